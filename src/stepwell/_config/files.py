@@ -1,0 +1,124 @@
+"""Reads stepwell.toml or langgraph.json into settings, and says in one line what is wrong with it."""
+
+import difflib
+import json
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, get_args
+
+import structlog
+from pydantic import BaseModel, ValidationError
+from pydantic_settings import SettingsError
+
+from stepwell._config.settings import Settings
+from stepwell.errors import ConfigError
+
+log = structlog.get_logger()
+
+_READ_KEYS = {"graphs", "env", "dependencies", "auth"}
+_SERVER_KEYS = {"store", "checkpointer", "http", "webhooks", "encryption", "ui", "ui_config"}
+_BUILD_KEYS = {
+    *("$schema", "api_version", "base_image", "dockerfile_lines", "image_distro", "keep_pkg_tools"),
+    *("node_version", "pip_config_file", "pip_installer", "python_version", "source"),
+}
+
+
+def find_config(folder: Path) -> Path | None:
+    return next((path for name in ("stepwell.toml", "langgraph.json") if (path := folder / name).is_file()), None)
+
+
+def load_settings(path: Path | None = None) -> Settings:
+    """Read the given file, else the one in the current folder, else the environment alone."""
+    path = path or find_config(Path.cwd())
+    values = _read(path) if path else {}
+    try:
+        return Settings(**values)
+    except ValidationError as error:
+        raise ConfigError(f"{path or 'the environment'}: {_explain(error)}") from None
+    except SettingsError as error:
+        raise ConfigError(f"the environment: {error}; a table or a list in a STEPWELL_ variable is JSON") from None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    folder = path.resolve().parent
+    values = _parse(path)
+    if path.suffix.lower() == ".json":
+        values = _from_langgraph(path, values)
+    elif (sibling := folder / "langgraph.json").is_file():
+        values = _lay_over(sibling, values)
+    # BaseSettings would take these for its own arguments.
+    if reserved := [key for key in values if key.startswith("_")]:
+        raise ConfigError(f"{path}: {_unknown_key(reserved[:1], Settings.model_fields)}")
+    return values | {"root": folder / str(values.get("root", "."))}
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        values = json.loads(text) if path.suffix.lower() == ".json" else tomllib.loads(text)
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}; check --config") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{path} is malformed: {error}") from None
+    if not isinstance(values, dict):
+        raise ConfigError(f'{path} must hold an object, such as {{"graphs": {{"agent": "./agent.py:graph"}}}}')
+    return values
+
+
+def _lay_over(langgraph_json: Path, values: dict[str, Any]) -> dict[str, Any]:
+    """A stepwell.toml that names no graph adds its policies to the graphs of the langgraph.json beside it."""
+    agents = values.get("agents", {})
+    if not isinstance(agents, dict) or any(not isinstance(one, dict) or "graph" in one for one in agents.values()):
+        return values
+    base = _from_langgraph(langgraph_json, _parse(langgraph_json))
+    merged = {name: base["agents"].get(name, {}) | agents.get(name, {}) for name in base["agents"] | agents}
+    return base | values | {"agents": merged}
+
+
+def _from_langgraph(path: Path, values: dict[str, Any]) -> dict[str, Any]:
+    known = _READ_KEYS | _SERVER_KEYS | _BUILD_KEYS
+    if unknown := [key for key in values if key not in known]:
+        raise ConfigError(f"{path}: {_unknown_key(unknown[:1], known)}")
+    if values.get("auth"):
+        raise ConfigError(f"{path}: Stepwell would not enforce 'auth'; list the graphs in a stepwell.toml instead")
+    if ignored := sorted(key for key in _SERVER_KEYS if values.get(key)):
+        log.warning("these sections configure LangGraph's own server, and have no effect", file=str(path), keys=ignored)
+    graphs, dependencies = values.get("graphs"), values.get("dependencies") or []
+    if not isinstance(graphs, dict):
+        raise ConfigError(f"""{path}: 'graphs' must be an object, such as {{"agent": "./agent.py:graph"}}""")
+    if not isinstance(dependencies, list):
+        raise ConfigError(f"""{path}: 'dependencies' must be a list, such as ["."]""")
+    return {
+        "agents": {name: {"graph": one.get("path") if isinstance(one, dict) else one} for name, one in graphs.items()},
+        "env": values.get("env"),
+        "import_paths": [".", *(entry for entry in map(str, dependencies) if entry.startswith("."))],
+    }
+
+
+def _explain(error: ValidationError) -> str:
+    problems = error.errors()
+    # A misspelt key also makes the right one missing, and the misspelling is the cause.
+    problem = next((one for one in problems if one["type"] == "extra_forbidden"), problems[0])
+    location = [str(part) for part in problem["loc"]]
+    if problem["type"] == "extra_forbidden":
+        return _unknown_key(location, _section_at(location[:-1]).model_fields)
+    if problem["type"] == "missing":
+        return f"{'.'.join(location)} is missing; add it"
+    if problem["type"] == "value_error":
+        return f"{'.'.join(location)}: {problem['ctx']['error']}"
+    return f"{'.'.join(location)}: {problem['msg'].replace('Input should', 'it should')}, not {problem['input']!r:.80}"
+
+
+def _section_at(location: list[str]) -> type[BaseModel]:
+    section: Any = Settings
+    for part in location:
+        section = get_args(section)[1] if get_args(section) else section.model_fields[part].annotation
+    return section  # type: ignore[no-any-return]
+
+
+def _unknown_key(location: list[str], known: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(location[-1].lower(), list(known), n=1, cutoff=0)[0]
+    return f"unknown key {'.'.join(location)!r}; did you mean {nearest!r}?"

@@ -1,0 +1,93 @@
+"""Every setting, with its type and default. docs/configuration.md describes them."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, PositiveInt
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+
+from stepwell._config.units import Duration, Size
+from stepwell._wire.channels import KEEPALIVE_SECONDS
+
+AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+Priority = Annotated[int, Field(ge=-100, le=100)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+
+class AgentSettings(Section):
+    graph: str
+    version: str | None = None
+    max_steps: PositiveInt = 50
+    model_priority: Priority = 0
+    commit: Annotated[Literal["superstep", "buffered"], AnyCase] = "superstep"
+
+
+class ToolSettings(Section):
+    effect: Annotated[Literal["read", "idempotent", "write", "local"], AnyCase] | None = None
+    on_unknown: Annotated[Literal["pause", "tell_model"], AnyCase] = "pause"
+    priority: Priority = 0
+
+
+class SchedulerSettings(Section):
+    name: str | None = None
+    lease: Duration = 6.0
+    grace: Duration = 25.0
+    max_runs: PositiveInt = 2000
+    urgent_runs: Annotated[int, Field(ge=0)] = 100
+    slots: PositiveInt = 1024
+    session_slots: PositiveInt = 2
+    ageing: Duration = 30.0
+    cache_size: Size = ByteSize(256 * 2**20)
+
+
+class QueueSettings(Section):
+    max_runs: PositiveInt = 100_000
+    crash_limit: Annotated[int, Field(ge=3)] = 5
+
+
+class RetentionSettings(Section):
+    events: Duration = 3600.0
+    idle: Duration | None = None
+    session_size: Size | None = None
+    feed_entries: PositiveInt = 4096
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="STEPWELL_", env_nested_delimiter="__", extra="forbid", frozen=True, env_ignore_empty=True
+    )
+
+    agents: dict[str, AgentSettings] = {}
+    tools: dict[str, ToolSettings] = {}
+    scheduler: SchedulerSettings = SchedulerSettings()
+    queue: QueueSettings = QueueSettings()
+    retention: RetentionSettings = RetentionSettings()
+
+    root: Path = Field(default_factory=Path.cwd)
+    import_paths: list[str] = ["."]
+    env: str | dict[str, str] | None = None
+
+    redis_url: str = "redis://127.0.0.1:6379"
+    redis_pool_size: PositiveInt = 2
+    state_address: str = "127.0.0.1:50052"
+    toolgateway_address: str = "127.0.0.1:50053"
+    observer_address: str = "127.0.0.1:50054"
+    keepalive: Duration = KEEPALIVE_SECONDS
+    allow_unauthenticated: bool = False
+    log_format: Annotated[Literal["json", "text"], AnyCase] = "json"
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        """The environment overrides the file, whose values arrive as arguments."""
+        return env_settings, init_settings

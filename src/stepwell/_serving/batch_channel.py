@@ -1,0 +1,124 @@
+"""The calling end of BatchService."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, cast
+
+import grpc
+
+from stepwell._serving.gather import Gather
+from stepwell._serving.tasks import Tasks
+from stepwell._wire.channels import channel_options
+from stepwell._wire.status import from_reason
+from stepwell.errors import Unavailable
+from stepwell.v1.batch_pb2 import BatchedCall, BatchedReply, ExchangeRequest
+from stepwell.v1.batch_pb2_grpc import BatchServiceStub
+
+PATIENCE = 10.0
+"""How long a call is repeated, by default, while its service or Redis is away."""
+# A stream stays with one replica, so it is replaced now and then to spread the load.
+_STREAM_LIFE = 5.0
+
+
+class BatchChannel:
+    """A channel for the generated stubs of internal services, whose unary calls share batches on one stream.
+
+    A call raises the catalogue's errors. It is repeated until its timeout for as long as the error is `Unavailable`.
+    """
+
+    def __init__(self, name: str, address: str, keepalive: float) -> None:
+        self.peer = f"the {name} service at {address}"
+        self.direct = grpc.aio.insecure_channel(address, channel_options(keepalive))
+        self._tasks = Tasks()
+        self._stream: _Stream | None = None
+
+    @property
+    def batched(self) -> grpc.aio.Channel:
+        """What to give a stub. Its streaming RPCs go by the direct channel."""
+        return cast(grpc.aio.Channel, self)
+
+    def unary_unary(
+        self,
+        method: str,
+        request_serializer: Callable[[Any], bytes],
+        response_deserializer: Callable[[bytes], Any],
+        **_: object,
+    ) -> Callable[..., Awaitable[Any]]:
+        async def call(request: Any, timeout: float = PATIENCE) -> Any:
+            return response_deserializer(await self._call(method, request_serializer(request), timeout))
+
+        return call
+
+    def unary_stream(self, method: str, **options: Any) -> Any:
+        return self.direct.unary_stream(method, **options)
+
+    async def close(self) -> None:
+        await self._tasks.close()
+        await self.direct.close()
+
+    async def _call(self, method: str, request: bytes, timeout: float) -> bytes:
+        cause, pause = f"{self.peer} did not answer", 0.02
+        try:
+            async with asyncio.timeout(timeout):
+                while True:
+                    if self._stream is None or not self._stream.usable():
+                        self._stream = _Stream(self.direct, self.peer, self._tasks)
+                    reply = await self._stream.send(method, request)
+                    if not reply.error_reason:
+                        return reply.response
+                    if reply.error_reason != Unavailable.reason:
+                        raise from_reason(reply.error_reason, reply.error_message)
+                    cause = reply.error_message
+                    await asyncio.sleep(pause)
+                    pause = min(2 * pause, 0.25)
+        except TimeoutError:
+            raise Unavailable(cause) from None
+
+
+class _Stream:
+    def __init__(self, channel: grpc.aio.Channel, peer: str, tasks: Tasks) -> None:
+        self._call = BatchServiceStub(channel).Exchange()
+        self._peer = peer
+        self._ids = itertools.count()
+        self._calls: Gather[BatchedCall] = Gather()
+        self._waiting: dict[int, asyncio.Future[BatchedReply]] = {}
+        self._retire_at = time.monotonic() + _STREAM_LIFE
+        tasks.spawn(self._write())
+        self._reader = tasks.spawn(self._read())
+
+    def usable(self) -> bool:
+        if self._reader.done() or time.monotonic() > self._retire_at:
+            self._calls.close()
+            return False
+        return True
+
+    def send(self, method: str, request: bytes) -> asyncio.Future[BatchedReply]:
+        call = BatchedCall(id=next(self._ids), method=method, request=request)
+        self._calls.add(call, len(request))
+        reply = self._waiting[call.id] = asyncio.get_running_loop().create_future()
+        return reply
+
+    async def _write(self) -> None:
+        try:
+            while batch := await self._calls.take():
+                await self._call.write(ExchangeRequest(calls=batch))
+            await self._call.done_writing()
+        except (grpc.RpcError, asyncio.InvalidStateError):
+            self._retire_at = 0
+
+    async def _read(self) -> None:
+        try:
+            async for response in self._call:
+                for reply in response.replies:
+                    if not (waiter := self._waiting.pop(reply.id)).done():
+                        waiter.set_result(reply)
+        except grpc.RpcError:
+            pass
+        finally:
+            self._calls.close()
+            lost = BatchedReply(error_reason=Unavailable.reason, error_message=f"cannot reach {self._peer}")
+            for waiter in self._waiting.values():
+                if not waiter.done():
+                    waiter.set_result(lost)

@@ -1,0 +1,53 @@
+"""The serving end of BatchService."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+
+from stepwell._serving.gather import Gather
+from stepwell._serving.methods import Method
+from stepwell._serving.principal import Principal
+from stepwell._serving.tasks import Tasks
+from stepwell.errors import StepwellError
+from stepwell.v1.batch_pb2 import BatchedCall, BatchedReply, ExchangeRequest, ExchangeResponse
+
+
+class BatchServicer:
+    def __init__(self, methods: Mapping[str, Method], closing: asyncio.Event) -> None:
+        self._methods = methods
+        self._closing = closing
+
+    async def Exchange(
+        self, requests: AsyncIterator[ExchangeRequest], caller: Principal
+    ) -> AsyncIterator[ExchangeResponse]:
+        replies: Gather[BatchedReply] = Gather()
+        calls, plumbing = Tasks(), Tasks()
+
+        async def read() -> None:
+            async for request in requests:
+                if self._closing.is_set():
+                    return
+                for call in request.calls:
+                    calls.spawn(self._answer(call, caller, replies))
+
+        async def end_when_done() -> None:
+            ends = [plumbing.spawn(read()), plumbing.spawn(self._closing.wait())]
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+            await calls.join()
+            replies.close()
+
+        plumbing.spawn(end_when_done())
+        try:
+            while batch := await replies.take():
+                yield ExchangeResponse(replies=batch)
+        finally:
+            await plumbing.close()
+            await calls.close()
+
+    async def _answer(self, call: BatchedCall, caller: Principal, replies: Gather[BatchedReply]) -> None:
+        try:
+            if (method := self._methods.get(call.method)) is None:
+                raise StepwellError(f"this service has no {call.method}; check the services' addresses and versions")
+            response = (await method.call(method.parse(call.request), caller)).SerializeToString()
+            replies.add(BatchedReply(id=call.id, response=response), len(response))
+        except StepwellError as error:
+            replies.add(BatchedReply(id=call.id, error_reason=error.reason, error_message=str(error)))

@@ -1,0 +1,94 @@
+"""Binds a servicer's methods to a gRPC service, with one treatment of principals, errors and metrics for all.
+
+A servicer is a plain class with a method `async def Name(self, request, caller: Principal)` for each RPC.
+"""
+
+import contextlib
+import time
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+import grpc
+import structlog
+from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.message_factory import GetMessageClass
+from prometheus_client import Counter, Histogram
+
+from stepwell._serving import principal
+from stepwell._serving.principal import Principal, Role
+from stepwell._wire.status import to_status
+from stepwell.errors import PermissionDenied, StepwellError
+
+log = structlog.get_logger()
+
+_SECONDS = Histogram(
+    "stepwell_rpc_seconds",
+    "Time to handle a call, batched or not.",
+    ["method"],
+    buckets=(0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60),
+)
+_ERRORS = Counter("stepwell_rpc_errors", "Calls that failed, by the error's reason.", ["method", "reason"])
+
+_Context = grpc.aio.ServicerContext[Any, Any]
+
+
+class Method:
+    def __init__(self, descriptor: MethodDescriptor, servicer: object, *, internal: bool) -> None:
+        self.descriptor = descriptor
+        self.path = f"/{descriptor.containing_service.full_name}/{descriptor.name}"
+        self.parse = GetMessageClass(descriptor.input_type).FromString
+        self.internal = internal
+        self._handle = getattr(servicer, descriptor.name)
+        self._seconds = _SECONDS.labels(descriptor.name)
+
+    async def call(self, request: Any, caller: Principal) -> Any:
+        with self._watched(caller):
+            return await self._handle(request, caller)
+
+    def handler(self) -> "grpc.RpcMethodHandler[Any, Any]":
+        serialize = GetMessageClass(self.descriptor.output_type).SerializeToString
+        if self.descriptor.client_streaming:
+            return grpc.stream_stream_rpc_method_handler(self._stream, self.parse, serialize)
+        if self.descriptor.server_streaming:
+            return grpc.unary_stream_rpc_method_handler(self._stream, self.parse, serialize)
+        return grpc.unary_unary_rpc_method_handler(self._unary, self.parse, serialize)
+
+    async def _unary(self, request: Any, context: _Context) -> Any:
+        try:
+            return await self.call(request, self._caller(context))
+        except StepwellError as error:
+            await _abort(context, error)
+
+    async def _stream(self, request: Any, context: _Context) -> AsyncIterator[Any]:
+        try:
+            with self._watched(caller := self._caller(context)):
+                async with contextlib.aclosing(self._handle(request, caller)) as responses:
+                    async for response in responses:
+                        yield response
+        except StepwellError as error:
+            await _abort(context, error)
+
+    def _caller(self, context: _Context) -> Principal:
+        return principal.identify(context.invocation_metadata() or (), internal=self.internal)
+
+    @contextlib.contextmanager
+    def _watched(self, caller: Principal) -> Iterator[None]:
+        start = time.perf_counter()
+        try:
+            if self.internal and caller.role is not Role.SERVICE:
+                raise PermissionDenied(f"{self.path} is for Stepwell's own services")
+            yield
+        except StepwellError as error:
+            _ERRORS.labels(self.descriptor.name, error.reason).inc()
+            raise
+        except Exception as error:
+            _ERRORS.labels(self.descriptor.name, StepwellError.reason).inc()
+            log.exception("a call failed", method=self.path)
+            raise StepwellError(f"{self.descriptor.name} failed with {type(error).__name__}; see the log") from None
+        finally:
+            self._seconds.observe(time.perf_counter() - start)
+
+
+async def _abort(context: _Context, error: StepwellError) -> None:
+    status = to_status(error)
+    await context.abort(status.code, status.details, status.trailing_metadata)  # type: ignore[arg-type]

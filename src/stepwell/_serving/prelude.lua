@@ -1,0 +1,41 @@
+-- What every script of every service starts with. Keys are built here, not passed in, which is safe on a cluster
+-- because they all carry the hash tag of the one key that is passed.
+local args = cmsgpack.unpack(ARGV[1])
+local call = redis.call
+
+local function key(format, ...)
+  return KEYS[1] .. string.format(format, ...)
+end
+
+local clock
+local function now_us()
+  if not clock then
+    local time = call("TIME")
+    clock = time[1] * 1000000 + time[2]
+  end
+  return clock
+end
+
+local function now_ms()
+  return math.floor(now_us() / 1000)
+end
+
+-- Lua would print a time in microseconds with an exponent.
+local function digits(number)
+  return string.format("%.0f", number)
+end
+
+local function read_hash(name)
+  local flat, hash = call("HGETALL", name), {}
+  for i = 1, #flat, 2 do hash[flat[i]] = flat[i + 1] end
+  return #flat > 0 and hash or nil
+end
+
+local function write_hash(name, fields)
+  local flat = {}
+  for field, value in pairs(fields) do
+    flat[#flat + 1] = field
+    flat[#flat + 1] = type(value) == "number" and digits(value) or value
+  end
+  call("HSET", name, unpack(flat))
+end

@@ -1,0 +1,43 @@
+"""Errors to and from their form on the wire."""
+
+from datetime import timedelta
+
+import grpc
+from google.rpc import error_details_pb2, status_pb2
+from grpc_status import rpc_status
+
+from stepwell import errors
+
+DOMAIN = "stepwell"
+_BY_REASON = {cls.reason: cls for cls in (getattr(errors, name) for name in errors.__all__)}
+# The message travels twice in the trailers, once percent-encoded, and gRPC drops trailers of more than 8 KB.
+_MAX_MESSAGE_BYTES = 1500
+
+
+def from_reason(reason: str, message: str) -> errors.StepwellError:
+    error: errors.StepwellError = _BY_REASON.get(reason, errors.StepwellError)(message)
+    return error
+
+
+def to_status(error: errors.StepwellError) -> grpc.Status:
+    message = str(error).encode(errors="replace")[:_MAX_MESSAGE_BYTES].decode(errors="ignore")
+    status = status_pb2.Status(code=error.code.value[0], message=message)
+    status.details.add().Pack(error_details_pb2.ErrorInfo(reason=error.reason, domain=DOMAIN))
+    if isinstance(error, errors.QueueFull):
+        status.details.add().Pack(error_details_pb2.RetryInfo(retry_delay=timedelta(seconds=error.retry_after)))
+    return rpc_status.to_status(status)
+
+
+def from_rpc_error(error: grpc.RpcError, peer: str) -> errors.StepwellError | TimeoutError:
+    """The error that a failed call stands for. `peer` names who was called, for when nobody answered."""
+    code, message = error.code(), error.details() or ""
+    for key, value in error.trailing_metadata() or ():  # type: ignore[misc]
+        if key == "grpc-status-details-bin":  # type: ignore[has-type]
+            info = error_details_pb2.ErrorInfo()
+            if any(detail.Unpack(info) for detail in status_pb2.Status.FromString(value).details):  # type: ignore[has-type]
+                return from_reason(info.reason, message)
+    if code is grpc.StatusCode.DEADLINE_EXCEEDED:
+        return TimeoutError(f"{peer} did not answer in time")
+    if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
+        return errors.Unavailable(f"cannot reach {peer}")
+    return errors.StepwellError(f"{peer} answered {code.name}: {message}")

@@ -1,0 +1,56 @@
+"""The JSON that users send: one parser, and one set of limits, for the SDK and the services."""
+
+import json
+from typing import Any, NoReturn
+
+import orjson
+
+from stepwell.errors import InputTooLarge, InvalidArgument
+
+MAX_BYTES = 16 * 2**20
+MAX_DEPTH = 100
+
+
+def check_size(field: str, text: str, limit: int = MAX_BYTES) -> str:
+    size = len(text) if text.isascii() or len(text) > limit else len(text.encode(errors="replace"))
+    if size > limit:
+        raise InputTooLarge(f"{field} is over the limit of {limit:,} bytes; pass a reference to the data instead")
+    return text
+
+
+def parse(field: str, text: str, limit: int = MAX_BYTES) -> Any:
+    """Read JSON text, and refuse what could not be stored in a checkpoint as it was sent."""
+    check_size(field, text, limit)
+    try:
+        # orjson would turn a very long integer into a float without a word.
+        value = json.loads(text.removeprefix("\ufeff"), parse_constant=_refuse_constant)
+    except RecursionError:
+        raise _too_deep(field) from None
+    except ValueError as error:
+        raise InvalidArgument(f"{field} is not valid JSON: {error}") from None
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for parent in level
+            if isinstance(parent, dict | list)
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, dict | list)
+        ]
+        if not level:
+            break
+    else:
+        raise _too_deep(field)
+    try:
+        orjson.dumps(value)
+    except TypeError as error:
+        raise InvalidArgument(f"{field} cannot be stored: {error}") from None
+    return value
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a JSON value")
+
+
+def _too_deep(field: str) -> InputTooLarge:
+    return InputTooLarge(f"{field} is nested more than {MAX_DEPTH} levels deep; flatten it")

@@ -1,0 +1,154 @@
+"""The errors that Stepwell raises, in its services and in the SDK alike.
+
+Over gRPC, an error is its `code` with a `google.rpc.ErrorInfo` that holds its `reason`. Match on the class or the
+reason, which are stable. The message is for people.
+"""
+
+from typing import ClassVar
+
+from grpc import StatusCode
+
+__all__ = [
+    "CallNotFound",
+    "CallNotOpen",
+    "CheckpointNotFound",
+    "ConfigError",
+    "IncompatibleAgent",
+    "InputTooLarge",
+    "InvalidArgument",
+    "LeaseLost",
+    "PermissionDenied",
+    "QueueFull",
+    "RequestIdReused",
+    "RunNotFound",
+    "SessionBusy",
+    "SessionExists",
+    "SessionNotFound",
+    "StepwellError",
+    "Unavailable",
+    "UnknownAgent",
+    "WritesNotAcknowledged",
+    "WrongRunState",
+]
+
+
+class StepwellError(Exception):
+    """The base of all Stepwell's errors. Raised as itself, it is a fault in Stepwell."""
+
+    reason: ClassVar[str] = "INTERNAL"
+    code: ClassVar[StatusCode] = StatusCode.INTERNAL
+
+
+class ConfigError(StepwellError):
+    """A process cannot start: a setting, a graph, a port or Redis is wrong."""
+
+    reason, code = "CONFIG_ERROR", StatusCode.FAILED_PRECONDITION
+
+
+class Unavailable(StepwellError):
+    """A service or Redis did not answer. The call may or may not have taken effect."""
+
+    reason, code = "UNAVAILABLE", StatusCode.UNAVAILABLE
+
+
+class PermissionDenied(StepwellError):
+    """The caller may not make this call."""
+
+    reason, code = "PERMISSION_DENIED", StatusCode.PERMISSION_DENIED
+
+
+class InvalidArgument(StepwellError):
+    """A field of the request is malformed."""
+
+    reason, code = "INVALID_ARGUMENT", StatusCode.INVALID_ARGUMENT
+
+
+class InputTooLarge(InvalidArgument):
+    """A value is past the limit of size or nesting."""
+
+    reason = "INPUT_TOO_LARGE"
+
+
+class UnknownAgent(StepwellError):
+    """No scheduler serves an agent of this name."""
+
+    reason, code = "UNKNOWN_AGENT", StatusCode.NOT_FOUND
+
+
+class RunNotFound(StepwellError):
+    """The tenant has no run with this id."""
+
+    reason, code = "RUN_NOT_FOUND", StatusCode.NOT_FOUND
+
+
+class SessionNotFound(StepwellError):
+    """The tenant has no session with this id."""
+
+    reason, code = "SESSION_NOT_FOUND", StatusCode.NOT_FOUND
+
+
+class CheckpointNotFound(StepwellError):
+    """The session has no checkpoint with this id."""
+
+    reason, code = "CHECKPOINT_NOT_FOUND", StatusCode.NOT_FOUND
+
+
+class CallNotFound(StepwellError):
+    """The run has no tool call with this id."""
+
+    reason, code = "CALL_NOT_FOUND", StatusCode.NOT_FOUND
+
+
+class RequestIdReused(StepwellError):
+    """The request id already names a different request."""
+
+    reason, code = "REQUEST_ID_REUSED", StatusCode.ALREADY_EXISTS
+
+
+class SessionExists(StepwellError):
+    """The id for a new session is taken."""
+
+    reason, code = "SESSION_EXISTS", StatusCode.ALREADY_EXISTS
+
+
+class SessionBusy(StepwellError):
+    """The session has an active run, or is being deleted."""
+
+    reason, code = "SESSION_BUSY", StatusCode.FAILED_PRECONDITION
+
+
+class WrongRunState(StepwellError):
+    """The run is not in the state that the call needs."""
+
+    reason, code = "WRONG_RUN_STATE", StatusCode.FAILED_PRECONDITION
+
+
+class CallNotOpen(StepwellError):
+    """The tool call's outcome is already known."""
+
+    reason, code = "CALL_NOT_OPEN", StatusCode.FAILED_PRECONDITION
+
+
+class IncompatibleAgent(StepwellError):
+    """Today's version of the agent cannot continue from what an earlier one stored."""
+
+    reason, code = "INCOMPATIBLE_AGENT", StatusCode.FAILED_PRECONDITION
+
+
+class WritesNotAcknowledged(StepwellError):
+    """An edit, rollback or fork would make the graph forget write calls that it has made."""
+
+    reason, code = "WRITES_NOT_ACKNOWLEDGED", StatusCode.FAILED_PRECONDITION
+
+
+class LeaseLost(StepwellError):
+    """Another writer has taken the session over."""
+
+    reason, code = "LEASE_LOST", StatusCode.ABORTED
+
+
+class QueueFull(StepwellError):
+    """The tenant has as many queued runs as it may. Submit again after `retry_after` seconds."""
+
+    reason, code = "QUEUE_FULL", StatusCode.RESOURCE_EXHAUSTED
+    retry_after: float = 1.0

@@ -1,0 +1,1 @@
+"""The stubs of `protos/stepwell/v1`. `make stubs` writes them."""
