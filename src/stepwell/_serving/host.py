@@ -118,7 +118,7 @@ def _check_can_listen(host: str, port: int, flag: str, settings: Settings) -> No
                 f"anyone who can reach {host} could use every RPC; listen on 127.0.0.1, "
                 "or set STEPWELL_ALLOW_UNAUTHENTICATED=true on a network that you trust"
             )
-        socket.create_server(address[:2], family=family).close()  # type: ignore[arg-type]
+        socket.create_server(address[:2], family=family).close()
     except OSError as error:
         cause = (error.strerror or str(error)).partition(" (")[0].lower()
         raise ConfigError(f"cannot listen on {host}:{port}: {cause}; stop what uses it, or pass {flag}") from None

@@ -91,4 +91,4 @@ class Method:
 
 async def _abort(context: _Context, error: StepwellError) -> None:
     status = to_status(error)
-    await context.abort(status.code, status.details, status.trailing_metadata)  # type: ignore[arg-type]
+    await context.abort(status.code, status.details, status.trailing_metadata)
