@@ -1,0 +1,19 @@
+"""What an agent's tests need: a model that follows a script, and a running Stepwell."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from stepwell.testing._deployment import Deployment
+    from stepwell.testing._scripted import ScriptedChatModel, tool_call
+
+__all__ = ["Deployment", "ScriptedChatModel", "tool_call"]
+
+# pytest loads this package in every session, so nothing heavy is imported before it is asked for.
+_MODULES = {"Deployment": "_deployment", "ScriptedChatModel": "_scripted", "tool_call": "_scripted"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
