@@ -1,0 +1,65 @@
+"""What the filters of a store's search, and the patterns of its namespace listing, select."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from langgraph.store.base import MatchCondition
+
+from stepwell.errors import InvalidArgument
+
+Test = Callable[[Any], bool]
+
+WILDCARD = "*"
+_EQUALITIES = {"$eq": operator.eq, "$ne": operator.ne}
+_ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
+
+
+def fields_test(wanted: dict[str, Any]) -> Test:
+    """A test of an object's fields, in which a missing one counts as null."""
+    tests = {name: _value_test(value) for name, value in wanted.items()}
+    return lambda found: isinstance(found, dict) and all(test(found.get(name)) for name, test in tests.items())
+
+
+def _value_test(wanted: Any) -> Test:
+    if isinstance(wanted, dict):
+        if not any(str(name).startswith("$") for name in wanted):
+            return fields_test(wanted)
+        tests = [_operator_test(name, operand) for name, operand in wanted.items()]
+        return lambda found: all(test(found) for test in tests)
+    if isinstance(wanted, list | tuple):
+        tests = [_value_test(value) for value in wanted]
+        return lambda found: (
+            isinstance(found, list)
+            and len(found) == len(tests)
+            and all(test(value) for test, value in zip(tests, found, strict=True))
+        )
+    return lambda found: bool(found == wanted)
+
+
+def _operator_test(name: str, operand: Any) -> Test:
+    if name in _EQUALITIES:
+        return lambda found: bool(_EQUALITIES[name](found, operand))
+    if name not in _ORDERINGS:
+        raise InvalidArgument(f"a store filter has no operator {name!r}; use {', '.join(_EQUALITIES | _ORDERINGS)}")
+
+    def ordered(found: Any) -> bool:
+        try:
+            return bool(_ORDERINGS[name](_number(found), _number(operand)))
+        except (TypeError, ValueError):
+            return isinstance(found, str) and isinstance(operand, str) and bool(_ORDERINGS[name](found, operand))
+
+    return ordered
+
+
+def _number(value: Any) -> float:
+    # As floats, two long integers could compare as equal.
+    return value if isinstance(value, int) else float(value)
+
+
+def namespace_matches(namespace: tuple[str, ...], condition: MatchCondition) -> bool:
+    length = len(condition.path)
+    if length > len(namespace):
+        return False
+    start = 0 if condition.match_type == "prefix" else len(namespace) - length
+    return all(wanted in (WILDCARD, label) for wanted, label in zip(condition.path, namespace[start:], strict=False))
