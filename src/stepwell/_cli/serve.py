@@ -1,0 +1,45 @@
+"""`stepwell serve`."""
+
+import os
+import sys
+import threading
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+_METRICS_PORTS = {"scheduler": 9461, "state": 9462, "toolgateway": 9463, "observer": 9464}
+_EXIT_SECONDS = 3.0
+
+
+def serve(
+    service: Annotated[Literal["scheduler", "state", "toolgateway", "observer"], typer.Argument(help="What to run.")],
+    config: Annotated[
+        Path | None, typer.Option(help="A stepwell.toml or langgraph.json.", show_default="the one in this folder")
+    ] = None,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="The gRPC port.", show_default="50051 to 50054, by service")
+    ] = None,
+    metrics_port: Annotated[
+        int | None,
+        typer.Option(min=0, max=65535, help="The port of /metrics.", show_default="9461 to 9464, by service"),
+    ] = None,
+) -> None:
+    """Run one service, until SIGTERM or Ctrl-C."""
+    from stepwell._config import load_settings
+    from stepwell._serving.process import DEFAULT_PORTS, run_service
+
+    settings = load_settings(config)
+    port = DEFAULT_PORTS[service] if port is None else port
+    metrics_port = _METRICS_PORTS[service] if metrics_port is None else metrics_port
+    status = 1
+    try:
+        run_service(service, settings, host, port, metrics_port)
+        status = 0
+    finally:
+        # Python would wait for ever for a thread that a graph left behind. Exiting at once would lose unsent spans.
+        sys.stdout.flush()
+        deadline = threading.Timer(_EXIT_SECONDS, os._exit, [status])
+        deadline.daemon = True
+        deadline.start()

@@ -1,0 +1,1 @@
+"""`stepwell dev`: a whole deployment as supervised processes on loopback."""

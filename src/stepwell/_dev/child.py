@@ -1,0 +1,115 @@
+"""One supervised process."""
+
+import collections
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+from stepwell._dev.output import Output
+from stepwell.errors import ConfigError
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8.0
+
+
+@dataclass(frozen=True)
+class Program:
+    service: str
+    name: str
+    command: list[str]
+    address: str
+    answers: Callable[[], bool]
+    metrics: str | None = None
+    env: Mapping[str, str] | None = None
+    advice: str = "run it with `stepwell serve` to see all its output"
+
+
+class Child:
+    def __init__(self, program: Program, group: int, output: Output) -> None:
+        self.program = program
+        self.ready_pid: int | None = None
+        """The last of its processes that became healthy."""
+        self._group = group
+        self._output = output
+        self._last_lines: collections.deque[bytes] = collections.deque(maxlen=50)
+        self._restart_at: float | None = None
+        self._pause = 0.0
+        self._spawn()
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def started(self) -> bool:
+        """Whether the first process is healthy yet. Raises ConfigError if it has died."""
+        if not self.alive:
+            raise ConfigError(self._cause_of_death())
+        self._check_health()
+        return self.ready_pid is not None
+
+    def tend(self) -> bool:
+        """Take the next step towards a healthy process, and say whether a new one has just become healthy."""
+        if self.alive:
+            return self._check_health()
+        if self._restart_at is None:
+            self._output.say(f"{self.program.name} {self._ending()}; restarting it")
+            self._restart_at = time.monotonic() + self._pause
+            self._pause = min(max(2 * self._pause, _FIRST_PAUSE), _LONGEST_PAUSE)
+        if time.monotonic() >= self._restart_at:
+            self._restart_at = None
+            self._spawn()
+        return False
+
+    def terminate(self) -> None:
+        self._process.terminate()
+        # A suspended process would sit on the signal.
+        self._process.send_signal(signal.SIGCONT)
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._finish_reading()
+
+    def _spawn(self) -> None:
+        try:
+            self._process = subprocess.Popen(
+                self.program.command,
+                env=self.program.env,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                process_group=self._group,
+            )
+        except OSError as error:
+            raise ConfigError(f"cannot run {self.program.command[0]}: {error.strerror}; install it again") from None
+        self._reader = threading.Thread(target=self._relay, args=[self._process.stdout], daemon=True)
+        self._reader.start()
+
+    def _relay(self, lines: Iterable[bytes]) -> None:
+        for line in lines:
+            self._last_lines.append(line)
+            self._output.write(line)
+
+    def _finish_reading(self) -> None:
+        # A process that the child started can keep the pipe open.
+        self._reader.join(timeout=1)
+
+    def _check_health(self) -> bool:
+        if self.ready_pid == self._process.pid or not self.program.answers():
+            return False
+        self.ready_pid, self._pause = self._process.pid, 0.0
+        return True
+
+    def _ending(self) -> str:
+        status = self._process.returncode
+        return f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
+
+    def _cause_of_death(self) -> str:
+        self._finish_reading()
+        lines = [text for line in list(self._last_lines) if (text := line.decode(errors="replace").strip())]
+        if errors := [line for line in lines if line.startswith("error: ")]:
+            return errors[-1].removeprefix("error: ")
+        last_words = f" ({lines[-1]})" if lines else ""
+        return f"{self.program.name} {self._ending()} while starting{last_words}; {self.program.advice}"

@@ -1,0 +1,90 @@
+"""The life of `stepwell dev`: check, start, announce, tend, stop."""
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from stepwell._config import Settings, load_settings
+from stepwell._config.files import find_config
+from stepwell._dev.child import Child
+from stepwell._dev.data_dir import own_data_dir
+from stepwell._dev.group import mortal_group
+from stepwell._dev.output import Output
+from stepwell._dev.ports import HOST, Ports
+from stepwell._dev.redis_server import check_redis, redis_program
+from stepwell._dev.services import service_programs
+from stepwell._dev.supervisor import Supervisor
+from stepwell.errors import ConfigError
+
+_CLIENTS_DEFAULT_PORT = 50051
+
+
+@dataclass(frozen=True)
+class Options:
+    config: Path | None
+    port: int
+    http_port: int
+    data_dir: Path
+    schedulers: int
+    redis_url: str | None
+
+
+def launch(options: Options) -> None:
+    config, settings = _read_project(options.config)
+    if options.port and options.port == options.http_port:
+        raise ConfigError(f"--port and --http-port are both {options.port}; give each its own")
+    if options.redis_url:
+        check_redis(options.redis_url)
+    with own_data_dir(options.data_dir) as data, Ports() as ports, mortal_group(hold=[data.lock]) as group:
+        port, http_port = ports.claim(options.port, "--port"), ports.claim(options.http_port, "--http-port")
+        redis = [] if options.redis_url else [redis_program(data.path / "redis", ports.pick())]
+        schedulers = [(port, http_port), *((ports.pick(), ports.pick()) for _ in range(options.schedulers - 1))]
+        services = service_programs(config, options.redis_url or f"redis://{redis[0].address}", schedulers, ports)
+        output = Output()
+        supervisor = Supervisor(group, output)
+
+        def publish() -> None:
+            processes = [_describe(child) for child in supervisor.children]
+            data.publish({"address": f"{HOST}:{port}", "http": f"http://{HOST}:{http_port}", "processes": processes})
+
+        try:
+            if supervisor.start(redis) and supervisor.start(services):
+                output.release()
+                print(_banner(settings, port, http_port, options), flush=True)
+                publish()
+                supervisor.tend(on_restart=publish)
+                output.say("Stopping. Press Ctrl-C again to stop without waiting for runs.")
+            supervisor.stop(settings.scheduler.grace)
+        finally:
+            supervisor.kill()
+
+
+def _read_project(config: Path | None) -> tuple[Path, Settings]:
+    if not (config := config or find_config(Path())):
+        raise ConfigError(
+            "found no stepwell.toml or langgraph.json in this folder; run `stepwell init` to write a project, "
+            "or pass --config"
+        )
+    settings = load_settings(config)
+    if not settings.agents:
+        raise ConfigError(f"{config} names no agent; add one, or run `stepwell init` in an empty folder for an example")
+    return config, settings
+
+
+def _describe(child: Child) -> dict[str, Any]:
+    program = child.program
+    return {"service": program.service, "pid": child.ready_pid, "address": program.address, "metrics": program.metrics}
+
+
+def _banner(settings: Settings, port: int, http_port: int, options: Options) -> str:
+    where = "" if port == _CLIENTS_DEFAULT_PORT else f"STEPWELL_ADDRESS={HOST}:{port} "
+    return f"""
+Stepwell is ready at {HOST}:{port}
+  agents   {", ".join(settings.agents)}
+  metrics  http://{HOST}:{http_port}/metrics
+  data     {"the Redis of --redis-url" if options.redis_url else options.data_dir}
+
+Try this in another terminal. Ctrl-C here stops everything.
+  {where}stepwell run {shlex.quote(next(iter(settings.agents)))} "Hello"
+"""

@@ -1,0 +1,56 @@
+"""The four services as programs that know each other's addresses."""
+
+import functools
+import os
+import sys
+from pathlib import Path
+
+import grpc
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+from grpc_health.v1.health_pb2_grpc import HealthStub
+
+from stepwell._dev.child import Program
+from stepwell._dev.ports import HOST, Ports
+from stepwell._wire.channels import channel_options
+
+# -P keeps a file in the user's folder from shadowing one of Stepwell's imports.
+STEPWELL = [sys.executable, "-P", "-m", "stepwell"]
+
+
+def service_programs(config: Path, redis_url: str, schedulers: list[tuple[int, int]], ports: Ports) -> list[Program]:
+    """A scheduler for each pair of gRPC and HTTP ports, then the other three services."""
+    others = {service: ports.pick() for service in ("state", "toolgateway", "observer")}
+    shared = {
+        **os.environ,
+        **{f"STEPWELL_{service.upper()}_ADDRESS": f"{HOST}:{port}" for service, port in others.items()},
+        "STEPWELL_REDIS_URL": redis_url,
+        "STEPWELL_LOG_FORMAT": os.environ.get("STEPWELL_LOG_FORMAT") or "text",
+        "PYTHONUNBUFFERED": "1",
+    }
+
+    def program(service: str, name: str, port: int, http_port: int) -> Program:
+        address = f"{HOST}:{port}"
+        return Program(
+            service,
+            name,
+            [*STEPWELL, "serve", service, f"--config={config}", f"--port={port}", f"--metrics-port={http_port}"],
+            address,
+            answers=functools.partial(_is_serving, address),
+            metrics=f"http://{HOST}:{http_port}/metrics",
+            env=shared | ({"STEPWELL_SCHEDULER__NAME": name} if service == "scheduler" else {}),
+        )
+
+    return [
+        *(program("scheduler", f"scheduler-{index}", *pair) for index, pair in enumerate(schedulers)),
+        *(program(service, service, port, ports.pick()) for service, port in others.items()),
+    ]
+
+
+def _is_serving(address: str) -> bool:
+    with grpc.insecure_channel(address, channel_options()) as channel:
+        try:
+            return bool(
+                HealthStub(channel).Check(HealthCheckRequest(), timeout=1).status == HealthCheckResponse.SERVING
+            )
+        except grpc.RpcError:
+            return False

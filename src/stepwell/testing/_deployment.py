@@ -1,0 +1,124 @@
+"""A whole Stepwell for a test."""
+
+import contextlib
+import json
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from signal import SIGINT, SIGKILL
+from typing import Any, Self
+
+from stepwell import Client
+from stepwell._dev.data_dir import MANIFEST
+from stepwell._dev.group import mortal_group
+from stepwell._dev.services import STEPWELL
+from stepwell.errors import ConfigError, InvalidArgument, Unavailable
+
+_START_SECONDS = 90.0
+_DRAIN_SECONDS = 5.0
+
+
+class Deployment:
+    """Runs `stepwell dev` on free ports, in the folder of `config`, for the length of a `with` block.
+
+    Data goes to a temporary folder unless `data_dir` or `redis_url` is given. `env` adds to this process's
+    environment. Entering the block raises ConfigError, with the cause, if Stepwell cannot start.
+    """
+
+    address: str
+    """The first scheduler's host and port."""
+    client: Client
+    redis_url: str
+
+    def __init__(
+        self,
+        config: str | os.PathLike[str],
+        *,
+        data_dir: str | os.PathLike[str] | None = None,
+        schedulers: int = 1,
+        redis_url: str | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        self._config = Path(config).absolute()
+        self._data_dir = data_dir
+        self._options = [f"--schedulers={schedulers}", *([f"--redis-url={redis_url}"] if redis_url else [])]
+        self._given_redis_url = redis_url
+        self._env = dict(env or {})
+        self._log_file: Path | None = None
+        self._final_log = ""
+
+    def __enter__(self) -> Self:
+        if not self._config.is_file():
+            raise ConfigError(f"{self._config} is not a file; pass the path of a stepwell.toml or langgraph.json")
+        with contextlib.ExitStack() as stack:
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="stepwell-")))
+            data_dir = Path(self._data_dir or scratch).absolute()
+            self._manifest, self._log_file = data_dir / MANIFEST, scratch / "dev.log"
+            options = [f"--config={self._config}", f"--data-dir={data_dir}", "--port=0", "--http-port=0"]
+            self._dev = subprocess.Popen(
+                [*STEPWELL, "dev", *options, *self._options],
+                cwd=self._config.parent,
+                env=os.environ | self._env,
+                stdin=subprocess.DEVNULL,
+                stdout=stack.enter_context(self._log_file.open("ab")),
+                stderr=subprocess.STDOUT,
+                process_group=stack.enter_context(mortal_group()),
+            )
+            stack.callback(self._stop)
+            # A dev.json alone could be that of another `stepwell dev`, or of a killed one.
+            self._wait_until(lambda: "Stepwell is ready at" in self.log() and self._manifest.exists(), "Stepwell")
+            self.address = self.processes("scheduler")[0]["address"]
+            self.redis_url = self._given_redis_url or f"redis://{self.processes('redis')[0]['address']}"
+            self.client = stack.enter_context(Client(self.address))
+            self._resources = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._resources.close()
+
+    def processes(self, service: str | None = None) -> list[dict[str, Any]]:
+        """Each process's `service`, `pid`, `address` and `metrics`. A replacement takes the dead one's place in the
+        list once it is healthy."""
+        processes = json.loads(self._manifest.read_text())["processes"]
+        return [process for process in processes if service in (None, process["service"])]
+
+    def kill(self, service: str, index: int = 0, signal: int = SIGKILL) -> int:
+        """Send a signal to a process, and return its pid. If it dies, it is replaced on the same ports."""
+        try:
+            pid: int = self.processes(service)[index]["pid"]
+        except IndexError:
+            running = ", ".join(process["service"] for process in self.processes())
+            raise InvalidArgument(f"no {service!r} at index {index}; this deployment runs: {running}") from None
+        os.kill(pid, signal)
+        return pid
+
+    def restart(self, service: str, index: int = 0, signal: int = SIGKILL) -> None:
+        """Kill a process, and return once its replacement is healthy."""
+        pid = self.kill(service, index, signal)
+        self._wait_until(lambda: self.processes(service)[index]["pid"] != pid, f"the new {service}")
+
+    def log(self) -> str:
+        """All that the processes have printed so far."""
+        return self._log_file.read_text(errors="replace") if self._log_file else self._final_log
+
+    def _wait_until(self, ready: Callable[[], bool], what: str) -> None:
+        deadline = time.monotonic() + _START_SECONDS
+        while self._dev.poll() is None:
+            if ready():
+                return
+            if time.monotonic() > deadline:
+                raise Unavailable(f"{what} was not ready after {_START_SECONDS:.0f} s; the log:\n{self.log()}")
+            time.sleep(0.02)
+        raise ConfigError(self.log().strip().removeprefix("error: "))
+
+    def _stop(self) -> None:
+        self._dev.terminate()
+        try:
+            self._dev.wait(_DRAIN_SECONDS)
+        except subprocess.TimeoutExpired:
+            self._dev.send_signal(SIGINT)
+            self._dev.wait()
+        self._final_log, self._log_file = self.log(), None
