@@ -1,0 +1,46 @@
+# Every target sets up what it needs: .venv, and Redis if there is none on PATH.
+
+INSTALLED := .venv/installed
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+.PHONY: demo test lint stubs constraints bench test-model check-install redis
+
+demo: redis
+	.venv/bin/python examples/demo.py
+
+test: redis
+	.venv/bin/pytest -n 2 --dist loadscope $(ARGS)
+
+lint: $(INSTALLED)
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	.venv/bin/lint-imports --no-cache
+	scripts/check_protos.sh
+
+stubs: $(INSTALLED)
+	scripts/make_stubs.sh
+
+# `make constraints ARGS=--upgrade` moves the pins; without it, only what pyproject.toml forces changes.
+constraints: | .venv/bin/uv
+	.venv/bin/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --all-extras \
+		--no-header --no-annotate --output-file constraints.txt $(ARGS)
+
+bench: redis
+	.venv/bin/python -m benchmarks $(ARGS)
+
+test-model: redis
+	scripts/test_model.sh
+
+check-install: redis
+	scripts/check_install.sh $(ARGS)
+
+redis: $(INSTALLED)
+	@scripts/install_redis.sh
+
+$(INSTALLED): pyproject.toml constraints.txt | .venv/bin/uv
+	.venv/bin/uv pip install --quiet --python .venv --constraints constraints.txt --editable '.[dev]'
+	@touch $@
+
+.venv/bin/uv:
+	scripts/make_venv.sh
