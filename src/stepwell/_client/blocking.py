@@ -1,0 +1,152 @@
+"""The sync client: the async one's coroutines, over a transport that blocks.
+
+Such a coroutine never suspends, so one `send` runs it to its end on the caller's thread. There is no event loop to
+clash with one that is running, and no helper thread between Ctrl-C and the call.
+"""
+
+import functools
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from typing import Concatenate, Generic, ParamSpec, Self, TypeVar
+
+from stepwell._client.client import AsyncClient
+from stepwell._client.runs import AsyncRunHandle
+from stepwell._client.sessions import AsyncSessionHandle
+from stepwell._client.transports import BlockingTransport
+
+A = TypeVar("A")
+T = TypeVar("T")
+U = TypeVar("U")
+P = ParamSpec("P")
+
+
+class _Twin(Generic[A]):
+    def __init__(self, twin: A) -> None:
+        self._twin = twin
+
+
+def _finish(awaitable: Awaitable[T]) -> T:
+    try:
+        next(awaitable.__await__())
+    except StopIteration as end:
+        result: T = end.value
+        return result
+    raise AssertionError("a blocking call suspended")
+
+
+def _call(method: Callable[Concatenate[A, P], Awaitable[T]]) -> Callable[Concatenate[_Twin[A], P], T]:
+    return _call_and_wrap(method, lambda result: result)
+
+
+def _call_and_wrap(
+    method: Callable[Concatenate[A, P], Awaitable[T]], wrap: Callable[[T], U]
+) -> Callable[Concatenate[_Twin[A], P], U]:
+    def call(self: _Twin[A], /, *args: P.args, **kwargs: P.kwargs) -> U:
+        return wrap(_finish(method(self._twin, *args, **kwargs)))
+
+    functools.update_wrapper(call, method)
+    return call
+
+
+def _iterate(
+    method: Callable[Concatenate[A, P], AsyncGenerator[T, None]],
+) -> Callable[Concatenate[_Twin[A], P], Generator[T, None, None]]:
+    def iterate(self: _Twin[A], /, *args: P.args, **kwargs: P.kwargs) -> Generator[T, None, None]:
+        items = method(self._twin, *args, **kwargs)
+        try:
+            while True:
+                yield _finish(anext(items))
+        except StopAsyncIteration:
+            return
+        finally:
+            _finish(items.aclose())
+
+    functools.update_wrapper(iterate, method)
+    return iterate
+
+
+class RunHandle(_Twin[AsyncRunHandle]):
+    """A run's id, and what can be done with it."""
+
+    def __repr__(self) -> str:
+        return repr(self._twin)
+
+    @property
+    def id(self) -> str:
+        return self._twin.id
+
+    @property
+    def session(self) -> str:
+        """The id of the run's session. A handle from `client.run(id)` reads the run to learn it."""
+        return self._twin._session or _finish(self._twin._read()).session_id
+
+    get = _call(AsyncRunHandle.get)
+    wait = _call(AsyncRunHandle.wait)
+    events = _iterate(AsyncRunHandle.events)
+    resume = _call(AsyncRunHandle.resume)
+    cancel = _call(AsyncRunHandle.cancel)
+    pause = _call(AsyncRunHandle.pause)
+    retry = _call(AsyncRunHandle.retry)
+    trace = _call(AsyncRunHandle.trace)
+    calls = _call(AsyncRunHandle.calls)
+    settle = _call(AsyncRunHandle.settle)
+
+
+def _session_handle(twin: AsyncSessionHandle) -> "SessionHandle":
+    return SessionHandle(twin)
+
+
+class SessionHandle(_Twin[AsyncSessionHandle]):
+    __doc__ = AsyncSessionHandle.__doc__
+
+    def __repr__(self) -> str:
+        return repr(self._twin)
+
+    @property
+    def id(self) -> str:
+        return self._twin.id
+
+    get = _call(AsyncSessionHandle.get)
+    set_attributes = _call(AsyncSessionHandle.set_attributes)
+    remove_attributes = _call(AsyncSessionHandle.remove_attributes)
+    state = _call(AsyncSessionHandle.state)
+    history = _iterate(AsyncSessionHandle.history)
+    update_state = _call(AsyncSessionHandle.update_state)
+    rollback = _call(AsyncSessionHandle.rollback)
+    fork = _call_and_wrap(AsyncSessionHandle.fork, _session_handle)
+    export = _call(AsyncSessionHandle.export)
+    delete = _call(AsyncSessionHandle.delete)
+
+
+class _UnsuspendingClient(AsyncClient):
+    _transport = BlockingTransport
+
+
+class Client(_Twin[AsyncClient]):
+    """A connection to Stepwell, which threads may share.
+
+    With no address, it takes STEPWELL_ADDRESS, then that of a `stepwell dev` in this folder, then 127.0.0.1:50051.
+    """
+
+    def __init__(self, address: str | None = None, api_key: str | None = None) -> None:
+        super().__init__(_UnsuspendingClient(address, api_key))
+        self.address = self._twin.address
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def run(self, id: str) -> RunHandle:
+        """A handle on a run. This makes no call."""
+        return RunHandle(self._twin.run(id))
+
+    def session(self, id: str) -> SessionHandle:
+        """A handle on a session. This makes no call."""
+        return SessionHandle(self._twin.session(id))
+
+    close = _call(AsyncClient.close)
+    submit = _call_and_wrap(AsyncClient.submit, RunHandle)
+    runs = _iterate(AsyncClient.runs)
+    sessions = _iterate(AsyncClient.sessions)
+    ring = _call(AsyncClient.ring)

@@ -1,0 +1,115 @@
+"""The SDK's entry: submitting runs, and finding runs and sessions."""
+
+import uuid
+from collections.abc import AsyncGenerator, Mapping
+from typing import Any, ClassVar, Self
+
+from stepwell._client.address import find_address
+from stepwell._client.connection import Connection
+from stepwell._client.decoding import decode
+from stepwell._client.encoding import to_duration, to_enum, to_json
+from stepwell._client.results import Ring, Run, Session
+from stepwell._client.runs import AsyncRunHandle
+from stepwell._client.sessions import AsyncSessionHandle
+from stepwell._client.transports import LoopTransport, Transport
+from stepwell.errors import InvalidArgument
+from stepwell.v1 import run_pb2, scheduler_pb2, session_pb2
+
+
+class AsyncClient:
+    """A connection to Stepwell, for one event loop.
+
+    With no address, it takes STEPWELL_ADDRESS, then that of a `stepwell dev` in this folder, then 127.0.0.1:50051.
+    """
+
+    _transport: ClassVar[type[Transport]] = LoopTransport
+
+    def __init__(self, address: str | None = None, api_key: str | None = None) -> None:
+        self.address = find_address(address)
+        self._connection = Connection(self._transport, self.address, api_key)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Drop the connection. Runs go on."""
+        await self._connection.close()
+
+    async def submit(
+        self,
+        agent: str,
+        input: Any,
+        *,
+        session: str | None = None,
+        user: str | None = None,
+        priority: int = 0,
+        request_id: str | None = None,
+        if_busy: str = "enqueue",
+        context: Any = None,
+        config: Mapping[str, Any] | None = None,
+        timeout: float | None = None,
+        delay: float | None = None,
+    ) -> AsyncRunHandle:
+        """Store a run, and return at once.
+
+        Args:
+            agent: The agent's name.
+            input: The graph's input: JSON values, LangChain messages or pydantic models.
+            session: The conversation to start or continue. None starts a new one.
+            user: Whose run it is, for fair shares.
+            priority: From -100 to 100; higher goes first.
+            request_id: Makes it safe for you to submit again: the same id gives the same run.
+            if_busy: When the session has an active run: "enqueue", "reject", "interrupt" or "rollback".
+            context: The graph's runtime context.
+            config: LangGraph's "configurable", "metadata", "tags", "recursion_limit" and "max_concurrency".
+            timeout: Seconds from the run's start until it fails with TIMEOUT.
+            delay: Seconds to hold the run back.
+        """
+        if not -100 <= priority <= 100:
+            raise InvalidArgument(f"priority is {priority}; it goes from -100 to 100")
+        request = scheduler_pb2.SubmitRunRequest(
+            agent=agent,
+            input_json=to_json("input", input),
+            session_id=session or "",
+            user_id=user or "",
+            priority=priority,
+            request_id=request_id or str(uuid.uuid4()),
+            if_busy=scheduler_pb2.IfBusy.Value(to_enum("if_busy", scheduler_pb2.IfBusy.DESCRIPTOR, if_busy)),
+            context_json=None if context is None else to_json("context", context),
+            config_json=None if config is None else to_json("config", config),
+            timeout=to_duration("timeout", timeout),
+            delay=to_duration("delay", delay),
+        )
+        run = (await self._connection.call(request, scheduler_pb2.SubmitRunResponse)).run
+        return AsyncRunHandle(self._connection, run.id, run.session_id)
+
+    def run(self, id: str) -> AsyncRunHandle:
+        """A handle on a run. This makes no call."""
+        return AsyncRunHandle(self._connection, id)
+
+    async def runs(self, session: str | None = None, state: str | None = None) -> AsyncGenerator[Run, None]:
+        """The runs, newest first and without their output; or only those of a session, or in a state."""
+        request = scheduler_pb2.ListRunsRequest(session_id=session or "")
+        if state:
+            request.state = run_pb2.RunState.Value(to_enum("state", run_pb2.RunState.DESCRIPTOR, state))
+        async for page in self._connection.pages(request, scheduler_pb2.ListRunsResponse):
+            for run in page.runs:
+                yield decode(Run, run)
+
+    def session(self, id: str) -> AsyncSessionHandle:
+        """A handle on a session. This makes no call."""
+        return AsyncSessionHandle(self._connection, id)
+
+    async def sessions(self) -> AsyncGenerator[Session, None]:
+        """The sessions, newest first."""
+        async for page in self._connection.pages(session_pb2.ListSessionsRequest(), session_pb2.ListSessionsResponse):
+            for session in page.sessions:
+                yield decode(Session, session)
+
+    async def ring(self, session: str | None = None) -> Ring:
+        """The live schedulers and what each owns; with a session, also which of them owns it."""
+        request = scheduler_pb2.GetRingRequest(session_id=session or "")
+        return decode(Ring, await self._connection.call(request, scheduler_pb2.GetRingResponse))

@@ -1,0 +1,129 @@
+"""Calls to a scheduler: their credential, their errors, and when to make them again."""
+
+import contextlib
+import functools
+import logging
+import math
+import random
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from typing import Any, TypeVar
+
+import grpc
+from google.protobuf.message import Message
+
+from stepwell._client.transports import Transport
+from stepwell._wire.status import from_rpc_error
+from stepwell.errors import InvalidArgument, Unavailable
+
+T = TypeVar("T")
+Reply = TypeVar("Reply", bound=Message)
+
+PATIENCE_SECONDS = 60.0
+"""How long a client goes on without an answer from a Stepwell that it has reached before."""
+_FIRST_PATIENCE_SECONDS = 0.5
+
+log = logging.getLogger("stepwell.client")
+
+
+class Connection:
+    def __init__(self, transport: type[Transport], address: str, api_key: str | None) -> None:
+        if api_key and not (api_key.isascii() and api_key.isprintable()):
+            raise InvalidArgument("api_key has a line break or a character outside ASCII; copy it again")
+        self.address = address
+        self.reached = False
+        self._closed = False
+        self._metadata = (("authorization", f"Bearer {api_key}"),) if api_key else ()
+        self._transport = transport(address)
+        self.sleep = self._transport.sleep
+
+    async def close(self) -> None:
+        self._closed = True
+        await self._transport.close()
+
+    async def call(self, request: Message, reply: type[Reply], deadline: float = math.inf) -> Reply:
+        """Make a call that is safe to repeat. A deadline is a time of `time.monotonic()`."""
+        deadline = min(deadline, time.monotonic() + 2 * PATIENCE_SECONDS)
+        return await self.repeat(lambda: self.attempt(request, reply, deadline), deadline)
+
+    async def call_once(self, request: Message, reply: type[Reply]) -> Reply:
+        """Make a call that is not safe to repeat. Waiting for a connection before sending it is safe."""
+        try:
+            return await self.attempt(request, reply, time.monotonic() + PATIENCE_SECONDS, wait_for_ready=self.reached)
+        except Unavailable as error:
+            if not self.reached:
+                raise
+            raise Unavailable(f"{error}; the call may have taken effect, so look before you repeat it") from None
+
+    async def attempt(self, request: Message, reply: type[Reply], deadline: float, **options: Any) -> Reply:
+        timeout = None if deadline == math.inf else deadline - time.monotonic()
+        with self._translating():
+            data = await self._transport.call(
+                _path(type(request)), request.SerializeToString(), timeout=timeout, metadata=self._metadata, **options
+            )
+        self.reached = True
+        return reply.FromString(data)
+
+    async def stream(self, request: Message, reply: type[Reply]) -> AsyncGenerator[Reply, None]:
+        stream = self._transport.stream(_path(type(request)), request.SerializeToString(), metadata=self._metadata)
+        with self._translating():
+            async with contextlib.aclosing(stream):
+                async for data in stream:
+                    self.reached = True
+                    yield reply.FromString(data)
+
+    async def pages(self, request: Any, reply: type[Reply]) -> AsyncGenerator[Reply, None]:
+        while True:
+            page: Any = await self.call(request, reply)
+            yield page
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+
+    async def repeat(self, attempt: Callable[[], Awaitable[T]], deadline: float = math.inf) -> T:
+        """Attempt something until Stepwell is available, or patience or the caller's time runs out."""
+        lost_at, pause = None, 0.05
+        while True:
+            try:
+                return await attempt()
+            except Unavailable as error:
+                if lost_at is None:
+                    lost_at = time.monotonic()
+                    if self.reached:
+                        log.info("%s; reconnecting", error)
+                if not self.reached and time.monotonic() - lost_at > _FIRST_PATIENCE_SECONDS:
+                    raise
+                if time.monotonic() - lost_at > PATIENCE_SECONDS:
+                    raise Unavailable(f"{error}; gave up after {PATIENCE_SECONDS:g} s, so check that it runs") from None
+                if time.monotonic() + pause >= deadline:
+                    await self.sleep(max(deadline - time.monotonic(), 0))
+                    raise TimeoutError(str(error)) from None
+            # The jitter keeps the clients of one dead scheduler from coming back in step.
+            await self.sleep(pause * random.uniform(0.5, 1))
+            pause = min(2 * pause, 0.5)
+
+    @contextlib.contextmanager
+    def _translating(self) -> Iterator[None]:
+        if self._closed:
+            raise RuntimeError("this client is closed")
+        try:
+            yield
+        except grpc.RpcError as failure:
+            error = from_rpc_error(failure, f"Stepwell at {self.address}")
+            # Only a server sends trailers, so they tell its own UNAVAILABLE from that of a missing server.
+            self.reached |= bool(failure.trailing_metadata())
+            if isinstance(error, Unavailable) and not self.reached:
+                error = Unavailable(f"{error}; start it with `stepwell dev`, or set STEPWELL_ADDRESS to where it runs")
+            raise error from None
+
+
+@functools.cache
+def _path(request: type[Message]) -> str:
+    """Each RPC has a request message of its own, in the file of its service."""
+    (path,) = (
+        f"/{service.full_name}/{method.name}"
+        for service in request.DESCRIPTOR.file.services_by_name.values()
+        for method in service.methods
+        if method.input_type is request.DESCRIPTOR
+    )
+    return path

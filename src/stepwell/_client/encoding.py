@@ -1,0 +1,45 @@
+"""Callers' values to the fields of requests. What the server would refuse for its size is never sent."""
+
+import json
+from datetime import timedelta
+from typing import Any
+
+from google.protobuf.descriptor import EnumDescriptor
+
+from stepwell._wire import user_json
+from stepwell.errors import InputTooLarge, InvalidArgument
+
+
+def to_json(field: str, value: Any) -> str:
+    try:
+        text = json.dumps(value, default=_dump_model, allow_nan=False, ensure_ascii=False, separators=(",", ":"))
+    except RecursionError:
+        raise InputTooLarge(f"{field} is nested more than {user_json.MAX_DEPTH} levels deep; flatten it") from None
+    except (TypeError, ValueError) as error:
+        raise InvalidArgument(f"{field} cannot be sent as JSON: {error}") from None
+    user_json.parse(field, text)
+    return text
+
+
+def _dump_model(value: Any) -> Any:
+    if not hasattr(value, "model_dump"):
+        raise TypeError(f"it holds a {type(value).__name__}; use JSON values, messages or pydantic models")
+    return value.model_dump(mode="json")
+
+
+def to_duration(field: str, seconds: float | None) -> timedelta | None:
+    if seconds is None:
+        return None
+    if not 0 <= seconds < timedelta(days=36500).total_seconds():
+        raise InvalidArgument(f"{field} is {seconds}; give a number of seconds from 0 to 100 years")
+    return timedelta(seconds=seconds)
+
+
+def to_enum(field: str, enum: EnumDescriptor, word: str) -> str:
+    """The proto's name for a value that is written without its prefix, in any case."""
+    unspecified, *names = (value.name for value in enum.values)
+    prefix = unspecified.removesuffix("UNSPECIFIED")
+    if (name := prefix + word.upper()) not in names:
+        choices = ", ".join(name.removeprefix(prefix).lower() for name in names)
+        raise InvalidArgument(f"{field} cannot be {word!r}; choose from: {choices}")
+    return name

@@ -1,0 +1,228 @@
+"""What the SDK returns. Each class mirrors the message or enum of its name in `protos/`, which explains its fields.
+
+An enum field is None when it is unspecified, or holds a value that is newer than this SDK.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from enum import StrEnum, auto
+from typing import Any
+
+
+class _Named(StrEnum):
+    @staticmethod
+    def _generate_next_value_(name: str, start: int, count: int, last_values: list[str]) -> str:
+        return name
+
+
+class RunState(_Named):
+    QUEUED = auto()
+    RUNNING = auto()
+    PAUSED = auto()
+    SUCCEEDED = auto()
+    FAILED = auto()
+    CANCELLED = auto()
+
+
+class RunReason(_Named):
+    INTERRUPT = auto()
+    OUTCOME_UNKNOWN = auto()
+    REQUESTED = auto()
+    ERROR = auto()
+    MAX_STEPS = auto()
+    TIMEOUT = auto()
+    CRASH_LIMIT = auto()
+
+
+class RunActivity(_Named):
+    SLOT = auto()
+    MODEL = auto()
+    TOOL = auto()
+
+
+class EventKind(_Named):
+    STATE = auto()
+    TOKEN = auto()
+    STEP = auto()
+    UPDATE = auto()
+    CUSTOM = auto()
+    RESET = auto()
+    GAP = auto()
+
+
+class StepKind(_Named):
+    MODEL = auto()
+    TOOL = auto()
+
+
+class ToolEffect(_Named):
+    READ = auto()
+    IDEMPOTENT = auto()
+    WRITE = auto()
+
+
+class ToolCallState(_Named):
+    RUNNING = auto()
+    FINISHED = auto()
+    FAILED = auto()
+    SUSPENDED = auto()
+    UNKNOWN = auto()
+    HELD = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    steps: int
+    input_tokens: int
+    output_tokens: int
+    total_tokens: int
+    estimated: bool
+
+
+@dataclass(frozen=True, slots=True)
+class RunError:
+    type: str
+    message: str
+    traceback: str
+
+
+@dataclass(frozen=True, slots=True)
+class Interrupt:
+    id: str
+    value: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """One request to an agent, as it was when it was read."""
+
+    id: str
+    agent: str
+    session: str
+    user: str
+    state: RunState | None
+    reason: RunReason | None
+    activity: RunActivity | None
+    priority: int
+    segment: int
+    attempt: int
+    create_time: datetime
+    update_time: datetime
+    usage: Usage
+    error: RunError | None
+    interrupts: list[Interrupt]
+    unknown_call_ids: list[str]
+    output: Any
+    blocked_by_run_id: str
+    agent_version: str
+    start_time: datetime | None
+    deadline_time: datetime | None
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    sequence: int
+    segment: int
+    attempt: int
+    namespace: list[str]
+    kind: EventKind | None
+    node: str
+    text: str
+    step_id: str
+    data: Any
+    state: RunState | None
+    reason: RunReason | None
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One model call or one tool call."""
+
+    id: str
+    kind: StepKind | None
+    name: str
+    node: str
+    namespace: list[str]
+    segment: int
+    attempt: int
+    start_time: datetime
+    duration: timedelta
+    input: Any
+    output: Any
+    usage: Usage
+    error: RunError | None
+    replayed: bool
+    call_id: str
+    parent_step_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    run: Run
+    steps: list[Step]
+    missing_steps: int
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    id: str
+    run_id: str
+    tool: str
+    arguments: Any
+    effect: ToolEffect | None
+    state: ToolCallState | None
+    create_time: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class RingMember:
+    name: str
+    address: str
+    agents: dict[str, str]
+    partitions: list[int]
+    runs: int
+    draining: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Ring:
+    members: list[RingMember]
+    session_owner: str
+
+
+@dataclass(frozen=True, slots=True)
+class Attribute:
+    value: Any
+    pinned: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Session:
+    """One conversation, as it was when it was read."""
+
+    id: str
+    agent: str
+    user: str
+    create_time: datetime
+    attributes: dict[str, Attribute]
+    active_run_id: str
+    checkpoint_bytes: int
+    last_run_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    id: str
+    parent_id: str
+    run_id: str
+    create_time: datetime
+    step: int
+    source: str
+
+
+@dataclass(frozen=True, slots=True)
+class GraphState:
+    checkpoint: Checkpoint | None
+    values: Any
+    next_nodes: list[str]
+    later_writes: list[ToolCall]

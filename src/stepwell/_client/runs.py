@@ -1,0 +1,174 @@
+"""Following and steering one run."""
+
+import contextlib
+import math
+import time
+import uuid
+from collections.abc import AsyncGenerator, Mapping
+from typing import Any
+
+from stepwell._client.connection import Connection
+from stepwell._client.decoding import decode
+from stepwell._client.encoding import to_json
+from stepwell._client.results import Event, EventKind, Run, RunState, Step, ToolCall, Trace
+from stepwell._wire.ids import parse_run_id
+from stepwell.errors import InvalidArgument, Unavailable
+from stepwell.v1 import run_pb2, scheduler_pb2, tool_pb2, trace_pb2
+
+_NO_ANSWER: Any = object()
+_UNDER_WAY = (run_pb2.RUN_STATE_QUEUED, run_pb2.RUN_STATE_RUNNING)
+_SHORTEST_READ_SECONDS = 1.0
+_OBSERVER_LAG_SECONDS = 3.0
+_PAUSE_SECONDS = 0.05
+
+
+class AsyncRunHandle:
+    """A run's id, and what can be done with it."""
+
+    def __init__(self, connection: Connection, id: str, session: str = "") -> None:
+        self.id = parse_run_id(id)
+        self._connection = connection
+        self._session = session
+        self._paused_segment = 0
+
+    def __repr__(self) -> str:
+        return f"<run {self.id}>"
+
+    @property
+    def session(self) -> str:
+        """The id of the run's session. A handle from `client.run(id)` knows it once it has read the run."""
+        if not self._session:
+            raise RuntimeError("this handle has not read its run yet; use `(await run.get()).session`")
+        return self._session
+
+    async def get(self) -> Run:
+        """The run as it is now."""
+        return self._see(await self._read())
+
+    async def wait(self, timeout: float | None = None) -> Run:
+        """The run, once it is final or paused. After `timeout` seconds this raises TimeoutError; the run goes on."""
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        request = scheduler_pb2.WaitRunRequest(run_id=self.id)
+        # A wait is silent, so it is a read that proves contact, and that rides out an outage.
+        read_first = not self._connection.reached or deadline < time.monotonic() + _SHORTEST_READ_SECONDS
+        while True:
+            if read_first:
+                run = await self._read(max(deadline, time.monotonic() + _SHORTEST_READ_SECONDS))
+                if run.state not in _UNDER_WAY:
+                    return self._see(run)
+            try:
+                return self._see((await self._connection.attempt(request, scheduler_pb2.WaitRunResponse, deadline)).run)
+            except TimeoutError:
+                raise TimeoutError(f"run {self.id} has not stopped after {timeout:g} s; it goes on") from None
+            except Unavailable:
+                read_first = True
+                await self._connection.sleep(_PAUSE_SECONDS)
+
+    async def events(self, after: int = 0) -> AsyncGenerator[Event, None]:
+        """The events that follow sequence `after`, each once, until the run is final or paused.
+
+        The last is always the STATE in which the run stopped, even if `after` is that event's own sequence.
+        """
+        read_first, given_any = not self._connection.reached, False
+        while True:
+            if read_first:
+                await self._read()
+            request = scheduler_pb2.WatchRunRequest(run_id=self.id, after_sequence=after)
+            with contextlib.suppress(Unavailable):
+                async with contextlib.aclosing(
+                    self._connection.stream(request, scheduler_pb2.WatchRunResponse)
+                ) as sent:
+                    async for reply in sent:
+                        self._session = reply.run.session_id or self._session
+                        for event in (decode(Event, message) for message in reply.events):
+                            if given_any and event.sequence <= after and event.kind is not EventKind.GAP:
+                                continue
+                            # A gap is not an event of the run: the STATE that it points at is yet to be given.
+                            after, given_any = event.sequence, event.kind is not EventKind.GAP
+                            self._note_pause(event)
+                            yield event
+                        if reply.HasField("run"):
+                            return
+            read_first = True
+            await self._connection.sleep(_PAUSE_SECONDS)
+
+    async def resume(self, value: Any = _NO_ANSWER, *, answers: Mapping[str, Any] | None = None) -> Run:
+        """Continue a paused run: with `value` for its one interrupt, with `answers` by interrupt id, or with neither.
+
+        None, {} and False are answers. If this handle has seen a pause, the call applies to the last one that it saw.
+        """
+        if value is not _NO_ANSWER and answers is not None:
+            raise InvalidArgument("give one value, or answers by interrupt id, but not both")
+        request = scheduler_pb2.ResumeRunRequest(
+            run_id=self.id,
+            value_json=None if value is _NO_ANSWER else to_json("the answer", value),
+            answers_json={id: to_json(f"the answer to {id}", answer) for id, answer in (answers or {}).items()},
+            segment=self._paused_segment,
+            request_id=str(uuid.uuid4()),
+        )
+        # The reply to a repeated request can show the next pause, which the caller has not yet looked at.
+        return decode(Run, (await self._connection.call(request, scheduler_pb2.ResumeRunResponse)).run)
+
+    async def cancel(self) -> Run:
+        """Ask for the run to end. A running one ends soon after; `wait` tells when."""
+        request = scheduler_pb2.CancelRunRequest(run_id=self.id)
+        return self._see((await self._connection.call(request, scheduler_pb2.CancelRunResponse)).run)
+
+    async def pause(self) -> Run:
+        """Ask for the run to pause at its next checkpoint; `wait` tells when."""
+        request = scheduler_pb2.PauseRunRequest(run_id=self.id)
+        return self._see((await self._connection.call(request, scheduler_pb2.PauseRunResponse)).run)
+
+    async def retry(self) -> Run:
+        """Continue a failed run from the step that failed."""
+        request = scheduler_pb2.RetryRunRequest(run_id=self.id, request_id=str(uuid.uuid4()))
+        return self._see((await self._connection.call(request, scheduler_pb2.RetryRunResponse)).run)
+
+    async def trace(self) -> Trace:
+        """The run's steps. This waits a few seconds for any that are committed but have not reached the observer."""
+        give_up = time.monotonic() + _OBSERVER_LAG_SECONDS
+        request = trace_pb2.GetTraceRequest(run_id=self.id)
+        steps: list[Step] = []
+        while True:
+            page = await self._connection.call(request, trace_pb2.GetTraceResponse)
+            if not page.next_page_token and page.missing_steps and time.monotonic() < give_up:
+                await self._connection.sleep(_PAUSE_SECONDS)
+                continue
+            steps += (decode(Step, step) for step in page.steps)
+            if not page.next_page_token:
+                return Trace(self._see(page.run), steps, page.missing_steps)
+            request.page_token = page.next_page_token
+
+    async def calls(self) -> list[ToolCall]:
+        """The run's journalled tool calls, oldest first."""
+        request = tool_pb2.ListToolCallsRequest(run_id=self.id)
+        reply = await self._connection.call(request, tool_pb2.ListToolCallsResponse)
+        return [decode(ToolCall, call) for call in reply.calls]
+
+    async def settle(
+        self, call_id: str, *, result: str | None = None, error: str | None = None, run_again: bool = False
+    ) -> ToolCall:
+        """Say what became of a call whose outcome is unknown. The run continues once no such call is left.
+
+        It took effect, and the model gets `result`; or it did not, and the model gets `error`, or it is `run_again`.
+        """
+        if (result is not None) + (error is not None) + run_again != 1:
+            raise InvalidArgument("settle a call with exactly one verdict: a result, an error, or run again")
+        request = tool_pb2.SettleToolCallRequest(
+            run_id=self.id, call_id=call_id, result=result, error=error, run_again=run_again or None
+        )
+        return decode(ToolCall, (await self._connection.call(request, tool_pb2.SettleToolCallResponse)).call)
+
+    async def _read(self, deadline: float = math.inf) -> run_pb2.Run:
+        request = scheduler_pb2.GetRunRequest(run_id=self.id)
+        return (await self._connection.call(request, scheduler_pb2.GetRunResponse, deadline)).run
+
+    def _see(self, message: run_pb2.Run) -> Run:
+        run = decode(Run, message)
+        self._session = run.session
+        self._note_pause(run)
+        return run
+
+    def _note_pause(self, seen: Run | Event) -> None:
+        if seen.state is RunState.PAUSED:
+            self._paused_segment = max(self._paused_segment, seen.segment)

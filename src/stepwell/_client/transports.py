@@ -1,0 +1,75 @@
+"""All that differs between the two clients: whether a call, or a sleep, blocks the thread or yields to the loop."""
+
+import asyncio
+import functools
+import time
+from collections.abc import AsyncGenerator
+from typing import Any, Protocol
+
+import grpc
+
+from stepwell._wire.channels import channel_options
+
+# Despite its name, this option bounds an attempt to connect, which would wait 20 s for a silent address.
+_OPTIONS = [*channel_options(), ("grpc.min_reconnect_backoff_ms", 2000)]
+
+
+class Transport(Protocol):
+    def __init__(self, address: str) -> None: ...
+    async def call(self, path: str, request: bytes, **options: Any) -> bytes: ...
+    def stream(self, path: str, request: bytes, **options: Any) -> AsyncGenerator[bytes, None]: ...
+    async def sleep(self, seconds: float) -> None: ...
+    async def close(self) -> None: ...
+
+
+class LoopTransport:
+    def __init__(self, address: str) -> None:
+        self._address = address
+
+    @functools.cached_property
+    def _channel(self) -> grpc.aio.Channel:
+        # A channel belongs to the loop in which it is made, and a client may be made before its loop runs.
+        return grpc.aio.insecure_channel(self._address, _OPTIONS)
+
+    async def call(self, path: str, request: bytes, **options: Any) -> bytes:
+        reply: bytes = await self._channel.unary_unary(path)(request, **options)
+        return reply
+
+    async def stream(self, path: str, request: bytes, **options: Any) -> AsyncGenerator[bytes, None]:
+        call: grpc.aio.UnaryStreamCall[bytes, bytes] = self._channel.unary_stream(path)(request, **options)
+        try:
+            while isinstance(reply := await call.read(), bytes):
+                yield reply
+        finally:
+            call.cancel()
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+
+class BlockingTransport:
+    """Its coroutines block and never suspend, so they need no event loop."""
+
+    def __init__(self, address: str) -> None:
+        self._channel = grpc.insecure_channel(address, _OPTIONS)
+
+    async def call(self, path: str, request: bytes, **options: Any) -> bytes:
+        reply: bytes = self._channel.unary_unary(path)(request, **options)
+        return reply
+
+    async def stream(self, path: str, request: bytes, **options: Any) -> AsyncGenerator[bytes, None]:
+        call: Any = self._channel.unary_stream(path)(request, **options)
+        try:
+            for reply in call:
+                yield reply
+        finally:
+            call.cancel()
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)  # noqa: ASYNC251
+
+    async def close(self) -> None:
+        self._channel.close()
