@@ -49,8 +49,7 @@ def service_programs(config: Path, redis_url: str, schedulers: list[tuple[int, i
 def _is_serving(address: str) -> bool:
     with grpc.insecure_channel(address, channel_options()) as channel:
         try:
-            return bool(
-                HealthStub(channel).Check(HealthCheckRequest(), timeout=1).status == HealthCheckResponse.SERVING
-            )
+            reply = HealthStub(channel).Check(HealthCheckRequest(), timeout=1)  # type: ignore[attr-defined]
         except grpc.RpcError:
             return False
+    return bool(reply.status == HealthCheckResponse.SERVING)
