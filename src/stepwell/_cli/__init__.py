@@ -5,22 +5,20 @@ from typing import Annotated
 
 import typer
 
-from stepwell._cli.dev import dev
-from stepwell._cli.init import init
-from stepwell._cli.serve import serve
+from stepwell._cli import dev, init, ring, run, runs, serve, sessions, trace
 from stepwell._cli.terminal import note, one_line
 from stepwell.errors import StepwellError
 
 app = typer.Typer(
-    no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-app.command()(init)
-app.command()(dev)
-app.command()(serve)
+for command in (init.init, dev.dev, serve.serve, run.run, trace.trace, ring.ring):
+    app.command()(command)
+app.add_typer(runs.app, name="runs")
+app.add_typer(sessions.app, name="sessions")
 
 
 def _print_version(wanted: bool) -> None:
@@ -40,9 +38,23 @@ def _root(
     """Run LangGraph agents durably. To begin: `stepwell init`, then `stepwell dev`, then `stepwell run`."""
 
 
-def main() -> None:
+def execute(words: list[str]) -> int:
+    """Run a command, and return its exit status."""
     try:
-        app(prog_name="stepwell")
+        return app(words or ["--help"], prog_name="stepwell", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        where = context.command_path if (context := getattr(error, "ctx", None)) else "stepwell"
+        return _fail(f"{error.format_message().removesuffix('.')}; see `{where} --help`", error.exit_code)
+    except UnicodeEncodeError as error:
+        return _fail(f"{error.object!r:.80} is not {error.encoding} text; set the terminal and its locale to UTF-8")
     except (StepwellError, TimeoutError) as error:
-        note(f"error: {one_line(str(error))}")
-        sys.exit(1)
+        return _fail(str(error))
+
+
+def _fail(message: str, status: int = 1) -> int:
+    note(f"error: {one_line(message)}")
+    return status
+
+
+def main() -> None:
+    sys.exit(execute(sys.argv[1:]))

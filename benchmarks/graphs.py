@@ -1,0 +1,57 @@
+"""The graphs that every system runs. Nodes and routes are async, since LangGraph sends sync ones to a thread."""
+
+import asyncio
+import secrets
+
+from langchain.agents import create_agent
+from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.tools import tool
+from langgraph.graph import END, START, MessagesState, StateGraph
+
+from stepwell.testing import ScriptedChatModel, tool_call
+
+ROUNDS = 5
+
+
+def noise(size):
+    """Random text, so that compression flatters no system."""
+    return secrets.token_urlsafe(size)[:size]
+
+
+def _rounds(delay):
+    async def model(state):
+        if delay:
+            await asyncio.sleep(delay)
+        done = len(state["messages"]) // 2
+        if done == ROUNDS:
+            return {"messages": [AIMessage("Done.")]}
+        return {"messages": [AIMessage("", tool_calls=[{"name": "fetch", "args": {"page": done}, "id": f"c{done}"}])]}
+
+    async def tools(state):
+        return {"messages": [ToolMessage(noise(1024), tool_call_id=state["messages"][-1].tool_calls[0]["id"])]}
+
+    async def route(state):
+        return "tools" if state["messages"][-1].tool_calls else END
+
+    builder = StateGraph(MessagesState).add_node(model).add_node(tools)
+    return builder.add_edge(START, "model").add_conditional_edges("model", route).add_edge("tools", "model").compile()
+
+
+@tool
+async def fetch(page: int) -> str:
+    """Fetch a page."""
+    return noise(1024)
+
+
+_talker = ScriptedChatModel(lambda _: noise(1024))
+
+
+async def answer(state):
+    """Calls a model, so that each turn leaves tokens and a trace whose input is the whole conversation."""
+    return {"messages": [await _talker.ainvoke(state["messages"])]}
+
+
+lean = _rounds(delay=0)
+slow = _rounds(delay=0.2)
+guarded = create_agent(ScriptedChatModel([*(tool_call("fetch", page=n) for n in range(ROUNDS)), "Done."]), [fetch])
+long = StateGraph(MessagesState).add_node(answer).add_edge(START, "answer").compile()

@@ -1,0 +1,60 @@
+"""Moves trace records from state's feed into the observer's keys."""
+
+import asyncio
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import structlog
+from google.protobuf.message import DecodeError
+from prometheus_client import Counter
+
+from stepwell._serving.database import Database
+from stepwell.v1.feed_pb2 import FeedEntry, ReadFeedRequest, TraceBatch
+from stepwell_observer.traces import Addition, SessionTraces
+
+if TYPE_CHECKING:
+    from stepwell.v1.feed_pb2_grpc import FeedServiceAsyncStub
+
+log = structlog.get_logger()
+
+_STORED = Counter("stepwell_trace_steps_stored", "Steps added to traces. One that is delivered again counts once.")
+
+PAUSE_SECONDS = 0.05
+"""Between passes. No run waits for the observer, so it lets entries gather and takes many with one call."""
+
+
+class Collector:
+    def __init__(self, database: Database, feed: "FeedServiceAsyncStub") -> None:
+        self._database = database
+        self._feed = feed
+        self._reader = uuid.uuid4().hex
+        self._stored: dict[int, str] = {}
+
+    async def collect(self) -> None:
+        """Store the feed's next entries. The next pass acknowledges them, so a failure here means a redelivery."""
+        response = await self._feed.ReadFeed(ReadFeedRequest(reader=self._reader, acknowledged=self._stored))
+        self._stored = {}
+        await asyncio.gather(*(self._store(*session, new) for session, new in _by_session(response.entries).items()))
+        self._stored = dict(response.cursors)
+
+    async def _store(self, tenant: str, session_id: str, addition: Addition) -> None:
+        _STORED.inc(await SessionTraces(self._database, tenant, session_id).store(addition))
+
+
+def _by_session(entries: Iterable[FeedEntry]) -> dict[tuple[str, str], Addition]:
+    additions: dict[tuple[str, str], Addition] = defaultdict(Addition)
+    for entry in entries:
+        session = entry.session.tenant, entry.session.session_id
+        if entry.erased:
+            additions[session] = Addition(erased=True)
+            continue
+        try:
+            batch = TraceBatch.FromString(entry.trace)
+        except DecodeError:
+            # Left unacknowledged, it would hold up every later trace.
+            log.error("skipped a malformed trace record", run_id=entry.run_id, position=entry.position)
+        else:
+            additions[session].add(entry.run_id, entry.position, batch)
+    return additions

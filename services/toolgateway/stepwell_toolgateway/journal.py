@@ -1,0 +1,126 @@
+"""The journal of tool calls: one typed caller for each of its scripts."""
+
+import hashlib
+from typing import Any
+
+from stepwell._serving.database import Database, escape
+from stepwell._wire.ids import partition_of, partition_of_run
+from stepwell.errors import CallNotFound, CallNotOpen, LeaseLost
+from stepwell.v1 import journal_pb2 as pb
+from stepwell.v1 import tool_pb2
+from stepwell.v1.checkpoint_pb2 import Lease, SessionRef
+from stepwell.v1.run_state_pb2 import RunRef
+from stepwell.v1.tool_pb2 import ToolCall, ToolCallState
+
+_FORGOTTEN_FENCE_MS = 10 * 60_000
+
+# The scripts' words for the enums' values.
+_STATES = {name.removeprefix("TOOL_CALL_STATE_").lower().encode(): value for name, value in ToolCallState.items()}
+_STATE_WORDS = {value: word for word, value in _STATES.items()}
+_VERDICTS = {name.removeprefix("CALL_VERDICT_").lower().encode(): value for name, value in pb.CallVerdict.items()}
+_EFFECTS = {
+    b"read": tool_pb2.TOOL_EFFECT_READ,
+    b"idempotent": tool_pb2.TOOL_EFFECT_IDEMPOTENT,
+    b"write": tool_pb2.TOOL_EFFECT_WRITE,
+}
+_EFFECT_WORDS = {value: word for word, value in _EFFECTS.items()}
+
+
+class Journal:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def begin(self, request: pb.BeginCallRequest) -> pb.BeginCallResponse:
+        lease = request.lease
+        entry = pb.JournalEntry(call=request.call, origin=request.origin)
+        entry.call.run_id = lease.run_id
+        word, *outcome = await self._in_session(
+            "begin_call",
+            lease,
+            epoch=lease.epoch,
+            run=escape(lease.run_id),
+            id=request.call.id,
+            entry=entry.SerializeToString(),
+            effect=_EFFECT_WORDS.get(request.call.effect, b"write"),
+            task=request.origin.task_id,
+            token=request.token,
+            visit=request.visit,
+            failures_seen=request.failures_seen,
+            retries=request.retries,
+            hold=request.hold,
+        )
+        if word == b"lease_lost":
+            raise LeaseLost(f"session {lease.session_id!r} has a later writer than epoch {lease.epoch}")
+        return pb.BeginCallResponse(
+            verdict=_VERDICTS[word], outcome=pb.CallOutcome.FromString(outcome[0]) if outcome else None
+        )
+
+    async def finish(self, request: pb.FinishCallRequest) -> bool:
+        """Returns whether it posted a message to the outbox."""
+        ended = request.state in (tool_pb2.TOOL_CALL_STATE_FINISHED, tool_pb2.TOOL_CALL_STATE_FAILED)
+        word: bytes = await self._in_session(
+            "finish_call",
+            request.lease,
+            run=escape(request.lease.run_id),
+            id=request.call_id,
+            token=request.token,
+            state=_STATE_WORDS[request.state],
+            outcome=request.outcome.SerializeToString() if ended else None,
+        )
+        return word == b"posted"
+
+    async def settle(
+        self, run: RunRef, call_id: str, state: ToolCallState.ValueType, outcome: pb.CallOutcome | None
+    ) -> ToolCall:
+        stored = outcome.SerializeToString() if outcome else None
+        digest = hashlib.blake2b(stored or b"", digest_size=16).digest()
+        word, *row = await self._in_run(
+            "settle_call", run, id=call_id, state=_STATE_WORDS[state], outcome=stored, digest=digest
+        )
+        if word == b"not_found":
+            raise CallNotFound(f"run {run.run_id} has no tool call {call_id!r}; list its calls to see their ids")
+        call = _entry(*row[0]).call
+        if word == b"not_open":
+            raise CallNotOpen(
+                f"the call {call_id} of {call.tool!r} is {_STATE_WORDS[call.state].decode().upper()}; "
+                "only an UNKNOWN or HELD call can be settled"
+            )
+        return call
+
+    async def raise_fence(self, lease: Lease) -> None:
+        await self._in_session("raise_fence", lease, epoch=lease.epoch)
+
+    async def read(self, session: SessionRef, run_id: str, *, with_outcomes: bool) -> list[pb.JournalEntry]:
+        rows = await self._in_session("read_calls", session, run=escape(run_id) or None, outcomes=with_outcomes)
+        return [_entry(*row) for row in rows]
+
+    async def calls_of(self, run: RunRef) -> list[ToolCall]:
+        return [_entry(*row).call for row in await self._in_run("read_calls", run)]
+
+    async def has_open_calls(self, run: RunRef) -> bool:
+        word: bytes = await self._in_run("check_open", run)
+        return word == b"open"
+
+    async def forget(self, lease: Lease) -> None:
+        await self._in_session("forget_journal", lease, epoch=lease.epoch, fence_ms=_FORGOTTEN_FENCE_MS)
+
+    async def _in_session(self, script: str, of: Lease | SessionRef, /, **args: object) -> Any:
+        partition = partition_of(of.tenant, of.session_id)
+        return await self._database.script(
+            script, partition, tenant=escape(of.tenant), session=escape(of.session_id), **args
+        )
+
+    async def _in_run(self, script: str, of: RunRef, /, **args: object) -> Any:
+        return await self._database.script(
+            script, partition_of_run(of.run_id), tenant=escape(of.tenant), run=escape(of.run_id), **args
+        )
+
+
+def _entry(stored: bytes, state: bytes, effect: bytes, created_us: int, outcome: bytes = b"") -> pb.JournalEntry:
+    entry = pb.JournalEntry.FromString(stored)
+    entry.call.state = _STATES[state]
+    entry.call.effect = _EFFECTS[effect]
+    entry.call.create_time.FromMicroseconds(created_us)
+    if outcome:
+        entry.outcome.ParseFromString(outcome)
+    return entry

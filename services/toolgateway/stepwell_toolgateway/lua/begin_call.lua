@@ -1,0 +1,52 @@
+-- Record the intent to run a call, or say why it must not run.
+-- Uses: fence, calls
+-- Replies: {run} | {replay, outcome} | {unknown} | {diverged} | {lease_lost}
+local run, id, calls = args.run, args.id, calls_key(args.run)
+
+local fence = read_fence(args.session)
+if args.epoch < fence then return {"lease_lost"} end
+if args.epoch > fence then write_fence(args.session, args.epoch) end
+
+local record = read_call(run, id)
+local changes = {visit = args.visit, retries = args.retries, effect = args.effect}
+
+local function reply(...)
+  change_call(run, id, record, changes)
+  return {...}
+end
+
+local function start()
+  changes.state, changes.token, changes.epoch = "running", args.token, args.epoch
+  return reply("run")
+end
+
+if not record then
+  local diverged = args.effect == "write" and has_diverged(run, args.task, args.visit)
+  if diverged and not args.hold then return {"diverged"} end
+  record = {task = args.task, order = call("HINCRBY", calls, "count", 1), created = now_us()}
+  call("HSET", calls, "session", args.session, "d:" .. id, args.entry)
+  if record.order == 1 then
+    call("RPUSH", key(KEY.RUNS, args.tenant, args.session), run)
+    -- The fence may be what an earlier session of this name left, and about to expire.
+    write_fence(args.session, args.epoch)
+  end
+  if not diverged then return start() end
+  changes.state = "held"
+  return reply("diverged")
+end
+
+if record.token == args.token then return {"run"} end
+if record.effect == "write" then changes.effect = "write" end
+if record.state == "held" then return reply("diverged") end
+
+if record.state == "finished" or record.state == "failed" then
+  -- A person's error has no token, and outranks the node's retry policy.
+  local retried = args.retries > record.retries or (args.failures_seen > 0 and record.token)
+  if record.state == "finished" or not retried then return reply("replay", call("HGET", calls, "o:" .. id)) end
+  call("HDEL", calls, "o:" .. id)
+elseif record.state ~= "suspended" and changes.effect == "write" then
+  -- Stored, so that a try under this very epoch can be settled too. Its token stays, for a late report.
+  changes.state = "unknown"
+  return reply("unknown")
+end
+return start()

@@ -1,0 +1,13 @@
+-- Remove a session's journal. The fence stays for a while, so that a writer still in flight records nothing new.
+-- Uses: fence, outbox
+-- Replies: forgotten | superseded (a delayed request, and the journal is that of a later session of this name)
+if args.epoch < read_fence(args.session) then return "superseded" end
+
+local runs = key(KEY.RUNS, args.tenant, args.session)
+for _, run in ipairs(call("LRANGE", runs, 0, -1)) do
+  call("UNLINK", key(KEY.CALLS, args.tenant, run), key(KEY.PENDING, args.tenant, run))
+  withdraw("wake", args.tenant, run)
+end
+call("UNLINK", runs)
+write_fence(args.session, args.epoch, "PX", args.fence_ms)
+return "forgotten"

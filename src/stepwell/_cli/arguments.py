@@ -1,0 +1,60 @@
+"""What several commands take, and how its text becomes a value."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from stepwell._wire import user_json
+from stepwell.errors import InputTooLarge, InvalidArgument
+
+JSON_SOURCE = "JSON|@FILE|-"
+
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
+SessionId = Annotated[str, typer.Argument(metavar="SESSION", help="The session's id.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Detach = Annotated[bool, typer.Option("--detach", help="Print the run's id, and return at once.")]
+Limit = Annotated[int, typer.Option(min=0, max=10**9, metavar="N", help="How many to list; 0 lists all.")]
+
+
+class ListsByDefault(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        names_no_command = not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names)
+        return super().parse_args(ctx, ["list", *args] if names_no_command else args)
+
+
+def read_json(name: str, given: str) -> Any:
+    """The value of JSON that is given in place, in a file as `@FILE`, or on standard input as `-`."""
+    if given == "-":
+        return user_json.parse(name, _read_text(name, sys.stdin.fileno()))
+    if given.startswith("@"):
+        return user_json.parse(given[1:], _read_text(given[1:], Path(given[1:]).expanduser()))
+    try:
+        return user_json.parse(name, given)
+    except InputTooLarge:
+        raise
+    except InvalidArgument as error:
+        raise InvalidArgument(f"""{error}; write JSON in single quotes, as '{{"a": "b"}}', or pass @FILE""") from None
+
+
+def _read_text(name: str, source: Path | int) -> str:
+    try:
+        with open(source, encoding="utf-8-sig", closefd=isinstance(source, Path)) as file:  # noqa: PTH123
+            return file.read(user_json.MAX_BYTES + 1)
+    except OSError as error:
+        raise InvalidArgument(f"cannot read {name}: {error.strerror}; check the path") from None
+    except UnicodeDecodeError:
+        raise InvalidArgument(f"{name} is not UTF-8 text; save it as UTF-8") from None
+
+
+def read_duration(name: str, given: str | None) -> float | None:
+    if given is None:
+        return None
+    from stepwell._config.units import parse_duration
+
+    try:
+        return parse_duration(given)
+    except ValueError as error:
+        raise InvalidArgument(f"{name}: {error}") from None

@@ -1,0 +1,128 @@
+"""Following a run until it stops, and saying how it stopped and how to go on."""
+
+import logging
+from typing import NoReturn
+
+import typer
+
+from stepwell import Run, RunHandle, RunReason, RunState, ToolCallState
+from stepwell._cli.phrases import as_text, count, last_reply, tokens_of
+from stepwell._cli.terminal import as_json, command, note, one_line, show, show_json
+from stepwell._cli.transcript import Transcript
+
+_EXIT_STATUS = {RunState.SUCCEEDED: 0, RunState.PAUSED: 3}
+
+
+class _Remarks(logging.Handler):
+    def __init__(self, transcript: Transcript) -> None:
+        super().__init__()
+        self._transcript = transcript
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._transcript.remark(record.getMessage())
+
+
+def follow(handle: RunHandle, *, json: bool = False, detach: bool = False, segment: int = 0) -> NoReturn:
+    """Stream what the run says from `segment` on, and exit with the status that its end calls for."""
+    if detach:
+        show(as_json(handle.get(), indent=2) if json else handle.id)
+        raise typer.Exit
+    transcript = Transcript()
+    reconnections, remarks = logging.getLogger("stepwell.client"), _Remarks(transcript)
+    reconnections.setLevel(logging.INFO)
+    reconnections.addHandler(remarks)
+    try:
+        _explain_wait(handle.get())
+        if not json:
+            for event in handle.events():
+                if event.segment >= segment:
+                    transcript.take(event)
+        transcript.close()
+        run = handle.wait()
+    except KeyboardInterrupt:
+        transcript.close()
+        note(f"The run goes on. To follow it again, or to end it:\n{_commands(handle.id, ['watch'], ['cancel'])}")
+        raise
+    finally:
+        reconnections.removeHandler(remarks)
+    conclude(handle, run, json=json, transcript=transcript)
+
+
+def conclude(handle: RunHandle, run: Run, *, json: bool, transcript: Transcript | None = None) -> NoReturn:
+    if json:
+        show_json(run)
+    elif run.state is RunState.SUCCEEDED:
+        _show_answer(run, transcript or Transcript())
+    note(advise(handle, run))
+    exit_as(run)
+
+
+def exit_as(run: Run) -> NoReturn:
+    raise typer.Exit(_EXIT_STATUS.get(run.state, 1) if run.state else 1)
+
+
+def advise(handle: RunHandle, run: Run) -> str:
+    match run.state, run.reason:
+        case RunState.SUCCEEDED, _:
+            return f"[run {run.id}, session {run.session}: {count(run.usage.steps, 'step')}, {tokens_of(run.usage)}]"
+        case RunState.CANCELLED, _:
+            return f"error: run {run.id} was cancelled"
+        case RunState.PAUSED, RunReason.OUTCOME_UNKNOWN:
+            return _ask_for_verdicts(handle)
+        case RunState.PAUSED, _:
+            return _ask_for_answers(run)
+    cause = str(run.reason)
+    if run.error:
+        cause = f"{run.error.type if run.reason is RunReason.ERROR else cause}: {run.error.message}"
+    return (
+        f"error: run {run.id} failed with {one_line(cause)[:500]}; "
+        f"`stepwell runs show {run.id}` has the details, and `stepwell runs retry {run.id}` tries the step again"
+    )
+
+
+def _explain_wait(run: Run) -> None:
+    if run.blocked_by_run_id:
+        note(f"[waiting behind run {run.blocked_by_run_id} of this session; `--if-busy interrupt` would replace it]")
+
+
+def _show_answer(run: Run, transcript: Transcript) -> None:
+    """The graph's answer need not be a model's, and a model's tokens can have expired."""
+    if reply := last_reply(run.output):
+        if not transcript.has_shown(reply):
+            show(reply)
+    elif not transcript.replies:
+        show(run.output if isinstance(run.output, str) else as_json(run.output, indent=2))
+
+
+def _ask_for_answers(run: Run) -> str:
+    match run.interrupts:
+        case []:
+            return f"The run is paused. To go on:\n{_commands(run.id, ['resume'])}"
+        case [question]:
+            return (
+                f"The run is paused, and asks: {as_text(question.value)}\n"
+                f"To go on, answer in text or in JSON:\n"
+                + _commands(run.id, ["resume", "ANSWER"], ["resume", "--value", "true"])
+            )
+    questions = "".join(f"  {question.id}: {as_text(question.value)}\n" for question in run.interrupts)
+    answers = as_json({question.id: "ANSWER" for question in run.interrupts})
+    return f"The run is paused, and asks:\n{questions}To go on:\n{_commands(run.id, ['resume', '--answers', answers])}"
+
+
+def _ask_for_verdicts(handle: RunHandle) -> str:
+    happened = {
+        ToolCallState.UNKNOWN: "was cut off, and may or may not have taken effect",
+        ToolCallState.HELD: "is held back, because its node made a different write before it was restarted",
+    }
+    verdicts = [["--result", "It was done."], ["--error", "It was not done."], ["--run-again"]]
+    return "\n".join(
+        f"The run is paused: {call.tool} {as_json(call.arguments)} {happened[call.state]}.\n"
+        f"Find out what happened, then give one verdict:\n"
+        + _commands(handle.id, *(["settle", call.id, *verdict] for verdict in verdicts))
+        for call in handle.calls()
+        if call.state in happened
+    )
+
+
+def _commands(run_id: str, *choices: list[str]) -> str:
+    return "\n".join(f"  {command('runs', verb, run_id, *rest)}" for verb, *rest in choices)

@@ -1,0 +1,207 @@
+"""`stepwell runs`."""
+
+import contextlib
+from typing import Annotated
+
+import typer
+
+from stepwell import Client, Run, RunHandle, RunState
+from stepwell._cli.arguments import JSON_SOURCE, AsJson, Detach, Limit, ListsByDefault, RunId, read_duration, read_json
+from stepwell._cli.outcome import advise, conclude, exit_as, follow
+from stepwell._cli.phrases import last_reply, state_of, tokens_of
+from stepwell._cli.terminal import as_json, show, show_json, show_list, show_table
+from stepwell.errors import InvalidArgument
+
+app = typer.Typer(cls=ListsByDefault, help="List, follow and steer runs. With no command, lists them.")
+
+_STOP_SECONDS = 5.0
+
+
+@app.command("list")
+def list_runs(
+    session: Annotated[str | None, typer.Option(metavar="ID", help="Only this session's runs.")] = None,
+    state: Annotated[str | None, typer.Option("--state", metavar="STATE", help="Only runs in this state.")] = None,
+    limit: Limit = 50,
+    json: AsJson = False,
+) -> None:
+    """List runs, newest first."""
+    with Client() as client:
+        show_list(
+            client.runs(session, state),
+            {
+                "RUN": lambda run: run.id,
+                "AGENT": lambda run: run.agent,
+                "STATE": state_of,
+                "STEPS": lambda run: run.usage.steps,
+                "TOKENS": lambda run: run.usage.total_tokens,
+                "CREATED": lambda run: run.create_time,
+                "SESSION": lambda run: run.session,
+            },
+            empty="No runs.",
+            json=json,
+            limit=limit,
+        )
+
+
+@app.command("show")
+def show_run(id: RunId, json: AsJson = False) -> None:
+    """Show a run's state, progress, and answer or error."""
+    with Client() as client:
+        handle = client.run(id)
+        run = handle.get()
+        if json:
+            show_json(run)
+            return
+        facts = {
+            "run": run.id,
+            "agent": run.agent,
+            "version": run.agent_version,
+            "session": run.session,
+            "user": run.user,
+            "state": state_of(run),
+            "waits behind": run.blocked_by_run_id,
+            "priority": run.priority,
+            "segment": run.segment,
+            "attempt": run.attempt,
+            "steps": str(run.usage.steps),
+            "usage": tokens_of(run.usage),
+            "created": run.create_time,
+            "updated": run.update_time,
+            "starts": run.start_time,
+            "deadline": run.deadline_time,
+        }
+        show_table(fact for fact in facts.items() if fact[1])
+        if run.state is RunState.PAUSED:
+            show(f"\n{advise(handle, run)}")
+        elif run.error:
+            show(f"\n{run.error.traceback.rstrip() or run.error.message}")
+        elif run.output is not None:
+            show(f"\n{last_reply(run.output) or as_json(run.output, indent=2)}")
+
+
+@app.command()
+def watch(
+    id: RunId, json: Annotated[bool, typer.Option("--json", help="Print each event as a line of JSON.")] = False
+) -> None:
+    """Stream a run from its beginning until it stops. Exits as `stepwell run` does."""
+    with Client() as client:
+        handle = client.run(id)
+        if not json:
+            follow(handle)
+        for event in handle.events():
+            show(as_json(event))
+        exit_as(handle.wait())
+
+
+@app.command()
+def wait(
+    id: RunId,
+    timeout: Annotated[str | None, typer.Option(metavar="TIME", help="Give up after this long, as 30s.")] = None,
+    json: AsJson = False,
+) -> None:
+    """Wait until a run stops, and print its answer. Exits as `stepwell run` does."""
+    with Client() as client:
+        handle = client.run(id)
+        conclude(handle, handle.wait(read_duration("--timeout", timeout)), json=json)
+
+
+@app.command()
+def resume(
+    id: RunId,
+    text: Annotated[str | None, typer.Argument(metavar="[TEXT]", help="The answer to the run's question.")] = None,
+    value: Annotated[str | None, typer.Option(metavar=JSON_SOURCE, help="An answer that is not text.")] = None,
+    answers: Annotated[str | None, typer.Option(metavar=JSON_SOURCE, help="Answers by interrupt id.")] = None,
+    detach: Detach = False,
+    json: AsJson = False,
+) -> None:
+    """Continue a paused run, and stream the rest."""
+    given = [] if text is None else [text]
+    given += [] if value is None else [read_json("--value", value)]
+    if len(given) + (answers is not None) > 1:
+        raise InvalidArgument("give only one of TEXT, --value and --answers")
+    by_id = None if answers is None else read_json("--answers", answers)
+    if answers is not None and not isinstance(by_id, dict):
+        raise InvalidArgument("""--answers must be an object, such as '{"INTERRUPT_ID": "yes"}'""")
+    with Client() as client:
+        handle = client.run(id)
+        paused = handle.get()
+        handle.resume(*given, answers=by_id)
+        follow(handle, json=json, detach=detach, segment=paused.segment + 1)
+
+
+@app.command()
+def retry(id: RunId, detach: Detach = False, json: AsJson = False) -> None:
+    """Continue a failed run from the step that failed."""
+    with Client() as client:
+        handle = client.run(id)
+        failed = handle.get()
+        handle.retry()
+        follow(handle, json=json, detach=detach, segment=failed.segment + 1)
+
+
+@app.command()
+def cancel(id: RunId, json: AsJson = False) -> None:
+    """End a run. What it has done so far is kept."""
+    with Client() as client:
+        handle = client.run(id)
+        _report_stop(handle, handle.cancel(), json)
+
+
+@app.command()
+def pause(id: RunId, json: AsJson = False) -> None:
+    """Pause a run at its next checkpoint."""
+    with Client() as client:
+        handle = client.run(id)
+        _report_stop(handle, handle.pause(), json)
+
+
+def _report_stop(handle: RunHandle, run: Run, json: bool) -> None:
+    with contextlib.suppress(TimeoutError):
+        run = handle.wait(_STOP_SECONDS)
+    if json:
+        show_json(run)
+    elif run.state in (RunState.QUEUED, RunState.RUNNING):
+        show(f"Run {run.id} is still {run.state}. The request is stored, and takes effect as soon as it can.")
+    else:
+        show(f"Run {run.id} is {state_of(run)}.")
+
+
+@app.command()
+def calls(id: RunId, json: AsJson = False) -> None:
+    """List a run's tool calls, as the journal has them."""
+    with Client() as client:
+        handle = client.run(id)
+        # The journal alone cannot tell a run without calls from a mistyped id.
+        handle.get()
+        show_list(
+            handle.calls(),
+            {
+                "CALL": lambda call: call.id,
+                "TOOL": lambda call: call.tool,
+                "EFFECT": lambda call: call.effect,
+                "STATE": lambda call: call.state,
+                "ARGUMENTS": lambda call: as_json(call.arguments),
+            },
+            empty="No tool calls.",
+            json=json,
+        )
+
+
+@app.command()
+def settle(
+    id: RunId,
+    call: Annotated[str, typer.Argument(metavar="CALL", help="The call's id.")],
+    result: Annotated[str | None, typer.Option(metavar="TEXT", help="It took effect; tell the model this.")] = None,
+    error: Annotated[str | None, typer.Option(metavar="TEXT", help="It did not; tell the model this.")] = None,
+    run_again: Annotated[bool, typer.Option("--run-again", help="It did not take effect; run it.")] = False,
+    detach: Detach = False,
+    json: AsJson = False,
+) -> None:
+    """Say what became of a tool call whose outcome is unknown, and stream the rest of the run."""
+    if (result is not None) + (error is not None) + run_again != 1:
+        raise InvalidArgument("give exactly one of --result, --error and --run-again")
+    with Client() as client:
+        handle = client.run(id)
+        paused = handle.get()
+        handle.settle(call, result=result, error=error, run_again=run_again)
+        follow(handle, json=json, detach=detach, segment=paused.segment + 1)

@@ -1,0 +1,205 @@
+"""`stepwell sessions`."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import typer
+
+from stepwell import Client, GraphState, Session
+from stepwell._cli.arguments import JSON_SOURCE, AsJson, Limit, ListsByDefault, SessionId, read_json
+from stepwell._cli.terminal import as_json, note, show, show_json, show_list, show_table
+from stepwell.errors import InvalidArgument, WritesNotAcknowledged
+
+app = typer.Typer(cls=ListsByDefault, help="List, read and edit sessions. With no command, lists them.")
+
+AtCheckpoint = Annotated[str | None, typer.Option(metavar="ID", help="A checkpoint.", show_default="the latest")]
+Acknowledge = Annotated[
+    list[str] | None, typer.Option(metavar="CALL", help="A later write that the graph may forget. Repeatable.")
+]
+
+
+@app.command("list")
+def list_sessions(limit: Limit = 50, json: AsJson = False) -> None:
+    """List sessions, newest first."""
+    with Client() as client:
+        show_list(
+            client.sessions(),
+            {
+                "SESSION": lambda session: session.id,
+                "AGENT": lambda session: session.agent,
+                "USER": lambda session: session.user,
+                "CREATED": lambda session: session.create_time,
+                "ACTIVE RUN": lambda session: session.active_run_id,
+            },
+            empty="No sessions.",
+            json=json,
+            limit=limit,
+        )
+
+
+@app.command("show")
+def show_session(id: SessionId, json: AsJson = False) -> None:
+    """Show a session and its attributes."""
+    with Client() as client:
+        _show_session(client.session(id).get(), json)
+
+
+@app.command("set")
+def set_attributes(
+    id: SessionId,
+    pairs: Annotated[list[str], typer.Argument(metavar="NAME=TEXT|NAME:=JSON...", help="As stage=paid order:=7.")],
+    pin: Annotated[bool, typer.Option("--pin", help="Keep the graph from changing them.")] = False,
+    json: AsJson = False,
+) -> None:
+    """Set attributes, and create the session if need be."""
+    attributes = dict(map(_attribute, pairs))
+    with Client() as client:
+        _show_session(client.session(id).set_attributes(attributes, pinned=pin), json)
+
+
+def _attribute(pair: str) -> tuple[str, Any]:
+    name, equals, value = pair.partition("=")
+    if not (equals and name.removesuffix(":")):
+        raise InvalidArgument(f"{pair!r:.80} is not an attribute; write NAME=TEXT, or NAME:=JSON")
+    return (name[:-1], read_json(name[:-1], value)) if name.endswith(":") else (name, value)
+
+
+@app.command()
+def unset(
+    id: SessionId,
+    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="The attributes' names.")],
+    json: AsJson = False,
+) -> None:
+    """Remove attributes, pinned or not."""
+    with Client() as client:
+        session = client.session(id)
+        # Without this, a mistyped id would create a session.
+        session.get()
+        _show_session(session.remove_attributes(*names), json)
+
+
+def _show_session(session: Session, json: bool) -> None:
+    if json:
+        show_json(session)
+        return
+    facts = {
+        "session": session.id,
+        "agent": session.agent,
+        "user": session.user,
+        "created": session.create_time,
+        "active run": session.active_run_id,
+        "last run": session.last_run_id,
+        "checkpoints": f"{session.checkpoint_bytes:,} bytes",
+    }
+    show_table(fact for fact in facts.items() if fact[1])
+    if session.attributes:
+        rows = ([name, "yes" if one.pinned else "no", as_json(one.value)] for name, one in session.attributes.items())
+        show("")
+        show_table([["ATTRIBUTE", "PINNED", "VALUE"], *rows])
+
+
+@app.command()
+def state(id: SessionId, checkpoint: AtCheckpoint = None, json: AsJson = False) -> None:
+    """Print the graph's values. With --json, also its checkpoint, next nodes and later writes."""
+    with Client() as client:
+        found = client.session(id).state(checkpoint)
+    show_json(found if json else found.values)
+    if not json:
+        note(f"[{_position(found)}]")
+        for call in found.later_writes:
+            note(f"[later write {call.id}: {call.tool} {as_json(call.arguments)}]")
+
+
+@app.command()
+def history(id: SessionId, limit: Limit = 50, json: AsJson = False) -> None:
+    """List checkpoints, newest first."""
+    with Client() as client:
+        show_list(
+            client.session(id).history(),
+            {
+                "CHECKPOINT": lambda checkpoint: checkpoint.id,
+                "STEP": lambda checkpoint: checkpoint.step,
+                "SOURCE": lambda checkpoint: checkpoint.source,
+                "CREATED": lambda checkpoint: checkpoint.create_time,
+                "RUN": lambda checkpoint: checkpoint.run_id,
+            },
+            empty="No checkpoints.",
+            json=json,
+            limit=limit,
+        )
+
+
+@app.command()
+def edit(
+    id: SessionId,
+    values: Annotated[str, typer.Argument(metavar=JSON_SOURCE, help="The update, as a node would return it.")],
+    as_node: Annotated[str | None, typer.Option(metavar="NODE", help="The node that it counts as coming from.")] = None,
+    checkpoint: AtCheckpoint = None,
+    acknowledge: Acknowledge = None,
+    json: AsJson = False,
+) -> None:
+    """Apply an update through the graph's reducers, as a new checkpoint."""
+    update = read_json("the update", values)
+    with Client() as client, _naming_the_flag():
+        session = client.session(id)
+        now = session.update_state(update, as_node=as_node, checkpoint=checkpoint, acknowledge=acknowledge or ())
+    show(as_json(now, indent=2) if json else f"Now at {_position(now)}.")
+
+
+@app.command()
+def rollback(
+    id: SessionId,
+    checkpoint: Annotated[str, typer.Argument(metavar="CHECKPOINT", help="An id from `sessions history`.")],
+    acknowledge: Acknowledge = None,
+    json: AsJson = False,
+) -> None:
+    """Go back to a checkpoint's state and attributes. The history stays."""
+    with Client() as client, _naming_the_flag():
+        now = client.session(id).rollback(checkpoint, acknowledge=acknowledge or ())
+    show(as_json(now, indent=2) if json else f"Now at {_position(now)}.")
+
+
+@app.command()
+def fork(
+    id: SessionId,
+    new: Annotated[str | None, typer.Argument(metavar="[NEW]", help="The new session's id.")] = None,
+    checkpoint: AtCheckpoint = None,
+    acknowledge: Acknowledge = None,
+    json: AsJson = False,
+) -> None:
+    """Start a new session from this one's history, and print its id."""
+    with Client() as client, _naming_the_flag():
+        forked = client.session(id).fork(checkpoint, session=new, acknowledge=acknowledge or ())
+        show(as_json(forked.get(), indent=2) if json else forked.id)
+
+
+@app.command()
+def export(id: SessionId) -> None:
+    """Print a session as JSON, with its state, history, runs, tool calls and steps."""
+    with Client() as client:
+        show_json(client.session(id).export())
+
+
+@app.command()
+def delete(id: SessionId) -> None:
+    """Cancel a session's runs, and remove it from every service. This cannot be undone."""
+    with Client() as client:
+        session = client.session(id)
+        # Deleting is safe to repeat, so it would pass over a mistyped id in silence.
+        session.get()
+        session.delete()
+    show(f"Deleted session {id}.")
+
+
+def _position(state: GraphState) -> str:
+    where = f"checkpoint {state.checkpoint.id}" if state.checkpoint else "no checkpoint yet"
+    return f"{where}; next: {', '.join(state.next_nodes)}" if state.next_nodes else where
+
+
+@contextlib.contextmanager
+def _naming_the_flag() -> Iterator[None]:
+    try:
+        yield
+    except WritesNotAcknowledged as error:
+        raise WritesNotAcknowledged(f"{error} (here: --acknowledge CALL, once for each)") from None
