@@ -10,6 +10,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from typing import Any, TypeVar
 
 import grpc
+from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import Message
 
 from stepwell._client.transports import Transport
@@ -59,13 +60,17 @@ class Connection:
         timeout = None if deadline == math.inf else deadline - time.monotonic()
         with self._translating():
             data = await self._transport.call(
-                _path(type(request)), request.SerializeToString(), timeout=timeout, metadata=self._metadata, **options
+                _path(request.DESCRIPTOR),
+                request.SerializeToString(),
+                timeout=timeout,
+                metadata=self._metadata,
+                **options,
             )
         self.reached = True
         return reply.FromString(data)
 
     async def stream(self, request: Message, reply: type[Reply]) -> AsyncGenerator[Reply, None]:
-        stream = self._transport.stream(_path(type(request)), request.SerializeToString(), metadata=self._metadata)
+        stream = self._transport.stream(_path(request.DESCRIPTOR), request.SerializeToString(), metadata=self._metadata)
         with self._translating():
             async with contextlib.aclosing(stream):
                 async for data in stream:
@@ -118,12 +123,12 @@ class Connection:
 
 
 @functools.cache
-def _path(request: type[Message]) -> str:
+def _path(request: Descriptor) -> str:
     """Each RPC has a request message of its own, in the file of its service."""
     (path,) = (
         f"/{service.full_name}/{method.name}"
-        for service in request.DESCRIPTOR.file.services_by_name.values()
+        for service in request.file.services_by_name.values()
         for method in service.methods
-        if method.input_type is request.DESCRIPTOR
+        if method.input_type is request
     )
     return path

@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import Any
 
 from google.protobuf.descriptor import EnumDescriptor
+from google.protobuf.duration_pb2 import Duration
 
 from stepwell._wire import user_json
 from stepwell.errors import InputTooLarge, InvalidArgument
@@ -27,12 +28,14 @@ def _dump_model(value: Any) -> Any:
     return value.model_dump(mode="json")
 
 
-def to_duration(field: str, seconds: float | None) -> timedelta | None:
+def to_duration(field: str, seconds: float | None) -> Duration | None:
     if seconds is None:
         return None
     if not 0 <= seconds < timedelta(days=36500).total_seconds():
         raise InvalidArgument(f"{field} is {seconds}; give a number of seconds from 0 to 100 years")
-    return timedelta(seconds=seconds)
+    duration = Duration()
+    duration.FromTimedelta(timedelta(seconds=seconds))
+    return duration
 
 
 def to_enum(field: str, enum: EnumDescriptor, word: str) -> str:

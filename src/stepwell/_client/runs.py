@@ -154,9 +154,8 @@ class AsyncRunHandle:
         """
         if (result is not None) + (error is not None) + run_again != 1:
             raise InvalidArgument("settle a call with exactly one verdict: a result, an error, or run again")
-        request = tool_pb2.SettleToolCallRequest(
-            run_id=self.id, call_id=call_id, result=result, error=error, run_again=run_again or None
-        )
+        verdict: dict[str, Any] = {"result": result, "error": error, "run_again": run_again or None}
+        request = tool_pb2.SettleToolCallRequest(run_id=self.id, call_id=call_id, **verdict)
         return decode(ToolCall, (await self._connection.call(request, tool_pb2.SettleToolCallResponse)).call)
 
     async def _read(self, deadline: float = math.inf) -> run_pb2.Run:

@@ -32,11 +32,12 @@ class LoopTransport:
         return grpc.aio.insecure_channel(self._address, _OPTIONS)
 
     async def call(self, path: str, request: bytes, **options: Any) -> bytes:
-        reply: bytes = await self._channel.unary_unary(path)(request, **options)
-        return reply
+        method: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(path)
+        return await method(request, **options)
 
     async def stream(self, path: str, request: bytes, **options: Any) -> AsyncGenerator[bytes, None]:
-        call: grpc.aio.UnaryStreamCall[bytes, bytes] = self._channel.unary_stream(path)(request, **options)
+        method: grpc.aio.UnaryStreamMultiCallable[bytes, bytes] = self._channel.unary_stream(path)
+        call = method(request, **options)
         try:
             while isinstance(reply := await call.read(), bytes):
                 yield reply
@@ -57,11 +58,12 @@ class BlockingTransport:
         self._channel = grpc.insecure_channel(address, _OPTIONS)
 
     async def call(self, path: str, request: bytes, **options: Any) -> bytes:
-        reply: bytes = self._channel.unary_unary(path)(request, **options)
-        return reply
+        method: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(path)
+        return method(request, **options)
 
     async def stream(self, path: str, request: bytes, **options: Any) -> AsyncGenerator[bytes, None]:
-        call: Any = self._channel.unary_stream(path)(request, **options)
+        method: grpc.UnaryStreamMultiCallable[bytes, bytes] = self._channel.unary_stream(path)
+        call = method(request, **options)
         try:
             for reply in call:
                 yield reply

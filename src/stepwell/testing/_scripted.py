@@ -132,13 +132,13 @@ def _tokens(message: BaseMessage) -> int:
 def _pieces(answer: AIMessage) -> list[AIMessageChunk]:
     """Text word by word, then each tool call as providers send it: its name first, and its arguments after."""
     contents: list[Any] = _WORDS.findall(answer.content) if isinstance(answer.content, str) else [answer.content]
-    pieces = [AIMessageChunk(content, id=answer.id) for content in contents]
+    pieces = [AIMessageChunk(content=content, id=answer.id) for content in contents]
     calls = [(call["name"], call["id"], json.dumps(call["args"])) for call in answer.tool_calls]
     invalid = [(call["name"], call["id"], call["args"]) for call in answer.invalid_tool_calls]
     for index, (name, call_id, args) in enumerate([*calls, *invalid]):
         for part in (tool_call_chunk(name=name, id=call_id, index=index), tool_call_chunk(args=args, index=index)):
-            pieces.append(AIMessageChunk("", id=answer.id, tool_call_chunks=[part]))
-    pieces = pieces or [AIMessageChunk("", id=answer.id)]
+            pieces.append(AIMessageChunk(content="", id=answer.id, tool_call_chunks=[part]))
+    pieces = pieces or [AIMessageChunk(content="", id=answer.id)]
     last = pieces[-1]
     last.chunk_position = "last"
     last.usage_metadata = answer.usage_metadata

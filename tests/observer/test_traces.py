@@ -1,0 +1,195 @@
+import json
+
+import grpc
+import pytest
+import redis
+
+from stepwell._serving.database import Database
+from stepwell._wire import blobs
+from stepwell._wire.status import from_rpc_error
+from stepwell.errors import InvalidArgument, RunNotFound, Unavailable
+from stepwell.v1.checkpoint_pb2 import Blob, SessionRef
+from stepwell.v1.feed_pb2 import ForgetTracesRequest, TraceBatch, TracedStep
+from stepwell.v1.feed_pb2_grpc import FeedServiceStub, TraceAdminServiceStub
+from stepwell.v1.trace_pb2 import GetTraceRequest, Step
+from stepwell.v1.trace_pb2_grpc import TraceServiceStub
+from stepwell_observer.collector import Collector
+from stepwell_observer.keys import Key
+from tests.support.waiting import eventually
+from tests.toolgateway.held_runs import hold_run
+
+
+class Recorder:
+    """Writes a session's trace records as a scheduler does, sending each blob once."""
+
+    def __init__(self):
+        self.nodes = {}
+        self._sent = set()
+
+    def put(self, value):
+        if isinstance(value, list):
+            return blobs.put_list([self.put(item) for item in value], self._keep)
+        return self._keep(blobs.make_node(b"j" + json.dumps(value).encode()))
+
+    def step(self, name, input, *output):
+        return TracedStep(step=Step(name=name), input_ref=self.put(input), output_ref=b"".join(map(self.put, output)))
+
+    async def commit(self, run, *steps):
+        new = [Blob(ref=ref, node=node) for ref, node in self.nodes.items() if ref not in self._sent]
+        self._sent.update(self.nodes)
+        await run.commit(trace=TraceBatch(steps=steps, blobs=new).SerializeToString(), traced_steps=len(steps))
+
+    def _keep(self, node):
+        self.nodes[blobs.ref_of(node)] = node
+        return blobs.ref_of(node)
+
+
+@pytest.fixture
+async def state(serve, redis_url):
+    return await serve("state", redis_url=redis_url)
+
+
+@pytest.fixture
+def start_observer(serve, connect, redis_url, state):
+    async def start():
+        return connect(await serve("observer", redis_url=redis_url, state_address=state.address))
+
+    return start
+
+
+@pytest.fixture
+async def observer(start_observer):
+    return await start_observer()
+
+
+@pytest.fixture
+async def run(connect, state):
+    return await hold_run(connect(state), "{odd}:id 🙂")
+
+
+@pytest.fixture
+def recorder():
+    return Recorder()
+
+
+async def page(observer, run_id, token=""):
+    try:
+        return await TraceServiceStub(observer.direct).GetTrace(GetTraceRequest(run_id=run_id, page_token=token))
+    except grpc.RpcError as error:
+        raise from_rpc_error(error, "the observer") from None
+
+
+async def whole(observer, run, missing=0):
+    async def caught_up():
+        first = await page(observer, run.id)
+        return first.missing_steps == missing and first
+
+    return await eventually(caught_up)
+
+
+def stored_keys(redis_url):
+    with redis.Redis.from_url(redis_url) as client:
+        return [key for key in client.keys("stepwell:observer:*") if b"{format}" not in key]
+
+
+async def test_steps_come_back_whole_and_in_order(observer, run, recorder):
+    messages = [{"content": f"message {number}", "id": 2**62 + number} for number in range(300)]
+    await recorder.commit(run, recorder.step("model", messages, "雪"), recorder.step("null", [], None))
+    await recorder.commit(run, recorder.step("cut off", {"order": 7}))
+    trace = await whole(observer, run)
+
+    assert trace.run.id == run.id
+    assert [(step.name, json.loads(step.input_json), step.HasField("output_json")) for step in trace.steps] == [
+        ("model", messages, True),
+        ("null", [], True),
+        ("cut off", {"order": 7}, False),
+    ]
+    assert [json.loads(step.output_json) for step in trace.steps[:2]] == ["雪", None]
+
+
+async def test_a_step_can_use_the_blobs_of_an_earlier_run(observer, run, recorder, connect, state):
+    await recorder.commit(run, recorder.step("model", list(range(40))))
+    await run.succeed()
+    second = await hold_run(connect(state), run.lease.session_id)
+    await recorder.commit(second, recorder.step("model", list(range(42))))
+
+    assert [json.loads(step.input_json) for step in (await whole(observer, second)).steps] == [list(range(42))]
+
+
+async def test_a_lost_blob_is_null(observer, run, recorder):
+    step = recorder.step("model", ["kept", "lost"], "lost")
+    del recorder.nodes[step.output_ref]
+    await recorder.commit(run, step)
+    (found,) = (await whole(observer, run)).steps
+
+    assert (json.loads(found.input_json), found.output_json) == (["kept", None], "null")
+
+
+async def test_pages_hold_every_step_once(observer, run, recorder):
+    await recorder.commit(run, *(recorder.step(str(number), "x" * 20_000) for number in range(250)))
+    pages = [await whole(observer, run)]
+    while pages[-1].next_page_token:
+        pages.append(await page(observer, run.id, pages[-1].next_page_token))
+
+    assert [step.name for one in pages for step in one.steps] == [str(number) for number in range(250)]
+    assert len(pages) == 3
+
+
+async def test_steps_committed_during_an_outage_arrive_after_it(start_observer, run, recorder):
+    for number in range(30):
+        await recorder.commit(run, recorder.step(str(number), number))
+    await start_observer()
+
+    assert [step.input_json for step in (await whole(await start_observer(), run)).steps] == list(map(str, range(30)))
+
+
+async def test_entries_that_are_delivered_twice_are_stored_once(start_observer, run, recorder, connect, state):
+    feed, deliveries = FeedServiceStub(connect(state).batched), []
+
+    class LosesAcknowledgements:
+        async def ReadFeed(self, request):
+            if request.acknowledged and len(deliveries) == 1:
+                request.acknowledged.clear()
+            if (response := await feed.ReadFeed(request)).entries:
+                deliveries.append(response)
+            elif deliveries:
+                raise Unavailable("nothing more")
+            return response
+
+    await recorder.commit(run, recorder.step("only", 1))
+    collector = Collector(await Database.open(state, "observer", Key), LosesAcknowledgements())
+    while len(deliveries) < 2:
+        await collector.collect()
+
+    assert deliveries[0].entries == deliveries[1].entries
+    assert [step.name for step in (await whole(await start_observer(), run)).steps] == ["only"]
+
+
+async def test_a_malformed_record_is_counted_as_missing_and_holds_nothing_up(observer, run, recorder):
+    await run.commit(trace=b"\xff", traced_steps=1)
+    await recorder.commit(run, recorder.step("after", 1))
+
+    assert [step.name for step in (await whole(observer, run, missing=1)).steps] == ["after"]
+
+
+async def test_forgetting_removes_one_tenants_session(observer, run, recorder, connect, state, redis_url):
+    await recorder.commit(run, recorder.step("ours", 1))
+    await whole(observer, run)
+    ours = stored_keys(redis_url)
+    foreign, other = await hold_run(connect(state), run.lease.session_id, tenant="other"), Recorder()
+    await other.commit(foreign, other.step("theirs", 2))
+    await eventually(lambda: len(stored_keys(redis_url)) > len(ours))
+    with pytest.raises(RunNotFound):
+        await page(observer, foreign.id)
+
+    session = SessionRef(tenant="other", session_id=run.lease.session_id)
+    await TraceAdminServiceStub(observer.batched).ForgetTraces(ForgetTracesRequest(session=session))
+    assert sorted(stored_keys(redis_url)) == sorted(ours)
+
+
+async def test_a_run_without_steps_has_an_empty_trace_and_bad_requests_are_refused(observer, run):
+    assert not (await whole(observer, run)).steps
+    with pytest.raises(RunNotFound, match="is a UUID"):
+        await page(observer, "seven")
+    with pytest.raises(InvalidArgument, match="page_token '-1' is malformed"):
+        await page(observer, run.id, "-1")

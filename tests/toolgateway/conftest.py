@@ -1,0 +1,23 @@
+import socket
+
+import pytest
+
+from tests.toolgateway.callers import Caller, lease_for
+
+
+@pytest.fixture
+def absent_state():
+    """An address that refuses connections, since the journal must answer without the state service."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{reserved.getsockname()[1]}"
+
+
+@pytest.fixture
+async def gateway(absent_state, serve, connect, redis_url):
+    return connect(await serve("toolgateway", redis_url=redis_url, state_address=absent_state))
+
+
+@pytest.fixture
+def caller(gateway):
+    return Caller(gateway, lease_for("s1"))
