@@ -41,7 +41,7 @@ def read_json(name: str, given: str) -> Any:
 
 def _read_text(name: str, source: Path | int) -> str:
     try:
-        with open(source, encoding="utf-8-sig", closefd=isinstance(source, Path)) as file:  # noqa: PTH123
+        with open(source, encoding="utf-8-sig", closefd=isinstance(source, Path)) as file:
             return file.read(user_json.MAX_BYTES + 1)
     except OSError as error:
         raise InvalidArgument(f"cannot read {name}: {error.strerror}; check the path") from None

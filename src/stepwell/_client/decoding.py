@@ -7,7 +7,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from types import UnionType
-from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import Message
@@ -17,7 +17,7 @@ _Convert = Callable[[Any], Any]
 
 
 def decode(result: type[T], message: Message) -> T:
-    return result(*(read(message) for read in _readers(result, message.DESCRIPTOR)))
+    return result(*(read(message) for read in _readers(cast(type, result), message.DESCRIPTOR)))
 
 
 @functools.cache
