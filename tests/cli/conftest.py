@@ -1,0 +1,34 @@
+import json
+from dataclasses import dataclass
+
+import pytest
+
+from stepwell._cli import execute
+
+
+@dataclass
+class Ending:
+    status: int
+    out: str
+    err: str
+
+    def json(self):
+        return json.loads(self.out)
+
+    def error(self):
+        """The one line of a refusal."""
+        assert self.status != 0
+        assert self.out == ""
+        (line,) = self.err.splitlines()
+        assert line.startswith("error: ")
+        return line
+
+
+@pytest.fixture
+def cli(stepwell, capsys, monkeypatch):
+    monkeypatch.setenv("STEPWELL_ADDRESS", stepwell.address)
+
+    def cli(*words):
+        return Ending(execute([str(word) for word in words]), *capsys.readouterr())
+
+    return cli
