@@ -1,0 +1,93 @@
+"""The scheduler's two event loops, and the ways between them and worker threads.
+
+gRPC lives on the service loop, and users' graphs on the graph loop. A node that blocks its loop, or calls a tool
+synchronously from it, therefore stalls no commit, journal entry or client.
+"""
+
+import asyncio
+import contextlib
+import contextvars
+import threading
+from collections.abc import Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import uvloop
+
+T = TypeVar("T")
+
+
+class _Driving(threading.local):
+    loop: object = "none"
+    """The loop, or None, that was running in this thread when it began to drive a coroutine by hand."""
+
+
+_driving = _Driving()
+
+
+def step_blocking(work: Coroutine[Any, Any, Any], error: BaseException | None = None) -> Any:
+    """Advance a coroutine with no event loop: its waits block this thread. Raises StopIteration at its end."""
+    before, _driving.loop = _driving.loop, asyncio._get_running_loop()
+    try:
+        return work.send(None) if error is None else work.throw(error)
+    finally:
+        _driving.loop = before
+
+
+def run_blocking(work: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that awaits only `wait` and `Bridge.call`, in the caller's own thread and context."""
+    try:
+        step_blocking(work)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+    raise RuntimeError(f"{work!r} waited for an event loop")
+
+
+def blocks_a_loop() -> bool:
+    """Whether a wait here would hold up an event loop, whose other tasks may be what it waits for."""
+    return _driving.loop is not None and _driving.loop is asyncio._get_running_loop()
+
+
+async def wait(future: Future[T]) -> T:
+    if future.done() or _driving.loop is asyncio._get_running_loop():
+        return future.result()
+    return await asyncio.wrap_future(future)
+
+
+def shared_future() -> Future[None]:
+    """A future that none of its waiters can cancel for the others."""
+    future: Future[None] = Future()
+    future.set_running_or_notify_cancel()
+    return future
+
+
+class Bridge:
+    def __init__(self, threads: int) -> None:
+        self.service_loop = asyncio.get_running_loop()
+        self._graph_loop = uvloop.new_event_loop()
+        self._graph_loop.set_default_executor(ThreadPoolExecutor(threads, "graph-worker"))
+        self._open = True
+        threading.Thread(target=self._run_graphs, name="graphs", daemon=True).start()
+
+    async def call(self, work: Coroutine[Any, Any, T]) -> T:
+        """Await work on the service loop, from anywhere."""
+        if asyncio._get_running_loop() is self.service_loop:
+            return await work
+        return await wait(self.send(work))
+
+    def send(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(work, self.service_loop)
+
+    def in_graphs(self, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
+        """Start work on the graph loop. Its context is empty, or LangGraph could take it for another run's subgraph."""
+        return asyncio.wrap_future(contextvars.Context().run(asyncio.run_coroutine_threadsafe, work, self._graph_loop))
+
+    def close(self) -> None:
+        self._open = False
+        self._graph_loop.call_soon_threadsafe(self._graph_loop.stop)
+
+    def _run_graphs(self) -> None:
+        while self._open:
+            # A node's sys.exit() fails its task and also leaves the loop, which other runs still need.
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                self._graph_loop.run_forever()

@@ -1,0 +1,1 @@
+"""The model and tool calls of an unchanged graph, and the chains that they pass."""

@@ -1,0 +1,1 @@
+"""LangGraph's checkpoints, as the state service keeps them."""

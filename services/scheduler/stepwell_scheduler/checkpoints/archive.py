@@ -1,0 +1,123 @@
+"""One session's checkpoints: from memory where possible, else from state, and through a committer for a writer."""
+
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from typing import Any
+
+from stepwell._wire import blobs
+from stepwell.errors import CheckpointNotFound
+from stepwell.v1 import checkpoint_pb2 as pb
+from stepwell_scheduler.bridge import Bridge, wait
+from stepwell_scheduler.checkpoints.committer import Committer
+from stepwell_scheduler.checkpoints.memory import Memory
+from stepwell_scheduler.peers import Peers
+
+_PAGE_SIZE = 200
+
+
+class Archive:
+    def __init__(self, session: pb.SessionRef, peers: Peers, bridge: Bridge, memory: Memory | None = None) -> None:
+        self.session = session
+        self.memory = memory or Memory()
+        self.committer: Committer | None = None
+        self._peers = peers
+        self._bridge = bridge
+
+    async def get(self, namespace: str, id: str | None = None, *, read_ahead: int = 1) -> pb.StoredCheckpoint | None:
+        """The checkpoint with this id, or the namespace's latest."""
+        memory = self.memory
+        id = id or memory.latest.get(namespace)
+        record = memory.records.get((namespace, id)) if id else None
+        if record is not None and record.header:
+            return record
+        if memory.whole:
+            return None
+        if id:
+            await self.flush()
+        request = pb.ListCheckpointsRequest(session=self.session, namespace=namespace, from_id=id, page_size=read_ahead)
+        page = (await self._bridge.call(self._list(request))).checkpoints
+        for record in page:
+            known = memory.records.get((namespace, record.id))
+            if known is None or not known.header:
+                memory.records[namespace, record.id] = record
+        if page and not id:
+            id = memory.latest.setdefault(namespace, page[0].id)
+        return memory.records[namespace, id] if page and page[0].id == id else None
+
+    async def scan(self, namespace: str | None = None, from_id: str = "") -> AsyncIterator[pb.StoredCheckpoint]:
+        """Newest first within each namespace."""
+        await self.flush()
+        request = pb.ListCheckpointsRequest(session=self.session, namespace=namespace, from_id=from_id, page_size=20)
+        while True:
+            page = await self._bridge.call(self._list(request))
+            for record in page.checkpoints:
+                yield record
+            if not page.next_page_token:
+                return
+            request.page_token, request.page_size = page.next_page_token, _PAGE_SIZE
+
+    async def ancestors(self, record: pb.StoredCheckpoint) -> AsyncIterator[pb.StoredCheckpoint]:
+        while record.parent_id and (parent := await self.get(record.namespace, record.parent_id, read_ahead=_PAGE_SIZE)):
+            yield (record := parent)
+
+    async def decode(self, refs: Sequence[bytes]) -> list[Any]:
+        values = self.memory.values
+        try:
+            return [values.decode(ref) for ref in refs]
+        except KeyError:
+            if await self.load(refs):
+                raise CheckpointNotFound("the checkpoint was dropped while it was being read") from None
+        return [values.decode(ref) for ref in refs]
+
+    async def load(self, refs: Iterable[bytes]) -> set[bytes]:
+        """Bring all that the refs lead to into memory, and return the refs that are not stored."""
+        return await blobs.gather(refs, self.memory.values.nodes, lambda some: self._bridge.call(self._read(some)))
+
+    def stage(self, part: pb.StoredCheckpoint) -> None:
+        """Add a checkpoint, or writes to one, to the next commit."""
+        committer, memory = self._writer(), self.memory
+        with committer as draft:
+            if committer.closed:
+                return
+            last = draft.checkpoints[-1] if draft.checkpoints else None
+            if last is not None and last.id == part.id and last.namespace == part.namespace:
+                last.MergeFrom(part)
+            else:
+                draft.checkpoints.append(part)
+            if (known := memory.records.setdefault((part.namespace, part.id), part)) is not part:
+                known.MergeFrom(part)
+            if part.header:
+                memory.latest[part.namespace] = max(part.id, memory.latest.get(part.namespace, ""))
+
+    async def flush(self) -> None:
+        if self.committer is not None:
+            await wait(self.committer.flush_checkpoints())
+
+    async def drop(self, records: Iterable[pb.StoredCheckpoint]) -> None:
+        """Remove checkpoints, and the blobs that only they refer to."""
+        committer = self._writer()
+        await wait(committer.flush())
+        names = [pb.StoredCheckpoint(namespace=record.namespace, id=record.id) for record in records]
+        await self._bridge.call(self._drop(pb.DropCheckpointsRequest(lease=committer.lease, checkpoints=names)))
+        # Memory would take the blobs that are now gone for stored ones.
+        forgetful = Memory()
+        forgetful.values.unsent, forgetful.traced = self.memory.values.unsent, self.memory.traced
+        forgetful.values.unsent.clear()
+        self.memory = forgetful
+
+    def _writer(self) -> Committer:
+        if self.committer is None:
+            raise RuntimeError(f"session {self.session.session_id!r} is open for reading only")
+        return self.committer
+
+    async def _list(self, request: pb.ListCheckpointsRequest) -> pb.ListCheckpointsResponse:
+        return await self._peers.checkpoints.ListCheckpoints(request)
+
+    async def _drop(self, request: pb.DropCheckpointsRequest) -> None:
+        await self._peers.checkpoints.DropCheckpoints(request)
+
+    async def _read(self, refs: list[bytes]) -> Mapping[bytes, bytes]:
+        response = await self._peers.checkpoints.ReadBlobs(pb.ReadBlobsRequest(session=self.session, refs=refs))
+        found = {blob.ref: blob.node for blob in response.blobs}
+        for ref, node in found.items():
+            self.memory.values.learn(ref, node)
+        return found

@@ -1,0 +1,141 @@
+"""Gathers all that a lease's holder writes, and sends it to state one atomic commit at a time."""
+
+import asyncio
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+
+from stepwell._serving.tasks import Tasks
+from stepwell.v1.checkpoint_pb2 import Blob, Lease
+from stepwell.v1.feed_pb2 import TraceBatch
+from stepwell.v1.run_state_pb2 import CommitRequest, CommitResponse, Release
+from stepwell_scheduler.bridge import Bridge, shared_future
+from stepwell_scheduler.peers import Peers
+
+_TICK_SECONDS = 0.025
+
+
+class Pacer:
+    """One timer for the delayed commits of all runs, which any thread can set without waking the service loop."""
+
+    def __init__(self, bridge: Bridge, tasks: Tasks) -> None:
+        self.bridge = bridge
+        self.tasks = tasks
+        self.due: dict[Committer, float] = {}
+        self._ticking = False
+
+    def set(self, committer: "Committer", delay: float) -> None:
+        due = time.monotonic() + delay
+        self.due[committer] = min(due, self.due.get(committer, due))
+        if not self._ticking:
+            self._ticking = True
+            self.bridge.service_loop.call_soon_threadsafe(self.bridge.service_loop.call_later, _TICK_SECONDS, self._tick)
+
+    def _tick(self) -> None:
+        now = time.monotonic()
+        self._ticking = False
+        for committer, due in self.due.copy().items():
+            if due <= now:
+                committer.flush()
+        if self.due and not self._ticking:
+            self._ticking = True
+            self.bridge.service_loop.call_later(_TICK_SECONDS, self._tick)
+
+
+class Committer:
+    """Any thread may add to `draft` and `trace` inside `with committer:`. After the release, additions go nowhere."""
+
+    def __init__(self, lease: Lease, peers: Peers, pacer: Pacer, unsent: deque[Blob]) -> None:
+        self.lease = lease
+        self.draft = CommitRequest()
+        self.trace = TraceBatch()
+        self.closed = False
+        self.last_response = CommitResponse()
+        self.on_landed: Callable[[CommitRequest, CommitResponse], None] = lambda *_: None
+        self.on_failed: Callable[[Exception], None] = lambda _: None
+        self._peers = peers
+        self._pacer = pacer
+        self._unsent = unsent
+        self._lock = threading.Lock()
+        self._number = 0
+        self._dirty = self._wanted = self._sending = False
+        self._drafted = shared_future()
+        self._sent = shared_future()
+        self._sent.set_result(None)
+
+    def __enter__(self) -> CommitRequest:
+        self._lock.acquire()
+        if self.closed:
+            return CommitRequest()
+        self._dirty = True
+        return self.draft
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+    def flush(self) -> Future[None]:
+        """Send the draft. The future is done once all that was added so far has landed."""
+        with self._lock:
+            self._pacer.due.pop(self, None)
+            if not self._dirty:
+                return self._sent
+            self._wanted = True
+            idle, self._sending, landed = not self._sending, True, self._drafted
+        if idle:
+            self._pacer.bridge.service_loop.call_soon_threadsafe(lambda: self._pacer.tasks.spawn(self._send()))
+        return landed
+
+    def flush_within(self, seconds: float) -> None:
+        self._pacer.set(self, seconds)
+
+    def flush_checkpoints(self) -> Future[None]:
+        """As `flush`, but events alone are not worth a round trip."""
+        with self._lock:
+            if not self.draft.checkpoints:
+                return self._sent
+        return self.flush()
+
+    def release(self, release: Release) -> Future[None]:
+        with self as draft:
+            draft.release.CopyFrom(release)
+            self.closed = True
+        return self.flush()
+
+    async def _send(self) -> None:
+        while request := self._take():
+            try:
+                self.last_response = await self._peers.runs.Commit(request)
+            except Exception as error:
+                return self._fail(error)
+            except asyncio.CancelledError:
+                self._fail(ConnectionAbortedError("the scheduler is stopping"))
+                raise
+            self._sent.set_result(None)
+            self.on_landed(request, self.last_response)
+        return None
+
+    def _take(self) -> CommitRequest | None:
+        with self._lock:
+            if not self._wanted:
+                self._sending = False
+                return None
+            request, self.draft = self.draft, CommitRequest()
+            self._sent, self._drafted = self._drafted, shared_future()
+            self._dirty = self._wanted = False
+            if self.trace.steps:
+                request.trace, request.traced_steps = self.trace.SerializeToString(), len(self.trace.steps)
+                self.trace = TraceBatch()
+        self._number += 1
+        request.number = self._number
+        request.lease.CopyFrom(self.lease)
+        request.blobs.extend([self._unsent.popleft() for _ in range(len(self._unsent))])
+        return request
+
+    def _fail(self, error: Exception) -> None:
+        with self._lock:
+            self.closed, self._dirty = True, False
+        self.on_failed(error)
+        self._sent.set_exception(error)
+        self._drafted.set_exception(error)

@@ -1,0 +1,66 @@
+"""What a scheduler remembers of its sessions between runs."""
+
+from collections import OrderedDict
+
+from prometheus_client import Counter, Gauge
+
+from stepwell.v1.checkpoint_pb2 import Lease, StoredCheckpoint
+from stepwell_scheduler.checkpoints.values import Values
+
+_LOOKUPS = Counter("stepwell_session_cache_lookups", "Claims of a session that has checkpoints.", ["result"])
+_BYTES = Gauge("stepwell_session_cache_bytes", "The estimated size of the sessions that are kept warm.")
+_RECORD_OVERHEAD_BYTES = 1000
+
+
+class Memory:
+    """The part of one session that has been read or written here."""
+
+    def __init__(self, *, whole: bool = False) -> None:
+        self.whole = whole
+        """The session began here, so whatever is not here does not exist."""
+        self.values = Values()
+        self.records: dict[tuple[str, str], StoredCheckpoint] = {}
+        self.latest: dict[str, str] = {}
+        """The id of each namespace's last checkpoint, where known."""
+        self.traced: set[bytes] = set()
+        """The trace blobs that the observer has been sent."""
+
+    @property
+    def size(self) -> int:
+        return self.values.size + _RECORD_OVERHEAD_BYTES * (len(self.records) + 1) + 100 * len(self.traced)
+
+
+class WarmCache:
+    """Idle sessions, up to a total size. A run takes its session out, so two runs never share one."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._size = 0
+        self._sessions: OrderedDict[tuple[str, str], tuple[int, int, Memory]] = OrderedDict()
+
+    def take(self, lease: Lease, previous_epoch: int) -> Memory:
+        epoch, memory = self._remove((lease.tenant, lease.session_id))
+        if not previous_epoch:
+            return Memory(whole=True)
+        # Any other writer since, on any scheduler, would have raised the epoch.
+        warm = memory if epoch == previous_epoch else None
+        _LOOKUPS.labels("hit" if warm else "miss").inc()
+        return warm or Memory()
+
+    def keep(self, lease: Lease, memory: Memory) -> None:
+        self.forget(lease.tenant, lease.session_id)
+        if (size := memory.size) <= self._capacity:
+            self._sessions[lease.tenant, lease.session_id] = lease.epoch, size, memory
+            self._size += size
+        while self._size > self._capacity:
+            self._remove(next(iter(self._sessions)))
+        _BYTES.set(self._size)
+
+    def forget(self, tenant: str, session_id: str) -> None:
+        self._remove((tenant, session_id))
+
+    def _remove(self, key: tuple[str, str]) -> tuple[int, Memory | None]:
+        epoch, size, memory = self._sessions.pop(key, (0, 0, None))
+        self._size -= size
+        _BYTES.set(self._size)
+        return epoch, memory

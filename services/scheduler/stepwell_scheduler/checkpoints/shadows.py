@@ -1,0 +1,68 @@
+"""Remembers what has been worked out about a message, for as long as the message stays as it was."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+from langchain_core.messages import BaseMessage
+
+from stepwell_scheduler import plain
+
+_SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
+_OVERHEAD_BYTES = 3000
+"""A message object and its copy, without their text."""
+
+
+@dataclass(slots=True)
+class Shadow:
+    message: BaseMessage
+    copy: object
+    ref: bytes = b""
+    json: bytes = b""
+    trace_ref: bytes = b""
+
+    def is_current(self) -> bool:
+        """Identity would miss a message that a node edited in place."""
+        return (self.message.__dict__, self.message.__pydantic_extra__) == self.copy
+
+
+class Shadows:
+    def __init__(self) -> None:
+        self.size = 0
+        self._by_identity: dict[int, Shadow] = {}
+
+    def of(self, message: BaseMessage) -> Shadow:
+        shadow = self._by_identity.get(id(message))
+        if shadow is not None and shadow.is_current():
+            return shadow
+        try:
+            shadow = Shadow(message, (_copy(message.__dict__), _copy(message.__pydantic_extra__)))
+        except (TypeError, RecursionError):
+            return Shadow(message, None)
+        self._by_identity[id(message)] = shadow
+        self.size += _OVERHEAD_BYTES + len(message.content)
+        return shadow
+
+    def json_of(self, shadow: Shadow) -> bytes:
+        if not shadow.json:
+            shadow.json = plain.to_json(shadow.message)
+            self.size += len(shadow.json)
+        return shadow.json
+
+    def to_json(self, value: object) -> bytes:
+        return plain.to_json(value, self._simplify)
+
+    def _simplify(self, value: object) -> Any:
+        return orjson.Fragment(self.json_of(self.of(value))) if isinstance(value, BaseMessage) else plain.simplify(value)
+
+
+def _copy(value: Any) -> Any:
+    """Raises TypeError for an object whose changes a comparison might not show."""
+    kind = type(value)
+    if kind is dict:
+        return {key: item if type(item) in _SCALARS else _copy(item) for key, item in value.items()}
+    if kind is list:
+        return [_copy(item) for item in value]
+    if kind in _SCALARS:
+        return value
+    raise TypeError(kind)

@@ -1,0 +1,98 @@
+"""The checkpointer of whoever reads or edits sessions from outside a run."""
+
+from collections.abc import Sequence
+
+from stepwell.v1 import checkpoint_pb2 as pb
+from stepwell.v1.journal_pb2 import ForgetJournalRequest
+from stepwell.v1.feed_pb2 import ForgetTracesRequest
+from stepwell_scheduler.bridge import run_blocking
+from stepwell_scheduler.checkpoints import upkeep
+from stepwell_scheduler.checkpoints.archive import Archive
+from stepwell_scheduler.checkpoints.committer import Committer, Pacer
+from stepwell_scheduler.checkpoints.saver import Saver
+from stepwell_scheduler.peers import Peers
+
+
+class TenantSaver(Saver):
+    """Serves one request. Reading needs no lease; the first write to a session takes one."""
+
+    def __init__(self, tenant: str, peers: Peers, pacer: Pacer) -> None:
+        super().__init__()
+        self.attributes = b""
+        """The ref of the attributes to record with each checkpoint."""
+        self._tenant = tenant
+        self._peers = peers
+        self._pacer = pacer
+        self._archives: dict[str, Archive] = {}
+
+    async def archive(self, thread_id: str) -> Archive:
+        if thread_id not in self._archives:
+            session = pb.SessionRef(tenant=self._tenant, session_id=thread_id)
+            self._archives[thread_id] = Archive(session, self._peers, self._pacer.bridge)
+        return self._archives[thread_id]
+
+    async def open(self, thread_id: str, only_run_id: str | None = None) -> tuple[Archive, Committer]:
+        """Take the session's lease. Whatever was read before that may be out of date, and is forgotten."""
+        self._archives.pop(thread_id, None)
+        archive = await self.archive(thread_id)
+        return archive, await self._pacer.bridge.call(self._take_lease(archive, only_run_id))
+
+    async def save(self, archive: Archive, part: pb.StoredCheckpoint, source: str | None) -> None:
+        if source is not None:
+            part.attributes = self.attributes
+        (await self._writable(archive.session.session_id)).stage(part)
+        await archive.flush()
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        self._archives.pop(thread_id, None)
+        await self._pacer.bridge.call(delete_session(self._peers, pb.SessionRef(tenant=self._tenant, session_id=thread_id)))
+
+    async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
+        for thread_id in await self._pacer.bridge.call(self._session_ids()) if run_ids else ():
+            if any([record.run_id in run_ids async for record in (await self.archive(thread_id)).scan()]):
+                await upkeep.drop_runs(await self._writable(thread_id), run_ids)
+
+    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        source = await self.archive(source_thread_id)
+        if records := [record async for record in source.scan()]:
+            await upkeep.copy(source, records, await self._writable(target_thread_id))
+
+    async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        if strategy not in ("keep_latest", "delete"):
+            raise ValueError(f"no strategy {strategy!r}; use 'keep_latest' or 'delete'")
+        for thread_id in thread_ids:
+            await upkeep.prune(await self._writable(thread_id), keep=1 if strategy == "keep_latest" else 0)
+            self._headers.clear()
+
+    def delete_thread(self, thread_id: str) -> None:
+        run_blocking(self.adelete_thread(thread_id))
+
+    async def _writable(self, thread_id: str) -> Archive:
+        archive = await self.archive(thread_id)
+        if archive.committer is None:
+            await self._pacer.bridge.call(self._take_lease(archive, None))
+        return archive
+
+    async def _take_lease(self, archive: Archive, only_run_id: str | None) -> Committer:
+        request = pb.OpenSessionRequest(session=archive.session, only_run_id=only_run_id)
+        lease = (await self._peers.checkpoints.OpenSession(request)).lease
+        archive.committer = Committer(lease, self._peers, self._pacer, archive.memory.values.unsent)
+        return archive.committer
+
+    async def _session_ids(self) -> Sequence[str]:
+        request, ids = pb.FindSessionsRequest(tenant=self._tenant, page_size=500), []
+        while True:
+            page = await self._peers.checkpoints.FindSessions(request)
+            ids += [session.id for session in page.sessions]
+            if not page.next_page_token:
+                return ids
+            request.page_token = page.next_page_token
+
+
+async def delete_session(peers: Peers, session: pb.SessionRef) -> None:
+    """State goes last: until then it reports the session to sweeps, which finish a deletion that was cut off."""
+    if epoch := (await peers.checkpoints.CondemnSession(pb.CondemnSessionRequest(session=session))).epoch:
+        fence = pb.Lease(tenant=session.tenant, session_id=session.session_id, epoch=epoch)
+        await peers.journal.ForgetJournal(ForgetJournalRequest(lease=fence))
+        await peers.traces.ForgetTraces(ForgetTracesRequest(session=session))
+        await peers.checkpoints.EraseSession(pb.EraseSessionRequest(session=session))

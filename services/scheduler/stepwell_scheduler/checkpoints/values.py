@@ -1,0 +1,173 @@
+"""A session's values as a tree of blobs, so that a checkpoint adds only what changed.
+
+The first byte of a node's payload says what it is. Stored sessions depend on these:
+
+    v  a leaf: LangGraph's name for the encoding, a colon, and its bytes
+    l  a list, and `s` a span of one (stepwell._wire.blobs)
+    g  a group of a list's small items: a msgpack array of leaf payloads
+    d  a dict: a msgpack array of its keys; the children are its values
+    n  a DeltaChannel's snapshot of its one child
+    p  a Send: a leaf payload of the Send without its argument, which is the child
+"""
+
+from collections import deque
+from typing import Any
+
+import msgpack
+from langchain_core.messages import BaseMessage
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.checkpoint.serde.types import _DeltaSnapshot
+from langgraph.types import Send
+
+from stepwell._wire import blobs
+from stepwell.v1.checkpoint_pb2 import Blob
+from stepwell_scheduler.checkpoints.shadows import Shadow, Shadows
+
+SERDE = JsonPlusSerializer()
+
+# A node costs about 100 bytes of its own, so small things share one.
+_GROUP_BYTES = 512
+_MAX_DICT_DEPTH = 3
+_MAX_DICT_KEYS = 256
+_NODE_OVERHEAD_BYTES = 150
+
+
+def pack(value: object) -> bytes:
+    encoding, data = SERDE.dumps_typed(value)
+    return b"v%b:%b" % (encoding.encode(), data)
+
+
+def unpack(payload: bytes) -> Any:
+    encoding, _, data = payload[1:].partition(b":")
+    return SERDE.loads_typed((encoding.decode(), data))
+
+
+class Values:
+    """Every node here is stored already, or waits in `unsent` for the next commit. Any thread may encode."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[bytes, bytes] = {}
+        self.unsent: deque[Blob] = deque()
+        self.shadows = Shadows()
+        self._messages: dict[bytes, Shadow] = {}
+        self._node_bytes = 0
+
+    @property
+    def size(self) -> int:
+        return self._node_bytes + self.shadows.size
+
+    def learn(self, ref: bytes, node: bytes) -> None:
+        self.nodes[ref] = node
+        self._node_bytes += len(node) + _NODE_OVERHEAD_BYTES
+
+    def put(self, node: bytes) -> bytes:
+        ref = blobs.ref_of(node)
+        if ref not in self.nodes:
+            # In this order, so that no other thread can commit a reference to the node before the node.
+            self.unsent.append(Blob(ref=ref, node=node))
+            self.learn(ref, node)
+        return ref
+
+    def encode(self, value: Any, depth: int = 0) -> bytes:
+        kind = type(value)
+        if kind is list:
+            return blobs.put_list(self._encode_items(value), self.put)
+        if kind is dict and depth < _MAX_DICT_DEPTH and _is_worth_splitting(value):
+            children = [self.encode(item, depth + 1) for item in value.values()]
+            return self.put(blobs.make_node(b"d" + msgpack.packb(list(value)), children))
+        if kind is _DeltaSnapshot:
+            return self.put(blobs.make_node(b"n", [self.encode(value.value)]))
+        if kind is Send:
+            envelope = pack(Send(value.node, None, timeout=value.timeout))
+            return self.put(blobs.make_node(b"p" + envelope, [self.encode(value.arg, depth + 1)]))
+        if isinstance(value, BaseMessage):
+            return self._encode_message(value)
+        return self.put(blobs.make_node(pack(value)))
+
+    def decode(self, ref: bytes) -> Any:
+        """Raises KeyError if a node has not been read."""
+        shadow = self._messages.get(ref)
+        if shadow is not None and shadow.is_current():
+            return shadow.message
+        node = self.nodes[ref]
+        payload = blobs.payload_of(node)
+        if payload == blobs.LIST:
+            return self._decode_items(node)
+        children = [self.decode(child) for child in blobs.children_of(node)]
+        match payload[:1]:
+            case b"d":
+                return dict(zip(msgpack.unpackb(payload[1:]), children, strict=True))
+            case b"n":
+                return _DeltaSnapshot(children[0])
+            case b"p":
+                envelope = unpack(payload[1:])
+                return Send(envelope.node, children[0], timeout=envelope.timeout)
+        value = unpack(payload)
+        if isinstance(value, BaseMessage):
+            self._remember(self.shadows.of(value), ref)
+        return value
+
+    def _encode_message(self, message: BaseMessage) -> bytes:
+        shadow = self.shadows.of(message)
+        if not shadow.ref:
+            self._remember(shadow, self.put(blobs.make_node(pack(message))))
+        return shadow.ref
+
+    def _remember(self, shadow: Shadow, ref: bytes) -> None:
+        shadow.ref = ref
+        # Equal messages with no id must come back as separate objects, since each is about to get an id of its own.
+        if shadow.message.id:
+            self._messages[ref] = shadow
+
+    def _encode_items(self, items: list[Any]) -> list[bytes]:
+        refs: list[bytes] = []
+        group: list[bytes] = []
+        size = 0
+
+        def close_group() -> None:
+            nonlocal size
+            refs.append(self.put(blobs.make_node(b"g" + msgpack.packb(group))))
+            group.clear()
+            size = 0
+
+        for item in items:
+            if BaseMessage in type(item).__mro__:
+                ref = self._encode_message(item)
+            elif type(item) is Send:
+                ref = self.encode(item)
+            elif len(payload := pack(item)) >= _GROUP_BYTES:
+                ref = self.put(blobs.make_node(payload))
+            else:
+                group.append(payload)
+                if (size := size + len(payload)) >= _GROUP_BYTES:
+                    close_group()
+                continue
+            if group:
+                close_group()
+            refs.append(ref)
+        if group:
+            close_group()
+        return refs
+
+    def _decode_items(self, node: bytes) -> list[Any]:
+        items: list[Any] = []
+        for ref in blobs.list_items(node, self.nodes):
+            if self.nodes[ref].startswith(_GROUP_START):
+                items += map(unpack, msgpack.unpackb(self.nodes[ref][len(_GROUP_START) :]))
+            else:
+                items.append(self.decode(ref))
+        return items
+
+
+_GROUP_START = blobs.make_node(b"g")
+
+
+def _is_worth_splitting(value: dict[Any, Any]) -> bool:
+    return (
+        len(value) <= _MAX_DICT_KEYS
+        and all(type(key) is str for key in value)
+        and any(
+            isinstance(item, list | dict | BaseMessage) or (type(item) is str and len(item) >= _GROUP_BYTES)
+            for item in value.values()
+        )
+    )

@@ -1,0 +1,1 @@
+"""Which scheduler takes which run, and when."""

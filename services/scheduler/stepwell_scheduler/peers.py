@@ -1,0 +1,40 @@
+"""The stubs of the services that a scheduler calls."""
+
+import functools
+from typing import TYPE_CHECKING, Any, cast
+
+import grpc
+
+from stepwell._serving.batch_channel import BatchChannel
+from stepwell.v1.checkpoint_pb2_grpc import CheckpointServiceStub
+from stepwell.v1.cluster_pb2_grpc import ClusterServiceStub
+from stepwell.v1.feed_pb2_grpc import TraceAdminServiceStub
+from stepwell.v1.journal_pb2_grpc import JournalServiceStub
+from stepwell.v1.run_state_pb2_grpc import RunStateServiceStub
+from stepwell.v1.store_pb2_grpc import StoreServiceStub
+
+if TYPE_CHECKING:
+    from stepwell.v1.run_state_pb2_grpc import RunStateServiceAsyncStub
+
+
+class Peers:
+    """A run's peers are patient: its calls wait out an outage of any length, where a client's call fails."""
+
+    def __init__(self, state: BatchChannel, gateway: BatchChannel, observer: BatchChannel, *, patient: bool) -> None:
+        def channel(peer: BatchChannel) -> grpc.aio.Channel:
+            return cast(grpc.aio.Channel, _Patient(peer)) if patient else peer.batched
+
+        self.runs: RunStateServiceAsyncStub = RunStateServiceStub(channel(state))
+        self.checkpoints = CheckpointServiceStub(channel(state))
+        self.store = StoreServiceStub(channel(state))
+        self.cluster = ClusterServiceStub(state.batched)
+        self.journal = JournalServiceStub(channel(gateway))
+        self.traces = TraceAdminServiceStub(channel(observer))
+
+
+class _Patient:
+    def __init__(self, channel: BatchChannel) -> None:
+        self._channel = channel
+
+    def unary_unary(self, method: str, **options: Any) -> Any:
+        return functools.partial(self._channel.unary_unary(method, **options), timeout=None)

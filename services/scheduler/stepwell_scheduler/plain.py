@@ -1,0 +1,56 @@
+"""A graph's values and errors as plain JSON and text, for clients."""
+
+import base64
+import traceback
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import orjson
+from langgraph.types import Send
+from pydantic import BaseModel, SecretStr
+
+from stepwell.v1.run_pb2 import RunError
+
+_OPTIONS = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
+_MAX_ERROR_CHARACTERS = 16_000
+
+
+def simplify(value: object) -> Any:
+    """One step towards JSON, for a value that JSON has no form of."""
+    match value:
+        case BaseModel():
+            return value.model_dump(warnings=False)
+        case Mapping():
+            return dict(value)
+        case tuple() | set() | frozenset() | deque():
+            return list(value)
+        case bytes() | bytearray():
+            return base64.b64encode(value).decode()
+        case Send():
+            return {"node": value.node, "arg": value.arg}
+        case SecretStr():
+            return "**********"
+    return str(value)
+
+
+def to_json(value: object, default: Callable[[Any], Any] = simplify, *, sort: bool = False) -> bytes:
+    """Never fails: what JSON cannot hold, such as a cycle, becomes a string that describes it."""
+    try:
+        return orjson.dumps(value, default, _OPTIONS | (orjson.OPT_SORT_KEYS if sort else 0))
+    except TypeError:
+        return orjson.dumps(ascii(value))
+
+
+def to_text(text: str) -> str:
+    """Protobuf refuses a lone surrogate."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def to_error(error: BaseException, *, with_traceback: bool = True) -> RunError:
+    trace = "".join(traceback.format_exception(error)) if with_traceback else ""
+    return RunError(
+        type=type(error).__name__,
+        message=to_text(str(error)[:_MAX_ERROR_CHARACTERS]),
+        traceback=to_text(trace[-_MAX_ERROR_CHARACTERS:]),
+    )
