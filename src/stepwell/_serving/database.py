@@ -2,8 +2,9 @@
 
 import asyncio
 import hashlib
+import itertools
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from enum import StrEnum
 from importlib import resources
 from typing import Any
@@ -96,8 +97,23 @@ class Database:
         return await reply
 
     async def script(self, name: str, tag: int | str, /, **args: Any) -> Any:
+        return await self._evaluate(name, [self.prefix(tag)], args)
+
+    async def script_across(self, name: str, each: Mapping[int, Any], /, **args: Any) -> dict[int, Any]:
+        """Run a script whose body is `across(...)` on many partitions, each with its own argument and reply.
+
+        It is atomic for each partition alone. A lone Redis does them all in one call, at a tenth of the cost.
+        """
+        groups = [[tag] for tag in each] if isinstance(self._redis, RedisCluster) or not each else [list(each)]
+        calls = (
+            self._evaluate(name, [self.prefix(tag) for tag in tags], {**args, "each": [each[tag] for tag in tags]})
+            for tags in groups
+        )
+        return dict(zip(each, itertools.chain.from_iterable(await asyncio.gather(*calls)), strict=True))
+
+    async def _evaluate(self, name: str, prefixes: list[str], args: dict[str, Any]) -> Any:
         # Redis's msgpack has strings only, and they hold any bytes.
-        tail = (1, self.prefix(tag), msgpack.packb(args, use_bin_type=False))
+        tail = (len(prefixes), *prefixes, msgpack.packb(args, use_bin_type=False))
         try:
             return await self.command("EVALSHA", self._hashes[name], *tail)
         except exceptions.NoScriptError:

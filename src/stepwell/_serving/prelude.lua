@@ -1,10 +1,21 @@
 -- What every script of every service starts with. Keys are built here, not passed in, which is safe on a cluster
--- because they all carry the hash tag of the one key that is passed.
+-- because they all carry the hash tag of a key that is passed.
 local args = cmsgpack.unpack(ARGV[1])
 local call = redis.call
 
+local prefix = KEYS[1]
 local function key(format, ...)
-  return KEYS[1] .. string.format(format, ...)
+  return prefix .. string.format(format, ...)
+end
+
+-- The body of a script for `Database.script_across`: visit each tag in turn, with its own argument.
+local function across(visit)
+  local replies = {}
+  for i = 1, #KEYS do
+    prefix = KEYS[i]
+    replies[i] = visit(args.each[i]) or false
+  end
+  return replies
 end
 
 local clock

@@ -1,0 +1,99 @@
+"""ClusterService."""
+
+import asyncio
+import itertools
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from typing import Any
+from urllib.parse import unquote
+
+from prometheus_client import Counter
+
+from stepwell._config import Settings
+from stepwell._serving.database import escape
+from stepwell._serving.principal import Principal
+from stepwell._wire.ids import PARTITIONS, check_id, digest, partition_of
+from stepwell.errors import InvalidArgument
+from stepwell.v1 import cluster_pb2 as pb
+from stepwell.v1.checkpoint_pb2 import Lease
+from stepwell.v1.run_state_pb2 import RunRef
+from stepwell.v1.scheduler_pb2 import RingMember
+from stepwell_state import records
+from stepwell_state.hints import Hints
+from stepwell_state.partitions import Partitions, milliseconds
+
+_LOST = Counter("stepwell_leases_lost", "Leases that a scheduler asked to renew after another had taken over.")
+
+_SWEEP_COUNT = 100
+"""Of timers and of tickets, in one partition at one sweep."""
+
+
+class ClusterServicer:
+    def __init__(self, partitions: Partitions, hints: Hints, settings: Settings) -> None:
+        self._database = partitions.database
+        self._hints = hints
+        self._idle_ms = milliseconds(settings.retention.idle) if settings.retention.idle else None
+        self._limits = {**partitions.bounds, "crash_limit": settings.queue.crash_limit, "idle_ms": self._idle_ms}
+
+    async def Heartbeat(self, request: pb.HeartbeatRequest, caller: Principal) -> pb.HeartbeatResponse:
+        response, members = await asyncio.gather(self._renew(request), self._announce(request))
+        response.members.extend(sorted(members, key=lambda member: member.name))
+        return response
+
+    async def Sweep(self, request: pb.SweepRequest, caller: Principal) -> pb.SweepResponse:
+        cursors = dict(request.cursors)
+        if not all(0 <= partition < PARTITIONS for partition in cursors):
+            raise InvalidArgument(f"partitions are numbered from 0 to {PARTITIONS - 1}")
+        work = await self._database.script_across("find_work", cursors, idle_ms=self._idle_ms)
+        response = pb.SweepResponse(cursors=cursors)
+        await asyncio.gather(*(self._sweep(at, request.spare_leases, response) for at in cursors if work[at]))
+        return response
+
+    def Subscribe(self, request: pb.SubscribeRequest, caller: Principal) -> AsyncIterator[pb.SubscribeResponse]:
+        return self._hints.stream(check_id("holder", request.holder, required=True))
+
+    async def _announce(self, request: pb.HeartbeatRequest) -> list[RingMember]:
+        member = request.member
+        members = await self._database.script(
+            "announce",
+            "ring",
+            name=member.name,
+            member=member.SerializeToString(),
+            routing=digest(member.address, member.draining, *itertools.chain(*sorted(member.agents.items()))),
+            lease_ms=request.lease_ms,
+        )
+        return [RingMember.FromString(packed) for packed in members]
+
+    async def _renew(self, request: pb.HeartbeatRequest) -> pb.HeartbeatResponse:
+        leases: dict[int, list[Lease]] = defaultdict(list)
+        for lease in request.leases:
+            leases[partition_of(lease.tenant, lease.session_id)].append(lease)
+        spelled = {partition: [_spell(lease) for lease in held] for partition, held in leases.items()}
+        verdicts = await self._database.script_across("renew_leases", spelled, lease_ms=request.lease_ms)
+        response = pb.HeartbeatResponse()
+        for partition, held in leases.items():
+            for lease, verdict in zip(held, verdicts[partition], strict=True):
+                if verdict == b"lost":
+                    response.lost.append(lease)
+                elif verdict:
+                    response.stops.add(run=RunRef(tenant=lease.tenant, run_id=lease.run_id), stop=verdict)
+        _LOST.inc(len(response.lost))
+        return response
+
+    async def _sweep(self, partition: int, spare_leases: bool, response: pb.SweepResponse) -> None:
+        cursor = response.cursors[partition]
+        tickets, revoked, condemned, more = await self._database.script(
+            "sweep", partition, cursor=cursor, spare_leases=spare_leases, count=_SWEEP_COUNT, **self._limits
+        )
+        if tickets:
+            response.tickets.extend(map(records.to_ticket, tickets))
+            response.cursors[partition] = response.tickets[-1].ready_us
+        for tenant, session_id, epoch, run_id in revoked:
+            response.revoked.add(tenant=unquote(tenant), session_id=unquote(session_id), epoch=epoch, run_id=run_id)
+        for tenant, session_id in condemned:
+            response.condemned.add(tenant=unquote(tenant), session_id=unquote(session_id))
+        response.more |= bool(more)
+
+
+def _spell(lease: Lease) -> list[Any]:
+    return [escape(lease.tenant), escape(lease.session_id), lease.epoch, escape(lease.run_id)]

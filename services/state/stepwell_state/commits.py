@@ -1,0 +1,66 @@
+"""A commit, as its script takes it. This is the hot path: a run makes one at each superstep."""
+
+from typing import Any
+
+from stepwell._wire.blobs import REF_SIZE
+from stepwell.errors import InvalidArgument
+from stepwell.v1 import run_pb2
+from stepwell.v1.checkpoint_pb2 import SessionRef
+from stepwell.v1.feed_pb2 import FeedEntry
+from stepwell.v1.run_state_pb2 import CommitRequest, Release
+from stepwell_state import records
+
+_RELEASED_STATES = set(run_pb2.RunState.values()) - {run_pb2.RUN_STATE_UNSPECIFIED, run_pb2.RUN_STATE_RUNNING}
+
+
+def commit_arguments(request: CommitRequest) -> dict[str, Any]:
+    """Takes the request's checkpoints apart. All is checked here, since Redis cannot undo half a script."""
+    if request.number < 1:
+        raise InvalidArgument("a lease's commits are numbered from 1")
+    args: dict[str, Any] = {
+        "number": request.number,
+        "blobs": [_checked_blob(blob.ref, blob.node) for blob in request.blobs],
+        "events": [event.SerializeToString() for event in request.events],
+        "checkpoints": [],
+    }
+    for part in request.checkpoints:
+        path, listed = records.checkpoint_path(part.namespace, part.id), bool(part.header)
+        if listed and not part.namespace:
+            args["root"] = part.id
+        # The path holds both.
+        part.namespace = part.id = ""
+        args["checkpoints"].append((path, part.SerializeToString(), listed))
+    if request.HasField("usage"):
+        args["usage"] = request.usage.SerializeToString()
+    if request.activity:
+        args["activity"] = request.activity
+    if request.trace:
+        lease = request.lease
+        session = SessionRef(tenant=lease.tenant, session_id=lease.session_id)
+        args["trace"] = FeedEntry(session=session, run_id=lease.run_id, trace=request.trace).SerializeToString()
+        args["traced"] = request.traced_steps
+    if request.attributes:
+        args["attributes"] = records.attribute_changes(request.attributes)
+    if request.tidied:
+        args["tidied"] = True
+    if request.agent:
+        args["agent"] = request.agent
+    if request.HasField("release") and request.lease.run_id:
+        args["release"] = _release(request.release)
+    return args
+
+
+def _checked_blob(ref: bytes, node: bytes) -> tuple[bytes, bytes]:
+    if len(ref) != REF_SIZE or len(node) < 4 + REF_SIZE * int.from_bytes(node[:4]):
+        raise InvalidArgument(f"blob {ref[:REF_SIZE].hex()} is malformed")
+    return ref, node
+
+
+def _release(release: Release) -> dict[str, Any]:
+    if release.state not in _RELEASED_STATES:
+        raise InvalidArgument("a run is released as QUEUED, PAUSED, SUCCEEDED, FAILED or CANCELLED")
+    return {
+        "state": release.state,
+        "reason": release.reason or None,
+        "outcome": release.outcome.SerializeToString() or None,
+    }

@@ -1,0 +1,58 @@
+"""FeedService."""
+
+import asyncio
+import random
+import re
+
+from stepwell._serving.database import Database
+from stepwell._serving.principal import Principal
+from stepwell._serving.tasks import wait_for
+from stepwell._wire.ids import PARTITIONS, check_id
+from stepwell.errors import InvalidArgument
+from stepwell.v1 import feed_pb2 as pb
+
+_LOAN_MS = 5000
+_PARTITION_BYTES = 128 * 2**10
+_RESPONSE_BYTES = 8 * 2**20
+# A reader that waits looks again now and then. To wake it would cost every commit a message.
+_LOOKS, _LOOK_GAP = 5, 0.2
+
+
+class FeedServicer:
+    def __init__(self, database: Database, closing: asyncio.Event) -> None:
+        self._database = database
+        self._closing = closing
+
+    async def ReadFeed(self, request: pb.ReadFeedRequest, caller: Principal) -> pb.ReadFeedResponse:
+        reader = check_id("reader", request.reader, required=True)
+        keep_from = {partition: _next_id(cursor) for partition, cursor in request.acknowledged.items()}
+        response = await self._read(reader, keep_from)
+        for _ in range(_LOOKS - 1):
+            if response.entries or await wait_for(self._closing, _LOOK_GAP):
+                break
+            response = await self._read(reader, {})
+        return response
+
+    async def _read(self, reader: str, keep_from: dict[int, str]) -> pb.ReadFeedResponse:
+        each = {partition: keep_from.get(partition, False) for partition in range(PARTITIONS)}
+        replies = await self._database.script_across(
+            "read_feed", each, reader=reader, loan_ms=_LOAN_MS, size=_PARTITION_BYTES
+        )
+        pages = [(partition, reply) for partition, reply in replies.items() if reply]
+        # When not all fit, it must not always be the same partitions that wait.
+        random.shuffle(pages)
+        response, size = pb.ReadFeedResponse(), 0
+        for partition, (cursor, entries) in pages:
+            response.cursors[partition] = cursor.decode()
+            for entry, position in entries:
+                response.entries.add(position=int(position)).MergeFromString(entry)
+                size += len(entry)
+            if size >= _RESPONSE_BYTES:
+                break
+        return response
+
+
+def _next_id(cursor: str) -> str:
+    if not (match := re.fullmatch(r"([0-9]{1,18})-([0-9]{1,18})", cursor)):
+        raise InvalidArgument(f"cursor {cursor[:80]!r} is not one that the feed gave")
+    return f"{match[1]}-{int(match[2]) + 1}"

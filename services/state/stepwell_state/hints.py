@@ -1,0 +1,92 @@
+"""Passes the hints that scripts publish on to this replica's subscribers, over one Redis connection for them all."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from stepwell._serving.database import Database
+from stepwell.v1.cluster_pb2 import StopOrder, SubscribeResponse
+from stepwell_state import records
+from stepwell_state.keys import Key
+
+_MAX_BACKLOG = 100_000
+
+
+class _Mailbox:
+    def __init__(self, holder: str) -> None:
+        self.holder = holder.encode()
+        self.open = True
+        self._pending = SubscribeResponse()
+        self._count = 0
+        self._filled = asyncio.Event()
+
+    def put(self, hint: SubscribeResponse) -> None:
+        self._count += 1
+        if self._count > _MAX_BACKLOG:
+            self.close()
+        else:
+            self._pending.MergeFrom(hint)
+            self._filled.set()
+
+    def close(self) -> None:
+        self.open = False
+        self._filled.set()
+
+    async def take(self) -> SubscribeResponse | None:
+        await self._filled.wait()
+        self._filled.clear()
+        taken, self._pending, self._count = self._pending, SubscribeResponse(), 0
+        return taken if self.open else None
+
+
+class Hints:
+    """A stream ends whenever it may have missed a hint. Its subscriber then starts another, and reads all again."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._mailboxes: set[_Mailbox] = set()
+        self.listening = asyncio.Event()
+
+    async def stream(self, holder: str) -> AsyncIterator[SubscribeResponse]:
+        mailbox = _Mailbox(holder)
+        self._mailboxes.add(mailbox)
+        try:
+            yield SubscribeResponse()
+            while mailbox.open and (hints := await mailbox.take()) is not None:
+                yield hints
+        finally:
+            self._mailboxes.remove(mailbox)
+
+    async def relay(self) -> None:
+        async for message in self._database.listen(Key.HINTS):
+            if message is None:
+                self._end_streams()
+                self.listening.set()
+            elif self._mailboxes:
+                holder, hint = _decode(message)
+                for mailbox in self._mailboxes:
+                    if holder in (None, mailbox.holder):
+                        mailbox.put(hint)
+
+    async def end_streams_on(self, closing: asyncio.Event) -> None:
+        await closing.wait()
+        self._end_streams()
+
+    def _end_streams(self) -> None:
+        for mailbox in self._mailboxes:
+            mailbox.close()
+
+
+def _decode(message: bytes) -> tuple[bytes | None, SubscribeResponse]:
+    """A hint, and the holder that it is for, unless it is for all."""
+    match records.unpack(message):
+        case [b"ticket", *ticket]:
+            return None, SubscribeResponse(tickets=[records.to_ticket(ticket)])
+        case [b"changed", holder, tenant, run_id]:
+            return holder, SubscribeResponse(changed=[records.to_ref(tenant, run_id)])
+        case [b"stop", holder, tenant, run_id, stop]:
+            return holder, SubscribeResponse(stops=[StopOrder(run=records.to_ref(tenant, run_id), stop=stop)])
+        case [b"ring"]:
+            return None, SubscribeResponse(ring_changed=True)
+        case _:
+            # From a newer replica. No holder has an empty name.
+            return b"", SubscribeResponse()

@@ -1,0 +1,83 @@
+"""Every key of the state service. Each is tagged with its session's partition, unless it says otherwise."""
+
+from enum import StrEnum
+
+
+class Key(StrEnum):
+    SESSION = "session:%s:%s"
+    """By tenant and session: its record. `lua/lib/records.lua` describes the fields."""
+
+    LINE = "line:%s:%s"
+    """By tenant and session: a list of its runs that are not final, in the order of their turns."""
+
+    DELAYED = "delayed:%s:%s"
+    """By tenant and session: the set of its runs that have yet to join the line."""
+
+    SESSION_RUNS = "history:%s:%s"
+    """By tenant and session: all its runs, scored by when they were accepted."""
+
+    ATTRIBUTES = "attributes:%s:%s"
+    """By tenant and session: a hash from a name to "1" if it is pinned or else "0", then its JSON."""
+
+    CHECKPOINTS = "checkpoints:%s:%s"
+    """By tenant and session: a hash from a path (namespace, NUL, id) to the checkpoint's parts, joined."""
+
+    CHECKPOINT_ORDER = "order:%s:%s"
+    """By tenant and session: the sorted paths of the checkpoints that have a header."""
+
+    BLOBS = "blobs:%s:%s"
+    """By tenant and session: a hash from a ref to its node."""
+
+    RUN = "run:%s:%s"
+    """By tenant and run: its record. `lua/lib/records.lua` describes the fields."""
+
+    DETAILS = "details:%s:%s"
+    """By tenant and run: a hash of what is too large to read at each commit: `spec`, `answers` and `outcome`."""
+
+    EVENTS = "events:%s:%s"
+    """By tenant and run: a list of its events, which ends at the record's `sequence`. It expires once the run ends."""
+
+    FOLLOWERS = "followers:%s:%s"
+    """By tenant and run: a hash from a holder to "events" or "states", until the run ends."""
+
+    REQUESTS = "requests:%s:%s"
+    """By tenant and run: the set of the requests that have queued it again."""
+
+    SESSIONS = "sessions:%s"
+    """By tenant: its sessions, scored by when they were created."""
+
+    RUNS = "runs:%s:%d"
+    """By tenant and state: its runs, scored by when they were accepted."""
+
+    READY = "ready"
+    """The admission queue: "tenant run" for each queued run that is first in its line, scored by its ticket."""
+
+    TIMERS = "timers"
+    """Each "kind tenant id" that a sweep must act on, scored by when, in milliseconds."""
+
+    IDLE = "idle"
+    """Each "tenant session" whose runs are all final, scored by its last write, in milliseconds."""
+
+    COUNTERS = "counters"
+    """A hash of the last `epoch` and the last `ticket`. It outlives sessions, so that neither is given twice."""
+
+    FEED = "feed"
+    """A stream of the trace records that the observer has yet to acknowledge."""
+
+    FEED_READER = "feed-reader"
+    """The reader to which the feed is lent, until this expires."""
+
+    MEMBERS = "members"
+    """Tagged "ring": a hash from a scheduler's name to its last announcement."""
+
+    STORE_ITEMS = "store:%s"
+    """By tenant, and tagged with it: a hash from an item's path to its record."""
+
+    STORE_ORDER = "store-order:%s"
+    """By tenant, and tagged with it: the sorted paths of its items."""
+
+    STORE_NAMESPACES = "store-namespaces:%s"
+    """By tenant, and tagged with it: the sorted namespaces that hold an item."""
+
+    HINTS = "stepwell:state:hints"
+    """Not a key, and not tagged: the channel on which scripts tell every replica what has changed."""

@@ -1,0 +1,47 @@
+-- Store a new run, and claim it if there is a claimant and the run is first in its line.
+-- Uses: records, hints, sessions, lifecycle, claims
+-- Replies: {accepted | repeated, run, claim or nil} | {reused} | {condemned} | {busy, run id} | {queue_full}
+--   | {memory_full}
+local tenant, claimant = args.tenant, args.claimant
+
+-- The last tenth is left to the runs that have been accepted, so that they can finish.
+local function memory_is_short()
+  local info = call("INFO", "memory")
+  local limit = tonumber(string.match(info, "\nmaxmemory:(%d+)"))
+  return limit > 0 and string.match(info, "\nused_memory:(%d+)") + #args.spec > 0.9 * limit
+end
+
+local run = fetch(KEY.RUN, tenant, args.run)
+if run then
+  if run.fingerprint ~= args.record.fingerprint then return {"reused"} end
+  return {"repeated", describe_run(run), claimant and reclaim(run, claimant) and describe_claim(run) or false}
+end
+
+if is_condemned(tenant, args.session) then return {"condemned"} end
+local active = args.if_busy == REJECT and call("LINDEX", key(KEY.LINE, tenant, args.session), 0)
+if active then return {"busy", active} end
+if not args.room then return {"queue_full"} end
+if memory_is_short() then return {"memory_full"} end
+
+local session = ensure_session(tenant, args.session)
+run = adopt(KEY.RUN, tenant, args.run, args.record)
+run.session, run.created, run.segment, run.attempt, run.sequence = session.id, now_us(), 1, 1, 0
+session.agent, session.user = run.agent, run.user
+call("HSET", key_of(KEY.DETAILS, run), "spec", args.spec)
+call("ZADD", key_of(KEY.SESSION_RUNS, session), run.created, run.id)
+set_state(run, QUEUED)
+if args.timeout_ms > 0 then
+  run.deadline = run.created + 1000 * (args.delay_ms + args.timeout_ms)
+  set_timer("deadline", run, math.ceil(run.deadline / 1000))
+end
+
+if args.delay_ms > 0 then
+  run.delayed, run.start = args.if_busy, run.created + 1000 * args.delay_ms
+  call("SADD", key_of(KEY.DELAYED, session), run.id)
+  call("ZREM", key(KEY.IDLE), name_of(session))
+  set_timer("start", run, math.ceil(run.start / 1000))
+elseif join_line(run, args.if_busy) then
+  if claimant then claim(run, claimant) else offer(run) end
+end
+save()
+return {"accepted", describe_run(run), run.state == RUNNING and describe_claim(run)}

@@ -1,0 +1,64 @@
+-- Store what the holder of a session's epoch has done since its last commit, and perhaps release its run.
+-- Uses: records, hints, sessions, lifecycle, feed
+-- Replies: {first sequence, pending stop, the session's bytes, the run if this released it} | nil (the lease is lost)
+local session = fetch(KEY.SESSION, args.tenant, args.session)
+if not session then return false end
+local run = args.run ~= "" and fetch(KEY.RUN, args.tenant, args.run)
+
+local function reply(first, released)
+  return {first, run and run.stop or 0, session.bytes, released and describe_run(run)}
+end
+
+if session.epoch ~= args.epoch or session.held ~= args.run then
+  -- The run remembers its release, since the session may have its next writer before the repeat arrives.
+  local released = run and run.released
+  return released and released[1] == args.epoch and released[2] == args.number and reply(released[3], true)
+end
+if args.number <= session.number then return reply(session.first, false) end
+-- Redis has lost a commit, and this one may refer to its blobs. Recovery starts from what is stored.
+if args.number > session.number + 1 then return false end
+
+local blobs = key_of(KEY.BLOBS, session)
+for _, blob in ipairs(args.blobs) do
+  if call("HSETNX", blobs, blob[1], blob[2]) == 1 then session.bytes = session.bytes + #blob[1] + #blob[2] end
+end
+
+local checkpoints = key_of(KEY.CHECKPOINTS, session)
+for _, checkpoint in ipairs(args.checkpoints) do
+  local path, part, listed = unpack(checkpoint)
+  call("HSET", checkpoints, path, (call("HGET", checkpoints, path) or "") .. part)
+  if listed then call("ZADD", key_of(KEY.CHECKPOINT_ORDER, session), 0, path) end
+  session.bytes = session.bytes + #part
+end
+
+if args.attributes then write_attributes(session, args.attributes, run) end
+if args.tidied then session.unfinished, session.undo = nil, nil end
+if args.trace then feed(args.trace, run and run.traced or 0) end
+session.number, session.first = args.number, run and run.sequence + 1 or 0
+
+if not run then
+  session.agent = args.agent or session.agent
+  if #args.checkpoints > 0 then session.moved = session.epoch end
+  note_if_idle(session)
+  save()
+  return reply(0, false)
+end
+
+if #args.checkpoints > 0 then run.wrote_version = run.version end
+if args.root then run.checkpoint, run.crashes = args.root, nil end
+if args.traced then run.traced = (run.traced or 0) + args.traced end
+run.usage, run.activity = args.usage or run.usage, args.activity or run.activity
+append_events(run, args.events)
+
+local release = args.release
+if release then
+  run.released = {args.epoch, args.number, session.first}
+  let_go(run, release.state, release.reason)
+  if release.outcome and run.state == release.state and run.state ~= QUEUED then
+    call("HSET", key_of(KEY.DETAILS, run), "outcome", release.outcome)
+  end
+elseif #args.events > 0 then
+  tell_followers(run, session.holder)
+end
+save()
+return reply(session.first, release ~= nil)

@@ -1,0 +1,10 @@
+-- Begin a session's deletion: end its runs, fence its writer, and refuse new ones.
+-- Uses: records, hints, sessions, lifecycle, deletion
+-- Replies: the epoch that fences the last writer | 0 (no such session)
+local session = fetch(KEY.SESSION, args.tenant, args.session)
+if not session then return 0 end
+if not session.condemned then
+  condemn(session, now_ms() + DELETION_PATIENCE_MS)
+  save()
+end
+return session.epoch

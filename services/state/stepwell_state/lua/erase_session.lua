@@ -1,0 +1,23 @@
+-- Remove some runs of a condemned session or, once none is left, the session.
+-- Uses: records, sessions, feed
+-- Replies: more | erased | spared (it is gone, or a new session has its id)
+local tenant = args.tenant
+local session = fetch(KEY.SESSION, tenant, args.session)
+if not (session and session.condemned) then return "spared" end
+
+local runs = call("ZPOPMIN", key_of(KEY.SESSION_RUNS, session), args.count)
+for i = 1, #runs, 2 do
+  local run = fetch(KEY.RUN, tenant, runs[i])
+  call("ZREM", key(KEY.RUNS, tenant, run.state), run.id)
+  call("UNLINK", key_of(KEY.RUN, run), key_of(KEY.DETAILS, run), key_of(KEY.EVENTS, run), key_of(KEY.REQUESTS, run))
+end
+if #runs == 2 * args.count then return "more" end
+
+for _, format in ipairs({KEY.SESSION, KEY.ATTRIBUTES, KEY.CHECKPOINTS, KEY.CHECKPOINT_ORDER, KEY.BLOBS}) do
+  call("UNLINK", key_of(format, session))
+end
+call("ZREM", key(KEY.SESSIONS, tenant), session.id)
+clear_timer("condemned", session)
+clear_timer("revoked", session)
+feed(args.entry, 0)
+return "erased"

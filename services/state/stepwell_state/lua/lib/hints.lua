@@ -1,0 +1,14 @@
+-- What schedulers learn at once, in place of at their next sweep or heartbeat. Nothing depends on its arrival.
+local function hint(...)
+  call("PUBLISH", KEY.HINTS, cmsgpack.pack({...}))
+end
+
+-- With a `writer`, the change is only new events, which that holder has already.
+local function tell_followers(run, writer)
+  local followers = call("HGETALL", key(KEY.FOLLOWERS, run.tenant, run.id))
+  for i = 1, #followers, 2 do
+    if not writer or (followers[i + 1] == "events" and followers[i] ~= writer) then
+      hint("changed", followers[i], run.tenant, run.id)
+    end
+  end
+end

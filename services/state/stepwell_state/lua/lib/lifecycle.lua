@@ -1,0 +1,124 @@
+-- Every change of a run's state. Only the first run of a line is ever running, paused or in the admission queue.
+local function append_events(run, events)
+  -- Lua can unpack only so many values at once.
+  for first = 1, #events, 1000 do
+    call("RPUSH", key_of(KEY.EVENTS, run), unpack(events, first, math.min(first + 999, #events)))
+  end
+  run.sequence = run.sequence + #events
+end
+
+local function set_state(run, state, reason)
+  if run.state then call("ZREM", key(KEY.RUNS, run.tenant, run.state), run.id) end
+  call("ZADD", key(KEY.RUNS, run.tenant, state), run.created, run.id)
+  run.state, run.reason, run.activity, run.updated = state, reason, nil, now_us()
+  if state >= PAUSED then run.stop = nil end
+  -- No protobuf message begins with a NUL, which tells these events from those of a commit.
+  append_events(run, {"\0" .. cmsgpack.pack({state, reason or 0, run.segment, run.attempt})})
+  tell_followers(run)
+end
+
+local function describe_ticket(tenant, id, run, ticket)
+  return {tenant, id, run.agent, run.user, run.priority, run.crashes or 0, ticket}
+end
+
+-- Give a queued run its turn.
+local function offer(run)
+  if run.stop == PAUSE then return set_state(run, PAUSED, REQUESTED) end
+  -- A counter that keeps up with the clock stays ahead of the schedulers' cursors even if Redis loses writes.
+  local ticket = math.max(now_us(), (tonumber(call("HGET", key(KEY.COUNTERS), "ticket")) or 0) + 1)
+  call("HSET", key(KEY.COUNTERS), "ticket", ticket)
+  call("ZADD", key(KEY.READY), ticket, name_of(run))
+  hint("ticket", unpack(describe_ticket(run.tenant, run.id, run, ticket)))
+end
+
+local function leave_line(run, session)
+  local line = key_of(KEY.LINE, session)
+  if run.delayed then
+    run.delayed = nil
+    call("SREM", key_of(KEY.DELAYED, session), run.id)
+    clear_timer("start", run)
+  elseif call("LINDEX", line, 0) == run.id then
+    call("LPOP", line)
+    call("ZREM", key(KEY.READY), name_of(run))
+    local next_id = call("LINDEX", line, 0)
+    if next_id then return offer(fetch(KEY.RUN, run.tenant, next_id)) end
+  else
+    call("LREM", line, -1, run.id)
+  end
+  note_if_idle(session)
+end
+
+local function finish(run, state, reason)
+  local session = session_of(run)
+  set_state(run, state, reason)
+  call("PEXPIRE", key_of(KEY.EVENTS, run), args.events_ms)
+  if run.deadline then clear_timer("deadline", run) end
+  if state == FAILED then
+    run.moved = session.moved
+    call("HDEL", key_of(KEY.DETAILS, run), "outcome")
+    call("DEL", key_of(KEY.FOLLOWERS, run))
+  else
+    call("UNLINK", key_of(KEY.DETAILS, run), key_of(KEY.FOLLOWERS, run))
+  end
+  if session.last_run == run.id then
+    -- A run that ends before it has tidied has changed nothing, so the open calls are still its predecessor's.
+    if state ~= SUCCEEDED then session.unfinished = session.unfinished or run.id end
+    -- Noted only now, or the run's own `tidied` could clear it.
+    if run.undo then
+      session.undo = session.undo or {}
+      table.insert(session.undo, run.id)
+    end
+  end
+  run.undo = nil
+  leave_line(run, session)
+end
+
+-- Take a run from its holder, and put it in the given state unless a pending stop demands another.
+local function let_go(run, state, reason)
+  local session = session_of(run)
+  session.held, session.holder, session.token = nil, nil, nil
+  clear_timer("lease", session)
+  if run.stop == CANCEL and not is_final(state) then
+    state, reason = CANCELLED, nil
+  elseif run.stop == TIMEOUT and not is_final(state) then
+    state, reason = FAILED, TIMED_OUT
+  elseif run.stop == PAUSE and state == QUEUED then
+    state, reason = PAUSED, REQUESTED
+  end
+  if is_final(state) then return finish(run, state, reason) end
+  set_state(run, state, reason)
+  if state == QUEUED then offer(run) end
+end
+
+local function stop(run, kind)
+  if is_final(run.state) then return end
+  if run.state == RUNNING then
+    if not run.stop or run.stop == PAUSE then run.stop = kind end
+    hint("stop", session_of(run).holder, run.tenant, run.id, run.stop)
+  elseif kind == CANCEL then
+    finish(run, CANCELLED)
+  elseif kind == TIMEOUT then
+    finish(run, FAILED, TIMED_OUT)
+  elseif run.state == QUEUED then
+    run.stop = PAUSE
+    if call("ZREM", key(KEY.READY), name_of(run)) == 1 then offer(run) end
+  end
+end
+
+local function cancel_line(session, undo)
+  local line = call("LRANGE", key_of(KEY.LINE, session), 0, -1)
+  -- From the back, so that no run gets a turn on its way out.
+  for i = #line, 1, -1 do
+    local run = fetch(KEY.RUN, session.tenant, line[i])
+    run.undo = run.undo or undo or nil
+    stop(run, CANCEL)
+  end
+end
+
+-- Returns whether the run is first.
+local function join_line(run, if_busy)
+  local session = session_of(run)
+  if if_busy == INTERRUPT or if_busy == ROLLBACK then cancel_line(session, if_busy == ROLLBACK) end
+  call("ZREM", key(KEY.IDLE), name_of(session))
+  return call("RPUSH", key_of(KEY.LINE, session), run.id) == 1
+end

@@ -1,0 +1,79 @@
+-- Sessions and runs, each one MessagePack string: one command reads it, one writes it, and it is smaller than a hash.
+-- A script changes the tables that `fetch` gives it, and ends with `save`. A field that does not apply is absent.
+--
+-- A session has:
+--   created, agent, user, last_run, bytes, pruned   as in Session and Claim; times are in microseconds
+--   epoch                   what a writer must hold
+--   held                    the run that holds the epoch, or "" for a writer that is not a run
+--   holder, token           the claimant of that run
+--   number, first           the epoch's last commit, and the sequence of that commit's first event
+--   writer, previous        the epochs of the last claim or opening, and of the one before
+--   moved                   the epoch of the last claim or edit
+--   unfinished, undo        what the next run must tidy
+--   revoked                 {epoch, run, reports left} of the last lease that lapsed
+--   condemned
+--
+-- A run has:
+--   session, agent, user, priority, state, reason, activity, segment, attempt, created, updated, start, deadline,
+--   version, usage, checkpoint, sequence, traced, crashes, retries   as in Run, StoredRun and Claim
+--   fingerprint             of the request that made it
+--   delayed                 its IfBusy, while it has yet to join the line
+--   stop                    the StopKind that it has yet to obey
+--   undo                    a rollback has cancelled it
+--   wrote_version           the agent's version at its last checkpoint
+--   usage_before            its usage at the last retry
+--   released                {epoch, number, first} of the last commit that released it
+--   moved                   the session's, when it failed
+
+-- RunState, RunReason, StopKind and IfBusy, as the protos number them.
+local QUEUED, RUNNING, PAUSED, SUCCEEDED, FAILED, CANCELLED = 1, 2, 3, 4, 5, 6
+local REQUESTED, TIMED_OUT, CRASH_LIMIT = 3, 6, 7
+local PAUSE, CANCEL, TIMEOUT = 1, 2, 3
+local REJECT, INTERRUPT, ROLLBACK = 2, 3, 4
+
+local fetched = {}
+
+-- A record's `tenant` and `id` are in its key, so they are not stored again.
+local function adopt(format, tenant, id, record)
+  fetched[key(format, tenant, id)] = setmetatable(record, {__index = {tenant = tenant, id = id}})
+  return record
+end
+
+local function fetch(format, tenant, id)
+  local name = key(format, tenant, id)
+  if fetched[name] then return fetched[name] end
+  local packed = call("GET", name)
+  return packed and adopt(format, tenant, id, cmsgpack.unpack(packed))
+end
+
+local function save()
+  for name, record in pairs(fetched) do call("SET", name, cmsgpack.pack(record)) end
+end
+
+local function key_of(format, record)
+  return key(format, record.tenant, record.id)
+end
+
+-- How a partition's sorted sets name a record. Neither part holds a space, since both are escaped.
+local function name_of(record)
+  return record.tenant .. " " .. record.id
+end
+
+local function session_of(run)
+  return fetch(KEY.SESSION, run.tenant, run.session)
+end
+
+local function is_final(state)
+  return state >= SUCCEEDED
+end
+
+local function describe_run(run)
+  local view = {id = run.id, record = run}
+  if run.state == QUEUED and not run.delayed then
+    local first = call("LINDEX", key(KEY.LINE, run.tenant, run.session), 0)
+    view.blocked_by = first ~= run.id and first or nil
+  elseif run.state >= PAUSED then
+    view.outcome = call("HGET", key_of(KEY.DETAILS, run), "outcome") or nil
+  end
+  return cmsgpack.pack(view)
+end

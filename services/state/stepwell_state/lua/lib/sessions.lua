@@ -1,0 +1,57 @@
+-- A session's creation, epoch, timers and attributes.
+local function ensure_session(tenant, id)
+  local session = fetch(KEY.SESSION, tenant, id)
+  if session then return session end
+  call("ZADD", key(KEY.SESSIONS, tenant), now_us(), id)
+  return adopt(KEY.SESSION, tenant, id, {created = now_us(), bytes = 0})
+end
+
+local function is_condemned(tenant, id)
+  local session = fetch(KEY.SESSION, tenant, id)
+  return session and session.condemned
+end
+
+local function raise_epoch(session)
+  session.epoch = call("HINCRBY", key(KEY.COUNTERS), "epoch", 1)
+  session.held = nil
+end
+
+local function admit_writer(session, run_id)
+  raise_epoch(session)
+  session.previous = call("EXISTS", key_of(KEY.CHECKPOINTS, session)) == 1 and session.writer or nil
+  session.writer, session.held, session.number = session.epoch, run_id, 0
+end
+
+local function set_timer(kind, record, due_ms)
+  call("ZADD", key(KEY.TIMERS), due_ms, kind .. " " .. name_of(record))
+end
+
+local function clear_timer(kind, record)
+  call("ZREM", key(KEY.TIMERS), kind .. " " .. name_of(record))
+end
+
+-- Kept whether or not there is an idle lifetime, so that a change of that setting applies to every session.
+local function note_if_idle(session)
+  if not session.condemned and call("EXISTS", key_of(KEY.LINE, session), key_of(KEY.DELAYED, session)) == 0 then
+    call("ZADD", key(KEY.IDLE), now_ms(), name_of(session))
+  end
+end
+
+-- A change is {name, stored form}, or {name} to remove it.
+local function write_attributes(session, changes, spare_pinned)
+  local attributes = key_of(KEY.ATTRIBUTES, session)
+  for _, change in ipairs(changes) do
+    if not (spare_pinned and string.sub(call("HGET", attributes, change[1]) or "", 1, 1) == "1") then
+      if change[2] then call("HSET", attributes, change[1], change[2]) else call("HDEL", attributes, change[1]) end
+    end
+  end
+end
+
+local function describe_session(session)
+  return cmsgpack.pack({
+    id = session.id,
+    record = session,
+    attributes = call("HGETALL", key_of(KEY.ATTRIBUTES, session)),
+    active = call("LINDEX", key_of(KEY.LINE, session), 0) or nil,
+  })
+end

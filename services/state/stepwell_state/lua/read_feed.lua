@@ -1,0 +1,25 @@
+-- Delete each partition's entries below an id, if one is given, then lend the reader the next ones.
+-- Replies, for each partition: {the last entry's id, {{entry, position}, ...}} | nil
+return across(function(keep_from)
+  local feed, loan = key(KEY.FEED), key(KEY.FEED_READER)
+  if keep_from then call("XTRIM", feed, "MINID", keep_from) end
+  if call("XLEN", feed) == 0 then
+    if keep_from then call("DEL", loan) end
+    return false
+  end
+  if (call("GET", loan) or args.reader) ~= args.reader then return false end
+  call("SET", loan, args.reader, "PX", args.loan_ms)
+
+  local last, entries, size = "0-0", {}, 0
+  -- A few at a time, since one entry can be megabytes.
+  repeat
+    local chunk = call("XRANGE", feed, "(" .. last, "+", "COUNT", 16)
+    for _, entry in ipairs(chunk) do
+      if size < args.size then
+        last, size = entry[1], size + #entry[2][2]
+        entries[#entries + 1] = {entry[2][2], entry[2][4]}
+      end
+    end
+  until #chunk < 16 or size >= args.size
+  return {last, entries}
+end)

@@ -1,0 +1,80 @@
+-- Fire a partition's due timers, then read its admission queue from a cursor.
+-- Uses: records, hints, sessions, lifecycle, deletion
+-- Replies: {tickets, revoked leases, condemned sessions, 1 if there is more to do or else 0}
+
+-- The reply that reports a revocation can be lost.
+local REPORTS, REPORT_GAP_MS = 3, 1000
+local revoked, condemned, fire = {}, {}, {}
+
+function fire.lease(tenant, id)
+  local session = fetch(KEY.SESSION, tenant, id)
+  local run = fetch(KEY.RUN, tenant, session.held)
+  raise_epoch(session)
+  session.revoked = {session.epoch, run.id, REPORTS}
+  run.attempt, run.crashes = run.attempt + 1, (run.crashes or 0) + 1
+  if run.crashes >= args.crash_limit and run.stop ~= CANCEL and run.stop ~= TIMEOUT then
+    let_go(run, FAILED, CRASH_LIMIT)
+  else
+    let_go(run, QUEUED)
+  end
+  clear_timer("revoked", session)
+  fire.revoked(tenant, id)
+end
+
+function fire.revoked(tenant, id)
+  local session = fetch(KEY.SESSION, tenant, id)
+  local epoch, run_id, reports = unpack(session.revoked)
+  revoked[#revoked + 1] = {tenant, id, epoch, run_id}
+  session.revoked = reports > 1 and {epoch, run_id, reports - 1} or nil
+  if session.revoked then set_timer("revoked", session, now_ms() + REPORT_GAP_MS) end
+end
+
+function fire.start(tenant, id)
+  local run = fetch(KEY.RUN, tenant, id)
+  local if_busy = run.delayed
+  run.delayed = nil
+  call("SREM", key(KEY.DELAYED, tenant, run.session), id)
+  if join_line(run, if_busy) then offer(run) end
+end
+
+function fire.deadline(tenant, id)
+  stop(fetch(KEY.RUN, tenant, id), TIMEOUT)
+end
+
+function fire.condemned(tenant, id)
+  condemned[#condemned + 1] = {tenant, id}
+  set_timer("condemned", {tenant = tenant, id = id}, now_ms() + DELETION_PATIENCE_MS)
+end
+
+local function up_to(name, score, skip, count)
+  return call("ZRANGE", key(name), "-inf", score, "BYSCORE", "LIMIT", skip, count)
+end
+
+local idle = args.idle_ms and up_to(KEY.IDLE, now_ms() - args.idle_ms, 0, args.count) or {}
+for _, name in ipairs(idle) do
+  condemn(fetch(KEY.SESSION, string.match(name, "(%S*) (%S*)")), now_ms())
+end
+
+-- One at a time, since firing a timer can clear another.
+local fired, spared = 0, 0
+while fired < args.count do
+  local timer = up_to(KEY.TIMERS, now_ms(), spared, 1)[1]
+  if not timer then break end
+  local kind, tenant, id = string.match(timer, "(%S*) (%S*) (%S*)")
+  if kind == "lease" and args.spare_leases then
+    spared = spared + 1
+  else
+    call("ZREM", key(KEY.TIMERS), timer)
+    fire[kind](tenant, id)
+    fired = fired + 1
+  end
+end
+save()
+
+local tickets = {}
+local ready = call("ZRANGE", key(KEY.READY), args.cursor + 1, "+inf", "BYSCORE", "LIMIT", 0, args.count, "WITHSCORES")
+for i = 1, #ready, 2 do
+  local tenant, id = string.match(ready[i], "(%S*) (%S*)")
+  tickets[#tickets + 1] = describe_ticket(tenant, id, fetch(KEY.RUN, tenant, id), tonumber(ready[i + 1]))
+end
+return {tickets, revoked, condemned, math.max(#idle, fired, #tickets) == args.count and 1 or 0}

@@ -1,0 +1,56 @@
+"""Leads a request to the partition that holds its session or its run."""
+
+import re
+from typing import Any
+
+from stepwell._config.settings import RetentionSettings
+from stepwell._serving.database import Database, escape
+from stepwell._wire.ids import check_id, partition_of, partition_of_run
+from stepwell.errors import LeaseLost, RunNotFound, SessionBusy
+from stepwell.v1.checkpoint_pb2 import Lease, SessionRef
+from stepwell.v1.run_state_pb2 import RunRef
+
+RUN_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+class Partitions:
+    """Runs scripts with `tenant`, and `session` or `run`, among their arguments. One that is None is nil in Lua."""
+
+    def __init__(self, database: Database, retention: RetentionSettings) -> None:
+        self.database = database
+        self.bounds = {"events_ms": milliseconds(retention.events), "feed_entries": retention.feed_entries}
+        """What any script that can end a run or add to the feed must be told."""
+
+    async def on_session(self, script: str, ref: SessionRef | Lease, /, **args: Any) -> Any:
+        tenant, session_id = ref.tenant, check_id("session_id", ref.session_id, required=True)
+        partition = partition_of(tenant, session_id)
+        return await self.database.script(
+            script, partition, tenant=escape(tenant), session=escape(session_id), **self.bounds, **args
+        )
+
+    async def on_run(self, script: str, ref: RunRef, /, **args: Any) -> Any:
+        """Raises RunNotFound where the script replies nil."""
+        reply = RUN_ID.fullmatch(ref.run_id) and await self.database.script(
+            script, partition_of_run(ref.run_id), tenant=escape(ref.tenant), run=ref.run_id, **self.bounds, **args
+        )
+        if reply is None:
+            raise RunNotFound(f"no run {ref.run_id[:80]!r}")
+        return reply
+
+    async def on_lease(self, script: str, lease: Lease, /, **args: Any) -> Any:
+        """Raises LeaseLost where the script replies nil."""
+        reply = await self.on_session(script, lease, epoch=lease.epoch, run=escape(lease.run_id), **args)
+        if reply is None:
+            raise LeaseLost(f"epoch {lease.epoch} can no longer write to session {lease.session_id!r}")
+        return reply
+
+
+def milliseconds(seconds: float) -> int:
+    return max(1, round(seconds * 1000))
+
+
+def refuse_if_busy(session_id: str, reply: list[Any]) -> None:
+    if reply[0] == b"condemned":
+        raise SessionBusy(f"session {session_id!r} is being deleted; try again when it is gone")
+    if reply[0] == b"busy":
+        raise SessionBusy(f"session {session_id!r} is busy with run {reply[1].decode()}; wait for it, or cancel it")

@@ -1,0 +1,165 @@
+"""Turns what the scripts store and reply into messages, and back. `lua/lib/records.lua` describes the fields."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+from urllib.parse import unquote
+
+import msgpack
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from stepwell.errors import InvalidArgument
+from stepwell.v1 import run_pb2
+from stepwell.v1.checkpoint_pb2 import Lease, StoredCheckpoint
+from stepwell.v1.cluster_pb2 import Ticket
+from stepwell.v1.run_state_pb2 import Claim, Outcome, RunRef, StoredEvent, StoredRun
+from stepwell.v1.session_pb2 import Attribute, Session
+
+_Fields = dict[bytes, Any]
+
+# The failures that state itself can decide on, and so without a holder to describe them.
+_FAILURES = {
+    run_pb2.RUN_REASON_TIMEOUT: run_pb2.RunError(type="Timeout", message="the run passed its deadline"),
+    run_pb2.RUN_REASON_CRASH_LIMIT: run_pb2.RunError(
+        type="CrashLimit", message="scheduler after scheduler died while it held this run"
+    ),
+}
+
+
+def unpack(packed: bytes) -> Any:
+    return msgpack.unpackb(packed, raw=True)
+
+
+def to_run(packed: bytes) -> StoredRun:
+    stored = StoredRun()
+    _fill_run(stored, unpack(packed))
+    return stored
+
+
+def to_claim(tenant: str, packed: bytes) -> Claim:
+    view = unpack(packed)
+    run, session = view[b"record"], view[b"session"]
+    claim = Claim(
+        lease=Lease(tenant=tenant, session_id=unquote(run[b"session"]), epoch=session[b"epoch"], run_id=view[b"id"]),
+        previous_epoch=session.get(b"previous"),
+        crashes=run.get(b"crashes"),
+        retries=run.get(b"retries"),
+        steps_before_retry=run_pb2.Usage.FromString(run.get(b"usage_before", b"")).steps,
+        unfinished_run_id=session.get(b"unfinished"),
+        undo_run_ids=session.get(b"undo"),
+        attributes=_to_attributes(view[b"attributes"]),
+        previous_version=run.get(b"wrote_version"),
+        pruned_bytes=session.get(b"pruned"),
+    )
+    _fill_run(claim.run, view)
+    if b"spec" in view:
+        claim.spec.MergeFromString(view[b"spec"])
+    if b"answers" in view:
+        claim.MergeFromString(view[b"answers"])
+    return claim
+
+
+def to_session(packed: bytes) -> Session:
+    view = unpack(packed)
+    record = view[b"record"]
+    return Session(
+        id=unquote(view[b"id"]),
+        agent=record.get(b"agent"),
+        user_id=record.get(b"user"),
+        create_time=_to_time(record[b"created"]),
+        attributes=_to_attributes(view[b"attributes"]),
+        active_run_id=view.get(b"active"),
+        checkpoint_bytes=record[b"bytes"],
+        last_run_id=record.get(b"last_run"),
+    )
+
+
+def to_event(sequence: int, stored: bytes) -> StoredEvent:
+    if stored.startswith(b"\0"):
+        state, reason, segment, attempt = unpack(stored[1:])
+        change = run_pb2.Event(
+            kind=run_pb2.EVENT_KIND_STATE, state=state, reason=reason, segment=segment, attempt=attempt
+        )
+        event = StoredEvent(event=change)
+    else:
+        event = StoredEvent.FromString(stored)
+    event.event.sequence = sequence
+    return event
+
+
+def to_ref(tenant: bytes, run_id: bytes) -> RunRef:
+    return RunRef(tenant=unquote(tenant), run_id=run_id.decode())
+
+
+def to_ticket(fields: Sequence[Any]) -> Ticket:
+    tenant, run_id, agent, user, priority, crashes, ticket = fields
+    return Ticket(
+        run=to_ref(tenant, run_id), agent=agent, user_id=user, priority=priority, crashes=crashes, ready_us=ticket
+    )
+
+
+def to_checkpoint(path: bytes, parts: bytes) -> StoredCheckpoint:
+    checkpoint = StoredCheckpoint.FromString(parts)
+    checkpoint.namespace, checkpoint.id = path.decode().split("\0")
+    return checkpoint
+
+
+def checkpoint_path(namespace: str, checkpoint_id: str) -> bytes:
+    """Paths sort by namespace and then by id, and LangGraph's ids sort by time."""
+    if "\0" in namespace or "\0" in checkpoint_id:
+        raise InvalidArgument("a checkpoint's namespace and id cannot hold a NUL")
+    return f"{namespace}\0{checkpoint_id}".encode()
+
+
+def attribute_changes(attributes: Mapping[str, Attribute]) -> list[list[str]]:
+    return [
+        [name, f"{attribute.pinned:d}{attribute.value_json}"] if attribute.HasField("value_json") else [name]
+        for name, attribute in attributes.items()
+    ]
+
+
+def _to_attributes(flat: list[bytes]) -> dict[str, Attribute]:
+    return {
+        name.decode(): Attribute(pinned=stored.startswith(b"1"), value_json=stored[1:].decode())
+        for name, stored in zip(flat[::2], flat[1::2], strict=True)
+    }
+
+
+def _to_time(microseconds: int | None) -> Timestamp | None:
+    if microseconds is None:
+        return None
+    return Timestamp(seconds=microseconds // 10**6, nanos=microseconds % 10**6 * 1000)
+
+
+def _fill_run(stored: StoredRun, view: _Fields) -> None:
+    record = view[b"record"]
+    run = run_pb2.Run(
+        id=view[b"id"],
+        agent=record[b"agent"],
+        session_id=unquote(record[b"session"]),
+        user_id=record[b"user"],
+        state=record[b"state"],
+        reason=record.get(b"reason"),
+        activity=record.get(b"activity"),
+        priority=record[b"priority"],
+        segment=record[b"segment"],
+        attempt=record[b"attempt"],
+        create_time=_to_time(record[b"created"]),
+        update_time=_to_time(record[b"updated"]),
+        usage=run_pb2.Usage.FromString(record.get(b"usage", b"")),
+        error=_FAILURES.get(record.get(b"reason")),
+        blocked_by_run_id=view.get(b"blocked_by", ""),
+        agent_version=record.get(b"version"),
+        start_time=_to_time(record.get(b"start")),
+        deadline_time=_to_time(record.get(b"deadline")),
+    )
+    if b"outcome" in view:
+        outcome = Outcome.FromString(view[b"outcome"])
+        if outcome.HasField("error"):
+            run.error.CopyFrom(outcome.error)
+        run.interrupts.extend(question.interrupt for question in outcome.questions)
+        run.unknown_call_ids.extend(outcome.unknown_call_ids)
+        stored.questions.extend(outcome.questions)
+    stored.run.CopyFrom(run)
+    stored.checkpoint_id = record.get(b"checkpoint", "")
+    stored.last_sequence = record[b"sequence"]
+    stored.traced_steps = record.get(b"traced", 0)

@@ -1,0 +1,150 @@
+"""RunStateService."""
+
+from typing import Any
+
+from prometheus_client import Counter
+
+from stepwell._serving.principal import Principal
+from stepwell._wire.ids import digest, partition_of, partition_of_run
+from stepwell.errors import InvalidArgument, QueueFull, RequestIdReused, RunNotFound, WrongRunState
+from stepwell.v1 import run_pb2
+from stepwell.v1 import run_state_pb2 as pb
+from stepwell.v1.checkpoint_pb2 import SessionRef
+from stepwell_state import listing, records
+from stepwell_state.commits import commit_arguments
+from stepwell_state.partitions import RUN_ID, Partitions, refuse_if_busy
+from stepwell_state.queue_bound import QueueBound
+
+_ACCEPTED = Counter("stepwell_runs_accepted", "Runs stored. A repeated request counts once.")
+
+_PAGE_EVENTS = 512
+_PAGE_BYTES = 2 * 2**20
+# Lua counts microseconds in doubles, which are exact up to the year 2255.
+_LONGEST_MS = 100 * 365 * 86_400_000
+_STOPS = (pb.STOP_KIND_PAUSE, pb.STOP_KIND_CANCEL, pb.STOP_KIND_TIMEOUT)
+
+
+class RunStateServicer:
+    def __init__(self, partitions: Partitions, bound: QueueBound) -> None:
+        self._partitions = partitions
+        self._bound = bound
+
+    async def AcceptRun(self, request: pb.AcceptRunRequest, caller: Principal) -> pb.AcceptRunResponse:
+        run, args = request.run, _accept_arguments(request)
+        session = SessionRef(tenant=request.tenant, session_id=run.session_id)
+        async with self._bound.place(request.tenant) as room:
+            reply = await self._partitions.on_session("accept_run", session, room=room, **args)
+        refuse_if_busy(run.session_id, reply)
+        match reply[0]:
+            case b"reused":
+                raise RequestIdReused(f"this request_id made run {run.id} from a different request; use a new one")
+            case b"queue_full":
+                raise QueueFull(f"the queue is at its limit of {self._bound.limit:,} runs; submit again later")
+            case b"memory_full":
+                raise QueueFull("Redis is nearly out of memory; submit again later, delete sessions, or give it more")
+            case b"accepted":
+                _ACCEPTED.inc()
+        if reply[2]:
+            claim = records.to_claim(request.tenant, reply[2])
+            return pb.AcceptRunResponse(run=claim.run.run, claim=claim)
+        return pb.AcceptRunResponse(run=records.to_run(reply[1]).run)
+
+    async def ClaimRun(self, request: pb.ClaimRunRequest, caller: Principal) -> pb.ClaimRunResponse:
+        try:
+            packed = await self._partitions.on_run("claim_run", request.run, claimant=_claimant(request.claimant))
+        except RunNotFound:
+            return pb.ClaimRunResponse()
+        return pb.ClaimRunResponse(claim=records.to_claim(request.run.tenant, packed))
+
+    async def Commit(self, request: pb.CommitRequest, caller: Principal) -> pb.CommitResponse:
+        first, stop, size, run = await self._partitions.on_lease("commit", request.lease, **commit_arguments(request))
+        return pb.CommitResponse(
+            first_sequence=first, stop=stop, checkpoint_bytes=size, run=records.to_run(run) if run else None
+        )
+
+    async def ReadRun(self, request: pb.ReadRunRequest, caller: Principal) -> pb.ReadRunResponse:
+        run, spec, first, events = await self._partitions.on_run(
+            "read_run",
+            request.run,
+            after=request.after_sequence if request.HasField("after_sequence") else None,
+            follower=request.follower or None,
+            with_spec=request.with_spec,
+            count=_PAGE_EVENTS,
+            size=_PAGE_BYTES,
+        )
+        return pb.ReadRunResponse(
+            run=records.to_run(run),
+            events=[records.to_event(sequence, event) for sequence, event in enumerate(events, first)],
+            spec=None if spec is None else pb.RunSpec.FromString(spec),
+        )
+
+    async def FindRuns(self, request: pb.FindRunsRequest, caller: Principal) -> pb.FindRunsResponse:
+        return await listing.find_runs(self._partitions.database, request)
+
+    async def RequeueRun(self, request: pb.RequeueRunRequest, caller: Principal) -> pb.RequeueRunResponse:
+        if request.state not in (run_pb2.RUN_STATE_PAUSED, run_pb2.RUN_STATE_FAILED):
+            raise InvalidArgument("only a PAUSED or a FAILED run can be queued again")
+        verdict, packed = await self._partitions.on_run(
+            "requeue_run",
+            request.run,
+            state=request.state,
+            reason=request.reason or None,
+            segment=request.segment or None,
+            request=digest(request.state, request.request_id) if request.request_id else None,
+            answers=pb.Claim(answers=request.answers).SerializeToString() or None,
+        )
+        run = records.to_run(packed).run
+        if verdict == b"wrong_state":
+            found = _spell(run.state, run.reason, run.segment)
+            raise WrongRunState(
+                f"run {run.id} is {found}, not {_spell(request.state, request.reason, request.segment)}"
+            )
+        if verdict == b"moved_on":
+            raise WrongRunState(f"the session of run {run.id} has moved on since it failed; submit a new run")
+        return pb.RequeueRunResponse(run=run)
+
+    async def StopRun(self, request: pb.StopRunRequest, caller: Principal) -> pb.StopRunResponse:
+        if request.stop not in _STOPS:
+            raise InvalidArgument("a stop is PAUSE, CANCEL or TIMEOUT")
+        packed = await self._partitions.on_run("stop_run", request.run, stop=request.stop)
+        return pb.StopRunResponse(run=records.to_run(packed).run)
+
+
+def _accept_arguments(request: pb.AcceptRunRequest) -> dict[str, Any]:
+    run = request.run
+    if not RUN_ID.fullmatch(run.id) or partition_of_run(run.id) != partition_of(request.tenant, run.session_id):
+        raise InvalidArgument(f"run id {run.id[:80]!r} is not a UUID that ends with its session's partition")
+    if not (0 <= request.delay_ms <= _LONGEST_MS and 0 <= request.timeout_ms <= _LONGEST_MS):
+        raise InvalidArgument("a run's delay and timeout must be between 0 and 100 years")
+    return {
+        "run": run.id,
+        "record": {
+            "agent": run.agent,
+            "user": run.user_id,
+            "priority": run.priority,
+            "fingerprint": digest(request.fingerprint),
+        },
+        "spec": request.spec.SerializeToString(),
+        "if_busy": request.if_busy,
+        "delay_ms": request.delay_ms,
+        "timeout_ms": request.timeout_ms,
+        "claimant": _claimant(request.claimant) if request.HasField("claimant") else None,
+    }
+
+
+def _claimant(claimant: pb.Claimant) -> dict[str, Any]:
+    if not claimant.holder or not claimant.token or claimant.lease_ms <= 0:
+        raise InvalidArgument("a claimant needs a holder, a token and a positive lease_ms")
+    return {
+        "holder": claimant.holder,
+        "token": claimant.token,
+        "lease_ms": claimant.lease_ms,
+        "version": claimant.agent_version or None,
+    }
+
+
+def _spell(state: run_pb2.RunState.ValueType, reason: run_pb2.RunReason.ValueType, segment: int) -> str:
+    words = run_pb2.RunState.Name(state).removeprefix("RUN_STATE_")
+    if reason:
+        words += f" ({run_pb2.RunReason.Name(reason).removeprefix('RUN_REASON_')})"
+    return f"{words} in segment {segment}" if segment else words

@@ -1,0 +1,91 @@
+"""CheckpointService."""
+
+from stepwell._serving.database import as_dict, escape
+from stepwell._serving.principal import Principal
+from stepwell._wire.ids import partition_of
+from stepwell.errors import SessionNotFound
+from stepwell.v1 import checkpoint_pb2 as pb
+from stepwell.v1.feed_pb2 import FeedEntry
+from stepwell_state import listing, pruning, records
+from stepwell_state.partitions import Partitions, refuse_if_busy
+
+_PAGE_BYTES = 4 * 2**20
+_PAGE_BLOBS = 4096
+_RUNS_ERASED_AT_ONCE = 200
+
+
+class CheckpointServicer:
+    def __init__(self, partitions: Partitions) -> None:
+        self._partitions = partitions
+
+    async def ListCheckpoints(
+        self, request: pb.ListCheckpointsRequest, caller: Principal
+    ) -> pb.ListCheckpointsResponse:
+        low, high = b"-", b"+"
+        if request.HasField("namespace"):
+            low = b"[" + records.checkpoint_path(request.namespace, "")
+            # UTF-8 never holds the byte 0xff, so it sorts after any id.
+            high = low + (request.from_id.encode() or b"\xff")
+        if request.page_token:
+            high = b"(" + request.page_token.encode()
+        count = listing.page_size(request.page_size)
+        more, page = await self._partitions.on_session(
+            "list_checkpoints", request.session, low=low, high=high, count=count, size=_PAGE_BYTES
+        )
+        checkpoints = (records.to_checkpoint(path, parts) for path, parts in page)
+        return pb.ListCheckpointsResponse(
+            checkpoints=[found for found in checkpoints if not request.from_id or found.id <= request.from_id],
+            next_page_token=page[-1][0].decode() if more else "",
+        )
+
+    async def ReadBlobs(self, request: pb.ReadBlobsRequest, caller: Principal) -> pb.ReadBlobsResponse:
+        page = await self._partitions.on_session(
+            "read_blobs", request.session, refs=list(request.refs), count=_PAGE_BLOBS, size=_PAGE_BYTES
+        )
+        return pb.ReadBlobsResponse(blobs=[pb.Blob(ref=ref, node=node) for ref, node in as_dict(page).items()])
+
+    async def OpenSession(self, request: pb.OpenSessionRequest, caller: Principal) -> pb.OpenSessionResponse:
+        session = request.session
+        only_run = request.only_run_id if request.HasField("only_run_id") else None
+        reply = await self._partitions.on_session("open_session", session, only_run=only_run)
+        refuse_if_busy(session.session_id, reply)
+        lease = pb.Lease(tenant=session.tenant, session_id=session.session_id, epoch=reply[1])
+        return pb.OpenSessionResponse(lease=lease)
+
+    async def DropCheckpoints(
+        self, request: pb.DropCheckpointsRequest, caller: Principal
+    ) -> pb.DropCheckpointsResponse:
+        await pruning.drop_checkpoints(self._partitions, request)
+        return pb.DropCheckpointsResponse()
+
+    async def ReadSession(self, request: pb.ReadSessionRequest, caller: Principal) -> pb.ReadSessionResponse:
+        tenant, session_id = request.session.tenant, request.session.session_id
+        wanted = {partition_of(tenant, session_id): [escape(session_id)]}
+        replies = await self._partitions.database.script_across("read_sessions", wanted, tenant=escape(tenant))
+        [[packed]] = replies.values()
+        if not packed:
+            raise SessionNotFound(f"no session {session_id[:256]!r}")
+        return pb.ReadSessionResponse(session=records.to_session(packed))
+
+    async def FindSessions(self, request: pb.FindSessionsRequest, caller: Principal) -> pb.FindSessionsResponse:
+        return await listing.find_sessions(self._partitions.database, request)
+
+    async def WriteAttributes(
+        self, request: pb.WriteAttributesRequest, caller: Principal
+    ) -> pb.WriteAttributesResponse:
+        changes = records.attribute_changes(request.attributes)
+        reply = await self._partitions.on_session("write_attributes", request.session, attributes=changes)
+        refuse_if_busy(request.session.session_id, reply)
+        return pb.WriteAttributesResponse(session=records.to_session(reply[1]))
+
+    async def CondemnSession(self, request: pb.CondemnSessionRequest, caller: Principal) -> pb.CondemnSessionResponse:
+        return pb.CondemnSessionResponse(epoch=await self._partitions.on_session("condemn_session", request.session))
+
+    async def EraseSession(self, request: pb.EraseSessionRequest, caller: Principal) -> pb.EraseSessionResponse:
+        entry = FeedEntry(session=request.session, erased=True).SerializeToString()
+        verdict = b"more"
+        while verdict == b"more":
+            verdict = await self._partitions.on_session(
+                "erase_session", request.session, entry=entry, count=_RUNS_ERASED_AT_ONCE
+            )
+        return pb.EraseSessionResponse()
