@@ -8,7 +8,8 @@ from stepwell._serving.database import Database
 from stepwell._wire import blobs
 from stepwell._wire.status import from_rpc_error
 from stepwell.errors import InvalidArgument, RunNotFound, Unavailable
-from stepwell.v1.checkpoint_pb2 import Blob, SessionRef
+from stepwell.v1.checkpoint_pb2 import Blob, CondemnSessionRequest, EraseSessionRequest, SessionRef
+from stepwell.v1.checkpoint_pb2_grpc import CheckpointServiceStub
 from stepwell.v1.feed_pb2 import ForgetTracesRequest, TraceBatch, TracedStep
 from stepwell.v1.feed_pb2_grpc import FeedServiceStub, TraceAdminServiceStub
 from stepwell.v1.trace_pb2 import GetTraceRequest, Step
@@ -185,6 +186,18 @@ async def test_forgetting_removes_one_tenants_session(observer, run, recorder, c
     session = SessionRef(tenant="other", session_id=run.lease.session_id)
     await TraceAdminServiceStub(observer.batched).ForgetTraces(ForgetTracesRequest(session=session))
     assert sorted(stored_keys(redis_url)) == sorted(ours)
+
+
+async def test_an_erased_session_leaves_no_key(observer, run, recorder, connect, state, redis_url):
+    await recorder.commit(run, recorder.step("stored", 1))
+    await whole(observer, run)
+    await recorder.commit(run, recorder.step("perhaps still in the feed", 2))
+    sessions = CheckpointServiceStub(connect(state).batched)
+    session = SessionRef(tenant=run.lease.tenant, session_id=run.lease.session_id)
+    await sessions.CondemnSession(CondemnSessionRequest(session=session))
+    await sessions.EraseSession(EraseSessionRequest(session=session))
+
+    assert await eventually(lambda: not stored_keys(redis_url))
 
 
 async def test_a_run_without_steps_has_an_empty_trace_and_bad_requests_are_refused(observer, run):
