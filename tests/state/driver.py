@@ -2,11 +2,12 @@
 
 import asyncio
 import contextlib
+import itertools
 import uuid
 from collections import Counter
 
 from stepwell._wire import blobs
-from stepwell._wire.ids import PARTITIONS, derive_run_id
+from stepwell._wire.ids import PARTITIONS, derive_run_id, partition_of
 from stepwell.v1 import checkpoint_pb2 as checkpoints
 from stepwell.v1 import cluster_pb2 as cluster
 from stepwell.v1 import run_pb2
@@ -53,6 +54,12 @@ def token_event(text):
 
 def session_ref(session="s", tenant=TENANT):
     return checkpoints.SessionRef(tenant=tenant, session_id=session)
+
+
+def neighbours(count):
+    """Ids of sessions that share a partition."""
+    names = (f"n{number}" for number in itertools.count())
+    return list(itertools.islice((name for name in names if partition_of(TENANT, name) == 0), count))
 
 
 class Driver:

@@ -172,9 +172,8 @@ async def test_replicas_count_each_others_queued_runs(start):
 
 async def test_a_nearly_full_redis_refuses_new_runs_and_lets_the_running_finish(state):
     lease = await state.running()
-    state.redis.set("ballast", bytes(30 * 2**20))
-    state.redis.execute_command("CLIENT KILL", "TYPE", "normal", "SKIPME", "no")
-    await state.commit(lease)
+    # So that the last twentieth is more than a few buffers.
+    state.redis.setbit("ballast", 8 * 50 * 2**20, 1)
     state.redis.config_set("maxmemory", int(state.redis.info("memory")["used_memory"] * 1.05))
     try:
         with pytest.raises(QueueFull, match="memory"):

@@ -38,7 +38,9 @@ def redis_server(folder, *options, cluster=False, port=None):
         try:
             until(answers)
             if cluster:
-                client.execute_command("CLUSTER ADDSLOTSRANGE", 0, 16383)
+                # A restarted node has its slots already.
+                if not client.execute_command("CLUSTER SLOTS"):
+                    client.execute_command("CLUSTER ADDSLOTSRANGE", 0, 16383)
                 until(lambda: client.execute_command("CLUSTER INFO")["cluster_state"] == "ok")
             yield f"redis://127.0.0.1:{port}"
         finally:
