@@ -41,7 +41,7 @@ class Agent:
         self._notices: set[str] = set()
         is_factory = callable(source) and not isinstance(source, Pregel)
         self._source: Any = source if is_factory else self._prepare(source)
-        self._takes_config = is_factory and self._check_factory()
+        self.takes_config = is_factory and self._check_factory()
 
     @contextlib.asynccontextmanager
     async def graph(
@@ -51,7 +51,7 @@ class Agent:
         async with contextlib.AsyncExitStack() as stack:
             graph = self._source
             if not isinstance(graph, Pregel):
-                made = await asyncio.to_thread(graph, *([config] if self._takes_config else []))
+                made = await asyncio.to_thread(graph, *([config] if self.takes_config else []))
                 made = await made if inspect.isawaitable(made) else made
                 if isinstance(made, contextlib.AbstractAsyncContextManager):
                     made = await stack.enter_async_context(made)
@@ -159,5 +159,9 @@ def _describe(error: BaseException, root: Path) -> str:
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "site-packages" not in frame.filename]
     own = [frame for frame in frames if Path(frame.filename).is_relative_to(root) and frame.filename != __file__]
     where = f" at {os.path.relpath(own[-1].filename, root)}:{own[-1].lineno}" if own else ""
-    fix = "install it where Stepwell is installed" if isinstance(error, ModuleNotFoundError) else "fix that, and start again"
+    fix = (
+        "install it where Stepwell is installed"
+        if isinstance(error, ModuleNotFoundError)
+        else "fix that, and start again"
+    )
     return f"{type(error).__name__}{where}: {' '.join(str(error).split())[:400]}; {fix}"

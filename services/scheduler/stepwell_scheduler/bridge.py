@@ -14,6 +14,8 @@ from typing import Any, TypeVar
 
 import uvloop
 
+from stepwell._serving.tasks import Tasks
+
 T = TypeVar("T")
 
 
@@ -54,15 +56,16 @@ async def wait(future: Future[T]) -> T:
     return await asyncio.wrap_future(future)
 
 
-def shared_future() -> Future[None]:
+def shared_future() -> Future[Any]:
     """A future that none of its waiters can cancel for the others."""
-    future: Future[None] = Future()
+    future: Future[Any] = Future()
     future.set_running_or_notify_cancel()
     return future
 
 
 class Bridge:
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, tasks: Tasks) -> None:
+        self.tasks = tasks
         self.service_loop = asyncio.get_running_loop()
         self._graph_loop = uvloop.new_event_loop()
         self._graph_loop.set_default_executor(ThreadPoolExecutor(threads, "graph-worker"))
@@ -73,10 +76,20 @@ class Bridge:
         """Await work on the service loop, from anywhere."""
         if asyncio._get_running_loop() is self.service_loop:
             return await work
-        return await wait(self.send(work))
+        return await wait(asyncio.run_coroutine_threadsafe(work, self.service_loop))
 
-    def send(self, work: Coroutine[Any, Any, T]) -> Future[T]:
-        return asyncio.run_coroutine_threadsafe(work, self.service_loop)
+    def detach(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        """Start work on the service loop that goes on even if whoever waits for it is cancelled."""
+        outcome: Future[T] = shared_future()
+
+        async def run() -> None:
+            try:
+                outcome.set_result(await work)
+            except Exception as error:
+                outcome.set_exception(error)
+
+        self.service_loop.call_soon_threadsafe(self.tasks.spawn, run())
+        return outcome
 
     def in_graphs(self, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
         """Start work on the graph loop. Its context is empty, or LangGraph could take it for another run's subgraph."""

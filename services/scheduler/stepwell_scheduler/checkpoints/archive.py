@@ -25,7 +25,7 @@ class Archive:
     async def get(self, namespace: str, id: str | None = None, *, read_ahead: int = 1) -> pb.StoredCheckpoint | None:
         """The checkpoint with this id, or the namespace's latest."""
         memory = self.memory
-        id = id or memory.latest.get(namespace)
+        id = id or memory.latest.get(namespace, "")
         record = memory.records.get((namespace, id)) if id else None
         if record is not None and record.header:
             return record
@@ -56,7 +56,9 @@ class Archive:
             request.page_token, request.page_size = page.next_page_token, _PAGE_SIZE
 
     async def ancestors(self, record: pb.StoredCheckpoint) -> AsyncIterator[pb.StoredCheckpoint]:
-        while record.parent_id and (parent := await self.get(record.namespace, record.parent_id, read_ahead=_PAGE_SIZE)):
+        while record.parent_id and (
+            parent := await self.get(record.namespace, record.parent_id, read_ahead=_PAGE_SIZE)
+        ):
             yield (record := parent)
 
     async def decode(self, refs: Sequence[bytes]) -> list[Any]:

@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 
-from stepwell._serving.tasks import Tasks
 from stepwell.v1.checkpoint_pb2 import Blob, Lease
 from stepwell.v1.feed_pb2 import TraceBatch
 from stepwell.v1.run_state_pb2 import CommitRequest, CommitResponse, Release
@@ -20,9 +19,8 @@ _TICK_SECONDS = 0.025
 class Pacer:
     """One timer for the delayed commits of all runs, which any thread can set without waking the service loop."""
 
-    def __init__(self, bridge: Bridge, tasks: Tasks) -> None:
+    def __init__(self, bridge: Bridge) -> None:
         self.bridge = bridge
-        self.tasks = tasks
         self.due: dict[Committer, float] = {}
         self._ticking = False
 
@@ -31,7 +29,9 @@ class Pacer:
         self.due[committer] = min(due, self.due.get(committer, due))
         if not self._ticking:
             self._ticking = True
-            self.bridge.service_loop.call_soon_threadsafe(self.bridge.service_loop.call_later, _TICK_SECONDS, self._tick)
+            self.bridge.service_loop.call_soon_threadsafe(
+                self.bridge.service_loop.call_later, _TICK_SECONDS, self._tick
+            )
 
     def _tick(self) -> None:
         now = time.monotonic()
@@ -84,7 +84,7 @@ class Committer:
             self._wanted = True
             idle, self._sending, landed = not self._sending, True, self._drafted
         if idle:
-            self._pacer.bridge.service_loop.call_soon_threadsafe(lambda: self._pacer.tasks.spawn(self._send()))
+            self._pacer.bridge.service_loop.call_soon_threadsafe(self._pacer.bridge.tasks.spawn, self._send())
         return landed
 
     def flush_within(self, seconds: float) -> None:

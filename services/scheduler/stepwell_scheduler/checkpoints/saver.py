@@ -74,7 +74,7 @@ class Saver(BaseCheckpointSaver[int], ABC):
     ) -> RunnableConfig:
         where = config["configurable"]
         archive, namespace = await self.archive(where["thread_id"]), where.get("checkpoint_ns", ROOT)
-        record = StoredCheckpoint(namespace=namespace, id=checkpoint["id"], parent_id=where.get("checkpoint_id"))
+        record = StoredCheckpoint(namespace=namespace, id=checkpoint["id"], parent_id=where.get("checkpoint_id") or "")
         unchanged = self._unchanged(record, checkpoint["channel_versions"], new_versions)
         encode = archive.memory.values.encode
         header = Header(
@@ -112,7 +112,7 @@ class Saver(BaseCheckpointSaver[int], ABC):
         archive, record = await self._find(config)
         if record is None or not channels:
             return histories
-        unseeded, seeds, writes = set(channels), {}, []
+        unseeded, seeds, writes = set(channels), dict[str, bytes](), []
         async for ancestor in archive.ancestors(record):
             writes += [write for write in reversed(writes_of(ancestor)) if write.channel in unseeded]
             seeds |= {name: ref for name, ref in read_header(ancestor).refs.items() if name in unseeded}
@@ -155,7 +155,10 @@ class Saver(BaseCheckpointSaver[int], ABC):
         # LangGraph changes the versions in place.
         versions = {"channel_versions": dict(header.checkpoint["channel_versions"])}
         self._headers[record.namespace] = record.id, header._replace(checkpoint=versions)
-        checkpoint = header.checkpoint | {"id": record.id, "channel_values": dict(zip(header.refs, values, strict=False))}
+        checkpoint = header.checkpoint | {
+            "id": record.id,
+            "channel_values": dict(zip(header.refs, values, strict=False)),
+        }
         return CheckpointTuple(
             address(archive, record.namespace, record.id),
             cast(Checkpoint, checkpoint),

@@ -53,7 +53,9 @@ class Shadows:
         return plain.to_json(value, self._simplify)
 
     def _simplify(self, value: object) -> Any:
-        return orjson.Fragment(self.json_of(self.of(value))) if isinstance(value, BaseMessage) else plain.simplify(value)
+        return (
+            orjson.Fragment(self.json_of(self.of(value))) if isinstance(value, BaseMessage) else plain.simplify(value)
+        )
 
 
 def _copy(value: Any) -> Any:

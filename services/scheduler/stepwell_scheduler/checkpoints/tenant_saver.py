@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from stepwell.v1 import checkpoint_pb2 as pb
-from stepwell.v1.journal_pb2 import ForgetJournalRequest
 from stepwell.v1.feed_pb2 import ForgetTracesRequest
+from stepwell.v1.journal_pb2 import ForgetJournalRequest
 from stepwell_scheduler.bridge import run_blocking
 from stepwell_scheduler.checkpoints import upkeep
 from stepwell_scheduler.checkpoints.archive import Archive
@@ -20,14 +20,14 @@ class TenantSaver(Saver):
         super().__init__()
         self.attributes = b""
         """The ref of the attributes to record with each checkpoint."""
-        self._tenant = tenant
+        self.tenant = tenant
         self._peers = peers
         self._pacer = pacer
         self._archives: dict[str, Archive] = {}
 
     async def archive(self, thread_id: str) -> Archive:
         if thread_id not in self._archives:
-            session = pb.SessionRef(tenant=self._tenant, session_id=thread_id)
+            session = pb.SessionRef(tenant=self.tenant, session_id=thread_id)
             self._archives[thread_id] = Archive(session, self._peers, self._pacer.bridge)
         return self._archives[thread_id]
 
@@ -45,7 +45,9 @@ class TenantSaver(Saver):
 
     async def adelete_thread(self, thread_id: str) -> None:
         self._archives.pop(thread_id, None)
-        await self._pacer.bridge.call(delete_session(self._peers, pb.SessionRef(tenant=self._tenant, session_id=thread_id)))
+        await self._pacer.bridge.call(
+            delete_session(self._peers, pb.SessionRef(tenant=self.tenant, session_id=thread_id))
+        )
 
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
         for thread_id in await self._pacer.bridge.call(self._session_ids()) if run_ids else ():
@@ -80,7 +82,7 @@ class TenantSaver(Saver):
         return archive.committer
 
     async def _session_ids(self) -> Sequence[str]:
-        request, ids = pb.FindSessionsRequest(tenant=self._tenant, page_size=500), []
+        request, ids = pb.FindSessionsRequest(tenant=self.tenant, page_size=500), []
         while True:
             page = await self._peers.checkpoints.FindSessions(request)
             ids += [session.id for session in page.sessions]

@@ -1,0 +1,73 @@
+"""A session as one JSON document, made piece by piece."""
+
+from collections.abc import AsyncIterator
+from typing import Any
+
+import orjson
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import Message
+
+from stepwell._serving.principal import Principal
+from stepwell.v1.journal_pb2 import ReadJournalRequest
+from stepwell.v1.run_state_pb2 import FindRunsRequest
+from stepwell.v1.scheduler_pb2 import ListRunsRequest
+from stepwell.v1.trace_pb2 import GetTraceRequest
+from stepwell_scheduler.api.forwarding import Forwarder
+from stepwell_scheduler.api.history import History, describe
+from stepwell_scheduler.checkpoints.records import ROOT
+from stepwell_scheduler.peers import Peers
+
+_FORMAT = 1
+
+
+async def export(history: History, peers: Peers, traces: Forwarder, caller: Principal) -> AsyncIterator[str]:
+    state = await history.state()
+    checkpoints = ",".join([_json(describe(record)) async for record in (await history.archive()).scan(ROOT)])
+    yield f'{{"format":{_FORMAT},"session":{_json(history.session)},"state":{_json(state)},'
+    yield f'"history":[{checkpoints}],"runs":['
+    listing, comma = FindRunsRequest(tenant=caller.tenant, filter=ListRunsRequest(session_id=history.session.id)), ""
+    while True:
+        page = await peers.runs.FindRuns(listing)
+        for run in page.runs:
+            entries = (await peers.journal.ReadJournal(ReadJournalRequest(session=history.ref, run_id=run.id))).entries
+            yield f'{comma}{_json(run)[:-1]},"tool_calls":[{",".join(_json(one.call) for one in entries)}],"steps":['
+            async for piece in _steps(run.id, traces, caller):
+                yield piece
+            comma = ","
+        if not page.next_page_token:
+            break
+        listing.filter.page_token = page.next_page_token
+    yield "]}"
+
+
+async def _steps(run_id: str, traces: Forwarder, caller: Principal) -> AsyncIterator[str]:
+    request, comma = GetTraceRequest(run_id=run_id), ""
+    while True:
+        page = await traces.GetTrace(request, caller)
+        if page.steps:
+            yield comma + ",".join(map(_json, page.steps))
+            comma = ","
+        if not page.next_page_token:
+            break
+        request.page_token = page.next_page_token
+    yield f'],"missing_steps":{page.missing_steps}}}'
+
+
+def _json(message: Message) -> str:
+    return orjson.dumps(_inline(MessageToDict(message, preserving_proto_field_name=True))).decode()
+
+
+def _inline(value: Any, *, is_map: bool = False) -> Any:
+    """Protobuf's JSON form, with each `x_json` field turned into the value `x` that it holds."""
+    if isinstance(value, list):
+        return [_inline(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if is_map:
+        return {name: _inline(item) for name, item in value.items()}
+    return {
+        key.removesuffix("_json"): orjson.Fragment(item)
+        if key.endswith("_json")
+        else _inline(item, is_map=key == "attributes")
+        for key, item in value.items()
+    }

@@ -1,0 +1,80 @@
+"""Gives a client's call an agent's graph: here if this scheduler serves the agent, else on one that does."""
+
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any, TypeVar
+
+import grpc
+from google.protobuf.message import Message
+
+from stepwell._wire.channels import channel_options
+from stepwell._wire.status import from_rpc_error
+from stepwell.errors import UnknownAgent
+from stepwell.v1.run_pb2 import Run
+from stepwell.v1.run_state_pb2 import RunSpec
+from stepwell_scheduler.agents import Graph
+from stepwell_scheduler.checkpoints.tenant_saver import TenantSaver
+from stepwell_scheduler.cluster.membership import Membership
+from stepwell_scheduler.runs.executions import Executions
+from stepwell_scheduler.runs.run_config import make_config
+from stepwell_scheduler.store import Store
+
+T = TypeVar("T")
+M = TypeVar("M", bound=Message)
+
+_FORWARD_SECONDS = 60.0
+
+
+class Graphs:
+    def __init__(self, executions: Executions, membership: Membership) -> None:
+        self.agents = executions.agents
+        self._peers = executions.peers
+        self._pacer = executions.pacer
+        self._membership = membership
+
+    def saver(self, tenant: str) -> TenantSaver:
+        return TenantSaver(tenant, self._peers, self._pacer)
+
+    async def use(self, saver: TenantSaver, run: Run, spec: RunSpec, work: Callable[[Graph], Awaitable[T]]) -> T:
+        """A factory and a reducer are users' code, so the work is done on the graph loop."""
+
+        async def with_graph() -> T:
+            store = Store(self._peers.store, saver.tenant, self._pacer.bridge)
+            async with self.agents[run.agent].graph(make_config(run, spec), saver, store) as graph:
+                return await work(graph)
+
+        return await self._pacer.bridge.in_graphs(with_graph())
+
+    async def require(self, agent: str) -> None:
+        """During a deploy, an agent may be known to the newer schedulers alone."""
+        if agent in self.agents or agent in self._membership.ring.agents:
+            return
+        if agent not in (served := (await self._membership.refresh()).agents):
+            raise UnknownAgent(f"no agent {agent!r:.80}; this deployment serves: {', '.join(sorted(served)) or 'none'}")
+
+    async def forward(self, agent: str, request: Message, response_type: type[M]) -> M:
+        async with self._channel(agent) as channel:
+            call = channel.unary_unary(_path(request), type(request).SerializeToString, response_type.FromString)
+            return await call(request, timeout=_FORWARD_SECONDS)
+
+    async def forward_stream(self, agent: str, request: Message, response_type: type[M]) -> AsyncIterator[M]:
+        async with self._channel(agent) as channel:
+            call = channel.unary_stream(_path(request), type(request).SerializeToString, response_type.FromString)
+            async for response in call(request):
+                yield response
+
+    @contextlib.asynccontextmanager
+    async def _channel(self, agent: str) -> AsyncIterator[grpc.aio.Channel]:
+        await self.require(agent)
+        member = next(one for one in self._membership.ring.members if agent in one.agents)
+        async with grpc.aio.insecure_channel(member.address, channel_options()) as channel:
+            try:
+                yield channel
+            except grpc.RpcError as error:
+                raise from_rpc_error(error, f"the scheduler {member.name}") from None
+
+
+def _path(request: Message) -> str:
+    file: Any = request.DESCRIPTOR.file
+    (service,) = file.services_by_name.values()
+    return f"/{service.full_name}/{request.DESCRIPTOR.name.removesuffix('Request')}"

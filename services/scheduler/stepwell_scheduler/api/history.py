@@ -1,0 +1,160 @@
+"""Reads and rewrites the checkpoints of one session, for one client's call."""
+
+from collections.abc import Awaitable, Callable, Collection
+from datetime import datetime
+from typing import Any, TypeVar
+
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from stepwell._wire import user_json
+from stepwell.errors import (
+    CheckpointNotFound,
+    InvalidArgument,
+    SessionBusy,
+    StepwellError,
+    WritesNotAcknowledged,
+)
+from stepwell.v1 import run_pb2, tool_pb2
+from stepwell.v1 import session_pb2 as pb
+from stepwell.v1.checkpoint_pb2 import SessionRef, StoredCheckpoint
+from stepwell.v1.journal_pb2 import ReadJournalRequest
+from stepwell.v1.run_state_pb2 import ReadRunRequest, RunRef, RunSpec
+from stepwell_scheduler.agents import Graph
+from stepwell_scheduler.api.graphs import Graphs
+from stepwell_scheduler.bridge import wait
+from stepwell_scheduler.checkpoints import upkeep
+from stepwell_scheduler.checkpoints.archive import Archive
+from stepwell_scheduler.checkpoints.records import ROOT, read_header
+from stepwell_scheduler.checkpoints.saver import address
+from stepwell_scheduler.peers import Peers
+from stepwell_scheduler.runs import attributes
+
+T = TypeVar("T")
+
+_MAY_HAVE_HAPPENED = (
+    tool_pb2.TOOL_CALL_STATE_RUNNING,
+    tool_pb2.TOOL_CALL_STATE_FINISHED,
+    tool_pb2.TOOL_CALL_STATE_UNKNOWN,
+)
+
+
+def describe(record: StoredCheckpoint) -> pb.Checkpoint:
+    header = read_header(record)
+    created = Timestamp()
+    created.FromDatetime(datetime.fromisoformat(header.checkpoint["ts"]))
+    return pb.Checkpoint(
+        id=record.id,
+        parent_id=record.parent_id,
+        run_id=record.run_id,
+        create_time=created,
+        step=header.metadata["step"],
+        source=header.metadata["source"],
+    )
+
+
+class History:
+    def __init__(self, tenant: str, session: pb.Session, peers: Peers, graphs: Graphs) -> None:
+        self.session = session
+        self.ref = SessionRef(tenant=tenant, session_id=session.id)
+        self._peers = peers
+        self._graphs = graphs
+        self._saver = graphs.saver(tenant)
+
+    async def archive(self) -> Archive:
+        return await self._saver.archive(self.session.id)
+
+    async def state(self, checkpoint_id: str = "") -> pb.GraphState:
+        archive = await self.archive()
+        if not checkpoint_id and await archive.get(ROOT) is None:
+            return pb.GraphState(values_json="{}")
+        record = await self._find(checkpoint_id)
+        snapshot = await self._with_graph(lambda graph: graph.aget_state(address(archive, ROOT, record.id)))
+        return pb.GraphState(
+            checkpoint=describe(record),
+            values_json=archive.memory.values.shadows.to_json(snapshot.values).decode(),
+            next_nodes=snapshot.next,
+            later_writes=await self._later_writes(record),
+        )
+
+    async def update(self, request: pb.UpdateStateRequest) -> pb.GraphState:
+        values: Any = user_json.parse("the update", request.values_json)
+        if not self.session.agent:
+            raise CheckpointNotFound(f"session {self.session.id!r} has had no run, so it has no state to edit")
+        archive, _ = await self._saver.open(self.session.id, await self._paused_run())
+        record = await self._find(request.checkpoint_id)
+        await self._check_acknowledged(record, request.acknowledged_call_ids)
+        self._saver.attributes = attributes.encode(archive, self.session.attributes)
+        config = address(archive, ROOT, request.checkpoint_id)
+        try:
+            await self._with_graph(lambda graph: graph.aupdate_state(config, values, as_node=request.as_node or None))
+        except StepwellError:
+            raise
+        except Exception as error:
+            raise InvalidArgument(f"the graph refused the update: {type(error).__name__}: {error}") from None
+        return await self.state()
+
+    async def roll_back(self, request: pb.RollBackSessionRequest) -> pb.GraphState:
+        if not request.checkpoint_id:
+            raise InvalidArgument("name the checkpoint to roll back to, as the session's history lists it")
+        archive, committer = await self._saver.open(self.session.id, "")
+        record = await self._find(request.checkpoint_id)
+        await self._check_acknowledged(record, request.acknowledged_call_ids)
+        restored = dict.fromkeys(self.session.attributes, pb.Attribute()) | await attributes.as_of(archive, record)
+        pinned = {name: one for name, one in self.session.attributes.items() if one.pinned}
+        with committer as draft:
+            for name in restored.keys() - pinned.keys():
+                draft.attributes[name].CopyFrom(restored[name])
+        await upkeep.roll_back(archive, record)
+        return await self.state()
+
+    async def fork(self, request: pb.ForkSessionRequest, new_id: str) -> None:
+        source, record = await self.archive(), await self._find(request.checkpoint_id)
+        await self._check_acknowledged(record, request.acknowledged_call_ids)
+        copied = await attributes.as_of(source, record) if request.checkpoint_id else self.session.attributes
+        target, committer = await self._saver.open(new_id, "")
+        with committer as draft:
+            draft.agent = self.session.agent
+            for name, attribute in copied.items():
+                draft.attributes[name].CopyFrom(attribute)
+        await upkeep.fork(source, record, target)
+        await wait(committer.flush())
+
+    async def _find(self, checkpoint_id: str) -> StoredCheckpoint:
+        if (record := await (await self.archive()).get(ROOT, checkpoint_id.strip().lower())) is None:
+            which = f"checkpoint {checkpoint_id!r:.80}; its history lists them" if checkpoint_id else "checkpoint yet"
+            raise CheckpointNotFound(f"session {self.session.id!r} has no {which}")
+        return record
+
+    async def _paused_run(self) -> str:
+        if run_id := self.session.active_run_id:
+            stored = (
+                await self._peers.runs.ReadRun(ReadRunRequest(run=RunRef(tenant=self.ref.tenant, run_id=run_id)))
+            ).run
+            if stored.run.state != run_pb2.RUN_STATE_PAUSED:
+                raise SessionBusy(f"run {run_id} is under way in session {self.session.id!r}; wait for it, or pause it")
+        return run_id
+
+    async def _later_writes(self, record: StoredCheckpoint) -> list[tool_pb2.ToolCall]:
+        entries = (await self._peers.journal.ReadJournal(ReadJournalRequest(session=self.ref))).entries
+        writes = [one for one in entries if one.call.effect == tool_pb2.TOOL_EFFECT_WRITE]
+        writes = [one for one in writes if one.call.state in _MAY_HAVE_HAPPENED]
+        if not writes:
+            return []
+        # A checkpoint's state knows of the calls that started from its ancestors, and of no others.
+        archive, head = await self.archive(), await self._find("")
+        known_now = {head.id} | {ancestor.id async for ancestor in archive.ancestors(head)}
+        forgotten = known_now - {ancestor.id async for ancestor in archive.ancestors(record)}
+        return [one.call for one in writes if one.origin.checkpoint_id in forgotten]
+
+    async def _check_acknowledged(self, record: StoredCheckpoint, acknowledged: Collection[str]) -> None:
+        if forgotten := [call for call in await self._later_writes(record) if call.id not in acknowledged]:
+            calls = ", ".join(f"{call.id} ({call.tool})" for call in forgotten)
+            raise WritesNotAcknowledged(f"the graph would forget writes, and could repeat them; acknowledge: {calls}")
+
+    async def _with_graph(self, work: Callable[[Graph], Awaitable[T]]) -> T:
+        session, spec = self.session, RunSpec()
+        if session.last_run_id and self._graphs.agents[session.agent].takes_config:
+            last = RunRef(tenant=self.ref.tenant, run_id=session.last_run_id)
+            spec = (await self._peers.runs.ReadRun(ReadRunRequest(run=last, with_spec=True))).spec
+        run = run_pb2.Run(agent=session.agent, session_id=session.id, user_id=session.user_id)
+        return await self._graphs.use(self._saver, run, spec, work)

@@ -1,0 +1,132 @@
+"""SchedulerService."""
+
+import uuid
+from collections.abc import AsyncIterator
+
+from stepwell._serving.principal import Principal
+from stepwell._wire import ids, user_json
+from stepwell.errors import InvalidArgument, WrongRunState
+from stepwell.v1 import run_pb2
+from stepwell.v1 import run_state_pb2 as state
+from stepwell.v1 import scheduler_pb2 as pb
+from stepwell_scheduler.api.graphs import Graphs
+from stepwell_scheduler.api.reader import UNDER_WAY, Reader
+from stepwell_scheduler.api.submission import as_accept_request
+from stepwell_scheduler.cluster.admission import Admission
+from stepwell_scheduler.cluster.membership import Membership
+from stepwell_scheduler.peers import Peers
+from stepwell_scheduler.runs.compatibility import check_compatible
+
+
+class SchedulerServicer:
+    def __init__(
+        self, peers: Peers, admission: Admission, membership: Membership, graphs: Graphs, reader: Reader
+    ) -> None:
+        self._runs = peers.runs
+        self._admission = admission
+        self._membership = membership
+        self._graphs = graphs
+        self._reader = reader
+
+    async def SubmitRun(self, request: pb.SubmitRunRequest, caller: Principal) -> pb.SubmitRunResponse:
+        await self._graphs.require(request.agent)
+        return pb.SubmitRunResponse(run=await self._admission.accept(as_accept_request(request, caller)))
+
+    async def GetRun(self, request: pb.GetRunRequest, caller: Principal) -> pb.GetRunResponse:
+        return pb.GetRunResponse(run=await self._reader.get(_ref(request.run_id, caller)))
+
+    async def ListRuns(self, request: pb.ListRunsRequest, caller: Principal) -> pb.ListRunsResponse:
+        ids.check_id("the session", request.session_id)
+        page = await self._runs.FindRuns(state.FindRunsRequest(tenant=caller.tenant, filter=request))
+        return pb.ListRunsResponse(runs=page.runs, next_page_token=page.next_page_token)
+
+    async def WaitRun(self, request: pb.WaitRunRequest, caller: Principal) -> pb.WaitRunResponse:
+        return pb.WaitRunResponse(run=await self._reader.wait(_ref(request.run_id, caller)))
+
+    def WatchRun(self, request: pb.WatchRunRequest, caller: Principal) -> AsyncIterator[pb.WatchRunResponse]:
+        return self._reader.watch(_ref(request.run_id, caller), request.after_sequence)
+
+    async def ResumeRun(self, request: pb.ResumeRunRequest, caller: Principal) -> pb.ResumeRunResponse:
+        ref = _ref(request.run_id, caller)
+        found = await self._runs.ReadRun(state.ReadRunRequest(run=ref, with_spec=True))
+        run = found.run.run
+        if run.agent not in self._graphs.agents:
+            return await self._graphs.forward(run.agent, request, pb.ResumeRunResponse)
+        requeue = _requeue(ref, run_pb2.RUN_STATE_PAUSED, request.request_id, request.segment or run.segment)
+        # Anything else is state's to refuse, or to recognise as a repeat.
+        if (run.state, run.segment) == (requeue.state, requeue.segment):
+            requeue.answers.extend(_answers(request, found.run))
+            await self._check_compatible(ref, found)
+        elif not request.segment:
+            requeue.segment = -1
+        return pb.ResumeRunResponse(run=(await self._runs.RequeueRun(requeue)).run)
+
+    async def RetryRun(self, request: pb.RetryRunRequest, caller: Principal) -> pb.RetryRunResponse:
+        ref = _ref(request.run_id, caller)
+        found = await self._runs.ReadRun(state.ReadRunRequest(run=ref, with_spec=True))
+        run = found.run.run
+        if run.agent not in self._graphs.agents:
+            return await self._graphs.forward(run.agent, request, pb.RetryRunResponse)
+        if run.state == run_pb2.RUN_STATE_FAILED:
+            await self._check_compatible(ref, found)
+        requeue = _requeue(ref, run_pb2.RUN_STATE_FAILED, request.request_id, run.segment)
+        return pb.RetryRunResponse(run=(await self._runs.RequeueRun(requeue)).run)
+
+    async def CancelRun(self, request: pb.CancelRunRequest, caller: Principal) -> pb.CancelRunResponse:
+        stop = state.StopRunRequest(run=_ref(request.run_id, caller), stop=state.STOP_KIND_CANCEL)
+        return pb.CancelRunResponse(run=(await self._runs.StopRun(stop)).run)
+
+    async def PauseRun(self, request: pb.PauseRunRequest, caller: Principal) -> pb.PauseRunResponse:
+        stop = state.StopRunRequest(run=_ref(request.run_id, caller), stop=state.STOP_KIND_PAUSE)
+        run = (await self._runs.StopRun(stop)).run
+        if run.state not in (*UNDER_WAY, run_pb2.RUN_STATE_PAUSED):
+            raise WrongRunState(f"run {run.id} has ended, so it cannot be paused")
+        return pb.PauseRunResponse(run=run)
+
+    async def GetRing(self, request: pb.GetRingRequest, caller: Principal) -> pb.GetRingResponse:
+        ring = await self._membership.refresh()
+        response = pb.GetRingResponse(members=ring.members)
+        for member in response.members:
+            member.partitions[:] = ring.partitions(member.name)
+        if request.session_id:
+            response.session_owner = ring.owner(ids.partition_of(caller.tenant, request.session_id))
+        return response
+
+    async def _check_compatible(self, ref: state.RunRef, found: state.ReadRunResponse) -> None:
+        stored, saver = found.run, self._graphs.saver(ref.tenant)
+        if stored.checkpoint_id:
+            agent, archive = self._graphs.agents[stored.run.agent], await saver.archive(stored.run.session_id)
+            await self._graphs.use(
+                saver,
+                stored.run,
+                found.spec,
+                lambda graph: check_compatible(agent, graph, archive, stored, stored.run.agent_version),
+            )
+
+
+def _ref(run_id: str, caller: Principal) -> state.RunRef:
+    return state.RunRef(tenant=caller.tenant, run_id=ids.parse_run_id(run_id))
+
+
+def _requeue(
+    ref: state.RunRef, was: run_pb2.RunState.ValueType, request_id: str, segment: int
+) -> state.RequeueRunRequest:
+    request_id = ids.check_id("the request id", request_id) or uuid.uuid4().hex
+    return state.RequeueRunRequest(run=ref, state=was, segment=segment, request_id=request_id)
+
+
+def _answers(request: pb.ResumeRunRequest, run: state.StoredRun) -> list[state.Question]:
+    questions = {question.interrupt.id: question for question in run.questions}
+    answers, listed = dict(request.answers_json), ", ".join(questions)
+    if (answers or request.HasField("value_json")) and not questions:
+        raise InvalidArgument(f"run {run.run.id} has asked no question; resume it without an answer")
+    if request.HasField("value_json"):
+        if answers or len(questions) > 1:
+            raise InvalidArgument(f"run {run.run.id} needs its answers by interrupt id alone; its ids are: {listed}")
+        answers = dict.fromkeys(questions, request.value_json)
+    for id, text in answers.items():
+        if id not in questions:
+            raise InvalidArgument(f"run {run.run.id} has no interrupt {id!r:.80}; its ids are: {listed}")
+        user_json.parse("the answer", text)
+        questions[id].answer_json = text.removeprefix("\ufeff")
+    return [questions[id] for id in answers]

@@ -1,0 +1,125 @@
+"""SessionService."""
+
+import contextlib
+import uuid
+from collections.abc import AsyncIterator
+
+from stepwell._serving.principal import Principal
+from stepwell._wire.ids import check_id
+from stepwell.errors import InvalidArgument, SessionExists, SessionNotFound
+from stepwell.v1 import checkpoint_pb2 as state
+from stepwell.v1 import session_pb2 as pb
+from stepwell_scheduler.api.export import export
+from stepwell_scheduler.api.forwarding import Forwarder
+from stepwell_scheduler.api.graphs import Graphs
+from stepwell_scheduler.api.history import History, describe
+from stepwell_scheduler.checkpoints.records import ROOT
+from stepwell_scheduler.checkpoints.tenant_saver import delete_session
+from stepwell_scheduler.runs import attributes
+from stepwell_scheduler.runs.executions import Executions
+
+_PAGE_SIZE = 50
+_MAX_PAGE_SIZE = 500
+
+
+class SessionServicer:
+    def __init__(self, executions: Executions, graphs: Graphs, traces: Forwarder) -> None:
+        self._peers = executions.peers
+        self._sessions = executions.peers.checkpoints
+        self._cache = executions.cache
+        self._graphs = graphs
+        self._traces = traces
+
+    async def GetSession(self, request: pb.GetSessionRequest, caller: Principal) -> pb.GetSessionResponse:
+        return pb.GetSessionResponse(session=await self._read(request.session_id, caller))
+
+    async def ListSessions(self, request: pb.ListSessionsRequest, caller: Principal) -> pb.ListSessionsResponse:
+        find = state.FindSessionsRequest(
+            tenant=caller.tenant, page_size=request.page_size, page_token=request.page_token
+        )
+        page = await self._sessions.FindSessions(find)
+        return pb.ListSessionsResponse(sessions=page.sessions, next_page_token=page.next_page_token)
+
+    async def SetAttributes(self, request: pb.SetAttributesRequest, caller: Principal) -> pb.SetAttributesResponse:
+        names = set()
+        with contextlib.suppress(SessionNotFound):
+            names = set((await self._read(request.session_id, caller)).attributes) - request.attributes.keys()
+        attributes.check_count(len(names) + sum(one.HasField("value_json") for one in request.attributes.values()))
+        for name, attribute in request.attributes.items():
+            attributes.check_attribute(name, attribute)
+            if attribute.value_json.startswith("\ufeff"):
+                attribute.value_json = attribute.value_json[1:]
+        write = state.WriteAttributesRequest(session=_ref(request.session_id, caller), attributes=request.attributes)
+        return pb.SetAttributesResponse(session=(await self._sessions.WriteAttributes(write)).session)
+
+    async def GetState(self, request: pb.GetStateRequest, caller: Principal) -> pb.GetStateResponse:
+        history = await self._history(request.session_id, caller)
+        if agent := self._foreign_agent(history):
+            return await self._graphs.forward(agent, request, pb.GetStateResponse)
+        return pb.GetStateResponse(state=await history.state(request.checkpoint_id))
+
+    async def ListHistory(self, request: pb.ListHistoryRequest, caller: Principal) -> pb.ListHistoryResponse:
+        if request.page_size < 0:
+            raise InvalidArgument(f"the page size is {request.page_size}; it cannot be negative")
+        await self._read(request.session_id, caller)
+        page = await self._sessions.ListCheckpoints(
+            state.ListCheckpointsRequest(
+                session=_ref(request.session_id, caller),
+                namespace=ROOT,
+                page_size=min(request.page_size or _PAGE_SIZE, _MAX_PAGE_SIZE),
+                page_token=request.page_token,
+            )
+        )
+        return pb.ListHistoryResponse(checkpoints=map(describe, page.checkpoints), next_page_token=page.next_page_token)
+
+    async def UpdateState(self, request: pb.UpdateStateRequest, caller: Principal) -> pb.UpdateStateResponse:
+        history = await self._history(request.session_id, caller)
+        if agent := self._foreign_agent(history):
+            return await self._graphs.forward(agent, request, pb.UpdateStateResponse)
+        return pb.UpdateStateResponse(state=await history.update(request))
+
+    async def RollBackSession(
+        self, request: pb.RollBackSessionRequest, caller: Principal
+    ) -> pb.RollBackSessionResponse:
+        history = await self._history(request.session_id, caller)
+        if agent := self._foreign_agent(history):
+            return await self._graphs.forward(agent, request, pb.RollBackSessionResponse)
+        return pb.RollBackSessionResponse(state=await history.roll_back(request))
+
+    async def ForkSession(self, request: pb.ForkSessionRequest, caller: Principal) -> pb.ForkSessionResponse:
+        history, new_id = await self._history(request.session_id, caller), request.new_session_id or str(uuid.uuid4())
+        with contextlib.suppress(SessionNotFound):
+            await self._read(new_id, caller)
+            raise SessionExists(f"session {new_id!r} exists; choose another id, or leave it out")
+        await history.fork(request, new_id)
+        return pb.ForkSessionResponse(session=await self._read(new_id, caller))
+
+    async def ExportSession(
+        self, request: pb.ExportSessionRequest, caller: Principal
+    ) -> AsyncIterator[pb.ExportSessionResponse]:
+        history = await self._history(request.session_id, caller)
+        if agent := self._foreign_agent(history):
+            async for response in self._graphs.forward_stream(agent, request, pb.ExportSessionResponse):
+                yield response
+        else:
+            async for piece in export(history, self._peers, self._traces, caller):
+                yield pb.ExportSessionResponse(json=piece)
+
+    async def DeleteSession(self, request: pb.DeleteSessionRequest, caller: Principal) -> pb.DeleteSessionResponse:
+        await delete_session(self._peers, _ref(request.session_id, caller))
+        self._cache.forget(caller.tenant, request.session_id)
+        return pb.DeleteSessionResponse()
+
+    async def _read(self, session_id: str, caller: Principal) -> pb.Session:
+        return (await self._sessions.ReadSession(state.ReadSessionRequest(session=_ref(session_id, caller)))).session
+
+    async def _history(self, session_id: str, caller: Principal) -> History:
+        return History(caller.tenant, await self._read(session_id, caller), self._peers, self._graphs)
+
+    def _foreign_agent(self, history: History) -> str:
+        """The session's agent, if only another scheduler could read its state."""
+        return "" if history.session.agent in self._graphs.agents else history.session.agent
+
+
+def _ref(session_id: str, caller: Principal) -> state.SessionRef:
+    return state.SessionRef(tenant=caller.tenant, session_id=check_id("the session", session_id, required=True))

@@ -1,0 +1,58 @@
+"""Checks a client's request for a run, and turns it into what state stores."""
+
+import hashlib
+import uuid
+
+from google.protobuf.duration_pb2 import Duration
+
+from stepwell._serving.principal import Principal
+from stepwell._wire import ids, user_json
+from stepwell.errors import InvalidArgument
+from stepwell.v1.run_pb2 import Run
+from stepwell.v1.run_state_pb2 import AcceptRunRequest, RunSpec
+from stepwell.v1.scheduler_pb2 import IfBusy, SubmitRunRequest
+from stepwell_scheduler.runs.run_config import check_config
+
+_MAX_PRIORITY = 100
+_MAX_DAYS = 3650
+
+
+def as_accept_request(request: SubmitRunRequest, caller: Principal) -> AcceptRunRequest:
+    user = ids.check_id("the user", caller.user or request.user_id)
+    request_id = ids.check_id("the request id", request.request_id) or uuid.uuid4().hex
+    session = ids.check_id("the session", request.session_id) or ids.derive_session_id(caller.tenant, user, request_id)
+    if abs(request.priority) > _MAX_PRIORITY:
+        raise InvalidArgument(
+            f"the priority is {request.priority}; it must be from -{_MAX_PRIORITY} to {_MAX_PRIORITY}"
+        )
+    if request.if_busy not in IfBusy.values():
+        raise InvalidArgument(f"if_busy is {request.if_busy}; use enqueue, reject, interrupt or rollback")
+    spec = RunSpec(input_json=_checked("the input", request.input_json))
+    if request.HasField("context_json"):
+        spec.context_json = _checked("the context", request.context_json)
+    if request.HasField("config_json"):
+        check_config(request.config_json, user)
+        spec.config_json = request.config_json.removeprefix("\ufeff")
+    if request.HasField("timeout") and request.timeout.ToNanoseconds() <= 0:
+        raise InvalidArgument("the timeout must be above 0; leave it out for none")
+    run_id = ids.derive_run_id(caller.tenant, session, request_id)
+    return AcceptRunRequest(
+        tenant=caller.tenant,
+        run=Run(id=run_id, agent=request.agent, session_id=session, user_id=user, priority=request.priority),
+        spec=spec,
+        fingerprint=hashlib.blake2b(request.SerializeToString(deterministic=True), digest_size=8).hexdigest(),
+        if_busy=request.if_busy,
+        delay_ms=_milliseconds("the delay", request.delay),
+        timeout_ms=_milliseconds("the timeout", request.timeout),
+    )
+
+
+def _checked(field: str, text: str) -> str:
+    user_json.parse(field, text)
+    return text.removeprefix("\ufeff")
+
+
+def _milliseconds(field: str, duration: Duration) -> int:
+    if not 0 <= duration.ToNanoseconds() <= _MAX_DAYS * 86_400 * 10**9:
+        raise InvalidArgument(f"{field} must be from 0 to {_MAX_DAYS} days")
+    return -(-duration.ToNanoseconds() // 10**6)

@@ -1,0 +1,54 @@
+"""The link that makes a step wait for a slot of its session, and then for one of its scheduler."""
+
+from typing import Any
+
+from stepwell.v1.run_pb2 import RUN_ACTIVITY_SLOT
+from stepwell_scheduler.bridge import blocks_a_loop, wait
+from stepwell_scheduler.calls.call import Call, Next
+from stepwell_scheduler.calls.stopping import Refused
+from stepwell_scheduler.cluster.gate import Gate
+
+
+async def hold_slot(call: Call, next: Next) -> Any:
+    # A nested step borrows its parent's slot, or two tools that each call a model would deadlock. So would a step
+    # that blocks the loop on which the slots' holders run.
+    if not call.needs_slot or any(outer.holds_slot for outer in call.ancestors()) or blocks_a_loop():
+        return await next()
+    await take_slot(call)
+    try:
+        if call.scope.latch.stop is not None:
+            raise Refused
+        return await next()
+    finally:
+        free_slot(call)
+
+
+async def take_slot(call: Call) -> None:
+    session, scheduler = call.scope.gates
+    await _enter(call, session)
+    try:
+        await _enter(call, scheduler)
+    except BaseException:
+        session.leave()
+        raise
+    call.holds_slot = True
+
+
+def free_slot(call: Call) -> None:
+    if call.holds_slot:
+        call.holds_slot = False
+        for gate in reversed(call.scope.gates):
+            gate.leave()
+
+
+async def _enter(call: Call, gate: Gate) -> None:
+    claim, recorder = call.scope.claim, call.scope.recorder
+    if turn := gate.enter(claim.lease.tenant, claim.run.run.user_id, claim.run.run.priority + call.priority):
+        recorder.activity(RUN_ACTIVITY_SLOT, +1)
+        try:
+            await wait(turn)
+        except BaseException:
+            gate.give_up(turn)
+            raise
+        finally:
+            recorder.activity(RUN_ACTIVITY_SLOT, -1)

@@ -1,0 +1,135 @@
+"""Decides which of the ready runs this scheduler takes, and claims them."""
+
+import asyncio
+import contextlib
+import time
+import uuid
+from collections.abc import Iterable
+
+from prometheus_client import Gauge
+
+from stepwell._config.settings import SchedulerSettings
+from stepwell._serving.tasks import Tasks
+from stepwell._wire.ids import partition_of_run
+from stepwell.errors import RunNotFound, Unavailable
+from stepwell.v1.cluster_pb2 import Ticket
+from stepwell.v1.run_pb2 import Run
+from stepwell.v1.run_state_pb2 import AcceptRunRequest, Claim, Claimant, ClaimRunRequest
+from stepwell_scheduler.cluster.fair_queue import FairQueue
+from stepwell_scheduler.cluster.membership import Membership
+from stepwell_scheduler.runs.executions import Executions
+
+_WAITING = Gauge("stepwell_runs_waiting", "Ready runs that wait for room on this scheduler.")
+_SUSPECT_CRASHES = 2
+# Claims in flight. A run that arrives behind a burst is then ordered against the rest of that burst.
+_MAX_CLAIMS = 64
+
+
+class Admission:
+    def __init__(
+        self, settings: SchedulerSettings, membership: Membership, executions: Executions, tasks: Tasks
+    ) -> None:
+        self.holder = f"{membership.me.name}/{uuid.uuid4().hex[:8]}"
+        self._settings = settings
+        self._membership = membership
+        self._executions = executions
+        self._tasks = tasks
+        self._queue: FairQueue[Ticket] = FairQueue(settings.ageing)
+        self._suspects: FairQueue[Ticket] = FairQueue(settings.ageing)
+        self._waiting: set[tuple[str, str]] = set()
+        self._trying_a_suspect = False
+        self._claims = 0
+        executions.on_end = self.admit
+        _WAITING.set_function(lambda: len(self._waiting))
+
+    @property
+    def is_claiming(self) -> bool:
+        return self._claims > 0
+
+    async def accept(self, request: AcceptRunRequest) -> Run:
+        """Store a run, and in the same round trip claim it, if this scheduler would take it next anyway."""
+        run = request.run
+        if self._queue or not self._owns(run.id, run.agent) or not self._has_room(urgent=run.priority > 0):
+            return (await self._executions.peers.runs.AcceptRun(request)).run
+        request.claimant.CopyFrom(self._claimant(run.agent))
+        self._claims += 1
+        # A client that hangs up must not leave the run claimed and unattended.
+        accepted = await asyncio.shield(self._tasks.spawn(self._accept_and_start(request)))
+        if isinstance(accepted, Exception):
+            raise accepted
+        return accepted
+
+    def offer(self, tickets: Iterable[Ticket]) -> None:
+        for ticket in tickets:
+            key = ticket.run.tenant, ticket.run.run_id
+            if key not in self._waiting and self._owns(ticket.run.run_id, ticket.agent):
+                self._waiting.add(key)
+                queue = self._suspects if ticket.crashes >= _SUSPECT_CRASHES else self._queue
+                queue.push(ticket, ticket.run.tenant, ticket.user_id, ticket.priority, ticket.ready_us / 1e6)
+        self.admit()
+
+    def admit(self) -> None:
+        while self._claims < _MAX_CLAIMS and self._has_room(urgent=True):
+            # Of the runs whose schedulers keep crashing, one is the cause. Alone, each clears or convicts itself.
+            suspect = bool(self._suspects) and not self._trying_a_suspect and self._has_room(urgent=False)
+            queue = self._suspects if suspect else self._queue
+            if (ticket := queue.pop(time.time(), urgent_only=not self._has_room(urgent=False))) is None:
+                return
+            self._waiting.discard((ticket.run.tenant, ticket.run.run_id))
+            if self._owns(ticket.run.run_id, ticket.agent):
+                self._claims += 1
+                self._trying_a_suspect |= suspect
+                self._tasks.spawn(self._claim(ticket, suspect))
+
+    async def _accept_and_start(self, request: AcceptRunRequest) -> Run | Exception:
+        try:
+            response = await self._executions.peers.runs.AcceptRun(request)
+            if response.HasField("claim"):
+                response.claim.spec.CopyFrom(request.spec)
+                self._executions.start(response.claim)
+            return response.run
+        except Exception as error:
+            return error
+        finally:
+            self._claims -= 1
+            self.admit()
+
+    async def _claim(self, ticket: Ticket, suspect: bool) -> None:
+        cleared = None
+        try:
+            if claim := await self._ask(ticket):
+                cleared = self._executions.start(claim).progressed
+        finally:
+            self._claims -= 1
+            self.admit()
+            if suspect:
+                await cleared.wait() if cleared else None
+                self._trying_a_suspect = False
+                self.admit()
+
+    async def _ask(self, ticket: Ticket) -> Claim | None:
+        request = ClaimRunRequest(run=ticket.run, claimant=self._claimant(ticket.agent))
+        while not self._membership.me.draining:
+            with contextlib.suppress(Unavailable):
+                try:
+                    response = await self._executions.peers.runs.ClaimRun(request)
+                except RunNotFound:
+                    break
+                return response.claim if response.HasField("claim") else None
+        return None
+
+    def _claimant(self, agent: str) -> Claimant:
+        return Claimant(
+            holder=self.holder,
+            token=uuid.uuid4().hex,
+            lease_ms=int(self._settings.lease * 1000),
+            agent_version=self._membership.me.agents[agent],
+        )
+
+    def _owns(self, run_id: str, agent: str) -> bool:
+        me = self._membership.me
+        return agent in me.agents and self._membership.ring.owner(partition_of_run(run_id), agent) == me.name
+
+    def _has_room(self, *, urgent: bool) -> bool:
+        limit = self._settings.max_runs + (self._settings.urgent_runs if urgent else 0)
+        return not self._membership.me.draining and len(self._executions) + self._claims < limit

@@ -1,0 +1,107 @@
+"""Keeps this scheduler in the ring, and its leases alive."""
+
+import asyncio
+import contextlib
+import threading
+import time
+from collections.abc import Callable
+
+import grpc
+import structlog
+
+from stepwell._config import Settings
+from stepwell._wire.channels import channel_options
+from stepwell.errors import Unavailable
+from stepwell.v1.checkpoint_pb2 import Lease
+from stepwell.v1.cluster_pb2 import HeartbeatRequest, HeartbeatResponse
+from stepwell.v1.cluster_pb2_grpc import ClusterServiceStub
+from stepwell.v1.scheduler_pb2 import RingMember
+from stepwell_scheduler.cluster.ring import Ring
+from stepwell_scheduler.peers import Peers
+
+log = structlog.get_logger()
+
+_RETRY_SECONDS = 0.1
+
+
+class Membership:
+    """The heartbeat has a thread and a channel of its own, so that neither a busy loop nor a long batch delays it."""
+
+    def __init__(self, me: RingMember, settings: Settings, peers: Peers, leases: Callable[[], list[Lease]]) -> None:
+        self.me = me
+        self.ring = Ring()
+        self.interval = min(1.0, settings.scheduler.lease / 6)
+        self.on_ring_change: Callable[[], None] = lambda: None
+        self.on_response: Callable[[HeartbeatResponse], None] = lambda _: None
+        self._settings = settings
+        self._peers = peers
+        self._leases = leases
+        self._loop = asyncio.get_running_loop()
+        self._wake = threading.Event()
+        self._leaving = False
+        self._heard = asyncio.Event()
+        self._heard_at = self._steady_since = 0.0
+        self._thread = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
+
+    @property
+    def is_steady(self) -> bool:
+        """Whether state has answered for long enough that every live scheduler has renewed its leases."""
+        now = time.monotonic()
+        return now - self._heard_at < 3 * self.interval and now - self._steady_since > 3 * self.interval
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def beat_now(self) -> None:
+        self._wake.set()
+
+    async def refresh(self) -> Ring:
+        """The ring, as of a heartbeat that has yet to be answered."""
+        asked = time.monotonic()
+        try:
+            async with asyncio.timeout(10):
+                while self._heard_at < asked:
+                    self._heard.clear()
+                    self.beat_now()
+                    await self._heard.wait()
+        except TimeoutError:
+            raise Unavailable(f"cannot reach the state service at {self._settings.state_address}") from None
+        return self.ring
+
+    async def stop(self) -> None:
+        self._leaving = True
+        self.beat_now()
+        await asyncio.to_thread(self._thread.join)
+
+    async def leave(self) -> None:
+        await self.stop()
+        with contextlib.suppress(Unavailable):
+            await self._peers.cluster.Heartbeat(HeartbeatRequest(member=self.me), timeout=1)
+
+    def _beat(self) -> None:
+        lease, failed = self._settings.scheduler.lease, False
+        with grpc.insecure_channel(self._settings.state_address, channel_options(self._settings.keepalive)) as channel:
+            stub = ClusterServiceStub(channel)
+            while not self._leaving:
+                self._wake.clear()
+                request = HeartbeatRequest(member=self.me, lease_ms=int(lease * 1000), leases=self._leases())
+                request.member.runs, sent = len(request.leases), time.monotonic()
+                try:
+                    self._loop.call_soon_threadsafe(
+                        self._hear, stub.Heartbeat(request, timeout=lease / 2), sent, failed
+                    )
+                    failed = False
+                except grpc.RpcError:
+                    failed = True
+                self._wake.wait(_RETRY_SECONDS if failed else self.interval)
+
+    def _hear(self, response: HeartbeatResponse, sent: float, after_failure: bool) -> None:
+        if after_failure or sent - self._heard_at > 3 * self.interval:
+            self._steady_since = time.monotonic()
+        self._heard_at = sent
+        self._heard.set()
+        before, self.ring = self.ring, Ring(response.members)
+        self.on_response(response)
+        if not self.ring.divides_like(before):
+            log.debug("the ring changed", members=[member.name for member in self.ring.members])
+            self.on_ring_change()

@@ -1,0 +1,77 @@
+"""A session's attributes, as its graph sees them."""
+
+import json
+from collections.abc import Iterator, Mapping, MutableMapping
+from typing import Any
+
+from stepwell._wire import user_json
+from stepwell._wire.ids import check_id
+from stepwell.errors import InputTooLarge, InvalidArgument
+from stepwell.v1.checkpoint_pb2 import StoredCheckpoint
+from stepwell.v1.session_pb2 import Attribute
+from stepwell_scheduler.checkpoints.archive import Archive
+from stepwell_scheduler.checkpoints.committer import Committer
+
+CONFIG_KEY = "session_attributes"
+MAX_ATTRIBUTES = 256
+_MAX_VALUE_BYTES = 64 * 2**10
+
+
+class SessionAttributes(MutableMapping[str, Any]):
+    """A change lands with the run's next commit. Values are JSON, and reading one gives a copy."""
+
+    def __init__(self, attributes: Mapping[str, Attribute], committer: Committer) -> None:
+        self.stored = dict(attributes)
+        self._committer = committer
+
+    def __getitem__(self, name: str) -> Any:
+        return json.loads(self.stored[name].value_json)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        attribute = Attribute(value_json=json.dumps(value, ensure_ascii=False))
+        check_attribute(name, attribute)
+        check_count(len(self.stored.keys() | {name}))
+        self._write(name, attribute)
+        self.stored[name] = attribute
+
+    def __delitem__(self, name: str) -> None:
+        self._write(name, Attribute())
+        del self.stored[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.stored)
+
+    def __len__(self) -> int:
+        return len(self.stored)
+
+    def __deepcopy__(self, memo: object) -> "SessionAttributes":
+        """A copy of a run's config still belongs to the run."""
+        return self
+
+    def _write(self, name: str, attribute: Attribute) -> None:
+        if name in self.stored and self.stored[name].pinned:
+            raise InvalidArgument(f"the attribute {name!r} is pinned; only a client can change it")
+        with self._committer as draft:
+            draft.attributes[name].CopyFrom(attribute)
+
+
+def check_attribute(name: str, attribute: Attribute) -> None:
+    check_id("an attribute's name", name, required=True)
+    if attribute.HasField("value_json"):
+        user_json.parse(f"the attribute {name!r}", attribute.value_json, _MAX_VALUE_BYTES)
+
+
+def check_count(count: int) -> None:
+    if count > MAX_ATTRIBUTES:
+        raise InputTooLarge(f"a session has at most {MAX_ATTRIBUTES} attributes; remove some")
+
+
+def encode(archive: Archive, attributes: Mapping[str, Attribute]) -> bytes:
+    """The ref that a checkpoint records."""
+    pairs = {name: (one.value_json, one.pinned) for name, one in sorted(attributes.items())}
+    return archive.memory.values.encode(pairs) if pairs else b""
+
+
+async def as_of(archive: Archive, record: StoredCheckpoint) -> dict[str, Attribute]:
+    (pairs,) = await archive.decode([record.attributes]) if record.attributes else [{}]
+    return {name: Attribute(value_json=text, pinned=pinned) for name, (text, pinned) in pairs.items()}

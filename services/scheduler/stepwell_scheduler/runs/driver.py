@@ -1,0 +1,129 @@
+"""Runs a claimed run's graph, on the graph loop, and says how it ended."""
+
+import json
+from typing import Any
+
+from langgraph._internal._constants import INTERRUPT
+from langgraph.channels import UntrackedValue
+from langgraph.errors import GraphDrained, GraphRecursionError
+
+from stepwell.v1 import run_pb2
+from stepwell.v1.journal_pb2 import RaiseFenceRequest
+from stepwell.v1.run_state_pb2 import Outcome, Release
+from stepwell_scheduler import plain
+from stepwell_scheduler.agents import Graph
+from stepwell_scheduler.calls.call import SCOPE, SCOPE_KEY
+from stepwell_scheduler.runs import attributes, recovery, tidying
+from stepwell_scheduler.runs.compatibility import check_compatible
+from stepwell_scheduler.runs.latch import failure
+from stepwell_scheduler.runs.recorder import NOTHING
+from stepwell_scheduler.runs.run_config import make_config
+from stepwell_scheduler.runs.run_saver import RunSaver
+from stepwell_scheduler.runs.scope import Scope
+from stepwell_scheduler.store import Store
+
+
+def output_of(graph: Graph, values: Any) -> Any:
+    """The part of a graph's state that `invoke` returns."""
+    if isinstance(graph.output_channels, str):
+        return values
+    return _tracked(graph, {name: values[name] for name in graph.output_channels if name in values})
+
+
+def _tracked(graph: Graph, values: Any) -> Any:
+    """Without the channels that the graph has asked never to be stored."""
+    if isinstance(values, list):
+        return [_tracked(graph, item) for item in values]
+    if isinstance(values, dict) and not isinstance(graph.output_channels, str):
+        return {name: one for name, one in values.items() if not isinstance(graph.channels.get(name), UntrackedValue)}
+    return values
+
+
+class Driver:
+    def __init__(self, scope: Scope) -> None:
+        self.output: Any = NOTHING
+        self._scope = scope
+        self._claim = scope.claim
+        self._attributes = attributes.SessionAttributes(scope.claim.attributes, scope.committer)
+        self._saver = RunSaver(scope.archive, scope.committer, scope.latch, self._attributes, buffered=scope.buffered)
+
+    async def run(self) -> Release:
+        """A release to QUEUED means that the graph was asked to stop at a checkpoint, and did."""
+        scope, claim = self._scope, self._claim
+        SCOPE.set(scope)
+        try:
+            config = make_config(
+                claim.run.run, claim.spec, **{attributes.CONFIG_KEY: self._attributes, SCOPE_KEY: scope}
+            )
+            store = Store(scope.peers.store, claim.lease.tenant, scope.bridge)
+            async with scope.agent.graph(config, self._saver, store) as graph:
+                if claim.run.checkpoint_id and await self._is_at_breakpoint(graph):
+                    return Release(state=run_pb2.RUN_STATE_PAUSED, reason=run_pb2.RUN_REASON_INTERRUPT)
+                return await self._stream(graph, await self._prepare(graph), config)
+        except GraphDrained:
+            return Release(state=run_pb2.RUN_STATE_QUEUED)
+        except GraphRecursionError as error:
+            return failure(run_pb2.RUN_REASON_MAX_STEPS, plain.to_error(error, with_traceback=False))
+        except BaseException as error:
+            return failure(run_pb2.RUN_REASON_ERROR, plain.to_error(error))
+
+    async def _is_at_breakpoint(self, graph: Graph) -> bool:
+        run = self._claim.run.run
+        return run.attempt > 1 and await recovery.is_at_unreported_breakpoint(graph, self._scope.archive, run.segment)
+
+    async def _prepare(self, graph: Graph) -> Any:
+        """Put the session in order, and return the graph's input."""
+        scope, claim, archive = self._scope, self._claim, self._scope.archive
+        if claim.run.run.attempt > 1 or claim.unfinished_run_id:
+            await scope.bridge.call(self._fence_earlier_holders())
+        if claim.undo_run_ids:
+            await tidying.undo_runs(claim, archive, self._attributes)
+        await recovery.outwait_clock_skew(archive)
+        if not claim.run.checkpoint_id:
+            input = json.loads(claim.spec.input_json)
+            if input is not None:
+                await tidying.close_open_calls(claim, graph, self._saver, scope.peers, scope.bridge)
+            if claim.unfinished_run_id or claim.undo_run_ids:
+                with scope.committer as draft:
+                    draft.tidied = True
+            return input
+        await check_compatible(scope.agent, graph, archive, claim.run, claim.previous_version)
+        if abandoned := await scope.bridge.call(recovery.abandoned_steps(claim, archive, scope.peers)):
+            scope.recorder.event(run_pb2.EVENT_KIND_RESET, (), {"step_ids": abandoned})
+        return await recovery.continuation(claim, archive)
+
+    async def _fence_earlier_holders(self) -> None:
+        await self._scope.peers.journal.RaiseFence(RaiseFenceRequest(lease=self._claim.lease))
+
+    async def _stream(self, graph: Graph, input: Any, config: Any) -> Release:
+        recorder, spec = self._scope.recorder, self._claim.spec
+        values, asked, interrupted = NOTHING, dict[str, None](), False
+        parts: Any = graph.astream(
+            input,
+            config,
+            context=json.loads(spec.context_json) if spec.context_json else None,
+            stream_mode=["values", "updates", "custom"],
+            subgraphs=True,
+            # Under any other, a tool can start with nothing stored.
+            durability="sync",
+            control=self._scope.latch.control,
+        )
+        async for namespace, mode, data in parts:
+            if mode == "values":
+                values = values if namespace else data
+            elif mode == "custom":
+                recorder.event(run_pb2.EVENT_KIND_CUSTOM, namespace, data)
+            elif INTERRUPT in data:
+                if not namespace:
+                    interrupted = True
+                    asked |= dict.fromkeys(interrupt.id for interrupt in data[INTERRUPT])
+            elif not self._scope.latch.sealed and not (self._claim.run.checkpoint_id and "__metadata__" in data):
+                # After a resume, the tasks that had finished are reported again, marked as cached.
+                for node, update in data.items():
+                    if node != "__metadata__":
+                        recorder.update(namespace, node, _tracked(graph, update))
+        if interrupted:
+            outcome = Outcome(questions=[self._saver.questions[id] for id in asked])
+            return Release(state=run_pb2.RUN_STATE_PAUSED, reason=run_pb2.RUN_REASON_INTERRUPT, outcome=outcome)
+        self.output = values if values is NOTHING else output_of(graph, values)
+        return Release(state=run_pb2.RUN_STATE_SUCCEEDED)

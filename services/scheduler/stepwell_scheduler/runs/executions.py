@@ -1,0 +1,103 @@
+"""The runs that this scheduler holds."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from prometheus_client import Counter, Gauge
+
+from stepwell._config import Settings
+from stepwell.v1.checkpoint_pb2 import Lease, SessionRef
+from stepwell.v1.cluster_pb2 import HeartbeatResponse, StopOrder
+from stepwell.v1.run_state_pb2 import Claim, RunRef
+from stepwell_scheduler.agents import Agent
+from stepwell_scheduler.checkpoints.archive import Archive
+from stepwell_scheduler.checkpoints.committer import Committer, Pacer
+from stepwell_scheduler.checkpoints.memory import WarmCache
+from stepwell_scheduler.cluster.gate import Gate
+from stepwell_scheduler.peers import Peers
+from stepwell_scheduler.runs.execution import Execution
+from stepwell_scheduler.runs.followers import Followers
+from stepwell_scheduler.runs.recorder import Recorder
+from stepwell_scheduler.runs.scope import Scope
+
+_HELD = Gauge("stepwell_runs_held", "Runs that this scheduler holds.")
+_SLOTS = Gauge("stepwell_slots_in_use", "Steps that hold one of this scheduler's slots.")
+_RECOVERIES = Counter("stepwell_runs_recovered", "Runs that were claimed after a crash.")
+
+
+class Executions:
+    def __init__(
+        self, settings: Settings, agents: Mapping[str, Agent], peers: Peers, patient_peers: Peers, pacer: Pacer
+    ) -> None:
+        self.agents = agents
+        self.peers = peers
+        self.patient_peers = patient_peers
+        self.pacer = pacer
+        self.followers = Followers()
+        self.cache = WarmCache(settings.scheduler.cache_size)
+        self.on_end: Callable[[], None] = lambda: None
+        self._settings = settings
+        self._slots = Gate(settings.scheduler.slots, settings.scheduler.ageing)
+        self._held: dict[tuple[str, str], Execution] = {}
+        _HELD.set_function(self._held.__len__)
+        _SLOTS.set_function(lambda: settings.scheduler.slots - self._slots.free)
+
+    def __len__(self) -> int:
+        return len(self._held)
+
+    def __contains__(self, run: RunRef) -> bool:
+        execution = self._held.get((run.tenant, run.run_id))
+        return execution is not None and not execution.scope.committer.closed
+
+    def all(self) -> list[Execution]:
+        """Safe on any thread."""
+        return list(self._held.values())
+
+    def leases(self) -> list[Lease]:
+        return [execution.lease for execution in self.all()]
+
+    def start(self, claim: Claim) -> Execution:
+        key = claim.lease.tenant, claim.lease.run_id
+        if replaced := self._held.get(key):
+            replaced.abandon()
+        execution = self._held[key] = Execution(self._scope(claim), self.followers)
+        _RECOVERIES.inc(claim.crashes > 0)
+        self.pacer.bridge.tasks.spawn(self._run(execution))
+        return execution
+
+    def obey(self, orders: Iterable[StopOrder]) -> None:
+        for order in orders:
+            if execution := self._held.get((order.run.tenant, order.run.run_id)):
+                execution.obey(order.stop)
+
+    def hear(self, heartbeat: HeartbeatResponse) -> None:
+        for lease in heartbeat.lost:
+            execution = self._held.get((lease.tenant, lease.run_id))
+            if execution and execution.lease.epoch == lease.epoch:
+                execution.abandon()
+        self.obey(heartbeat.stops)
+
+    def _scope(self, claim: Claim) -> Scope:
+        lease, agent, peers, bridge = (
+            claim.lease,
+            self.agents[claim.run.run.agent],
+            self.patient_peers,
+            self.pacer.bridge,
+        )
+        memory = self.cache.take(lease, claim.previous_epoch)
+        archive = Archive(SessionRef(tenant=lease.tenant, session_id=lease.session_id), peers, bridge, memory)
+        archive.committer = committer = Committer(lease, peers, self.pacer, memory.values.unsent)
+        recorder = Recorder(claim.run.run, archive, committer, buffered=agent.settings.commit == "buffered")
+        gates = Gate(self._settings.scheduler.session_slots, self._settings.scheduler.ageing), self._slots
+        return Scope(claim, agent, self._settings, peers, bridge, archive, committer, recorder, gates)
+
+    async def _run(self, execution: Execution) -> None:
+        lease = execution.lease
+        try:
+            if await execution.run():
+                self.cache.keep(lease, execution.scope.archive.memory)
+        finally:
+            execution.progressed.set()
+            if self._held.get((lease.tenant, lease.run_id)) is execution:
+                del self._held[lease.tenant, lease.run_id]
+            self.followers.wake(RunRef(tenant=lease.tenant, run_id=lease.run_id))
+            self.on_end()

@@ -1,0 +1,60 @@
+"""The calls on this scheduler that wait for a run to change."""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from stepwell.v1.run_pb2 import Run
+from stepwell.v1.run_state_pb2 import RunRef, StoredEvent
+from stepwell_scheduler.checkpoints.archive import Archive
+
+# A watcher that falls further behind reads from state.
+_INBOX_COMMITS = 64
+
+
+@dataclass(eq=False, slots=True)
+class Follower:
+    wants_events: bool
+    woken: asyncio.Event = field(default_factory=asyncio.Event)
+    stale: bool = True
+    """The run may have changed in a way that only state can tell."""
+    inbox: deque[tuple[int, Sequence[StoredEvent], Archive]] = field(
+        default_factory=lambda: deque(maxlen=_INBOX_COMMITS)
+    )
+    """What this scheduler has just committed: the first sequence, the events, and where their blobs are."""
+    ended: Run | None = None
+    """The run as this scheduler last released it, with its output if it succeeded."""
+
+    def wake(self, *, stale: bool = True) -> None:
+        self.stale |= stale
+        self.woken.set()
+
+
+class Followers:
+    def __init__(self) -> None:
+        self._by_run: dict[tuple[str, str], list[Follower]] = {}
+
+    @contextlib.contextmanager
+    def follow(self, run: RunRef, *, events: bool) -> Iterator[Follower]:
+        follower, key = Follower(events), (run.tenant, run.run_id)
+        self._by_run.setdefault(key, []).append(follower)
+        try:
+            yield follower
+        finally:
+            self._by_run[key].remove(follower)
+            if not self._by_run[key]:
+                del self._by_run[key]
+
+    def of(self, tenant: str, run_id: str) -> Sequence[Follower]:
+        return self._by_run.get((tenant, run_id), ())
+
+    def wake(self, run: RunRef) -> None:
+        for follower in self.of(run.tenant, run.run_id):
+            follower.wake()
+
+    def wake_all(self) -> None:
+        for followers in self._by_run.values():
+            for follower in followers:
+                follower.wake()

@@ -1,0 +1,68 @@
+"""Stops a run whatever its code catches."""
+
+import threading
+from concurrent.futures import Future
+from dataclasses import dataclass
+
+from langgraph.runtime import RunControl
+
+from stepwell.v1 import run_pb2
+from stepwell.v1.run_state_pb2 import Outcome, Release
+from stepwell_scheduler.bridge import shared_future
+
+
+class Stopped(BaseException):
+    """Raised in a graph's model and tool calls once its run has stopped. Catching it does not continue the run."""
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    release: Release | None
+    """None if the lease is lost, and with it the right to say anything."""
+    patience: float
+    """How long to wait for the write calls that are under way, before they count as unknown."""
+
+
+def failure(reason: run_pb2.RunReason.ValueType, error: run_pb2.RunError) -> Release:
+    return Release(state=run_pb2.RUN_STATE_FAILED, reason=reason, outcome=Outcome(error=error))
+
+
+class Latch:
+    """Once it is tripped, no call starts. Once it is sealed, no checkpoint is written either."""
+
+    def __init__(self) -> None:
+        self.control = RunControl()
+        self.stop: Stop | None = None
+        self.sealed = False
+        self.tripped = shared_future()
+        self.opened = shared_future()
+        """Done when the graph has been cancelled, and parked calls may raise."""
+        self._lock = threading.Lock()
+        self._writes: set[object] = set()
+        self._quiet: Future[None] | None = None
+
+    def trip(self, stop: Stop) -> None:
+        """The first stop decides how the run ends."""
+        with self._lock:
+            first, self.stop = self.stop is None, self.stop or stop
+        if first:
+            self.control.request_drain()
+            self.tripped.set_result(None)
+
+    def write_began(self, call: object) -> None:
+        with self._lock:
+            self._writes.add(call)
+
+    def write_ended(self, call: object) -> None:
+        with self._lock:
+            self._writes.discard(call)
+            if self._writes or self._quiet is None:
+                return
+            quiet, self._quiet = self._quiet, None
+        quiet.set_result(None)
+
+    def quiet(self) -> Future[None] | None:
+        """Done when no write call is under way; None if none is now."""
+        with self._lock:
+            self._quiet = (self._quiet or shared_future()) if self._writes else None
+            return self._quiet

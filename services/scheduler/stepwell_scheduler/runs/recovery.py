@@ -1,0 +1,96 @@
+"""What a run must work out before it continues from its checkpoint."""
+
+import asyncio
+import json
+import time
+from datetime import datetime
+from typing import Any
+
+from langgraph._internal._constants import RESUME
+from langgraph.types import Command
+
+from stepwell.v1 import run_pb2
+from stepwell.v1.run_state_pb2 import Claim, Question, ReadRunRequest, RunRef
+from stepwell_scheduler.agents import Graph
+from stepwell_scheduler.calls.call import task_of_step
+from stepwell_scheduler.checkpoints.archive import Archive
+from stepwell_scheduler.checkpoints.records import CONTROL_CHANNELS, ROOT, read_header, writes_of
+from stepwell_scheduler.checkpoints.saver import address
+from stepwell_scheduler.peers import Peers
+from stepwell_scheduler.runs.compatibility import subgraph_at
+from stepwell_scheduler.runs.run_config import SEGMENT_KEY
+
+_MAX_CLOCK_SKEW_SECONDS = 60.0
+
+
+async def outwait_clock_skew(archive: Archive) -> None:
+    """A checkpoint's id is its time, so one from a clock that is behind would sort before its parent."""
+    if record := await archive.get(ROOT):
+        ahead = datetime.fromisoformat(read_header(record).checkpoint["ts"]).timestamp() - time.time()
+        if ahead > 0:
+            await asyncio.sleep(min(ahead, _MAX_CLOCK_SKEW_SECONDS))
+
+
+async def continuation(claim: Claim, archive: Archive) -> Command[Any] | None:
+    """The graph's input. Anything but None or answers would change the task ids on which the journal depends.
+
+    Answers go by interrupt id, which keeps None and {} apart from no answer. One that has been consumed is not sent
+    again, since it would answer the node's next question.
+    """
+    answers = {
+        question.interrupt.id: json.loads(question.answer_json)
+        for question in claim.answers
+        if not await _is_consumed(question, archive)
+    }
+    return Command(resume=answers) if answers else None
+
+
+async def _is_consumed(question: Question, archive: Archive) -> bool:
+    if (record := await archive.get(question.namespace, question.checkpoint_id)) is None:
+        return True
+    refs = [one.value for one in writes_of(record) if (one.task_id, one.channel) == (question.task_id, RESUME)]
+    return any(len(consumed) > question.answered for consumed in await archive.decode(refs))
+
+
+async def is_at_unreported_breakpoint(graph: Graph, archive: Archive, segment: int) -> bool:
+    """To LangGraph, continuing passes a breakpoint. That is wrong if the crash came before the run could pause."""
+    graphs = [graph, *(subgraph for _, subgraph in graph.get_subgraphs(recurse=True))]
+    if not any(
+        getattr(one, name, ()) for one in graphs for name in ("interrupt_before_nodes", "interrupt_after_nodes")
+    ):
+        return False
+    snapshots: list[Any] = [await graph.aget_state(address(archive), subgraphs=True)]
+    for snapshot in snapshots:
+        snapshots += [task.state for task in snapshot.tasks if hasattr(task.state, "tasks")]
+        part = subgraph_at(graph, snapshot.config["configurable"].get("checkpoint_ns", ROOT))
+        if part is None or not snapshot.next or (snapshot.metadata or {}).get(SEGMENT_KEY) != segment:
+            continue
+        before = (await graph.aget_state(snapshot.parent_config)).next if snapshot.parent_config else ()
+        for breakpoints, nodes in ((part.interrupt_before_nodes, snapshot.next), (part.interrupt_after_nodes, before)):
+            if any(node != "__start__" and (breakpoints == "*" or node in breakpoints) for node in nodes):
+                return True
+    return False
+
+
+async def abandoned_steps(claim: Claim, archive: Archive, peers: Peers) -> list[str]:
+    """The steps that have streamed tokens, in tasks that are about to run again."""
+    streamed: dict[str, set[str]] = {}
+    request = ReadRunRequest(run=RunRef(tenant=claim.lease.tenant, run_id=claim.lease.run_id), after_sequence=0)
+    while request.after_sequence < claim.run.last_sequence and (page := (await peers.runs.ReadRun(request)).events):
+        for event in (stored.event for stored in page):
+            if event.kind == run_pb2.EVENT_KIND_TOKEN:
+                outer = (part.partition(":")[2] for part in event.namespace)
+                streamed[event.step_id] = {task_of_step(id) for id in (event.step_id, *outer)}
+            elif event.kind == run_pb2.EVENT_KIND_RESET:
+                for step_id in json.loads(event.data_json)["step_ids"]:
+                    streamed.pop(step_id, None)
+        request.after_sequence = page[-1].event.sequence
+    if not streamed:
+        return []
+    finished = {
+        task_of_step(write.task_id)
+        async for record in archive.scan()
+        for write in record.writes
+        if write.channel not in CONTROL_CHANNELS
+    }
+    return [step_id for step_id, tasks in streamed.items() if not tasks & finished]

@@ -1,0 +1,89 @@
+"""The checkpointer of one run."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph._internal._constants import INTERRUPT, RESUME
+
+from stepwell.v1.checkpoint_pb2 import StoredCheckpoint
+from stepwell.v1.run_pb2 import Interrupt
+from stepwell.v1.run_state_pb2 import Question
+from stepwell_scheduler import plain
+from stepwell_scheduler.bridge import wait
+from stepwell_scheduler.checkpoints.archive import Archive
+from stepwell_scheduler.checkpoints.committer import Committer
+from stepwell_scheduler.checkpoints.records import ROOT
+from stepwell_scheduler.checkpoints.saver import Saver
+from stepwell_scheduler.runs import attributes
+from stepwell_scheduler.runs.latch import Latch
+
+_WRITES_SECONDS = 0.05
+
+
+class RunSaver(Saver):
+    """Every thread id means the run's own session, so a graph can reach no other."""
+
+    def __init__(
+        self,
+        archive: Archive,
+        committer: Committer,
+        latch: Latch,
+        session_attributes: attributes.SessionAttributes,
+        *,
+        buffered: bool,
+    ) -> None:
+        super().__init__()
+        self.questions: dict[str, Question] = {}
+        """Each interrupt that has been raised, by its id."""
+        self._archive = archive
+        self._committer = committer
+        self._latch = latch
+        self._attributes = session_attributes
+        self._buffered = buffered
+        self._namespace = ROOT
+
+    async def archive(self, thread_id: str) -> Archive:
+        return self._archive
+
+    async def save(self, archive: Archive, part: StoredCheckpoint, source: str | None) -> None:
+        # What a stopped graph goes on to write may rest on an exception that it swallowed.
+        if self._latch.sealed:
+            return
+        if source is None:
+            archive.stage(part)
+            # Waiting here for the superstep's commit would deadlock a DeltaChannel, whose `put` waits for this.
+            if any(write.index < 0 for write in part.writes):
+                self._committer.flush()
+            elif not self._buffered:
+                self._committer.flush_within(_WRITES_SECONDS)
+            return
+        part.run_id = self._committer.lease.run_id
+        if part.namespace == ROOT:
+            part.attributes = attributes.encode(archive, self._attributes.stored)
+        archive.stage(part)
+        crossed, self._namespace = part.namespace != self._namespace, part.namespace
+        if self._buffered and not crossed:
+            return
+        if source == "input" and not self._buffered:
+            # The run's request holds the same input, and the next checkpoint is a moment away.
+            self._committer.flush_within(_WRITES_SECONDS)
+        else:
+            await wait(self._committer.flush())
+
+    async def aput_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        if writes and writes[0][0] == INTERRUPT:
+            where, last = config["configurable"], dict(writes)
+            # The task that asked writes first; the tasks around it repeat the interrupt as it passes through them.
+            for interrupt in last[INTERRUPT]:
+                question = Question(
+                    interrupt=Interrupt(id=interrupt.id, value_json=plain.to_json(interrupt.value).decode()),
+                    namespace=where["checkpoint_ns"],
+                    checkpoint_id=where["checkpoint_id"],
+                    task_id=task_id,
+                    answered=len(last.get(RESUME, ())),
+                )
+                self.questions.setdefault(interrupt.id, question)
+        await super().aput_writes(config, writes, task_id, task_path)

@@ -1,0 +1,41 @@
+"""What the parts of one run share."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from stepwell._config import Settings
+from stepwell.v1.run_state_pb2 import Claim
+from stepwell_scheduler.agents import Agent
+from stepwell_scheduler.bridge import Bridge
+from stepwell_scheduler.checkpoints.archive import Archive
+from stepwell_scheduler.checkpoints.committer import Committer
+from stepwell_scheduler.cluster.gate import Gate
+from stepwell_scheduler.peers import Peers
+from stepwell_scheduler.runs.latch import Latch
+from stepwell_scheduler.runs.recorder import Recorder
+
+
+@dataclass(eq=False, slots=True)
+class Scope:
+    claim: Claim
+    agent: Agent
+    settings: Settings
+    peers: Peers
+    bridge: Bridge
+    archive: Archive
+    committer: Committer
+    recorder: Recorder
+    gates: tuple[Gate, Gate]
+    """The session's slots, then the scheduler's."""
+    latch: Latch = field(default_factory=Latch)
+    steps: set[object] = field(default_factory=set)
+    """The steps that count against the limit, of those begun under this claim."""
+    occurrences: defaultdict[tuple[str, ...], dict[int, object]] = field(default_factory=lambda: defaultdict(dict))
+    """For a visit, a tool and its arguments, the occurrences that are under way or have succeeded."""
+    failures: Counter[str] = field(default_factory=Counter)
+    """How often the graph has seen each tool call fail."""
+    unknown_calls: list[str] = field(default_factory=list)
+
+    @property
+    def buffered(self) -> bool:
+        return self.agent.settings.commit == "buffered"

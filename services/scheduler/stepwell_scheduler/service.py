@@ -1,0 +1,77 @@
+"""Puts the scheduler together."""
+
+import asyncio
+import functools
+import socket
+
+from stepwell._serving.host import Host
+from stepwell.v1 import scheduler_pb2, session_pb2, tool_pb2, trace_pb2
+from stepwell.v1.tool_pb2_grpc import ToolServiceStub
+from stepwell.v1.trace_pb2_grpc import TraceServiceStub
+from stepwell_scheduler.agents import load_agents
+from stepwell_scheduler.api.forwarding import Forwarder
+from stepwell_scheduler.api.graphs import Graphs
+from stepwell_scheduler.api.reader import Reader
+from stepwell_scheduler.api.runs import SchedulerServicer
+from stepwell_scheduler.api.sessions import SessionServicer
+from stepwell_scheduler.bridge import Bridge
+from stepwell_scheduler.calls.instrument_models import instrument_models
+from stepwell_scheduler.calls.instrument_tools import instrument_tools
+from stepwell_scheduler.checkpoints.committer import Pacer
+from stepwell_scheduler.cluster.admission import Admission
+from stepwell_scheduler.cluster.drain import drain
+from stepwell_scheduler.cluster.lookout import Lookout
+from stepwell_scheduler.cluster.membership import Membership
+from stepwell_scheduler.peers import Peers
+from stepwell_scheduler.runs.executions import Executions
+
+
+async def setup(host: Host) -> None:
+    settings, limits = host.settings, host.settings.scheduler
+    instrument_models()
+    instrument_tools()
+    # On a thread with no event loop, as under `python file.py`: a module may call asyncio.run() while it loads.
+    agents = await asyncio.to_thread(load_agents, settings)
+
+    # A sync node and each sync tool under it hold a thread while they wait for a slot. Threads start only as needed.
+    bridge = Bridge(4 * (limits.max_runs + limits.urgent_runs) + limits.slots, host.tasks)
+    host.resources.callback(bridge.close)
+    state, gateway, observer = (host.connect(name) for name in ("state", "toolgateway", "observer"))
+    peers, patient_peers = (Peers(state, gateway, observer, patient=patient) for patient in (False, True))
+    executions = Executions(settings, agents, peers, patient_peers, Pacer(bridge))
+
+    me = scheduler_pb2.RingMember(
+        name=limits.name or f"{socket.gethostname()}:{host.address.rpartition(':')[2]}",
+        address=_reachable(host.address),
+        agents={name: agent.version for name, agent in agents.items()},
+    )
+    membership = Membership(me, settings, peers, executions.leases)
+    membership.on_response = executions.hear
+    admission = Admission(limits, membership, executions, host.tasks)
+    lookout = Lookout(membership, admission, executions, host.tasks)
+
+    graphs, traces = Graphs(executions, membership), Forwarder(TraceServiceStub, observer)
+    reader = Reader(executions, graphs, admission.holder, host.closing)
+    host.serve(
+        scheduler_pb2.DESCRIPTOR, "SchedulerService", SchedulerServicer(peers, admission, membership, graphs, reader)
+    )
+    host.serve(session_pb2.DESCRIPTOR, "SessionService", SessionServicer(executions, graphs, traces))
+    host.serve(tool_pb2.DESCRIPTOR, "ToolService", Forwarder(ToolServiceStub, gateway))
+    host.serve(trace_pb2.DESCRIPTOR, "TraceService", traces)
+
+    async def end_long_calls() -> None:
+        await host.closing.wait()
+        executions.followers.wake_all()
+
+    membership.start()
+    host.resources.push_async_callback(membership.stop)
+    host.tasks.repeat(lookout.listen, 0)
+    host.tasks.repeat(lookout.sweep, 0)
+    host.tasks.spawn(end_long_calls())
+    host.drains.append(functools.partial(drain, limits.grace, membership, admission, executions))
+
+
+def _reachable(address: str) -> str:
+    """The address at which other schedulers find one that listens on every interface."""
+    name, _, port = address.rpartition(":")
+    return f"{socket.gethostbyname(socket.gethostname())}:{port}" if name in ("0.0.0.0", "[::]") else address
