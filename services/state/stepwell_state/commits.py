@@ -32,7 +32,7 @@ def commit_arguments(request: CommitRequest) -> dict[str, Any]:
         args["checkpoints"].append((path, part.SerializeToString(), listed))
     if request.HasField("usage"):
         args["usage"] = request.usage.SerializeToString()
-    if request.activity:
+    if request.activity or request.HasField("usage"):
         args["activity"] = request.activity
     if request.trace:
         lease = request.lease
