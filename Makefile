@@ -39,7 +39,7 @@ redis: $(INSTALLED)
 	@scripts/install_redis.sh
 
 $(INSTALLED): pyproject.toml constraints.txt | .venv/bin/uv
-	.venv/bin/uv pip install --quiet --python .venv --constraints constraints.txt --editable '.[dev]'
+	.venv/bin/uv pip install --quiet --compile-bytecode --python .venv --constraints constraints.txt --editable '.[dev]'
 	@touch $@
 
 .venv/bin/uv:

@@ -1,3 +1,4 @@
+import functools
 import json
 import re
 import shlex
@@ -108,7 +109,9 @@ def test_runs_are_paused_and_cancelled(cli, stepwell, tmp_path):
 def test_ctrl_c_stops_the_watching_and_not_the_run(cli, stepwell, tmp_path):
     ahead = paying(stepwell.client, tmp_path / "gate")
     command = [*STEPWELL, "run", "chat", "next", "--session", ahead.session]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    # A shell's background job ignores SIGINT, and so would its children.
+    heed_sigint = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed_sigint) as process:
         assert f"waiting behind run {ahead.id}" in process.stderr.readline()
         process.send_signal(signal.SIGINT)
         advice = process.stderr.read()

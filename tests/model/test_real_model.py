@@ -35,7 +35,7 @@ def model_server():
             until(answers, timeout=600)
             yield f"http://127.0.0.1:{port}"
         finally:
-            server.kill()
+            server.terminate()
 
 
 @pytest.fixture

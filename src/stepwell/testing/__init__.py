@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Deployment", "ScriptedChatModel", "tool_call"]
 
-# pytest loads this package in every session, so nothing heavy is imported before it is asked for.
+# A test that only starts a Deployment should not wait for LangChain to load.
 _MODULES = {"Deployment": "_deployment", "ScriptedChatModel": "_scripted", "tool_call": "_scripted"}
 
 
