@@ -76,7 +76,8 @@ def test_sizes(load):
         ('[agents.a]\ngraph = "a"\nmax_steps = 0', "agents.a.max_steps: it should be greater than 0, not 0"),
         ("[tools.a]\npriority = 101", "less than or equal to 100, not 101"),
         ('[tools.a]\neffect = "reads"', "'read', 'idempotent', 'write' or 'local', not 'reads'"),
-        ('[agents]\na = "a.py:graph"', "agents.a: it should be a"),
+        ('[agents]\na = "a.py:graph"', "agents.a: it should be a table"),
+        ("env = 5", "env: it should be"),
         ('scheduler.lease = "soon"', "scheduler.lease: 'soon' is not a duration"),
         ("scheduler.lease = 0", "greater than 0"),
         ("[agents.a", "is malformed"),
@@ -137,7 +138,7 @@ def test_a_variable_overrides_one_key_of_the_file(load, monkeypatch):
     assert (settings.scheduler.lease, settings.scheduler.slots, settings.log_level) == (2, 3, "info")
 
 
-@pytest.mark.parametrize(("name", "value"), [("STEPWELL_TOOLS", "{"), ("STEPWELL_SCHEDULER", "fast")])
+@pytest.mark.parametrize(("name", "value"), [("STEPWELL_TOOLS", "{"), ("STEPWELL_SCHEDULER__SLOTS", "many")])
 def test_a_wrong_variable_is_blamed_and_not_the_file(refusal, monkeypatch, name, value):
     monkeypatch.setenv(name, value)
 

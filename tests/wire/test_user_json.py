@@ -19,7 +19,7 @@ def test_values_keep_their_type_and_digits(text, value):
     assert repr(user_json.parse("input", text)) == repr(value)
 
 
-@pytest.mark.parametrize("text", ["", "{", "{'a': 1}", "[1,]", "NaN", "[-Infinity]", "9" * 5000])
+@pytest.mark.parametrize("text", ["", "{", "{'a': 1}", "[1,]", "NaN", "[-Infinity]", "1e999", "9" * 5000])
 def test_what_is_not_json_is_refused_by_field(text):
     with pytest.raises(InvalidArgument, match=r"^input is not valid JSON"):
         user_json.parse("input", text)

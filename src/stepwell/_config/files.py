@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import os
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any, get_args
 
 import structlog
 from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
 from pydantic_settings import SettingsError
 
 from stepwell._config.settings import Settings
@@ -35,7 +37,8 @@ def load_settings(path: Path | None = None) -> Settings:
     try:
         return Settings(**values)
     except ValidationError as error:
-        raise ConfigError(f"{path or 'the environment'}: {_explain(error)}") from None
+        source = path if path and _is_from_file(error) else "the environment"
+        raise ConfigError(f"{source}: {_explain(error)}") from None
     except SettingsError as error:
         raise ConfigError(f"the environment: {error}; a table or a list in a STEPWELL_ variable is JSON") from None
 
@@ -98,11 +101,24 @@ def _from_langgraph(path: Path, values: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _explain(error: ValidationError) -> str:
+def _cause(error: ValidationError) -> ErrorDetails:
     problems = error.errors()
     # A misspelt key also makes the right one missing, and the misspelling is the cause.
-    problem = next((one for one in problems if one["type"] == "extra_forbidden"), problems[0])
+    return next((one for one in problems if one["type"] == "extra_forbidden"), problems[0])
+
+
+def _is_from_file(error: ValidationError) -> bool:
+    variable = "STEPWELL_" + "__".join(map(str, _cause(error)["loc"]))
+    return not any(value and name.upper() == variable.upper() for name, value in os.environ.items())
+
+
+def _explain(error: ValidationError) -> str:
+    problem = _cause(error)
     location = [str(part) for part in problem["loc"]]
+    if location == ["env", "str"]:
+        return "env: it should be the path of a .env file, or a table of strings"
+    if problem["type"] in ("model_type", "dict_type"):
+        return f"{'.'.join(location)}: it should be a table, not {problem['input']!r:.80}"
     if problem["type"] == "extra_forbidden":
         return _unknown_key(location, _section_at(location[:-1]).model_fields)
     if problem["type"] == "missing":

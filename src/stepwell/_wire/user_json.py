@@ -1,7 +1,8 @@
 """The JSON that users send: one parser, and one set of limits, for the SDK and the services."""
 
 import json
-from typing import Any, NoReturn
+import math
+from typing import Any
 
 import orjson
 
@@ -23,7 +24,7 @@ def parse(field: str, text: str, limit: int = MAX_BYTES) -> Any:
     check_size(field, text, limit)
     try:
         # orjson would turn a very long integer into a float without a word.
-        value = json.loads(text.removeprefix("\ufeff"), parse_constant=_refuse_constant)
+        value = json.loads(text.removeprefix("\ufeff"), parse_constant=_finite, parse_float=_finite)
     except RecursionError:
         raise _too_deep(field) from None
     except ValueError as error:
@@ -48,8 +49,10 @@ def parse(field: str, text: str, limit: int = MAX_BYTES) -> Any:
     return value
 
 
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not a JSON value")
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text:.40} is not a finite number")
+    return number
 
 
 def _too_deep(field: str) -> InputTooLarge:
