@@ -1,0 +1,1 @@
+"""Runs seeded traffic against a deployment that is being broken, and checks what happened against the promises."""

@@ -1,0 +1,79 @@
+"""The agent that the schedulers run. Its model follows the plan in the user's message."""
+
+import asyncio
+import os
+import time
+from pathlib import Path
+
+from langchain.agents import create_agent
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.tools import tool
+from langgraph.config import get_config
+from langgraph.types import interrupt
+
+from chaos.ledger import FOLDER_VARIABLE, Ledger
+from chaos.plans import Plan, result_of
+from stepwell.testing import ScriptedChatModel, tool_call
+
+# A tool waits before its effect and after it, so that faults land on both sides.
+_WAIT_SECONDS = 0.06
+
+ledger = Ledger(Path(os.environ[FOLDER_VARIABLE]))
+
+
+def note(event: str, name: str, order: str) -> None:
+    given = get_config()["configurable"]
+    facts = {"thread": given["thread_id"], "run": given["run_id"], "key": given.get("idempotency_key")}
+    ledger.append(order.partition("/")[0], event=event, tool=name, order=order, **facts)
+
+
+async def perform(name: str, order: str) -> str:
+    note("entered", name, order)
+    await asyncio.sleep(_WAIT_SECONDS)
+    note("applied", name, order)
+    await asyncio.sleep(_WAIT_SECONDS)
+    return result_of(name, order)
+
+
+@tool
+async def charge(order: str) -> str:
+    """Take a payment."""
+    return await perform("charge", order)
+
+
+@tool
+async def reserve(order: str) -> str:
+    """Hold stock, at a warehouse that honours idempotency keys."""
+    return await perform("reserve", order)
+
+
+@tool
+def email(order: str) -> str:
+    """Send a receipt, from a thread that cannot be cancelled."""
+    note("entered", "email", order)
+    time.sleep(_WAIT_SECONDS)
+    note("applied", "email", order)
+    time.sleep(_WAIT_SECONDS)
+    return result_of("email", order)
+
+
+@tool
+def ask(order: str) -> str:
+    """Ask the user two questions. An answer that is delivered twice would answer both."""
+    return f"{order} {interrupt(f'{order}?')}, {interrupt(f'{order}??')}"
+
+
+def follow_plan(messages: list[BaseMessage]) -> AIMessage | Exception:
+    called = [call["id"] for message in messages if isinstance(message, AIMessage) for call in message.tool_calls]
+    if sorted(called) != sorted(message.tool_call_id for message in messages if isinstance(message, ToolMessage)):
+        return ValueError("each tool call needs exactly one result, as with a real provider")
+    start = max(index for index, message in enumerate(messages) if isinstance(message, HumanMessage))
+    plan = Plan.parse(messages[start].text)
+    step = sum(isinstance(message, AIMessage) for message in messages[start:])
+    note("entered", "model", f"{plan.name}/{step}")
+    if plan.fails and step == len(plan.steps):
+        return ConnectionError(f"{plan.name} fails as planned")
+    return AIMessage(plan.reply(step), tool_calls=[tool_call(name, order=order) for name, order in plan.calls(step)])
+
+
+graph = create_agent(ScriptedChatModel(follow_plan, token_delay=0.01), [charge, email, reserve, ask])

@@ -1,0 +1,201 @@
+"""Judges a history against the promises. It reads nothing else."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from chaos.history import Record, Turn, sessions_of
+from chaos.plans import WRITES, Plan, result_of
+
+_FINAL = ("SUCCEEDED", "FAILED", "CANCELLED")
+Findings = Iterator[tuple[Turn, str]]
+
+
+class Violation(NamedTuple):
+    promise: str
+    where: str
+    what: str
+
+
+def check(records: list[Record]) -> list[Violation]:
+    violations = [
+        Violation(promise, f"{turn.plan.name} (run {turn.run})", what)
+        for session in sessions_of(records)
+        for promise, judge in PROMISES.items()
+        for turn, what in judge(session)
+    ]
+    for record in records:
+        if record["type"] == "gave_up":
+            where = f"{record['session']}/{record['turn']}"
+            violations.append(Violation("NeverStuck", where, f"its client gave up {record['error']}"))
+        elif record["type"] == "died":
+            violations.append(Violation("NeverStuck", record["process"], "the process ended with no fault"))
+    return violations
+
+
+def _no_lost_run(session: list[Turn]) -> Findings:
+    for turn in session:
+        if not turn.ended or turn.ended["state"] not in _FINAL:
+            yield turn, "it was accepted, and never ended"
+        elif turn.audited and turn.audited["state"] != turn.ended["state"]:
+            yield turn, f"it ended as {turn.ended['state']}, and was {turn.audited['state']} later"
+        elif turn.succeeded and not _did_its_work(turn):
+            yield turn, "it succeeded, but its messages are not those of its plan"
+
+
+def _did_its_work(turn: Turn) -> bool:
+    plan, due = turn.plan, []
+    given_up = {one["order"] for one in turn.settled if one["verdict"] == "error"}
+    for step in range(len(plan.steps) + 1):
+        due.append({plan.reply(step)})
+        for tool, order in plan.calls(step):
+            due.append({result_of(tool, order)} | ({f"{order} was given up"} if order in given_up else set()))
+    texts = [message["text"] for message in turn.own_messages]
+    return len(texts) == len(due) and all(text in allowed for text, allowed in zip(texts, due, strict=True))
+
+
+def _one_writer(session: list[Turn]) -> Findings:
+    for earlier, later in itertools.combinations(session, 2):
+        if earlier.succeeded and later.succeeded and later.messages[: len(earlier.messages)] != earlier.messages:
+            yield later, f"its conversation does not continue that of turn {earlier.plan.turn}"
+        if any(one["end"] > other["start"] for one in _steps(earlier) for other in _steps(later)):
+            yield later, f"it took a step before turn {earlier.plan.turn} had taken its last"
+    for turn in session:
+        asked = [Plan.parse(message["text"]).turn for message in turn.messages if message["role"] == "human"]
+        if asked != sorted(set(asked)) or any(number > turn.plan.turn for number in asked):
+            yield turn, f"its conversation has the turns {asked}"
+        holder = None
+        for event in turn.audited["events"] if turn.audited else ():
+            writer = event.get("segment"), event.get("attempt")
+            if event["kind"] == "STATE":
+                if holder and event["state"] == "RUNNING":
+                    yield turn, f"event {event['sequence']} gives it to a second holder"
+                holder = writer if event["state"] == "RUNNING" else None
+            elif writer != holder:
+                yield turn, f"event {event['sequence']} is from a scheduler that did not hold it"
+
+
+def _no_repeated_effect(session: list[Turn]) -> Findings:
+    said = _results(session)
+    owners: dict[str, str] = {}
+    for turn in session:
+        entries = defaultdict(list)
+        for entry in turn.ledger:
+            if entry["tool"] != "model":
+                entries[entry["order"]].append(entry)
+        for tool, order in (call for step in range(len(turn.plan.steps)) for call in turn.plan.calls(step)):
+            events = Counter(entry["event"] for entry in entries[order])
+            verdicts = Counter(one["verdict"] for one in turn.settled if one["order"] == order)
+            keys = {entry["key"] for entry in entries[order]}
+            if tool in WRITES and events["entered"] > 1 + verdicts["run_again"]:
+                yield turn, f"the write {order} ran {events['entered']} times"
+            if len(keys) > 1 or not all(key and owners.setdefault(key, order) == order for key in keys):
+                yield turn, f"{order} did not have one idempotency key of its own"
+            if tool != "ask" and result_of(tool, order) in said[order] and not events["applied"]:
+                yield turn, f"the model was told that {order} took effect, and it did not"
+            # A frozen scheduler can make a write after a person has seen that there was none.
+            denied = any(text.startswith("Not run") for text in said[order]) and not verdicts["run_again"]
+            if tool in WRITES and denied and events["applied"]:
+                yield turn, f"the model was told that {order} did not run, and it took effect"
+
+
+def _results(session: list[Turn]) -> defaultdict[str, set[str]]:
+    """For each order, all that the model was ever told about it."""
+    said = defaultdict(set)
+    for turn in session:
+        orders = {id: order for message in turn.messages for id, order in message["calls"].items()}
+        for message in turn.messages:
+            if message["answers"] in orders:
+                said[orders[message["answers"]]].add(message["text"])
+    return said
+
+
+def _never_stuck(session: list[Turn]) -> Findings:
+    for turn in session:
+        if not turn.ended or turn.succeeded:
+            continue
+        plan, state, reason, error = turn.plan, turn.ended["state"], turn.ended["reason"], turn.ended["error"]
+        causes = (
+            state == "CANCELLED" and plan.cancel_after is not None,
+            reason == "TIMEOUT" and plan.timeout is not None,
+            reason == "ERROR" and plan.fails and error.endswith(f"{plan.name} fails as planned"),
+            reason == "CRASH_LIMIT",
+        )
+        if not any(causes):
+            yield turn, f"it should have worked, and is {state} ({error})"
+
+
+def _whole_stream(session: list[Turn]) -> Findings:
+    for turn in session:
+        if not (turn.ended and turn.watched):
+            continue
+        events = turn.watched["events"]
+        if [event.get("sequence") for event in events] != list(range(1, len(events) + 1)):
+            yield turn, "its watcher missed an event, or got one twice or out of order"
+        elif not events or events[-1].get("state") != turn.ended["state"]:
+            yield turn, "its watcher's last event is not its final state"
+        elif turn.audited and events != turn.audited["events"]:
+            yield turn, "its watcher's events are not those that were stored"
+        elif turn.succeeded and (streamed := _streamed(events)) != _replies(turn):
+            yield turn, f"its tokens, less those that were reset, are not its replies: {streamed}"
+
+
+def _streamed(events: list[Record]) -> list[str]:
+    texts: dict[str, str] = defaultdict(str)
+    for event in events:
+        if event["kind"] == "TOKEN":
+            texts[event["step_id"]] += event["text"]
+        elif event["kind"] == "RESET":
+            for step in event["data"]["step_ids"]:
+                texts.pop(step, None)
+    return list(texts.values())
+
+
+def _replies(turn: Turn) -> list[str]:
+    return [message["text"] for message in turn.own_messages if message["role"] == "ai"]
+
+
+def _whole_trace(session: list[Turn]) -> Findings:
+    for turn in session:
+        if not turn.audited:
+            continue
+        committed = [event["step_id"] for event in turn.audited["events"] if event["kind"] == "STEP"]
+        if turn.audited["missing_steps"] or committed != [step["id"] for step in _steps(turn)]:
+            yield turn, f"the {len(_steps(turn))} steps of its trace are not the {len(committed)} that it committed"
+        elif turn.succeeded:
+            done = {*_replies(turn), *(order for message in turn.own_messages for order in message["calls"].values())}
+            if untraced := done - {step["subject"] for step in _steps(turn)}:
+                yield turn, f"its trace has no step for {sorted(untraced)}"
+
+
+def _steps(turn: Turn) -> list[Record]:
+    return turn.audited["steps"] if turn.audited else []
+
+
+def _no_crossed_context(session: list[Turn]) -> Findings:
+    """Every text that the agent makes begins with the name of its turn."""
+    for turn in session:
+        plan = turn.plan
+        for message in turn.messages:
+            text = Plan.parse(message["text"]).name if message["role"] == "human" else message["text"]
+            if "/" in text.partition(" ")[0] and not text.startswith(f"{plan.session}/"):
+                yield turn, f"its conversation has a message of another session: {text}"
+        streamed = _streamed(turn.watched["events"]) if turn.watched else []
+        for text in (*streamed, *(step["subject"] for step in _steps(turn))):
+            if text and not text.startswith(f"{plan.name}/"):
+                yield turn, f"its stream or its trace has a text of another run: {text}"
+        for entry in turn.ledger:
+            if (entry["thread"], entry["run"]) != (plan.session, turn.run):
+                yield turn, f"{entry['order']} ran in session {entry['thread']}, in run {entry['run']}"
+
+
+PROMISES: dict[str, Callable[[list[Turn]], Findings]] = {
+    "NoLostRun": _no_lost_run,
+    "OneWriter": _one_writer,
+    "NoRepeatedEffect": _no_repeated_effect,
+    "NeverStuck": _never_stuck,
+    "WholeStream": _whole_stream,
+    "WholeTrace": _whole_trace,
+    "NoCrossedContext": _no_crossed_context,
+}

@@ -1,0 +1,82 @@
+"""What the clients, the faults and the ledger saw, as JSON lines.
+
+Each record has a `type` and a `time`. Those about a run also have its `session` and `turn`.
+
+| Type | Holds |
+|---|---|
+| fault, mended | A fault's start and end |
+| died | A healthy process that ended with no fault |
+| accepted | A `plan`, and the id of its `run` |
+| settled | A `verdict` on the call for an `order`, before it is sent |
+| watched | The `events` that the run's watcher got, over all its `connections` |
+| ended | The run once it was final: `state`, `reason`, `error` and its output's `messages` |
+| audited | What was read after the session's last run: `state`, `events`, the trace's `steps` and `missing_steps` |
+| gave_up | The `error` of a call that failed, or of a wait that ran out |
+| ledger | One entry of the ledger, for a session |
+"""
+
+import json
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TextIO
+
+from chaos.plans import Plan
+
+Record = dict[str, Any]
+
+
+class History:
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+
+    def add(self, type: str, **fields: Any) -> None:
+        print(json.dumps({"type": type, "time": time.time(), **fields}), file=self._file, flush=True)
+
+
+def read_history(path: Path) -> list[Record]:
+    with path.open() as lines:
+        return [json.loads(line) for line in lines]
+
+
+@dataclass
+class Turn:
+    """All that a history holds about one accepted run."""
+
+    plan: Plan
+    run: str
+    ended: Record | None = None
+    watched: Record | None = None
+    audited: Record | None = None
+    settled: list[Record] = field(default_factory=list)
+    ledger: list[Record] = field(default_factory=list)
+
+    @property
+    def succeeded(self) -> bool:
+        return self.ended is not None and self.ended["state"] == "SUCCEEDED"
+
+    @property
+    def messages(self) -> list[Record]:
+        """The whole conversation, as of this run's end."""
+        return self.ended["messages"] if self.ended else []
+
+    @property
+    def own_messages(self) -> list[Record]:
+        """Those after the user's."""
+        texts = [message["text"] for message in self.messages]
+        return self.messages[texts.index(self.plan.text) + 1 :] if self.plan.text in texts else []
+
+
+def sessions_of(records: list[Record]) -> list[list[Turn]]:
+    """Each session's turns, in the order accepted."""
+    sessions: dict[str, dict[int, Turn]] = {}
+    for record in records:
+        if record["type"] == "accepted":
+            plan = Plan.parse(record["plan"])
+            sessions.setdefault(plan.session, {})[plan.turn] = Turn(plan, record["run"])
+        elif turn := sessions.get(record.get("session"), {}).get(record.get("turn")):
+            if record["type"] in ("settled", "ledger"):
+                getattr(turn, record["type"]).append(record)
+            elif record["type"] in ("ended", "watched", "audited"):
+                setattr(turn, record["type"], record)
+    return [list(turns.values()) for turns in sessions.values()]

@@ -1,0 +1,77 @@
+"""What each message asks the agent to do, and what its client does meanwhile. All of it follows from the seed."""
+
+import json
+import random
+from dataclasses import asdict, dataclass, field
+from typing import Self
+
+WRITES = ("charge", "email")
+_STEPS = [
+    *(["charge"], ["charge"], ["email"], ["reserve"], ["ask"]),
+    *(["charge", "email"], ["charge", "reserve"], ["email", "ask"], ["ask", "ask"]),
+]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One turn of a session. It is also the text of the user's message, which is how the model learns it."""
+
+    session: str
+    turn: int
+    steps: list[list[str]] = field(default_factory=list)
+    """The tools that each of the model's replies calls. One more reply ends the turn."""
+    fails: bool = False
+    """The model raises an error in place of the last reply."""
+    timeout: float | None = None
+    cancel_after: int | None = None
+    """How many events the client watches before it cancels the run. `pause_after` is alike."""
+    pause_after: int | None = None
+    queued: bool = False
+    """The client does not wait for the earlier turns to end."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        return cls(**json.loads(text))
+
+    @property
+    def text(self) -> str:
+        return json.dumps(asdict(self))
+
+    @property
+    def name(self) -> str:
+        return f"{self.session}/{self.turn}"
+
+    def calls(self, step: int) -> list[tuple[str, str]]:
+        """Each tool of a step with its order, a name that no other call has."""
+        tools = self.steps[step] if step < len(self.steps) else []
+        return [(tool, f"{self.name}/{step}.{index}") for index, tool in enumerate(tools)]
+
+    def reply(self, step: int) -> str:
+        return f"{self.name}/{step} is what I am working on now"
+
+
+def answer_to(question: str) -> str:
+    return f"yes to {question}"
+
+
+def result_of(tool: str, order: str) -> str:
+    """What a tool returns when all goes well."""
+    return f"{order} {answer_to(f'{order}?')}, {answer_to(f'{order}??')}" if tool == "ask" else f"{order} done"
+
+
+def conversation(session: str, chance: random.Random) -> list[Plan]:
+    """The last turn is never disturbed, so it shows whether the others have left the session fit for use."""
+    turns = chance.randint(3, 6)
+    plans = []
+    for turn in range(turns):
+        mishaps = [
+            {"cancel_after": chance.randint(1, 14)},
+            {"pause_after": chance.randint(1, 14)},
+            {"timeout": round(chance.uniform(0.1, 1), 2)},
+            {"fails": True},
+            {},
+        ]
+        (mishap,) = chance.choices(mishaps, [15, 6, 5, 4, 70]) if turn < turns - 1 else [{}]
+        steps = chance.choices(_STEPS, k=chance.randint(0, 3))
+        plans.append(Plan(session, turn, steps, queued=chance.random() < 0.6, **mishap))
+    return plans

@@ -1,0 +1,51 @@
+"""What a history adds up to. The counts show whether the faults reached what the promises are about."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from chaos.checker import PROMISES, Violation
+from chaos.history import Record, sessions_of
+from chaos.plans import WRITES
+
+_SHOWN = 5
+
+
+def summary(records: list[Record]) -> dict[str, str]:
+    sessions = sessions_of(records)
+    turns = [turn for session in sessions for turn in session]
+    ended = [turn.ended for turn in turns if turn.ended]
+    watched = [turn.watched for turn in turns if turn.watched]
+    events = [event for one in watched for event in one["events"]]
+    entered = Counter((one["tool"], one["order"]) for turn in turns for one in turn.ledger if one["event"] == "entered")
+    applied = Counter((one["tool"], one["order"]) for turn in turns for one in turn.ledger if one["event"] == "applied")
+    writes = [count for (tool, _), count in applied.items() if tool in WRITES]
+    reserves = [count for (tool, _), count in entered.items() if tool == "reserve"]
+    times = [record["time"] for record in records]
+    return {
+        "seconds": f"{max(times, default=0) - min(times, default=0):.0f}",
+        "faults": _tally(record["action"] for record in records if record["type"] == "fault"),
+        "sessions": str(len(sessions)),
+        "runs": _tally(one["reason"] or one["state"] for one in ended),
+        "taken over": str(sum(any(event.get("attempt", 1) > 1 for event in one["events"]) for one in watched)),
+        "pauses": _tally(event["reason"] for event in events if event.get("state") == "PAUSED"),
+        "verdicts": _tally(one["verdict"] for turn in turns for one in turn.settled),
+        "writes": f"{len(writes)} ({sum(count > 1 for count in writes)} took effect twice)",
+        "idempotent calls": f"{len(reserves)} ({sum(count > 1 for count in reserves)} ran again)",
+        "events": _tally(event["kind"] for event in events),
+        "watches": str(sum(one["connections"] for one in watched)),
+        "traced steps": str(sum(len(turn.audited["steps"]) for turn in turns if turn.audited)),
+    }
+
+
+def verdict(violations: list[Violation]) -> dict[str, str]:
+    lines = {}
+    for promise in PROMISES:
+        found = [f"\n    {one.where}: {one.what}" for one in violations if one.promise == promise]
+        lines[promise] = f"BROKEN ({len(found)}){''.join(found[:_SHOWN])}" if found else "kept"
+    return lines
+
+
+def _tally(names: Iterable[str]) -> str:
+    counts = Counter(names)
+    parts = ", ".join(f"{count} {name.lower()}" for name, count in counts.most_common())
+    return f"{counts.total()} ({parts})" if counts else "0"

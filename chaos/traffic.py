@@ -1,0 +1,191 @@
+"""Users who hold conversations through the SDK, and write down what they see."""
+
+import asyncio
+import contextlib
+import dataclasses
+import functools
+import random
+from collections.abc import AsyncIterator, Callable
+
+from chaos.cluster import Cluster
+from chaos.history import History, Record
+from chaos.plans import Plan, answer_to, conversation, result_of
+from stepwell import AsyncRunHandle, Event, Run, RunReason, RunState, Step, StepwellError
+from stepwell.errors import CallNotOpen, WrongRunState
+
+FINAL = (RunState.SUCCEEDED, RunState.FAILED, RunState.CANCELLED)
+_PATIENCE_SECONDS = 60
+"""How long a run may take once it is first in its session's line."""
+_POLL_SECONDS = 0.1
+
+
+class Traffic:
+    def __init__(self, seed: int, cluster: Cluster, history: History) -> None:
+        self.runs = 0
+        self.sessions: list[str] = []
+        self._seed = seed
+        self._cluster = cluster
+        self._history = history
+
+    async def run(self, users: int, enough: Callable[[], bool]) -> None:
+        async def user() -> None:
+            while not enough():
+                self.sessions.append(session := f"s{len(self.sessions)}")
+                turns = await self._converse(session)
+                # In the background, so that an outage of the observer holds no traffic up.
+                group.create_task(self._audit(turns))
+
+        async with asyncio.TaskGroup() as group:
+            for _ in range(users):
+                group.create_task(user())
+
+    async def _converse(self, session: str) -> list["_Turn"]:
+        plans = conversation(session, random.Random(f"{self._seed}/{session}"))
+        self.runs += len(plans)
+        turns, following = [], []
+        for plan in plans:
+            if not plan.queued:
+                await asyncio.gather(*following)
+            turn = _Turn(plan, random.Random(f"{self._seed}/{plan.name}"), self._cluster, self._history)
+            if any(earlier.gave_up for earlier in turns) or not await turn.submit():
+                break
+            turns.append(turn)
+            following.append(asyncio.create_task(turn.follow(following[-1] if following else None)))
+        await asyncio.gather(*following)
+        return turns
+
+    async def _audit(self, turns: list["_Turn"]) -> None:
+        for turn in turns:
+            if not turn.gave_up:
+                await turn.audit()
+
+
+class _Turn:
+    """Each call goes to a scheduler picked by chance."""
+
+    def __init__(self, plan: Plan, chance: random.Random, cluster: Cluster, history: History) -> None:
+        self.gave_up = False
+        self._plan = plan
+        self._chance = chance
+        self._cluster = cluster
+        self._record = functools.partial(history.add, session=plan.session, turn=plan.turn)
+        self._id = ""
+        self._events: list[Event] = []
+        self._connections = 0
+
+    async def submit(self) -> bool:
+        plan, client = self._plan, self._chance.choice(self._cluster.clients)
+        async with self._patiently("submitting"):
+            input = {"messages": [{"role": "user", "content": plan.text}]}
+            self._id = (await client.submit("clerk", input, session=plan.session, timeout=plan.timeout)).id
+            self._record("accepted", plan=plan.text, run=self._id)
+        return not self.gave_up
+
+    async def follow(self, earlier: asyncio.Task[None] | None) -> None:
+        async with self._patiently("following", earlier):
+            while (await self._watch()).state not in FINAL:
+                await self._attend()
+            run = await self._handle().wait()
+            error = run.error and f"{run.error.type}: {run.error.message}"
+            messages = [_message(message) for message in (run.output or {}).get("messages", [])]
+            self._record("ended", state=run.state, reason=run.reason, error=error, messages=messages)
+        self._record("watched", events=[_event(event) for event in self._events], connections=self._connections)
+
+    async def audit(self) -> None:
+        async with self._patiently("auditing"):
+            events = [_event(event) async for event in self._handle().events()]
+            # Each read waits some seconds for the observer.
+            for _ in range(5):
+                if not (trace := await self._handle().trace()).missing_steps:
+                    break
+            steps = [_step(step) for step in trace.steps]
+            self._record(
+                "audited", state=trace.run.state, events=events, steps=steps, missing_steps=trace.missing_steps
+            )
+
+    def _handle(self) -> AsyncRunHandle:
+        return self._chance.choice(self._cluster.clients).run(self._id)
+
+    @contextlib.asynccontextmanager
+    async def _patiently(self, doing: str, after: asyncio.Task[None] | None = None) -> AsyncIterator[None]:
+        async def start_clock() -> None:
+            if after:
+                await asyncio.wait([after])
+            limit.reschedule(asyncio.get_running_loop().time() + _PATIENCE_SECONDS)
+
+        try:
+            async with asyncio.timeout(None) as limit:
+                clock = asyncio.create_task(start_clock())
+                try:
+                    yield
+                finally:
+                    clock.cancel()
+        except (StepwellError, TimeoutError) as error:
+            self.gave_up = True
+            self._record("gave_up", error=f"{doing}: {error!r}")
+
+    async def _watch(self) -> Event:
+        """Returns the event with which the run stops. Besides what faults do to it, the watcher hangs up by chance."""
+        while True:
+            self._connections += 1
+            cursor = self._events[-1].sequence if self._events else 0
+            async with contextlib.aclosing(self._handle().events(after=cursor)) as events:
+                first = True
+                async for event in events:
+                    # A watcher that is up to date with a stopped run is told its last event again.
+                    if not (first and self._events[-1:] == [event] and event.state in (*FINAL, RunState.PAUSED)):
+                        self._events.append(event)
+                        await self._meddle()
+                    first = False
+                    if self._chance.random() < 0.05:
+                        break
+                else:
+                    return self._events[-1]
+
+    async def _meddle(self) -> None:
+        if len(self._events) == self._plan.cancel_after:
+            await self._handle().cancel()
+        if len(self._events) == self._plan.pause_after:
+            with contextlib.suppress(WrongRunState):
+                await self._handle().pause()
+
+    async def _attend(self) -> None:
+        """Do what a paused run waits for. Its deadline, a cancel or a tool's late report may get there first."""
+        handle = self._handle()
+        run = await handle.get()
+        if run.state is RunState.PAUSED and run.reason is RunReason.OUTCOME_UNKNOWN:
+            await self._settle(handle, run)
+            # The run wakes a moment after the last verdict, and no call waits for a paused run to do that.
+            while ((now := await handle.get()).state, now.segment) == (run.state, run.segment):  # noqa: ASYNC110
+                await asyncio.sleep(_POLL_SECONDS)
+        elif run.state is RunState.PAUSED:
+            with contextlib.suppress(WrongRunState):
+                await handle.resume(answers={one.id: answer_to(one.value) for one in run.interrupts} or None)
+
+    async def _settle(self, handle: AsyncRunHandle, run: Run) -> None:
+        calls = {call.id: call for call in await handle.calls()}
+        for call in map(calls.__getitem__, run.unknown_call_ids):
+            order = call.arguments["order"]
+            entries = self._cluster.ledger.read(self._plan.session)
+            if any((entry["order"], entry["event"]) == (order, "applied") for entry in entries):
+                verdict = {"result": result_of(call.tool, order)}
+            else:
+                verdict = self._chance.choice([{"run_again": True}, {"error": f"{order} was given up"}])
+            self._record("settled", order=order, verdict=next(iter(verdict)))
+            with contextlib.suppress(CallNotOpen):
+                await handle.settle(call.id, **verdict)
+
+
+def _event(event: Event) -> Record:
+    return {name: value for name, value in dataclasses.asdict(event).items() if value}
+
+
+def _message(message: Record) -> Record:
+    calls = {call["id"]: call["args"]["order"] for call in message.get("tool_calls", [])}
+    return {"role": message["type"], "text": message["content"], "calls": calls, "answers": message.get("tool_call_id")}
+
+
+def _step(step: Step) -> Record:
+    start = step.start_time.timestamp()
+    subject = step.input["order"] if step.kind == "TOOL" else (step.output or {}).get("content")
+    return {"id": step.id, "subject": subject, "start": start, "end": start + step.duration.total_seconds()}
