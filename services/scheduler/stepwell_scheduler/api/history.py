@@ -85,8 +85,16 @@ class History:
         await self._check_acknowledged(record, request.acknowledged_call_ids)
         self._saver.attributes = attributes.encode(archive, self.session.attributes)
         config = address(archive, ROOT, request.checkpoint_id)
+
+        async def edit(graph: Graph) -> None:
+            # LangGraph would drop a misspelt key without a word.
+            keys = graph.stream_channels_asis
+            if isinstance(values, dict) and not isinstance(keys, str) and (unknown := values.keys() - keys):
+                raise InvalidArgument(f"the state has no key {min(unknown)!r:.80}; its keys are: {', '.join(keys)}")
+            await graph.aupdate_state(config, values, as_node=request.as_node or None)
+
         try:
-            await self._with_graph(lambda graph: graph.aupdate_state(config, values, as_node=request.as_node or None))
+            await self._with_graph(edit)
         except StepwellError:
             raise
         except Exception as error:

@@ -74,7 +74,7 @@ class Reader:
                 if page.events:
                     events += await _as_events(page.events, page.events[0].event.sequence, archive)
                 cursor = events[-1].sequence if events else cursor
-                if run.state not in UNDER_WAY and cursor >= page.run.last_sequence:
+                if run.state not in UNDER_WAY and (cursor >= page.run.last_sequence or not page.events):
                     events += [] if page.events else [_last_state(page.run)]
                     yield WatchRunResponse(events=events, run=await self._with_output(ref, page.run, follower))
                     return

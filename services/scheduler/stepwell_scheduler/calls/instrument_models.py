@@ -123,7 +123,7 @@ def _wrap_events(original: Method) -> Method:
 def _relay(
     call: ModelCall, source: Any, see: Callable[[Any], None], reply: Callable[[], BaseMessage | None]
 ) -> Iterator[Any] | AsyncIterator[Any]:
-    awaited = inspect.isasyncgen(source)
+    awaited, tail = inspect.isasyncgen(source), list[Any]()
 
     async def invoke() -> None:
         while True:
@@ -133,7 +133,11 @@ def _relay(
                 call.replies = [whole] if (whole := reply()) else []
                 return
             see(item)
-            await Emit(item)
+            # A reader of events stops at this one, so the step must end first.
+            if tail or (isinstance(item, dict) and item["event"] == "message-finish"):
+                tail.append(item)
+            else:
+                await Emit(item)
 
     async def chain() -> None:
         await run_chain(MODEL_CHAIN, call, invoke)
@@ -142,10 +146,13 @@ def _relay(
         async with contextlib.aclosing(source), contextlib.aclosing(aiterate(chain())) as items:
             async for item in items:
                 yield item
+        for item in tail:
+            yield item
 
     def relay() -> Iterator[Any]:
         with contextlib.closing(source):
             yield from iterate(chain())
+        yield from tail
 
     return relay_async() if awaited else relay()
 

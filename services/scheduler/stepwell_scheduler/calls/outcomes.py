@@ -53,8 +53,9 @@ def of_exception(error: BaseException) -> CallOutcome:
 def refused_arguments(error: BaseException) -> bool:
     """Whether LangChain raised this while it checked the arguments, so that the tool's own code never ran."""
     frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-    names = [one.f_code.co_name for one in frames if one.f_globals.get("__name__") == "langchain_core.tools.base"]
-    return names[1:2] == ["_to_args_and_kwargs"]
+    names = [one.f_code.co_qualname for one in frames if not one.f_globals.get("__name__", "").startswith("stepwell_")]
+    inner = next((name for name in names if name not in ("BaseTool.run", "BaseTool.arun")), "")
+    return inner.endswith("._to_args_and_kwargs")
 
 
 def restore(outcome: CallOutcome, tool: str, model_call_id: str | None) -> Result:

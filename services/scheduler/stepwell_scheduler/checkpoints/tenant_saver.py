@@ -1,5 +1,6 @@
 """The checkpointer of whoever reads or edits sessions from outside a run."""
 
+import asyncio
 from collections.abc import Sequence
 
 from stepwell.v1 import checkpoint_pb2 as pb
@@ -24,6 +25,7 @@ class TenantSaver(Saver):
         self._peers = peers
         self._pacer = pacer
         self._archives: dict[str, Archive] = {}
+        self._opening = asyncio.Lock()
 
     async def archive(self, thread_id: str) -> Archive:
         if thread_id not in self._archives:
@@ -77,9 +79,11 @@ class TenantSaver(Saver):
 
     async def _take_lease(self, archive: Archive, only_run_id: str | None) -> Committer:
         request = pb.OpenSessionRequest(session=archive.session, only_run_id=only_run_id)
-        lease = (await self._peers.checkpoints.OpenSession(request)).lease
-        archive.committer = Committer(lease, self._peers, self._pacer, archive.memory.values.unsent)
-        return archive.committer
+        async with self._opening:
+            if archive.committer is None:
+                lease = (await self._peers.checkpoints.OpenSession(request)).lease
+                archive.committer = Committer(lease, self._peers, self._pacer, archive.memory.values.unsent)
+            return archive.committer
 
     async def _session_ids(self) -> Sequence[str]:
         request, ids = pb.FindSessionsRequest(tenant=self.tenant, page_size=500), []

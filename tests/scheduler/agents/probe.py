@@ -1,0 +1,38 @@
+"""How a test sees into its graphs, and holds them up: through files, which outlive any process."""
+
+import asyncio
+import json
+import os
+import time
+from pathlib import Path
+
+from langgraph.config import get_config
+
+
+def _file(name):
+    return Path(os.environ["PROBE_DIR"], f"{get_config()['configurable']['thread_id'].encode().hex()}.{name}")
+
+
+def note(name, value=None):
+    """Record that something happened, and return how often it has."""
+    with _file(name).open("a+") as file:
+        file.write(json.dumps(value) + "\n")
+        file.seek(0)
+        return len(file.readlines())
+
+
+def is_held(name):
+    return _file(f"{name}.hold").exists()
+
+
+def gate(name):
+    """Note the arrival, and wait for as long as the test holds this gate shut."""
+    note(name, os.getpid())
+    while is_held(name):
+        time.sleep(0.02)
+
+
+async def agate(name):
+    note(name, os.getpid())
+    while is_held(name):  # noqa: ASYNC110
+        await asyncio.sleep(0.02)

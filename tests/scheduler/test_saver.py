@@ -1,0 +1,127 @@
+"""The checkpointer against a real state service, beside LangGraph's own."""
+
+import operator
+from typing import Annotated, TypedDict
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from langchain_core.messages import AIMessage, HumanMessage
+from langgraph.channels import DeltaChannel
+from langgraph.checkpoint.conformance import checkpointer_test, validate
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, StateGraph
+from langgraph.types import Send
+
+from stepwell._serving.tasks import Tasks
+from stepwell.v1.checkpoint_pb2 import Lease
+from stepwell_scheduler.bridge import Bridge
+from stepwell_scheduler.checkpoints import upkeep
+from stepwell_scheduler.checkpoints.committer import Pacer
+from stepwell_scheduler.checkpoints.memory import Memory, WarmCache
+from stepwell_scheduler.checkpoints.tenant_saver import TenantSaver
+from stepwell_scheduler.checkpoints.values import Values
+from stepwell_scheduler.peers import Peers
+
+
+@pytest.fixture
+async def new_saver(serve, connect, standalone_url, request):
+    """Each saver starts with nothing in memory, as in a new process."""
+    state = await serve("state", redis_url=standalone_url)
+    others = [
+        await serve(name, redis_url=standalone_url, state_address=state.address) for name in ("toolgateway", "observer")
+    ]
+    peers, tasks = Peers(*map(connect, (state, *others)), patient=False), Tasks()
+    bridge = Bridge(1, tasks)
+    yield lambda: TenantSaver(request.node.name, peers, Pacer(bridge))
+    await tasks.close()
+    bridge.close()
+
+
+async def test_it_passes_langgraphs_conformance_suite_with_the_optional_parts(new_saver):
+    @checkpointer_test(name="stepwell")
+    async def saver():
+        yield new_saver()
+
+    results = (await validate(saver)).results
+    assert {name: result.failures for name, result in results.items() if not result.passed} == {}
+    assert len(results) >= 8
+
+
+class State(TypedDict):
+    log: Annotated[
+        list, DeltaChannel(lambda log, writes: [*log, *(x for w in writes for x in w)], snapshot_frequency=7)
+    ]
+    plain: Annotated[list, operator.add]
+
+
+def _graph(saver):
+    builder = StateGraph(State).add_node("count", lambda state: {"log": [len(state["log"])], "plain": [1]})
+    return builder.add_edge(START, "count").compile(checkpointer=saver)
+
+
+def _thread(id):
+    return {"configurable": {"thread_id": id}}
+
+
+@pytest.mark.parametrize("turns", [2, 7, 12])
+async def test_a_delta_channel_that_is_pruned_and_forked_matches_langgraphs_own_saver(new_saver, turns):
+    ours, theirs = _graph(new_saver()), _graph(InMemorySaver())
+    for turn in range(turns):
+        for graph in (ours, theirs):
+            await graph.ainvoke({"log": [f"turn {turn}"]}, _thread("a"), durability="sync")
+    await new_saver().aprune(["a"])
+    saver = new_saver()
+    source, (target, _) = await saver.archive("a"), await saver.open("b")
+    await upkeep.fork(source, await source.get(""), target)
+    expected = await theirs.ainvoke({"log": ["last"]}, _thread("a"))
+    for id in "ab":
+        await _graph(new_saver()).ainvoke({"log": ["last"]}, _thread(id), durability="sync")
+        assert (await _graph(new_saver()).aget_state(_thread(id))).values == expected
+    assert len([one async for one in new_saver().alist(_thread("a"))]) <= 15
+
+
+_leaves = st.none() | st.booleans() | st.integers(-(2**63), 2**63) | st.text() | st.binary() | st.just("x" * 600)
+_values = st.recursive(
+    _leaves | st.builds(AIMessage, st.text(), id=st.none() | st.just("id")),
+    lambda inner: (
+        st.lists(inner) | st.dictionaries(st.text(max_size=3), inner) | st.builds(Send, st.just("node"), inner)
+    ),
+)
+
+
+@given(_values)
+def test_any_value_comes_back_from_its_blobs_alone(value):
+    writer, reader = Values(), Values()
+    ref = writer.encode(value)
+    for blob in writer.unsent:
+        reader.learn(blob.ref, blob.node)
+    assert reader.decode(ref) == value
+
+
+@pytest.mark.parametrize("item", [lambda n: HumanMessage(f"{n}" * 100, id=str(n)), lambda n: {"n": n}, float])
+def test_appending_to_a_long_list_stores_little(item):
+    values, items = Values(), [item(n) for n in range(5000)]
+    values.encode(items)
+    values.unsent.clear()
+    values.encode([*items, item(5000)])
+    assert sum(len(blob.node) for blob in values.unsent) < 3000
+
+
+def test_equal_messages_without_ids_come_back_as_separate_objects():
+    values = Values()
+    first, second = values.decode(values.encode([HumanMessage("hi"), HumanMessage("hi")]))
+    assert first is not second
+
+
+def test_the_warm_cache_is_bounded_by_bytes_and_valid_for_one_epoch():
+    def big():
+        memory = Memory()
+        memory.values.encode("x" * 40_000)
+        return memory
+
+    cache, kept = WarmCache(100_000), {id: big() for id in "abc"}
+    for id, memory in kept.items():
+        cache.keep(Lease(session_id=id, epoch=5), memory)
+    warm = [cache.take(Lease(session_id=id), epoch) is kept[id] for id, epoch in zip("abc", (5, 6, 5), strict=True)]
+    assert warm == [False, False, True]

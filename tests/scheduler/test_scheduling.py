@@ -1,0 +1,83 @@
+"""A scheduler that is short of room, slots or memory."""
+
+import pytest
+import redis
+
+from stepwell import errors
+from tests.support.probing import Chat, deploy, say
+from tests.support.waiting import until
+
+LOOK_UP = say([["look_up", {"order": 1}]], "Done.")
+
+
+@pytest.fixture(scope="module")
+def deployment(tmp_path_factory):
+    limits = {
+        "SCHEDULER__LEASE": "30s",
+        "SCHEDULER__MAX_RUNS": "3",
+        "SCHEDULER__SLOTS": "1",
+        "QUEUE__MAX_RUNS": "1010",
+        "RETENTION__SESSION_SIZE": "30KB",
+        "TOOLS__UPSERT__PRIORITY": "5",
+    }
+    env = {f"STEPWELL_{name}": value for name, value in limits.items()}
+    with deploy(tmp_path_factory.mktemp("probes"), env=env) as running:
+        yield running
+
+
+def held(deployment, agent, input, gate, **options):
+    chat = Chat(deployment)
+    chat.hold(gate)
+    return chat, chat.submit(agent, input, **options)
+
+
+def test_urgent_and_lone_runs_pass_a_backlog_and_a_full_queue_refuses(deployment):
+    client = deployment.client
+    running = [held(deployment, "steps", {}, "two", user="heavy") for _ in range(3)]
+    backlog = [client.submit("uncompiled", {}, user="heavy") for _ in range(1000)]
+    lone = client.submit("uncompiled", {}, user="light")
+    Chat(deployment).run("uncompiled", {}, user="heavy", priority=1)
+    assert {backlog[0].get().state, lone.get().state} == {"QUEUED"}
+    with pytest.raises(errors.QueueFull) as refusal:
+        backlog.extend(client.submit("uncompiled", {}, user="heavy") for _ in range(20))
+    assert refusal.value.retry_after > 0
+    running[0][0].release("two")
+    assert lone.wait(60).update_time < backlog[2].wait(60).update_time
+    for chat, _ in running[1:]:
+        chat.release("two")
+    assert {run.wait(60).state for run in backlog} == {"SUCCEEDED"}
+
+
+def test_an_urgent_step_passes_ordinary_ones(deployment):
+    first, _ = held(deployment, "agent", LOOK_UP, "look_up")
+    first.reach("look_up")
+    runs = []
+    for tool in ("notify", "upsert"):
+        runs.append(Chat(deployment).submit("direct", {"value": tool}))
+        until(lambda: runs[-1].get().activity == "SLOT")
+    first.release("look_up")
+    ordinary, urgent = (run.wait(30) and run.trace().steps[0].start_time for run in runs)
+    assert urgent < ordinary
+
+
+def test_a_byte_cap_keeps_the_attributes_the_state_and_the_last_three_steps(deployment):
+    chat = Chat(deployment)
+    chat.session.set_attributes({"order": 7})
+    first = chat.run("attributed", {"value": {}, "log": ["kept"]})
+    chat.run("uncompiled", {"value": "x" * 40_000, "log": []})
+    assert len(list(chat.session.history())) == 3
+    assert chat.run("uncompiled", {"value": 1}).output["log"] == ["kept", "x" * 40_000, 1]
+    assert chat.session.state().values["log"] == ["kept", "x" * 40_000, 1]
+    assert (chat.session.get().attributes["order"].value, chat.client.run(first.id).get().output) == (7, None)
+
+
+def test_an_idle_session_leaves_no_key_and_a_paused_one_stays(tmp_path):
+    with deploy(tmp_path, env={"STEPWELL_RETENTION__IDLE": "1s"}) as deployment:
+        paused, finished = Chat(deployment), Chat(deployment)
+        waiting = paused.submit("nested", {})
+        waiting.wait()
+        run = finished.run("agent", say([["refund", {"order": 1}]], "Done."))
+        with redis.Redis.from_url(deployment.redis_url) as client:
+            until(lambda: all(client.ttl(key) > 0 for id in (finished.id, run.id) for key in client.keys(f"*{id}*")))
+        waiting.resume(1)
+        assert paused.finish(waiting).output["value"] == {"got": 1}
