@@ -5,6 +5,7 @@ import shlex
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -148,6 +149,7 @@ def test_the_ring_names_a_sessions_owner(cli, stepwell):
         (["run", "chat", "--input", "[" * 101 + "]" * 101], 1, "nested more than 100"),
         (["run", "chat", "x" * 2**24], 1, "over the limit"),
         (["run", "chat", "hello", "--timeout", "soon"], 1, "--timeout: 'soon' is not a duration"),
+        (["run", "chat", "hello", "--session", ""], 1, "id is empty"),
         (["run", "chat", "hello", "--session", "s" * 257], 1, "the limit is 256"),
         (["run", "chat", "hello", "--session", "\udcff"], 1, "UTF-8"),
         (["run", "chat", "hello", "--config", '{"configurable": {"thread_id": "x"}}'], 1, "thread_id"),
@@ -167,6 +169,16 @@ def test_bad_input_gets_one_line(cli, words, status, cause):
 
     assert cause in ending.error()
     assert ending.status == status
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_a_full_disk_gets_one_line(cli):
+    with Path("/dev/full").open("w") as full:
+        result = subprocess.run([*STEPWELL, "ring"], stdout=full, stderr=subprocess.PIPE, text=True)
+
+    assert result.returncode != 0
+    assert result.stderr.startswith("error: [Errno 28] No space left on device\n")
+    assert "Traceback" not in result.stderr
 
 
 def test_a_missing_server_gets_one_line(cli, monkeypatch):

@@ -47,7 +47,7 @@ def execute(words: list[str]) -> int:
         return _fail(f"{error.format_message().removesuffix('.')}; see `{where} --help`", error.exit_code)
     except UnicodeEncodeError as error:
         return _fail(f"{error.object!r:.80} is not {error.encoding} text; set the terminal and its locale to UTF-8")
-    except (StepwellError, TimeoutError) as error:
+    except (StepwellError, OSError) as error:
         return _fail(str(error))
 
 

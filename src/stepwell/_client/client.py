@@ -68,6 +68,8 @@ class AsyncClient:
             timeout: Seconds from the run's start until it fails with TIMEOUT.
             delay: Seconds to hold the run back.
         """
+        if session == "":
+            raise InvalidArgument("the session's id is empty; name one, or leave it out to start a new session")
         if not -100 <= priority <= 100:
             raise InvalidArgument(f"priority is {priority}; it goes from -100 to 100")
         request = scheduler_pb2.SubmitRunRequest(
