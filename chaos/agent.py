@@ -16,7 +16,7 @@ from chaos.plans import Plan, result_of
 from stepwell.testing import ScriptedChatModel, tool_call
 
 # A tool waits before its effect and after it, so that faults land on both sides.
-_WAIT_SECONDS = 0.06
+_WAIT_SECONDS = 0.1
 
 ledger = Ledger(Path(os.environ[FOLDER_VARIABLE]))
 

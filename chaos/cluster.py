@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import os
+import random
 import signal
 from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
@@ -97,6 +98,14 @@ class Cluster:
     links: dict[str, Link] = dataclasses.field(default_factory=dict)
     clients: list[AsyncClient] = dataclasses.field(default_factory=list)
     """One for each scheduler."""
+    ailing: set[str] = dataclasses.field(default_factory=set)
+    """The processes and links that a fault has hold of."""
+
+    def pick_client(self, chance: random.Random) -> AsyncClient:
+        """Mostly that of a sound scheduler, as behind a load balancer. Or one fault would soon park all users."""
+        ends = {end for name in self.ailing for end in name.split(">")}
+        sound = [client for index, client in enumerate(self.clients) if f"scheduler-{index}" not in ends]
+        return chance.choice(sound if sound and chance.random() < 0.98 else self.clients)
 
 
 @contextlib.asynccontextmanager

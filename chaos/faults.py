@@ -3,13 +3,14 @@
 import asyncio
 import random
 from collections import defaultdict
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from chaos.cluster import Cluster
 from chaos.history import History
 
 LEASE_SECONDS = 2.0
-_AT_ONCE = 2
+_AT_ONCE = 3
 
 
 @dataclass(frozen=True)
@@ -18,8 +19,8 @@ class Fault:
     """A method of `Process` or of `Link`."""
     target: str
     seconds: float
-    gap: float
-    """Seconds of quiet before it."""
+    after_runs: int
+    """How many runs end between the fault before and this one, so that it strikes a deployment that is at work."""
 
 
 def draw_faults(seed: int, count: int, processes: list[str], links: list[str]) -> list[Fault]:
@@ -39,9 +40,12 @@ def draw_faults(seed: int, count: int, processes: list[str], links: list[str]) -
         if not deck:
             deck += chance.sample(full, len(full))
         action, targets = deck.pop()
-        # Some are over before a lease lapses, and some well after.
-        seconds = round(chance.uniform(0.1, 2) * LEASE_SECONDS, 2)
-        faults.append(Fault(action, chance.choice(targets), seconds, round(chance.uniform(0.3, 1.7), 2)))
+        target = chance.choice(targets)
+        # What cuts one scheduler off mostly outlasts a lease. What halts all traffic mostly does not.
+        outlasts = chance.random() < (0.7 if target.startswith("scheduler") else 0.2)
+        leases = chance.uniform(1.1, 2) if outlasts else chance.uniform(0.05, 0.4)
+        after_runs = 0 if index and chance.random() < 0.2 else chance.randint(5, 25)
+        faults.append(Fault(action, target, round(leases * LEASE_SECONDS, 2), after_runs))
     return faults
 
 
@@ -52,7 +56,9 @@ def _by_services(links: list[str]) -> list[list[str]]:
     return list(groups.values())
 
 
-async def inject(faults: list[Fault], cluster: Cluster, history: History) -> None:
+async def inject(
+    faults: list[Fault], cluster: Cluster, history: History, runs_end: Callable[[int], Awaitable[None]]
+) -> None:
     """Faults overlap, but never on one target. Returns once all is mended."""
     room, busy = asyncio.Semaphore(_AT_ONCE), defaultdict(asyncio.Lock)
     targets = cluster.processes | cluster.links
@@ -60,12 +66,14 @@ async def inject(faults: list[Fault], cluster: Cluster, history: History) -> Non
     async def apply(fault: Fault) -> None:
         async with busy[fault.target]:
             history.add("fault", action=fault.action, target=fault.target, seconds=fault.seconds)
+            cluster.ailing.add(fault.target)
             await getattr(targets[fault.target], fault.action)(fault.seconds)
+            cluster.ailing.remove(fault.target)
             history.add("mended", target=fault.target)
         room.release()
 
     async with asyncio.TaskGroup() as group:
         for fault in faults:
+            await runs_end(fault.after_runs)
             await room.acquire()
-            await asyncio.sleep(fault.gap)
             group.create_task(apply(fault))

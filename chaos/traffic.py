@@ -26,6 +26,15 @@ class Traffic:
         self._seed = seed
         self._cluster = cluster
         self._history = history
+        self._ended = 0
+        self._progress = asyncio.Event()
+
+    async def runs_end(self, count: int) -> None:
+        """Wait until this many more runs have ended, or been given up."""
+        goal = self._ended + count
+        while self._ended < goal:
+            self._progress.clear()
+            await self._progress.wait()
 
     async def run(self, users: int, enough: Callable[[], bool]) -> None:
         async def user() -> None:
@@ -48,11 +57,17 @@ class Traffic:
                 await asyncio.gather(*following)
             turn = _Turn(plan, random.Random(f"{self._seed}/{plan.name}"), self._cluster, self._history)
             if any(earlier.gave_up for earlier in turns) or not await turn.submit():
+                self._count_end()
                 break
             turns.append(turn)
             following.append(asyncio.create_task(turn.follow(following[-1] if following else None)))
+            following[-1].add_done_callback(self._count_end)
         await asyncio.gather(*following)
         return turns
+
+    def _count_end(self, *_: object) -> None:
+        self._ended += 1
+        self._progress.set()
 
     async def _audit(self, turns: list["_Turn"]) -> None:
         for turn in turns:
@@ -74,7 +89,7 @@ class _Turn:
         self._connections = 0
 
     async def submit(self) -> bool:
-        plan, client = self._plan, self._chance.choice(self._cluster.clients)
+        plan, client = self._plan, self._cluster.pick_client(self._chance)
         async with self._patiently("submitting"):
             input = {"messages": [{"role": "user", "content": plan.text}]}
             self._id = (await client.submit("clerk", input, session=plan.session, timeout=plan.timeout)).id
@@ -104,7 +119,7 @@ class _Turn:
             )
 
     def _handle(self) -> AsyncRunHandle:
-        return self._chance.choice(self._cluster.clients).run(self._id)
+        return self._cluster.pick_client(self._chance).run(self._id)
 
     @contextlib.asynccontextmanager
     async def _patiently(self, doing: str, after: asyncio.Task[None] | None = None) -> AsyncIterator[None]:

@@ -19,7 +19,7 @@ async def run_trial(
         traffic = Traffic(seed, cluster, history)
         drawn = draw_faults(seed, faults, list(cluster.processes), list(cluster.links))
         async with asyncio.TaskGroup() as group:
-            injecting = group.create_task(inject(drawn, cluster, history))
+            injecting = group.create_task(inject(drawn, cluster, history, traffic.runs_end))
             await traffic.run(users, enough=lambda: injecting.done() and traffic.runs >= runs)
     # Only now, with every process gone, can nothing more be added to the ledger.
     for session in traffic.sessions:

@@ -1,0 +1,215 @@
+"""A sound history passes, and each way of spoiling it is caught under the right promise's name."""
+
+import copy
+
+import pytest
+
+from chaos.checker import PROMISES, check
+from chaos.plans import Plan
+
+STEPS = [["charge", "reserve"]]
+
+
+def message(role, text, calls=None, answers=None):
+    return {"role": role, "text": text, "calls": calls or {}, "answers": answers}
+
+
+def events_of(plan):
+    """The scheduler dies during the last reply, and another streams it again."""
+    first = [
+        {"kind": "STATE", "state": "QUEUED"},
+        {"kind": "STATE", "state": "RUNNING"},
+        {"kind": "TOKEN", "step_id": "a", "text": plan.reply(0)},
+        *({"kind": "STEP", "step_id": id} for id in "abc"),
+        {"kind": "TOKEN", "step_id": "lost", "text": plan.reply(1)[:9]},
+    ]
+    second = [
+        {"kind": "STATE", "state": "QUEUED"},
+        {"kind": "STATE", "state": "RUNNING"},
+        {"kind": "RESET", "data": {"step_ids": ["lost"]}},
+        {"kind": "TOKEN", "step_id": "d", "text": plan.reply(1)},
+        {"kind": "STEP", "step_id": "d"},
+        {"kind": "STATE", "state": "SUCCEEDED"},
+    ]
+    events = [{**event, "attempt": 1} for event in first] + [{**event, "attempt": 2} for event in second]
+    return [{**event, "segment": 1, "sequence": number} for number, event in enumerate(events, 1)]
+
+
+class Story:
+    """A session of two turns. The attributes are the second turn's records."""
+
+    def __init__(self):
+        self.records, self.messages = [], []
+        self.add_turn(Plan("s", 0, STEPS))
+        self.add_turn(Plan("s", 1, STEPS))
+
+    def add_turn(self, plan):
+        self.plan, run = plan, f"run-{plan.turn}"
+        orders = [order for _, order in plan.calls(0)]
+        self.messages = [
+            *copy.deepcopy(self.messages),
+            message("human", plan.text),
+            message("ai", plan.reply(0), calls={f"call {order}": order for order in orders}),
+            *(message("tool", f"{order} done", answers=f"call {order}") for order in orders),
+            message("ai", plan.reply(1)),
+        ]
+        subjects = zip("abcd", [plan.reply(0), *orders, plan.reply(1)], strict=True)
+        self.steps = [
+            {"id": id, "subject": subject, "start": at, "end": at + 1}
+            for at, (id, subject) in enumerate(subjects, 10 * plan.turn)
+        ]
+        self.accepted = self.add("accepted", plan=plan.text, run=run)
+        self.ended = self.add("ended", state="SUCCEEDED", reason=None, error=None, messages=self.messages)
+        self.watched = self.add("watched", events=events_of(plan))
+        self.audited = self.add("audited", state="SUCCEEDED", events=events_of(plan), steps=self.steps, missing_steps=0)
+        self.ledger = {
+            (tool, event): self.add("ledger", event=event, tool=tool, order=order, key=order, thread="s", run=run)
+            for tool, order in plan.calls(0)
+            for event in ("entered", "applied")
+        }
+
+    def add(self, type, **fields):
+        self.records.append({"type": type, "session": "s", "turn": self.plan.turn, **fields})
+        return self.records[-1]
+
+    def change_event(self, index, **changes):
+        for record in (self.watched, self.audited):
+            record["events"][index].update(changes)
+
+    def end_as(self, state, reason=None, error=None):
+        self.ended.update(state=state, reason=reason, error=error)
+        self.audited["state"] = state
+        self.change_event(-1, state=state)
+
+    def repeat(self, tool, **changes):
+        self.records.append(self.ledger[tool, "entered"] | changes)
+
+    def settle(self, verdict):
+        self.add("settled", order="s/1/0.0", verdict=verdict)
+
+
+def deny_a_write(story):
+    story.end_as("FAILED", "CRASH_LIMIT")
+    story.messages[-3]["text"] = "Not run: the request was stopped before this call could finish."
+
+
+def repeat_a_write_more_than_was_asked(story):
+    story.settle("run_again")
+    story.repeat("charge")
+    story.repeat("charge")
+
+
+def share_a_key(story):
+    for event in ("entered", "applied"):
+        story.ledger["reserve", event]["key"] = "s/0/0.1"
+
+
+def cross_a_message(story):
+    story.end_as("FAILED", "CRASH_LIMIT")
+    story.messages[-1]["text"] = Plan("other", 1).reply(1)
+
+
+def cross_a_token(story):
+    story.end_as("FAILED", "CRASH_LIMIT")
+    story.change_event(2, text=Plan("s", 0).reply(0))
+
+
+SPOILERS = {
+    "NoLostRun": {
+        "a run never ends": lambda story: story.records.remove(story.ended),
+        "a run stays under way": lambda story: story.end_as("QUEUED"),
+        "a final state changes": lambda story: story.audited.update(state="RUNNING"),
+        "a success lacks a result": lambda story: story.messages.pop(-2),
+        "a success has a wrong result": lambda story: story.messages[-2].update(text="s/1/0.1 refused"),
+    },
+    "OneWriter": {
+        "a turn misses the one before": lambda story: story.messages.pop(1),
+        "two turns overlap": lambda story: story.steps[0].update(start=3.5),
+        "a message is applied twice": lambda story: story.messages.insert(5, story.messages[0]),
+        "a replaced scheduler writes": lambda story: story.change_event(10, attempt=1),
+        "a run has two holders": lambda story: story.change_event(7, state="RUNNING"),
+    },
+    "NoRepeatedEffect": {
+        "a write runs twice": lambda story: story.repeat("charge"),
+        "a settled write runs again": lambda story: (story.settle("result"), story.repeat("charge")),
+        "a write runs more than was asked": repeat_a_write_more_than_was_asked,
+        "a key changes": lambda story: story.repeat("reserve", key="new"),
+        "two calls share a key": share_a_key,
+        "a success is guessed": lambda story: story.records.remove(story.ledger["charge", "applied"]),
+        "a failure is guessed": deny_a_write,
+    },
+    "NeverStuck": {
+        "the next message fails": lambda story: story.end_as("FAILED", "ERROR", "ValueError: an open call"),
+        "nobody asked for a cancel": lambda story: story.end_as("CANCELLED"),
+        "nobody set a deadline": lambda story: story.end_as("FAILED", "TIMEOUT"),
+        "a client gives up": lambda story: story.add("gave_up", error="submitting: TimeoutError()"),
+        "a process dies unprovoked": lambda story: story.records.append({"type": "died", "process": "state"}),
+    },
+    "WholeStream": {
+        "an event is missed": lambda story: story.watched["events"].pop(3),
+        "an event comes twice": lambda story: story.watched["events"].insert(3, story.watched["events"][3]),
+        "events are out of order": lambda story: story.watched["events"].reverse(),
+        "the final event is missed": lambda story: story.watched["events"].pop(),
+        "there is no event": lambda story: story.watched["events"].clear(),
+        "an event is not the stored one": lambda story: story.watched["events"][3].update(step_id="x"),
+        "abandoned tokens are not reset": lambda story: story.change_event(9, data={"step_ids": []}),
+        "kept tokens are reset": lambda story: story.change_event(9, data={"step_ids": ["a", "lost"]}),
+    },
+    "WholeTrace": {
+        "a step is left out": lambda story: story.steps.pop(),
+        "a step is there twice": lambda story: story.steps.append(story.steps[-1]),
+        "the observer admits a loss": lambda story: story.audited.update(missing_steps=1),
+        "a reply has no step": lambda story: story.steps[0].update(subject=None),
+    },
+    "NoCrossedContext": {
+        "a message is another session's": cross_a_message,
+        "a token is another run's": cross_a_token,
+        "a traced step is another run's": lambda story: story.steps[1].update(subject="other/1/0.0"),
+        "a tool gets another session": lambda story: story.ledger["charge", "applied"].update(thread="other"),
+        "a tool gets another run": lambda story: story.ledger["charge", "applied"].update(run="run-0"),
+    },
+}
+
+
+def broken(story):
+    return {violation.promise for violation in check(story.records)}
+
+
+def test_a_sound_history_breaks_no_promise():
+    assert check(Story().records) == []
+
+
+@pytest.mark.parametrize(
+    ("promise", "how"), [(promise, how) for promise in PROMISES for how in SPOILERS[promise]], ids=str
+)
+def test_a_spoiled_history_breaks_its_promise(promise, how):
+    SPOILERS[promise][how](story := Story())
+    assert promise in broken(story)
+
+
+def test_a_violation_names_its_run_and_no_other_promise():
+    (story := Story()).repeat("charge")
+    assert check(story.records) == [("NoRepeatedEffect", "s/1 (run run-1)", "the write s/1/0.0 ran 2 times")]
+
+
+def test_an_idempotent_call_may_run_again_and_so_may_a_write_that_a_person_sends_again():
+    story = Story()
+    story.repeat("reserve")
+    story.settle("run_again")
+    story.repeat("charge")
+    assert broken(story) == set()
+
+
+@pytest.mark.parametrize(
+    ("mishap", "ending"),
+    [
+        ({"cancel_after": 3}, ["CANCELLED"]),
+        ({"timeout": 0.5}, ["FAILED", "TIMEOUT"]),
+        ({"fails": True}, ["FAILED", "ERROR", "ConnectionError: s/2 fails as planned"]),
+    ],
+)
+def test_a_run_may_end_as_its_plan_asks(mishap, ending):
+    story = Story()
+    story.add_turn(Plan("s", 2, STEPS, **mishap))
+    story.end_as(*ending)
+    assert broken(story) == set()

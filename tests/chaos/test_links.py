@@ -1,0 +1,69 @@
+import asyncio
+
+import pytest
+
+from chaos.links import Link
+from tests.support.redis import free_port
+
+
+@pytest.fixture
+async def echo():
+    """A way to connect, through a link, to a server that echoes; the link; and what the server has heard."""
+    heard, writers = asyncio.Queue(), []
+
+    async def serve(reader, writer):
+        writers.append(writer)
+        while data := await reader.read(100):
+            heard.put_nowait(data)
+            writer.write(data)
+
+    async def connect():
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        writers.append(writer)
+        return reader, writer
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        link = Link("a>b", port := free_port(), f"127.0.0.1:{server.sockets[0].getsockname()[1]}")
+        await link.open()
+        yield connect, link, heard
+        await link.close()
+        for writer in writers:
+            writer.close()
+
+
+async def echoing(connect):
+    reader, writer = await connect()
+    writer.write(b"1")
+    assert await reader.read(100) == b"1"
+    return reader, writer
+
+
+async def test_a_cut_ends_connections_and_refuses_new_ones_while_it_lasts(echo):
+    connect, link, _ = echo
+    reader, _ = await echoing(connect)
+    cutting = asyncio.create_task(link.cut(3600))
+    assert await reader.read() == b""
+    assert await (await connect())[0].read() == b""
+    cutting.cancel()
+    await link.cut(0)
+    await echoing(connect)
+
+
+async def test_a_stall_delivers_everything_once_it_is_over(echo):
+    connect, link, _ = echo
+    reader, writer = await echoing(connect)
+    stalling = asyncio.create_task(link.stall(0.1))
+    writer.write(b"2")
+    assert await reader.read(100) == b"2"
+    assert stalling.done()
+
+
+async def test_a_muted_link_delivers_a_request_and_loses_its_reply(echo):
+    connect, link, heard = echo
+    reader, writer = await echoing(connect)
+    muting = asyncio.create_task(link.mute(3600))
+    writer.write(b"2")
+    assert [await heard.get(), await heard.get()] == [b"1", b"2"]
+    muting.cancel()
+    await link.mute(0)
+    assert await reader.read() == b""

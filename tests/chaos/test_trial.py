@@ -1,0 +1,64 @@
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from chaos.faults import draw_faults
+from chaos.history import read_history, sessions_of
+from chaos.plans import conversation
+
+PROCESSES = ["redis", "scheduler-0", "scheduler-1", "state", "toolgateway", "observer"]
+LINKS = ["scheduler-0>state", "scheduler-1>state", "state>redis"]
+
+
+def chaos(*arguments):
+    command = [sys.executable, "-m", "chaos", *map(str, arguments)]
+    return subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=110)
+
+
+def test_a_short_trial_keeps_every_promise_and_a_tampered_history_does_not(tmp_path):
+    out = tmp_path / "trial"
+    done = chaos("--seed", 1, "--runs", 40, "--faults", 6, "--schedulers", 2, "--users", 8, "--out", out)
+    assert done.returncode == 0, done.stdout + done.stderr
+    records = read_history(history := out / "history.jsonl")
+    turns = [turn for session in sessions_of(records) for turn in session]
+    assert len(turns) >= 40
+    assert all(turn.watched and turn.audited for turn in turns)
+    assert sum(record["type"] == "mended" for record in records) == 6
+
+    lines = history.read_text().splitlines(keepends=True)
+    history.write_text("".join(lines + 3 * [line for line in lines if '"tool": "charge"' in line]))
+    checked = chaos("--check", history)
+    assert checked.returncode == 1
+    assert "NoRepeatedEffect  BROKEN" in checked.stdout
+
+
+def test_the_seed_decides_the_conversations_and_the_faults():
+    def drawn(seed):
+        return conversation("s", random.Random(seed)), draw_faults(seed, 20, PROCESSES, LINKS)
+
+    assert drawn(1) == drawn(1)
+    assert all(one != other for one, other in zip(drawn(1), drawn(2), strict=True))
+
+
+def test_a_long_trial_gives_every_signal_to_every_service():
+    faults = {(fault.action, fault.target.partition("-")[0]) for fault in draw_faults(7, 36, PROCESSES, LINKS)}
+    services = {name.partition("-")[0] for name in PROCESSES}
+    assert faults >= {(action, service) for action in ("kill", "freeze", "terminate") for service in services}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["--schedulers", 1], "at least 2"),
+        (["--check", "pyproject.toml"], "cannot read a history"),
+        (["--check", "/dev/null"], "it has no run"),
+        (["--out", "chaos"], "pass another --out"),
+    ],
+)
+def test_bad_arguments_get_one_clear_error(arguments, complaint):
+    done = chaos(*arguments)
+    assert done.returncode == 2
+    assert complaint in done.stderr.splitlines()[-1]
