@@ -29,13 +29,13 @@ def test_a_node_that_blocks_its_thread_does_not_hold_up_a_cancel(chat):
 @pytest.mark.parametrize("stop", ["cancel", "timeout", "interrupt"])
 def test_the_next_message_works_after_a_stop_among_tool_calls(chat, openai, stop):
     chat.hold("refund", "look_up")
-    calls = [["hand_over", {}], ["refund", {"order": 1}], ["look_up", {"order": 1}]]
+    calls = [["upsert", {}], ["refund", {"order": 1}], ["look_up", {"order": 1}]]
     run = chat.submit("openai", say(calls, "Done."), timeout=4 if stop == "timeout" else None)
-    until(lambda: chat.notes("refund") and chat.notes("look_up") and chat.notes("hand_overs"))
+    until(lambda: chat.notes("refund") and chat.notes("look_up") and chat.notes("upserts"))
     if stop == "cancel":
         run.cancel()
     after = chat.run("openai", say("Hello."), if_busy="interrupt" if stop == "interrupt" else "enqueue")
-    assert [text.split(":")[0] for text in results(after)] == ["handed over", "Outcome unknown", "Not run"]
+    assert [text.split(":")[0] for text in results(after)] == ["stored", "Outcome unknown", "Not run"]
     assert (run.get().state, run.get().reason) == (("FAILED", "TIMEOUT") if stop == "timeout" else ("CANCELLED", None))
     assert not openai.refusals
 

@@ -113,7 +113,7 @@ def load(project, monkeypatch, graph):
             from langgraph.channels.transcript import TranscriptChannel
             from langgraph.graph import START, StateGraph
             class State(TypedDict):
-                messages: Annotated[list, TranscriptChannel()]
+                messages: Annotated[list, TranscriptChannel(list)]
             graph = StateGraph(State).add_node("a", lambda _: None).add_edge(START, "a")
             """,
             "does not support the TranscriptChannel 'messages'",

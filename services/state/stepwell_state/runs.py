@@ -95,10 +95,9 @@ class RunStateServicer:
         )
         run = records.to_run(packed).run
         if verdict == b"wrong_state":
-            found = _spell(run.state, run.reason, run.segment)
-            raise WrongRunState(
-                f"run {run.id} is {found}, not {_spell(request.state, request.reason, request.segment)}"
-            )
+            shown = run.state == request.state and request.segment > 0
+            found, wanted = (_spell(one.state, one.reason, one.segment * shown) for one in (run, request))
+            raise WrongRunState(f"run {run.id} is {found}, not {wanted}")
         if verdict == b"moved_on":
             raise WrongRunState(f"the session of run {run.id} has moved on since it failed; submit a new run")
         return pb.RequeueRunResponse(run=run)

@@ -17,7 +17,7 @@ from prometheus_client import start_http_server
 from stepwell._config import Settings
 from stepwell._serving.batch_channel import BatchChannel
 from stepwell._serving.batch_server import BatchServicer
-from stepwell._serving.methods import Method
+from stepwell._serving.methods import Method, StreamCloser
 from stepwell._serving.tasks import Tasks
 from stepwell._wire.channels import server_options
 from stepwell.errors import ConfigError
@@ -48,7 +48,7 @@ class Host:
         self._server = grpc.aio.server(
             options=server_options(settings.keepalive),
             # A span for a stream that carries thousands of runs' commits would say nothing.
-            interceptors=[aio_server_interceptor(filter_=self._is_public)],  # type: ignore[no-untyped-call]
+            interceptors=[StreamCloser(), aio_server_interceptor(filter_=self._is_public)],  # type: ignore[no-untyped-call]
         )
         _check_can_listen(host, port, "--port", settings)
         authority = f"[{host}]" if ":" in host else host

@@ -4,6 +4,7 @@ A servicer is a plain class with a method `async def Name(self, request, caller:
 """
 
 import contextlib
+import inspect
 import time
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
@@ -87,6 +88,25 @@ class Method:
             raise StepwellError(f"{self.descriptor.name} failed with {type(error).__name__}; see the log") from None
         finally:
             self._seconds.observe(time.perf_counter() - start)
+
+
+class StreamCloser(grpc.aio.ServerInterceptor):
+    """Closes a stream's generator in its own task. When a client hangs up during a write, gRPC leaves that to the
+    garbage collector, and OpenTelemetry then fails to leave its context."""
+
+    async def intercept_service(self, continuation: Any, handler_call_details: grpc.HandlerCallDetails) -> Any:
+        handler = await continuation(handler_call_details)
+        if handler is None or not inspect.isasyncgenfunction(handler.unary_stream):
+            return handler
+
+        async def write_all(request: Any, context: _Context) -> None:
+            async with contextlib.aclosing(handler.unary_stream(request, context)) as responses:
+                async for response in responses:
+                    await context.write(response)
+
+        return grpc.unary_stream_rpc_method_handler(
+            write_all, handler.request_deserializer, handler.response_serializer
+        )
 
 
 async def _abort(context: _Context, error: StepwellError) -> None:

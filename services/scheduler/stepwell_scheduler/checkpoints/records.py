@@ -9,6 +9,8 @@ from stepwell.v1.checkpoint_pb2 import StoredCheckpoint, StoredWrite
 from stepwell_scheduler.checkpoints.values import pack, unpack
 
 ROOT = ""
+ATTRIBUTES = "__stepwell_attributes__"
+"""The channel of a write that holds the session's attributes, as the graph changed them after a checkpoint."""
 CONTROL_CHANNELS = frozenset({ERROR, INTERRUPT, RESUME})
 """A task that wrote only to these has not finished."""
 
@@ -35,7 +37,7 @@ def writes_of(record: StoredCheckpoint) -> list[StoredWrite]:
     """In LangGraph's order. A repeated write changes nothing, but a task's error, interrupt or answers are replaced."""
     writes: dict[tuple[str, int], StoredWrite] = {}
     for write in record.writes:
-        if write.index < 0 or (write.task_id, write.index) not in writes:
+        if write.channel != ATTRIBUTES and (write.index < 0 or (write.task_id, write.index) not in writes):
             writes[write.task_id, write.index] = write
     return sorted(writes.values(), key=lambda write: (write.task_path, write.task_id, write.index))
 

@@ -7,10 +7,11 @@ from typing import Any
 from stepwell._wire import user_json
 from stepwell._wire.ids import check_id
 from stepwell.errors import InputTooLarge, InvalidArgument
-from stepwell.v1.checkpoint_pb2 import StoredCheckpoint
+from stepwell.v1.checkpoint_pb2 import StoredCheckpoint, StoredWrite
 from stepwell.v1.session_pb2 import Attribute
 from stepwell_scheduler.checkpoints.archive import Archive
 from stepwell_scheduler.checkpoints.committer import Committer
+from stepwell_scheduler.checkpoints.records import ATTRIBUTES, ROOT
 
 CONFIG_KEY = "session_attributes"
 MAX_ATTRIBUTES = 256
@@ -20,7 +21,8 @@ _MAX_VALUE_BYTES = 64 * 2**10
 class SessionAttributes(MutableMapping[str, Any]):
     """A change lands with the run's next commit. Values are JSON, and reading one gives a copy."""
 
-    def __init__(self, attributes: Mapping[str, Attribute], committer: Committer) -> None:
+    def __init__(self, attributes: Mapping[str, Attribute], archive: Archive, committer: Committer) -> None:
+        self._archive = archive
         self.stored = dict(attributes)
         self._committer = committer
 
@@ -32,11 +34,11 @@ class SessionAttributes(MutableMapping[str, Any]):
         check_attribute(name, attribute)
         check_count(len(self.stored.keys() | {name}))
         self._write(name, attribute)
-        self.stored[name] = attribute
 
     def __delitem__(self, name: str) -> None:
+        if name not in self.stored:
+            raise KeyError(name)
         self._write(name, Attribute())
-        del self.stored[name]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.stored)
@@ -53,6 +55,12 @@ class SessionAttributes(MutableMapping[str, Any]):
             raise InvalidArgument(f"the attribute {name!r} is pinned; only a client can change it")
         with self._committer as draft:
             draft.attributes[name].CopyFrom(attribute)
+            changed = self.stored | {name: attribute}
+            self.stored = {key: one for key, one in changed.items() if one.HasField("value_json")}
+        # Undoing a run must find the changes that no checkpoint of it followed.
+        if latest := self._archive.memory.latest.get(ROOT):
+            write = StoredWrite(channel=ATTRIBUTES, value=self._archive.memory.values.encode(_pairs(self.stored)))
+            self._archive.stage(StoredCheckpoint(id=latest, writes=[write]))
 
 
 def check_attribute(name: str, attribute: Attribute) -> None:
@@ -68,10 +76,15 @@ def check_count(count: int) -> None:
 
 def encode(archive: Archive, attributes: Mapping[str, Attribute]) -> bytes:
     """The ref that a checkpoint records."""
-    pairs = {name: (one.value_json, one.pinned) for name, one in sorted(attributes.items())}
-    return archive.memory.values.encode(pairs) if pairs else b""
+    return archive.memory.values.encode(_pairs(attributes)) if attributes else b""
 
 
-async def as_of(archive: Archive, record: StoredCheckpoint) -> dict[str, Attribute]:
-    (pairs,) = await archive.decode([record.attributes]) if record.attributes else [{}]
+async def as_of(archive: Archive, record: StoredCheckpoint, *, with_changes: bool = False) -> dict[str, Attribute]:
+    """The attributes at a checkpoint, or with what the graph changed before the next one."""
+    ref = [record.attributes, *(one.value for one in record.writes if with_changes and one.channel == ATTRIBUTES)][-1]
+    (pairs,) = await archive.decode([ref]) if ref else [{}]
     return {name: Attribute(value_json=text, pinned=pinned) for name, (text, pinned) in pairs.items()}
+
+
+def _pairs(attributes: Mapping[str, Attribute]) -> dict[str, tuple[str, bool]]:
+    return {name: (one.value_json, one.pinned) for name, one in sorted(attributes.items())}

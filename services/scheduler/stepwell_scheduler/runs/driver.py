@@ -44,7 +44,7 @@ class Driver:
         self.output: Any = NOTHING
         self._scope = scope
         self._claim = scope.claim
-        self._attributes = attributes.SessionAttributes(scope.claim.attributes, scope.committer)
+        self._attributes = attributes.SessionAttributes(scope.claim.attributes, scope.archive, scope.committer)
         self._saver = RunSaver(scope.archive, scope.committer, scope.latch, self._attributes, buffered=scope.buffered)
 
     async def run(self) -> Release:

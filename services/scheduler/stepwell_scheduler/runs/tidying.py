@@ -28,7 +28,8 @@ async def undo_runs(claim: Claim, archive: Archive, current: attributes.SessionA
     """Drop the runs' checkpoints, and take back what they did to the attributes."""
     undone = [record async for record in archive.scan(ROOT) if record.run_id in claim.undo_run_ids]
     if undone:
-        before, after = [await attributes.as_of(archive, record) for record in (undone[-1], undone[0])]
+        before = await attributes.as_of(archive, undone[-1])
+        after = await attributes.as_of(archive, undone[0], with_changes=True)
         for name in before.keys() | after.keys():
             now = current.stored.get(name)
             if before.get(name) != after.get(name) and now == after.get(name) and not (now and now.pinned):
