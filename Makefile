@@ -3,7 +3,7 @@
 INSTALLED := .venv/installed
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test lint stubs constraints bench test-model check-install redis
+.PHONY: demo test lint stubs constraints bench chaos test-model check-install redis
 
 demo: redis
 	.venv/bin/python examples/demo.py
@@ -28,6 +28,9 @@ constraints: | .venv/bin/uv
 
 bench: redis
 	.venv/bin/python -m benchmarks $(ARGS)
+
+chaos: redis
+	.venv/bin/python -m chaos $(ARGS)
 
 test-model: redis
 	scripts/test_model.sh

@@ -11,6 +11,7 @@ CASES = {
     "buffered": ("buffered", say([["look_up", {"order": 7}]], [REFUND], "Refunded."), "model2"),
     "beside_write": ("one_node", say([REFUND, ["look_up", {"order": 7}]], "Done."), "look_up"),
     **dict.fromkeys(["happened", "failed", "again", "cancelled"], ("openai", say([REFUND], "Done."), "refund")),
+    "two_writes": ("one_node", say([REFUND, ["email", {"to": "ann"}]], "Done."), "refund"),
     "idempotent": ("agent", say([["upsert", {}]], "Done."), "upsert"),
     "tell_model": ("agent", say([["notify", {}]], "Done."), "notify"),
     "fickle": ("fickle", {}, "after"),
@@ -32,12 +33,13 @@ def crashed(tmp_path_factory, openai):
         cases = {}
         for name, (agent, input, gate) in CASES.items():
             chat = Chat(deployment)
-            chat.hold(gate)
+            chat.hold(gate, "email")
             cases[name] = chat, chat.submit(agent, input)
         cases["answered"][1].wait()
         cases["answered"][1].resume("once")
         for name, (chat, _) in cases.items():
             chat.reach(CASES[name][2])
+        cases["two_writes"][0].reach("email")
         until(lambda: "FINISHED" in [call.state for call in cases["beside_write"][1].calls()])
         stream, watched = cases["talking"][1].events(), []
         while not "".join(event.text for event in watched).endswith("w19 "):
@@ -78,6 +80,11 @@ def test_a_write_that_was_cut_off_waits_for_a_person(crashed, case, verdict, res
     until(lambda: run.get().segment == 2)
     assert results(chat.finish(run)) == [result]
     assert [one["key"] for one in chat.notes("refunds")] == paused.unknown_call_ids * refunds
+
+
+def test_a_pause_names_every_write_that_was_cut_off(crashed):
+    _, run = crashed["two_writes"]
+    assert len(run.wait(60).unknown_call_ids) == 2
 
 
 def test_cancelling_an_unknown_outcome_tells_the_next_run_so(crashed):

@@ -100,7 +100,6 @@ class _Entry:
             return self._replay(response.outcome)
         policy = scope.settings.tools.get(call.step.name)
         if response.verdict == pb.CALL_VERDICT_DIVERGED or not policy or policy.on_unknown == "pause":
-            scope.unknown_calls.append(self._id)
             paused = Release(state=run_pb2.RUN_STATE_PAUSED, reason=run_pb2.RUN_REASON_OUTCOME_UNKNOWN)
             refuse(call, Stop(paused, _PATIENCE))
         return self._replay(pb.CallOutcome(settled_error=outcomes.UNKNOWN))

@@ -1,11 +1,15 @@
 """Runs a claimed run's graph, on the graph loop, and says how it ended."""
 
+import functools
 import json
 from typing import Any
 
-from langgraph._internal._constants import INTERRUPT
+from langgraph._internal._constants import CONFIG_KEY_RUNTIME, CONFIG_KEY_STREAM, INTERRUPT
 from langgraph.channels import UntrackedValue
+from langgraph.config import get_config
 from langgraph.errors import GraphDrained, GraphRecursionError
+from langgraph.pregel.protocol import StreamProtocol
+from langgraph.runtime import Runtime
 
 from stepwell.v1 import run_pb2
 from stepwell.v1.journal_pb2 import RaiseFenceRequest
@@ -42,6 +46,8 @@ def _tracked(graph: Graph, values: Any) -> Any:
 class Driver:
     def __init__(self, scope: Scope) -> None:
         self.output: Any = NOTHING
+        self._asked: dict[str, None] | None = None
+        """The ids of the interrupts that stopped the graph, in order. A breakpoint has none."""
         self._scope = scope
         self._claim = scope.claim
         self._attributes = attributes.SessionAttributes(scope.claim.attributes, scope.archive, scope.committer)
@@ -96,34 +102,42 @@ class Driver:
         await self._scope.peers.journal.RaiseFence(RaiseFenceRequest(lease=self._claim.lease))
 
     async def _stream(self, graph: Graph, input: Any, config: Any) -> Release:
-        recorder, spec = self._scope.recorder, self._claim.spec
-        values, asked, interrupted = NOTHING, dict[str, None](), False
-        parts: Any = graph.astream(
+        spec, values = self._claim.spec, NOTHING
+        # As a parent graph would, this hears every subgraph at once. An update therefore joins the commit that holds
+        # its node's writes, and LangGraph needs no task to wait on a queue.
+        config["configurable"] |= {
+            CONFIG_KEY_STREAM: StreamProtocol(functools.partial(self._hear, graph), {"updates", "custom"}),
+            CONFIG_KEY_RUNTIME: Runtime(store=graph.store, stream_writer=self._write),
+        }
+        async for state in graph.astream(
             input,
             config,
             context=json.loads(spec.context_json) if spec.context_json else None,
-            stream_mode=["values", "updates", "custom"],
-            subgraphs=True,
+            stream_mode="values",
             # Under any other, a tool can start with nothing stored.
             durability="sync",
             control=self._scope.latch.control,
-        )
-        async for namespace, mode, data in parts:
-            if mode == "values":
-                values = values if namespace else data
-            elif mode == "custom":
-                recorder.event(run_pb2.EVENT_KIND_CUSTOM, namespace, data)
-            elif INTERRUPT in data:
-                if not namespace:
-                    interrupted = True
-                    asked |= dict.fromkeys(interrupt.id for interrupt in data[INTERRUPT])
-            elif not self._scope.latch.sealed and not (self._claim.run.checkpoint_id and "__metadata__" in data):
-                # After a resume, the tasks that had finished are reported again, marked as cached.
-                for node, update in data.items():
-                    if node != "__metadata__":
-                        recorder.update(namespace, node, _tracked(graph, update))
-        if interrupted:
-            outcome = Outcome(questions=[self._saver.questions[id] for id in asked])
+        ):
+            values = state
+        if self._asked is not None:
+            outcome = Outcome(questions=[self._saver.questions[id] for id in self._asked])
             return Release(state=run_pb2.RUN_STATE_PAUSED, reason=run_pb2.RUN_REASON_INTERRUPT, outcome=outcome)
         self.output = values if values is NOTHING else output_of(graph, values)
         return Release(state=run_pb2.RUN_STATE_SUCCEEDED)
+
+    def _hear(self, graph: Graph, part: tuple[tuple[str, ...], str, Any]) -> None:
+        namespace, mode, data = part
+        if mode == "custom":
+            self._scope.recorder.event(run_pb2.EVENT_KIND_CUSTOM, namespace, data)
+        elif INTERRUPT in data:
+            if not namespace:
+                self._asked = (self._asked or {}) | dict.fromkeys(interrupt.id for interrupt in data[INTERRUPT])
+        # After a resume, the tasks that had finished are reported again, marked as cached.
+        elif not self._scope.latch.sealed and not (self._claim.run.checkpoint_id and "__metadata__" in data):
+            for node, update in data.items():
+                if node != "__metadata__":
+                    self._scope.recorder.update(namespace, node, _tracked(graph, update))
+
+    def _write(self, data: Any) -> None:
+        namespace = get_config()["configurable"]["checkpoint_ns"].split("|")[:-1]
+        self._scope.recorder.event(run_pb2.EVENT_KIND_CUSTOM, namespace, data)

@@ -10,7 +10,8 @@ from stepwell.errors import LeaseLost
 from stepwell.v1 import run_pb2
 from stepwell.v1 import run_state_pb2 as pb
 from stepwell.v1.checkpoint_pb2 import Lease
-from stepwell.v1.journal_pb2 import RaiseFenceRequest
+from stepwell.v1.journal_pb2 import RaiseFenceRequest, ReadJournalRequest
+from stepwell.v1.tool_pb2 import TOOL_CALL_STATE_HELD, TOOL_CALL_STATE_UNKNOWN
 from stepwell_scheduler.bridge import wait
 from stepwell_scheduler.checkpoints import upkeep
 from stepwell_scheduler.checkpoints.records import ROOT
@@ -114,7 +115,7 @@ class Execution:
     async def _release(self, release: pb.Release) -> bool:
         scope = self.scope
         if release.reason == run_pb2.RUN_REASON_OUTCOME_UNKNOWN:
-            release.outcome.unknown_call_ids[:] = sorted(set(scope.unknown_calls))
+            release.outcome.unknown_call_ids[:] = await self._open_calls()
         try:
             if release.state == run_pb2.RUN_STATE_SUCCEEDED and await self._is_oversized():
                 await upkeep.prune(scope.archive, _KEPT_CHECKPOINTS, finished_tasks=True)
@@ -127,6 +128,12 @@ class Execution:
             error_text = f"{release.outcome.error.type}: {release.outcome.error.message[:500]}"
             log.warning("a run failed", run=self.lease.run_id, agent=scope.agent.name, error=error_text)
         return True
+
+    async def _open_calls(self) -> list[str]:
+        """From the journal: the stop may have come before the graph asked again for every call that was cut off."""
+        request = ReadJournalRequest(session=self.scope.archive.session, run_id=self.lease.run_id)
+        calls = (entry.call for entry in (await self.scope.peers.journal.ReadJournal(request)).entries)
+        return [call.id for call in calls if call.state in (TOOL_CALL_STATE_UNKNOWN, TOOL_CALL_STATE_HELD)]
 
     async def _is_oversized(self) -> bool:
         """A session that pruning cannot bring under the cap is pruned again only after it has grown by a quarter."""

@@ -34,7 +34,6 @@ class Scope:
     """For a visit, a tool and its arguments, the occurrences that are under way or have succeeded."""
     failures: Counter[str] = field(default_factory=Counter)
     """How often the graph has seen each tool call fail."""
-    unknown_calls: list[str] = field(default_factory=list)
 
     @property
     def buffered(self) -> bool:
