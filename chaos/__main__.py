@@ -25,7 +25,7 @@ def main() -> int:
     parser.add_argument("--runs", type=int, default=2000, help="at least this many runs (2000)")
     parser.add_argument("--faults", type=int, default=100, help="this many faults (100)")
     parser.add_argument("--schedulers", type=int, default=3, help="this many schedulers (3)")
-    parser.add_argument("--users", type=int, default=24, help="conversations at once (24)")
+    parser.add_argument("--users", type=int, default=48, help="conversations at once (48)")
     parser.add_argument("--out", type=Path, help="a new folder for the history and the logs (a temporary one)")
     modes = parser.add_mutually_exclusive_group()
     modes.add_argument("--check", type=Path, metavar="HISTORY", help="only check a recorded history")

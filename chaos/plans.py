@@ -8,7 +8,7 @@ from typing import Self
 WRITES = ("charge", "email")
 _STEPS = [
     *(["charge"], ["charge"], ["email"], ["reserve"], ["ask"]),
-    *(["charge", "email"], ["charge", "reserve"], ["email", "ask"], ["ask", "ask"]),
+    *(["charge", "email"], ["email", "charge", "email"], ["charge", "reserve"], ["email", "ask"], ["ask", "ask"]),
 ]
 
 
