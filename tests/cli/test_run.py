@@ -113,9 +113,12 @@ def test_ctrl_c_stops_the_watching_and_not_the_run(cli, stepwell, tmp_path):
     # A shell's background job ignores SIGINT, and so would its children.
     heed_sigint = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed_sigint) as process:
-        assert f"waiting behind run {ahead.id}" in process.stderr.readline()
-        process.send_signal(signal.SIGINT)
-        advice = process.stderr.read()
+        try:
+            assert f"waiting behind run {ahead.id}" in process.stderr.readline()
+            process.send_signal(signal.SIGINT)
+            advice = process.communicate(timeout=30)[1]
+        finally:
+            process.kill()
     (tmp_path / "gate").touch()
 
     assert process.returncode == 130

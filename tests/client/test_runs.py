@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from langchain_core.messages import HumanMessage
 
-from stepwell import AsyncClient, errors
+from stepwell import AsyncClient, Client, errors
 from tests.client.talking import NO_RUN, running, saying, texts
 
 
@@ -148,6 +148,16 @@ def test_the_servers_errors_arrive_by_class(client):
             getattr(client.run(NO_RUN), call)()
     with pytest.raises(errors.RunNotFound):
         next(client.run(NO_RUN).events())
+
+
+def test_ctrl_c_while_grpc_starts_a_call_does_not_hang_the_closing(stepwell, monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    # gRPC has registered the call by then, and has yet to start the thread that would see it end.
+    monkeypatch.setattr("grpc._channel._run_channel_spin_thread", interrupt)
+    with pytest.raises(KeyboardInterrupt), Client(stepwell.address) as client:
+        next(client.submit("echo", {}).events())
 
 
 async def test_the_async_client_runs_many_at_once(stepwell):

@@ -150,7 +150,9 @@ def test_a_deep_agent_follows_the_script():
     assert "milk" in state["files"]["/note.txt"]["content"]
 
 
-@pytest.mark.parametrize(("name", "unwanted"), [("ScriptedChatModel", "grpc_health"), ("Deployment", "langchain_core")])
+@pytest.mark.parametrize(
+    ("name", "unwanted"), [("ScriptedChatModel", "stepwell._dev"), ("Deployment", "langchain_core")]
+)
 def test_one_export_does_not_load_the_dependencies_of_the_other(name, unwanted):
     code = f"import sys; from stepwell.testing import {name}; assert {unwanted!r} not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,9 +1,11 @@
 """All that differs between the two clients: whether a call, or a sleep, blocks the thread or yields to the loop."""
 
 import asyncio
+import contextlib
 import functools
+import threading
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterator
 from typing import Any, Protocol
 
 import grpc
@@ -56,22 +58,37 @@ class BlockingTransport:
 
     def __init__(self, address: str) -> None:
         self._channel = grpc.insecure_channel(address, _OPTIONS)
+        self._interrupted = False
 
     async def call(self, path: str, request: bytes, **options: Any) -> bytes:
         method: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(path)
-        return method(request, **options)
+        with self._noting_interruption():
+            return method(request, **options)
 
     async def stream(self, path: str, request: bytes, **options: Any) -> AsyncGenerator[bytes, None]:
         method: grpc.UnaryStreamMultiCallable[bytes, bytes] = self._channel.unary_stream(path)
-        call = method(request, **options)
-        try:
-            for reply in call:
-                yield reply
-        finally:
-            call.cancel()
+        with self._noting_interruption():
+            call = method(request, **options)
+            try:
+                for reply in call:
+                    yield reply
+            finally:
+                call.cancel()
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)  # noqa: ASYNC251
 
     async def close(self) -> None:
-        self._channel.close()
+        if self._interrupted:
+            # A signal can leave gRPC with a call that nothing will ever end, and closing waits for every call.
+            threading.Thread(target=self._channel.close, daemon=True).start()
+        else:
+            self._channel.close()
+
+    @contextlib.contextmanager
+    def _noting_interruption(self) -> Iterator[None]:
+        try:
+            yield
+        except (KeyboardInterrupt, SystemExit):
+            self._interrupted = True
+            raise
