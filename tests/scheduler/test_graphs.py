@@ -121,7 +121,7 @@ def test_an_edit_in_place_is_stored_unless_its_node_fails(chat):
 
 
 def test_the_default_limit_is_fifty_steps(chat):
-    run = chat.submit("agent", say(*[[["look_up", {"order": 1}]]] * 40)).wait(60)
+    run = chat.submit("agent", say(*[[["look_up", {"order": order}]] for order in range(40)])).wait(60)
     assert (run.state, run.reason, run.usage.steps) == ("FAILED", "MAX_STEPS", 50)
     assert "max_steps" in run.error.message
 

@@ -3,16 +3,11 @@
 import asyncio
 import contextlib
 import hashlib
-import importlib
-import importlib.util
 import inspect
 import os
-import re
 import sys
-import traceback
 from collections.abc import AsyncIterator
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import structlog
@@ -27,6 +22,8 @@ from langgraph.store.memory import InMemoryStore
 
 from stepwell._config import AgentSettings, Settings
 from stepwell.errors import ConfigError
+from stepwell_scheduler.cluster.gate import Gate
+from stepwell_scheduler.imports import import_object, load_model
 
 log = structlog.get_logger()
 
@@ -34,10 +31,13 @@ Graph = Pregel[Any, Any, Any, Any]
 
 
 class Agent:
-    def __init__(self, name: str, settings: AgentSettings, source: object, version: str) -> None:
+    def __init__(self, name: str, settings: AgentSettings, source: object, version: str, all: Settings) -> None:
         self.name = name
         self.settings = settings
         self.version = version
+        limit = settings.models.max_concurrency
+        self.model_gate = Gate(limit, all.scheduler.ageing) if limit else None
+        self.fallbacks = [load_model(f"agent {name!r}", model, all.root) for model in settings.models.fallbacks]
         self._notices: set[str] = set()
         is_factory = callable(source) and not isinstance(source, Pregel)
         self._source: Any = source if is_factory else self._prepare(source)
@@ -98,7 +98,7 @@ class Agent:
 def load_agents(settings: Settings) -> dict[str, Agent]:
     _load_env(settings)
     sys.path[:0] = [str((settings.root / path).resolve()) for path in settings.import_paths]
-    return {name: _load_agent(name, agent, settings.root) for name, agent in settings.agents.items()}
+    return {name: _load_agent(name, agent, settings) for name, agent in settings.agents.items()}
 
 
 def _load_env(settings: Settings) -> None:
@@ -115,53 +115,7 @@ def _load_env(settings: Settings) -> None:
             raise ConfigError(f"{path} is not UTF-8 text; save it as UTF-8") from None
 
 
-def _load_agent(name: str, settings: AgentSettings, root: Path) -> Agent:
-    place, _, attribute = settings.graph.replace("\\", "/").rpartition(":")
-    if not place or not attribute.isidentifier():
-        raise ConfigError(f'agent {name!r}: write its graph as "file.py:name" or "module:name", not {settings.graph!r}')
-    path = (root / place).resolve() if place.endswith(".py") or "/" in place else None
-    if path and not path.is_file():
-        raise ConfigError(f"agent {name!r}: there is no file {path}; a graph's path is relative to the config file")
-    try:
-        module = _import_file(path, root) if path else importlib.import_module(place)
-    except (Exception, SystemExit) as error:
-        raise ConfigError(f"agent {name!r}: cannot import {place}: {_describe(error, root)}") from None
-    if not hasattr(module, attribute):
-        graphs = ", ".join(key for key, value in vars(module).items() if isinstance(value, Pregel | StateGraph))
-        raise ConfigError(f"agent {name!r}: {place} has no {attribute!r}; its graphs are: {graphs or 'none'}")
-    source = Path(module.__file__).read_bytes() if module.__file__ else b""
-    return Agent(name, settings, getattr(module, attribute), settings.version or hashlib.sha256(source).hexdigest()[:8])
-
-
-def _import_file(path: Path, root: Path) -> ModuleType:
-    """Under the name that the user's own imports give it, since checkpoints store a class by its module's name."""
-    top = path.parent
-    while (top / "__init__.py").is_file():
-        top = top.parent
-    if str(top) not in sys.path:
-        sys.path.insert(0, str(top))
-    name = ".".join(path.relative_to(top).with_suffix("").parts).removesuffix(".__init__")
-    outermost = importlib.util.find_spec(name.partition(".")[0])
-    if outermost and outermost.origin and Path(outermost.origin) in (path, top / outermost.name / "__init__.py"):
-        return importlib.import_module(name)
-    # Another module has that name, such as a graph.py in the next folder.
-    name = re.sub(r"\W", "_", os.path.relpath(path, root))
-    if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, path)
-        if spec is None or spec.loader is None:
-            raise ImportError("it is not a Python file")
-        sys.modules[name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(sys.modules[name])
-    return sys.modules[name]
-
-
-def _describe(error: BaseException, root: Path) -> str:
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "site-packages" not in frame.filename]
-    own = [frame for frame in frames if Path(frame.filename).is_relative_to(root) and frame.filename != __file__]
-    where = f" at {os.path.relpath(own[-1].filename, root)}:{own[-1].lineno}" if own else ""
-    fix = (
-        "install it where Stepwell is installed"
-        if isinstance(error, ModuleNotFoundError)
-        else "fix that, and start again"
-    )
-    return f"{type(error).__name__}{where}: {' '.join(str(error).split())[:400]}; {fix}"
+def _load_agent(name: str, agent: AgentSettings, settings: Settings) -> Agent:
+    module, source = import_object(f"agent {name!r}", agent.graph, settings.root)
+    code = Path(module.__file__).read_bytes() if module.__file__ else b""
+    return Agent(name, agent, source, agent.version or hashlib.sha256(code).hexdigest()[:8], settings)

@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import contextvars
 import threading
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -45,13 +45,18 @@ def run_blocking(work: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError(f"{work!r} waited for an event loop")
 
 
+def is_blocking() -> bool:
+    """Whether this coroutine is driven by hand, for a sync caller, and so must not await an event loop."""
+    return _driving.loop is asyncio._get_running_loop()
+
+
 def blocks_a_loop() -> bool:
     """Whether a wait here would hold up an event loop, whose other tasks may be what it waits for."""
-    return _driving.loop is not None and _driving.loop is asyncio._get_running_loop()
+    return _driving.loop is not None and is_blocking()
 
 
 async def wait(future: Future[T]) -> T:
-    if future.done() or _driving.loop is asyncio._get_running_loop():
+    if future.done() or is_blocking():
         return future.result()
     return await asyncio.wrap_future(future)
 
@@ -68,7 +73,8 @@ class Bridge:
         self.tasks = tasks
         self.service_loop = asyncio.get_running_loop()
         self._graph_loop = uvloop.new_event_loop()
-        self._graph_loop.set_default_executor(ThreadPoolExecutor(threads, "graph-worker"))
+        self._workers = ThreadPoolExecutor(threads, "graph-worker")
+        self._graph_loop.set_default_executor(self._workers)
         self._open = True
         threading.Thread(target=self._run_graphs, name="graphs", daemon=True).start()
 
@@ -90,6 +96,10 @@ class Bridge:
 
         self.service_loop.call_soon_threadsafe(self.tasks.spawn, run())
         return outcome
+
+    def in_thread(self, function: Callable[..., T], *args: Any) -> Future[T]:
+        """Start blocking work on a worker, in a copy of the caller's context."""
+        return self._workers.submit(contextvars.copy_context().run, function, *args)
 
     def in_graphs(self, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
         """Start work on the graph loop. Its context is empty, or LangGraph could take it for another run's subgraph."""

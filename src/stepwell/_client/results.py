@@ -32,12 +32,16 @@ class RunReason(_Named):
     MAX_STEPS = auto()
     TIMEOUT = auto()
     CRASH_LIMIT = auto()
+    LOOP = auto()
+    BUDGET = auto()
+    GUARDRAIL = auto()
 
 
 class RunActivity(_Named):
     SLOT = auto()
     MODEL = auto()
     TOOL = auto()
+    RETRY = auto()
 
 
 class EventKind(_Named):
@@ -48,6 +52,7 @@ class EventKind(_Named):
     CUSTOM = auto()
     RESET = auto()
     GAP = auto()
+    NOTICE = auto()
 
 
 class StepKind(_Named):
@@ -76,6 +81,8 @@ class Usage:
     input_tokens: int
     output_tokens: int
     total_tokens: int
+    cached_tokens: int
+    usd: float
     estimated: bool
 
 

@@ -6,6 +6,7 @@ import os
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
+from types import NoneType
 from typing import Any, get_args
 
 import structlog
@@ -132,6 +133,8 @@ def _section_at(location: list[str]) -> type[BaseModel]:
     section: Any = Settings
     for part in location:
         section = get_args(section)[1] if get_args(section) else section.model_fields[part].annotation
+        if NoneType in get_args(section):
+            section = get_args(section)[0]
     return section  # type: ignore[no-any-return]
 
 

@@ -3,18 +3,23 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, PositiveInt
+from pydantic import ByteSize, Field, PositiveInt
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
+from stepwell._config.budgets import BudgetsSettings, PriceSettings
+from stepwell._config.guardrails import GuardrailSettings
+from stepwell._config.memory import MemorySettings
+from stepwell._config.section import AnyCase, Priority, Section
 from stepwell._config.units import Duration, Size
 from stepwell._wire.channels import KEEPALIVE_SECONDS
 
-AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
-Priority = Annotated[int, Field(ge=-100, le=100)]
 
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+class ModelCallSettings(Section):
+    timeout: Duration = 600.0
+    retries: Annotated[int, Field(ge=0, le=20)] | None = None
+    backoff: Duration = 0.5
+    fallbacks: list[str] = []
+    max_concurrency: PositiveInt | None = None
 
 
 class AgentSettings(Section):
@@ -23,11 +28,17 @@ class AgentSettings(Section):
     max_steps: PositiveInt = 50
     model_priority: Priority = 0
     commit: Annotated[Literal["superstep", "buffered"], AnyCase] = "superstep"
+    timeout: Duration | None = None
+    detect_loops: bool = True
+    models: ModelCallSettings = ModelCallSettings()
+    memory: MemorySettings | None = None
+    guardrails: dict[str, GuardrailSettings] = {}
 
 
 class ToolSettings(Section):
     effect: Annotated[Literal["read", "idempotent", "write", "local"], AnyCase] | None = None
     on_unknown: Annotated[Literal["pause", "tell_model"], AnyCase] = "pause"
+    polls: bool = False
     priority: Priority = 0
 
 
@@ -62,6 +73,8 @@ class Settings(BaseSettings):
 
     agents: dict[str, AgentSettings] = {}
     tools: dict[str, ToolSettings] = {}
+    budgets: BudgetsSettings = BudgetsSettings()
+    prices: dict[str, PriceSettings] = {}
     scheduler: SchedulerSettings = SchedulerSettings()
     queue: QueueSettings = QueueSettings()
     retention: RetentionSettings = RetentionSettings()

@@ -68,6 +68,12 @@ class _RunReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RunReason.V
     """FAILED: the run passed its deadline."""
     RUN_REASON_CRASH_LIMIT: _RunReason.ValueType  # 7
     """FAILED: scheduler after scheduler died while it held this run."""
+    RUN_REASON_LOOP: _RunReason.ValueType  # 8
+    """FAILED: the run kept repeating its tool calls, with the same results, after it was told so."""
+    RUN_REASON_BUDGET: _RunReason.ValueType  # 9
+    """FAILED or PAUSED: a budget has no room for the next model call."""
+    RUN_REASON_GUARDRAIL: _RunReason.ValueType  # 10
+    """FAILED: a guardrail blocked something."""
 
 class RunReason(_RunReason, metaclass=_RunReasonEnumTypeWrapper): ...
 
@@ -86,6 +92,12 @@ RUN_REASON_TIMEOUT: RunReason.ValueType  # 6
 """FAILED: the run passed its deadline."""
 RUN_REASON_CRASH_LIMIT: RunReason.ValueType  # 7
 """FAILED: scheduler after scheduler died while it held this run."""
+RUN_REASON_LOOP: RunReason.ValueType  # 8
+"""FAILED: the run kept repeating its tool calls, with the same results, after it was told so."""
+RUN_REASON_BUDGET: RunReason.ValueType  # 9
+"""FAILED or PAUSED: a budget has no room for the next model call."""
+RUN_REASON_GUARDRAIL: RunReason.ValueType  # 10
+"""FAILED: a guardrail blocked something."""
 Global___RunReason: _TypeAlias = RunReason  # noqa: Y015
 
 class _RunActivity:
@@ -98,6 +110,8 @@ class _RunActivityEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RunActivi
     RUN_ACTIVITY_SLOT: _RunActivity.ValueType  # 1
     RUN_ACTIVITY_MODEL: _RunActivity.ValueType  # 2
     RUN_ACTIVITY_TOOL: _RunActivity.ValueType  # 3
+    RUN_ACTIVITY_RETRY: _RunActivity.ValueType  # 4
+    """The pause before another try."""
 
 class RunActivity(_RunActivity, metaclass=_RunActivityEnumTypeWrapper): ...
 
@@ -105,6 +119,8 @@ RUN_ACTIVITY_UNSPECIFIED: RunActivity.ValueType  # 0
 RUN_ACTIVITY_SLOT: RunActivity.ValueType  # 1
 RUN_ACTIVITY_MODEL: RunActivity.ValueType  # 2
 RUN_ACTIVITY_TOOL: RunActivity.ValueType  # 3
+RUN_ACTIVITY_RETRY: RunActivity.ValueType  # 4
+"""The pause before another try."""
 Global___RunActivity: _TypeAlias = RunActivity  # noqa: Y015
 
 class _EventKind:
@@ -125,11 +141,15 @@ class _EventKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EventKind.V
     EVENT_KIND_CUSTOM: _EventKind.ValueType  # 5
     """A node called LangGraph's stream writer. Data: what it wrote."""
     EVENT_KIND_RESET: _EventKind.ValueType  # 6
-    """The run went back to its last commit. Data: {"step_ids": [...]}, the steps whose tokens to discard."""
+    """The run went back to its last commit, or a model call is tried again.
+    Data: {"step_ids": [...]}, the steps whose tokens to discard.
+    """
     EVENT_KIND_GAP: _EventKind.ValueType  # 7
     """The events after the watcher's cursor have expired, or the cursor is not one of this run. The next event has
     this one's sequence plus one.
     """
+    EVENT_KIND_NOTICE: _EventKind.ValueType  # 8
+    """A policy has something to say. Data: {"source": "budget" | "guardrail" | "loop" | "memory" | "retry", "message"}."""
 
 class EventKind(_EventKind, metaclass=_EventKindEnumTypeWrapper):
     """More kinds may be added. Skip those that you do not know."""
@@ -146,11 +166,15 @@ EVENT_KIND_UPDATE: EventKind.ValueType  # 4
 EVENT_KIND_CUSTOM: EventKind.ValueType  # 5
 """A node called LangGraph's stream writer. Data: what it wrote."""
 EVENT_KIND_RESET: EventKind.ValueType  # 6
-"""The run went back to its last commit. Data: {"step_ids": [...]}, the steps whose tokens to discard."""
+"""The run went back to its last commit, or a model call is tried again.
+Data: {"step_ids": [...]}, the steps whose tokens to discard.
+"""
 EVENT_KIND_GAP: EventKind.ValueType  # 7
 """The events after the watcher's cursor have expired, or the cursor is not one of this run. The next event has
 this one's sequence plus one.
 """
+EVENT_KIND_NOTICE: EventKind.ValueType  # 8
+"""A policy has something to say. Data: {"source": "budget" | "guardrail" | "loop" | "memory" | "retry", "message"}."""
 Global___EventKind: _TypeAlias = EventKind  # noqa: Y015
 
 @_typing.final
@@ -215,7 +239,7 @@ class Run(_message.Message):
     def usage(self) -> Global___Usage: ...
     @_builtins.property
     def error(self) -> Global___RunError:
-        """Set when the run is FAILED."""
+        """Set when the run is FAILED, or PAUSED for BUDGET."""
 
     @_builtins.property
     def interrupts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Interrupt]:
@@ -279,12 +303,18 @@ class Usage(_message.Message):
     OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
     TOTAL_TOKENS_FIELD_NUMBER: _builtins.int
     ESTIMATED_FIELD_NUMBER: _builtins.int
+    CACHED_TOKENS_FIELD_NUMBER: _builtins.int
+    USD_FIELD_NUMBER: _builtins.int
     steps: _builtins.int
     input_tokens: _builtins.int
     output_tokens: _builtins.int
     total_tokens: _builtins.int
     estimated: _builtins.bool
     """Some of the tokens are estimates, because a provider reported none."""
+    cached_tokens: _builtins.int
+    """The part of the input that the provider read from its cache."""
+    usd: _builtins.float
+    """The cost in US dollars, of the calls whose model has a price."""
     def __init__(
         self,
         *,
@@ -293,10 +323,12 @@ class Usage(_message.Message):
         output_tokens: _builtins.int = ...,
         total_tokens: _builtins.int = ...,
         estimated: _builtins.bool = ...,
+        cached_tokens: _builtins.int = ...,
+        usd: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["estimated", b"estimated", "input_tokens", b"input_tokens", "output_tokens", b"output_tokens", "steps", b"steps", "total_tokens", b"total_tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cached_tokens", b"cached_tokens", "estimated", b"estimated", "input_tokens", b"input_tokens", "output_tokens", b"output_tokens", "steps", b"steps", "total_tokens", b"total_tokens", "usd", b"usd"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -381,7 +413,7 @@ class Event(_message.Message):
     step_id: _builtins.str
     """TOKEN and STEP: the step's id in the trace."""
     data_json: _builtins.str
-    """STEP, UPDATE, CUSTOM and RESET: see EventKind."""
+    """STEP, UPDATE, CUSTOM, RESET and NOTICE: see EventKind."""
     state: Global___RunState.ValueType
     """STATE: the run's new state."""
     reason: Global___RunReason.ValueType

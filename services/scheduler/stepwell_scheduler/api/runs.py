@@ -29,8 +29,11 @@ class SchedulerServicer:
         self._reader = reader
 
     async def SubmitRun(self, request: pb.SubmitRunRequest, caller: Principal) -> pb.SubmitRunResponse:
-        await self._graphs.require(request.agent)
-        return pb.SubmitRunResponse(run=await self._admission.accept(as_accept_request(request, caller)))
+        if (agent := self._graphs.agents.get(request.agent)) is None:
+            return await self._graphs.forward(request.agent, request, pb.SubmitRunResponse)
+        return pb.SubmitRunResponse(
+            run=await self._admission.accept(as_accept_request(request, caller, agent.settings))
+        )
 
     async def GetRun(self, request: pb.GetRunRequest, caller: Principal) -> pb.GetRunResponse:
         return pb.GetRunResponse(run=await self._reader.get(_ref(request.run_id, caller)))

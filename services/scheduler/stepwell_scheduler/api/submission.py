@@ -1,10 +1,12 @@
 """Checks a client's request for a run, and turns it into what state stores."""
 
 import hashlib
+import math
 import uuid
 
 from google.protobuf.duration_pb2 import Duration
 
+from stepwell._config import AgentSettings
 from stepwell._serving.principal import Principal
 from stepwell._wire import ids, user_json
 from stepwell.errors import InvalidArgument
@@ -17,7 +19,7 @@ _MAX_PRIORITY = 100
 _MAX_DAYS = 3650
 
 
-def as_accept_request(request: SubmitRunRequest, caller: Principal) -> AcceptRunRequest:
+def as_accept_request(request: SubmitRunRequest, caller: Principal, agent: AgentSettings) -> AcceptRunRequest:
     user = ids.check_id("the user", caller.user or request.user_id)
     request_id = ids.check_id("the request id", request.request_id) or uuid.uuid4().hex
     session = ids.check_id("the session", request.session_id) or ids.derive_session_id(caller.tenant, user, request_id)
@@ -35,6 +37,7 @@ def as_accept_request(request: SubmitRunRequest, caller: Principal) -> AcceptRun
         spec.config_json = request.config_json.removeprefix("\ufeff")
     if request.HasField("timeout") and request.timeout.ToNanoseconds() <= 0:
         raise InvalidArgument("the timeout must be above 0; leave it out for none")
+    limits = _milliseconds("the timeout", request.timeout), math.ceil(1000 * (agent.timeout or 0))
     run_id = ids.derive_run_id(caller.tenant, session, request_id)
     return AcceptRunRequest(
         tenant=caller.tenant,
@@ -43,7 +46,7 @@ def as_accept_request(request: SubmitRunRequest, caller: Principal) -> AcceptRun
         fingerprint=hashlib.blake2b(request.SerializeToString(deterministic=True), digest_size=8).hexdigest(),
         if_busy=request.if_busy,
         delay_ms=_milliseconds("the delay", request.delay),
-        timeout_ms=_milliseconds("the timeout", request.timeout),
+        timeout_ms=min(filter(None, limits), default=0),
     )
 
 

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
+from stepwell.v1.run_pb2 import EVENT_KIND_RESET
 from stepwell.v1.trace_pb2 import STEP_KIND_MODEL, STEP_KIND_TOOL, Step, StepKind
+from stepwell_scheduler.bridge import is_blocking
 
 if TYPE_CHECKING:
     from stepwell_scheduler.runs.scope import Scope
@@ -17,6 +19,8 @@ SCOPE: ContextVar["Scope | None"] = ContextVar("stepwell_scope", default=None)
 SCOPE_KEY = "__stepwell_scope"
 """Where a run's config holds its scope, for a tool that is called on a thread that lacks the run's context."""
 PARENT: ContextVar["Call | None"] = ContextVar("stepwell_call", default=None)
+
+INTERNAL_TAG = "stepwell:internal"
 
 Effect = Literal["read", "idempotent", "write", "local"]
 Next = Callable[[], Awaitable[Any]]
@@ -37,14 +41,35 @@ class Call:
         self.priority = 0
         self.needs_slot = True
         self.holds_slot = False
-        *namespace, task = self.where.get("checkpoint_ns", "").split("|")
+        self.ran = False
+        """Whether it has reached the model or the tool."""
+        self.counts = True
+        """Whether it adds to the run's steps."""
+        *self.namespace, task = self.where.get("checkpoint_ns", "").split("|")
         self.task_id: str = self.where.get("__pregel_task_id") or task.partition(":")[2]
-        self.step: Step = Step(
+        self._node = config.get("metadata", {}).get("langgraph_node", "")
+        self.step: Step = self._new_step(kind, name)
+
+    def notice(self, source: str, message: str) -> None:
+        self.scope.recorder.notice(self.namespace, source, message)
+
+    async def ask(self, model: Any, messages: list[BaseMessage], **options: Any) -> BaseMessage:
+        """Make a model call of Stepwell's own. It is metered and traced, but is no step, and is not streamed."""
+        config = {"tags": [INTERNAL_TAG], "callbacks": []}
+        reply: BaseMessage = (
+            model.invoke(messages, config, **options)
+            if is_blocking()
+            else await model.ainvoke(messages, config, **options)
+        )
+        return reply
+
+    def _new_step(self, kind: StepKind.ValueType, name: str) -> Step:
+        return Step(
             id=task_of_step(self.task_id) + secrets.token_hex(3),
             kind=kind,
             name=name,
-            node=config.get("metadata", {}).get("langgraph_node", ""),
-            namespace=namespace,
+            node=self._node,
+            namespace=self.namespace,
             parent_step_id=self.parent.step.id if self.parent else "",
         )
 
@@ -57,25 +82,52 @@ class Call:
 
 
 class ModelCall(Call):
-    def __init__(self, scope: "Scope", name: str, config: RunnableConfig, messages: list[BaseMessage]) -> None:
-        super().__init__(scope, STEP_KIND_MODEL, name, config, messages)
+    """A link may replace `model`, `input` and `options` on the way in, and `replies` on the way out."""
+
+    def __init__(
+        self, scope: "Scope", model: Any, config: RunnableConfig, messages: list[BaseMessage], options: dict[str, Any]
+    ) -> None:
+        super().__init__(scope, STEP_KIND_MODEL, model_name(model, options), config, messages)
+        self.model = model
+        self.options = options
+        """What the graph bound to the model or passed to it, such as `tools` and `max_tokens`."""
         self.priority = scope.agent.settings.model_priority
+        self.internal = False
+        """Stepwell makes this call itself, so it is metered and traced, and nothing more."""
         self.silent = False
-        """The graph has asked for this reply not to be streamed."""
+        """The reply is never streamed to watchers."""
+        self.withheld = False
+        """Neither watchers nor the graph get any of the reply until the whole chain has passed it."""
+        self.delivered = False
+        """The graph has read part of this reply, so it is too late for another."""
         self.streamed = 0
-        """How many characters have come so far."""
+        """How many characters the provider has sent so far."""
         self.replies: list[BaseMessage] = []
 
     def token(self, text: str) -> None:
-        if text and not self.silent:
+        if text and not (self.silent or self.withheld):
             self.scope.recorder.token(self.step, text, first=not self.streamed)
         self.streamed += len(text)
+
+    def start_over(self) -> None:
+        """The next try is another entry in the trace, but not another step against the limit."""
+        if self.streamed and not (self.silent or self.withheld):
+            self.scope.recorder.event(EVENT_KIND_RESET, self.step.namespace, {"step_ids": [self.step.id]})
+        self.step = self._new_step(STEP_KIND_MODEL, model_name(self.model, self.options))
+        self.streamed, self.replies, self.counts, self.ran = 0, [], False, False
 
     def output(self, result: Any) -> Any:
         return self.replies[0] if len(self.replies) == 1 else self.replies
 
 
+def model_name(model: Any, options: dict[str, Any]) -> str:
+    names = (options.get("model"), getattr(model, "model_name", None), getattr(model, "model", None))
+    return next((name for name in names if isinstance(name, str)), type(model).__name__)
+
+
 class ToolCall(Call):
+    """A link may replace `input`, which is the model's arguments, and what the rest of the chain returns."""
+
     def __init__(self, scope: "Scope", tool: Any, config: RunnableConfig, arguments: Any, effect: Effect) -> None:
         super().__init__(scope, STEP_KIND_TOOL, tool.name, config, arguments)
         self.tool = tool

@@ -1,12 +1,27 @@
 """The order in which a call passes the links."""
 
+from stepwell_scheduler.budgets.links import reserve
 from stepwell_scheduler.calls.call import Link, ModelCall, ToolCall
+from stepwell_scheduler.calls.corrections import correct
 from stepwell_scheduler.calls.journal import journal
 from stepwell_scheduler.calls.limits import limit_steps
+from stepwell_scheduler.calls.loops import note_action, stop_loops
+from stepwell_scheduler.calls.retries import retry
 from stepwell_scheduler.calls.slots import hold_slot
 from stepwell_scheduler.calls.stopping import check_latch
 from stepwell_scheduler.calls.tokens import count_tokens
 from stepwell_scheduler.calls.tracing import trace
+from stepwell_scheduler.guardrails.links import guard_arguments, guard_reply, guard_result
+from stepwell_scheduler.memory.links import compact
 
-MODEL_CHAIN: list[Link[ModelCall]] = [check_latch, limit_steps, hold_slot, trace, count_tokens]
-TOOL_CHAIN: list[Link[ToolCall]] = [check_latch, limit_steps, hold_slot, trace, journal]
+# What comes back is guarded inside the trace, so that the trace holds it redacted.
+MODEL_CHAIN: list[Link[ModelCall]] = [
+    *(check_latch, limit_steps, compact, stop_loops, correct, hold_slot, retry),
+    *(reserve, trace, guard_reply, count_tokens),
+]
+INTERNAL_CHAIN: list[Link[ModelCall]] = [check_latch, hold_slot, retry, reserve, trace, count_tokens]
+"""For a model call that Stepwell makes itself."""
+TOOL_CHAIN: list[Link[ToolCall]] = [
+    *(check_latch, limit_steps, note_action, guard_arguments, hold_slot),
+    *(trace, guard_result, journal),
+]

@@ -3,26 +3,24 @@
 A callback handler could watch a call, but could not make it wait, or stop it.
 """
 
-import contextlib
 import functools
 import inspect
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessageChunk, BaseMessage
-from langchain_core.messages.ai import add_ai_message_chunks
+from langchain_core.messages import BaseMessage
+from langchain_core.outputs import LLMResult
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.constants import TAG_NOSTREAM
 
 from stepwell_scheduler.bridge import run_blocking
-from stepwell_scheduler.calls.call import PARENT, SCOPE, ModelCall, run_chain
-from stepwell_scheduler.calls.chains import MODEL_CHAIN
-from stepwell_scheduler.calls.lockstep import Emit, aiterate, iterate
+from stepwell_scheduler.calls import exchanges, streams
+from stepwell_scheduler.calls.call import INTERNAL_TAG, PARENT, SCOPE, ModelCall
+from stepwell_scheduler.calls.chains import INTERNAL_CHAIN, MODEL_CHAIN
 
 Method = Callable[..., Any]
-_END = object()
+_RUN_OPTIONS = ("tags", "metadata", "run_name", "run_id")
 
 
 def instrument_models() -> None:
@@ -36,46 +34,24 @@ def instrument_models() -> None:
         setattr(BaseChatModel, name, functools.wraps(original)(wrap(original)))
 
 
-class _Tap(BaseCallbackHandler):
-    """Its `tap_` methods are how LangChain knows that someone wants tokens, and makes `generate` stream."""
-
-    run_inline = True
-
-    def __init__(self, call: ModelCall) -> None:
-        self._call = call
-
-    def on_llm_new_token(self, token: Any, *, chunk: Any = None, **_: Any) -> None:
-        self._call.token(token if isinstance(token, str) else chunk.text)
-
-    def on_chat_model_start(self, *_: Any, **__: Any) -> None:
-        """Without this, LangChain would render the whole conversation as text for `on_llm_start`."""
-
-    def tap_output_iter(self, run_id: object, output: Any) -> Any:
-        return output
-
-    tap_output_aiter = tap_output_iter
-
-
 def _wrap_generate(original: Method) -> Method:
     awaited = inspect.iscoroutinefunction(original)
 
-    async def perform(model: Any, messages: Any, stop: Any, callbacks: Any, options: dict[str, Any]) -> Any:
-        call = _as_call(model, [one for batch in messages for one in batch], options, options.get("tags"), callbacks)
-
-        async def invoke() -> Any:
-            tapped = callbacks if call.silent or len(messages) > 1 else _with_handler(callbacks, _Tap(call))
-            with _inside(call):
-                result = original(_reporting_usage(model), messages, stop, tapped, **options)
-                result = await result if awaited else result
-            call.replies = [choices[0].message for choices in result.generations if choices]
-            return result
-
-        return await run_chain(MODEL_CHAIN, call, invoke)
+    async def perform(model: Any, prompts: Any, callbacks: Any, options: dict[str, Any]) -> LLMResult:
+        run, results = {key: options.pop(key) for key in _RUN_OPTIONS if key in options}, []
+        for messages in prompts:
+            call = _as_call(model, messages, options, run.get("tags"), callbacks)
+            links = INTERNAL_CHAIN if call.internal else MODEL_CHAIN
+            results.append(await exchanges.generate(links, call, original, callbacks, run))
+        if len(results) == 1:
+            return results[0]
+        combined = model._combine_llm_outputs([result.llm_output for result in results])
+        return LLMResult(generations=[result.generations[0] for result in results], llm_output=combined)
 
     def generate(model: Any, messages: Any, stop: Any = None, callbacks: Any = None, **options: Any) -> Any:
         if _passes_through():
             return original(model, messages, stop, callbacks, **options)
-        work = perform(model, messages, stop, callbacks, options)
+        work = perform(model, messages, callbacks, options | {"stop": stop})
         return work if awaited else run_blocking(work)
 
     async def agenerate(*args: Any, **options: Any) -> Any:
@@ -88,73 +64,24 @@ def _wrap_stream(original: Method) -> Method:
     def stream(model: Any, input: Any, config: Any = None, **options: Any) -> Any:
         if _passes_through():
             return original(model, input, config, **options)
-        given, chunks = config or {}, list[BaseMessage]()
-        call = _as_call(model, model._convert_input(input).to_messages(), options, given.get("tags"), None)
-
-        def see(chunk: BaseMessage) -> None:
-            chunks.append(chunk)
-            call.token(chunk.text)
-
-        def reply() -> BaseMessage | None:
-            pieces = [chunk for chunk in chunks if isinstance(chunk, AIMessageChunk)]
-            return add_ai_message_chunks(*pieces) if pieces else next(iter(chunks), None)
-
-        return _relay(call, original(_reporting_usage(model), input, config, **options), see, reply)
+        call = _as_call(model, model._convert_input(input).to_messages(), options, (config or {}).get("tags"), None)
+        form = streams.Chunks(original, config)
+        return exchanges.relay(MODEL_CHAIN, call, form, awaited=inspect.isasyncgenfunction(original))
 
     return stream
 
 
 def _wrap_events(original: Method) -> Method:
-    def events(model: Any, messages: list[BaseMessage], **options: Any) -> Any:
+    def events(model: Any, messages: list[BaseMessage], *, run_manager: Any, stream: Any, **options: Any) -> Any:
         if _passes_through():
-            return original(model, messages, **options)
-        call = _as_call(model, messages, options, None, options["run_manager"])
-
-        def see(event: dict[str, Any]) -> None:
-            if event.get("delta", {}).get("type") == "text-delta":
-                call.token(event["delta"]["text"])
-
-        source = original(_reporting_usage(model), messages, **options)
-        return _relay(call, source, see, lambda: options["stream"].output_message)
+            return original(model, messages, run_manager=run_manager, stream=stream, **options)
+        call, form = (
+            _as_call(model, messages, options, None, run_manager),
+            streams.Events(original, run_manager, stream),
+        )
+        return exchanges.relay(MODEL_CHAIN, call, form, awaited=inspect.isasyncgenfunction(original))
 
     return events
-
-
-def _relay(
-    call: ModelCall, source: Any, see: Callable[[Any], None], reply: Callable[[], BaseMessage | None]
-) -> Iterator[Any] | AsyncIterator[Any]:
-    awaited, tail = inspect.isasyncgen(source), list[Any]()
-
-    async def invoke() -> None:
-        while True:
-            with _inside(call):
-                item = await anext(source, _END) if awaited else next(source, _END)
-            if item is _END:
-                call.replies = [whole] if (whole := reply()) else []
-                return
-            see(item)
-            # A reader of events stops at this one, so the step must end first.
-            if tail or (isinstance(item, dict) and item["event"] == "message-finish"):
-                tail.append(item)
-            else:
-                await Emit(item)
-
-    async def chain() -> None:
-        await run_chain(MODEL_CHAIN, call, invoke)
-
-    async def relay_async() -> AsyncIterator[Any]:
-        async with contextlib.aclosing(source), contextlib.aclosing(aiterate(chain())) as items:
-            async for item in items:
-                yield item
-        for item in tail:
-            yield item
-
-    def relay() -> Iterator[Any]:
-        with contextlib.closing(source):
-            yield from iterate(chain())
-        yield from tail
-
-    return relay_async() if awaited else relay()
 
 
 def _passes_through() -> bool:
@@ -165,32 +92,9 @@ def _passes_through() -> bool:
 def _as_call(model: Any, messages: list[BaseMessage], options: dict[str, Any], tags: Any, manager: Any) -> ModelCall:
     scope, config = SCOPE.get(), var_child_runnable_config.get() or {}
     assert scope is not None
-    names = (options.get("model"), getattr(model, "model_name", None), getattr(model, "model", None))
-    name = next((one for one in names if isinstance(one, str)), type(model).__name__)
-    call = ModelCall(scope, name, config, messages)
+    call = ModelCall(scope, model, config, messages, options)
     all_tags: Sequence[Any] = (tags, model.tags, config.get("tags"), getattr(manager, "tags", None))
-    call.silent = any(TAG_NOSTREAM in some for some in all_tags if some)
+    call.internal = INTERNAL_TAG in (tags or ())
+    call.counts = not call.internal
+    call.silent = call.internal or any(TAG_NOSTREAM in some for some in all_tags if some)
     return call
-
-
-@contextlib.contextmanager
-def _inside(call: ModelCall) -> Iterator[None]:
-    token = PARENT.set(call)
-    try:
-        yield
-    finally:
-        PARENT.reset(token)
-
-
-def _with_handler(callbacks: Any, handler: BaseCallbackHandler) -> Any:
-    if not isinstance(callbacks, BaseCallbackManager):
-        return [*(callbacks or ()), handler]
-    manager = callbacks.copy()
-    manager.add_handler(handler, inherit=False)
-    return manager
-
-
-def _reporting_usage(model: Any) -> Any:
-    """ChatOpenAI asks for a stream's usage only from OpenAI's own address, unless told to."""
-    unset = "stream_usage" in model.__dict__ and model.stream_usage is None
-    return model.model_copy(update={"stream_usage": True}) if unset else model

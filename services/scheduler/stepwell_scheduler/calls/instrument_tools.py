@@ -21,13 +21,13 @@ def instrument_tools() -> None:
     def guarded_run(tool: BaseTool, tool_input: Any, *args: Any, **options: Any) -> Any:
         if (call := _as_call(tool, tool_input, options)) is None:
             return run(tool, tool_input, *args, **options)
-        return run_blocking(_perform(call, functools.partial(run, tool, tool_input, *args), options, awaited=False))
+        return run_blocking(_perform(call, functools.partial(run, tool), (tool_input, *args), options, awaited=False))
 
     @functools.wraps(arun)
     async def guarded_arun(tool: BaseTool, tool_input: Any, *args: Any, **options: Any) -> Any:
         if (call := _as_call(tool, tool_input, options)) is None:
             return await arun(tool, tool_input, *args, **options)
-        return await _perform(call, functools.partial(arun, tool, tool_input, *args), options, awaited=True)
+        return await _perform(call, functools.partial(arun, tool), (tool_input, *args), options, awaited=True)
 
     BaseTool.run, BaseTool.arun = guarded_run, guarded_arun  # type: ignore[method-assign, assignment]
 
@@ -49,13 +49,21 @@ def _as_call(tool: BaseTool, tool_input: Any, options: dict[str, Any]) -> ToolCa
     return call
 
 
-async def _perform(call: ToolCall, original: Callable[..., Any], options: dict[str, Any], *, awaited: bool) -> Any:
+async def _perform(
+    call: ToolCall, original: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any], *, awaited: bool
+) -> Any:
+    given, *rest = args
+    injected = {key: given[key] for key in given.keys() - call.input.keys()} if isinstance(given, dict) else None
+
     async def invoke() -> Any:
+        call.ran = True
         config = options["config"]
         config = config | {"configurable": config.get("configurable", {}) | call.extra_config}
         parent, scope = PARENT.set(call), SCOPE.set(call.scope)
         try:
-            result = original(**options | {"config": config})
+            result = original(
+                call.input if injected is None else call.input | injected, *rest, **options | {"config": config}
+            )
             return await result if awaited else result
         finally:
             PARENT.reset(parent)

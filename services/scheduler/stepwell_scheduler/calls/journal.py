@@ -21,7 +21,7 @@ from stepwell_scheduler.bridge import wait
 from stepwell_scheduler.calls import outcomes
 from stepwell_scheduler.calls.call import Next, ToolCall
 from stepwell_scheduler.calls.slots import free_slot, take_slot
-from stepwell_scheduler.calls.stopping import Refused, refuse
+from stepwell_scheduler.calls.stopping import PATIENCE, Refused, refuse
 from stepwell_scheduler.checkpoints.records import ROOT
 from stepwell_scheduler.runs.latch import Stop
 from stepwell_scheduler.runs.run_config import IDEMPOTENCY_KEY
@@ -31,7 +31,6 @@ _EFFECTS = {
     "idempotent": tool_pb2.TOOL_EFFECT_IDEMPOTENT,
     "write": tool_pb2.TOOL_EFFECT_WRITE,
 }
-_PATIENCE = 30.0
 _NEIGHBOURS_SECONDS = 0.5
 
 
@@ -101,7 +100,7 @@ class _Entry:
         policy = scope.settings.tools.get(call.step.name)
         if response.verdict == pb.CALL_VERDICT_DIVERGED or not policy or policy.on_unknown == "pause":
             paused = Release(state=run_pb2.RUN_STATE_PAUSED, reason=run_pb2.RUN_REASON_OUTCOME_UNKNOWN)
-            refuse(call, Stop(paused, _PATIENCE))
+            refuse(call, Stop(paused, PATIENCE))
         return self._replay(pb.CallOutcome(settled_error=outcomes.UNKNOWN))
 
     async def _ask(self) -> pb.BeginCallResponse:

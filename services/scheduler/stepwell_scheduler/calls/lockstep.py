@@ -4,7 +4,7 @@ The chain therefore stays in the reader's own task, thread and context, as the g
 """
 
 import types
-from collections.abc import AsyncGenerator, Coroutine, Generator, Iterator
+from collections.abc import AsyncGenerator, Coroutine, Generator
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +23,7 @@ class Emit:
         yield self
 
 
-def iterate(chain: Chain) -> Iterator[Any]:
+def iterate(chain: Chain) -> Generator[Any, None, None]:
     try:
         while True:
             try:

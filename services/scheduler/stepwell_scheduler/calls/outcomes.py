@@ -64,9 +64,8 @@ def restore(outcome: CallOutcome, tool: str, model_call_id: str | None) -> Resul
         raise _restore_exception(outcome.exception)
     if outcome.HasField("result"):
         result = Result(*unpack(outcome.result))
-        for message in _tool_messages(result.value) if model_call_id is not None else ():
+        if model_call_id is not None and (message := message_in(result.value)):
             message.tool_call_id = str(model_call_id)
-            break
         return result
     if model_call_id is not None:
         return Result(as_message(outcome, tool, model_call_id), [], 0)
@@ -81,10 +80,15 @@ def as_message(outcome: CallOutcome, tool: str, model_call_id: str) -> ToolMessa
         text, failed = "Error: {1}: {2}".format(*unpack(outcome.exception)), True
     elif outcome.HasField("result"):
         value = restore(outcome, tool, model_call_id).value
-        if message := next(_tool_messages(value), None):
+        if message := message_in(value):
             return message
         text = "Done."
     return ToolMessage(text, name=tool, tool_call_id=model_call_id, status="error" if failed else "success")
+
+
+def message_in(result: Any) -> ToolMessage | None:
+    """The part of a tool's result that the model reads."""
+    return next(_tool_messages(result), None)
 
 
 def _tool_messages(value: Any) -> Iterator[ToolMessage]:

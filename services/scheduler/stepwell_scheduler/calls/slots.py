@@ -4,7 +4,7 @@ from typing import Any
 
 from stepwell.v1.run_pb2 import RUN_ACTIVITY_SLOT
 from stepwell_scheduler.bridge import blocks_a_loop, wait
-from stepwell_scheduler.calls.call import Call, Next
+from stepwell_scheduler.calls.call import Call, ModelCall, Next
 from stepwell_scheduler.calls.stopping import Refused
 from stepwell_scheduler.cluster.gate import Gate
 
@@ -24,12 +24,14 @@ async def hold_slot(call: Call, next: Next) -> Any:
 
 
 async def take_slot(call: Call) -> None:
-    session, scheduler = call.scope.gates
-    await _enter(call, session)
+    entered: list[Gate] = []
     try:
-        await _enter(call, scheduler)
+        for gate in _gates(call):
+            await _enter(call, gate)
+            entered.append(gate)
     except BaseException:
-        session.leave()
+        for gate in entered:
+            gate.leave()
         raise
     call.holds_slot = True
 
@@ -37,8 +39,14 @@ async def take_slot(call: Call) -> None:
 def free_slot(call: Call) -> None:
     if call.holds_slot:
         call.holds_slot = False
-        for gate in reversed(call.scope.gates):
+        for gate in reversed(_gates(call)):
             gate.leave()
+
+
+def _gates(call: Call) -> list[Gate]:
+    session, scheduler = call.scope.gates
+    models = call.scope.agent.model_gate if isinstance(call, ModelCall) else None
+    return [session, models, scheduler] if models else [session, scheduler]
 
 
 async def _enter(call: Call, gate: Gate) -> None:

@@ -2,9 +2,13 @@
 
 from typing import Any, NoReturn
 
+from stepwell.v1.run_pb2 import RunError, RunReason
 from stepwell_scheduler.bridge import blocks_a_loop, wait
 from stepwell_scheduler.calls.call import Call, Next
-from stepwell_scheduler.runs.latch import Stop, Stopped
+from stepwell_scheduler.runs.latch import Stop, Stopped, failure
+
+PATIENCE = 30.0
+"""How long a run that stops itself waits for the writes that are under way."""
 
 
 class Refused(Stopped):
@@ -14,6 +18,10 @@ class Refused(Stopped):
 def refuse(call: Call, stop: Stop) -> NoReturn:
     call.scope.latch.trip(stop)
     raise Refused
+
+
+def fail(call: Call, reason: RunReason.ValueType, error: RunError) -> NoReturn:
+    refuse(call, Stop(failure(reason, error), PATIENCE))
 
 
 async def check_latch(call: Call, next: Next) -> Any:

@@ -13,10 +13,7 @@ _CHARACTERS_A_TOKEN = 4
 async def count_tokens(call: ModelCall, next: Next) -> Any:
     """A reply without usage, or one that was cut off, is charged as a flagged estimate, never as zero."""
     try:
-        result = await next()
-        if not call.streamed:
-            call.token("".join(reply.text for reply in call.replies))
-        return result
+        return await next()
     finally:
         usage = call.step.usage
         reported = [getattr(reply, "usage_metadata", None) for reply in call.replies]

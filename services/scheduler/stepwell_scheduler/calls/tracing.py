@@ -24,7 +24,7 @@ async def trace(call: Call, next: Next) -> Any:
         output = call.output(result)
         return result
     except Refused:
-        began = False
+        began = call.ran
         raise
     except (GraphBubbleUp, GeneratorExit):
         raise  # A pause, a handoff or a stream that was not read to its end is no error.
@@ -35,5 +35,5 @@ async def trace(call: Call, next: Next) -> Any:
         recorder.activity(activity, -1)
         if began:
             step.duration.FromNanoseconds(time.perf_counter_ns() - start)
-            step.usage.steps = 0 if step.replayed else 1
+            step.usage.steps = int(call.counts and not step.replayed)
             recorder.step(step, input, output)

@@ -17,6 +17,7 @@ from stepwell.v1.run_state_pb2 import Outcome, Release
 from stepwell_scheduler import plain
 from stepwell_scheduler.agents import Graph
 from stepwell_scheduler.calls.call import SCOPE, SCOPE_KEY
+from stepwell_scheduler.guardrails.links import guard_input
 from stepwell_scheduler.runs import attributes, recovery, tidying
 from stepwell_scheduler.runs.compatibility import check_compatible
 from stepwell_scheduler.runs.latch import failure
@@ -86,7 +87,7 @@ class Driver:
             await tidying.undo_runs(claim, archive, self._attributes)
         await recovery.outwait_clock_skew(archive)
         if not claim.run.checkpoint_id:
-            input = json.loads(claim.spec.input_json)
+            input = await guard_input(scope, json.loads(claim.spec.input_json))
             if input is not None:
                 await tidying.close_open_calls(claim, graph, self._saver, scope.peers, scope.bridge)
             if claim.unfinished_run_id or claim.undo_run_ids:

@@ -58,6 +58,9 @@ class Recorder:
             self._add(draft, kind, namespace, data_json=text)
         self._send(_EVENT_SECONDS)
 
+    def notice(self, namespace: Sequence[str], source: str, message: str) -> None:
+        self.event(run_pb2.EVENT_KIND_NOTICE, namespace, {"source": source, "message": message})
+
     def activity(self, activity: run_pb2.RunActivity.ValueType, change: int) -> None:
         with self._committer as draft:
             self._activities[activity] += change
@@ -95,6 +98,8 @@ class Recorder:
             self.usage.input_tokens += step.usage.input_tokens
             self.usage.output_tokens += step.usage.output_tokens
             self.usage.total_tokens += step.usage.total_tokens
+            self.usage.cached_tokens += step.usage.cached_tokens
+            self.usage.usd += step.usage.usd
             self.usage.estimated |= step.usage.estimated
             self._note_progress(draft)
         self._send(_EVENT_SECONDS)

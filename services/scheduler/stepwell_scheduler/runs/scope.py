@@ -1,7 +1,9 @@
 """What the parts of one run share."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
 
 from stepwell._config import Settings
 from stepwell.v1.run_state_pb2 import Claim
@@ -13,6 +15,8 @@ from stepwell_scheduler.cluster.gate import Gate
 from stepwell_scheduler.peers import Peers
 from stepwell_scheduler.runs.latch import Latch
 from stepwell_scheduler.runs.recorder import Recorder
+
+T = TypeVar("T")
 
 
 @dataclass(eq=False, slots=True)
@@ -34,6 +38,13 @@ class Scope:
     """For a visit, a tool and its arguments, the occurrences that are under way or have succeeded."""
     failures: Counter[str] = field(default_factory=Counter)
     """How often the graph has seen each tool call fail."""
+
+    _parts: dict[type, Any] = field(default_factory=dict)
+
+    def part(self, kind: Callable[["Scope"], T]) -> T:
+        """A link's own state for this claim, made on first use."""
+        key = cast(type, kind)
+        return cast(T, self._parts[key] if key in self._parts else self._parts.setdefault(key, kind(self)))
 
     @property
     def buffered(self) -> bool:

@@ -1,0 +1,41 @@
+"""The link that keeps a broken tool call from the graph, and asks the model again."""
+
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+
+from stepwell.v1.run_pb2 import RUN_REASON_ERROR, RunError
+from stepwell_scheduler.calls.call import ModelCall, Next
+from stepwell_scheduler.calls.stopping import fail
+
+_CORRECTIONS = 2
+_STOP_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
+_LENGTH_STOPS = ("length", "max_tokens", "model_context_window_exceeded", "incomplete")
+
+
+async def correct(call: ModelCall, next: Next) -> Any:
+    """Left alone, a graph would run a call whose arguments were cut off, or take a malformed one for its answer."""
+    asked, corrections = call.input, 0
+    while True:
+        result = await next()
+        if len(call.replies) != 1 or (problem := _problem(call.replies[0])) is None:
+            return result
+        if corrections == _CORRECTIONS:
+            message = f"after {_CORRECTIONS} corrections, the model's {problem}"
+            fail(call, RUN_REASON_ERROR, RunError(type="MalformedToolCall", message=message))
+        corrections += 1
+        call.notice("retry", f"the model's {problem}; it is asked again")
+        call.start_over()
+        call.input = [*asked, HumanMessage(f"[Notice: your {problem}, so nothing was run. Send it again, corrected.]")]
+
+
+def _problem(reply: BaseMessage) -> str | None:
+    if not isinstance(reply, AIMessage) or not (calls := [*reply.tool_calls, *reply.invalid_tool_calls]):
+        return None
+    # A client library closes JSON that breaks off, so a call that was cut off can look whole.
+    if any(str(reply.response_metadata.get(key)).lower() in _LENGTH_STOPS for key in _STOP_KEYS):
+        return f"call to {calls[-1]['name']!r:.80} was cut off at the output limit, and must be shorter"
+    if reply.invalid_tool_calls:
+        broken = reply.invalid_tool_calls[0]
+        return f"call to {broken['name']!r:.80} had arguments that are not a JSON object: {broken['args']!r:.200}"
+    return None

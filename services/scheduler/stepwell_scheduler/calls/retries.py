@@ -1,0 +1,74 @@
+"""The link that tries a model call again after a transient error, and then tries the fallback models."""
+
+import asyncio
+import random
+from typing import Any
+
+import httpx
+
+from stepwell.v1.run_pb2 import RUN_ACTIVITY_RETRY
+from stepwell_scheduler.calls import providers
+from stepwell_scheduler.calls.call import ModelCall, Next
+from stepwell_scheduler.calls.stopping import Refused
+
+_MAX_PAUSE_SECONDS = 60.0
+
+
+async def retry(call: ModelCall, next: Next) -> Any:
+    settings, asked = call.scope.agent.settings.models, (call.model, call.options)
+    fallbacks, failures = list(call.scope.agent.fallbacks), 0
+    try:
+        while True:
+            try:
+                return await next()
+            except Exception as error:
+                if call.delivered or not is_transient(error):
+                    raise
+                failures += 1
+                cause = f"{call.step.name} failed with {type(error).__name__}"
+                backoff = min(settings.backoff * 2 ** (failures - 1), _MAX_PAUSE_SECONDS) * random.uniform(0.5, 1)
+                pause = max(backoff, _retry_after(error))
+                if failures <= providers.retries(call.model, settings.retries) and pause <= _MAX_PAUSE_SECONDS:
+                    call.notice("retry", f"{cause}; trying again in {pause:.1f} s")
+                    await _pause(call, pause)
+                    call.start_over()
+                elif not fallbacks:
+                    raise
+                else:
+                    call.model = fallbacks.pop(0)
+                    call.options, failures = providers.options_for(call.model, asked[1]), 0
+                    call.start_over()
+                    call.notice("retry", f"{cause}; falling back on {call.step.name}")
+            if call.scope.latch.stop is not None:
+                raise Refused
+    finally:
+        call.model, call.options = asked
+
+
+def is_transient(error: BaseException) -> bool:
+    # OpenAI reports an empty account as a rate limit.
+    if getattr(error, "code", None) == "insufficient_quota":
+        return False
+    if isinstance(verdict := getattr(error, "is_retryable", None), bool):
+        return verdict
+    status = getattr(error, "status_code", None) or getattr(getattr(error, "response", None), "status_code", None)
+    if isinstance(status, int):
+        return status in (408, 409, 429) or status >= 500
+    return any(
+        isinstance(one, TimeoutError | ConnectionError | httpx.TransportError) for one in (error, error.__cause__)
+    )
+
+
+def _retry_after(error: Exception) -> float:
+    try:
+        return float(error.response.headers["retry-after"])  # type: ignore[attr-defined]
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return 0
+
+
+async def _pause(call: ModelCall, seconds: float) -> None:
+    call.scope.recorder.activity(RUN_ACTIVITY_RETRY, +1)
+    try:
+        await call.scope.bridge.call(asyncio.sleep(seconds))
+    finally:
+        call.scope.recorder.activity(RUN_ACTIVITY_RETRY, -1)

@@ -1,0 +1,20 @@
+from typing import Any
+
+from stepwell_scheduler.calls.call import ModelCall, Next, ToolCall
+from stepwell_scheduler.runs.scope import Scope
+
+
+async def guard_input(scope: Scope, input: Any) -> Any:
+    return input
+
+
+async def guard_reply(call: ModelCall, next: Next) -> Any:
+    return await next()
+
+
+async def guard_arguments(call: ToolCall, next: Next) -> Any:
+    return await next()
+
+
+async def guard_result(call: ToolCall, next: Next) -> Any:
+    return await next()

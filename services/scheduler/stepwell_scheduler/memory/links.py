@@ -1,0 +1,7 @@
+from typing import Any
+
+from stepwell_scheduler.calls.call import ModelCall, Next
+
+
+async def compact(call: ModelCall, next: Next) -> Any:
+    return await next()
