@@ -38,6 +38,8 @@ class Agent:
         limit = settings.models.max_concurrency
         self.model_gate = Gate(limit, all.scheduler.ageing) if limit else None
         self.fallbacks = [load_model(f"agent {name!r}", model, all.root) for model in settings.models.fallbacks]
+        self.parts: dict[str, Any] = {}
+        """What the links have loaded for this agent, each under its own key."""
         self._notices: set[str] = set()
         is_factory = callable(source) and not isinstance(source, Pregel)
         self._source: Any = source if is_factory else self._prepare(source)

@@ -15,6 +15,7 @@ from stepwell_scheduler.api.reader import Reader
 from stepwell_scheduler.api.runs import SchedulerServicer
 from stepwell_scheduler.api.sessions import SessionServicer
 from stepwell_scheduler.bridge import Bridge
+from stepwell_scheduler.budgets import links as budgets
 from stepwell_scheduler.calls.instrument_models import instrument_models
 from stepwell_scheduler.calls.instrument_tools import instrument_tools
 from stepwell_scheduler.checkpoints.committer import Pacer
@@ -22,6 +23,8 @@ from stepwell_scheduler.cluster.admission import Admission
 from stepwell_scheduler.cluster.drain import drain
 from stepwell_scheduler.cluster.lookout import Lookout
 from stepwell_scheduler.cluster.membership import Membership
+from stepwell_scheduler.guardrails import links as guardrails
+from stepwell_scheduler.memory import links as memory
 from stepwell_scheduler.peers import Peers
 from stepwell_scheduler.runs.executions import Executions
 
@@ -32,6 +35,8 @@ async def setup(host: Host) -> None:
     instrument_tools()
     # On a thread with no event loop, as under `python file.py`: a module may call asyncio.run() while it loads.
     agents = await asyncio.to_thread(load_agents, settings)
+    for links in (budgets, guardrails, memory):
+        await asyncio.to_thread(links.prepare, settings, agents)
 
     # A sync node and each sync tool under it hold a thread while they wait for a slot. Threads start only as needed.
     bridge = Bridge(4 * (limits.max_runs + limits.urgent_runs) + limits.slots, host.tasks)

@@ -1,5 +1,8 @@
+from collections.abc import Mapping
 from typing import Any
 
+from stepwell._config import Settings
+from stepwell_scheduler.agents import Agent
 from stepwell_scheduler.calls.call import ModelCall, Next, ToolCall
 from stepwell_scheduler.runs.scope import Scope
 
@@ -18,3 +21,7 @@ async def guard_arguments(call: ToolCall, next: Next) -> Any:
 
 async def guard_result(call: ToolCall, next: Next) -> Any:
     return await next()
+
+
+def prepare(settings: Settings, agents: Mapping[str, Agent]) -> None:
+    pass
