@@ -35,6 +35,8 @@ class RunReason(_Named):
     LOOP = auto()
     BUDGET = auto()
     GUARDRAIL = auto()
+    APPROVAL = auto()
+    TOOL_ABORT = auto()
 
 
 class RunActivity(_Named):
@@ -73,6 +75,7 @@ class ToolCallState(_Named):
     SUSPENDED = auto()
     UNKNOWN = auto()
     HELD = auto()
+    AWAITING_APPROVAL = auto()
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,13 +3,15 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import ByteSize, Field, PositiveInt
+from pydantic import AfterValidator, ByteSize, Field, PositiveInt, SecretStr
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from stepwell._config.budgets import BudgetsSettings, PriceSettings
 from stepwell._config.guardrails import GuardrailSettings
+from stepwell._config.hosted import McpSettings, ProviderSettings
 from stepwell._config.memory import MemorySettings
 from stepwell._config.section import AnyCase, Priority, Section
+from stepwell._config.tools import ToolSettings, check_fallbacks
 from stepwell._config.units import Duration, Size
 from stepwell._wire.channels import KEEPALIVE_SECONDS
 
@@ -35,13 +37,6 @@ class AgentSettings(Section):
     guardrails: dict[str, GuardrailSettings] = {}
 
 
-class ToolSettings(Section):
-    effect: Annotated[Literal["read", "idempotent", "write", "local"], AnyCase] | None = None
-    on_unknown: Annotated[Literal["pause", "tell_model"], AnyCase] = "pause"
-    polls: bool = False
-    priority: Priority = 0
-
-
 class SchedulerSettings(Section):
     name: str | None = None
     lease: Duration = 6.0
@@ -50,6 +45,7 @@ class SchedulerSettings(Section):
     urgent_runs: Annotated[int, Field(ge=0)] = 100
     slots: PositiveInt = 1024
     session_slots: PositiveInt = 2
+    gateway_patience: Duration = 60.0
     ageing: Duration = 30.0
     cache_size: Size = ByteSize(256 * 2**20)
 
@@ -72,7 +68,9 @@ class Settings(BaseSettings):
     )
 
     agents: dict[str, AgentSettings] = {}
-    tools: dict[str, ToolSettings] = {}
+    tools: Annotated[dict[str, ToolSettings], AfterValidator(check_fallbacks)] = {}
+    mcp: dict[str, McpSettings] = {}
+    providers: dict[str, ProviderSettings] = {}
     budgets: BudgetsSettings = BudgetsSettings()
     prices: dict[str, PriceSettings] = {}
     scheduler: SchedulerSettings = SchedulerSettings()
@@ -89,6 +87,7 @@ class Settings(BaseSettings):
     toolgateway_address: str = "127.0.0.1:50053"
     observer_address: str = "127.0.0.1:50054"
     keepalive: Duration = KEEPALIVE_SECONDS
+    secrets_key: SecretStr | None = None
     allow_unauthenticated: bool = False
     log_format: Annotated[Literal["json", "text"], AnyCase] = "json"
     log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"

@@ -34,6 +34,14 @@ class _CallVerdictEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_CallVerdi
     """An earlier try of this write was cut off."""
     CALL_VERDICT_DIVERGED: _CallVerdict.ValueType  # 4
     """This write is new, and one that the task made on an earlier pass has not been asked for again."""
+    CALL_VERDICT_APPROVAL: _CallVerdict.ValueType  # 5
+    """A person must approve it first."""
+    CALL_VERDICT_WAIT: _CallVerdict.ValueType  # 6
+    """It is in the tool's waiting line. Ask again at once with the same token, or lose the place."""
+    CALL_VERDICT_DENIED: _CallVerdict.ValueType  # 7
+    """The caller may not call this tool."""
+    CALL_VERDICT_REFUSED: _CallVerdict.ValueType  # 8
+    """The tool's breaker is open, or its waiting line is full."""
 
 class CallVerdict(_CallVerdict, metaclass=_CallVerdictEnumTypeWrapper): ...
 
@@ -44,6 +52,14 @@ CALL_VERDICT_UNKNOWN: CallVerdict.ValueType  # 3
 """An earlier try of this write was cut off."""
 CALL_VERDICT_DIVERGED: CallVerdict.ValueType  # 4
 """This write is new, and one that the task made on an earlier pass has not been asked for again."""
+CALL_VERDICT_APPROVAL: CallVerdict.ValueType  # 5
+"""A person must approve it first."""
+CALL_VERDICT_WAIT: CallVerdict.ValueType  # 6
+"""It is in the tool's waiting line. Ask again at once with the same token, or lose the place."""
+CALL_VERDICT_DENIED: CallVerdict.ValueType  # 7
+"""The caller may not call this tool."""
+CALL_VERDICT_REFUSED: CallVerdict.ValueType  # 8
+"""The tool's breaker is open, or its waiting line is full."""
 Global___CallVerdict: _TypeAlias = CallVerdict  # noqa: Y015
 
 @_typing.final
@@ -122,6 +138,11 @@ class BeginCallRequest(_message.Message):
     FAILURES_SEEN_FIELD_NUMBER: _builtins.int
     RETRIES_FIELD_NUMBER: _builtins.int
     HOLD_FIELD_NUMBER: _builtins.int
+    CALLER_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
+    NEEDS_APPROVAL_FIELD_NUMBER: _builtins.int
+    INPUT_SCHEMA_JSON_FIELD_NUMBER: _builtins.int
+    HOSTED_FIELD_NUMBER: _builtins.int
     token: _builtins.str
     """Unique to this try."""
     visit: _builtins.str
@@ -134,6 +155,14 @@ class BeginCallRequest(_message.Message):
     """How many times a person has retried the run. Failures from before that are forgotten."""
     hold: _builtins.bool
     """Record the call as HELD if it is still DIVERGED."""
+    priority: _builtins.int
+    """Its place in the tool's waiting line."""
+    needs_approval: _builtins.bool
+    """Ask for approval whatever the policy says."""
+    input_schema_json: _builtins.str
+    """With a call that may need approval: what edited arguments must fit."""
+    hosted: _builtins.bool
+    """The gateway hosts the tool, so a registered policy applies."""
     @_builtins.property
     def lease(self) -> _checkpoint_pb2.Lease: ...
     @_builtins.property
@@ -142,6 +171,8 @@ class BeginCallRequest(_message.Message):
 
     @_builtins.property
     def origin(self) -> Global___CallOrigin: ...
+    @_builtins.property
+    def caller(self) -> Global___CallerIdentity: ...
     def __init__(
         self,
         *,
@@ -153,10 +184,15 @@ class BeginCallRequest(_message.Message):
         failures_seen: _builtins.int = ...,
         retries: _builtins.int = ...,
         hold: _builtins.bool = ...,
+        caller: Global___CallerIdentity | None = ...,
+        priority: _builtins.int = ...,
+        needs_approval: _builtins.bool = ...,
+        input_schema_json: _builtins.str = ...,
+        hosted: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "lease", b"lease", "origin", b"origin"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "caller", b"caller", "lease", b"lease", "origin", b"origin"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "failures_seen", b"failures_seen", "hold", b"hold", "lease", b"lease", "origin", b"origin", "retries", b"retries", "token", b"token", "visit", b"visit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "caller", b"caller", "failures_seen", b"failures_seen", "hold", b"hold", "hosted", b"hosted", "input_schema_json", b"input_schema_json", "lease", b"lease", "needs_approval", b"needs_approval", "origin", b"origin", "priority", b"priority", "retries", b"retries", "token", b"token", "visit", b"visit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -168,7 +204,19 @@ class BeginCallResponse(_message.Message):
 
     VERDICT_FIELD_NUMBER: _builtins.int
     OUTCOME_FIELD_NUMBER: _builtins.int
+    ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
+    PERMIT_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    CACHED_FIELD_NUMBER: _builtins.int
     verdict: Global___CallVerdict.ValueType
+    arguments_json: _builtins.str
+    """With RUN: the arguments that an approver put in place of the model's."""
+    permit: _builtins.str
+    """With RUN: the call holds a permit, to be renewed and then returned by FinishCall."""
+    message: _builtins.str
+    """With DENIED and REFUSED: why, for the model."""
+    cached: _builtins.bool
+    """With REPLAY: the result is another call's, from the cache."""
     @_builtins.property
     def outcome(self) -> Global___CallOutcome:
         """With REPLAY."""
@@ -178,14 +226,45 @@ class BeginCallResponse(_message.Message):
         *,
         verdict: Global___CallVerdict.ValueType = ...,
         outcome: Global___CallOutcome | None = ...,
+        arguments_json: _builtins.str | None = ...,
+        permit: _builtins.str = ...,
+        message: _builtins.str = ...,
+        cached: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["outcome", b"outcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_arguments_json", b"_arguments_json", "arguments_json", b"arguments_json", "outcome", b"outcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["outcome", b"outcome", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_arguments_json", b"_arguments_json", "arguments_json", b"arguments_json", "cached", b"cached", "message", b"message", "outcome", b"outcome", "permit", b"permit", "verdict", b"verdict"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__arguments_json: _TypeAlias = _typing.Literal["arguments_json"]  # noqa: Y015
+    _WhichOneofArgType__arguments_json: _TypeAlias = _typing.Literal["_arguments_json", b"_arguments_json"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__arguments_json) -> _WhichOneofReturnType__arguments_json | None: ...
+
+Global___BeginCallResponse: _TypeAlias = BeginCallResponse  # noqa: Y015
+
+@_typing.final
+class CallerIdentity(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AGENT_FIELD_NUMBER: _builtins.int
+    USER_ID_FIELD_NUMBER: _builtins.int
+    ROLE_FIELD_NUMBER: _builtins.int
+    agent: _builtins.str
+    user_id: _builtins.str
+    role: _builtins.str
+    def __init__(
+        self,
+        *,
+        agent: _builtins.str = ...,
+        user_id: _builtins.str = ...,
+        role: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "role", b"role", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___BeginCallResponse: _TypeAlias = BeginCallResponse  # noqa: Y015
+Global___CallerIdentity: _TypeAlias = CallerIdentity  # noqa: Y015
 
 @_typing.final
 class FinishCallRequest(_message.Message):
@@ -196,10 +275,18 @@ class FinishCallRequest(_message.Message):
     TOKEN_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     OUTCOME_FIELD_NUMBER: _builtins.int
+    FULL_RESULT_FIELD_NUMBER: _builtins.int
+    PERMIT_FIELD_NUMBER: _builtins.int
+    UNHEALTHY_FIELD_NUMBER: _builtins.int
     call_id: _builtins.str
     token: _builtins.str
     state: _tool_pb2.ToolCallState.ValueType
     """FINISHED, FAILED, SUSPENDED, or UNKNOWN for a call that was cut off."""
+    full_result: _builtins.str
+    """The whole of a result that was cut."""
+    permit: _builtins.str
+    unhealthy: _builtins.bool
+    """The failure counts towards the tool's breaker."""
     @_builtins.property
     def lease(self) -> _checkpoint_pb2.Lease: ...
     @_builtins.property
@@ -212,14 +299,222 @@ class FinishCallRequest(_message.Message):
         token: _builtins.str = ...,
         state: _tool_pb2.ToolCallState.ValueType = ...,
         outcome: Global___CallOutcome | None = ...,
+        full_result: _builtins.str | None = ...,
+        permit: _builtins.str = ...,
+        unhealthy: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "outcome", b"outcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_full_result", b"_full_result", "full_result", b"full_result", "lease", b"lease", "outcome", b"outcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_id", b"call_id", "lease", b"lease", "outcome", b"outcome", "state", b"state", "token", b"token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_full_result", b"_full_result", "call_id", b"call_id", "full_result", b"full_result", "lease", b"lease", "outcome", b"outcome", "permit", b"permit", "state", b"state", "token", b"token", "unhealthy", b"unhealthy"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__full_result: _TypeAlias = _typing.Literal["full_result"]  # noqa: Y015
+    _WhichOneofArgType__full_result: _TypeAlias = _typing.Literal["_full_result", b"_full_result"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__full_result) -> _WhichOneofReturnType__full_result | None: ...
+
+Global___FinishCallRequest: _TypeAlias = FinishCallRequest  # noqa: Y015
+
+@_typing.final
+class ExecuteCallRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class SecretsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    BEGUN_FIELD_NUMBER: _builtins.int
+    SECRETS_FIELD_NUMBER: _builtins.int
+    PERMIT_FIELD_NUMBER: _builtins.int
+    permit: _builtins.str
+    @_builtins.property
+    def begun(self) -> Global___BeginCallRequest:
+        """As it was begun, with the arguments to use."""
+
+    @_builtins.property
+    def secrets(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        begun: Global___BeginCallRequest | None = ...,
+        secrets: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        permit: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["begun", b"begun"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["begun", b"begun", "permit", b"permit", "secrets", b"secrets"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___FinishCallRequest: _TypeAlias = FinishCallRequest  # noqa: Y015
+Global___ExecuteCallRequest: _TypeAlias = ExecuteCallRequest  # noqa: Y015
+
+@_typing.final
+class ExecuteCallResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESULT_FIELD_NUMBER: _builtins.int
+    FAILURE_FIELD_NUMBER: _builtins.int
+    result: _builtins.str
+    """Formatted, and cut to the tool's limit."""
+    @_builtins.property
+    def failure(self) -> Global___CallFailure: ...
+    def __init__(
+        self,
+        *,
+        result: _builtins.str = ...,
+        failure: Global___CallFailure | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "outcome", b"outcome", "result", b"result"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "outcome", b"outcome", "result", b"result"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_outcome: _TypeAlias = _typing.Literal["result", "failure"]  # noqa: Y015
+    _WhichOneofArgType_outcome: _TypeAlias = _typing.Literal["outcome", b"outcome"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_outcome) -> _WhichOneofReturnType_outcome | None: ...
+
+Global___ExecuteCallResponse: _TypeAlias = ExecuteCallResponse  # noqa: Y015
+
+@_typing.final
+class CallFailure(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    RETRYABLE_FIELD_NUMBER: _builtins.int
+    RETRY_AFTER_SECONDS_FIELD_NUMBER: _builtins.int
+    UNKNOWN_FIELD_NUMBER: _builtins.int
+    message: _builtins.str
+    retryable: _builtins.bool
+    retry_after_seconds: _builtins.float
+    unknown: _builtins.bool
+    """The tool may have taken effect."""
+    def __init__(
+        self,
+        *,
+        message: _builtins.str = ...,
+        retryable: _builtins.bool = ...,
+        retry_after_seconds: _builtins.float = ...,
+        unknown: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "retry_after_seconds", b"retry_after_seconds", "retryable", b"retryable", "unknown", b"unknown"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CallFailure: _TypeAlias = CallFailure  # noqa: Y015
+
+@_typing.final
+class RenewPermitRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PERMIT_FIELD_NUMBER: _builtins.int
+    permit: _builtins.str
+    def __init__(
+        self,
+        *,
+        permit: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["permit", b"permit"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RenewPermitRequest: _TypeAlias = RenewPermitRequest  # noqa: Y015
+
+@_typing.final
+class RenewPermitResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RenewPermitResponse: _TypeAlias = RenewPermitResponse  # noqa: Y015
+
+@_typing.final
+class ReadCatalogRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TENANT_FIELD_NUMBER: _builtins.int
+    tenant: _builtins.str
+    def __init__(
+        self,
+        *,
+        tenant: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["tenant", b"tenant"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadCatalogRequest: _TypeAlias = ReadCatalogRequest  # noqa: Y015
+
+@_typing.final
+class ReadCatalogResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class PoliciesJsonEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    TOOLS_FIELD_NUMBER: _builtins.int
+    POLICIES_JSON_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def tools(self) -> _containers.RepeatedCompositeFieldContainer[_tool_pb2.Tool]: ...
+    @_builtins.property
+    def policies_json(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Each registered tool's policy, without its source, as JSON."""
+
+    def __init__(
+        self,
+        *,
+        tools: _abc.Iterable[_tool_pb2.Tool] | None = ...,
+        policies_json: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["policies_json", b"policies_json", "tools", b"tools"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadCatalogResponse: _TypeAlias = ReadCatalogResponse  # noqa: Y015
 
 @_typing.final
 class FinishCallResponse(_message.Message):

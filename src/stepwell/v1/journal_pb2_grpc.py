@@ -45,6 +45,21 @@ class JournalServiceStub:
                 request_serializer=stepwell_dot_v1_dot_journal__pb2.FinishCallRequest.SerializeToString,
                 response_deserializer=stepwell_dot_v1_dot_journal__pb2.FinishCallResponse.FromString,
                 _registered_method=True)
+        self.ExecuteCall = channel.unary_unary(
+                '/stepwell.v1.JournalService/ExecuteCall',
+                request_serializer=stepwell_dot_v1_dot_journal__pb2.ExecuteCallRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_journal__pb2.ExecuteCallResponse.FromString,
+                _registered_method=True)
+        self.RenewPermit = channel.unary_unary(
+                '/stepwell.v1.JournalService/RenewPermit',
+                request_serializer=stepwell_dot_v1_dot_journal__pb2.RenewPermitRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_journal__pb2.RenewPermitResponse.FromString,
+                _registered_method=True)
+        self.ReadCatalog = channel.unary_unary(
+                '/stepwell.v1.JournalService/ReadCatalog',
+                request_serializer=stepwell_dot_v1_dot_journal__pb2.ReadCatalogRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_journal__pb2.ReadCatalogResponse.FromString,
+                _registered_method=True)
         self.RaiseFence = channel.unary_unary(
                 '/stepwell.v1.JournalService/RaiseFence',
                 request_serializer=stepwell_dot_v1_dot_journal__pb2.RaiseFenceRequest.SerializeToString,
@@ -77,6 +92,27 @@ class JournalServiceServicer:
     def FinishCall(self, request, context):
         """Records how a call ended, if it is still open under this token. It needs no lease: a late report of what really
         happened settles an unknown outcome. Safe to repeat.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExecuteCall(self, request, context):
+        """Runs a hosted tool, once, for a call that has begun, and records a success. Never repeat it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RenewPermit(self, request, context):
+        """Keeps a running call's permit, which lapses after ten seconds. Safe to repeat.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadCatalog(self, request, context):
+        """Lists a tenant's hosted tools, each with its policy. No effect.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -115,6 +151,21 @@ def add_JournalServiceServicer_to_server(servicer, server):
                     servicer.FinishCall,
                     request_deserializer=stepwell_dot_v1_dot_journal__pb2.FinishCallRequest.FromString,
                     response_serializer=stepwell_dot_v1_dot_journal__pb2.FinishCallResponse.SerializeToString,
+            ),
+            'ExecuteCall': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExecuteCall,
+                    request_deserializer=stepwell_dot_v1_dot_journal__pb2.ExecuteCallRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_journal__pb2.ExecuteCallResponse.SerializeToString,
+            ),
+            'RenewPermit': grpc.unary_unary_rpc_method_handler(
+                    servicer.RenewPermit,
+                    request_deserializer=stepwell_dot_v1_dot_journal__pb2.RenewPermitRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_journal__pb2.RenewPermitResponse.SerializeToString,
+            ),
+            'ReadCatalog': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadCatalog,
+                    request_deserializer=stepwell_dot_v1_dot_journal__pb2.ReadCatalogRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_journal__pb2.ReadCatalogResponse.SerializeToString,
             ),
             'RaiseFence': grpc.unary_unary_rpc_method_handler(
                     servicer.RaiseFence,
@@ -187,6 +238,87 @@ class JournalService:
             '/stepwell.v1.JournalService/FinishCall',
             stepwell_dot_v1_dot_journal__pb2.FinishCallRequest.SerializeToString,
             stepwell_dot_v1_dot_journal__pb2.FinishCallResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExecuteCall(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.JournalService/ExecuteCall',
+            stepwell_dot_v1_dot_journal__pb2.ExecuteCallRequest.SerializeToString,
+            stepwell_dot_v1_dot_journal__pb2.ExecuteCallResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RenewPermit(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.JournalService/RenewPermit',
+            stepwell_dot_v1_dot_journal__pb2.RenewPermitRequest.SerializeToString,
+            stepwell_dot_v1_dot_journal__pb2.RenewPermitResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadCatalog(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.JournalService/ReadCatalog',
+            stepwell_dot_v1_dot_journal__pb2.ReadCatalogRequest.SerializeToString,
+            stepwell_dot_v1_dot_journal__pb2.ReadCatalogResponse.FromString,
             options,
             channel_credentials,
             insecure,

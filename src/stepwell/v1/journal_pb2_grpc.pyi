@@ -41,6 +41,12 @@ class JournalServiceStub:
     """Records how a call ended, if it is still open under this token. It needs no lease: a late report of what really
     happened settles an unknown outcome. Safe to repeat.
     """
+    ExecuteCall: _grpc.UnaryUnaryMultiCallable[_journal_pb2.ExecuteCallRequest, _journal_pb2.ExecuteCallResponse]
+    """Runs a hosted tool, once, for a call that has begun, and records a success. Never repeat it."""
+    RenewPermit: _grpc.UnaryUnaryMultiCallable[_journal_pb2.RenewPermitRequest, _journal_pb2.RenewPermitResponse]
+    """Keeps a running call's permit, which lapses after ten seconds. Safe to repeat."""
+    ReadCatalog: _grpc.UnaryUnaryMultiCallable[_journal_pb2.ReadCatalogRequest, _journal_pb2.ReadCatalogResponse]
+    """Lists a tenant's hosted tools, each with its policy. No effect."""
     RaiseFence: _grpc.UnaryUnaryMultiCallable[_journal_pb2.RaiseFenceRequest, _journal_pb2.RaiseFenceResponse]
     """Refuses calls from the session's earlier epochs, whose running calls become unknown. Safe to repeat."""
     ReadJournal: _grpc.UnaryUnaryMultiCallable[_journal_pb2.ReadJournalRequest, _journal_pb2.ReadJournalResponse]
@@ -61,6 +67,12 @@ class JournalServiceAsyncStub(JournalServiceStub):
     """Records how a call ended, if it is still open under this token. It needs no lease: a late report of what really
     happened settles an unknown outcome. Safe to repeat.
     """
+    ExecuteCall: _aio.UnaryUnaryMultiCallable[_journal_pb2.ExecuteCallRequest, _journal_pb2.ExecuteCallResponse]  # type: ignore[assignment]
+    """Runs a hosted tool, once, for a call that has begun, and records a success. Never repeat it."""
+    RenewPermit: _aio.UnaryUnaryMultiCallable[_journal_pb2.RenewPermitRequest, _journal_pb2.RenewPermitResponse]  # type: ignore[assignment]
+    """Keeps a running call's permit, which lapses after ten seconds. Safe to repeat."""
+    ReadCatalog: _aio.UnaryUnaryMultiCallable[_journal_pb2.ReadCatalogRequest, _journal_pb2.ReadCatalogResponse]  # type: ignore[assignment]
+    """Lists a tenant's hosted tools, each with its policy. No effect."""
     RaiseFence: _aio.UnaryUnaryMultiCallable[_journal_pb2.RaiseFenceRequest, _journal_pb2.RaiseFenceResponse]  # type: ignore[assignment]
     """Refuses calls from the session's earlier epochs, whose running calls become unknown. Safe to repeat."""
     ReadJournal: _aio.UnaryUnaryMultiCallable[_journal_pb2.ReadJournalRequest, _journal_pb2.ReadJournalResponse]  # type: ignore[assignment]
@@ -90,6 +102,30 @@ class JournalServiceServicer(metaclass=_abc_1.ABCMeta):
         """Records how a call ended, if it is still open under this token. It needs no lease: a late report of what really
         happened settles an unknown outcome. Safe to repeat.
         """
+
+    @_abc_1.abstractmethod
+    def ExecuteCall(
+        self,
+        request: _journal_pb2.ExecuteCallRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_journal_pb2.ExecuteCallResponse, _abc.Awaitable[_journal_pb2.ExecuteCallResponse]]:
+        """Runs a hosted tool, once, for a call that has begun, and records a success. Never repeat it."""
+
+    @_abc_1.abstractmethod
+    def RenewPermit(
+        self,
+        request: _journal_pb2.RenewPermitRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_journal_pb2.RenewPermitResponse, _abc.Awaitable[_journal_pb2.RenewPermitResponse]]:
+        """Keeps a running call's permit, which lapses after ten seconds. Safe to repeat."""
+
+    @_abc_1.abstractmethod
+    def ReadCatalog(
+        self,
+        request: _journal_pb2.ReadCatalogRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_journal_pb2.ReadCatalogResponse, _abc.Awaitable[_journal_pb2.ReadCatalogResponse]]:
+        """Lists a tenant's hosted tools, each with its policy. No effect."""
 
     @_abc_1.abstractmethod
     def RaiseFence(

@@ -74,6 +74,10 @@ class _RunReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RunReason.V
     """FAILED or PAUSED: a budget has no room for the next model call."""
     RUN_REASON_GUARDRAIL: _RunReason.ValueType  # 10
     """FAILED: a guardrail blocked something."""
+    RUN_REASON_APPROVAL: _RunReason.ValueType  # 11
+    """PAUSED: a tool call waits for a person's approval."""
+    RUN_REASON_TOOL_ABORT: _RunReason.ValueType  # 12
+    """FAILED: a tool failed, and its policy is to end the run."""
 
 class RunReason(_RunReason, metaclass=_RunReasonEnumTypeWrapper): ...
 
@@ -98,6 +102,10 @@ RUN_REASON_BUDGET: RunReason.ValueType  # 9
 """FAILED or PAUSED: a budget has no room for the next model call."""
 RUN_REASON_GUARDRAIL: RunReason.ValueType  # 10
 """FAILED: a guardrail blocked something."""
+RUN_REASON_APPROVAL: RunReason.ValueType  # 11
+"""PAUSED: a tool call waits for a person's approval."""
+RUN_REASON_TOOL_ABORT: RunReason.ValueType  # 12
+"""FAILED: a tool failed, and its policy is to end the run."""
 Global___RunReason: _TypeAlias = RunReason  # noqa: Y015
 
 class _RunActivity:

@@ -73,19 +73,27 @@ class RunSpec(_message.Message):
     INPUT_JSON_FIELD_NUMBER: _builtins.int
     CONTEXT_JSON_FIELD_NUMBER: _builtins.int
     CONFIG_JSON_FIELD_NUMBER: _builtins.int
+    ROLE_FIELD_NUMBER: _builtins.int
+    SEALED_SECRETS_FIELD_NUMBER: _builtins.int
     input_json: _builtins.str
     context_json: _builtins.str
     config_json: _builtins.str
+    role: _builtins.str
+    """The role of whoever submitted the run."""
+    sealed_secrets: _builtins.bytes
+    """Encrypted with a key that only schedulers have."""
     def __init__(
         self,
         *,
         input_json: _builtins.str = ...,
         context_json: _builtins.str | None = ...,
         config_json: _builtins.str | None = ...,
+        role: _builtins.str = ...,
+        sealed_secrets: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_config_json", b"_config_json", "_context_json", b"_context_json", "config_json", b"config_json", "context_json", b"context_json"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_config_json", b"_config_json", "_context_json", b"_context_json", "config_json", b"config_json", "context_json", b"context_json", "input_json", b"input_json"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_config_json", b"_config_json", "_context_json", b"_context_json", "config_json", b"config_json", "context_json", b"context_json", "input_json", b"input_json", "role", b"role", "sealed_secrets", b"sealed_secrets"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__config_json: _TypeAlias = _typing.Literal["config_json"]  # noqa: Y015
     _WhichOneofArgType__config_json: _TypeAlias = _typing.Literal["_config_json", b"_config_json"]  # noqa: Y015

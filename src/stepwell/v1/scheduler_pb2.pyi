@@ -57,6 +57,26 @@ Global___IfBusy: _TypeAlias = IfBusy  # noqa: Y015
 class SubmitRunRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class SecretsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     AGENT_FIELD_NUMBER: _builtins.int
     INPUT_JSON_FIELD_NUMBER: _builtins.int
     SESSION_ID_FIELD_NUMBER: _builtins.int
@@ -68,6 +88,7 @@ class SubmitRunRequest(_message.Message):
     CONFIG_JSON_FIELD_NUMBER: _builtins.int
     TIMEOUT_FIELD_NUMBER: _builtins.int
     DELAY_FIELD_NUMBER: _builtins.int
+    SECRETS_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     input_json: _builtins.str
     """The graph's input."""
@@ -93,6 +114,10 @@ class SubmitRunRequest(_message.Message):
     def delay(self) -> _duration_pb2.Duration:
         """How long to hold the run back. It takes its place in its session's line only then."""
 
+    @_builtins.property
+    def secrets(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Credentials for the run's tools. They are kept sealed, and reach no checkpoint, trace or log."""
+
     def __init__(
         self,
         *,
@@ -107,10 +132,11 @@ class SubmitRunRequest(_message.Message):
         config_json: _builtins.str | None = ...,
         timeout: _duration_pb2.Duration | None = ...,
         delay: _duration_pb2.Duration | None = ...,
+        secrets: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_config_json", b"_config_json", "_context_json", b"_context_json", "config_json", b"config_json", "context_json", b"context_json", "delay", b"delay", "timeout", b"timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_config_json", b"_config_json", "_context_json", b"_context_json", "agent", b"agent", "config_json", b"config_json", "context_json", b"context_json", "delay", b"delay", "if_busy", b"if_busy", "input_json", b"input_json", "priority", b"priority", "request_id", b"request_id", "session_id", b"session_id", "timeout", b"timeout", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_config_json", b"_config_json", "_context_json", b"_context_json", "agent", b"agent", "config_json", b"config_json", "context_json", b"context_json", "delay", b"delay", "if_busy", b"if_busy", "input_json", b"input_json", "priority", b"priority", "request_id", b"request_id", "secrets", b"secrets", "session_id", b"session_id", "timeout", b"timeout", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__config_json: _TypeAlias = _typing.Literal["config_json"]  # noqa: Y015
     _WhichOneofArgType__config_json: _TypeAlias = _typing.Literal["_config_json", b"_config_json"]  # noqa: Y015

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class ToolServiceStub:
-    """Shows and settles the journal of tool calls. Served by the tool gateway, and through any scheduler.
+    """The one door for tools. Served by the tool gateway, and through any scheduler. Errors are as in SchedulerService.
     """
 
     def __init__(self, channel):
@@ -35,6 +35,41 @@ class ToolServiceStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.ListTools = channel.unary_unary(
+                '/stepwell.v1.ToolService/ListTools',
+                request_serializer=stepwell_dot_v1_dot_tool__pb2.ListToolsRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_tool__pb2.ListToolsResponse.FromString,
+                _registered_method=True)
+        self.CallTool = channel.unary_unary(
+                '/stepwell.v1.ToolService/CallTool',
+                request_serializer=stepwell_dot_v1_dot_tool__pb2.CallToolRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_tool__pb2.CallToolResponse.FromString,
+                _registered_method=True)
+        self.RegisterTool = channel.unary_unary(
+                '/stepwell.v1.ToolService/RegisterTool',
+                request_serializer=stepwell_dot_v1_dot_tool__pb2.RegisterToolRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_tool__pb2.RegisterToolResponse.FromString,
+                _registered_method=True)
+        self.UnregisterTool = channel.unary_unary(
+                '/stepwell.v1.ToolService/UnregisterTool',
+                request_serializer=stepwell_dot_v1_dot_tool__pb2.UnregisterToolRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_tool__pb2.UnregisterToolResponse.FromString,
+                _registered_method=True)
+        self.GetToolResult = channel.unary_unary(
+                '/stepwell.v1.ToolService/GetToolResult',
+                request_serializer=stepwell_dot_v1_dot_tool__pb2.GetToolResultRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_tool__pb2.GetToolResultResponse.FromString,
+                _registered_method=True)
+        self.ListApprovals = channel.unary_unary(
+                '/stepwell.v1.ToolService/ListApprovals',
+                request_serializer=stepwell_dot_v1_dot_tool__pb2.ListApprovalsRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_tool__pb2.ListApprovalsResponse.FromString,
+                _registered_method=True)
+        self.DecideApproval = channel.unary_unary(
+                '/stepwell.v1.ToolService/DecideApproval',
+                request_serializer=stepwell_dot_v1_dot_tool__pb2.DecideApprovalRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_tool__pb2.DecideApprovalResponse.FromString,
+                _registered_method=True)
         self.ListToolCalls = channel.unary_unary(
                 '/stepwell.v1.ToolService/ListToolCalls',
                 request_serializer=stepwell_dot_v1_dot_tool__pb2.ListToolCallsRequest.SerializeToString,
@@ -48,8 +83,61 @@ class ToolServiceStub:
 
 
 class ToolServiceServicer:
-    """Shows and settles the journal of tool calls. Served by the tool gateway, and through any scheduler.
+    """The one door for tools. Served by the tool gateway, and through any scheduler. Errors are as in SchedulerService.
     """
+
+    def ListTools(self, request, context):
+        """Lists the hosted tools that the caller may call. No effect.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CallTool(self, request, context):
+        """Calls a hosted tool under its policy, from outside a run. An unknown tool, a bad argument and a tool's failure are
+        answers, for a model to read. Safe to repeat with the same `request_id` for 7 days: that is also how to continue
+        after an approval or a settlement. Fails with REQUEST_ID_REUSED.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RegisterTool(self, request, context):
+        """Stores a remote tool for the caller's tenant, or replaces it. For admins. Safe to repeat.
+        Fails with PERMISSION_DENIED.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UnregisterTool(self, request, context):
+        """Removes a registered tool. For admins. Safe to repeat. Fails with PERMISSION_DENIED.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetToolResult(self, request, context):
+        """Reads the whole of a result of which the model got an excerpt. No effect. Fails with CALL_NOT_FOUND.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListApprovals(self, request, context):
+        """Lists the calls that await approval, oldest first. It voids those whose run has ended.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DecideApproval(self, request, context):
+        """Approves or rejects a call, once, and resumes its run when none of its calls awaits approval.
+        Safe to repeat with the same decision. Fails with CALL_NOT_FOUND or CALL_NOT_OPEN.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
     def ListToolCalls(self, request, context):
         """Lists a run's journalled calls, oldest first. No effect.
@@ -69,6 +157,41 @@ class ToolServiceServicer:
 
 def add_ToolServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'ListTools': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTools,
+                    request_deserializer=stepwell_dot_v1_dot_tool__pb2.ListToolsRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_tool__pb2.ListToolsResponse.SerializeToString,
+            ),
+            'CallTool': grpc.unary_unary_rpc_method_handler(
+                    servicer.CallTool,
+                    request_deserializer=stepwell_dot_v1_dot_tool__pb2.CallToolRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_tool__pb2.CallToolResponse.SerializeToString,
+            ),
+            'RegisterTool': grpc.unary_unary_rpc_method_handler(
+                    servicer.RegisterTool,
+                    request_deserializer=stepwell_dot_v1_dot_tool__pb2.RegisterToolRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_tool__pb2.RegisterToolResponse.SerializeToString,
+            ),
+            'UnregisterTool': grpc.unary_unary_rpc_method_handler(
+                    servicer.UnregisterTool,
+                    request_deserializer=stepwell_dot_v1_dot_tool__pb2.UnregisterToolRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_tool__pb2.UnregisterToolResponse.SerializeToString,
+            ),
+            'GetToolResult': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetToolResult,
+                    request_deserializer=stepwell_dot_v1_dot_tool__pb2.GetToolResultRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_tool__pb2.GetToolResultResponse.SerializeToString,
+            ),
+            'ListApprovals': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListApprovals,
+                    request_deserializer=stepwell_dot_v1_dot_tool__pb2.ListApprovalsRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_tool__pb2.ListApprovalsResponse.SerializeToString,
+            ),
+            'DecideApproval': grpc.unary_unary_rpc_method_handler(
+                    servicer.DecideApproval,
+                    request_deserializer=stepwell_dot_v1_dot_tool__pb2.DecideApprovalRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_tool__pb2.DecideApprovalResponse.SerializeToString,
+            ),
             'ListToolCalls': grpc.unary_unary_rpc_method_handler(
                     servicer.ListToolCalls,
                     request_deserializer=stepwell_dot_v1_dot_tool__pb2.ListToolCallsRequest.FromString,
@@ -88,8 +211,197 @@ def add_ToolServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class ToolService:
-    """Shows and settles the journal of tool calls. Served by the tool gateway, and through any scheduler.
+    """The one door for tools. Served by the tool gateway, and through any scheduler. Errors are as in SchedulerService.
     """
+
+    @staticmethod
+    def ListTools(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.ToolService/ListTools',
+            stepwell_dot_v1_dot_tool__pb2.ListToolsRequest.SerializeToString,
+            stepwell_dot_v1_dot_tool__pb2.ListToolsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CallTool(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.ToolService/CallTool',
+            stepwell_dot_v1_dot_tool__pb2.CallToolRequest.SerializeToString,
+            stepwell_dot_v1_dot_tool__pb2.CallToolResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RegisterTool(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.ToolService/RegisterTool',
+            stepwell_dot_v1_dot_tool__pb2.RegisterToolRequest.SerializeToString,
+            stepwell_dot_v1_dot_tool__pb2.RegisterToolResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UnregisterTool(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.ToolService/UnregisterTool',
+            stepwell_dot_v1_dot_tool__pb2.UnregisterToolRequest.SerializeToString,
+            stepwell_dot_v1_dot_tool__pb2.UnregisterToolResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetToolResult(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.ToolService/GetToolResult',
+            stepwell_dot_v1_dot_tool__pb2.GetToolResultRequest.SerializeToString,
+            stepwell_dot_v1_dot_tool__pb2.GetToolResultResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListApprovals(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.ToolService/ListApprovals',
+            stepwell_dot_v1_dot_tool__pb2.ListApprovalsRequest.SerializeToString,
+            stepwell_dot_v1_dot_tool__pb2.ListApprovalsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DecideApproval(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.ToolService/DecideApproval',
+            stepwell_dot_v1_dot_tool__pb2.DecideApprovalRequest.SerializeToString,
+            stepwell_dot_v1_dot_tool__pb2.DecideApprovalResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
 
     @staticmethod
     def ListToolCalls(request,

@@ -27,12 +27,33 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class ToolServiceStub:
-    """Shows and settles the journal of tool calls. Served by the tool gateway, and through any scheduler."""
+    """The one door for tools. Served by the tool gateway, and through any scheduler. Errors are as in SchedulerService."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> ToolServiceAsyncStub: ...
+    ListTools: _grpc.UnaryUnaryMultiCallable[_tool_pb2.ListToolsRequest, _tool_pb2.ListToolsResponse]
+    """Lists the hosted tools that the caller may call. No effect."""
+    CallTool: _grpc.UnaryUnaryMultiCallable[_tool_pb2.CallToolRequest, _tool_pb2.CallToolResponse]
+    """Calls a hosted tool under its policy, from outside a run. An unknown tool, a bad argument and a tool's failure are
+    answers, for a model to read. Safe to repeat with the same `request_id` for 7 days: that is also how to continue
+    after an approval or a settlement. Fails with REQUEST_ID_REUSED.
+    """
+    RegisterTool: _grpc.UnaryUnaryMultiCallable[_tool_pb2.RegisterToolRequest, _tool_pb2.RegisterToolResponse]
+    """Stores a remote tool for the caller's tenant, or replaces it. For admins. Safe to repeat.
+    Fails with PERMISSION_DENIED.
+    """
+    UnregisterTool: _grpc.UnaryUnaryMultiCallable[_tool_pb2.UnregisterToolRequest, _tool_pb2.UnregisterToolResponse]
+    """Removes a registered tool. For admins. Safe to repeat. Fails with PERMISSION_DENIED."""
+    GetToolResult: _grpc.UnaryUnaryMultiCallable[_tool_pb2.GetToolResultRequest, _tool_pb2.GetToolResultResponse]
+    """Reads the whole of a result of which the model got an excerpt. No effect. Fails with CALL_NOT_FOUND."""
+    ListApprovals: _grpc.UnaryUnaryMultiCallable[_tool_pb2.ListApprovalsRequest, _tool_pb2.ListApprovalsResponse]
+    """Lists the calls that await approval, oldest first. It voids those whose run has ended."""
+    DecideApproval: _grpc.UnaryUnaryMultiCallable[_tool_pb2.DecideApprovalRequest, _tool_pb2.DecideApprovalResponse]
+    """Approves or rejects a call, once, and resumes its run when none of its calls awaits approval.
+    Safe to repeat with the same decision. Fails with CALL_NOT_FOUND or CALL_NOT_OPEN.
+    """
     ListToolCalls: _grpc.UnaryUnaryMultiCallable[_tool_pb2.ListToolCallsRequest, _tool_pb2.ListToolCallsResponse]
     """Lists a run's journalled calls, oldest first. No effect."""
     SettleToolCall: _grpc.UnaryUnaryMultiCallable[_tool_pb2.SettleToolCallRequest, _tool_pb2.SettleToolCallResponse]
@@ -42,9 +63,30 @@ class ToolServiceStub:
 
 @_typing.type_check_only
 class ToolServiceAsyncStub(ToolServiceStub):
-    """Shows and settles the journal of tool calls. Served by the tool gateway, and through any scheduler."""
+    """The one door for tools. Served by the tool gateway, and through any scheduler. Errors are as in SchedulerService."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
+    ListTools: _aio.UnaryUnaryMultiCallable[_tool_pb2.ListToolsRequest, _tool_pb2.ListToolsResponse]  # type: ignore[assignment]
+    """Lists the hosted tools that the caller may call. No effect."""
+    CallTool: _aio.UnaryUnaryMultiCallable[_tool_pb2.CallToolRequest, _tool_pb2.CallToolResponse]  # type: ignore[assignment]
+    """Calls a hosted tool under its policy, from outside a run. An unknown tool, a bad argument and a tool's failure are
+    answers, for a model to read. Safe to repeat with the same `request_id` for 7 days: that is also how to continue
+    after an approval or a settlement. Fails with REQUEST_ID_REUSED.
+    """
+    RegisterTool: _aio.UnaryUnaryMultiCallable[_tool_pb2.RegisterToolRequest, _tool_pb2.RegisterToolResponse]  # type: ignore[assignment]
+    """Stores a remote tool for the caller's tenant, or replaces it. For admins. Safe to repeat.
+    Fails with PERMISSION_DENIED.
+    """
+    UnregisterTool: _aio.UnaryUnaryMultiCallable[_tool_pb2.UnregisterToolRequest, _tool_pb2.UnregisterToolResponse]  # type: ignore[assignment]
+    """Removes a registered tool. For admins. Safe to repeat. Fails with PERMISSION_DENIED."""
+    GetToolResult: _aio.UnaryUnaryMultiCallable[_tool_pb2.GetToolResultRequest, _tool_pb2.GetToolResultResponse]  # type: ignore[assignment]
+    """Reads the whole of a result of which the model got an excerpt. No effect. Fails with CALL_NOT_FOUND."""
+    ListApprovals: _aio.UnaryUnaryMultiCallable[_tool_pb2.ListApprovalsRequest, _tool_pb2.ListApprovalsResponse]  # type: ignore[assignment]
+    """Lists the calls that await approval, oldest first. It voids those whose run has ended."""
+    DecideApproval: _aio.UnaryUnaryMultiCallable[_tool_pb2.DecideApprovalRequest, _tool_pb2.DecideApprovalResponse]  # type: ignore[assignment]
+    """Approves or rejects a call, once, and resumes its run when none of its calls awaits approval.
+    Safe to repeat with the same decision. Fails with CALL_NOT_FOUND or CALL_NOT_OPEN.
+    """
     ListToolCalls: _aio.UnaryUnaryMultiCallable[_tool_pb2.ListToolCallsRequest, _tool_pb2.ListToolCallsResponse]  # type: ignore[assignment]
     """Lists a run's journalled calls, oldest first. No effect."""
     SettleToolCall: _aio.UnaryUnaryMultiCallable[_tool_pb2.SettleToolCallRequest, _tool_pb2.SettleToolCallResponse]  # type: ignore[assignment]
@@ -53,7 +95,70 @@ class ToolServiceAsyncStub(ToolServiceStub):
     """
 
 class ToolServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Shows and settles the journal of tool calls. Served by the tool gateway, and through any scheduler."""
+    """The one door for tools. Served by the tool gateway, and through any scheduler. Errors are as in SchedulerService."""
+
+    @_abc_1.abstractmethod
+    def ListTools(
+        self,
+        request: _tool_pb2.ListToolsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tool_pb2.ListToolsResponse, _abc.Awaitable[_tool_pb2.ListToolsResponse]]:
+        """Lists the hosted tools that the caller may call. No effect."""
+
+    @_abc_1.abstractmethod
+    def CallTool(
+        self,
+        request: _tool_pb2.CallToolRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tool_pb2.CallToolResponse, _abc.Awaitable[_tool_pb2.CallToolResponse]]:
+        """Calls a hosted tool under its policy, from outside a run. An unknown tool, a bad argument and a tool's failure are
+        answers, for a model to read. Safe to repeat with the same `request_id` for 7 days: that is also how to continue
+        after an approval or a settlement. Fails with REQUEST_ID_REUSED.
+        """
+
+    @_abc_1.abstractmethod
+    def RegisterTool(
+        self,
+        request: _tool_pb2.RegisterToolRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tool_pb2.RegisterToolResponse, _abc.Awaitable[_tool_pb2.RegisterToolResponse]]:
+        """Stores a remote tool for the caller's tenant, or replaces it. For admins. Safe to repeat.
+        Fails with PERMISSION_DENIED.
+        """
+
+    @_abc_1.abstractmethod
+    def UnregisterTool(
+        self,
+        request: _tool_pb2.UnregisterToolRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tool_pb2.UnregisterToolResponse, _abc.Awaitable[_tool_pb2.UnregisterToolResponse]]:
+        """Removes a registered tool. For admins. Safe to repeat. Fails with PERMISSION_DENIED."""
+
+    @_abc_1.abstractmethod
+    def GetToolResult(
+        self,
+        request: _tool_pb2.GetToolResultRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tool_pb2.GetToolResultResponse, _abc.Awaitable[_tool_pb2.GetToolResultResponse]]:
+        """Reads the whole of a result of which the model got an excerpt. No effect. Fails with CALL_NOT_FOUND."""
+
+    @_abc_1.abstractmethod
+    def ListApprovals(
+        self,
+        request: _tool_pb2.ListApprovalsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tool_pb2.ListApprovalsResponse, _abc.Awaitable[_tool_pb2.ListApprovalsResponse]]:
+        """Lists the calls that await approval, oldest first. It voids those whose run has ended."""
+
+    @_abc_1.abstractmethod
+    def DecideApproval(
+        self,
+        request: _tool_pb2.DecideApprovalRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tool_pb2.DecideApprovalResponse, _abc.Awaitable[_tool_pb2.DecideApprovalResponse]]:
+        """Approves or rejects a call, once, and resumes its run when none of its calls awaits approval.
+        Safe to repeat with the same decision. Fails with CALL_NOT_FOUND or CALL_NOT_OPEN.
+        """
 
     @_abc_1.abstractmethod
     def ListToolCalls(

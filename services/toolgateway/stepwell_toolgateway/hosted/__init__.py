@@ -1,0 +1,1 @@
+"""The tools that the gateway hosts, and where they come from."""

@@ -1,0 +1,97 @@
+"""A tool's policy, which holds alike whether a graph defines the tool or the gateway hosts it."""
+
+import re
+from typing import Annotated, Literal, NamedTuple, Self
+
+from pydantic import BeforeValidator, ByteSize, Field, PositiveInt, model_validator
+
+from stepwell._config.hosted import ToolSource
+from stepwell._config.section import AnyCase, Priority, Section
+from stepwell._config.units import Duration, parse_duration
+from stepwell._wire.user_json import MAX_BYTES
+
+
+class Rate(NamedTuple):
+    starts: int
+    seconds: float
+
+
+def _parse_rate(value: object) -> object:
+    if isinstance(value, list | tuple):
+        return value
+    match = re.fullmatch(r"([1-9]\d{0,5}) ?/ ?(\d*)(s|m|h|d)(?:ec|econd|in|inute|our|ay)?", str(value).strip().lower())
+    if not match or not int(match[2] or 1):
+        raise ValueError(f'{value!r} is not a rate; write one such as "5/s", "100/m" or "20/10s"')
+    return Rate(int(match[1]), parse_duration(f"{match[2] or 1}{match[3]}"))
+
+
+class BreakerSettings(Section):
+    failures: PositiveInt = 5
+    cooldown: Duration = 30.0
+
+
+class ToolPolicy(Section):
+    effect: Annotated[Literal["read", "idempotent", "write", "local"], AnyCase] | None = None
+    on_unknown: Annotated[Literal["pause", "tell_model"], AnyCase] = "pause"
+    priority: Priority = 0
+    polls: bool = False
+
+    agents: list[str] | None = None
+    tenants: list[str] | None = None
+    roles: list[Annotated[str, AnyCase]] | None = None
+    approval: bool = False
+    approval_timeout: Duration | None = None
+    repair_model: str | None = None
+
+    timeout: Duration | None = None
+    max_concurrency: PositiveInt | None = None
+    max_waiting: Annotated[int, Field(ge=0)] = 1000
+    rate: Annotated[Rate, BeforeValidator(_parse_rate)] | None = None
+    burst: Annotated[int, Field(ge=0)] = 0
+    breaker: BreakerSettings | None = None
+
+    retries: Annotated[int, Field(ge=0, le=20)] = 0
+    backoff: Duration = 0.5
+    on_failure: Annotated[Literal["raise", "skip", "abort"], AnyCase] | None = None
+    fallback_tool: str | None = None
+    fallback_value: str | None = None
+    cache: Duration | None = None
+
+    template: str | None = None
+    max_result: Annotated[ByteSize, Field(ge=1024, le=MAX_BYTES)] = ByteSize(256 * 2**10)
+
+    @property
+    def needs_permit(self) -> bool:
+        return bool(self.max_concurrency or self.rate or self.breaker)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.cache and self.effect != "read":
+            raise ValueError('only a tool with effect = "read" can have a cache')
+        if self.burst and not self.rate:
+            raise ValueError("a burst needs a rate")
+        if self.approval_timeout and not (self.approval or self.repair_model):
+            raise ValueError("approval_timeout needs approval = true")
+        guarded = self.approval or self.needs_permit or (self.agents, self.tenants, self.roles) != (None, None, None)
+        if self.effect == "local" and guarded:
+            raise ValueError(
+                'a "local" tool bypasses the gateway, so limits and approvals need another effect'
+            )
+        return self
+
+
+class ToolSettings(ToolPolicy, ToolSource):
+    pass
+
+
+DEFAULT_POLICY = ToolPolicy()
+
+
+def check_fallbacks(tools: dict[str, ToolSettings]) -> dict[str, ToolSettings]:
+    for name in tools:
+        line = [name]
+        while line[-1] in tools and (fallback := tools[line[-1]].fallback_tool):
+            if fallback in line:
+                raise ValueError(f"the fallbacks go in a circle: {' > '.join([*line, fallback])}")
+            line.append(fallback)
+    return tools
