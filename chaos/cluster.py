@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import dataclasses
 import os
-import random
 import signal
 from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
@@ -94,18 +93,10 @@ class Process:
 @dataclasses.dataclass
 class Cluster:
     ledger: Ledger
-    processes: dict[str, Process] = dataclasses.field(default_factory=dict)
-    links: dict[str, Link] = dataclasses.field(default_factory=dict)
-    clients: list[AsyncClient] = dataclasses.field(default_factory=list)
-    """One for each scheduler."""
-    ailing: set[str] = dataclasses.field(default_factory=set)
-    """The processes and links that a fault has hold of."""
-
-    def pick_client(self, chance: random.Random) -> AsyncClient:
-        """Mostly that of a sound scheduler, as behind a load balancer. Or one fault would soon park all users."""
-        ends = {end for name in self.ailing for end in name.split(">")}
-        sound = [client for index, client in enumerate(self.clients) if f"scheduler-{index}" not in ends]
-        return chance.choice(sound if sound and chance.random() < 0.98 else self.clients)
+    processes: dict[str, Process]
+    links: dict[str, Link]
+    client: AsyncClient
+    """Its calls go to each scheduler that it can reach in turn, as behind a load balancer."""
 
 
 @contextlib.asynccontextmanager
@@ -113,7 +104,7 @@ async def start_cluster(
     folder: Path, history: History, schedulers: int, settings: Mapping[str, str]
 ) -> AsyncIterator[Cluster]:
     """Redis's data, the ledger and a log for each process go to `folder`."""
-    cluster = Cluster(Ledger(folder / "ledger"))
+    ledger, processes, links = Ledger(folder / "ledger"), {}, {}
     for name in ("ledger", "redis", "logs"):
         (folder / name).mkdir()
     async with contextlib.AsyncExitStack() as stack:
@@ -123,15 +114,14 @@ async def start_cluster(
         addresses = {program.name: program.address for program in (redis, *services)}
 
         async def connect(caller: str, callee: str) -> str:
-            link = Link(f"{caller}>{callee}", ports.pick(), addresses[callee])
-            cluster.links[link.name] = link
+            link = links[f"{caller}>{callee}"] = Link(ports.pick(), addresses[callee])
             await link.open()
             stack.push_async_callback(link.close)
             return link.address
 
         def start(program: Program) -> Process:
             log = stack.enter_context((folder / "logs" / f"{program.name}.log").open("ab", buffering=0))
-            process = cluster.processes[program.name] = Process(Child(program, group, _Log(log)), history)
+            process = processes[program.name] = Process(Child(program, group, _Log(log)), history)
             stack.callback(process.child.kill)
             stack.callback(asyncio.create_task(process.tend()).cancel)
             return process
@@ -140,7 +130,7 @@ async def start_cluster(
         for program in services:
             # The caller's own STEPWELL_ variables would change what is measured.
             env = {name: value for name, value in program.env.items() if not name.startswith("STEPWELL_")}
-            env |= {**settings, FOLDER_VARIABLE: str(cluster.ledger.folder), "STEPWELL_SCHEDULER__NAME": program.name}
+            env |= {**settings, FOLDER_VARIABLE: str(ledger.folder), "STEPWELL_SCHEDULER__NAME": program.name}
             for callee in _CALLS[program.service]:
                 address = await connect(program.name, callee)
                 if callee == "redis":
@@ -148,11 +138,10 @@ async def start_cluster(
                 else:
                     env[f"STEPWELL_{callee.upper()}_ADDRESS"] = address
             start(dataclasses.replace(program, env=env))
-        for process in cluster.processes.values():
+        for process in processes.values():
             await process.ready()
-        for program in services[:schedulers]:
-            client = await stack.enter_async_context(AsyncClient(await connect("client", program.name)))
-            # A client rides out an outage only of an address that it has reached.
-            await client.ring()
-            cluster.clients.append(client)
-        yield cluster
+        doors = [await connect("client", program.name) for program in services[:schedulers]]
+        client = await stack.enter_async_context(AsyncClient(f"ipv4:{','.join(doors)}"))
+        # A client rides out an outage only of a Stepwell that it has reached.
+        await client.ring()
+        yield Cluster(ledger, processes, links, client)

@@ -66,9 +66,7 @@ async def inject(
     async def apply(fault: Fault) -> None:
         async with busy[fault.target]:
             history.add("fault", action=fault.action, target=fault.target, seconds=fault.seconds)
-            cluster.ailing.add(fault.target)
             await getattr(targets[fault.target], fault.action)(fault.seconds)
-            cluster.ailing.remove(fault.target)
             history.add("mended", target=fault.target)
         room.release()
 

@@ -9,8 +9,7 @@ from stepwell._dev.ports import HOST
 class Link:
     """The way from one process to another."""
 
-    def __init__(self, name: str, port: int, target: str) -> None:
-        self.name = name
+    def __init__(self, port: int, target: str) -> None:
         self.address = f"{HOST}:{port}"
         self._port = port
         self._target_port = int(target.rpartition(":")[2])

@@ -30,11 +30,10 @@ async def measure_recovery(
 
 
 async def _lose_a_scheduler(cluster: Cluster, number: signal.Signals, name: str, chance: random.Random) -> list[float]:
-    victim, survivor = chance.sample(range(len(cluster.clients)), 2)
-    process, client = cluster.processes[f"scheduler-{victim}"], cluster.clients[survivor]
+    process = chance.choice([one for one in cluster.processes.values() if one.name.startswith("scheduler")])
     pid, runs = await process.ready(), []
     for plan in (Plan(f"{name}-{index}", 0, _STEPS) for index in range(_RUNS)):
-        runs.append(await client.submit("clerk", {"messages": [("user", plan.text)]}, session=plan.session))
+        runs.append(await cluster.client.submit("clerk", {"messages": [("user", plan.text)]}, session=plan.session))
     # So that the signal comes at any point between two heartbeats.
     await asyncio.sleep(chance.uniform(0.5, 1.5))
     signalled = time.time()

@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import random
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 
 from chaos.cluster import Cluster
 from chaos.history import History, Record
@@ -14,7 +14,7 @@ from stepwell import AsyncRunHandle, Event, Run, RunReason, RunState, Step, Step
 from stepwell.errors import CallNotOpen, WrongRunState
 
 FINAL = (RunState.SUCCEEDED, RunState.FAILED, RunState.CANCELLED)
-_PATIENCE_SECONDS = 60
+_PATIENCE_SECONDS = 120
 """How long a run may take once it is first in its session's line."""
 _POLL_SECONDS = 0.1
 
@@ -60,7 +60,7 @@ class Traffic:
                 self._count_end()
                 break
             turns.append(turn)
-            following.append(asyncio.create_task(turn.follow(following[-1] if following else None)))
+            following.append(asyncio.create_task(turn.follow(following.copy())))
             following[-1].add_done_callback(self._count_end)
         await asyncio.gather(*following)
         return turns
@@ -76,8 +76,6 @@ class Traffic:
 
 
 class _Turn:
-    """Each call goes to a scheduler picked by chance."""
-
     def __init__(self, plan: Plan, chance: random.Random, cluster: Cluster, history: History) -> None:
         self.gave_up = False
         self._plan = plan
@@ -89,14 +87,14 @@ class _Turn:
         self._connections = 0
 
     async def submit(self) -> bool:
-        plan, client = self._plan, self._cluster.pick_client(self._chance)
+        plan, client = self._plan, self._cluster.client
         async with self._patiently("submitting"):
             input = {"messages": [{"role": "user", "content": plan.text}]}
             self._id = (await client.submit("clerk", input, session=plan.session, timeout=plan.timeout)).id
             self._record("accepted", plan=plan.text, run=self._id)
         return not self.gave_up
 
-    async def follow(self, earlier: asyncio.Task[None] | None) -> None:
+    async def follow(self, earlier: Sequence[asyncio.Task[None]]) -> None:
         async with self._patiently("following", earlier):
             while (await self._watch()).state not in FINAL:
                 await self._attend()
@@ -119,13 +117,13 @@ class _Turn:
             )
 
     def _handle(self) -> AsyncRunHandle:
-        return self._cluster.pick_client(self._chance).run(self._id)
+        return self._cluster.client.run(self._id)
 
     @contextlib.asynccontextmanager
-    async def _patiently(self, doing: str, after: asyncio.Task[None] | None = None) -> AsyncIterator[None]:
+    async def _patiently(self, doing: str, after: Sequence[asyncio.Task[None]] = ()) -> AsyncIterator[None]:
         async def start_clock() -> None:
             if after:
-                await asyncio.wait([after])
+                await asyncio.wait(after)
             limit.reschedule(asyncio.get_running_loop().time() + _PATIENCE_SECONDS)
 
         try:

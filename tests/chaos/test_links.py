@@ -23,7 +23,7 @@ async def echo():
         return reader, writer
 
     async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
-        link = Link("a>b", port := free_port(), f"127.0.0.1:{server.sockets[0].getsockname()[1]}")
+        link = Link(port := free_port(), f"127.0.0.1:{server.sockets[0].getsockname()[1]}")
         await link.open()
         yield connect, link, heard
         await link.close()
