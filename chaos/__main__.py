@@ -48,8 +48,8 @@ def main() -> int:
     print(f"The history and the logs go to {folder}", flush=True)
     try:
         status = run(folder, options)
-    except ConfigError as error:
-        parser.error(str(error))
+    except* ConfigError as errors:
+        sys.exit(f"error: {errors.exceptions[0]}")
     if not status and not options.out:
         shutil.rmtree(folder)
     return status

@@ -19,6 +19,8 @@ from stepwell._dev.output import Output
 from stepwell._dev.ports import Ports
 from stepwell._dev.redis_server import redis_program
 from stepwell._dev.services import service_programs
+from stepwell._serving.tasks import wait_for
+from stepwell.errors import ConfigError
 
 _CONFIG = Path(__file__).with_name("stepwell.toml")
 _CALLS = {
@@ -51,8 +53,8 @@ class Process:
 
     async def ready(self) -> int:
         """Its pid, once it is healthy."""
-        async with asyncio.timeout(_START_SECONDS):
-            await self._healthy.wait()
+        if not await wait_for(self._healthy, _START_SECONDS):
+            raise ConfigError(f"{self.name} is not healthy after {_START_SECONDS} s; see logs/{self.name}.log")
         return self.child.ready_pid
 
     async def kill(self, seconds: float) -> None:
