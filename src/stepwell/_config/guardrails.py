@@ -1,7 +1,54 @@
-"""The settings of guardrails."""
+"""The settings of guardrails. docs/guardrails.md describes them."""
 
-from stepwell._config.section import Section
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from stepwell._config.section import AnyCase, Section
+from stepwell._config.units import Duration
+
+Stage = Literal["input", "arguments", "results", "output"]
+PiiKind = Literal["email", "phone", "credit_card", "iban", "us_ssn", "ip", "mac_address"]
+
+MINILM = "minilm"
+MINILM_THRESHOLD = 0.47
+"""Picked by benchmarks/guardrails."""
+
+_KINDS = ("keywords", "regex", "pii", "similar_to", "function")
+_OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+_Texts = Annotated[list[str], _OneOrMore]
 
 
 class GuardrailSettings(Section):
-    pass
+    on: Annotated[list[Annotated[Stage, AnyCase]], _OneOrMore]
+    action: Annotated[Literal["block", "redact", "flag"], AnyCase] = "block"
+    tools: _Texts = []
+    replacement: str | None = None
+    on_error: Annotated[Literal["block", "allow"], AnyCase] = "block"
+    timeout: Duration = 10.0
+
+    keywords: _Texts = []
+    regex: _Texts = []
+    pii: Annotated[list[Annotated[PiiKind, AnyCase]], _OneOrMore] = []
+    similar_to: _Texts = []
+    function: str | None = None
+
+    embeddings: str = MINILM
+    threshold: Annotated[float, Field(gt=0, le=1)] = MINILM_THRESHOLD
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        given = self.model_fields_set
+        if len(kinds := [kind for kind in _KINDS if getattr(self, kind)]) != 1:
+            raise ValueError(f"a guardrail has one of {', '.join(_KINDS)}; this has {' and '.join(kinds) or 'none'}")
+        if not self.on:
+            raise ValueError("`on` is empty; list some of input, arguments, results, output")
+        if self.tools and not {"arguments", "results"} & set(self.on):
+            raise ValueError("`tools` has no effect unless `on` has arguments or results")
+        if self.replacement is not None and self.action != "redact":
+            raise ValueError('`replacement` has no effect unless action = "redact"')
+        if not self.similar_to and (stray := given & {"embeddings", "threshold"}):
+            raise ValueError(f"`{min(stray)}` has no effect without `similar_to`")
+        if self.embeddings.partition(":")[0] != MINILM and "threshold" not in given:
+            raise ValueError("set `threshold`, since each embedding model has a scale of its own")
+        return self

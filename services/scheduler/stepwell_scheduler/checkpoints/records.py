@@ -11,8 +11,11 @@ from stepwell_scheduler.checkpoints.values import pack, unpack
 ROOT = ""
 ATTRIBUTES = "__stepwell_attributes__"
 """The channel of a write that holds the session's attributes, as the graph changed them after a checkpoint."""
+SUMMARIES = "__stepwell_summaries__"
+"""The channel of a write that holds the session's summaries. Each root checkpoint repeats its parent's last."""
 CONTROL_CHANNELS = frozenset({ERROR, INTERRUPT, RESUME})
 """A task that wrote only to these has not finished."""
+_OWN_CHANNELS = (ATTRIBUTES, SUMMARIES)
 
 
 class Header(NamedTuple):
@@ -37,9 +40,14 @@ def writes_of(record: StoredCheckpoint) -> list[StoredWrite]:
     """In LangGraph's order. A repeated write changes nothing, but a task's error, interrupt or answers are replaced."""
     writes: dict[tuple[str, int], StoredWrite] = {}
     for write in record.writes:
-        if write.channel != ATTRIBUTES and (write.index < 0 or (write.task_id, write.index) not in writes):
+        if write.channel not in _OWN_CHANNELS and (write.index < 0 or (write.task_id, write.index) not in writes):
             writes[write.task_id, write.index] = write
     return sorted(writes.values(), key=lambda write: (write.task_path, write.task_id, write.index))
+
+
+def summaries_of(record: StoredCheckpoint | None) -> list[StoredWrite]:
+    """The write that holds them, if there is one."""
+    return [write for write in record.writes if write.channel == SUMMARIES][-1:] if record else []
 
 
 def refs_of(record: StoredCheckpoint) -> list[bytes]:

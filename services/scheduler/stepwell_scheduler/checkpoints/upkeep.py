@@ -10,7 +10,14 @@ from stepwell._wire import blobs
 from stepwell.errors import CheckpointNotFound
 from stepwell.v1.checkpoint_pb2 import StoredCheckpoint
 from stepwell_scheduler.checkpoints.archive import Archive
-from stepwell_scheduler.checkpoints.records import ROOT, outlives_its_task, read_header, refs_of, write_header
+from stepwell_scheduler.checkpoints.records import (
+    ROOT,
+    outlives_its_task,
+    read_header,
+    refs_of,
+    summaries_of,
+    write_header,
+)
 
 Namespaces = dict[str, dict[str, StoredCheckpoint]]
 """Each namespace's checkpoints by id, newest first."""
@@ -96,6 +103,7 @@ def _as_fork(record: StoredCheckpoint, id: str) -> StoredCheckpoint:
     header.metadata["source"] = "fork"
     header.metadata.pop("run_id", None)
     copy = StoredCheckpoint(namespace=record.namespace, id=id, parent_id=record.parent_id, attributes=record.attributes)
+    copy.writes.extend(summaries_of(record))
     write_header(copy, header)
     return copy
 

@@ -1,0 +1,1 @@
+"""Rules that block, redact or flag text on its way into and out of a graph."""

@@ -13,7 +13,7 @@ from stepwell_scheduler import plain
 from stepwell_scheduler.bridge import wait
 from stepwell_scheduler.checkpoints.archive import Archive
 from stepwell_scheduler.checkpoints.committer import Committer
-from stepwell_scheduler.checkpoints.records import ROOT
+from stepwell_scheduler.checkpoints.records import ROOT, summaries_of
 from stepwell_scheduler.checkpoints.saver import Saver
 from stepwell_scheduler.runs import attributes
 from stepwell_scheduler.runs.latch import Latch
@@ -61,6 +61,7 @@ class RunSaver(Saver):
         part.run_id = self._committer.lease.run_id
         if part.namespace == ROOT:
             part.attributes = attributes.encode(archive, self._attributes.stored)
+            part.writes.extend(summaries_of(archive.memory.records.get((ROOT, part.parent_id))))
         archive.stage(part)
         crossed, self._namespace = part.namespace != self._namespace, part.namespace
         if self._buffered and not crossed:

@@ -1,0 +1,1 @@
+"""Measures the semantic guardrail beside the keyword rule."""
