@@ -12,11 +12,11 @@ from stepwell.v1.run_pb2 import RUN_REASON_GUARDRAIL, RunError
 from stepwell_scheduler.agents import Agent
 from stepwell_scheduler.calls import outcomes
 from stepwell_scheduler.calls.call import SCOPE, ModelCall, Next, ToolCall
-from stepwell_scheduler.calls.stopping import PATIENCE, Refused
+from stepwell_scheduler.calls.stopping import Refused
 from stepwell_scheduler.guardrails import texts
 from stepwell_scheduler.guardrails.rules import Rule, RuleLoader
 from stepwell_scheduler.guardrails.screening import Blocked, Check, screen
-from stepwell_scheduler.runs.latch import Stop, failure
+from stepwell_scheduler.runs.latch import PATIENCE, Stop, failure
 from stepwell_scheduler.runs.scope import Scope
 
 T = TypeVar("T")
@@ -43,7 +43,7 @@ async def guard_reply(call: ModelCall, next: Next) -> Any:
     on_calls = [rule for rule in _rules(scope, "arguments") if rule.settings.action != "flag"]
     # A tool call is never streamed, but a graph that reads the stream itself must get the edited reply in its place.
     call.withheld |= any(rule.settings.action != "flag" for rule in on_text) or (
-        getattr(call, "relayed", True) and any(rule.settings.action == "redact" for rule in on_calls)
+        call.relayed and any(rule.settings.action == "redact" for rule in on_calls)
     )
     result = await next()
     for index, reply in enumerate(call.replies):

@@ -94,7 +94,7 @@ def with_message(error: Exception, edit: Edit) -> Exception:
         edited = twin.__new__(twin)
     except TypeError:
         return RuntimeError(text)
-    edited.args, edited.__dict__ = (text,), {key: item for key, item in vars(error).items() if key != "__notes__"}
+    edited.args, edited.__dict__ = (text,), dict(in_value(vars(error), edit))
     return edited
 
 
