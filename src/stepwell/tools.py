@@ -1,9 +1,17 @@
 """For writing tools that the gateway hosts, and for giving them to a graph."""
 
-from collections.abc import Mapping
+import importlib
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar, overload
 
-__all__ = ["ToolContext", "ToolError"]
+from stepwell import Client
+from stepwell._tools.declaration import Declaration
+
+__all__ = ["ToolContext", "ToolError", "hosted_tools", "tool"]
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Effect = Literal["read", "idempotent", "write"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,3 +41,36 @@ class ToolError(Exception):
         self.retryable = retryable
         self.retry_after = retry_after
         self.unknown = unknown
+
+
+@overload
+def tool(function: _Function, /) -> _Function: ...
+@overload
+def tool(*, effect: _Effect = "write", description: str | None = None) -> Callable[[_Function], _Function]: ...
+def tool(function: Any = None, /, *, effect: _Effect = "write", description: str | None = None) -> Any:
+    """Let the gateway host a function, sync or async, which stays an ordinary function.
+
+    The type hints give the schema, and the docstring the description. A parameter of type ToolContext is filled in by
+    the gateway, and hidden from the model. The config's `effect` and `description` override these.
+    """
+    if effect not in ("read", "idempotent", "write"):
+        raise ValueError(f'effect cannot be {effect!r}; choose from "read", "idempotent" and "write"')
+    declaration = Declaration(effect, description)
+    return declaration.attach if function is None else declaration.attach(function)
+
+
+def hosted_tools(
+    names: Iterable[str] | None = None,
+    *,
+    client: Client | None = None,
+    user: str | None = None,
+    secrets: Mapping[str, str] | None = None,
+) -> list[Any]:
+    """The gateway's tools, or those of them that are named, as LangChain tools.
+
+    Inside a run, a call carries that run's identity and secrets. An agent that runs elsewhere calls through `client`,
+    which is `Client()` unless given, as `user` and with `secrets`.
+    """
+    # The gateway imports this module, and must not load LangChain.
+    for_graphs = importlib.import_module("stepwell._tools.for_graphs")
+    return list(for_graphs.make_tools([names] if isinstance(names, str) else names, client, user, secrets))

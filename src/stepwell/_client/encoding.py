@@ -1,6 +1,7 @@
 """Callers' values to the fields of requests. What the server would refuse for its size is never sent."""
 
 import json
+from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
@@ -46,3 +47,17 @@ def to_enum(field: str, enum: EnumDescriptor, word: str) -> str:
         choices = ", ".join(name.removeprefix(prefix).lower() for name in names)
         raise InvalidArgument(f"{field} cannot be {word!r}; choose from: {choices}")
     return name
+
+
+def check_priority(priority: int) -> int:
+    if not -100 <= priority <= 100:
+        raise InvalidArgument(f"priority is {priority}; it goes from -100 to 100")
+    return priority
+
+
+def to_secrets(secrets: Mapping[str, str] | None) -> dict[str, str]:
+    """Protobuf's own error for a wrong value would quote it."""
+    for name, value in (secrets or {}).items():
+        if not isinstance(name, str) or not isinstance(value, str) or value.encode(errors="replace").decode() != value:
+            raise InvalidArgument(f"the secret {name!r:.80} must have text as its name and as its value")
+    return dict(secrets or {})

@@ -1,35 +1,85 @@
 """Every hosted tool: those of the config, and those that a tenant has registered."""
 
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+import asyncio
+import contextlib
+import dataclasses
+import json
+from collections import ChainMap
+from collections.abc import Mapping
 
-from stepwell._config.tools import ToolPolicy
-from stepwell._serving.database import Database
+from stepwell._serving.database import Database, escape
 from stepwell._serving.host import Host
-from stepwell.tools import ToolContext
+from stepwell.errors import InvalidArgument, Unavailable
 from stepwell.v1.tool_pb2 import Tool
+from stepwell_toolgateway.hosted.keys import LISTINGS_TAG, HostedKey
+from stepwell_toolgateway.hosted.listings import Listing
+from stepwell_toolgateway.hosted.offers import HostedTool, Offer
+from stepwell_toolgateway.hosted.registry import Registry
+from stepwell_toolgateway.hosted.sources import Sources
 
+__all__ = ["Catalog", "HostedTool"]
 
-@dataclass(frozen=True, slots=True)
-class HostedTool:
-    spec: Tool
-    policy: ToolPolicy
-    call: Callable[[dict[str, Any], ToolContext], Awaitable[str]]
-    """Takes valid arguments, and gives text. It raises ToolError, and is cancelled when its time is up."""
-    registered: bool = False
+_FIRST_PAUSE = 0.25
+_LISTING_SECONDS = 30 * 86400
 
 
 class Catalog:
+    def __init__(self, host: Host, database: Database, sources: Sources) -> None:
+        self._database = database
+        self._sources = sources
+        self._tables = host.settings.tools
+        self._registry = Registry(database, sources, self._tables)
+        self._configured = sources.tools()
+        self._first_listings = [asyncio.Event() for _ in sources.listings]
+
     @classmethod
     async def open(cls, host: Host, database: Database) -> "Catalog":
-        return cls()
+        """Waits for no server. Raises ConfigError for a source that can never work."""
+        sources = Sources(host.settings, host.resources, host.closing)
+        await sources.load()
+        catalog = cls(host, database, sources)
+        for listing, asked in zip(sources.listings, catalog._first_listings, strict=True):
+            host.tasks.spawn(catalog._follow(listing, asked))
+        return catalog
 
     async def tools(self, tenant: str) -> Mapping[str, HostedTool]:
-        return {}
+        """Just after the start, this waits until each server has listed its tools or failed to."""
+        for asked in self._first_listings:
+            await asked.wait()
+        registered = await self._registry.tools(tenant)
+        return ChainMap(self._configured, registered) if registered else self._configured
 
     async def register(self, tenant: str, name: str, definition_json: str) -> Tool:
-        raise NotImplementedError
+        await self._refuse_configured(tenant, name)
+        return (await self._registry.register(tenant, name, definition_json)).spec
 
     async def unregister(self, tenant: str, name: str) -> None:
-        raise NotImplementedError
+        if name not in await self._registry.tools(tenant):
+            await self._refuse_configured(tenant, name)
+        await self._registry.unregister(tenant, name)
+
+    async def _refuse_configured(self, tenant: str, name: str) -> None:
+        await self.tools(tenant)
+        if name in self._configured or (name in self._tables and self._tables[name].is_hosted):
+            raise InvalidArgument(f"the tool {name!r} comes from the config, so it can be changed only there")
+
+    async def _follow(self, listing: Listing, asked: asyncio.Event) -> None:
+        pause = _FIRST_PAUSE
+        while True:
+            try:
+                await listing.refresh()
+                with contextlib.suppress(Unavailable):
+                    await self._remember(listing)
+                self._configured = self._sources.tools()
+            finally:
+                asked.set()
+            await asyncio.sleep(pause if listing.failure else listing.settings.refresh)
+            pause = min(2 * pause, listing.settings.refresh) if listing.failure else _FIRST_PAUSE
+
+    async def _remember(self, listing: Listing) -> None:
+        key = self._database.key(LISTINGS_TAG, HostedKey.LISTING, escape(listing.owner))
+        if not listing.failure:
+            offers = json.dumps([dataclasses.asdict(offer) for offer in listing.offers or ()])
+            await self._database.command("SET", key, offers, "EX", _LISTING_SECONDS)
+        elif listing.offers is None and (stored := await self._database.command("GET", key)):
+            listing.adopt([Offer(**offer) for offer in json.loads(stored)])

@@ -1,0 +1,86 @@
+"""The tools of a server that lists its own."""
+
+import asyncio
+import dataclasses
+import functools
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, Protocol
+
+import structlog
+
+from stepwell._config.hosted import ServerSettings
+from stepwell._config.tools import ToolSettings
+from stepwell.errors import ConfigError
+from stepwell.tools import ToolContext
+from stepwell_toolgateway.hosted.offers import HostedTool, Offer, host_tool
+
+log = structlog.get_logger()
+
+
+class Server(Protocol):
+    async def offers(self) -> list[Offer]: ...
+    async def call(self, tool: str, arguments: dict[str, Any], context: ToolContext) -> str: ...
+
+
+@dataclasses.dataclass
+class Listing:
+    owner: str
+    """Its table in the config."""
+    source: str
+    prefix: str
+    settings: ServerSettings
+    server: Callable[[], Awaitable[Server]]
+    tables: Mapping[str, ToolSettings]
+    credentials: dict[str, str]
+
+    offers: list[Offer] | None = None
+    tools: dict[str, HostedTool] = dataclasses.field(default_factory=dict)
+    failure: str = ""
+    """Why the server did not list its tools when it was last asked."""
+    omissions: list[str] = dataclasses.field(default_factory=list)
+
+    async def refresh(self) -> None:
+        """A server that is down keeps the tools that it had, so that calling one is an outage and not an unknown tool."""
+        try:
+            server = await self.server()
+            async with asyncio.timeout(self.settings.start_timeout):
+                offers = await server.offers()
+        except Exception as error:
+            cause = f"no answer in {self.settings.start_timeout:g} s" if isinstance(error, TimeoutError) else error
+            if not self.failure:
+                log.warning("cannot list a server's tools", server=self.owner, cause=str(cause))
+            self.failure = f"{self.owner}: cannot list its tools: {cause}"
+            return
+        if self.failure:
+            log.info("a server lists its tools again", server=self.owner)
+        self.failure = ""
+        self.adopt(offers)
+
+    def adopt(self, offers: list[Offer]) -> None:
+        if offers == self.offers:
+            return
+        wanted, listed = self.settings.tools, {offer.name for offer in offers}
+        self.offers, self.tools = offers, {}
+        self.omissions = [f"{self.owner}: it has no tool {name!r}" for name in wanted or () if name not in listed]
+        for offer in offers:
+            if wanted is None or offer.name in wanted:
+                try:
+                    self._add(offer)
+                except ConfigError as error:
+                    self.omissions.append(f"{self.owner}: {error}")
+        for omission in self.omissions:
+            log.warning("a tool is left out", cause=omission)
+
+    def _add(self, offer: Offer) -> None:
+        name = self.prefix + re.sub(r"[^A-Za-z0-9_-]", "_", offer.name)
+        if name in self.tools:
+            raise ConfigError(f"two of its tools would be named {name!r}")
+        table = self.tables.get(name)
+        schema = (table and table.parameters) or offer.schema
+        hosted = Offer(name, offer.description, schema, offer.effect if self.settings.trusted else "write")
+        call = functools.partial(self._call, offer.name)
+        self.tools[name] = host_tool(hosted, self.source, call, table, self.credentials)
+
+    async def _call(self, tool: str, arguments: dict[str, Any], context: ToolContext) -> str:
+        return await (await self.server()).call(tool, arguments, context)

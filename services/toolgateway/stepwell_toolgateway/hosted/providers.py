@@ -1,0 +1,110 @@
+"""Tools in any language, behind ToolProviderService."""
+
+import asyncio
+import json
+from typing import Any
+
+import grpc
+
+from stepwell._config.hosted import ProviderEndpoint
+from stepwell._wire import user_json
+from stepwell._wire.channels import channel_options
+from stepwell.errors import InvalidArgument
+from stepwell.tools import ToolContext, ToolError
+from stepwell.v1 import provider_pb2, tool_pb2
+from stepwell.v1.provider_pb2_grpc import ToolProviderServiceStub
+from stepwell_toolgateway.hosted.offers import Offer
+from stepwell_toolgateway.hosted.templates import Templates
+
+_CONNECT_SECONDS = 2.0
+_EFFECTS = {tool_pb2.TOOL_EFFECT_READ: "read", tool_pb2.TOOL_EFFECT_IDEMPOTENT: "idempotent"}
+_REFUSALS = {
+    *("INVALID_ARGUMENT", "NOT_FOUND", "ALREADY_EXISTS", "PERMISSION_DENIED", "UNAUTHENTICATED"),
+    *("FAILED_PRECONDITION", "OUT_OF_RANGE", "UNIMPLEMENTED"),
+}
+# A gRPC server with default settings hangs up on a client that pings it while idle, or more than once in 5 minutes.
+_OPTIONS = list((dict(channel_options(keepalive=330)) | {"grpc.keepalive_permit_without_calls": 0}).items())
+
+
+class Channels:
+    """One for each provider, however many tools name it."""
+
+    def __init__(self) -> None:
+        self._open: dict[tuple[str, bool], grpc.aio.Channel] = {}
+
+    def to(self, provider: ProviderEndpoint) -> grpc.aio.Channel:
+        if (key := (provider.address, provider.tls)) not in self._open:
+            target = f"dns:///{provider.address}"
+            self._open[key] = (
+                grpc.aio.secure_channel(target, grpc.ssl_channel_credentials(), _OPTIONS)
+                if provider.tls
+                else grpc.aio.insecure_channel(target, _OPTIONS)
+            )
+        return self._open[key]
+
+    async def close(self) -> None:
+        for channel in self._open.values():
+            await channel.close()
+
+
+class Provider:
+    def __init__(
+        self, settings: ProviderEndpoint, headers: Templates, list_headers: dict[str, str], channels: Channels
+    ) -> None:
+        self._address = settings.address
+        self._headers = headers
+        self._list_headers = list_headers
+        self._channel = channels.to(settings)
+        self._stub: Any = ToolProviderServiceStub(self._channel)
+
+    async def offers(self) -> list[Offer]:
+        request = provider_pb2.ListProvidedToolsRequest()
+        listed = await self._send(self._stub.ListProvidedTools, request, self._headers.shared() | self._list_headers)
+        return [
+            Offer(tool.name, tool.description, _schema_of(tool), _EFFECTS.get(tool.effect, "write"))
+            for tool in listed.tools
+        ]
+
+    async def call(self, tool: str, arguments: dict[str, Any], context: ToolContext) -> str:
+        request = provider_pb2.InvokeToolRequest(
+            tool=tool,
+            arguments_json=json.dumps(arguments),
+            idempotency_key=context.idempotency_key,
+            tenant=context.tenant,
+            user_id=context.user,
+            agent=context.agent,
+            session_id=context.session,
+            run_id=context.run,
+        )
+        reply = await self._send(self._stub.InvokeTool, request, self._headers.headers(context))
+        if not reply.HasField("failure"):
+            return str(reply.result)
+        failure = reply.failure
+        raise ToolError(
+            failure.message,
+            retryable=failure.retryable and not failure.unknown,
+            retry_after=max(0, failure.retry_after_seconds),
+            unknown=failure.unknown,
+        )
+
+    async def _send(self, method: Any, request: object, headers: dict[str, str]) -> Any:
+        # gRPC says UNAVAILABLE both before and after sending, so only connecting first can tell the two apart.
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                await self._channel.channel_ready()
+        except TimeoutError:
+            raise ToolError(f"cannot reach the provider at {self._address}", retryable=True) from None
+        try:
+            return await method(request, metadata=[(name.lower(), value) for name, value in headers.items()])
+        except grpc.aio.AioRpcError as error:
+            code = error.code().name
+            raise ToolError(f"the provider gave {code}: {error.details()}", unknown=code not in _REFUSALS) from None
+
+
+def _schema_of(tool: tool_pb2.Tool) -> dict[str, Any]:
+    """A malformed one becomes an empty one, which is refused by itself, and not with the provider's other tools."""
+    try:
+        schema = user_json.parse("the schema", tool.input_schema_json or '{"type": "object"}')
+    except InvalidArgument:
+        return {}
+    return schema if isinstance(schema, dict) else {}

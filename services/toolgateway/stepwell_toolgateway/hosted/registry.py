@@ -1,0 +1,154 @@
+"""The remote tools that tenants register, which every replica reads from Redis."""
+
+import asyncio
+import dataclasses
+import functools
+import json
+import uuid
+from collections.abc import Mapping
+from typing import Any
+
+import structlog
+from pydantic import ValidationError
+
+from stepwell._config.hosted import ToolSource
+from stepwell._config.tools import ToolSettings, check_fallbacks
+from stepwell._serving.database import Database
+from stepwell._wire import user_json
+from stepwell.errors import ConfigError, InvalidArgument
+from stepwell.tools import ToolError
+from stepwell_toolgateway.hosted.keys import HostedKey, registry_tag
+from stepwell_toolgateway.hosted.offers import HostedTool, Offer, check_name, host_tool
+from stepwell_toolgateway.hosted.providers import Provider
+from stepwell_toolgateway.hosted.sources import Sources
+from stepwell_toolgateway.hosted.templates import Templates
+
+log = structlog.get_logger()
+
+MAX_TOOLS = 1000
+_MAX_DEFINITION_BYTES = 256 * 2**10
+_LIST_SECONDS = 10.0
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class _Copy:
+    version: bytes
+    definitions: dict[str, bytes]
+    tools: dict[str, HostedTool]
+
+
+_EMPTY = _Copy(b"", {}, {})
+
+
+class Registry:
+    def __init__(self, database: Database, sources: Sources, tables: Mapping[str, ToolSettings]) -> None:
+        self._database = database
+        self._sources = sources
+        self._tables = tables
+        self._copies: dict[str, _Copy] = {}
+
+    async def tools(self, tenant: str) -> dict[str, HostedTool]:
+        """One small read, unless the tenant's tools have changed."""
+        key = self._database.key(registry_tag(tenant), HostedKey.REGISTRY)
+        copy = self._copies.get(tenant, _EMPTY)
+        if (await self._database.command("HGET", key, "") or b"") != copy.version:
+            stored = await self._database.command("HGETALL", key)
+            copy = self._copies[tenant] = self._update(self._copies.get(tenant, _EMPTY), stored)
+        return copy.tools
+
+    async def register(self, tenant: str, name: str, definition_json: str) -> HostedTool:
+        definition = user_json.parse("the definition", definition_json, _MAX_DEFINITION_BYTES)
+        try:
+            check_name(name)
+            table = _read_table(definition)
+            if name in self._tables and (policy := sorted(table.model_fields_set - ToolSource.model_fields.keys())):
+                raise ConfigError(f"the config sets the policy of {name!r}; leave out {', '.join(policy)}")
+            if table.provider and table.parameters is None:
+                offer = await self._ask_provider(name, table)
+                definition |= {"description": table.description or offer.description, "parameters": offer.schema}
+            tool = self._build(name, definition)
+        except ConfigError as error:
+            raise InvalidArgument(str(error)) from None
+        others: dict[str, Any] = {other: one.policy for other, one in (await self.tools(tenant)).items()}
+        try:
+            check_fallbacks({**self._tables, **others, name: tool.policy})  # type: ignore[dict-item]
+        except ValueError as error:
+            raise InvalidArgument(str(error)) from None
+        await self._write(tenant, name, json.dumps(definition))
+        return tool
+
+    async def unregister(self, tenant: str, name: str) -> None:
+        if not name:
+            raise InvalidArgument("the tool's name is empty")
+        await self._write(tenant, name, "")
+
+    async def _write(self, tenant: str, name: str, definition: str) -> None:
+        reply = await self._database.script(
+            "write_registry",
+            registry_tag(tenant),
+            format=HostedKey.REGISTRY.value,
+            name=name,
+            definition=definition,
+            version=uuid.uuid4().hex,
+            limit=MAX_TOOLS,
+        )
+        if reply == b"full":
+            raise InvalidArgument(f"the tenant has {MAX_TOOLS} registered tools, which is the limit; unregister one")
+
+    def _update(self, old: _Copy, stored: dict[bytes, bytes]) -> _Copy:
+        definitions = {name.decode(): definition for name, definition in sorted(stored.items()) if name}
+        tools = {}
+        for name, definition in definitions.items():
+            try:
+                unchanged = name in old.tools and old.definitions[name] == definition
+                tools[name] = old.tools[name] if unchanged else self._build(name, json.loads(definition))
+            except ConfigError as error:
+                log.warning("a registered tool is left out", tool=name, cause=str(error))
+        return _Copy(stored.get(b"", b""), definitions, tools)
+
+    def _build(self, name: str, definition: object) -> HostedTool:
+        table = _read_table(definition)
+        if name in self._tables:
+            # The operator's policy stands, whatever a tenant registers under that name.
+            table = self._tables[name].model_copy(update={key: getattr(table, key) for key in ToolSource.model_fields})
+        if table.http:
+            tool = self._sources.http_tool(name, table, may_read_env=False)
+        else:
+            offer = Offer(name, "", table.parameters or {})
+            tool = host_tool(offer, "provider", functools.partial(self._provider(name, table).call, name), table)
+        return dataclasses.replace(tool, registered=True)
+
+    def _provider(self, name: str, table: ToolSettings) -> Provider:
+        assert table.provider
+        headers = Templates(f"tool {name!r}", table.provider.headers, may_read_env=False)
+        return Provider(table.provider, headers, {}, self._sources.channels)
+
+    async def _ask_provider(self, name: str, table: ToolSettings) -> Offer:
+        try:
+            async with asyncio.timeout(_LIST_SECONDS):
+                offers = await self._provider(name, table).offers()
+        except (ToolError, TimeoutError) as error:
+            cause = str(error) or "the provider did not answer"
+            raise ConfigError(f"{cause}; start it, or give the tool's description and parameters") from None
+        for offer in offers:
+            if offer.name == name:
+                return offer
+        raise ConfigError(f"the provider has no tool {name!r}; it lists: {', '.join(one.name for one in offers):.500}")
+
+
+def _read_table(definition: object) -> ToolSettings:
+    if not isinstance(definition, dict):
+        raise ConfigError("the definition must be a JSON object, with the keys of a [tools.NAME] table")
+    if definition.keys() & {"python", "command"} or ".py:" in str(definition.get("repair_model")):
+        raise ConfigError("a registered tool cannot name Python code or a command; put that in the config")
+    try:
+        table = ToolSettings.model_validate(definition)
+    except ValidationError as error:
+        problem = min(error.errors(), key=lambda one: one["type"] != "extra_forbidden")
+        where, cause = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "extra_forbidden":
+            cause = "a [tools.NAME] table has no such key"
+        raise ConfigError(f"{where:.80}: {cause}" if where else cause) from None
+    if not table.is_hosted:
+        raise ConfigError("the definition has no source; give it `http` or `provider`")
+    return table

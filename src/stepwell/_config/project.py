@@ -1,0 +1,87 @@
+"""Brings the user's project into a process: its environment, its import paths, and the objects that the config names."""
+
+import importlib
+import importlib.util
+import os
+import re
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+
+import structlog
+from dotenv import load_dotenv
+
+from stepwell._config.settings import Settings
+from stepwell.errors import ConfigError
+
+log = structlog.get_logger()
+
+
+def enter_project(settings: Settings) -> None:
+    """Safe to repeat."""
+    _load_env(settings)
+    paths = (str((settings.root / path).resolve()) for path in settings.import_paths)
+    sys.path[:] = dict.fromkeys([*paths, *sys.path])
+
+
+def import_place(owner: str, name: str, root: Path) -> tuple[ModuleType, str]:
+    """The module of "file.py:name" or "module:name", and the name. `owner` says whose setting is wrong."""
+    place, _, attribute = name.replace("\\", "/").rpartition(":")
+    if not place or not attribute.isidentifier():
+        raise ConfigError(f'{owner}: write "file.py:name" or "module:name", not {name!r}')
+    path = (root / place).resolve() if place.endswith(".py") or "/" in place else None
+    if path and not path.is_file():
+        raise ConfigError(f"{owner}: there is no file {path}; a path is relative to the config file")
+    try:
+        return _import_file(path, root) if path else importlib.import_module(place), attribute
+    except (Exception, SystemExit) as error:
+        raise ConfigError(f"{owner}: cannot import {place}: {_describe(error, root)}") from None
+
+
+def _load_env(settings: Settings) -> None:
+    """A variable that the process already has wins."""
+    if isinstance(settings.env, dict):
+        os.environ.update({name: value for name, value in settings.env.items() if name not in os.environ})
+    elif settings.env is not None:
+        path = settings.root / settings.env
+        if not path.is_file():
+            log.warning("the env file does not exist", file=str(path))
+        try:
+            load_dotenv(path, encoding="utf-8-sig")
+        except UnicodeDecodeError:
+            raise ConfigError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+
+
+def _import_file(path: Path, root: Path) -> ModuleType:
+    """Under the name that the user's own imports give it, since checkpoints store a class by its module's name."""
+    top = path.parent
+    while (top / "__init__.py").is_file():
+        top = top.parent
+    if str(top) not in sys.path:
+        sys.path.insert(0, str(top))
+    name = ".".join(path.relative_to(top).with_suffix("").parts).removesuffix(".__init__")
+    outermost = importlib.util.find_spec(name.partition(".")[0])
+    if outermost and outermost.origin and Path(outermost.origin) in (path, top / outermost.name / "__init__.py"):
+        return importlib.import_module(name)
+    # Another module has that name, such as a graph.py in the next folder.
+    name = re.sub(r"\W", "_", os.path.relpath(path, root))
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        if spec is None or spec.loader is None:
+            raise ImportError("it is not a Python file")
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+    return sys.modules[name]
+
+
+def _describe(error: BaseException, root: Path) -> str:
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "site-packages" not in frame.filename]
+    own = [frame for frame in frames if Path(frame.filename).is_relative_to(root) and frame.filename != __file__]
+    where = f" at {os.path.relpath(own[-1].filename, root)}:{own[-1].lineno}" if own else ""
+    fix = (
+        "install it where Stepwell is installed"
+        if isinstance(error, ModuleNotFoundError)
+        else "fix that, and start again"
+    )
+    return f"{type(error).__name__}{where}: {' '.join(str(error).split())[:400]}; {fix}"
