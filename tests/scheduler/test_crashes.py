@@ -9,6 +9,7 @@ REFUND = ["refund", {"order": 7}]
 CASES = {
     "after_write": ("agent", say([REFUND], "Refunded."), "model1"),
     "buffered": ("buffered", say([["look_up", {"order": 7}]], [REFUND], "Refunded."), "model2"),
+    **{name: (name, say([REFUND], "Refunded."), "model1") for name in ("unsaved", "own_thread")},
     "beside_write": ("one_node", say([REFUND, ["look_up", {"order": 7}]], "Done."), "look_up"),
     **dict.fromkeys(["happened", "failed", "again", "cancelled"], ("openai", say([REFUND], "Done."), "refund")),
     "two_writes": ("one_node", say([REFUND, ["email", {"to": "ann"}]], "Done."), "refund"),
@@ -50,7 +51,7 @@ def crashed(tmp_path_factory, openai):
         yield cases | {"watched": [*watched, *stream]}
 
 
-@pytest.mark.parametrize("case", ["after_write", "buffered", "beside_write"])
+@pytest.mark.parametrize("case", ["after_write", "buffered", "beside_write", "unsaved", "own_thread"])
 def test_a_finished_write_is_not_repeated(crashed, case):
     chat, run = crashed[case]
     done = chat.finish(run)

@@ -63,10 +63,10 @@ def test_retry_middleware_keeps_the_idempotency_key(chat):
     assert chat.notes("charges") == chat.notes("charges")[:1] * 2
 
 
-def test_bad_arguments_go_back_to_the_model_and_are_no_failure_of_the_tool(chat):
+def test_bad_arguments_go_back_to_the_model_and_reach_no_journal(chat):
     run = chat.submit("agent", say([["refund", {"order": "seven"}]], "Sorry."))
-    assert "valid integer" in results(chat.finish(run))[0]
-    assert [call.state for call in run.calls()] == ["SUSPENDED"]
+    assert "integer" in results(chat.finish(run))[0]
+    assert [call.state for call in run.calls()] == []
 
 
 def test_tools_that_call_models_do_not_deadlock_on_the_sessions_slots(chat):

@@ -12,7 +12,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 class Reply:
     text: str | None = None
     tool_calls: list = field(default_factory=list)
-    """Each is `{"name": ..., "args": {...}}`, as `tool_call` makes it, and may have an `id`."""
+    """Each is `{"name": ..., "args": {...}}`, as `tool_call` makes it, and may have an `id`, or `raw` arguments."""
+    finish: str | None = None
 
 
 @dataclass
@@ -75,11 +76,11 @@ class OpenAIServer:
             {
                 "id": call.get("id") or f"call_{uuid.uuid4().hex}",
                 "type": "function",
-                "function": {"name": call["name"], "arguments": json.dumps(call["args"])},
+                "function": {"name": call["name"], "arguments": call.get("raw") or json.dumps(call["args"])},
             }
             for call in reply.tool_calls
         ]
-        return {"role": "assistant", "content": reply.text} | ({"tool_calls": calls} if calls else {})
+        return {"role": "assistant", "content": reply.text} | ({"tool_calls": calls} if calls else {}), reply.finish
 
     def count(self, messages, answer):
         """By a rule that no estimate of ours shares, so that equal figures show that they came from here."""
@@ -120,13 +121,13 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             if self.path != "/v1/chat/completions":
                 raise HttpError(404, f"no route {self.path}")
-            answer = api.answer(request["messages"])
+            answer, finish = api.answer(request["messages"])
         except HttpError as error:
             kind = "invalid_request_error" if error.status < 500 else "server_error"
             self._send(error.status, {"error": {"message": error.message, "type": kind, "param": None, "code": None}})
             return
         head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": 0, "model": request["model"]}
-        finish = "tool_calls" if "tool_calls" in answer else "stop"
+        finish = finish or ("tool_calls" if "tool_calls" in answer else "stop")
         if not request.get("stream"):
             choice = {"index": 0, "message": answer, "finish_reason": finish}
             usage = api.count(request["messages"], answer)

@@ -4,14 +4,11 @@ import asyncio
 import contextlib
 import hashlib
 import inspect
-import os
-import sys
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
 import structlog
-from dotenv import load_dotenv
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -21,6 +18,7 @@ from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
 
 from stepwell._config import AgentSettings, Settings
+from stepwell._config.project import enter_project
 from stepwell.errors import ConfigError
 from stepwell_scheduler.cluster.gate import Gate
 from stepwell_scheduler.imports import import_object, load_model
@@ -98,23 +96,8 @@ class Agent:
 
 
 def load_agents(settings: Settings) -> dict[str, Agent]:
-    _load_env(settings)
-    sys.path[:0] = [str((settings.root / path).resolve()) for path in settings.import_paths]
+    enter_project(settings)
     return {name: _load_agent(name, agent, settings) for name, agent in settings.agents.items()}
-
-
-def _load_env(settings: Settings) -> None:
-    """A variable that the process already has wins."""
-    if isinstance(settings.env, dict):
-        os.environ.update({name: value for name, value in settings.env.items() if name not in os.environ})
-    elif settings.env is not None:
-        path = settings.root / settings.env
-        if not path.is_file():
-            log.warning("the env file does not exist", file=str(path))
-        try:
-            load_dotenv(path, encoding="utf-8-sig")
-        except UnicodeDecodeError:
-            raise ConfigError(f"{path} is not UTF-8 text; save it as UTF-8") from None
 
 
 def _load_agent(name: str, agent: AgentSettings, settings: Settings) -> Agent:

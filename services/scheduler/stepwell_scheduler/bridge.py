@@ -12,11 +12,15 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
+import structlog
 import uvloop
 
 from stepwell._serving.tasks import Tasks
 
+log = structlog.get_logger()
 T = TypeVar("T")
+
+_MAX_ABANDONED_THREADS = 500
 
 
 class _Driving(threading.local):
@@ -75,6 +79,8 @@ class Bridge:
         self._graph_loop = uvloop.new_event_loop()
         self._workers = ThreadPoolExecutor(threads, "graph-worker")
         self._graph_loop.set_default_executor(self._workers)
+        self.on_overrun: Callable[[], None] = lambda: None
+        self._abandoned: set[Future[Any]] = set()
         self._open = True
         threading.Thread(target=self._run_graphs, name="graphs", daemon=True).start()
 
@@ -82,7 +88,11 @@ class Bridge:
         """Await work on the service loop, from anywhere."""
         if asyncio._get_running_loop() is self.service_loop:
             return await work
-        return await wait(asyncio.run_coroutine_threadsafe(work, self.service_loop))
+        return await wait(self.start(work))
+
+    def start(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        """Start work on the service loop. Cancelling the future cancels it."""
+        return asyncio.run_coroutine_threadsafe(work, self.service_loop)
 
     def detach(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         """Start work on the service loop that goes on even if whoever waits for it is cancelled."""
@@ -101,9 +111,23 @@ class Bridge:
         """Start blocking work on a worker, in a copy of the caller's context."""
         return self._workers.submit(contextvars.copy_context().run, function, *args)
 
+    def abandon(self, work: Future[Any]) -> None:
+        """Note that nobody waits for a worker any more. Only a new process frees those that never end."""
+        self._abandoned.add(work)
+        work.add_done_callback(self._abandoned.discard)
+        if len(self._abandoned) >= _MAX_ABANDONED_THREADS:
+            log.error("too many calls have outlived their timeouts, so this scheduler drains and exits")
+            self.service_loop.call_soon_threadsafe(self.on_overrun)
+
     def in_graphs(self, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
         """Start work on the graph loop. Its context is empty, or LangGraph could take it for another run's subgraph."""
         return asyncio.wrap_future(contextvars.Context().run(asyncio.run_coroutine_threadsafe, work, self._graph_loop))
+
+    def graphs_are_stalled(self, seconds: float) -> bool:
+        """Blocks for up to that long."""
+        answered = threading.Event()
+        self._graph_loop.call_soon_threadsafe(answered.set)
+        return not answered.wait(seconds)
 
     def close(self) -> None:
         self._open = False

@@ -1,6 +1,7 @@
 """A graph's values and errors as plain JSON and text, for clients."""
 
 import base64
+import dataclasses
 import traceback
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -13,6 +14,7 @@ from pydantic import BaseModel, SecretStr
 from stepwell.v1.run_pb2 import RunError
 
 _OPTIONS = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
+_MAX_DEPTH = 200
 _MAX_ERROR_CHARACTERS = 16_000
 
 
@@ -35,11 +37,30 @@ def simplify(value: object) -> Any:
 
 
 def to_json(value: object, default: Callable[[Any], Any] = simplify, *, sort: bool = False) -> bytes:
-    """Never fails: what JSON cannot hold, such as a cycle, becomes a string that describes it."""
+    """Never fails: a part that JSON cannot hold, such as a cycle, becomes a string that describes it."""
+    options = _OPTIONS | (orjson.OPT_SORT_KEYS if sort else 0)
     try:
-        return orjson.dumps(value, default, _OPTIONS | (orjson.OPT_SORT_KEYS if sort else 0))
+        return orjson.dumps(value, default, options)
     except TypeError:
-        return orjson.dumps(ascii(value))
+        return orjson.dumps(_tamed(value, ()), default, options)
+
+
+def _tamed(value: Any, above: tuple[int, ...]) -> Any:
+    if isinstance(value, str):
+        return to_text(value)
+    if id(value) in above or len(above) > _MAX_DEPTH:
+        return "..."
+    if isinstance(value, dict):
+        return {to_text(str(key)): _tamed(item, (*above, id(value))) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_tamed(item, (*above, id(value))) for item in value]
+    try:
+        return orjson.Fragment(orjson.dumps(value, option=_OPTIONS))
+    except TypeError:
+        return _tamed(
+            vars(value) if dataclasses.is_dataclass(value) and hasattr(value, "__dict__") else simplify(value),
+            (*above, id(value)),
+        )
 
 
 def to_text(text: str) -> str:

@@ -11,6 +11,7 @@ from stepwell.v1 import tool_pb2
 from stepwell.v1.checkpoint_pb2 import Lease, SessionRef
 from stepwell.v1.run_state_pb2 import RunRef
 from stepwell.v1.tool_pb2 import ToolCall, ToolCallState
+from stepwell_toolgateway.keys import Key
 
 _FORGOTTEN_FENCE_MS = 10 * 60_000
 
@@ -30,11 +31,14 @@ class Journal:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def begin(self, request: pb.BeginCallRequest) -> pb.BeginCallResponse:
+    async def begin(
+        self, request: pb.BeginCallRequest, approval: tool_pb2.Approval | None = None, *, peek: bool = False
+    ) -> pb.BeginCallResponse:
+        """`approval` is what to ask for, unless the call has it. A peek at a call that would run gives no verdict."""
         lease = request.lease
         entry = pb.JournalEntry(call=request.call, origin=request.origin)
         entry.call.run_id = lease.run_id
-        word, *outcome = await self._in_session(
+        word, *rest = await self._in_session(
             "begin_call",
             lease,
             epoch=lease.epoch,
@@ -48,12 +52,21 @@ class Journal:
             failures_seen=request.failures_seen,
             retries=request.retries,
             hold=request.hold,
+            busy_ms=request.busy_ms,
+            peek=peek,
+            approval=approval and approval.SerializeToString(),
+            expires_ms=approval and approval.expire_time.ToMilliseconds(),
+            schema=approval and request.input_schema_json,
         )
         if word == b"lease_lost":
             raise LeaseLost(f"session {lease.session_id!r} has a later writer than epoch {lease.epoch}")
-        return pb.BeginCallResponse(
-            verdict=_VERDICTS[word], outcome=pb.CallOutcome.FromString(outcome[0]) if outcome else None
-        )
+        response = pb.BeginCallResponse(verdict=_VERDICTS.get(word, pb.CALL_VERDICT_UNSPECIFIED))
+        if word == b"replay":
+            response.outcome.ParseFromString(rest[0])
+        elif rest:
+            approved = read_entry(*rest[0]).call
+            response.arguments_json = approved.approval.edited_arguments_json or approved.arguments_json
+        return response
 
     async def finish(self, request: pb.FinishCallRequest) -> bool:
         """Returns whether it posted a message to the outbox."""
@@ -66,6 +79,7 @@ class Journal:
             token=request.token,
             state=_STATE_WORDS[request.state],
             outcome=request.outcome.SerializeToString() if ended else None,
+            full=request.full_result if request.HasField("full_result") else None,
         )
         return word == b"posted"
 
@@ -79,7 +93,7 @@ class Journal:
         )
         if word == b"not_found":
             raise CallNotFound(f"run {run.run_id} has no tool call {call_id!r}; list its calls to see their ids")
-        call = _entry(*row[0]).call
+        call = read_entry(*row[0]).call
         if word == b"not_open":
             raise CallNotOpen(
                 f"the call {call_id} of {call.tool!r} is {_STATE_WORDS[call.state].decode().upper()}; "
@@ -92,14 +106,26 @@ class Journal:
 
     async def read(self, session: SessionRef, run_id: str, *, with_outcomes: bool) -> list[pb.JournalEntry]:
         rows = await self._in_session("read_calls", session, run=escape(run_id) or None, outcomes=with_outcomes)
-        return [_entry(*row) for row in rows]
+        return [read_entry(*row) for row in rows]
 
     async def calls_of(self, run: RunRef) -> list[ToolCall]:
-        return [_entry(*row).call for row in await self._in_run("read_calls", run)]
+        return [read_entry(*row).call for row in await self._in_run("read_calls", run)]
 
-    async def has_open_calls(self, run: RunRef) -> bool:
-        word: bytes = await self._in_run("check_open", run)
+    async def has_open_calls(self, run: RunRef, *, approvals: bool) -> bool:
+        word: bytes = await self._in_run("check_open", run, approvals=approvals)
         return word == b"open"
+
+    async def full_result(self, run: RunRef, call_id: str) -> str:
+        calls = self._database.key(partition_of_run(run.run_id), Key.CALLS, escape(run.tenant), escape(run.run_id))
+        if (text := await self._database.command("HGET", calls, f"f:{call_id}")) is None:
+            raise CallNotFound(
+                f"run {run.run_id} has no call {call_id!r} whose result was cut; its trace has the others"
+            )
+        return str(text, "utf-8")
+
+    async def expire(self, lease: Lease, seconds: int) -> None:
+        """For a call from outside a run, whose journal no session's deletion will remove."""
+        await self._in_session("expire_journal", lease, run=escape(lease.run_id), seconds=seconds)
 
     async def forget(self, lease: Lease) -> None:
         await self._in_session("forget_journal", lease, epoch=lease.epoch, fence_ms=_FORGOTTEN_FENCE_MS)
@@ -116,11 +142,15 @@ class Journal:
         )
 
 
-def _entry(stored: bytes, state: bytes, effect: bytes, created_us: int, outcome: bytes = b"") -> pb.JournalEntry:
+def read_entry(
+    stored: bytes, state: bytes, effect: bytes, created_us: int, approval: bytes, outcome: bytes = b""
+) -> pb.JournalEntry:
     entry = pb.JournalEntry.FromString(stored)
     entry.call.state = _STATES[state]
     entry.call.effect = _EFFECTS[effect]
     entry.call.create_time.FromMicroseconds(created_us)
+    if approval:
+        entry.call.approval.ParseFromString(approval)
     if outcome:
         entry.outcome.ParseFromString(outcome)
     return entry

@@ -1,4 +1,4 @@
-"""Every key of the tool gateway. Each is tagged with its session's partition."""
+"""The gateway's keys. The journal's are tagged with their session's partition, and a limiter's with its tool."""
 
 from enum import StrEnum
 
@@ -14,7 +14,31 @@ class Key(StrEnum):
     """By tenant and run: a hash of the run's calls. `lua/lib/calls.lua` describes its fields."""
 
     PENDING = "pending:%s:%s"
-    """By tenant and run: the set of the writes that are running, unknown or held."""
+    """By tenant and run: the set of the running, unknown or held writes, and of the calls that await approval."""
 
     OUTBOX = "outbox"
     """A hash from each message that the partition has yet to deliver to the time when it was last posted."""
+
+    APPROVALS = "approvals:%s"
+    """By tenant: a sorted set, in lexical order, of `time:run:call` for each call that awaits approval."""
+
+    EXPIRIES = "expiries"
+    """A sorted set of `tenant:run:call`, by when its approval expires."""
+
+    CACHED = "cached:%s"
+    """By a digest of tenant, user, tool and arguments: a CallOutcome, which expires."""
+
+    LIMITER = "limiter"
+    """A hash of a tool's breaker, its bucket, its fastest call, and each permit's start."""
+
+    LINE = "line"
+    """A sorted set of the calls that wait for a permit, by their place."""
+
+    WAITERS = "waiters"
+    """A sorted set of the same calls, by when they lose their place unless they ask again."""
+
+    PERMITS = "permits"
+    """A sorted set of the calls that hold a permit, by when it lapses."""
+
+    STARTS = "starts"
+    """A sorted set of recent starts, by when each stops counting against the rate."""

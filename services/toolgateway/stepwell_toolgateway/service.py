@@ -1,13 +1,20 @@
 """Puts the tool gateway together."""
 
+import functools
+
 from stepwell._serving.database import Database
 from stepwell._serving.host import Host
 from stepwell.v1 import journal_pb2, tool_pb2
 from stepwell.v1.run_state_pb2_grpc import RunStateServiceStub
+from stepwell_toolgateway.approvals import EXPIRY_SECONDS, Approvals
+from stepwell_toolgateway.door import Door
+from stepwell_toolgateway.executor import Executor
+from stepwell_toolgateway.hosted.catalog import Catalog
 from stepwell_toolgateway.journal import Journal
+from stepwell_toolgateway.journal_servicer import JournalServicer
 from stepwell_toolgateway.keys import Key
 from stepwell_toolgateway.outbox import SWEEP_SECONDS, Outbox
-from stepwell_toolgateway.servicers import JournalServicer, ToolServicer
+from stepwell_toolgateway.tool_servicer import ToolServicer
 from stepwell_toolgateway.waker import Waker
 
 
@@ -16,6 +23,10 @@ async def setup(host: Host) -> None:
     runs = RunStateServiceStub(host.connect("state").batched)
     journal = Journal(database)
     outbox = Outbox(database, host.tasks, {"wake": Waker(journal, runs).wake})
-    host.serve(journal_pb2.DESCRIPTOR, "JournalService", JournalServicer(journal, outbox, host.tasks), internal=True)
-    host.serve(tool_pb2.DESCRIPTOR, "ToolService", ToolServicer(journal, outbox, runs))
+    door = Door(host, database, journal, outbox, await Catalog.open(host, database))
+    executor, approvals = Executor(door, host.tasks), Approvals(database, outbox, runs)
+    host.serve(journal_pb2.DESCRIPTOR, "JournalService", JournalServicer(door, executor), internal=True)
+    host.serve(tool_pb2.DESCRIPTOR, "ToolService", ToolServicer(door, executor, approvals, runs))
     host.tasks.repeat(outbox.sweep, SWEEP_SECONDS)
+    host.tasks.repeat(approvals.expire, EXPIRY_SECONDS)
+    host.drains.append(functools.partial(executor.drain, host.settings.scheduler.grace))

@@ -1,4 +1,4 @@
-"""Resumes a run whose unknown outcomes are all settled."""
+"""Resumes a run whose unknown outcomes are all settled, or whose approvals are all decided."""
 
 import contextlib
 from typing import TYPE_CHECKING
@@ -28,9 +28,10 @@ class Waker:
             # Its scheduler may have seen the call as unknown already, and be about to pause the run.
             if run.state in (run_pb2.RUN_STATE_QUEUED, run_pb2.RUN_STATE_RUNNING):
                 return False
-            waiting = run.state == run_pb2.RUN_STATE_PAUSED and run.reason == run_pb2.RUN_REASON_OUTCOME_UNKNOWN
+            approvals = run.reason == run_pb2.RUN_REASON_APPROVAL
+            waiting = approvals or run.reason == run_pb2.RUN_REASON_OUTCOME_UNKNOWN
             # Checked after the read, so that the answer holds for this segment. Settling an open call posts again.
-            if waiting and not await self._journal.has_open_calls(ref):
+            if waiting and not await self._journal.has_open_calls(ref, approvals=approvals):
                 return await self._requeue(ref, run)
         return True
 

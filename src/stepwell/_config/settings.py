@@ -17,6 +17,7 @@ from stepwell._wire.channels import KEEPALIVE_SECONDS
 
 
 class ModelCallSettings(Section):
+    stream: bool = True
     timeout: Duration = 600.0
     retries: Annotated[int, Field(ge=0, le=20)] | None = None
     backoff: Duration = 0.5

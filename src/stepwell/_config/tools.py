@@ -64,6 +64,12 @@ class ToolPolicy(Section):
     def needs_permit(self) -> bool:
         return bool(self.max_concurrency or self.rate or self.breaker)
 
+    @property
+    def needs_gateway(self) -> bool:
+        """Whether it has a setting that only a journalled call can honour."""
+        restricted = (self.agents, self.tenants, self.roles) != (None, None, None)
+        return bool(restricted or self.approval or self.needs_permit or self.timeout or self.template)
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.cache and self.effect != "read":
@@ -72,11 +78,8 @@ class ToolPolicy(Section):
             raise ValueError("a burst needs a rate")
         if self.approval_timeout and not (self.approval or self.repair_model):
             raise ValueError("approval_timeout needs approval = true")
-        guarded = self.approval or self.needs_permit or (self.agents, self.tenants, self.roles) != (None, None, None)
-        if self.effect == "local" and guarded:
-            raise ValueError(
-                'a "local" tool bypasses the gateway, so limits and approvals need another effect'
-            )
+        if self.effect == "local" and self.needs_gateway:
+            raise ValueError('a "local" tool bypasses the gateway, so limits and approvals need another effect')
         return self
 
 

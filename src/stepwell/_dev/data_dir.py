@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import json
+import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,14 @@ _IGNORED = "/.gitignore\n/dev.*\n/redis/\n"
 class DataDir:
     path: Path
     lock: int
+
+    def secrets_key(self) -> str:
+        """Kept with the data, so that a paused run's secrets outlive a restart."""
+        file = self.path / "dev.key"
+        file.touch(0o600)
+        if not file.read_text():
+            file.write_text(secrets.token_urlsafe())
+        return file.read_text()
 
     def publish(self, manifest: dict[str, Any]) -> None:
         draft = self.path / f"{MANIFEST}.new"

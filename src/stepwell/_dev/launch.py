@@ -1,5 +1,6 @@
 """The life of `stepwell dev`: check, start, announce, tend, stop."""
 
+import os
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,6 +41,7 @@ def launch(options: Options) -> None:
         port, http_port = ports.claim(options.port, "--port"), ports.claim(options.http_port, "--http-port")
         redis = [] if options.redis_url else [redis_program(data.path / "redis", ports.pick())]
         schedulers = [(port, http_port), *((ports.pick(), ports.pick()) for _ in range(options.schedulers - 1))]
+        os.environ.setdefault("STEPWELL_SECRETS_KEY", data.secrets_key())
         services = service_programs(config, options.redis_url or f"redis://{redis[0].address}", schedulers, ports)
         output = Output()
         supervisor = Supervisor(group, output)

@@ -72,12 +72,17 @@ class CallOutcome(_message.Message):
     EXCEPTION_FIELD_NUMBER: _builtins.int
     SETTLED_RESULT_FIELD_NUMBER: _builtins.int
     SETTLED_ERROR_FIELD_NUMBER: _builtins.int
+    FAILURE_FIELD_NUMBER: _builtins.int
     result: _builtins.bytes
     """What the tool returned or raised, opaque to the gateway."""
     exception: _builtins.bytes
     settled_result: _builtins.str
-    """What a person said that it returned, or that it failed with."""
+    """A result or an error as text: from a hosted tool, or from a person."""
     settled_error: _builtins.str
+    @_builtins.property
+    def failure(self) -> Global___CallFailure:
+        """How a hosted tool failed."""
+
     def __init__(
         self,
         *,
@@ -85,12 +90,13 @@ class CallOutcome(_message.Message):
         exception: _builtins.bytes = ...,
         settled_result: _builtins.str = ...,
         settled_error: _builtins.str = ...,
+        failure: Global___CallFailure | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["exception", b"exception", "result", b"result", "settled_error", b"settled_error", "settled_result", b"settled_result", "value", b"value"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["exception", b"exception", "failure", b"failure", "result", b"result", "settled_error", b"settled_error", "settled_result", b"settled_result", "value", b"value"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["exception", b"exception", "result", b"result", "settled_error", b"settled_error", "settled_result", b"settled_result", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["exception", b"exception", "failure", b"failure", "result", b"result", "settled_error", b"settled_error", "settled_result", b"settled_result", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_value: _TypeAlias = _typing.Literal["result", "exception", "settled_result", "settled_error"]  # noqa: Y015
+    _WhichOneofReturnType_value: _TypeAlias = _typing.Literal["result", "exception", "settled_result", "settled_error", "failure"]  # noqa: Y015
     _WhichOneofArgType_value: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_value) -> _WhichOneofReturnType_value | None: ...
 
@@ -143,6 +149,7 @@ class BeginCallRequest(_message.Message):
     NEEDS_APPROVAL_FIELD_NUMBER: _builtins.int
     INPUT_SCHEMA_JSON_FIELD_NUMBER: _builtins.int
     HOSTED_FIELD_NUMBER: _builtins.int
+    BUSY_MS_FIELD_NUMBER: _builtins.int
     token: _builtins.str
     """Unique to this try."""
     visit: _builtins.str
@@ -163,6 +170,8 @@ class BeginCallRequest(_message.Message):
     """With a call that may need approval: what edited arguments must fit."""
     hosted: _builtins.bool
     """The gateway hosts the tool, so a registered policy applies."""
+    busy_ms: _builtins.int
+    """For a caller with no lease: a try that began less than this long ago may still be running, so WAIT for it."""
     @_builtins.property
     def lease(self) -> _checkpoint_pb2.Lease: ...
     @_builtins.property
@@ -189,10 +198,11 @@ class BeginCallRequest(_message.Message):
         needs_approval: _builtins.bool = ...,
         input_schema_json: _builtins.str = ...,
         hosted: _builtins.bool = ...,
+        busy_ms: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "caller", b"caller", "lease", b"lease", "origin", b"origin"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "caller", b"caller", "failures_seen", b"failures_seen", "hold", b"hold", "hosted", b"hosted", "input_schema_json", b"input_schema_json", "lease", b"lease", "needs_approval", b"needs_approval", "origin", b"origin", "priority", b"priority", "retries", b"retries", "token", b"token", "visit", b"visit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["busy_ms", b"busy_ms", "call", b"call", "caller", b"caller", "failures_seen", b"failures_seen", "hold", b"hold", "hosted", b"hosted", "input_schema_json", b"input_schema_json", "lease", b"lease", "needs_approval", b"needs_approval", "origin", b"origin", "priority", b"priority", "retries", b"retries", "token", b"token", "visit", b"visit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -210,9 +220,9 @@ class BeginCallResponse(_message.Message):
     CACHED_FIELD_NUMBER: _builtins.int
     verdict: Global___CallVerdict.ValueType
     arguments_json: _builtins.str
-    """With RUN: the arguments that an approver put in place of the model's."""
+    """With RUN: the arguments as they were approved, if they were."""
     permit: _builtins.str
-    """With RUN: the call holds a permit, to be renewed and then returned by FinishCall."""
+    """With RUN and WAIT: what the call holds, if anything. Renew it, and return it with FinishCall."""
     message: _builtins.str
     """With DENIED and REFUSED: why, for the model."""
     cached: _builtins.bool
@@ -278,6 +288,8 @@ class FinishCallRequest(_message.Message):
     FULL_RESULT_FIELD_NUMBER: _builtins.int
     PERMIT_FIELD_NUMBER: _builtins.int
     UNHEALTHY_FIELD_NUMBER: _builtins.int
+    KEEP_PERMIT_FIELD_NUMBER: _builtins.int
+    CACHEABLE_FIELD_NUMBER: _builtins.int
     call_id: _builtins.str
     token: _builtins.str
     state: _tool_pb2.ToolCallState.ValueType
@@ -287,6 +299,10 @@ class FinishCallRequest(_message.Message):
     permit: _builtins.str
     unhealthy: _builtins.bool
     """The failure counts towards the tool's breaker."""
+    keep_permit: _builtins.bool
+    """The call is still going, on a thread that cannot be stopped."""
+    cacheable: _builtins.bool
+    """The result is no error message, so it may answer other calls."""
     @_builtins.property
     def lease(self) -> _checkpoint_pb2.Lease: ...
     @_builtins.property
@@ -302,10 +318,12 @@ class FinishCallRequest(_message.Message):
         full_result: _builtins.str | None = ...,
         permit: _builtins.str = ...,
         unhealthy: _builtins.bool = ...,
+        keep_permit: _builtins.bool = ...,
+        cacheable: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_full_result", b"_full_result", "full_result", b"full_result", "lease", b"lease", "outcome", b"outcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_full_result", b"_full_result", "call_id", b"call_id", "full_result", b"full_result", "lease", b"lease", "outcome", b"outcome", "permit", b"permit", "state", b"state", "token", b"token", "unhealthy", b"unhealthy"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_full_result", b"_full_result", "cacheable", b"cacheable", "call_id", b"call_id", "full_result", b"full_result", "keep_permit", b"keep_permit", "lease", b"lease", "outcome", b"outcome", "permit", b"permit", "state", b"state", "token", b"token", "unhealthy", b"unhealthy"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__full_result: _TypeAlias = _typing.Literal["full_result"]  # noqa: Y015
     _WhichOneofArgType__full_result: _TypeAlias = _typing.Literal["_full_result", b"_full_result"]  # noqa: Y015
@@ -366,25 +384,21 @@ Global___ExecuteCallRequest: _TypeAlias = ExecuteCallRequest  # noqa: Y015
 class ExecuteCallResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    RESULT_FIELD_NUMBER: _builtins.int
-    FAILURE_FIELD_NUMBER: _builtins.int
-    result: _builtins.str
-    """Formatted, and cut to the tool's limit."""
+    OUTCOME_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def failure(self) -> Global___CallFailure: ...
+    def outcome(self) -> Global___CallOutcome:
+        """A result is formatted, and cut to the tool's limit."""
+
     def __init__(
         self,
         *,
-        result: _builtins.str = ...,
-        failure: Global___CallFailure | None = ...,
+        outcome: Global___CallOutcome | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "outcome", b"outcome", "result", b"result"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["outcome", b"outcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "outcome", b"outcome", "result", b"result"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["outcome", b"outcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_outcome: _TypeAlias = _typing.Literal["result", "failure"]  # noqa: Y015
-    _WhichOneofArgType_outcome: _TypeAlias = _typing.Literal["outcome", b"outcome"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType_outcome) -> _WhichOneofReturnType_outcome | None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ExecuteCallResponse: _TypeAlias = ExecuteCallResponse  # noqa: Y015
 

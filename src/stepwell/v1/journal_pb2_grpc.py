@@ -98,7 +98,7 @@ class JournalServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ExecuteCall(self, request, context):
-        """Runs a hosted tool, once, for a call that has begun, and records a success. Never repeat it.
+        """Runs a hosted tool, once, for a call that has begun, and records how it ended. Never repeat it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

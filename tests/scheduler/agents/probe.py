@@ -4,13 +4,19 @@ import asyncio
 import json
 import os
 import time
+from contextvars import ContextVar
 from pathlib import Path
 
 from langgraph.config import get_config
 
+SESSION = ContextVar("session", default="")
+"""For a graph that runs under a thread id of its own."""
+
 
 def _file(name):
-    return Path(os.environ["PROBE_DIR"], f"{get_config()['configurable']['thread_id'].encode().hex()}.{name}")
+    return Path(
+        os.environ["PROBE_DIR"], f"{(SESSION.get() or get_config()['configurable']['thread_id']).encode().hex()}.{name}"
+    )
 
 
 def note(name, value=None):

@@ -1,4 +1,4 @@
-"""ToolService and TraceService, passed on to their owners so that a client needs one address."""
+"""Other services' public RPCs, passed on to their owners so that a client needs one address."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ class Forwarder:
 
         async def forward(request: Any, caller: Principal) -> Any:
             try:
-                return await method(request, timeout=PATIENCE)
+                return await method(request, timeout=None if name == "CallTool" else PATIENCE)
             except grpc.RpcError as error:
                 cause = from_rpc_error(error, self._peer)
                 raise Unavailable(str(cause)) if isinstance(cause, TimeoutError) else cause from None

@@ -132,7 +132,10 @@ class Reader:
         if self._graphs.agents[stored.run.agent].takes_config:
             spec = (await self._runs.ReadRun(ReadRunRequest(run=ref, with_spec=True))).spec
 
-        async def read(graph: Graph) -> str:
+        async def read(graph: Graph) -> str | None:
+            # An entrypoint has no partial output: its channel still holds what the run before returned.
+            if isinstance(graph.output_channels, str) and stored.run.state != run_pb2.RUN_STATE_SUCCEEDED:
+                return None
             snapshot = await graph.aget_state(address(archive, ROOT, stored.checkpoint_id))
             return archive.memory.values.shadows.to_json(output_of(graph, snapshot.values)).decode()
 

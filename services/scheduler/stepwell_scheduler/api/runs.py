@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import AsyncIterator
 
+from stepwell._config import Settings
 from stepwell._serving.principal import Principal
 from stepwell._wire import ids, user_json
 from stepwell.errors import InvalidArgument, WrongRunState
@@ -12,16 +13,25 @@ from stepwell.v1 import scheduler_pb2 as pb
 from stepwell_scheduler.api.graphs import Graphs
 from stepwell_scheduler.api.reader import UNDER_WAY, Reader
 from stepwell_scheduler.api.submission import as_accept_request
+from stepwell_scheduler.checkpoints.records import ROOT
 from stepwell_scheduler.cluster.admission import Admission
 from stepwell_scheduler.cluster.membership import Membership
 from stepwell_scheduler.peers import Peers
 from stepwell_scheduler.runs.compatibility import check_compatible
+from stepwell_scheduler.runs.recovery import check_continuable
 
 
 class SchedulerServicer:
     def __init__(
-        self, peers: Peers, admission: Admission, membership: Membership, graphs: Graphs, reader: Reader
+        self,
+        settings: Settings,
+        peers: Peers,
+        admission: Admission,
+        membership: Membership,
+        graphs: Graphs,
+        reader: Reader,
     ) -> None:
+        self._settings = settings
         self._runs = peers.runs
         self._admission = admission
         self._membership = membership
@@ -29,10 +39,12 @@ class SchedulerServicer:
         self._reader = reader
 
     async def SubmitRun(self, request: pb.SubmitRunRequest, caller: Principal) -> pb.SubmitRunResponse:
-        if (agent := self._graphs.agents.get(request.agent)) is None:
+        if request.agent not in self._graphs.agents:
             return await self._graphs.forward(request.agent, request, pb.SubmitRunResponse)
+        if request.input_json.strip() == "null":
+            await self._check_null_input(request, caller)
         return pb.SubmitRunResponse(
-            run=await self._admission.accept(as_accept_request(request, caller, agent.settings))
+            run=await self._admission.accept(as_accept_request(request, caller, self._settings))
         )
 
     async def GetRun(self, request: pb.GetRunRequest, caller: Principal) -> pb.GetRunResponse:
@@ -94,6 +106,13 @@ class SchedulerServicer:
         if request.session_id:
             response.session_owner = ring.owner(ids.partition_of(caller.tenant, request.session_id))
         return response
+
+    async def _check_null_input(self, request: pb.SubmitRunRequest, caller: Principal) -> None:
+        """Here as well as in the run, since accepting it would end the chance to retry the run before."""
+        archive = await self._graphs.saver(caller.tenant).archive(ids.check_id("the session", request.session_id))
+        record = await archive.get(ROOT)
+        if record is None or record.run_id != ids.derive_run_id(caller.tenant, request.session_id, request.request_id):
+            await check_continuable(archive)
 
     async def _check_compatible(self, ref: state.RunRef, found: state.ReadRunResponse) -> None:
         stored, saver = found.run, self._graphs.saver(ref.tenant)

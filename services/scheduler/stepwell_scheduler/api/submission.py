@@ -6,7 +6,7 @@ import uuid
 
 from google.protobuf.duration_pb2 import Duration
 
-from stepwell._config import AgentSettings
+from stepwell._config import Settings
 from stepwell._serving.principal import Principal
 from stepwell._wire import ids, user_json
 from stepwell.errors import InvalidArgument
@@ -14,22 +14,22 @@ from stepwell.v1.run_pb2 import Run
 from stepwell.v1.run_state_pb2 import AcceptRunRequest, RunSpec
 from stepwell.v1.scheduler_pb2 import IfBusy, SubmitRunRequest
 from stepwell_scheduler.runs.run_config import check_config
+from stepwell_scheduler.runs.secrets import seal
 
-_MAX_PRIORITY = 100
 _MAX_DAYS = 3650
 
 
-def as_accept_request(request: SubmitRunRequest, caller: Principal, agent: AgentSettings) -> AcceptRunRequest:
+def as_accept_request(request: SubmitRunRequest, caller: Principal, settings: Settings) -> AcceptRunRequest:
     user = ids.check_id("the user", caller.user or request.user_id)
     request_id = ids.check_id("the request id", request.request_id) or uuid.uuid4().hex
     session = ids.check_id("the session", request.session_id) or ids.derive_session_id(caller.tenant, user, request_id)
-    if abs(request.priority) > _MAX_PRIORITY:
+    if abs(request.priority) > ids.MAX_PRIORITY:
         raise InvalidArgument(
-            f"the priority is {request.priority}; it must be from -{_MAX_PRIORITY} to {_MAX_PRIORITY}"
+            f"the priority is {request.priority}; it must be from -{ids.MAX_PRIORITY} to {ids.MAX_PRIORITY}"
         )
     if request.if_busy not in IfBusy.values():
         raise InvalidArgument(f"if_busy is {request.if_busy}; use enqueue, reject, interrupt or rollback")
-    spec = RunSpec(input_json=_checked("the input", request.input_json))
+    spec = RunSpec(input_json=_checked("the input", request.input_json), role=caller.role)
     if request.HasField("context_json"):
         spec.context_json = _checked("the context", request.context_json)
     if request.HasField("config_json"):
@@ -37,8 +37,14 @@ def as_accept_request(request: SubmitRunRequest, caller: Principal, agent: Agent
         spec.config_json = request.config_json.removeprefix("\ufeff")
     if request.HasField("timeout") and request.timeout.ToNanoseconds() <= 0:
         raise InvalidArgument("the timeout must be above 0; leave it out for none")
-    limits = _milliseconds("the timeout", request.timeout), math.ceil(1000 * (agent.timeout or 0))
+    limits = (
+        _milliseconds("the timeout", request.timeout),
+        math.ceil(1000 * (settings.agents[request.agent].timeout or 0)),
+    )
     run_id = ids.derive_run_id(caller.tenant, session, request_id)
+    spec.sealed_secrets = seal(request.secrets, run_id, settings)
+    # The fingerprint is stored, and a repeat may bring a fresher token.
+    request.ClearField("secrets")
     return AcceptRunRequest(
         tenant=caller.tenant,
         run=Run(id=run_id, agent=request.agent, session_id=session, user_id=user, priority=request.priority),

@@ -5,14 +5,17 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 
+from stepwell._config.tools import DEFAULT_POLICY, ToolPolicy
+from stepwell.tools import ToolError
 from stepwell.v1.run_pb2 import EVENT_KIND_RESET
 from stepwell.v1.trace_pb2 import STEP_KIND_MODEL, STEP_KIND_TOOL, Step, StepKind
 from stepwell_scheduler.bridge import is_blocking
 
 if TYPE_CHECKING:
+    from stepwell_scheduler.cluster.gate import Gate
     from stepwell_scheduler.runs.scope import Scope
 
 SCOPE: ContextVar["Scope | None"] = ContextVar("stepwell_scope", default=None)
@@ -20,6 +23,7 @@ SCOPE_KEY = "__stepwell_scope"
 """Where a run's config holds its scope, for a tool that is called on a thread that lacks the run's context."""
 PARENT: ContextVar["Call | None"] = ContextVar("stepwell_call", default=None)
 
+ANCHOR_KEY = "__stepwell_anchor"
 INTERNAL_TAG = "stepwell:internal"
 
 Effect = Literal["read", "idempotent", "write", "local"]
@@ -41,14 +45,23 @@ class Call:
         self.priority = 0
         self.needs_slot = True
         self.holds_slot = False
+        self.gates: list[Gate] = []
         self.ran = False
         """Whether it has reached the model or the tool."""
+        self.refunded = False
+        """It only repeats, from the journal, a step that has been counted."""
         self.counts = True
         """Whether it adds to the run's steps."""
         *self.namespace, task = self.where.get("checkpoint_ns", "").split("|")
         self.task_id: str = self.where.get("__pregel_task_id") or task.partition(":")[2]
+        self.anchor: dict[str, Any] = self.where.get(ANCHOR_KEY) or self.where
+        """The `configurable` of the nearest task whose id is the same after a crash."""
         self._node = config.get("metadata", {}).get("langgraph_node", "")
         self.step: Step = self._new_step(kind, name)
+
+    def start_over(self) -> None:
+        """The next try is another entry in the trace, but not another step against the limit."""
+        self.step, self.counts, self.ran = self._new_step(self.step.kind, self.step.name), False, False
 
     def notice(self, source: str, message: str) -> None:
         self.scope.recorder.notice(self.namespace, source, message)
@@ -72,6 +85,10 @@ class Call:
             namespace=self.namespace,
             parent_step_id=self.parent.step.id if self.parent else "",
         )
+
+    def enclosing(self) -> list["Call"]:
+        """The calls that cannot end before this one: its ancestors, and the streams that its task is reading."""
+        return self.ancestors() + [stream for stream in list(self.scope.being_read) if stream.task_id == self.task_id]
 
     def ancestors(self) -> list["Call"]:
         return [self.parent, *self.parent.ancestors()] if self.parent else []
@@ -98,6 +115,8 @@ class ModelCall(Call):
         """The reply is never streamed to watchers."""
         self.withheld = False
         """Neither watchers nor the graph get any of the reply until the whole chain has passed it."""
+        self.relayed = False
+        """The graph reads the reply as a stream."""
         self.delivered = False
         """The graph has read part of this reply, so it is too late for another."""
         self.streamed = 0
@@ -110,11 +129,10 @@ class ModelCall(Call):
         self.streamed += len(text)
 
     def start_over(self) -> None:
-        """The next try is another entry in the trace, but not another step against the limit."""
         if self.streamed and not (self.silent or self.withheld):
             self.scope.recorder.event(EVENT_KIND_RESET, self.step.namespace, {"step_ids": [self.step.id]})
-        self.step = self._new_step(STEP_KIND_MODEL, model_name(self.model, self.options))
-        self.streamed, self.replies, self.counts, self.ran = 0, [], False, False
+        super().start_over()
+        self.step.name, self.streamed, self.replies = model_name(self.model, self.options), 0, []
 
     def output(self, result: Any) -> Any:
         return self.replies[0] if len(self.replies) == 1 else self.replies
@@ -125,6 +143,10 @@ def model_name(model: Any, options: dict[str, Any]) -> str:
     return next((name for name in names if isinstance(name, str)), type(model).__name__)
 
 
+class Told(ToolError):
+    """What a model would have been told, for a node that calls a tool itself. No policy tries it again."""
+
+
 class ToolCall(Call):
     """A link may replace `input`, which is the model's arguments, and what the rest of the chain returns."""
 
@@ -132,10 +154,28 @@ class ToolCall(Call):
         super().__init__(scope, STEP_KIND_TOOL, tool.name, config, arguments)
         self.tool = tool
         self.effect = effect
+        self.policy: ToolPolicy = scope.settings.tools.get(tool.name, DEFAULT_POLICY)
+        self.priority = self.policy.priority
         self.needs_slot = effect != "local"
+        self.hosted = False
+        self.schema = ""
+        self.identity: Any = None
+        """The arguments that name the call, if they are not those that it runs with."""
+        self.needs_approval = False
         self.model_call_id: str | None = None
+        self.injected: dict[str, Any] = {}
+        """The arguments that the model does not see."""
         self.extra_config: dict[str, Any] = {}
         """What links add to the `configurable` that the tool gets."""
+
+    def answer(self, text: str, *, error: bool = False) -> Any:
+        """Text in the place of the tool's own result."""
+        if self.model_call_id is not None:
+            status = "error" if error else "success"
+            return ToolMessage(text, name=self.step.name, tool_call_id=self.model_call_id, status=status)
+        if error:
+            raise Told(text)
+        return text
 
 
 Link = Callable[[C, Next], Awaitable[Any]]

@@ -3,6 +3,7 @@
 from stepwell_scheduler.budgets.links import reserve
 from stepwell_scheduler.calls.call import Link, ModelCall, ToolCall
 from stepwell_scheduler.calls.corrections import correct
+from stepwell_scheduler.calls.gateway import resolve
 from stepwell_scheduler.calls.journal import journal
 from stepwell_scheduler.calls.limits import limit_steps
 from stepwell_scheduler.calls.loops import note_action, stop_loops
@@ -10,7 +11,9 @@ from stepwell_scheduler.calls.retries import retry
 from stepwell_scheduler.calls.slots import hold_slot
 from stepwell_scheduler.calls.stopping import check_latch
 from stepwell_scheduler.calls.tokens import count_tokens
+from stepwell_scheduler.calls.tool_failures import handle_failure
 from stepwell_scheduler.calls.tracing import trace
+from stepwell_scheduler.calls.validation import check_arguments
 from stepwell_scheduler.guardrails.links import guard_arguments, guard_reply, guard_result
 from stepwell_scheduler.memory.links import compact
 
@@ -22,6 +25,6 @@ MODEL_CHAIN: list[Link[ModelCall]] = [
 INTERNAL_CHAIN: list[Link[ModelCall]] = [check_latch, hold_slot, retry, reserve, trace, count_tokens]
 """For a model call that Stepwell makes itself."""
 TOOL_CHAIN: list[Link[ToolCall]] = [
-    *(check_latch, limit_steps, note_action, guard_arguments, hold_slot),
-    *(trace, guard_result, journal),
+    *(check_latch, limit_steps, resolve, note_action, check_arguments, guard_arguments),
+    *(handle_failure, hold_slot, trace, guard_result, journal),
 ]

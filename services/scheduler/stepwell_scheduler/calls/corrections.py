@@ -3,6 +3,7 @@
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from langchain_core.messages.tool import tool_call
 
 from stepwell.v1.run_pb2 import RUN_REASON_ERROR, RunError
 from stepwell_scheduler.calls.call import ModelCall, Next
@@ -18,6 +19,8 @@ async def correct(call: ModelCall, next: Next) -> Any:
     asked, corrections = call.input, 0
     while True:
         result = await next()
+        if not call.relayed:
+            call.replies = [_without_null_arguments(reply) for reply in call.replies]
         if len(call.replies) != 1 or (problem := _problem(call.replies[0])) is None:
             return result
         if corrections == _CORRECTIONS:
@@ -27,6 +30,16 @@ async def correct(call: ModelCall, next: Next) -> Any:
         call.notice("retry", f"the model's {problem}; it is asked again")
         call.start_over()
         call.input = [*asked, HumanMessage(f"[Notice: your {problem}, so nothing was run. Send it again, corrected.]")]
+
+
+def _without_null_arguments(reply: BaseMessage) -> BaseMessage:
+    """Models send `null` to a tool that takes nothing."""
+    if not isinstance(reply, AIMessage) or {(one["args"] or "").strip() for one in reply.invalid_tool_calls} != {
+        "null"
+    }:
+        return reply
+    calls = [tool_call(name=one["name"] or "", args={}, id=one["id"]) for one in reply.invalid_tool_calls]
+    return reply.model_copy(update={"tool_calls": [*reply.tool_calls, *calls], "invalid_tool_calls": []})
 
 
 def _problem(reply: BaseMessage) -> str | None:

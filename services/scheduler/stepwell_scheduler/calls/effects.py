@@ -3,6 +3,7 @@
 import inspect
 from typing import Any
 
+from stepwell._config.tools import ToolPolicy
 from stepwell_scheduler.calls.call import Effect
 
 _DELEGATING = {"task", "write_todos", "compact_conversation"}
@@ -10,8 +11,10 @@ _FILE_READERS = {"ls", "read_file", "glob", "grep"}
 _FILE_WRITERS = {"write_file", "edit_file", "delete"}
 
 
-def preset_effect(tool: Any) -> Effect:
+def preset_effect(tool: Any, policy: ToolPolicy) -> Effect:
     """`write`, except for the built-in tools of deepagents that only change graph state or start a sub-agent."""
+    if policy.needs_gateway:
+        return "write"
     function = getattr(tool, "func", None) or getattr(tool, "coroutine", None)
     if not (getattr(function, "__module__", None) or "").startswith(("deepagents.", "langchain.agents.middleware.")):
         return "write"

@@ -40,12 +40,17 @@ async def generate(
     links: Sequence[Link[ModelCall]], call: ModelCall, original: Callable[..., Any], callbacks: Any, run: dict[str, Any]
 ) -> LLMResult:
     async def invoke() -> LLMResult:
-        tapped = callbacks if call.silent else _with_handler(callbacks, _Tap(call))
+        tapped = (
+            callbacks
+            if call.silent or not call.scope.agent.settings.models.stream
+            else _with_handler(callbacks, _Tap(call))
+        )
         model, clock = providers.prepared(call.model), _Clock(call)
         result: LLMResult = await clock.run(
             lambda: original(model, [call.input], callbacks=tapped, **run, **call.options)
         )
         call.replies = [choice.message for choice in result.generations[0][:1] if isinstance(choice, ChatGeneration)]
+        providers.restore_usage(call)
         return result
 
     result: LLMResult = await _announce(links, call, invoke)
@@ -56,6 +61,7 @@ async def generate(
 
 
 def relay(links: Sequence[Link[ModelCall]], call: ModelCall, stream: Stream, *, awaited: bool) -> Any:
+    call.relayed = True
     held: list[Any] = []
 
     async def invoke() -> BaseMessage | None:
@@ -68,7 +74,11 @@ def relay(links: Sequence[Link[ModelCall]], call: ModelCall, stream: Stream, *, 
                 held.append(item)
             else:
                 call.delivered |= bool(text)
-                await Emit(item)
+                call.scope.being_read.add(call)
+                try:
+                    await Emit(item)
+                finally:
+                    call.scope.being_read.discard(call)
         call.replies = [reply] if (reply := stream.reply()) else []
         return reply
 
@@ -117,6 +127,7 @@ class _Clock:
                 future = call.scope.bridge.in_thread(work)
                 if concurrent.futures.wait([future], max(self._left, 0)).done:
                     return future.result()
+                call.scope.bridge.abandon(future)
             else:
                 try:
                     async with asyncio.timeout(self._left) as limit:

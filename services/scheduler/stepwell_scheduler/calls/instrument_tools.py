@@ -8,10 +8,13 @@ from typing import Any
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
 
+from stepwell._config.tools import DEFAULT_POLICY
 from stepwell_scheduler.bridge import run_blocking
 from stepwell_scheduler.calls.call import PARENT, SCOPE, SCOPE_KEY, ToolCall, run_chain
 from stepwell_scheduler.calls.chains import TOOL_CHAIN
 from stepwell_scheduler.calls.effects import preset_effect
+from stepwell_scheduler.calls.gateway import HOSTED_KEY
+from stepwell_scheduler.runs import secrets
 
 
 def instrument_tools() -> None:
@@ -21,13 +24,13 @@ def instrument_tools() -> None:
     def guarded_run(tool: BaseTool, tool_input: Any, *args: Any, **options: Any) -> Any:
         if (call := _as_call(tool, tool_input, options)) is None:
             return run(tool, tool_input, *args, **options)
-        return run_blocking(_perform(call, functools.partial(run, tool), (tool_input, *args), options, awaited=False))
+        return run_blocking(_perform(call, run, args, options))
 
     @functools.wraps(arun)
     async def guarded_arun(tool: BaseTool, tool_input: Any, *args: Any, **options: Any) -> Any:
         if (call := _as_call(tool, tool_input, options)) is None:
             return await arun(tool, tool_input, *args, **options)
-        return await _perform(call, functools.partial(arun, tool), (tool_input, *args), options, awaited=True)
+        return await _perform(call, arun, args, options)
 
     BaseTool.run, BaseTool.arun = guarded_run, guarded_arun  # type: ignore[method-assign, assignment]
 
@@ -42,29 +45,27 @@ def _as_call(tool: BaseTool, tool_input: Any, options: dict[str, Any]) -> ToolCa
     # A tool's async side often calls its own sync side.
     if isinstance(parent, ToolCall) and parent.tool is tool and parent.input == arguments:
         return None
-    policy = scope.settings.tools.get(tool.name)
-    call = ToolCall(scope, tool, config, arguments, (policy and policy.effect) or preset_effect(tool))
-    call.model_call_id, call.priority = options.get("tool_call_id"), policy.priority if policy else 0
+    policy = scope.settings.tools.get(tool.name, DEFAULT_POLICY)
+    call = ToolCall(scope, tool, config, arguments, policy.effect or preset_effect(tool, policy))
+    call.model_call_id, call.hosted = options.get("tool_call_id"), bool((tool.metadata or {}).get(HOSTED_KEY))
+    if call.hosted:
+        call.input = tool_input
+    elif isinstance(tool_input, dict):
+        call.injected = {key: value for key, value in tool_input.items() if key not in arguments}
     options["config"] = given or config
     return call
 
 
-async def _perform(
-    call: ToolCall, original: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any], *, awaited: bool
-) -> Any:
-    given, *rest = args
-    injected = {key: given[key] for key in given.keys() - call.input.keys()} if isinstance(given, dict) else None
-
+async def _perform(call: ToolCall, original: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     async def invoke() -> Any:
         call.ran = True
-        config = options["config"]
-        config = config | {"configurable": config.get("configurable", {}) | call.extra_config}
+        config, extras = options["config"], {secrets.CONFIG_KEY: call.scope.secrets} if call.scope.secrets else {}
+        config = config | {"configurable": config.get("configurable", {}) | call.extra_config | extras}
+        arguments = call.input | call.injected if call.injected else call.input
         parent, scope = PARENT.set(call), SCOPE.set(call.scope)
         try:
-            result = original(
-                call.input if injected is None else call.input | injected, *rest, **options | {"config": config}
-            )
-            return await result if awaited else result
+            result = original(call.tool, arguments, *args, **options | {"config": config})
+            return await result if inspect.iscoroutinefunction(original) else result
         finally:
             PARENT.reset(parent)
             SCOPE.reset(scope)

@@ -3,14 +3,15 @@
 import asyncio
 import contextlib
 import itertools
+import json
 import secrets
-from collections.abc import Sequence
-from typing import Any
+import threading
+from typing import Any, NoReturn
 
-from langgraph._internal._constants import CONFIG_KEY_RUNTIME, CONFIG_KEY_SEND, RESUME
-from langgraph.errors import GraphDrained, GraphInterrupt
+from langgraph._internal._constants import CONFIG_KEY_RUNTIME, CONFIG_KEY_SEND, CONFIG_KEY_TASK_ID
 from langgraph.types import interrupt
 
+from stepwell._tools import failures
 from stepwell._wire.ids import digest
 from stepwell.errors import LeaseLost
 from stepwell.v1 import journal_pb2 as pb
@@ -18,20 +19,17 @@ from stepwell.v1 import run_pb2, tool_pb2
 from stepwell.v1.run_state_pb2 import Release
 from stepwell_scheduler import plain
 from stepwell_scheduler.bridge import wait
-from stepwell_scheduler.calls import outcomes
+from stepwell_scheduler.calls import gateway, outcomes
+from stepwell_scheduler.calls.attempts import Attempt, CutOff
 from stepwell_scheduler.calls.call import Next, ToolCall
 from stepwell_scheduler.calls.slots import free_slot, take_slot
-from stepwell_scheduler.calls.stopping import PATIENCE, Refused, refuse
+from stepwell_scheduler.calls.stopping import Refused, refuse
 from stepwell_scheduler.checkpoints.records import ROOT
-from stepwell_scheduler.runs.latch import Stop
+from stepwell_scheduler.runs.latch import PATIENCE, Stop
 from stepwell_scheduler.runs.run_config import IDEMPOTENCY_KEY
 
-_EFFECTS = {
-    "read": tool_pb2.TOOL_EFFECT_READ,
-    "idempotent": tool_pb2.TOOL_EFFECT_IDEMPOTENT,
-    "write": tool_pb2.TOOL_EFFECT_WRITE,
-}
 _NEIGHBOURS_SECONDS = 0.5
+_RESULTS = ("result", "settled_result")
 
 
 async def journal(call: ToolCall, next: Next) -> Any:
@@ -56,20 +54,25 @@ class _Entry:
         self._call = call
         self._scope = scope = call.scope
         lease, arguments = scope.claim.lease, plain.to_json(call.input, sort=True).decode()
+        own = call.anchor.get(CONFIG_KEY_TASK_ID)
         # A replayed tool does not ask again for the calls that it made, so those count as a task of their own.
-        outer = next((one for one in call.ancestors() if one.step.call_id and one.task_id == call.task_id), None)
-        task = outer.step.call_id if outer else call.task_id or lease.run_id
-        info = getattr(call.where.get(CONFIG_KEY_RUNTIME), "execution_info", None)
+        outer = next(
+            (one for one in call.ancestors() if one.step.call_id and one.anchor.get(CONFIG_KEY_TASK_ID) == own), None
+        )
+        task = outer.step.call_id if outer else own or lease.run_id
+        info = getattr(call.anchor.get(CONFIG_KEY_RUNTIME), "execution_info", None)
         attempt = outer.step.id if outer else info and f"{info.node_attempt}/{info.node_first_attempt_time}"
         visit = digest(lease.epoch, task, attempt).hex()[:16]
-        fingerprint = digest(call.step.name, arguments).hex()
+        fingerprint = digest(
+            call.step.name, plain.to_json(call.identity, sort=True).decode() if call.identity else arguments
+        ).hex()
         self._taken = scope.occurrences[visit, fingerprint]
         self._occurrence = next(number for number in itertools.count() if self._taken.setdefault(number, self) is self)
         self._id = call.step.call_id = digest(lease.tenant, lease.session_id, task, fingerprint, self._occurrence).hex()
         self._begin = pb.BeginCallRequest(
             lease=lease,
             call=tool_pb2.ToolCall(
-                id=self._id, tool=call.step.name, arguments_json=arguments, effect=_EFFECTS[call.effect]
+                id=self._id, tool=call.step.name, arguments_json=arguments, effect=gateway.EFFECTS[call.effect]
             ),
             origin=pb.CallOrigin(
                 task_id=task,
@@ -80,116 +83,126 @@ class _Entry:
             visit=visit,
             failures_seen=scope.failures[self._id],
             retries=scope.claim.retries,
+            caller=pb.CallerIdentity(
+                agent=scope.agent.name, user_id=scope.claim.run.run.user_id, role=scope.claim.spec.role
+            ),
+            priority=scope.claim.run.run.priority + call.priority,
+            needs_approval=call.needs_approval,
+            input_schema_json=call.schema if call.needs_approval or call.policy.approval else "",
+            hosted=call.hosted,
         )
+        self._attempt = Attempt(call, self._begin)
 
     def vacate(self) -> None:
         """The occurrence advances only on success, so a retry is the same call, with the same idempotency key."""
         del self._taken[self._occurrence]
 
     async def perform(self, next: Next) -> Any:
-        call, scope = self._call, self._scope
+        call = self._call
         response = await self._ask()
         if response.verdict == pb.CALL_VERDICT_DIVERGED:
             await self._let_neighbours_ask()
             self._begin.hold = True
             response = await self._ask()
-        if response.verdict == pb.CALL_VERDICT_RUN:
-            return await self._run(next)
-        if response.verdict == pb.CALL_VERDICT_REPLAY:
-            return self._replay(response.outcome)
-        policy = scope.settings.tools.get(call.step.name)
-        if response.verdict == pb.CALL_VERDICT_DIVERGED or not policy or policy.on_unknown == "pause":
-            paused = Release(state=run_pb2.RUN_STATE_PAUSED, reason=run_pb2.RUN_REASON_OUTCOME_UNKNOWN)
-            refuse(call, Stop(paused, PATIENCE))
-        return self._replay(pb.CallOutcome(settled_error=outcomes.UNKNOWN))
+        match response.verdict:
+            case pb.CALL_VERDICT_RUN:
+                return await self._run(next, response)
+            case pb.CALL_VERDICT_REPLAY:
+                call.step.replayed = True
+                call.refunded = not response.cached and response.outcome.WhichOneof("value") in _RESULTS
+                return self._restore(response.outcome)
+            case pb.CALL_VERDICT_DENIED:
+                return call.answer(failures.denied(call.step.name, response.message), error=True)
+            case pb.CALL_VERDICT_REFUSED:
+                raise failures.NotCalled(response.message)
+            case pb.CALL_VERDICT_UNKNOWN:
+                return self._unknown()
+            case pb.CALL_VERDICT_APPROVAL:
+                # So that a person is asked about all of a turn's calls at once.
+                await self._let_neighbours_ask()
+                self._pause(run_pb2.RUN_REASON_APPROVAL)
+        return self._pause(run_pb2.RUN_REASON_OUTCOME_UNKNOWN)
 
     async def _ask(self) -> pb.BeginCallResponse:
         scope = self._scope
         if scope.latch.stop is not None:
             raise Refused
-        asking = scope.bridge.detach(self._record_intent())
+        leaving = threading.Event()
+        asking = scope.bridge.detach(self._record_intent(leaving))
         try:
             response = await wait(asking)
-            if response is None:
-                refuse(self._call, Stop(None, 0))
-            if scope.latch.sealed:
+            if response is None or scope.latch.sealed:
                 raise Refused
         except BaseException:
-            # The intent may be recorded although the tool will not run, and must not pass for a call that was cut off.
-            asking.add_done_callback(lambda _: scope.bridge.detach(self._report(tool_pb2.TOOL_CALL_STATE_SUSPENDED)))
+            leaving.set()
+            asking.add_done_callback(lambda _: self._attempt.withdraw())
             raise
         return response
 
-    async def _record_intent(self) -> pb.BeginCallResponse | None:
-        """None if the lease is lost."""
+    async def _record_intent(self, leaving: threading.Event) -> pb.BeginCallResponse | None:
+        """None if the run has stopped, or the caller has left the waiting line."""
         scope = self._scope
         # The call's id rests on its task's, which a crash would change unless the checkpoint has landed.
         if self._call.effect != "read" or not scope.buffered:
             with contextlib.suppress(Exception):
                 await wait(scope.committer.flush_checkpoints())
-        with contextlib.suppress(LeaseLost):
-            return None if scope.committer.closed else await scope.peers.journal.BeginCall(self._begin)
+        try:
+            while not (scope.committer.closed or leaving.is_set()):
+                response = await gateway.ask(self._call, self._begin_call())
+                self._attempt.permit = response.permit
+                if response.verdict != pb.CALL_VERDICT_WAIT:
+                    return None if response.permit and scope.latch.stop else response
+                if scope.latch.stop is not None:
+                    break
+        except LeaseLost:
+            scope.latch.trip(Stop(None, 0))
+        except Refused:
+            pass
         return None
 
+    async def _begin_call(self) -> pb.BeginCallResponse:
+        return await self._scope.peers.journal.BeginCall(self._begin)
+
     async def _let_neighbours_ask(self) -> None:
-        """The write that the task made before may be asked for by a parallel call that is just behind this one."""
+        """Parallel calls may be just behind this one, or waiting for its slot."""
         held = self._call.holds_slot
         free_slot(self._call)
         await self._scope.bridge.call(asyncio.sleep(_NEIGHBOURS_SECONDS))
         if held:
             await take_slot(self._call)
 
-    async def _run(self, next: Next) -> Any:
-        call, writes = self._call, list[tuple[str, Any]]()
-        call.extra_config[IDEMPOTENCY_KEY] = self._id
-        if send := call.where.get(CONFIG_KEY_SEND):
-
-            def send_and_keep(some: Sequence[tuple[str, Any]]) -> None:
-                writes.extend(some := list(some))
-                send(some)
-
-            call.extra_config[CONFIG_KEY_SEND] = send_and_keep
-        try:
-            value = await next()
-        except (GraphInterrupt, GraphDrained):
-            await self._finish(tool_pb2.TOOL_CALL_STATE_SUSPENDED)
-            raise
-        except Exception as error:
-            if outcomes.refused_arguments(error):
-                await self._finish(tool_pb2.TOOL_CALL_STATE_SUSPENDED)
-            else:
-                self._scope.failures[self._id] += 1
-                await self._finish(tool_pb2.TOOL_CALL_STATE_FAILED, outcomes.of_exception(error))
-            raise
-        except BaseException:
-            self._scope.bridge.detach(self._report(tool_pb2.TOOL_CALL_STATE_UNKNOWN))
-            raise
-        own = [write for write in writes if write[0] != RESUME]
-        result = outcomes.Result(value, own, len(writes) - len(own))
-        await self._finish(tool_pb2.TOOL_CALL_STATE_FINISHED, outcomes.of_result(result))
-        return value
-
-    def _replay(self, outcome: pb.CallOutcome) -> Any:
+    async def _run(self, next: Next, response: pb.BeginCallResponse) -> Any:
         call = self._call
-        call.step.replayed = True
-        self._scope.failures[self._id] += outcome.HasField("exception")
-        result = outcomes.restore(outcome, call.step.name, call.model_call_id)
+        if response.HasField("arguments_json") and response.arguments_json != self._begin.call.arguments_json:
+            call.input, self._begin.call.arguments_json = json.loads(response.arguments_json), response.arguments_json
+        call.extra_config[IDEMPOTENCY_KEY] = self._id
+        try:
+            return self._restore(await self._attempt.execute()) if call.hosted else await self._attempt.run(next)
+        except CutOff as cut:
+            if call.effect != "write":
+                raise cut.error from None
+            call.step.error.CopyFrom(plain.to_error(cut.error, with_traceback=False))
+        return self._unknown()
+
+    def _unknown(self) -> Any:
+        if self._call.policy.on_unknown == "pause":
+            self._pause(run_pb2.RUN_REASON_OUTCOME_UNKNOWN)
+        return self._call.answer(failures.UNKNOWN, error=True)
+
+    def _pause(self, reason: run_pb2.RunReason.ValueType) -> NoReturn:
+        refuse(self._call, Stop(Release(state=run_pb2.RUN_STATE_PAUSED, reason=reason), PATIENCE))
+
+    def _restore(self, outcome: pb.CallOutcome) -> Any:
+        call, kind = self._call, outcome.WhichOneof("value")
+        if kind in ("settled_result", "settled_error"):
+            return call.answer(outcome.settled_result or outcome.settled_error, error=kind == "settled_error")
+        self._scope.failures[self._id] += kind != "result"
+        result = outcomes.restore(outcome, call.model_call_id)
+        if call.step.replayed and not call.refunded and (message := outcomes.message_in(result.value)):
+            message.id = None  # From the cache: under another call's id, it would replace that call's result.
         if result.writes:
             call.where[CONFIG_KEY_SEND]([tuple(write) for write in result.writes])
         # LangGraph matches answers to interrupts by position, so the tool's own must be taken again.
         for _ in range(result.answers):
             interrupt(None)
         return result.value
-
-    async def _finish(self, state: tool_pb2.ToolCallState.ValueType, outcome: pb.CallOutcome | None = None) -> None:
-        report = self._scope.bridge.detach(self._report(state, outcome))
-        # If the end of a read is lost in a crash, the read simply runs again.
-        if self._call.effect != "read" or state != tool_pb2.TOOL_CALL_STATE_FINISHED:
-            await wait(report)
-
-    async def _report(self, state: tool_pb2.ToolCallState.ValueType, outcome: pb.CallOutcome | None = None) -> None:
-        begin = self._begin
-        request = pb.FinishCallRequest(
-            lease=begin.lease, call_id=self._id, token=begin.token, state=state, outcome=outcome
-        )
-        await self._scope.peers.journal.FinishCall(request)

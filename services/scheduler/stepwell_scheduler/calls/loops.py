@@ -39,23 +39,23 @@ def _trails(scope: Scope) -> defaultdict[tuple[str, ...], _Trail]:
 
 
 async def note_action(call: ToolCall, next: Next) -> Any:
-    policy = call.scope.settings.tools.get(call.step.name)
-    if not call.scope.agent.settings.detect_loops or (policy and policy.polls):
+    if not call.scope.agent.settings.detect_loops or call.policy.polls:
         return await next()
+    asked = call.input
     try:
         result = await next()
     except GraphBubbleUp:
         raise
     except Exception as error:
-        _note(call, repr(error))
+        _note(call, asked, repr(error))
         raise
     message = outcomes.message_in(result)
-    _note(call, message.content if message else result)
+    _note(call, asked, message.content if message else result)
     return result
 
 
-def _note(call: ToolCall, result: object) -> None:
-    arguments, outcome = (digest(plain.to_json(one, sort=True).decode()) for one in (call.input, result))
+def _note(call: ToolCall, asked: object, result: object) -> None:
+    arguments, outcome = (digest(plain.to_json(one, sort=True).decode()) for one in (asked, result))
     trail = call.scope.part(_trails)[tuple(call.namespace)]
     trail.actions.append((call.step.name, arguments, outcome))
     trail.moved = True

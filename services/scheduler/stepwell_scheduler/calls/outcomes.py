@@ -1,7 +1,7 @@
 """What a tool returned or raised, to and from the journal. Nothing is pickled.
 
-A result is a leaf payload of [value, channel writes, interrupts answered]. An exception is one of [module, class,
-text, arguments, attributes].
+A result is a leaf payload of [value, channel writes, interrupts answered, whether the value is a tuple].
+An exception is one of [module, class, text, arguments, attributes].
 """
 
 import contextlib
@@ -12,14 +12,12 @@ from typing import Any, NamedTuple
 
 import orjson
 from langchain_core.messages import ToolMessage
-from langchain_core.tools import ToolException
 from langgraph.types import Command
 
+from stepwell._tools import failures
 from stepwell.v1.journal_pb2 import CallOutcome
 from stepwell_scheduler import plain
 from stepwell_scheduler.checkpoints.values import pack, unpack
-
-UNKNOWN = "Outcome unknown: this call was cut off, and may or may not have taken effect. Check before repeating it."
 
 
 class Result(NamedTuple):
@@ -32,14 +30,14 @@ class Result(NamedTuple):
 
 def of_result(result: Result) -> CallOutcome:
     try:
-        return CallOutcome(result=pack(list(result)))
+        return CallOutcome(result=pack([*result, type(result.value) is tuple]))
     except TypeError:
         # A write must count as done, even if only its JSON form can be kept.
         value = result.value
         is_message = isinstance(value, ToolMessage)
         simple = orjson.loads(plain.to_json(value.artifact if is_message else value))
         kept = value.model_copy(update={"artifact": simple}) if is_message else simple
-        return CallOutcome(result=pack([kept, [], result.answers]))
+        return CallOutcome(result=pack([kept, [], result.answers, False]))
 
 
 def of_exception(error: BaseException) -> CallOutcome:
@@ -58,31 +56,30 @@ def refused_arguments(error: BaseException) -> bool:
     return inner.endswith("._to_args_and_kwargs")
 
 
-def restore(outcome: CallOutcome, tool: str, model_call_id: str | None) -> Result:
+def restore(outcome: CallOutcome, model_call_id: str | None) -> Result:
     """Raises what the tool raised. A result is addressed to the model's present id for the call."""
+    if outcome.HasField("failure"):
+        raise failures.from_wire(outcome.failure)
     if outcome.HasField("exception"):
         raise _restore_exception(outcome.exception)
-    if outcome.HasField("result"):
-        result = Result(*unpack(outcome.result))
-        if model_call_id is not None and (message := message_in(result.value)):
-            message.tool_call_id = str(model_call_id)
-        return result
-    if model_call_id is not None:
-        return Result(as_message(outcome, tool, model_call_id), [], 0)
-    if outcome.HasField("settled_error"):
-        raise ToolException(outcome.settled_error)
-    return Result(outcome.settled_result, [], 0)
+    value, writes, answers, is_tuple = unpack(outcome.result)
+    result = Result(tuple(value) if is_tuple else value, writes, answers)
+    if model_call_id is not None and (message := message_in(result.value)):
+        message.tool_call_id = str(model_call_id)
+    return result
 
 
 def as_message(outcome: CallOutcome, tool: str, model_call_id: str) -> ToolMessage:
-    text, failed = outcome.settled_result or outcome.settled_error, outcome.HasField("settled_error")
-    if outcome.HasField("exception"):
-        text, failed = "Error: {1}: {2}".format(*unpack(outcome.exception)), True
-    elif outcome.HasField("result"):
-        value = restore(outcome, tool, model_call_id).value
-        if message := message_in(value):
-            return message
-        text = "Done."
+    kind = outcome.WhichOneof("value")
+    if kind == "result" and (message := message_in(restore(outcome, model_call_id).value)):
+        return message
+    if kind == "exception":
+        text = "Error: {1}: {2}".format(*unpack(outcome.exception))
+    elif kind == "failure":
+        text = f"Error: {outcome.failure.message}"
+    else:
+        text = "Done." if kind == "result" else outcome.settled_result or outcome.settled_error
+    failed = kind not in ("result", "settled_result")
     return ToolMessage(text, name=tool, tool_call_id=model_call_id, status="error" if failed else "success")
 
 

@@ -3,6 +3,8 @@
 import contextlib
 from typing import Any
 
+from stepwell_scheduler.calls.call import ModelCall
+
 _DEFAULT_RETRIES = 2
 _SDK_CLIENTS = {"root_client": "client", "root_async_client": "async_client"}
 """ChatOpenAI's SDK clients, each with the field for its chat completions."""
@@ -35,6 +37,18 @@ def prepared(model: Any) -> Any:
     copy = model.model_copy()
     copy.__dict__.update(changes)
     return copy
+
+
+def restore_usage(call: ModelCall) -> None:
+    """ChatOpenAI gives `token_usage` only with a reply that was not streamed, which is what the graph asked for."""
+    for reply in call.replies if _is_openai(call.model) else ():
+        if usage := getattr(reply, "usage_metadata", None):
+            names = {
+                "prompt_tokens": "input_tokens",
+                "completion_tokens": "output_tokens",
+                "total_tokens": "total_tokens",
+            }
+            reply.response_metadata.setdefault("token_usage", {theirs: usage[ours] for theirs, ours in names.items()})
 
 
 def options_for(fallback: Any, options: dict[str, Any]) -> dict[str, Any]:

@@ -1,17 +1,15 @@
 """The link that tries a model call again after a transient error, and then tries the fallback models."""
 
 import asyncio
-import random
 from typing import Any
 
 import httpx
 
+from stepwell._tools.failures import MAX_PAUSE_SECONDS, backoff, retry_after
 from stepwell.v1.run_pb2 import RUN_ACTIVITY_RETRY
 from stepwell_scheduler.calls import providers
-from stepwell_scheduler.calls.call import ModelCall, Next
+from stepwell_scheduler.calls.call import Call, ModelCall, Next
 from stepwell_scheduler.calls.stopping import Refused
-
-_MAX_PAUSE_SECONDS = 60.0
 
 
 async def retry(call: ModelCall, next: Next) -> Any:
@@ -26,11 +24,10 @@ async def retry(call: ModelCall, next: Next) -> Any:
                     raise
                 failures += 1
                 cause = f"{call.step.name} failed with {type(error).__name__}"
-                backoff = min(settings.backoff * 2 ** (failures - 1), _MAX_PAUSE_SECONDS) * random.uniform(0.5, 1)
-                pause = max(backoff, _retry_after(error))
-                if failures <= providers.retries(call.model, settings.retries) and pause <= _MAX_PAUSE_SECONDS:
-                    call.notice("retry", f"{cause}; trying again in {pause:.1f} s")
-                    await _pause(call, pause)
+                seconds = max(backoff(settings.backoff, failures), retry_after(error))
+                if failures <= providers.retries(call.model, settings.retries) and seconds <= MAX_PAUSE_SECONDS:
+                    call.notice("retry", f"{cause}; trying again in {seconds:.1f} s")
+                    await pause(call, seconds)
                     call.start_over()
                 elif not fallbacks:
                     raise
@@ -39,8 +36,6 @@ async def retry(call: ModelCall, next: Next) -> Any:
                     call.options, failures = providers.options_for(call.model, asked[1]), 0
                     call.start_over()
                     call.notice("retry", f"{cause}; falling back on {call.step.name}")
-            if call.scope.latch.stop is not None:
-                raise Refused
     finally:
         call.model, call.options = asked
 
@@ -59,16 +54,11 @@ def is_transient(error: BaseException) -> bool:
     )
 
 
-def _retry_after(error: Exception) -> float:
-    try:
-        return float(error.response.headers["retry-after"])  # type: ignore[attr-defined]
-    except (AttributeError, KeyError, TypeError, ValueError):
-        return 0
-
-
-async def _pause(call: ModelCall, seconds: float) -> None:
+async def pause(call: Call, seconds: float) -> None:
     call.scope.recorder.activity(RUN_ACTIVITY_RETRY, +1)
     try:
         await call.scope.bridge.call(asyncio.sleep(seconds))
     finally:
         call.scope.recorder.activity(RUN_ACTIVITY_RETRY, -1)
+    if call.scope.latch.stop is not None:
+        raise Refused

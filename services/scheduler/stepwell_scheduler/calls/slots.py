@@ -1,18 +1,22 @@
 """The link that makes a step wait for a slot of its session, and then for one of its scheduler."""
 
+import concurrent.futures
+from concurrent.futures import FIRST_COMPLETED, Future
 from typing import Any
 
 from stepwell.v1.run_pb2 import RUN_ACTIVITY_SLOT
-from stepwell_scheduler.bridge import blocks_a_loop, wait
+from stepwell_scheduler.bridge import blocks_a_loop, is_blocking, wait
 from stepwell_scheduler.calls.call import Call, ModelCall, Next
 from stepwell_scheduler.calls.stopping import Refused
 from stepwell_scheduler.cluster.gate import Gate
+
+_STALL_SECONDS = 2.0
 
 
 async def hold_slot(call: Call, next: Next) -> Any:
     # A nested step borrows its parent's slot, or two tools that each call a model would deadlock. So would a step
     # that blocks the loop on which the slots' holders run.
-    if not call.needs_slot or any(outer.holds_slot for outer in call.ancestors()) or blocks_a_loop():
+    if not call.needs_slot or any(outer.holds_slot for outer in call.enclosing()) or blocks_a_loop():
         return await next()
     await take_slot(call)
     try:
@@ -27,19 +31,19 @@ async def take_slot(call: Call) -> None:
     entered: list[Gate] = []
     try:
         for gate in _gates(call):
-            await _enter(call, gate)
-            entered.append(gate)
+            if await _enter(call, gate):
+                entered.append(gate)
     except BaseException:
         for gate in entered:
             gate.leave()
         raise
-    call.holds_slot = True
+    call.holds_slot, call.gates = True, entered
 
 
 def free_slot(call: Call) -> None:
     if call.holds_slot:
         call.holds_slot = False
-        for gate in reversed(_gates(call)):
+        for gate in reversed(call.gates):
             gate.leave()
 
 
@@ -49,14 +53,29 @@ def _gates(call: Call) -> list[Gate]:
     return [session, models, scheduler] if models else [session, scheduler]
 
 
-async def _enter(call: Call, gate: Gate) -> None:
+async def _enter(call: Call, gate: Gate) -> bool:
     claim, recorder = call.scope.claim, call.scope.recorder
-    if turn := gate.enter(claim.lease.tenant, claim.run.run.user_id, claim.run.run.priority + call.priority):
-        recorder.activity(RUN_ACTIVITY_SLOT, +1)
-        try:
+    if (turn := gate.enter(claim.lease.tenant, claim.run.run.user_id, claim.run.run.priority + call.priority)) is None:
+        return True
+    recorder.activity(RUN_ACTIVITY_SLOT, +1)
+    granted = False
+    try:
+        if is_blocking():
+            granted = _block_for(call, turn)
+        else:
             await wait(turn)
-        except BaseException:
+            granted = True
+    finally:
+        recorder.activity(RUN_ACTIVITY_SLOT, -1)
+        if not granted:
             gate.give_up(turn)
-            raise
-        finally:
-            recorder.activity(RUN_ACTIVITY_SLOT, -1)
+    return granted
+
+
+def _block_for(call: Call, turn: Future[None]) -> bool:
+    """A thread cannot be cancelled, so it looks out for the stop itself. It also goes without a slot if the graph
+    loop has stalled, as under `model.batch()` in an async node: the loop may be waiting for this very thread."""
+    while not concurrent.futures.wait([turn, call.scope.latch.opened], _STALL_SECONDS, FIRST_COMPLETED).done:
+        if call.scope.bridge.graphs_are_stalled(_STALL_SECONDS):
+            break
+    return turn.done()

@@ -2,13 +2,10 @@
 
 from typing import Any, NoReturn
 
-from stepwell.v1.run_pb2 import RunError, RunReason
+from stepwell.v1.run_pb2 import RUN_STATE_SUCCEEDED, RunError, RunReason
 from stepwell_scheduler.bridge import blocks_a_loop, wait
 from stepwell_scheduler.calls.call import Call, Next
-from stepwell_scheduler.runs.latch import Stop, Stopped, failure
-
-PATIENCE = 30.0
-"""How long a run that stops itself waits for the writes that are under way."""
+from stepwell_scheduler.runs.latch import PATIENCE, Stop, Stopped, failure
 
 
 class Refused(Stopped):
@@ -26,6 +23,11 @@ def fail(call: Call, reason: RunReason.ValueType, error: RunError) -> NoReturn:
 
 async def check_latch(call: Call, next: Next) -> Any:
     latch = call.scope.latch
+    if latch.sealed and latch.stop and latch.stop.release and latch.stop.release.state == RUN_STATE_SUCCEEDED:
+        raise RuntimeError(
+            f"{call.step.name} was called by a task that outlived the run that started it; "
+            "start background tasks with `context=contextvars.Context()`, outside Stepwell's care"
+        )
     if latch.stop is None:
         try:
             return await next()

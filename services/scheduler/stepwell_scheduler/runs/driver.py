@@ -10,6 +10,7 @@ from langgraph.config import get_config
 from langgraph.errors import GraphDrained, GraphRecursionError
 from langgraph.pregel.protocol import StreamProtocol
 from langgraph.runtime import Runtime
+from pydantic import ValidationError
 
 from stepwell.v1 import run_pb2
 from stepwell.v1.journal_pb2 import RaiseFenceRequest
@@ -25,6 +26,7 @@ from stepwell_scheduler.runs.recorder import NOTHING
 from stepwell_scheduler.runs.run_config import make_config
 from stepwell_scheduler.runs.run_saver import RunSaver
 from stepwell_scheduler.runs.scope import Scope
+from stepwell_scheduler.runs.secrets import unseal
 from stepwell_scheduler.store import Store
 
 
@@ -62,16 +64,24 @@ class Driver:
             config = make_config(
                 claim.run.run, claim.spec, **{attributes.CONFIG_KEY: self._attributes, SCOPE_KEY: scope}
             )
+            scope.secrets = unseal(claim.spec.sealed_secrets, claim.lease.run_id, scope.settings)
             store = Store(scope.peers.store, claim.lease.tenant, scope.bridge)
             async with scope.agent.graph(config, self._saver, store) as graph:
+                scope.graph = graph
                 if claim.run.checkpoint_id and await self._is_at_breakpoint(graph):
                     return Release(state=run_pb2.RUN_STATE_PAUSED, reason=run_pb2.RUN_REASON_INTERRUPT)
-                return await self._stream(graph, await self._prepare(graph), config)
+                release = await self._stream(graph, await self._prepare(graph), config)
+                if answers := await recovery.answers_across_edit(claim, release.outcome.questions, scope.archive):
+                    self._asked = None
+                    release = await self._stream(graph, await guard_input(scope, answers), config)
+                return release
         except GraphDrained:
             return Release(state=run_pb2.RUN_STATE_QUEUED)
         except GraphRecursionError as error:
             return failure(run_pb2.RUN_REASON_MAX_STEPS, plain.to_error(error, with_traceback=False))
         except BaseException as error:
+            if isinstance(error, ValidationError) and self._saver.advanced and not scope.latch.sealed:
+                await tidying.drop_unreadable_checkpoint(scope)
             return failure(run_pb2.RUN_REASON_ERROR, plain.to_error(error))
 
     async def _is_at_breakpoint(self, graph: Graph) -> bool:
@@ -89,7 +99,9 @@ class Driver:
         if not claim.run.checkpoint_id:
             input = await guard_input(scope, json.loads(claim.spec.input_json))
             if input is not None:
-                await tidying.close_open_calls(claim, graph, self._saver, scope.peers, scope.bridge)
+                await tidying.close_open_calls(scope, graph, self._saver)
+            else:
+                await recovery.check_continuable(archive)
             if claim.unfinished_run_id or claim.undo_run_ids:
                 with scope.committer as draft:
                     draft.tidied = True
@@ -97,7 +109,7 @@ class Driver:
         await check_compatible(scope.agent, graph, archive, claim.run, claim.previous_version)
         if abandoned := await scope.bridge.call(recovery.abandoned_steps(claim, archive, scope.peers)):
             scope.recorder.event(run_pb2.EVENT_KIND_RESET, (), {"step_ids": abandoned})
-        return await recovery.continuation(claim, archive)
+        return await guard_input(scope, await recovery.continuation(claim, archive))
 
     async def _fence_earlier_holders(self) -> None:
         await self._scope.peers.journal.RaiseFence(RaiseFenceRequest(lease=self._claim.lease))
@@ -134,7 +146,7 @@ class Driver:
             if not namespace:
                 self._asked = (self._asked or {}) | dict.fromkeys(interrupt.id for interrupt in data[INTERRUPT])
         # After a resume, the tasks that had finished are reported again, marked as cached.
-        elif not self._scope.latch.sealed and not (self._claim.run.checkpoint_id and "__metadata__" in data):
+        elif not self._scope.latch.sealed and ("__metadata__" not in data or self._saver.advanced):
             for node, update in data.items():
                 if node != "__metadata__":
                     self._scope.recorder.update(namespace, node, _tracked(graph, update))

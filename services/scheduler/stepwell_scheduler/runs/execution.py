@@ -17,7 +17,7 @@ from stepwell_scheduler.checkpoints import upkeep
 from stepwell_scheduler.checkpoints.records import ROOT
 from stepwell_scheduler.runs.driver import Driver
 from stepwell_scheduler.runs.followers import Followers
-from stepwell_scheduler.runs.latch import Stop, failure
+from stepwell_scheduler.runs.latch import PATIENCE, Stop, failure
 from stepwell_scheduler.runs.recorder import NOTHING
 from stepwell_scheduler.runs.scope import Scope
 
@@ -25,7 +25,6 @@ log = structlog.get_logger()
 
 _RELEASES = Counter("stepwell_runs_released", "Runs that this scheduler has let go of.", ["agent", "state"])
 _CANCEL_PATIENCE = 2.0
-_END_PATIENCE = 30.0
 _KEPT_CHECKPOINTS = 3
 _STOPS = {
     pb.STOP_KIND_CANCEL: pb.Release(state=run_pb2.RUN_STATE_CANCELLED),
@@ -76,7 +75,7 @@ class Execution:
             clean = latch.stop is None
             if clean:
                 # A call can outlive its graph, as when its neighbour in a ToolNode interrupts.
-                latch.trip(Stop(graph.result(), _END_PATIENCE))
+                latch.trip(Stop(graph.result(), PATIENCE))
             stop = latch.stop or Stop(None, 0)
             clean &= (quiet := await self._outwait_writes(stop.patience))
         finally:

@@ -4,11 +4,15 @@ import threading
 from concurrent.futures import Future
 from dataclasses import dataclass
 
+from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.runtime import RunControl
 
 from stepwell.v1 import run_pb2
 from stepwell.v1.run_state_pb2 import Outcome, Release
 from stepwell_scheduler.bridge import shared_future
+
+PATIENCE = 30.0
+"""How long a run that stops itself waits for the writes that are under way."""
 
 
 class Stopped(BaseException):
@@ -27,11 +31,20 @@ def failure(reason: run_pb2.RunReason.ValueType, error: run_pb2.RunError) -> Rel
     return Release(state=run_pb2.RUN_STATE_FAILED, reason=reason, outcome=Outcome(error=error))
 
 
+class _RootControl(RunControl):
+    """A subgraph that drained would raise inside the node or tool that called it, which could catch that, or be
+    halfway through a write. So only the root graph hears of a drain; `RunSaver` stops subgraphs."""
+
+    @property
+    def drain_requested(self) -> bool:
+        return self.drain_reason is not None and var_child_runnable_config.get() is None
+
+
 class Latch:
     """Once it is tripped, no call starts. Once it is sealed, no checkpoint is written either."""
 
     def __init__(self) -> None:
-        self.control = RunControl()
+        self.control = _RootControl()
         self.stop: Stop | None = None
         self.sealed = False
         self.tripped = shared_future()

@@ -79,7 +79,6 @@ class Recorder:
 
     def step(self, step: Step, input: bytes | list[tuple[bytes, bytes]], output: object) -> None:
         result = None if output is NOTHING else self.snapshot(output)
-        step.segment, step.attempt = self._run.segment, self._run.attempt
         summary = {
             "kind": "model" if step.kind == STEP_KIND_MODEL else "tool",
             "name": step.name,
@@ -89,8 +88,10 @@ class Recorder:
         }
         text = plain.to_json(summary).decode()
         with self._committer as draft:
-            if self._committer.closed:
+            # A call that a stop cuts off is recorded for its cost, and may then end by itself too.
+            if self._committer.closed or step.attempt:
                 return
+            step.segment, step.attempt = self._run.segment, self._run.attempt
             self._add(draft, run_pb2.EVENT_KIND_STEP, step.namespace, node=step.node, step_id=step.id, data_json=text)
             traced = self._committer.trace.steps.add(step=step, input_ref=self._trace(input))
             traced.output_ref = b"" if result is None else self._trace(result)

@@ -3,12 +3,14 @@
 import asyncio
 import json
 import time
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
 from langgraph._internal._constants import RESUME
 from langgraph.types import Command
 
+from stepwell.errors import InvalidArgument
 from stepwell.v1 import run_pb2
 from stepwell.v1.run_state_pb2 import Claim, Question, ReadRunRequest, RunRef
 from stepwell_scheduler.agents import Graph
@@ -43,6 +45,28 @@ async def continuation(claim: Claim, archive: Archive) -> Command[Any] | None:
         if not await _is_consumed(question, archive)
     }
     return Command(resume=answers) if answers else None
+
+
+async def answers_across_edit(claim: Claim, asked: Sequence[Question], archive: Archive) -> Command[Any] | None:
+    """An edit gives its interrupts new ids. A question that comes again word for word still gets its answer."""
+    record = await archive.get(ROOT) if claim.answers and asked else None
+    if record is None or read_header(record).metadata["source"] != "update":
+        return None
+    unused = [one for one in claim.answers if one.checkpoint_id < record.id and not await _is_consumed(one, archive)]
+    given = {one.interrupt.value_json: json.loads(one.answer_json) for one in unused}
+    again = [one.interrupt for one in asked if not one.answered and one.interrupt.value_json in given]
+    distinct = len(given) == len(unused) and len(again) == len({one.value_json for one in again})
+    return Command(resume={one.id: given[one.value_json] for one in again}) if again and distinct else None
+
+
+async def check_continuable(archive: Archive) -> None:
+    """With no input, a new run would take up another's tasks without that run's journal, and repeat its writes."""
+    record = await archive.get(ROOT)
+    if record is None or record.run_id:
+        raise InvalidArgument(
+            "a null input continues a session after an edit, a rollback or a fork; "
+            "give an input, or resume or retry the run that stopped"
+        )
 
 
 async def _is_consumed(question: Question, archive: Archive) -> bool:

@@ -5,18 +5,21 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph._internal._constants import INTERRUPT, RESUME
+from langgraph.checkpoint.base import CheckpointTuple
 
 from stepwell.v1.checkpoint_pb2 import StoredCheckpoint
-from stepwell.v1.run_pb2 import Interrupt
-from stepwell.v1.run_state_pb2 import Question
+from stepwell.v1.run_pb2 import RUN_STATE_QUEUED, Interrupt
+from stepwell.v1.run_state_pb2 import Question, Release
 from stepwell_scheduler import plain
 from stepwell_scheduler.bridge import wait
+from stepwell_scheduler.calls.call import PARENT
 from stepwell_scheduler.checkpoints.archive import Archive
 from stepwell_scheduler.checkpoints.committer import Committer
-from stepwell_scheduler.checkpoints.records import ROOT, summaries_of
+from stepwell_scheduler.checkpoints.records import ROOT, outlives_its_task, summaries_of
 from stepwell_scheduler.checkpoints.saver import Saver
 from stepwell_scheduler.runs import attributes
-from stepwell_scheduler.runs.latch import Latch
+from stepwell_scheduler.runs.latch import PATIENCE, Latch, Stop
+from stepwell_scheduler.runs.tidying import close_in_place
 
 _WRITES_SECONDS = 0.05
 
@@ -36,6 +39,8 @@ class RunSaver(Saver):
         super().__init__()
         self.questions: dict[str, Question] = {}
         """Each interrupt that has been raised, by its id."""
+        self.advanced = False
+        """Whether the root graph has reached a new checkpoint under this claim."""
         self._archive = archive
         self._committer = committer
         self._latch = latch
@@ -60,6 +65,7 @@ class RunSaver(Saver):
             return
         part.run_id = self._committer.lease.run_id
         if part.namespace == ROOT:
+            self.advanced = True
             part.attributes = attributes.encode(archive, self._attributes.stored)
             part.writes.extend(summaries_of(archive.memory.records.get((ROOT, part.parent_id))))
         archive.stage(part)
@@ -71,6 +77,30 @@ class RunSaver(Saver):
             self._committer.flush_within(_WRITES_SECONDS)
         else:
             await wait(self._committer.flush())
+        if self._latch.control.drain_reason and part.namespace != ROOT and source != "input":
+            await self._stop_subgraph()
+
+    async def _stop_subgraph(self) -> None:
+        """Hand the run back at this checkpoint, unless that would cut a journalled call off."""
+        if (call := PARENT.get()) is None or not any(one.step.call_id for one in (call, *call.ancestors())):
+            self._latch.trip(Stop(Release(state=RUN_STATE_QUEUED), PATIENCE))
+            await wait(self._latch.opened)
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        found, namespace = await super().aget_tuple(config), config["configurable"].get("checkpoint_ns", ROOT)
+        # A subgraph with a memory of its own can still hold a call that an earlier run left open.
+        if (
+            found
+            and namespace != ROOT
+            and outlives_its_task(namespace)
+            and not config["configurable"].get("checkpoint_id")
+        ):
+            run_id = str(found.metadata.get("run_id") or "")
+            if run_id != self._committer.lease.run_id and await close_in_place(
+                found.checkpoint["channel_values"], run_id
+            ):
+                self._headers.pop(namespace, None)
+        return found
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""

@@ -1,7 +1,7 @@
 """What the parts of one run share."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
@@ -32,13 +32,15 @@ class Scope:
     gates: tuple[Gate, Gate]
     """The session's slots, then the scheduler's."""
     latch: Latch = field(default_factory=Latch)
-    steps: set[object] = field(default_factory=set)
-    """The steps that count against the limit, of those begun under this claim."""
     occurrences: defaultdict[tuple[str, ...], dict[int, object]] = field(default_factory=lambda: defaultdict(dict))
     """For a visit, a tool and its arguments, the occurrences that are under way or have succeeded."""
     failures: Counter[str] = field(default_factory=Counter)
     """How often the graph has seen each tool call fail."""
 
+    being_read: set[Any] = field(default_factory=set)
+    """The model calls whose streams wait for their readers."""
+    graph: Any = None
+    secrets: Mapping[str, str] = field(default_factory=dict)
     _parts: dict[type, Any] = field(default_factory=dict)
 
     def part(self, kind: Callable[["Scope"], T]) -> T:

@@ -1,25 +1,28 @@
 """Makes a session fit for its next run, after one that was cut short."""
 
+import contextlib
 import json
 from collections.abc import Sequence
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, ToolMessage, convert_to_messages, convert_to_openai_messages
 from langgraph._internal._constants import NULL_TASK_ID
 from langgraph.channels import BinaryOperatorAggregate, DeltaChannel
 
+from stepwell._tools import failures
 from stepwell.v1 import tool_pb2
 from stepwell.v1.journal_pb2 import JournalEntry, ReadJournalRequest
 from stepwell.v1.run_state_pb2 import Claim
 from stepwell_scheduler.agents import Graph
-from stepwell_scheduler.bridge import Bridge
 from stepwell_scheduler.calls import outcomes
+from stepwell_scheduler.calls.call import SCOPE
 from stepwell_scheduler.checkpoints import upkeep
 from stepwell_scheduler.checkpoints.archive import Archive
-from stepwell_scheduler.checkpoints.records import ROOT, read_header
+from stepwell_scheduler.checkpoints.records import ROOT, read_header, writes_of
 from stepwell_scheduler.checkpoints.saver import Saver, address
-from stepwell_scheduler.peers import Peers
+from stepwell_scheduler.guardrails.links import guard_late_result
 from stepwell_scheduler.runs import attributes
+from stepwell_scheduler.runs.scope import Scope
 
 _NOT_RUN = "Not run: the request was stopped before this call could finish."
 
@@ -40,64 +43,89 @@ async def undo_runs(claim: Claim, archive: Archive, current: attributes.SessionA
     await upkeep.drop_runs(archive, claim.undo_run_ids)
 
 
-async def close_open_calls(claim: Claim, graph: Graph, saver: Saver, peers: Peers, bridge: Bridge) -> None:
+async def close_open_calls(scope: Scope, graph: Graph, saver: Saver) -> None:
     """Providers reject a conversation in which a tool call has no result, so each open call gets a truthful one.
 
     They are added as pending writes of no task, which LangGraph applies ahead of the new input.
     """
-    archive = await saver.archive(claim.lease.session_id)
-    record = await archive.get(ROOT)
+    claim, record = scope.claim, await scope.archive.get(ROOT)
     if record is None or not (claim.unfinished_run_id or read_header(record).metadata["source"] == "fork"):
         return
-    config = address(archive, ROOT, record.id)
+    config = address(scope.archive, ROOT, record.id)
     values = (await graph.aget_state(config)).values
-    channels = values.items() if isinstance(values, dict) else ()
-    open_calls = {name: calls for name, value in channels if (calls := _open_calls(value, claim.spec.input_json))}
-    if not open_calls:
-        return
-    entries = await bridge.call(_read_journal(peers, archive, claim.unfinished_run_id))
-    writes = []
+    results = await _missing_results(
+        scope, values if isinstance(values, dict) else {}, claim.unfinished_run_id, record.id
+    )
+    appending = (BinaryOperatorAggregate, DeltaChannel)
+    writes = [
+        (name, new if isinstance(graph.channels[name], appending) else values[name] + new)
+        for name, new in results.items()
+    ]
+    if writes:
+        await saver.aput_writes(config, writes, NULL_TASK_ID)
+
+
+async def close_in_place(values: dict[str, Any], run_id: str) -> bool:
+    """The same for a subgraph's stored values, as it loads them. Returns whether it changed any."""
+    results = await _missing_results(scope, values, run_id, None) if (scope := SCOPE.get()) else {}
+    values |= {name: values[name] + new for name, new in results.items()}
+    return bool(results)
+
+
+async def drop_unreadable_checkpoint(scope: Scope) -> None:
+    """A state that its pydantic model refuses is stored before any task reads it, and would fail every later run."""
+    record = await scope.archive.get(ROOT)
+    if record is not None and record.run_id == scope.claim.lease.run_id and not writes_of(record):
+        await scope.archive.drop([record])
+
+
+async def _missing_results(
+    scope: Scope, values: dict[str, Any], run_id: str, checkpoint_id: str | None
+) -> dict[str, list[Any]]:
+    open_calls = {
+        name: calls for name, value in values.items() if (calls := _open_calls(value, scope.claim.spec.input_json))
+    }
+    entries = await scope.bridge.call(_read_journal(scope, run_id)) if open_calls and run_id else []
+    entries = [entry for entry in entries if checkpoint_id in (None, entry.origin.checkpoint_id)]
+    results: dict[str, list[Any]] = {}
     for name, calls in open_calls.items():
-        results = [_result(call, entries, record.id) for call in calls]
-        appends = isinstance(graph.channels[name], BinaryOperatorAggregate | DeltaChannel)
-        writes.append((name, results if appends else [*values[name], *results]))
-    await saver.aput_writes(config, writes, NULL_TASK_ID)
+        messages = [await guard_late_result(_result(call, entries)) for call in calls]
+        results[name] = convert_to_openai_messages(messages) if isinstance(values[name][-1], dict) else messages
+    return results
 
 
 def _open_calls(messages: object, input_json: str) -> list[Any]:
     """The last reply's calls that have no result, unless the new input brings one."""
     answered = set()
     for message in reversed(messages) if isinstance(messages, list) else ():
+        if isinstance(message, dict) and "role" in message:
+            with contextlib.suppress(ValueError, KeyError, TypeError):
+                (message,) = convert_to_messages([{"content": ""} | message])
         if isinstance(message, ToolMessage):
             answered.add(message.tool_call_id)
             continue
         calls = [*message.tool_calls, *message.invalid_tool_calls] if isinstance(message, AIMessage) else []
-        brings_results = '"tool_call_id"' in input_json
+        brought = input_json if '"tool_call_id"' in input_json else ""
         return [
             call
             for call in calls
-            if call["id"]
-            and call["id"] not in answered
-            and not (brings_results and json.dumps(call["id"]) in input_json)
+            if call["id"] and call["id"] not in answered and json.dumps(call["id"]) not in brought
         ]
     return []
 
 
-async def _read_journal(peers: Peers, archive: Archive, run_id: str) -> Sequence[JournalEntry]:
-    if not run_id:
-        return []
-    request = ReadJournalRequest(session=archive.session, run_id=run_id, with_outcomes=True)
-    return (await peers.journal.ReadJournal(request)).entries
+async def _read_journal(scope: Scope, run_id: str) -> Sequence[JournalEntry]:
+    request = ReadJournalRequest(session=scope.archive.session, run_id=run_id, with_outcomes=True)
+    return (await scope.peers.journal.ReadJournal(request)).entries
 
 
-def _result(call: Any, entries: Sequence[JournalEntry], checkpoint_id: str) -> BaseMessage:
-    place = call["id"], call["name"], checkpoint_id
-    matching = [one for one in entries if (one.origin.model_call_id, one.call.tool, one.origin.checkpoint_id) == place]
+def _result(call: Any, entries: Sequence[JournalEntry]) -> ToolMessage:
+    matching = [one for one in entries if (one.origin.model_call_id, one.call.tool) == (call["id"], call["name"])]
     same_arguments = [one for one in matching if json.loads(one.call.arguments_json) == call["args"]]
     entry = (same_arguments or matching or [JournalEntry()])[-1]
     if entry.outcome.WhichOneof("value"):
         return outcomes.as_message(entry.outcome, call["name"], call["id"])
     cut_off = entry.call.state in (tool_pb2.TOOL_CALL_STATE_RUNNING, tool_pb2.TOOL_CALL_STATE_UNKNOWN)
     unknown = cut_off and entry.call.effect == tool_pb2.TOOL_EFFECT_WRITE
-    text = outcomes.UNKNOWN if unknown else _NOT_RUN
+    text = failures.UNKNOWN if unknown else _NOT_RUN
     return ToolMessage(text, name=call["name"], tool_call_id=call["id"], status="error")

@@ -1,6 +1,7 @@
 -- Record the intent to run a call, or say why it must not run.
--- Uses: fence, calls
--- Replies: {run} | {replay, outcome} | {unknown} | {diverged} | {lease_lost}
+-- Uses: fence, calls, outbox, approvals
+-- Replies: {run, approved call?} | {replay, outcome} | {unknown} | {diverged} | {approval} | {wait} | {lease_lost}
+--   | {ready} (with `peek`: the call would run, and its intent is not recorded)
 local run, id, calls = args.run, args.id, calls_key(args.run)
 
 local fence = read_fence(args.session)
@@ -15,14 +16,28 @@ local function reply(...)
   return {...}
 end
 
+local function go()
+  return {"run", record.approval == "approved" and describe(run, id, record, fence) or nil}
+end
+
 local function start()
-  changes.state, changes.token, changes.epoch = "running", args.token, args.epoch
-  return reply("run")
+  if args.approval and record.approval ~= "approved" then
+    ask_approval(run, id, changes)
+    return reply("approval")
+  end
+  if args.peek then
+    -- Its task has asked for it again, which a later write's check for divergence must know.
+    return reply("ready")
+  end
+  changes.state, changes.token, changes.epoch, changes.started = "running", args.token, args.epoch, now_ms()
+  reply()
+  return go()
 end
 
 if not record then
   local diverged = args.effect == "write" and has_diverged(run, args.task, args.visit)
   if diverged and not args.hold then return {"diverged"} end
+  if args.peek and not diverged and not args.approval then return {"ready"} end
   record = {task = args.task, order = call("HINCRBY", calls, "count", 1), created = now_us()}
   call("HSET", calls, "session", args.session, "d:" .. id, args.entry)
   if record.order == 1 then
@@ -35,7 +50,9 @@ if not record then
   return reply("diverged")
 end
 
-if record.token == args.token then return {"run"} end
+if record.token == args.token then return go() end
+if is_awaiting(record) then return reply("approval") end
+if record.state == "running" and args.busy_ms > 0 and now_ms() < record.started + args.busy_ms then return {"wait"} end
 if record.effect == "write" then changes.effect = "write" end
 if record.state == "held" then return reply("diverged") end
 
@@ -44,6 +61,7 @@ if record.state == "finished" or record.state == "failed" then
   local retried = args.retries > record.retries or (args.failures_seen > 0 and record.token)
   if record.state == "finished" or not retried then return reply("replay", call("HGET", calls, "o:" .. id)) end
   call("HDEL", calls, "o:" .. id)
+  changes.state = "suspended"
 elseif record.state ~= "suspended" and changes.effect == "write" then
   -- Stored, so that a try under this very epoch can be settled too. Its token stays, for a late report.
   changes.state = "unknown"

@@ -12,6 +12,7 @@ local awaited = is_open(record, fence) or (not unended and args.state == "unknow
 if unended then
   change_call(run, id, record, {state = args.state})
   if args.outcome then call("HSET", calls_key(run), "o:" .. id, args.outcome) end
+  if args.full then call("HSET", calls_key(run), "f:" .. id, args.full) end
 end
 if awaited and not any_open(run, fence) then
   post("wake", args.tenant, run)

@@ -1,10 +1,13 @@
 -- Remove a session's journal. The fence stays for a while, so that a writer still in flight records nothing new.
--- Uses: fence, outbox
+-- Uses: fence, calls, outbox, approvals
 -- Replies: forgotten | superseded (a delayed request, and the journal is that of a later session of this name)
 if args.epoch < read_fence(args.session) then return "superseded" end
 
 local runs = key(KEY.RUNS, args.tenant, args.session)
 for _, run in ipairs(call("LRANGE", runs, 0, -1)) do
+  for _, id in ipairs(call("SMEMBERS", key(KEY.PENDING, args.tenant, run))) do
+    unlist_approval(run, id, read_call(run, id))
+  end
   call("UNLINK", key(KEY.CALLS, args.tenant, run), key(KEY.PENDING, args.tenant, run))
   withdraw("wake", args.tenant, run)
 end

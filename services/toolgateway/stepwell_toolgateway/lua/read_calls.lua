@@ -1,6 +1,6 @@
 -- Read the calls of a run, of a session, or of a run if it is in the session. Changes nothing.
 -- Uses: fence, calls
--- Replies: a list of {entry, state, effect, created, outcome?}, oldest first
+-- Replies: a list of {entry, state, effect, created, approval, outcome?}, oldest first
 local found = {}
 for _, run in ipairs(args.run and {args.run} or call("LRANGE", key(KEY.RUNS, args.tenant, args.session), 0, -1)) do
   local session = call("HGET", calls_key(run), "session")
@@ -12,7 +12,7 @@ for _, run in ipairs(args.run and {args.run} or call("LRANGE", key(KEY.RUNS, arg
       if id then
         local record = read_call(run, id)
         local row = describe(run, id, record, fence)
-        row[5] = args.outcomes and call("HGET", calls_key(run), "o:" .. id) or nil
+        row[6] = args.outcomes and call("HGET", calls_key(run), "o:" .. id) or nil
         ordered[record.order] = row
       end
     end

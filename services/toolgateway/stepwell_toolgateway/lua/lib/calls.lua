@@ -3,11 +3,15 @@
 --   count      how many calls it has
 --   d:<id>     what was asked, as a JournalEntry, which never changes
 --   o:<id>     the CallOutcome, while the call is finished or failed
+--   f:<id>     the whole of a result that was cut
+--   a:<id>     the Approval that was asked for, with its decision appended, which protobuf merges
+--   s:<id>     the schema that edited arguments must fit, while the call awaits approval
 --   c:<id>     the call's record, in msgpack:
 --     state, effect, task, order, created
---     token, epoch     of the last try that was told to run. A person's verdict removes the token.
+--     token, epoch, started   of the last try that was told to run. A person's verdict removes the token.
 --     visit, retries   of the last request for it
 --     settled          a digest of the last verdict that a person gave
+--     approval         pending, approved, rejected, expired or void; and decided, a digest of the decision
 --   t:<task>   in msgpack, for each visit, how many writes that may have taken effect it was the last to ask for
 local function calls_key(run)
   return key(KEY.CALLS, args.tenant, run)
@@ -35,15 +39,24 @@ local function is_open(record, fence)
   return state == "unknown" or state == "held"
 end
 
-local function any_open(run, fence)
+local function is_awaiting(record)
+  return record.state == "awaiting_approval"
+end
+
+local function any_pending(run, test, fence)
   for _, id in ipairs(call("SMEMBERS", key(KEY.PENDING, args.tenant, run))) do
-    if is_open(read_call(run, id), fence) then return true end
+    if test(read_call(run, id), fence) then return true end
   end
   return false
 end
 
+local function any_open(run, fence)
+  return any_pending(run, is_open, fence)
+end
+
 local function describe(run, id, record, fence)
-  return {call("HGET", calls_key(run), "d:" .. id), state_of(record, fence), record.effect, record.created}
+  local entry, approval = unpack(call("HMGET", calls_key(run), "d:" .. id, "a:" .. id))
+  return {entry, state_of(record, fence), record.effect, record.created, approval or ""}
 end
 
 local PENDING = {running = true, unknown = true, held = true}
@@ -55,12 +68,12 @@ end
 
 -- Apply changes to a record, which is empty for a new call, and keep the indexes in step. False removes a field.
 local function change_call(run, id, record, changes)
-  local was_pending = is_write_in(PENDING, record)
+  local was_pending = is_write_in(PENDING, record) or is_awaiting(record)
   local old_visit = is_write_in(EFFECTIVE, record) and record.visit
   for field, value in pairs(changes) do record[field] = value or nil end
   call("HSET", calls_key(run), "c:" .. id, cmsgpack.pack(record))
 
-  if is_write_in(PENDING, record) ~= was_pending then
+  if (is_write_in(PENDING, record) or is_awaiting(record)) ~= was_pending then
     call(was_pending and "SREM" or "SADD", key(KEY.PENDING, args.tenant, run), id)
   end
   local new_visit = is_write_in(EFFECTIVE, record) and record.visit

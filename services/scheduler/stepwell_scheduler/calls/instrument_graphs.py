@@ -1,0 +1,39 @@
+"""Notices, inside a run, a graph that Stepwell does not checkpoint: it has its own thread id, or no checkpointer."""
+
+import functools
+import inspect
+from collections.abc import Generator
+from typing import Any
+
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.pregel._loop import PregelLoop
+
+from stepwell_scheduler.calls.call import ANCHOR_KEY, SCOPE
+from stepwell_scheduler.runs.run_saver import RunSaver
+
+
+class _Saved:
+    """A checkpoint's future, sync or async, for a graph that writes none."""
+
+    def result(self) -> None:
+        return None
+
+    def __await__(self) -> Generator[None, None, None]:
+        yield from ()
+
+
+def instrument_graphs() -> None:
+    original = inspect.unwrap(PregelLoop.__init__)
+
+    @functools.wraps(original)
+    def __init__(loop: Any, *args: Any, **options: Any) -> None:
+        outer = (var_child_runnable_config.get() or {}).get("configurable")
+        if SCOPE.get() and outer and not isinstance(options["checkpointer"], RunSaver):
+            # Its task ids are new each time that it starts, so its calls are journalled under the task that called it.
+            options["config"]["configurable"][ANCHOR_KEY] = outer.get(ANCHOR_KEY) or outer
+            if options["checkpointer"] is None:
+                # Under the durability that it inherits, LangGraph waits for this although it never sets it.
+                loop._put_checkpoint_fut = _Saved()
+        original(loop, *args, **options)
+
+    PregelLoop.__init__ = __init__  # type: ignore[method-assign, assignment]

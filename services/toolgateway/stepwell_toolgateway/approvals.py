@@ -1,0 +1,119 @@
+"""Lists, decides, voids and expires the calls that wait for a person."""
+
+import asyncio
+import heapq
+import json
+from typing import TYPE_CHECKING, Any
+
+from stepwell._serving.database import Database, escape
+from stepwell._tools.arguments import schema_of
+from stepwell._wire import user_json
+from stepwell._wire.ids import PARTITIONS, check_id, digest, partition_of_run
+from stepwell.errors import CallNotFound, CallNotOpen, InvalidArgument, RunNotFound
+from stepwell.v1 import run_pb2
+from stepwell.v1 import tool_pb2 as pb
+from stepwell.v1.journal_pb2 import CallOutcome
+from stepwell.v1.run_state_pb2 import ReadRunRequest, RunRef
+from stepwell_toolgateway.journal import read_entry
+from stepwell_toolgateway.outbox import Outbox
+
+if TYPE_CHECKING:
+    from stepwell.v1.run_state_pb2_grpc import RunStateServiceAsyncStub
+
+EXPIRY_SECONDS = 1.0
+_PAGE_SIZE = 50
+_MAX_PAGE_SIZE = 500
+_MAX_COMMENT_BYTES = 16 * 2**10
+_ALIVE = (run_pb2.RUN_STATE_QUEUED, run_pb2.RUN_STATE_RUNNING, run_pb2.RUN_STATE_PAUSED)
+_EVERYWHERE = dict.fromkeys(range(PARTITIONS), 0)
+
+
+class Approvals:
+    def __init__(self, database: Database, outbox: Outbox, runs: "RunStateServiceAsyncStub") -> None:
+        self._database = database
+        self._outbox = outbox
+        self._runs = runs
+
+    async def pending(self, tenant: str, page_size: int, page_token: str) -> pb.ListApprovalsResponse:
+        if page_size < 0:
+            raise InvalidArgument(f"the page size is {page_size}; it cannot be negative")
+        size, after = min(page_size or _PAGE_SIZE, _MAX_PAGE_SIZE), check_id("the page token", page_token)
+        found = await self._database.script_across(
+            "list_approvals", _EVERYWHERE, tenant=escape(tenant), after=after, count=size + 1
+        )
+        listings = [listing.decode() for listing in heapq.merge(*(some or () for some in found.values()))]
+        calls = await asyncio.gather(*(self._listed(tenant, listing) for listing in listings[:size]))
+        return pb.ListApprovalsResponse(
+            calls=[call for call in calls if call], next_page_token=listings[size - 1] if listings[size:] else ""
+        )
+
+    async def decide(self, run: RunRef, call_id: str, request: pb.DecideApprovalRequest, by: str) -> pb.ToolCall:
+        _, call, schema = await self._void_if_ended(run, call_id)
+        state = pb.APPROVAL_STATE_APPROVED if request.approve else pb.APPROVAL_STATE_REJECTED
+        comment = user_json.check_size("the comment", request.comment, _MAX_COMMENT_BYTES)
+        record = pb.Approval(state=state, decided_by=check_id("the user", by), comment=comment)
+        if request.HasField("arguments_json"):
+            if not request.approve:
+                raise InvalidArgument("a rejected call does not run, so it takes no arguments")
+            record.edited_arguments_json = _checked_edit(call.tool, request.arguments_json, schema)
+        reason = f"Not run: a person rejected this call{f': {comment}' if comment else '.'} Do not repeat it."
+        decision = _decision(record, None if request.approve else reason, request.arguments_json)
+        taken, call, _ = await self._script(run, call_id, decision=decision)
+        if not taken:
+            word = pb.ApprovalState.Name(call.approval.state).removeprefix("APPROVAL_STATE_").lower()
+            was = f"is {word} already" if call.approval.state else "does not await approval"
+            raise CallNotOpen(f"the call {call_id} of {call.tool!r} {was}")
+        return call
+
+    async def expire(self) -> None:
+        decision = _decision(
+            pb.Approval(state=pb.APPROVAL_STATE_EXPIRED), "Not run: nobody approved this call in time."
+        )
+        counts = await self._database.script_across("expire_approvals", _EVERYWHERE, decision=decision)
+        await asyncio.gather(*(self._outbox.hurry(partition) for partition, count in counts.items() if count))
+
+    async def _listed(self, tenant: str, listing: str) -> pb.ToolCall | None:
+        _, run_id, call_id = listing.split(":", 2)
+        try:
+            _, call, _ = await self._void_if_ended(RunRef(tenant=tenant, run_id=run_id), call_id, listing=listing)
+        except CallNotFound:
+            return None
+        return call if call.state == pb.TOOL_CALL_STATE_AWAITING_APPROVAL else None
+
+    async def _void_if_ended(self, run: RunRef, call_id: str, **args: object) -> tuple[bool, pb.ToolCall, str]:
+        """A void call asks again if its run is retried."""
+        found = _, call, _ = await self._script(run, call_id, **args)
+        if call.state != pb.TOOL_CALL_STATE_AWAITING_APPROVAL or not call.approval.agent or await self._is_alive(run):
+            return found
+        return await self._script(run, call_id, decision=_decision(pb.Approval(state=pb.APPROVAL_STATE_VOID), None))
+
+    async def _is_alive(self, run: RunRef) -> bool:
+        try:
+            return (await self._runs.ReadRun(ReadRunRequest(run=run))).run.run.state in _ALIVE
+        except RunNotFound:
+            return False
+
+    async def _script(self, run: RunRef, call_id: str, **args: object) -> tuple[bool, pb.ToolCall, str]:
+        names = {"tenant": escape(run.tenant), "run": escape(run.run_id), "id": call_id}
+        reply = await self._database.script("decide_approval", partition_of_run(run.run_id), **names, **args)
+        if not reply:
+            raise CallNotFound(f"run {run.run_id} has no tool call {call_id!r}; `stepwell approvals list` shows them")
+        return bool(reply[0]), read_entry(*reply[1]).call, reply[2].decode()
+
+
+def _decision(record: pb.Approval, refusal: str | None, edit: str = "") -> dict[str, Any]:
+    identity = digest(record.state, record.decided_by, record.comment, edit)
+    record.decide_time.GetCurrentTime()
+    return {
+        "word": pb.ApprovalState.Name(record.state).removeprefix("APPROVAL_STATE_").lower(),
+        "digest": identity,
+        "record": record.SerializeToString(),
+        "outcome": refusal and CallOutcome(settled_error=refusal).SerializeToString(),
+    }
+
+
+def _checked_edit(tool: str, text: str, schema: str) -> str:
+    arguments, problem = schema_of(schema or "{}").check(tool, user_json.parse("the arguments", text))
+    if problem:
+        raise InvalidArgument(problem.removeprefix("Error: "))
+    return json.dumps(arguments, ensure_ascii=False)

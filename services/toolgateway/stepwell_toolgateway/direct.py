@@ -1,0 +1,128 @@
+"""A call from an agent that runs elsewhere. It is journalled as a run of its own, with one call."""
+
+import asyncio
+import json
+import secrets
+import uuid
+
+from stepwell._serving.principal import Principal
+from stepwell._tools import failures
+from stepwell._tools.arguments import schema_of
+from stepwell._tools.secrets import check_secrets
+from stepwell._wire import ids, user_json
+from stepwell.errors import InputTooLarge, InvalidArgument, RequestIdReused
+from stepwell.tools import ToolError
+from stepwell.v1 import journal_pb2 as pb
+from stepwell.v1.checkpoint_pb2 import Lease
+from stepwell.v1.run_state_pb2 import RunRef
+from stepwell.v1.tool_pb2 import TOOL_EFFECT_WRITE, CallToolRequest, CallToolResponse, ToolCall
+from stepwell_toolgateway.door import Door, denial
+from stepwell_toolgateway.executor import DEFAULT_TIMEOUT, Executor
+from stepwell_toolgateway.hosted.catalog import HostedTool
+
+_KEPT_SECONDS = 7 * 86_400
+_BUSY_MARGIN_SECONDS = 5.0
+_BUSY_POLL_SECONDS = 0.1
+
+
+async def visible_tools(door: Door, caller: Principal) -> list[HostedTool]:
+    identity, tools = pb.CallerIdentity(role=caller.role), await door.catalog.tools(caller.tenant)
+    return [tools[name] for name in sorted(tools) if not denial(tools[name].policy, caller.tenant, identity)]
+
+
+async def call_directly(
+    door: Door, executor: Executor, request: CallToolRequest, caller: Principal
+) -> CallToolResponse:
+    if abs(request.priority) > ids.MAX_PRIORITY:
+        raise InvalidArgument(
+            f"the priority is {request.priority}; it must be from -{ids.MAX_PRIORITY} to {ids.MAX_PRIORITY}"
+        )
+    check_secrets(request.secrets)
+    call = _Call(door, executor, request, caller)
+    try:
+        arguments = user_json.parse("the arguments", request.arguments_json or "{}")
+    except InputTooLarge:
+        raise
+    except InvalidArgument as error:
+        return CallToolResponse(text=f"Error: {error}. Send a JSON object.", is_error=True)
+    return await call.perform(request.tool, arguments)
+
+
+class _Call:
+    def __init__(self, door: Door, executor: Executor, request: CallToolRequest, caller: Principal) -> None:
+        self._door = door
+        self._executor = executor
+        self._request = request
+        self._caller = caller
+        user = ids.check_id("the user", caller.user or request.user_id)
+        request_id = ids.check_id("the request id", request.request_id) or uuid.uuid4().hex
+        # Longer than any session's id can be, so that it is nobody's.
+        session = f"call-{ids.digest(user, request_id).hex()}".ljust(ids.MAX_ID_LENGTH + 1, "-")
+        self._run = RunRef(tenant=caller.tenant, run_id=ids.derive_run_id(caller.tenant, session, ""))
+        self._lease = Lease(tenant=caller.tenant, session_id=session, epoch=1, run_id=self._run.run_id)
+        self._identity = pb.CallerIdentity(user_id=user, role=caller.role)
+
+    async def perform(self, name: str, given: object, depth: int = 0) -> CallToolResponse:
+        tools = await self._door.catalog.tools(self._caller.tenant)
+        if (tool := tools.get(name)) is None:
+            names = [one.spec.name for one in await visible_tools(self._door, self._caller)]
+            return CallToolResponse(text=failures.no_such_tool(name, names), is_error=True)
+        arguments, problem = schema_of(tool.spec.input_schema_json).check(name, given)
+        if problem:
+            return CallToolResponse(text=problem, is_error=True)
+        id = ids.digest(self._run.tenant, self._run.run_id, depth).hex()
+        text = json.dumps(arguments, ensure_ascii=False, sort_keys=True, separators=(",", ":"))
+        asked = ToolCall(id=id, tool=name, arguments_json=text, effect=tool.spec.effect)
+        if (earlier := await self._recorded(id)) and (earlier.tool, earlier.arguments_json) != (name, text):
+            raise RequestIdReused(f"the request id {self._request.request_id!r} names another call; use a new one")
+        tries = failures.Tries(name, tool.policy, is_write=tool.spec.effect == TOOL_EFFECT_WRITE)
+        while isinstance(outcome := await self._try(tool, asked, tries.count), ToolError):
+            if (pause := tries.pause_after(outcome)) is not None:
+                await asyncio.sleep(pause)
+            elif tries.may_fall_back(outcome) and tool.policy.fallback_tool and depth < len(tools):
+                return await self.perform(tool.policy.fallback_tool, arguments, depth + 1)
+            elif tries.may_fall_back(outcome) and tool.policy.fallback_value is not None:
+                return CallToolResponse(call=await self._recorded(id), text=tool.policy.fallback_value)
+            else:
+                return CallToolResponse(call=await self._recorded(id), text=tries.explain(outcome), is_error=True)
+        return CallToolResponse(call=await self._recorded(id), text=outcome[0], is_error=outcome[1])
+
+    async def _try(self, tool: HostedTool, asked: ToolCall, failures_seen: int) -> tuple[str, bool] | ToolError:
+        """The text and whether it is an error, or a failure for the policy to deal with."""
+        begin = pb.BeginCallRequest(
+            lease=self._lease,
+            call=asked,
+            origin=pb.CallOrigin(task_id=asked.id),
+            token=secrets.token_hex(8),
+            failures_seen=failures_seen,
+            caller=self._identity,
+            priority=self._request.priority + tool.policy.priority,
+            input_schema_json=tool.spec.input_schema_json,
+            hosted=True,
+            busy_ms=round(1000 * ((tool.policy.timeout or DEFAULT_TIMEOUT) + _BUSY_MARGIN_SECONDS)),
+        )
+        try:
+            while (response := await self._door.begin(begin)).verdict == pb.CALL_VERDICT_WAIT:  # noqa: ASYNC110
+                await asyncio.sleep(0 if response.permit else _BUSY_POLL_SECONDS)
+            if response.verdict == pb.CALL_VERDICT_RUN:
+                begin.call.arguments_json = response.arguments_json or asked.arguments_json
+                execute = pb.ExecuteCallRequest(begun=begin, secrets=self._request.secrets, permit=response.permit)
+                response.outcome.CopyFrom(await self._executor.execute(execute))
+        finally:
+            await self._door.journal.expire(self._lease, _KEPT_SECONDS + round(tool.policy.approval_timeout or 0))
+        match response.verdict:
+            case pb.CALL_VERDICT_APPROVAL:
+                return f"{asked.tool} has not run: it awaits a person's approval.", True
+            case pb.CALL_VERDICT_DENIED:
+                return failures.denied(asked.tool, response.message), True
+            case pb.CALL_VERDICT_REFUSED:
+                return failures.NotCalled(response.message)
+            case pb.CALL_VERDICT_UNKNOWN:
+                return failures.UNKNOWN, True
+        outcome = response.outcome
+        if outcome.HasField("failure"):
+            return failures.from_wire(outcome.failure)
+        return outcome.settled_result or outcome.settled_error, outcome.HasField("settled_error")
+
+    async def _recorded(self, id: str) -> ToolCall | None:
+        return next((call for call in await self._door.journal.calls_of(self._run) if call.id == id), None)

@@ -1,0 +1,113 @@
+"""Permits to start a tool: its concurrency, its rate and its breaker, across all replicas."""
+
+import asyncio
+import contextlib
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from prometheus_client import Counter
+
+from stepwell._config.tools import ToolPolicy
+from stepwell._serving.database import Database
+from stepwell._serving.tasks import Tasks, wait_for
+from stepwell._tools.permits import PERMIT_SECONDS
+from stepwell.errors import Unavailable
+
+_REFUSALS = Counter("stepwell_tool_refusals", "Calls that got no permit.", ["cause"])
+_ASK_SECONDS = 2.0
+_POLL_SECONDS = 0.02
+
+
+class Refusal(Exception):
+    """Its text is for the model."""
+
+
+@dataclass(slots=True)
+class _Line:
+    """The calls that wait on this replica for one tool."""
+
+    policy: ToolPolicy
+    waiting: dict[str, asyncio.Future[None]] = field(default_factory=dict)
+    joining: list[tuple[str, int]] = field(default_factory=list)
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Limiter:
+    """The line is in Redis. A replica asks for all its waiting calls at once, so they cost one script a tick."""
+
+    def __init__(self, database: Database, tasks: Tasks, ageing: float) -> None:
+        self._database = database
+        self._tasks = tasks
+        self._ageing = ageing
+        self._lines: dict[str, _Line] = {}
+
+    async def acquire(self, tag: str, policy: ToolPolicy, token: str, priority: int) -> bool:
+        """False means that the call keeps its place if it asks again at once. Raises Refusal."""
+        if tag not in self._lines:
+            self._lines[tag] = _Line(policy)
+            self._tasks.spawn(self._serve(tag))
+        line, turn = self._lines[tag], asyncio.get_running_loop().create_future()
+        line.policy, line.waiting[token] = policy, turn
+        line.joining.append((token, round(1000 * priority * self._ageing)))
+        line.changed.set()
+        try:
+            await asyncio.wait([turn], timeout=_ASK_SECONDS)
+            return turn.done() and turn.result() is None
+        finally:
+            if line.waiting.get(token) is turn:
+                del line.waiting[token]
+
+    async def renew(self, tag: str, token: str) -> None:
+        await self._database.script("renew_permit", tag, token=token, permit_ms=1000 * PERMIT_SECONDS)
+
+    async def release(self, tag: str, token: str, limits: dict[str, Any], health: str | None, *, keep: bool) -> None:
+        await self._database.script("release_permit", tag, token=token, health=health, keep=keep, **limits)
+        if line := self._lines.get(tag):
+            line.changed.set()
+
+    async def _serve(self, tag: str) -> None:
+        line = self._lines[tag]
+        try:
+            while line.waiting:
+                line.changed.clear()
+                # A call that this loses joins again when it next asks.
+                with contextlib.suppress(Unavailable):
+                    await self._admit(tag, line)
+                await wait_for(line.changed, _POLL_SECONDS)
+        finally:
+            del self._lines[tag]
+
+    async def _admit(self, tag: str, line: _Line) -> None:
+        policy, joining, line.joining = line.policy, line.joining, []
+        granted, refused, open_ms = await self._database.script(
+            "admit_calls",
+            tag,
+            joining=joining,
+            ready=list(line.waiting),
+            wait_ms=2000 * _ASK_SECONDS,
+            permit_ms=1000 * PERMIT_SECONDS,
+            concurrency=policy.max_concurrency,
+            max_waiting=policy.max_waiting,
+            starts=policy.rate and policy.rate.starts,
+            burst=policy.burst or None,
+            **limits_of(policy),
+        )
+        for token in granted:
+            if turn := line.waiting.pop(token.decode(), None):
+                turn.set_result(None)
+        cause = f"it has been failing, so it is not being called for about {max(1, math.ceil(open_ms / 1000))} s"
+        for token in refused:
+            if turn := line.waiting.pop(token.decode(), None):
+                _REFUSALS.labels("full" if open_ms < 0 else "breaker").inc()
+                turn.set_exception(Refusal("too many calls are waiting for it" if open_ms < 0 else cause))
+
+
+def limits_of(policy: ToolPolicy) -> dict[str, Any]:
+    """What a permit's release must know of its policy."""
+    breaker = policy.breaker
+    return {
+        "period": policy.rate and 1000 * policy.rate.seconds,
+        "failures": breaker and breaker.failures,
+        "cooldown": breaker and 1000 * breaker.cooldown,
+    }

@@ -1,0 +1,9 @@
+-- Let the journal of a session that has one run expire.
+-- Replies: set
+for _, name in ipairs({
+  key(KEY.CALLS, args.tenant, args.run), key(KEY.PENDING, args.tenant, args.run),
+  key(KEY.RUNS, args.tenant, args.session), key(KEY.FENCE, args.tenant, args.session),
+}) do
+  call("EXPIRE", name, args.seconds)
+end
+return "set"

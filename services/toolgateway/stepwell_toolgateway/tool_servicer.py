@@ -1,0 +1,105 @@
+"""ToolService, for people and for agents that run elsewhere."""
+
+from typing import TYPE_CHECKING
+
+from stepwell._serving.principal import Principal, Role
+from stepwell._wire.ids import check_id, parse_run_id, partition_of_run
+from stepwell._wire.user_json import check_size
+from stepwell.errors import InvalidArgument, PermissionDenied
+from stepwell.v1 import journal_pb2 as pb
+from stepwell.v1 import tool_pb2
+from stepwell.v1.run_state_pb2 import ReadRunRequest, RunRef
+from stepwell_toolgateway.approvals import Approvals
+from stepwell_toolgateway.direct import call_directly, visible_tools
+from stepwell_toolgateway.door import Door
+from stepwell_toolgateway.executor import Executor
+
+if TYPE_CHECKING:
+    from stepwell.v1.run_state_pb2_grpc import RunStateServiceAsyncStub
+
+
+class ToolServicer:
+    def __init__(self, door: Door, executor: Executor, approvals: Approvals, runs: "RunStateServiceAsyncStub") -> None:
+        self._door = door
+        self._journal = door.journal
+        self._outbox = door.outbox
+        self._executor = executor
+        self._approvals = approvals
+        self._runs = runs
+
+    async def ListTools(self, request: tool_pb2.ListToolsRequest, caller: Principal) -> tool_pb2.ListToolsResponse:
+        return tool_pb2.ListToolsResponse(tools=[tool.spec for tool in await visible_tools(self._door, caller)])
+
+    async def CallTool(self, request: tool_pb2.CallToolRequest, caller: Principal) -> tool_pb2.CallToolResponse:
+        return await call_directly(self._door, self._executor, request, caller)
+
+    async def RegisterTool(
+        self, request: tool_pb2.RegisterToolRequest, caller: Principal
+    ) -> tool_pb2.RegisterToolResponse:
+        _require_admin(caller)
+        tool = await self._door.catalog.register(caller.tenant, request.name, request.definition_json)
+        return tool_pb2.RegisterToolResponse(tool=tool)
+
+    async def UnregisterTool(
+        self, request: tool_pb2.UnregisterToolRequest, caller: Principal
+    ) -> tool_pb2.UnregisterToolResponse:
+        _require_admin(caller)
+        await self._door.catalog.unregister(caller.tenant, request.name)
+        return tool_pb2.UnregisterToolResponse()
+
+    async def GetToolResult(
+        self, request: tool_pb2.GetToolResultRequest, caller: Principal
+    ) -> tool_pb2.GetToolResultResponse:
+        run = RunRef(tenant=caller.tenant, run_id=parse_run_id(request.run_id))
+        return tool_pb2.GetToolResultResponse(text=await self._journal.full_result(run, _call_id(request.call_id)))
+
+    async def ListApprovals(
+        self, request: tool_pb2.ListApprovalsRequest, caller: Principal
+    ) -> tool_pb2.ListApprovalsResponse:
+        return await self._approvals.pending(caller.tenant, request.page_size, request.page_token)
+
+    async def DecideApproval(
+        self, request: tool_pb2.DecideApprovalRequest, caller: Principal
+    ) -> tool_pb2.DecideApprovalResponse:
+        run = RunRef(tenant=caller.tenant, run_id=parse_run_id(request.run_id))
+        call = await self._approvals.decide(run, _call_id(request.call_id), request, caller.user or request.user_id)
+        await self._outbox.hurry(partition_of_run(run.run_id))
+        return tool_pb2.DecideApprovalResponse(call=call)
+
+    async def ListToolCalls(
+        self, request: tool_pb2.ListToolCallsRequest, caller: Principal
+    ) -> tool_pb2.ListToolCallsResponse:
+        run = RunRef(tenant=caller.tenant, run_id=parse_run_id(request.run_id))
+        if not (calls := await self._journal.calls_of(run)):
+            # Only state can tell a run with no calls from no run.
+            await self._runs.ReadRun(ReadRunRequest(run=run))
+        return tool_pb2.ListToolCallsResponse(calls=calls)
+
+    async def SettleToolCall(
+        self, request: tool_pb2.SettleToolCallRequest, caller: Principal
+    ) -> tool_pb2.SettleToolCallResponse:
+        run = RunRef(tenant=caller.tenant, run_id=parse_run_id(request.run_id))
+        call_id = _call_id(request.call_id)
+        call = await self._journal.settle(run, call_id, *_verdict(request))
+        # Awaited, so that a caller who then waits for the run does not get the pause that it has just ended.
+        await self._outbox.hurry(partition_of_run(run.run_id))
+        return tool_pb2.SettleToolCallResponse(call=call)
+
+
+def _call_id(text: str) -> str:
+    return check_id("call_id", text.strip(), required=True)
+
+
+def _require_admin(caller: Principal) -> None:
+    if caller.role is not Role.ADMIN:
+        raise PermissionDenied("only an admin can change the registered tools")
+
+
+def _verdict(request: tool_pb2.SettleToolCallRequest) -> tuple[tool_pb2.ToolCallState.ValueType, pb.CallOutcome | None]:
+    if request.HasField("result"):
+        return tool_pb2.TOOL_CALL_STATE_FINISHED, pb.CallOutcome(settled_result=check_size("result", request.result))
+    if request.HasField("error"):
+        return tool_pb2.TOOL_CALL_STATE_FAILED, pb.CallOutcome(settled_error=check_size("error", request.error))
+    if request.run_again:
+        return tool_pb2.TOOL_CALL_STATE_SUSPENDED, None
+    raise InvalidArgument("the verdict is missing; give the call's result, give its error, or set run_again")

@@ -1,0 +1,37 @@
+from pathlib import Path
+
+import grpc
+import pytest
+
+from stepwell._wire.channels import channel_options
+from stepwell.v1.tool_pb2_grpc import ToolServiceStub
+from tests.support.openai_server import OpenAIServer
+from tests.support.probing import Chat, deploy
+
+
+@pytest.fixture(scope="session")
+def policies_config():
+    return Path(__file__).parent / "agents/stepwell.toml"
+
+
+@pytest.fixture(scope="session")
+def provider():
+    with OpenAIServer(None) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def deployment(tmp_path_factory, provider, policies_config):
+    with deploy(tmp_path_factory.mktemp("probes"), policies_config, env=provider.env) as running:
+        yield running
+
+
+@pytest.fixture
+def chat(deployment):
+    return Chat(deployment)
+
+
+@pytest.fixture
+def tools(deployment):
+    with grpc.insecure_channel(deployment.address, channel_options()) as channel:
+        yield ToolServiceStub(channel)
