@@ -29,7 +29,7 @@ Transport = AbstractAsyncContextManager[Any]
 
 # The SDK gives the server a process group, and kills it only if the server refuses to exit. This also kills it when
 # the server dies, or its children would live on and hold its output open, and when the gateway does.
-_KEEPER = '{ cat; sleep 2; kill -s KILL 0; } | { "$@"; kill -s KILL 0; }'
+_KEEPER = '{ cat; exec >&-; sleep 2; kill -s KILL 0; } | { "$@"; kill -s KILL 0; }'
 
 
 @dataclass
