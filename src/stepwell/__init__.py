@@ -4,11 +4,15 @@ from stepwell._client.blocking import Client, RunHandle, SessionHandle
 from stepwell._client.client import AsyncClient
 from stepwell._client.results import (
     Attribute,
+    Budget,
+    BudgetPeriod,
+    BudgetScope,
     Checkpoint,
     Event,
     EventKind,
     GraphState,
     Interrupt,
+    OnLimit,
     Ring,
     RingMember,
     Run,
@@ -24,6 +28,7 @@ from stepwell._client.results import (
     ToolEffect,
     Trace,
     Usage,
+    UsageRow,
 )
 from stepwell._client.runs import AsyncRunHandle
 from stepwell._client.sessions import AsyncSessionHandle
@@ -34,12 +39,16 @@ __all__ = [
     "AsyncRunHandle",
     "AsyncSessionHandle",
     "Attribute",
+    "Budget",
+    "BudgetPeriod",
+    "BudgetScope",
     "Checkpoint",
     "Client",
     "Event",
     "EventKind",
     "GraphState",
     "Interrupt",
+    "OnLimit",
     "Ring",
     "RingMember",
     "Run",
@@ -58,4 +67,5 @@ __all__ = [
     "ToolEffect",
     "Trace",
     "Usage",
+    "UsageRow",
 ]

@@ -13,6 +13,7 @@ __all__ = [
     "CallNotOpen",
     "CheckpointNotFound",
     "ConfigError",
+    "CostBreakerOpen",
     "IncompatibleAgent",
     "InputTooLarge",
     "InvalidArgument",
@@ -145,6 +146,12 @@ class LeaseLost(StepwellError):
     """Another writer has taken the session over."""
 
     reason, code = "LEASE_LOST", StatusCode.ABORTED
+
+
+class CostBreakerOpen(StepwellError):
+    """The user or the agent has spent abnormally fast. New runs are refused until a cool-down ends, or a reset."""
+
+    reason, code = "COST_BREAKER_OPEN", StatusCode.RESOURCE_EXHAUSTED
 
 
 class QueueFull(StepwellError):

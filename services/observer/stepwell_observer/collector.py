@@ -3,7 +3,7 @@
 import asyncio
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import structlog
@@ -12,6 +12,7 @@ from prometheus_client import Counter
 
 from stepwell._serving.database import Database
 from stepwell.v1.feed_pb2 import FeedEntry, ReadFeedRequest, TraceBatch
+from stepwell_observer.ledger import Ledger
 from stepwell_observer.traces import Addition, SessionTraces
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ PAUSE_SECONDS = 0.05
 class Collector:
     def __init__(self, database: Database, feed: "FeedServiceAsyncStub") -> None:
         self._database = database
+        self._ledger = Ledger(database)
         self._feed = feed
         self._reader = uuid.uuid4().hex
         self._stored: dict[int, str] = {}
@@ -36,25 +38,31 @@ class Collector:
         """Store the feed's next entries. The next pass acknowledges them, so a failure here means a redelivery."""
         response = await self._feed.ReadFeed(ReadFeedRequest(reader=self._reader, acknowledged=self._stored))
         self._stored = {}
-        await asyncio.gather(*(self._store(*session, new) for session, new in _by_session(response.entries).items()))
+        entries = list(_opened(response.entries))
+        # First, so that whoever has seen a step in its trace finds it in the ledger too.
+        await self._ledger.count(entries)
+        await asyncio.gather(*(self._store(*session, new) for session, new in _by_session(entries).items()))
         self._stored = dict(response.cursors)
 
     async def _store(self, tenant: str, session_id: str, addition: Addition) -> None:
         _STORED.inc(await SessionTraces(self._database, tenant, session_id).store(addition))
 
 
-def _by_session(entries: Iterable[FeedEntry]) -> dict[tuple[str, str], Addition]:
-    additions: dict[tuple[str, str], Addition] = defaultdict(Addition)
+def _opened(entries: Iterable[FeedEntry]) -> Iterator[tuple[FeedEntry, TraceBatch]]:
     for entry in entries:
-        session = entry.session.tenant, entry.session.session_id
-        if entry.erased:
-            additions[session] = Addition(erased=True)
-            continue
         try:
-            batch = TraceBatch.FromString(entry.trace)
+            yield entry, TraceBatch.FromString(entry.trace)
         except DecodeError:
             # Left unacknowledged, it would hold up every later trace.
             log.error("skipped a malformed trace record", run_id=entry.run_id, position=entry.position)
+
+
+def _by_session(entries: Iterable[tuple[FeedEntry, TraceBatch]]) -> dict[tuple[str, str], Addition]:
+    additions: dict[tuple[str, str], Addition] = defaultdict(Addition)
+    for entry, batch in entries:
+        session = entry.session.tenant, entry.session.session_id
+        if entry.erased:
+            additions[session] = Addition(erased=True)
         else:
             additions[session].add(entry.run_id, entry.position, batch)
     return additions

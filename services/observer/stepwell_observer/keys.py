@@ -12,3 +12,18 @@ class Key(StrEnum):
 
     RUNS = "runs:%s:%s"
     """By tenant and session: the set of the runs that have steps."""
+
+    DAY_USAGE = "day-usage:%s:%s"
+    """By tenant and day since 1970: a book of the ledger, by user, agent, model and tool. It expires."""
+
+    SESSION_USAGE = "session-usage:%s:%s"
+    """By tenant and session: a book of the ledger, by day, run, user, agent, model and tool."""
+
+    USAGE_DAYS = "usage-days:%s"
+    """By tenant: the days that have a book, scored by themselves."""
+
+    USAGE_SESSIONS = "usage-sessions:%s"
+    """By tenant: the sessions that have a book, scored by the day of their last step."""
+
+    COUNTED = "counted"
+    """The cursor of the last feed entry that is in the ledger."""

@@ -10,6 +10,7 @@ from stepwell.v1.checkpoint_pb2_grpc import CheckpointServiceStub
 from stepwell.v1.cluster_pb2_grpc import ClusterServiceStub
 from stepwell.v1.feed_pb2_grpc import TraceAdminServiceStub
 from stepwell.v1.journal_pb2_grpc import JournalServiceStub
+from stepwell.v1.reservation_pb2_grpc import ReservationServiceStub
 from stepwell.v1.run_state_pb2_grpc import RunStateServiceStub
 from stepwell.v1.store_pb2_grpc import StoreServiceStub
 
@@ -27,8 +28,11 @@ class Peers:
         self.runs: RunStateServiceAsyncStub = RunStateServiceStub(channel(state))
         self.checkpoints = CheckpointServiceStub(channel(state))
         self.store = StoreServiceStub(channel(state))
+        self.reservations = ReservationServiceStub(channel(state))
         self.cluster = ClusterServiceStub(state.batched)
         self.journal = JournalServiceStub(channel(gateway))
+        self.executor = JournalServiceStub(gateway.direct)
+        """For ExecuteCall, which must never be repeated."""
         self.traces = TraceAdminServiceStub(channel(observer))
 
 

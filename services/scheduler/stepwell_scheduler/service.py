@@ -2,12 +2,15 @@
 
 import asyncio
 import functools
+import os
 import socket
 
 from stepwell._serving.host import Host
-from stepwell.v1 import scheduler_pb2, session_pb2, tool_pb2, trace_pb2
+from stepwell.v1 import budget_pb2, scheduler_pb2, session_pb2, tool_pb2, trace_pb2, usage_pb2
+from stepwell.v1.budget_pb2_grpc import BudgetServiceStub
 from stepwell.v1.tool_pb2_grpc import ToolServiceStub
 from stepwell.v1.trace_pb2_grpc import TraceServiceStub
+from stepwell.v1.usage_pb2_grpc import UsageServiceStub
 from stepwell_scheduler.agents import load_agents
 from stepwell_scheduler.api.forwarding import Forwarder
 from stepwell_scheduler.api.graphs import Graphs
@@ -16,8 +19,10 @@ from stepwell_scheduler.api.runs import SchedulerServicer
 from stepwell_scheduler.api.sessions import SessionServicer
 from stepwell_scheduler.bridge import Bridge
 from stepwell_scheduler.budgets import links as budgets
+from stepwell_scheduler.calls.instrument_graphs import instrument_graphs
 from stepwell_scheduler.calls.instrument_models import instrument_models
 from stepwell_scheduler.calls.instrument_tools import instrument_tools
+from stepwell_scheduler.calls.validation import load_repair_models
 from stepwell_scheduler.checkpoints.committer import Pacer
 from stepwell_scheduler.cluster.admission import Admission
 from stepwell_scheduler.cluster.drain import drain
@@ -31,15 +36,20 @@ from stepwell_scheduler.runs.executions import Executions
 
 async def setup(host: Host) -> None:
     settings, limits = host.settings, host.settings.scheduler
+    # For `hosted_tools()`, which a graph's module calls before this scheduler serves.
+    os.environ["STEPWELL_TOOLGATEWAY_ADDRESS"] = settings.toolgateway_address
+    instrument_graphs()
     instrument_models()
     instrument_tools()
     # On a thread with no event loop, as under `python file.py`: a module may call asyncio.run() while it loads.
     agents = await asyncio.to_thread(load_agents, settings)
+    await asyncio.to_thread(load_repair_models, settings)
     for links in (budgets, guardrails, memory):
         await asyncio.to_thread(links.prepare, settings, agents)
 
     # A sync node and each sync tool under it hold a thread while they wait for a slot. Threads start only as needed.
     bridge = Bridge(4 * (limits.max_runs + limits.urgent_runs) + limits.slots, host.tasks)
+    bridge.on_overrun = host.stop_requested.set
     host.resources.callback(bridge.close)
     state, gateway, observer = (host.connect(name) for name in ("state", "toolgateway", "observer"))
     peers, patient_peers = (Peers(state, gateway, observer, patient=patient) for patient in (False, True))
@@ -58,11 +68,15 @@ async def setup(host: Host) -> None:
     graphs, traces = Graphs(executions, membership), Forwarder(TraceServiceStub, observer)
     reader = Reader(executions, graphs, admission.holder, host.closing)
     host.serve(
-        scheduler_pb2.DESCRIPTOR, "SchedulerService", SchedulerServicer(peers, admission, membership, graphs, reader)
+        scheduler_pb2.DESCRIPTOR,
+        "SchedulerService",
+        SchedulerServicer(settings, peers, admission, membership, graphs, reader),
     )
     host.serve(session_pb2.DESCRIPTOR, "SessionService", SessionServicer(executions, graphs, traces))
     host.serve(tool_pb2.DESCRIPTOR, "ToolService", Forwarder(ToolServiceStub, gateway))
     host.serve(trace_pb2.DESCRIPTOR, "TraceService", traces)
+    host.serve(budget_pb2.DESCRIPTOR, "BudgetService", Forwarder(BudgetServiceStub, state))
+    host.serve(usage_pb2.DESCRIPTOR, "UsageService", Forwarder(UsageServiceStub, observer))
 
     async def end_long_calls() -> None:
         await host.closing.wait()

@@ -19,6 +19,7 @@ from stepwell.v1.checkpoint_pb2 import Lease
 from stepwell.v1.run_state_pb2 import RunRef
 from stepwell.v1.scheduler_pb2 import RingMember
 from stepwell_state import records
+from stepwell_state.budgets import Budgets
 from stepwell_state.hints import Hints
 from stepwell_state.partitions import Partitions, milliseconds
 
@@ -29,9 +30,10 @@ _SWEEP_COUNT = 100
 
 
 class ClusterServicer:
-    def __init__(self, partitions: Partitions, hints: Hints, settings: Settings) -> None:
+    def __init__(self, partitions: Partitions, hints: Hints, budgets: Budgets, settings: Settings) -> None:
         self._database = partitions.database
         self._hints = hints
+        self._budgets = budgets
         self._idle_ms = milliseconds(settings.retention.idle) if settings.retention.idle else None
         self._limits = {**partitions.bounds, "crash_limit": settings.queue.crash_limit, "idle_ms": self._idle_ms}
 
@@ -82,7 +84,7 @@ class ClusterServicer:
 
     async def _sweep(self, partition: int, spare_leases: bool, response: pb.SweepResponse) -> None:
         cursor = response.cursors[partition]
-        tickets, revoked, condemned, more = await self._database.script(
+        tickets, revoked, condemned, shortfalls, more = await self._database.script(
             "sweep", partition, cursor=cursor, spare_leases=spare_leases, count=_SWEEP_COUNT, **self._limits
         )
         if tickets:
@@ -93,6 +95,7 @@ class ClusterServicer:
         for tenant, session_id in condemned:
             response.condemned.add(tenant=unquote(tenant), session_id=unquote(session_id))
         response.more |= bool(more)
+        await self._budgets.wake(shortfalls)
 
 
 def _spell(lease: Lease) -> list[Any]:

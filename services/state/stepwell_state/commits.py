@@ -3,6 +3,7 @@
 from typing import Any
 
 from stepwell._wire.blobs import REF_SIZE
+from stepwell._wire.budgets import to_nanos
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import run_pb2
 from stepwell.v1.checkpoint_pb2 import SessionRef
@@ -32,6 +33,8 @@ def commit_arguments(request: CommitRequest) -> dict[str, Any]:
         args["checkpoints"].append((path, part.SerializeToString(), listed))
     if request.HasField("usage"):
         args["usage"] = request.usage.SerializeToString()
+        if request.usage.total_tokens:
+            args["spent"] = request.usage.total_tokens, to_nanos(request.usage.usd)
     if request.activity or request.HasField("usage"):
         args["activity"] = request.activity
     if request.trace:
@@ -59,8 +62,11 @@ def _checked_blob(ref: bytes, node: bytes) -> tuple[bytes, bytes]:
 def _release(release: Release) -> dict[str, Any]:
     if release.state not in _RELEASED_STATES:
         raise InvalidArgument("a run is released as QUEUED, PAUSED, SUCCEEDED, FAILED or CANCELLED")
+    shortfall = release.shortfall
+    need = shortfall.need.tokens, to_nanos(shortfall.need.usd)
     return {
         "state": release.state,
         "reason": release.reason or None,
         "outcome": release.outcome.SerializeToString() or None,
+        "shortfall": {"scope": shortfall.scope, "id": shortfall.id, "need": need} if shortfall.scope else None,
     }

@@ -44,8 +44,10 @@ class FeedServicer:
         response, size = pb.ReadFeedResponse(), 0
         for partition, (cursor, entries) in pages:
             response.cursors[partition] = cursor.decode()
-            for entry, position in entries:
-                response.entries.add(position=int(position)).MergeFromString(entry)
+            for id, entry, position, agent, user in entries:
+                response.entries.add(cursor=id, position=int(position), agent=agent, user_id=user).MergeFromString(
+                    entry
+                )
                 size += len(entry)
             if size >= _RESPONSE_BYTES:
                 break

@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+from stepwell._serving.database import escape
+
 
 class Key(StrEnum):
     SESSION = "session:%s:%s"
@@ -59,7 +61,8 @@ class Key(StrEnum):
     """Each "tenant session" whose runs are all final, scored by its last write, in milliseconds."""
 
     COUNTERS = "counters"
-    """A hash of the last `epoch` and the last `ticket`. It outlives sessions, so that neither is given twice."""
+    """A hash of the last `epoch` and the last `ticket`. It outlives sessions, so that neither is given twice.
+    It also counts, as `budgets:TENANT`, the changes at run time to a tenant's accounts."""
 
     FEED = "feed"
     """A stream of the trace records that the observer has yet to acknowledge."""
@@ -79,5 +82,18 @@ class Key(StrEnum):
     STORE_NAMESPACES = "store-namespaces:%s"
     """By tenant, and tagged with it: the sorted namespaces that hold an item."""
 
+    ACCOUNTS = "accounts:%s"
+    """By tenant, and tagged with it: a hash of the records that `lua/lib/accounts.lua` describes."""
+
+    RESERVATION = "reservation:%s:%s"
+    """By tenant and id, and tagged with the tenant: its record, which expires once it has been settled or charged."""
+
+    RESERVATIONS = "reservations:%s"
+    """By tenant, and tagged with it: its open reservations, scored by when to check that their leases still hold."""
+
     HINTS = "stepwell:state:hints"
     """Not a key, and not tagged: the channel on which scripts tell every replica what has changed."""
+
+
+def tenant_tag(tenant: str) -> str:
+    return "t-" + escape(tenant)

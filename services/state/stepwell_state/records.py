@@ -35,8 +35,7 @@ def to_run(packed: bytes) -> StoredRun:
     return stored
 
 
-def to_claim(tenant: str, packed: bytes) -> Claim:
-    view = unpack(packed)
+def to_claim(tenant: str, view: _Fields) -> Claim:
     run, session = view[b"record"], view[b"session"]
     claim = Claim(
         lease=Lease(tenant=tenant, session_id=unquote(run[b"session"]), epoch=session[b"epoch"], run_id=view[b"id"]),

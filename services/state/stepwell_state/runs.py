@@ -11,6 +11,7 @@ from stepwell.v1 import run_pb2
 from stepwell.v1 import run_state_pb2 as pb
 from stepwell.v1.checkpoint_pb2 import SessionRef
 from stepwell_state import listing, records
+from stepwell_state.accounts import Accounts
 from stepwell_state.commits import commit_arguments
 from stepwell_state.partitions import RUN_ID, Partitions, refuse_if_busy
 from stepwell_state.queue_bound import QueueBound
@@ -25,19 +26,25 @@ _STOPS = (pb.STOP_KIND_PAUSE, pb.STOP_KIND_CANCEL, pb.STOP_KIND_TIMEOUT)
 
 
 class RunStateServicer:
-    def __init__(self, partitions: Partitions, bound: QueueBound) -> None:
+    def __init__(self, partitions: Partitions, bound: QueueBound, accounts: Accounts) -> None:
         self._partitions = partitions
         self._bound = bound
+        self._accounts = accounts
 
     async def AcceptRun(self, request: pb.AcceptRunRequest, caller: Principal) -> pb.AcceptRunResponse:
         run, args = request.run, _accept_arguments(request)
         session = SessionRef(tenant=request.tenant, session_id=run.session_id)
+        # The script has the last word, since a repeat of a run that was accepted must still find it.
+        if refusal := await self._accounts.breaker_refusal(request.tenant, run.user_id, run.agent):
+            args["breaker_open"] = True
         async with self._bound.place(request.tenant) as room:
             reply = await self._partitions.on_session("accept_run", session, room=room, **args)
         refuse_if_busy(run.session_id, reply)
         match reply[0]:
             case b"reused":
                 raise RequestIdReused(f"this request_id made run {run.id} from a different request; use a new one")
+            case b"breaker_open" if refusal:
+                raise refusal
             case b"queue_full":
                 raise QueueFull(f"the queue is at its limit of {self._bound.limit:,} runs; submit again later")
             case b"memory_full":
@@ -45,7 +52,7 @@ class RunStateServicer:
             case b"accepted":
                 _ACCEPTED.inc()
         if reply[2]:
-            claim = records.to_claim(request.tenant, reply[2])
+            claim = self._to_claim(request.tenant, reply[2])
             return pb.AcceptRunResponse(run=claim.run.run, claim=claim)
         return pb.AcceptRunResponse(run=records.to_run(reply[1]).run)
 
@@ -54,12 +61,17 @@ class RunStateServicer:
             packed = await self._partitions.on_run("claim_run", request.run, claimant=_claimant(request.claimant))
         except RunNotFound:
             return pb.ClaimRunResponse()
-        return pb.ClaimRunResponse(claim=records.to_claim(request.run.tenant, packed))
+        return pb.ClaimRunResponse(claim=self._to_claim(request.run.tenant, packed))
 
     async def Commit(self, request: pb.CommitRequest, caller: Principal) -> pb.CommitResponse:
-        first, stop, size, run = await self._partitions.on_lease("commit", request.lease, **commit_arguments(request))
+        lease = request.lease
+        first, stop, size, run, limits = await self._partitions.on_lease("commit", lease, **commit_arguments(request))
         return pb.CommitResponse(
-            first_sequence=first, stop=stop, checkpoint_bytes=size, run=records.to_run(run) if run else None
+            first_sequence=first,
+            stop=stop,
+            checkpoint_bytes=size,
+            run=records.to_run(run) if run else None,
+            budgets=self._accounts.limits.terms(records.unpack(limits), lease) if limits else None,
         )
 
     async def ReadRun(self, request: pb.ReadRunRequest, caller: Principal) -> pb.ReadRunResponse:
@@ -107,6 +119,11 @@ class RunStateServicer:
             raise InvalidArgument("a stop is PAUSE, CANCEL or TIMEOUT")
         packed = await self._partitions.on_run("stop_run", request.run, stop=request.stop)
         return pb.StopRunResponse(run=records.to_run(packed).run)
+
+    def _to_claim(self, tenant: str, packed: bytes) -> pb.Claim:
+        claim = records.to_claim(tenant, view := records.unpack(packed))
+        claim.budgets.CopyFrom(self._accounts.limits.terms(view, claim.lease))
+        return claim
 
 
 def _accept_arguments(request: pb.AcceptRunRequest) -> dict[str, Any]:

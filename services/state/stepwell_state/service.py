@@ -3,11 +3,14 @@
 from stepwell._serving.database import Database
 from stepwell._serving.host import Host
 from stepwell._serving.tasks import wait_for
-from stepwell.v1 import checkpoint_pb2, cluster_pb2, feed_pb2, run_state_pb2, store_pb2
+from stepwell.v1 import budget_pb2, checkpoint_pb2, cluster_pb2, feed_pb2, reservation_pb2, run_state_pb2, store_pb2
+from stepwell_state.accounts import Accounts, ReservationServicer
+from stepwell_state.budgets import Budgets, BudgetServicer
 from stepwell_state.cluster import ClusterServicer
 from stepwell_state.feed import FeedServicer
 from stepwell_state.hints import Hints
 from stepwell_state.keys import Key
+from stepwell_state.limits import Limits
 from stepwell_state.partitions import Partitions
 from stepwell_state.queue_bound import QueueBound
 from stepwell_state.runs import RunStateServicer
@@ -25,9 +28,14 @@ async def setup(host: Host) -> None:
     # A stream that began before this would be ended at once, and have to begin again.
     await wait_for(hints.listening, 5)
 
-    runs = RunStateServicer(partitions, QueueBound(database, settings.queue.max_runs))
+    accounts = Accounts(database, Limits(settings.budgets))
+    budgets = Budgets(partitions, accounts)
+    runs = RunStateServicer(partitions, QueueBound(database, settings.queue.max_runs), accounts)
+    cluster = ClusterServicer(partitions, hints, budgets, settings)
+    host.serve(budget_pb2.DESCRIPTOR, "BudgetService", BudgetServicer(budgets, accounts))
+    host.serve(reservation_pb2.DESCRIPTOR, "ReservationService", ReservationServicer(accounts), internal=True)
     host.serve(run_state_pb2.DESCRIPTOR, "RunStateService", runs, internal=True)
     host.serve(checkpoint_pb2.DESCRIPTOR, "CheckpointService", CheckpointServicer(partitions), internal=True)
-    host.serve(cluster_pb2.DESCRIPTOR, "ClusterService", ClusterServicer(partitions, hints, settings), internal=True)
+    host.serve(cluster_pb2.DESCRIPTOR, "ClusterService", cluster, internal=True)
     host.serve(feed_pb2.DESCRIPTOR, "FeedService", FeedServicer(database, host.closing), internal=True)
     host.serve(store_pb2.DESCRIPTOR, "StoreService", StoreServicer(database), internal=True)

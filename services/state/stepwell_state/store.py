@@ -11,7 +11,7 @@ from stepwell._serving.principal import Principal
 from stepwell._wire import user_json
 from stepwell.errors import InputTooLarge, InvalidArgument
 from stepwell.v1 import store_pb2 as pb
-from stepwell_state.keys import Key
+from stepwell_state.keys import Key, tenant_tag
 
 _MAX_PATH_BYTES = 4096
 _PAGE_SIZE = 500
@@ -31,14 +31,16 @@ class StoreServicer:
 
     async def WriteItems(self, request: pb.WriteItemsRequest, caller: Principal) -> pb.WriteItemsResponse:
         writes = [_checked(write) for write in request.writes]
-        await self._database.script("store_write", _tag(request.tenant), tenant=escape(request.tenant), writes=writes)
+        await self._database.script(
+            "store_write", tenant_tag(request.tenant), tenant=escape(request.tenant), writes=writes
+        )
         return pb.WriteItemsResponse()
 
     async def ListItems(self, request: pb.ListItemsRequest, caller: Principal) -> pb.ListItemsResponse:
         prefix = _spell(request.prefix)
         more, page = await self._database.script(
             "store_list",
-            _tag(request.tenant),
+            tenant_tag(request.tenant),
             tenant=escape(request.tenant),
             skip=request.skip,
             count=min(request.page_size or _PAGE_SIZE, _PAGE_SIZE),
@@ -63,11 +65,7 @@ class StoreServicer:
         )
 
     def _key(self, key: Key, tenant: str) -> str:
-        return self._database.key(_tag(tenant), key, escape(tenant))
-
-
-def _tag(tenant: str) -> str:
-    return "t-" + escape(tenant)
+        return self._database.key(tenant_tag(tenant), key, escape(tenant))
 
 
 def _spell(labels: Sequence[str]) -> bytes:

@@ -69,6 +69,8 @@ def advise(handle: RunHandle, run: Run) -> str:
             return f"error: run {run.id} was cancelled"
         case RunState.PAUSED, RunReason.OUTCOME_UNKNOWN:
             return _ask_for_verdicts(handle)
+        case RunState.PAUSED, RunReason.BUDGET if run.error:
+            return f"The run is paused until its budget has room: {run.error.message}"
         case RunState.PAUSED, _:
             return _ask_for_answers(run)
     cause = str(run.reason)

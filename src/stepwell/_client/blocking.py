@@ -13,7 +13,7 @@ from stepwell._client.runs import AsyncRunHandle
 from stepwell._client.sessions import AsyncSessionHandle
 from stepwell._client.transports import BlockingTransport
 
-A = TypeVar("A")
+A = TypeVar("A", covariant=True)
 T = TypeVar("T")
 U = TypeVar("U")
 P = ParamSpec("P")
@@ -150,3 +150,8 @@ class Client(_Twin[AsyncClient]):
     runs = _iterate(AsyncClient.runs)
     sessions = _iterate(AsyncClient.sessions)
     ring = _call(AsyncClient.ring)
+    usage = _iterate(AsyncClient.usage)
+    budget = _call(AsyncClient.budget)
+    budgets = _iterate(AsyncClient.budgets)
+    set_budget = _call(AsyncClient.set_budget)
+    reset_breaker = _call(AsyncClient.reset_breaker)

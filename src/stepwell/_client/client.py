@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, Mapping
 from typing import Any, ClassVar, Self
 
 from stepwell._client.address import find_address
+from stepwell._client.budgets import BudgetCalls
 from stepwell._client.connection import Connection
 from stepwell._client.decoding import decode
 from stepwell._client.encoding import to_duration, to_enum, to_json
@@ -16,7 +17,7 @@ from stepwell.errors import InvalidArgument
 from stepwell.v1 import run_pb2, scheduler_pb2, session_pb2
 
 
-class AsyncClient:
+class AsyncClient(BudgetCalls):
     """A connection to Stepwell, for one event loop.
 
     With no address, it takes STEPWELL_ADDRESS, then that of a `stepwell dev` in this folder, then 127.0.0.1:50051.

@@ -78,6 +78,26 @@ class ToolCallState(_Named):
     AWAITING_APPROVAL = auto()
 
 
+class BudgetScope(_Named):
+    RUN = auto()
+    SESSION = auto()
+    USER = auto()
+    AGENT = auto()
+    TENANT = auto()
+
+
+class BudgetPeriod(_Named):
+    HOUR = auto()
+    DAY = auto()
+    MONTH = auto()
+    TOTAL = auto()
+
+
+class OnLimit(_Named):
+    FAIL = auto()
+    PAUSE = auto()
+
+
 @dataclass(frozen=True, slots=True)
 class Usage:
     steps: int
@@ -236,3 +256,43 @@ class GraphState:
     values: Any
     next_nodes: list[str]
     later_writes: list[ToolCall]
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    """A limit on what model calls may spend, as it was when it was read."""
+
+    scope: BudgetScope | None
+    id: str
+    tokens: int | None
+    usd: float | None
+    per: BudgetPeriod | None
+    on_limit: OnLimit | None
+    warn_at: float
+    spent_tokens: int
+    spent_usd: float
+    reserved_tokens: int
+    reserved_usd: float
+    overridden: bool
+    breaker_close_time: datetime | None
+
+
+@dataclass(frozen=True, slots=True)
+class UsageRow:
+    day: str
+    tenant: str
+    user: str
+    agent: str
+    session: str
+    run: str
+    model: str
+    tool: str
+    model_calls: int
+    tool_calls: int
+    input_tokens: int
+    cached_tokens: int
+    output_tokens: int
+    total_tokens: int
+    estimated_calls: int
+    unpriced_calls: int
+    usd: float

@@ -1,11 +1,63 @@
-"""The settings of budgets."""
+"""The settings of budgets and prices. docs/budgets.md describes them."""
 
-from stepwell._config.section import Section
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from stepwell._config.section import AnyCase, Section
+from stepwell._config.units import Duration
+
+MAX_TOKENS, MAX_USD = 10**15, 10**9
+
+Tokens = Annotated[int, Field(ge=0, le=MAX_TOKENS)]
+Dollars = Annotated[float, Field(ge=0, le=MAX_USD)]
+
+
+class BreakerSettings(Section):
+    tokens: Tokens | None = None
+    usd: Dollars | None = None
+    window: Duration = 300.0
+    cooldown: Duration = 900.0
+
+    @model_validator(mode="after")
+    def _check_threshold(self) -> Self:
+        if self.tokens is None and self.usd is None:
+            raise ValueError("a breaker needs the most that one window may spend; add tokens or usd")
+        return self
+
+
+class LimitSettings(Section):
+    tokens: Tokens | None = None
+    usd: Dollars | None = None
+    warn_at: Annotated[float, Field(gt=0, le=1)] = 0.8
+    on_limit: Annotated[Literal["fail", "pause"], AnyCase] = "fail"
+
+
+class SessionLimitSettings(LimitSettings):
+    tokens: Tokens | None = 50_000_000
+
+
+class PeriodicLimitSettings(LimitSettings):
+    per: Annotated[Literal["hour", "day", "month", "total"], AnyCase] = "total"
+
+
+class GuardedLimitSettings(PeriodicLimitSettings):
+    breaker: BreakerSettings | None = None
 
 
 class BudgetsSettings(Section):
-    pass
+    run: LimitSettings = LimitSettings()
+    session: SessionLimitSettings = SessionLimitSettings()
+    user: GuardedLimitSettings = GuardedLimitSettings()
+    agent: GuardedLimitSettings = GuardedLimitSettings()
+    tenant: PeriodicLimitSettings = PeriodicLimitSettings()
+    reply_allowance: Tokens = 1000
 
 
 class PriceSettings(Section):
-    pass
+    """US dollars for a million tokens."""
+
+    input: Dollars
+    output: Dollars
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None

@@ -83,12 +83,20 @@ class FeedEntry(_message.Message):
     TRACE_FIELD_NUMBER: _builtins.int
     POSITION_FIELD_NUMBER: _builtins.int
     ERASED_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    USER_ID_FIELD_NUMBER: _builtins.int
+    CURSOR_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     trace: _builtins.bytes
     """A TraceBatch, and how many trace records its run had committed before it."""
     position: _builtins.int
     erased: _builtins.bool
     """The session was deleted: forget the entries before this one."""
+    agent: _builtins.str
+    """Those of the run."""
+    user_id: _builtins.str
+    cursor: _builtins.str
+    """Its id in its partition's stream. Later entries have greater ones."""
     @_builtins.property
     def session(self) -> _checkpoint_pb2.SessionRef: ...
     def __init__(
@@ -99,10 +107,13 @@ class FeedEntry(_message.Message):
         trace: _builtins.bytes = ...,
         position: _builtins.int = ...,
         erased: _builtins.bool = ...,
+        agent: _builtins.str = ...,
+        user_id: _builtins.str = ...,
+        cursor: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["session", b"session"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["erased", b"erased", "position", b"position", "run_id", b"run_id", "session", b"session", "trace", b"trace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "cursor", b"cursor", "erased", b"erased", "position", b"position", "run_id", b"run_id", "session", b"session", "trace", b"trace", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -22,13 +22,15 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from stepwell.v1 import budget_pb2 as stepwell_dot_v1_dot_budget__pb2
 from stepwell.v1 import checkpoint_pb2 as stepwell_dot_v1_dot_checkpoint__pb2
+from stepwell.v1 import reservation_pb2 as stepwell_dot_v1_dot_reservation__pb2
 from stepwell.v1 import run_pb2 as stepwell_dot_v1_dot_run__pb2
 from stepwell.v1 import scheduler_pb2 as stepwell_dot_v1_dot_scheduler__pb2
 from stepwell.v1 import session_pb2 as stepwell_dot_v1_dot_session__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bstepwell/v1/run_state.proto\x12\x0bstepwell.v1\x1a\x1cstepwell/v1/checkpoint.proto\x1a\x15stepwell/v1/run.proto\x1a\x1bstepwell/v1/scheduler.proto\x1a\x19stepwell/v1/session.proto\"(\n\x06RunRef\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\"\x99\x01\n\x07RunSpec\x12\x12\n\ninput_json\x18\x01 \x01(\t\x12\x19\n\x0c\x63ontext_json\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x18\n\x0b\x63onfig_json\x18\x03 \x01(\tH\x01\x88\x01\x01\x12\x0c\n\x04role\x18\x04 \x01(\t\x12\x16\n\x0esealed_secrets\x18\x05 \x01(\x0c\x42\x0f\n\r_context_jsonB\x0e\n\x0c_config_json\"\x98\x01\n\tStoredRun\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.stepwell.v1.Run\x12\x15\n\rcheckpoint_id\x18\x02 \x01(\t\x12\x15\n\rlast_sequence\x18\x03 \x01(\x03\x12(\n\tquestions\x18\x04 \x03(\x0b\x32\x15.stepwell.v1.Question\x12\x14\n\x0ctraced_steps\x18\x05 \x01(\x05\"s\n\x07Outcome\x12$\n\x05\x65rror\x18\x01 \x01(\x0b\x32\x15.stepwell.v1.RunError\x12(\n\tquestions\x18\x02 \x03(\x0b\x32\x15.stepwell.v1.Question\x12\x18\n\x10unknown_call_ids\x18\x03 \x03(\t\"\xac\x01\n\x08Question\x12)\n\tinterrupt\x18\x01 \x01(\x0b\x32\x16.stepwell.v1.Interrupt\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x15\n\rcheckpoint_id\x18\x03 \x01(\t\x12\x0f\n\x07task_id\x18\x04 \x01(\t\x12\x10\n\x08\x61nswered\x18\x05 \x01(\x05\x12\x18\n\x0b\x61nswer_json\x18\x06 \x01(\tH\x00\x88\x01\x01\x42\x0e\n\x0c_answer_json\"R\n\x08\x43laimant\x12\x0e\n\x06holder\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\t\x12\x10\n\x08lease_ms\x18\x03 \x01(\x05\x12\x15\n\ragent_version\x18\x04 \x01(\t\"\xd5\x03\n\x05\x43laim\x12!\n\x05lease\x18\x01 \x01(\x0b\x32\x12.stepwell.v1.Lease\x12#\n\x03run\x18\x02 \x01(\x0b\x32\x16.stepwell.v1.StoredRun\x12\"\n\x04spec\x18\x03 \x01(\x0b\x32\x14.stepwell.v1.RunSpec\x12\x16\n\x0eprevious_epoch\x18\x04 \x01(\x03\x12&\n\x07\x61nswers\x18\x05 \x03(\x0b\x32\x15.stepwell.v1.Question\x12\x0f\n\x07\x63rashes\x18\x06 \x01(\x05\x12\x0f\n\x07retries\x18\x07 \x01(\x05\x12\x1a\n\x12steps_before_retry\x18\x08 \x01(\x03\x12\x19\n\x11unfinished_run_id\x18\t \x01(\t\x12\x14\n\x0cundo_run_ids\x18\n \x03(\t\x12\x36\n\nattributes\x18\x0b \x03(\x0b\x32\".stepwell.v1.Claim.AttributesEntry\x12\x18\n\x10previous_version\x18\x0c \x01(\t\x12\x14\n\x0cpruned_bytes\x18\r \x01(\x03\x1aI\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.stepwell.v1.Attribute:\x02\x38\x01\"\xef\x01\n\x10\x41\x63\x63\x65ptRunRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x1d\n\x03run\x18\x02 \x01(\x0b\x32\x10.stepwell.v1.Run\x12\"\n\x04spec\x18\x03 \x01(\x0b\x32\x14.stepwell.v1.RunSpec\x12\x13\n\x0b\x66ingerprint\x18\x04 \x01(\t\x12$\n\x07if_busy\x18\x05 \x01(\x0e\x32\x13.stepwell.v1.IfBusy\x12\x10\n\x08\x64\x65lay_ms\x18\x06 \x01(\x03\x12\x12\n\ntimeout_ms\x18\x07 \x01(\x03\x12\'\n\x08\x63laimant\x18\x08 \x01(\x0b\x32\x15.stepwell.v1.Claimant\"U\n\x11\x41\x63\x63\x65ptRunResponse\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.stepwell.v1.Run\x12!\n\x05\x63laim\x18\x02 \x01(\x0b\x32\x12.stepwell.v1.Claim\"\\\n\x0f\x43laimRunRequest\x12 \n\x03run\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.RunRef\x12\'\n\x08\x63laimant\x18\x02 \x01(\x0b\x32\x15.stepwell.v1.Claimant\"5\n\x10\x43laimRunResponse\x12!\n\x05\x63laim\x18\x01 \x01(\x0b\x32\x12.stepwell.v1.Claim\"B\n\x0bStoredEvent\x12!\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.stepwell.v1.Event\x12\x10\n\x08\x64\x61ta_ref\x18\x02 \x01(\x0c\"\x87\x04\n\rCommitRequest\x12!\n\x05lease\x18\x01 \x01(\x0b\x32\x12.stepwell.v1.Lease\x12\x0e\n\x06number\x18\x02 \x01(\x03\x12 \n\x05\x62lobs\x18\x03 \x03(\x0b\x32\x11.stepwell.v1.Blob\x12\x32\n\x0b\x63heckpoints\x18\x04 \x03(\x0b\x32\x1d.stepwell.v1.StoredCheckpoint\x12(\n\x06\x65vents\x18\x05 \x03(\x0b\x32\x18.stepwell.v1.StoredEvent\x12!\n\x05usage\x18\x06 \x01(\x0b\x32\x12.stepwell.v1.Usage\x12*\n\x08\x61\x63tivity\x18\x07 \x01(\x0e\x32\x18.stepwell.v1.RunActivity\x12\r\n\x05trace\x18\x08 \x01(\x0c\x12\x14\n\x0ctraced_steps\x18\t \x01(\x05\x12>\n\nattributes\x18\n \x03(\x0b\x32*.stepwell.v1.CommitRequest.AttributesEntry\x12\x0e\n\x06tidied\x18\x0b \x01(\x08\x12%\n\x07release\x18\x0c \x01(\x0b\x32\x14.stepwell.v1.Release\x12\r\n\x05\x61gent\x18\r \x01(\t\x1aI\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.stepwell.v1.Attribute:\x02\x38\x01\"~\n\x07Release\x12$\n\x05state\x18\x01 \x01(\x0e\x32\x15.stepwell.v1.RunState\x12&\n\x06reason\x18\x02 \x01(\x0e\x32\x16.stepwell.v1.RunReason\x12%\n\x07outcome\x18\x03 \x01(\x0b\x32\x14.stepwell.v1.Outcome\"\x8c\x01\n\x0e\x43ommitResponse\x12\x16\n\x0e\x66irst_sequence\x18\x01 \x01(\x03\x12#\n\x04stop\x18\x02 \x01(\x0e\x32\x15.stepwell.v1.StopKind\x12\x18\n\x10\x63heckpoint_bytes\x18\x03 \x01(\x03\x12#\n\x03run\x18\x04 \x01(\x0b\x32\x16.stepwell.v1.StoredRun\"\x87\x01\n\x0eReadRunRequest\x12 \n\x03run\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.RunRef\x12\x1b\n\x0e\x61\x66ter_sequence\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x10\n\x08\x66ollower\x18\x03 \x01(\t\x12\x11\n\twith_spec\x18\x04 \x01(\x08\x42\x11\n\x0f_after_sequence\"\x84\x01\n\x0fReadRunResponse\x12#\n\x03run\x18\x01 \x01(\x0b\x32\x16.stepwell.v1.StoredRun\x12(\n\x06\x65vents\x18\x02 \x03(\x0b\x32\x18.stepwell.v1.StoredEvent\x12\"\n\x04spec\x18\x03 \x01(\x0b\x32\x14.stepwell.v1.RunSpec\"O\n\x0f\x46indRunsRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12,\n\x06\x66ilter\x18\x02 \x01(\x0b\x32\x1c.stepwell.v1.ListRunsRequest\"K\n\x10\x46indRunsResponse\x12\x1e\n\x04runs\x18\x01 \x03(\x0b\x32\x10.stepwell.v1.Run\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xd0\x01\n\x11RequeueRunRequest\x12 \n\x03run\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.RunRef\x12$\n\x05state\x18\x02 \x01(\x0e\x32\x15.stepwell.v1.RunState\x12&\n\x06reason\x18\x03 \x01(\x0e\x32\x16.stepwell.v1.RunReason\x12\x0f\n\x07segment\x18\x04 \x01(\x05\x12\x12\n\nrequest_id\x18\x05 \x01(\t\x12&\n\x07\x61nswers\x18\x06 \x03(\x0b\x32\x15.stepwell.v1.Question\"3\n\x12RequeueRunResponse\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.stepwell.v1.Run\"W\n\x0eStopRunRequest\x12 \n\x03run\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.RunRef\x12#\n\x04stop\x18\x02 \x01(\x0e\x32\x15.stepwell.v1.StopKind\"0\n\x0fStopRunResponse\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.stepwell.v1.Run*g\n\x08StopKind\x12\x19\n\x15STOP_KIND_UNSPECIFIED\x10\x00\x12\x13\n\x0fSTOP_KIND_PAUSE\x10\x01\x12\x14\n\x10STOP_KIND_CANCEL\x10\x02\x12\x15\n\x11STOP_KIND_TIMEOUT\x10\x03\x32\x8d\x04\n\x0fRunStateService\x12J\n\tAcceptRun\x12\x1d.stepwell.v1.AcceptRunRequest\x1a\x1e.stepwell.v1.AcceptRunResponse\x12G\n\x08\x43laimRun\x12\x1c.stepwell.v1.ClaimRunRequest\x1a\x1d.stepwell.v1.ClaimRunResponse\x12\x41\n\x06\x43ommit\x12\x1a.stepwell.v1.CommitRequest\x1a\x1b.stepwell.v1.CommitResponse\x12\x44\n\x07ReadRun\x12\x1b.stepwell.v1.ReadRunRequest\x1a\x1c.stepwell.v1.ReadRunResponse\x12G\n\x08\x46indRuns\x12\x1c.stepwell.v1.FindRunsRequest\x1a\x1d.stepwell.v1.FindRunsResponse\x12M\n\nRequeueRun\x12\x1e.stepwell.v1.RequeueRunRequest\x1a\x1f.stepwell.v1.RequeueRunResponse\x12\x44\n\x07StopRun\x12\x1b.stepwell.v1.StopRunRequest\x1a\x1c.stepwell.v1.StopRunResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bstepwell/v1/run_state.proto\x12\x0bstepwell.v1\x1a\x18stepwell/v1/budget.proto\x1a\x1cstepwell/v1/checkpoint.proto\x1a\x1dstepwell/v1/reservation.proto\x1a\x15stepwell/v1/run.proto\x1a\x1bstepwell/v1/scheduler.proto\x1a\x19stepwell/v1/session.proto\"(\n\x06RunRef\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\"\x99\x01\n\x07RunSpec\x12\x12\n\ninput_json\x18\x01 \x01(\t\x12\x19\n\x0c\x63ontext_json\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x18\n\x0b\x63onfig_json\x18\x03 \x01(\tH\x01\x88\x01\x01\x12\x0c\n\x04role\x18\x04 \x01(\t\x12\x16\n\x0esealed_secrets\x18\x05 \x01(\x0c\x42\x0f\n\r_context_jsonB\x0e\n\x0c_config_json\"\x98\x01\n\tStoredRun\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.stepwell.v1.Run\x12\x15\n\rcheckpoint_id\x18\x02 \x01(\t\x12\x15\n\rlast_sequence\x18\x03 \x01(\x03\x12(\n\tquestions\x18\x04 \x03(\x0b\x32\x15.stepwell.v1.Question\x12\x14\n\x0ctraced_steps\x18\x05 \x01(\x05\"s\n\x07Outcome\x12$\n\x05\x65rror\x18\x01 \x01(\x0b\x32\x15.stepwell.v1.RunError\x12(\n\tquestions\x18\x02 \x03(\x0b\x32\x15.stepwell.v1.Question\x12\x18\n\x10unknown_call_ids\x18\x03 \x03(\t\"\xac\x01\n\x08Question\x12)\n\tinterrupt\x18\x01 \x01(\x0b\x32\x16.stepwell.v1.Interrupt\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x15\n\rcheckpoint_id\x18\x03 \x01(\t\x12\x0f\n\x07task_id\x18\x04 \x01(\t\x12\x10\n\x08\x61nswered\x18\x05 \x01(\x05\x12\x18\n\x0b\x61nswer_json\x18\x06 \x01(\tH\x00\x88\x01\x01\x42\x0e\n\x0c_answer_json\"R\n\x08\x43laimant\x12\x0e\n\x06holder\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\t\x12\x10\n\x08lease_ms\x18\x03 \x01(\x05\x12\x15\n\ragent_version\x18\x04 \x01(\t\"\x80\x04\n\x05\x43laim\x12!\n\x05lease\x18\x01 \x01(\x0b\x32\x12.stepwell.v1.Lease\x12#\n\x03run\x18\x02 \x01(\x0b\x32\x16.stepwell.v1.StoredRun\x12\"\n\x04spec\x18\x03 \x01(\x0b\x32\x14.stepwell.v1.RunSpec\x12\x16\n\x0eprevious_epoch\x18\x04 \x01(\x03\x12&\n\x07\x61nswers\x18\x05 \x03(\x0b\x32\x15.stepwell.v1.Question\x12\x0f\n\x07\x63rashes\x18\x06 \x01(\x05\x12\x0f\n\x07retries\x18\x07 \x01(\x05\x12\x1a\n\x12steps_before_retry\x18\x08 \x01(\x03\x12\x19\n\x11unfinished_run_id\x18\t \x01(\t\x12\x14\n\x0cundo_run_ids\x18\n \x03(\t\x12\x36\n\nattributes\x18\x0b \x03(\x0b\x32\".stepwell.v1.Claim.AttributesEntry\x12\x18\n\x10previous_version\x18\x0c \x01(\t\x12\x14\n\x0cpruned_bytes\x18\r \x01(\x03\x12)\n\x07\x62udgets\x18\x0e \x01(\x0b\x32\x18.stepwell.v1.BudgetTerms\x1aI\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.stepwell.v1.Attribute:\x02\x38\x01\"w\n\x0b\x42udgetTerms\x12 \n\x03run\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.Budget\x12$\n\x07session\x18\x02 \x01(\x0b\x32\x13.stepwell.v1.Budget\x12\x0e\n\x06shared\x18\x03 \x01(\x08\x12\x10\n\x08revision\x18\x04 \x01(\x03\"\xef\x01\n\x10\x41\x63\x63\x65ptRunRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x1d\n\x03run\x18\x02 \x01(\x0b\x32\x10.stepwell.v1.Run\x12\"\n\x04spec\x18\x03 \x01(\x0b\x32\x14.stepwell.v1.RunSpec\x12\x13\n\x0b\x66ingerprint\x18\x04 \x01(\t\x12$\n\x07if_busy\x18\x05 \x01(\x0e\x32\x13.stepwell.v1.IfBusy\x12\x10\n\x08\x64\x65lay_ms\x18\x06 \x01(\x03\x12\x12\n\ntimeout_ms\x18\x07 \x01(\x03\x12\'\n\x08\x63laimant\x18\x08 \x01(\x0b\x32\x15.stepwell.v1.Claimant\"U\n\x11\x41\x63\x63\x65ptRunResponse\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.stepwell.v1.Run\x12!\n\x05\x63laim\x18\x02 \x01(\x0b\x32\x12.stepwell.v1.Claim\"\\\n\x0f\x43laimRunRequest\x12 \n\x03run\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.RunRef\x12\'\n\x08\x63laimant\x18\x02 \x01(\x0b\x32\x15.stepwell.v1.Claimant\"5\n\x10\x43laimRunResponse\x12!\n\x05\x63laim\x18\x01 \x01(\x0b\x32\x12.stepwell.v1.Claim\"B\n\x0bStoredEvent\x12!\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.stepwell.v1.Event\x12\x10\n\x08\x64\x61ta_ref\x18\x02 \x01(\x0c\"\x87\x04\n\rCommitRequest\x12!\n\x05lease\x18\x01 \x01(\x0b\x32\x12.stepwell.v1.Lease\x12\x0e\n\x06number\x18\x02 \x01(\x03\x12 \n\x05\x62lobs\x18\x03 \x03(\x0b\x32\x11.stepwell.v1.Blob\x12\x32\n\x0b\x63heckpoints\x18\x04 \x03(\x0b\x32\x1d.stepwell.v1.StoredCheckpoint\x12(\n\x06\x65vents\x18\x05 \x03(\x0b\x32\x18.stepwell.v1.StoredEvent\x12!\n\x05usage\x18\x06 \x01(\x0b\x32\x12.stepwell.v1.Usage\x12*\n\x08\x61\x63tivity\x18\x07 \x01(\x0e\x32\x18.stepwell.v1.RunActivity\x12\r\n\x05trace\x18\x08 \x01(\x0c\x12\x14\n\x0ctraced_steps\x18\t \x01(\x05\x12>\n\nattributes\x18\n \x03(\x0b\x32*.stepwell.v1.CommitRequest.AttributesEntry\x12\x0e\n\x06tidied\x18\x0b \x01(\x08\x12%\n\x07release\x18\x0c \x01(\x0b\x32\x14.stepwell.v1.Release\x12\r\n\x05\x61gent\x18\r \x01(\t\x1aI\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.stepwell.v1.Attribute:\x02\x38\x01\"\xa9\x01\n\x07Release\x12$\n\x05state\x18\x01 \x01(\x0e\x32\x15.stepwell.v1.RunState\x12&\n\x06reason\x18\x02 \x01(\x0e\x32\x16.stepwell.v1.RunReason\x12%\n\x07outcome\x18\x03 \x01(\x0b\x32\x14.stepwell.v1.Outcome\x12)\n\tshortfall\x18\x04 \x01(\x0b\x32\x16.stepwell.v1.Shortfall\"a\n\tShortfall\x12\'\n\x05scope\x18\x01 \x01(\x0e\x32\x18.stepwell.v1.BudgetScope\x12\n\n\x02id\x18\x02 \x01(\t\x12\x1f\n\x04need\x18\x03 \x01(\x0b\x32\x11.stepwell.v1.Cost\"\xb7\x01\n\x0e\x43ommitResponse\x12\x16\n\x0e\x66irst_sequence\x18\x01 \x01(\x03\x12#\n\x04stop\x18\x02 \x01(\x0e\x32\x15.stepwell.v1.StopKind\x12\x18\n\x10\x63heckpoint_bytes\x18\x03 \x01(\x03\x12#\n\x03run\x18\x04 \x01(\x0b\x32\x16.stepwell.v1.StoredRun\x12)\n\x07\x62udgets\x18\x05 \x01(\x0b\x32\x18.stepwell.v1.BudgetTerms\"\x87\x01\n\x0eReadRunRequest\x12 \n\x03run\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.RunRef\x12\x1b\n\x0e\x61\x66ter_sequence\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x10\n\x08\x66ollower\x18\x03 \x01(\t\x12\x11\n\twith_spec\x18\x04 \x01(\x08\x42\x11\n\x0f_after_sequence\"\x84\x01\n\x0fReadRunResponse\x12#\n\x03run\x18\x01 \x01(\x0b\x32\x16.stepwell.v1.StoredRun\x12(\n\x06\x65vents\x18\x02 \x03(\x0b\x32\x18.stepwell.v1.StoredEvent\x12\"\n\x04spec\x18\x03 \x01(\x0b\x32\x14.stepwell.v1.RunSpec\"O\n\x0f\x46indRunsRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12,\n\x06\x66ilter\x18\x02 \x01(\x0b\x32\x1c.stepwell.v1.ListRunsRequest\"K\n\x10\x46indRunsResponse\x12\x1e\n\x04runs\x18\x01 \x03(\x0b\x32\x10.stepwell.v1.Run\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xd0\x01\n\x11RequeueRunRequest\x12 \n\x03run\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.RunRef\x12$\n\x05state\x18\x02 \x01(\x0e\x32\x15.stepwell.v1.RunState\x12&\n\x06reason\x18\x03 \x01(\x0e\x32\x16.stepwell.v1.RunReason\x12\x0f\n\x07segment\x18\x04 \x01(\x05\x12\x12\n\nrequest_id\x18\x05 \x01(\t\x12&\n\x07\x61nswers\x18\x06 \x03(\x0b\x32\x15.stepwell.v1.Question\"3\n\x12RequeueRunResponse\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.stepwell.v1.Run\"W\n\x0eStopRunRequest\x12 \n\x03run\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.RunRef\x12#\n\x04stop\x18\x02 \x01(\x0e\x32\x15.stepwell.v1.StopKind\"0\n\x0fStopRunResponse\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.stepwell.v1.Run*g\n\x08StopKind\x12\x19\n\x15STOP_KIND_UNSPECIFIED\x10\x00\x12\x13\n\x0fSTOP_KIND_PAUSE\x10\x01\x12\x14\n\x10STOP_KIND_CANCEL\x10\x02\x12\x15\n\x11STOP_KIND_TIMEOUT\x10\x03\x32\x8d\x04\n\x0fRunStateService\x12J\n\tAcceptRun\x12\x1d.stepwell.v1.AcceptRunRequest\x1a\x1e.stepwell.v1.AcceptRunResponse\x12G\n\x08\x43laimRun\x12\x1c.stepwell.v1.ClaimRunRequest\x1a\x1d.stepwell.v1.ClaimRunResponse\x12\x41\n\x06\x43ommit\x12\x1a.stepwell.v1.CommitRequest\x1a\x1b.stepwell.v1.CommitResponse\x12\x44\n\x07ReadRun\x12\x1b.stepwell.v1.ReadRunRequest\x1a\x1c.stepwell.v1.ReadRunResponse\x12G\n\x08\x46indRuns\x12\x1c.stepwell.v1.FindRunsRequest\x1a\x1d.stepwell.v1.FindRunsResponse\x12M\n\nRequeueRun\x12\x1e.stepwell.v1.RequeueRunRequest\x1a\x1f.stepwell.v1.RequeueRunResponse\x12\x44\n\x07StopRun\x12\x1b.stepwell.v1.StopRunRequest\x1a\x1c.stepwell.v1.StopRunResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,58 +41,62 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CLAIM_ATTRIBUTESENTRY']._serialized_options = b'8\001'
   _globals['_COMMITREQUEST_ATTRIBUTESENTRY']._loaded_options = None
   _globals['_COMMITREQUEST_ATTRIBUTESENTRY']._serialized_options = b'8\001'
-  _globals['_STOPKIND']._serialized_start=3527
-  _globals['_STOPKIND']._serialized_end=3630
-  _globals['_RUNREF']._serialized_start=153
-  _globals['_RUNREF']._serialized_end=193
-  _globals['_RUNSPEC']._serialized_start=196
-  _globals['_RUNSPEC']._serialized_end=349
-  _globals['_STOREDRUN']._serialized_start=352
-  _globals['_STOREDRUN']._serialized_end=504
-  _globals['_OUTCOME']._serialized_start=506
-  _globals['_OUTCOME']._serialized_end=621
-  _globals['_QUESTION']._serialized_start=624
-  _globals['_QUESTION']._serialized_end=796
-  _globals['_CLAIMANT']._serialized_start=798
-  _globals['_CLAIMANT']._serialized_end=880
-  _globals['_CLAIM']._serialized_start=883
-  _globals['_CLAIM']._serialized_end=1352
-  _globals['_CLAIM_ATTRIBUTESENTRY']._serialized_start=1279
-  _globals['_CLAIM_ATTRIBUTESENTRY']._serialized_end=1352
-  _globals['_ACCEPTRUNREQUEST']._serialized_start=1355
-  _globals['_ACCEPTRUNREQUEST']._serialized_end=1594
-  _globals['_ACCEPTRUNRESPONSE']._serialized_start=1596
-  _globals['_ACCEPTRUNRESPONSE']._serialized_end=1681
-  _globals['_CLAIMRUNREQUEST']._serialized_start=1683
-  _globals['_CLAIMRUNREQUEST']._serialized_end=1775
-  _globals['_CLAIMRUNRESPONSE']._serialized_start=1777
-  _globals['_CLAIMRUNRESPONSE']._serialized_end=1830
-  _globals['_STOREDEVENT']._serialized_start=1832
-  _globals['_STOREDEVENT']._serialized_end=1898
-  _globals['_COMMITREQUEST']._serialized_start=1901
-  _globals['_COMMITREQUEST']._serialized_end=2420
-  _globals['_COMMITREQUEST_ATTRIBUTESENTRY']._serialized_start=1279
-  _globals['_COMMITREQUEST_ATTRIBUTESENTRY']._serialized_end=1352
-  _globals['_RELEASE']._serialized_start=2422
-  _globals['_RELEASE']._serialized_end=2548
-  _globals['_COMMITRESPONSE']._serialized_start=2551
-  _globals['_COMMITRESPONSE']._serialized_end=2691
-  _globals['_READRUNREQUEST']._serialized_start=2694
-  _globals['_READRUNREQUEST']._serialized_end=2829
-  _globals['_READRUNRESPONSE']._serialized_start=2832
-  _globals['_READRUNRESPONSE']._serialized_end=2964
-  _globals['_FINDRUNSREQUEST']._serialized_start=2966
-  _globals['_FINDRUNSREQUEST']._serialized_end=3045
-  _globals['_FINDRUNSRESPONSE']._serialized_start=3047
-  _globals['_FINDRUNSRESPONSE']._serialized_end=3122
-  _globals['_REQUEUERUNREQUEST']._serialized_start=3125
-  _globals['_REQUEUERUNREQUEST']._serialized_end=3333
-  _globals['_REQUEUERUNRESPONSE']._serialized_start=3335
-  _globals['_REQUEUERUNRESPONSE']._serialized_end=3386
-  _globals['_STOPRUNREQUEST']._serialized_start=3388
-  _globals['_STOPRUNREQUEST']._serialized_end=3475
-  _globals['_STOPRUNRESPONSE']._serialized_start=3477
-  _globals['_STOPRUNRESPONSE']._serialized_end=3525
-  _globals['_RUNSTATESERVICE']._serialized_start=3633
-  _globals['_RUNSTATESERVICE']._serialized_end=4158
+  _globals['_STOPKIND']._serialized_start=3934
+  _globals['_STOPKIND']._serialized_end=4037
+  _globals['_RUNREF']._serialized_start=210
+  _globals['_RUNREF']._serialized_end=250
+  _globals['_RUNSPEC']._serialized_start=253
+  _globals['_RUNSPEC']._serialized_end=406
+  _globals['_STOREDRUN']._serialized_start=409
+  _globals['_STOREDRUN']._serialized_end=561
+  _globals['_OUTCOME']._serialized_start=563
+  _globals['_OUTCOME']._serialized_end=678
+  _globals['_QUESTION']._serialized_start=681
+  _globals['_QUESTION']._serialized_end=853
+  _globals['_CLAIMANT']._serialized_start=855
+  _globals['_CLAIMANT']._serialized_end=937
+  _globals['_CLAIM']._serialized_start=940
+  _globals['_CLAIM']._serialized_end=1452
+  _globals['_CLAIM_ATTRIBUTESENTRY']._serialized_start=1379
+  _globals['_CLAIM_ATTRIBUTESENTRY']._serialized_end=1452
+  _globals['_BUDGETTERMS']._serialized_start=1454
+  _globals['_BUDGETTERMS']._serialized_end=1573
+  _globals['_ACCEPTRUNREQUEST']._serialized_start=1576
+  _globals['_ACCEPTRUNREQUEST']._serialized_end=1815
+  _globals['_ACCEPTRUNRESPONSE']._serialized_start=1817
+  _globals['_ACCEPTRUNRESPONSE']._serialized_end=1902
+  _globals['_CLAIMRUNREQUEST']._serialized_start=1904
+  _globals['_CLAIMRUNREQUEST']._serialized_end=1996
+  _globals['_CLAIMRUNRESPONSE']._serialized_start=1998
+  _globals['_CLAIMRUNRESPONSE']._serialized_end=2051
+  _globals['_STOREDEVENT']._serialized_start=2053
+  _globals['_STOREDEVENT']._serialized_end=2119
+  _globals['_COMMITREQUEST']._serialized_start=2122
+  _globals['_COMMITREQUEST']._serialized_end=2641
+  _globals['_COMMITREQUEST_ATTRIBUTESENTRY']._serialized_start=1379
+  _globals['_COMMITREQUEST_ATTRIBUTESENTRY']._serialized_end=1452
+  _globals['_RELEASE']._serialized_start=2644
+  _globals['_RELEASE']._serialized_end=2813
+  _globals['_SHORTFALL']._serialized_start=2815
+  _globals['_SHORTFALL']._serialized_end=2912
+  _globals['_COMMITRESPONSE']._serialized_start=2915
+  _globals['_COMMITRESPONSE']._serialized_end=3098
+  _globals['_READRUNREQUEST']._serialized_start=3101
+  _globals['_READRUNREQUEST']._serialized_end=3236
+  _globals['_READRUNRESPONSE']._serialized_start=3239
+  _globals['_READRUNRESPONSE']._serialized_end=3371
+  _globals['_FINDRUNSREQUEST']._serialized_start=3373
+  _globals['_FINDRUNSREQUEST']._serialized_end=3452
+  _globals['_FINDRUNSRESPONSE']._serialized_start=3454
+  _globals['_FINDRUNSRESPONSE']._serialized_end=3529
+  _globals['_REQUEUERUNREQUEST']._serialized_start=3532
+  _globals['_REQUEUERUNREQUEST']._serialized_end=3740
+  _globals['_REQUEUERUNRESPONSE']._serialized_start=3742
+  _globals['_REQUEUERUNRESPONSE']._serialized_end=3793
+  _globals['_STOPRUNREQUEST']._serialized_start=3795
+  _globals['_STOPRUNREQUEST']._serialized_end=3882
+  _globals['_STOPRUNRESPONSE']._serialized_start=3884
+  _globals['_STOPRUNRESPONSE']._serialized_end=3932
+  _globals['_RUNSTATESERVICE']._serialized_start=4040
+  _globals['_RUNSTATESERVICE']._serialized_end=4565
 # @@protoc_insertion_point(module_scope)

@@ -8,7 +8,9 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from stepwell.v1 import budget_pb2 as _budget_pb2
 from stepwell.v1 import checkpoint_pb2 as _checkpoint_pb2
+from stepwell.v1 import reservation_pb2 as _reservation_pb2
 from stepwell.v1 import run_pb2 as _run_pb2
 from stepwell.v1 import scheduler_pb2 as _scheduler_pb2
 from stepwell.v1 import session_pb2 as _session_pb2
@@ -284,6 +286,7 @@ class Claim(_message.Message):
     ATTRIBUTES_FIELD_NUMBER: _builtins.int
     PREVIOUS_VERSION_FIELD_NUMBER: _builtins.int
     PRUNED_BYTES_FIELD_NUMBER: _builtins.int
+    BUDGETS_FIELD_NUMBER: _builtins.int
     previous_epoch: _builtins.int
     """The epoch of the session's last writer, or 0 for a new session. A cache from that epoch is still good."""
     crashes: _builtins.int
@@ -313,6 +316,8 @@ class Claim(_message.Message):
 
     @_builtins.property
     def attributes(self) -> _containers.MessageMap[_builtins.str, _session_pb2.Attribute]: ...
+    @_builtins.property
+    def budgets(self) -> Global___BudgetTerms: ...
     def __init__(
         self,
         *,
@@ -329,14 +334,49 @@ class Claim(_message.Message):
         attributes: _abc.Mapping[_builtins.str, _session_pb2.Attribute] | None = ...,
         previous_version: _builtins.str = ...,
         pruned_bytes: _builtins.int = ...,
+        budgets: Global___BudgetTerms | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "run", b"run", "spec", b"spec"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["budgets", b"budgets", "lease", b"lease", "run", b"run", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "attributes", b"attributes", "crashes", b"crashes", "lease", b"lease", "previous_epoch", b"previous_epoch", "previous_version", b"previous_version", "pruned_bytes", b"pruned_bytes", "retries", b"retries", "run", b"run", "spec", b"spec", "steps_before_retry", b"steps_before_retry", "undo_run_ids", b"undo_run_ids", "unfinished_run_id", b"unfinished_run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "attributes", b"attributes", "budgets", b"budgets", "crashes", b"crashes", "lease", b"lease", "previous_epoch", b"previous_epoch", "previous_version", b"previous_version", "pruned_bytes", b"pruned_bytes", "retries", b"retries", "run", b"run", "spec", b"spec", "steps_before_retry", b"steps_before_retry", "undo_run_ids", b"undo_run_ids", "unfinished_run_id", b"unfinished_run_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Claim: _TypeAlias = Claim  # noqa: Y015
+
+@_typing.final
+class BudgetTerms(_message.Message):
+    """The budgets that a run's holder keeps by itself, and whether it must ask about the others."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_FIELD_NUMBER: _builtins.int
+    SESSION_FIELD_NUMBER: _builtins.int
+    SHARED_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    shared: _builtins.bool
+    """The config gives users, agents or the tenant a limit or a breaker."""
+    revision: _builtins.int
+    """Changes whenever one of those budgets is set at run time. 0 if none ever was."""
+    @_builtins.property
+    def run(self) -> _budget_pb2.Budget: ...
+    @_builtins.property
+    def session(self) -> _budget_pb2.Budget: ...
+    def __init__(
+        self,
+        *,
+        run: _budget_pb2.Budget | None = ...,
+        session: _budget_pb2.Budget | None = ...,
+        shared: _builtins.bool = ...,
+        revision: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run", "session", b"session"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["revision", b"revision", "run", b"run", "session", b"session", "shared", b"shared"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BudgetTerms: _TypeAlias = BudgetTerms  # noqa: Y015
 
 @_typing.final
 class AcceptRunRequest(_message.Message):
@@ -580,24 +620,56 @@ class Release(_message.Message):
     STATE_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     OUTCOME_FIELD_NUMBER: _builtins.int
+    SHORTFALL_FIELD_NUMBER: _builtins.int
     state: _run_pb2.RunState.ValueType
     reason: _run_pb2.RunReason.ValueType
     @_builtins.property
     def outcome(self) -> Global___Outcome: ...
+    @_builtins.property
+    def shortfall(self) -> Global___Shortfall:
+        """For a pause for BUDGET: state queues the run again once this fits."""
+
     def __init__(
         self,
         *,
         state: _run_pb2.RunState.ValueType = ...,
         reason: _run_pb2.RunReason.ValueType = ...,
         outcome: Global___Outcome | None = ...,
+        shortfall: Global___Shortfall | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["outcome", b"outcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["outcome", b"outcome", "shortfall", b"shortfall"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["outcome", b"outcome", "reason", b"reason", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["outcome", b"outcome", "reason", b"reason", "shortfall", b"shortfall", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Release: _TypeAlias = Release  # noqa: Y015
+
+@_typing.final
+class Shortfall(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SCOPE_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    NEED_FIELD_NUMBER: _builtins.int
+    scope: _budget_pb2.BudgetScope.ValueType
+    id: _builtins.str
+    @_builtins.property
+    def need(self) -> _reservation_pb2.Cost: ...
+    def __init__(
+        self,
+        *,
+        scope: _budget_pb2.BudgetScope.ValueType = ...,
+        id: _builtins.str = ...,
+        need: _reservation_pb2.Cost | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["need", b"need"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "need", b"need", "scope", b"scope"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Shortfall: _TypeAlias = Shortfall  # noqa: Y015
 
 @_typing.final
 class CommitResponse(_message.Message):
@@ -607,6 +679,7 @@ class CommitResponse(_message.Message):
     STOP_FIELD_NUMBER: _builtins.int
     CHECKPOINT_BYTES_FIELD_NUMBER: _builtins.int
     RUN_FIELD_NUMBER: _builtins.int
+    BUDGETS_FIELD_NUMBER: _builtins.int
     first_sequence: _builtins.int
     """The sequence of the request's first event."""
     stop: Global___StopKind.ValueType
@@ -615,6 +688,10 @@ class CommitResponse(_message.Message):
     def run(self) -> Global___StoredRun:
         """Set if the request released the run."""
 
+    @_builtins.property
+    def budgets(self) -> Global___BudgetTerms:
+        """Set if they may differ from the claim's."""
+
     def __init__(
         self,
         *,
@@ -622,10 +699,11 @@ class CommitResponse(_message.Message):
         stop: Global___StopKind.ValueType = ...,
         checkpoint_bytes: _builtins.int = ...,
         run: Global___StoredRun | None = ...,
+        budgets: Global___BudgetTerms | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["budgets", b"budgets", "run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint_bytes", b"checkpoint_bytes", "first_sequence", b"first_sequence", "run", b"run", "stop", b"stop"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budgets", b"budgets", "checkpoint_bytes", b"checkpoint_bytes", "first_sequence", b"first_sequence", "run", b"run", "stop", b"stop"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -78,7 +78,7 @@ class RunStateServiceServicer:
 
     def AcceptRun(self, request, context):
         """Stores a run in its session's line, and claims it too if asked and if it is first there. Safe to repeat.
-        Fails with REQUEST_ID_REUSED, SESSION_BUSY or QUEUE_FULL.
+        Fails with REQUEST_ID_REUSED, SESSION_BUSY, QUEUE_FULL or COST_BREAKER_OPEN.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -35,7 +35,7 @@ class RunStateServiceStub:
     def __new__(cls, channel: _aio.Channel) -> RunStateServiceAsyncStub: ...
     AcceptRun: _grpc.UnaryUnaryMultiCallable[_run_state_pb2.AcceptRunRequest, _run_state_pb2.AcceptRunResponse]
     """Stores a run in its session's line, and claims it too if asked and if it is first there. Safe to repeat.
-    Fails with REQUEST_ID_REUSED, SESSION_BUSY or QUEUE_FULL.
+    Fails with REQUEST_ID_REUSED, SESSION_BUSY, QUEUE_FULL or COST_BREAKER_OPEN.
     """
     ClaimRun: _grpc.UnaryUnaryMultiCallable[_run_state_pb2.ClaimRunRequest, _run_state_pb2.ClaimRunResponse]
     """Takes a ready run, and raises its session's epoch. Repeating it with the same token gives the same claim."""
@@ -63,7 +63,7 @@ class RunStateServiceAsyncStub(RunStateServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     AcceptRun: _aio.UnaryUnaryMultiCallable[_run_state_pb2.AcceptRunRequest, _run_state_pb2.AcceptRunResponse]  # type: ignore[assignment]
     """Stores a run in its session's line, and claims it too if asked and if it is first there. Safe to repeat.
-    Fails with REQUEST_ID_REUSED, SESSION_BUSY or QUEUE_FULL.
+    Fails with REQUEST_ID_REUSED, SESSION_BUSY, QUEUE_FULL or COST_BREAKER_OPEN.
     """
     ClaimRun: _aio.UnaryUnaryMultiCallable[_run_state_pb2.ClaimRunRequest, _run_state_pb2.ClaimRunResponse]  # type: ignore[assignment]
     """Takes a ready run, and raises its session's epoch. Repeating it with the same token gives the same claim."""
@@ -94,7 +94,7 @@ class RunStateServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_run_state_pb2.AcceptRunResponse, _abc.Awaitable[_run_state_pb2.AcceptRunResponse]]:
         """Stores a run in its session's line, and claims it too if asked and if it is first there. Safe to repeat.
-        Fails with REQUEST_ID_REUSED, SESSION_BUSY or QUEUE_FULL.
+        Fails with REQUEST_ID_REUSED, SESSION_BUSY, QUEUE_FULL or COST_BREAKER_OPEN.
         """
 
     @_abc_1.abstractmethod

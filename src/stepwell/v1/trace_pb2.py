@@ -27,21 +27,21 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from stepwell.v1 import run_pb2 as stepwell_dot_v1_dot_run__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17stepwell/v1/trace.proto\x12\x0bstepwell.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15stepwell/v1/run.proto\"\xa7\x03\n\x04Step\x12\n\n\x02id\x18\x01 \x01(\t\x12#\n\x04kind\x18\x02 \x01(\x0e\x32\x15.stepwell.v1.StepKind\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0c\n\x04node\x18\x04 \x01(\t\x12\x11\n\tnamespace\x18\x05 \x03(\t\x12\x0f\n\x07segment\x18\x06 \x01(\x05\x12\x0f\n\x07\x61ttempt\x18\x07 \x01(\x05\x12.\n\nstart_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12+\n\x08\x64uration\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x12\n\ninput_json\x18\n \x01(\t\x12\x18\n\x0boutput_json\x18\x0b \x01(\tH\x00\x88\x01\x01\x12!\n\x05usage\x18\x0c \x01(\x0b\x32\x12.stepwell.v1.Usage\x12$\n\x05\x65rror\x18\r \x01(\x0b\x32\x15.stepwell.v1.RunError\x12\x10\n\x08replayed\x18\x0e \x01(\x08\x12\x0f\n\x07\x63\x61ll_id\x18\x0f \x01(\t\x12\x16\n\x0eparent_step_id\x18\x10 \x01(\tB\x0e\n\x0c_output_json\"5\n\x0fGetTraceRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x12\n\npage_token\x18\x02 \x01(\t\"\x83\x01\n\x10GetTraceResponse\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.stepwell.v1.Run\x12 \n\x05steps\x18\x02 \x03(\x0b\x32\x11.stepwell.v1.Step\x12\x17\n\x0fnext_page_token\x18\x03 \x01(\t\x12\x15\n\rmissing_steps\x18\x04 \x01(\x05*N\n\x08StepKind\x12\x19\n\x15STEP_KIND_UNSPECIFIED\x10\x00\x12\x13\n\x0fSTEP_KIND_MODEL\x10\x01\x12\x12\n\x0eSTEP_KIND_TOOL\x10\x02\x32W\n\x0cTraceService\x12G\n\x08GetTrace\x12\x1c.stepwell.v1.GetTraceRequest\x1a\x1d.stepwell.v1.GetTraceResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17stepwell/v1/trace.proto\x12\x0bstepwell.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15stepwell/v1/run.proto\"\xce\x03\n\x04Step\x12\n\n\x02id\x18\x01 \x01(\t\x12#\n\x04kind\x18\x02 \x01(\x0e\x32\x15.stepwell.v1.StepKind\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0c\n\x04node\x18\x04 \x01(\t\x12\x11\n\tnamespace\x18\x05 \x03(\t\x12\x0f\n\x07segment\x18\x06 \x01(\x05\x12\x0f\n\x07\x61ttempt\x18\x07 \x01(\x05\x12.\n\nstart_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12+\n\x08\x64uration\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x12\n\ninput_json\x18\n \x01(\t\x12\x18\n\x0boutput_json\x18\x0b \x01(\tH\x00\x88\x01\x01\x12!\n\x05usage\x18\x0c \x01(\x0b\x32\x12.stepwell.v1.Usage\x12$\n\x05\x65rror\x18\r \x01(\x0b\x32\x15.stepwell.v1.RunError\x12\x10\n\x08replayed\x18\x0e \x01(\x08\x12\x0f\n\x07\x63\x61ll_id\x18\x0f \x01(\t\x12\x16\n\x0eparent_step_id\x18\x10 \x01(\t\x12\x13\n\x0bparent_tool\x18\x11 \x01(\t\x12\x10\n\x08unpriced\x18\x12 \x01(\x08\x42\x0e\n\x0c_output_json\"5\n\x0fGetTraceRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x12\n\npage_token\x18\x02 \x01(\t\"\x83\x01\n\x10GetTraceResponse\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.stepwell.v1.Run\x12 \n\x05steps\x18\x02 \x03(\x0b\x32\x11.stepwell.v1.Step\x12\x17\n\x0fnext_page_token\x18\x03 \x01(\t\x12\x15\n\rmissing_steps\x18\x04 \x01(\x05*N\n\x08StepKind\x12\x19\n\x15STEP_KIND_UNSPECIFIED\x10\x00\x12\x13\n\x0fSTEP_KIND_MODEL\x10\x01\x12\x12\n\x0eSTEP_KIND_TOOL\x10\x02\x32W\n\x0cTraceService\x12G\n\x08GetTrace\x12\x1c.stepwell.v1.GetTraceRequest\x1a\x1d.stepwell.v1.GetTraceResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'stepwell.v1.trace_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_STEPKIND']._serialized_start=743
-  _globals['_STEPKIND']._serialized_end=821
+  _globals['_STEPKIND']._serialized_start=782
+  _globals['_STEPKIND']._serialized_end=860
   _globals['_STEP']._serialized_start=129
-  _globals['_STEP']._serialized_end=552
-  _globals['_GETTRACEREQUEST']._serialized_start=554
-  _globals['_GETTRACEREQUEST']._serialized_end=607
-  _globals['_GETTRACERESPONSE']._serialized_start=610
-  _globals['_GETTRACERESPONSE']._serialized_end=741
-  _globals['_TRACESERVICE']._serialized_start=823
-  _globals['_TRACESERVICE']._serialized_end=910
+  _globals['_STEP']._serialized_end=591
+  _globals['_GETTRACEREQUEST']._serialized_start=593
+  _globals['_GETTRACEREQUEST']._serialized_end=646
+  _globals['_GETTRACERESPONSE']._serialized_start=649
+  _globals['_GETTRACERESPONSE']._serialized_end=780
+  _globals['_TRACESERVICE']._serialized_start=862
+  _globals['_TRACESERVICE']._serialized_end=949
 # @@protoc_insertion_point(module_scope)

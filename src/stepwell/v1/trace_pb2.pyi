@@ -61,6 +61,8 @@ class Step(_message.Message):
     REPLAYED_FIELD_NUMBER: _builtins.int
     CALL_ID_FIELD_NUMBER: _builtins.int
     PARENT_STEP_ID_FIELD_NUMBER: _builtins.int
+    PARENT_TOOL_FIELD_NUMBER: _builtins.int
+    UNPRICED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     kind: Global___StepKind.ValueType
     name: _builtins.str
@@ -78,6 +80,10 @@ class Step(_message.Message):
     """The tool call's id in the journal."""
     parent_step_id: _builtins.str
     """The step inside which this one ran, such as the tool that called a model."""
+    parent_tool: _builtins.str
+    """For a model call inside a tool, that tool's name."""
+    unpriced: _builtins.bool
+    """The model has no price, so `usage.usd` is 0."""
     @_builtins.property
     def namespace(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -107,10 +113,12 @@ class Step(_message.Message):
         replayed: _builtins.bool = ...,
         call_id: _builtins.str = ...,
         parent_step_id: _builtins.str = ...,
+        parent_tool: _builtins.str = ...,
+        unpriced: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_output_json", b"_output_json", "duration", b"duration", "error", b"error", "output_json", b"output_json", "start_time", b"start_time", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_output_json", b"_output_json", "attempt", b"attempt", "call_id", b"call_id", "duration", b"duration", "error", b"error", "id", b"id", "input_json", b"input_json", "kind", b"kind", "name", b"name", "namespace", b"namespace", "node", b"node", "output_json", b"output_json", "parent_step_id", b"parent_step_id", "replayed", b"replayed", "segment", b"segment", "start_time", b"start_time", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_output_json", b"_output_json", "attempt", b"attempt", "call_id", b"call_id", "duration", b"duration", "error", b"error", "id", b"id", "input_json", b"input_json", "kind", b"kind", "name", b"name", "namespace", b"namespace", "node", b"node", "output_json", b"output_json", "parent_step_id", b"parent_step_id", "parent_tool", b"parent_tool", "replayed", b"replayed", "segment", b"segment", "start_time", b"start_time", "unpriced", b"unpriced", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__output_json: _TypeAlias = _typing.Literal["output_json"]  # noqa: Y015
     _WhichOneofArgType__output_json: _TypeAlias = _typing.Literal["_output_json", b"_output_json"]  # noqa: Y015

@@ -1,7 +1,7 @@
 -- Store a new run, and claim it if there is a claimant and the run is first in its line.
 -- Uses: records, hints, sessions, lifecycle, claims
 -- Replies: {accepted | repeated, run, claim or nil} | {reused} | {condemned} | {busy, run id} | {queue_full}
---   | {memory_full}
+--   | {memory_full} | {breaker_open}
 local tenant, claimant = args.tenant, args.claimant
 
 -- The last tenth is left to the runs that have been accepted, so that they can finish.
@@ -20,6 +20,7 @@ end
 if is_condemned(tenant, args.session) then return {"condemned"} end
 local active = args.if_busy == REJECT and call("LINDEX", key(KEY.LINE, tenant, args.session), 0)
 if active then return {"busy", active} end
+if args.breaker_open then return {"breaker_open"} end
 if not args.room then return {"queue_full"} end
 if memory_is_short() then return {"memory_full"} end
 

@@ -1,12 +1,16 @@
 -- Store what the holder of a session's epoch has done since its last commit, and perhaps release its run.
 -- Uses: records, hints, sessions, lifecycle, feed
--- Replies: {first sequence, pending stop, the session's bytes, the run if this released it} | nil (the lease is lost)
+-- Replies: {first sequence, pending stop, the session's bytes, the run if this released it, its limits if they may
+--   have changed} | nil (the lease is lost)
 local session = fetch(KEY.SESSION, args.tenant, args.session)
 if not session then return false end
 local run = args.run ~= "" and fetch(KEY.RUN, args.tenant, args.run)
 
 local function reply(first, released)
-  return {first, run and run.stop or 0, session.bytes, released and describe_run(run)}
+  local revision = budgets_revision(args.tenant)
+  local limits = run and (revision or session.retuned)
+    and cmsgpack.pack({record = run, session = session, revision = revision})
+  return {first, run and run.stop or 0, session.bytes, released and describe_run(run), limits or false}
 end
 
 if session.epoch ~= args.epoch or session.held ~= args.run then
@@ -33,7 +37,7 @@ end
 
 if args.attributes then write_attributes(session, args.attributes, run) end
 if args.tidied then session.unfinished, session.undo = nil, nil end
-if args.trace then feed(args.trace, run and run.traced or 0) end
+if args.trace then feed(args.trace, run and run.traced or 0, run and run.agent, run and run.user) end
 session.number, session.first = args.number, run and run.sequence + 1 or 0
 
 if not run then
@@ -48,6 +52,10 @@ if #args.checkpoints > 0 then run.wrote_version = run.version end
 if args.root then run.checkpoint, run.crashes = args.root, nil end
 if args.traced then run.traced = (run.traced or 0) + args.traced end
 run.usage, run.activity = args.usage or run.usage, args.activity or run.activity
+if args.spent then
+  local before, total = run.spent or {0, 0}, session.spent or {0, 0}
+  run.spent, session.spent = args.spent, {total[1] + args.spent[1] - before[1], total[2] + args.spent[2] - before[2]}
+end
 append_events(run, args.events)
 
 local release = args.release
@@ -56,6 +64,11 @@ if release then
   let_go(run, release.state, release.reason)
   if release.outcome and run.state == release.state and run.state ~= QUEUED then
     call("HSET", key_of(KEY.DETAILS, run), "outcome", release.outcome)
+  end
+  if release.shortfall and run.state == PAUSED then
+    run.shortfall = release.shortfall
+    -- Due at once, since the limit may have been raised while this was on its way.
+    set_timer("budget", run, now_ms())
   end
 elseif #args.events > 0 then
   tell_followers(run, session.holder)

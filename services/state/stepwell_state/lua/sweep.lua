@@ -1,10 +1,12 @@
 -- Fire a partition's due timers, then read its admission queue from a cursor.
 -- Uses: records, hints, sessions, lifecycle, deletion
--- Replies: {tickets, revoked leases, condemned sessions, 1 if there is more to do or else 0}
+-- Replies: {tickets, revoked leases, condemned sessions, shortfalls, 1 if there is more to do or else 0}
 
 -- The reply that reports a revocation can be lost.
 local REPORTS, REPORT_GAP_MS = 3, 1000
-local revoked, condemned, fire = {}, {}, {}
+-- A new period, a new config or a settlement can make room for a paused run, and none of them tells it.
+local BUDGET_LOOK_MS = 30000
+local revoked, condemned, shortfalls, fire = {}, {}, {}, {}
 
 function fire.lease(tenant, id)
   local session = fetch(KEY.SESSION, tenant, id)
@@ -39,6 +41,12 @@ end
 
 function fire.deadline(tenant, id)
   stop(fetch(KEY.RUN, tenant, id), TIMEOUT)
+end
+
+function fire.budget(tenant, id)
+  local run = fetch(KEY.RUN, tenant, id)
+  shortfalls[#shortfalls + 1] = describe_shortfall(run)
+  set_timer("budget", run, now_ms() + BUDGET_LOOK_MS)
 end
 
 function fire.condemned(tenant, id)
@@ -77,4 +85,4 @@ for i = 1, #ready, 2 do
   local tenant, id = string.match(ready[i], "(%S*) (%S*)")
   tickets[#tickets + 1] = describe_ticket(tenant, id, fetch(KEY.RUN, tenant, id), tonumber(ready[i + 1]))
 end
-return {tickets, revoked, condemned, math.max(#idle, fired, #tickets) == args.count and 1 or 0}
+return {tickets, revoked, condemned, shortfalls, math.max(#idle, fired, #tickets) == args.count and 1 or 0}

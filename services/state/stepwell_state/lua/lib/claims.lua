@@ -25,6 +25,7 @@ local function describe_claim(run, with_spec)
     id = run.id,
     record = run,
     session = session,
+    revision = budgets_revision(run.tenant),
     attributes = call("HGETALL", key_of(KEY.ATTRIBUTES, session)),
     answers = run.segment > 1 and call("HGET", details, "answers") or nil,
     spec = with_spec and call("HGET", details, "spec") or nil,

@@ -12,6 +12,10 @@ local function set_state(run, state, reason)
   call("ZADD", key(KEY.RUNS, run.tenant, state), run.created, run.id)
   run.state, run.reason, run.activity, run.updated = state, reason, nil, now_us()
   if state >= PAUSED then run.stop = nil end
+  if run.shortfall then
+    run.shortfall = nil
+    clear_timer("budget", run)
+  end
   -- No protobuf message begins with a NUL, which tells these events from those of a commit.
   append_events(run, {"\0" .. cmsgpack.pack({state, reason or 0, run.segment, run.attempt})})
   tell_followers(run)

@@ -12,6 +12,8 @@
 --   unfinished, undo        what the next run must tidy
 --   revoked                 {epoch, run, reports left} of the last lease that lapsed
 --   condemned
+--   spent, override         its budget, as in `accounts.lua`, but with one amount for all time
+--   retuned                 its limit or that of one of its runs has been changed at run time
 --
 -- A run has:
 --   session, agent, user, priority, state, reason, activity, segment, attempt, created, updated, start, deadline,
@@ -24,6 +26,8 @@
 --   usage_before            its usage at the last retry
 --   released                {epoch, number, first} of the last commit that released it
 --   moved                   the session's, when it failed
+--   spent, override         as a session's
+--   shortfall               {scope, id, need} of the budget on which it is paused
 
 -- RunState, RunReason, StopKind and IfBusy, as the protos number them.
 local QUEUED, RUNNING, PAUSED, SUCCEEDED, FAILED, CANCELLED = 1, 2, 3, 4, 5, 6
@@ -65,6 +69,18 @@ end
 
 local function is_final(state)
   return state >= SUCCEEDED
+end
+
+local function revision_field(tenant)
+  return "budgets:" .. tenant
+end
+
+local function budgets_revision(tenant)
+  return tonumber(call("HGET", key(KEY.COUNTERS), revision_field(tenant)))
+end
+
+local function describe_shortfall(run)
+  return {run.tenant, run.id, run.segment, run.shortfall.scope, run.shortfall.id, run.shortfall.need}
 end
 
 local function describe_run(run)

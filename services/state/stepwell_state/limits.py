@@ -1,0 +1,83 @@
+"""The limits that the config gives, and budgets as the scripts describe them. See `lua/lib/accounts.lua`."""
+
+from typing import Any, TypeAlias
+
+from stepwell._config.budgets import BudgetsSettings, LimitSettings
+from stepwell._wire.budgets import NANOS, to_nanos
+from stepwell.v1 import budget_pb2 as pb
+from stepwell.v1.checkpoint_pb2 import Lease
+from stepwell.v1.run_state_pb2 import BudgetTerms
+from stepwell_state import records
+from stepwell_state.partitions import milliseconds
+
+Scope: TypeAlias = pb.BudgetScope.ValueType
+SHARED = (pb.BUDGET_SCOPE_USER, pb.BUDGET_SCOPE_AGENT, pb.BUDGET_SCOPE_TENANT)
+
+
+def word_for(scope: Scope) -> str:
+    return pb.BudgetScope.Name(scope).removeprefix("BUDGET_SCOPE_").lower()
+
+
+def account_name(scope: Scope, id: str) -> str:
+    return f"{scope}:{id}"
+
+
+class Limits:
+    def __init__(self, settings: BudgetsSettings) -> None:
+        scopes = (pb.BUDGET_SCOPE_RUN, pb.BUDGET_SCOPE_SESSION, *SHARED)
+        self._limits = {scope: _spell(getattr(settings, word_for(scope))) for scope in scopes}
+        self.configured = {str(scope): self._limits[scope] for scope in SHARED}
+        self.have_breakers = any(b"breaker" in limit for limit in self._limits.values())
+        self._shared = any(limit.keys() & {b"tokens", b"nanos", b"breaker"} for limit in self.configured.values())
+
+    def budget(self, scope: Scope, id: str, view: dict[bytes, Any]) -> pb.Budget:
+        """The view is an account's, or the record of a run or a session."""
+        limit = self._limits[scope] | view.get(b"override", {})
+        spent, reserved = view.get(b"spent", (0, 0)), view.get(b"reserved", (0, 0))
+        budget = pb.Budget(
+            scope=scope,
+            id=id,
+            tokens=limit.get(b"tokens"),
+            usd=limit[b"nanos"] / NANOS if b"nanos" in limit else None,
+            per=limit[b"per"],
+            on_limit=limit[b"on_limit"],
+            warn_at=limit[b"warn_at"],
+            spent_tokens=int(spent[0]),
+            spent_usd=spent[1] / NANOS,
+            reserved_tokens=int(reserved[0]),
+            reserved_usd=reserved[1] / NANOS,
+            overridden=b"override" in view,
+        )
+        if b"closes" in view:
+            budget.breaker_close_time.FromMilliseconds(view[b"closes"])
+        return budget
+
+    def account(self, packed: bytes) -> pb.Budget:
+        view = records.unpack(packed)
+        scope, _, id = view[b"name"].decode().partition(":")
+        return self.budget(Scope(int(scope)), id, view)
+
+    def terms(self, view: dict[bytes, Any], lease: Lease) -> BudgetTerms:
+        return BudgetTerms(
+            run=self.budget(pb.BUDGET_SCOPE_RUN, lease.run_id, view[b"record"]),
+            session=self.budget(pb.BUDGET_SCOPE_SESSION, lease.session_id, view[b"session"]),
+            shared=self._shared,
+            revision=view.get(b"revision", 0),
+        )
+
+
+def spell_amounts(tokens: int | None, usd: float | None) -> dict[bytes, Any]:
+    amounts = {b"tokens": tokens, b"nanos": None if usd is None else to_nanos(usd)}
+    return {field: amount for field, amount in amounts.items() if amount is not None}
+
+
+def _spell(settings: LimitSettings) -> dict[bytes, Any]:
+    limit = spell_amounts(settings.tokens, settings.usd) | {
+        b"per": pb.BudgetPeriod.Value(f"BUDGET_PERIOD_{getattr(settings, 'per', 'total').upper()}"),
+        b"on_limit": pb.OnLimit.Value(f"ON_LIMIT_{settings.on_limit.upper()}"),
+        b"warn_at": settings.warn_at,
+    }
+    if breaker := getattr(settings, "breaker", None):
+        times = {b"window_ms": milliseconds(breaker.window), b"cooldown_ms": milliseconds(breaker.cooldown)}
+        limit[b"breaker"] = spell_amounts(breaker.tokens, breaker.usd) | times
+    return limit

@@ -1,0 +1,85 @@
+"""`stepwell budgets`."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from stepwell import Budget, BudgetScope, Client
+from stepwell._cli.arguments import AsJson, ListsByDefault
+from stepwell._cli.terminal import show_json, show_list
+from stepwell.errors import InvalidArgument
+
+app = typer.Typer(cls=ListsByDefault, help="Read and change budgets. With no command, lists them.")
+
+Scope = Annotated[str, typer.Argument(metavar="SCOPE", help="run, session, user, agent or tenant.")]
+Owner = Annotated[str | None, typer.Argument(metavar="[ID]", help="Whose budget. The tenant's needs none.")]
+
+_COLUMNS: dict[str, Callable[[Budget], object]] = {
+    "SCOPE": lambda budget: str(budget.scope).lower(),
+    "ID": lambda budget: budget.id,
+    "TOKENS": lambda budget: _standing(budget.spent_tokens, budget.reserved_tokens, budget.tokens, ","),
+    "USD": lambda budget: _standing(budget.spent_usd, budget.reserved_usd, budget.usd, ",.4f"),
+    "PER": lambda budget: str(budget.per).lower(),
+    "ON LIMIT": lambda budget: str(budget.on_limit).lower(),
+    "SET BY": lambda budget: "command" if budget.overridden else "config",
+    "BREAKER OPEN UNTIL": lambda budget: budget.breaker_close_time,
+}
+
+
+@app.command("list")
+def list_budgets(json: AsJson = False) -> None:
+    """List the budgets of the tenant, its agents and its users that have been used or set."""
+    with Client() as client:
+        found = sorted(client.budgets(), key=lambda budget: (str(budget.scope), budget.id))
+    show_list(found, _COLUMNS, empty="No budget of a user, an agent or the tenant has been used or set.", json=json)
+
+
+@app.command("show")
+def show_budget(scope: Scope, id: Owner = None, json: AsJson = False) -> None:
+    """Show one budget, and what has been spent of it."""
+    with Client() as client:
+        _show(client.budget(scope, _owner(scope, id)), json)
+
+
+@app.command("set")
+def set_budget(
+    scope: Scope,
+    id: Owner = None,
+    tokens: Annotated[int | None, typer.Option(metavar="N", help="The limit in tokens.")] = None,
+    usd: Annotated[float | None, typer.Option(metavar="N", help="The limit in US dollars.")] = None,
+    per: Annotated[str | None, typer.Option(metavar="PERIOD", help="hour, day, month or total.")] = None,
+    on_limit: Annotated[str | None, typer.Option(metavar="ACTION", help="fail or pause.")] = None,
+    clear: Annotated[bool, typer.Option("--clear", help="First go back to what the config says.")] = False,
+    json: AsJson = False,
+) -> None:
+    """Change one budget, and resume the runs that are paused on it and now have room."""
+    with Client() as client:
+        owner = _owner(scope, id)
+        _show(client.set_budget(scope, owner, tokens=tokens, usd=usd, per=per, on_limit=on_limit, clear=clear), json)
+
+
+@app.command("reset")
+def reset_breaker(scope: Scope, id: Owner = None, json: AsJson = False) -> None:
+    """Close the cost breaker of a user or an agent."""
+    with Client() as client:
+        _show(client.reset_breaker(scope, _owner(scope, id)), json)
+
+
+def _owner(scope: str, id: str | None) -> str:
+    """A forgotten id must not be taken for that of the anonymous user, or for all users."""
+    if id is None and scope.upper() == BudgetScope.USER:
+        raise InvalidArgument('name the user, or give "" for the runs that have none')
+    return id or ""
+
+
+def _show(budget: Budget, json: bool) -> None:
+    if json:
+        show_json(budget)
+    else:
+        show_list([budget], _COLUMNS, empty="", json=False)
+
+
+def _standing(spent: float, reserved: float, limit: float | None, form: str) -> str:
+    held = f" + {reserved:{form}} reserved" if reserved else ""
+    return f"{spent:{form}}{held}" + ("" if limit is None else f" of {limit:{form}}")

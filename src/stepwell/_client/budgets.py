@@ -1,0 +1,92 @@
+"""The client's calls about budgets and usage."""
+
+from collections.abc import AsyncGenerator, Sequence
+from datetime import date
+from typing import Any
+
+from stepwell._client.connection import Connection
+from stepwell._client.decoding import decode
+from stepwell._client.encoding import to_enum
+from stepwell._client.results import Budget, UsageRow
+from stepwell.errors import InvalidArgument
+from stepwell.v1 import budget_pb2, usage_pb2
+
+
+class BudgetCalls:
+    _connection: Connection
+
+    async def usage(
+        self,
+        by: str | Sequence[str] = (),
+        *,
+        since: date | str | None = None,
+        until: date | str | None = None,
+        user: str | None = None,
+        agent: str | None = None,
+        session: str | None = None,
+    ) -> AsyncGenerator[UsageRow, None]:
+        """What steps have consumed, from one day to another in UTC, both included.
+
+        There is a row for each combination of the keys in `by`: "day", "tenant", "user", "agent", "session", "run",
+        "model" and "tool". With none, there is one row.
+        """
+        keys = [_number("by", usage_pb2.UsageKey, key) for key in ([by] if isinstance(by, str) else by)]
+        request = usage_pb2.ListUsageRequest(
+            by=keys, since=str(since or ""), until=str(until or ""), user_id=user, agent=agent, session_id=session
+        )
+        async for page in self._connection.pages(request, usage_pb2.ListUsageResponse):
+            for row in page.rows:
+                yield decode(UsageRow, row)
+
+    async def budget(self, scope: str, id: str = "") -> Budget:
+        """The budget of a "run", a "session", a "user", an "agent" or the "tenant", which needs no id."""
+        request = budget_pb2.GetBudgetRequest(scope=_scope(scope), id=id)
+        return decode(Budget, (await self._connection.call(request, budget_pb2.GetBudgetResponse)).budget)
+
+    async def budgets(self) -> AsyncGenerator[Budget, None]:
+        """The budgets of the tenant, its agents and its users that have been used or set."""
+        async for page in self._connection.pages(budget_pb2.ListBudgetsRequest(), budget_pb2.ListBudgetsResponse):
+            for budget in page.budgets:
+                yield decode(Budget, budget)
+
+    async def set_budget(
+        self,
+        scope: str,
+        id: str = "",
+        *,
+        tokens: int | None = None,
+        usd: float | None = None,
+        per: str | None = None,
+        on_limit: str | None = None,
+        clear: bool = False,
+    ) -> Budget:
+        """Change one budget, and resume the runs that are paused on it and now have room.
+
+        What is not given stays as it is; with `clear`, it goes back to what the config says. `per` is "hour", "day",
+        "month" or "total", and `on_limit` is "fail" or "pause".
+        """
+        if tokens is not None and not (isinstance(tokens, int) and 0 <= tokens < 2**63):
+            raise InvalidArgument(f"tokens is {tokens!r:.80}; give a whole number, from 0")
+        request = budget_pb2.SetBudgetRequest(
+            scope=_scope(scope),
+            id=id,
+            tokens=tokens,
+            usd=usd,
+            per=_number("per", budget_pb2.BudgetPeriod, per),
+            on_limit=_number("on_limit", budget_pb2.OnLimit, on_limit),
+            clear=clear,
+        )
+        return decode(Budget, (await self._connection.call(request, budget_pb2.SetBudgetResponse)).budget)
+
+    async def reset_breaker(self, scope: str, id: str) -> Budget:
+        """Close the cost breaker of a "user" or an "agent", so that its new runs are accepted again."""
+        request = budget_pb2.ResetBreakerRequest(scope=_scope(scope), id=id)
+        return decode(Budget, (await self._connection.call(request, budget_pb2.ResetBreakerResponse)).budget)
+
+
+def _scope(word: str) -> Any:
+    return _number("the scope", budget_pb2.BudgetScope, word)
+
+
+def _number(field: str, enum: Any, word: str | None) -> Any:
+    return 0 if word is None else enum.Value(to_enum(field, enum.DESCRIPTOR, word))
