@@ -1,8 +1,9 @@
 """What all sections of the settings share."""
 
+from collections.abc import Callable
 from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 Priority = Annotated[int, Field(ge=-100, le=100)]
@@ -10,3 +11,12 @@ Priority = Annotated[int, Field(ge=-100, le=100)]
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _refuse_flag_for_number(cls, value: object, validate: Callable[[object], object]) -> object:
+        """pydantic would read `max_steps = true` as 1."""
+        valid = validate(value)
+        if isinstance(value, bool) and not isinstance(valid, bool):
+            raise ValueError(f"it takes a number, not {str(value).lower()}")
+        return valid

@@ -7,11 +7,10 @@ from langchain_core.messages.tool import tool_call
 
 from stepwell.v1.run_pb2 import RUN_REASON_ERROR, RunError
 from stepwell_scheduler.calls.call import ModelCall, Next
+from stepwell_scheduler.calls.providers import LENGTH_STOPS, stop_reasons
 from stepwell_scheduler.calls.stopping import fail
 
 _CORRECTIONS = 2
-_STOP_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
-_LENGTH_STOPS = ("length", "max_tokens", "model_context_window_exceeded", "incomplete")
 
 
 async def correct(call: ModelCall, next: Next) -> Any:
@@ -46,7 +45,7 @@ def _problem(reply: BaseMessage) -> str | None:
     if not isinstance(reply, AIMessage) or not (calls := [*reply.tool_calls, *reply.invalid_tool_calls]):
         return None
     # A client library closes JSON that breaks off, so a call that was cut off can look whole.
-    if any(str(reply.response_metadata.get(key)).lower() in _LENGTH_STOPS for key in _STOP_KEYS):
+    if stop_reasons(reply) & LENGTH_STOPS:
         return f"call to {calls[-1]['name']!r:.80} was cut off at the output limit, and must be shorter"
     if reply.invalid_tool_calls:
         broken = reply.invalid_tool_calls[0]

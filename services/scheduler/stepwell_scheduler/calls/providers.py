@@ -3,8 +3,13 @@
 import contextlib
 from typing import Any
 
+from langchain_core.messages import BaseMessage
+
 from stepwell_scheduler.calls.call import ModelCall
 
+LENGTH_STOPS = frozenset({"length", "max_tokens", "model_context_window_exceeded", "incomplete"})
+
+_STOP_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
 _DEFAULT_RETRIES = 2
 _SDK_CLIENTS = {"root_client": "client", "root_async_client": "async_client"}
 """ChatOpenAI's SDK clients, each with the field for its chat completions."""
@@ -37,6 +42,10 @@ def prepared(model: Any) -> Any:
     copy = model.model_copy()
     copy.__dict__.update(changes)
     return copy
+
+
+def stop_reasons(reply: BaseMessage) -> set[str]:
+    return {str(reply.response_metadata[key]).lower() for key in _STOP_KEYS if key in reply.response_metadata}
 
 
 def restore_usage(call: ModelCall) -> None:

@@ -30,7 +30,7 @@ for _, one in ipairs(args.joining) do
   end
 end
 
-local open_until, probe, bucket, fastest = unpack(call("HMGET", limiter, "open_until", "probe", "bucket", "fastest"))
+local open_until, probe, bucket, credit = unpack(call("HMGET", limiter, "open_until", "probe", "bucket", "credit"))
 open_until = args.failures and tonumber(open_until)
 if open_until and (now < open_until or (probe and call("ZSCORE", permits, probe))) then
   for token in pairs(ready) do
@@ -62,7 +62,7 @@ for _, token in ipairs(room > 0 and call("ZRANGE", line, 0, room - 1) or {}) do
     elseif args.starts then
       -- The tool sees the start some time after this. Until the call's end says how long at most, assume the worst,
       -- unless the tool is so slow that its end will come too late to say.
-      local slow = (tonumber(fastest) or 0) > 0.9 * args.period
+      local slow = (tonumber(credit) or 0) > 0.8 * args.period
       call("ZADD", starts, digits(now + args.period * (slow and 1.05 or 2)), token)
     end
   end
