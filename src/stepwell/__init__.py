@@ -3,6 +3,8 @@
 from stepwell._client.blocking import Client, RunHandle, SessionHandle
 from stepwell._client.client import AsyncClient
 from stepwell._client.results import (
+    Approval,
+    ApprovalState,
     Attribute,
     Budget,
     BudgetPeriod,
@@ -23,9 +25,11 @@ from stepwell._client.results import (
     Session,
     Step,
     StepKind,
+    Tool,
     ToolCall,
     ToolCallState,
     ToolEffect,
+    ToolReply,
     Trace,
     Usage,
     UsageRow,
@@ -35,6 +39,8 @@ from stepwell._client.sessions import AsyncSessionHandle
 from stepwell.errors import StepwellError
 
 __all__ = [
+    "Approval",
+    "ApprovalState",
     "AsyncClient",
     "AsyncRunHandle",
     "AsyncSessionHandle",
@@ -62,9 +68,11 @@ __all__ = [
     "Step",
     "StepKind",
     "StepwellError",
+    "Tool",
     "ToolCall",
     "ToolCallState",
     "ToolEffect",
+    "ToolReply",
     "Trace",
     "Usage",
     "UsageRow",

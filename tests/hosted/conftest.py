@@ -8,6 +8,7 @@ from stepwell._serving.database import Database
 from stepwell._serving.host import Host
 from stepwell_toolgateway.hosted.catalog import Catalog
 from stepwell_toolgateway.keys import Key
+from tests.cli.conftest import cli  # noqa: F401
 from tests.hosted.calling import PROJECT, Tools
 from tests.hosted.web import Site
 

@@ -80,8 +80,12 @@ async def test_tools_take_the_servers_name_and_its_hints_count_only_if_it_is_tru
         )
 
         assert await tools.effects() == {
-            **{"crm_find": "read", "crm_notes_put": "idempotent", "crm_dump": "write"},
-            **{"other_find": "write", "other_notes_put": "write", "other_dump": "read"},
+            "crm_find": "read",
+            "crm_notes_put": "idempotent",
+            "crm_dump": "write",
+            "other_find": "write",
+            "other_notes_put": "write",
+            "other_dump": "read",
         }
         assert await tools.call("crm_find", {"name": "Ann"}) == "Ann is customer 7"
         assert await tools.call("crm_notes_put") == "stored\n[image/png, 5 bytes]"

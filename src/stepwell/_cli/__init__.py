@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from stepwell._cli import budgets, dev, init, ring, run, runs, serve, sessions, trace, usage
+from stepwell._cli import approvals, budgets, check, dev, init, ring, run, runs, serve, sessions, tools, trace, usage
 from stepwell._cli.terminal import note, one_line
 from stepwell.errors import StepwellError
 
@@ -15,10 +15,12 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (init.init, dev.dev, serve.serve, run.run, trace.trace, usage.usage, ring.ring):
+for command in (init.init, check.check, dev.dev, serve.serve, run.run, trace.trace, usage.usage, ring.ring):
     app.command()(command)
 app.add_typer(runs.app, name="runs")
 app.add_typer(sessions.app, name="sessions")
+app.add_typer(tools.app, name="tools")
+app.add_typer(approvals.app, name="approvals")
 app.add_typer(budgets.app, name="budgets")
 
 

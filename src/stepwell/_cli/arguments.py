@@ -1,5 +1,6 @@
 """What several commands take, and how its text becomes a value."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,9 +14,17 @@ from stepwell.errors import InputTooLarge, InvalidArgument
 JSON_SOURCE = "JSON|@FILE|-"
 
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
+CallId = Annotated[str, typer.Argument(metavar="CALL", help="The call's id.")]
 SessionId = Annotated[str, typer.Argument(metavar="SESSION", help="The session's id.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Detach = Annotated[bool, typer.Option("--detach", help="Print the run's id, and return at once.")]
+ConfigFile = Annotated[
+    Path | None, typer.Option(help="A stepwell.toml or langgraph.json.", show_default="the one in this folder")
+]
+Secrets = Annotated[
+    list[str] | None,
+    typer.Option("--secret", metavar="NAME", help="Give the tools this environment variable as a secret. Repeatable."),
+]
 Limit = Annotated[int, typer.Option(min=0, max=10**9, metavar="N", help="How many to list; 0 lists all.")]
 
 
@@ -37,6 +46,24 @@ def read_json(name: str, given: str) -> Any:
         raise
     except InvalidArgument as error:
         raise InvalidArgument(f"""{error}; write JSON in single quotes, as '{{"a": "b"}}', or pass @FILE""") from None
+
+
+def read_object(name: str, given: str) -> dict[str, Any]:
+    if not isinstance(value := read_json(name, given), dict):
+        raise InvalidArgument(f"""{name} must be a JSON object, such as '{{"a": "b"}}'""")
+    return value
+
+
+def read_secrets(names: list[str] | None) -> dict[str, str]:
+    """From the environment, since every user of the machine can read a command line. No error repeats what was given,
+    which may be the secret itself."""
+    for place, name in enumerate(names or (), 1):
+        if not os.environ.get(name):
+            raise InvalidArgument(
+                f"--secret number {place} names no environment variable that is set; "
+                "export the secret, and give only its name"
+            )
+    return {name: os.environ[name] for name in names or ()}
 
 
 def _read_text(name: str, source: Path | int) -> str:

@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
+from stepwell._cli.arguments import ConfigFile
+
 
 def dev(
-    config: Annotated[
-        Path | None, typer.Option(help="A stepwell.toml or langgraph.json.", show_default="the one in this folder")
-    ] = None,
+    config: ConfigFile = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="The gRPC port for clients; 0 picks a free one.")] = 50051,
     http_port: Annotated[int, typer.Option(min=0, max=65535, help="The HTTP port; 0 picks a free one.")] = 8123,
     data_dir: Annotated[Path, typer.Option(help="The folder for Redis's data and dev.json.")] = Path(".stepwell"),

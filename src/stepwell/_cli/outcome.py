@@ -5,12 +5,19 @@ from typing import NoReturn
 
 import typer
 
-from stepwell import Run, RunHandle, RunReason, RunState, ToolCallState
+from stepwell import Run, RunHandle, RunReason, RunState, ToolCall, ToolCallState, ToolEffect
 from stepwell._cli.phrases import as_text, count, last_reply, tokens_of
 from stepwell._cli.terminal import as_json, command, note, one_line, show, show_json
 from stepwell._cli.transcript import Transcript
 
 _EXIT_STATUS = {RunState.SUCCEEDED: 0, RunState.PAUSED: 3}
+_NEXT_STEPS = {
+    RunReason.TOOL_ABORT: "once the tool works, `stepwell runs retry {id}` calls it again",
+    RunReason.LOOP: "`stepwell trace {id}` shows the calls, and a new message in the session can redirect the agent",
+    RunReason.BUDGET: "after that, `stepwell runs retry {id}` goes on",
+    RunReason.GUARDRAIL: "send a different message, or change the rule in the config and `stepwell runs retry {id}`",
+}
+_USUAL_NEXT_STEP = "`stepwell runs show {id}` has the details, and `stepwell runs retry {id}` tries the step again"
 
 
 class _Remarks(logging.Handler):
@@ -67,8 +74,8 @@ def advise(handle: RunHandle, run: Run) -> str:
             return f"[run {run.id}, session {run.session}: {count(run.usage.steps, 'step')}, {tokens_of(run.usage)}]"
         case RunState.CANCELLED, _:
             return f"error: run {run.id} was cancelled"
-        case RunState.PAUSED, RunReason.OUTCOME_UNKNOWN:
-            return _ask_for_verdicts(handle)
+        case RunState.PAUSED, RunReason.OUTCOME_UNKNOWN | RunReason.APPROVAL:
+            return _ask_about_calls(handle)
         case RunState.PAUSED, RunReason.BUDGET if run.error:
             return f"The run is paused until its budget has room: {run.error.message}"
         case RunState.PAUSED, _:
@@ -76,10 +83,8 @@ def advise(handle: RunHandle, run: Run) -> str:
     cause = str(run.reason)
     if run.error:
         cause = f"{run.error.type if run.reason is RunReason.ERROR else cause}: {run.error.message}"
-    return (
-        f"error: run {run.id} failed with {one_line(cause)[:500]}; "
-        f"`stepwell runs show {run.id}` has the details, and `stepwell runs retry {run.id}` tries the step again"
-    )
+    next_step = _NEXT_STEPS.get(run.reason or RunReason.ERROR, _USUAL_NEXT_STEP).format(id=run.id)
+    return f"error: run {run.id} failed with {one_line(cause)[:500]}; {next_step}"
 
 
 def _explain_wait(run: Run) -> None:
@@ -111,20 +116,34 @@ def _ask_for_answers(run: Run) -> str:
     return f"The run is paused, and asks:\n{questions}To go on:\n{_commands(run.id, ['resume', '--answers', answers])}"
 
 
-def _ask_for_verdicts(handle: RunHandle) -> str:
+def _ask_about_calls(handle: RunHandle) -> str:
     happened = {
+        ToolCallState.AWAITING_APPROVAL: "awaits approval",
         ToolCallState.UNKNOWN: "was cut off, and may or may not have taken effect",
         ToolCallState.HELD: "is held back, because its node made a different write before it was restarted",
     }
-    verdicts = [["--result", "It was done."], ["--error", "It was not done."], ["--run-again"]]
-    return "\n".join(
-        f"The run is paused: {call.tool} {as_json(call.arguments)} {happened[call.state]}.\n"
-        f"Find out what happened, then give one verdict:\n"
-        + _commands(handle.id, *(["settle", call.id, *verdict] for verdict in verdicts))
+    questions = "\n".join(
+        f"The run is paused: {call.tool} {as_json(call.arguments)} {happened[call.state]}.\n{ways_on(call)}"
         for call in handle.calls()
-        if call.state in happened
+        if call.state in happened and waits_for_a_person(call)
     )
+    return questions or f"The run's calls are decided, and it goes on. To follow it:\n{_commands(handle.id, ['watch'])}"
 
 
-def _commands(run_id: str, *choices: list[str]) -> str:
-    return "\n".join(f"  {command('runs', verb, run_id, *rest)}" for verb, *rest in choices)
+def waits_for_a_person(call: ToolCall) -> bool:
+    if call.state is ToolCallState.UNKNOWN:
+        return call.effect is ToolEffect.WRITE
+    return call.state in (ToolCallState.AWAITING_APPROVAL, ToolCallState.HELD)
+
+
+def ways_on(call: ToolCall) -> str:
+    if call.state is ToolCallState.AWAITING_APPROVAL:
+        decisions = ["approve", call.id], ["reject", call.id, "--comment", "WHY"]
+        return f"To decide:\n{_commands(call.run_id, *decisions, group='approvals')}"
+    verdicts = [["--result", "It was done."], ["--error", "It was not done."], ["--run-again"]]
+    settlements = (["settle", call.id, *verdict] for verdict in verdicts)
+    return f"Find out what happened, then give one verdict:\n{_commands(call.run_id, *settlements)}"
+
+
+def _commands(run_id: str, *choices: list[str], group: str = "runs") -> str:
+    return "\n".join(f"  {command(group, verb, run_id, *rest)}" for verb, *rest in choices)

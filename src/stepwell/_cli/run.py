@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from stepwell import Client
-from stepwell._cli.arguments import JSON_SOURCE, AsJson, Detach, read_duration, read_json
+from stepwell._cli.arguments import JSON_SOURCE, AsJson, Detach, Secrets, read_duration, read_json, read_secrets
 from stepwell._cli.outcome import follow
 from stepwell.errors import InvalidArgument
 
@@ -27,6 +27,7 @@ def run(
     config: Annotated[
         str | None, typer.Option(metavar=JSON_SOURCE, help="LangGraph's config: configurable, metadata, tags.")
     ] = None,
+    secret: Secrets = None,
     detach: Detach = False,
     json: AsJson = False,
 ) -> None:
@@ -46,5 +47,6 @@ def run(
             config=None if config is None else read_json("--config", config),
             timeout=read_duration("--timeout", timeout),
             delay=read_duration("--delay", delay),
+            secrets=read_secrets(secret),
         )
         follow(handle, json=json, detach=detach)

@@ -6,11 +6,21 @@ from typing import Annotated
 import typer
 
 from stepwell import Client, Run, RunHandle, RunState
-from stepwell._cli.arguments import JSON_SOURCE, AsJson, Detach, Limit, ListsByDefault, RunId, read_duration, read_json
+from stepwell._cli.arguments import (
+    JSON_SOURCE,
+    AsJson,
+    CallId,
+    Detach,
+    Limit,
+    ListsByDefault,
+    RunId,
+    read_duration,
+    read_json,
+)
 from stepwell._cli.outcome import advise, conclude, exit_as, follow
 from stepwell._cli.phrases import last_reply, state_of, tokens_of
 from stepwell._cli.terminal import as_json, show, show_json, show_list, show_table
-from stepwell.errors import InvalidArgument
+from stepwell.errors import InvalidArgument, RunNotFound
 
 app = typer.Typer(cls=ListsByDefault, help="List, follow and steer runs. With no command, lists them.")
 
@@ -170,11 +180,8 @@ def _report_stop(handle: RunHandle, run: Run, json: bool) -> None:
 def calls(id: RunId, json: AsJson = False) -> None:
     """List a run's tool calls, as the journal has them."""
     with Client() as client:
-        handle = client.run(id)
-        # The journal alone cannot tell a run without calls from a mistyped id.
-        handle.get()
         show_list(
-            handle.calls(),
+            client.run(id).calls(),
             {
                 "CALL": lambda call: call.id,
                 "TOOL": lambda call: call.tool,
@@ -190,7 +197,7 @@ def calls(id: RunId, json: AsJson = False) -> None:
 @app.command()
 def settle(
     id: RunId,
-    call: Annotated[str, typer.Argument(metavar="CALL", help="The call's id.")],
+    call: CallId,
     result: Annotated[str | None, typer.Option(metavar="TEXT", help="It took effect; tell the model this.")] = None,
     error: Annotated[str | None, typer.Option(metavar="TEXT", help="It did not; tell the model this.")] = None,
     run_again: Annotated[bool, typer.Option("--run-again", help="It did not take effect; run it.")] = False,
@@ -202,6 +209,11 @@ def settle(
         raise InvalidArgument("give exactly one of --result, --error and --run-again")
     with Client() as client:
         handle = client.run(id)
-        paused = handle.get()
-        handle.settle(call, result=result, error=error, run_again=run_again)
-        follow(handle, json=json, detach=detach, segment=paused.segment + 1)
+        paused = None
+        # A call from outside a run has a journal, and no run.
+        with contextlib.suppress(RunNotFound):
+            paused = handle.get()
+        settled = handle.settle(call, result=result, error=error, run_again=run_again)
+        if paused:
+            follow(handle, json=json, detach=detach, segment=paused.segment + 1)
+        show(as_json(settled, indent=2) if json else "Settled. The call continues when its caller repeats it.")

@@ -3,10 +3,11 @@
 import os
 import sys
 import threading
-from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
+
+from stepwell._cli.arguments import ConfigFile
 
 _METRICS_PORTS = {"scheduler": 9461, "state": 9462, "toolgateway": 9463, "observer": 9464}
 _EXIT_SECONDS = 3.0
@@ -14,9 +15,7 @@ _EXIT_SECONDS = 3.0
 
 def serve(
     service: Annotated[Literal["scheduler", "state", "toolgateway", "observer"], typer.Argument(help="What to run.")],
-    config: Annotated[
-        Path | None, typer.Option(help="A stepwell.toml or langgraph.json.", show_default="the one in this folder")
-    ] = None,
+    config: ConfigFile = None,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[
         int | None, typer.Option(min=0, max=65535, help="The gRPC port.", show_default="50051 to 50054, by service")

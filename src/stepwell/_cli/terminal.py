@@ -76,7 +76,13 @@ def _cell(value: object) -> str:
 
 
 def show_list(
-    items: Iterable[T], columns: dict[str, Callable[[T], object]], *, empty: str, json: bool, limit: int = 0
+    items: Iterable[T],
+    columns: dict[str, Callable[[T], object]],
+    *,
+    empty: str,
+    json: bool,
+    limit: int = 0,
+    first: str = "newest",
 ) -> None:
     found = list(itertools.islice(items, limit + 1 if limit else None))
     shown = found[: limit or None]
@@ -87,4 +93,4 @@ def show_list(
     else:
         note(empty)
     if len(found) > len(shown):
-        note(f"These are the newest {limit}; --limit 0 lists all.")
+        note(f"These are the {first} {limit}; --limit 0 lists all.")

@@ -28,6 +28,8 @@ class Transcript:
                     self.remark(f"tool {event.data['name']} {how}")
             case EventKind.CUSTOM:
                 self.remark(as_text(event.data))
+            case EventKind.NOTICE:
+                self.remark(f"{event.data['source']}: {event.data['message']}")
             case EventKind.RESET:
                 self._abandon(set(event.data["step_ids"]))
             case EventKind.GAP:

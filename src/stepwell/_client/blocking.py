@@ -89,6 +89,9 @@ class RunHandle(_Twin[AsyncRunHandle]):
     trace = _call(AsyncRunHandle.trace)
     calls = _call(AsyncRunHandle.calls)
     settle = _call(AsyncRunHandle.settle)
+    approve = _call(AsyncRunHandle.approve)
+    reject = _call(AsyncRunHandle.reject)
+    tool_result = _call(AsyncRunHandle.tool_result)
 
 
 def _session_handle(twin: AsyncSessionHandle) -> "SessionHandle":
@@ -150,6 +153,11 @@ class Client(_Twin[AsyncClient]):
     runs = _iterate(AsyncClient.runs)
     sessions = _iterate(AsyncClient.sessions)
     ring = _call(AsyncClient.ring)
+    tools = _call(AsyncClient.tools)
+    call_tool = _call(AsyncClient.call_tool)
+    register_tool = _call(AsyncClient.register_tool)
+    unregister_tool = _call(AsyncClient.unregister_tool)
+    approvals = _iterate(AsyncClient.approvals)
     usage = _iterate(AsyncClient.usage)
     budget = _call(AsyncClient.budget)
     budgets = _iterate(AsyncClient.budgets)

@@ -8,16 +8,17 @@ from stepwell._client.address import find_address
 from stepwell._client.budgets import BudgetCalls
 from stepwell._client.connection import Connection
 from stepwell._client.decoding import decode
-from stepwell._client.encoding import to_duration, to_enum, to_json
+from stepwell._client.encoding import check_priority, to_duration, to_enum, to_json, to_secrets
 from stepwell._client.results import Ring, Run, Session
 from stepwell._client.runs import AsyncRunHandle
 from stepwell._client.sessions import AsyncSessionHandle
+from stepwell._client.tools import ToolMethods
 from stepwell._client.transports import LoopTransport, Transport
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import run_pb2, scheduler_pb2, session_pb2
 
 
-class AsyncClient(BudgetCalls):
+class AsyncClient(BudgetCalls, ToolMethods):
     """A connection to Stepwell, for one event loop.
 
     With no address, it takes STEPWELL_ADDRESS, then that of a `stepwell dev` in this folder, then 127.0.0.1:50051.
@@ -53,6 +54,7 @@ class AsyncClient(BudgetCalls):
         config: Mapping[str, Any] | None = None,
         timeout: float | None = None,
         delay: float | None = None,
+        secrets: Mapping[str, str] | None = None,
     ) -> AsyncRunHandle:
         """Store a run, and return at once.
 
@@ -68,23 +70,23 @@ class AsyncClient(BudgetCalls):
             config: LangGraph's "configurable", "metadata", "tags", "recursion_limit" and "max_concurrency".
             timeout: Seconds from the run's start until it fails with TIMEOUT.
             delay: Seconds to hold the run back.
+            secrets: Credentials for the run's tools. They reach no checkpoint, trace or log.
         """
         if session == "":
             raise InvalidArgument("the session's id is empty; name one, or leave it out to start a new session")
-        if not -100 <= priority <= 100:
-            raise InvalidArgument(f"priority is {priority}; it goes from -100 to 100")
         request = scheduler_pb2.SubmitRunRequest(
             agent=agent,
             input_json=to_json("input", input),
             session_id=session or "",
             user_id=user or "",
-            priority=priority,
+            priority=check_priority(priority),
             request_id=request_id or str(uuid.uuid4()),
             if_busy=scheduler_pb2.IfBusy.Value(to_enum("if_busy", scheduler_pb2.IfBusy.DESCRIPTOR, if_busy)),
             context_json=None if context is None else to_json("context", context),
             config_json=None if config is None else to_json("config", config),
             timeout=to_duration("timeout", timeout),
             delay=to_duration("delay", delay),
+            secrets=to_secrets(secrets),
         )
         run = (await self._connection.call(request, scheduler_pb2.SubmitRunResponse)).run
         return AsyncRunHandle(self._connection, run.id, run.session_id)

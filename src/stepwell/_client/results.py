@@ -78,6 +78,14 @@ class ToolCallState(_Named):
     AWAITING_APPROVAL = auto()
 
 
+class ApprovalState(_Named):
+    PENDING = auto()
+    APPROVED = auto()
+    REJECTED = auto()
+    EXPIRED = auto()
+    VOID = auto()
+
+
 class BudgetScope(_Named):
     RUN = auto()
     SESSION = auto()
@@ -194,6 +202,19 @@ class Trace:
 
 
 @dataclass(frozen=True, slots=True)
+class Approval:
+    state: ApprovalState | None
+    agent: str
+    session: str
+    user: str
+    expire_time: datetime | None
+    decide_time: datetime | None
+    decided_by: str
+    comment: str
+    edited_arguments: Any
+
+
+@dataclass(frozen=True, slots=True)
 class ToolCall:
     id: str
     run_id: str
@@ -202,6 +223,25 @@ class ToolCall:
     effect: ToolEffect | None
     state: ToolCallState | None
     create_time: datetime
+    approval: Approval | None
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    name: str
+    description: str
+    input_schema: Any
+    effect: ToolEffect | None
+    source: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolReply:
+    """What to tell the model of a call from outside a run. `call` is None if it was refused before it began."""
+
+    call: ToolCall | None
+    text: str
+    is_error: bool
 
 
 @dataclass(frozen=True, slots=True)

@@ -158,6 +158,26 @@ class AsyncRunHandle:
         request = tool_pb2.SettleToolCallRequest(run_id=self.id, call_id=call_id, **verdict)
         return decode(ToolCall, (await self._connection.call(request, tool_pb2.SettleToolCallResponse)).call)
 
+    async def approve(
+        self, call_id: str, *, arguments: Mapping[str, Any] | None = None, comment: str = "", user: str | None = None
+    ) -> ToolCall:
+        """Let a call run, with `arguments` in place of the model's if they are given. `user` is who decides."""
+        edited = None if arguments is None else to_json("the arguments", arguments)
+        return await self._decide(call_id, user, approve=True, arguments_json=edited, comment=comment)
+
+    async def reject(self, call_id: str, *, comment: str = "", user: str | None = None) -> ToolCall:
+        """Refuse a call. The model reads the comment."""
+        return await self._decide(call_id, user, comment=comment)
+
+    async def tool_result(self, call_id: str) -> str:
+        """The whole of a result of which the model got an excerpt."""
+        request = tool_pb2.GetToolResultRequest(run_id=self.id, call_id=call_id)
+        return (await self._connection.call(request, tool_pb2.GetToolResultResponse)).text
+
+    async def _decide(self, call_id: str, user: str | None, **decision: Any) -> ToolCall:
+        request = tool_pb2.DecideApprovalRequest(run_id=self.id, call_id=call_id, user_id=user or "", **decision)
+        return decode(ToolCall, (await self._connection.call(request, tool_pb2.DecideApprovalResponse)).call)
+
     async def _read(self, deadline: float = math.inf) -> run_pb2.Run:
         request = scheduler_pb2.GetRunRequest(run_id=self.id)
         return (await self._connection.call(request, scheduler_pb2.GetRunResponse, deadline)).run

@@ -4,32 +4,13 @@ import math
 import time
 import uuid
 from collections.abc import AsyncGenerator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from stepwell._client.connection import Connection
 from stepwell._client.decoding import decode
 from stepwell._client.encoding import check_priority, to_json, to_secrets
-from stepwell._client.results import ToolCall, ToolEffect
+from stepwell._client.results import Tool, ToolCall, ToolReply
 from stepwell.v1 import tool_pb2
-
-
-@dataclass(frozen=True, slots=True)
-class Tool:
-    name: str
-    description: str
-    input_schema: Any
-    effect: ToolEffect | None
-    source: str
-
-
-@dataclass(frozen=True, slots=True)
-class ToolReply:
-    """What to tell the model. `call` is None if the call was refused before it began."""
-
-    call: ToolCall | None
-    text: str
-    is_error: bool
 
 
 class ToolMethods:

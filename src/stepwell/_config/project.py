@@ -1,4 +1,4 @@
-"""Brings the user's project into a process: its environment, its import paths, and the objects that the config names."""
+"""Brings the user's project into a process: its environment, its import paths, and what the config names."""
 
 import importlib
 import importlib.util

@@ -14,9 +14,8 @@ import grpc
 from langchain_core.tools import BaseTool, ToolException
 from pydantic import PrivateAttr
 
-from stepwell import Client, ToolCallState
+from stepwell import Client, Tool, ToolCallState
 from stepwell._client.decoding import decode
-from stepwell._client.tools import Tool
 from stepwell._serving.principal import DEFAULT_TENANT
 from stepwell._wire.channels import channel_options
 from stepwell._wire.status import from_rpc_error

@@ -66,3 +66,8 @@ def anything(**fields: str): ...
 
 
 def undecorated(): ...
+
+
+@tool
+def loaded(names: list[str]) -> list[str]:
+    return [name for name in names if name in sys.modules]

@@ -75,7 +75,7 @@ class Endpoint:
                 )
             if (target.scheme, target.netloc) != (request.url.scheme, request.url.netloc):
                 raise ToolError(
-                    f"the server redirected to {target.scheme}://{target.netloc.decode()}, which this tool may not reach"
+                    f"the server redirected to {target.scheme}://{target.netloc.decode()}, which the tool may not reach"
                 )
             request = response.next_request
         raise ToolError(f"the server redirected more than {_MAX_REDIRECTS} times")

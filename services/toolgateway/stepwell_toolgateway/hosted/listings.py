@@ -41,7 +41,7 @@ class Listing:
     omissions: list[str] = dataclasses.field(default_factory=list)
 
     async def refresh(self) -> None:
-        """A server that is down keeps the tools that it had, so that calling one is an outage and not an unknown tool."""
+        """A server that is down keeps its tools, so that calling one is an outage and not an unknown tool."""
         try:
             server = await self.server()
             async with asyncio.timeout(self.settings.start_timeout):

@@ -1,0 +1,116 @@
+"""Compares a project's tools with its policies, without serving it."""
+
+import asyncio
+import difflib
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from langchain_core.tools import BaseTool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.store.memory import InMemoryStore
+
+from stepwell import Tool
+from stepwell._client.decoding import decode
+from stepwell._config import Settings
+from stepwell._config.tools import DEFAULT_POLICY, Rate, ToolPolicy
+from stepwell._tools.for_graphs import rehearsing
+from stepwell.v1 import tool_pb2
+from stepwell_scheduler.agents import Agent, load_agents
+from stepwell_scheduler.calls.effects import preset_effect
+from stepwell_scheduler.calls.gateway import HOSTED_KEY
+from stepwell_scheduler.inventory import tools_of
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    effect: str
+    source: str
+    policy: dict[str, str]
+
+
+@dataclass
+class Report:
+    agents: dict[str, list[Entry]] = field(default_factory=dict)
+    unused: list[Entry] = field(default_factory=list)
+    """The hosted tools that no agent has."""
+    warnings: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+
+
+def check(settings: Settings, specs: Sequence[tool_pb2.Tool], problems: Sequence[str]) -> Report:
+    """`specs` and `problems` are what the gateway makes of the config. Raises ConfigError if a graph cannot load."""
+    report = Report(errors=list(problems))
+    tools = [decode(Tool, spec) for spec in specs]
+    hosted = {
+        tool.name: Entry(tool.name, str(tool.effect).lower(), tool.source, _policy(settings, tool.name))
+        for tool in tools
+    }
+    with rehearsing(tools) as rehearsal:
+        for name, agent in load_agents(settings).items():
+            try:
+                found = asyncio.run(_tools_of(agent))
+            except Exception as error:
+                report.warnings.append(f"agent {name!r}: cannot build its graph outside a run: {error!r:.300}")
+                continue
+            report.agents[name] = [_entry(settings, found[tool], hosted) for tool in sorted(found)]
+    used = {entry.name: entry for entries in report.agents.values() for entry in entries}
+    report.unused = [entry for name, entry in hosted.items() if name not in used]
+    report.warnings += [
+        f"a graph asks for the hosted tool {name!r}, which the config lacks{_hint(name, hosted)}; "
+        "unless it is registered, the scheduler will not start"
+        for name in sorted(rehearsal.missing)
+    ]
+    for name, entry in sorted((hosted | used).items()):
+        # A Python tool's decorator declares its effect.
+        if entry.effect == "write" and entry.source != "python" and name not in settings.tools:
+            report.warnings.append(f"tool {name!r} is undeclared, so it counts as write; give [tools.{name}] an effect")
+    report.warnings += _stray_policies(settings, {*hosted, *used, *rehearsal.missing})
+    return report
+
+
+async def _tools_of(agent: Agent) -> dict[str, BaseTool]:
+    async with agent.graph({"configurable": {}}, InMemorySaver(), InMemoryStore()) as graph:
+        return tools_of(graph)
+
+
+def _entry(settings: Settings, tool: BaseTool, hosted: dict[str, Entry]) -> Entry:
+    if (tool.metadata or {}).get(HOSTED_KEY) and tool.name in hosted:
+        return hosted[tool.name]
+    policy = settings.tools.get(tool.name, DEFAULT_POLICY)
+    return Entry(tool.name, policy.effect or preset_effect(tool, policy), "graph", _policy(settings, tool.name))
+
+
+def _policy(settings: Settings, name: str) -> dict[str, str]:
+    policy = settings.tools.get(name, DEFAULT_POLICY)
+    values = policy.model_dump(mode="json", exclude_defaults=True)
+    return {
+        key: _spell(policy.rate if key == "rate" else values[key])
+        for key in ToolPolicy.model_fields
+        if key in values and key != "effect"
+    }
+
+
+def _spell(value: object) -> str:
+    if isinstance(value, Rate):
+        return f"{value.starts}/{value.seconds:g}s".replace("/1s", "/s")
+    return f"{value:g}s" if isinstance(value, float) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+
+
+def _stray_policies(settings: Settings, tools: set[str]) -> Iterable[str]:
+    for name, policy in settings.tools.items():
+        if name not in tools and not policy.is_hosted:
+            yield (
+                f"[tools.{name}] matches no tool{_hint(name, tools)}, "
+                "unless that tool is registered, or is called from outside a ToolNode"
+            )
+        if (fallback := policy.fallback_tool) and fallback not in tools:
+            yield f"[tools.{name}] falls back on {fallback!r}, which is no tool{_hint(fallback, tools)}"
+        for agent in policy.agents or ():
+            if agent not in settings.agents:
+                yield f"[tools.{name}] allows {agent!r}, which is no agent{_hint(agent, settings.agents)}"
+
+
+def _hint(name: str, known: Iterable[str]) -> str:
+    return "".join(f" (did you mean {near!r}?)" for near in difflib.get_close_matches(name, sorted(known), n=1))

@@ -1,0 +1,98 @@
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from stepwell._config import load_settings
+from stepwell._dev.services import STEPWELL
+from tests.hosted.calling import PROJECT
+
+AGENT = '''
+from langchain.agents import create_agent
+
+from stepwell.testing import ScriptedChatModel
+from stepwell.tools import hosted_tools
+
+print("loading")
+
+
+def lookup(order: int):
+    """Find an order."""
+
+
+def email(text: str):
+    """Send a message."""
+
+
+graph = create_agent(ScriptedChatModel([]), [lookup, email, *hosted_tools(["quote", "qoute"])])
+
+
+def factory():
+    return create_agent(ScriptedChatModel([]), [lookup])
+'''
+CONFIG = f"""
+agents.shop.graph = "agent.py:graph"
+agents.made.graph = "agent.py:factory"
+tools.lookup = {{ effect = "read", rate = "5/s", timeout = "10s" }}
+tools.emial.approval = true
+tools.quote.python = '{PROJECT}/shop_tools.py:quote'
+tools.refund = {{ python = '{PROJECT}/shop_tools.py:refund', agents = ["shp"] }}
+"""
+
+
+@pytest.fixture
+def check(tmp_path):
+    def check(config, *options):
+        (tmp_path / "agent.py").write_text(AGENT)
+        (tmp_path / "stepwell.toml").write_text(config)
+        return subprocess.run([*STEPWELL, "check", *options], cwd=tmp_path, capture_output=True, text=True)
+
+    return check
+
+
+def test_it_lists_each_agents_tools_and_flags_what_does_not_match(check):
+    ended = check(CONFIG)
+
+    assert ended.returncode == 0
+    assert [
+        " ".join(line.split()).partition(";")[0].partition(", unless")[0] for line in ended.stdout.splitlines() if line
+    ] == [
+        "Agent shop",
+        "TOOL EFFECT SOURCE POLICY",
+        "email write graph -",
+        "lookup read graph timeout=10s rate=5/s",
+        "quote read python -",
+        "Agent made",
+        "TOOL EFFECT SOURCE POLICY",
+        "lookup read graph timeout=10s rate=5/s",
+        "Hosted, in no agent",
+        "TOOL EFFECT SOURCE POLICY",
+        'refund write python agents=["shp"]',
+        "warning: a graph asks for the hosted tool 'qoute', which the config lacks (did you mean 'quote'?)",
+        "warning: tool 'email' is undeclared, so it counts as write",
+        "warning: [tools.emial] matches no tool (did you mean 'email'?)",
+        "warning: [tools.refund] allows 'shp', which is no agent (did you mean 'shop'?)",
+        "0 errors, 4 warnings.",
+    ]
+
+
+def test_a_server_that_cannot_start_is_an_error(check):
+    ended = check('mcp.crm.command = ["no-such-program"]', "--json")
+
+    assert ended.returncode == 1
+    assert "there is no program 'no-such-program'" in json.loads(ended.stdout)["errors"][0]
+
+
+def test_a_strict_check_fails_on_a_warning(check):
+    assert check("tools.stray.retries = 1", "--strict").returncode == 1
+
+
+def test_the_manuals_config_is_valid(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs" / "hosted-tools.md").read_text()
+    (tmp_path / "stepwell.toml").write_text("\n".join(re.findall(r"(?s)```toml\n(.*?)```", manual)))
+
+    settings = load_settings(tmp_path / "stepwell.toml")
+
+    assert (list(settings.mcp), list(settings.providers)) == (["crm", "wiki"], ["billing"])
