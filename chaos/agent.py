@@ -12,7 +12,7 @@ from langgraph.config import get_config
 from langgraph.types import interrupt
 
 from chaos.ledger import FOLDER_VARIABLE, Ledger
-from chaos.plans import Plan, result_of
+from chaos.plans import CALL_TOKENS, Plan, result_of
 from stepwell.testing import ScriptedChatModel, tool_call
 
 # A tool waits before its effect and after it, so that faults land on both sides.
@@ -73,7 +73,9 @@ def follow_plan(messages: list[BaseMessage]) -> AIMessage | Exception:
     note("entered", "model", f"{plan.name}/{step}")
     if plan.fails and step == len(plan.steps):
         return ConnectionError(f"{plan.name} fails as planned")
-    return AIMessage(plan.reply(step), tool_calls=[tool_call(name, order=order) for name, order in plan.calls(step)])
+    calls = [tool_call(name, order=order) for name, order in plan.calls(step)]
+    usage = {"input_tokens": 1, "output_tokens": CALL_TOKENS - 1, "total_tokens": CALL_TOKENS}
+    return AIMessage(plan.reply(step), tool_calls=calls, usage_metadata=usage)
 
 
 graph = create_agent(ScriptedChatModel(follow_plan, token_delay=0.01), [charge, email, reserve, ask])

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from chaos.history import Record, Turn, sessions_of
-from chaos.plans import WRITES, Plan, result_of
+from chaos.plans import CALL_TOKENS, WRITES, Plan, result_of
 
 _FINAL = ("SUCCEEDED", "FAILED", "CANCELLED")
 Findings = Iterator[tuple[Turn, str]]
@@ -111,6 +111,37 @@ def _results(session: list[Turn]) -> defaultdict[str, set[str]]:
     return said
 
 
+def _hard_budget(session: list[Turn]) -> Findings:
+    first = session[0]
+    if not first.granted:
+        return
+    paid = [step for turn in session for step in _steps(turn) if step["tokens"] == CALL_TOKENS]
+    started = [(turn, entry) for turn in session for entry in turn.ledger if entry["tool"] == "model"]
+    # A scheduler that loses its run can have one call that it never reports, or that it starts late.
+    lost = sum(map(_times_taken_away, session))
+    for turn, entry in started:
+        calls = 1 + sum(step["end"] < entry["time"] for step in paid)
+        limit = max(grant["tokens"] for grant in first.granted if grant["time"] <= entry["time"])
+        if (calls - lost) * CALL_TOKENS > limit:
+            yield turn, f"model call {calls} of its session started with room for {limit // CALL_TOKENS}"
+    if not (balance := first.balance) or not all(turn.audited for turn in session):
+        return
+    if balance["reserved"]:
+        yield session[-1], f"{balance['reserved']} tokens stayed reserved after it"
+    if balance["scope"] == "session":
+        fair = balance["spent"] == sum(step["tokens"] for turn in session for step in _steps(turn))
+    else:
+        fair = len(paid) - lost <= balance["spent"] // CALL_TOKENS <= len(started)
+    if not fair:
+        yield session[-1], f"its {balance['scope']} was charged {balance['spent']} tokens for {len(paid)} whole calls"
+
+
+def _times_taken_away(turn: Turn) -> int:
+    attempts = max((event.get("attempt", 1) for event in (turn.audited or {}).get("events", ())), default=1)
+    stopped = bool(turn.ended and (turn.ended["state"] == "CANCELLED" or turn.ended["reason"] == "TIMEOUT"))
+    return int(attempts) - 1 + stopped
+
+
 def _never_stuck(session: list[Turn]) -> Findings:
     for turn in session:
         if not turn.ended or turn.succeeded:
@@ -194,6 +225,7 @@ PROMISES: dict[str, Callable[[list[Turn]], Findings]] = {
     "NoLostRun": _no_lost_run,
     "OneWriter": _one_writer,
     "NoRepeatedEffect": _no_repeated_effect,
+    "HardBudget": _hard_budget,
     "NeverStuck": _never_stuck,
     "WholeStream": _whole_stream,
     "WholeTrace": _whole_trace,

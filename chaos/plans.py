@@ -6,6 +6,8 @@ from dataclasses import asdict, dataclass, field
 from typing import Self
 
 WRITES = ("charge", "email")
+CALL_TOKENS = 100_000
+"""What a whole model call costs, and `budgets.reply_allowance`. Beside it, a request's size is small change."""
 _STEPS = [
     *(["charge"], ["charge"], ["email"], ["reserve"], ["ask"]),
     *(["charge", "email"], ["email", "charge", "email"], ["charge", "reserve"], ["email", "ask"], ["ask", "ask"]),

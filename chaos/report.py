@@ -31,6 +31,7 @@ def summary(records: list[Record]) -> dict[str, str]:
         "verdicts": _tally(one["verdict"] for turn in turns for one in turn.settled),
         "writes": f"{len(writes)} ({sum(count > 1 for count in writes)} took effect twice)",
         "idempotent calls": f"{len(reserves)} ({sum(count > 1 for count in reserves)} ran again)",
+        "budgets": _tally(turn.balance["scope"] for turn in turns if turn.balance),
         "events": _tally(event["kind"] for event in events),
         "watches": str(sum(one["connections"] for one in watched)),
         "traced steps": str(sum(len(turn.audited["steps"]) for turn in turns if turn.audited)),

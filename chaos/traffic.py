@@ -7,6 +7,7 @@ import functools
 import random
 from collections.abc import AsyncIterator, Callable, Sequence
 
+from chaos.allowances import Allowance
 from chaos.cluster import Cluster
 from chaos.history import History, Record
 from chaos.plans import Plan, answer_to, conversation, result_of
@@ -51,11 +52,13 @@ class Traffic:
     async def _converse(self, session: str) -> list["_Turn"]:
         plans = conversation(session, random.Random(f"{self._seed}/{session}"))
         self.runs += len(plans)
+        chance = random.Random(f"{self._seed}/{session}/budget")
+        allowance = Allowance(session, chance, self._cluster.client, self._history)
         turns, following = [], []
         for plan in plans:
             if not plan.queued:
                 await asyncio.gather(*following)
-            turn = _Turn(plan, random.Random(f"{self._seed}/{plan.name}"), self._cluster, self._history)
+            turn = _Turn(plan, random.Random(f"{self._seed}/{plan.name}"), self._cluster, self._history, allowance)
             if any(earlier.gave_up for earlier in turns) or not await turn.submit():
                 self._count_end()
                 break
@@ -72,12 +75,15 @@ class Traffic:
     async def _audit(self, turns: list["_Turn"]) -> None:
         for turn in turns:
             if not turn.gave_up:
-                await turn.audit()
+                await turn.audit(last=turn is turns[-1])
 
 
 class _Turn:
-    def __init__(self, plan: Plan, chance: random.Random, cluster: Cluster, history: History) -> None:
+    def __init__(
+        self, plan: Plan, chance: random.Random, cluster: Cluster, history: History, allowance: Allowance
+    ) -> None:
         self.gave_up = False
+        self._allowance = allowance
         self._plan = plan
         self._chance = chance
         self._cluster = cluster
@@ -90,8 +96,13 @@ class _Turn:
         plan, client = self._plan, self._cluster.client
         async with self._patiently("submitting"):
             input = {"messages": [{"role": "user", "content": plan.text}]}
-            self._id = (await client.submit("clerk", input, session=plan.session, timeout=plan.timeout)).id
+            if not plan.turn:
+                await self._allowance.open()
+            run = await client.submit("clerk", input, session=plan.session, user=plan.session, timeout=plan.timeout)
+            self._id = run.id
             self._record("accepted", plan=plan.text, run=self._id)
+            if not plan.turn:
+                self._allowance.record_opening()
         return not self.gave_up
 
     async def follow(self, earlier: Sequence[asyncio.Task[None]]) -> None:
@@ -104,7 +115,7 @@ class _Turn:
             self._record("ended", state=run.state, reason=run.reason, error=error, messages=messages)
         self._record("watched", events=[_event(event) for event in self._events], connections=self._connections)
 
-    async def audit(self) -> None:
+    async def audit(self, *, last: bool) -> None:
         async with self._patiently("auditing"):
             events = [_event(event) async for event in self._handle().events()]
             # Each read waits some seconds for the observer.
@@ -115,6 +126,8 @@ class _Turn:
             self._record(
                 "audited", state=trace.run.state, events=events, steps=steps, missing_steps=trace.missing_steps
             )
+            if last:
+                await self._allowance.audit()
 
     def _handle(self) -> AsyncRunHandle:
         return self._cluster.client.run(self._id)
@@ -171,6 +184,10 @@ class _Turn:
             # The run wakes a moment after the last verdict, and no call waits for a paused run to do that.
             while ((now := await handle.get()).state, now.segment) == (run.state, run.segment):  # noqa: ASYNC110
                 await asyncio.sleep(_POLL_SECONDS)
+        elif run.state is RunState.PAUSED and run.reason is RunReason.BUDGET:
+            while ((now := await handle.get()).state, now.segment) == (run.state, run.segment):
+                await self._allowance.make_room()
+                await asyncio.sleep(_POLL_SECONDS)
         elif run.state is RunState.PAUSED:
             with contextlib.suppress(WrongRunState):
                 await handle.resume(answers={one.id: answer_to(one.value) for one in run.interrupts} or None)
@@ -201,4 +218,5 @@ def _message(message: Record) -> Record:
 def _step(step: Step) -> Record:
     start = step.start_time.timestamp()
     subject = step.input["order"] if step.kind == "TOOL" else (step.output or {}).get("content")
-    return {"id": step.id, "subject": subject, "start": start, "end": start + step.duration.total_seconds()}
+    end = start + step.duration.total_seconds()
+    return {"id": step.id, "subject": subject, "start": start, "end": end, "tokens": step.usage.total_tokens}

@@ -5,7 +5,7 @@ import copy
 import pytest
 
 from chaos.checker import PROMISES, check
-from chaos.plans import Plan
+from chaos.plans import CALL_TOKENS, Plan
 
 STEPS = [["charge", "reserve"]]
 
@@ -55,7 +55,7 @@ class Story:
         ]
         subjects = zip("abcd", [plan.reply(0), *orders, plan.reply(1)], strict=True)
         self.steps = [
-            {"id": id, "subject": subject, "start": at, "end": at + 1}
+            {"id": id, "subject": subject, "start": at, "end": at + 1, "tokens": CALL_TOKENS * (id in "ad")}
             for at, (id, subject) in enumerate(subjects, 10 * plan.turn)
         ]
         self.accepted = self.add("accepted", plan=plan.text, run=run)
@@ -83,6 +83,17 @@ class Story:
 
     def repeat(self, tool, **changes):
         self.records.append(self.ledger[tool, "entered"] | changes)
+
+    def budget(self, scope, *grants, spent=4, reserved=0):
+        """In calls. Each grant is a time and a limit. The four whole calls start at 0, 3, 10 and 13."""
+        accepted = [record for record in self.records if record["type"] == "accepted"]
+        for turn, record in enumerate(accepted):
+            for step, at in enumerate((10 * turn, 10 * turn + 3)):
+                entry = {"event": "entered", "tool": "model", "order": f"s/{turn}/{step}", "time": at}
+                self.add("ledger", turn=turn, thread="s", run=record["run"], **entry)
+        for at, calls in grants:
+            self.add("granted", turn=0, scope=scope, time=at, tokens=calls * CALL_TOKENS)
+        self.add("balance", turn=0, scope=scope, spent=spent * CALL_TOKENS, reserved=reserved * CALL_TOKENS)
 
     def settle(self, verdict):
         self.add("settled", order="s/1/0.0", verdict=verdict)
@@ -138,6 +149,15 @@ SPOILERS = {
         "a success is guessed": lambda story: story.records.remove(story.ledger["charge", "applied"]),
         "a failure is guessed": deny_a_write,
     },
+    # Each of the story's two takeovers excuses one call.
+    "HardBudget": {
+        "a call starts with no room": lambda story: story.budget("user", (0, 1)),
+        "a call starts before the limit is raised": lambda story: story.budget("session", (0, 1), (14, 4)),
+        "a reservation leaks": lambda story: story.budget("user", (0, 4), reserved=1),
+        "a user is charged twice": lambda story: story.budget("user", (0, 9), spent=5),
+        "a user's calls are forgotten": lambda story: story.budget("user", (0, 4), spent=1),
+        "a session forgets a committed call": lambda story: story.budget("session", (0, 4), spent=3),
+    },
     "NeverStuck": {
         "the next message fails": lambda story: story.end_as("FAILED", "ERROR", "ValueError: an open call"),
         "nobody asked for a cancel": lambda story: story.end_as("CANCELLED"),
@@ -185,6 +205,12 @@ def test_a_sound_history_breaks_no_promise():
 def test_a_spoiled_history_breaks_its_promise(promise, how):
     SPOILERS[promise][how](story := Story())
     assert promise in broken(story)
+
+
+@pytest.mark.parametrize("scope", ["session", "user"])
+def test_a_budget_may_be_raised_and_used_up(scope):
+    (story := Story()).budget(scope, (0, 1), (2, 4))
+    assert broken(story) == set()
 
 
 def test_a_violation_names_its_run_and_no_other_promise():

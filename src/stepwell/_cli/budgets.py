@@ -7,7 +7,7 @@ import typer
 
 from stepwell import Budget, BudgetScope, Client
 from stepwell._cli.arguments import AsJson, ListsByDefault
-from stepwell._cli.terminal import show_json, show_list
+from stepwell._cli.terminal import note, show_json, show_list
 from stepwell.errors import InvalidArgument
 
 app = typer.Typer(cls=ListsByDefault, help="Read and change budgets. With no command, lists them.")
@@ -57,6 +57,8 @@ def set_budget(
     with Client() as client:
         owner = _owner(scope, id)
         _show(client.set_budget(scope, owner, tokens=tokens, usd=usd, per=per, on_limit=on_limit, clear=clear), json)
+        if scope.upper() == BudgetScope.AGENT and not any(owner in one.agents for one in client.ring().members):
+            note(f"No scheduler serves an agent {owner!r} now; check its name.")
 
 
 @app.command("reset")
