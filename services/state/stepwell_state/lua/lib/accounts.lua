@@ -94,7 +94,9 @@ local function charge(reservation, cost)
     if not reservation.charged then add(account.reserved, -reservation.estimate[1], -reservation.estimate[2]) end
     for _, spent in ipairs(account.spent) do add(spent, tokens, nanos) end
     local breaker = limit_of(account).breaker
-    if breaker and watch_rate(account, breaker, tokens, nanos) then tripped[#tripped + 1] = describe_account(account) end
+    if breaker and watch_rate(account, breaker, tokens, nanos) then
+      tripped[#tripped + 1] = describe_account(account)
+    end
     accounts[i] = account
   end
   reservation.charged = cost
