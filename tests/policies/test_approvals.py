@@ -89,3 +89,24 @@ def test_a_hosted_tool_needs_the_same_approval_in_a_run_and_outside_one(chat, to
     decide(tools, pending(tools, waiting.call.run_id)[None], arguments_json='{"cents": 7}')
     assert [tools.CallTool(request).text for _ in range(2)] == ["moved 7"] * 2
     assert len(chat.notes("transfers")) == 2
+
+
+def test_a_node_that_rewords_its_call_gets_the_one_that_was_approved(chat):
+    run = chat.submit("rewording", {})
+    run.wait(30)
+    run.approve(run.calls()[0].id)
+    chat.finish(run)
+    assert (chat.notes("payments"), len(chat.notes("passes"))) == ([[1, 100]], 2)
+
+
+def test_a_retry_keeps_an_edited_approval(chat):
+    run = chat.submit("agent", say([["edited", {"fail_times": 9}]], "Done."))
+    run.wait(30)
+    run.approve(run.calls()[0].id, arguments={"fail_times": 1})
+    assert (results(chat.finish(run)), len(run.calls())) == (["worked"], 1)
+
+
+def test_a_fallback_gets_the_edited_arguments(chat, tools):
+    request = pb.CallToolRequest(tool="unsteady", arguments_json='{"fail_times": 9}', request_id="r", user_id=chat.id)
+    decide(tools, tools.CallTool(request).call, arguments_json='{"fail_times": 1}')
+    assert ([tools.CallTool(request).text for _ in range(2)], len(chat.notes("tries"))) == (["worked"] * 2, 2)

@@ -92,3 +92,6 @@ def test_a_repair_that_invents_a_value_for_a_write_needs_approval(chat):
         {"order": 7, "cents": 5},
         [],
     )
+    run.approve(run.calls()[0].id)
+    assert results(chat.finish(run)) == ["paid 5 for 7"]
+    assert [step.kind for step in run.trace().steps].count("MODEL") == 3

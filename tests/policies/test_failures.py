@@ -39,7 +39,14 @@ def test_only_a_retryable_error_is_tried_again(chat, tool, fail_times, error, tr
 
 
 def test_a_fallback_tool_takes_the_call(chat):
-    assert result(chat, "replaced", fail_times=1) == "plan B"
+    assert result(chat, "replaced", fail_times=2) == "plan B"
+
+
+def test_a_call_that_went_to_its_fallback_is_not_run_by_a_later_pass(chat):
+    run = chat.submit("replaying", {})
+    run.wait(30)
+    run.resume("yes")
+    assert (chat.finish(run).output["messages"][-1]["content"], len(chat.notes("tries"))) == ("plan B yes", 2)
 
 
 def test_a_tool_can_abort_its_run(chat):
@@ -103,6 +110,21 @@ def test_a_cached_result_serves_one_user(chat):
     for user in (chat.id, chat.id, "another"):
         run = chat.finish(call(chat, "cached", options={"user": user}))
     assert results(run) == ["1", "1", "2"]
+    assert results(chat.finish(call(chat, "cached", options={"user": chat.id, "secrets": {"key": "other"}})))[-1] == "3"
+
+
+def test_a_tool_class_with_a_sync_side_alone_settles_its_own_timeout(chat):
+    chat.hold("slow")
+    run = call(chat, "legacy", agent="legacy")
+    assert run.wait(30).reason == "OUTCOME_UNKNOWN"
+    chat.release("slow")
+    until(lambda: run.get().state == "SUCCEEDED")
+    assert results(run.get()) == ["done at last"]
+
+
+def test_calls_in_a_nodes_own_thread_pool_are_metered_and_need_approval(chat):
+    run = chat.submit("pooled", {}).wait(30)
+    assert (run.reason, run.usage.total_tokens > 0) == ("APPROVAL", True)
 
 
 def test_a_tool_can_be_kept_for_some_agents(chat):

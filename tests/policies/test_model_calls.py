@@ -119,3 +119,11 @@ def test_polling_and_paging_are_not_loops(chat, call):
     run = chat.submit("agent", say(*([call(turn)] for turn in range(8)), "Done."))
     assert len(results(chat.finish(run))) == 8
     assert "NOTICE" not in [event.kind for event in run.events()]
+
+
+def test_calling_an_invented_tool_for_ever_is_a_loop(chat):
+    assert chat.submit("agent", say(*[[["invented", {}]]] * 9, "Done.")).wait(30).reason == "LOOP"
+
+
+def test_a_loop_is_seen_through_results_that_were_cut(chat):
+    assert chat.submit("agent", say(*[[["huge", {}]]] * 9, "Done.")).wait(30).reason == "LOOP"

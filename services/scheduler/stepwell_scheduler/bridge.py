@@ -7,7 +7,10 @@ synchronously from it, therefore stalls no commit, journal entry or client.
 import asyncio
 import contextlib
 import contextvars
+import math
 import threading
+import time
+from collections import deque
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -21,6 +24,8 @@ log = structlog.get_logger()
 T = TypeVar("T")
 
 _MAX_ABANDONED_THREADS = 500
+_IDLE_TURN_SECONDS = 0.00003
+_MAX_LULL_SECONDS = 0.025
 
 
 class _Driving(threading.local):
@@ -81,8 +86,17 @@ class Bridge:
         self._graph_loop.set_default_executor(self._workers)
         self.on_overrun: Callable[[], None] = lambda: None
         self._abandoned: set[Future[Any]] = set()
+        self._lulled: list[asyncio.Future[None]] = []
+        self._busy_at = -math.inf
+        self._in_lull = False
+        self._unstarted: deque[Coroutine[Any, Any, object]] = deque()
         self._open = True
         threading.Thread(target=self._run_graphs, name="graphs", daemon=True).start()
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether the graph loop has lately had more work than it could do."""
+        return time.perf_counter() - self._busy_at < 10 * _MAX_LULL_SECONDS
 
     async def call(self, work: Coroutine[Any, Any, T]) -> T:
         """Await work on the service loop, from anywhere."""
@@ -104,8 +118,14 @@ class Bridge:
             except Exception as error:
                 outcome.set_exception(error)
 
-        self.service_loop.call_soon_threadsafe(self.tasks.spawn, run())
+        self.spawn(run())
         return outcome
+
+    def spawn(self, work: Coroutine[Any, Any, object]) -> None:
+        """Start a task on the service loop. Those of one lull wake it once, or it would send each by itself."""
+        self._unstarted.append(work)
+        if not (self._in_lull and asyncio._get_running_loop() is self._graph_loop and not is_blocking()):
+            self.service_loop.call_soon_threadsafe(self._start_tasks)
 
     def in_thread(self, function: Callable[..., T], *args: Any) -> Future[T]:
         """Start blocking work on a worker, in a copy of the caller's context."""
@@ -123,6 +143,15 @@ class Bridge:
         """Start work on the graph loop. Its context is empty, or LangGraph could take it for another run's subgraph."""
         return asyncio.wrap_future(contextvars.Context().run(asyncio.run_coroutine_threadsafe, work, self._graph_loop))
 
+    async def lull(self) -> None:
+        """On a busy graph loop, wait for it to run out of work, or for a moment, so that many runs' calls leave in
+        one batch. The wait costs nothing, since the loop could not have taken up the reply."""
+        if asyncio._get_running_loop() is self._graph_loop and not is_blocking():
+            if not self._lulled:
+                self._graph_loop.call_soon(self._check_lull, now := time.perf_counter(), now)
+            self._lulled.append(turn := self._graph_loop.create_future())
+            await turn
+
     def graphs_are_stalled(self, seconds: float) -> bool:
         """Blocks for up to that long."""
         answered = threading.Event()
@@ -132,6 +161,28 @@ class Bridge:
     def close(self) -> None:
         self._open = False
         self._graph_loop.call_soon_threadsafe(self._graph_loop.stop)
+
+    def _check_lull(self, since: float, last_turn: float) -> None:
+        now = time.perf_counter()
+        if now - last_turn > _IDLE_TURN_SECONDS and now - since < _MAX_LULL_SECONDS:
+            self._graph_loop.call_soon(self._check_lull, since, now)
+            return
+        if now - since >= _MAX_LULL_SECONDS:
+            self._busy_at = now
+        for turn in self._lulled:
+            if not turn.done():
+                turn.set_result(None)
+        self._lulled.clear()
+        self._in_lull = True
+        self._graph_loop.call_soon(self._end_lull)
+
+    def _end_lull(self) -> None:
+        self._in_lull = False
+        self.service_loop.call_soon_threadsafe(self._start_tasks)
+
+    def _start_tasks(self) -> None:
+        while self._unstarted:
+            self.tasks.spawn(self._unstarted.popleft())
 
     def _run_graphs(self) -> None:
         while self._open:

@@ -21,6 +21,7 @@ from stepwell_scheduler.bridge import Bridge
 from stepwell_scheduler.budgets import links as budgets
 from stepwell_scheduler.calls.instrument_graphs import instrument_graphs
 from stepwell_scheduler.calls.instrument_models import instrument_models
+from stepwell_scheduler.calls.instrument_threads import instrument_threads
 from stepwell_scheduler.calls.instrument_tools import instrument_tools
 from stepwell_scheduler.calls.validation import load_repair_models
 from stepwell_scheduler.checkpoints.committer import Pacer
@@ -40,6 +41,7 @@ async def setup(host: Host) -> None:
     os.environ["STEPWELL_TOOLGATEWAY_ADDRESS"] = settings.toolgateway_address
     instrument_graphs()
     instrument_models()
+    instrument_threads()
     instrument_tools()
     # On a thread with no event loop, as under `python file.py`: a module may call asyncio.run() while it loads.
     agents = await asyncio.to_thread(load_agents, settings)

@@ -8,7 +8,7 @@ import uuid
 from stepwell._serving.principal import Principal
 from stepwell._tools import failures
 from stepwell._tools.arguments import schema_of
-from stepwell._tools.secrets import check_secrets
+from stepwell._tools.secrets import check_secrets, digest_secrets
 from stepwell._wire import ids, user_json
 from stepwell.errors import InputTooLarge, InvalidArgument, RequestIdReused
 from stepwell.tools import ToolError
@@ -80,7 +80,11 @@ class _Call:
             if (pause := tries.pause_after(outcome)) is not None:
                 await asyncio.sleep(pause)
             elif tries.may_fall_back(outcome) and tool.policy.fallback_tool and depth < len(tools):
-                return await self.perform(tool.policy.fallback_tool, arguments, depth + 1)
+                begin = self._begin(tool, asked, 0)
+                begin.supersede = True
+                approved = (await self._door.begin(begin)).arguments_json
+                await self._door.journal.expire(self._lease, _KEPT_SECONDS)
+                return await self.perform(tool.policy.fallback_tool, json.loads(approved or text), depth + 1)
             elif tries.may_fall_back(outcome) and tool.policy.fallback_value is not None:
                 return CallToolResponse(call=await self._recorded(id), text=tool.policy.fallback_value)
             else:
@@ -89,18 +93,7 @@ class _Call:
 
     async def _try(self, tool: HostedTool, asked: ToolCall, failures_seen: int) -> tuple[str, bool] | ToolError:
         """The text and whether it is an error, or a failure for the policy to deal with."""
-        begin = pb.BeginCallRequest(
-            lease=self._lease,
-            call=asked,
-            origin=pb.CallOrigin(task_id=asked.id),
-            token=secrets.token_hex(8),
-            failures_seen=failures_seen,
-            caller=self._identity,
-            priority=self._request.priority + tool.policy.priority,
-            input_schema_json=tool.spec.input_schema_json,
-            hosted=True,
-            busy_ms=round(1000 * ((tool.policy.timeout or DEFAULT_TIMEOUT) + _BUSY_MARGIN_SECONDS)),
-        )
+        begin = self._begin(tool, asked, failures_seen)
         try:
             while (response := await self._door.begin(begin)).verdict == pb.CALL_VERDICT_WAIT:  # noqa: ASYNC110
                 await asyncio.sleep(0 if response.permit else _BUSY_POLL_SECONDS)
@@ -123,6 +116,21 @@ class _Call:
         if outcome.HasField("failure"):
             return failures.from_wire(outcome.failure)
         return outcome.settled_result or outcome.settled_error, outcome.HasField("settled_error")
+
+    def _begin(self, tool: HostedTool, asked: ToolCall, failures_seen: int) -> pb.BeginCallRequest:
+        return pb.BeginCallRequest(
+            lease=self._lease,
+            call=asked,
+            origin=pb.CallOrigin(task_id=asked.id),
+            token=secrets.token_hex(8),
+            failures_seen=failures_seen,
+            caller=self._identity,
+            priority=self._request.priority + tool.policy.priority,
+            input_schema_json=tool.spec.input_schema_json,
+            hosted=True,
+            cache_scope=digest_secrets(self._request.secrets),
+            busy_ms=round(1000 * ((tool.policy.timeout or DEFAULT_TIMEOUT) + _BUSY_MARGIN_SECONDS)),
+        )
 
     async def _recorded(self, id: str) -> ToolCall | None:
         return next((call for call in await self._door.journal.calls_of(self._run) if call.id == id), None)

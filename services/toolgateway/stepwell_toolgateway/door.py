@@ -57,6 +57,8 @@ class Door:
         policy = hosted.policy if hosted else self._policies.get(name, DEFAULT_POLICY)
         if reason := denial(policy, tenant, request.caller):
             return pb.BeginCallResponse(verdict=pb.CALL_VERDICT_DENIED, message=reason)
+        if request.supersede:
+            return await self.journal.begin(request)
         approval = _approval(policy, request) if policy.approval or request.needs_approval else None
         if not (policy.needs_permit or policy.cache):
             return await self.journal.begin(request, approval)
@@ -107,6 +109,7 @@ class Door:
     def _cache_key(self, request: pb.BeginCallRequest) -> str:
         """A result can depend on who asks, and a graph's tool answers a model and a node in different forms."""
         form = "hosted" if request.hosted else f"{request.caller.agent}/{bool(request.origin.model_call_id)}"
+        form += request.cache_scope.hex()
         key = digest(request.lease.tenant, request.caller.user_id, form, request.call.tool, request.call.arguments_json)
         return self._database.key(key[0], Key.CACHED, key.hex())
 

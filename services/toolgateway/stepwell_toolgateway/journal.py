@@ -25,6 +25,9 @@ _EFFECTS = {
     b"write": tool_pb2.TOOL_EFFECT_WRITE,
 }
 _EFFECT_WORDS = {value: word for word, value in _EFFECTS.items()}
+_SUPERSEDED = pb.CallOutcome(
+    failure=pb.CallFailure(message="its fallback took the call", superseded=True)
+).SerializeToString()
 
 
 class Journal:
@@ -54,6 +57,7 @@ class Journal:
             hold=request.hold,
             busy_ms=request.busy_ms,
             peek=peek,
+            supersede=_SUPERSEDED if request.supersede else None,
             approval=approval and approval.SerializeToString(),
             expires_ms=approval and approval.expire_time.ToMilliseconds(),
             schema=approval and request.input_schema_json,

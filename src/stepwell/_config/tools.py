@@ -12,8 +12,8 @@ from stepwell._wire.user_json import MAX_BYTES
 
 
 class Rate(NamedTuple):
-    starts: int
-    seconds: float
+    starts: PositiveInt
+    seconds: Duration
 
 
 def _parse_rate(value: object) -> object:
@@ -68,7 +68,14 @@ class ToolPolicy(Section):
     def needs_gateway(self) -> bool:
         """Whether it has a setting that only a journalled call can honour."""
         restricted = (self.agents, self.tenants, self.roles) != (None, None, None)
-        return bool(restricted or self.approval or self.needs_permit or self.timeout or self.template)
+        return bool(
+            restricted
+            or self.approval
+            or self.needs_permit
+            or self.timeout
+            or self.template
+            or "max_result" in self.model_fields_set
+        )
 
     @model_validator(mode="after")
     def _check(self) -> Self:

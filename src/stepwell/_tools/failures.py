@@ -28,7 +28,7 @@ _NO_ANSWER = {"TimeoutError", "ConnectionError", "TransportError", "Timeout", "C
 
 
 class NotCalled(ToolError):
-    """The gateway gave the call no permit."""
+    """The gateway gave the call no permit, or has seen it go to its fallback before."""
 
 
 def classify(error: BaseException) -> ToolError:
@@ -76,6 +76,8 @@ def to_wire(error: ToolError, message: str) -> CallFailure:
 
 
 def from_wire(failure: CallFailure) -> ToolError:
+    if failure.superseded:
+        return NotCalled(failure.message)
     return ToolError(
         failure.message, retryable=failure.retryable, retry_after=failure.retry_after_seconds, unknown=failure.unknown
     )

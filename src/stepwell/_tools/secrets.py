@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from urllib.parse import quote, quote_plus
 
-from stepwell._wire.ids import check_id
+from stepwell._wire.ids import check_id, digest
 from stepwell._wire.user_json import check_size
 from stepwell.errors import InputTooLarge
 
@@ -21,10 +21,15 @@ def check_secrets(secrets: Mapping[str, str]) -> None:
         check_size(f"the secret {check_id('the name of a secret', name, required=True)!r}", value, _MAX_SECRET_BYTES)
 
 
+def digest_secrets(secrets: Mapping[str, str]) -> bytes:
+    return digest(*(part for pair in sorted(secrets.items()) for part in pair))
+
+
 def scrub(text: str, secrets: Mapping[str, str]) -> str:
     """For a result or an error that repeats a credential, as it is or as a URL or JSON would spell it."""
     for value in sorted(secrets.values(), key=len, reverse=True):
         if len(value) >= _MIN_SCRUBBED:
-            for spelling in dict.fromkeys((value, quote(value, safe=""), quote_plus(value), json.dumps(value)[1:-1])):
+            in_json = (json.dumps(value, ensure_ascii=ascii)[1:-1] for ascii in (True, False))
+            for spelling in dict.fromkeys((value, quote(value, safe=""), quote_plus(value), *in_json)):
                 text = text.replace(spelling, "[secret]")
     return text

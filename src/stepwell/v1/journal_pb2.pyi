@@ -150,6 +150,8 @@ class BeginCallRequest(_message.Message):
     INPUT_SCHEMA_JSON_FIELD_NUMBER: _builtins.int
     HOSTED_FIELD_NUMBER: _builtins.int
     BUSY_MS_FIELD_NUMBER: _builtins.int
+    CACHE_SCOPE_FIELD_NUMBER: _builtins.int
+    SUPERSEDE_FIELD_NUMBER: _builtins.int
     token: _builtins.str
     """Unique to this try."""
     visit: _builtins.str
@@ -172,6 +174,10 @@ class BeginCallRequest(_message.Message):
     """The gateway hosts the tool, so a registered policy applies."""
     busy_ms: _builtins.int
     """For a caller with no lease: a try that began less than this long ago may still be running, so WAIT for it."""
+    cache_scope: _builtins.bytes
+    """A digest of what else the result can depend on. Only calls with the same one share a cached result."""
+    supersede: _builtins.bool
+    """Record that the call has gone to its fallback, so that no later pass runs it. The verdict is then RUN, for that."""
     @_builtins.property
     def lease(self) -> _checkpoint_pb2.Lease: ...
     @_builtins.property
@@ -199,10 +205,12 @@ class BeginCallRequest(_message.Message):
         input_schema_json: _builtins.str = ...,
         hosted: _builtins.bool = ...,
         busy_ms: _builtins.int = ...,
+        cache_scope: _builtins.bytes = ...,
+        supersede: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "caller", b"caller", "lease", b"lease", "origin", b"origin"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["busy_ms", b"busy_ms", "call", b"call", "caller", b"caller", "failures_seen", b"failures_seen", "hold", b"hold", "hosted", b"hosted", "input_schema_json", b"input_schema_json", "lease", b"lease", "needs_approval", b"needs_approval", "origin", b"origin", "priority", b"priority", "retries", b"retries", "token", b"token", "visit", b"visit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["busy_ms", b"busy_ms", "cache_scope", b"cache_scope", "call", b"call", "caller", b"caller", "failures_seen", b"failures_seen", "hold", b"hold", "hosted", b"hosted", "input_schema_json", b"input_schema_json", "lease", b"lease", "needs_approval", b"needs_approval", "origin", b"origin", "priority", b"priority", "retries", b"retries", "supersede", b"supersede", "token", b"token", "visit", b"visit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -410,11 +418,14 @@ class CallFailure(_message.Message):
     RETRYABLE_FIELD_NUMBER: _builtins.int
     RETRY_AFTER_SECONDS_FIELD_NUMBER: _builtins.int
     UNKNOWN_FIELD_NUMBER: _builtins.int
+    SUPERSEDED_FIELD_NUMBER: _builtins.int
     message: _builtins.str
     retryable: _builtins.bool
     retry_after_seconds: _builtins.float
     unknown: _builtins.bool
     """The tool may have taken effect."""
+    superseded: _builtins.bool
+    """The call has gone to its fallback."""
     def __init__(
         self,
         *,
@@ -422,10 +433,11 @@ class CallFailure(_message.Message):
         retryable: _builtins.bool = ...,
         retry_after_seconds: _builtins.float = ...,
         unknown: _builtins.bool = ...,
+        superseded: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "retry_after_seconds", b"retry_after_seconds", "retryable", b"retryable", "unknown", b"unknown"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "retry_after_seconds", b"retry_after_seconds", "retryable", b"retryable", "superseded", b"superseded", "unknown", b"unknown"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

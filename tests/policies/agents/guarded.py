@@ -2,14 +2,17 @@
 
 import asyncio
 import datetime
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 from langchain.agents import create_agent
 from langchain_core.messages import HumanMessage
 from langchain_core.runnables import RunnableConfig
-from langchain_core.tools import StructuredTool, tool
+from langchain_core.tools import BaseTool, StructuredTool, tool
 from langchain_openai import ChatOpenAI
 from langgraph.graph import MessagesState
+from langgraph.prebuilt import ToolNode
+from langgraph.types import interrupt
 from probe import agate, gate, is_held, note
 from shapes import chain
 from tools import dictated, look_up
@@ -82,7 +85,10 @@ async def counter() -> str:
 
 TOOLS = [
     *(named(name, pay) for name in ("pay", "pay_soon", "pay_repaired", "forbidden")),
-    *(named(name, flaky) for name in ("retried", "retried_write", "skipped", "aborting", "substituted", "replaced")),
+    *(
+        named(name, flaky)
+        for name in ("retried", "retried_write", "edited", "skipped", "aborting", "substituted", "replaced")
+    ),
     *(named(name, slow) for name in ("slow_read", "slow_write", "narrow")),
     *(named(name, counter) for name in ("counter", "cached")),
     *(named(name, order) for name in ("order", "status")),
@@ -135,4 +141,31 @@ def wait_sync(state):
     ScriptedChatModel(["late"], delay=5).invoke("go")
 
 
+def in_a_pool(state):
+    with ThreadPoolExecutor() as pool:
+        pool.submit(spare.invoke, "go").result()
+        pool.submit(TOOLS[0].invoke, {"order": 1}).result()
+
+
+class Legacy(BaseTool):
+    name: str = "legacy"
+    description: str = "A tool with a sync side alone."
+
+    def _run(self) -> str:
+        return slow_sync()
+
+
+async def reword(state):
+    return {"messages": [await TOOLS[0].ainvoke({"order": note("passes")})]}
+
+
+async def fall_back_then_ask(state):
+    result = await next(one for one in TOOLS if one.name == "replaced").ainvoke({"fail_times": 2})
+    return {"messages": [f"{result} {interrupt('go on?')}"]}
+
+
+rewording = chain(reword, state=MessagesState)
+replaying = chain(fall_back_then_ask, state=MessagesState).add_node(ToolNode([plan_b]))
+pooled = chain(in_a_pool)
+legacy = create_agent(ScriptedChatModel(dictated), [Legacy()])
 hanging, hanging_sync = chain(wait_async), chain(wait_sync)

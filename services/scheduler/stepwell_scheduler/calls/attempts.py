@@ -2,12 +2,15 @@
 
 import asyncio
 import concurrent.futures
-from collections.abc import Coroutine, Sequence
+import dataclasses
+from collections.abc import Coroutine, Mapping, Sequence
 from typing import Any
 
 import grpc
+from langchain_core.messages import ToolMessage
 from langgraph._internal._constants import CONFIG_KEY_SEND, RESUME
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
+from langgraph.types import Command
 
 from stepwell._tools import failures, permits, results
 from stepwell._tools.secrets import scrub
@@ -92,6 +95,7 @@ class Attempt:
         finally:
             if renewal:
                 renewal.cancel()
+        value = _scrubbed(value, self._scope.secrets) if self._scope.secrets else value
         own, message = [write for write in writes if write[0] != RESUME], outcomes.message_in(value)
         full = self._shape(message) if message else None
         outcome = outcomes.of_result(outcomes.Result(value, own, len(writes) - len(own)))
@@ -141,9 +145,7 @@ class Attempt:
         blocks = [] if isinstance(message.content, str) else message.content
         others = [one for one in blocks if isinstance(one, dict) and one.get("type") != "text"]
         before, begun = str(message.text), self._begun
-        text, full = results.shape(
-            scrub(before, self._scope.secrets), self._call.policy, begun.lease.run_id, begun.call.id
-        )
+        text, full = results.shape(before, self._call.policy, begun.lease.run_id, begun.call.id)
         if text != before:
             message.content = [{"type": "text", "text": text}, *others] if others else text
         return full
@@ -179,3 +181,15 @@ class Attempt:
             lease=begun.lease, call_id=begun.call.id, token=begun.token, permit=self.permit, **fields
         )
         await self._scope.peers.journal.FinishCall(request)
+
+
+def _scrubbed(value: Any, secrets: Mapping[str, str]) -> Any:
+    if isinstance(value, ToolMessage):
+        return value.model_copy(update=_scrubbed({"content": value.content, "artifact": value.artifact}, secrets))
+    if isinstance(value, Command):
+        return dataclasses.replace(value, update=_scrubbed(value.update, secrets))
+    if type(value) is dict:
+        return {key: _scrubbed(item, secrets) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_scrubbed(item, secrets) for item in value)
+    return scrub(value, secrets) if type(value) is str else value

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
 
 from stepwell._config.tools import DEFAULT_POLICY, ToolPolicy
 from stepwell.tools import ToolError
@@ -23,12 +24,18 @@ SCOPE_KEY = "__stepwell_scope"
 """Where a run's config holds its scope, for a tool that is called on a thread that lacks the run's context."""
 PARENT: ContextVar["Call | None"] = ContextVar("stepwell_call", default=None)
 
+CARRIED_CONFIG: ContextVar[RunnableConfig | None] = ContextVar("stepwell_carried_config", default=None)
 ANCHOR_KEY = "__stepwell_anchor"
 INTERNAL_TAG = "stepwell:internal"
 
 Effect = Literal["read", "idempotent", "write", "local"]
 Next = Callable[[], Awaitable[Any]]
 C = TypeVar("C", bound="Call")
+
+
+def current_config() -> RunnableConfig:
+    """That of the node or tool that is running, or that gave this thread its work."""
+    return var_child_runnable_config.get() or CARRIED_CONFIG.get() or {}
 
 
 def task_of_step(id: str) -> str:

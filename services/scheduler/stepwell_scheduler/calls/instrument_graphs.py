@@ -5,10 +5,9 @@ import inspect
 from collections.abc import Generator
 from typing import Any
 
-from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.pregel._loop import PregelLoop
 
-from stepwell_scheduler.calls.call import ANCHOR_KEY, SCOPE
+from stepwell_scheduler.calls.call import ANCHOR_KEY, SCOPE, current_config
 from stepwell_scheduler.runs.run_saver import RunSaver
 
 
@@ -27,7 +26,7 @@ def instrument_graphs() -> None:
 
     @functools.wraps(original)
     def __init__(loop: Any, *args: Any, **options: Any) -> None:
-        outer = (var_child_runnable_config.get() or {}).get("configurable")
+        outer = current_config().get("configurable")
         if SCOPE.get() and outer and not isinstance(options["checkpointer"], RunSaver):
             # Its task ids are new each time that it starts, so its calls are journalled under the task that called it.
             options["config"]["configurable"][ANCHOR_KEY] = outer.get(ANCHOR_KEY) or outer

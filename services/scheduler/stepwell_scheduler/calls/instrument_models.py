@@ -11,12 +11,11 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import LLMResult
-from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.constants import TAG_NOSTREAM
 
 from stepwell_scheduler.bridge import run_blocking
 from stepwell_scheduler.calls import exchanges, streams
-from stepwell_scheduler.calls.call import INTERNAL_TAG, PARENT, SCOPE, ModelCall
+from stepwell_scheduler.calls.call import INTERNAL_TAG, PARENT, SCOPE, ModelCall, current_config
 from stepwell_scheduler.calls.chains import INTERNAL_CHAIN, MODEL_CHAIN
 
 Method = Callable[..., Any]
@@ -90,7 +89,7 @@ def _passes_through() -> bool:
 
 
 def _as_call(model: Any, messages: list[BaseMessage], options: dict[str, Any], tags: Any, manager: Any) -> ModelCall:
-    scope, config = SCOPE.get(), var_child_runnable_config.get() or {}
+    scope, config = SCOPE.get(), current_config()
     assert scope is not None
     call = ModelCall(scope, model, config, messages, options)
     all_tags: Sequence[Any] = (tags, model.tags, config.get("tags"), getattr(manager, "tags", None))

@@ -1,5 +1,6 @@
 """Hands every LangChain tool call inside a run to the tool chain."""
 
+import asyncio
 import functools
 import inspect
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from langchain_core.tools import BaseTool
 
 from stepwell._config.tools import DEFAULT_POLICY
 from stepwell_scheduler.bridge import run_blocking
-from stepwell_scheduler.calls.call import PARENT, SCOPE, SCOPE_KEY, ToolCall, run_chain
+from stepwell_scheduler.calls.call import PARENT, SCOPE, SCOPE_KEY, ToolCall, current_config, run_chain
 from stepwell_scheduler.calls.chains import TOOL_CHAIN
 from stepwell_scheduler.calls.effects import preset_effect
 from stepwell_scheduler.calls.gateway import HOSTED_KEY
@@ -28,6 +29,9 @@ def instrument_tools() -> None:
 
     @functools.wraps(arun)
     async def guarded_arun(tool: BaseTool, tool_input: Any, *args: Any, **options: Any) -> Any:
+        # Such a tool would end up on a thread anyway, where a timeout or a cancel would lose sight of it.
+        if SCOPE.get() and type(tool)._arun is BaseTool._arun:
+            return await asyncio.to_thread(guarded_run, tool, tool_input, *args, **options)
         if (call := _as_call(tool, tool_input, options)) is None:
             return await arun(tool, tool_input, *args, **options)
         return await _perform(call, arun, args, options)
@@ -37,7 +41,7 @@ def instrument_tools() -> None:
 
 def _as_call(tool: BaseTool, tool_input: Any, options: dict[str, Any]) -> ToolCall | None:
     given: Any = options.get("config") or {}
-    config = var_child_runnable_config.get() or given
+    config = current_config() or given
     if (scope := SCOPE.get() or given.get("configurable", {}).get(SCOPE_KEY)) is None:
         return None
     arguments = tool._filter_injected_args(tool_input) if isinstance(tool_input, dict) else tool_input
@@ -52,7 +56,7 @@ def _as_call(tool: BaseTool, tool_input: Any, options: dict[str, Any]) -> ToolCa
         call.input = tool_input
     elif isinstance(tool_input, dict):
         call.injected = {key: value for key, value in tool_input.items() if key not in arguments}
-    options["config"] = given or config
+    options["config"] = given or var_child_runnable_config.get() or {}
     return call
 
 

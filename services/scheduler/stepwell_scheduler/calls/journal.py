@@ -6,12 +6,14 @@ import itertools
 import json
 import secrets
 import threading
+from collections import defaultdict
 from typing import Any, NoReturn
 
 from langgraph._internal._constants import CONFIG_KEY_RUNTIME, CONFIG_KEY_SEND, CONFIG_KEY_TASK_ID
 from langgraph.types import interrupt
 
 from stepwell._tools import failures
+from stepwell._tools.secrets import digest_secrets
 from stepwell._wire.ids import digest
 from stepwell.errors import LeaseLost
 from stepwell.v1 import journal_pb2 as pb
@@ -27,9 +29,15 @@ from stepwell_scheduler.calls.stopping import Refused, refuse
 from stepwell_scheduler.checkpoints.records import ROOT
 from stepwell_scheduler.runs.latch import PATIENCE, Stop
 from stepwell_scheduler.runs.run_config import IDEMPOTENCY_KEY
+from stepwell_scheduler.runs.scope import Scope
 
 _NEIGHBOURS_SECONDS = 0.5
 _RESULTS = ("result", "settled_result")
+
+
+def _asked_for(scope: Scope) -> defaultdict[str, dict[str, str]]:
+    """For each visit, the calls needing approval that it has asked for, each with the id that its arguments give."""
+    return defaultdict(dict)
 
 
 async def journal(call: ToolCall, next: Next) -> Any:
@@ -45,6 +53,19 @@ async def journal(call: ToolCall, next: Next) -> Any:
         raise
     finally:
         latch.write_ended(call)
+
+
+async def supersede(call: ToolCall, fallback: Next) -> Any:
+    """Give a call to its fallback, for good: if its task ran again and the tool had recovered, both would act."""
+    if call.effect == "local":
+        return await fallback()
+    entry = _Entry(call)
+    try:
+        await entry.supersede()
+        return await fallback()
+    except BaseException:
+        entry.vacate()
+        raise
 
 
 class _Entry:
@@ -64,7 +85,7 @@ class _Entry:
         attempt = outer.step.id if outer else info and f"{info.node_attempt}/{info.node_first_attempt_time}"
         visit = digest(lease.epoch, task, attempt).hex()[:16]
         fingerprint = digest(
-            call.step.name, plain.to_json(call.identity, sort=True).decode() if call.identity else arguments
+            call.step.name, plain.to_json(call.identity, sort=True).decode() if call.identity is not None else arguments
         ).hex()
         self._taken = scope.occurrences[visit, fingerprint]
         self._occurrence = next(number for number in itertools.count() if self._taken.setdefault(number, self) is self)
@@ -91,14 +112,23 @@ class _Entry:
             input_schema_json=call.schema if call.needs_approval or call.policy.approval else "",
             hosted=call.hosted,
         )
+        if call.policy.cache:
+            # A tool with injected arguments reads its own session's state.
+            self._begin.cache_scope = digest_secrets(scope.secrets) + lease.session_id.encode() * bool(call.injected)
         self._attempt = Attempt(call, self._begin)
 
     def vacate(self) -> None:
         """The occurrence advances only on success, so a retry is the same call, with the same idempotency key."""
         del self._taken[self._occurrence]
 
+    async def supersede(self) -> None:
+        self._begin.supersede = True
+        self._take_approved(await self._ask())
+
     async def perform(self, next: Next) -> Any:
         call = self._call
+        if call.policy.approval and self._scope.claim.run.checkpoint_id:
+            await self._scope.bridge.call(gateway.ask(call, self._adopt_decided_call()))
         response = await self._ask()
         if response.verdict == pb.CALL_VERDICT_DIVERGED:
             await self._let_neighbours_ask()
@@ -123,10 +153,38 @@ class _Entry:
                 self._pause(run_pb2.RUN_REASON_APPROVAL)
         return self._pause(run_pb2.RUN_REASON_OUTCOME_UNKNOWN)
 
+    async def _adopt_decided_call(self) -> None:
+        """A node that calls a model and then the tool words its arguments anew after each pause, and would ask for
+        approval for ever. So it gets the call that a person has decided on, with the arguments that they saw."""
+        scope, begin = self._scope, self._begin
+        request = pb.ReadJournalRequest(session=scope.archive.session, run_id=begin.lease.run_id)
+        entries = (await scope.peers.journal.ReadJournal(request)).entries
+        calls = [
+            one.call
+            for one in entries
+            if (one.origin.task_id, one.call.tool) == (begin.origin.task_id, begin.call.tool)
+        ]
+        asked = scope.part(_asked_for)[begin.visit]
+        if all(one.id != self._id for one in calls):
+            mine = [id for id, by in asked.items() if by == self._id]
+            decided = [one.id for one in calls if one.approval.HasField("decide_time") and one.id not in asked]
+            begin.call.id = [*mine, *decided, self._id][0]
+        asked[begin.call.id] = self._id
+        self._id = self._call.step.call_id = begin.call.id
+        begin.failures_seen = scope.failures[self._id]
+
+    def _take_approved(self, response: pb.BeginCallResponse) -> None:
+        call = self._call
+        if response.HasField("arguments_json") and response.arguments_json != self._begin.call.arguments_json:
+            # Its next try is still the same call.
+            call.identity = call.input if call.identity is None else call.identity
+            call.input, self._begin.call.arguments_json = json.loads(response.arguments_json), response.arguments_json
+
     async def _ask(self) -> pb.BeginCallResponse:
         scope = self._scope
         if scope.latch.stop is not None:
             raise Refused
+        await scope.bridge.lull()
         leaving = threading.Event()
         asking = scope.bridge.detach(self._record_intent(leaving))
         try:
@@ -173,8 +231,7 @@ class _Entry:
 
     async def _run(self, next: Next, response: pb.BeginCallResponse) -> Any:
         call = self._call
-        if response.HasField("arguments_json") and response.arguments_json != self._begin.call.arguments_json:
-            call.input, self._begin.call.arguments_json = json.loads(response.arguments_json), response.arguments_json
+        self._take_approved(response)
         call.extra_config[IDEMPOTENCY_KEY] = self._id
         try:
             return self._restore(await self._attempt.execute()) if call.hosted else await self._attempt.run(next)

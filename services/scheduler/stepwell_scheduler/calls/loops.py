@@ -1,5 +1,6 @@
 """The links that notice a model repeating itself: first it is told, and then its run is stopped."""
 
+import itertools
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +12,7 @@ from stepwell._wire.ids import digest
 from stepwell.v1.run_pb2 import RUN_REASON_LOOP, RunError
 from stepwell_scheduler import plain
 from stepwell_scheduler.calls import outcomes
-from stepwell_scheduler.calls.call import ModelCall, Next, ToolCall
+from stepwell_scheduler.calls.call import Call, ModelCall, Next, ToolCall
 from stepwell_scheduler.calls.stopping import fail
 from stepwell_scheduler.runs.scope import Scope
 
@@ -47,21 +48,32 @@ async def note_action(call: ToolCall, next: Next) -> Any:
     except GraphBubbleUp:
         raise
     except Exception as error:
-        _note(call, asked, repr(error))
+        _note(call, call.step.name, asked, repr(error))
         raise
     message = outcomes.message_in(result)
-    _note(call, asked, message.content if message else result)
+    # The marker in a result that was cut names its call.
+    seen = plain.to_json(message.content if message else result, sort=True).decode().replace(call.step.call_id, "")
+    _note(call, call.step.name, asked, seen)
     return result
 
 
-def _note(call: ToolCall, asked: object, result: object) -> None:
+def _note(call: Call, tool: str, asked: object, result: object) -> None:
     arguments, outcome = (digest(plain.to_json(one, sort=True).decode()) for one in (asked, result))
     trail = call.scope.part(_trails)[tuple(call.namespace)]
-    trail.actions.append((call.step.name, arguments, outcome))
+    trail.actions.append((tool, arguments, outcome))
     trail.moved = True
 
 
+def _note_invented_tools(call: ModelCall) -> None:
+    """A ToolNode answers a call to a tool that does not exist by itself, so only the model's request shows it."""
+    for message in itertools.takewhile(lambda one: isinstance(one, ToolMessage), reversed(call.input)):
+        if getattr(message, "status", "") == "error" and "is not a valid tool" in message.text[:300]:
+            _note(call, message.name or "", None, message.text)
+
+
 async def stop_loops(call: ModelCall, next: Next) -> Any:
+    if call.scope.agent.settings.detect_loops:
+        _note_invented_tools(call)
     trail = call.scope.part(_trails).get(tuple(call.namespace))
     # A model inside a tool does not choose the next action.
     if trail is None or not trail.moved or (call.parent and call.parent.task_id == call.task_id):

@@ -1,5 +1,7 @@
 """The link that applies a tool's failure policy: retry, fall back, tell the model, or end the run."""
 
+import asyncio
+import functools
 import json
 from typing import Any
 
@@ -10,9 +12,10 @@ from stepwell._tools import failures
 from stepwell.tools import ToolError
 from stepwell.v1.run_pb2 import RUN_REASON_TOOL_ABORT, RunError
 from stepwell_scheduler import plain
-from stepwell_scheduler.bridge import is_blocking
+from stepwell_scheduler.bridge import is_blocking, wait
 from stepwell_scheduler.calls import gateway
 from stepwell_scheduler.calls.call import Next, Told, ToolCall
+from stepwell_scheduler.calls.journal import supersede
 from stepwell_scheduler.calls.retries import pause
 from stepwell_scheduler.calls.stopping import fail
 from stepwell_scheduler.inventory import tools_of
@@ -50,14 +53,23 @@ async def _fall_back(call: ToolCall) -> tuple[Any] | None:
     name = call.policy.fallback_tool
     if name and (tool := await _find(call, name)):
         call.notice("retry", f"{call.step.name} failed; falling back on {name}")
-        input = call.input | call.injected if call.injected and not tool.metadata else call.input
-        if call.model_call_id is not None:
-            input = {"type": "tool_call", "name": name, "args": input, "id": call.model_call_id}
-        return (tool.invoke(input) if is_blocking() else await tool.ainvoke(input),)
+        return (await supersede(call, functools.partial(_invoke, call, tool)),)
     if call.policy.fallback_value is not None:
         call.notice("retry", f"{call.step.name} failed; the model gets its fallback value")
         return (call.answer(call.policy.fallback_value),)
     return None
+
+
+async def _invoke(call: ToolCall, tool: BaseTool) -> Any:
+    hosted = (tool.metadata or {}).get(gateway.HOSTED_KEY)
+    input = call.input | call.injected if call.injected and not hosted else call.input
+    if call.model_call_id is not None:
+        input = {"type": "tool_call", "name": tool.name, "args": input, "id": call.model_call_id}
+    if not is_blocking():
+        return await tool.ainvoke(input)
+    if getattr(tool, "func", True) is None and getattr(tool, "coroutine", None):
+        return await wait(call.scope.bridge.in_thread(asyncio.run, tool.ainvoke(input)))
+    return tool.invoke(input)
 
 
 async def _find(call: ToolCall, name: str) -> BaseTool | None:

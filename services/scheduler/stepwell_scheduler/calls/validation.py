@@ -11,6 +11,7 @@ from langchain_core.utils.json import parse_json_markdown
 
 from stepwell._config import Settings
 from stepwell._tools.arguments import Schema, schema_of
+from stepwell.v1.journal_pb2 import ReadJournalRequest
 from stepwell_scheduler import plain
 from stepwell_scheduler.calls.call import Next, ToolCall
 from stepwell_scheduler.imports import load_model
@@ -81,6 +82,8 @@ def _accepts(call: ToolCall) -> bool:
 async def _repair(call: ToolCall, schema: Schema, problem: str) -> dict[str, Any] | None:
     if (model := _repair_models.get(call.policy.repair_model or "")) is None:
         return None
+    if call.scope.claim.run.checkpoint_id and (earlier := await call.scope.bridge.call(_earlier_repair(call))):
+        return earlier
     task = {"arguments": call.input, "schema": json.loads(schema.text), "problem": problem}
     prompt = (
         "Correct these tool arguments so that they fit the schema. Keep every value that you can, and add none that "
@@ -92,6 +95,15 @@ async def _repair(call: ToolCall, schema: Schema, problem: str) -> dict[str, Any
         return None
     repaired, still_wrong = schema.check(call.step.name, reply)
     return None if still_wrong else repaired
+
+
+async def _earlier_repair(call: ToolCall) -> dict[str, Any] | None:
+    """What was made of these arguments before a pause or a crash, and perhaps approved since."""
+    request = ReadJournalRequest(session=call.scope.archive.session, run_id=call.scope.claim.lease.run_id)
+    entries = (await call.scope.peers.journal.ReadJournal(request)).entries
+    place = call.task_id, call.model_call_id, call.step.name
+    same = [one.call for one in entries if (one.origin.task_id, one.origin.model_call_id, one.call.tool) == place]
+    return json.loads(same[0].arguments_json) if len(same) == 1 and call.model_call_id else None
 
 
 def _leaves(value: Any) -> Iterator[str]:

@@ -20,7 +20,7 @@ class Archive:
         self.memory = memory or Memory()
         self.committer: Committer | None = None
         self._peers = peers
-        self._bridge = bridge
+        self.bridge = bridge
 
     async def get(self, namespace: str, id: str | None = None, *, read_ahead: int = 1) -> pb.StoredCheckpoint | None:
         """The checkpoint with this id, or the namespace's latest."""
@@ -34,7 +34,7 @@ class Archive:
         if id:
             await self.flush()
         request = pb.ListCheckpointsRequest(session=self.session, namespace=namespace, from_id=id, page_size=read_ahead)
-        page = (await self._bridge.call(self._list(request))).checkpoints
+        page = (await self.bridge.call(self._list(request))).checkpoints
         for record in page:
             known = memory.records.get((namespace, record.id))
             if known is None or not known.header:
@@ -48,7 +48,7 @@ class Archive:
         await self.flush()
         request = pb.ListCheckpointsRequest(session=self.session, namespace=namespace, from_id=from_id, page_size=20)
         while True:
-            page = await self._bridge.call(self._list(request))
+            page = await self.bridge.call(self._list(request))
             for record in page.checkpoints:
                 yield record
             if not page.next_page_token:
@@ -72,7 +72,7 @@ class Archive:
 
     async def load(self, refs: Iterable[bytes]) -> set[bytes]:
         """Bring all that the refs lead to into memory, and return the refs that are not stored."""
-        return await blobs.gather(refs, self.memory.values.nodes, lambda some: self._bridge.call(self._read(some)))
+        return await blobs.gather(refs, self.memory.values.nodes, lambda some: self.bridge.call(self._read(some)))
 
     def stage(self, part: pb.StoredCheckpoint) -> None:
         """Add a checkpoint, or writes to one, to the next commit."""
@@ -99,7 +99,7 @@ class Archive:
         committer = self._writer()
         await wait(committer.flush())
         names = [pb.StoredCheckpoint(namespace=record.namespace, id=record.id) for record in records]
-        await self._bridge.call(self._drop(pb.DropCheckpointsRequest(lease=committer.lease, checkpoints=names)))
+        await self.bridge.call(self._drop(pb.DropCheckpointsRequest(lease=committer.lease, checkpoints=names)))
         # Memory would take the blobs that are now gone for stored ones.
         forgetful = Memory()
         forgetful.values.unsent, forgetful.traced = self.memory.values.unsent, self.memory.traced

@@ -14,6 +14,7 @@ from stepwell_scheduler.bridge import Bridge, shared_future
 from stepwell_scheduler.peers import Peers
 
 _TICK_SECONDS = 0.025
+_BUSY_SECONDS = 0.2
 
 
 class Pacer:
@@ -36,8 +37,10 @@ class Pacer:
     def _tick(self) -> None:
         now = time.monotonic()
         self._ticking = False
+        # On a busy loop the checkpoint that this would ride with is late too, and more commits would make it later.
+        busy = self.bridge.is_busy
         for committer, due in self.due.copy().items():
-            if due <= now:
+            if due <= now - (_BUSY_SECONDS if busy else 0):
                 committer.flush()
         if self.due and not self._ticking:
             self._ticking = True
@@ -84,7 +87,7 @@ class Committer:
             self._wanted = True
             idle, self._sending, landed = not self._sending, True, self._drafted
         if idle:
-            self._pacer.bridge.service_loop.call_soon_threadsafe(self._pacer.bridge.tasks.spawn, self._send())
+            self._pacer.bridge.spawn(self._send())
         return landed
 
     def flush_within(self, seconds: float) -> None:

@@ -42,7 +42,7 @@ async def guard_reply(call: ModelCall, next: Next) -> Any:
     on_text = _rules(scope, "output")
     on_calls = [rule for rule in _rules(scope, "arguments") if rule.settings.action != "flag"]
     # A tool call is never streamed, but a graph that reads the stream itself must get the edited reply in its place.
-    call.withheld |= any(rule.settings.action != "flag" for rule in on_text) or (
+    call.withheld |= any(_can_stop(rule) for rule in on_text) or (
         call.relayed and any(rule.settings.action == "redact" for rule in on_calls)
     )
     result = await next()
@@ -74,6 +74,14 @@ async def guard_result(call: ToolCall, next: Next) -> Any:
         return await _guard(scope, namespace, rules, "results", f"the result of {tool!r}", result)
     # Outside the handler, so that the edited error does not carry the original as its context.
     raise await _guard(scope, namespace, rules, "results", f"the error of {tool!r}", raised, texts.with_message)
+
+
+def _can_stop(rule: Rule) -> bool:
+    """A rule that only flags still blocks if it fails, as the user's code and embeddings can."""
+    settings = rule.settings
+    return settings.action != "flag" or (
+        settings.on_error == "block" and bool(settings.function or settings.similar_to)
+    )
 
 
 async def guard_late_result(message: BaseMessage) -> BaseMessage:

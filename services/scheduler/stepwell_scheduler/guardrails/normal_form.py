@@ -1,9 +1,10 @@
 """Text in NFKC and without its invisible characters, with the way back to the original's positions."""
 
+import json
 import re
 import unicodedata
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from operator import itemgetter
 
 from stepwell_scheduler.guardrails.spans import Detector, Span
@@ -21,15 +22,18 @@ _MAX_CLUSTER = 32
 """Normalising a run of combining marks takes quadratic time."""
 
 
-class NormalForm:
-    def __init__(self, original: str) -> None:
+_ESCAPES = re.compile(r"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4}")
+
+
+class _Rewritten:
+    def __init__(self, original: str, stretches: Iterable[tuple[int, int]], rewrite: Callable[[str], str]) -> None:
         self._edits: list[tuple[int, int, int, int]] = []
         """Where each changed stretch starts and ends: here, and then in the original."""
         pieces: list[str] = []
         done = length = 0
-        for start, end in _clusters(original):
+        for start, end in stretches:
             old = original[start:end]
-            if (new := unicodedata.normalize("NFKC", _INVISIBLES.sub("", old))) != old:
+            if (new := rewrite(old)) != old:
                 pieces += original[done:start], new
                 length += start - done + len(new)
                 self._edits.append((length - len(new), length, start, end))
@@ -48,10 +52,22 @@ class NormalForm:
         return Span(start, end, span.label)
 
 
+class NormalForm(_Rewritten):
+    def __init__(self, original: str) -> None:
+        super().__init__(
+            original, _clusters(original), lambda old: unicodedata.normalize("NFKC", _INVISIBLES.sub("", old))
+        )
+
+
 def in_both_forms(*detectors: Detector) -> Detector:
     """The original counts too: an invisible character can part two words as well as split one."""
 
     def detect(text: str) -> Iterator[Span]:
+        # A tool's result is often `json.dumps` of its data, which spells "ü" as an escape.
+        plain = _Rewritten(text, (one.span() for one in _ESCAPES.finditer(text)), lambda old: json.loads(f'"{old}"'))
+        return map(plain.in_original, detect_unescaped(plain.text))
+
+    def detect_unescaped(text: str) -> Iterator[Span]:
         normal = NormalForm(text)
         for detector in detectors:
             yield from map(normal.in_original, detector(normal.text))

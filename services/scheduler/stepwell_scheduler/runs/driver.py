@@ -67,7 +67,7 @@ class Driver:
             scope.secrets = unseal(claim.spec.sealed_secrets, claim.lease.run_id, scope.settings)
             store = Store(scope.peers.store, claim.lease.tenant, scope.bridge)
             async with scope.agent.graph(config, self._saver, store) as graph:
-                scope.graph = graph
+                scope.graph, self._saver.triggers = graph, graph.trigger_to_nodes.keys()
                 if claim.run.checkpoint_id and await self._is_at_breakpoint(graph):
                     return Release(state=run_pb2.RUN_STATE_PAUSED, reason=run_pb2.RUN_REASON_INTERRUPT)
                 release = await self._stream(graph, await self._prepare(graph), config)

@@ -1,10 +1,10 @@
 """The checkpointer of one run."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph._internal._constants import INTERRUPT, RESUME
+from langgraph._internal._constants import INTERRUPT, RESUME, TASKS
 from langgraph.checkpoint.base import CheckpointTuple
 
 from stepwell.v1.checkpoint_pb2 import StoredCheckpoint
@@ -39,6 +39,8 @@ class RunSaver(Saver):
         super().__init__()
         self.questions: dict[str, Question] = {}
         """Each interrupt that has been raised, by its id."""
+        self.triggers: Set[str] = frozenset()
+        """The root graph's channels that start a node."""
         self.advanced = False
         """Whether the root graph has reached a new checkpoint under this claim."""
         self._archive = archive
@@ -72,13 +74,19 @@ class RunSaver(Saver):
         crossed, self._namespace = part.namespace != self._namespace, part.namespace
         if self._buffered and not crossed:
             return
-        if source == "input" and not self._buffered:
-            # The run's request holds the same input, and the next checkpoint is a moment away.
+        if (source == "input" or (part.namespace == ROOT and self._is_last())) and not self._buffered:
+            # No node runs before the next commit: that of the first superstep, or of the run's release.
             self._committer.flush_within(_WRITES_SECONDS)
         else:
+            await archive.bridge.lull()
             await wait(self._committer.flush())
         if self._latch.control.drain_reason and part.namespace != ROOT and source != "input":
             await self._stop_subgraph()
+
+    def _is_last(self) -> bool:
+        """Whether the root graph's newest checkpoint triggers no node."""
+        updated = self._headers[ROOT][1].checkpoint.get("updated_channels")
+        return updated is not None and TASKS not in updated and self.triggers.isdisjoint(updated)
 
     async def _stop_subgraph(self) -> None:
         """Hand the run back at this checkpoint, unless that would cut a journalled call off."""

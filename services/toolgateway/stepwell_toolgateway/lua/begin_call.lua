@@ -20,7 +20,15 @@ local function go()
   return {"run", record.approval == "approved" and describe(run, id, record, fence) or nil}
 end
 
+local function supersede()
+  changes.state, changes.token, changes.superseded = "failed", false, true
+  call("HSET", calls, "o:" .. id, args.supersede)
+  reply()
+  return go()
+end
+
 local function start()
+  if args.supersede then return supersede() end
   if args.approval and record.approval ~= "approved" then
     ask_approval(run, id, changes)
     return reply("approval")
@@ -35,7 +43,7 @@ local function start()
 end
 
 if not record then
-  local diverged = args.effect == "write" and has_diverged(run, args.task, args.visit)
+  local diverged = not args.supersede and args.effect == "write" and has_diverged(run, args.task, args.visit)
   if diverged and not args.hold then return {"diverged"} end
   if args.peek and not diverged and not args.approval then return {"ready"} end
   record = {task = args.task, order = call("HINCRBY", calls, "count", 1), created = now_us()}
@@ -50,6 +58,7 @@ if not record then
   return reply("diverged")
 end
 
+if args.supersede and (record.state == "failed" or record.effect ~= "write") then return supersede() end
 if record.token == args.token then return go() end
 if is_awaiting(record) then return reply("approval") end
 if record.state == "running" and args.busy_ms > 0 and now_ms() < record.started + args.busy_ms then return {"wait"} end
@@ -58,7 +67,7 @@ if record.state == "held" then return reply("diverged") end
 
 if record.state == "finished" or record.state == "failed" then
   -- A person's error has no token, and outranks the node's retry policy.
-  local retried = args.retries > record.retries or (args.failures_seen > 0 and record.token)
+  local retried = not record.superseded and (args.retries > record.retries or (args.failures_seen > 0 and record.token))
   if record.state == "finished" or not retried then return reply("replay", call("HGET", calls, "o:" .. id)) end
   call("HDEL", calls, "o:" .. id)
   changes.state = "suspended"

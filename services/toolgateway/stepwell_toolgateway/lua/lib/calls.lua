@@ -11,6 +11,7 @@
 --     token, epoch, started   of the last try that was told to run. A person's verdict removes the token.
 --     visit, retries   of the last request for it
 --     settled          a digest of the last verdict that a person gave
+--     superseded       it has gone to its fallback
 --     approval         pending, approved, rejected, expired or void; and decided, a digest of the decision
 --   t:<task>   in msgpack, for each visit, how many writes that may have taken effect it was the last to ask for
 local function calls_key(run)

@@ -1,0 +1,34 @@
+"""Follows a run into the thread pools that its own code uses, so that their calls pass the chains too."""
+
+import contextvars
+import functools
+import inspect
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from stepwell_scheduler.calls.call import CARRIED_CONFIG, PARENT, SCOPE, current_config
+
+
+def instrument_threads() -> None:
+    original = inspect.unwrap(ThreadPoolExecutor.submit)
+
+    @functools.wraps(original)
+    def submit(pool: ThreadPoolExecutor, function: Callable[..., Any], /, *args: Any, **options: Any) -> Future[Any]:
+        if SCOPE.get() is not None:
+            function = functools.partial(_carry, (SCOPE.get(), PARENT.get(), current_config()), function)
+        future: Future[Any] = original(pool, function, *args, **options)
+        return future
+
+    ThreadPoolExecutor.submit = submit  # type: ignore[method-assign, assignment]
+
+
+def _carry(values: tuple[Any, ...], function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    """Stepwell's variables alone: with LangGraph's, a graph that the thread invokes would become a subgraph."""
+    variables: tuple[contextvars.ContextVar[Any], ...] = (SCOPE, PARENT, CARRIED_CONFIG)
+    tokens = [variable.set(value) for variable, value in zip(variables, values, strict=True)]
+    try:
+        return function(*args, **options)
+    finally:
+        for token in tokens:
+            token.var.reset(token)
