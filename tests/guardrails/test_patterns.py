@@ -30,6 +30,7 @@ def starred(detect, text):
         ("top\n\xa0 plan", "*"),
         ("我的密码是secret吗", "我的*是*吗"),
         ('{"a": "one\\nsecret"}', '{"a": "one\\n*"}'),
+        ('["\\ud83d\\ude00 caf\\u00e9", "\\u5bc6\\u7801"]', '["\\ud83d\\ude00 *", "*"]'),
         ("c++11, not ccc", "*11, not ccc"),
         ("\ud800 sec\ud800ret", "\ud800 *"),
     ],
