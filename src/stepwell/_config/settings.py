@@ -29,6 +29,8 @@ class AgentSettings(Section):
     graph: str
     version: str | None = None
     max_steps: PositiveInt = 50
+    max_depth: PositiveInt = 4
+    max_children: PositiveInt = 32
     model_priority: Priority = 0
     commit: Annotated[Literal["superstep", "buffered"], AnyCase] = "superstep"
     timeout: Duration | None = None
