@@ -72,7 +72,16 @@ def test_sizes(load):
         ('[tools.a]\nEffect = "read"', "unknown key 'tools.a.Effect'; did you mean 'effect'?"),
         ("[scheduler]\nslot = 1", "unknown key 'scheduler.slot'; did you mean 'slots'?"),
         ('_env_file = "x"', "unknown key '_env_file'"),
-        ("[agents.a]\nmax_steps = 5", "agents.a.graph is missing"),
+        ("[agents.a]\nmax_steps = 5", "agents.a: give either a `graph` or a `kind`"),
+        ('[agents.a]\ngraph = "a"\nkind = "react"', "agents.a: give either a `graph` or a `kind`"),
+        ('[agents.a]\nkind = "reakt"', "'react', 'orchestrator' or 'pipeline', not 'reakt'"),
+        ('[agents.a]\ngraph = "a"\ntools = ["b"]', '`tools` has no effect unless kind = "react" or "pipeline"'),
+        ('[agents.a]\nkind = "react"\naudit_rate = 1', '`audit_rate` has no effect unless kind = "pipeline"'),
+        ('[agents.a]\nkind = "orchestrator"', "an orchestrator needs `workers`"),
+        ('[agents.a]\nkind = "orchestrator"\nworkers = ["b"]', "'a' has the worker 'b', which is no agent"),
+        ('[agents.a]\nkind = "pipeline"', "a pipeline needs `tools`"),
+        ('[agents.a]\nkind = "pipeline"\nroutes.b.tool = []', "'agents.a.routes.b.tool'; did you mean 'tools'?"),
+        ('[agents.a]\nkind = "pipeline"\nroutes.b.tools = []', "agents.a.routes.b.description is missing"),
         ('[agents.a]\ngraph = "a"\nmax_steps = 0', "agents.a.max_steps: it should be greater than 0, not 0"),
         ("[tools.a]\npriority = 101", "less than or equal to 100, not 101"),
         ('[tools.a]\neffect = "reads"', "'read', 'idempotent', 'write' or 'local', not 'reads'"),
@@ -120,6 +129,12 @@ def test_policies_lie_over_langgraph_json_until_they_name_a_graph(load):
     assert list(load(TOML).agents) == ["support"]
 
 
+def test_a_ready_made_agent_can_have_the_graphs_of_langgraph_json_as_workers(load):
+    load(GRAPHS, "langgraph.json")
+
+    assert list(load('[agents.boss]\nkind = "Orchestrator"\nworkers = ["one"]').agents) == ["one", "two", "boss"]
+
+
 def test_paths_are_relative_to_the_file(tmp_path):
     (tmp_path / "my project").mkdir()
     (config := tmp_path / "my project" / "other.toml").write_text(TOML)
@@ -132,7 +147,7 @@ def test_paths_are_relative_to_the_file(tmp_path):
 def test_a_variable_overrides_one_key_of_the_file(load, monkeypatch):
     monkeypatch.setenv("STEPWELL_SCHEDULER__LEASE", "2s")
     monkeypatch.setenv("STEPWELL_LOG_LEVEL", "")
-    monkeypatch.setenv("STEPWELL_MODEL", "not a setting")
+    monkeypatch.setenv("STEPWELL_ADDRESS", "not a setting")
     settings = load("[scheduler]\nlease = 9\nslots = 3")
 
     assert (settings.scheduler.lease, settings.scheduler.slots, settings.log_level) == (2, 3, "info")

@@ -18,8 +18,10 @@ from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
 
 from stepwell._config import AgentSettings, Settings
+from stepwell._config.kinds import AgentSource
 from stepwell._config.project import enter_project
 from stepwell.errors import ConfigError
+from stepwell_scheduler import kinds
 from stepwell_scheduler.cluster.gate import Gate
 from stepwell_scheduler.imports import import_object, load_model
 
@@ -101,6 +103,10 @@ def load_agents(settings: Settings) -> dict[str, Agent]:
 
 
 def _load_agent(name: str, agent: AgentSettings, settings: Settings) -> Agent:
-    module, source = import_object(f"agent {name!r}", agent.graph, settings.root)
-    code = Path(module.__file__).read_bytes() if module.__file__ else b""
+    if agent.graph is None:
+        source, agent = kinds.build(name, agent, settings)
+        code = agent.model_dump_json(include=set(AgentSource.model_fields)).encode()
+    else:
+        module, source = import_object(f"agent {name!r}", agent.graph, settings.root)
+        code = Path(module.__file__).read_bytes() if module.__file__ else b""
     return Agent(name, agent, source, agent.version or hashlib.sha256(code).hexdigest()[:8], settings)

@@ -9,6 +9,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 from stepwell._config.budgets import BudgetsSettings, PriceSettings
 from stepwell._config.guardrails import GuardrailSettings
 from stepwell._config.hosted import McpSettings, ProviderSettings
+from stepwell._config.kinds import AgentSource, check_workers
 from stepwell._config.memory import MemorySettings
 from stepwell._config.section import AnyCase, Priority, Section
 from stepwell._config.tools import ToolSettings, check_fallbacks
@@ -25,8 +26,7 @@ class ModelCallSettings(Section):
     max_concurrency: PositiveInt | None = None
 
 
-class AgentSettings(Section):
-    graph: str
+class AgentSettings(AgentSource):
     version: str | None = None
     max_steps: PositiveInt = 50
     max_depth: PositiveInt = 4
@@ -70,7 +70,8 @@ class Settings(BaseSettings):
         env_prefix="STEPWELL_", env_nested_delimiter="__", extra="forbid", frozen=True, env_ignore_empty=True
     )
 
-    agents: dict[str, AgentSettings] = {}
+    model: str | None = None
+    agents: Annotated[dict[str, AgentSettings], AfterValidator(check_workers)] = {}
     tools: Annotated[dict[str, ToolSettings], AfterValidator(check_fallbacks)] = {}
     mcp: dict[str, McpSettings] = {}
     providers: dict[str, ProviderSettings] = {}

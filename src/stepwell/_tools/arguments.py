@@ -43,9 +43,12 @@ class Schema:
         for _ in range(_ROUNDS):
             if not (self._coerce(arguments) | self._drop_placeholders(arguments)):
                 break
-        errors = itertools.islice(self._validator.iter_errors(arguments), _SHOWN_ERRORS)
-        problems = [_describe(error) for error in errors]
+        problems = self.problems(arguments)
         return arguments, self._explain(tool, problems) if problems else None
+
+    def problems(self, value: Any) -> list[str]:
+        """The first few ways in which a value, as it is, does not fit."""
+        return [_describe(error) for error in itertools.islice(self._validator.iter_errors(value), _SHOWN_ERRORS)]
 
     def _coerce(self, arguments: dict[str, Any]) -> bool:
         changed = False

@@ -14,7 +14,7 @@ import grpc
 from langchain_core.tools import BaseTool, ToolException
 from pydantic import PrivateAttr
 
-from stepwell import Client, Tool, ToolCallState
+from stepwell import Client, Tool, ToolCallState, ToolEffect
 from stepwell._client.decoding import decode
 from stepwell._serving.principal import DEFAULT_TENANT
 from stepwell._wire.channels import channel_options
@@ -78,6 +78,7 @@ class _Caller:
 class HostedTool(BaseTool):
     """Inside a run, the scheduler hands the call to the gateway, and neither method is reached."""
 
+    effect: ToolEffect | None = None
     _call: Callable[[str, dict[str, Any]], str] = PrivateAttr()
 
     def _run(self, /, **arguments: Any) -> str:
@@ -107,6 +108,7 @@ def make_tools(
             args_schema={"properties": {}, **found[name].input_schema},
             metadata={"stepwell_hosted": True},
             handle_tool_error=True,
+            effect=found[name].effect,
         )
         tool._call = caller.call
         yield tool

@@ -1,0 +1,53 @@
+"""Builds the agents that the config describes by `kind`, with no Python."""
+
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+
+from stepwell._config import AgentSettings, Settings
+from stepwell._config.memory import MemorySettings
+from stepwell.agents import create_orchestrator, create_pipeline, create_react
+from stepwell.errors import ConfigError
+from stepwell.tools import hosted_tools
+from stepwell_scheduler.imports import load_model
+
+_ASSUMED_WINDOW = 32_000
+
+
+def build(name: str, agent: AgentSettings, settings: Settings) -> tuple[Any, AgentSettings]:
+    """The graph, and the agent's settings with its model named and memory on."""
+    owner = f"agent {name!r}"
+    if not (model_name := agent.model or settings.model):
+        raise ConfigError(f'{owner} has no model; give it one, such as model = "openai:gpt-5", or set STEPWELL_MODEL')
+    model = load_model(owner, model_name, settings.root)
+    auditor = load_model(owner, agent.audit_model, settings.root) if agent.audit_model else model
+    try:
+        graph = _graph(agent, settings, model, auditor)
+    except ConfigError as error:
+        raise ConfigError(f"{owner}: {error}") from None
+    memory = agent.memory or MemorySettings()
+    if not memory.context_window and not all((one.profile or {}).get("max_input_tokens") for one in (model, auditor)):
+        memory = memory.model_copy(update={"context_window": _ASSUMED_WINDOW})
+    return graph, agent.model_copy(update={"model": model_name, "memory": memory})
+
+
+def _graph(agent: AgentSettings, settings: Settings, model: BaseChatModel, auditor: BaseChatModel) -> Any:
+    if agent.kind == "orchestrator":
+        workers = {name: settings.agents[name].description or name for name in agent.workers}
+        limit = min(agent.max_plan_steps, agent.max_children)
+        return create_orchestrator(model, workers, prompt=agent.prompt, max_plan_steps=limit)
+    tools = hosted_tools(agent.tools) if agent.tools else []
+    if agent.kind == "react":
+        return create_react(model, tools, prompt=agent.prompt, output_schema=agent.output_schema)
+    return create_pipeline(
+        model,
+        tools,
+        prompt=agent.prompt,
+        routes=agent.routes,
+        result_schemas=agent.result_schemas,
+        audit_rate=agent.audit_rate,
+        audit_model=auditor,
+        max_replans=agent.max_replans,
+        max_plan_steps=agent.max_plan_steps,
+        fallback_answer=agent.fallback_answer,
+    )

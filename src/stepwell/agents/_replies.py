@@ -1,0 +1,92 @@
+"""Asks a model for JSON, and finds it in whatever the model wraps it in."""
+
+import ast
+import contextlib
+import json
+import re
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from langgraph.constants import TAG_NOSTREAM
+
+T = TypeVar("T")
+
+_CORRECTIONS = 2
+_STRING = r""""(?:[^"\\]|\\.)*+"|(?<!\w)'(?:[^'\\\n]|\\.)*+'"""
+_COMMENT = r"(?<!:)//[^\n]*|/\*.*?(?:\*/|\Z)"
+_TOKEN = re.compile(rf"{_STRING}|{_COMMENT}|[\[\]{{}}]", re.DOTALL)
+_START = re.compile(r"""\{\s*(?:["']|//|\w+\s*:)|\[\s*(?:\{|//)""")
+_THINKING = re.compile(r"\A\s*<(think|thinking|reasoning)>.*?(?:</\1>|\Z)", re.DOTALL)
+
+
+class UnusableReply(ValueError):
+    """Its message tells the model what to correct."""
+
+
+async def ask(model: BaseChatModel, messages: Sequence[BaseMessage], read: Callable[[str], T]) -> T:
+    """What `read` makes of a reply that no watcher sees. An unusable one goes back to the model, twice at most."""
+    conversation = list(messages)
+    while True:
+        text = (await model.ainvoke(conversation, {"tags": [TAG_NOSTREAM]})).text
+        try:
+            return read(_THINKING.sub("", text))
+        except UnusableReply as problem:
+            if len(conversation) - len(messages) == 2 * _CORRECTIONS:
+                raise UnusableReply(
+                    f"after {_CORRECTIONS} corrections, the model's reply is unusable: {problem}"
+                ) from None
+            correction = f"That reply cannot be used: {problem}. Send all of it again, corrected, as JSON."
+            # Providers refuse an empty message.
+            conversation += [AIMessage(text.strip() or "(nothing)"), HumanMessage(correction)]
+
+
+def json_values(text: str) -> list[Any]:
+    """The outermost objects and lists of objects in a reply, the last first, since a revision follows its draft."""
+    values = [_parse(span) for span in _spans(text)]
+    if values and values[-1] is None and any(values):
+        raise UnusableReply("its last JSON value is malformed")
+    return [value for value in reversed(values) if value is not None]
+
+
+def field(item: dict[str, Any], *names: str) -> Any:
+    """The value under the first of these names that is there, however it is capitalised or joined."""
+    given = {re.sub(r"[\s_-]", "", key.lower()): value for key, value in item.items()}
+    return next((given[key] for name in names if given.get(key := name.replace("_", "")) is not None), None)
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _spans(text: str) -> Iterator[str]:
+    position = 0
+    while start := _START.search(text, position):
+        depth = 0
+        for token in _TOKEN.finditer(text, start.start()):
+            depth += (token[0] in ("{", "[")) - (token[0] in ("}", "]"))
+            if not depth:
+                position = token.end()
+                yield text[start.start() : position]
+                break
+        else:
+            # What is whole inside it would pass for a shorter plan.
+            raise UnusableReply("its JSON breaks off before the end")
+
+
+def _parse(span: str) -> Any:
+    """JSON, perhaps with comments, trailing commas or bare keys, or else a Python literal."""
+    for stray in (_COMMENT, r",(?=\s*[}\]])"):
+        span = re.sub(rf"({_STRING})|{stray}", lambda match: match[1] or "", span, flags=re.DOTALL)
+    span = re.sub(rf"({_STRING})|\b([A-Za-z_]\w*+)(?=\s*:)", lambda match: match[1] or f'"{match[2]}"', span)
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.loads(span, strict=False)
+    with (
+        contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError),
+        warnings.catch_warnings(),
+    ):
+        warnings.simplefilter("ignore")
+        return json.loads(json.dumps(ast.literal_eval(span)))
+    return None
