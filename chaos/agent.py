@@ -9,11 +9,15 @@ from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langchain_core.tools import tool
 from langgraph.config import get_config
+from langgraph.func import entrypoint
+from langgraph.runtime import get_runtime
 from langgraph.types import interrupt
 
 from chaos.ledger import FOLDER_VARIABLE, Ledger
 from chaos.plans import CALL_TOKENS, Plan, result_of
+from stepwell.agents import arun_agent
 from stepwell.testing import ScriptedChatModel, tool_call
+from stepwell.tools import ToolError
 
 # A tool waits before its effect and after it, so that faults land on both sides.
 _WAIT_SECONDS = 0.1
@@ -24,6 +28,9 @@ ledger = Ledger(Path(os.environ[FOLDER_VARIABLE]))
 def note(event: str, name: str, order: str) -> None:
     given = get_config()["configurable"]
     facts = {"thread": given["thread_id"], "run": given["run_id"], "key": given.get("idempotency_key")}
+    parent: dict[str, str] | None = get_runtime().context
+    if parent:
+        facts |= {**parent, "child": given["run_id"]}
     ledger.append(order.partition("/")[0], event=event, tool=name, order=order, **facts)
 
 
@@ -63,6 +70,40 @@ def ask(order: str) -> str:
     return f"{order} {interrupt(f'{order}?')}, {interrupt(f'{order}??')}"
 
 
+@tool
+async def refund(order: str) -> str:
+    """Pay money back, once a person approves."""
+    return await perform("refund", order)
+
+
+@entrypoint()
+async def deputy(job: dict[str, str]) -> str:
+    """The child run, which makes one write."""
+    try:
+        return str(await {"charge": charge, "refund": refund}[job["tool"]].ainvoke({"order": job["order"]}))
+    except ToolError as error:
+        return str(error)
+
+
+async def hand_over(name: str, order: str) -> str:
+    given = get_config()["configurable"]
+    parent = {"thread": given["thread_id"], "run": given["run_id"]}
+    result = await arun_agent("deputy", {"tool": name, "order": order}, context=parent)
+    return result.error or str(result.output)
+
+
+@tool
+async def delegate(order: str) -> str:
+    """Have a child run take a payment."""
+    return await hand_over("charge", order)
+
+
+@tool
+async def escalate(order: str) -> str:
+    """Have a child run make a refund, whose approval pauses both runs."""
+    return await hand_over("refund", order)
+
+
 def follow_plan(messages: list[BaseMessage]) -> AIMessage | Exception:
     called = [call["id"] for message in messages if isinstance(message, AIMessage) for call in message.tool_calls]
     if sorted(called) != sorted(message.tool_call_id for message in messages if isinstance(message, ToolMessage)):
@@ -78,4 +119,6 @@ def follow_plan(messages: list[BaseMessage]) -> AIMessage | Exception:
     return AIMessage(plan.reply(step), tool_calls=calls, usage_metadata=usage)
 
 
-graph = create_agent(ScriptedChatModel(follow_plan, token_delay=0.01), [charge, email, reserve, ask])
+graph = create_agent(
+    ScriptedChatModel(follow_plan, token_delay=0.01), [charge, email, reserve, ask, refund, delegate, escalate]
+)

@@ -1,12 +1,13 @@
 """Judges a history against the promises. It reads nothing else."""
 
 import itertools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from chaos.history import Record, Turn, sessions_of
-from chaos.plans import CALL_TOKENS, WRITES, Plan, result_of
+from chaos.plans import CALL_TOKENS, NEED_APPROVAL, WRITES, Plan, result_of
 
 _FINAL = ("SUCCEEDED", "FAILED", "CANCELLED")
 Findings = Iterator[tuple[Turn, str]]
@@ -90,6 +91,11 @@ def _no_repeated_effect(session: list[Turn]) -> Findings:
             keys = {entry["key"] for entry in entries[order]}
             if tool in WRITES and events["entered"] > 1 + verdicts["run_again"]:
                 yield turn, f"the write {order} ran {events['entered']} times"
+            if len({entry.get("child") for entry in entries[order]}) > 1:
+                yield turn, f"{order} was given to more than one child run"
+            approvals = [one["time"] for one in turn.approved if one["order"] == order]
+            if tool in NEED_APPROVAL and any(one["time"] < min(approvals, default=math.inf) for one in entries[order]):
+                yield turn, f"{order} ran before it was approved"
             if len(keys) > 1 or not all(key and owners.setdefault(key, order) == order for key in keys):
                 yield turn, f"{order} did not have one idempotency key of its own"
             if tool != "ask" and result_of(tool, order) in said[order] and not events["applied"]:

@@ -8,6 +8,7 @@ Each record has a `type` and a `time`. Those about a run also have its `session`
 | died | A healthy process that ended with no fault |
 | accepted | A `plan`, and the id of its `run` |
 | settled | A `verdict` on the call for an `order`, before it is sent |
+| approved | The approval of the call for an `order`, before it is sent |
 | watched | The `events` that the run's watcher got, over all its `connections` |
 | ended | The run once it was final: `state`, `reason`, `error` and its output's `messages` |
 | audited | What was read after the session's last run: `state`, `events`, the trace's `steps` and `missing_steps` |
@@ -52,6 +53,7 @@ class Turn:
     audited: Record | None = None
     balance: Record | None = None
     granted: list[Record] = field(default_factory=list)
+    approved: list[Record] = field(default_factory=list)
     settled: list[Record] = field(default_factory=list)
     ledger: list[Record] = field(default_factory=list)
 
@@ -79,7 +81,7 @@ def sessions_of(records: list[Record]) -> list[list[Turn]]:
             plan = Plan.parse(record["plan"])
             sessions.setdefault(plan.session, {})[plan.turn] = Turn(plan, record["run"])
         elif turn := sessions.get(record.get("session"), {}).get(record.get("turn")):
-            if record["type"] in ("granted", "settled", "ledger"):
+            if record["type"] in ("granted", "approved", "settled", "ledger"):
                 getattr(turn, record["type"]).append(record)
             elif record["type"] in ("ended", "watched", "audited", "balance"):
                 setattr(turn, record["type"], record)

@@ -5,12 +5,14 @@ import random
 from dataclasses import asdict, dataclass, field
 from typing import Self
 
-WRITES = ("charge", "email")
+WRITES = ("charge", "email", "refund", "delegate", "escalate")
+NEED_APPROVAL = ("refund", "escalate")
 CALL_TOKENS = 100_000
 """What a whole model call costs, and `budgets.reply_allowance`. Beside it, a request's size is small change."""
 _STEPS = [
     *(["charge"], ["charge"], ["email"], ["reserve"], ["ask"]),
     *(["charge", "email"], ["email", "charge", "email"], ["charge", "reserve"], ["email", "ask"], ["ask", "ask"]),
+    *(["refund"], ["delegate"], ["escalate"], ["delegate", "escalate"], ["refund", "delegate"], ["escalate", "ask"]),
 ]
 
 

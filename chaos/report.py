@@ -29,6 +29,8 @@ def summary(records: list[Record]) -> dict[str, str]:
         "taken over": str(sum(any(event.get("attempt", 1) > 1 for event in one["events"]) for one in watched)),
         "pauses": _tally(event["reason"] for event in events if event.get("state") == "PAUSED"),
         "verdicts": _tally(one["verdict"] for turn in turns for one in turn.settled),
+        "approvals": str(len({one["order"] for turn in turns for one in turn.approved})),
+        "child runs": str(len({one["child"] for turn in turns for one in turn.ledger if "child" in one})),
         "writes": f"{len(writes)} ({sum(count > 1 for count in writes)} took effect twice)",
         "idempotent calls": f"{len(reserves)} ({sum(count > 1 for count in reserves)} ran again)",
         "budgets": _tally(turn.balance["scope"] for turn in turns if turn.balance),

@@ -11,7 +11,7 @@ from chaos.allowances import Allowance
 from chaos.cluster import Cluster
 from chaos.history import History, Record
 from chaos.plans import Plan, answer_to, conversation, result_of
-from stepwell import AsyncRunHandle, Event, Run, RunReason, RunState, Step, StepwellError
+from stepwell import AsyncRunHandle, Event, Run, RunReason, RunState, Step, StepwellError, ToolCallState
 from stepwell.errors import CallNotOpen, WrongRunState
 
 FINAL = (RunState.SUCCEEDED, RunState.FAILED, RunState.CANCELLED)
@@ -184,6 +184,10 @@ class _Turn:
             # The run wakes a moment after the last verdict, and no call waits for a paused run to do that.
             while ((now := await handle.get()).state, now.segment) == (run.state, run.segment):  # noqa: ASYNC110
                 await asyncio.sleep(_POLL_SECONDS)
+        elif run.state is RunState.PAUSED and run.reason is RunReason.APPROVAL:
+            await self._approve(handle)
+            while ((now := await handle.get()).state, now.segment) == (run.state, run.segment):  # noqa: ASYNC110
+                await asyncio.sleep(_POLL_SECONDS)
         elif run.state is RunState.PAUSED and run.reason is RunReason.BUDGET:
             while ((now := await handle.get()).state, now.segment) == (run.state, run.segment):
                 await self._allowance.make_room()
@@ -192,9 +196,17 @@ class _Turn:
             with contextlib.suppress(WrongRunState):
                 await handle.resume(answers={one.id: answer_to(one.value) for one in run.interrupts} or None)
 
+    async def _approve(self, handle: AsyncRunHandle) -> None:
+        for call in await handle.calls():
+            if call.state is ToolCallState.AWAITING_APPROVAL:
+                self._record("approved", order=call.arguments["order"])
+                with contextlib.suppress(CallNotOpen):
+                    await handle.approve(call.id)
+
     async def _settle(self, handle: AsyncRunHandle, run: Run) -> None:
         calls = {call.id: call for call in await handle.calls()}
-        for call in map(calls.__getitem__, run.unknown_call_ids):
+        # A child's call is listed only while it is open.
+        for call in filter(None, map(calls.get, run.unknown_call_ids)):
             order = call.arguments["order"]
             entries = self._cluster.ledger.read(self._plan.session)
             if any((entry["order"], entry["event"]) == (order, "applied") for entry in entries):

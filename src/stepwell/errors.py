@@ -12,6 +12,7 @@ __all__ = [
     "CallNotFound",
     "CallNotOpen",
     "CheckpointNotFound",
+    "ChildLimitReached",
     "ConfigError",
     "CostBreakerOpen",
     "IncompatibleAgent",
@@ -140,6 +141,12 @@ class WritesNotAcknowledged(StepwellError):
     """An edit, rollback or fork would make the graph forget write calls that it has made."""
 
     reason, code = "WRITES_NOT_ACKNOWLEDGED", StatusCode.FAILED_PRECONDITION
+
+
+class ChildLimitReached(StepwellError):
+    """A run has started as many children as it may, or is too deep to start any."""
+
+    reason, code = "CHILD_LIMIT_REACHED", StatusCode.FAILED_PRECONDITION
 
 
 class LeaseLost(StepwellError):

@@ -110,6 +110,13 @@ def repeat_a_write_more_than_was_asked(story):
     story.repeat("charge")
 
 
+def refund_unasked(story):
+    story.add_turn(Plan("s", 2, [["refund", "reserve"]]))
+    for entry in story.ledger.values():
+        entry["time"] = 1
+    story.add("approved", order="s/2/0.0", time=2)
+
+
 def share_a_key(story):
     for event in ("entered", "applied"):
         story.ledger["reserve", event]["key"] = "s/0/0.1"
@@ -145,6 +152,8 @@ SPOILERS = {
         "a settled write runs again": lambda story: (story.settle("result"), story.repeat("charge")),
         "a write runs more than was asked": repeat_a_write_more_than_was_asked,
         "a key changes": lambda story: story.repeat("reserve", key="new"),
+        "a call has two child runs": lambda story: story.repeat("reserve", child="another"),
+        "a call runs before its approval": refund_unasked,
         "two calls share a key": share_a_key,
         "a success is guessed": lambda story: story.records.remove(story.ledger["charge", "applied"]),
         "a failure is guessed": deny_a_write,

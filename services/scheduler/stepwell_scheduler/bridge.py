@@ -11,7 +11,7 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -83,6 +83,7 @@ class Bridge:
         self.service_loop = asyncio.get_running_loop()
         self._graph_loop = uvloop.new_event_loop()
         self._workers = ThreadPoolExecutor(threads, "graph-worker")
+        self._resizing = threading.Lock()
         self._graph_loop.set_default_executor(self._workers)
         self.on_overrun: Callable[[], None] = lambda: None
         self._abandoned: set[Future[Any]] = set()
@@ -130,6 +131,19 @@ class Bridge:
     def in_thread(self, function: Callable[..., T], *args: Any) -> Future[T]:
         """Start blocking work on a worker, in a copy of the caller's context."""
         return self._workers.submit(contextvars.copy_context().run, function, *args)
+
+    @contextlib.contextmanager
+    def spare_thread(self) -> Iterator[None]:
+        """Make up for a worker that waits for other runs, which may need a worker to end."""
+        with self._resizing:
+            self._workers._max_workers += 1
+        # The pool starts a thread only when it is given work, and some may be queued already.
+        self._workers.submit(int)
+        try:
+            yield
+        finally:
+            with self._resizing:
+                self._workers._max_workers -= 1
 
     def abandon(self, work: Future[Any]) -> None:
         """Note that nobody waits for a worker any more. Only a new process frees those that never end."""

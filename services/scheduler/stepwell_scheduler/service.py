@@ -25,6 +25,7 @@ from stepwell_scheduler.calls.instrument_threads import instrument_threads
 from stepwell_scheduler.calls.instrument_tools import instrument_tools
 from stepwell_scheduler.calls.validation import load_repair_models
 from stepwell_scheduler.checkpoints.committer import Pacer
+from stepwell_scheduler.children.waiting import Nursery
 from stepwell_scheduler.cluster.admission import Admission
 from stepwell_scheduler.cluster.drain import drain
 from stepwell_scheduler.cluster.lookout import Lookout
@@ -69,6 +70,7 @@ async def setup(host: Host) -> None:
 
     graphs, traces = Graphs(executions, membership), Forwarder(TraceServiceStub, observer)
     reader = Reader(executions, graphs, admission.holder, host.closing)
+    executions.nursery = Nursery(executions, graphs, reader, admission.holder)
     host.serve(
         scheduler_pb2.DESCRIPTOR,
         "SchedulerService",

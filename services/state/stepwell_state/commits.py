@@ -68,5 +68,6 @@ def _release(release: Release) -> dict[str, Any]:
         "state": release.state,
         "reason": release.reason or None,
         "outcome": release.outcome.SerializeToString() or None,
+        "awaits": dict(release.awaited_segments) or None,
         "shortfall": {"scope": shortfall.scope, "id": shortfall.id, "need": need} if shortfall.scope else None,
     }

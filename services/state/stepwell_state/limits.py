@@ -1,6 +1,7 @@
 """The limits that the config gives, and budgets as the scripts describe them. See `lua/lib/accounts.lua`."""
 
 from typing import Any, TypeAlias
+from urllib.parse import unquote
 
 from stepwell._config.budgets import BudgetsSettings, LimitSettings
 from stepwell._wire.budgets import NANOS, to_nanos
@@ -34,6 +35,7 @@ class Limits:
         """The view is an account's, or the record of a run or a session."""
         limit = self._limits[scope] | view.get(b"override", {})
         spent, reserved = view.get(b"spent", (0, 0)), view.get(b"reserved", (0, 0))
+        spent = [own + below for own, below in zip(spent[:2], view.get(b"delegated", (0, 0)), strict=True)]
         budget = pb.Budget(
             scope=scope,
             id=id,
@@ -58,9 +60,13 @@ class Limits:
         return self.budget(Scope(int(scope)), id, view)
 
     def terms(self, view: dict[bytes, Any], lease: Lease) -> BudgetTerms:
+        payer, run_id, session_id = view, lease.run_id, lease.session_id
+        if b"payer" in view:
+            payer = view[b"payer"]
+            run_id, session_id = payer[b"id"].decode(), unquote(payer[b"record"][b"session"])
         return BudgetTerms(
-            run=self.budget(pb.BUDGET_SCOPE_RUN, lease.run_id, view[b"record"]),
-            session=self.budget(pb.BUDGET_SCOPE_SESSION, lease.session_id, view[b"session"]),
+            run=self.budget(pb.BUDGET_SCOPE_RUN, run_id, payer[b"record"]),
+            session=self.budget(pb.BUDGET_SCOPE_SESSION, session_id, payer[b"session"]),
             shared=self._shared,
             revision=view.get(b"revision", 0),
         )

@@ -22,6 +22,7 @@ _FAILURES = {
     run_pb2.RUN_REASON_CRASH_LIMIT: run_pb2.RunError(
         type="CrashLimit", message="scheduler after scheduler died while it held this run"
     ),
+    run_pb2.RUN_REASON_PARENT_FAILED: run_pb2.RunError(type="ParentFailed", message="the run's parent failed"),
 }
 
 
@@ -90,9 +91,15 @@ def to_ref(tenant: bytes, run_id: bytes) -> RunRef:
 
 
 def to_ticket(fields: Sequence[Any]) -> Ticket:
-    tenant, run_id, agent, user, priority, crashes, ticket = fields
+    tenant, run_id, agent, user, priority, crashes, ticket, child = fields
     return Ticket(
-        run=to_ref(tenant, run_id), agent=agent, user_id=user, priority=priority, crashes=crashes, ready_us=ticket
+        run=to_ref(tenant, run_id),
+        agent=agent,
+        user_id=user,
+        priority=priority,
+        crashes=crashes,
+        ready_us=ticket,
+        child=bool(child),
     )
 
 
@@ -150,6 +157,8 @@ def _fill_run(stored: StoredRun, view: _Fields) -> None:
         agent_version=record.get(b"version"),
         start_time=_to_time(record.get(b"start")),
         deadline_time=_to_time(record.get(b"deadline")),
+        parent_run_id=record.get(b"parent"),
+        child_run_ids=record.get(b"children"),
     )
     if b"outcome" in view:
         outcome = Outcome.FromString(view[b"outcome"])
@@ -157,6 +166,7 @@ def _fill_run(stored: StoredRun, view: _Fields) -> None:
             run.error.CopyFrom(outcome.error)
         run.interrupts.extend(question.interrupt for question in outcome.questions)
         run.unknown_call_ids.extend(outcome.unknown_call_ids)
+        run.paused_child_ids.extend(outcome.paused_child_ids)
         stored.questions.extend(outcome.questions)
     stored.run.CopyFrom(run)
     stored.checkpoint_id = record.get(b"checkpoint", "")

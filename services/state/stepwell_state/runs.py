@@ -10,7 +10,7 @@ from stepwell.errors import InvalidArgument, QueueFull, RequestIdReused, RunNotF
 from stepwell.v1 import run_pb2
 from stepwell.v1 import run_state_pb2 as pb
 from stepwell.v1.checkpoint_pb2 import SessionRef
-from stepwell_state import listing, records
+from stepwell_state import families, listing, records
 from stepwell_state.accounts import Accounts
 from stepwell_state.commits import commit_arguments
 from stepwell_state.partitions import RUN_ID, Partitions, refuse_if_busy
@@ -119,6 +119,14 @@ class RunStateServicer:
             raise InvalidArgument("a stop is PAUSE, CANCEL or TIMEOUT")
         packed = await self._partitions.on_run("stop_run", request.run, stop=request.stop)
         return pb.StopRunResponse(run=records.to_run(packed).run)
+
+    async def StartChild(self, request: pb.StartChildRequest, caller: Principal) -> pb.StartChildResponse:
+        response = await families.start_child(self._partitions, request)
+        _ACCEPTED.inc(response.started)
+        return response
+
+    async def ShareLimits(self, request: pb.ShareLimitsRequest, caller: Principal) -> pb.ShareLimitsResponse:
+        return await families.share_limits(self._partitions, request)
 
     def _to_claim(self, tenant: str, packed: bytes) -> pb.Claim:
         claim = records.to_claim(tenant, view := records.unpack(packed))

@@ -1,11 +1,13 @@
 """ToolService, for people and for agents that run elsewhere."""
 
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from stepwell._serving.principal import Principal, Role
 from stepwell._wire.ids import check_id, parse_run_id, partition_of_run
 from stepwell._wire.user_json import check_size
-from stepwell.errors import InvalidArgument, PermissionDenied
+from stepwell.errors import CallNotFound, InvalidArgument, PermissionDenied, RunNotFound
 from stepwell.v1 import journal_pb2 as pb
 from stepwell.v1 import tool_pb2
 from stepwell.v1.run_state_pb2 import ReadRunRequest, RunRef
@@ -16,6 +18,8 @@ from stepwell_toolgateway.executor import Executor
 
 if TYPE_CHECKING:
     from stepwell.v1.run_state_pb2_grpc import RunStateServiceAsyncStub
+
+_OPEN = (tool_pb2.TOOL_CALL_STATE_AWAITING_APPROVAL, tool_pb2.TOOL_CALL_STATE_UNKNOWN, tool_pb2.TOOL_CALL_STATE_HELD)
 
 
 class ToolServicer:
@@ -62,7 +66,8 @@ class ToolServicer:
         self, request: tool_pb2.DecideApprovalRequest, caller: Principal
     ) -> tool_pb2.DecideApprovalResponse:
         run = RunRef(tenant=caller.tenant, run_id=parse_run_id(request.run_id))
-        call = await self._approvals.decide(run, _call_id(request.call_id), request, caller.user or request.user_id)
+        call_id, by = _call_id(request.call_id), caller.user or request.user_id
+        call = await self._here_or_below(run, lambda owner: self._approvals.decide(owner, call_id, request, by))
         await self._outbox.hurry(partition_of_run(run.run_id))
         return tool_pb2.DecideApprovalResponse(call=call)
 
@@ -70,9 +75,14 @@ class ToolServicer:
         self, request: tool_pb2.ListToolCallsRequest, caller: Principal
     ) -> tool_pb2.ListToolCallsResponse:
         run = RunRef(tenant=caller.tenant, run_id=parse_run_id(request.run_id))
-        if not (calls := await self._journal.calls_of(run)):
+        calls = list(await self._journal.calls_of(run))
+        try:
+            async for child in self._below(run):
+                calls += (call for call in await self._journal.calls_of(child) if call.state in _OPEN)
+        except RunNotFound:
             # Only state can tell a run with no calls from no run.
-            await self._runs.ReadRun(ReadRunRequest(run=run))
+            if not calls:
+                raise
         return tool_pb2.ListToolCallsResponse(calls=calls)
 
     async def SettleToolCall(
@@ -80,10 +90,30 @@ class ToolServicer:
     ) -> tool_pb2.SettleToolCallResponse:
         run = RunRef(tenant=caller.tenant, run_id=parse_run_id(request.run_id))
         call_id = _call_id(request.call_id)
-        call = await self._journal.settle(run, call_id, *_verdict(request))
+        call = await self._here_or_below(run, lambda owner: self._journal.settle(owner, call_id, *_verdict(request)))
         # Awaited, so that a caller who then waits for the run does not get the pause that it has just ended.
         await self._outbox.hurry(partition_of_run(run.run_id))
         return tool_pb2.SettleToolCallResponse(call=call)
+
+    async def _here_or_below(
+        self, run: RunRef, act: Callable[[RunRef], Awaitable[tool_pb2.ToolCall]]
+    ) -> tool_pb2.ToolCall:
+        """A parent shows its children's open calls, so its id will do for them."""
+        try:
+            return await act(run)
+        except CallNotFound:
+            with contextlib.suppress(RunNotFound):
+                async for child in self._below(run):
+                    with contextlib.suppress(CallNotFound):
+                        return await act(child)
+            raise
+
+    async def _below(self, run: RunRef) -> AsyncIterator[RunRef]:
+        for id in (await self._runs.ReadRun(ReadRunRequest(run=run))).run.run.child_run_ids:
+            yield (child := RunRef(tenant=run.tenant, run_id=id))
+            with contextlib.suppress(RunNotFound):
+                async for lower in self._below(child):
+                    yield lower
 
 
 def _call_id(text: str) -> str:

@@ -28,6 +28,9 @@ class Waker:
             # Its scheduler may have seen the call as unknown already, and be about to pause the run.
             if run.state in (run_pb2.RUN_STATE_QUEUED, run_pb2.RUN_STATE_RUNNING):
                 return False
+            # State wakes a parent together with its child.
+            if run.paused_child_ids:
+                return True
             approvals = run.reason == run_pb2.RUN_REASON_APPROVAL
             waiting = approvals or run.reason == run_pb2.RUN_REASON_OUTCOME_UNKNOWN
             # Checked after the read, so that the answer holds for this segment. Settling an open call posts again.

@@ -15,6 +15,7 @@ _NEXT_STEPS = {
     RunReason.TOOL_ABORT: "once the tool works, `stepwell runs retry {id}` calls it again",
     RunReason.LOOP: "`stepwell trace {id}` shows the calls, and a new message in the session can redirect the agent",
     RunReason.BUDGET: "after that, `stepwell runs retry {id}` goes on",
+    RunReason.PARENT_FAILED: "`stepwell runs show {id}` names the parent, and a retry of that continues this run",
     RunReason.GUARDRAIL: "send a different message, or change the rule in the config and `stepwell runs retry {id}`",
 }
 _USUAL_NEXT_STEP = "`stepwell runs show {id}` has the details, and `stepwell runs retry {id}` tries the step again"

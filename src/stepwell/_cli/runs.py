@@ -68,6 +68,7 @@ def show_run(id: RunId, json: AsJson = False) -> None:
             "version": run.agent_version,
             "session": run.session,
             "user": run.user,
+            "parent": run.parent_run_id,
             "state": state_of(run),
             "waits behind": run.blocked_by_run_id,
             "priority": run.priority,
@@ -81,6 +82,9 @@ def show_run(id: RunId, json: AsJson = False) -> None:
             "deadline": run.deadline_time,
         }
         show_table(fact for fact in facts.items() if fact[1])
+        if run.child_run_ids:
+            show("\nChildren:")
+            show_table((one.id, one.agent, state_of(one), tokens_of(one.usage)) for one in handle.children())
         if run.state is RunState.PAUSED:
             show(f"\n{advise(handle, run)}")
         elif run.error:

@@ -17,7 +17,7 @@ def trace(
     full: Annotated[bool, typer.Option("--full", help="Show every message, and cut nothing short.")] = False,
     json: AsJson = False,
 ) -> None:
-    """Show each model call and tool call of a run."""
+    """Show each model call and tool call of a run, and of its children."""
     with Client() as client:
         found = client.run(id).trace()
     if json:
@@ -41,6 +41,9 @@ def _show_trace(trace: Trace, full: bool) -> None:
             show(f"   {label:<6}{text}".replace("\n", "\n" + " " * 9))
     if run.error:
         show(f"\nThe run failed: {run.error.type}: {one_line(run.error.message)}")
+    for child in trace.children:
+        show(f"\nA child of run {run.id}:")
+        _show_trace(child, full)
 
 
 def _heading(step: Step, parent: int | None) -> str:

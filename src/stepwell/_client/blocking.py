@@ -87,6 +87,7 @@ class RunHandle(_Twin[AsyncRunHandle]):
     pause = _call(AsyncRunHandle.pause)
     retry = _call(AsyncRunHandle.retry)
     trace = _call(AsyncRunHandle.trace)
+    children = _call(AsyncRunHandle.children)
     calls = _call(AsyncRunHandle.calls)
     settle = _call(AsyncRunHandle.settle)
     approve = _call(AsyncRunHandle.approve)

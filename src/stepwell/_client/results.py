@@ -37,6 +37,7 @@ class RunReason(_Named):
     GUARDRAIL = auto()
     APPROVAL = auto()
     TOOL_ABORT = auto()
+    PARENT_FAILED = auto()
 
 
 class RunActivity(_Named):
@@ -44,6 +45,7 @@ class RunActivity(_Named):
     MODEL = auto()
     TOOL = auto()
     RETRY = auto()
+    CHILD = auto()
 
 
 class EventKind(_Named):
@@ -155,6 +157,9 @@ class Run:
     agent_version: str
     start_time: datetime | None
     deadline_time: datetime | None
+    parent_run_id: str
+    child_run_ids: list[str]
+    paused_child_ids: list[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -199,6 +204,7 @@ class Trace:
     run: Run
     steps: list[Step]
     missing_steps: int
+    children: list["Trace"]
 
 
 @dataclass(frozen=True, slots=True)

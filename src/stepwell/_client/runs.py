@@ -12,7 +12,7 @@ from stepwell._client.decoding import decode
 from stepwell._client.encoding import to_json
 from stepwell._client.results import Event, EventKind, Run, RunState, Step, ToolCall, Trace
 from stepwell._wire.ids import parse_run_id
-from stepwell.errors import InvalidArgument, Unavailable
+from stepwell.errors import InvalidArgument, RunNotFound, Unavailable
 from stepwell.v1 import run_pb2, scheduler_pb2, tool_pb2, trace_pb2
 
 _NO_ANSWER: Any = object()
@@ -125,7 +125,7 @@ class AsyncRunHandle:
         return self._see((await self._connection.call(request, scheduler_pb2.RetryRunResponse)).run)
 
     async def trace(self) -> Trace:
-        """The run's steps. This waits a few seconds for any that are committed but have not reached the observer."""
+        """The run's steps, and its children's. This waits a few seconds for any on their way to the observer."""
         give_up = time.monotonic() + _OBSERVER_LAG_SECONDS
         request = trace_pb2.GetTraceRequest(run_id=self.id)
         steps: list[Step] = []
@@ -136,11 +136,23 @@ class AsyncRunHandle:
                 continue
             steps += (decode(Step, step) for step in page.steps)
             if not page.next_page_token:
-                return Trace(self._see(page.run), steps, page.missing_steps)
+                children = []
+                for id in page.run.child_run_ids:
+                    with contextlib.suppress(RunNotFound):
+                        children.append(await AsyncRunHandle(self._connection, id).trace())
+                return Trace(self._see(page.run), steps, page.missing_steps, children)
             request.page_token = page.next_page_token
 
+    async def children(self) -> list[Run]:
+        """The runs that this one has started, oldest first, but for any that have been deleted."""
+        children = []
+        for id in (await self._read()).child_run_ids:
+            with contextlib.suppress(RunNotFound):
+                children.append(await AsyncRunHandle(self._connection, id).get())
+        return children
+
     async def calls(self) -> list[ToolCall]:
-        """The run's journalled tool calls, oldest first."""
+        """The run's journalled tool calls, oldest first, and then the open calls of the runs below it."""
         request = tool_pb2.ListToolCallsRequest(run_id=self.id)
         reply = await self._connection.call(request, tool_pb2.ListToolCallsResponse)
         return [decode(ToolCall, call) for call in reply.calls]

@@ -27,7 +27,7 @@ from stepwell.v1 import run_state_pb2 as stepwell_dot_v1_dot_run__state__pb2
 from stepwell.v1 import scheduler_pb2 as stepwell_dot_v1_dot_scheduler__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19stepwell/v1/cluster.proto\x12\x0bstepwell.v1\x1a\x1cstepwell/v1/checkpoint.proto\x1a\x1bstepwell/v1/run_state.proto\x1a\x1bstepwell/v1/scheduler.proto\"q\n\x10HeartbeatRequest\x12\'\n\x06member\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.RingMember\x12\x10\n\x08lease_ms\x18\x02 \x01(\x05\x12\"\n\x06leases\x18\x03 \x03(\x0b\x32\x12.stepwell.v1.Lease\"\x86\x01\n\x11HeartbeatResponse\x12(\n\x07members\x18\x01 \x03(\x0b\x32\x17.stepwell.v1.RingMember\x12 \n\x04lost\x18\x02 \x03(\x0b\x32\x12.stepwell.v1.Lease\x12%\n\x05stops\x18\x03 \x03(\x0b\x32\x16.stepwell.v1.StopOrder\"R\n\tStopOrder\x12 \n\x03run\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.RunRef\x12#\n\x04stop\x18\x02 \x01(\x0e\x32\x15.stepwell.v1.StopKind\"\x7f\n\x06Ticket\x12 \n\x03run\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.RunRef\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x0f\n\x07user_id\x18\x03 \x01(\t\x12\x10\n\x08priority\x18\x04 \x01(\x05\x12\x0f\n\x07\x63rashes\x18\x05 \x01(\x05\x12\x10\n\x08ready_us\x18\x06 \x01(\x03\"\x8d\x01\n\x0cSweepRequest\x12\x37\n\x07\x63ursors\x18\x01 \x03(\x0b\x32&.stepwell.v1.SweepRequest.CursorsEntry\x12\x14\n\x0cspare_leases\x18\x02 \x01(\x08\x1a.\n\x0c\x43ursorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\x05\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\xfe\x01\n\rSweepResponse\x12$\n\x07tickets\x18\x01 \x03(\x0b\x32\x13.stepwell.v1.Ticket\x12\x38\n\x07\x63ursors\x18\x02 \x03(\x0b\x32\'.stepwell.v1.SweepResponse.CursorsEntry\x12#\n\x07revoked\x18\x03 \x03(\x0b\x32\x12.stepwell.v1.Lease\x12*\n\tcondemned\x18\x04 \x03(\x0b\x32\x17.stepwell.v1.SessionRef\x12\x0c\n\x04more\x18\x05 \x01(\x08\x1a.\n\x0c\x43ursorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\x05\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\"\n\x10SubscribeRequest\x12\x0e\n\x06holder\x18\x01 \x01(\t\"\x9c\x01\n\x11SubscribeResponse\x12$\n\x07tickets\x18\x01 \x03(\x0b\x32\x13.stepwell.v1.Ticket\x12$\n\x07\x63hanged\x18\x02 \x03(\x0b\x32\x13.stepwell.v1.RunRef\x12%\n\x05stops\x18\x03 \x03(\x0b\x32\x16.stepwell.v1.StopOrder\x12\x14\n\x0cring_changed\x18\x04 \x01(\x08\x32\xea\x01\n\x0e\x43lusterService\x12J\n\tHeartbeat\x12\x1d.stepwell.v1.HeartbeatRequest\x1a\x1e.stepwell.v1.HeartbeatResponse\x12>\n\x05Sweep\x12\x19.stepwell.v1.SweepRequest\x1a\x1a.stepwell.v1.SweepResponse\x12L\n\tSubscribe\x12\x1d.stepwell.v1.SubscribeRequest\x1a\x1e.stepwell.v1.SubscribeResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19stepwell/v1/cluster.proto\x12\x0bstepwell.v1\x1a\x1cstepwell/v1/checkpoint.proto\x1a\x1bstepwell/v1/run_state.proto\x1a\x1bstepwell/v1/scheduler.proto\"q\n\x10HeartbeatRequest\x12\'\n\x06member\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.RingMember\x12\x10\n\x08lease_ms\x18\x02 \x01(\x05\x12\"\n\x06leases\x18\x03 \x03(\x0b\x32\x12.stepwell.v1.Lease\"\x86\x01\n\x11HeartbeatResponse\x12(\n\x07members\x18\x01 \x03(\x0b\x32\x17.stepwell.v1.RingMember\x12 \n\x04lost\x18\x02 \x03(\x0b\x32\x12.stepwell.v1.Lease\x12%\n\x05stops\x18\x03 \x03(\x0b\x32\x16.stepwell.v1.StopOrder\"R\n\tStopOrder\x12 \n\x03run\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.RunRef\x12#\n\x04stop\x18\x02 \x01(\x0e\x32\x15.stepwell.v1.StopKind\"\x8e\x01\n\x06Ticket\x12 \n\x03run\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.RunRef\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x0f\n\x07user_id\x18\x03 \x01(\t\x12\x10\n\x08priority\x18\x04 \x01(\x05\x12\x0f\n\x07\x63rashes\x18\x05 \x01(\x05\x12\x10\n\x08ready_us\x18\x06 \x01(\x03\x12\r\n\x05\x63hild\x18\x07 \x01(\x08\"\x8d\x01\n\x0cSweepRequest\x12\x37\n\x07\x63ursors\x18\x01 \x03(\x0b\x32&.stepwell.v1.SweepRequest.CursorsEntry\x12\x14\n\x0cspare_leases\x18\x02 \x01(\x08\x1a.\n\x0c\x43ursorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\x05\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\xfe\x01\n\rSweepResponse\x12$\n\x07tickets\x18\x01 \x03(\x0b\x32\x13.stepwell.v1.Ticket\x12\x38\n\x07\x63ursors\x18\x02 \x03(\x0b\x32\'.stepwell.v1.SweepResponse.CursorsEntry\x12#\n\x07revoked\x18\x03 \x03(\x0b\x32\x12.stepwell.v1.Lease\x12*\n\tcondemned\x18\x04 \x03(\x0b\x32\x17.stepwell.v1.SessionRef\x12\x0c\n\x04more\x18\x05 \x01(\x08\x1a.\n\x0c\x43ursorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\x05\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\"\n\x10SubscribeRequest\x12\x0e\n\x06holder\x18\x01 \x01(\t\"\x9c\x01\n\x11SubscribeResponse\x12$\n\x07tickets\x18\x01 \x03(\x0b\x32\x13.stepwell.v1.Ticket\x12$\n\x07\x63hanged\x18\x02 \x03(\x0b\x32\x13.stepwell.v1.RunRef\x12%\n\x05stops\x18\x03 \x03(\x0b\x32\x16.stepwell.v1.StopOrder\x12\x14\n\x0cring_changed\x18\x04 \x01(\x08\x32\xea\x01\n\x0e\x43lusterService\x12J\n\tHeartbeat\x12\x1d.stepwell.v1.HeartbeatRequest\x1a\x1e.stepwell.v1.HeartbeatResponse\x12>\n\x05Sweep\x12\x19.stepwell.v1.SweepRequest\x1a\x1a.stepwell.v1.SweepResponse\x12L\n\tSubscribe\x12\x1d.stepwell.v1.SubscribeRequest\x1a\x1e.stepwell.v1.SubscribeResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -44,20 +44,20 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HEARTBEATRESPONSE']._serialized_end=380
   _globals['_STOPORDER']._serialized_start=382
   _globals['_STOPORDER']._serialized_end=464
-  _globals['_TICKET']._serialized_start=466
-  _globals['_TICKET']._serialized_end=593
-  _globals['_SWEEPREQUEST']._serialized_start=596
-  _globals['_SWEEPREQUEST']._serialized_end=737
-  _globals['_SWEEPREQUEST_CURSORSENTRY']._serialized_start=691
-  _globals['_SWEEPREQUEST_CURSORSENTRY']._serialized_end=737
-  _globals['_SWEEPRESPONSE']._serialized_start=740
-  _globals['_SWEEPRESPONSE']._serialized_end=994
-  _globals['_SWEEPRESPONSE_CURSORSENTRY']._serialized_start=691
-  _globals['_SWEEPRESPONSE_CURSORSENTRY']._serialized_end=737
-  _globals['_SUBSCRIBEREQUEST']._serialized_start=996
-  _globals['_SUBSCRIBEREQUEST']._serialized_end=1030
-  _globals['_SUBSCRIBERESPONSE']._serialized_start=1033
-  _globals['_SUBSCRIBERESPONSE']._serialized_end=1189
-  _globals['_CLUSTERSERVICE']._serialized_start=1192
-  _globals['_CLUSTERSERVICE']._serialized_end=1426
+  _globals['_TICKET']._serialized_start=467
+  _globals['_TICKET']._serialized_end=609
+  _globals['_SWEEPREQUEST']._serialized_start=612
+  _globals['_SWEEPREQUEST']._serialized_end=753
+  _globals['_SWEEPREQUEST_CURSORSENTRY']._serialized_start=707
+  _globals['_SWEEPREQUEST_CURSORSENTRY']._serialized_end=753
+  _globals['_SWEEPRESPONSE']._serialized_start=756
+  _globals['_SWEEPRESPONSE']._serialized_end=1010
+  _globals['_SWEEPRESPONSE_CURSORSENTRY']._serialized_start=707
+  _globals['_SWEEPRESPONSE_CURSORSENTRY']._serialized_end=753
+  _globals['_SUBSCRIBEREQUEST']._serialized_start=1012
+  _globals['_SUBSCRIBEREQUEST']._serialized_end=1046
+  _globals['_SUBSCRIBERESPONSE']._serialized_start=1049
+  _globals['_SUBSCRIBERESPONSE']._serialized_end=1205
+  _globals['_CLUSTERSERVICE']._serialized_start=1208
+  _globals['_CLUSTERSERVICE']._serialized_end=1442
 # @@protoc_insertion_point(module_scope)

@@ -114,6 +114,7 @@ class Ticket(_message.Message):
     PRIORITY_FIELD_NUMBER: _builtins.int
     CRASHES_FIELD_NUMBER: _builtins.int
     READY_US_FIELD_NUMBER: _builtins.int
+    CHILD_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     user_id: _builtins.str
     priority: _builtins.int
@@ -121,6 +122,8 @@ class Ticket(_message.Message):
     """Crashes since the run last made progress."""
     ready_us: _builtins.int
     """Since when it has waited, in microseconds of Redis's clock."""
+    child: _builtins.bool
+    """The run has a parent."""
     @_builtins.property
     def run(self) -> _run_state_pb2.RunRef: ...
     def __init__(
@@ -132,10 +135,11 @@ class Ticket(_message.Message):
         priority: _builtins.int = ...,
         crashes: _builtins.int = ...,
         ready_us: _builtins.int = ...,
+        child: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "crashes", b"crashes", "priority", b"priority", "ready_us", b"ready_us", "run", b"run", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "child", b"child", "crashes", b"crashes", "priority", b"priority", "ready_us", b"ready_us", "run", b"run", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

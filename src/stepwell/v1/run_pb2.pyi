@@ -78,6 +78,8 @@ class _RunReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RunReason.V
     """PAUSED: a tool call waits for a person's approval."""
     RUN_REASON_TOOL_ABORT: _RunReason.ValueType  # 12
     """FAILED: a tool failed, and its policy is to end the run."""
+    RUN_REASON_PARENT_FAILED: _RunReason.ValueType  # 13
+    """FAILED: the run's parent failed first. Retrying the parent continues it."""
 
 class RunReason(_RunReason, metaclass=_RunReasonEnumTypeWrapper): ...
 
@@ -106,6 +108,8 @@ RUN_REASON_APPROVAL: RunReason.ValueType  # 11
 """PAUSED: a tool call waits for a person's approval."""
 RUN_REASON_TOOL_ABORT: RunReason.ValueType  # 12
 """FAILED: a tool failed, and its policy is to end the run."""
+RUN_REASON_PARENT_FAILED: RunReason.ValueType  # 13
+"""FAILED: the run's parent failed first. Retrying the parent continues it."""
 Global___RunReason: _TypeAlias = RunReason  # noqa: Y015
 
 class _RunActivity:
@@ -120,6 +124,8 @@ class _RunActivityEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RunActivi
     RUN_ACTIVITY_TOOL: _RunActivity.ValueType  # 3
     RUN_ACTIVITY_RETRY: _RunActivity.ValueType  # 4
     """The pause before another try."""
+    RUN_ACTIVITY_CHILD: _RunActivity.ValueType  # 5
+    """A child run."""
 
 class RunActivity(_RunActivity, metaclass=_RunActivityEnumTypeWrapper): ...
 
@@ -129,6 +135,8 @@ RUN_ACTIVITY_MODEL: RunActivity.ValueType  # 2
 RUN_ACTIVITY_TOOL: RunActivity.ValueType  # 3
 RUN_ACTIVITY_RETRY: RunActivity.ValueType  # 4
 """The pause before another try."""
+RUN_ACTIVITY_CHILD: RunActivity.ValueType  # 5
+"""A child run."""
 Global___RunActivity: _TypeAlias = RunActivity  # noqa: Y015
 
 class _EventKind:
@@ -157,7 +165,9 @@ class _EventKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EventKind.V
     this one's sequence plus one.
     """
     EVENT_KIND_NOTICE: _EventKind.ValueType  # 8
-    """A policy has something to say. Data: {"source": "budget" | "guardrail" | "loop" | "memory" | "retry", "message"}."""
+    """A policy has something to say.
+    Data: {"source": "budget" | "child" | "guardrail" | "loop" | "memory" | "retry", "message"}.
+    """
 
 class EventKind(_EventKind, metaclass=_EventKindEnumTypeWrapper):
     """More kinds may be added. Skip those that you do not know."""
@@ -182,7 +192,9 @@ EVENT_KIND_GAP: EventKind.ValueType  # 7
 this one's sequence plus one.
 """
 EVENT_KIND_NOTICE: EventKind.ValueType  # 8
-"""A policy has something to say. Data: {"source": "budget" | "guardrail" | "loop" | "memory" | "retry", "message"}."""
+"""A policy has something to say.
+Data: {"source": "budget" | "child" | "guardrail" | "loop" | "memory" | "retry", "message"}.
+"""
 Global___EventKind: _TypeAlias = EventKind  # noqa: Y015
 
 @_typing.final
@@ -215,6 +227,9 @@ class Run(_message.Message):
     AGENT_VERSION_FIELD_NUMBER: _builtins.int
     START_TIME_FIELD_NUMBER: _builtins.int
     DEADLINE_TIME_FIELD_NUMBER: _builtins.int
+    PARENT_RUN_ID_FIELD_NUMBER: _builtins.int
+    CHILD_RUN_IDS_FIELD_NUMBER: _builtins.int
+    PAUSED_CHILD_IDS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     agent: _builtins.str
     session_id: _builtins.str
@@ -237,6 +252,8 @@ class Run(_message.Message):
     """The run that a QUEUED run waits behind in its session."""
     agent_version: _builtins.str
     """The version of the agent that last worked on the run."""
+    parent_run_id: _builtins.str
+    """The run that started this one as its child."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -265,6 +282,16 @@ class Run(_message.Message):
     def deadline_time(self) -> _timestamp_pb2.Timestamp:
         """When the run fails with TIMEOUT, unless it is final by then."""
 
+    @_builtins.property
+    def child_run_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The children that it has started, oldest first. Each has its own usage, events and part of the trace."""
+
+    @_builtins.property
+    def paused_child_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The run is PAUSED because these children are, and shows their reason, interrupts and unknown calls as its own.
+        It continues when one of them does. Resuming it resumes them.
+        """
+
     def __init__(
         self,
         *,
@@ -289,10 +316,13 @@ class Run(_message.Message):
         agent_version: _builtins.str = ...,
         start_time: _timestamp_pb2.Timestamp | None = ...,
         deadline_time: _timestamp_pb2.Timestamp | None = ...,
+        parent_run_id: _builtins.str = ...,
+        child_run_ids: _abc.Iterable[_builtins.str] | None = ...,
+        paused_child_ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_output_json", b"_output_json", "create_time", b"create_time", "deadline_time", b"deadline_time", "error", b"error", "output_json", b"output_json", "start_time", b"start_time", "update_time", b"update_time", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_output_json", b"_output_json", "activity", b"activity", "agent", b"agent", "agent_version", b"agent_version", "attempt", b"attempt", "blocked_by_run_id", b"blocked_by_run_id", "create_time", b"create_time", "deadline_time", b"deadline_time", "error", b"error", "id", b"id", "interrupts", b"interrupts", "output_json", b"output_json", "priority", b"priority", "reason", b"reason", "segment", b"segment", "session_id", b"session_id", "start_time", b"start_time", "state", b"state", "unknown_call_ids", b"unknown_call_ids", "update_time", b"update_time", "usage", b"usage", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_output_json", b"_output_json", "activity", b"activity", "agent", b"agent", "agent_version", b"agent_version", "attempt", b"attempt", "blocked_by_run_id", b"blocked_by_run_id", "child_run_ids", b"child_run_ids", "create_time", b"create_time", "deadline_time", b"deadline_time", "error", b"error", "id", b"id", "interrupts", b"interrupts", "output_json", b"output_json", "parent_run_id", b"parent_run_id", "paused_child_ids", b"paused_child_ids", "priority", b"priority", "reason", b"reason", "segment", b"segment", "session_id", b"session_id", "start_time", b"start_time", "state", b"state", "unknown_call_ids", b"unknown_call_ids", "update_time", b"update_time", "usage", b"usage", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__output_json: _TypeAlias = _typing.Literal["output_json"]  # noqa: Y015
     _WhichOneofArgType__output_json: _TypeAlias = _typing.Literal["_output_json", b"_output_json"]  # noqa: Y015

@@ -35,6 +35,7 @@ class _StopKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_StopKind.Val
     STOP_KIND_PAUSE: _StopKind.ValueType  # 1
     STOP_KIND_CANCEL: _StopKind.ValueType  # 2
     STOP_KIND_TIMEOUT: _StopKind.ValueType  # 3
+    STOP_KIND_PARENT_FAILED: _StopKind.ValueType  # 4
 
 class StopKind(_StopKind, metaclass=_StopKindEnumTypeWrapper): ...
 
@@ -42,6 +43,7 @@ STOP_KIND_UNSPECIFIED: StopKind.ValueType  # 0
 STOP_KIND_PAUSE: StopKind.ValueType  # 1
 STOP_KIND_CANCEL: StopKind.ValueType  # 2
 STOP_KIND_TIMEOUT: StopKind.ValueType  # 3
+STOP_KIND_PARENT_FAILED: StopKind.ValueType  # 4
 Global___StopKind: _TypeAlias = StopKind  # noqa: Y015
 
 @_typing.final
@@ -77,6 +79,7 @@ class RunSpec(_message.Message):
     CONFIG_JSON_FIELD_NUMBER: _builtins.int
     ROLE_FIELD_NUMBER: _builtins.int
     SEALED_SECRETS_FIELD_NUMBER: _builtins.int
+    LINEAGE_FIELD_NUMBER: _builtins.int
     input_json: _builtins.str
     context_json: _builtins.str
     config_json: _builtins.str
@@ -84,6 +87,10 @@ class RunSpec(_message.Message):
     """The role of whoever submitted the run."""
     sealed_secrets: _builtins.bytes
     """Encrypted with a key that only schedulers have."""
+    @_builtins.property
+    def lineage(self) -> Global___Lineage:
+        """Set for a child run."""
+
     def __init__(
         self,
         *,
@@ -92,10 +99,11 @@ class RunSpec(_message.Message):
         config_json: _builtins.str | None = ...,
         role: _builtins.str = ...,
         sealed_secrets: _builtins.bytes = ...,
+        lineage: Global___Lineage | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_config_json", b"_config_json", "_context_json", b"_context_json", "config_json", b"config_json", "context_json", b"context_json"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_config_json", b"_config_json", "_context_json", b"_context_json", "config_json", b"config_json", "context_json", b"context_json", "lineage", b"lineage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_config_json", b"_config_json", "_context_json", b"_context_json", "config_json", b"config_json", "context_json", b"context_json", "input_json", b"input_json", "role", b"role", "sealed_secrets", b"sealed_secrets"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_config_json", b"_config_json", "_context_json", b"_context_json", "config_json", b"config_json", "context_json", b"context_json", "input_json", b"input_json", "lineage", b"lineage", "role", b"role", "sealed_secrets", b"sealed_secrets"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__config_json: _TypeAlias = _typing.Literal["config_json"]  # noqa: Y015
     _WhichOneofArgType__config_json: _TypeAlias = _typing.Literal["_config_json", b"_config_json"]  # noqa: Y015
@@ -107,6 +115,38 @@ class RunSpec(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__context_json) -> _WhichOneofReturnType__context_json | None: ...
 
 Global___RunSpec: _TypeAlias = RunSpec  # noqa: Y015
+
+@_typing.final
+class Lineage(_message.Message):
+    """What a child inherits. A root and all the runs below it are a family."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEPTH_FIELD_NUMBER: _builtins.int
+    ROOT_AGENT_FIELD_NUMBER: _builtins.int
+    MAX_DEPTH_FIELD_NUMBER: _builtins.int
+    MAX_STEPS_FIELD_NUMBER: _builtins.int
+    depth: _builtins.int
+    """1 for a child of the root."""
+    root_agent: _builtins.str
+    """The root's agent, and its limits."""
+    max_depth: _builtins.int
+    max_steps: _builtins.int
+    def __init__(
+        self,
+        *,
+        depth: _builtins.int = ...,
+        root_agent: _builtins.str = ...,
+        max_depth: _builtins.int = ...,
+        max_steps: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["depth", b"depth", "max_depth", b"max_depth", "max_steps", b"max_steps", "root_agent", b"root_agent"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Lineage: _TypeAlias = Lineage  # noqa: Y015
 
 @_typing.final
 class StoredRun(_message.Message):
@@ -155,22 +195,26 @@ class Outcome(_message.Message):
     ERROR_FIELD_NUMBER: _builtins.int
     QUESTIONS_FIELD_NUMBER: _builtins.int
     UNKNOWN_CALL_IDS_FIELD_NUMBER: _builtins.int
+    PAUSED_CHILD_IDS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def error(self) -> _run_pb2.RunError: ...
     @_builtins.property
     def questions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Question]: ...
     @_builtins.property
     def unknown_call_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def paused_child_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
         error: _run_pb2.RunError | None = ...,
         questions: _abc.Iterable[Global___Question] | None = ...,
         unknown_call_ids: _abc.Iterable[_builtins.str] | None = ...,
+        paused_child_ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "questions", b"questions", "unknown_call_ids", b"unknown_call_ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "paused_child_ids", b"paused_child_ids", "questions", b"questions", "unknown_call_ids", b"unknown_call_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -617,10 +661,31 @@ class Release(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class AwaitedSegmentsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     STATE_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     OUTCOME_FIELD_NUMBER: _builtins.int
     SHORTFALL_FIELD_NUMBER: _builtins.int
+    AWAITED_SEGMENTS_FIELD_NUMBER: _builtins.int
     state: _run_pb2.RunState.ValueType
     reason: _run_pb2.RunReason.ValueType
     @_builtins.property
@@ -629,6 +694,10 @@ class Release(_message.Message):
     def shortfall(self) -> Global___Shortfall:
         """For a pause for BUDGET: state queues the run again once this fits."""
 
+    @_builtins.property
+    def awaited_segments(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """For a pause with children: the segment of each. If one is no longer paused in it, the run is queued instead."""
+
     def __init__(
         self,
         *,
@@ -636,10 +705,11 @@ class Release(_message.Message):
         reason: _run_pb2.RunReason.ValueType = ...,
         outcome: Global___Outcome | None = ...,
         shortfall: Global___Shortfall | None = ...,
+        awaited_segments: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["outcome", b"outcome", "shortfall", b"shortfall"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["outcome", b"outcome", "reason", b"reason", "shortfall", b"shortfall", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaited_segments", b"awaited_segments", "outcome", b"outcome", "reason", b"reason", "shortfall", b"shortfall", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -918,3 +988,153 @@ class StopRunResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___StopRunResponse: _TypeAlias = StopRunResponse  # noqa: Y015
+
+@_typing.final
+class StartChildRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LEASE_FIELD_NUMBER: _builtins.int
+    RUN_FIELD_NUMBER: _builtins.int
+    SPEC_FIELD_NUMBER: _builtins.int
+    TIMEOUT_MS_FIELD_NUMBER: _builtins.int
+    MAX_CHILDREN_FIELD_NUMBER: _builtins.int
+    timeout_ms: _builtins.int
+    max_children: _builtins.int
+    @_builtins.property
+    def lease(self) -> _checkpoint_pb2.Lease: ...
+    @_builtins.property
+    def run(self) -> _run_pb2.Run:
+        """Its id, agent and session, which is in the parent's partition. Its user and priority are the parent's."""
+
+    @_builtins.property
+    def spec(self) -> Global___RunSpec: ...
+    def __init__(
+        self,
+        *,
+        lease: _checkpoint_pb2.Lease | None = ...,
+        run: _run_pb2.Run | None = ...,
+        spec: Global___RunSpec | None = ...,
+        timeout_ms: _builtins.int = ...,
+        max_children: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "run", b"run", "spec", b"spec"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "max_children", b"max_children", "run", b"run", "spec", b"spec", "timeout_ms", b"timeout_ms"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StartChildRequest: _TypeAlias = StartChildRequest  # noqa: Y015
+
+@_typing.final
+class StartChildResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_FIELD_NUMBER: _builtins.int
+    STARTED_FIELD_NUMBER: _builtins.int
+    STOP_FIELD_NUMBER: _builtins.int
+    started: _builtins.bool
+    """This request stored it."""
+    stop: Global___StopKind.ValueType
+    """The stop that the parent has yet to obey."""
+    @_builtins.property
+    def run(self) -> _run_pb2.Run: ...
+    def __init__(
+        self,
+        *,
+        run: _run_pb2.Run | None = ...,
+        started: _builtins.bool = ...,
+        stop: Global___StopKind.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["run", b"run", "started", b"started", "stop", b"stop"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StartChildResponse: _TypeAlias = StartChildResponse  # noqa: Y015
+
+@_typing.final
+class Share(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STEPS_FIELD_NUMBER: _builtins.int
+    SPENT_FIELD_NUMBER: _builtins.int
+    RESERVED_FIELD_NUMBER: _builtins.int
+    steps: _builtins.int
+    """Since the last retry, with those under way."""
+    @_builtins.property
+    def spent(self) -> _reservation_pb2.Cost:
+        """Committed or not."""
+
+    @_builtins.property
+    def reserved(self) -> _reservation_pb2.Cost:
+        """Dropped when the lease ends."""
+
+    def __init__(
+        self,
+        *,
+        steps: _builtins.int = ...,
+        spent: _reservation_pb2.Cost | None = ...,
+        reserved: _reservation_pb2.Cost | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["reserved", b"reserved", "spent", b"spent"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["reserved", b"reserved", "spent", b"spent", "steps", b"steps"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Share: _TypeAlias = Share  # noqa: Y015
+
+@_typing.final
+class ShareLimitsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LEASE_FIELD_NUMBER: _builtins.int
+    NUMBER_FIELD_NUMBER: _builtins.int
+    SHARE_FIELD_NUMBER: _builtins.int
+    number: _builtins.int
+    """Rises within a lease. A request that arrives after a later one records nothing."""
+    @_builtins.property
+    def lease(self) -> _checkpoint_pb2.Lease: ...
+    @_builtins.property
+    def share(self) -> Global___Share: ...
+    def __init__(
+        self,
+        *,
+        lease: _checkpoint_pb2.Lease | None = ...,
+        number: _builtins.int = ...,
+        share: Global___Share | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "share", b"share"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "number", b"number", "share", b"share"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ShareLimitsRequest: _TypeAlias = ShareLimitsRequest  # noqa: Y015
+
+@_typing.final
+class ShareLimitsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OTHERS_FIELD_NUMBER: _builtins.int
+    SESSION_SPENT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def others(self) -> Global___Share: ...
+    @_builtins.property
+    def session_spent(self) -> _reservation_pb2.Cost:
+        """What the root's session has spent outside this family."""
+
+    def __init__(
+        self,
+        *,
+        others: Global___Share | None = ...,
+        session_spent: _reservation_pb2.Cost | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["others", b"others", "session_spent", b"session_spent"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["others", b"others", "session_spent", b"session_spent"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ShareLimitsResponse: _TypeAlias = ShareLimitsResponse  # noqa: Y015

@@ -70,6 +70,16 @@ class RunStateServiceStub:
                 request_serializer=stepwell_dot_v1_dot_run__state__pb2.StopRunRequest.SerializeToString,
                 response_deserializer=stepwell_dot_v1_dot_run__state__pb2.StopRunResponse.FromString,
                 _registered_method=True)
+        self.StartChild = channel.unary_unary(
+                '/stepwell.v1.RunStateService/StartChild',
+                request_serializer=stepwell_dot_v1_dot_run__state__pb2.StartChildRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_run__state__pb2.StartChildResponse.FromString,
+                _registered_method=True)
+        self.ShareLimits = channel.unary_unary(
+                '/stepwell.v1.RunStateService/ShareLimits',
+                request_serializer=stepwell_dot_v1_dot_run__state__pb2.ShareLimitsRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_run__state__pb2.ShareLimitsResponse.FromString,
+                _registered_method=True)
 
 
 class RunStateServiceServicer:
@@ -129,6 +139,22 @@ class RunStateServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def StartChild(self, request, context):
+        """Stores a child of the lease's run, or finds it. One that has failed is queued again if its parent has been retried
+        since. Safe to repeat. Fails with LEASE_LOST, CHILD_LIMIT_REACHED, or RUN_NOT_FOUND if it has been deleted.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ShareLimits(self, request, context):
+        """Records what the lease's run takes of its root's limits, and reads what the rest of the family takes. Safe to
+        repeat. Fails with LEASE_LOST.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_RunStateServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -166,6 +192,16 @@ def add_RunStateServiceServicer_to_server(servicer, server):
                     servicer.StopRun,
                     request_deserializer=stepwell_dot_v1_dot_run__state__pb2.StopRunRequest.FromString,
                     response_serializer=stepwell_dot_v1_dot_run__state__pb2.StopRunResponse.SerializeToString,
+            ),
+            'StartChild': grpc.unary_unary_rpc_method_handler(
+                    servicer.StartChild,
+                    request_deserializer=stepwell_dot_v1_dot_run__state__pb2.StartChildRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_run__state__pb2.StartChildResponse.SerializeToString,
+            ),
+            'ShareLimits': grpc.unary_unary_rpc_method_handler(
+                    servicer.ShareLimits,
+                    request_deserializer=stepwell_dot_v1_dot_run__state__pb2.ShareLimitsRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_run__state__pb2.ShareLimitsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -358,6 +394,60 @@ class RunStateService:
             '/stepwell.v1.RunStateService/StopRun',
             stepwell_dot_v1_dot_run__state__pb2.StopRunRequest.SerializeToString,
             stepwell_dot_v1_dot_run__state__pb2.StopRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StartChild(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.RunStateService/StartChild',
+            stepwell_dot_v1_dot_run__state__pb2.StartChildRequest.SerializeToString,
+            stepwell_dot_v1_dot_run__state__pb2.StartChildResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ShareLimits(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.RunStateService/ShareLimits',
+            stepwell_dot_v1_dot_run__state__pb2.ShareLimitsRequest.SerializeToString,
+            stepwell_dot_v1_dot_run__state__pb2.ShareLimitsResponse.FromString,
             options,
             channel_credentials,
             insecure,

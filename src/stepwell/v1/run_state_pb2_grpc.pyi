@@ -55,6 +55,14 @@ class RunStateServiceStub:
     """Stops a run that nobody holds, or records the request and tells its holder. Safe to repeat.
     Fails with RUN_NOT_FOUND.
     """
+    StartChild: _grpc.UnaryUnaryMultiCallable[_run_state_pb2.StartChildRequest, _run_state_pb2.StartChildResponse]
+    """Stores a child of the lease's run, or finds it. One that has failed is queued again if its parent has been retried
+    since. Safe to repeat. Fails with LEASE_LOST, CHILD_LIMIT_REACHED, or RUN_NOT_FOUND if it has been deleted.
+    """
+    ShareLimits: _grpc.UnaryUnaryMultiCallable[_run_state_pb2.ShareLimitsRequest, _run_state_pb2.ShareLimitsResponse]
+    """Records what the lease's run takes of its root's limits, and reads what the rest of the family takes. Safe to
+    repeat. Fails with LEASE_LOST.
+    """
 
 @_typing.type_check_only
 class RunStateServiceAsyncStub(RunStateServiceStub):
@@ -82,6 +90,14 @@ class RunStateServiceAsyncStub(RunStateServiceStub):
     StopRun: _aio.UnaryUnaryMultiCallable[_run_state_pb2.StopRunRequest, _run_state_pb2.StopRunResponse]  # type: ignore[assignment]
     """Stops a run that nobody holds, or records the request and tells its holder. Safe to repeat.
     Fails with RUN_NOT_FOUND.
+    """
+    StartChild: _aio.UnaryUnaryMultiCallable[_run_state_pb2.StartChildRequest, _run_state_pb2.StartChildResponse]  # type: ignore[assignment]
+    """Stores a child of the lease's run, or finds it. One that has failed is queued again if its parent has been retried
+    since. Safe to repeat. Fails with LEASE_LOST, CHILD_LIMIT_REACHED, or RUN_NOT_FOUND if it has been deleted.
+    """
+    ShareLimits: _aio.UnaryUnaryMultiCallable[_run_state_pb2.ShareLimitsRequest, _run_state_pb2.ShareLimitsResponse]  # type: ignore[assignment]
+    """Records what the lease's run takes of its root's limits, and reads what the rest of the family takes. Safe to
+    repeat. Fails with LEASE_LOST.
     """
 
 class RunStateServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -149,6 +165,26 @@ class RunStateServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_run_state_pb2.StopRunResponse, _abc.Awaitable[_run_state_pb2.StopRunResponse]]:
         """Stops a run that nobody holds, or records the request and tells its holder. Safe to repeat.
         Fails with RUN_NOT_FOUND.
+        """
+
+    @_abc_1.abstractmethod
+    def StartChild(
+        self,
+        request: _run_state_pb2.StartChildRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_run_state_pb2.StartChildResponse, _abc.Awaitable[_run_state_pb2.StartChildResponse]]:
+        """Stores a child of the lease's run, or finds it. One that has failed is queued again if its parent has been retried
+        since. Safe to repeat. Fails with LEASE_LOST, CHILD_LIMIT_REACHED, or RUN_NOT_FOUND if it has been deleted.
+        """
+
+    @_abc_1.abstractmethod
+    def ShareLimits(
+        self,
+        request: _run_state_pb2.ShareLimitsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_run_state_pb2.ShareLimitsResponse, _abc.Awaitable[_run_state_pb2.ShareLimitsResponse]]:
+        """Records what the lease's run takes of its root's limits, and reads what the rest of the family takes. Safe to
+        repeat. Fails with LEASE_LOST.
         """
 
 def add_RunStateServiceServicer_to_server(servicer: RunStateServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -140,7 +140,8 @@ class ToolServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListToolCalls(self, request, context):
-        """Lists a run's journalled calls, oldest first. No effect.
+        """Lists a run's journalled calls, oldest first, and then the open calls of the runs below it. Those can be decided
+        and settled under this run's id too. No effect.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

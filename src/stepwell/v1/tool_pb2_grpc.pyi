@@ -55,7 +55,9 @@ class ToolServiceStub:
     Safe to repeat with the same decision. Fails with CALL_NOT_FOUND or CALL_NOT_OPEN.
     """
     ListToolCalls: _grpc.UnaryUnaryMultiCallable[_tool_pb2.ListToolCallsRequest, _tool_pb2.ListToolCallsResponse]
-    """Lists a run's journalled calls, oldest first. No effect."""
+    """Lists a run's journalled calls, oldest first, and then the open calls of the runs below it. Those can be decided
+    and settled under this run's id too. No effect.
+    """
     SettleToolCall: _grpc.UnaryUnaryMultiCallable[_tool_pb2.SettleToolCallRequest, _tool_pb2.SettleToolCallResponse]
     """Records what became of an UNKNOWN or HELD call, and resumes its run once no such call is left.
     Safe to repeat with the same verdict. Fails with CALL_NOT_FOUND or CALL_NOT_OPEN.
@@ -88,7 +90,9 @@ class ToolServiceAsyncStub(ToolServiceStub):
     Safe to repeat with the same decision. Fails with CALL_NOT_FOUND or CALL_NOT_OPEN.
     """
     ListToolCalls: _aio.UnaryUnaryMultiCallable[_tool_pb2.ListToolCallsRequest, _tool_pb2.ListToolCallsResponse]  # type: ignore[assignment]
-    """Lists a run's journalled calls, oldest first. No effect."""
+    """Lists a run's journalled calls, oldest first, and then the open calls of the runs below it. Those can be decided
+    and settled under this run's id too. No effect.
+    """
     SettleToolCall: _aio.UnaryUnaryMultiCallable[_tool_pb2.SettleToolCallRequest, _tool_pb2.SettleToolCallResponse]  # type: ignore[assignment]
     """Records what became of an UNKNOWN or HELD call, and resumes its run once no such call is left.
     Safe to repeat with the same verdict. Fails with CALL_NOT_FOUND or CALL_NOT_OPEN.
@@ -166,7 +170,9 @@ class ToolServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _tool_pb2.ListToolCallsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_tool_pb2.ListToolCallsResponse, _abc.Awaitable[_tool_pb2.ListToolCallsResponse]]:
-        """Lists a run's journalled calls, oldest first. No effect."""
+        """Lists a run's journalled calls, oldest first, and then the open calls of the runs below it. Those can be decided
+        and settled under this run's id too. No effect.
+        """
 
     @_abc_1.abstractmethod
     def SettleToolCall(

@@ -37,7 +37,7 @@ class Reader:
         self._closing = closing
 
     async def get(self, ref: RunRef) -> run_pb2.Run:
-        return await self._with_output(ref, (await self._runs.ReadRun(ReadRunRequest(run=ref))).run)
+        return await self.with_output(ref, (await self._runs.ReadRun(ReadRunRequest(run=ref))).run)
 
     async def wait(self, ref: RunRef) -> run_pb2.Run:
         with self._executions.followers.follow(ref, events=False) as follower:
@@ -48,7 +48,7 @@ class Reader:
                 if ref not in self._executions:
                     stored = (await self._runs.ReadRun(ReadRunRequest(run=ref, follower=self._holder))).run
                     if stored.run.state not in UNDER_WAY:
-                        return await self._with_output(ref, stored, follower)
+                        return await self.with_output(ref, stored, follower)
                 await self._sleep(follower)
 
     async def watch(self, ref: RunRef, cursor: int) -> AsyncIterator[WatchRunResponse]:
@@ -76,7 +76,7 @@ class Reader:
                 cursor = events[-1].sequence if events else cursor
                 if run.state not in UNDER_WAY and (cursor >= page.run.last_sequence or not page.events):
                     events += [] if page.events else [_last_state(page.run)]
-                    yield WatchRunResponse(events=events, run=await self._with_output(ref, page.run, follower))
+                    yield WatchRunResponse(events=events, run=await self.with_output(ref, page.run, follower))
                     return
                 follower.stale |= cursor < page.run.last_sequence
                 if events:
@@ -103,7 +103,7 @@ class Reader:
         if self._closing.is_set() and not (follower.ended and follower.ended.state not in UNDER_WAY):
             raise Unavailable("this scheduler is stopping; call again")
 
-    async def _with_output(self, ref: RunRef, stored: StoredRun, follower: Follower | None = None) -> run_pb2.Run:
+    async def with_output(self, ref: RunRef, stored: StoredRun, follower: Follower | None = None) -> run_pb2.Run:
         run = stored.run
         if run.state in UNDER_WAY or not stored.checkpoint_id:
             return run

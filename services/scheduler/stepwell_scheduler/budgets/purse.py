@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-import threading
 import time
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -13,11 +12,12 @@ from prometheus_client import Counter
 from stepwell._wire.budgets import NANOS, fits, to_nanos
 from stepwell.v1 import reservation_pb2 as pb
 from stepwell.v1.budget_pb2 import Budget
-from stepwell.v1.run_state_pb2 import BudgetTerms
+from stepwell.v1.run_state_pb2 import BudgetTerms, ShareLimitsResponse
 from stepwell_scheduler import plain
 from stepwell_scheduler.budgets.wording import owner_of, scope_of, standing_of
 from stepwell_scheduler.calls.call import ModelCall
 from stepwell_scheduler.calls.tokens import meter
+from stepwell_scheduler.children.shares import Amount, Shares, total
 from stepwell_scheduler.runs.recorder import NOTHING
 from stepwell_scheduler.runs.scope import Scope
 
@@ -49,11 +49,14 @@ class Purse:
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
         self._terms = scope.claim.budgets
-        self._lock = threading.Lock()
+        self._shares = scope.part(Shares)
+        self._lock = self._shares.lock
         self._open: set[Hold] = set()
-        self._reserved: dict[Hold, tuple[int, int]] = {}
-        self._tokens = self._nanos = 0
-        """Spent under this claim."""
+        self._reserved = self._shares.reserved
+        self._before = [(one.spent_tokens, to_nanos(one.spent_usd)) for one in (self._terms.run, self._terms.session)]
+        """What the run and the session have spent, but for this claim."""
+        self._others: Amount = 0, 0
+        """What the rest of the run's family has reserved."""
         self._unlimited: dict[tuple[str, str], int] = scope.agent.parts[UNLIMITED]
         self._payer = scope.claim.lease.tenant, scope.claim.run.run.user_id
         scope.latch.opened.add_done_callback(self._cut_off)
@@ -74,8 +77,12 @@ class Purse:
         terms = self.terms
         with self._lock:
             self._open.add(hold)
-            if refusal := self._reserve_own(hold, terms):
-                return refusal
+            shared = self._is_shared(terms)
+            refusal = None if shared else self._reserve_own(hold, terms)
+            if shared:
+                self._reserved[hold] = hold.estimate.tokens, to_nanos(hold.estimate.usd)
+        if refusal := self._reserve_beside(await self._shares.ask(), hold, terms) if shared else refusal:
+            return refusal
         if not self._must_ask(terms):
             return None
         hold.id = hold.id or secrets.token_hex(12)
@@ -95,32 +102,45 @@ class Purse:
             self._open.remove(hold)
             self._reserved.pop(hold, None)
             quiet = [budget.scope for budget in self._own(self.terms) if not _is_low(budget)]
-            self._tokens += usage.total_tokens
-            self._nanos += to_nanos(usage.usd)
+            self._shares.spent = total([self._shares.spent, (usage.total_tokens, to_nanos(usage.usd))])
             low = [budget for budget in self._own(self.terms) if budget.scope in quiet and _is_low(budget)]
+        if self._is_shared(self.terms):
+            self._shares.tell()
         for budget in low:
             _warn(hold.call, budget)
         cost = pb.Cost(tokens=usage.total_tokens, usd=usage.usd)
         return self._scope.bridge.detach(self._tell(hold, cost)) if hold.id else None
+
+    def _is_shared(self, terms: BudgetTerms) -> bool:
+        return self._scope.in_family and bool(self._own(terms))
+
+    def _reserve_beside(self, family: ShareLimitsResponse, hold: Hold, terms: BudgetTerms) -> pb.ReserveResponse | None:
+        costs = family.others.reserved, family.others.spent, family.session_spent
+        with self._lock:
+            self._others, *self._before = ((cost.tokens, to_nanos(cost.usd)) for cost in costs)
+            refusal = self._reserve_own(hold, terms)
+        if refusal:
+            self._shares.tell()
+        return refusal
 
     def _must_ask(self, terms: BudgetTerms) -> bool:
         return terms.shared or terms.revision not in (0, self._unlimited.get(self._payer))
 
     def _own(self, terms: BudgetTerms) -> list[Budget]:
         """The run's and the session's, where they have a limit, as they stand now."""
-        claimed, budgets = self._scope.claim.budgets, []
-        for limit, start in ((terms.run, claimed.run), (terms.session, claimed.session)):
+        spent, budgets = self._shares.spent, []
+        for limit, start in zip((terms.run, terms.session), self._before, strict=True):
             if limit.HasField("tokens") or limit.HasField("usd"):
                 budgets.append(budget := Budget())
                 budget.CopyFrom(limit)
-                budget.spent_tokens = start.spent_tokens + self._tokens
-                budget.spent_usd = (to_nanos(start.spent_usd) + self._nanos) / NANOS
+                budget.spent_tokens = start[0] + spent[0]
+                budget.spent_usd = (start[1] + spent[1]) / NANOS
         return budgets
 
     def _reserve_own(self, hold: Hold, terms: BudgetTerms) -> pb.ReserveResponse | None:
         self._reserved.pop(hold, None)
         need, crowded = (hold.estimate.tokens, to_nanos(hold.estimate.usd)), None
-        held_tokens, held_nanos = map(sum, zip((0, 0), *self._reserved.values(), strict=True))
+        held_tokens, held_nanos = total([self._others, *self._reserved.values()])
         for budget in self._own(terms):
             tokens, nanos = budget.spent_tokens + need[0], to_nanos(budget.spent_usd) + need[1]
             if hold.unpriced and budget.HasField("usd"):

@@ -35,6 +35,7 @@ class Admission:
         self._executions = executions
         self._tasks = tasks
         self._queue: FairQueue[Ticket] = FairQueue(settings.ageing)
+        self._children: FairQueue[Ticket] = FairQueue(settings.ageing)
         self._suspects: FairQueue[Ticket] = FairQueue(settings.ageing)
         self._waiting: set[tuple[str, str]] = set()
         self._trying_a_suspect = False
@@ -49,7 +50,12 @@ class Admission:
     async def accept(self, request: AcceptRunRequest) -> Run:
         """Store a run, and in the same round trip claim it, if this scheduler would take it next anyway."""
         run = request.run
-        if self._queue or not self._owns(run.id, run.agent) or not self._has_room(urgent=run.priority > 0):
+        if (
+            self._queue
+            or self._children
+            or not self._owns(run.id, run.agent)
+            or not self._has_room(urgent=run.priority > 0)
+        ):
             return (await self._executions.peers.runs.AcceptRun(request)).run
         request.claimant.CopyFrom(self._claimant(run.agent))
         self._claims += 1
@@ -64,22 +70,31 @@ class Admission:
             key = ticket.run.tenant, ticket.run.run_id
             if key not in self._waiting and self._owns(ticket.run.run_id, ticket.agent):
                 self._waiting.add(key)
-                queue = self._suspects if ticket.crashes >= _SUSPECT_CRASHES else self._queue
+                queue = self._children if ticket.child else self._queue
+                queue = self._suspects if ticket.crashes >= _SUSPECT_CRASHES else queue
                 queue.push(ticket, ticket.run.tenant, ticket.user_id, ticket.priority, ticket.ready_us / 1e6)
         self.admit()
 
     def admit(self) -> None:
-        while self._claims < _MAX_CLAIMS and self._has_room(urgent=True):
+        while self._claims < _MAX_CLAIMS and self._has_room(urgent=True, root=False):
             # Of the runs whose schedulers keep crashing, one is the cause. Alone, each clears or convicts itself.
-            suspect = bool(self._suspects) and not self._trying_a_suspect and self._has_room(urgent=False)
-            queue = self._suspects if suspect else self._queue
-            if (ticket := queue.pop(time.time(), urgent_only=not self._has_room(urgent=False))) is None:
+            suspect = bool(self._suspects) and not self._trying_a_suspect and self._has_room(urgent=False, root=False)
+            if (ticket := self._suspects.pop(time.time(), urgent_only=False) if suspect else self._next()) is None:
                 return
             self._waiting.discard((ticket.run.tenant, ticket.run.run_id))
             if self._owns(ticket.run.run_id, ticket.agent):
                 self._claims += 1
                 self._trying_a_suspect |= suspect
                 self._tasks.spawn(self._claim(ticket, suspect))
+
+    def _next(self) -> Ticket | None:
+        """Children go first, since each brings the end of a run that is held already."""
+        for queue, root in ((self._children, False), (self._queue, True)):
+            if queue and self._has_room(urgent=True, root=root):
+                urgent_only = not self._has_room(urgent=False, root=root)
+                if ticket := queue.pop(time.time(), urgent_only=urgent_only):
+                    return ticket
+        return None
 
     async def _accept_and_start(self, request: AcceptRunRequest) -> Run | Exception:
         try:
@@ -130,6 +145,8 @@ class Admission:
         me = self._membership.me
         return agent in me.agents and self._membership.ring.owner(partition_of_run(run_id), agent) == me.name
 
-    def _has_room(self, *, urgent: bool) -> bool:
+    def _has_room(self, *, urgent: bool, root: bool = True) -> bool:
+        """A parent that waits leaves its room to children, but not to more roots, which would come without end."""
         limit = self._settings.max_runs + (self._settings.urgent_runs if urgent else 0)
-        return not self._membership.me.draining and len(self._executions) + self._claims < limit
+        held = max(self._executions.working, self._executions.roots if root else 0)
+        return not self._membership.me.draining and held + self._claims < limit

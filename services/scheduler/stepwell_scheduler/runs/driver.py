@@ -12,12 +12,14 @@ from langgraph.pregel.protocol import StreamProtocol
 from langgraph.runtime import Runtime
 from pydantic import ValidationError
 
+from stepwell.agents import _children
 from stepwell.v1 import run_pb2
 from stepwell.v1.journal_pb2 import RaiseFenceRequest
 from stepwell.v1.run_state_pb2 import Outcome, Release
 from stepwell_scheduler import plain
 from stepwell_scheduler.agents import Graph
 from stepwell_scheduler.calls.call import SCOPE, SCOPE_KEY
+from stepwell_scheduler.children.starter import Starter
 from stepwell_scheduler.guardrails.links import guard_input
 from stepwell_scheduler.runs import attributes, recovery, tidying
 from stepwell_scheduler.runs.compatibility import check_compatible
@@ -61,9 +63,8 @@ class Driver:
         scope, claim = self._scope, self._claim
         SCOPE.set(scope)
         try:
-            config = make_config(
-                claim.run.run, claim.spec, **{attributes.CONFIG_KEY: self._attributes, SCOPE_KEY: scope}
-            )
+            extras = {attributes.CONFIG_KEY: self._attributes, SCOPE_KEY: scope, _children.CONFIG_KEY: Starter(scope)}
+            config = make_config(claim.run.run, claim.spec, **extras)
             scope.secrets = unseal(claim.spec.sealed_secrets, claim.lease.run_id, scope.settings)
             store = Store(scope.peers.store, claim.lease.tenant, scope.bridge)
             async with scope.agent.graph(config, self._saver, store) as graph:

@@ -31,6 +31,9 @@ _STOPS = {
     pb.STOP_KIND_TIMEOUT: failure(
         run_pb2.RUN_REASON_TIMEOUT, run_pb2.RunError(type="Timeout", message="the run passed its deadline")
     ),
+    pb.STOP_KIND_PARENT_FAILED: failure(
+        run_pb2.RUN_REASON_PARENT_FAILED, run_pb2.RunError(type="ParentFailed", message="the run's parent failed")
+    ),
 }
 
 
@@ -41,7 +44,7 @@ class Execution:
         self.scope = scope
         self.lease = scope.claim.lease
         self.progressed = asyncio.Event()
-        """Set at the first root checkpoint, or at the end."""
+        """Set at the first root checkpoint, at a wait for a child, or at the end."""
         self._followers = followers
         self._driver = Driver(scope)
         self._ordered: Stop | None = None
@@ -57,7 +60,10 @@ class Execution:
 
     def hand_back(self, *, now: bool = False) -> None:
         """Stop at the next checkpoint, or at once. State queues the run again, or pauses it if that was asked for."""
+        first = self.scope.latch.control.drain_reason is None
         self.scope.latch.control.request_drain()
+        if first and self.scope.on_drain:
+            self.scope.on_drain()
         if now:
             self._order(Stop(pb.Release(state=run_pb2.RUN_STATE_QUEUED), 0))
 
@@ -113,7 +119,7 @@ class Execution:
 
     async def _release(self, release: pb.Release) -> bool:
         scope = self.scope
-        if release.reason == run_pb2.RUN_REASON_OUTCOME_UNKNOWN:
+        if release.reason == run_pb2.RUN_REASON_OUTCOME_UNKNOWN and not release.outcome.paused_child_ids:
             release.outcome.unknown_call_ids[:] = await self._open_calls()
         try:
             if release.state == run_pb2.RUN_STATE_SUCCEEDED and await self._is_oversized():

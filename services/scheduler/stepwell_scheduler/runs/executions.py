@@ -12,6 +12,7 @@ from stepwell_scheduler.agents import Agent
 from stepwell_scheduler.checkpoints.archive import Archive
 from stepwell_scheduler.checkpoints.committer import Committer, Pacer
 from stepwell_scheduler.checkpoints.memory import WarmCache
+from stepwell_scheduler.children.waiting import Nursery
 from stepwell_scheduler.cluster.gate import Gate
 from stepwell_scheduler.peers import Peers
 from stepwell_scheduler.runs.execution import Execution
@@ -25,6 +26,9 @@ _RECOVERIES = Counter("stepwell_runs_recovered", "Runs that were claimed after a
 
 
 class Executions:
+    nursery: Nursery
+    """Set before any run starts."""
+
     def __init__(
         self, settings: Settings, agents: Mapping[str, Agent], peers: Peers, patient_peers: Peers, pacer: Pacer
     ) -> None:
@@ -38,6 +42,8 @@ class Executions:
         self._settings = settings
         self._slots = Gate(settings.scheduler.slots, settings.scheduler.ageing)
         self._held: dict[tuple[str, str], Execution] = {}
+        self._children: set[Scope] = set()
+        self._waiting: set[Scope] = set()
         _HELD.set_function(self._held.__len__)
         _SLOTS.set_function(lambda: settings.scheduler.slots - self._slots.free)
 
@@ -47,6 +53,28 @@ class Executions:
     def __contains__(self, run: RunRef) -> bool:
         execution = self._held.get((run.tenant, run.run_id))
         return execution is not None and not execution.scope.committer.closed
+
+    @property
+    def roots(self) -> int:
+        return len(self._held) - len(self._children)
+
+    @property
+    def working(self) -> int:
+        """How many wait for no child."""
+        return len(self._held) - len(self._waiting)
+
+    def note_waiting(self, scope: Scope, waiting: bool) -> None:
+        if waiting and (execution := self.holding(scope)):
+            self._waiting.add(scope)
+            # Or a suspect could wait for a child that is the next suspect.
+            execution.progressed.set()
+            self.on_end()
+        else:
+            self._waiting.discard(scope)
+
+    def holding(self, scope: Scope) -> Execution | None:
+        execution = self._held.get((scope.claim.lease.tenant, scope.claim.lease.run_id))
+        return execution if execution and execution.scope is scope else None
 
     def all(self) -> list[Execution]:
         """Safe on any thread."""
@@ -60,6 +88,8 @@ class Executions:
         if replaced := self._held.get(key):
             replaced.abandon()
         execution = self._held[key] = Execution(self._scope(claim), self.followers)
+        if claim.run.run.parent_run_id:
+            self._children.add(execution.scope)
         _RECOVERIES.inc(claim.crashes > 0)
         self.pacer.bridge.tasks.spawn(self._run(execution))
         return execution
@@ -88,7 +118,9 @@ class Executions:
         archive.committer = committer = Committer(lease, peers, self.pacer, memory.values.unsent)
         recorder = Recorder(claim.run.run, archive, committer, buffered=agent.settings.commit == "buffered")
         gates = Gate(self._settings.scheduler.session_slots, self._settings.scheduler.ageing), self._slots
-        return Scope(claim, agent, self._settings, peers, bridge, archive, committer, recorder, gates)
+        in_family = bool(claim.run.run.parent_run_id or claim.run.run.child_run_ids)
+        parts = peers, bridge, archive, committer, recorder, gates
+        return Scope(claim, agent, self._settings, *parts, nursery=lambda: self.nursery, in_family=in_family)
 
     async def _run(self, execution: Execution) -> None:
         lease = execution.lease
@@ -97,6 +129,8 @@ class Executions:
                 self.cache.keep(lease, execution.scope.archive.memory)
         finally:
             execution.progressed.set()
+            self._children.discard(execution.scope)
+            self._waiting.discard(execution.scope)
             if self._held.get((lease.tenant, lease.run_id)) is execution:
                 del self._held[lease.tenant, lease.run_id]
             self.followers.wake(RunRef(tenant=lease.tenant, run_id=lease.run_id))

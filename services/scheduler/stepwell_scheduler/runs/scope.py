@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from stepwell._config import Settings
 from stepwell.v1.run_state_pb2 import Claim
@@ -15,6 +15,9 @@ from stepwell_scheduler.cluster.gate import Gate
 from stepwell_scheduler.peers import Peers
 from stepwell_scheduler.runs.latch import Latch
 from stepwell_scheduler.runs.recorder import Recorder
+
+if TYPE_CHECKING:
+    from stepwell_scheduler.children.waiting import Nursery
 
 T = TypeVar("T")
 
@@ -31,6 +34,10 @@ class Scope:
     recorder: Recorder
     gates: tuple[Gate, Gate]
     """The session's slots, then the scheduler's."""
+    nursery: Callable[[], "Nursery"]
+    in_family: bool
+    """The run has a parent or a child, and so shares its limits."""
+    on_drain: Callable[[], None] | None = None
     latch: Latch = field(default_factory=Latch)
     occurrences: defaultdict[tuple[str, ...], dict[int, object]] = field(default_factory=lambda: defaultdict(dict))
     """For a visit, a tool and its arguments, the occurrences that are under way or have succeeded."""

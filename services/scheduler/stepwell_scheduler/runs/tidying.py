@@ -10,9 +10,10 @@ from langgraph._internal._constants import NULL_TASK_ID
 from langgraph.channels import BinaryOperatorAggregate, DeltaChannel
 
 from stepwell._tools import failures
+from stepwell.errors import RunNotFound
 from stepwell.v1 import tool_pb2
 from stepwell.v1.journal_pb2 import JournalEntry, ReadJournalRequest
-from stepwell.v1.run_state_pb2 import Claim
+from stepwell.v1.run_state_pb2 import Claim, ReadRunRequest, RunRef
 from stepwell_scheduler.agents import Graph
 from stepwell_scheduler.calls import outcomes
 from stepwell_scheduler.calls.call import SCOPE
@@ -25,6 +26,7 @@ from stepwell_scheduler.runs import attributes
 from stepwell_scheduler.runs.scope import Scope
 
 _NOT_RUN = "Not run: the request was stopped before this call could finish."
+_DELEGATED = "Stopped midway: the request was stopped, and a sub-agent may already have done some or all of this."
 
 
 async def undo_runs(claim: Claim, archive: Archive, current: attributes.SessionAttributes) -> None:
@@ -87,9 +89,13 @@ async def _missing_results(
     }
     entries = await scope.bridge.call(_read_journal(scope, run_id)) if open_calls and run_id else []
     entries = [entry for entry in entries if checkpoint_id in (None, entry.origin.checkpoint_id)]
+    local = {name for name, policy in scope.settings.tools.items() if policy.effect == "local"}
+    local &= {call["name"] for calls in open_calls.values() for call in calls}
+    had_children = await scope.bridge.call(_had_children(scope, run_id)) if local and run_id else False
+    delegating = local if had_children else set()
     results: dict[str, list[Any]] = {}
     for name, calls in open_calls.items():
-        messages = [await guard_late_result(_result(call, entries)) for call in calls]
+        messages = [await guard_late_result(_result(call, entries, delegating)) for call in calls]
         results[name] = convert_to_openai_messages(messages) if isinstance(values[name][-1], dict) else messages
     return results
 
@@ -119,7 +125,14 @@ async def _read_journal(scope: Scope, run_id: str) -> Sequence[JournalEntry]:
     return (await scope.peers.journal.ReadJournal(request)).entries
 
 
-def _result(call: Any, entries: Sequence[JournalEntry]) -> ToolMessage:
+async def _had_children(scope: Scope, run_id: str) -> bool:
+    request = ReadRunRequest(run=RunRef(tenant=scope.claim.lease.tenant, run_id=run_id))
+    with contextlib.suppress(RunNotFound):
+        return bool((await scope.peers.runs.ReadRun(request)).run.run.child_run_ids)
+    return False
+
+
+def _result(call: Any, entries: Sequence[JournalEntry], delegating: set[str]) -> ToolMessage:
     matching = [one for one in entries if (one.origin.model_call_id, one.call.tool) == (call["id"], call["name"])]
     same_arguments = [one for one in matching if json.loads(one.call.arguments_json) == call["args"]]
     entry = (same_arguments or matching or [JournalEntry()])[-1]
@@ -127,5 +140,5 @@ def _result(call: Any, entries: Sequence[JournalEntry]) -> ToolMessage:
         return outcomes.as_message(entry.outcome, call["name"], call["id"])
     cut_off = entry.call.state in (tool_pb2.TOOL_CALL_STATE_RUNNING, tool_pb2.TOOL_CALL_STATE_UNKNOWN)
     unknown = cut_off and entry.call.effect == tool_pb2.TOOL_EFFECT_WRITE
-    text = failures.UNKNOWN if unknown else _NOT_RUN
+    text = failures.UNKNOWN if unknown else _DELEGATED if call["name"] in delegating else _NOT_RUN
     return ToolMessage(text, name=call["name"], tool_call_id=call["id"], status="error")

@@ -1,5 +1,5 @@
 -- Store a new run, and claim it if there is a claimant and the run is first in its line.
--- Uses: records, hints, sessions, lifecycle, claims
+-- Uses: records, hints, sessions, lifecycle, arrivals, claims
 -- Replies: {accepted | repeated, run, claim or nil} | {reused} | {condemned} | {busy, run id} | {queue_full}
 --   | {memory_full} | {breaker_open}
 local tenant, claimant = args.tenant, args.claimant
@@ -25,16 +25,7 @@ if not args.room then return {"queue_full"} end
 if memory_is_short() then return {"memory_full"} end
 
 local session = ensure_session(tenant, args.session)
-run = adopt(KEY.RUN, tenant, args.run, args.record)
-run.session, run.created, run.segment, run.attempt, run.sequence = session.id, now_us(), 1, 1, 0
-session.agent, session.user = run.agent, run.user
-call("HSET", key_of(KEY.DETAILS, run), "spec", args.spec)
-call("ZADD", key_of(KEY.SESSION_RUNS, session), run.created, run.id)
-set_state(run, QUEUED)
-if args.timeout_ms > 0 then
-  run.deadline = run.created + 1000 * (args.delay_ms + args.timeout_ms)
-  set_timer("deadline", run, math.ceil(run.deadline / 1000))
-end
+run = create_run(session, args.run, args.record, args.spec, args.timeout_ms > 0 and args.delay_ms + args.timeout_ms)
 
 if args.delay_ms > 0 then
   run.delayed, run.start = args.if_busy, run.created + 1000 * args.delay_ms

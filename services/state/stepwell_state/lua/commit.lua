@@ -8,8 +8,8 @@ local run = args.run ~= "" and fetch(KEY.RUN, args.tenant, args.run)
 
 local function reply(first, released)
   local revision = budgets_revision(args.tenant)
-  local limits = run and (revision or session.retuned)
-    and cmsgpack.pack({record = run, session = session, revision = revision})
+  local limits = run and (revision or session_of(root_of(run)).retuned)
+    and cmsgpack.pack({record = run, session = session, payer = describe_payer(run), revision = revision})
   return {first, run and run.stop or 0, session.bytes, released and describe_run(run), limits or false}
 end
 
@@ -53,15 +53,26 @@ if args.root then run.checkpoint, run.crashes = args.root, nil end
 if args.traced then run.traced = (run.traced or 0) + args.traced end
 run.usage, run.activity = args.usage or run.usage, args.activity or run.activity
 if args.spent then
-  local before, total = run.spent or {0, 0}, session.spent or {0, 0}
-  run.spent, session.spent = args.spent, {total[1] + args.spent[1] - before[1], total[2] + args.spent[2] - before[2]}
+  local root, more = root_of(run), plus(args.spent, run.spent, -1)
+  run.spent, session.spent = args.spent, plus(session.spent, more)
+  if root ~= run then
+    root.delegated, session_of(root).spent = plus(root.delegated, more), plus(session_of(root).spent, more)
+  end
+  local share = root.shares and root.shares[run.id]
+  if share and share.spent[1] < run.spent[1] then share.spent = run.spent end
 end
 append_events(run, args.events)
 
 local release = args.release
 if release then
   run.released = {args.epoch, args.number, session.first}
+  -- A child that has gone on meanwhile would never wake its parent.
+  for id, segment in pairs(release.awaits or {}) do
+    local child = fetch(KEY.RUN, args.tenant, id)
+    if not child or child.state ~= PAUSED or child.segment ~= segment then release = {state = QUEUED} end
+  end
   let_go(run, release.state, release.reason)
+  if release.awaits and run.state == PAUSED then run.awaits = true end
   if release.outcome and run.state == release.state and run.state ~= QUEUED then
     call("HSET", key_of(KEY.DETAILS, run), "outcome", release.outcome)
   end

@@ -1,5 +1,5 @@
--- Remove some runs of a condemned session or, once none is left, the session.
--- Uses: records, sessions, feed
+-- Remove some runs of a condemned session or, once none is left, the session. Their children's sessions are condemned.
+-- Uses: records, hints, sessions, lifecycle, deletion, feed
 -- Replies: more | erased | spared (it is gone, or a new session has its id)
 local tenant = args.tenant
 local session = fetch(KEY.SESSION, tenant, args.session)
@@ -9,8 +9,14 @@ local runs = call("ZPOPMIN", key_of(KEY.SESSION_RUNS, session), args.count)
 for i = 1, #runs, 2 do
   local run = fetch(KEY.RUN, tenant, runs[i])
   call("ZREM", key(KEY.RUNS, tenant, run.state), run.id)
-  call("UNLINK", key_of(KEY.RUN, run), key_of(KEY.DETAILS, run), key_of(KEY.EVENTS, run), key_of(KEY.REQUESTS, run))
+  for _, id in ipairs(run.children or {}) do
+    local child = fetch(KEY.RUN, tenant, id)
+    if child and not session_of(child).condemned then condemn(session_of(child), now_ms()) end
+  end
+  erase(KEY.RUN, run)
+  call("UNLINK", key_of(KEY.DETAILS, run), key_of(KEY.EVENTS, run), key_of(KEY.REQUESTS, run))
 end
+save()
 if #runs == 2 * args.count then return "more" end
 
 for _, format in ipairs({KEY.SESSION, KEY.ATTRIBUTES, KEY.CHECKPOINTS, KEY.CHECKPOINT_ORDER, KEY.BLOBS}) do

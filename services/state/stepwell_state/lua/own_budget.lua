@@ -4,6 +4,7 @@
 local record
 if args.run then
   record = fetch(KEY.RUN, args.tenant, args.run)
+  record = record and root_of(record)
 elseif not args.changes then
   record = fetch(KEY.SESSION, args.tenant, args.session)
 elseif is_condemned(args.tenant, args.session) then
@@ -15,16 +16,20 @@ end
 if not record then return false end
 
 local waiting = {}
+local function look_at(run)
+  if run.shortfall then
+    set_timer("budget", run, now_ms())
+    waiting[#waiting + 1] = describe_shortfall(run)
+  end
+  for _, child in ipairs(live_children(run)) do look_at(child) end
+end
+
 if args.changes then
   local session = args.run and session_of(record) or record
   change_limit(record)
   session.retuned = true
   local first = call("LINDEX", key_of(KEY.LINE, session), 0)
-  local run = first and fetch(KEY.RUN, args.tenant, first)
-  if run and run.shortfall then
-    set_timer("budget", run, now_ms())
-    waiting[1] = describe_shortfall(run)
-  end
+  if first then look_at(fetch(KEY.RUN, args.tenant, first)) end
   save()
 end
-return {"found", cmsgpack.pack({override = record.override, spent = record.spent}), waiting}
+return {"found", cmsgpack.pack({override = record.override, spent = record.spent, delegated = record.delegated}), waiting}

@@ -1,9 +1,9 @@
--- Open the next segment of a paused or failed run.
--- Uses: records, hints, sessions, lifecycle
+-- Open the next segment of a paused or failed run, and of the children that are paused with it.
+-- Uses: records, hints, sessions, lifecycle, arrivals
 -- Replies: {requeued | repeated | wrong_state | moved_on, run} | nil
 local run = fetch(KEY.RUN, args.tenant, args.run)
 if not run then return false end
-local session, requests, details = session_of(run), key_of(KEY.REQUESTS, run), key_of(KEY.DETAILS, run)
+local requests = key_of(KEY.REQUESTS, run)
 
 if args.request and call("SISMEMBER", requests, args.request) == 1 then return {"repeated", describe_run(run)} end
 if run.state ~= args.state or (args.reason and run.reason ~= args.reason)
@@ -11,23 +11,30 @@ if run.state ~= args.state or (args.reason and run.reason ~= args.reason)
   return {"wrong_state", describe_run(run)}
 end
 
-if run.state == FAILED then
-  if session.condemned or session.moved ~= run.moved or call("EXISTS", key_of(KEY.LINE, session)) == 1 then
-    return {"moved_on", describe_run(run)}
+if run.state == FAILED and not rejoin_line(run) then return {"moved_on", describe_run(run)} end
+
+local resume
+
+-- Take back a pause that a child has yet to obey, and that its own children may have obeyed.
+local function unpause(child)
+  if child.stop ~= PAUSE then return end
+  child.stop = nil
+  for _, below in ipairs(live_children(child)) do
+    if below.reason == REQUESTED then resume(below) else unpause(below) end
   end
-  join_line(run)
-  call("PERSIST", key_of(KEY.EVENTS, run))
-  run.retries, run.usage_before = (run.retries or 0) + 1, run.usage
-  run.deadline, run.crashes, run.moved = nil, nil, nil
-  -- The run will answer its own open calls.
-  if session.unfinished == run.id then session.unfinished = nil end
+end
+
+-- Each run gets all the answers, and takes those to its own questions.
+function resume(one)
+  local awaits, requested = one.awaits, one.reason == REQUESTED
+  if args.answers then call("HSET", key_of(KEY.DETAILS, one), "answers", args.answers) end
+  reopen(one)
+  for _, child in ipairs((awaits or requested) and live_children(one) or {}) do
+    if child.state == PAUSED and (awaits or child.reason == REQUESTED) then resume(child) else unpause(child) end
+  end
 end
 
 if args.request then call("SADD", requests, args.request) end
-if args.answers then call("HSET", details, "answers", args.answers) end
-call("HDEL", details, "outcome")
-run.segment = run.segment + 1
-set_state(run, QUEUED)
-offer(run)
+resume(run)
 save()
 return {"requeued", describe_run(run)}

@@ -14,7 +14,7 @@ function fire.lease(tenant, id)
   raise_epoch(session)
   session.revoked = {session.epoch, run.id, REPORTS}
   run.attempt, run.crashes = run.attempt + 1, (run.crashes or 0) + 1
-  if run.crashes >= args.crash_limit and run.stop ~= CANCEL and run.stop ~= TIMEOUT then
+  if run.crashes >= args.crash_limit and (not run.stop or run.stop == PAUSE) then
     let_go(run, FAILED, CRASH_LIMIT)
   else
     let_go(run, QUEUED)

@@ -25,6 +25,7 @@ local function describe_claim(run, with_spec)
     id = run.id,
     record = run,
     session = session,
+    payer = describe_payer(run),
     revision = budgets_revision(run.tenant),
     attributes = call("HGETALL", key_of(KEY.ATTRIBUTES, session)),
     answers = run.segment > 1 and call("HGET", details, "answers") or nil,

@@ -7,11 +7,15 @@ local function append_events(run, events)
   run.sequence = run.sequence + #events
 end
 
+local reopen, stop
+
 local function set_state(run, state, reason)
+  local parent = run.parent and run.state == PAUSED and fetch(KEY.RUN, run.tenant, run.parent)
   if run.state then call("ZREM", key(KEY.RUNS, run.tenant, run.state), run.id) end
   call("ZADD", key(KEY.RUNS, run.tenant, state), run.created, run.id)
   run.state, run.reason, run.activity, run.updated = state, reason, nil, now_us()
   if state >= PAUSED then run.stop = nil end
+  run.awaits = nil
   if run.shortfall then
     run.shortfall = nil
     clear_timer("budget", run)
@@ -19,10 +23,11 @@ local function set_state(run, state, reason)
   -- No protobuf message begins with a NUL, which tells these events from those of a commit.
   append_events(run, {"\0" .. cmsgpack.pack({state, reason or 0, run.segment, run.attempt})})
   tell_followers(run)
+  if parent and parent.awaits then reopen(parent) end
 end
 
 local function describe_ticket(tenant, id, run, ticket)
-  return {tenant, id, run.agent, run.user, run.priority, run.crashes or 0, ticket}
+  return {tenant, id, run.agent, run.user, run.priority, run.crashes or 0, ticket, run.parent and 1 or 0}
 end
 
 -- Give a queued run its turn.
@@ -33,6 +38,19 @@ local function offer(run)
   call("HSET", key(KEY.COUNTERS), "ticket", ticket)
   call("ZADD", key(KEY.READY), ticket, name_of(run))
   hint("ticket", unpack(describe_ticket(run.tenant, run.id, run, ticket)))
+end
+
+-- Open the next segment of a run that is first in its line.
+function reopen(run)
+  call("HDEL", key_of(KEY.DETAILS, run), "outcome")
+  run.segment = run.segment + 1
+  set_state(run, QUEUED)
+  offer(run)
+end
+
+-- A child fails with its parent, rather than being cancelled, so that a retry of the parent can continue it.
+local function stop_children(run, kind)
+  for _, child in ipairs(live_children(run)) do stop(child, kind == TIMEOUT and ORPHAN or kind) end
 end
 
 local function leave_line(run, session)
@@ -74,6 +92,10 @@ local function finish(run, state, reason)
     end
   end
   run.undo = nil
+  if run.children then stop_children(run, state == FAILED and ORPHAN or CANCEL) end
+  -- A parent reaches no checkpoint while it waits, so this is its progress.
+  local parent = run.parent and state == SUCCEEDED and fetch(KEY.RUN, run.tenant, run.parent)
+  if parent then parent.crashes = nil end
   leave_line(run, session)
 end
 
@@ -82,10 +104,14 @@ local function let_go(run, state, reason)
   local session = session_of(run)
   session.held, session.holder, session.token = nil, nil, nil
   clear_timer("lease", session)
+  local share = (root_of(run).shares or {})[run.id]
+  if share then share.spent, share.reserved = run.spent or {0, 0}, {0, 0} end
   if run.stop == CANCEL and not is_final(state) then
     state, reason = CANCELLED, nil
   elseif run.stop == TIMEOUT and not is_final(state) then
     state, reason = FAILED, TIMED_OUT
+  elseif run.stop == ORPHAN and not is_final(state) then
+    state, reason = FAILED, PARENT_FAILED
   elseif run.stop == PAUSE and state == QUEUED then
     state, reason = PAUSED, REQUESTED
   end
@@ -94,7 +120,7 @@ local function let_go(run, state, reason)
   if state == QUEUED then offer(run) end
 end
 
-local function stop(run, kind)
+function stop(run, kind)
   if is_final(run.state) then return end
   if run.state == RUNNING then
     if not run.stop or run.stop == PAUSE then run.stop = kind end
@@ -103,10 +129,14 @@ local function stop(run, kind)
     finish(run, CANCELLED)
   elseif kind == TIMEOUT then
     finish(run, FAILED, TIMED_OUT)
+  elseif kind == ORPHAN then
+    finish(run, FAILED, PARENT_FAILED)
   elseif run.state == QUEUED then
     run.stop = PAUSE
     if call("ZREM", key(KEY.READY), name_of(run)) == 1 then offer(run) end
   end
+  -- At once, since the holder may be dead.
+  if run.children and not is_final(run.state) then stop_children(run, kind) end
 end
 
 local function cancel_line(session, undo)

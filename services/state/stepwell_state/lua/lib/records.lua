@@ -14,6 +14,7 @@
 --   condemned
 --   spent, override         its budget, as in `accounts.lua`, but with one amount for all time
 --   retuned                 its limit or that of one of its runs has been changed at run time
+--   child                   it was made for a child run, and so lasts as long as the session of that run's parent
 --
 -- A run has:
 --   session, agent, user, priority, state, reason, activity, segment, attempt, created, updated, start, deadline,
@@ -28,11 +29,16 @@
 --   moved                   the session's, when it failed
 --   spent, override         as a session's
 --   shortfall               {scope, id, need} of the budget on which it is paused
+--   parent, root, children  the ids of the runs above and below it, which are all in its partition
+--   parent_retries          its parent's `retries` when it was last started
+--   awaits                  it is paused because its children are
+--   delegated               for a root, what the runs below it have spent
+--   shares                  for a root, by run: {epoch, number, steps, spent, reserved}, as in ShareLimitsRequest
 
 -- RunState, RunReason, StopKind and IfBusy, as the protos number them.
 local QUEUED, RUNNING, PAUSED, SUCCEEDED, FAILED, CANCELLED = 1, 2, 3, 4, 5, 6
-local REQUESTED, TIMED_OUT, CRASH_LIMIT = 3, 6, 7
-local PAUSE, CANCEL, TIMEOUT = 1, 2, 3
+local REQUESTED, TIMED_OUT, CRASH_LIMIT, PARENT_FAILED = 3, 6, 7, 13
+local PAUSE, CANCEL, TIMEOUT, ORPHAN = 1, 2, 3, 4
 local REJECT, INTERRUPT, ROLLBACK = 2, 3, 4
 
 local fetched = {}
@@ -58,6 +64,11 @@ local function key_of(format, record)
   return key(format, record.tenant, record.id)
 end
 
+local function erase(format, record)
+  fetched[key_of(format, record)] = nil
+  call("UNLINK", key_of(format, record))
+end
+
 -- How a partition's sorted sets name a record. Neither part holds a space, since both are escaped.
 local function name_of(record)
   return record.tenant .. " " .. record.id
@@ -71,12 +82,39 @@ local function is_final(state)
   return state >= SUCCEEDED
 end
 
+-- The run whose limits this one shares. A child outlives its root only for the moment that its own deletion takes.
+local function root_of(run)
+  return run.root and fetch(KEY.RUN, run.tenant, run.root) or run
+end
+
+local function live_children(run)
+  local live = {}
+  for _, id in ipairs(run.children or {}) do
+    local child = fetch(KEY.RUN, run.tenant, id)
+    if child and not is_final(child.state) then live[#live + 1] = child end
+  end
+  return live
+end
+
+-- For amounts, as in `accounts.lua`. One that is absent is zero.
+local function plus(amount, other, sign)
+  amount, other, sign = amount or {0, 0}, other or {0, 0}, sign or 1
+  return {amount[1] + sign * other[1], amount[2] + sign * other[2]}
+end
+
 local function revision_field(tenant)
   return "budgets:" .. tenant
 end
 
 local function budgets_revision(tenant)
   return tonumber(call("HGET", key(KEY.COUNTERS), revision_field(tenant)))
+end
+
+-- For a child, the run and the session whose budgets it spends.
+local function describe_payer(run)
+  if not run.root then return nil end
+  local root = root_of(run)
+  return {id = root.id, record = root, session = session_of(root)}
 end
 
 local function describe_shortfall(run)

@@ -32,7 +32,8 @@ end
 
 -- Kept whether or not there is an idle lifetime, so that a change of that setting applies to every session.
 local function note_if_idle(session)
-  if not session.condemned and call("EXISTS", key_of(KEY.LINE, session), key_of(KEY.DELAYED, session)) == 0 then
+  if session.condemned or session.child then return end
+  if call("EXISTS", key_of(KEY.LINE, session), key_of(KEY.DELAYED, session)) == 0 then
     call("ZADD", key(KEY.IDLE), now_ms(), name_of(session))
   end
 end

@@ -1,0 +1,1 @@
+"""Child runs: starting them, waiting for them, and sharing their root's limits."""

@@ -1,0 +1,79 @@
+"""A run's part of the limits of its family, which is its root and all the runs below that."""
+
+import itertools
+import threading
+from collections.abc import Iterable
+
+from stepwell._wire.budgets import NANOS, to_nanos
+from stepwell.errors import LeaseLost
+from stepwell.v1.reservation_pb2 import Cost
+from stepwell.v1.run_state_pb2 import Lineage, Share, ShareLimitsRequest, ShareLimitsResponse
+from stepwell_scheduler.calls.stopping import Refused
+from stepwell_scheduler.runs.latch import Stop
+from stepwell_scheduler.runs.scope import Scope
+
+Amount = tuple[int, int]
+"""Tokens, and billionths of a dollar."""
+
+
+def total(amounts: Iterable[Amount]) -> Amount:
+    tokens, nanos = map(sum, zip((0, 0), *amounts, strict=True))
+    return tokens, nanos
+
+
+def lineage_of(scope: Scope) -> Lineage:
+    if scope.claim.spec.HasField("lineage"):
+        return scope.claim.spec.lineage
+    own = scope.agent.settings
+    return Lineage(root_agent=scope.agent.name, max_depth=own.max_depth, max_steps=own.max_steps)
+
+
+class Shares:
+    """A run first records what it is about to take, and then sees whether that fits beside what the others take."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.counted: set[str] = set()
+        """The steps under this claim."""
+        self.spent: Amount = 0, 0
+        """Under this claim."""
+        self.reserved: dict[object, Amount] = {}
+        self.lock = threading.Lock()
+        """Guards the amounts."""
+        self._scope = scope
+        self._steps = 0
+        self._numbers = itertools.count(1)
+
+    async def exchange(self, *, new_steps: bool = False) -> ShareLimitsResponse:
+        """On the service loop, so that a higher number is a later reading. The reply's `others.steps` and both its
+        amounts spent include this run's earlier claims."""
+        with self.lock:
+            claim, spent, reserved = self._scope.claim, self.spent, total(self.reserved.values())
+        # A step that was recorded ahead of its own question could make every run at the limit refuse its own.
+        self._steps = len(self.counted) if new_steps else min(self._steps, len(self.counted))
+        before = claim.run.run.usage
+        steps = before.steps - claim.steps_before_retry
+        share = Share(
+            steps=steps + self._steps,
+            spent=Cost(tokens=before.total_tokens + spent[0], usd=(to_nanos(before.usd) + spent[1]) / NANOS),
+            reserved=Cost(tokens=reserved[0], usd=reserved[1] / NANOS),
+        )
+        request = ShareLimitsRequest(lease=claim.lease, number=next(self._numbers), share=share)
+        response = await self._scope.peers.runs.ShareLimits(request)
+        response.others.steps += steps
+        response.others.spent.tokens += before.total_tokens
+        response.others.spent.usd += before.usd
+        response.session_spent.tokens += response.others.spent.tokens
+        response.session_spent.usd += response.others.spent.usd
+        return response
+
+    async def ask(self, *, new_steps: bool = False) -> ShareLimitsResponse:
+        """For a link."""
+        try:
+            return await self._scope.bridge.call(self.exchange(new_steps=new_steps))
+        except LeaseLost:
+            self._scope.latch.trip(Stop(None, 0))
+            raise Refused from None
+
+    def tell(self) -> None:
+        """For a run that now takes less. The end of its lease does the same, so a failure loses nothing."""
+        self._scope.bridge.detach(self.exchange())

@@ -1,0 +1,49 @@
+"""Child runs, and the limits that they share with their root."""
+
+from stepwell._serving.database import escape
+from stepwell._wire.budgets import NANOS, to_nanos
+from stepwell._wire.ids import partition_of, partition_of_run
+from stepwell.errors import ChildLimitReached, InvalidArgument, RunNotFound
+from stepwell.v1 import run_state_pb2 as pb
+from stepwell.v1.reservation_pb2 import Cost
+from stepwell_state import records
+from stepwell_state.partitions import RUN_ID, Partitions
+
+
+async def start_child(partitions: Partitions, request: pb.StartChildRequest) -> pb.StartChildResponse:
+    """No bound on the queue and no breaker refuses a child, since it is part of a run that has been accepted."""
+    lease, run = request.lease, request.run
+    homes = {partition_of(lease.tenant, session_id) for session_id in (lease.session_id, run.session_id)}
+    if not RUN_ID.fullmatch(run.id) or homes != {partition_of_run(run.id)} or run.session_id == lease.session_id:
+        raise InvalidArgument("a child needs an id and a session of its own, both in its parent's partition")
+    verdict, *found = await partitions.on_lease(
+        "start_child",
+        lease,
+        child=run.id,
+        child_session=escape(run.session_id),
+        agent=run.agent,
+        spec=request.spec.SerializeToString(),
+        timeout_ms=request.timeout_ms or None,
+        max_children=request.max_children,
+    )
+    if verdict == b"deleted":
+        raise RunNotFound(f"the child run {run.id} has been deleted")
+    if verdict == b"too_many":
+        raise ChildLimitReached(f"the run has started its limit of {request.max_children} children")
+    return pb.StartChildResponse(run=records.to_run(found[0]).run, started=verdict == b"started", stop=found[1])
+
+
+async def share_limits(partitions: Partitions, request: pb.ShareLimitsRequest) -> pb.ShareLimitsResponse:
+    own = request.share
+    share = {"number": request.number, "steps": own.steps, "spent": _spell(own.spent), "reserved": _spell(own.reserved)}
+    steps, spent, reserved, outside = await partitions.on_lease("share_limits", request.lease, share=share)
+    others = pb.Share(steps=steps, spent=_to_cost(spent), reserved=_to_cost(reserved))
+    return pb.ShareLimitsResponse(others=others, session_spent=_to_cost(outside))
+
+
+def _spell(cost: Cost) -> tuple[int, int]:
+    return cost.tokens, to_nanos(cost.usd)
+
+
+def _to_cost(amount: list[int]) -> Cost:
+    return Cost(tokens=amount[0], usd=amount[1] / NANOS)

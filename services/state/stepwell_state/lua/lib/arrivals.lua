@@ -1,0 +1,29 @@
+-- The ways into the queue, which clients' runs and child runs share.
+local function create_run(session, id, record, spec, lifetime_ms)
+  local run = adopt(KEY.RUN, session.tenant, id, record)
+  run.session, run.created, run.segment, run.attempt, run.sequence = session.id, now_us(), 1, 1, 0
+  session.agent, session.user = run.agent, run.user
+  call("HSET", key_of(KEY.DETAILS, run), "spec", spec)
+  call("ZADD", key_of(KEY.SESSION_RUNS, session), run.created, run.id)
+  set_state(run, QUEUED)
+  if lifetime_ms then
+    run.deadline = run.created + 1000 * lifetime_ms
+    set_timer("deadline", run, math.ceil(run.deadline / 1000))
+  end
+  return run
+end
+
+-- Put a failed run back in its line, unless its session has moved on. Returns whether it did.
+local function rejoin_line(run)
+  local session = session_of(run)
+  local untouched = not session.condemned and session.moved == run.moved
+  if not untouched or call("EXISTS", key_of(KEY.LINE, session)) == 1 then return false end
+  join_line(run)
+  call("PERSIST", key_of(KEY.EVENTS, run))
+  run.retries, run.usage_before = (run.retries or 0) + 1, run.usage
+  run.deadline, run.crashes, run.moved = nil, nil, nil
+  for _, share in pairs(run.shares or {}) do share.steps = 0 end
+  -- The run will answer its own open calls.
+  if session.unfinished == run.id then session.unfinished = nil end
+  return true
+end

@@ -1,0 +1,29 @@
+-- Store a child of the run that holds a lease, or find it. A retry of the parent continues a child that failed.
+-- Uses: records, hints, sessions, lifecycle, arrivals
+-- Replies: {started | found, child, the parent's pending stop} | {deleted} | {too_many} | nil (the lease is lost)
+local tenant = args.tenant
+local held = fetch(KEY.SESSION, tenant, args.session)
+if not held or held.epoch ~= args.epoch or held.held ~= args.run then return false end
+local parent, child = fetch(KEY.RUN, tenant, args.run), fetch(KEY.RUN, tenant, args.child)
+local verdict = child and "found" or "started"
+
+if not child then
+  parent.children = parent.children or {}
+  for _, id in ipairs(parent.children) do
+    if id == args.child then return {"deleted"} end
+  end
+  if #parent.children >= args.max_children then return {"too_many"} end
+  local session = ensure_session(tenant, args.child_session)
+  local record = {agent = args.agent, user = parent.user, priority = parent.priority}
+  record.parent, record.root = parent.id, parent.root or parent.id
+  child, session.child = create_run(session, args.child, record, args.spec, args.timeout_ms), true
+  table.insert(parent.children, child.id)
+  if join_line(child) then offer(child) end
+elseif child.state == FAILED and child.parent_retries ~= parent.retries and rejoin_line(child) then
+  reopen(child)
+end
+-- A child that is still on its way to failing has not had this retry yet.
+if child.stop ~= ORPHAN then child.parent_retries = parent.retries end
+if parent.stop then stop_children(parent, parent.stop) end
+save()
+return {verdict, describe_run(child), parent.stop or 0}

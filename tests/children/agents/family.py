@@ -1,0 +1,101 @@
+"""Parents and children whose input says what to do. A child's probes go under the session of its root."""
+
+import asyncio
+import dataclasses
+import json
+
+from langchain.agents import create_agent
+from langchain_core.messages import AIMessage
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import tool
+from langgraph.config import get_config
+from langgraph.func import entrypoint, task
+from langgraph.runtime import get_runtime
+from langgraph.types import interrupt
+from probe import SESSION, agate, is_held, note
+
+from stepwell.agents import arun_agent, run_agent
+from stepwell.testing import ScriptedChatModel, tool_call
+
+USAGE = {"input_tokens": 1, "output_tokens": 999, "total_tokens": 1000}
+model = ScriptedChatModel(lambda _: AIMessage("thought", usage_metadata=USAGE))
+
+
+def root():
+    return get_runtime().context or {"session": get_config()["configurable"]["thread_id"]}
+
+
+@tool
+async def refund(order: int) -> str:
+    """Pay money back."""
+    note("refunds", order)
+    await agate("refund")
+    return f"refunded {order}"
+
+
+@tool
+def whoami(config: RunnableConfig) -> str:
+    """Give the user's token, backwards so that it is not scrubbed."""
+    return config["configurable"]["secrets"]["token"][::-1]
+
+
+@task
+async def think():
+    await model.ainvoke("think")
+
+
+@entrypoint()
+async def worker(job):
+    SESSION.set(root()["session"])
+    if "gate" in job:
+        await agate(job["gate"])
+    if is_held("broken"):
+        raise ValueError("out of order")
+    for _ in range(job.get("think", 0)):
+        await think()
+    if "refund" in job:
+        return await refund.ainvoke({"order": job["refund"]})
+    if "ask" in job:
+        return [interrupt(question) for question in job["ask"]]
+    return await whoami.ainvoke({}) if "whoami" in job else job
+
+
+async def start(job):
+    agent, input = ("boss", job) if isinstance(job, list) else (job.get("agent", "worker"), job)
+    return dataclasses.asdict(await arun_agent(agent, input, context=root()))
+
+
+@entrypoint()
+async def boss(jobs):
+    """A job that is a list goes to another boss."""
+    return await asyncio.gather(*map(start, jobs))
+
+
+@entrypoint()
+def sync_boss(job):
+    return run_agent("worker", job, context=root()).output
+
+
+@task
+async def stage(name):
+    return (await start({"gate": name}))["run_id"]
+
+
+@entrypoint()
+async def diamond(_):
+    return [await stage("top"), *await asyncio.gather(stage("left"), stage("right")), await stage("bottom")]
+
+
+@tool
+async def delegate(job: dict) -> str:
+    """Give a job to a worker."""
+    return json.dumps((await start(job))["output"])
+
+
+def delegate_once(messages):
+    if messages[-1].type == "tool" or messages[-1].text == "hello":
+        return AIMessage("Done.", usage_metadata=USAGE)
+    return AIMessage("", tool_calls=[tool_call("delegate", job=json.loads(messages[-1].text))], usage_metadata=USAGE)
+
+
+chat = create_agent(ScriptedChatModel(delegate_once), [delegate])

@@ -1,0 +1,192 @@
+"""In one module, so that one deployment serves them all."""
+
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from stepwell._cli import app
+from stepwell.agents import run_agent
+from tests.support.probing import Chat, results
+from tests.support.waiting import until
+
+
+def outputs(run):
+    return [result["output"] for result in run.output]
+
+
+def states(handle):
+    return [(child.state, child.reason) for child in handle.children()]
+
+
+def asking(job):
+    return {"messages": [{"role": "user", "content": json.dumps(job)}]}
+
+
+def test_children_run_in_parallel_in_sessions_of_their_own_and_inherit_from_the_parent(chat):
+    chat.hold("a")
+    jobs = [{"gate": "a"}, {"gate": "a"}, {"whoami": 1}]
+    parent = chat.submit("boss", jobs, user="ann", priority=-3, secrets={"token": "opensesame"})
+    chat.reach("a", times=2)
+    until(lambda: parent.get().activity == "CHILD")
+    chat.release("a")
+    assert outputs(chat.finish(parent)) == [*jobs[:2], "emasesnepo"]
+    children = parent.children()
+    assert {(child.parent_run_id, child.user, child.priority) for child in children} == {(parent.id, "ann", -3)}
+    assert len({chat.id, *(child.session for child in children)}) == 4
+    assert [step.name for child in parent.trace().children for step in child.steps] == ["whoami"]
+
+
+def test_a_hundred_parents_on_four_slots_and_room_for_eight_runs_all_end(deployment):
+    kinds = [("boss", [[{"think": 1}]]), ("sync_boss", {"think": 1}), *2 * [("chat", asking({"think": 1}))]]
+    parents = [deployment.client.submit(*kind) for kind in 25 * kinds]
+    runs = [parent.wait(60) for parent in parents]
+    assert {(run.state, len(run.child_run_ids)) for run in runs} == {("SUCCEEDED", 1)}
+    assert all("think" in json.dumps(results(run) if run.agent == "chat" else run.output) for run in runs)
+
+
+def test_a_child_that_fails_or_is_cancelled_is_reported(chat):
+    chat.hold("broken", "a")
+    parent = chat.submit("boss", [{}, {"gate": "a"}])
+    chat.client.run(until(lambda: chat.notes("a") and _running_child(parent))).cancel()
+    errors = [result["error"] for result in chat.finish(parent).output]
+    assert errors == ["ValueError: out of order", "the run was cancelled"]
+
+
+def _running_child(parent):
+    children = parent.children()
+    return "FAILED" in [one.state for one in children] and next(one.id for one in children if one.state != "FAILED")
+
+
+@pytest.mark.parametrize(
+    ("jobs", "complaint"),
+    [([{}] * 4, "raise agents.strict.max_children"), ([{"agent": "nobody"}], "no agent 'nobody'")],
+)
+def test_a_child_that_cannot_start_raises_in_the_parent(chat, jobs, complaint):
+    assert complaint in chat.submit("strict", jobs).wait(60).error.message
+
+
+def test_the_roots_depth_holds_for_all_below_it(chat):
+    assert "raise agents.strict.max_depth" in outputs(chat.run("strict", [[[{}]]]))[0][0]["error"]
+
+
+def test_outside_a_run_there_is_a_clear_error():
+    with pytest.raises(RuntimeError, match="stepwell dev"):
+        run_agent("worker", {})
+
+
+def test_a_family_shares_the_roots_step_limit(chat):
+    run = chat.run("strict", [{"think": 4}] * 3)
+    assert sum(child.usage.steps for child in chat.client.run(run.id).children()) == 5
+    assert sum("agents.strict.max_steps" in (result["error"] or "") for result in run.output) >= 2
+
+
+@pytest.mark.parametrize("scope", ["run", "session"])
+def test_a_family_shares_the_roots_budget_and_goes_on_when_it_is_raised(chat, scope):
+    chat.hold("a")
+    parent = chat.submit("boss", [{"gate": "a", "think": 2}] * 3)
+    chat.reach("a", times=3)
+    parent.pause()
+    assert parent.wait(60).reason == "REQUESTED"
+    id = parent.id if scope == "run" else chat.id
+    chat.client.set_budget(scope, id, tokens=4500, on_limit="pause")
+    parent.resume()
+    chat.release("a")
+    assert parent.wait(60).reason == "BUDGET"
+    assert chat.client.budget(scope, id).spent_tokens == 4000
+    chat.client.set_budget(scope, id, tokens=6500)
+    chat.finish(parent)
+    assert chat.client.budget(scope, id).spent_tokens == 6000
+
+
+def test_a_grandchilds_approval_shows_on_the_root_which_goes_on_by_itself(chat):
+    parent = chat.submit("boss", [[{"refund": 7}], {}])
+    paused = parent.wait(60)
+    assert (paused.state, paused.reason, len(paused.paused_child_ids)) == ("PAUSED", "APPROVAL", 1)
+    (call,) = parent.calls()
+    shown = CliRunner().invoke(app, ["runs", "show", parent.id], env={"STEPWELL_ADDRESS": chat.deployment.address})
+    assert all(text in shown.output for text in (*paused.child_run_ids, f"approve {call.run_id} {call.id}"))
+    parent.approve(call.id)
+    assert outputs(chat.finish(parent))[0][0]["output"] == "refunded 7"
+    assert (chat.notes("refunds"), len(parent.children())) == ([7], 2)
+
+
+def test_childrens_questions_are_answered_on_the_parent(chat):
+    parent = chat.submit("boss", [{"ask": ["who", "why"]}, [{"ask": ["when"]}]])
+    parent.resume(answers={one.id: one.value.upper() for one in parent.wait(60).interrupts})
+    assert [one.value for one in parent.wait(60).interrupts] == ["why"]
+    parent.resume("WHY")
+    first, second = outputs(chat.finish(parent))
+    assert (first, second[0]["output"]) == (["WHO", "WHY"], ["WHEN"])
+
+
+def test_after_a_cancel_the_model_is_not_told_that_a_childs_work_never_ran(chat):
+    parent = chat.submit("chat", asking({"refund": 7}))
+    assert parent.wait(60).reason == "APPROVAL"
+    parent.cancel()
+    assert states(parent) == [("CANCELLED", None)]
+    (told,) = results(chat.run("chat", {"messages": [("user", "hello")]}))
+    assert told.startswith("Stopped midway")
+
+
+def test_a_timeout_fails_the_children_and_a_retry_continues_the_same_ones(chat):
+    chat.hold("a")
+    parent = chat.submit("boss", [{"gate": "a"}], timeout=1)
+    assert parent.wait(60).reason == "TIMEOUT"
+    until(lambda: states(parent) == [("FAILED", "PARENT_FAILED")])
+    chat.release("a")
+    parent.retry()
+    assert outputs(chat.finish(parent)) == [{"gate": "a"}]
+    assert states(parent) == [("SUCCEEDED", None)]
+
+
+def test_deleting_a_session_deletes_those_of_its_children(chat):
+    chat.hold("a")
+    parent = chat.submit("boss", [[{"gate": "a"}]])
+    chat.reach("a")
+    (child,) = parent.children()
+    family = {chat.id, child.session, chat.client.run(child.id).children()[0].session}
+    chat.session.delete()
+    until(lambda: family.isdisjoint(session.id for session in chat.client.sessions()))
+
+
+@pytest.fixture(scope="module")
+def crashed(deployment):
+    """One crash serves every case."""
+    chats = {name: Chat(deployment) for name in ("right", "bottom", "refund", "a")}
+    inputs = {"refund": [{"refund": 7}], "a": [{"gate": "a"}]}
+    runs = {}
+    for gate, chat in chats.items():
+        chat.hold(gate)
+        runs[gate] = chat.submit("boss" if gate in inputs else "diamond", inputs.get(gate, {}))
+    runs["refund"].wait(60)
+    runs["refund"].approve(runs["refund"].calls()[0].id)
+    for gate, chat in chats.items():
+        chat.reach(gate)
+    until(lambda: states(runs["right"]).count(("SUCCEEDED", None)) == 2)
+    deployment.restart("scheduler")
+    runs["a"].cancel()
+    for gate in ("right", "bottom", "refund"):
+        chats[gate].release(gate)
+    return {gate: (chats[gate], runs[gate]) for gate in chats}
+
+
+@pytest.mark.parametrize("gate", ["right", "bottom"])
+def test_a_crash_repeats_no_finished_child_and_starts_none_twice(crashed, gate):
+    chat, parent = crashed[gate]
+    run = chat.finish(parent)
+    assert (run.attempt, sorted(run.output)) == (2, sorted(run.child_run_ids))
+    assert [len(chat.notes(name)) for name in ("top", "left", "right", "bottom") if name != gate] == [1, 1, 1]
+
+
+def test_a_childs_unknown_outcome_is_settled_on_the_parent(crashed):
+    chat, parent = crashed["refund"]
+    (id,) = parent.wait(60).unknown_call_ids
+    parent.settle(id, result="it went out")
+    assert (outputs(chat.finish(parent)), chat.notes("refunds")) == (["it went out"], [7])
+
+
+def test_a_cancel_reaches_the_children_of_a_parent_whose_scheduler_died(crashed):
+    _, parent = crashed["a"]
+    assert parent.wait(60).state == "CANCELLED"
+    until(lambda: states(parent) == [("CANCELLED", None)])
