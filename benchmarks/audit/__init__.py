@@ -18,16 +18,16 @@ class Answer:
 
 
 def measure(runs, at_once, env):
-    """Each audit and its answers. All audits meet the same faults."""
+    """Each audit's answers. All audits meet the same faults, and take turns, so that they meet the same load."""
     with Deployment(Path(__file__).with_name("stepwell.toml"), env=env) as stepwell:
-        for audit in AUDITS:
-            yield audit, asyncio.run(_ask_all(stepwell.address, audit, runs, at_once))
+        answers = asyncio.run(_ask_all(stepwell.address, runs, at_once))
+    return {audit: answers[index :: len(AUDITS)] for index, audit in enumerate(AUDITS)}
 
 
-async def _ask_all(address, audit, runs, at_once):
+async def _ask_all(address, runs, at_once):
     room = asyncio.Semaphore(at_once)
 
-    async def ask(order):
+    async def ask(audit, order):
         async with room:
             start = time.monotonic()
             question = f"What is the total of order {order}, in cents? End your answer with the bare number."
@@ -39,4 +39,4 @@ async def _ask_all(address, audit, runs, at_once):
         return Answer(not right and not run.output["degraded"], run.output["degraded"], seconds)
 
     async with AsyncClient(address) as client:
-        return await asyncio.gather(*map(ask, range(runs)))
+        return await asyncio.gather(*(ask(audit, order) for order in range(runs) for audit in AUDITS))

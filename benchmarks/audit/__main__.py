@@ -21,9 +21,9 @@ else:
 print(f"{'audit':10}{'wrong':>8}{'degraded':>10}{'mean ms':>9}{'added':>7}{'p99 ms':>8}")
 env = {"AUDIT_MODEL_DELAY": str(options.model_delay), "AUDIT_RECALL": str(options.recall)}
 floor = None
-for name, answers in audit.measure(options.runs, options.at_once, env):
+for name, answers in audit.measure(options.runs, options.at_once, env).items():
     times = [1000 * answer.seconds for answer in answers]
     floor = floor or mean(times)
     wrong, degraded = mean(one.wrong for one in answers), mean(one.degraded for one in answers)
     p99 = quantiles(times, n=100, method="inclusive")[-1]
-    print(f"{name:10}{wrong:8.1%}{degraded:10.1%}{mean(times):9.0f}{mean(times) - floor:+7.0f}{p99:8.0f}", flush=True)
+    print(f"{name:10}{wrong:8.1%}{degraded:10.1%}{mean(times):9.0f}{mean(times) - floor:+7.0f}{p99:8.0f}")

@@ -102,6 +102,12 @@ async def test_a_malformed_result_reaches_no_write_and_is_read_again(malformed):
     assert "does not fit its schema" in shop.asked["Plan"][1]
 
 
+async def test_numbers_that_a_checkpoint_cannot_hold_stay_text():
+    shop = Shop(Plan=[[PRICE]], price=[{"cents": 2**62, "parcel": 10**21, "weight": float("nan")}])
+
+    assert (await shop.run())["steps"][0]["result"] == {"cents": 2**62, "parcel": str(10**21), "weight": "NaN"}
+
+
 async def test_a_replan_gets_the_result_of_a_finished_write():
     shop = Shop(Audit=[FAIL, PASS])
     output = await shop.run()

@@ -1,7 +1,6 @@
 """Runs a plan of tool calls, and keeps a later plan from repeating its writes."""
 
 import contextlib
-import json
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypedDict
 
@@ -16,6 +15,7 @@ from stepwell._tools.arguments import Schema
 from stepwell.agents import _references as references
 from stepwell.agents._executor import Outcome, execute, outcome
 from stepwell.agents._plans import Step
+from stepwell.agents._replies import load_json
 
 
 class Round(TypedDict):
@@ -70,7 +70,7 @@ class PlannedCalls(ToolNode):
         result: Any = reply.content
         if isinstance(result, str):
             with contextlib.suppress(ValueError, RecursionError):
-                result = json.loads(result, parse_constant=str, parse_int=_whole_number)
+                result = load_json(result)
         return outcome(step, "done", result)
 
     def _checked(self, step: Outcome) -> Outcome:
@@ -79,11 +79,6 @@ class PlannedCalls(ToolNode):
         if step["status"] == "done" and schema and (problems := schema.problems(step["result"])):
             return outcome(step, "invalid", f"its result does not fit its schema: {'; '.join(problems)}")
         return step
-
-
-def _whole_number(digits: str) -> int | str:
-    """A checkpoint holds 64 bits, and a longer number is an id."""
-    return int(digits) if len(digits) < 19 else digits
 
 
 def _from_earlier_plans(step: Step, writes: Sequence[Outcome]) -> Outcome | None:

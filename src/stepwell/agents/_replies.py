@@ -61,6 +61,15 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
+def load_json(text: str) -> Any:
+    """A number that a checkpoint or a client could not hold stays text."""
+    return json.loads(text, strict=False, parse_constant=str, parse_int=_whole_number)
+
+
+def _whole_number(digits: str) -> int | str:
+    return int(digits) if len(digits) <= 20 and abs(int(digits)) < 2**63 else digits
+
+
 def _spans(text: str) -> Iterator[str]:
     position = 0
     while start := _START.search(text, position):
@@ -82,11 +91,11 @@ def _parse(span: str) -> Any:
         span = re.sub(rf"({_STRING})|{stray}", lambda match: match[1] or "", span, flags=re.DOTALL)
     span = re.sub(rf"({_STRING})|\b([A-Za-z_]\w*+)(?=\s*:)", lambda match: match[1] or f'"{match[2]}"', span)
     with contextlib.suppress(ValueError, RecursionError):
-        return json.loads(span, strict=False)
+        return load_json(span)
     with (
         contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError),
         warnings.catch_warnings(),
     ):
         warnings.simplefilter("ignore")
-        return json.loads(json.dumps(ast.literal_eval(span)))
+        return load_json(json.dumps(ast.literal_eval(span)))
     return None
