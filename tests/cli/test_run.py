@@ -1,4 +1,3 @@
-import functools
 import json
 import re
 import shlex
@@ -107,12 +106,19 @@ def test_runs_are_paused_and_cancelled(cli, stepwell, tmp_path):
     assert cli("runs", "resume", gated.id).json()["other"] == "done"
 
 
+@pytest.fixture
+def heeding_sigint():
+    """A shell's background job ignores SIGINT, and so would its children."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("heeding_sigint")
 def test_ctrl_c_stops_the_watching_and_not_the_run(cli, stepwell, tmp_path):
     ahead = paying(stepwell.client, tmp_path / "gate")
     command = [*STEPWELL, "run", "chat", "next", "--session", ahead.session]
-    # A shell's background job ignores SIGINT, and so would its children.
-    heed_sigint = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed_sigint) as process:
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             assert f"waiting behind run {ahead.id}" in process.stderr.readline()
             process.send_signal(signal.SIGINT)

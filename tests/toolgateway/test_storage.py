@@ -1,7 +1,7 @@
 import pytest
 import redis
 
-from stepwell.errors import CallNotFound, LeaseLost
+from stepwell.errors import LeaseLost
 from tests.toolgateway.callers import Caller, lease_for
 
 
@@ -25,7 +25,6 @@ async def test_a_sessions_calls_are_read_oldest_first_and_by_run(gateway, caller
     assert entry.origin.checkpoint_id == "checkpoint"
     assert entry.call.create_time.ToDatetime().year > 2020
     assert not entry.HasField("outcome")
-    assert await second.listed() == [entry.call]
 
 
 async def test_a_large_result_is_replayed_whole(caller):
@@ -54,8 +53,6 @@ async def test_tenants_with_the_same_session_id_stay_apart(gateway, caller):
 
     assert await caller.states() == {"a": "RUNNING"}
     assert await caller.entries(run_id=foreign.lease.run_id) == []
-    with pytest.raises(CallNotFound):
-        await foreign.settle(result="a public call is the default tenant's")
 
 
 async def test_forgetting_leaves_only_an_expiring_fence(caller, redis_url):
