@@ -3,13 +3,16 @@
 INSTALLED := .venv/installed
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test lint stubs constraints bench chaos test-model check-install redis
+.PHONY: demo test test-load lint stubs constraints bench chaos test-model check-install redis bytecode
 
 demo: redis
 	.venv/bin/python examples/demo.py
 
-test: redis
-	.venv/bin/pytest -n 2 --dist loadscope $(ARGS)
+test: redis bytecode
+	.venv/bin/pytest -n 2 --dist loadscope -m "not load" $(ARGS)
+
+test-load: redis bytecode
+	.venv/bin/pytest -n 2 --dist loadscope -m load $(ARGS)
 
 lint: $(INSTALLED)
 	.venv/bin/ruff check
@@ -40,6 +43,10 @@ check-install: redis
 
 redis: $(INSTALLED)
 	@scripts/install_redis.sh
+
+# The tests start hundreds of processes, each of which would compile the source under PYTHONDONTWRITEBYTECODE.
+bytecode: $(INSTALLED)
+	@.venv/bin/python -m compileall -q src services
 
 $(INSTALLED): pyproject.toml constraints.txt | .venv/bin/uv
 	.venv/bin/uv pip install --quiet --compile-bytecode --python .venv --constraints constraints.txt --editable '.[dev]'

@@ -48,6 +48,7 @@ def test_the_example_uses_the_model_that_the_environment_names(tmp_path):
 
 
 @pytest.mark.parametrize("system", ["memory", "stepwell"])
+@pytest.mark.load
 def test_the_benchmark_reports_a_system(system):
     printed = python("-m", "benchmarks", "--workloads=guarded-1", f"--systems={system}", "--repeats=1", "--scale=0.1")
     name, cpu_ms_a_step, *_ = printed.splitlines()[3].split()

@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from benchmarks.rate_limit import measure
 from stepwell._serving import batch_channel
 from stepwell.v1.journal_pb2 import BeginCallRequest
@@ -29,6 +31,7 @@ def test_an_approval_outlasts_restarts_and_a_gateway_that_is_down_is_not_bypasse
         assert results(payer.finish(waiting)) == ["paid 100 for 1"]
 
 
+@pytest.mark.load
 def test_runs_through_two_gateways_stay_within_an_apis_rate():
     outcome = measure(runs=30)
     assert (outcome.requests, outcome.banned) == (30, 0)

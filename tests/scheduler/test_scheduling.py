@@ -9,6 +9,8 @@ from tests.support.waiting import until
 
 LOOK_UP = say([["look_up", {"order": 1}]], "Done.")
 
+pytestmark = pytest.mark.load
+
 
 @pytest.fixture(scope="module")
 def deployment(tmp_path_factory):
