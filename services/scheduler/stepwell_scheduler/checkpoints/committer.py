@@ -115,8 +115,11 @@ class Committer:
             except asyncio.CancelledError:
                 self._fail(ConnectionAbortedError("the scheduler is stopping"))
                 raise
-            self._sent.set_result(None)
-            self.on_landed(request, self.last_response)
+            # The reply may carry a stop, which must hold before the graph's thread wakes and starts another node.
+            try:
+                self.on_landed(request, self.last_response)
+            finally:
+                self._sent.set_result(None)
         return None
 
     def _take(self) -> CommitRequest | None:
