@@ -18,7 +18,7 @@ from stepwell_scheduler.checkpoints.committer import Committer
 from stepwell_scheduler.checkpoints.records import ROOT, outlives_its_task, summaries_of
 from stepwell_scheduler.checkpoints.saver import Saver
 from stepwell_scheduler.runs import attributes
-from stepwell_scheduler.runs.latch import PATIENCE, Latch, Stop
+from stepwell_scheduler.runs.latch import PATIENCE, Latch, Stop, Stopped
 from stepwell_scheduler.runs.tidying import close_in_place
 
 _WRITES_SECONDS = 0.05
@@ -93,6 +93,8 @@ class RunSaver(Saver):
         if (call := PARENT.get()) is None or not any(one.step.call_id for one in (call, *call.ancestors())):
             self._latch.trip(Stop(Release(state=RUN_STATE_QUEUED), PATIENCE))
             await wait(self._latch.opened)
+            # The root's cancellation takes some turns of the loop to get here, and never reaches a thread.
+            raise Stopped("the run has been handed back")
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         found, namespace = await super().aget_tuple(config), config["configurable"].get("checkpoint_ns", ROOT)
