@@ -144,20 +144,3 @@ async def test_a_run_without_calls_differs_from_no_run(gateway, run):
     assert await Caller(gateway, run.lease).listed() == []
     with pytest.raises(RunNotFound):
         await Caller(gateway, lease_for("nobody")).listed()
-
-
-async def test_a_runs_calls_are_listed_as_the_journal_has_them(caller):
-    (entry,) = await caller.entries()
-
-    assert await caller.listed() == [entry.call]
-
-
-async def test_a_verdict_does_not_reach_another_tenants_call(gateway, connect, state):
-    run = await hold_run(connect(state), tenant="other")
-    foreign = Caller(gateway, run.lease)
-    await foreign.begin()
-    await foreign.finish(state="UNKNOWN")
-
-    with pytest.raises(CallNotFound):
-        await foreign.settle(result="a public call is the default tenant's")
-    assert await foreign.states() == {"a": "UNKNOWN"}

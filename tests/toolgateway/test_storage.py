@@ -1,8 +1,15 @@
 import pytest
 import redis
 
-from stepwell.errors import LeaseLost
+from stepwell.errors import CallNotFound, LeaseLost
 from tests.toolgateway.callers import Caller, lease_for
+
+
+@pytest.fixture
+async def gateway(serve, connect, redis_url):
+    """With a state service, which the public calls ask for a run's children."""
+    state = await serve("state", redis_url=redis_url)
+    return connect(await serve("toolgateway", redis_url=redis_url, state_address=state.address))
 
 
 def lifetimes(redis_url):
@@ -25,6 +32,7 @@ async def test_a_sessions_calls_are_read_oldest_first_and_by_run(gateway, caller
     assert entry.origin.checkpoint_id == "checkpoint"
     assert entry.call.create_time.ToDatetime().year > 2020
     assert not entry.HasField("outcome")
+    assert await second.listed() == [entry.call]
 
 
 async def test_a_large_result_is_replayed_whole(caller):
@@ -53,6 +61,8 @@ async def test_tenants_with_the_same_session_id_stay_apart(gateway, caller):
 
     assert await caller.states() == {"a": "RUNNING"}
     assert await caller.entries(run_id=foreign.lease.run_id) == []
+    with pytest.raises(CallNotFound):
+        await foreign.settle(result="a public call is the default tenant's")
 
 
 async def test_forgetting_leaves_only_an_expiring_fence(caller, redis_url):
