@@ -179,13 +179,9 @@ class _Turn:
         """Do what a paused run waits for. Its deadline, a cancel or a tool's late report may get there first."""
         handle = self._handle()
         run = await handle.get()
-        if run.state is RunState.PAUSED and run.reason is RunReason.OUTCOME_UNKNOWN:
-            await self._settle(handle, run)
+        if run.state is RunState.PAUSED and run.reason in (RunReason.OUTCOME_UNKNOWN, RunReason.APPROVAL):
+            await (self._approve(handle) if run.reason is RunReason.APPROVAL else self._settle(handle, run))
             # The run wakes a moment after the last verdict, and no call waits for a paused run to do that.
-            while ((now := await handle.get()).state, now.segment) == (run.state, run.segment):  # noqa: ASYNC110
-                await asyncio.sleep(_POLL_SECONDS)
-        elif run.state is RunState.PAUSED and run.reason is RunReason.APPROVAL:
-            await self._approve(handle)
             while ((now := await handle.get()).state, now.segment) == (run.state, run.segment):  # noqa: ASYNC110
                 await asyncio.sleep(_POLL_SECONDS)
         elif run.state is RunState.PAUSED and run.reason is RunReason.BUDGET:

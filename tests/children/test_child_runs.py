@@ -7,6 +7,7 @@ from typer.testing import CliRunner
 
 from stepwell._cli import app
 from stepwell.agents import run_agent
+from tests.client.talking import saying
 from tests.support.probing import Chat, results
 from tests.support.waiting import until
 
@@ -20,7 +21,7 @@ def states(handle):
 
 
 def asking(job):
-    return {"messages": [{"role": "user", "content": json.dumps(job)}]}
+    return saying(json.dumps(job))
 
 
 def test_children_run_in_parallel_in_sessions_of_their_own_and_inherit_from_the_parent(chat):

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from stepwell._serving.database import Database, escape
 from stepwell._serving.principal import Principal
-from stepwell._wire.budgets import to_nanos
+from stepwell._wire.budgets import to_amount
 from stepwell._wire.ids import check_id, partition_of
 from stepwell.errors import CostBreakerOpen
 from stepwell.v1 import reservation_pb2 as pb
@@ -77,8 +77,8 @@ class ReservationServicer:
             accounts=_names(request.user_id, request.agent),
             unpriced=request.unpriced,
             reservation={
-                "estimate": _amount(request.estimate),
-                "request": _amount(request.request),
+                "estimate": to_amount(request.estimate),
+                "request": to_amount(request.request),
                 "lease": (escape(lease.session_id), lease.epoch, escape(lease.run_id)),
             },
         )
@@ -91,13 +91,9 @@ class ReservationServicer:
 
     async def Settle(self, request: pb.SettleRequest, caller: Principal) -> pb.SettleResponse:
         id, read = escape(check_id("id", request.id, required=True)), self._accounts.limits.account
-        warned, tripped = await self._accounts.script("settle", request.tenant, id=id, cost=_amount(request.cost))
+        warned, tripped = await self._accounts.script("settle", request.tenant, id=id, cost=to_amount(request.cost))
         return pb.SettleResponse(warned=map(read, warned), tripped=map(read, tripped))
 
 
 def _names(user: str, agent: str) -> list[str]:
     return [account_name(scope, id) for scope, id in zip(SHARED, (user, agent, ""), strict=True)]
-
-
-def _amount(cost: pb.Cost) -> tuple[int, int]:
-    return cost.tokens, to_nanos(cost.usd)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from stepwell._wire.blobs import REF_SIZE
-from stepwell._wire.budgets import to_nanos
+from stepwell._wire.budgets import to_amount, to_nanos
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import run_pb2
 from stepwell.v1.checkpoint_pb2 import SessionRef
@@ -63,7 +63,7 @@ def _release(release: Release) -> dict[str, Any]:
     if release.state not in _RELEASED_STATES:
         raise InvalidArgument("a run is released as QUEUED, PAUSED, SUCCEEDED, FAILED or CANCELLED")
     shortfall = release.shortfall
-    need = shortfall.need.tokens, to_nanos(shortfall.need.usd)
+    need = to_amount(shortfall.need)
     return {
         "state": release.state,
         "reason": release.reason or None,

@@ -1,11 +1,10 @@
 """Child runs, and the limits that they share with their root."""
 
 from stepwell._serving.database import escape
-from stepwell._wire.budgets import NANOS, to_nanos
+from stepwell._wire.budgets import to_amount, to_cost
 from stepwell._wire.ids import partition_of, partition_of_run
 from stepwell.errors import ChildLimitReached, InvalidArgument, RunNotFound
 from stepwell.v1 import run_state_pb2 as pb
-from stepwell.v1.reservation_pb2 import Cost
 from stepwell_state import records
 from stepwell_state.partitions import RUN_ID, Partitions
 
@@ -35,15 +34,12 @@ async def start_child(partitions: Partitions, request: pb.StartChildRequest) -> 
 
 async def share_limits(partitions: Partitions, request: pb.ShareLimitsRequest) -> pb.ShareLimitsResponse:
     own = request.share
-    share = {"number": request.number, "steps": own.steps, "spent": _spell(own.spent), "reserved": _spell(own.reserved)}
+    share = {
+        "number": request.number,
+        "steps": own.steps,
+        "spent": to_amount(own.spent),
+        "reserved": to_amount(own.reserved),
+    }
     steps, spent, reserved, outside = await partitions.on_lease("share_limits", request.lease, share=share)
-    others = pb.Share(steps=steps, spent=_to_cost(spent), reserved=_to_cost(reserved))
-    return pb.ShareLimitsResponse(others=others, session_spent=_to_cost(outside))
-
-
-def _spell(cost: Cost) -> tuple[int, int]:
-    return cost.tokens, to_nanos(cost.usd)
-
-
-def _to_cost(amount: list[int]) -> Cost:
-    return Cost(tokens=amount[0], usd=amount[1] / NANOS)
+    others = pb.Share(steps=steps, spent=to_cost(spent), reserved=to_cost(reserved))
+    return pb.ShareLimitsResponse(others=others, session_spent=to_cost(outside))

@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 import structlog
 from prometheus_client import Counter
 
-from stepwell._wire.budgets import NANOS, fits, to_nanos
+from stepwell._wire.budgets import NANOS, Amount, fits, to_amount, to_nanos
 from stepwell.v1 import reservation_pb2 as pb
 from stepwell.v1.budget_pb2 import Budget
-from stepwell.v1.run_state_pb2 import BudgetTerms, ShareLimitsResponse
+from stepwell.v1.run_state_pb2 import BudgetTerms
 from stepwell_scheduler import plain
 from stepwell_scheduler.budgets.wording import owner_of, scope_of, standing_of
 from stepwell_scheduler.calls.call import ModelCall
 from stepwell_scheduler.calls.tokens import meter
-from stepwell_scheduler.children.shares import Amount, Shares, total
+from stepwell_scheduler.children.shares import Shares, total
 from stepwell_scheduler.runs.recorder import NOTHING
 from stepwell_scheduler.runs.scope import Scope
 
@@ -75,13 +75,13 @@ class Purse:
     async def reserve(self, hold: Hold) -> pb.ReserveResponse | None:
         """Returns the refusal, if there is one. What has been set aside stays so until `settle`."""
         terms = self.terms
+        shared = self._is_shared(terms)
         with self._lock:
             self._open.add(hold)
-            shared = self._is_shared(terms)
             refusal = None if shared else self._reserve_own(hold, terms)
-            if shared:
-                self._reserved[hold] = hold.estimate.tokens, to_nanos(hold.estimate.usd)
-        if refusal := self._reserve_beside(await self._shares.ask(), hold, terms) if shared else refusal:
+        if shared:
+            refusal = await self._reserve_in_family(hold, terms)
+        if refusal:
             return refusal
         if not self._must_ask(terms):
             return None
@@ -114,10 +114,13 @@ class Purse:
     def _is_shared(self, terms: BudgetTerms) -> bool:
         return self._scope.in_family and bool(self._own(terms))
 
-    def _reserve_beside(self, family: ShareLimitsResponse, hold: Hold, terms: BudgetTerms) -> pb.ReserveResponse | None:
+    async def _reserve_in_family(self, hold: Hold, terms: BudgetTerms) -> pb.ReserveResponse | None:
+        with self._lock:
+            self._reserved[hold] = to_amount(hold.estimate)
+        family = await self._shares.ask()
         costs = family.others.reserved, family.others.spent, family.session_spent
         with self._lock:
-            self._others, *self._before = ((cost.tokens, to_nanos(cost.usd)) for cost in costs)
+            self._others, *self._before = map(to_amount, costs)
             refusal = self._reserve_own(hold, terms)
         if refusal:
             self._shares.tell()
@@ -139,7 +142,7 @@ class Purse:
 
     def _reserve_own(self, hold: Hold, terms: BudgetTerms) -> pb.ReserveResponse | None:
         self._reserved.pop(hold, None)
-        need, crowded = (hold.estimate.tokens, to_nanos(hold.estimate.usd)), None
+        need, crowded = to_amount(hold.estimate), None
         held_tokens, held_nanos = total([self._others, *self._reserved.values()])
         for budget in self._own(terms):
             tokens, nanos = budget.spent_tokens + need[0], to_nanos(budget.spent_usd) + need[1]

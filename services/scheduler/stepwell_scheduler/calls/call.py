@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
+from langgraph._internal._constants import CONFIG_KEY_RUNTIME, CONFIG_KEY_TASK_ID
 
 from stepwell._config.tools import DEFAULT_POLICY, ToolPolicy
 from stepwell.tools import ToolError
@@ -92,6 +93,16 @@ class Call:
             namespace=self.namespace,
             parent_step_id=self.parent.step.id if self.parent else "",
         )
+
+    def task_and_attempt(self) -> tuple[str | None, str | None]:
+        """The first is the same whenever the task runs again, and the second tells its attempts apart."""
+        own = self.anchor.get(CONFIG_KEY_TASK_ID)
+        # A replayed tool does not ask again for its calls and children, so it counts as a task of its own.
+        for outer in self.ancestors():
+            if outer.step.call_id and outer.anchor.get(CONFIG_KEY_TASK_ID) == own:
+                return outer.step.call_id, outer.step.id
+        info = getattr(self.anchor.get(CONFIG_KEY_RUNTIME), "execution_info", None)
+        return own, info and f"{info.node_attempt}/{info.node_first_attempt_time}"
 
     def enclosing(self) -> list["Call"]:
         """The calls that cannot end before this one: its ancestors, and the streams that its task is reading."""

@@ -9,7 +9,7 @@ import threading
 from collections import defaultdict
 from typing import Any, NoReturn
 
-from langgraph._internal._constants import CONFIG_KEY_RUNTIME, CONFIG_KEY_SEND, CONFIG_KEY_TASK_ID
+from langgraph._internal._constants import CONFIG_KEY_SEND
 from langgraph.types import interrupt
 
 from stepwell._tools import failures
@@ -75,14 +75,8 @@ class _Entry:
         self._call = call
         self._scope = scope = call.scope
         lease, arguments = scope.claim.lease, plain.to_json(call.input, sort=True).decode()
-        own = call.anchor.get(CONFIG_KEY_TASK_ID)
-        # A replayed tool does not ask again for the calls that it made, so those count as a task of their own.
-        outer = next(
-            (one for one in call.ancestors() if one.step.call_id and one.anchor.get(CONFIG_KEY_TASK_ID) == own), None
-        )
-        task = outer.step.call_id if outer else own or lease.run_id
-        info = getattr(call.anchor.get(CONFIG_KEY_RUNTIME), "execution_info", None)
-        attempt = outer.step.id if outer else info and f"{info.node_attempt}/{info.node_first_attempt_time}"
+        task, attempt = call.task_and_attempt()
+        task = task or lease.run_id
         visit = digest(lease.epoch, task, attempt).hex()[:16]
         fingerprint = digest(
             call.step.name, plain.to_json(call.identity, sort=True).decode() if call.identity is not None else arguments

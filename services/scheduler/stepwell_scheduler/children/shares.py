@@ -4,16 +4,12 @@ import itertools
 import threading
 from collections.abc import Iterable
 
-from stepwell._wire.budgets import NANOS, to_nanos
+from stepwell._wire.budgets import Amount, to_cost, to_nanos
 from stepwell.errors import LeaseLost
-from stepwell.v1.reservation_pb2 import Cost
 from stepwell.v1.run_state_pb2 import Lineage, Share, ShareLimitsRequest, ShareLimitsResponse
 from stepwell_scheduler.calls.stopping import Refused
 from stepwell_scheduler.runs.latch import Stop
 from stepwell_scheduler.runs.scope import Scope
-
-Amount = tuple[int, int]
-"""Tokens, and billionths of a dollar."""
 
 
 def total(amounts: Iterable[Amount]) -> Amount:
@@ -54,8 +50,8 @@ class Shares:
         steps = before.steps - claim.steps_before_retry
         share = Share(
             steps=steps + self._steps,
-            spent=Cost(tokens=before.total_tokens + spent[0], usd=(to_nanos(before.usd) + spent[1]) / NANOS),
-            reserved=Cost(tokens=reserved[0], usd=reserved[1] / NANOS),
+            spent=to_cost(total([(before.total_tokens, to_nanos(before.usd)), spent])),
+            reserved=to_cost(reserved),
         )
         request = ShareLimitsRequest(lease=claim.lease, number=next(self._numbers), share=share)
         response = await self._scope.peers.runs.ShareLimits(request)

@@ -10,8 +10,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from langgraph._internal._constants import CONFIG_KEY_RUNTIME, CONFIG_KEY_TASK_ID
-
 from stepwell._wire import ids, user_json
 from stepwell.agents._children import AgentResult
 from stepwell.errors import ChildLimitReached, InvalidArgument, RunNotFound
@@ -96,14 +94,7 @@ class Starter:
 
     def _session_for(self, call: Call, fingerprint: str) -> str:
         """As with a journalled call, the id is the same whenever the task runs again."""
-        lease, own = self._scope.claim.lease, call.anchor.get(CONFIG_KEY_TASK_ID)
-        # A replayed tool does not ask again for its children, so it counts as a task of its own.
-        outer = next(
-            (one for one in call.ancestors() if one.step.call_id and one.anchor.get(CONFIG_KEY_TASK_ID) == own), None
-        )
-        task = outer.step.call_id if outer else own
-        info = getattr(call.anchor.get(CONFIG_KEY_RUNTIME), "execution_info", None)
-        attempt = outer.step.id if outer else info and (info.node_attempt, info.node_first_attempt_time)
+        lease, (task, attempt) = self._scope.claim.lease, call.task_and_attempt()
         occurrence = next(self._scope.part(_occurrences)[task, attempt, fingerprint])
         seed, home = ids.digest(lease.run_id, task, fingerprint, occurrence), ids.partition_of_run(lease.run_id)
         # In its parent's partition, where one script can change both. One id in 256 falls there.

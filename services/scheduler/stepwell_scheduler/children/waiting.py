@@ -44,7 +44,7 @@ class Waits:
 
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
-        self._nursery = scope.nursery()
+        self._nursery = scope.nursery
         self._children: dict[Call, pb.StoredRun] = {}
         self._changes = 0
         self._reviewing = False

@@ -17,7 +17,7 @@ from stepwell_scheduler.checkpoints import upkeep
 from stepwell_scheduler.checkpoints.records import ROOT
 from stepwell_scheduler.runs.driver import Driver
 from stepwell_scheduler.runs.followers import Followers
-from stepwell_scheduler.runs.latch import PATIENCE, Stop, failure
+from stepwell_scheduler.runs.latch import PATIENCE, Stop
 from stepwell_scheduler.runs.recorder import NOTHING
 from stepwell_scheduler.runs.scope import Scope
 
@@ -28,12 +28,9 @@ _CANCEL_PATIENCE = 2.0
 _KEPT_CHECKPOINTS = 3
 _STOPS = {
     pb.STOP_KIND_CANCEL: pb.Release(state=run_pb2.RUN_STATE_CANCELLED),
-    pb.STOP_KIND_TIMEOUT: failure(
-        run_pb2.RUN_REASON_TIMEOUT, run_pb2.RunError(type="Timeout", message="the run passed its deadline")
-    ),
-    pb.STOP_KIND_PARENT_FAILED: failure(
-        run_pb2.RUN_REASON_PARENT_FAILED, run_pb2.RunError(type="ParentFailed", message="the run's parent failed")
-    ),
+    # State gives these their errors, as it does when a run has no holder.
+    pb.STOP_KIND_TIMEOUT: pb.Release(state=run_pb2.RUN_STATE_FAILED, reason=run_pb2.RUN_REASON_TIMEOUT),
+    pb.STOP_KIND_PARENT_FAILED: pb.Release(state=run_pb2.RUN_STATE_FAILED, reason=run_pb2.RUN_REASON_PARENT_FAILED),
 }
 
 

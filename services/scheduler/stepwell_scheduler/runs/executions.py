@@ -120,7 +120,7 @@ class Executions:
         gates = Gate(self._settings.scheduler.session_slots, self._settings.scheduler.ageing), self._slots
         in_family = bool(claim.run.run.parent_run_id or claim.run.run.child_run_ids)
         parts = peers, bridge, archive, committer, recorder, gates
-        return Scope(claim, agent, self._settings, *parts, nursery=lambda: self.nursery, in_family=in_family)
+        return Scope(claim, agent, self._settings, *parts, nursery=self.nursery, in_family=in_family)
 
     async def _run(self, execution: Execution) -> None:
         lease = execution.lease

@@ -34,7 +34,7 @@ class Scope:
     recorder: Recorder
     gates: tuple[Gate, Gate]
     """The session's slots, then the scheduler's."""
-    nursery: Callable[[], "Nursery"]
+    nursery: "Nursery"
     in_family: bool
     """The run has a parent or a child, and so shares its limits."""
     on_drain: Callable[[], None] | None = None

@@ -6,7 +6,7 @@ return across(function(reservations)
   for _, reservation in ipairs(reservations) do
     local id, session_id, epoch, run_id = unpack(reservation)
     local session = fetch(KEY.SESSION, args.tenant, session_id)
-    if not session or session.epoch ~= epoch or session.held ~= run_id then ended[#ended + 1] = id end
+    if not is_held(session, epoch, run_id) then ended[#ended + 1] = id end
   end
   return ended
 end)

@@ -13,7 +13,7 @@ local function reply(first, released)
   return {first, run and run.stop or 0, session.bytes, released and describe_run(run), limits or false}
 end
 
-if session.epoch ~= args.epoch or session.held ~= args.run then
+if not is_held(session, args.epoch, args.run) then
   -- The run remembers its release, since the session may have its next writer before the repeat arrives.
   local released = run and run.released
   return released and released[1] == args.epoch and released[2] == args.number and reply(released[3], true)

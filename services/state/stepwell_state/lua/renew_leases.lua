@@ -5,7 +5,7 @@ local function renew(tenant, session_id, epoch, run_id)
   local session, run = fetch(KEY.SESSION, tenant, session_id), fetch(KEY.RUN, tenant, run_id)
   -- A heartbeat can cross the commit that released its lease.
   if run and run.released and run.released[1] == epoch then return 0 end
-  if not session or session.epoch ~= epoch or session.held ~= run_id then return "lost" end
+  if not is_held(session, epoch, run_id) then return "lost" end
   if not run then return 0 end
   if args.lease_ms > 0 then set_timer("lease", session, now_ms() + args.lease_ms) end
   return run.stop or 0

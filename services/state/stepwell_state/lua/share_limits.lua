@@ -2,8 +2,7 @@
 -- Each run records before it reads, so of two that want the last of something, the later sees the earlier.
 -- Uses: records
 -- Replies: {steps, spent, reserved, what the session has spent outside the family} | nil (the lease is lost)
-local held = fetch(KEY.SESSION, args.tenant, args.session)
-if not held or held.epoch ~= args.epoch or held.held ~= args.run then return false end
+if not is_held(fetch(KEY.SESSION, args.tenant, args.session), args.epoch, args.run) then return false end
 local root = root_of(fetch(KEY.RUN, args.tenant, args.run))
 
 root.shares = root.shares or {}

@@ -2,8 +2,7 @@
 -- Uses: records, hints, sessions, lifecycle, arrivals
 -- Replies: {started | found, child, the parent's pending stop} | {deleted} | {too_many} | nil (the lease is lost)
 local tenant = args.tenant
-local held = fetch(KEY.SESSION, tenant, args.session)
-if not held or held.epoch ~= args.epoch or held.held ~= args.run then return false end
+if not is_held(fetch(KEY.SESSION, tenant, args.session), args.epoch, args.run) then return false end
 local parent, child = fetch(KEY.RUN, tenant, args.run), fetch(KEY.RUN, tenant, args.child)
 local verdict = child and "found" or "started"
 

@@ -78,6 +78,10 @@ local function session_of(run)
   return fetch(KEY.SESSION, run.tenant, run.session)
 end
 
+local function is_held(session, epoch, run_id)
+  return session and session.epoch == epoch and session.held == run_id
+end
+
 local function is_final(state)
   return state >= SUCCEEDED
 end
