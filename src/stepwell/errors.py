@@ -27,6 +27,7 @@ __all__ = [
     "SessionExists",
     "SessionNotFound",
     "StepwellError",
+    "Unauthenticated",
     "Unavailable",
     "UnknownAgent",
     "WritesNotAcknowledged",
@@ -51,6 +52,12 @@ class Unavailable(StepwellError):
     """A service or Redis did not answer. The call may or may not have taken effect."""
 
     reason, code = "UNAVAILABLE", StatusCode.UNAVAILABLE
+
+
+class Unauthenticated(StepwellError):
+    """The call has no credential, or one that is unknown, revoked or expired."""
+
+    reason, code = "UNAUTHENTICATED", StatusCode.UNAUTHENTICATED
 
 
 class PermissionDenied(StepwellError):

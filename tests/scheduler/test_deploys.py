@@ -82,7 +82,9 @@ def test_an_agent_that_only_a_newer_scheduler_has_is_served_through_any(project)
         names = ("state", "toolgateway", "observer")
         env = {f"STEPWELL_{name.upper()}_ADDRESS": deployment.processes(name)[0]["address"] for name in names}
         command = [sys.executable, "-m", "stepwell", "serve", "scheduler", "--config=new.toml"]
-        with subprocess.Popen([*command, f"--port={free_port()}", "--metrics-port=0"], cwd=project, env=env) as newer:
+        with subprocess.Popen(
+            [*command, f"--port={free_port()}", "--metrics-port=0", "--http-port=0"], cwd=project, env=env
+        ) as newer:
             try:
                 until(lambda: len(deployment.client.ring().members) == 2, timeout=60)
                 run = deployment.client.submit("newer", {"value": 1})

@@ -1,5 +1,6 @@
 """What every tool call passes on its way in and out: authorise, approve, cache, permit, journal."""
 
+import asyncio
 import dataclasses
 import time
 from typing import Any
@@ -12,7 +13,7 @@ from stepwell._serving.host import Host
 from stepwell._wire.ids import digest, partition_of
 from stepwell.v1 import journal_pb2 as pb
 from stepwell.v1 import tool_pb2
-from stepwell_toolgateway.hosted.catalog import Catalog
+from stepwell_toolgateway.hosted.catalog import Catalog, HostedTool
 from stepwell_toolgateway.journal import Journal
 from stepwell_toolgateway.keys import Key
 from stepwell_toolgateway.limiter import Limiter, Refusal, limits_of
@@ -72,8 +73,7 @@ class Door:
                 outcome = pb.CallOutcome.FromString(cached)
                 return pb.BeginCallResponse(verdict=pb.CALL_VERDICT_REPLAY, outcome=outcome, cached=True)
         if policy.needs_permit:
-            # A tool of the config stands for one dependency, whoever calls it.
-            permit.tag = f"tool-{digest(tenant if hosted and hosted.registered else None, name).hex()[:16]}"
+            permit.tag = _limiter_tag(tenant, name, hosted)
             permit.limits = limits_of(policy)
             try:
                 if not await self._limiter.acquire(permit.tag, policy, request.token, request.priority):
@@ -106,6 +106,18 @@ class Door:
         if await self.journal.finish(request):
             self._tasks.spawn(self.outbox.hurry(partition_of(request.lease.tenant, request.lease.session_id)))
 
+    async def limits(self, tenant: str | None) -> list[tool_pb2.ToolLimits]:
+        """Of the tools that a tenant may call; with none, of all that the config names."""
+        hosted = await self.catalog.tools(tenant or "")
+        policies = {**self._policies, **{name: tool.policy for name, tool in hosted.items()}}
+        return await asyncio.gather(
+            *(
+                self._limiter.describe(_limiter_tag(tenant, name, hosted.get(name)), name, policy)
+                for name, policy in sorted(policies.items())
+                if policy.needs_permit and (None in (tenant, policy.tenants) or tenant in (policy.tenants or ()))
+            )
+        )
+
     def _cache_key(self, request: pb.BeginCallRequest) -> str:
         """A result can depend on who asks, and a graph's tool answers a model and a node in different forms."""
         form = "hosted" if request.hosted else f"{request.caller.agent}/{bool(request.origin.model_call_id)}"
@@ -115,6 +127,11 @@ class Door:
 
 
 _MAY_RUN = (pb.CALL_VERDICT_UNSPECIFIED, pb.CALL_VERDICT_RUN)
+
+
+def _limiter_tag(tenant: str | None, name: str, hosted: HostedTool | None) -> str:
+    """A tool of the config stands for one dependency, whoever calls it."""
+    return f"tool-{digest(tenant if hosted and hosted.registered else None, name).hex()[:16]}"
 
 
 def _approval(policy: ToolPolicy, request: pb.BeginCallRequest) -> tool_pb2.Approval:

@@ -13,6 +13,7 @@ from stepwell._serving.database import Database
 from stepwell._serving.tasks import Tasks, wait_for
 from stepwell._tools.permits import PERMIT_SECONDS
 from stepwell.errors import Unavailable
+from stepwell.v1 import tool_pb2
 
 _REFUSALS = Counter("stepwell_tool_refusals", "Calls that got no permit.", ["cause"])
 _ASK_SECONDS = 2.0
@@ -65,6 +66,17 @@ class Limiter:
         await self._database.script("release_permit", tag, token=token, health=health, keep=keep, **limits)
         if line := self._lines.get(tag):
             line.changed.set()
+
+    async def describe(self, tag: str, name: str, policy: ToolPolicy) -> tool_pb2.ToolLimits:
+        running, waiting, failures, open_until, now = await self._database.script("read_limiter", tag)
+        limits = tool_pb2.ToolLimits(tool=name, running=running, waiting=waiting, failures=failures)
+        limits.max_concurrency = policy.max_concurrency or 0
+        if policy.breaker and open_until:
+            limits.breaker = tool_pb2.BREAKER_STATE_OPEN if now < open_until else tool_pb2.BREAKER_STATE_HALF_OPEN
+            limits.probe_time.FromMilliseconds(open_until)
+        elif policy.breaker:
+            limits.breaker = tool_pb2.BREAKER_STATE_CLOSED
+        return limits
 
     async def _serve(self, tag: str) -> None:
         line = self._lines[tag]

@@ -34,6 +34,11 @@ class ToolServicer:
     async def ListTools(self, request: tool_pb2.ListToolsRequest, caller: Principal) -> tool_pb2.ListToolsResponse:
         return tool_pb2.ListToolsResponse(tools=[tool.spec for tool in await visible_tools(self._door, caller)])
 
+    async def ListToolLimits(
+        self, request: tool_pb2.ListToolLimitsRequest, caller: Principal
+    ) -> tool_pb2.ListToolLimitsResponse:
+        return tool_pb2.ListToolLimitsResponse(tools=await self._door.limits(caller.tenant))
+
     async def CallTool(self, request: tool_pb2.CallToolRequest, caller: Principal) -> tool_pb2.CallToolResponse:
         return await call_directly(self._door, self._executor, request, caller)
 

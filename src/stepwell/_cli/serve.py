@@ -10,6 +10,7 @@ import typer
 from stepwell._cli.arguments import ConfigFile
 
 _METRICS_PORTS = {"scheduler": 9461, "state": 9462, "toolgateway": 9463, "observer": 9464}
+_HTTP_PORTS = {"scheduler": 8123, "observer": 8124}
 _EXIT_SECONDS = 3.0
 
 
@@ -24,6 +25,15 @@ def serve(
         int | None,
         typer.Option(min=0, max=65535, help="The port of /metrics.", show_default="9461 to 9464, by service"),
     ] = None,
+    http_port: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            max=65535,
+            help="The port of a scheduler's HTTP API, or of the observer's console.",
+            show_default="8123 or 8124",
+        ),
+    ] = None,
 ) -> None:
     """Run one service, until SIGTERM or Ctrl-C."""
     from stepwell._config import load_settings
@@ -32,9 +42,10 @@ def serve(
     settings = load_settings(config)
     port = DEFAULT_PORTS[service] if port is None else port
     metrics_port = _METRICS_PORTS[service] if metrics_port is None else metrics_port
+    http_port = _HTTP_PORTS.get(service, 0) if http_port is None else http_port
     status = 1
     try:
-        run_service(service, settings, host, port, metrics_port)
+        run_service(service, settings, host, port, metrics_port, http_port)
         status = 0
     finally:
         # Python would wait for ever for a thread that a graph left behind. Exiting at once would lose unsent spans.

@@ -87,6 +87,8 @@ class Settings(BaseSettings):
 
     redis_url: str = "redis://127.0.0.1:6379"
     redis_pool_size: PositiveInt = 2
+    redis_replicas: Annotated[int, Field(ge=0)] = 0
+    scheduler_address: str = "127.0.0.1:50051"
     state_address: str = "127.0.0.1:50052"
     toolgateway_address: str = "127.0.0.1:50053"
     observer_address: str = "127.0.0.1:50054"

@@ -42,18 +42,23 @@ def launch(options: Options) -> None:
         redis = [] if options.redis_url else [redis_program(data.path / "redis", ports.pick())]
         schedulers = [(port, http_port), *((ports.pick(), ports.pick()) for _ in range(options.schedulers - 1))]
         os.environ.setdefault("STEPWELL_SECRETS_KEY", data.secrets_key())
-        services = service_programs(config, options.redis_url or f"redis://{redis[0].address}", schedulers, ports)
+        redis_url, console_port = options.redis_url or f"redis://{redis[0].address}", ports.pick()
+        services = service_programs(config, redis_url, schedulers, console_port, ports)
+        places = {
+            "address": f"{HOST}:{port}",
+            "http": f"http://{HOST}:{http_port}",
+            "console": f"http://{HOST}:{console_port}",
+        }
         output = Output()
         supervisor = Supervisor(group, output)
 
         def publish() -> None:
-            processes = [_describe(child) for child in supervisor.children]
-            data.publish({"address": f"{HOST}:{port}", "http": f"http://{HOST}:{http_port}", "processes": processes})
+            data.publish({**places, "processes": [_describe(child) for child in supervisor.children]})
 
         try:
             if supervisor.start(redis) and supervisor.start(services):
                 output.release()
-                print(_banner(settings, port, http_port, options), flush=True)
+                print(_banner(settings, port, places, options), flush=True)
                 publish()
                 supervisor.tend(on_restart=publish)
                 output.say("Stopping. Press Ctrl-C again to stop without waiting for runs.")
@@ -79,12 +84,13 @@ def _describe(child: Child) -> dict[str, Any]:
     return {"service": program.service, "pid": child.ready_pid, "address": program.address, "metrics": program.metrics}
 
 
-def _banner(settings: Settings, port: int, http_port: int, options: Options) -> str:
+def _banner(settings: Settings, port: int, places: dict[str, str], options: Options) -> str:
     where = "" if port == _CLIENTS_DEFAULT_PORT else f"STEPWELL_ADDRESS={HOST}:{port} "
     return f"""
 Stepwell is ready at {HOST}:{port}
   agents   {", ".join(settings.agents)}
-  metrics  http://{HOST}:{http_port}/metrics
+  console  {places["console"]}
+  http     {places["http"]}
   data     {"the Redis of --redis-url" if options.redis_url else options.data_dir}
 
 Try this in another terminal. Ctrl-C here stops everything.

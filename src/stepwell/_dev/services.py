@@ -17,32 +17,39 @@ from stepwell._wire.channels import channel_options
 STEPWELL = [sys.executable, "-P", "-m", "stepwell"]
 
 
-def service_programs(config: Path, redis_url: str, schedulers: list[tuple[int, int]], ports: Ports) -> list[Program]:
+def service_programs(
+    config: Path, redis_url: str, schedulers: list[tuple[int, int]], console_port: int, ports: Ports
+) -> list[Program]:
     """A scheduler for each pair of gRPC and HTTP ports, then the other three services."""
     others = {service: ports.pick() for service in ("state", "toolgateway", "observer")}
     shared = {
         **os.environ,
         **{f"STEPWELL_{service.upper()}_ADDRESS": f"{HOST}:{port}" for service, port in others.items()},
+        "STEPWELL_SCHEDULER_ADDRESS": f"{HOST}:{schedulers[0][0]}",
         "STEPWELL_REDIS_URL": redis_url,
         "STEPWELL_LOG_FORMAT": os.environ.get("STEPWELL_LOG_FORMAT") or "text",
         "PYTHONUNBUFFERED": "1",
     }
 
     def program(service: str, name: str, port: int, http_port: int) -> Program:
-        address = f"{HOST}:{port}"
+        address, metrics_port = f"{HOST}:{port}", ports.pick()
+        listening = [f"--port={port}", f"--metrics-port={metrics_port}", f"--http-port={http_port}"]
         return Program(
             service,
             name,
-            [*STEPWELL, "serve", service, f"--config={config}", f"--port={port}", f"--metrics-port={http_port}"],
+            [*STEPWELL, "serve", service, f"--config={config}", *listening],
             address,
             answers=functools.partial(_is_serving, address),
-            metrics=f"http://{HOST}:{http_port}/metrics",
+            metrics=f"http://{HOST}:{metrics_port}/metrics",
             env=shared | ({"STEPWELL_SCHEDULER__NAME": name} if service == "scheduler" else {}),
         )
 
     return [
         *(program("scheduler", f"scheduler-{index}", *pair) for index, pair in enumerate(schedulers)),
-        *(program(service, service, port, ports.pick()) for service, port in others.items()),
+        *(
+            program(service, service, port, console_port if service == "observer" else 0)
+            for service, port in others.items()
+        ),
     ]
 
 

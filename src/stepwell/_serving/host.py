@@ -5,6 +5,7 @@ import contextlib
 import ipaddress
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import TYPE_CHECKING
 
 import grpc
 import structlog
@@ -17,11 +18,15 @@ from prometheus_client import start_http_server
 from stepwell._config import Settings
 from stepwell._serving.batch_channel import BatchChannel
 from stepwell._serving.batch_server import BatchServicer
+from stepwell._serving.lag import watch_lag
 from stepwell._serving.methods import Method, StreamCloser
 from stepwell._serving.tasks import Tasks
 from stepwell._wire.channels import server_options
 from stepwell.errors import ConfigError
 from stepwell.v1 import batch_pb2
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp
 
 log = structlog.get_logger()
 
@@ -31,7 +36,7 @@ _CLOSING_GRACE = 2.0
 class Host:
     """What a service's `setup(host)` builds on."""
 
-    def __init__(self, settings: Settings, host: str, port: int) -> None:
+    def __init__(self, settings: Settings, host: str, port: int, http_port: int = 0) -> None:
         self.settings = settings
         self.tasks = Tasks()
         self.resources = contextlib.AsyncExitStack()
@@ -41,6 +46,9 @@ class Host:
         self.stop_requested = asyncio.Event()
         self.closing = asyncio.Event()
         """Set when long calls must end, so that their callers move to another replica."""
+        self.http_address = ""
+        self._http_place = host, http_port
+        self._http: contextlib.AbstractAsyncContextManager[None] = contextlib.nullcontext()
         self._services: list[str] = []
         self._public: set[str] = set()
         self._batchable: dict[str, Method] = {}
@@ -50,9 +58,8 @@ class Host:
             # A span for a stream that carries thousands of runs' commits would say nothing.
             interceptors=[StreamCloser(), aio_server_interceptor(filter_=self._is_public)],  # type: ignore[no-untyped-call]
         )
-        _check_can_listen(host, port, "--port", settings)
-        authority = f"[{host}]" if ":" in host else host
-        self.address = f"{authority}:{self._server.add_insecure_port(f'{authority}:{port}')}"
+        _listen(host, port, "--port", settings).close()
+        self.address = _spell(host, self._server.add_insecure_port(_spell(host, port)))
 
     def serve(self, file: FileDescriptor, name: str, servicer: object, *, internal: bool = False) -> None:
         service = file.services_by_name[name]
@@ -65,6 +72,14 @@ class Host:
             self._public.add(service.full_name)
         self._services.append(service.full_name)
 
+    def serve_http(self, app: "ASGIApp") -> None:
+        """On the service's HTTP port, for as long as its gRPC server answers."""
+        from stepwell._serving.http import serving_http
+
+        listener = self.resources.enter_context(_listen(*self._http_place, "--http-port", self.settings))
+        self.http_address = _spell(self._http_place[0], listener.getsockname()[1])
+        self._http = serving_http(app, listener)
+
     def connect(self, service: str) -> BatchChannel:
         channel = BatchChannel(service, getattr(self.settings, f"{service}_address"), self.settings.keepalive)
         self.resources.push_async_callback(channel.close)
@@ -76,10 +91,12 @@ class Host:
             try:
                 await setup(self)
                 await self._start()
-                yield self
-                await self._health.enter_graceful_shutdown()
-                for drain in self.drains:
-                    await drain()
+                async with self._http:
+                    yield self
+                    await self._health.enter_graceful_shutdown()
+                    for drain in self.drains:
+                        await drain()
+                    self.closing.set()
             finally:
                 self.closing.set()
                 await self._server.stop(_CLOSING_GRACE)
@@ -97,6 +114,7 @@ class Host:
         for name in self._services:
             await self._health.set(name, health_pb2.HealthCheckResponse.SERVING)
         await self._server.start()
+        self.tasks.spawn(watch_lag("service"))
 
     def _is_public(self, call: grpc.HandlerCallDetails) -> bool:
         return call.method[1:].partition("/")[0] in self._public
@@ -104,12 +122,16 @@ class Host:
 
 def serve_metrics(host: str, port: int, settings: Settings) -> int:
     """Serve /metrics from a thread, so that a busy event loop can still be observed. Returns the port."""
-    _check_can_listen(host, port, "--metrics-port", settings)
+    _listen(host, port, "--metrics-port", settings).close()
     server, _ = start_http_server(port, host)
     return int(server.server_port)
 
 
-def _check_can_listen(host: str, port: int, flag: str, settings: Settings) -> None:
+def _spell(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _listen(host: str, port: int, flag: str, settings: Settings) -> socket.socket:
     """gRPC reports a busy port with no cause, and with noise of its own on standard error."""
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
@@ -118,7 +140,7 @@ def _check_can_listen(host: str, port: int, flag: str, settings: Settings) -> No
                 f"anyone who can reach {host} could use every RPC; listen on 127.0.0.1, "
                 "or set STEPWELL_ALLOW_UNAUTHENTICATED=true on a network that you trust"
             )
-        socket.create_server(address[:2], family=family).close()
+        return socket.create_server(address[:2], family=family, backlog=2048)
     except OSError as error:
         cause = (error.strerror or str(error)).partition(" (")[0].lower()
         raise ConfigError(f"cannot listen on {host}:{port}: {cause}; stop what uses it, or pass {flag}") from None

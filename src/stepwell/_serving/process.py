@@ -8,29 +8,29 @@ import signal
 
 import structlog
 import uvloop
-from opentelemetry import trace
 
 from stepwell._config import Settings
 from stepwell._serving.host import Host, serve_metrics
 from stepwell._serving.logs import configure_logs
+from stepwell._serving.telemetry import export_rpc_spans
 
 log = structlog.get_logger()
 
 DEFAULT_PORTS = {"scheduler": 50051, "state": 50052, "toolgateway": 50053, "observer": 50054}
 
 
-def run_service(name: str, settings: Settings, host: str, port: int, metrics_port: int) -> None:
+def run_service(name: str, settings: Settings, host: str, port: int, metrics_port: int, http_port: int) -> None:
     """Raises ConfigError if the service cannot start."""
     configure_logs(name, settings)
     if os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT"):
-        _export_spans(name)
+        export_rpc_spans(name)
     # Runs allocate many short-lived objects; the default threshold spends a fifth of the CPU collecting them.
     gc.set_threshold(50_000, 20, 100)
-    uvloop.run(_serve(name, settings, host, port, metrics_port))
+    uvloop.run(_serve(name, settings, host, port, metrics_port, http_port))
 
 
-async def _serve(name: str, settings: Settings, address: str, port: int, metrics_port: int) -> None:
-    host = Host(settings, address, port)
+async def _serve(name: str, settings: Settings, address: str, port: int, metrics_port: int, http_port: int) -> None:
+    host = Host(settings, address, port, http_port)
     metrics_port = serve_metrics(address, metrics_port, settings)
     async with host.running(importlib.import_module(f"stepwell_{name}.service").setup):
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -39,14 +39,3 @@ async def _serve(name: str, settings: Settings, address: str, port: int, metrics
         log.info("serving", address=host.address, metrics_port=metrics_port)
         await host.stop_requested.wait()
         log.info("stopping")
-
-
-def _export_spans(name: str) -> None:
-    from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
-    from opentelemetry.sdk.resources import Resource
-    from opentelemetry.sdk.trace import TracerProvider
-    from opentelemetry.sdk.trace.export import BatchSpanProcessor
-
-    provider = TracerProvider(resource=Resource.create({"service.name": f"stepwell-{name}"}))
-    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
-    trace.set_tracer_provider(provider)

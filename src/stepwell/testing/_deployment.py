@@ -30,6 +30,10 @@ class Deployment:
 
     address: str
     """The first scheduler's host and port."""
+    http: str
+    """The URL of its HTTP API."""
+    console: str
+    """The console's URL."""
     client: Client
     redis_url: str
 
@@ -70,7 +74,8 @@ class Deployment:
             stack.callback(self._stop)
             # A dev.json alone could be that of another `stepwell dev`, or of a killed one.
             self._wait_until(lambda: "Stepwell is ready at" in self.log() and self._manifest.exists(), "Stepwell")
-            self.address = self.processes("scheduler")[0]["address"]
+            places = json.loads(self._manifest.read_text())
+            self.address, self.http, self.console = places["address"], places["http"], places["console"]
             self.redis_url = self._given_redis_url or f"redis://{self.processes('redis')[0]['address']}"
             self.client = stack.enter_context(Client(self.address))
             self._resources = stack.pop_all()

@@ -25,13 +25,14 @@ _sym_db = _symbol_database.Default()
 from stepwell.v1 import tool_pb2 as stepwell_dot_v1_dot_tool__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1astepwell/v1/provider.proto\x12\x0bstepwell.v1\x1a\x16stepwell/v1/tool.proto\"\x1a\n\x18ListProvidedToolsRequest\"=\n\x19ListProvidedToolsResponse\x12 \n\x05tools\x18\x01 \x03(\x0b\x32\x11.stepwell.v1.Tool\"\xa6\x01\n\x11InvokeToolRequest\x12\x0c\n\x04tool\x18\x01 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x02 \x01(\t\x12\x17\n\x0fidempotency_key\x18\x03 \x01(\t\x12\x0e\n\x06tenant\x18\x04 \x01(\t\x12\x0f\n\x07user_id\x18\x05 \x01(\t\x12\r\n\x05\x61gent\x18\x06 \x01(\t\x12\x12\n\nsession_id\x18\x07 \x01(\t\x12\x0e\n\x06run_id\x18\x08 \x01(\t\"^\n\x12InvokeToolResponse\x12\x10\n\x06result\x18\x01 \x01(\tH\x00\x12+\n\x07\x66\x61ilure\x18\x02 \x01(\x0b\x32\x18.stepwell.v1.ToolFailureH\x00\x42\t\n\x07outcome\"_\n\x0bToolFailure\x12\x0f\n\x07message\x18\x01 \x01(\t\x12\x11\n\tretryable\x18\x02 \x01(\x08\x12\x1b\n\x13retry_after_seconds\x18\x03 \x01(\x01\x12\x0f\n\x07unknown\x18\x04 \x01(\x08\x32\xc8\x01\n\x13ToolProviderService\x12\x62\n\x11ListProvidedTools\x12%.stepwell.v1.ListProvidedToolsRequest\x1a&.stepwell.v1.ListProvidedToolsResponse\x12M\n\nInvokeTool\x12\x1e.stepwell.v1.InvokeToolRequest\x1a\x1f.stepwell.v1.InvokeToolResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1astepwell/v1/provider.proto\x12\x0bstepwell.v1\x1a\x16stepwell/v1/tool.proto\"\x1a\n\x18ListProvidedToolsRequest\"=\n\x19ListProvidedToolsResponse\x12 \n\x05tools\x18\x01 \x03(\x0b\x32\x11.stepwell.v1.Tool\"\xa6\x01\n\x11InvokeToolRequest\x12\x0c\n\x04tool\x18\x01 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x02 \x01(\t\x12\x17\n\x0fidempotency_key\x18\x03 \x01(\t\x12\x0e\n\x06tenant\x18\x04 \x01(\t\x12\x0f\n\x07user_id\x18\x05 \x01(\t\x12\r\n\x05\x61gent\x18\x06 \x01(\t\x12\x12\n\nsession_id\x18\x07 \x01(\t\x12\x0e\n\x06run_id\x18\x08 \x01(\t\"^\n\x12InvokeToolResponse\x12\x10\n\x06result\x18\x01 \x01(\tH\x00\x12+\n\x07\x66\x61ilure\x18\x02 \x01(\x0b\x32\x18.stepwell.v1.ToolFailureH\x00\x42\t\n\x07outcome\"_\n\x0bToolFailure\x12\x0f\n\x07message\x18\x01 \x01(\t\x12\x11\n\tretryable\x18\x02 \x01(\x08\x12\x1b\n\x13retry_after_seconds\x18\x03 \x01(\x01\x12\x0f\n\x07unknown\x18\x04 \x01(\x08\x32\xc8\x01\n\x13ToolProviderService\x12\x62\n\x11ListProvidedTools\x12%.stepwell.v1.ListProvidedToolsRequest\x1a&.stepwell.v1.ListProvidedToolsResponse\x12M\n\nInvokeTool\x12\x1e.stepwell.v1.InvokeToolRequest\x1a\x1f.stepwell.v1.InvokeToolResponseB9\n\x0f\x64\x65v.stepwell.v1P\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'stepwell.v1.provider_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
-  DESCRIPTOR._loaded_options = None
+  _globals['DESCRIPTOR']._loaded_options = None
+  _globals['DESCRIPTOR']._serialized_options = b'\n\017dev.stepwell.v1P\001Z\026stepwell/v1;stepwellv1\252\002\013Stepwell.V1'
   _globals['_LISTPROVIDEDTOOLSREQUEST']._serialized_start=67
   _globals['_LISTPROVIDEDTOOLSREQUEST']._serialized_end=93
   _globals['_LISTPROVIDEDTOOLSRESPONSE']._serialized_start=95

@@ -45,7 +45,7 @@ class SchedulerServiceStub:
     GetRun: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.GetRunRequest, _scheduler_pb2.GetRunResponse]
     """Reads a run. No effect. Fails with RUN_NOT_FOUND."""
     ListRuns: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ListRunsRequest, _scheduler_pb2.ListRunsResponse]
-    """Lists runs, newest first, without their output. No effect."""
+    """Lists the runs that match every filter given, newest first, without their output. No effect."""
     WaitRun: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.WaitRunRequest, _scheduler_pb2.WaitRunResponse]
     """Answers once the run is final or paused. No effect. Bound the wait with the call's deadline.
     Fails with RUN_NOT_FOUND.
@@ -91,7 +91,7 @@ class SchedulerServiceAsyncStub(SchedulerServiceStub):
     GetRun: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.GetRunRequest, _scheduler_pb2.GetRunResponse]  # type: ignore[assignment]
     """Reads a run. No effect. Fails with RUN_NOT_FOUND."""
     ListRuns: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ListRunsRequest, _scheduler_pb2.ListRunsResponse]  # type: ignore[assignment]
-    """Lists runs, newest first, without their output. No effect."""
+    """Lists the runs that match every filter given, newest first, without their output. No effect."""
     WaitRun: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.WaitRunRequest, _scheduler_pb2.WaitRunResponse]  # type: ignore[assignment]
     """Answers once the run is final or paused. No effect. Bound the wait with the call's deadline.
     Fails with RUN_NOT_FOUND.
@@ -152,7 +152,7 @@ class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _scheduler_pb2.ListRunsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_scheduler_pb2.ListRunsResponse, _abc.Awaitable[_scheduler_pb2.ListRunsResponse]]:
-        """Lists runs, newest first, without their output. No effect."""
+        """Lists the runs that match every filter given, newest first, without their output. No effect."""
 
     @_abc_1.abstractmethod
     def WaitRun(

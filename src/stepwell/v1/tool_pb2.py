@@ -25,21 +25,24 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16stepwell/v1/tool.proto\x12\x0bstepwell.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xfa\x01\n\x08ToolCall\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12\x0c\n\x04tool\x18\x03 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x04 \x01(\t\x12\'\n\x06\x65\x66\x66\x65\x63t\x18\x05 \x01(\x0e\x32\x17.stepwell.v1.ToolEffect\x12)\n\x05state\x18\x06 \x01(\x0e\x32\x1a.stepwell.v1.ToolCallState\x12/\n\x0b\x63reate_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x08\x61pproval\x18\x08 \x01(\x0b\x32\x15.stepwell.v1.Approval\"\xae\x02\n\x08\x41pproval\x12)\n\x05state\x18\x01 \x01(\x0e\x32\x1a.stepwell.v1.ApprovalState\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x12\n\nsession_id\x18\x03 \x01(\t\x12\x0f\n\x07user_id\x18\x04 \x01(\t\x12/\n\x0b\x65xpire_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x64\x65\x63ide_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\ndecided_by\x18\x07 \x01(\t\x12\x0f\n\x07\x63omment\x18\x08 \x01(\t\x12\"\n\x15\x65\x64ited_arguments_json\x18\t \x01(\tH\x00\x88\x01\x01\x42\x18\n\x16_edited_arguments_json\"}\n\x04Tool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x19\n\x11input_schema_json\x18\x03 \x01(\t\x12\'\n\x06\x65\x66\x66\x65\x63t\x18\x04 \x01(\x0e\x32\x17.stepwell.v1.ToolEffect\x12\x0e\n\x06source\x18\x05 \x01(\t\"\x12\n\x10ListToolsRequest\"5\n\x11ListToolsResponse\x12 \n\x05tools\x18\x01 \x03(\x0b\x32\x11.stepwell.v1.Tool\"\xda\x01\n\x0f\x43\x61llToolRequest\x12\x0c\n\x04tool\x18\x01 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x02 \x01(\t\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x0f\n\x07user_id\x18\x04 \x01(\t\x12\x10\n\x08priority\x18\x05 \x01(\x05\x12:\n\x07secrets\x18\x06 \x03(\x0b\x32).stepwell.v1.CallToolRequest.SecretsEntry\x1a.\n\x0cSecretsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"W\n\x10\x43\x61llToolResponse\x12#\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x15.stepwell.v1.ToolCall\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x10\n\x08is_error\x18\x03 \x01(\x08\"<\n\x13RegisterToolRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x17\n\x0f\x64\x65\x66inition_json\x18\x02 \x01(\t\"7\n\x14RegisterToolResponse\x12\x1f\n\x04tool\x18\x01 \x01(\x0b\x32\x11.stepwell.v1.Tool\"%\n\x15UnregisterToolRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x18\n\x16UnregisterToolResponse\"7\n\x14GetToolResultRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0f\n\x07\x63\x61ll_id\x18\x02 \x01(\t\"%\n\x15GetToolResultResponse\x12\x0c\n\x04text\x18\x01 \x01(\t\"=\n\x14ListApprovalsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"V\n\x15ListApprovalsResponse\x12$\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x15.stepwell.v1.ToolCall\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x9b\x01\n\x15\x44\x65\x63ideApprovalRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0f\n\x07\x63\x61ll_id\x18\x02 \x01(\t\x12\x0f\n\x07\x61pprove\x18\x03 \x01(\x08\x12\x1b\n\x0e\x61rguments_json\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x0f\n\x07\x63omment\x18\x05 \x01(\t\x12\x0f\n\x07user_id\x18\x06 \x01(\tB\x11\n\x0f_arguments_json\"=\n\x16\x44\x65\x63ideApprovalResponse\x12#\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x15.stepwell.v1.ToolCall\"&\n\x14ListToolCallsRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"=\n\x15ListToolCallsResponse\x12$\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x15.stepwell.v1.ToolCall\"{\n\x15SettleToolCallRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0f\n\x07\x63\x61ll_id\x18\x02 \x01(\t\x12\x10\n\x06result\x18\x03 \x01(\tH\x00\x12\x0f\n\x05\x65rror\x18\x04 \x01(\tH\x00\x12\x13\n\trun_again\x18\x05 \x01(\x08H\x00\x42\t\n\x07verdict\"=\n\x16SettleToolCallResponse\x12#\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x15.stepwell.v1.ToolCall*\xba\x01\n\rApprovalState\x12\x1e\n\x1a\x41PPROVAL_STATE_UNSPECIFIED\x10\x00\x12\x1a\n\x16\x41PPROVAL_STATE_PENDING\x10\x01\x12\x1b\n\x17\x41PPROVAL_STATE_APPROVED\x10\x02\x12\x1b\n\x17\x41PPROVAL_STATE_REJECTED\x10\x03\x12\x1a\n\x16\x41PPROVAL_STATE_EXPIRED\x10\x04\x12\x17\n\x13\x41PPROVAL_STATE_VOID\x10\x05*r\n\nToolEffect\x12\x1b\n\x17TOOL_EFFECT_UNSPECIFIED\x10\x00\x12\x14\n\x10TOOL_EFFECT_READ\x10\x01\x12\x1a\n\x16TOOL_EFFECT_IDEMPOTENT\x10\x02\x12\x15\n\x11TOOL_EFFECT_WRITE\x10\x03*\x84\x02\n\rToolCallState\x12\x1f\n\x1bTOOL_CALL_STATE_UNSPECIFIED\x10\x00\x12\x1b\n\x17TOOL_CALL_STATE_RUNNING\x10\x01\x12\x1c\n\x18TOOL_CALL_STATE_FINISHED\x10\x02\x12\x1a\n\x16TOOL_CALL_STATE_FAILED\x10\x03\x12\x1d\n\x19TOOL_CALL_STATE_SUSPENDED\x10\x04\x12\x1b\n\x17TOOL_CALL_STATE_UNKNOWN\x10\x05\x12\x18\n\x14TOOL_CALL_STATE_HELD\x10\x06\x12%\n!TOOL_CALL_STATE_AWAITING_APPROVAL\x10\x07\x32\x90\x06\n\x0bToolService\x12J\n\tListTools\x12\x1d.stepwell.v1.ListToolsRequest\x1a\x1e.stepwell.v1.ListToolsResponse\x12G\n\x08\x43\x61llTool\x12\x1c.stepwell.v1.CallToolRequest\x1a\x1d.stepwell.v1.CallToolResponse\x12S\n\x0cRegisterTool\x12 .stepwell.v1.RegisterToolRequest\x1a!.stepwell.v1.RegisterToolResponse\x12Y\n\x0eUnregisterTool\x12\".stepwell.v1.UnregisterToolRequest\x1a#.stepwell.v1.UnregisterToolResponse\x12V\n\rGetToolResult\x12!.stepwell.v1.GetToolResultRequest\x1a\".stepwell.v1.GetToolResultResponse\x12V\n\rListApprovals\x12!.stepwell.v1.ListApprovalsRequest\x1a\".stepwell.v1.ListApprovalsResponse\x12Y\n\x0e\x44\x65\x63ideApproval\x12\".stepwell.v1.DecideApprovalRequest\x1a#.stepwell.v1.DecideApprovalResponse\x12V\n\rListToolCalls\x12!.stepwell.v1.ListToolCallsRequest\x1a\".stepwell.v1.ListToolCallsResponse\x12Y\n\x0eSettleToolCall\x12\".stepwell.v1.SettleToolCallRequest\x1a#.stepwell.v1.SettleToolCallResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16stepwell/v1/tool.proto\x12\x0bstepwell.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xfa\x01\n\x08ToolCall\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12\x0c\n\x04tool\x18\x03 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x04 \x01(\t\x12\'\n\x06\x65\x66\x66\x65\x63t\x18\x05 \x01(\x0e\x32\x17.stepwell.v1.ToolEffect\x12)\n\x05state\x18\x06 \x01(\x0e\x32\x1a.stepwell.v1.ToolCallState\x12/\n\x0b\x63reate_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x08\x61pproval\x18\x08 \x01(\x0b\x32\x15.stepwell.v1.Approval\"\xae\x02\n\x08\x41pproval\x12)\n\x05state\x18\x01 \x01(\x0e\x32\x1a.stepwell.v1.ApprovalState\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x12\n\nsession_id\x18\x03 \x01(\t\x12\x0f\n\x07user_id\x18\x04 \x01(\t\x12/\n\x0b\x65xpire_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x64\x65\x63ide_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\ndecided_by\x18\x07 \x01(\t\x12\x0f\n\x07\x63omment\x18\x08 \x01(\t\x12\"\n\x15\x65\x64ited_arguments_json\x18\t \x01(\tH\x00\x88\x01\x01\x42\x18\n\x16_edited_arguments_json\"}\n\x04Tool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x19\n\x11input_schema_json\x18\x03 \x01(\t\x12\'\n\x06\x65\x66\x66\x65\x63t\x18\x04 \x01(\x0e\x32\x17.stepwell.v1.ToolEffect\x12\x0e\n\x06source\x18\x05 \x01(\t\"\x12\n\x10ListToolsRequest\"5\n\x11ListToolsResponse\x12 \n\x05tools\x18\x01 \x03(\x0b\x32\x11.stepwell.v1.Tool\"\x17\n\x15ListToolLimitsRequest\"@\n\x16ListToolLimitsResponse\x12&\n\x05tools\x18\x01 \x03(\x0b\x32\x17.stepwell.v1.ToolLimits\"\xc3\x01\n\nToolLimits\x12\x0c\n\x04tool\x18\x01 \x01(\t\x12\x0f\n\x07running\x18\x02 \x01(\x05\x12\x0f\n\x07waiting\x18\x03 \x01(\x05\x12\x17\n\x0fmax_concurrency\x18\x04 \x01(\x05\x12*\n\x07\x62reaker\x18\x05 \x01(\x0e\x32\x19.stepwell.v1.BreakerState\x12\x10\n\x08\x66\x61ilures\x18\x06 \x01(\x05\x12.\n\nprobe_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xda\x01\n\x0f\x43\x61llToolRequest\x12\x0c\n\x04tool\x18\x01 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x02 \x01(\t\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x0f\n\x07user_id\x18\x04 \x01(\t\x12\x10\n\x08priority\x18\x05 \x01(\x05\x12:\n\x07secrets\x18\x06 \x03(\x0b\x32).stepwell.v1.CallToolRequest.SecretsEntry\x1a.\n\x0cSecretsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"W\n\x10\x43\x61llToolResponse\x12#\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x15.stepwell.v1.ToolCall\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x10\n\x08is_error\x18\x03 \x01(\x08\"<\n\x13RegisterToolRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x17\n\x0f\x64\x65\x66inition_json\x18\x02 \x01(\t\"7\n\x14RegisterToolResponse\x12\x1f\n\x04tool\x18\x01 \x01(\x0b\x32\x11.stepwell.v1.Tool\"%\n\x15UnregisterToolRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x18\n\x16UnregisterToolResponse\"7\n\x14GetToolResultRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0f\n\x07\x63\x61ll_id\x18\x02 \x01(\t\"%\n\x15GetToolResultResponse\x12\x0c\n\x04text\x18\x01 \x01(\t\"=\n\x14ListApprovalsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"V\n\x15ListApprovalsResponse\x12$\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x15.stepwell.v1.ToolCall\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x9b\x01\n\x15\x44\x65\x63ideApprovalRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0f\n\x07\x63\x61ll_id\x18\x02 \x01(\t\x12\x0f\n\x07\x61pprove\x18\x03 \x01(\x08\x12\x1b\n\x0e\x61rguments_json\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x0f\n\x07\x63omment\x18\x05 \x01(\t\x12\x0f\n\x07user_id\x18\x06 \x01(\tB\x11\n\x0f_arguments_json\"=\n\x16\x44\x65\x63ideApprovalResponse\x12#\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x15.stepwell.v1.ToolCall\"&\n\x14ListToolCallsRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"=\n\x15ListToolCallsResponse\x12$\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x15.stepwell.v1.ToolCall\"{\n\x15SettleToolCallRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0f\n\x07\x63\x61ll_id\x18\x02 \x01(\t\x12\x10\n\x06result\x18\x03 \x01(\tH\x00\x12\x0f\n\x05\x65rror\x18\x04 \x01(\tH\x00\x12\x13\n\trun_again\x18\x05 \x01(\x08H\x00\x42\t\n\x07verdict\"=\n\x16SettleToolCallResponse\x12#\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x15.stepwell.v1.ToolCall*\xba\x01\n\rApprovalState\x12\x1e\n\x1a\x41PPROVAL_STATE_UNSPECIFIED\x10\x00\x12\x1a\n\x16\x41PPROVAL_STATE_PENDING\x10\x01\x12\x1b\n\x17\x41PPROVAL_STATE_APPROVED\x10\x02\x12\x1b\n\x17\x41PPROVAL_STATE_REJECTED\x10\x03\x12\x1a\n\x16\x41PPROVAL_STATE_EXPIRED\x10\x04\x12\x17\n\x13\x41PPROVAL_STATE_VOID\x10\x05*r\n\nToolEffect\x12\x1b\n\x17TOOL_EFFECT_UNSPECIFIED\x10\x00\x12\x14\n\x10TOOL_EFFECT_READ\x10\x01\x12\x1a\n\x16TOOL_EFFECT_IDEMPOTENT\x10\x02\x12\x15\n\x11TOOL_EFFECT_WRITE\x10\x03*\x84\x02\n\rToolCallState\x12\x1f\n\x1bTOOL_CALL_STATE_UNSPECIFIED\x10\x00\x12\x1b\n\x17TOOL_CALL_STATE_RUNNING\x10\x01\x12\x1c\n\x18TOOL_CALL_STATE_FINISHED\x10\x02\x12\x1a\n\x16TOOL_CALL_STATE_FAILED\x10\x03\x12\x1d\n\x19TOOL_CALL_STATE_SUSPENDED\x10\x04\x12\x1b\n\x17TOOL_CALL_STATE_UNKNOWN\x10\x05\x12\x18\n\x14TOOL_CALL_STATE_HELD\x10\x06\x12%\n!TOOL_CALL_STATE_AWAITING_APPROVAL\x10\x07*|\n\x0c\x42reakerState\x12\x1d\n\x19\x42REAKER_STATE_UNSPECIFIED\x10\x00\x12\x18\n\x14\x42REAKER_STATE_CLOSED\x10\x01\x12\x16\n\x12\x42REAKER_STATE_OPEN\x10\x02\x12\x1b\n\x17\x42REAKER_STATE_HALF_OPEN\x10\x03\x32\xeb\x06\n\x0bToolService\x12J\n\tListTools\x12\x1d.stepwell.v1.ListToolsRequest\x1a\x1e.stepwell.v1.ListToolsResponse\x12Y\n\x0eListToolLimits\x12\".stepwell.v1.ListToolLimitsRequest\x1a#.stepwell.v1.ListToolLimitsResponse\x12G\n\x08\x43\x61llTool\x12\x1c.stepwell.v1.CallToolRequest\x1a\x1d.stepwell.v1.CallToolResponse\x12S\n\x0cRegisterTool\x12 .stepwell.v1.RegisterToolRequest\x1a!.stepwell.v1.RegisterToolResponse\x12Y\n\x0eUnregisterTool\x12\".stepwell.v1.UnregisterToolRequest\x1a#.stepwell.v1.UnregisterToolResponse\x12V\n\rGetToolResult\x12!.stepwell.v1.GetToolResultRequest\x1a\".stepwell.v1.GetToolResultResponse\x12V\n\rListApprovals\x12!.stepwell.v1.ListApprovalsRequest\x1a\".stepwell.v1.ListApprovalsResponse\x12Y\n\x0e\x44\x65\x63ideApproval\x12\".stepwell.v1.DecideApprovalRequest\x1a#.stepwell.v1.DecideApprovalResponse\x12V\n\rListToolCalls\x12!.stepwell.v1.ListToolCallsRequest\x1a\".stepwell.v1.ListToolCallsResponse\x12Y\n\x0eSettleToolCall\x12\".stepwell.v1.SettleToolCallRequest\x1a#.stepwell.v1.SettleToolCallResponseB9\n\x0f\x64\x65v.stepwell.v1P\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'stepwell.v1.tool_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
-  DESCRIPTOR._loaded_options = None
+  _globals['DESCRIPTOR']._loaded_options = None
+  _globals['DESCRIPTOR']._serialized_options = b'\n\017dev.stepwell.v1P\001Z\026stepwell/v1;stepwellv1\252\002\013Stepwell.V1'
   _globals['_CALLTOOLREQUEST_SECRETSENTRY']._loaded_options = None
   _globals['_CALLTOOLREQUEST_SECRETSENTRY']._serialized_options = b'8\001'
-  _globals['_APPROVALSTATE']._serialized_start=2086
-  _globals['_APPROVALSTATE']._serialized_end=2272
-  _globals['_TOOLEFFECT']._serialized_start=2274
-  _globals['_TOOLEFFECT']._serialized_end=2388
-  _globals['_TOOLCALLSTATE']._serialized_start=2391
-  _globals['_TOOLCALLSTATE']._serialized_end=2651
+  _globals['_APPROVALSTATE']._serialized_start=2375
+  _globals['_APPROVALSTATE']._serialized_end=2561
+  _globals['_TOOLEFFECT']._serialized_start=2563
+  _globals['_TOOLEFFECT']._serialized_end=2677
+  _globals['_TOOLCALLSTATE']._serialized_start=2680
+  _globals['_TOOLCALLSTATE']._serialized_end=2940
+  _globals['_BREAKERSTATE']._serialized_start=2942
+  _globals['_BREAKERSTATE']._serialized_end=3066
   _globals['_TOOLCALL']._serialized_start=73
   _globals['_TOOLCALL']._serialized_end=323
   _globals['_APPROVAL']._serialized_start=326
@@ -50,40 +53,46 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTTOOLSREQUEST']._serialized_end=775
   _globals['_LISTTOOLSRESPONSE']._serialized_start=777
   _globals['_LISTTOOLSRESPONSE']._serialized_end=830
-  _globals['_CALLTOOLREQUEST']._serialized_start=833
-  _globals['_CALLTOOLREQUEST']._serialized_end=1051
-  _globals['_CALLTOOLREQUEST_SECRETSENTRY']._serialized_start=1005
-  _globals['_CALLTOOLREQUEST_SECRETSENTRY']._serialized_end=1051
-  _globals['_CALLTOOLRESPONSE']._serialized_start=1053
-  _globals['_CALLTOOLRESPONSE']._serialized_end=1140
-  _globals['_REGISTERTOOLREQUEST']._serialized_start=1142
-  _globals['_REGISTERTOOLREQUEST']._serialized_end=1202
-  _globals['_REGISTERTOOLRESPONSE']._serialized_start=1204
-  _globals['_REGISTERTOOLRESPONSE']._serialized_end=1259
-  _globals['_UNREGISTERTOOLREQUEST']._serialized_start=1261
-  _globals['_UNREGISTERTOOLREQUEST']._serialized_end=1298
-  _globals['_UNREGISTERTOOLRESPONSE']._serialized_start=1300
-  _globals['_UNREGISTERTOOLRESPONSE']._serialized_end=1324
-  _globals['_GETTOOLRESULTREQUEST']._serialized_start=1326
-  _globals['_GETTOOLRESULTREQUEST']._serialized_end=1381
-  _globals['_GETTOOLRESULTRESPONSE']._serialized_start=1383
-  _globals['_GETTOOLRESULTRESPONSE']._serialized_end=1420
-  _globals['_LISTAPPROVALSREQUEST']._serialized_start=1422
-  _globals['_LISTAPPROVALSREQUEST']._serialized_end=1483
-  _globals['_LISTAPPROVALSRESPONSE']._serialized_start=1485
-  _globals['_LISTAPPROVALSRESPONSE']._serialized_end=1571
-  _globals['_DECIDEAPPROVALREQUEST']._serialized_start=1574
-  _globals['_DECIDEAPPROVALREQUEST']._serialized_end=1729
-  _globals['_DECIDEAPPROVALRESPONSE']._serialized_start=1731
-  _globals['_DECIDEAPPROVALRESPONSE']._serialized_end=1792
-  _globals['_LISTTOOLCALLSREQUEST']._serialized_start=1794
-  _globals['_LISTTOOLCALLSREQUEST']._serialized_end=1832
-  _globals['_LISTTOOLCALLSRESPONSE']._serialized_start=1834
-  _globals['_LISTTOOLCALLSRESPONSE']._serialized_end=1895
-  _globals['_SETTLETOOLCALLREQUEST']._serialized_start=1897
-  _globals['_SETTLETOOLCALLREQUEST']._serialized_end=2020
-  _globals['_SETTLETOOLCALLRESPONSE']._serialized_start=2022
-  _globals['_SETTLETOOLCALLRESPONSE']._serialized_end=2083
-  _globals['_TOOLSERVICE']._serialized_start=2654
-  _globals['_TOOLSERVICE']._serialized_end=3438
+  _globals['_LISTTOOLLIMITSREQUEST']._serialized_start=832
+  _globals['_LISTTOOLLIMITSREQUEST']._serialized_end=855
+  _globals['_LISTTOOLLIMITSRESPONSE']._serialized_start=857
+  _globals['_LISTTOOLLIMITSRESPONSE']._serialized_end=921
+  _globals['_TOOLLIMITS']._serialized_start=924
+  _globals['_TOOLLIMITS']._serialized_end=1119
+  _globals['_CALLTOOLREQUEST']._serialized_start=1122
+  _globals['_CALLTOOLREQUEST']._serialized_end=1340
+  _globals['_CALLTOOLREQUEST_SECRETSENTRY']._serialized_start=1294
+  _globals['_CALLTOOLREQUEST_SECRETSENTRY']._serialized_end=1340
+  _globals['_CALLTOOLRESPONSE']._serialized_start=1342
+  _globals['_CALLTOOLRESPONSE']._serialized_end=1429
+  _globals['_REGISTERTOOLREQUEST']._serialized_start=1431
+  _globals['_REGISTERTOOLREQUEST']._serialized_end=1491
+  _globals['_REGISTERTOOLRESPONSE']._serialized_start=1493
+  _globals['_REGISTERTOOLRESPONSE']._serialized_end=1548
+  _globals['_UNREGISTERTOOLREQUEST']._serialized_start=1550
+  _globals['_UNREGISTERTOOLREQUEST']._serialized_end=1587
+  _globals['_UNREGISTERTOOLRESPONSE']._serialized_start=1589
+  _globals['_UNREGISTERTOOLRESPONSE']._serialized_end=1613
+  _globals['_GETTOOLRESULTREQUEST']._serialized_start=1615
+  _globals['_GETTOOLRESULTREQUEST']._serialized_end=1670
+  _globals['_GETTOOLRESULTRESPONSE']._serialized_start=1672
+  _globals['_GETTOOLRESULTRESPONSE']._serialized_end=1709
+  _globals['_LISTAPPROVALSREQUEST']._serialized_start=1711
+  _globals['_LISTAPPROVALSREQUEST']._serialized_end=1772
+  _globals['_LISTAPPROVALSRESPONSE']._serialized_start=1774
+  _globals['_LISTAPPROVALSRESPONSE']._serialized_end=1860
+  _globals['_DECIDEAPPROVALREQUEST']._serialized_start=1863
+  _globals['_DECIDEAPPROVALREQUEST']._serialized_end=2018
+  _globals['_DECIDEAPPROVALRESPONSE']._serialized_start=2020
+  _globals['_DECIDEAPPROVALRESPONSE']._serialized_end=2081
+  _globals['_LISTTOOLCALLSREQUEST']._serialized_start=2083
+  _globals['_LISTTOOLCALLSREQUEST']._serialized_end=2121
+  _globals['_LISTTOOLCALLSRESPONSE']._serialized_start=2123
+  _globals['_LISTTOOLCALLSRESPONSE']._serialized_end=2184
+  _globals['_SETTLETOOLCALLREQUEST']._serialized_start=2186
+  _globals['_SETTLETOOLCALLREQUEST']._serialized_end=2309
+  _globals['_SETTLETOOLCALLRESPONSE']._serialized_start=2311
+  _globals['_SETTLETOOLCALLRESPONSE']._serialized_end=2372
+  _globals['_TOOLSERVICE']._serialized_start=3069
+  _globals['_TOOLSERVICE']._serialized_end=3944
 # @@protoc_insertion_point(module_scope)

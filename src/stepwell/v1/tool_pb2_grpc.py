@@ -40,6 +40,11 @@ class ToolServiceStub:
                 request_serializer=stepwell_dot_v1_dot_tool__pb2.ListToolsRequest.SerializeToString,
                 response_deserializer=stepwell_dot_v1_dot_tool__pb2.ListToolsResponse.FromString,
                 _registered_method=True)
+        self.ListToolLimits = channel.unary_unary(
+                '/stepwell.v1.ToolService/ListToolLimits',
+                request_serializer=stepwell_dot_v1_dot_tool__pb2.ListToolLimitsRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_tool__pb2.ListToolLimitsResponse.FromString,
+                _registered_method=True)
         self.CallTool = channel.unary_unary(
                 '/stepwell.v1.ToolService/CallTool',
                 request_serializer=stepwell_dot_v1_dot_tool__pb2.CallToolRequest.SerializeToString,
@@ -88,6 +93,13 @@ class ToolServiceServicer:
 
     def ListTools(self, request, context):
         """Lists the hosted tools that the caller may call. No effect.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListToolLimits(self, request, context):
+        """Lists the load and the breaker of each tool that has a limit or a breaker. No effect.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -163,6 +175,11 @@ def add_ToolServiceServicer_to_server(servicer, server):
                     request_deserializer=stepwell_dot_v1_dot_tool__pb2.ListToolsRequest.FromString,
                     response_serializer=stepwell_dot_v1_dot_tool__pb2.ListToolsResponse.SerializeToString,
             ),
+            'ListToolLimits': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListToolLimits,
+                    request_deserializer=stepwell_dot_v1_dot_tool__pb2.ListToolLimitsRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_tool__pb2.ListToolLimitsResponse.SerializeToString,
+            ),
             'CallTool': grpc.unary_unary_rpc_method_handler(
                     servicer.CallTool,
                     request_deserializer=stepwell_dot_v1_dot_tool__pb2.CallToolRequest.FromString,
@@ -232,6 +249,33 @@ class ToolService:
             '/stepwell.v1.ToolService/ListTools',
             stepwell_dot_v1_dot_tool__pb2.ListToolsRequest.SerializeToString,
             stepwell_dot_v1_dot_tool__pb2.ListToolsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListToolLimits(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.ToolService/ListToolLimits',
+            stepwell_dot_v1_dot_tool__pb2.ListToolLimitsRequest.SerializeToString,
+            stepwell_dot_v1_dot_tool__pb2.ListToolLimitsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -35,6 +35,8 @@ class ToolServiceStub:
     def __new__(cls, channel: _aio.Channel) -> ToolServiceAsyncStub: ...
     ListTools: _grpc.UnaryUnaryMultiCallable[_tool_pb2.ListToolsRequest, _tool_pb2.ListToolsResponse]
     """Lists the hosted tools that the caller may call. No effect."""
+    ListToolLimits: _grpc.UnaryUnaryMultiCallable[_tool_pb2.ListToolLimitsRequest, _tool_pb2.ListToolLimitsResponse]
+    """Lists the load and the breaker of each tool that has a limit or a breaker. No effect."""
     CallTool: _grpc.UnaryUnaryMultiCallable[_tool_pb2.CallToolRequest, _tool_pb2.CallToolResponse]
     """Calls a hosted tool under its policy, from outside a run. An unknown tool, a bad argument and a tool's failure are
     answers, for a model to read. Safe to repeat with the same `request_id` for 7 days: that is also how to continue
@@ -70,6 +72,8 @@ class ToolServiceAsyncStub(ToolServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     ListTools: _aio.UnaryUnaryMultiCallable[_tool_pb2.ListToolsRequest, _tool_pb2.ListToolsResponse]  # type: ignore[assignment]
     """Lists the hosted tools that the caller may call. No effect."""
+    ListToolLimits: _aio.UnaryUnaryMultiCallable[_tool_pb2.ListToolLimitsRequest, _tool_pb2.ListToolLimitsResponse]  # type: ignore[assignment]
+    """Lists the load and the breaker of each tool that has a limit or a breaker. No effect."""
     CallTool: _aio.UnaryUnaryMultiCallable[_tool_pb2.CallToolRequest, _tool_pb2.CallToolResponse]  # type: ignore[assignment]
     """Calls a hosted tool under its policy, from outside a run. An unknown tool, a bad argument and a tool's failure are
     answers, for a model to read. Safe to repeat with the same `request_id` for 7 days: that is also how to continue
@@ -108,6 +112,14 @@ class ToolServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_tool_pb2.ListToolsResponse, _abc.Awaitable[_tool_pb2.ListToolsResponse]]:
         """Lists the hosted tools that the caller may call. No effect."""
+
+    @_abc_1.abstractmethod
+    def ListToolLimits(
+        self,
+        request: _tool_pb2.ListToolLimitsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tool_pb2.ListToolLimitsResponse, _abc.Awaitable[_tool_pb2.ListToolLimitsResponse]]:
+        """Lists the load and the breaker of each tool that has a limit or a breaker. No effect."""
 
     @_abc_1.abstractmethod
     def CallTool(

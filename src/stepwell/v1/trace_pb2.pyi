@@ -22,6 +22,34 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _Content:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ContentEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Content.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    CONTENT_UNSPECIFIED: _Content.ValueType  # 0
+    """They were not asked for."""
+    CONTENT_FULL: _Content.ValueType  # 1
+    CONTENT_REDACTED: _Content.ValueType  # 2
+    CONTENT_OFF: _Content.ValueType  # 3
+    """Nothing: capture was off."""
+    CONTENT_EXPIRED: _Content.ValueType  # 4
+    """Nothing: they have passed their retention."""
+
+class Content(_Content, metaclass=_ContentEnumTypeWrapper):
+    """What a step's input, output and reasoning hold."""
+
+CONTENT_UNSPECIFIED: Content.ValueType  # 0
+"""They were not asked for."""
+CONTENT_FULL: Content.ValueType  # 1
+CONTENT_REDACTED: Content.ValueType  # 2
+CONTENT_OFF: Content.ValueType  # 3
+"""Nothing: capture was off."""
+CONTENT_EXPIRED: Content.ValueType  # 4
+"""Nothing: they have passed their retention."""
+Global___Content: _TypeAlias = Content  # noqa: Y015
+
 class _StepKind:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -63,6 +91,10 @@ class Step(_message.Message):
     PARENT_STEP_ID_FIELD_NUMBER: _builtins.int
     PARENT_TOOL_FIELD_NUMBER: _builtins.int
     UNPRICED_FIELD_NUMBER: _builtins.int
+    WAIT_FIELD_NUMBER: _builtins.int
+    TRY_NUMBER_FIELD_NUMBER: _builtins.int
+    REASONING_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     kind: Global___StepKind.ValueType
     name: _builtins.str
@@ -71,7 +103,7 @@ class Step(_message.Message):
     segment: _builtins.int
     attempt: _builtins.int
     input_json: _builtins.str
-    """A model's list of messages, or a tool's arguments."""
+    """The list of messages that the model saw, after compaction, or a tool's arguments."""
     output_json: _builtins.str
     """A model's reply, or a tool's result. Absent when the call did not return."""
     replayed: _builtins.bool
@@ -84,16 +116,27 @@ class Step(_message.Message):
     """For a model call inside a tool, that tool's name."""
     unpriced: _builtins.bool
     """The model has no price, so `usage.usd` is 0."""
+    try_number: _builtins.int
+    """1 at first. Each further try at the same call is a step of its own, with the next number."""
+    reasoning: _builtins.str
+    """The reasoning that the model stated with its reply."""
+    content: Global___Content.ValueType
     @_builtins.property
     def namespace(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
-    def start_time(self) -> _timestamp_pb2.Timestamp: ...
+    def start_time(self) -> _timestamp_pb2.Timestamp:
+        """When the graph asked for it. It then spent `wait` waiting, and `duration` working."""
+
     @_builtins.property
     def duration(self) -> _duration_pb2.Duration: ...
     @_builtins.property
     def usage(self) -> _run_pb2.Usage: ...
     @_builtins.property
     def error(self) -> _run_pb2.RunError: ...
+    @_builtins.property
+    def wait(self) -> _duration_pb2.Duration:
+        """The time before it reached its model or tool: for a slot, a permit, a summary or the pause before another try."""
+
     def __init__(
         self,
         *,
@@ -115,10 +158,14 @@ class Step(_message.Message):
         parent_step_id: _builtins.str = ...,
         parent_tool: _builtins.str = ...,
         unpriced: _builtins.bool = ...,
+        wait: _duration_pb2.Duration | None = ...,
+        try_number: _builtins.int = ...,
+        reasoning: _builtins.str = ...,
+        content: Global___Content.ValueType = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_output_json", b"_output_json", "duration", b"duration", "error", b"error", "output_json", b"output_json", "start_time", b"start_time", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_output_json", b"_output_json", "duration", b"duration", "error", b"error", "output_json", b"output_json", "start_time", b"start_time", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_output_json", b"_output_json", "attempt", b"attempt", "call_id", b"call_id", "duration", b"duration", "error", b"error", "id", b"id", "input_json", b"input_json", "kind", b"kind", "name", b"name", "namespace", b"namespace", "node", b"node", "output_json", b"output_json", "parent_step_id", b"parent_step_id", "parent_tool", b"parent_tool", "replayed", b"replayed", "segment", b"segment", "start_time", b"start_time", "unpriced", b"unpriced", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_output_json", b"_output_json", "attempt", b"attempt", "call_id", b"call_id", "content", b"content", "duration", b"duration", "error", b"error", "id", b"id", "input_json", b"input_json", "kind", b"kind", "name", b"name", "namespace", b"namespace", "node", b"node", "output_json", b"output_json", "parent_step_id", b"parent_step_id", "parent_tool", b"parent_tool", "reasoning", b"reasoning", "replayed", b"replayed", "segment", b"segment", "start_time", b"start_time", "try_number", b"try_number", "unpriced", b"unpriced", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__output_json: _TypeAlias = _typing.Literal["output_json"]  # noqa: Y015
     _WhichOneofArgType__output_json: _TypeAlias = _typing.Literal["_output_json", b"_output_json"]  # noqa: Y015
@@ -127,22 +174,95 @@ class Step(_message.Message):
 Global___Step: _TypeAlias = Step  # noqa: Y015
 
 @_typing.final
+class Decision(_message.Message):
+    """What a policy did, and why."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CREATE_TIME_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    STEP_ID_FIELD_NUMBER: _builtins.int
+    source: _builtins.str
+    """"approval", "budget", "child", "guardrail", "journal", "loop", "memory", "retry" or "validation". More may be added."""
+    message: _builtins.str
+    step_id: _builtins.str
+    """The step that it concerns, if any. A step that a policy stopped before it began is not in the trace."""
+    @_builtins.property
+    def create_time(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        create_time: _timestamp_pb2.Timestamp | None = ...,
+        source: _builtins.str = ...,
+        message: _builtins.str = ...,
+        step_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "message", b"message", "source", b"source", "step_id", b"step_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Decision: _TypeAlias = Decision  # noqa: Y015
+
+@_typing.final
+class Phase(_message.Message):
+    """A stretch of a run's life in one state. It lasts until the next begins."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATE_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    START_TIME_FIELD_NUMBER: _builtins.int
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    state: _run_pb2.RunState.ValueType
+    reason: _run_pb2.RunReason.ValueType
+    attempt: _builtins.int
+    """A run that is queued again under the next attempt has lost its scheduler."""
+    @_builtins.property
+    def start_time(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        state: _run_pb2.RunState.ValueType = ...,
+        reason: _run_pb2.RunReason.ValueType = ...,
+        start_time: _timestamp_pb2.Timestamp | None = ...,
+        attempt: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["start_time", b"start_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "reason", b"reason", "start_time", b"start_time", "state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Phase: _TypeAlias = Phase  # noqa: Y015
+
+@_typing.final
 class GetTraceRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     RUN_ID_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    WITHOUT_CONTENT_FIELD_NUMBER: _builtins.int
+    STEP_ID_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     page_token: _builtins.str
+    without_content: _builtins.bool
+    """Leave out each step's input, output and reasoning, which are most of a trace's size."""
+    step_id: _builtins.str
+    """Only this step, and its decisions."""
     def __init__(
         self,
         *,
         run_id: _builtins.str = ...,
         page_token: _builtins.str = ...,
+        without_content: _builtins.bool = ...,
+        step_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_token", b"page_token", "run_id", b"run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_token", b"page_token", "run_id", b"run_id", "step_id", b"step_id", "without_content", b"without_content"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -156,9 +276,11 @@ class GetTraceResponse(_message.Message):
     STEPS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     MISSING_STEPS_FIELD_NUMBER: _builtins.int
+    DECISIONS_FIELD_NUMBER: _builtins.int
+    PHASES_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     missing_steps: _builtins.int
-    """How many committed steps are not in the trace: the observer is behind, or the feed overflowed while it was down."""
+    """How many committed steps and decisions are not in the trace: the observer is behind, or the feed overflowed while it was down."""
     @_builtins.property
     def run(self) -> _run_pb2.Run:
         """The run as it is now, without its output."""
@@ -167,6 +289,14 @@ class GetTraceResponse(_message.Message):
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Step]:
         """A page ends once it holds about 2 MB."""
 
+    @_builtins.property
+    def decisions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Decision]:
+        """Those that were committed among this page's steps."""
+
+    @_builtins.property
+    def phases(self) -> _containers.RepeatedCompositeFieldContainer[Global___Phase]:
+        """Oldest first: the first, and the latest 100."""
+
     def __init__(
         self,
         *,
@@ -174,10 +304,12 @@ class GetTraceResponse(_message.Message):
         steps: _abc.Iterable[Global___Step] | None = ...,
         next_page_token: _builtins.str = ...,
         missing_steps: _builtins.int = ...,
+        decisions: _abc.Iterable[Global___Decision] | None = ...,
+        phases: _abc.Iterable[Global___Phase] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["missing_steps", b"missing_steps", "next_page_token", b"next_page_token", "run", b"run", "steps", b"steps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decisions", b"decisions", "missing_steps", b"missing_steps", "next_page_token", b"next_page_token", "phases", b"phases", "run", b"run", "steps", b"steps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

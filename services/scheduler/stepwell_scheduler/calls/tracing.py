@@ -9,6 +9,7 @@ from langgraph.errors import GraphBubbleUp
 from stepwell.v1.run_pb2 import EVENT_KIND_RESET, RUN_ACTIVITY_MODEL, RUN_ACTIVITY_TOOL
 from stepwell_scheduler import plain
 from stepwell_scheduler.calls.call import Call, ModelCall, Next
+from stepwell_scheduler.calls.metrics import count_step
 from stepwell_scheduler.calls.stopping import Refused
 from stepwell_scheduler.runs.recorder import NOTHING
 from stepwell_scheduler.runs.scope import Scope
@@ -41,6 +42,7 @@ async def trace(call: Call, next: Next) -> Any:
         if began:
             step.duration.FromNanoseconds(time.perf_counter_ns() - start)
             step.usage.steps = int(call.counts and not call.refunded)
+            count_step(call.scope.agent.name, step)
             # An approver may have edited the arguments.
             recorder.step(step, input if call.input is given else recorder.snapshot(call.input), output)
 
