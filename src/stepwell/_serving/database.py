@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import itertools
 import re
+import time
 from collections.abc import AsyncIterator, Mapping
 from enum import StrEnum
 from importlib import resources
@@ -12,6 +13,7 @@ from urllib.parse import quote
 
 import msgpack
 import structlog
+from prometheus_client import Histogram
 from redis import exceptions
 from redis.asyncio import Redis, RedisCluster
 from redis.asyncio.retry import Retry
@@ -25,7 +27,13 @@ log = structlog.get_logger()
 
 FORMAT_VERSION = 1
 
-_Command = tuple[tuple[Any, ...], asyncio.Future[Any]]
+_WAIT = Histogram(
+    "stepwell_redis_wait_seconds",
+    "How long a batch's oldest command waited for one of the pool's connections.",
+    buckets=(0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10),
+)
+
+_Command = tuple[tuple[Any, ...], asyncio.Future[Any], float]
 _OUTAGES = (
     OSError,
     exceptions.ConnectionError,
@@ -93,7 +101,7 @@ class Database:
 
     async def command(self, *words: Any) -> Any:
         reply = asyncio.get_running_loop().create_future()
-        self._commands.add((words, reply), len(words[-1]) if isinstance(words[-1], bytes) else 0)
+        self._commands.add((words, reply, time.monotonic()), len(words[-1]) if isinstance(words[-1], bytes) else 0)
         return await reply
 
     async def script(self, name: str, tag: int | str, /, **args: Any) -> Any:
@@ -138,14 +146,15 @@ class Database:
         """One pipeline is one read and one fsync for Redis, however many commands it holds."""
         while True:
             batch = await self._commands.take()
+            _WAIT.observe(time.monotonic() - batch[0][2])
             try:
                 pipeline = self._redis.pipeline(transaction=False)
-                for words, _ in batch:
+                for words, _, _ in batch:
                     pipeline.execute_command(*words)
                 results = await pipeline.execute(raise_on_error=False)
             except Exception as error:
                 results = [error] * len(batch)
-            for (_, reply), result in zip(batch, results, strict=True):
+            for (_, reply, _), result in zip(batch, results, strict=True):
                 if reply.done():
                     continue
                 if isinstance(result, _OUTAGES):
