@@ -14,6 +14,7 @@ PRICE = {"id": 1, "tool": "price", "arguments": {"order": 7}}
 REFUND = {"id": 2, "tool": "refund", "arguments": {"cents": "${1.cents}"}}
 SCHEMAS = {"price": {"type": "object", "required": ["cents"], "properties": {"cents": {"type": "integer"}}}}
 PASS, FAIL = {"ok": True}, {"ok": False, "problem": "too dear"}
+DEEP = '{"cents": 5, "more": ' + "[" * 300 + "]" * 300 + "}"
 ASK = {"messages": ["Refund order 7."]}
 
 
@@ -93,7 +94,7 @@ async def test_an_interrupt_cuts_no_other_call_off():
     assert ((await shop.run(confirm))["__interrupt__"][0].value, shop.asked["refund"]) == ("Sure?", [5])
 
 
-@pytest.mark.parametrize("malformed", [{"cents": "5"}, {}, "<html>"])
+@pytest.mark.parametrize("malformed", [{"cents": "5"}, {}, "<html>", DEEP], ids=lambda value: str(value)[:20])
 async def test_a_malformed_result_reaches_no_write_and_is_read_again(malformed):
     shop = Shop(price=[malformed, {"cents": 6}])
     output = await shop.run(audit_rate=0)
@@ -106,6 +107,28 @@ async def test_numbers_that_a_checkpoint_cannot_hold_stay_text():
     shop = Shop(Plan=[[PRICE]], price=[{"cents": 2**62, "parcel": 10**21, "weight": float("nan")}])
 
     assert (await shop.run())["steps"][0]["result"] == {"cents": 2**62, "parcel": str(10**21), "weight": "NaN"}
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "result"),
+    [("12E45", None, "12E45"), ("1.10", None, "1.10"), ("7", None, 7), ("7", "string", "7"), ("1.10", "number", 1.1)],
+)
+async def test_a_code_that_reads_as_a_number_keeps_its_digits(text, kind, result):
+    output = await Shop(Plan=[[PRICE]], price=[text]).run(result_schemas={"price": {"type": kind}} if kind else {})
+
+    assert output["steps"][0]["result"] == result
+
+
+async def test_a_result_that_the_auditor_quotes_is_not_its_verdict():
+    shop = Shop(Audit=[f'{json.dumps(FAIL)} The tool gave {{"ok": true, "cents": 5}}.', FAIL, PASS])
+
+    assert ((await shop.run())["replans"], "both a pass and a failure" in shop.asked["Audit"][1]) == (1, True)
+
+
+async def test_thinking_that_has_no_opening_tag_is_left_out():
+    shop = Shop(Plan=[f'Perhaps {{"steps": [ no.</think>\n{json.dumps([PRICE])}'])
+
+    assert ((await shop.run())["degraded"], shop.asked["price"]) == (False, [7])
 
 
 async def test_a_replan_gets_the_result_of_a_finished_write():

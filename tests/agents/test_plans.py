@@ -40,6 +40,8 @@ def changed(old, new):
         changed('"depends_on": [1]', '"dependencies": 1'),
         changed("[1]", '["step_1", "1"]'),
         changed("after_sales", "After-Sales"),
+        changed("depends_on", "prerequisites"),
+        changed('"id": 1,', '"id": 1, "depends_on": ["None", ""],'),
     ],
 )
 def test_a_plan_is_read_as_models_write_it(text):
@@ -59,6 +61,10 @@ def test_ids_can_start_at_zero():
     assert read(changed('"id": 1', '"id": 0').replace("[1]", "0"))[1]["depends_on"] == ["0"]
 
 
+def test_a_step_can_be_named_by_its_number_alone():
+    assert read(changed('"id": 1', '"id": "step_1"'))[1]["depends_on"] == ["step_1"]
+
+
 @pytest.mark.parametrize("text", ['{"steps": []}', "[]", "```json\n[]\n```"])
 def test_a_plan_can_be_empty(text):
     assert read(text) == []
@@ -69,7 +75,11 @@ def test_a_plan_can_be_empty(text):
     [
         ("I would ask orders [].", "no JSON object"),
         (PLAN[:-20], "breaks off"),
-        ('{"a": ' * 20_000, "breaks off"),
+        ('{"a": ' * 20_000, "nested more than 100 levels"),
+        (changed('"A"', "[" * 300 + "]" * 300), "nested more than 100 levels"),
+        # A model that runs away. Each of these would take hours if the time grew with the square of the length.
+        ('{"a": "' + '\\"' * 10**6, "breaks off"),
+        ("\n" * 10**6, "no JSON object"),
         (f'{PLAN} No, wait: {{"steps": [{{"id" 1}}]}}', "malformed"),
         ('{"steps": ["ask orders"]}', "must be an object"),
         (changed("orders", "billing"), "unknown worker 'billing'; choose from: orders, after_sales"),
@@ -96,6 +106,8 @@ def second_call(argument):
     [
         *((one, 7) for one in ("${1.items.0.id}", "${1.items[0].id}", "{{ 1.items.0.id }}", "$1.items.0.id")),
         ("${step1.result.items.0.id}", 7),
+        ("{{steps.1.items.0.id}}", 7),
+        ("Refunded $${1.items.0.id}", "Refunded $7"),
         ("${1.items}", [{"id": 7}]),
         ("Item ${1.items.0.id}: ${1.note}, $${HOME}", "Item 7: ${1.items}, ${HOME}"),
     ],
@@ -112,6 +124,29 @@ def test_money_and_templates_are_no_references(text):
     step = second_call(text)
 
     assert (step["depends_on"], resolve(step["input"], {})) == ([], {"a": [text]})
+
+
+def test_a_reference_needs_no_quotes():
+    assert read_calls('[{"tool": "t"}, {"tool": "t", "args": {"a": ${1.id}}}]', ["t"], 2)[1]["input"] == {
+        "a": "${1.id}"
+    }
+
+
+def test_an_escape_keeps_a_shells_variables():
+    step = second_call("echo $${1} $${2:-x} $${a.b}")
+
+    assert (step["depends_on"], resolve(step["input"], {})) == ([], {"a": ["echo ${1} ${2:-x} ${a.b}"]})
+
+
+@pytest.mark.parametrize("text", ["${1.items[*].id}", "${1['id']}", "${1.total * 0.5}", "{{3.id}}", "Order {1.id}"])
+def test_an_unreadable_reference_does_not_reach_the_tool_as_text(text):
+    with pytest.raises(UnusableReply, match="is no reference"):
+        second_call(text)
+
+
+def test_arguments_in_the_wrong_place_are_not_dropped():
+    with pytest.raises(UnusableReply, match="step 1 has 'order' but no \"arguments\""):
+        read_calls('[{"tool": "t", "order": 7}]', ["t"], 1)
 
 
 def test_a_reference_to_nothing_is_an_error():

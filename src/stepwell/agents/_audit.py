@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from typing import Any
 
 from stepwell.agents._executor import Outcome
 from stepwell.agents._replies import UnusableReply, as_text, field, json_values
@@ -21,9 +22,17 @@ def needs_model(steps: Sequence[Outcome], rate: float, replans: int) -> bool:
 
 def read_verdict(text: str) -> list[str]:
     """The problems that the auditor found."""
+    verdicts: dict[bool, dict[str, Any]] = {}
     for value in json_values(text):
         if isinstance(value, dict):
-            verdict = _VERDICTS.get(str(field(value, "ok", "pass", "passed", "valid", "verdict")).lower())
-            if verdict is not None:
-                return [] if verdict else [as_text(field(value, "problem", "problems", "reason") or "no reason given")]
-    raise UnusableReply('it holds no JSON object with "ok": true or false')
+            word = str(field(value, "ok", "pass", "passed", "valid", "verdict")).lower()
+            if word in _VERDICTS:
+                verdicts.setdefault(_VERDICTS[word], value)
+    if not verdicts:
+        raise UnusableReply('it holds no JSON object with "ok": true or false')
+    # A result that the auditor quotes can have an "ok" of its own.
+    if len(verdicts) > 1:
+        raise UnusableReply("it holds both a pass and a failure; give the verdict alone")
+    if True in verdicts:
+        return []
+    return [as_text(field(verdicts[False], "problem", "problems", "reason") or "no reason given")]

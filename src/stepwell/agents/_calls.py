@@ -1,6 +1,5 @@
 """Runs a plan of tool calls, and keeps a later plan from repeating its writes."""
 
-import contextlib
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypedDict
 
@@ -15,7 +14,7 @@ from stepwell._tools.arguments import Schema
 from stepwell.agents import _references as references
 from stepwell.agents._executor import Outcome, execute, outcome
 from stepwell.agents._plans import Step
-from stepwell.agents._replies import load_json
+from stepwell.agents._replies import as_text, load_json
 
 
 class Round(TypedDict):
@@ -67,11 +66,20 @@ class PlannedCalls(ToolNode):
         if reply.status == "error":
             return outcome(step, "failed", str(reply.text))
         # LangChain leaves a list of strings, or an empty one, as it is.
-        result: Any = reply.content
-        if isinstance(result, str):
-            with contextlib.suppress(ValueError, RecursionError):
-                result = load_json(result)
-        return outcome(step, "done", result)
+        result = reply.content
+        return outcome(step, "done", self._read(step["name"], result) if isinstance(result, str) else result)
+
+    def _read(self, tool: str, text: str) -> Any:
+        """A code such as "1.10" or "12E45" reads as a number too. The schema decides, or else what loses nothing."""
+        try:
+            value = load_json(text)
+        except (ValueError, RecursionError):
+            return text
+        if isinstance(value, dict | list | str):
+            return value
+        if schema := self._schemas.get(tool):
+            return text if schema.problems(value) else value
+        return value if as_text(value) == text.strip() else text
 
     def _checked(self, step: Outcome) -> Outcome:
         """At once, so that a malformed result never becomes the argument of a write."""

@@ -6,12 +6,14 @@ from collections.abc import Collection
 from typing import Any, TypedDict
 
 from stepwell.agents import _references as references
-from stepwell.agents._replies import UnusableReply, as_text, field, json_values
+from stepwell.agents._replies import UnusableReply, as_text, field, json_values, other_keys
 
 _LISTS = ("steps", "tasks", "sub_tasks", "plan", "calls", "tool_calls")
 _WORKER = ("worker", "agent", "assignee", "name")
 _TOOL = ("tool", "tool_name", "function", "action", "name")
-_ARGUMENTS = ("arguments", "args", "parameters", "params", "input", "inputs", "tool_input", "action_input")
+_ARGUMENTS = ("arguments", "args", "parameters", "params", "input", "inputs", "tool_input", "tool_args", "action_input")
+_ID = ("id", "step_id", "task_id", "step")
+_NEEDS = ("depends_on", "depend_on", "dependencies", "depends", "deps", "after", "requires", "needs", "prerequisites")
 
 
 class Step(TypedDict):
@@ -38,13 +40,8 @@ def read_calls(text: str, tools: Collection[str], limit: int) -> list[Step]:
     steps = _outline(items, _TOOL, tools)
     ids = {step["id"] for step in steps}
     for step, item in zip(steps, items, strict=True):
-        arguments = field(item, *_ARGUMENTS) or {}
-        if isinstance(arguments, str):
-            arguments = {} if arguments.strip() == "{}" else next(iter(json_values(arguments)), None)
-        if not isinstance(arguments, dict):
-            raise UnusableReply(f'the "arguments" of step {step["id"]} must be an object')
-        step["input"] = references.normalise(arguments, ids, step["depends_on"])
-        step["depends_on"] = list(dict.fromkeys([*step["depends_on"], *references.referred_to(step["input"])]))
+        step["input"] = references.normalise(_arguments(step["id"], item), ids, step["depends_on"])
+        step["depends_on"] = list(dict.fromkeys([*step["depends_on"], *references.referred_to(step["input"], ids)]))
     return _checked(steps)
 
 
@@ -60,8 +57,20 @@ def _letters(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
+def _arguments(id: str, item: dict[str, Any]) -> dict[str, Any]:
+    arguments = field(item, *_ARGUMENTS)
+    # They may be there under another name, and a call without them could do something else.
+    if arguments is None and (strays := other_keys(item, *_ID, *_TOOL, *_NEEDS, *_ARGUMENTS)):
+        raise UnusableReply(f'step {id} has {strays[0]!r:.80} but no "arguments"; give them as an object, even if {{}}')
+    if isinstance(arguments := arguments or {}, str):
+        arguments = {} if arguments.strip() == "{}" else next(iter(json_values(arguments)), None)
+    if not isinstance(arguments, dict):
+        raise UnusableReply(f'the "arguments" of step {id} must be an object')
+    return arguments
+
+
 def _items(text: str, name_keys: tuple[str, ...], limit: int) -> list[dict[str, Any]]:
-    if re.fullmatch(r"[\s`]*(json)?\s*\[\s*\][\s`]*", text):
+    if re.fullmatch(r"[\s`]*+(json)?\s*\[\s*\][\s`]*", text):
         return []
     loose: list[Any] = []
     for value in json_values(text):
@@ -83,7 +92,7 @@ def _items(text: str, name_keys: tuple[str, ...], limit: int) -> list[dict[str, 
 
 
 def _outline(items: list[dict[str, Any]], name_keys: tuple[str, ...], names: Collection[str]) -> list[Step]:
-    given = (field(item, "id", "step_id", "task_id", "step") for item in items)
+    given = (field(item, *_ID) for item in items)
     ids = [_id(number if id is None else id) for number, id in enumerate(given, 1)]
     steps = []
     for id, item in zip(ids, items, strict=True):
@@ -92,13 +101,16 @@ def _outline(items: list[dict[str, Any]], name_keys: tuple[str, ...], names: Col
         if (name := find_name(asked := field(item, *name_keys), names)) is None:
             problem = f"names the unknown {name_keys[0]} {asked!r:.80}" if asked else f'has no "{name_keys[0]}"'
             raise UnusableReply(f"step {id} {problem}; choose from: {', '.join(names)}")
-        needs = field(item, "depends_on", "dependencies", "depends", "deps", "after", "requires", "needs")
-        if isinstance(needs, str):
-            needs = [] if needs.lower() in ("none", "null") else re.findall(r"[^,\[\]\s][^,\[\]]*", needs)
-        needs = needs if isinstance(needs, list) else [] if needs is None else [needs]
-        depends_on = dict.fromkeys(references.find_id(_id(one), ids) for one in needs if one not in (None, ""))
-        steps.append(Step(id=id, name=name, input=None, depends_on=list(depends_on)))
+        steps.append(Step(id=id, name=name, input=None, depends_on=_dependencies(item, ids)))
     return steps
+
+
+def _dependencies(item: dict[str, Any], ids: Collection[str]) -> list[str]:
+    needs = field(item, *_NEEDS)
+    if isinstance(needs, str):
+        needs = re.findall(r"[^,\[\]\s][^,\[\]]*", needs)
+    named = (references.find_id(_id(one), ids) for one in (needs if isinstance(needs, list) else [needs]))
+    return [id for id in dict.fromkeys(named) if id in ids or id.lower() not in ("none", "null", "false", "_")]
 
 
 def _id(value: object) -> str:

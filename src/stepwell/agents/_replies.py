@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import json
+import math
 import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -12,14 +13,19 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langgraph.constants import TAG_NOSTREAM
 
+from stepwell._wire.user_json import MAX_DEPTH
+
 T = TypeVar("T")
 
 _CORRECTIONS = 2
-_STRING = r""""(?:[^"\\]|\\.)*+"|(?<!\w)'(?:[^'\\\n]|\\.)*+'"""
+# No string starts at an escaped quote, or one that never ends would be scanned again from each.
+_STRING = r"""(?<!\\)"(?:[^"\\]|\\.)*+"|(?<![\w\\])'(?:[^'\\\n]|\\.)*+'"""
 _COMMENT = r"(?<!:)//[^\n]*|/\*.*?(?:\*/|\Z)"
+_BARE = r"\b[A-Za-z_]\w*+(?=\s*:)|\$\{[^{}]*\}"
 _TOKEN = re.compile(rf"{_STRING}|{_COMMENT}|[\[\]{{}}]", re.DOTALL)
 _START = re.compile(r"""\{\s*(?:["']|//|\w+\s*:)|\[\s*(?:\{|//)""")
-_THINKING = re.compile(r"\A\s*<(think|thinking|reasoning)>.*?(?:</\1>|\Z)", re.DOTALL)
+# Some chat templates put the opening tag in the prompt.
+_THINKING = re.compile(r"\A(?:\s*<(think|thinking|reasoning)>.*?(?:</\1>|\Z)|.*?</think>\n)", re.DOTALL)
 
 
 class UnusableReply(ValueError):
@@ -53,8 +59,14 @@ def json_values(text: str) -> list[Any]:
 
 def field(item: dict[str, Any], *names: str) -> Any:
     """The value under the first of these names that is there, however it is capitalised or joined."""
-    given = {re.sub(r"[\s_-]", "", key.lower()): value for key, value in item.items()}
-    return next((given[key] for name in names if given.get(key := name.replace("_", "")) is not None), None)
+    given = {_folded(key): value for key, value in item.items()}
+    return next((given[key] for key in map(_folded, names) if given.get(key) is not None), None)
+
+
+def other_keys(item: dict[str, Any], *names: str) -> list[str]:
+    """Those that `field` would find under none of these names."""
+    known = set(map(_folded, names))
+    return [key for key in item if _folded(key) not in known]
 
 
 def as_text(value: Any) -> str:
@@ -62,8 +74,26 @@ def as_text(value: Any) -> str:
 
 
 def load_json(text: str) -> Any:
-    """A number that a checkpoint or a client could not hold stays text."""
-    return json.loads(text, strict=False, parse_constant=str, parse_int=_whole_number)
+    """A number that a checkpoint or a client could not hold stays text. Too deep a value is a ValueError."""
+    value = json.loads(text, strict=False, parse_constant=str, parse_int=_whole_number, parse_float=_finite_number)
+    if _is_deeper(value, MAX_DEPTH):
+        raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
+    return value
+
+
+def _folded(key: str) -> str:
+    return re.sub(r"[\s_-]", "", key.lower())
+
+
+def _is_deeper(value: Any, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    inside = value.values() if isinstance(value, dict) else value
+    return not levels or any(_is_deeper(one, levels - 1) for one in inside)
+
+
+def _finite_number(text: str) -> float | str:
+    return number if math.isfinite(number := float(text)) else text
 
 
 def _whole_number(digits: str) -> int | str:
@@ -76,6 +106,8 @@ def _spans(text: str) -> Iterator[str]:
         depth = 0
         for token in _TOKEN.finditer(text, start.start()):
             depth += (token[0] in ("{", "[")) - (token[0] in ("}", "]"))
+            if depth > MAX_DEPTH:
+                raise UnusableReply(f"its JSON is nested more than {MAX_DEPTH} levels deep")
             if not depth:
                 position = token.end()
                 yield text[start.start() : position]
@@ -86,10 +118,10 @@ def _spans(text: str) -> Iterator[str]:
 
 
 def _parse(span: str) -> Any:
-    """JSON, perhaps with comments, trailing commas or bare keys, or else a Python literal."""
+    """JSON, perhaps with comments, trailing commas, or bare keys and references, or else a Python literal."""
     for stray in (_COMMENT, r",(?=\s*[}\]])"):
         span = re.sub(rf"({_STRING})|{stray}", lambda match: match[1] or "", span, flags=re.DOTALL)
-    span = re.sub(rf"({_STRING})|\b([A-Za-z_]\w*+)(?=\s*:)", lambda match: match[1] or f'"{match[2]}"', span)
+    span = re.sub(rf"({_STRING})|{_BARE}", lambda match: match[1] or json.dumps(match[0]), span)
     with contextlib.suppress(ValueError, RecursionError):
         return load_json(span)
     with (
