@@ -1,6 +1,7 @@
 """Leads a request to the partition that holds its session or its run."""
 
 import re
+from collections.abc import Awaitable
 from typing import Any
 
 from stepwell._config.settings import RetentionSettings
@@ -11,6 +12,10 @@ from stepwell.v1.checkpoint_pb2 import Lease, SessionRef
 from stepwell.v1.run_state_pb2 import RunRef
 
 RUN_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+# What a failover must not take back, under `redis_replicas`. A lost epoch would be given to a second writer, and a lost
+# checkpoint would give its tasks new ids, under which the journal would let their writes run again.
+_REPLICATED = {"accept_run", "start_child", "requeue_run", "stop_run", "claim_run", "open_session", "commit"}
 
 
 class Partitions:
@@ -24,13 +29,13 @@ class Partitions:
     async def on_session(self, script: str, ref: SessionRef | Lease, /, **args: Any) -> Any:
         tenant, session_id = ref.tenant, check_id("session_id", ref.session_id, required=True)
         partition = partition_of(tenant, session_id)
-        return await self.database.script(
+        return await self._run(
             script, partition, tenant=escape(tenant), session=escape(session_id), **self.bounds, **args
         )
 
     async def on_run(self, script: str, ref: RunRef, /, **args: Any) -> Any:
         """Raises RunNotFound where the script replies nil."""
-        reply = RUN_ID.fullmatch(ref.run_id) and await self.database.script(
+        reply = RUN_ID.fullmatch(ref.run_id) and await self._run(
             script, partition_of_run(ref.run_id), tenant=escape(ref.tenant), run=ref.run_id, **self.bounds, **args
         )
         if reply is None:
@@ -43,6 +48,10 @@ class Partitions:
         if reply is None:
             raise LeaseLost(f"epoch {lease.epoch} can no longer write to session {lease.session_id!r}")
         return reply
+
+    def _run(self, script: str, partition: int, /, **args: Any) -> Awaitable[Any]:
+        run = self.database.replicated_script if script in _REPLICATED else self.database.script
+        return run(script, partition, **args)
 
 
 def milliseconds(seconds: float) -> int:

@@ -41,14 +41,17 @@ class Journal:
         lease = request.lease
         entry = pb.JournalEntry(call=request.call, origin=request.origin)
         entry.call.run_id = lease.run_id
+        effect = _EFFECT_WORDS.get(request.call.effect, b"write")
         word, *rest = await self._in_session(
             "begin_call",
             lease,
+            # A failover that lost the intent would let the write run again.
+            replicated=effect == b"write" and not peek,
             epoch=lease.epoch,
             run=escape(lease.run_id),
             id=request.call.id,
             entry=entry.SerializeToString(),
-            effect=_EFFECT_WORDS.get(request.call.effect, b"write"),
+            effect=effect,
             task=request.origin.task_id,
             token=request.token,
             visit=request.visit,
@@ -134,11 +137,12 @@ class Journal:
     async def forget(self, lease: Lease) -> None:
         await self._in_session("forget_journal", lease, epoch=lease.epoch, fence_ms=_FORGOTTEN_FENCE_MS)
 
-    async def _in_session(self, script: str, of: Lease | SessionRef, /, **args: object) -> Any:
+    async def _in_session(
+        self, script: str, of: Lease | SessionRef, /, *, replicated: bool = False, **args: object
+    ) -> Any:
+        run = self._database.replicated_script if replicated else self._database.script
         partition = partition_of(of.tenant, of.session_id)
-        return await self._database.script(
-            script, partition, tenant=escape(of.tenant), session=escape(of.session_id), **args
-        )
+        return await run(script, partition, tenant=escape(of.tenant), session=escape(of.session_id), **args)
 
     async def _in_run(self, script: str, of: RunRef, /, **args: object) -> Any:
         return await self._database.script(

@@ -1,5 +1,7 @@
 """The Redis that `stepwell dev` starts, or is given."""
 
+import asyncio
+import contextlib
 import shutil
 from pathlib import Path
 
@@ -9,6 +11,8 @@ from redis.retry import Retry
 
 from stepwell._dev.child import Program
 from stepwell._dev.ports import HOST
+from stepwell._serving.redis_link import FAILURES, open_link
+from stepwell._serving.redis_url import RedisUrl
 from stepwell.errors import ConfigError
 
 
@@ -32,7 +36,8 @@ def redis_program(folder: Path, port: int) -> Program:
 
     def answers() -> bool:
         try:
-            _ping(f"redis://{HOST}:{port}")
+            with redis.Redis(HOST, port, retry=Retry(NoBackoff(), 0), socket_timeout=3) as client:
+                client.ping()
         except redis.RedisError:
             return False
         return True
@@ -41,19 +46,17 @@ def redis_program(folder: Path, port: int) -> Program:
     return Program("redis", "redis", command, f"{HOST}:{port}", answers, advice=f"see {folder / 'redis.log'}")
 
 
-def check_redis(url: str) -> None:
-    # The messages leave the URL out, since it can hold a password.
+def check_redis(text: str) -> None:
+    url = RedisUrl.parse(text)
+
+    async def reach() -> None:
+        async with contextlib.AsyncExitStack() as resources:
+            await open_link(url, resources)
+
     try:
-        _ping(url)
-    except (ValueError, TypeError):
-        raise ConfigError("--redis-url is malformed; write one such as redis://127.0.0.1:6379") from None
-    except redis.RedisError as error:
+        asyncio.run(reach())
+    except FAILURES as error:
         raise ConfigError(
-            f"cannot use the Redis of --redis-url ({str(error).rstrip('.')}); "
+            f"cannot use the Redis of --redis-url ({url.describe(error)}); "
             "start it, correct the URL, or leave --redis-url out to have one started"
         ) from None
-
-
-def _ping(url: str) -> None:
-    with redis.Redis.from_url(url, retry=Retry(NoBackoff(), 0), socket_timeout=3, socket_connect_timeout=3) as client:
-        client.ping()

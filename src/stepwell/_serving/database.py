@@ -1,6 +1,7 @@
 """A service's way into Redis: Lua scripts and plain commands, sent in pipelines that many callers share."""
 
 import asyncio
+import contextlib
 import hashlib
 import itertools
 import re
@@ -15,12 +16,11 @@ import msgpack
 import structlog
 from prometheus_client import Histogram
 from redis import exceptions
-from redis.asyncio import Redis, RedisCluster
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
 
 from stepwell._serving.gather import Gather
 from stepwell._serving.host import Host
+from stepwell._serving.redis_link import FAILURES, Link, Words, is_outage, open_link
+from stepwell._serving.redis_url import RedisUrl
 from stepwell.errors import ConfigError, Unavailable
 
 log = structlog.get_logger()
@@ -33,17 +33,9 @@ _WAIT = Histogram(
     buckets=(0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10),
 )
 
-_Command = tuple[tuple[Any, ...], asyncio.Future[Any], float]
-_OUTAGES = (
-    OSError,
-    exceptions.ConnectionError,
-    exceptions.TimeoutError,
-    exceptions.ReadOnlyError,
-    exceptions.OutOfMemoryError,
-    exceptions.ClusterError,
-    exceptions.RedisClusterException,
-    exceptions.TryAgainError,
-)
+_REPLICAS_WAIT_MS = 1000
+
+_Command = tuple[Words, asyncio.Future[Any], float]
 
 
 def escape(text: str) -> str:
@@ -59,35 +51,30 @@ class Database:
     arguments as the table `args`. Every script is safe to repeat, since a lost reply looks like a lost request.
     """
 
-    def __init__(self, redis: Redis | RedisCluster, service: str, keys: type[StrEnum], location: str) -> None:
-        self._redis = redis
+    def __init__(self, host: Host, link: Link, service: str, keys: type[StrEnum]) -> None:
+        self._link = link
         self._service = service
-        self._location = location
+        self._tasks = host.tasks
+        self._replicas = host.settings.redis_replicas
         self._commands: Gather[_Command] = Gather()
+        self._replicated: dict[str | None, Gather[_Command]] = {}
         self._sources = _read_scripts(service, keys)
         self._hashes = {name: hashlib.sha1(source.encode()).hexdigest() for name, source in self._sources.items()}
 
     @classmethod
     async def open(cls, host: Host, service: str, keys: type[StrEnum]) -> "Database":
-        url = host.settings.redis_url
-        location = re.sub(r"//.*@|\?.*", lambda secret: "//" if secret[0].startswith("//") else "", url)
-        # Callers repeat for as long as they can afford, so a second layer of retries would only hide an outage.
-        options: dict[str, Any] = {"retry": Retry(NoBackoff(), 1), "socket_timeout": 10, "socket_connect_timeout": 3}
+        url = RedisUrl.parse(host.settings.redis_url)
         try:
-            node = Redis.from_url(url, **options)
-            host.resources.push_async_callback(node.aclose)
-            info = await node.info()
-            _check_server(info, location)
-            redis = RedisCluster.from_url(url, **options) if info.get("cluster_enabled") else node
-            host.resources.push_async_callback(redis.aclose)
-            database = cls(redis, service, keys, location)
+            link = await open_link(url, host.resources)
+            for info in await link.infos():
+                _check_server(info, url.location, host.settings.redis_replicas)
+            database = cls(host, link, service, keys)
             await database._check_format()
-        except ValueError as error:
-            raise ConfigError(f"redis_url is malformed: {error}") from None
-        except (exceptions.RedisError, exceptions.RedisClusterException, OSError) as error:
+        except FAILURES as error:
             raise ConfigError(
-                f"cannot use Redis at {location} ({str(error).rstrip('.')}); start it, or set STEPWELL_REDIS_URL"
+                f"cannot use Redis at {url.location} ({url.describe(error)}); start it, or correct STEPWELL_REDIS_URL"
             ) from None
+        host.tasks.spawn(link.follow())
         for _ in range(host.settings.redis_pool_size):
             host.tasks.spawn(database._send_batches())
         return database
@@ -100,78 +87,123 @@ class Database:
         return self.prefix(tag) + key.value % parts
 
     async def command(self, *words: Any) -> Any:
-        reply = asyncio.get_running_loop().create_future()
-        self._commands.add((words, reply, time.monotonic()), len(words[-1]) if isinstance(words[-1], bytes) else 0)
-        return await reply
+        return await _enqueue(self._commands, words)
 
     async def script(self, name: str, tag: int | str, /, **args: Any) -> Any:
-        return await self._evaluate(name, [self.prefix(tag)], args)
+        return await self._evaluate(self._commands, name, [self.prefix(tag)], args)
+
+    async def replicated_script(self, name: str, tag: int | str, /, **args: Any) -> Any:
+        """Like `script`, but it replies only once `redis_replicas` replicas have all that the script wrote or read.
+
+        Otherwise it raises Unavailable, though the script may have run.
+        """
+        if not self._replicas:
+            return await self.script(name, tag, **args)
+        prefix = self.prefix(tag)
+        try:
+            node = self._link.node_of(prefix)
+        except FAILURES as error:
+            raise self._unavailable(error) from None
+        if node not in self._replicated:
+            self._replicated[node] = Gather()
+            self._tasks.spawn(self._send_replicated(node))
+        return await self._evaluate(self._replicated[node], name, [prefix], args)
 
     async def script_across(self, name: str, each: Mapping[int, Any], /, **args: Any) -> dict[int, Any]:
         """Run a script whose body is `across(...)` on many partitions, each with its own argument and reply.
 
         It is atomic for each partition alone. A lone Redis does them all in one call, at a tenth of the cost.
         """
-        groups = [[tag] for tag in each] if isinstance(self._redis, RedisCluster) or not each else [list(each)]
+        groups = [[tag] for tag in each] if self._link.is_sharded or not each else [list(each)]
         calls = (
-            self._evaluate(name, [self.prefix(tag) for tag in tags], {**args, "each": [each[tag] for tag in tags]})
+            self._evaluate(
+                self._commands, name, list(map(self.prefix, tags)), {**args, "each": [each[tag] for tag in tags]}
+            )
             for tags in groups
         )
         return dict(zip(each, itertools.chain.from_iterable(await asyncio.gather(*calls)), strict=True))
-
-    async def _evaluate(self, name: str, prefixes: list[str], args: dict[str, Any]) -> Any:
-        # Redis's msgpack has strings only, and they hold any bytes.
-        tail = (len(prefixes), *prefixes, msgpack.packb(args, use_bin_type=False))
-        try:
-            return await self.command("EVALSHA", self._hashes[name], *tail)
-        except exceptions.NoScriptError:
-            return await self.command("EVAL", self._sources[name], *tail)
 
     async def listen(self, channel: str) -> AsyncIterator[bytes | None]:
         """A channel's messages, for ever, on one connection. None marks each point where some may have been lost."""
         while True:
             try:
-                async with self._redis.pubsub() as subscription:
-                    await subscription.subscribe(channel)
-                    while True:
-                        # A read with its own timeout is not subject to the socket's, which a quiet channel would trip.
-                        if (message := await subscription.get_message(timeout=5)) is None:
-                            await subscription.ping()
-                        elif message["type"] in ("subscribe", "message"):
-                            yield message["data"] if message["type"] == "message" else None
-            except _OUTAGES:
+                async with contextlib.aclosing(self._link.subscribe(channel)) as messages:
+                    async for message in messages:
+                        yield message
+            except FAILURES as error:
+                if not is_outage(error):
+                    raise
                 await asyncio.sleep(0.2)
+
+    async def _evaluate(self, queue: Gather[_Command], name: str, prefixes: list[str], args: dict[str, Any]) -> Any:
+        # Redis's msgpack has strings only, and they hold any bytes.
+        tail = (len(prefixes), *prefixes, msgpack.packb(args, use_bin_type=False))
+        try:
+            return await _enqueue(queue, ("EVALSHA", self._hashes[name], *tail))
+        except exceptions.NoScriptError:
+            return await _enqueue(queue, ("EVAL", self._sources[name], *tail))
 
     async def _send_batches(self) -> None:
         """One pipeline is one read and one fsync for Redis, however many commands it holds."""
         while True:
             batch = await self._commands.take()
             _WAIT.observe(time.monotonic() - batch[0][2])
-            try:
-                pipeline = self._redis.pipeline(transaction=False)
-                for words, _, _ in batch:
-                    pipeline.execute_command(*words)
-                results = await pipeline.execute(raise_on_error=False)
-            except Exception as error:
-                results = [error] * len(batch)
-            for (_, reply, _), result in zip(batch, results, strict=True):
-                if reply.done():
-                    continue
-                if isinstance(result, _OUTAGES):
-                    reply.set_exception(Unavailable(f"cannot use Redis at {self._location}: {result}"))
-                elif isinstance(result, Exception):
-                    reply.set_exception(result)
-                else:
-                    reply.set_result(result)
+            self._answer(batch, await self._send([words for words, _, _ in batch]))
+
+    async def _send_replicated(self, node: str | None) -> None:
+        """WAIT blocks its connection, so each primary's have one of their own, which no lease renewal is behind.
+
+        It counts only its connection's writes, and a repeated script makes none, so a write goes before it. The
+        scripts are in the same pipeline, or a failover between the two would have the new primary vouch for the old.
+        """
+        while True:
+            batch = await self._replicated[node].take()
+            scripts = [words for words, _, _ in batch]
+            mark = ("SET", scripts[0][3] + "replicated", "", "PX", _REPLICAS_WAIT_MS)
+            *results, marked, count = await self._send(
+                [*scripts, mark, ("WAIT", self._replicas, _REPLICAS_WAIT_MS)], node
+            )
+            if errors := [one for one in (marked, count) if isinstance(one, Exception)]:
+                results = [self._unavailable(errors[0]) for _ in batch]
+            elif count < self._replicas:
+                shortfall = f"{count} of the {self._replicas} replicas that redis_replicas asks for confirmed a write"
+                results = [exceptions.TimeoutError(shortfall)] * len(batch)
+            self._answer(batch, results)
+
+    async def _send(self, commands: list[Words], node: str | None = None) -> list[Any]:
+        try:
+            return await self._link.send(commands, node)
+        except Exception as error:
+            return [error] * len(commands)
+
+    def _answer(self, batch: list[_Command], results: list[Any]) -> None:
+        for (_, reply, _), result in zip(batch, results, strict=True):
+            if reply.done():
+                continue
+            if isinstance(result, Exception):
+                reply.set_exception(self._unavailable(result) if is_outage(result) else result)
+            else:
+                reply.set_result(result)
+
+    def _unavailable(self, error: Exception) -> Unavailable:
+        url = self._link.url
+        return Unavailable(f"cannot use Redis at {url.location}: {url.describe(error)}")
 
     async def _check_format(self) -> None:
-        key = self.prefix("format") + "version"
-        await self._redis.set(key, FORMAT_VERSION, nx=True)
-        if (stored := int(await self._redis.get(key) or 0)) > FORMAT_VERSION:
+        redis, key = self._link.redis, self.prefix("format") + "version"
+        # Read first, since a full Redis refuses every SET, and it takes the services to delete sessions.
+        stored = await redis.get(key) or await redis.set(key, FORMAT_VERSION, nx=True, get=True)
+        if int(stored or 0) > FORMAT_VERSION:
             raise ConfigError(
-                f"Redis at {self._location} holds data in format {stored}, and this Stepwell reads format "
-                f"{FORMAT_VERSION}; upgrade Stepwell"
+                f"Redis at {self._link.url.location} holds data in format {int(stored)}, and this Stepwell reads "
+                f"format {FORMAT_VERSION}; upgrade Stepwell"
             )
+
+
+def _enqueue(queue: Gather[_Command], words: Words) -> asyncio.Future[Any]:
+    reply = asyncio.get_running_loop().create_future()
+    queue.add((words, reply, time.monotonic()), len(words[-1]) if isinstance(words[-1], bytes) else 0)
+    return reply
 
 
 def as_dict(flat: list[bytes]) -> dict[bytes, bytes]:
@@ -179,7 +211,7 @@ def as_dict(flat: list[bytes]) -> dict[bytes, bytes]:
     return dict(zip(flat[::2], flat[1::2], strict=True))
 
 
-def _check_server(info: dict[str, Any], location: str) -> None:
+def _check_server(info: dict[str, Any], location: str, replicas: int) -> None:
     if int(str(info["redis_version"]).partition(".")[0]) < 7:
         raise ConfigError(f"Redis at {location} is version {info['redis_version']}; Stepwell needs 7 or later")
     if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
@@ -188,6 +220,8 @@ def _check_server(info: dict[str, Any], location: str) -> None:
         )
     if not info.get("aof_enabled"):
         log.warning("Redis has no append-only file, so its restart loses runs; set appendonly yes", redis=location)
+    if info.get("connected_slaves", 0) < replicas:
+        log.warning("Redis has fewer replicas than redis_replicas, so runs wait until it has them", redis=location)
 
 
 def _read_scripts(service: str, keys: type[StrEnum]) -> dict[str, str]:
