@@ -1,0 +1,8 @@
+apiVersion: 1
+
+providers:
+  - name: Stepwell
+    folder: Stepwell
+    type: file
+    options:
+      path: /etc/grafana/dashboards
