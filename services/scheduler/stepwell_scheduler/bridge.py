@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 import structlog
 import uvloop
 
+from stepwell._serving.lag import watch_lag
 from stepwell._serving.tasks import Tasks
 
 log = structlog.get_logger()
@@ -93,6 +94,7 @@ class Bridge:
         self._unstarted: deque[Coroutine[Any, Any, object]] = deque()
         self._open = True
         threading.Thread(target=self._run_graphs, name="graphs", daemon=True).start()
+        tasks.spawn(self._watch_graphs())
 
     @property
     def is_busy(self) -> bool:
@@ -197,6 +199,9 @@ class Bridge:
     def _start_tasks(self) -> None:
         while self._unstarted:
             self.tasks.spawn(self._unstarted.popleft())
+
+    async def _watch_graphs(self) -> None:
+        await self.in_graphs(watch_lag("graphs"))
 
     def _run_graphs(self) -> None:
         while self._open:

@@ -2,9 +2,11 @@
 
 from stepwell._serving.database import Database
 from stepwell._serving.host import Host
+from stepwell._serving.readings import read_at_each_scrape
 from stepwell._serving.tasks import wait_for
 from stepwell.v1 import budget_pb2, checkpoint_pb2, cluster_pb2, feed_pb2, reservation_pb2, run_state_pb2, store_pb2
 from stepwell_state.accounts import Accounts, ReservationServicer
+from stepwell_state.backlog import measure_backlog
 from stepwell_state.budgets import Budgets, BudgetServicer
 from stepwell_state.cluster import ClusterServicer
 from stepwell_state.feed import FeedServicer
@@ -22,6 +24,7 @@ async def setup(host: Host) -> None:
     settings = host.settings
     database = await Database.open(host, "state", Key)
     partitions = Partitions(database, settings.retention)
+    read_at_each_scrape(host, lambda: measure_backlog(database, settings.retention.feed_entries))
     hints = Hints(database)
     host.tasks.repeat(hints.relay, 0)
     host.tasks.spawn(hints.end_streams_on(host.closing))

@@ -16,6 +16,7 @@ from stepwell.errors import Unavailable
 from stepwell.v1 import tool_pb2
 
 _REFUSALS = Counter("stepwell_tool_refusals", "Calls that got no permit.", ["cause"])
+_FULL, _BROKEN = _REFUSALS.labels("full"), _REFUSALS.labels("breaker")
 _ASK_SECONDS = 2.0
 _POLL_SECONDS = 0.02
 
@@ -111,7 +112,7 @@ class Limiter:
         cause = f"it has been failing, so it is not being called for about {max(1, math.ceil(open_ms / 1000))} s"
         for token in refused:
             if turn := line.waiting.pop(token.decode(), None):
-                _REFUSALS.labels("full" if open_ms < 0 else "breaker").inc()
+                (_FULL if open_ms < 0 else _BROKEN).inc()
                 turn.set_exception(Refusal("too many calls are waiting for it" if open_ms < 0 else cause))
 
 

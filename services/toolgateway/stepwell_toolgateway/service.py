@@ -4,6 +4,7 @@ import functools
 
 from stepwell._serving.database import Database
 from stepwell._serving.host import Host
+from stepwell._serving.readings import read_at_each_scrape
 from stepwell.v1 import journal_pb2, tool_pb2
 from stepwell.v1.run_state_pb2_grpc import RunStateServiceStub
 from stepwell_toolgateway.approvals import EXPIRY_SECONDS, Approvals
@@ -13,6 +14,7 @@ from stepwell_toolgateway.hosted.catalog import Catalog
 from stepwell_toolgateway.journal import Journal
 from stepwell_toolgateway.journal_servicer import JournalServicer
 from stepwell_toolgateway.keys import Key
+from stepwell_toolgateway.metrics import measure_limiters
 from stepwell_toolgateway.outbox import SWEEP_SECONDS, Outbox
 from stepwell_toolgateway.tool_servicer import ToolServicer
 from stepwell_toolgateway.waker import Waker
@@ -27,6 +29,7 @@ async def setup(host: Host) -> None:
     executor, approvals = Executor(door, host.tasks), Approvals(database, outbox, runs)
     host.serve(journal_pb2.DESCRIPTOR, "JournalService", JournalServicer(door, executor), internal=True)
     host.serve(tool_pb2.DESCRIPTOR, "ToolService", ToolServicer(door, executor, approvals, runs))
+    read_at_each_scrape(host, lambda: measure_limiters(door))
     host.tasks.repeat(outbox.sweep, SWEEP_SECONDS)
     host.tasks.repeat(approvals.expire, EXPIRY_SECONDS)
     host.drains.append(functools.partial(executor.drain, host.settings.scheduler.grace))

@@ -11,7 +11,7 @@ from prometheus_client import Counter
 
 from stepwell._config import Settings
 from stepwell.v1 import reservation_pb2 as pb
-from stepwell.v1.budget_pb2 import ON_LIMIT_PAUSE
+from stepwell.v1.budget_pb2 import ON_LIMIT_PAUSE, Budget, BudgetScope
 from stepwell.v1.run_pb2 import RUN_ACTIVITY_SLOT, RUN_REASON_BUDGET, RUN_STATE_PAUSED, RunError
 from stepwell.v1.run_state_pb2 import Outcome, Release, Shortfall
 from stepwell_scheduler.agents import Agent
@@ -26,6 +26,7 @@ from stepwell_scheduler.calls.stopping import Refused, fail, refuse
 from stepwell_scheduler.runs.latch import PATIENCE, Stop
 
 _STOPS = Counter("stepwell_budget_stops", "Model calls that a budget refused.", ["scope"])
+_STOPS_BY_SCOPE = {scope: _STOPS.labels(scope_of(Budget(scope=scope))) for scope in BudgetScope.values() if scope}
 
 _CAPS = ("max_completion_tokens", "max_tokens", "max_output_tokens", "max_new_tokens", "num_predict")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
@@ -108,7 +109,7 @@ async def _stand_aside(call: ModelCall, seconds: float) -> None:
 
 def _stop(hold: Hold, refusal: pb.ReserveResponse) -> NoReturn:
     call, budget = hold.call, refusal.budget
-    _STOPS.labels(scope_of(budget)).inc()
+    _STOPS_BY_SCOPE[budget.scope].inc()
     if refusal.verdict == pb.RESERVE_VERDICT_UNPRICED:
         message = (
             f"{owner_of(budget)} has a budget in dollars, and the model {call.step.name!r} has no known price; "

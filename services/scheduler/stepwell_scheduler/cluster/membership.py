@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import grpc
 import structlog
+from prometheus_client import Counter, Gauge
 
 from stepwell._config import Settings
 from stepwell._wire.channels import channel_options
@@ -21,6 +22,8 @@ from stepwell_scheduler.peers import Peers
 
 log = structlog.get_logger()
 
+_PARTITIONS = Gauge("stepwell_ring_partitions", "Partitions that this scheduler owns.")
+_CHANGES = Counter("stepwell_ring_changes", "Times that this scheduler has seen the ring divided anew.")
 _RETRY_SECONDS = 0.1
 
 
@@ -104,4 +107,6 @@ class Membership:
         self.on_response(response)
         if not self.ring.divides_like(before):
             log.debug("the ring changed", members=[member.name for member in self.ring.members])
+            _PARTITIONS.set(len(self.ring.partitions(self.me.name)))
+            _CHANGES.inc()
             self.on_ring_change()

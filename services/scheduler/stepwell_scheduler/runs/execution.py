@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import functools
+from collections.abc import Iterable
 
 import structlog
 from prometheus_client import Counter
@@ -23,7 +25,7 @@ from stepwell_scheduler.runs.scope import Scope
 
 log = structlog.get_logger()
 
-_RELEASES = Counter("stepwell_runs_released", "Runs that this scheduler has let go of.", ["agent", "state"])
+_RELEASES = Counter("stepwell_runs_released", "Runs that this scheduler has let go of.", ["agent", "state", "reason"])
 _CANCEL_PATIENCE = 2.0
 _KEPT_CHECKPOINTS = 3
 _STOPS = {
@@ -32,6 +34,21 @@ _STOPS = {
     pb.STOP_KIND_TIMEOUT: pb.Release(state=run_pb2.RUN_STATE_FAILED, reason=run_pb2.RUN_REASON_TIMEOUT),
     pb.STOP_KIND_PARENT_FAILED: pb.Release(state=run_pb2.RUN_STATE_FAILED, reason=run_pb2.RUN_REASON_PARENT_FAILED),
 }
+
+
+def declare_agents(names: Iterable[str]) -> None:
+    """A rate misses the count that creates a series, so those that alerts watch start at 0."""
+    for name in names:
+        _releases(name, run_pb2.RUN_STATE_SUCCEEDED, run_pb2.RUN_REASON_UNSPECIFIED)
+        _releases(name, run_pb2.RUN_STATE_FAILED, run_pb2.RUN_REASON_ERROR)
+        _releases(name, run_pb2.RUN_STATE_FAILED, run_pb2.RUN_REASON_TIMEOUT)
+        _releases(name, run_pb2.RUN_STATE_PAUSED, run_pb2.RUN_REASON_OUTCOME_UNKNOWN)
+
+
+@functools.cache
+def _releases(agent: str, state: run_pb2.RunState.ValueType, reason: run_pb2.RunReason.ValueType) -> Counter:
+    cause = run_pb2.RunReason.Name(reason).removeprefix("RUN_REASON_") if reason else ""
+    return _RELEASES.labels(agent, run_pb2.RunState.Name(state).removeprefix("RUN_STATE_"), cause)
 
 
 class Execution:
@@ -125,7 +142,7 @@ class Execution:
         except Exception as error:
             self._failed(error)
             return False
-        _RELEASES.labels(scope.agent.name, run_pb2.RunState.Name(release.state).removeprefix("RUN_STATE_")).inc()
+        _releases(scope.agent.name, release.state, release.reason).inc()
         if release.reason == run_pb2.RUN_REASON_ERROR:
             error_text = f"{release.outcome.error.type}: {release.outcome.error.message[:500]}"
             log.warning("a run failed", run=self.lease.run_id, agent=scope.agent.name, error=error_text)
