@@ -1,0 +1,65 @@
+"""The public gRPC API, as one visitor."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar, cast
+
+import grpc
+from starlette.requests import Request
+
+from stepwell._serving.batch_channel import BatchChannel
+from stepwell._wire.status import from_rpc_error
+from stepwell.errors import PermissionDenied, Unavailable
+from stepwell.v1.budget_pb2_grpc import BudgetServiceStub
+from stepwell.v1.scheduler_pb2_grpc import SchedulerServiceStub
+from stepwell.v1.session_pb2_grpc import SessionServiceStub
+from stepwell.v1.tool_pb2_grpc import ToolServiceStub
+from stepwell.v1.trace_pb2_grpc import TraceServiceStub
+from stepwell.v1.usage_pb2_grpc import UsageServiceStub
+from stepwell_observer.console.cookies import credential_of
+
+T = TypeVar("T")
+
+# Longer than a scheduler waits for another service, so that its error, which names that service, comes first.
+_TIMEOUT_SECONDS = 15.0
+
+
+class Api:
+    """Stubs whose calls carry the visitor's credential and no other, and raise the catalogue's errors."""
+
+    def __init__(self, request: Request, credential: str | None = None) -> None:
+        visitor = _Visitor(request.app.state.scheduler, credential or credential_of(request))
+        channel = cast(grpc.aio.Channel, visitor)
+        self.runs = SchedulerServiceStub(channel)
+        self.sessions = SessionServiceStub(channel)
+        self.traces = TraceServiceStub(channel)
+        self.tools = ToolServiceStub(channel)
+        self.usage = UsageServiceStub(channel)
+        self.budgets = BudgetServiceStub(channel)
+
+
+async def if_allowed(call: Awaitable[T]) -> T | None:
+    """For a part of a page that some roles go without."""
+    try:
+        return await call
+    except PermissionDenied:
+        return None
+
+
+class _Visitor:
+    def __init__(self, scheduler: BatchChannel, credential: str) -> None:
+        self._scheduler = scheduler
+        self._metadata = (("authorization", f"Bearer {credential}"),) if credential else ()
+
+    def unary_unary(self, method: str, **options: Any) -> Callable[[Any], Awaitable[Any]]:
+        async def call(request: Any) -> Any:
+            send: Any = self._scheduler.direct.unary_unary(method, **options)
+            try:
+                return await send(request, metadata=self._metadata, timeout=_TIMEOUT_SECONDS)
+            except grpc.RpcError as error:
+                cause = from_rpc_error(error, self._scheduler.peer)
+                raise Unavailable(str(cause)) if isinstance(cause, TimeoutError) else cause from None
+
+        return call
+
+    def unary_stream(self, method: str, **options: Any) -> None:
+        """No page reads a stream."""

@@ -1,0 +1,53 @@
+"""The visitor's credential, and the token that proves a form to be the console's own. The server keeps neither."""
+
+import hmac
+import re
+import secrets
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+CREDENTIAL = "stepwell_credential"
+_NONCE = "stepwell_nonce"
+# A bearer token's alphabet, and what fits in a cookie beside its name.
+WELL_FORMED = re.compile(r"[A-Za-z0-9._~+/=-]{1,4000}")
+
+
+def credential_of(request: Request) -> str:
+    credential = request.cookies.get(CREDENTIAL, "")
+    return credential if WELL_FORMED.fullmatch(credential) else ""
+
+
+def keep_credential(request: Request, response: Response, credential: str) -> None:
+    response.set_cookie(CREDENTIAL, credential, httponly=True, samesite="strict", secure=_is_secure(request))
+
+
+def form_token(request: Request, response: Response) -> str:
+    """Keyed by the credential too, so that a neighbouring site that can plant a nonce still cannot make a token."""
+    if not (nonce := request.cookies.get(_NONCE)):
+        nonce = secrets.token_urlsafe()
+        # Under Strict, a link from another site would replace the nonce, and void the forms of other tabs.
+        response.set_cookie(_NONCE, nonce, httponly=True, samesite="lax", secure=_is_secure(request))
+    return _sign(request, nonce)
+
+
+async def read_form(request: Request) -> dict[str, str]:
+    """The only way to a POST's fields."""
+    async with request.form(max_files=0, max_fields=16) as form:
+        # A browser sends each line break as CRLF.
+        fields = {name: str(value).replace("\r\n", "\n") for name, value in form.items()}
+    nonce = request.cookies.get(_NONCE)
+    if not nonce or not hmac.compare_digest(fields.get("token", "").encode(), _sign(request, nonce).encode()):
+        raise HTTPException(403, "this form is out of date, or is not the console's own; open the page again")
+    return fields
+
+
+def _sign(request: Request, nonce: str) -> str:
+    return hmac.new(credential_of(request).encode(), nonce.encode(), "sha256").hexdigest()
+
+
+def _is_secure(request: Request) -> bool:
+    """Behind a proxy that ends TLS, only the headers tell. To believe a false one costs its sender a cookie."""
+    told = (request.url.scheme, request.headers.get("x-forwarded-proto", ""), request.headers.get("origin", ""))
+    return any(scheme.startswith("https") for scheme in told)

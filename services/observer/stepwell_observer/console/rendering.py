@@ -1,0 +1,81 @@
+"""Templates to responses, and the URLs in them."""
+
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import jinja2
+from grpc import StatusCode
+from starlette.requests import Request
+from starlette.responses import Response
+
+from stepwell.errors import InvalidArgument, StepwellError
+from stepwell_observer.console import cookies, json_text, wording
+
+_STATUSES = {
+    StatusCode.INVALID_ARGUMENT: 400,
+    StatusCode.PERMISSION_DENIED: 403,
+    StatusCode.NOT_FOUND: 404,
+    StatusCode.FAILED_PRECONDITION: 409,
+    StatusCode.RESOURCE_EXHAUSTED: 429,
+    StatusCode.UNAVAILABLE: 503,
+}
+
+
+def url(path: str, /, **query: object) -> str:
+    given = {name: value for name, value in query.items() if value not in (None, "")}
+    return f"{path}?{urlencode(given, quote_via=quote)}" if given else path
+
+
+def here(request: Request, /, **changes: object) -> str:
+    return url(quote(request.scope["path"]), **{**request.query_params, **changes})
+
+
+def number_in(request: Request, name: str, default: int) -> int:
+    text = request.query_params.get(name, "")
+    if text and not (text.isascii() and text.isdigit() and len(text) < 10):
+        raise InvalidArgument(f"{name} is {text[:80]!r}; write a whole number")
+    return int(text) if text else default
+
+
+def status_of(error: StepwellError) -> int:
+    return _STATUSES.get(error.code, 500)
+
+
+def render(request: Request, template: str, status: int = 200, /, **values: Any) -> Response:
+    response = Response(status_code=status, media_type="text/html")
+    page = _templates.get_template(template).render(
+        query=request.query_params,
+        here=lambda **changes: here(request, **changes),
+        token=cookies.form_token(request, response),
+        signed_in=bool(cookies.credential_of(request)),
+        **values,
+    )
+    # JSON can spell a lone surrogate, and UTF-8 cannot.
+    response.body = page.encode(errors="replace")
+    response.headers["Content-Length"] = str(len(response.body))
+    return response
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=True,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.globals |= {"url": url, "word": wording.word}
+_templates.filters |= {
+    "as_json": json_text.highlight,
+    "indented": json_text.indent,
+    "is_json": json_text.is_structured,
+    "count": wording.count,
+    "dollars": wording.dollars,
+    "duration": wording.duration,
+    "elapsed": wording.elapsed,
+    "moment": wording.moment,
+    "number": "{:,}".format,
+    "path": wording.path,
+    "seconds": wording.seconds,
+    "sentence": wording.sentence,
+    "status": wording.status,
+}

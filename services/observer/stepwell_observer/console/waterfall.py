@@ -1,0 +1,97 @@
+"""Arranges a family's runs, steps and decisions as rows on one time axis."""
+
+import itertools
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from stepwell.v1.run_pb2 import RUN_STATE_QUEUED, RUN_STATE_RUNNING, Run
+from stepwell.v1.trace_pb2 import Decision, GetTraceResponse, Phase, Step
+from stepwell_observer.console.axis import Axis
+from stepwell_observer.console.wording import FINAL, elapsed, seconds, word
+
+
+@dataclass(frozen=True, slots=True)
+class Stretch:
+    """A phase, with its end."""
+
+    kind: str
+    """A run's state, or "crashed" for the queue after a crash."""
+    reason: str
+    start: float
+    end: float
+
+
+@dataclass(slots=True, eq=False)
+class Row:
+    """A step, a decision, or else the run itself."""
+
+    run: Run
+    depth: int
+    start: float
+    step: Step | None = None
+    decision: Decision | None = None
+    stretches: list[Stretch] = field(default_factory=list)
+
+    @property
+    def id(self) -> str:
+        return self.step.id if self.step else ""
+
+    @property
+    def working(self) -> tuple[float, float]:
+        began = self.start + seconds(self.step.wait) if self.step else self.start
+        return began, began + seconds(self.step.duration) if self.step else began
+
+
+class Waterfall:
+    def __init__(self, family: Mapping[str, GetTraceResponse]) -> None:
+        self._family = family
+        self.rows = list(self._run_rows(next(iter(family.values())), 0))
+        root = self.rows[0]
+        end = max(root.start + elapsed(root.run), *(row.working[1] for row in self.rows))
+        self.axis = Axis(root.start, end, [(one.start, one.end) for one in root.stretches if one.kind != "running"])
+
+    def _run_rows(self, trace: GetTraceResponse, depth: int) -> Iterator[Row]:
+        run = trace.run
+        yield Row(run, depth, seconds(run.create_time), stretches=_stretches(trace))
+        known = {step.id for step in trace.steps}
+        # By the id of the step that holds them. What a missing step holds goes directly under the run.
+        inside: defaultdict[str, list[Row]] = defaultdict(list)
+        for step in trace.steps:
+            holder = step.parent_step_id if step.parent_step_id in known else ""
+            inside[holder].append(Row(run, 0, seconds(step.start_time), step=step))
+        children = [id for id in run.child_run_ids if id in self._family]
+        for decision in trace.decisions:
+            # The child's own row says as much.
+            if decision.source != "child" or not any(id in decision.message for id in children):
+                holder = decision.step_id if decision.step_id in known else ""
+                inside[holder].append(Row(run, 0, seconds(decision.create_time), decision=decision))
+        for child in (self._family[id].run for id in children):
+            inside[""].append(Row(child, 0, seconds(child.create_time)))
+        yield from self._rows_inside("", inside, depth + 1)
+
+    def _rows_inside(self, holder: str, inside: dict[str, list[Row]], depth: int) -> Iterator[Row]:
+        for row in sorted(inside.pop(holder, ()), key=lambda row: row.start):
+            row.depth = depth
+            if row.step:
+                yield row
+                yield from self._rows_inside(row.step.id, inside, depth + 1)
+            elif row.decision:
+                yield row
+            else:
+                yield from self._run_rows(self._family[row.run.id], depth)
+
+
+def _stretches(trace: GetTraceResponse) -> list[Stretch]:
+    run = trace.run
+    phases = list(trace.phases) or [Phase(state=RUN_STATE_RUNNING, start_time=run.create_time)]
+    ends = [*(seconds(phase.start_time) for phase in phases[1:]), seconds(run.update_time)]
+    if run.state not in FINAL:
+        ends[-1] = time.time()
+    stretches = []
+    for (before, phase), end in zip(itertools.pairwise([phases[0], *phases]), ends, strict=True):
+        crashed = phase.state == RUN_STATE_QUEUED and phase.attempt > before.attempt
+        kind = "crashed" if crashed else word(phase, "state")
+        stretches.append(Stretch(kind, word(phase, "reason"), seconds(phase.start_time), end))
+    return stretches[:-1] if phases[-1].state in FINAL else stretches

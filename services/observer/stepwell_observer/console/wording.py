@@ -1,0 +1,73 @@
+"""Numbers, times and states, put into words."""
+
+import time
+from datetime import UTC, datetime
+
+from google.protobuf.duration_pb2 import Duration
+from google.protobuf.message import Message
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from stepwell.v1 import run_pb2
+from stepwell.v1.trace_pb2 import Step
+
+FINAL = (run_pb2.RUN_STATE_SUCCEEDED, run_pb2.RUN_STATE_FAILED, run_pb2.RUN_STATE_CANCELLED)
+
+
+def word(message: Message, field: str) -> str:
+    """An enum field in lower case, such as "outcome unknown". Empty if it is unset, or newer than this code."""
+    enum, number = message.DESCRIPTOR.fields_by_name[field].enum_type, getattr(message, field)
+    if not number or enum is None or number not in enum.values_by_number:
+        return ""
+    prefix = enum.values[0].name.removesuffix("UNSPECIFIED")
+    return str(enum.values_by_number[number].name.removeprefix(prefix).lower().replace("_", " "))
+
+
+def status(run: run_pb2.Run) -> str:
+    """What qualifies the run's state."""
+    if activity := word(run, "activity"):
+        return f"waiting for a {activity}"
+    return "behind another run" if run.blocked_by_run_id else word(run, "reason")
+
+
+def seconds(value: Timestamp | Duration) -> float:
+    return value.seconds + value.nanos / 1e9
+
+
+def elapsed(run: run_pb2.Run) -> float:
+    return (seconds(run.update_time) if run.state in FINAL else time.time()) - seconds(run.create_time)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.0095:
+        return f"{seconds * 1000:.1f} ms" if seconds > 0 else "0 ms"
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 59.95:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    return f"{days} d {hours} h" if days else f"{hours} h {minutes} min" if hours else f"{minutes} min {rest} s"
+
+
+def moment(value: Timestamp) -> datetime:
+    return value.ToDatetime(UTC)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def dollars(usd: float) -> str:
+    if 0 < usd < 0.0001:
+        return "<$0.0001"
+    return f"${usd:,.4f}" if 0 < usd < 1 else f"${usd:,.2f}"
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:] + ("" if text.endswith((".", "?")) else ".")
+
+
+def path(step: Step) -> str:
+    # A namespace's parts are "node:task id".
+    return "/".join([*(part.partition(":")[0] for part in step.namespace), step.node])
