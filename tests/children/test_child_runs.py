@@ -101,6 +101,17 @@ def test_a_family_shares_the_roots_budget_and_goes_on_when_it_is_raised(chat, sc
     assert chat.client.budget(scope, id).spent_tokens == 6000
 
 
+def test_calls_that_pass_a_warning_level_only_together_give_the_warning(chat):
+    chat.client.set_budget("session", chat.id, tokens=2400)
+    chat.hold("reply")
+    parent = chat.submit("boss", [{"think": 1}] * 2)
+    chat.reach("reply", times=2)
+    chat.release("reply")
+    events = [event for id in chat.finish(parent).child_run_ids for event in chat.client.run(id).events()]
+    warnings = {event.data["message"] for event in events if event.kind == "NOTICE"}
+    assert warnings == {f"session '{chat.id}' has spent 2,000 of 2,400 tokens"}
+
+
 def test_a_grandchilds_approval_shows_on_the_root_which_goes_on_by_itself(chat):
     parent = chat.submit("boss", [[{"refund": 7}], {}])
     paused = parent.wait(60)

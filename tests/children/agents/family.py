@@ -18,7 +18,16 @@ from stepwell.agents import arun_agent, run_agent
 from stepwell.testing import ScriptedChatModel, tool_call
 
 USAGE = {"input_tokens": 1, "output_tokens": 999, "total_tokens": 1000}
-model = ScriptedChatModel(lambda _: AIMessage("thought", usage_metadata=USAGE))
+
+
+class Thinker(ScriptedChatModel):
+    async def _astream(self, *args, **options):
+        await agate("reply")
+        async for chunk in super()._astream(*args, **options):
+            yield chunk
+
+
+model = Thinker(lambda _: AIMessage("thought", usage_metadata=USAGE))
 
 
 def root():

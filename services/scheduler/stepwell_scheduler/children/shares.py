@@ -1,20 +1,14 @@
 """A run's part of the limits of its family, which is its root and all the runs below that."""
 
 import itertools
-import threading
-from collections.abc import Iterable
 
-from stepwell._wire.budgets import Amount, to_cost, to_nanos
+from stepwell._wire.budgets import to_cost, to_nanos
 from stepwell.errors import LeaseLost
 from stepwell.v1.run_state_pb2 import Lineage, Share, ShareLimitsRequest, ShareLimitsResponse
+from stepwell_scheduler.budgets.tally import Tally, total
 from stepwell_scheduler.calls.stopping import Refused
 from stepwell_scheduler.runs.latch import Stop
 from stepwell_scheduler.runs.scope import Scope
-
-
-def total(amounts: Iterable[Amount]) -> Amount:
-    tokens, nanos = map(sum, zip((0, 0), *amounts, strict=True))
-    return tokens, nanos
 
 
 def lineage_of(scope: Scope) -> Lineage:
@@ -30,11 +24,6 @@ class Shares:
     def __init__(self, scope: Scope) -> None:
         self.counted: set[str] = set()
         """The steps under this claim."""
-        self.spent: Amount = 0, 0
-        """Under this claim."""
-        self.reserved: dict[object, Amount] = {}
-        self.lock = threading.Lock()
-        """Guards the amounts."""
         self._scope = scope
         self._steps = 0
         self._numbers = itertools.count(1)
@@ -42,8 +31,7 @@ class Shares:
     async def exchange(self, *, new_steps: bool = False) -> ShareLimitsResponse:
         """On the service loop, so that a higher number is a later reading. The reply's `others.steps` and both its
         amounts spent include this run's earlier claims."""
-        with self.lock:
-            claim, spent, reserved = self._scope.claim, self.spent, total(self.reserved.values())
+        claim, (spent, reserved) = self._scope.claim, self._scope.part(Tally).read()
         # A step that was recorded ahead of its own question could make every run at the limit refuse its own.
         self._steps = len(self.counted) if new_steps else min(self._steps, len(self.counted))
         before = claim.run.run.usage
