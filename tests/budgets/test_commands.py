@@ -71,10 +71,17 @@ def test_budgets_are_set_shown_and_listed_and_a_paused_run_says_what_it_needs(cl
     paused = cli("run", "spender", "--input", '{"calls": 2}', "--user", chat.id)
     assert paused.status == 3
     assert "has spent 200 of 300 tokens and $0.0011 of $2.50" in paused.err
-    assert "check its name" in cli("budgets", "set", "agent", "spendre", "--tokens", 1).err
     expected = f"user {chat.id} 200 of 300 0.0011 of 2.5000 total pause command -"
     for words in (["budgets"], ["budgets", "show", "user", chat.id], ["budgets", "reset", "user", chat.id]):
         assert expected in [" ".join(line.split()) for line in cli(*words).out.splitlines()]
+
+
+def test_an_unknown_agent_gets_no_limit_but_can_lose_one(cli, client):
+    assert "no agent 'spendre'" in cli("budgets", "set", "agent", "spendre", "--tokens", 1).error()
+    assert client.budget("agent", "spendre").tokens is None
+    assert cli("budgets", "set", "agent", "spender", "--on-limit", "fail").status == 0
+    client.set_budget("agent", "retired", tokens=1)
+    assert cli("budgets", "set", "agent", "retired", "--clear", "--json").json()["tokens"] is None
 
 
 @pytest.mark.parametrize(

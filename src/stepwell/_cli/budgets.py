@@ -7,8 +7,8 @@ import typer
 
 from stepwell import Budget, BudgetScope, Client
 from stepwell._cli.arguments import AsJson, ListsByDefault
-from stepwell._cli.terminal import note, show_json, show_list
-from stepwell.errors import InvalidArgument
+from stepwell._cli.terminal import show_json, show_list
+from stepwell.errors import InvalidArgument, UnknownAgent
 
 app = typer.Typer(cls=ListsByDefault, help="Read and change budgets. With no command, lists them.")
 
@@ -56,9 +56,11 @@ def set_budget(
     """Change one budget, and resume the runs that are paused on it and now have room."""
     with Client() as client:
         owner = _owner(scope, id)
+        # The budget of an agent that has been removed can still be cleared.
+        only_clears = clear and (tokens, usd, per, on_limit) == (None,) * 4
+        if scope.upper() == BudgetScope.AGENT and owner and not only_clears:
+            _require_agent(client, owner)
         _show(client.set_budget(scope, owner, tokens=tokens, usd=usd, per=per, on_limit=on_limit, clear=clear), json)
-        if scope.upper() == BudgetScope.AGENT and not any(owner in one.agents for one in client.ring().members):
-            note(f"No scheduler serves an agent {owner!r} now; check its name.")
 
 
 @app.command("reset")
@@ -73,6 +75,12 @@ def _owner(scope: str, id: str | None) -> str:
     if id is None and scope.upper() == BudgetScope.USER:
         raise InvalidArgument('name the user, or give "" for the runs that have none')
     return id or ""
+
+
+def _require_agent(client: Client, name: str) -> None:
+    """Under a misspelt name, a limit would leave the real agent without one."""
+    if name not in (served := {agent for member in client.ring().members for agent in member.agents}):
+        raise UnknownAgent(f"no agent {name!r:.80}; this deployment serves: {', '.join(sorted(served)) or 'none'}")
 
 
 def _show(budget: Budget, json: bool) -> None:
