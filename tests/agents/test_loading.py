@@ -61,6 +61,22 @@ def test_check_lists_the_tools_of_a_pipeline():
     assert ([entry.name for entry in report.agents["a"]], report.warnings) == (["price"], [])
 
 
+def test_check_flags_a_tool_that_its_agent_may_not_call():
+    agents = {name: {"kind": "react", "model": MODEL, "tools": ["price"]} for name in "ab"}
+    price = tool_pb2.Tool(name="price", input_schema_json="{}", effect=tool_pb2.TOOL_EFFECT_READ, source="python")
+    report = check(Settings(root=PROJECT, agents=agents, tools={"price": {"agents": ["b"]}}), [price], [])
+
+    assert report.warnings == ["agent 'a' has the tool 'price', but is not among the `agents` of [tools.price]"]
+
+
+def test_check_goes_on_past_a_tool_that_a_pipeline_lacks():
+    routes = {"ask": {"description": "Asks.", "tools": ["prise"]}}
+    agent = {"kind": "pipeline", "model": MODEL, "tools": ["prise"], "routes": routes, "result_schemas": {"prise": {}}}
+    (warning,) = check(Settings(root=PROJECT, agents={"a": agent}), [], []).warnings
+
+    assert "the hosted tool 'prise', which the config lacks" in warning
+
+
 def test_the_manuals_snippets_load(tmp_path, monkeypatch):
     manual = (PROJECT.parents[2] / "docs" / "agents.md").read_text()
     (config := tmp_path / "stepwell.toml").write_text("".join(re.findall(r"(?s)```toml\n(.*?)```", manual)))

@@ -65,6 +65,16 @@ def test_a_pipeline_streams_its_answer_alone(stepwell):
     assert (finish(run)["degraded"], streamed(run)) == (False, "Five cents.")
 
 
+@pytest.mark.parametrize("agent", ["boss", "audited"])
+def test_an_input_with_no_message_does_not_repeat_the_last_request(stepwell, agent):
+    ask = saying(json.dumps({"Split": [[]], "Choose": ["other"], "Plan": [[]]}))
+    inputs = ask, {"message": "Thanks."}, ask
+    first, misspelt, last = (stepwell.client.submit(agent, one, session=agent).wait(30) for one in inputs)
+
+    assert (first.state, misspelt.usage.steps, last.state) == ("SUCCEEDED", 0, "SUCCEEDED")
+    assert "the input holds no request" in misspelt.error.message
+
+
 def test_a_guardrail_comes_before_the_router(stepwell):
     run = stepwell.client.submit("audited", saying("You idiot.")).wait(30)
 

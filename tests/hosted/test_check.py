@@ -34,6 +34,7 @@ def factory():
 '''
 CONFIG = f"""
 agents.shop.graph = "agent.py:graph"
+agents.shop.guardrails.cards = {{ on = "results", pii = "credit_card", tools = ["quote", "lokup"] }}
 agents.made.graph = "agent.py:factory"
 tools.lookup = {{ effect = "read", rate = "5/s", timeout = "10s" }}
 tools.emial.approval = true
@@ -74,7 +75,8 @@ def test_it_lists_each_agents_tools_and_flags_what_does_not_match(check):
         "warning: tool 'email' is undeclared, so it counts as write",
         "warning: [tools.emial] matches no tool (did you mean 'email'?)",
         "warning: [tools.refund] allows 'shp', which is no agent (did you mean 'shop'?)",
-        "0 errors, 4 warnings.",
+        "warning: [agents.shop.guardrails.cards] guards 'lokup', which the agent lacks (did you mean 'lookup'?)",
+        "0 errors, 5 warnings.",
     ]
 
 

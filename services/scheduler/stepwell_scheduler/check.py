@@ -67,6 +67,9 @@ def check(settings: Settings, specs: Sequence[tool_pb2.Tool], problems: Sequence
         if entry.effect == "write" and entry.source != "python" and name not in settings.tools:
             report.warnings.append(f"tool {name!r} is undeclared, so it counts as write; give [tools.{name}] an effect")
     report.warnings += _stray_policies(settings, {*hosted, *used, *rehearsal.missing})
+    for name, entries in report.agents.items():
+        names = [entry.name for entry in entries]
+        report.warnings += [*_forbidden_tools(settings, name, names), *_stray_guardrails(settings, name, names)]
     return report
 
 
@@ -110,6 +113,24 @@ def _stray_policies(settings: Settings, tools: set[str]) -> Iterable[str]:
         for agent in policy.agents or ():
             if agent not in settings.agents:
                 yield f"[tools.{name}] allows {agent!r}, which is no agent{_hint(agent, settings.agents)}"
+
+
+def _forbidden_tools(settings: Settings, agent: str, tools: Sequence[str]) -> Iterable[str]:
+    """A graph that several agents share may well have such a tool, but a ready-made agent's are its own list."""
+    for tool in tools if settings.agents[agent].kind else ():
+        if (allowed := settings.tools.get(tool, DEFAULT_POLICY).agents) is not None and agent not in allowed:
+            yield f"agent {agent!r} has the tool {tool!r}, but is not among the `agents` of [tools.{tool}]"
+
+
+def _stray_guardrails(settings: Settings, agent: str, tools: Sequence[str]) -> Iterable[str]:
+    fallbacks = {policy.fallback_tool for name, policy in settings.tools.items() if name in tools}
+    for name, guardrail in settings.agents[agent].guardrails.items():
+        for tool in guardrail.tools:
+            if tool not in tools and tool not in fallbacks:
+                yield (
+                    f"[agents.{agent}.guardrails.{name}] guards {tool!r}, which the agent lacks{_hint(tool, tools)}, "
+                    "unless that tool is called from outside a ToolNode"
+                )
 
 
 def _hint(name: str, known: Iterable[str]) -> str:
