@@ -2,6 +2,7 @@
 
 from stepwell._client.blocking import Client, RunHandle, SessionHandle
 from stepwell._client.client import AsyncClient
+from stepwell._client.keys import ApiKey, Role
 from stepwell._client.results import (
     Approval,
     ApprovalState,
@@ -36,9 +37,11 @@ from stepwell._client.results import (
 )
 from stepwell._client.runs import AsyncRunHandle
 from stepwell._client.sessions import AsyncSessionHandle
+from stepwell._wire.tls import Tls
 from stepwell.errors import StepwellError
 
 __all__ = [
+    "ApiKey",
     "Approval",
     "ApprovalState",
     "AsyncClient",
@@ -57,6 +60,7 @@ __all__ = [
     "OnLimit",
     "Ring",
     "RingMember",
+    "Role",
     "Run",
     "RunActivity",
     "RunError",
@@ -68,6 +72,7 @@ __all__ = [
     "Step",
     "StepKind",
     "StepwellError",
+    "Tls",
     "Tool",
     "ToolCall",
     "ToolCallState",

@@ -18,9 +18,12 @@ __all__ = [
     "IncompatibleAgent",
     "InputTooLarge",
     "InvalidArgument",
+    "KeyNotFound",
     "LeaseLost",
+    "NotReplayable",
     "PermissionDenied",
     "QueueFull",
+    "RateLimited",
     "RequestIdReused",
     "RunNotFound",
     "SessionBusy",
@@ -108,6 +111,12 @@ class CallNotFound(StepwellError):
     reason, code = "CALL_NOT_FOUND", StatusCode.NOT_FOUND
 
 
+class KeyNotFound(StepwellError):
+    """The tenant has no API key with this id."""
+
+    reason, code = "KEY_NOT_FOUND", StatusCode.NOT_FOUND
+
+
 class RequestIdReused(StepwellError):
     """The request id already names a different request."""
 
@@ -156,6 +165,12 @@ class ChildLimitReached(StepwellError):
     reason, code = "CHILD_LIMIT_REACHED", StatusCode.FAILED_PRECONDITION
 
 
+class NotReplayable(StepwellError):
+    """Part of what a replay needs was never recorded, or is no longer kept."""
+
+    reason, code = "NOT_REPLAYABLE", StatusCode.FAILED_PRECONDITION
+
+
 class LeaseLost(StepwellError):
     """Another writer has taken the session over."""
 
@@ -172,4 +187,11 @@ class QueueFull(StepwellError):
     """The tenant has as many queued runs as it may. Submit again after `retry_after` seconds."""
 
     reason, code = "QUEUE_FULL", StatusCode.RESOURCE_EXHAUSTED
+    retry_after: float = 1.0
+
+
+class RateLimited(StepwellError):
+    """The tenant makes calls faster than it may. This one had no effect; make it again after `retry_after` seconds."""
+
+    reason, code = "RATE_LIMITED", StatusCode.RESOURCE_EXHAUSTED
     retry_after: float = 1.0

@@ -12,6 +12,8 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from stepwell._config import Settings
 from stepwell._serving.batch_server import BatchServicer
 from stepwell._serving.host import Host
+from stepwell._serving.principal import Role
+from stepwell._serving.rules import RULES, Rule
 from stepwell._wire.status import from_rpc_error
 from stepwell.errors import SessionBusy, StepwellError, Unavailable
 from stepwell.v1 import cluster_pb2 as pb
@@ -118,6 +120,7 @@ async def test_a_graceful_stop_answers_the_calls_in_flight_and_later_ones_reach_
 @pytest.mark.parametrize("traced", [False, True])
 async def test_streams_errors_and_cancels_are_the_same_with_opentelemetry_on(servicer, connect, monkeypatch, traced):
     spans = InMemorySpanExporter()
+    monkeypatch.setitem(RULES, "ClusterService", dict.fromkeys(("Heartbeat", "Sweep", "Subscribe"), Rule(Role.CALLER)))
     if traced:
         provider = TracerProvider()
         provider.add_span_processor(SimpleSpanProcessor(spans))

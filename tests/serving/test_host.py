@@ -12,6 +12,7 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from stepwell._config import Settings
 from stepwell._serving.batch_channel import BatchChannel
+from stepwell._serving.dialer import Dialer
 from stepwell._serving.host import Host
 from stepwell.errors import ConfigError, RunNotFound
 from stepwell_state.service import setup
@@ -59,7 +60,7 @@ async def test_a_process_serves_metrics_and_ends_its_streams_cleanly_on_sigterm(
     monkeypatch.setenv("STEPWELL_REDIS_URL", standalone_url)
     command = ["-m", "stepwell", "serve", "state", "--port", str(port), "--metrics-port", str(metrics_port)]
     process = await asyncio.create_subprocess_exec(sys.executable, *command, cwd=tmp_path)
-    channel = BatchChannel("state", f"127.0.0.1:{port}", 10)
+    channel = BatchChannel("state", f"127.0.0.1:{port}", Dialer())
     state = Driver(channel, None)
     try:
         await channel.direct.channel_ready()

@@ -2,15 +2,11 @@
 
 import asyncio
 import functools
-import os
 import socket
 
 from stepwell._serving.host import Host
-from stepwell.v1 import budget_pb2, scheduler_pb2, session_pb2, tool_pb2, trace_pb2, usage_pb2
-from stepwell.v1.budget_pb2_grpc import BudgetServiceStub
-from stepwell.v1.tool_pb2_grpc import ToolServiceStub
-from stepwell.v1.trace_pb2_grpc import TraceServiceStub
-from stepwell.v1.usage_pb2_grpc import UsageServiceStub
+from stepwell._tools.for_graphs import use_gateway
+from stepwell.v1 import budget_pb2, key_pb2, scheduler_pb2, session_pb2, tool_pb2, trace_pb2, usage_pb2
 from stepwell_scheduler.agents import load_agents
 from stepwell_scheduler.api.forwarding import Forwarder
 from stepwell_scheduler.api.graphs import Graphs
@@ -33,13 +29,14 @@ from stepwell_scheduler.cluster.membership import Membership
 from stepwell_scheduler.guardrails import links as guardrails
 from stepwell_scheduler.memory import links as memory
 from stepwell_scheduler.peers import Peers
+from stepwell_scheduler.runs import capture
 from stepwell_scheduler.runs.executions import Executions
 
 
 async def setup(host: Host) -> None:
     settings, limits = host.settings, host.settings.scheduler
     # For `hosted_tools()`, which a graph's module calls before this scheduler serves.
-    os.environ["STEPWELL_TOOLGATEWAY_ADDRESS"] = settings.toolgateway_address
+    use_gateway(settings.toolgateway_address, host.dialer)
     instrument_graphs()
     instrument_models()
     instrument_threads()
@@ -47,7 +44,7 @@ async def setup(host: Host) -> None:
     # On a thread with no event loop, as under `python file.py`: a module may call asyncio.run() while it loads.
     agents = await asyncio.to_thread(load_agents, settings)
     await asyncio.to_thread(load_repair_models, settings)
-    for links in (budgets, guardrails, memory):
+    for links in (budgets, guardrails, memory, capture):
         await asyncio.to_thread(links.prepare, settings, agents)
 
     # A sync node and each sync tool under it hold a thread while they wait for a slot. Threads start only as needed.
@@ -68,7 +65,7 @@ async def setup(host: Host) -> None:
     admission = Admission(limits, membership, executions, host.tasks)
     lookout = Lookout(membership, admission, executions, host.tasks)
 
-    graphs, traces = Graphs(executions, membership), Forwarder(TraceServiceStub, observer)
+    graphs, traces = Graphs(executions, membership, host), Forwarder(observer)
     reader = Reader(executions, graphs, admission.holder, host.closing)
     executions.nursery = Nursery(executions, graphs, reader, admission.holder)
     host.serve(
@@ -77,10 +74,11 @@ async def setup(host: Host) -> None:
         SchedulerServicer(settings, peers, admission, membership, graphs, reader),
     )
     host.serve(session_pb2.DESCRIPTOR, "SessionService", SessionServicer(executions, graphs, traces))
-    host.serve(tool_pb2.DESCRIPTOR, "ToolService", Forwarder(ToolServiceStub, gateway))
+    host.serve(tool_pb2.DESCRIPTOR, "ToolService", Forwarder(gateway))
     host.serve(trace_pb2.DESCRIPTOR, "TraceService", traces)
-    host.serve(budget_pb2.DESCRIPTOR, "BudgetService", Forwarder(BudgetServiceStub, state))
-    host.serve(usage_pb2.DESCRIPTOR, "UsageService", Forwarder(UsageServiceStub, observer))
+    host.serve(budget_pb2.DESCRIPTOR, "BudgetService", Forwarder(state))
+    host.serve(key_pb2.DESCRIPTOR, "KeyService", Forwarder(state))
+    host.serve(usage_pb2.DESCRIPTOR, "UsageService", Forwarder(observer))
 
     async def end_long_calls() -> None:
         await host.closing.wait()

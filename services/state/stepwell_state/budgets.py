@@ -92,6 +92,10 @@ class BudgetServicer:
         if not re.fullmatch("[0-9]{0,18}", token := request.page_token):
             raise InvalidArgument(f"page_token {token[:80]!r} is malformed; pass the last page's next_page_token")
         await self._accounts.review(caller.tenant)
+        if caller.end_user:
+            return pb.ListBudgetsResponse(
+                budgets=[await self._budgets.read(caller.tenant, pb.BUDGET_SCOPE_USER, caller.user)]
+            )
         cursor, budgets = await self._accounts.scan(caller.tenant, int(token or 0))
         return pb.ListBudgetsResponse(budgets=budgets, next_page_token=str(cursor or ""))
 

@@ -1,5 +1,6 @@
 """Every key of the state service. Each is tagged with its session's partition, unless it says otherwise."""
 
+import hashlib
 from enum import StrEnum
 
 from stepwell._serving.database import escape
@@ -48,8 +49,14 @@ class Key(StrEnum):
     SESSIONS = "sessions:%s"
     """By tenant: its sessions, scored by when they were created."""
 
+    USER_SESSIONS = "user-sessions:%s:%s"
+    """By tenant and the SHA-1 of a user: the sessions that the user owns, scored by when they were created."""
+
     RUNS = "runs:%s:%d"
     """By tenant and state: its runs, scored by when they were accepted."""
+
+    RUNS_WITH = "runs-with:%s:%s:%s"
+    """By tenant, a facet (agent, user, tool or reason) and the first 20 digits of its value's SHA-1: as RUNS."""
 
     READY = "ready"
     """The admission queue: "tenant run" for each queued run that is first in its line, scored by its ticket."""
@@ -62,7 +69,8 @@ class Key(StrEnum):
 
     COUNTERS = "counters"
     """A hash of the last `epoch` and the last `ticket`. It outlives sessions, so that neither is given twice.
-    It also counts, as `budgets:TENANT`, the changes at run time to a tenant's accounts."""
+    It also counts, as `budgets:TENANT`, the changes at run time to a tenant's accounts, and as `dropped` the
+    entries that a full feed has lost."""
 
     FEED = "feed"
     """A stream of the trace records that the observer has yet to acknowledge."""
@@ -91,8 +99,19 @@ class Key(StrEnum):
     RESERVATIONS = "reservations:%s"
     """By tenant, and tagged with it: its open reservations, scored by when to check that their leases still hold."""
 
+    API_KEYS = "api-keys"
+    """Tagged "keys": a hash from an API key's id to its StoredKey."""
+
+    API_KEY_ORDER = "api-key-order:%s"
+    """By tenant, and tagged "keys": the sorted ids of its API keys. With no tenant, those of all."""
+
     HINTS = "stepwell:state:hints"
     """Not a key, and not tagged: the channel on which scripts tell every replica what has changed."""
+
+
+def runs_with(escaped_tenant: str, facet: str, value: str) -> str:
+    """As `lua/lib/records.lua` spells it."""
+    return Key.RUNS_WITH % (escaped_tenant, facet, hashlib.sha1(value.encode()).hexdigest()[:20])
 
 
 def tenant_tag(tenant: str) -> str:

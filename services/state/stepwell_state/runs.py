@@ -15,6 +15,7 @@ from stepwell_state.accounts import Accounts
 from stepwell_state.commits import commit_arguments
 from stepwell_state.partitions import RUN_ID, Partitions, refuse_if_busy
 from stepwell_state.queue_bound import QueueBound
+from stepwell_state.sessions import no_session
 
 _ACCEPTED = Counter("stepwell_runs_accepted", "Runs stored. A repeated request counts once.")
 
@@ -41,6 +42,8 @@ class RunStateServicer:
             reply = await self._partitions.on_session("accept_run", session, room=room, **args)
         refuse_if_busy(run.session_id, reply)
         match reply[0]:
+            case b"foreign":
+                raise no_session(run.session_id)
             case b"reused":
                 raise RequestIdReused(f"this request_id made run {run.id} from a different request; use a new one")
             case b"breaker_open" if refusal:
@@ -85,7 +88,7 @@ class RunStateServicer:
             size=_PAGE_BYTES,
         )
         return pb.ReadRunResponse(
-            run=records.to_run(run),
+            run=records.to_run(run, with_phases=request.with_phases),
             events=[records.to_event(sequence, event) for sequence, event in enumerate(events, first)],
             spec=None if spec is None else pb.RunSpec.FromString(spec),
         )
@@ -147,8 +150,11 @@ def _accept_arguments(request: pb.AcceptRunRequest) -> dict[str, Any]:
             "user": run.user_id,
             "priority": run.priority,
             "fingerprint": digest(request.fingerprint),
+            "trace": run.trace_id or None,
+            "span": request.parent_span_id or None,
         },
         "spec": request.spec.SerializeToString(),
+        "only_user": run.user_id if request.only_own_session else None,
         "if_busy": request.if_busy,
         "delay_ms": request.delay_ms,
         "timeout_ms": request.timeout_ms,

@@ -3,7 +3,7 @@
 from stepwell._serving.database import as_dict, escape
 from stepwell._serving.principal import Principal
 from stepwell._wire.ids import partition_of
-from stepwell.errors import SessionNotFound
+from stepwell.errors import SessionExists, SessionNotFound
 from stepwell.v1 import checkpoint_pb2 as pb
 from stepwell.v1.feed_pb2 import FeedEntry
 from stepwell_state import listing, pruning, records
@@ -44,6 +44,12 @@ class CheckpointServicer:
         )
         return pb.ReadBlobsResponse(blobs=[pb.Blob(ref=ref, node=node) for ref, node in as_dict(page).items()])
 
+    async def CreateSession(self, request: pb.CreateSessionRequest, caller: Principal) -> pb.CreateSessionResponse:
+        session = request.session
+        if await self._partitions.on_session("create_session", session, user=request.user_id, token=request.token):
+            return pb.CreateSessionResponse()
+        raise SessionExists(f"session {session.session_id!r} exists; choose another id, or leave it out")
+
     async def OpenSession(self, request: pb.OpenSessionRequest, caller: Principal) -> pb.OpenSessionResponse:
         session = request.session
         only_run = request.only_run_id if request.HasField("only_run_id") else None
@@ -63,9 +69,9 @@ class CheckpointServicer:
         wanted = {partition_of(tenant, session_id): [escape(session_id)]}
         replies = await self._partitions.database.script_across("read_sessions", wanted, tenant=escape(tenant))
         [[packed]] = replies.values()
-        if not packed:
-            raise SessionNotFound(f"no session {session_id[:256]!r}")
-        return pb.ReadSessionResponse(session=records.to_session(packed))
+        if not packed or request.session.only_user_id not in ("", (session := records.to_session(packed)).user_id):
+            raise no_session(session_id)
+        return pb.ReadSessionResponse(session=session)
 
     async def FindSessions(self, request: pb.FindSessionsRequest, caller: Principal) -> pb.FindSessionsResponse:
         return await listing.find_sessions(self._partitions.database, request)
@@ -74,12 +80,17 @@ class CheckpointServicer:
         self, request: pb.WriteAttributesRequest, caller: Principal
     ) -> pb.WriteAttributesResponse:
         changes = records.attribute_changes(request.attributes)
-        reply = await self._partitions.on_session("write_attributes", request.session, attributes=changes)
+        users = {"user": request.user_id or None, "only_user": request.session.only_user_id or None}
+        reply = await self._partitions.on_session("write_attributes", request.session, attributes=changes, **users)
+        if reply[0] == b"foreign":
+            raise no_session(request.session.session_id)
         refuse_if_busy(request.session.session_id, reply)
         return pb.WriteAttributesResponse(session=records.to_session(reply[1]))
 
     async def CondemnSession(self, request: pb.CondemnSessionRequest, caller: Principal) -> pb.CondemnSessionResponse:
-        return pb.CondemnSessionResponse(epoch=await self._partitions.on_session("condemn_session", request.session))
+        only_user = request.session.only_user_id or None
+        reply = await self._partitions.on_session("condemn_session", request.session, only_user=only_user)
+        return pb.CondemnSessionResponse(epoch=0 if reply == [b"foreign"] else reply)
 
     async def EraseSession(self, request: pb.EraseSessionRequest, caller: Principal) -> pb.EraseSessionResponse:
         entry = FeedEntry(session=request.session, erased=True).SerializeToString()
@@ -89,3 +100,8 @@ class CheckpointServicer:
                 "erase_session", request.session, entry=entry, count=_RUNS_ERASED_AT_ONCE
             )
         return pb.EraseSessionResponse()
+
+
+def no_session(id: str) -> SessionNotFound:
+    """Another user's session is refused in the same words as a missing one."""
+    return SessionNotFound(f"no session {id[:256]!r}")

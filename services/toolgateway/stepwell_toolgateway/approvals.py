@@ -2,6 +2,7 @@
 
 import asyncio
 import heapq
+import itertools
 import json
 from typing import TYPE_CHECKING, Any
 
@@ -34,14 +35,16 @@ class Approvals:
         self._outbox = outbox
         self._runs = runs
 
-    async def pending(self, tenant: str, page_size: int, page_token: str) -> pb.ListApprovalsResponse:
+    async def pending(self, tenant: str, user: str, page_size: int, page_token: str) -> pb.ListApprovalsResponse:
+        """One user's, or with none the whole tenant's."""
         if page_size < 0:
             raise InvalidArgument(f"the page size is {page_size}; it cannot be negative")
         size, after = min(page_size or _PAGE_SIZE, _MAX_PAGE_SIZE), check_id("the page token", page_token)
-        found = await self._database.script_across(
-            "list_approvals", _EVERYWHERE, tenant=escape(tenant), after=after, count=size + 1
-        )
-        listings = [listing.decode() for listing in heapq.merge(*(some or () for some in found.values()))]
+        if user:
+            # A page's token names a call, so it too must be the user's.
+            listings = await self._listings_of(tenant, user, after, size + 1)
+        else:
+            listings = await self._listings(tenant, after, size + 1)
         calls = await asyncio.gather(*(self._listed(tenant, listing) for listing in listings[:size]))
         return pb.ListApprovalsResponse(
             calls=[call for call in calls if call], next_page_token=listings[size - 1] if listings[size:] else ""
@@ -71,6 +74,26 @@ class Approvals:
         )
         counts = await self._database.script_across("expire_approvals", _EVERYWHERE, decision=decision)
         await asyncio.gather(*(self._outbox.hurry(partition) for partition, count in counts.items() if count))
+
+    async def _listings(self, tenant: str, after: str, count: int) -> list[str]:
+        found = await self._database.script_across(
+            "list_approvals", _EVERYWHERE, tenant=escape(tenant), after=after, count=count
+        )
+        return [listing.decode() for listing in heapq.merge(*(some or () for some in found.values()))][:count]
+
+    async def _listings_of(self, tenant: str, user: str, after: str, count: int) -> list[str]:
+        async def is_users(listing: str) -> bool:
+            _, run_id, call_id = listing.split(":", 2)
+            try:
+                return (await self._script(RunRef(tenant=tenant, run_id=run_id), call_id))[1].approval.user_id == user
+            except CallNotFound:
+                return False
+
+        found: list[str] = []
+        while len(found) < count and (some := await self._listings(tenant, after, _MAX_PAGE_SIZE)):
+            found += itertools.compress(some, await asyncio.gather(*map(is_users, some)))
+            after = some[-1]
+        return found
 
     async def _listed(self, tenant: str, listing: str) -> pb.ToolCall | None:
         _, run_id, call_id = listing.split(":", 2)

@@ -26,7 +26,7 @@ _BUSY_POLL_SECONDS = 0.1
 
 
 async def visible_tools(door: Door, caller: Principal) -> list[HostedTool]:
-    identity, tools = pb.CallerIdentity(role=caller.role), await door.catalog.tools(caller.tenant)
+    identity, tools = pb.CallerIdentity(role=caller.tool_role), await door.catalog.tools(caller.tenant)
     return [tools[name] for name in sorted(tools) if not denial(tools[name].policy, caller.tenant, identity)]
 
 
@@ -48,19 +48,28 @@ async def call_directly(
     return await call.perform(request.tool, arguments)
 
 
+async def is_direct_call_by(door: Door, run: RunRef, user: str) -> bool:
+    """State knows nothing of such a run, but its first call's id is made from its user."""
+    return any(call.id == _call_id(run, user, 0) for call in await door.journal.calls_of(run))
+
+
+def _call_id(run: RunRef, user: str, depth: int) -> str:
+    return ids.digest(run.tenant, run.run_id, user, depth).hex()
+
+
 class _Call:
     def __init__(self, door: Door, executor: Executor, request: CallToolRequest, caller: Principal) -> None:
         self._door = door
         self._executor = executor
         self._request = request
         self._caller = caller
-        user = ids.check_id("the user", caller.user or request.user_id)
+        user = ids.check_id("the user", request.user_id or caller.user)
         request_id = ids.check_id("the request id", request.request_id) or uuid.uuid4().hex
         # Longer than any session's id can be, so that it is nobody's.
         session = f"call-{ids.digest(user, request_id).hex()}".ljust(ids.MAX_ID_LENGTH + 1, "-")
         self._run = RunRef(tenant=caller.tenant, run_id=ids.derive_run_id(caller.tenant, session, ""))
         self._lease = Lease(tenant=caller.tenant, session_id=session, epoch=1, run_id=self._run.run_id)
-        self._identity = pb.CallerIdentity(user_id=user, role=caller.role)
+        self._identity = pb.CallerIdentity(user_id=user, role=caller.tool_role)
 
     async def perform(self, name: str, given: object, depth: int = 0) -> CallToolResponse:
         tools = await self._door.catalog.tools(self._caller.tenant)
@@ -70,7 +79,7 @@ class _Call:
         arguments, problem = schema_of(tool.spec.input_schema_json).check(name, given)
         if problem:
             return CallToolResponse(text=problem, is_error=True)
-        id = ids.digest(self._run.tenant, self._run.run_id, depth).hex()
+        id = _call_id(self._run, self._identity.user_id, depth)
         text = json.dumps(arguments, ensure_ascii=False, sort_keys=True, separators=(",", ":"))
         asked = ToolCall(id=id, tool=name, arguments_json=text, effect=tool.spec.effect)
         if (earlier := await self._recorded(id)) and (earlier.tool, earlier.arguments_json) != (name, text):

@@ -5,14 +5,15 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from stepwell._serving.principal import Principal, Role
+from stepwell._serving.rules import check_run
 from stepwell._wire.ids import check_id, parse_run_id, partition_of_run
 from stepwell._wire.user_json import check_size
-from stepwell.errors import CallNotFound, InvalidArgument, PermissionDenied, RunNotFound
+from stepwell.errors import CallNotFound, InvalidArgument, RunNotFound
 from stepwell.v1 import journal_pb2 as pb
 from stepwell.v1 import tool_pb2
 from stepwell.v1.run_state_pb2 import ReadRunRequest, RunRef
 from stepwell_toolgateway.approvals import Approvals
-from stepwell_toolgateway.direct import call_directly, visible_tools
+from stepwell_toolgateway.direct import call_directly, is_direct_call_by, visible_tools
 from stepwell_toolgateway.door import Door
 from stepwell_toolgateway.executor import Executor
 
@@ -37,7 +38,12 @@ class ToolServicer:
     async def ListToolLimits(
         self, request: tool_pb2.ListToolLimitsRequest, caller: Principal
     ) -> tool_pb2.ListToolLimitsResponse:
-        return tool_pb2.ListToolLimitsResponse(tools=await self._door.limits(caller.tenant))
+        limits = await self._door.limits(caller.tenant)
+        if not caller.has(Role.OPERATOR):
+            # The limiter of a tool of the config counts every tenant's calls.
+            own = {name for name, tool in (await self._door.catalog.tools(caller.tenant)).items() if tool.registered}
+            limits = [one for one in limits if one.tool in own]
+        return tool_pb2.ListToolLimitsResponse(tools=limits)
 
     async def CallTool(self, request: tool_pb2.CallToolRequest, caller: Principal) -> tool_pb2.CallToolResponse:
         return await call_directly(self._door, self._executor, request, caller)
@@ -45,27 +51,25 @@ class ToolServicer:
     async def RegisterTool(
         self, request: tool_pb2.RegisterToolRequest, caller: Principal
     ) -> tool_pb2.RegisterToolResponse:
-        _require_admin(caller)
         tool = await self._door.catalog.register(caller.tenant, request.name, request.definition_json)
         return tool_pb2.RegisterToolResponse(tool=tool)
 
     async def UnregisterTool(
         self, request: tool_pb2.UnregisterToolRequest, caller: Principal
     ) -> tool_pb2.UnregisterToolResponse:
-        _require_admin(caller)
         await self._door.catalog.unregister(caller.tenant, request.name)
         return tool_pb2.UnregisterToolResponse()
 
     async def GetToolResult(
         self, request: tool_pb2.GetToolResultRequest, caller: Principal
     ) -> tool_pb2.GetToolResultResponse:
-        run = RunRef(tenant=caller.tenant, run_id=parse_run_id(request.run_id))
+        run = await self._own_run(request.run_id, caller)
         return tool_pb2.GetToolResultResponse(text=await self._journal.full_result(run, _call_id(request.call_id)))
 
     async def ListApprovals(
         self, request: tool_pb2.ListApprovalsRequest, caller: Principal
     ) -> tool_pb2.ListApprovalsResponse:
-        return await self._approvals.pending(caller.tenant, request.page_size, request.page_token)
+        return await self._approvals.pending(caller.tenant, caller.end_user, request.page_size, request.page_token)
 
     async def DecideApproval(
         self, request: tool_pb2.DecideApprovalRequest, caller: Principal
@@ -79,7 +83,7 @@ class ToolServicer:
     async def ListToolCalls(
         self, request: tool_pb2.ListToolCallsRequest, caller: Principal
     ) -> tool_pb2.ListToolCallsResponse:
-        run = RunRef(tenant=caller.tenant, run_id=parse_run_id(request.run_id))
+        run = await self._own_run(request.run_id, caller)
         calls = list(await self._journal.calls_of(run))
         try:
             async for child in self._below(run):
@@ -99,6 +103,12 @@ class ToolServicer:
         # Awaited, so that a caller who then waits for the run does not get the pause that it has just ended.
         await self._outbox.hurry(partition_of_run(run.run_id))
         return tool_pb2.SettleToolCallResponse(call=call)
+
+    async def _own_run(self, run_id: str, caller: Principal) -> RunRef:
+        run = RunRef(tenant=caller.tenant, run_id=parse_run_id(run_id))
+        if caller.end_user and not await is_direct_call_by(self._door, run, caller.user):
+            await check_run(run_id, caller, self._runs.ReadRun)
+        return run
 
     async def _here_or_below(
         self, run: RunRef, act: Callable[[RunRef], Awaitable[tool_pb2.ToolCall]]
@@ -123,11 +133,6 @@ class ToolServicer:
 
 def _call_id(text: str) -> str:
     return check_id("call_id", text.strip(), required=True)
-
-
-def _require_admin(caller: Principal) -> None:
-    if caller.role is not Role.ADMIN:
-        raise PermissionDenied("only an admin can change the registered tools")
 
 
 def _verdict(request: tool_pb2.SettleToolCallRequest) -> tuple[tool_pb2.ToolCallState.ValueType, pb.CallOutcome | None]:

@@ -5,7 +5,22 @@ from typing import Annotated
 
 import typer
 
-from stepwell._cli import approvals, budgets, check, dev, init, ring, run, runs, serve, sessions, tools, trace, usage
+from stepwell._cli import (
+    approvals,
+    budgets,
+    check,
+    dev,
+    init,
+    keys,
+    ring,
+    run,
+    runs,
+    serve,
+    sessions,
+    tools,
+    trace,
+    usage,
+)
 from stepwell._cli.terminal import note, one_line
 from stepwell.errors import StepwellError
 
@@ -22,6 +37,7 @@ app.add_typer(sessions.app, name="sessions")
 app.add_typer(tools.app, name="tools")
 app.add_typer(approvals.app, name="approvals")
 app.add_typer(budgets.app, name="budgets")
+app.add_typer(keys.app, name="keys")
 
 
 def _print_version(wanted: bool) -> None:

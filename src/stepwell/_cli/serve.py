@@ -34,10 +34,13 @@ def serve(
             show_default="8123 or 8124",
         ),
     ] = None,
+    health_port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="A further gRPC port, with no TLS, that serves only health.")
+    ] = None,
 ) -> None:
     """Run one service, until SIGTERM or Ctrl-C."""
     from stepwell._config import load_settings
-    from stepwell._serving.process import DEFAULT_PORTS, run_service
+    from stepwell._serving.process import DEFAULT_PORTS, Ports, run_service
 
     settings = load_settings(config)
     port = DEFAULT_PORTS[service] if port is None else port
@@ -45,7 +48,7 @@ def serve(
     http_port = _HTTP_PORTS.get(service, 0) if http_port is None else http_port
     status = 1
     try:
-        run_service(service, settings, host, port, metrics_port, http_port)
+        run_service(service, settings, host, Ports(port, metrics_port, http_port, health_port or 0))
         status = 0
     finally:
         # Python would wait for ever for a thread that a graph left behind. Exiting at once would lose unsent spans.

@@ -12,6 +12,7 @@ from stepwell._client.client import AsyncClient
 from stepwell._client.runs import AsyncRunHandle
 from stepwell._client.sessions import AsyncSessionHandle
 from stepwell._client.transports import BlockingTransport
+from stepwell._wire.tls import Tls
 
 A = TypeVar("A", covariant=True)
 T = TypeVar("T")
@@ -129,10 +130,12 @@ class Client(_Twin[AsyncClient]):
     """A connection to Stepwell, which threads may share.
 
     With no address, it takes STEPWELL_ADDRESS, then that of a `stepwell dev` in this folder, then 127.0.0.1:50051.
+    `api_key` is an API key or a JWT, and defaults to STEPWELL_API_KEY. TLS is on with `tls`, with an address that
+    begins `tls://`, or with STEPWELL_TLS__CA.
     """
 
-    def __init__(self, address: str | None = None, api_key: str | None = None) -> None:
-        super().__init__(_UnsuspendingClient(address, api_key))
+    def __init__(self, address: str | None = None, api_key: str | None = None, *, tls: Tls | None = None) -> None:
+        super().__init__(_UnsuspendingClient(address, api_key, tls=tls))
         self.address = self._twin.address
 
     def __enter__(self) -> Self:
@@ -164,3 +167,6 @@ class Client(_Twin[AsyncClient]):
     budgets = _iterate(AsyncClient.budgets)
     set_budget = _call(AsyncClient.set_budget)
     reset_breaker = _call(AsyncClient.reset_breaker)
+    create_key = _call(AsyncClient.create_key)
+    keys = _iterate(AsyncClient.keys)
+    revoke_key = _call(AsyncClient.revoke_key)

@@ -4,31 +4,35 @@ import uuid
 from collections.abc import AsyncGenerator, Mapping
 from typing import Any, ClassVar, Self
 
-from stepwell._client.address import find_address
+from stepwell._client.address import find_address, find_api_key, find_tls
 from stepwell._client.budgets import BudgetCalls
 from stepwell._client.connection import Connection
 from stepwell._client.decoding import decode
 from stepwell._client.encoding import check_priority, to_duration, to_enum, to_json, to_secrets
+from stepwell._client.keys import KeyCalls
 from stepwell._client.results import Ring, Run, Session
 from stepwell._client.runs import AsyncRunHandle
 from stepwell._client.sessions import AsyncSessionHandle
 from stepwell._client.tools import ToolMethods
 from stepwell._client.transports import LoopTransport, Transport
+from stepwell._wire.tls import Tls
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import run_pb2, scheduler_pb2, session_pb2
 
 
-class AsyncClient(BudgetCalls, ToolMethods):
+class AsyncClient(BudgetCalls, KeyCalls, ToolMethods):
     """A connection to Stepwell, for one event loop.
 
     With no address, it takes STEPWELL_ADDRESS, then that of a `stepwell dev` in this folder, then 127.0.0.1:50051.
+    `api_key` is an API key or a JWT, and defaults to STEPWELL_API_KEY. TLS is on with `tls`, with an address that
+    begins `tls://`, or with STEPWELL_TLS__CA.
     """
 
     _transport: ClassVar[type[Transport]] = LoopTransport
 
-    def __init__(self, address: str | None = None, api_key: str | None = None) -> None:
+    def __init__(self, address: str | None = None, api_key: str | None = None, *, tls: Tls | None = None) -> None:
         self.address = find_address(address)
-        self._connection = Connection(self._transport, self.address, api_key)
+        self._connection = Connection(self._transport, self.address, find_api_key(api_key), find_tls(tls, self.address))
 
     async def __aenter__(self) -> Self:
         return self
@@ -62,7 +66,7 @@ class AsyncClient(BudgetCalls, ToolMethods):
             agent: The agent's name.
             input: The graph's input: JSON values, LangChain messages or pydantic models.
             session: The conversation to start or continue. None starts a new one.
-            user: Whose run it is, for fair shares.
+            user: Whose run it is, and so whose session, if it starts one. Defaults to the credential's user.
             priority: From -100 to 100; higher goes first.
             request_id: Makes it safe for you to submit again: the same id gives the same run.
             if_busy: When the session has an active run: "enqueue", "reject", "interrupt" or "rollback".
@@ -108,9 +112,10 @@ class AsyncClient(BudgetCalls, ToolMethods):
         """A handle on a session. This makes no call."""
         return AsyncSessionHandle(self._connection, id)
 
-    async def sessions(self) -> AsyncGenerator[Session, None]:
-        """The sessions, newest first."""
-        async for page in self._connection.pages(session_pb2.ListSessionsRequest(), session_pb2.ListSessionsResponse):
+    async def sessions(self, user: str | None = None) -> AsyncGenerator[Session, None]:
+        """The sessions, newest first; or only those that a user owns."""
+        request = session_pb2.ListSessionsRequest(user_id=user or "")
+        async for page in self._connection.pages(request, session_pb2.ListSessionsResponse):
             for session in page.sessions:
                 yield decode(Session, session)
 

@@ -1,21 +1,23 @@
 """Calls to a scheduler: their credential, their errors, and when to make them again."""
 
 import contextlib
-import functools
 import logging
 import math
 import random
+import re
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from typing import Any, TypeVar
 
 import grpc
-from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import Message
 
+from stepwell._client.address import TLS_PREFIX
 from stepwell._client.transports import Transport
+from stepwell._wire.rpcs import method_of, path_of
 from stepwell._wire.status import from_rpc_error
-from stepwell.errors import InvalidArgument, Unavailable
+from stepwell._wire.tls import Tls, channel_credentials
+from stepwell.errors import Unavailable
 
 T = TypeVar("T")
 Reply = TypeVar("Reply", bound=Message)
@@ -23,19 +25,18 @@ Reply = TypeVar("Reply", bound=Message)
 PATIENCE_SECONDS = 60.0
 """How long a client goes on without an answer from a Stepwell that it has reached before."""
 _FIRST_PATIENCE_SECONDS = 0.5
+_HUNG_UP = re.compile("socket closed|reset by peer|broken pipe", re.IGNORECASE)
 
 log = logging.getLogger("stepwell.client")
 
 
 class Connection:
-    def __init__(self, transport: type[Transport], address: str, api_key: str | None) -> None:
-        if api_key and not (api_key.isascii() and api_key.isprintable()):
-            raise InvalidArgument("api_key has a line break or a character outside ASCII; copy it again")
+    def __init__(self, transport: type[Transport], address: str, api_key: str, tls: Tls | None) -> None:
         self.address = address
         self.reached = False
         self._closed = False
         self._metadata = (("authorization", f"Bearer {api_key}"),) if api_key else ()
-        self._transport = transport(address)
+        self._transport = transport(address.removeprefix(TLS_PREFIX), channel_credentials(tls) if tls else None)
         self.sleep = self._transport.sleep
 
     async def close(self) -> None:
@@ -60,7 +61,7 @@ class Connection:
         timeout = None if deadline == math.inf else deadline - time.monotonic()
         with self._translating():
             data = await self._transport.call(
-                _path(request.DESCRIPTOR),
+                path_of(method_of(request.DESCRIPTOR)),
                 request.SerializeToString(),
                 timeout=timeout,
                 metadata=self._metadata,
@@ -70,7 +71,8 @@ class Connection:
         return reply.FromString(data)
 
     async def stream(self, request: Message, reply: type[Reply]) -> AsyncGenerator[Reply, None]:
-        stream = self._transport.stream(_path(request.DESCRIPTOR), request.SerializeToString(), metadata=self._metadata)
+        path = path_of(method_of(request.DESCRIPTOR))
+        stream = self._transport.stream(path, request.SerializeToString(), metadata=self._metadata)
         with self._translating():
             async with contextlib.aclosing(stream):
                 async for data in stream:
@@ -118,17 +120,12 @@ class Connection:
             # Only a server sends trailers, so they tell its own UNAVAILABLE from that of a missing server.
             self.reached |= bool(failure.trailing_metadata())
             if isinstance(error, Unavailable) and not self.reached:
-                error = Unavailable(f"{error}; start it with `stepwell dev`, or set STEPWELL_ADDRESS to where it runs")
+                # A server hangs up, with no word, on a client that lacks TLS or a certificate.
+                if "TLS" in str(error) or _HUNG_UP.search(failure.details() or ""):
+                    advice = "STEPWELL_TLS__CA, STEPWELL_TLS__CERT and STEPWELL_TLS__KEY set a client's TLS"
+                    error = Unavailable(f"{error}; if it runs, it may need TLS or a certificate: {advice}")
+                else:
+                    error = Unavailable(
+                        f"{error}; start it with `stepwell dev`, or set STEPWELL_ADDRESS to where it runs"
+                    )
             raise error from None
-
-
-@functools.cache
-def _path(request: Descriptor) -> str:
-    """Each RPC has a request message of its own, in the file of its service."""
-    (path,) = (
-        f"/{service.full_name}/{method.name}"
-        for service in request.file.services_by_name.values()
-        for method in service.methods
-        if method.input_type is request
-    )
-    return path

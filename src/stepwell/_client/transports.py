@@ -17,7 +17,7 @@ _OPTIONS = [*channel_options(), ("grpc.min_reconnect_backoff_ms", 2000)]
 
 
 class Transport(Protocol):
-    def __init__(self, address: str) -> None: ...
+    def __init__(self, address: str, credentials: grpc.ChannelCredentials | None) -> None: ...
     async def call(self, path: str, request: bytes, **options: Any) -> bytes: ...
     def stream(self, path: str, request: bytes, **options: Any) -> AsyncGenerator[bytes, None]: ...
     async def sleep(self, seconds: float) -> None: ...
@@ -25,12 +25,15 @@ class Transport(Protocol):
 
 
 class LoopTransport:
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, credentials: grpc.ChannelCredentials | None) -> None:
         self._address = address
+        self._credentials = credentials
 
     @functools.cached_property
     def _channel(self) -> grpc.aio.Channel:
         # A channel belongs to the loop in which it is made, and a client may be made before its loop runs.
+        if self._credentials:
+            return grpc.aio.secure_channel(self._address, self._credentials, _OPTIONS)
         return grpc.aio.insecure_channel(self._address, _OPTIONS)
 
     async def call(self, path: str, request: bytes, **options: Any) -> bytes:
@@ -56,8 +59,12 @@ class LoopTransport:
 class BlockingTransport:
     """Its coroutines block and never suspend, so they need no event loop."""
 
-    def __init__(self, address: str) -> None:
-        self._channel = grpc.insecure_channel(address, _OPTIONS)
+    def __init__(self, address: str, credentials: grpc.ChannelCredentials | None) -> None:
+        self._channel = (
+            grpc.secure_channel(address, credentials, _OPTIONS)
+            if credentials
+            else grpc.insecure_channel(address, _OPTIONS)
+        )
         self._interrupted = False
 
     async def call(self, path: str, request: bytes, **options: Any) -> bytes:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, ByteSize, Field, PositiveInt, SecretStr
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
+from stepwell._config.access import AuthSettings, HttpSettings, TlsSettings
 from stepwell._config.budgets import BudgetsSettings, PriceSettings
 from stepwell._config.guardrails import GuardrailSettings
 from stepwell._config.hosted import McpSettings, ProviderSettings
@@ -13,6 +14,7 @@ from stepwell._config.kinds import AgentSource, check_workers
 from stepwell._config.memory import MemorySettings
 from stepwell._config.section import AnyCase, Priority, Section
 from stepwell._config.tools import ToolSettings, check_fallbacks
+from stepwell._config.traces import TraceSettings
 from stepwell._config.units import Duration, Size
 from stepwell._wire.channels import KEEPALIVE_SECONDS
 
@@ -80,6 +82,10 @@ class Settings(BaseSettings):
     scheduler: SchedulerSettings = SchedulerSettings()
     queue: QueueSettings = QueueSettings()
     retention: RetentionSettings = RetentionSettings()
+    traces: TraceSettings = TraceSettings()
+    auth: AuthSettings = AuthSettings()
+    tls: TlsSettings = TlsSettings()
+    http: HttpSettings = HttpSettings()
 
     root: Path = Field(default_factory=Path.cwd)
     import_paths: list[str] = ["."]

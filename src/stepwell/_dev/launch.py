@@ -44,10 +44,11 @@ def launch(options: Options) -> None:
         os.environ.setdefault("STEPWELL_SECRETS_KEY", data.secrets_key())
         redis_url, console_port = options.redis_url or f"redis://{redis[0].address}", ports.pick()
         services = service_programs(config, redis_url, schedulers, console_port, ports)
+        scheme = "https" if settings.tls.cert else "http"
         places = {
             "address": f"{HOST}:{port}",
-            "http": f"http://{HOST}:{http_port}",
-            "console": f"http://{HOST}:{console_port}",
+            "http": f"{scheme}://{HOST}:{http_port}",
+            "console": f"{scheme}://{HOST}:{console_port}",
         }
         output = Output()
         supervisor = Supervisor(group, output)
@@ -86,6 +87,8 @@ def _describe(child: Child) -> dict[str, Any]:
 
 def _banner(settings: Settings, port: int, places: dict[str, str], options: Options) -> str:
     where = "" if port == _CLIENTS_DEFAULT_PORT else f"STEPWELL_ADDRESS={HOST}:{port} "
+    if settings.auth.secret:
+        where += 'STEPWELL_API_KEY="$STEPWELL_AUTH__SECRET" '
     return f"""
 Stepwell is ready at {HOST}:{port}
   agents   {", ".join(settings.agents)}

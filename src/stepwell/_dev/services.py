@@ -28,18 +28,20 @@ def service_programs(
         "STEPWELL_SCHEDULER_ADDRESS": f"{HOST}:{schedulers[0][0]}",
         "STEPWELL_REDIS_URL": redis_url,
         "STEPWELL_LOG_FORMAT": os.environ.get("STEPWELL_LOG_FORMAT") or "text",
+        # Only loopback is listened on, so a project whose config names a JWKS needs no secret here.
+        "STEPWELL_ALLOW_UNAUTHENTICATED": "true",
         "PYTHONUNBUFFERED": "1",
     }
 
     def program(service: str, name: str, port: int, http_port: int) -> Program:
-        address, metrics_port = f"{HOST}:{port}", ports.pick()
+        address, metrics_port, health_port = f"{HOST}:{port}", ports.pick(), ports.pick()
         listening = [f"--port={port}", f"--metrics-port={metrics_port}", f"--http-port={http_port}"]
         return Program(
             service,
             name,
-            [*STEPWELL, "serve", service, f"--config={config}", *listening],
+            [*STEPWELL, "serve", service, f"--config={config}", *listening, f"--health-port={health_port}"],
             address,
-            answers=functools.partial(_is_serving, address),
+            answers=functools.partial(_is_serving, f"{HOST}:{health_port}"),
             metrics=f"http://{HOST}:{metrics_port}/metrics",
             env=shared | ({"STEPWELL_SCHEDULER__NAME": name} if service == "scheduler" else {}),
         )

@@ -7,11 +7,15 @@ from collections.abc import Awaitable, Callable
 from typing import Any, cast
 
 import grpc
+from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
 
+from stepwell._serving.dialer import Dialer
 from stepwell._serving.gather import Gather
+from stepwell._serving.principal import Principal
 from stepwell._serving.tasks import Tasks
-from stepwell._wire.channels import channel_options
-from stepwell._wire.status import from_reason
+from stepwell._wire.rpcs import method_of, path_of
+from stepwell._wire.status import from_reason, from_rpc_error
 from stepwell.errors import Unavailable
 from stepwell.v1.batch_pb2 import BatchedCall, BatchedReply, ExchangeRequest
 from stepwell.v1.batch_pb2_grpc import BatchServiceStub
@@ -28,9 +32,10 @@ class BatchChannel:
     A call raises the catalogue's errors. It is repeated until its timeout for as long as the error is `Unavailable`.
     """
 
-    def __init__(self, name: str, address: str, keepalive: float) -> None:
+    def __init__(self, name: str, address: str, dialer: Dialer | float) -> None:
         self.peer = f"the {name} service at {address}"
-        self.direct = grpc.aio.insecure_channel(address, channel_options(keepalive))
+        self._dialer = dialer if isinstance(dialer, Dialer) else Dialer(keepalive=dialer)
+        self.direct = self._dialer.channel(address)
         self._tasks = Tasks()
         self._stream: _Stream | None = None
 
@@ -53,6 +58,23 @@ class BatchChannel:
 
     def unary_stream(self, method: str, **options: Any) -> Any:
         return self.direct.unary_stream(method, **options)
+
+    async def ask(self, request: Message) -> Any:
+        """Call the internal RPC that takes this request."""
+        method = method_of(request.DESCRIPTOR)
+        response = await self._call(path_of(method), request.SerializeToString(), PATIENCE)
+        return GetMessageClass(method.output_type).FromString(response)
+
+    async def relay(self, request: Message, caller: Principal, timeout: float | None = PATIENCE) -> Any:
+        """Call, once, the public RPC that takes this request. The service checks it as the caller's own."""
+        method = method_of(request.DESCRIPTOR)
+        parse = GetMessageClass(method.output_type).FromString
+        call = self.direct.unary_unary(path_of(method), type(request).SerializeToString, parse)
+        try:
+            return await call(request, timeout=timeout, metadata=self._dialer.metadata_for(caller))
+        except grpc.RpcError as error:
+            cause = from_rpc_error(error, self.peer)
+            raise Unavailable(str(cause)) if isinstance(cause, TimeoutError) else cause from None
 
     async def close(self) -> None:
         await self._tasks.close()
@@ -109,16 +131,20 @@ class _Stream:
             self._retire_at = 0
 
     async def _read(self) -> None:
+        cause = f"cannot reach {self._peer}"
         try:
             async for response in self._call:
                 for reply in response.replies:
                     if not (waiter := self._waiting.pop(reply.id)).done():
                         waiter.set_result(reply)
-        except grpc.RpcError:
-            pass
+        except grpc.RpcError as error:
+            if error.code() is grpc.StatusCode.UNAUTHENTICATED:
+                cause = f"{self._peer} refused this service; give both the same STEPWELL_AUTH__SECRET"
+            elif error.code() is grpc.StatusCode.UNAVAILABLE:
+                cause = str(from_rpc_error(error, self._peer))
         finally:
             self._calls.close()
-            lost = BatchedReply(error_reason=Unavailable.reason, error_message=f"cannot reach {self._peer}")
+            lost = BatchedReply(error_reason=Unavailable.reason, error_message=cause)
             for waiter in self._waiting.values():
                 if not waiter.done():
                     waiter.set_result(lost)

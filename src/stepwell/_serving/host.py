@@ -2,27 +2,32 @@
 
 import asyncio
 import contextlib
-import ipaddress
-import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import grpc
 import structlog
 from google.protobuf.descriptor import FileDescriptor
+from google.protobuf.message import Message
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 from opentelemetry.instrumentation.grpc import aio_server_interceptor
-from prometheus_client import start_http_server
 
 from stepwell._config import Settings
+from stepwell._serving.access import Access
 from stepwell._serving.batch_channel import BatchChannel
 from stepwell._serving.batch_server import BatchServicer
+from stepwell._serving.dialer import Dialer, tls_of
 from stepwell._serving.lag import watch_lag
+from stepwell._serving.listening import listen
 from stepwell._serving.methods import Method, StreamCloser
+from stepwell._serving.origins import CheckOrigins
+from stepwell._serving.principal import SERVICE
+from stepwell._serving.rules import INTERNAL, rule_for
 from stepwell._serving.tasks import Tasks
 from stepwell._wire.channels import server_options
-from stepwell.errors import ConfigError
+from stepwell._wire.rpcs import method_of, path_of
+from stepwell._wire.tls import server_credentials
 from stepwell.v1 import batch_pb2
 
 if TYPE_CHECKING:
@@ -36,7 +41,7 @@ _CLOSING_GRACE = 2.0
 class Host:
     """What a service's `setup(host)` builds on."""
 
-    def __init__(self, settings: Settings, host: str, port: int, http_port: int = 0) -> None:
+    def __init__(self, settings: Settings, host: str, port: int, http_port: int = 0, health_port: int = 0) -> None:
         self.settings = settings
         self.tasks = Tasks()
         self.resources = contextlib.AsyncExitStack()
@@ -46,11 +51,15 @@ class Host:
         self.stop_requested = asyncio.Event()
         self.closing = asyncio.Event()
         """Set when long calls must end, so that their callers move to another replica."""
+        self.access = Access(settings.auth, self._ask_state, self.tasks)
+        self.dialer = Dialer.of(settings)
         self.http_address = ""
         self._http_place = host, http_port
         self._http: contextlib.AbstractAsyncContextManager[None] = contextlib.nullcontext()
         self._services: list[str] = []
-        self._public: set[str] = set()
+        self._public: dict[str, Method] = {}
+        self._state: BatchChannel | None = None
+        self._tls = tls_of(settings)
         self._batchable: dict[str, Method] = {}
         self._health = health.aio.HealthServicer()
         self._server = grpc.aio.server(
@@ -58,30 +67,47 @@ class Host:
             # A span for a stream that carries thousands of runs' commits would say nothing.
             interceptors=[StreamCloser(), aio_server_interceptor(filter_=self._is_public)],  # type: ignore[no-untyped-call]
         )
-        _listen(host, port, "--port", settings).close()
-        self.address = _spell(host, self._server.add_insecure_port(_spell(host, port)))
+        listen(host, port, "--port", settings).close()
+        if self._tls:
+            credentials = server_credentials(self._tls, mutual=settings.tls.mutual)
+            self.address = _spell(host, self._server.add_secure_port(_spell(host, port), credentials))
+        else:
+            self.address = _spell(host, self._server.add_insecure_port(_spell(host, port)))
+        self._servers = [self._server]
+        if health_port:
+            # Kubernetes' gRPC probes speak no TLS.
+            listen(host, health_port, "--health-port", settings).close()
+            self._servers.append(grpc.aio.server(options=[("grpc.so_reuseport", 0)]))
+            self._servers[-1].add_insecure_port(_spell(host, health_port))
 
     def serve(self, file: FileDescriptor, name: str, servicer: object, *, internal: bool = False) -> None:
         service = file.services_by_name[name]
-        methods = [Method(method, servicer, internal=internal) for method in service.methods]
+        methods = [
+            Method(one, servicer, INTERNAL if internal else rule_for(one), self.access) for one in service.methods
+        ]
         handlers = {method.descriptor.name: method.handler() for method in methods}
         self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service.full_name, handlers)])
         if internal:
             self._batchable |= {method.path: method for method in methods if not method.descriptor.server_streaming}
         else:
-            self._public.add(service.full_name)
+            self._public |= {method.path: method for method in methods}
         self._services.append(service.full_name)
 
-    def serve_http(self, app: "ASGIApp") -> None:
-        """On the service's HTTP port, for as long as its gRPC server answers."""
+    def method_for(self, request: Message) -> Method:
+        """The public RPC that takes this request, to `call` or `stream` in this process, for a principal."""
+        return self._public[path_of(method_of(request.DESCRIPTOR))]
+
+    def serve_http(self, app: "ASGIApp", *, cors: bool = False) -> None:
+        """On the service's HTTP port, for as long as its gRPC server answers. `cors` admits `http.cors_origins`."""
         from stepwell._serving.http import serving_http
 
-        listener = self.resources.enter_context(_listen(*self._http_place, "--http-port", self.settings))
+        listener = self.resources.enter_context(listen(*self._http_place, "--http-port", self.settings))
         self.http_address = _spell(self._http_place[0], listener.getsockname()[1])
-        self._http = serving_http(app, listener)
+        checked = CheckOrigins(app, self.settings.http, cors=cors)
+        self._http = serving_http(checked, listener, self._tls, mutual=self.settings.tls.mutual)
 
     def connect(self, service: str) -> BatchChannel:
-        channel = BatchChannel(service, getattr(self.settings, f"{service}_address"), self.settings.keepalive)
+        channel = BatchChannel(service, getattr(self.settings, f"{service}_address"), self.dialer)
         self.resources.push_async_callback(channel.close)
         return channel
 
@@ -99,7 +125,7 @@ class Host:
                     self.closing.set()
             finally:
                 self.closing.set()
-                await self._server.stop(_CLOSING_GRACE)
+                await asyncio.gather(*(server.stop(_CLOSING_GRACE) for server in self._servers))
                 await self.tasks.close()
 
     async def _start(self) -> None:
@@ -107,40 +133,25 @@ class Host:
             self.serve(
                 batch_pb2.DESCRIPTOR, "BatchService", BatchServicer(self._batchable, self.closing), internal=True
             )
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         reflection.enable_server_reflection(
             [*self._services, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server
         )
         for name in self._services:
             await self._health.set(name, health_pb2.HealthCheckResponse.SERVING)
-        await self._server.start()
+        for server in self._servers:
+            health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
+            await server.start()
         self.tasks.spawn(watch_lag("service"))
 
+    async def _ask_state(self, request: Message) -> Any:
+        if own := self._batchable.get(path_of(method_of(request.DESCRIPTOR))):
+            return await own.call(request, SERVICE)
+        self._state = self._state or self.connect("state")
+        return await self._state.ask(request)
+
     def _is_public(self, call: grpc.HandlerCallDetails) -> bool:
-        return call.method[1:].partition("/")[0] in self._public
-
-
-def serve_metrics(host: str, port: int, settings: Settings) -> int:
-    """Serve /metrics from a thread, so that a busy event loop can still be observed. Returns the port."""
-    _listen(host, port, "--metrics-port", settings).close()
-    server, _ = start_http_server(port, host)
-    return int(server.server_port)
+        return call.method in self._public
 
 
 def _spell(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
-def _listen(host: str, port: int, flag: str, settings: Settings) -> socket.socket:
-    """gRPC reports a busy port with no cause, and with noise of its own on standard error."""
-    try:
-        family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        if not ipaddress.ip_address(address[0]).is_loopback and not settings.allow_unauthenticated:
-            raise ConfigError(
-                f"anyone who can reach {host} could use every RPC; listen on 127.0.0.1, "
-                "or set STEPWELL_ALLOW_UNAUTHENTICATED=true on a network that you trust"
-            )
-        return socket.create_server(address[:2], family=family, backlog=2048)
-    except OSError as error:
-        cause = (error.strerror or str(error)).partition(" (")[0].lower()
-        raise ConfigError(f"cannot listen on {host}:{port}: {cause}; stop what uses it, or pass {flag}") from None

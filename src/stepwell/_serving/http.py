@@ -3,10 +3,13 @@
 import asyncio
 import contextlib
 import socket
+import ssl
 from collections.abc import AsyncIterator, Iterator
 
 import uvicorn
 from starlette.types import ASGIApp
+
+from stepwell._wire.tls import Tls
 
 _CLOSING_SECONDS = 2
 
@@ -19,7 +22,7 @@ class _Server(uvicorn.Server):
 
 
 @contextlib.asynccontextmanager
-async def serving_http(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
+async def serving_http(app: ASGIApp, listener: socket.socket, tls: Tls | None, *, mutual: bool) -> AsyncIterator[None]:
     config = uvicorn.Config(
         app,
         lifespan="off",
@@ -28,6 +31,10 @@ async def serving_http(app: ASGIApp, listener: socket.socket) -> AsyncIterator[N
         access_log=False,
         server_header=False,
         timeout_graceful_shutdown=_CLOSING_SECONDS,
+        ssl_certfile=tls.cert if tls else None,
+        ssl_keyfile=tls.key if tls else None,
+        ssl_ca_certs=str(tls.ca) if tls and mutual else None,
+        ssl_cert_reqs=ssl.CERT_REQUIRED if mutual else ssl.CERT_NONE,
     )
     server = _Server(config)
     serving = asyncio.create_task(server.serve([listener]))

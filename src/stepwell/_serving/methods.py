@@ -6,7 +6,7 @@ A servicer is a plain class with a method `async def Name(self, request, caller:
 import contextlib
 import inspect
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from typing import Any
 
 import grpc
@@ -15,10 +15,12 @@ from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message_factory import GetMessageClass
 from prometheus_client import Counter, Histogram
 
-from stepwell._serving import principal
-from stepwell._serving.principal import Principal, Role
+from stepwell._serving.access import Access
+from stepwell._serving.principal import Principal
+from stepwell._serving.rules import Rule
+from stepwell._wire.rpcs import path_of
 from stepwell._wire.status import to_status
-from stepwell.errors import PermissionDenied, StepwellError
+from stepwell.errors import StepwellError, Unavailable
 
 log = structlog.get_logger()
 
@@ -34,17 +36,36 @@ _Context = grpc.aio.ServicerContext[Any, Any]
 
 
 class Method:
-    def __init__(self, descriptor: MethodDescriptor, servicer: object, *, internal: bool) -> None:
+    def __init__(self, descriptor: MethodDescriptor, servicer: object, rule: Rule, access: Access) -> None:
         self.descriptor = descriptor
-        self.path = f"/{descriptor.containing_service.full_name}/{descriptor.name}"
+        self.path = path_of(descriptor)
         self.parse = GetMessageClass(descriptor.input_type).FromString
-        self.internal = internal
+        self._name = descriptor.name
+        self._rule = rule
+        self._access = access
         self._handle = getattr(servicer, descriptor.name)
         self._seconds = _SECONDS.labels(descriptor.name)
+        # A rate misses the count that creates a series.
+        for error in (StepwellError, Unavailable):
+            _ERRORS.labels(descriptor.name, error.reason)
 
     async def call(self, request: Any, caller: Principal) -> Any:
-        with self._watched(caller):
-            return await self._handle(request, caller)
+        """A unary RPC, under every check of role, rate and ownership. They may change the request."""
+        with self._watched():
+            await self._access.admit(self._name, self._rule, request, caller)
+            response = await self._handle(request, caller)
+            if self._rule.waits:
+                await self._access.confirm(caller)
+            return response
+
+    async def stream(self, request: Any, caller: Principal) -> AsyncGenerator[Any, None]:
+        """The same for an RPC whose answer is a stream. Close it, with `contextlib.aclosing`."""
+        with self._watched():
+            await self._access.admit(self._name, self._rule, request, caller)
+            async with contextlib.aclosing(self._handle(request, caller)) as responses:
+                async for response in responses:
+                    await self._access.confirm(caller)
+                    yield response
 
     def handler(self) -> "grpc.RpcMethodHandler[Any, Any]":
         serialize = GetMessageClass(self.descriptor.output_type).SerializeToString
@@ -56,36 +77,37 @@ class Method:
 
     async def _unary(self, request: Any, context: _Context) -> Any:
         try:
-            return await self.call(request, self._caller(context))
+            return await self.call(request, await self._caller(context))
         except StepwellError as error:
             await _abort(context, error)
 
     async def _stream(self, request: Any, context: _Context) -> AsyncIterator[Any]:
         try:
-            with self._watched(caller := self._caller(context)):
-                async with contextlib.aclosing(self._handle(request, caller)) as responses:
-                    async for response in responses:
-                        yield response
+            async with contextlib.aclosing(self.stream(request, await self._caller(context))) as responses:
+                async for response in responses:
+                    yield response
         except StepwellError as error:
             await _abort(context, error)
 
-    def _caller(self, context: _Context) -> Principal:
-        return principal.identify(context.invocation_metadata() or (), internal=self.internal)
+    async def _caller(self, context: _Context) -> Principal:
+        try:
+            return await self._access.identify_call(context.invocation_metadata() or ())
+        except Exception:
+            with self._watched():
+                raise
 
     @contextlib.contextmanager
-    def _watched(self, caller: Principal) -> Iterator[None]:
+    def _watched(self) -> Iterator[None]:
         start = time.perf_counter()
         try:
-            if self.internal and caller.role is not Role.SERVICE:
-                raise PermissionDenied(f"{self.path} is for Stepwell's own services")
             yield
         except StepwellError as error:
-            _ERRORS.labels(self.descriptor.name, error.reason).inc()
+            _ERRORS.labels(self._name, error.reason).inc()
             raise
         except Exception as error:
-            _ERRORS.labels(self.descriptor.name, StepwellError.reason).inc()
+            _ERRORS.labels(self._name, StepwellError.reason).inc()
             log.exception("a call failed", method=self.path)
-            raise StepwellError(f"{self.descriptor.name} failed with {type(error).__name__}; see the log") from None
+            raise StepwellError(f"{self._name} failed with {type(error).__name__}; see the log") from None
         finally:
             self._seconds.observe(time.perf_counter() - start)
 

@@ -1,16 +1,22 @@
 """Who is calling."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
-
-import grpc
 
 DEFAULT_TENANT = "default"
 
 
 class Role(StrEnum):
+    """Each may do what those before it may."""
+
+    CALLER = "caller"
+    APPROVER = "approver"
     ADMIN = "admin"
+    OPERATOR = "operator"
     SERVICE = "service"
+
+
+_RANKS = {role: rank for rank, role in enumerate(Role)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,9 +27,24 @@ class Principal:
     tenant: str
     user: str
     role: Role
+    bearer: str = field(default="", repr=False, compare=False)
+    """The key or token, for a long call to check again."""
+    relayed: bool = field(default=False, repr=False, compare=False)
+    """Another service took the call first, and has counted it against the tenant's rate."""
+
+    def has(self, role: Role) -> bool:
+        return _RANKS[self.role] >= _RANKS[role]
+
+    @property
+    def end_user(self) -> str:
+        """The only user whose things this caller may reach. Empty if it reaches the whole tenant's."""
+        return self.user if self.role is Role.CALLER else ""
+
+    @property
+    def tool_role(self) -> Role:
+        """What a tool's `roles` are matched against."""
+        return Role.ADMIN if self.has(Role.ADMIN) else self.role
 
 
-def identify(metadata: grpc.aio.Metadata | tuple[tuple[str, str | bytes], ...], *, internal: bool) -> Principal:
-    """The one place where a call gets its principal. Stepwell has no credentials, so a call's port is its proof:
-    that is why a service listens on loopback only, unless told otherwise."""
-    return Principal(tenant=DEFAULT_TENANT, user="", role=Role.SERVICE if internal else Role.ADMIN)
+SERVICE = Principal(DEFAULT_TENANT, "", Role.SERVICE)
+"""Whoever has the services' secret or, where there is none, anyone."""

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import os
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -16,8 +15,8 @@ from pydantic import PrivateAttr
 
 from stepwell import Client, Tool, ToolCallState, ToolEffect
 from stepwell._client.decoding import decode
+from stepwell._serving.dialer import Dialer
 from stepwell._serving.principal import DEFAULT_TENANT
-from stepwell._wire.channels import channel_options
 from stepwell._wire.status import from_rpc_error
 from stepwell.errors import ConfigError, Unavailable
 from stepwell.v1.journal_pb2 import ReadCatalogRequest
@@ -37,6 +36,13 @@ class Rehearsal:
 
 
 _rehearsals: list[Rehearsal] = []
+_gateway: tuple[str, Dialer] | None = None
+
+
+def use_gateway(address: str, dialer: Dialer) -> None:
+    """For a scheduler, whose graphs' tools come straight from the gateway."""
+    global _gateway
+    _gateway = address, dialer
 
 
 @contextlib.contextmanager
@@ -97,8 +103,8 @@ def make_tools(
         found = {tool.name: tool for tool in _rehearsals[-1].tools}
         _rehearsals[-1].missing |= set(wanted or ()) - found.keys()
         wanted = wanted and [name for name in wanted if name in found]
-    elif not client and (gateway := os.environ.get("STEPWELL_TOOLGATEWAY_ADDRESS")):
-        found = _find(lambda: _read_catalog(gateway), wanted or [], _NAMED_PATIENCE_SECONDS)
+    elif not client and (gateway := _gateway):
+        found = _find(lambda: _read_catalog(*gateway), wanted or [], _NAMED_PATIENCE_SECONDS)
     else:
         found = _find(caller.client().tools, wanted or [], 0)
     for name in found if wanted is None else wanted:
@@ -130,10 +136,10 @@ def _find(read: Callable[[], list[Tool]], wanted: list[str], patience: float) ->
         time.sleep(0.2)
 
 
-def _read_catalog(address: str) -> list[Tool]:
+def _read_catalog(address: str, dialer: Dialer) -> list[Tool]:
     """Every tool, since those that are kept for some agents are not listed to a caller that is no agent."""
     give_up = time.monotonic() + _GATEWAY_PATIENCE_SECONDS
-    with grpc.insecure_channel(address, channel_options()) as channel:
+    with dialer.blocking_channel(address) as channel:
         while (left := give_up - time.monotonic()) > 0:
             try:
                 reply = JournalServiceStub(channel).ReadCatalog(

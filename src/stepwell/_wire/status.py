@@ -1,5 +1,6 @@
 """Errors to and from their form on the wire."""
 
+import re
 from datetime import timedelta
 
 import grpc
@@ -10,8 +11,11 @@ from stepwell import errors
 
 DOMAIN = "stepwell"
 _BY_REASON = {cls.reason: cls for cls in (getattr(errors, name) for name in errors.__all__)}
+_WORTH_WAITING = errors.QueueFull, errors.RateLimited
 # The message travels twice in the trailers, once percent-encoded, and gRPC drops trailers of more than 8 KB.
 _MAX_MESSAGE_BYTES = 1500
+# gRPC gives a failed handshake no code of its own.
+_TLS_FAILURE = re.compile("ssl|tls handshake|certificate|verification", re.IGNORECASE)
 
 
 def from_reason(reason: str, message: str) -> errors.StepwellError:
@@ -23,7 +27,7 @@ def to_status(error: errors.StepwellError) -> grpc.Status:
     message = str(error).encode(errors="replace")[:_MAX_MESSAGE_BYTES].decode(errors="ignore")
     status = status_pb2.Status(code=error.code.value[0], message=message)
     status.details.add().Pack(error_details_pb2.ErrorInfo(reason=error.reason, domain=DOMAIN))
-    if isinstance(error, errors.QueueFull):
+    if isinstance(error, _WORTH_WAITING):
         status.details.add().Pack(error_details_pb2.RetryInfo(retry_delay=timedelta(seconds=error.retry_after)))
     return rpc_status.to_status(status)
 
@@ -33,11 +37,16 @@ def from_rpc_error(error: grpc.RpcError, peer: str) -> errors.StepwellError | Ti
     code, message = error.code(), error.details() or ""
     for key, value in error.trailing_metadata() or ():  # type: ignore[misc]
         if key == "grpc-status-details-bin":  # type: ignore[has-type]
-            info = error_details_pb2.ErrorInfo()
-            if any(detail.Unpack(info) for detail in status_pb2.Status.FromString(value).details):  # type: ignore[has-type]
-                return from_reason(info.reason, message)
+            details = status_pb2.Status.FromString(value).details  # type: ignore[has-type]
+            info, retry = error_details_pb2.ErrorInfo(), error_details_pb2.RetryInfo()
+            if any(detail.Unpack(info) for detail in details):
+                found = from_reason(info.reason, message)
+                if isinstance(found, _WORTH_WAITING) and any(detail.Unpack(retry) for detail in details):
+                    found.retry_after = retry.retry_delay.ToTimedelta().total_seconds()
+                return found
     if code is grpc.StatusCode.DEADLINE_EXCEEDED:
         return TimeoutError(f"{peer} did not answer in time")
     if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
-        return errors.Unavailable(f"cannot reach {peer}")
+        tls = ": the TLS handshake failed; check that both sides use TLS, and trust each other's certificates"
+        return errors.Unavailable(f"cannot reach {peer}{tls if _TLS_FAILURE.search(message) else ''}")
     return errors.StepwellError(f"{peer} answered {code.name}: {message}")

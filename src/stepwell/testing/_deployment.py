@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import secrets
 import subprocess
 import tempfile
 import time
@@ -11,7 +12,7 @@ from pathlib import Path
 from signal import SIGINT, SIGKILL
 from typing import Any, Self
 
-from stepwell import Client
+from stepwell import Client, Tls
 from stepwell._dev.data_dir import MANIFEST
 from stepwell._dev.group import mortal_group
 from stepwell._dev.services import STEPWELL
@@ -19,6 +20,7 @@ from stepwell.errors import ConfigError, InvalidArgument, Unavailable
 
 _START_SECONDS = 90.0
 _DRAIN_SECONDS = 5.0
+_SECRET = "STEPWELL_AUTH__SECRET"
 
 
 class Deployment:
@@ -26,6 +28,8 @@ class Deployment:
 
     Data goes to a temporary folder unless `data_dir` or `redis_url` is given. `env` adds to this process's
     environment. Entering the block raises ConfigError, with the cause, if Stepwell cannot start.
+
+    With `auth`, every call needs a credential. `tls` is how its own clients connect, if the config turns TLS on.
     """
 
     address: str
@@ -35,6 +39,8 @@ class Deployment:
     console: str
     """The console's URL."""
     client: Client
+    api_key: str
+    """With `auth`, the key of `client`: an operator's, of the tenant "default"."""
     redis_url: str
 
     def __init__(
@@ -45,12 +51,16 @@ class Deployment:
         schedulers: int = 1,
         redis_url: str | None = None,
         env: Mapping[str, str] | None = None,
+        auth: bool = False,
+        tls: Tls | None = None,
     ) -> None:
         self._config = Path(config).absolute()
         self._data_dir = data_dir
         self._options = [f"--schedulers={schedulers}", *([f"--redis-url={redis_url}"] if redis_url else [])]
         self._given_redis_url = redis_url
-        self._env = dict(env or {})
+        # A secret that is set in the developer's shell must not lock the tests out.
+        self._env = {_SECRET: secrets.token_hex(32) if auth else "", **(env or {})}
+        self._tls = tls
         self._log_file: Path | None = None
         self._final_log = ""
 
@@ -77,12 +87,18 @@ class Deployment:
             places = json.loads(self._manifest.read_text())
             self.address, self.http, self.console = places["address"], places["http"], places["console"]
             self.redis_url = self._given_redis_url or f"redis://{self.processes('redis')[0]['address']}"
-            self.client = stack.enter_context(Client(self.address))
+            self.api_key = self.key(role="operator") if self._env[_SECRET] else ""
+            self.client = stack.enter_context(Client(self.address, self.api_key, tls=self._tls))
             self._resources = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._resources.close()
+
+    def key(self, *, tenant: str = "default", role: str = "caller", user: str | None = None) -> str:
+        """Make an API key. It has an effect only with `auth`."""
+        with Client(self.address, self._env[_SECRET].partition(",")[0], tls=self._tls) as operator:
+            return operator.create_key(tenant=tenant, role=role, user=user)[0]
 
     def processes(self, service: str | None = None) -> list[dict[str, Any]]:
         """Each process's `service`, `pid`, `address` and `metrics`. A replacement takes the dead one's place in the

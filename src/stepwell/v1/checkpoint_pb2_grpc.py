@@ -45,6 +45,11 @@ class CheckpointServiceStub:
                 request_serializer=stepwell_dot_v1_dot_checkpoint__pb2.ReadBlobsRequest.SerializeToString,
                 response_deserializer=stepwell_dot_v1_dot_checkpoint__pb2.ReadBlobsResponse.FromString,
                 _registered_method=True)
+        self.CreateSession = channel.unary_unary(
+                '/stepwell.v1.CheckpointService/CreateSession',
+                request_serializer=stepwell_dot_v1_dot_checkpoint__pb2.CreateSessionRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_checkpoint__pb2.CreateSessionResponse.FromString,
+                _registered_method=True)
         self.OpenSession = channel.unary_unary(
                 '/stepwell.v1.CheckpointService/OpenSession',
                 request_serializer=stepwell_dot_v1_dot_checkpoint__pb2.OpenSessionRequest.SerializeToString,
@@ -95,6 +100,13 @@ class CheckpointServiceServicer:
 
     def ReadBlobs(self, request, context):
         """Reads blobs and what they refer to, up to a few megabytes; ask again for the rest. No effect.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateSession(self, request, context):
+        """Makes an empty session. Safe to repeat with the same `token`. Fails with SESSION_EXISTS.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -163,6 +175,11 @@ def add_CheckpointServiceServicer_to_server(servicer, server):
                     servicer.ReadBlobs,
                     request_deserializer=stepwell_dot_v1_dot_checkpoint__pb2.ReadBlobsRequest.FromString,
                     response_serializer=stepwell_dot_v1_dot_checkpoint__pb2.ReadBlobsResponse.SerializeToString,
+            ),
+            'CreateSession': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateSession,
+                    request_deserializer=stepwell_dot_v1_dot_checkpoint__pb2.CreateSessionRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_checkpoint__pb2.CreateSessionResponse.SerializeToString,
             ),
             'OpenSession': grpc.unary_unary_rpc_method_handler(
                     servicer.OpenSession,
@@ -255,6 +272,33 @@ class CheckpointService:
             '/stepwell.v1.CheckpointService/ReadBlobs',
             stepwell_dot_v1_dot_checkpoint__pb2.ReadBlobsRequest.SerializeToString,
             stepwell_dot_v1_dot_checkpoint__pb2.ReadBlobsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateSession(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.CheckpointService/CreateSession',
+            stepwell_dot_v1_dot_checkpoint__pb2.CreateSessionRequest.SerializeToString,
+            stepwell_dot_v1_dot_checkpoint__pb2.CreateSessionResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -37,6 +37,8 @@ class CheckpointServiceStub:
     """Lists checkpoints, newest first within each namespace. No effect."""
     ReadBlobs: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.ReadBlobsRequest, _checkpoint_pb2.ReadBlobsResponse]
     """Reads blobs and what they refer to, up to a few megabytes; ask again for the rest. No effect."""
+    CreateSession: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.CreateSessionRequest, _checkpoint_pb2.CreateSessionResponse]
+    """Makes an empty session. Safe to repeat with the same `token`. Fails with SESSION_EXISTS."""
     OpenSession: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.OpenSessionRequest, _checkpoint_pb2.OpenSessionResponse]
     """Raises the session's epoch for a writer that is not a run. The next claim or opening fences that writer out.
     Safe to repeat. Fails with SESSION_BUSY while a run is running.
@@ -65,6 +67,8 @@ class CheckpointServiceAsyncStub(CheckpointServiceStub):
     """Lists checkpoints, newest first within each namespace. No effect."""
     ReadBlobs: _aio.UnaryUnaryMultiCallable[_checkpoint_pb2.ReadBlobsRequest, _checkpoint_pb2.ReadBlobsResponse]  # type: ignore[assignment]
     """Reads blobs and what they refer to, up to a few megabytes; ask again for the rest. No effect."""
+    CreateSession: _aio.UnaryUnaryMultiCallable[_checkpoint_pb2.CreateSessionRequest, _checkpoint_pb2.CreateSessionResponse]  # type: ignore[assignment]
+    """Makes an empty session. Safe to repeat with the same `token`. Fails with SESSION_EXISTS."""
     OpenSession: _aio.UnaryUnaryMultiCallable[_checkpoint_pb2.OpenSessionRequest, _checkpoint_pb2.OpenSessionResponse]  # type: ignore[assignment]
     """Raises the session's epoch for a writer that is not a run. The next claim or opening fences that writer out.
     Safe to repeat. Fails with SESSION_BUSY while a run is running.
@@ -102,6 +106,14 @@ class CheckpointServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_checkpoint_pb2.ReadBlobsResponse, _abc.Awaitable[_checkpoint_pb2.ReadBlobsResponse]]:
         """Reads blobs and what they refer to, up to a few megabytes; ask again for the rest. No effect."""
+
+    @_abc_1.abstractmethod
+    def CreateSession(
+        self,
+        request: _checkpoint_pb2.CreateSessionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_checkpoint_pb2.CreateSessionResponse, _abc.Awaitable[_checkpoint_pb2.CreateSessionResponse]]:
+        """Makes an empty session. Safe to repeat with the same `token`. Fails with SESSION_EXISTS."""
 
     @_abc_1.abstractmethod
     def OpenSession(

@@ -14,6 +14,7 @@ from stepwell.v1 import reservation_pb2 as _reservation_pb2
 from stepwell.v1 import run_pb2 as _run_pb2
 from stepwell.v1 import scheduler_pb2 as _scheduler_pb2
 from stepwell.v1 import session_pb2 as _session_pb2
+from stepwell.v1 import trace_pb2 as _trace_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -158,17 +159,27 @@ class StoredRun(_message.Message):
     CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
     LAST_SEQUENCE_FIELD_NUMBER: _builtins.int
     QUESTIONS_FIELD_NUMBER: _builtins.int
-    TRACED_STEPS_FIELD_NUMBER: _builtins.int
+    TRACED_RECORDS_FIELD_NUMBER: _builtins.int
+    PARENT_SPAN_ID_FIELD_NUMBER: _builtins.int
+    RETRIES_FIELD_NUMBER: _builtins.int
+    PHASES_FIELD_NUMBER: _builtins.int
     checkpoint_id: _builtins.str
     """The root checkpoint that it committed last."""
     last_sequence: _builtins.int
     """The sequence of its last event."""
-    traced_steps: _builtins.int
+    traced_records: _builtins.int
     """How many trace records it has committed."""
+    parent_span_id: _builtins.str
+    """The W3C id of the span that started it, if there was one."""
+    retries: _builtins.int
     @_builtins.property
     def run(self) -> _run_pb2.Run: ...
     @_builtins.property
     def questions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Question]: ...
+    @_builtins.property
+    def phases(self) -> _containers.RepeatedCompositeFieldContainer[_trace_pb2.Phase]:
+        """Only when they are asked for."""
+
     def __init__(
         self,
         *,
@@ -176,11 +187,14 @@ class StoredRun(_message.Message):
         checkpoint_id: _builtins.str = ...,
         last_sequence: _builtins.int = ...,
         questions: _abc.Iterable[Global___Question] | None = ...,
-        traced_steps: _builtins.int = ...,
+        traced_records: _builtins.int = ...,
+        parent_span_id: _builtins.str = ...,
+        retries: _builtins.int = ...,
+        phases: _abc.Iterable[_trace_pb2.Phase] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint_id", b"checkpoint_id", "last_sequence", b"last_sequence", "questions", b"questions", "run", b"run", "traced_steps", b"traced_steps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint_id", b"checkpoint_id", "last_sequence", b"last_sequence", "parent_span_id", b"parent_span_id", "phases", b"phases", "questions", b"questions", "retries", b"retries", "run", b"run", "traced_records", b"traced_records"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -323,7 +337,6 @@ class Claim(_message.Message):
     PREVIOUS_EPOCH_FIELD_NUMBER: _builtins.int
     ANSWERS_FIELD_NUMBER: _builtins.int
     CRASHES_FIELD_NUMBER: _builtins.int
-    RETRIES_FIELD_NUMBER: _builtins.int
     STEPS_BEFORE_RETRY_FIELD_NUMBER: _builtins.int
     UNFINISHED_RUN_ID_FIELD_NUMBER: _builtins.int
     UNDO_RUN_IDS_FIELD_NUMBER: _builtins.int
@@ -335,7 +348,6 @@ class Claim(_message.Message):
     """The epoch of the session's last writer, or 0 for a new session. A cache from that epoch is still good."""
     crashes: _builtins.int
     """Crashes since the run last made progress."""
-    retries: _builtins.int
     steps_before_retry: _builtins.int
     """The steps taken before the last retry."""
     unfinished_run_id: _builtins.str
@@ -371,7 +383,6 @@ class Claim(_message.Message):
         previous_epoch: _builtins.int = ...,
         answers: _abc.Iterable[Global___Question] | None = ...,
         crashes: _builtins.int = ...,
-        retries: _builtins.int = ...,
         steps_before_retry: _builtins.int = ...,
         unfinished_run_id: _builtins.str = ...,
         undo_run_ids: _abc.Iterable[_builtins.str] | None = ...,
@@ -382,7 +393,7 @@ class Claim(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["budgets", b"budgets", "lease", b"lease", "run", b"run", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "attributes", b"attributes", "budgets", b"budgets", "crashes", b"crashes", "lease", b"lease", "previous_epoch", b"previous_epoch", "previous_version", b"previous_version", "pruned_bytes", b"pruned_bytes", "retries", b"retries", "run", b"run", "spec", b"spec", "steps_before_retry", b"steps_before_retry", "undo_run_ids", b"undo_run_ids", "unfinished_run_id", b"unfinished_run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "attributes", b"attributes", "budgets", b"budgets", "crashes", b"crashes", "lease", b"lease", "previous_epoch", b"previous_epoch", "previous_version", b"previous_version", "pruned_bytes", b"pruned_bytes", "run", b"run", "spec", b"spec", "steps_before_retry", b"steps_before_retry", "undo_run_ids", b"undo_run_ids", "unfinished_run_id", b"unfinished_run_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -434,15 +445,20 @@ class AcceptRunRequest(_message.Message):
     DELAY_MS_FIELD_NUMBER: _builtins.int
     TIMEOUT_MS_FIELD_NUMBER: _builtins.int
     CLAIMANT_FIELD_NUMBER: _builtins.int
+    PARENT_SPAN_ID_FIELD_NUMBER: _builtins.int
+    ONLY_OWN_SESSION_FIELD_NUMBER: _builtins.int
     tenant: _builtins.str
     fingerprint: _builtins.str
     """Tells a repeat from another request with the same id."""
     if_busy: _scheduler_pb2.IfBusy.ValueType
     delay_ms: _builtins.int
     timeout_ms: _builtins.int
+    parent_span_id: _builtins.str
+    only_own_session: _builtins.bool
+    """Fail with SESSION_NOT_FOUND if the session exists, and the run's user is not its owner."""
     @_builtins.property
     def run(self) -> _run_pb2.Run:
-        """Its id, agent, session, user and priority."""
+        """Its id, agent, session, user and priority, and its trace if it joins one."""
 
     @_builtins.property
     def spec(self) -> Global___RunSpec: ...
@@ -459,10 +475,12 @@ class AcceptRunRequest(_message.Message):
         delay_ms: _builtins.int = ...,
         timeout_ms: _builtins.int = ...,
         claimant: Global___Claimant | None = ...,
+        parent_span_id: _builtins.str = ...,
+        only_own_session: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["claimant", b"claimant", "run", b"run", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["claimant", b"claimant", "delay_ms", b"delay_ms", "fingerprint", b"fingerprint", "if_busy", b"if_busy", "run", b"run", "spec", b"spec", "tenant", b"tenant", "timeout_ms", b"timeout_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claimant", b"claimant", "delay_ms", b"delay_ms", "fingerprint", b"fingerprint", "if_busy", b"if_busy", "only_own_session", b"only_own_session", "parent_span_id", b"parent_span_id", "run", b"run", "spec", b"spec", "tenant", b"tenant", "timeout_ms", b"timeout_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -597,17 +615,18 @@ class CommitRequest(_message.Message):
     USAGE_FIELD_NUMBER: _builtins.int
     ACTIVITY_FIELD_NUMBER: _builtins.int
     TRACE_FIELD_NUMBER: _builtins.int
-    TRACED_STEPS_FIELD_NUMBER: _builtins.int
+    TRACED_RECORDS_FIELD_NUMBER: _builtins.int
     ATTRIBUTES_FIELD_NUMBER: _builtins.int
     TIDIED_FIELD_NUMBER: _builtins.int
     RELEASE_FIELD_NUMBER: _builtins.int
     AGENT_FIELD_NUMBER: _builtins.int
+    TOOLS_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """1, 2, 3 and so on within a lease."""
     activity: _run_pb2.RunActivity.ValueType
     trace: _builtins.bytes
-    """A TraceBatch for the feed, and the number of its steps."""
-    traced_steps: _builtins.int
+    """A TraceBatch for the feed, and the number of its records."""
+    traced_records: _builtins.int
     tidied: _builtins.bool
     """The writer has dealt with the claim's `unfinished_run_id` and `undo_run_ids`."""
     agent: _builtins.str
@@ -630,6 +649,10 @@ class CommitRequest(_message.Message):
 
     @_builtins.property
     def release(self) -> Global___Release: ...
+    @_builtins.property
+    def tools(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The tools that the lease's holder has called for the first time."""
+
     def __init__(
         self,
         *,
@@ -641,15 +664,16 @@ class CommitRequest(_message.Message):
         usage: _run_pb2.Usage | None = ...,
         activity: _run_pb2.RunActivity.ValueType = ...,
         trace: _builtins.bytes = ...,
-        traced_steps: _builtins.int = ...,
+        traced_records: _builtins.int = ...,
         attributes: _abc.Mapping[_builtins.str, _session_pb2.Attribute] | None = ...,
         tidied: _builtins.bool = ...,
         release: Global___Release | None = ...,
         agent: _builtins.str = ...,
+        tools: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "release", b"release", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "agent", b"agent", "attributes", b"attributes", "blobs", b"blobs", "checkpoints", b"checkpoints", "events", b"events", "lease", b"lease", "number", b"number", "release", b"release", "tidied", b"tidied", "trace", b"trace", "traced_steps", b"traced_steps", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "agent", b"agent", "attributes", b"attributes", "blobs", b"blobs", "checkpoints", b"checkpoints", "events", b"events", "lease", b"lease", "number", b"number", "release", b"release", "tidied", b"tidied", "tools", b"tools", "trace", b"trace", "traced_records", b"traced_records", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -787,11 +811,13 @@ class ReadRunRequest(_message.Message):
     AFTER_SEQUENCE_FIELD_NUMBER: _builtins.int
     FOLLOWER_FIELD_NUMBER: _builtins.int
     WITH_SPEC_FIELD_NUMBER: _builtins.int
+    WITH_PHASES_FIELD_NUMBER: _builtins.int
     after_sequence: _builtins.int
     """If set, read a page of the events after this sequence, or from the oldest one kept."""
     follower: _builtins.str
     """Signal this holder when the run changes state and, if events were asked for, at each new event."""
     with_spec: _builtins.bool
+    with_phases: _builtins.bool
     @_builtins.property
     def run(self) -> Global___RunRef: ...
     def __init__(
@@ -801,10 +827,11 @@ class ReadRunRequest(_message.Message):
         after_sequence: _builtins.int | None = ...,
         follower: _builtins.str = ...,
         with_spec: _builtins.bool = ...,
+        with_phases: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_after_sequence", b"_after_sequence", "after_sequence", b"after_sequence", "run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after_sequence", b"_after_sequence", "after_sequence", b"after_sequence", "follower", b"follower", "run", b"run", "with_spec", b"with_spec"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after_sequence", b"_after_sequence", "after_sequence", b"after_sequence", "follower", b"follower", "run", b"run", "with_phases", b"with_phases", "with_spec", b"with_spec"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__after_sequence: _TypeAlias = _typing.Literal["after_sequence"]  # noqa: Y015
     _WhichOneofArgType__after_sequence: _TypeAlias = _typing.Literal["_after_sequence", b"_after_sequence"]  # noqa: Y015
@@ -998,8 +1025,10 @@ class StartChildRequest(_message.Message):
     SPEC_FIELD_NUMBER: _builtins.int
     TIMEOUT_MS_FIELD_NUMBER: _builtins.int
     MAX_CHILDREN_FIELD_NUMBER: _builtins.int
+    PARENT_SPAN_ID_FIELD_NUMBER: _builtins.int
     timeout_ms: _builtins.int
     max_children: _builtins.int
+    parent_span_id: _builtins.str
     @_builtins.property
     def lease(self) -> _checkpoint_pb2.Lease: ...
     @_builtins.property
@@ -1016,10 +1045,11 @@ class StartChildRequest(_message.Message):
         spec: Global___RunSpec | None = ...,
         timeout_ms: _builtins.int = ...,
         max_children: _builtins.int = ...,
+        parent_span_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "run", b"run", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "max_children", b"max_children", "run", b"run", "spec", b"spec", "timeout_ms", b"timeout_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "max_children", b"max_children", "parent_span_id", b"parent_span_id", "run", b"run", "spec", b"spec", "timeout_ms", b"timeout_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

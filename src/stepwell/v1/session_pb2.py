@@ -26,7 +26,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from stepwell.v1 import tool_pb2 as stepwell_dot_v1_dot_tool__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19stepwell/v1/session.proto\x12\x0bstepwell.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16stepwell/v1/tool.proto\"\xb1\x02\n\x07Session\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x0f\n\x07user_id\x18\x03 \x01(\t\x12/\n\x0b\x63reate_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x38\n\nattributes\x18\x05 \x03(\x0b\x32$.stepwell.v1.Session.AttributesEntry\x12\x15\n\ractive_run_id\x18\x06 \x01(\t\x12\x18\n\x10\x63heckpoint_bytes\x18\x07 \x01(\x03\x12\x13\n\x0blast_run_id\x18\x08 \x01(\t\x1aI\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.stepwell.v1.Attribute:\x02\x38\x01\"C\n\tAttribute\x12\x17\n\nvalue_json\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x0e\n\x06pinned\x18\x02 \x01(\x08\x42\r\n\x0b_value_json\"\x8a\x01\n\nCheckpoint\x12\n\n\x02id\x18\x01 \x01(\t\x12\x11\n\tparent_id\x18\x02 \x01(\t\x12\x0e\n\x06run_id\x18\x03 \x01(\t\x12/\n\x0b\x63reate_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04step\x18\x05 \x01(\x05\x12\x0e\n\x06source\x18\x06 \x01(\t\"\x8f\x01\n\nGraphState\x12+\n\ncheckpoint\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.Checkpoint\x12\x13\n\x0bvalues_json\x18\x02 \x01(\t\x12\x12\n\nnext_nodes\x18\x03 \x03(\t\x12+\n\x0clater_writes\x18\x04 \x03(\x0b\x32\x15.stepwell.v1.ToolCall\"\'\n\x11GetSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\";\n\x12GetSessionResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.stepwell.v1.Session\"<\n\x13ListSessionsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"W\n\x14ListSessionsResponse\x12&\n\x08sessions\x18\x01 \x03(\x0b\x32\x14.stepwell.v1.Session\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xbc\x01\n\x14SetAttributesRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x45\n\nattributes\x18\x02 \x03(\x0b\x32\x31.stepwell.v1.SetAttributesRequest.AttributesEntry\x1aI\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.stepwell.v1.Attribute:\x02\x38\x01\">\n\x15SetAttributesResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.stepwell.v1.Session\"<\n\x0fGetStateRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x15\n\rcheckpoint_id\x18\x02 \x01(\t\":\n\x10GetStateResponse\x12&\n\x05state\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.GraphState\"O\n\x12ListHistoryRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"\\\n\x13ListHistoryResponse\x12,\n\x0b\x63heckpoints\x18\x01 \x03(\x0b\x32\x17.stepwell.v1.Checkpoint\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x84\x01\n\x12UpdateStateRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x13\n\x0bvalues_json\x18\x02 \x01(\t\x12\x0f\n\x07\x61s_node\x18\x03 \x01(\t\x12\x15\n\rcheckpoint_id\x18\x04 \x01(\t\x12\x1d\n\x15\x61\x63knowledged_call_ids\x18\x05 \x03(\t\"=\n\x13UpdateStateResponse\x12&\n\x05state\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.GraphState\"b\n\x16RollBackSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x15\n\rcheckpoint_id\x18\x02 \x01(\t\x12\x1d\n\x15\x61\x63knowledged_call_ids\x18\x03 \x03(\t\"A\n\x17RollBackSessionResponse\x12&\n\x05state\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.GraphState\"v\n\x12\x46orkSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x15\n\rcheckpoint_id\x18\x02 \x01(\t\x12\x16\n\x0enew_session_id\x18\x03 \x01(\t\x12\x1d\n\x15\x61\x63knowledged_call_ids\x18\x04 \x03(\t\"<\n\x13\x46orkSessionResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.stepwell.v1.Session\"*\n\x14\x45xportSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\"%\n\x15\x45xportSessionResponse\x12\x0c\n\x04json\x18\x01 \x01(\t\"*\n\x14\x44\x65leteSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\"\x17\n\x15\x44\x65leteSessionResponse2\xdb\x06\n\x0eSessionService\x12M\n\nGetSession\x12\x1e.stepwell.v1.GetSessionRequest\x1a\x1f.stepwell.v1.GetSessionResponse\x12S\n\x0cListSessions\x12 .stepwell.v1.ListSessionsRequest\x1a!.stepwell.v1.ListSessionsResponse\x12V\n\rSetAttributes\x12!.stepwell.v1.SetAttributesRequest\x1a\".stepwell.v1.SetAttributesResponse\x12G\n\x08GetState\x12\x1c.stepwell.v1.GetStateRequest\x1a\x1d.stepwell.v1.GetStateResponse\x12P\n\x0bListHistory\x12\x1f.stepwell.v1.ListHistoryRequest\x1a .stepwell.v1.ListHistoryResponse\x12P\n\x0bUpdateState\x12\x1f.stepwell.v1.UpdateStateRequest\x1a .stepwell.v1.UpdateStateResponse\x12\\\n\x0fRollBackSession\x12#.stepwell.v1.RollBackSessionRequest\x1a$.stepwell.v1.RollBackSessionResponse\x12P\n\x0b\x46orkSession\x12\x1f.stepwell.v1.ForkSessionRequest\x1a .stepwell.v1.ForkSessionResponse\x12X\n\rExportSession\x12!.stepwell.v1.ExportSessionRequest\x1a\".stepwell.v1.ExportSessionResponse0\x01\x12V\n\rDeleteSession\x12!.stepwell.v1.DeleteSessionRequest\x1a\".stepwell.v1.DeleteSessionResponseB9\n\x0f\x64\x65v.stepwell.v1P\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19stepwell/v1/session.proto\x12\x0bstepwell.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16stepwell/v1/tool.proto\"\xb1\x02\n\x07Session\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x0f\n\x07user_id\x18\x03 \x01(\t\x12/\n\x0b\x63reate_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x38\n\nattributes\x18\x05 \x03(\x0b\x32$.stepwell.v1.Session.AttributesEntry\x12\x15\n\ractive_run_id\x18\x06 \x01(\t\x12\x18\n\x10\x63heckpoint_bytes\x18\x07 \x01(\x03\x12\x13\n\x0blast_run_id\x18\x08 \x01(\t\x1aI\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.stepwell.v1.Attribute:\x02\x38\x01\"C\n\tAttribute\x12\x17\n\nvalue_json\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x0e\n\x06pinned\x18\x02 \x01(\x08\x42\r\n\x0b_value_json\"\x8a\x01\n\nCheckpoint\x12\n\n\x02id\x18\x01 \x01(\t\x12\x11\n\tparent_id\x18\x02 \x01(\t\x12\x0e\n\x06run_id\x18\x03 \x01(\t\x12/\n\x0b\x63reate_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04step\x18\x05 \x01(\x05\x12\x0e\n\x06source\x18\x06 \x01(\t\"\x8f\x01\n\nGraphState\x12+\n\ncheckpoint\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.Checkpoint\x12\x13\n\x0bvalues_json\x18\x02 \x01(\t\x12\x12\n\nnext_nodes\x18\x03 \x03(\t\x12+\n\x0clater_writes\x18\x04 \x03(\x0b\x32\x15.stepwell.v1.ToolCall\"\'\n\x11GetSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\";\n\x12GetSessionResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.stepwell.v1.Session\"M\n\x13ListSessionsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x0f\n\x07user_id\x18\x03 \x01(\t\"W\n\x14ListSessionsResponse\x12&\n\x08sessions\x18\x01 \x03(\x0b\x32\x14.stepwell.v1.Session\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xcd\x01\n\x14SetAttributesRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x45\n\nattributes\x18\x02 \x03(\x0b\x32\x31.stepwell.v1.SetAttributesRequest.AttributesEntry\x12\x0f\n\x07user_id\x18\x03 \x01(\t\x1aI\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.stepwell.v1.Attribute:\x02\x38\x01\">\n\x15SetAttributesResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.stepwell.v1.Session\"<\n\x0fGetStateRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x15\n\rcheckpoint_id\x18\x02 \x01(\t\":\n\x10GetStateResponse\x12&\n\x05state\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.GraphState\"O\n\x12ListHistoryRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"\\\n\x13ListHistoryResponse\x12,\n\x0b\x63heckpoints\x18\x01 \x03(\x0b\x32\x17.stepwell.v1.Checkpoint\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x84\x01\n\x12UpdateStateRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x13\n\x0bvalues_json\x18\x02 \x01(\t\x12\x0f\n\x07\x61s_node\x18\x03 \x01(\t\x12\x15\n\rcheckpoint_id\x18\x04 \x01(\t\x12\x1d\n\x15\x61\x63knowledged_call_ids\x18\x05 \x03(\t\"=\n\x13UpdateStateResponse\x12&\n\x05state\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.GraphState\"b\n\x16RollBackSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x15\n\rcheckpoint_id\x18\x02 \x01(\t\x12\x1d\n\x15\x61\x63knowledged_call_ids\x18\x03 \x03(\t\"A\n\x17RollBackSessionResponse\x12&\n\x05state\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.GraphState\"v\n\x12\x46orkSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x15\n\rcheckpoint_id\x18\x02 \x01(\t\x12\x16\n\x0enew_session_id\x18\x03 \x01(\t\x12\x1d\n\x15\x61\x63knowledged_call_ids\x18\x04 \x03(\t\"<\n\x13\x46orkSessionResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.stepwell.v1.Session\"*\n\x14\x45xportSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\"%\n\x15\x45xportSessionResponse\x12\x0c\n\x04json\x18\x01 \x01(\t\"*\n\x14\x44\x65leteSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\"\x17\n\x15\x44\x65leteSessionResponse2\xdb\x06\n\x0eSessionService\x12M\n\nGetSession\x12\x1e.stepwell.v1.GetSessionRequest\x1a\x1f.stepwell.v1.GetSessionResponse\x12S\n\x0cListSessions\x12 .stepwell.v1.ListSessionsRequest\x1a!.stepwell.v1.ListSessionsResponse\x12V\n\rSetAttributes\x12!.stepwell.v1.SetAttributesRequest\x1a\".stepwell.v1.SetAttributesResponse\x12G\n\x08GetState\x12\x1c.stepwell.v1.GetStateRequest\x1a\x1d.stepwell.v1.GetStateResponse\x12P\n\x0bListHistory\x12\x1f.stepwell.v1.ListHistoryRequest\x1a .stepwell.v1.ListHistoryResponse\x12P\n\x0bUpdateState\x12\x1f.stepwell.v1.UpdateStateRequest\x1a .stepwell.v1.UpdateStateResponse\x12\\\n\x0fRollBackSession\x12#.stepwell.v1.RollBackSessionRequest\x1a$.stepwell.v1.RollBackSessionResponse\x12P\n\x0b\x46orkSession\x12\x1f.stepwell.v1.ForkSessionRequest\x1a .stepwell.v1.ForkSessionResponse\x12X\n\rExportSession\x12!.stepwell.v1.ExportSessionRequest\x1a\".stepwell.v1.ExportSessionResponse0\x01\x12V\n\rDeleteSession\x12!.stepwell.v1.DeleteSessionRequest\x1a\".stepwell.v1.DeleteSessionResponseB9\n\x0f\x64\x65v.stepwell.v1P\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -53,43 +53,43 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETSESSIONRESPONSE']._serialized_start=804
   _globals['_GETSESSIONRESPONSE']._serialized_end=863
   _globals['_LISTSESSIONSREQUEST']._serialized_start=865
-  _globals['_LISTSESSIONSREQUEST']._serialized_end=925
-  _globals['_LISTSESSIONSRESPONSE']._serialized_start=927
-  _globals['_LISTSESSIONSRESPONSE']._serialized_end=1014
-  _globals['_SETATTRIBUTESREQUEST']._serialized_start=1017
-  _globals['_SETATTRIBUTESREQUEST']._serialized_end=1205
+  _globals['_LISTSESSIONSREQUEST']._serialized_end=942
+  _globals['_LISTSESSIONSRESPONSE']._serialized_start=944
+  _globals['_LISTSESSIONSRESPONSE']._serialized_end=1031
+  _globals['_SETATTRIBUTESREQUEST']._serialized_start=1034
+  _globals['_SETATTRIBUTESREQUEST']._serialized_end=1239
   _globals['_SETATTRIBUTESREQUEST_ATTRIBUTESENTRY']._serialized_start=332
   _globals['_SETATTRIBUTESREQUEST_ATTRIBUTESENTRY']._serialized_end=405
-  _globals['_SETATTRIBUTESRESPONSE']._serialized_start=1207
-  _globals['_SETATTRIBUTESRESPONSE']._serialized_end=1269
-  _globals['_GETSTATEREQUEST']._serialized_start=1271
-  _globals['_GETSTATEREQUEST']._serialized_end=1331
-  _globals['_GETSTATERESPONSE']._serialized_start=1333
-  _globals['_GETSTATERESPONSE']._serialized_end=1391
-  _globals['_LISTHISTORYREQUEST']._serialized_start=1393
-  _globals['_LISTHISTORYREQUEST']._serialized_end=1472
-  _globals['_LISTHISTORYRESPONSE']._serialized_start=1474
-  _globals['_LISTHISTORYRESPONSE']._serialized_end=1566
-  _globals['_UPDATESTATEREQUEST']._serialized_start=1569
-  _globals['_UPDATESTATEREQUEST']._serialized_end=1701
-  _globals['_UPDATESTATERESPONSE']._serialized_start=1703
-  _globals['_UPDATESTATERESPONSE']._serialized_end=1764
-  _globals['_ROLLBACKSESSIONREQUEST']._serialized_start=1766
-  _globals['_ROLLBACKSESSIONREQUEST']._serialized_end=1864
-  _globals['_ROLLBACKSESSIONRESPONSE']._serialized_start=1866
-  _globals['_ROLLBACKSESSIONRESPONSE']._serialized_end=1931
-  _globals['_FORKSESSIONREQUEST']._serialized_start=1933
-  _globals['_FORKSESSIONREQUEST']._serialized_end=2051
-  _globals['_FORKSESSIONRESPONSE']._serialized_start=2053
-  _globals['_FORKSESSIONRESPONSE']._serialized_end=2113
-  _globals['_EXPORTSESSIONREQUEST']._serialized_start=2115
-  _globals['_EXPORTSESSIONREQUEST']._serialized_end=2157
-  _globals['_EXPORTSESSIONRESPONSE']._serialized_start=2159
-  _globals['_EXPORTSESSIONRESPONSE']._serialized_end=2196
-  _globals['_DELETESESSIONREQUEST']._serialized_start=2198
-  _globals['_DELETESESSIONREQUEST']._serialized_end=2240
-  _globals['_DELETESESSIONRESPONSE']._serialized_start=2242
-  _globals['_DELETESESSIONRESPONSE']._serialized_end=2265
-  _globals['_SESSIONSERVICE']._serialized_start=2268
-  _globals['_SESSIONSERVICE']._serialized_end=3127
+  _globals['_SETATTRIBUTESRESPONSE']._serialized_start=1241
+  _globals['_SETATTRIBUTESRESPONSE']._serialized_end=1303
+  _globals['_GETSTATEREQUEST']._serialized_start=1305
+  _globals['_GETSTATEREQUEST']._serialized_end=1365
+  _globals['_GETSTATERESPONSE']._serialized_start=1367
+  _globals['_GETSTATERESPONSE']._serialized_end=1425
+  _globals['_LISTHISTORYREQUEST']._serialized_start=1427
+  _globals['_LISTHISTORYREQUEST']._serialized_end=1506
+  _globals['_LISTHISTORYRESPONSE']._serialized_start=1508
+  _globals['_LISTHISTORYRESPONSE']._serialized_end=1600
+  _globals['_UPDATESTATEREQUEST']._serialized_start=1603
+  _globals['_UPDATESTATEREQUEST']._serialized_end=1735
+  _globals['_UPDATESTATERESPONSE']._serialized_start=1737
+  _globals['_UPDATESTATERESPONSE']._serialized_end=1798
+  _globals['_ROLLBACKSESSIONREQUEST']._serialized_start=1800
+  _globals['_ROLLBACKSESSIONREQUEST']._serialized_end=1898
+  _globals['_ROLLBACKSESSIONRESPONSE']._serialized_start=1900
+  _globals['_ROLLBACKSESSIONRESPONSE']._serialized_end=1965
+  _globals['_FORKSESSIONREQUEST']._serialized_start=1967
+  _globals['_FORKSESSIONREQUEST']._serialized_end=2085
+  _globals['_FORKSESSIONRESPONSE']._serialized_start=2087
+  _globals['_FORKSESSIONRESPONSE']._serialized_end=2147
+  _globals['_EXPORTSESSIONREQUEST']._serialized_start=2149
+  _globals['_EXPORTSESSIONREQUEST']._serialized_end=2191
+  _globals['_EXPORTSESSIONRESPONSE']._serialized_start=2193
+  _globals['_EXPORTSESSIONRESPONSE']._serialized_end=2230
+  _globals['_DELETESESSIONREQUEST']._serialized_start=2232
+  _globals['_DELETESESSIONREQUEST']._serialized_end=2274
+  _globals['_DELETESESSIONRESPONSE']._serialized_start=2276
+  _globals['_DELETESESSIONRESPONSE']._serialized_end=2299
+  _globals['_SESSIONSERVICE']._serialized_start=2302
+  _globals['_SESSIONSERVICE']._serialized_end=3161
 # @@protoc_insertion_point(module_scope)

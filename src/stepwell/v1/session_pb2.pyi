@@ -57,8 +57,11 @@ class Session(_message.Message):
     LAST_RUN_ID_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     agent: _builtins.str
-    """The agent and the user of its latest run."""
+    """The agent of its latest run."""
     user_id: _builtins.str
+    """Its owner, which never changes: the user of its first run, or of the session that it was forked from, or the one
+    that SetAttributes named before its first run.
+    """
     active_run_id: _builtins.str
     """The queued, running or paused run at the front of its line."""
     checkpoint_bytes: _builtins.int
@@ -235,18 +238,22 @@ class ListSessionsRequest(_message.Message):
 
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    USER_ID_FIELD_NUMBER: _builtins.int
     page_size: _builtins.int
     """50 if unset, and 500 at most."""
     page_token: _builtins.str
+    user_id: _builtins.str
+    """Only the sessions that this user owns."""
     def __init__(
         self,
         *,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        user_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -302,7 +309,10 @@ class SetAttributesRequest(_message.Message):
 
     SESSION_ID_FIELD_NUMBER: _builtins.int
     ATTRIBUTES_FIELD_NUMBER: _builtins.int
+    USER_ID_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
+    user_id: _builtins.str
+    """The session's owner, if it has had neither an owner nor a run."""
     @_builtins.property
     def attributes(self) -> _containers.MessageMap[_builtins.str, Global___Attribute]:
         """An attribute with no `value_json` is removed. Those not named stay."""
@@ -312,10 +322,11 @@ class SetAttributesRequest(_message.Message):
         *,
         session_id: _builtins.str = ...,
         attributes: _abc.Mapping[_builtins.str, Global___Attribute] | None = ...,
+        user_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attributes", b"attributes", "session_id", b"session_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attributes", b"attributes", "session_id", b"session_id", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

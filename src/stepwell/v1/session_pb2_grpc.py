@@ -115,7 +115,8 @@ class SessionServiceServicer:
 
     def SetAttributes(self, request, context):
         """Sets or removes attributes, and creates the session if need be. A run sees the attributes as they were when it
-        last started or resumed, plus its own changes. Safe to repeat.
+        last started or resumed, plus its own changes. An end user can neither pin an attribute nor change a pinned one.
+        Safe to repeat.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -44,7 +44,8 @@ class SessionServiceStub:
     """Lists sessions, newest first. No effect."""
     SetAttributes: _grpc.UnaryUnaryMultiCallable[_session_pb2.SetAttributesRequest, _session_pb2.SetAttributesResponse]
     """Sets or removes attributes, and creates the session if need be. A run sees the attributes as they were when it
-    last started or resumed, plus its own changes. Safe to repeat.
+    last started or resumed, plus its own changes. An end user can neither pin an attribute nor change a pinned one.
+    Safe to repeat.
     """
     GetState: _grpc.UnaryUnaryMultiCallable[_session_pb2.GetStateRequest, _session_pb2.GetStateResponse]
     """Reads the graph's state at a checkpoint. No effect.
@@ -92,7 +93,8 @@ class SessionServiceAsyncStub(SessionServiceStub):
     """Lists sessions, newest first. No effect."""
     SetAttributes: _aio.UnaryUnaryMultiCallable[_session_pb2.SetAttributesRequest, _session_pb2.SetAttributesResponse]  # type: ignore[assignment]
     """Sets or removes attributes, and creates the session if need be. A run sees the attributes as they were when it
-    last started or resumed, plus its own changes. Safe to repeat.
+    last started or resumed, plus its own changes. An end user can neither pin an attribute nor change a pinned one.
+    Safe to repeat.
     """
     GetState: _aio.UnaryUnaryMultiCallable[_session_pb2.GetStateRequest, _session_pb2.GetStateResponse]  # type: ignore[assignment]
     """Reads the graph's state at a checkpoint. No effect.
@@ -155,7 +157,8 @@ class SessionServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_session_pb2.SetAttributesResponse, _abc.Awaitable[_session_pb2.SetAttributesResponse]]:
         """Sets or removes attributes, and creates the session if need be. A run sees the attributes as they were when it
-        last started or resumed, plus its own changes. Safe to repeat.
+        last started or resumed, plus its own changes. An end user can neither pin an attribute nor change a pinned one.
+        Safe to repeat.
         """
 
     @_abc_1.abstractmethod

@@ -2,12 +2,14 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import grpc
 from google.protobuf.message import Message
 
-from stepwell._wire.channels import channel_options
+from stepwell._serving.host import Host
+from stepwell._serving.principal import Principal
+from stepwell._wire.rpcs import method_of, path_of
 from stepwell._wire.status import from_rpc_error
 from stepwell.errors import UnknownAgent
 from stepwell.v1.run_pb2 import Run
@@ -26,11 +28,13 @@ _FORWARD_SECONDS = 60.0
 
 
 class Graphs:
-    def __init__(self, executions: Executions, membership: Membership) -> None:
+    def __init__(self, executions: Executions, membership: Membership, host: Host) -> None:
         self.agents = executions.agents
         self._peers = executions.peers
         self._pacer = executions.pacer
         self._membership = membership
+        self._dialer = host.dialer
+        self._common_address = host.settings.scheduler_address
 
     def saver(self, tenant: str) -> TenantSaver:
         return TenantSaver(tenant, self._peers, self._pacer)
@@ -52,29 +56,27 @@ class Graphs:
         if agent not in (served := (await self._membership.refresh()).agents):
             raise UnknownAgent(f"no agent {agent!r:.80}; this deployment serves: {', '.join(sorted(served)) or 'none'}")
 
-    async def forward(self, agent: str, request: Message, response_type: type[M]) -> M:
+    async def forward(self, agent: str, request: Message, response_type: type[M], caller: Principal) -> M:
+        path, metadata = path_of(method_of(request.DESCRIPTOR)), self._dialer.metadata_for(caller)
         async with self._channel(agent) as channel:
-            call = channel.unary_unary(_path(request), type(request).SerializeToString, response_type.FromString)
-            return await call(request, timeout=_FORWARD_SECONDS)
+            call = channel.unary_unary(path, type(request).SerializeToString, response_type.FromString)
+            return await call(request, timeout=_FORWARD_SECONDS, metadata=metadata)
 
-    async def forward_stream(self, agent: str, request: Message, response_type: type[M]) -> AsyncIterator[M]:
+    async def forward_stream(
+        self, agent: str, request: Message, response_type: type[M], caller: Principal
+    ) -> AsyncIterator[M]:
+        path, metadata = path_of(method_of(request.DESCRIPTOR)), self._dialer.metadata_for(caller)
         async with self._channel(agent) as channel:
-            call = channel.unary_stream(_path(request), type(request).SerializeToString, response_type.FromString)
-            async for response in call(request):
+            call = channel.unary_stream(path, type(request).SerializeToString, response_type.FromString)
+            async for response in call(request, metadata=metadata):
                 yield response
 
     @contextlib.asynccontextmanager
     async def _channel(self, agent: str) -> AsyncIterator[grpc.aio.Channel]:
         await self.require(agent)
         member = next(one for one in self._membership.ring.members if agent in one.agents)
-        async with grpc.aio.insecure_channel(member.address, channel_options()) as channel:
+        async with self._dialer.channel(member.address, certified_as=self._common_address) as channel:
             try:
                 yield channel
             except grpc.RpcError as error:
                 raise from_rpc_error(error, f"the scheduler {member.name}") from None
-
-
-def _path(request: Message) -> str:
-    file: Any = request.DESCRIPTOR.file
-    (service,) = file.services_by_name.values()
-    return f"/{service.full_name}/{request.DESCRIPTOR.name.removesuffix('Request')}"

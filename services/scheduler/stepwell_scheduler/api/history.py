@@ -1,5 +1,6 @@
 """Reads and rewrites the checkpoints of one session, for one client's call."""
 
+import uuid
 from collections.abc import Awaitable, Callable, Collection
 from datetime import datetime
 from typing import Any, TypeVar
@@ -16,7 +17,7 @@ from stepwell.errors import (
 )
 from stepwell.v1 import run_pb2, tool_pb2
 from stepwell.v1 import session_pb2 as pb
-from stepwell.v1.checkpoint_pb2 import SessionRef, StoredCheckpoint
+from stepwell.v1.checkpoint_pb2 import CreateSessionRequest, ReadSessionRequest, SessionRef, StoredCheckpoint
 from stepwell.v1.journal_pb2 import ReadJournalRequest
 from stepwell.v1.run_state_pb2 import ReadRunRequest, RunRef, RunSpec
 from stepwell_scheduler.agents import Graph
@@ -24,6 +25,7 @@ from stepwell_scheduler.api.graphs import Graphs
 from stepwell_scheduler.bridge import wait
 from stepwell_scheduler.checkpoints import upkeep
 from stepwell_scheduler.checkpoints.archive import Archive
+from stepwell_scheduler.checkpoints.committer import Committer
 from stepwell_scheduler.checkpoints.records import ROOT, read_header
 from stepwell_scheduler.checkpoints.saver import address
 from stepwell_scheduler.peers import Peers
@@ -80,7 +82,7 @@ class History:
         values: Any = user_json.parse("the update", request.values_json)
         if not self.session.agent:
             raise CheckpointNotFound(f"session {self.session.id!r} has had no run, so it has no state to edit")
-        archive, _ = await self._saver.open(self.session.id, await self._paused_run())
+        archive, _ = await self._open(self.session.id, await self._paused_run())
         record = await self._find(request.checkpoint_id)
         await self._check_acknowledged(record, request.acknowledged_call_ids)
         self._saver.attributes = attributes.encode(archive, self.session.attributes)
@@ -104,7 +106,7 @@ class History:
     async def roll_back(self, request: pb.RollBackSessionRequest) -> pb.GraphState:
         if not request.checkpoint_id:
             raise InvalidArgument("name the checkpoint to roll back to, as the session's history lists it")
-        archive, committer = await self._saver.open(self.session.id, "")
+        archive, committer = await self._open(self.session.id, "")
         record = await self._find(request.checkpoint_id)
         await self._check_acknowledged(record, request.acknowledged_call_ids)
         restored = dict.fromkeys(self.session.attributes, pb.Attribute()) | await attributes.as_of(archive, record)
@@ -119,13 +121,23 @@ class History:
         source, record = await self.archive(), await self._find(request.checkpoint_id)
         await self._check_acknowledged(record, request.acknowledged_call_ids)
         copied = await attributes.as_of(source, record) if request.checkpoint_id else self.session.attributes
-        target, committer = await self._saver.open(new_id, "")
+        new = SessionRef(tenant=self.ref.tenant, session_id=new_id)
+        create = CreateSessionRequest(session=new, user_id=self.session.user_id, token=uuid.uuid4().hex[:16])
+        await self._peers.checkpoints.CreateSession(create)
+        target, committer = await self._open(new_id, "")
         with committer as draft:
             draft.agent = self.session.agent
             for name, attribute in copied.items():
                 draft.attributes[name].CopyFrom(attribute)
         await upkeep.fork(source, record, target)
         await wait(committer.flush())
+
+    async def _open(self, session_id: str, only_run_id: str) -> tuple[Archive, Committer]:
+        """Another user may have taken the id since it was read. From here on, that would end the lease."""
+        opened = await self._saver.open(session_id, only_run_id)
+        same_owner = SessionRef(tenant=self.ref.tenant, session_id=session_id, only_user_id=self.session.user_id)
+        await self._peers.checkpoints.ReadSession(ReadSessionRequest(session=same_owner))
+        return opened
 
     async def _find(self, checkpoint_id: str) -> StoredCheckpoint:
         if (record := await (await self.archive()).get(ROOT, checkpoint_id.strip().lower())) is None:

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 
 import structlog
 
+from stepwell._serving.principal import Principal, Role
 from stepwell._serving.tasks import wait_for
 from stepwell.errors import CheckpointNotFound, Unavailable, UnknownAgent
 from stepwell.v1 import run_pb2
@@ -111,7 +112,8 @@ class Reader:
             return follower.ended
         if run.agent not in self._graphs.agents:
             with contextlib.suppress(UnknownAgent):
-                there = (await self._graphs.forward(run.agent, GetRunRequest(run_id=run.id), GetRunResponse)).run
+                request, reader = GetRunRequest(run_id=run.id), Principal(ref.tenant, "", Role.CALLER)
+                there = (await self._graphs.forward(run.agent, request, GetRunResponse, reader)).run
                 if there.segment == run.segment and there.HasField("output_json"):
                     run.output_json = there.output_json
             return run

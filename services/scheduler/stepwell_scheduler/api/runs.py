@@ -4,12 +4,13 @@ import uuid
 from collections.abc import AsyncIterator
 
 from stepwell._config import Settings
-from stepwell._serving.principal import Principal
+from stepwell._serving.principal import Principal, Role
 from stepwell._wire import ids, user_json
 from stepwell.errors import InvalidArgument, WrongRunState
 from stepwell.v1 import run_pb2
 from stepwell.v1 import run_state_pb2 as state
 from stepwell.v1 import scheduler_pb2 as pb
+from stepwell.v1.checkpoint_pb2 import ReadSessionRequest, SessionRef
 from stepwell_scheduler.api.graphs import Graphs
 from stepwell_scheduler.api.reader import UNDER_WAY, Reader
 from stepwell_scheduler.api.submission import as_accept_request
@@ -33,6 +34,7 @@ class SchedulerServicer:
     ) -> None:
         self._settings = settings
         self._runs = peers.runs
+        self._sessions = peers.checkpoints
         self._admission = admission
         self._membership = membership
         self._graphs = graphs
@@ -40,7 +42,7 @@ class SchedulerServicer:
 
     async def SubmitRun(self, request: pb.SubmitRunRequest, caller: Principal) -> pb.SubmitRunResponse:
         if request.agent not in self._graphs.agents:
-            return await self._graphs.forward(request.agent, request, pb.SubmitRunResponse)
+            return await self._graphs.forward(request.agent, request, pb.SubmitRunResponse, caller)
         if request.input_json.strip() == "null":
             await self._check_null_input(request, caller)
         return pb.SubmitRunResponse(
@@ -66,7 +68,7 @@ class SchedulerServicer:
         found = await self._runs.ReadRun(state.ReadRunRequest(run=ref, with_spec=True))
         run = found.run.run
         if run.agent not in self._graphs.agents:
-            return await self._graphs.forward(run.agent, request, pb.ResumeRunResponse)
+            return await self._graphs.forward(run.agent, request, pb.ResumeRunResponse, caller)
         requeue = _requeue(ref, run_pb2.RUN_STATE_PAUSED, request.request_id, request.segment or run.segment)
         # Anything else is state's to refuse, or to recognise as a repeat.
         if (run.state, run.segment) == (requeue.state, requeue.segment):
@@ -81,7 +83,7 @@ class SchedulerServicer:
         found = await self._runs.ReadRun(state.ReadRunRequest(run=ref, with_spec=True))
         run = found.run.run
         if run.agent not in self._graphs.agents:
-            return await self._graphs.forward(run.agent, request, pb.RetryRunResponse)
+            return await self._graphs.forward(run.agent, request, pb.RetryRunResponse, caller)
         if run.state == run_pb2.RUN_STATE_FAILED:
             await self._check_compatible(ref, found)
         requeue = _requeue(ref, run_pb2.RUN_STATE_FAILED, request.request_id, run.segment)
@@ -100,6 +102,9 @@ class SchedulerServicer:
 
     async def GetRing(self, request: pb.GetRingRequest, caller: Principal) -> pb.GetRingResponse:
         ring = await self._membership.refresh()
+        if not caller.has(Role.OPERATOR):
+            agents = {name: version for member in ring.members for name, version in member.agents.items()}
+            return pb.GetRingResponse(members=[pb.RingMember(agents=agents)])
         response = pb.GetRingResponse(members=ring.members)
         for member in response.members:
             member.partitions[:] = ring.partitions(member.name)
@@ -110,6 +115,9 @@ class SchedulerServicer:
     async def _check_null_input(self, request: pb.SubmitRunRequest, caller: Principal) -> None:
         """Here as well as in the run, since accepting it would end the chance to retry the run before."""
         archive = await self._graphs.saver(caller.tenant).archive(ids.check_id("the session", request.session_id))
+        if caller.end_user:
+            own = SessionRef(tenant=caller.tenant, session_id=request.session_id, only_user_id=caller.end_user)
+            await self._sessions.ReadSession(ReadSessionRequest(session=own))
         record = await archive.get(ROOT)
         if record is None or record.run_id != ids.derive_run_id(caller.tenant, request.session_id, request.request_id):
             await check_continuable(archive)

@@ -2,11 +2,11 @@
 
 import contextlib
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 
 from stepwell._serving.principal import Principal
 from stepwell._wire.ids import check_id
-from stepwell.errors import InvalidArgument, SessionExists, SessionNotFound
+from stepwell.errors import InvalidArgument, PermissionDenied, SessionNotFound
 from stepwell.v1 import checkpoint_pb2 as state
 from stepwell.v1 import session_pb2 as pb
 from stepwell_scheduler.api.export import export
@@ -35,27 +35,34 @@ class SessionServicer:
 
     async def ListSessions(self, request: pb.ListSessionsRequest, caller: Principal) -> pb.ListSessionsResponse:
         find = state.FindSessionsRequest(
-            tenant=caller.tenant, page_size=request.page_size, page_token=request.page_token
+            tenant=caller.tenant,
+            page_size=request.page_size,
+            page_token=request.page_token,
+            user_id=check_id("the user", request.user_id),
         )
         page = await self._sessions.FindSessions(find)
         return pb.ListSessionsResponse(sessions=page.sessions, next_page_token=page.next_page_token)
 
     async def SetAttributes(self, request: pb.SetAttributesRequest, caller: Principal) -> pb.SetAttributesResponse:
-        names = set()
+        before: Mapping[str, pb.Attribute] = {}
         with contextlib.suppress(SessionNotFound):
-            names = set((await self._read(request.session_id, caller)).attributes) - request.attributes.keys()
+            before = (await self._read(request.session_id, caller)).attributes
+        names = before.keys() - request.attributes.keys()
         attributes.check_count(len(names) + sum(one.HasField("value_json") for one in request.attributes.values()))
         for name, attribute in request.attributes.items():
             attributes.check_attribute(name, attribute)
+            if caller.end_user and (attribute.pinned or (name in before and before[name].pinned)):
+                raise PermissionDenied(f"an end user can neither pin the attribute {name!r} nor change it once pinned")
             if attribute.value_json.startswith("\ufeff"):
                 attribute.value_json = attribute.value_json[1:]
         write = state.WriteAttributesRequest(session=_ref(request.session_id, caller), attributes=request.attributes)
+        write.user_id = check_id("the user", request.user_id)
         return pb.SetAttributesResponse(session=(await self._sessions.WriteAttributes(write)).session)
 
     async def GetState(self, request: pb.GetStateRequest, caller: Principal) -> pb.GetStateResponse:
         history = await self._history(request.session_id, caller)
         if agent := self._foreign_agent(history):
-            return await self._graphs.forward(agent, request, pb.GetStateResponse)
+            return await self._graphs.forward(agent, request, pb.GetStateResponse, caller)
         return pb.GetStateResponse(state=await history.state(request.checkpoint_id))
 
     async def ListHistory(self, request: pb.ListHistoryRequest, caller: Principal) -> pb.ListHistoryResponse:
@@ -75,7 +82,7 @@ class SessionServicer:
     async def UpdateState(self, request: pb.UpdateStateRequest, caller: Principal) -> pb.UpdateStateResponse:
         history = await self._history(request.session_id, caller)
         if agent := self._foreign_agent(history):
-            return await self._graphs.forward(agent, request, pb.UpdateStateResponse)
+            return await self._graphs.forward(agent, request, pb.UpdateStateResponse, caller)
         return pb.UpdateStateResponse(state=await history.update(request))
 
     async def RollBackSession(
@@ -83,15 +90,12 @@ class SessionServicer:
     ) -> pb.RollBackSessionResponse:
         history = await self._history(request.session_id, caller)
         if agent := self._foreign_agent(history):
-            return await self._graphs.forward(agent, request, pb.RollBackSessionResponse)
+            return await self._graphs.forward(agent, request, pb.RollBackSessionResponse, caller)
         return pb.RollBackSessionResponse(state=await history.roll_back(request))
 
     async def ForkSession(self, request: pb.ForkSessionRequest, caller: Principal) -> pb.ForkSessionResponse:
         history, new_id = await self._history(request.session_id, caller), request.new_session_id or str(uuid.uuid4())
-        with contextlib.suppress(SessionNotFound):
-            await self._read(new_id, caller)
-            raise SessionExists(f"session {new_id!r} exists; choose another id, or leave it out")
-        await history.fork(request, new_id)
+        await history.fork(request, check_id("the new session", new_id))
         return pb.ForkSessionResponse(session=await self._read(new_id, caller))
 
     async def ExportSession(
@@ -99,10 +103,13 @@ class SessionServicer:
     ) -> AsyncIterator[pb.ExportSessionResponse]:
         history = await self._history(request.session_id, caller)
         if agent := self._foreign_agent(history):
-            async for response in self._graphs.forward_stream(agent, request, pb.ExportSessionResponse):
+            async for response in self._graphs.forward_stream(agent, request, pb.ExportSessionResponse, caller):
                 yield response
         else:
             async for piece in export(history, self._peers, self._traces, caller):
+                # A slow reader could outlast its session, and another user take the id.
+                if caller.end_user:
+                    await self._read(request.session_id, caller)
                 yield pb.ExportSessionResponse(json=piece)
 
     async def DeleteSession(self, request: pb.DeleteSessionRequest, caller: Principal) -> pb.DeleteSessionResponse:
@@ -122,4 +129,5 @@ class SessionServicer:
 
 
 def _ref(session_id: str, caller: Principal) -> state.SessionRef:
-    return state.SessionRef(tenant=caller.tenant, session_id=check_id("the session", session_id, required=True))
+    check_id("the session", session_id, required=True)
+    return state.SessionRef(tenant=caller.tenant, session_id=session_id, only_user_id=caller.end_user)

@@ -5,6 +5,7 @@ import math
 import uuid
 
 from google.protobuf.duration_pb2 import Duration
+from opentelemetry import trace
 
 from stepwell._config import Settings
 from stepwell._serving.principal import Principal
@@ -20,7 +21,7 @@ _MAX_DAYS = 3650
 
 
 def as_accept_request(request: SubmitRunRequest, caller: Principal, settings: Settings) -> AcceptRunRequest:
-    user = ids.check_id("the user", caller.user or request.user_id)
+    user = ids.check_id("the user", request.user_id or caller.user)
     request_id = ids.check_id("the request id", request.request_id) or uuid.uuid4().hex
     session = ids.check_id("the session", request.session_id) or ids.derive_session_id(caller.tenant, user, request_id)
     if abs(request.priority) > ids.MAX_PRIORITY:
@@ -29,7 +30,7 @@ def as_accept_request(request: SubmitRunRequest, caller: Principal, settings: Se
         )
     if request.if_busy not in IfBusy.values():
         raise InvalidArgument(f"if_busy is {request.if_busy}; use enqueue, reject, interrupt or rollback")
-    spec = RunSpec(input_json=_checked("the input", request.input_json), role=caller.role)
+    spec = RunSpec(input_json=_checked("the input", request.input_json), role=caller.tool_role)
     if request.HasField("context_json"):
         spec.context_json = _checked("the context", request.context_json)
     if request.HasField("config_json"):
@@ -45,15 +46,19 @@ def as_accept_request(request: SubmitRunRequest, caller: Principal, settings: Se
     spec.sealed_secrets = seal(request.secrets, run_id, settings)
     # The fingerprint is stored, and a repeat may bring a fresher token.
     request.ClearField("secrets")
-    return AcceptRunRequest(
+    accept = AcceptRunRequest(
         tenant=caller.tenant,
         run=Run(id=run_id, agent=request.agent, session_id=session, user_id=user, priority=request.priority),
         spec=spec,
         fingerprint=hashlib.blake2b(request.SerializeToString(deterministic=True), digest_size=8).hexdigest(),
         if_busy=request.if_busy,
+        only_own_session=bool(caller.end_user),
         delay_ms=_milliseconds("the delay", request.delay),
         timeout_ms=min(filter(None, limits), default=0),
     )
+    if (span := trace.get_current_span().get_span_context()).is_valid:
+        accept.run.trace_id, accept.parent_span_id = f"{span.trace_id:032x}", f"{span.span_id:016x}"
+    return accept
 
 
 def _checked(field: str, text: str) -> str:

@@ -1,7 +1,7 @@
 -- Store a new run, and claim it if there is a claimant and the run is first in its line.
 -- Uses: records, hints, sessions, lifecycle, arrivals, claims
 -- Replies: {accepted | repeated, run, claim or nil} | {reused} | {condemned} | {busy, run id} | {queue_full}
---   | {memory_full} | {breaker_open}
+--   | {memory_full} | {breaker_open} | {foreign}
 local tenant, claimant = args.tenant, args.claimant
 
 -- The last tenth is left to the runs that have been accepted, so that they can finish.

@@ -1,9 +1,10 @@
--- Set and remove a session's attributes, pinned or not.
+-- Set and remove a session's attributes, pinned or not; for an end user, only those that are not.
 -- Uses: records, sessions
--- Replies: {written, session} | {condemned}
+-- Replies: {written, session} | {condemned} | {foreign}
 if is_condemned(args.tenant, args.session) then return {"condemned"} end
 local session = ensure_session(args.tenant, args.session)
-write_attributes(session, args.attributes)
+if args.user then settle_owner(session, args.user) end
+write_attributes(session, args.attributes, args.only_user)
 note_if_idle(session)
 save()
 return {"written", describe_session(session)}

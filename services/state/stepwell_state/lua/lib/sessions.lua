@@ -1,9 +1,28 @@
--- A session's creation, epoch, timers and attributes.
+-- A session's creation, owner, epoch, timers and attributes.
+
+-- Any script that is told `only_user` replies {foreign}, and does nothing, if its session exists and is not that user's.
+if args.only_user then
+  local session = fetch(KEY.SESSION, args.tenant, args.session)
+  if session and session.user ~= args.only_user then return {"foreign"} end
+end
+
+-- A record's user is not escaped, and may hold a brace.
+local function owned_key(session)
+  return key(KEY.USER_SESSIONS, session.tenant, redis.sha1hex(session.user or ""))
+end
+
 local function ensure_session(tenant, id)
   local session = fetch(KEY.SESSION, tenant, id)
   if session then return session end
   call("ZADD", key(KEY.SESSIONS, tenant), now_us(), id)
   return adopt(KEY.SESSION, tenant, id, {created = now_us(), bytes = 0})
+end
+
+-- Only the first call counts. The user "" is nobody, so that no end user can have the session.
+local function settle_owner(session, user)
+  if session.user then return end
+  session.user = user
+  if user ~= "" then call("ZADD", owned_key(session), session.created, session.id) end
 end
 
 local function is_condemned(tenant, id)

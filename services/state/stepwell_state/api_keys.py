@@ -1,0 +1,104 @@
+"""KeyService, for admins, and KeyCheckService, for the other services."""
+
+import hmac
+
+import structlog
+
+from stepwell._serving.database import Database, escape
+from stepwell._serving.principal import Principal, Role
+from stepwell._wire.api_keys import KEY_ID, hash_of, id_of, new_key
+from stepwell._wire.ids import check_id
+from stepwell.errors import InvalidArgument, KeyNotFound, PermissionDenied
+from stepwell.v1 import key_pb2 as pb
+from stepwell.v1.key_check_pb2 import CheckKeyRequest, CheckKeyResponse, StoredKey
+from stepwell_state.keys import Key
+
+log = structlog.get_logger()
+
+_TAG = "keys"
+_PAGE_SIZE = 500
+_LONGEST_NS = 100 * 365 * 86_400 * 10**9
+
+
+class KeyServicer:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def CreateKey(self, request: pb.CreateKeyRequest, caller: Principal) -> pb.CreateKeyResponse:
+        key, secret = _described(request, caller), new_key()
+        key.id = id_of(secret) or ""
+        await self._write(StoredKey(key=key, hash=hash_of(secret)), "an API key was made", caller)
+        return pb.CreateKeyResponse(key=key, secret=secret)
+
+    async def ListKeys(self, request: pb.ListKeysRequest, caller: Principal) -> pb.ListKeysResponse:
+        if request.page_token and not KEY_ID.fullmatch(request.page_token):
+            raise InvalidArgument(f"page_token {request.page_token[:80]!r} is not one that a list gave")
+        tenant = _tenant(request.tenant, caller) if request.tenant or not caller.has(Role.OPERATOR) else ""
+        page = await self._database.script(
+            "list_api_keys", _TAG, tenant=escape(tenant), after=request.page_token, count=_PAGE_SIZE
+        )
+        keys = [StoredKey.FromString(record).key for record in page]
+        return pb.ListKeysResponse(
+            keys=[key for key in keys if _manages(caller, key)],
+            next_page_token=keys[-1].id if len(keys) == _PAGE_SIZE else "",
+        )
+
+    async def RevokeKey(self, request: pb.RevokeKeyRequest, caller: Principal) -> pb.RevokeKeyResponse:
+        # Whoever finds a leaked key has the whole of it. No error repeats it.
+        text = request.key_id.strip().lower()
+        stored = await self._read(id_of(text) or text)
+        if not stored or not _manages(caller, stored.key):
+            raise KeyNotFound("no key has this id; `stepwell keys list` shows the ids")
+        if not stored.key.HasField("revoke_time"):
+            stored.key.revoke_time.GetCurrentTime()
+            await self._write(stored, "an API key was revoked", caller)
+        return pb.RevokeKeyResponse(key=stored.key)
+
+    async def CheckKey(self, request: CheckKeyRequest, caller: Principal) -> CheckKeyResponse:
+        stored = await self._read(request.key_id)
+        if not stored or not hmac.compare_digest(stored.hash, request.hash):
+            raise KeyNotFound("no key has this id and hash")
+        return CheckKeyResponse(key=stored.key)
+
+    async def _read(self, id: str) -> StoredKey | None:
+        keys = self._database.key(_TAG, Key.API_KEYS)
+        record = KEY_ID.fullmatch(id) and await self._database.command("HGET", keys, id)
+        return StoredKey.FromString(record) if record else None
+
+    async def _write(self, stored: StoredKey, event: str, caller: Principal) -> None:
+        key, record = stored.key, stored.SerializeToString()
+        await self._database.script("write_api_key", _TAG, id=key.id, tenant=escape(key.tenant), record=record)
+        log.info(event, key=key.id, tenant=key.tenant, role=pb.Role.Name(key.role), by=repr(caller))
+
+
+def _described(request: pb.CreateKeyRequest, caller: Principal) -> pb.ApiKey:
+    if request.role not in pb.Role.values():
+        raise InvalidArgument("a key's role is caller, approver, admin or operator")
+    key = pb.ApiKey(
+        name=check_id("the name", request.name),
+        tenant=_tenant(request.tenant, caller),
+        user_id=check_id("the user", request.user_id),
+        role=request.role or pb.ROLE_CALLER,
+    )
+    if not _manages(caller, key):
+        raise PermissionDenied("only an operator can make an operator's key")
+    key.create_time.GetCurrentTime()
+    if request.HasField("lifetime"):
+        if not 0 < (lifetime := request.lifetime.ToNanoseconds()) <= _LONGEST_NS:
+            raise InvalidArgument("a key's lifetime must be above 0, and 100 years at most; leave it out for no end")
+        key.expire_time.FromNanoseconds(key.create_time.ToNanoseconds() + lifetime)
+    return key
+
+
+def _tenant(named: str, caller: Principal) -> str:
+    if named in ("", caller.tenant):
+        return caller.tenant
+    if not caller.has(Role.OPERATOR):
+        raise PermissionDenied("only an operator can manage another tenant's keys; leave the tenant out")
+    if named != named.strip() or not named.isprintable():
+        raise InvalidArgument(f"the tenant {named!r:.80} has a space at one end, or a control character; remove it")
+    return check_id("the tenant", named)
+
+
+def _manages(caller: Principal, key: pb.ApiKey) -> bool:
+    return caller.has(Role.OPERATOR) or (key.tenant == caller.tenant and key.role != pb.ROLE_OPERATOR)

@@ -1,0 +1,90 @@
+"""Who may call, how fast, and over what. docs/access.md describes these."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
+
+from stepwell._config.hosted import Url
+from stepwell._config.section import Section
+from stepwell._config.tools import Rate, _parse_rate
+
+_MIN_SECRET_LENGTH = 32
+
+_Text = Annotated[str, Field(min_length=1)]
+_Rate = Annotated[Rate, BeforeValidator(_parse_rate)]
+
+
+def _check_secret(secret: SecretStr) -> SecretStr:
+    if not all(re.fullmatch(f"[!-~]{{{_MIN_SECRET_LENGTH},}}", one) for one in _split(secret)):
+        raise ValueError(
+            f"a secret has {_MIN_SECRET_LENGTH} or more ASCII characters and no space; `openssl rand -hex 32` makes one"
+        )
+    return secret
+
+
+def _split(secret: SecretStr) -> list[str]:
+    return [one.strip() for one in secret.get_secret_value().removeprefix("\ufeff").split(",")]
+
+
+def _check_jwks_url(url: str) -> str:
+    if urlsplit(url).scheme != "https" and urlsplit(url).hostname not in ("localhost", "127.0.0.1", "::1"):
+        raise ValueError("whoever could change its answer could forge any token; use https")
+    return url
+
+
+def _check_host(name: str) -> str:
+    if not re.fullmatch(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*", host := name.lower().removesuffix(".")):
+        raise ValueError(f'{name!r:.80} is not a host name; write one such as "agents.example.com", with no port')
+    return host
+
+
+def _check_origin(origin: str) -> str:
+    if not (match := re.fullmatch(r"(https?)://([a-z0-9_.-]+|\[[\da-f:]+\])(:\d{1,5})?/?", origin.lower())):
+        raise ValueError(f'{origin!r:.80} is not an origin; write one such as "https://app.example.com"')
+    # A browser leaves out the scheme's own port.
+    scheme, host, port = match.groups("")
+    return f"{scheme}://{host}{'' if (scheme, port) in (('http', ':80'), ('https', ':443')) else port}"
+
+
+class JwtSettings(Section):
+    jwks_url: Annotated[Url, AfterValidator(_check_jwks_url)]
+    issuer: _Text
+    audience: _Text
+    tenant_claim: str = "tenant"
+    user_claim: _Text = "sub"
+    role_claim: str = "role"
+
+
+class AuthSettings(Section):
+    secret: Annotated[SecretStr, AfterValidator(_check_secret)] | None = None
+    jwt: JwtSettings | None = None
+    rate: _Rate | None = None
+    tenant_rates: dict[str, _Rate] = {}
+
+    @property
+    def secrets(self) -> list[str]:
+        """A service sends the first, and accepts any. With none, authentication is off."""
+        return _split(self.secret) if self.secret else []
+
+
+class TlsSettings(Section):
+    cert: Path | None = None
+    key: Path | None = None
+    ca: Path | None = None
+    mutual: bool = False
+
+    @model_validator(mode="after")
+    def _check_files(self) -> Self:
+        if (self.cert is None) != (self.key is None):
+            raise ValueError("give both cert and key")
+        if self.mutual and not (self.cert and self.ca):
+            raise ValueError("mutual needs cert, key, and the ca that signs the callers' certificates")
+        return self
+
+
+class HttpSettings(Section):
+    hosts: list[Annotated[str, AfterValidator(_check_host)]] = []
+    cors_origins: list[Annotated[str, AfterValidator(_check_origin)]] = []

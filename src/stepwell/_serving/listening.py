@@ -1,0 +1,56 @@
+"""Where a service may listen, and its port for /metrics."""
+
+import ipaddress
+import socket
+from collections.abc import Iterable
+from wsgiref.types import StartResponse, WSGIEnvironment
+
+from prometheus_client import disable_created_metrics, make_wsgi_app, start_http_server
+
+from stepwell._config import Settings
+from stepwell._serving.origins import host_refusal
+from stepwell.errors import ConfigError
+
+
+def listen(host: str, port: int, flag: str, settings: Settings) -> socket.socket:
+    """gRPC reports a busy port with no cause, and with noise of its own on standard error."""
+    try:
+        family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        _require_authentication(host, ipaddress.ip_address(address[0]).is_loopback, settings)
+        return socket.create_server(address[:2], family=family, backlog=2048)
+    except OSError as error:
+        cause = (error.strerror or str(error)).partition(" (")[0].lower()
+        raise ConfigError(f"cannot listen on {host}:{port}: {cause}; stop what uses it, or pass {flag}") from None
+
+
+def serve_metrics(host: str, port: int, settings: Settings) -> int:
+    """Serve /metrics from a thread, so that a busy event loop can still be observed. Returns the port."""
+    disable_created_metrics()  # type: ignore[no-untyped-call]
+    listen(host, port, "--metrics-port", settings).close()
+    server, _ = start_http_server(port, host)
+    metrics = make_wsgi_app()
+
+    def checked(environ: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
+        reason = host_refusal(environ.get("HTTP_HOST", ""), settings.http)
+        if reason is None and "HTTP_ORIGIN" not in environ:
+            page: Iterable[bytes] = metrics(environ, start)
+            return page
+        start("403 Forbidden", [("Content-Type", "text/plain; charset=utf-8"), ("X-Content-Type-Options", "nosniff")])
+        return [f"{reason or 'No page may call this port.'}\n".encode()]
+
+    # Beyond loopback the port is open to its network, whose scrapers have names of their own for it.
+    if ipaddress.ip_address(server.socket.getsockname()[0]).is_loopback:
+        server.set_app(checked)
+    return int(server.server_port)
+
+
+def _require_authentication(host: str, loopback: bool, settings: Settings) -> None:
+    if settings.auth.secret or settings.allow_unauthenticated:
+        return
+    if settings.auth.jwt:
+        raise ConfigError("auth.jwt has no effect until authentication is on; set STEPWELL_AUTH__SECRET")
+    if not loopback:
+        raise ConfigError(
+            f"anyone who can reach {host} could use every RPC; set STEPWELL_AUTH__SECRET, listen on 127.0.0.1, "
+            "or set STEPWELL_ALLOW_UNAUTHENTICATED=true on a network that you trust"
+        )

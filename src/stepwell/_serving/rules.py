@@ -1,0 +1,121 @@
+"""The role that each public RPC needs, and what confines an end user to its own things.
+
+A service does not start with a public RPC that is missing here. Internal RPCs are for services alone.
+"""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.message import Message
+
+from stepwell._serving.principal import Principal, Role
+from stepwell._wire.ids import parse_run_id
+from stepwell.errors import ConfigError, PermissionDenied, RunNotFound
+from stepwell.v1 import budget_pb2
+from stepwell.v1.checkpoint_pb2 import ReadSessionRequest, SessionRef
+from stepwell.v1.run_state_pb2 import ReadRunRequest, RunRef
+
+AskState = Callable[[Message], Awaitable[Any]]
+Guard = Callable[[Any, Principal, AskState], Awaitable[None]]
+
+
+@dataclass(frozen=True)
+class Rule:
+    role: Role
+    guards: tuple[Guard, ...] = ()
+    """Run on an end user's request. Each refuses it or narrows it."""
+    waits: bool = False
+    """The answer can come long after the call, so the credential is checked again, as before a stream's messages."""
+    counted: bool = True
+    """Against the tenant's rate."""
+
+
+async def check_run(run_id: str, caller: Principal, ask: Callable[[ReadRunRequest], Awaitable[Any]]) -> None:
+    """Another user's run is refused in the words that a missing one is."""
+    ref = RunRef(tenant=caller.tenant, run_id=parse_run_id(run_id))
+    if (await ask(ReadRunRequest(run=ref))).run.run.user_id != caller.user:
+        raise RunNotFound(f"no run {ref.run_id!r}")
+
+
+async def _own_run(request: Any, caller: Principal, ask: AskState) -> None:
+    await check_run(request.run_id, caller, ask)
+
+
+async def _own_name(request: Any, caller: Principal, ask: AskState) -> None:
+    request.user_id = _themselves(request.user_id, caller)
+
+
+async def _no_urgency(request: Any, caller: Principal, ask: AskState) -> None:
+    if request.priority > 0:
+        raise PermissionDenied(f"the priority is {request.priority}; an end user's is 0 at most")
+
+
+async def _own_budget(request: budget_pb2.GetBudgetRequest, caller: Principal, ask: AskState) -> None:
+    match request.scope:
+        case budget_pb2.BUDGET_SCOPE_USER:
+            request.id = _themselves(request.id, caller)
+        case budget_pb2.BUDGET_SCOPE_RUN:
+            await check_run(request.id, caller, ask)
+        case budget_pb2.BUDGET_SCOPE_SESSION:
+            session = SessionRef(tenant=caller.tenant, session_id=request.id, only_user_id=caller.user)
+            await ask(ReadSessionRequest(session=session))
+        case _:
+            raise PermissionDenied("an end user can read its own budget, and those of its sessions and runs")
+
+
+def _themselves(named: str, caller: Principal) -> str:
+    if named not in ("", caller.user):
+        raise PermissionDenied(
+            f"this credential is for the user {caller.user!r}, not {named!r:.80}; leave the user out"
+        )
+    return caller.user
+
+
+INTERNAL = Rule(Role.SERVICE)
+_OWN_RUN = Rule(Role.CALLER, (_own_run,))
+_OWN_NAME = Rule(Role.CALLER, (_own_name,))
+_NEW_WORK = Rule(Role.CALLER, (_own_name, _no_urgency))
+# Only the servicer can tell whose it is, or must do so in the same instant as it writes. It reads `caller.end_user`.
+_SERVICER_CONFINES = Rule(Role.CALLER)
+_NO_USERS_DATA = Rule(Role.CALLER)
+# A leaked key that uses up the tenant's rate must not hold off its own revocation.
+_ALWAYS_OPEN_TO_ADMINS = Rule(Role.ADMIN, counted=False)
+
+RULES: dict[str, dict[str, Rule]] = {
+    "SchedulerService": {
+        "SubmitRun": _NEW_WORK,
+        "ListRuns": _OWN_NAME,
+        **dict.fromkeys(("GetRun", "WatchRun", "ResumeRun", "CancelRun", "PauseRun", "RetryRun"), _OWN_RUN),
+        "WaitRun": Rule(Role.CALLER, (_own_run,), waits=True),
+        "GetRing": _NO_USERS_DATA,
+    },
+    "SessionService": {
+        **dict.fromkeys(("ListSessions", "SetAttributes"), _OWN_NAME),
+        **dict.fromkeys(("GetSession", "GetState", "ListHistory", "ExportSession"), _SERVICER_CONFINES),
+        **dict.fromkeys(("UpdateState", "RollBackSession", "ForkSession", "DeleteSession"), _SERVICER_CONFINES),
+    },
+    "ToolService": {
+        "ListTools": _NO_USERS_DATA,
+        "CallTool": _NEW_WORK,
+        **dict.fromkeys(("GetToolResult", "ListToolCalls", "ListApprovals"), _SERVICER_CONFINES),
+        **dict.fromkeys(("DecideApproval", "SettleToolCall"), Rule(Role.APPROVER)),
+        **dict.fromkeys(("ListToolLimits", "RegisterTool", "UnregisterTool"), Rule(Role.ADMIN)),
+    },
+    "TraceService": {"GetTrace": _OWN_RUN},
+    "UsageService": {"ListUsage": _OWN_NAME},
+    "BudgetService": {
+        "GetBudget": Rule(Role.CALLER, (_own_budget,)),
+        "ListBudgets": _SERVICER_CONFINES,
+        **dict.fromkeys(("SetBudget", "ResetBreaker"), Rule(Role.ADMIN)),
+    },
+    "KeyService": {"CreateKey": Rule(Role.ADMIN), **dict.fromkeys(("ListKeys", "RevokeKey"), _ALWAYS_OPEN_TO_ADMINS)},
+}
+
+
+def rule_for(method: MethodDescriptor) -> Rule:
+    try:
+        return RULES[method.containing_service.name][method.name]
+    except KeyError:
+        raise ConfigError(f"nothing says who may call {method.full_name}; add it to RULES in {__name__}") from None
