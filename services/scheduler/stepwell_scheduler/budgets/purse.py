@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import secrets
 import threading
+import time
 from collections.abc import Awaitable, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -22,6 +23,7 @@ from stepwell_scheduler.budgets.wording import owner_of, scope_of, standing_of
 from stepwell_scheduler.calls.call import ModelCall
 from stepwell_scheduler.calls.tokens import meter
 from stepwell_scheduler.children.shares import Shares
+from stepwell_scheduler.runs.recorder import NOTHING
 from stepwell_scheduler.runs.scope import Scope
 
 log = structlog.get_logger()
@@ -158,9 +160,9 @@ class Purse:
             if not step.HasField("duration"):
                 if not step.usage.total_tokens:
                     meter(call)
-                call.stamp()
+                step.duration.FromNanoseconds(max(time.time_ns() - step.start_time.ToNanoseconds(), 0))
                 step.error.CopyFrom(plain.to_error(asyncio.CancelledError("the run stopped"), with_traceback=False))
-                recorder.step(step, call.input_ref())
+                recorder.step(step, recorder.snapshot(call.input), NOTHING)
             self.settle(hold)
 
 
