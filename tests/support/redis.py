@@ -20,14 +20,14 @@ def free_port():
 
 
 @contextlib.contextmanager
-def redis_server(folder, *options, cluster=False, port=None):
+def redis_server(folder, *options, cluster=False, port=None, server="redis-server"):
     port = port or free_port()
-    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--dir", str(folder), "--save", ""]
+    command = [server, "--bind", "127.0.0.1", "--port", str(port), "--dir", str(folder), "--save", ""]
     if cluster:
         command += ["--cluster-enabled", "yes", "--cluster-port", str(free_port())]
         command += ["--cluster-announce-ip", "127.0.0.1"]
     with (
-        subprocess.Popen([*command, *options], stdout=subprocess.DEVNULL) as server,
+        subprocess.Popen([*command, *options], stdout=subprocess.DEVNULL) as process,
         redis.Redis(port=port, host="127.0.0.1", retry=None) as client,
     ):
 
@@ -44,7 +44,7 @@ def redis_server(folder, *options, cluster=False, port=None):
                 until(lambda: client.execute_command("CLUSTER INFO")["cluster_state"] == "ok")
             yield f"redis://127.0.0.1:{port}"
         finally:
-            server.kill()
+            process.kill()
 
 
 @pytest.fixture(scope="session")
