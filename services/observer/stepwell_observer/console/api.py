@@ -54,6 +54,7 @@ class _Visitor:
         async def call(request: Any) -> Any:
             send: Any = self._scheduler.direct.unary_unary(method, **options)
             try:
+                # Even when empty: the channel's default metadata is the observer's own secret.
                 return await send(request, metadata=self._metadata, timeout=_TIMEOUT_SECONDS)
             except grpc.RpcError as error:
                 cause = from_rpc_error(error, self._scheduler.peer)

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator, Iterable
 
 from stepwell.errors import RunNotFound
-from stepwell.v1.trace_pb2 import STEP_KIND_TOOL, GetTraceRequest, GetTraceResponse, Step
+from stepwell.v1.trace_pb2 import CONTENT_EXPIRED, CONTENT_OFF, STEP_KIND_TOOL, GetTraceRequest, GetTraceResponse, Step
 from stepwell_observer.console import messages
 from stepwell_observer.console.api import Api
 
@@ -34,14 +34,15 @@ async def search(api: Api, run_ids: Iterable[str], text: str) -> tuple[set[str],
     A model's input is left out, since it repeats all that came before, and the point is to find where a fact began.
     """
     found: set[str] = set()
-    size, text = 0, text.casefold()
+    size, whole, text = 0, True, text.casefold()
     for run_id in run_ids:
         async for page in _pages(api, GetTraceRequest(run_id=run_id)):
             if size > _MAX_SEARCHED_BYTES:
                 return found, False
             found.update(step.id for step in page.steps if any(text in one.casefold() for one in _texts(step)))
+            whole &= not any(step.content in (CONTENT_OFF, CONTENT_EXPIRED) for step in page.steps)
             size += page.ByteSize()
-    return found, True
+    return found, whole
 
 
 def _texts(step: Step) -> list[str]:

@@ -20,31 +20,44 @@ def is_structured(text: str) -> bool:
 
 
 def indent(text: str) -> str:
-    return "".join(piece for piece, _ in _lay_out(text, flat=False))
+    return "".join(piece for piece, _ in _lay_out(text, room=0))
 
 
 def highlight(text: str) -> Markup:
-    pieces = _lay_out(text, flat=len(text) <= _ONE_LINE)
+    pieces = _lay_out(text, _ONE_LINE)
     return Markup("".join(f'<span class="{kind}">{escape(one)}</span>' if kind else one for one, kind in pieces))
 
 
-def _lay_out(text: str, flat: bool) -> Iterator[tuple[str, str]]:
+def _lay_out(text: str, room: int) -> Iterator[tuple[str, str]]:
     """Each piece and its class. Only white space and punctuation have none."""
-    tokens, depth = _TOKENS.findall(text), 0
-    for token, following in zip(tokens, [*tokens[1:], ""], strict=False):
-        depth += (token in ("{", "[")) - (token in ("}", "]"))
-        line = "" if flat else "\n" + "  " * min(depth, _MAX_INDENT)
+    tokens = _TOKENS.findall(text)
+    # For each open bracket, what breaks the line between its items: nothing, if they fit in the room.
+    breaks: list[str] = []
+    for index, token in enumerate(tokens):
         match token:
             case "{" | "[":
-                yield token + line, ""
-            case "}" | "]":
-                yield line + token, ""
-            case ",":
-                yield token + (line or " "), ""
+                fits = _closes_within(tokens[index : index + room], room)
+                breaks.append("" if fits else "\n" + "  " * min(len(breaks) + 1, _MAX_INDENT))
+                yield token + breaks[-1], ""
+            case "}" | "]" if breaks:
+                yield breaks.pop()[:-2] + token, ""
+            case "," if breaks:
+                yield token + (breaks[-1] or " "), ""
             case ":":
                 yield ": ", ""
             case _:
-                yield _visible(token), "key" if following == ":" else "string" if token[0] == '"' else "literal"
+                is_key = tokens[index + 1 : index + 2] == [":"]
+                yield _visible(token), "key" if is_key else "string" if token[0] == '"' else "literal"
+
+
+def _closes_within(tokens: list[str], room: int) -> bool:
+    depth = 0
+    for token in tokens:
+        depth += (token in ("{", "[")) - (token in ("}", "]"))
+        room -= len(token)
+        if room < 0 or not depth:
+            return room >= 0
+    return False
 
 
 def _visible(token: str) -> str:

@@ -40,9 +40,14 @@ async function refresh(main) {
   warn("");
   const focused = document.activeElement;
   for (const region of main.querySelectorAll("[data-live]")) patch(region, page.getElementById(region.id));
-  if (!focused.isConnected) document.getElementById(focused.id)?.focus({ preventScroll: true });
+  if (document.activeElement !== focused) successorOf(focused)?.focus({ preventScroll: true });
   document.dispatchEvent(new Event("refreshed"));
   return Number(page.querySelector("main").dataset.refresh ?? 0);
+}
+
+function successorOf(node) {
+  if (node.isConnected) return node;
+  return document.getElementById(node.id) ?? [...document.links].find((link) => link.href === node.href);
 }
 
 function warn(cause) {
@@ -63,11 +68,12 @@ function patch(region, fresh) {
     sent.set(kept, key);
     return kept;
   });
-  // If a form went from under the pointer, a click meant for it would land on the next one.
   const staying = new Set(wanted);
   const leaving = [...region.children].filter((node) => !staying.has(node));
-  if (region.querySelector("[data-keep]:hover")) {
-    for (const form of leaving.filter((node) => node.matches("[data-keep]"))) form.inert = true;
+  // Under the pointer no form moves, or a click that is meant for one would land on another.
+  if (region.matches(":hover") && region.querySelector("[data-keep]")) {
+    for (const node of leaving) node.inert = node.matches("[data-keep]");
+    region.append(...wanted.filter((node) => node.matches("[data-keep]") && node.parentNode !== region));
     return;
   }
   for (const node of leaving) node.remove();

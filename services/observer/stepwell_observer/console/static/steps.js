@@ -45,7 +45,7 @@ export function openStepsInPlace() {
     event.preventDefault();
     await (link.dataset.step ? choose(link) : show(link.href));
     // On Enter, and where the detail is below the waterfall and so out of sight.
-    if (!event.detail || getComputedStyle(detail).position !== "sticky") detail.focus();
+    if (!event.detail || detail.getBoundingClientRect().top > rows.getBoundingClientRect().top) detail.focus();
   });
   rows.addEventListener("reach", (event) => choose(event.target));
   detail.addEventListener("keydown", (event) => event.key === "Escape" && document.getElementById(chosen)?.focus());

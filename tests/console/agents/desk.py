@@ -1,0 +1,87 @@
+"""Agents whose traces have every kind of row."""
+
+import asyncio
+import json
+
+from langchain.agents import create_agent
+from langchain_core.messages import AIMessage
+from langchain_core.tools import tool
+from langgraph.graph import START, MessagesState, StateGraph
+from probe import agate, note
+from tools import dictated
+
+from stepwell.agents import arun_agent
+from stepwell.testing import ScriptedChatModel
+
+
+@tool
+async def echo(text: str) -> str:
+    """Say it back."""
+    return text
+
+
+@tool
+async def hold() -> str:
+    """Wait for the test."""
+    await agate("hold")
+    return "let go"
+
+
+@tool
+async def consult() -> str:
+    """Ask another model."""
+    return (await ScriptedChatModel(["It comes on Friday."], model_name="expert").ainvoke("When?")).text
+
+
+@tool
+async def delegate(replies: list) -> str:
+    """Start a child."""
+    child = await arun_agent("clerk", {"messages": [("user", json.dumps(replies))]})
+    return child.error or child.output["messages"][-1]["content"]
+
+
+@tool
+async def pay(cents: int, to: str = "") -> str:
+    """Move money."""
+    note("payments", cents)
+    return f"paid {cents}"
+
+
+@tool
+async def ship() -> str:
+    """Outlast the timeout, the first time."""
+    if note("shipments") == 1:
+        await asyncio.Event().wait()
+    return "shipped"
+
+
+@tool
+async def flaky() -> str:
+    """Fail once."""
+    if note("tries") == 1:
+        raise ConnectionRefusedError("the depot is closed")
+    return "worked"
+
+
+@tool
+async def broken() -> str:
+    """Fail."""
+    raise ConnectionRefusedError
+
+
+async def chat(state):
+    model = ScriptedChatModel(["Yes."])
+    for number in range(int(state["messages"][-1].text)):
+        await model.ainvoke(f"Question {number}")
+    return {}
+
+
+THOUGHT = AIMessage([{"type": "reasoning", "reasoning": "Two and two."}, {"type": "text", "text": "Four."}])
+
+desk = create_agent(
+    ScriptedChatModel(dictated),
+    [echo, hold, consult, delegate, pay, ship, flaky, broken],
+    system_prompt="You staff the desk.",
+)
+thinker = create_agent(ScriptedChatModel([THOUGHT]))
+chatter = StateGraph(MessagesState).add_node(chat).add_edge(START, "chat").compile()
