@@ -6,7 +6,7 @@ from stepwell._serving.database import Database
 from stepwell._serving.principal import Principal, Role
 from stepwell.v1.checkpoint_pb2 import CondemnSessionRequest, EraseSessionRequest, SessionRef
 from stepwell.v1.checkpoint_pb2_grpc import CheckpointServiceStub
-from stepwell.v1.feed_pb2 import ReadFeedRequest, TraceBatch, TracedStep
+from stepwell.v1.feed_pb2 import ReadFeedRequest, TraceBatch, TraceRecord
 from stepwell.v1.feed_pb2_grpc import FeedServiceStub
 from stepwell.v1.run_pb2 import Usage
 from stepwell.v1.trace_pb2 import Step
@@ -33,7 +33,7 @@ class Books:
         step = Step(kind="STEP_KIND_MODEL", name="m", usage=Usage(total_tokens=tokens))
         step.start_time.FromSeconds(day * 86_400)
         run = await hold_run(self.channel, session, tenant)
-        await run.commit(trace=TraceBatch(steps=[TracedStep(step=step)]).SerializeToString(), traced_steps=1)
+        await run.commit(trace=TraceBatch(records=[TraceRecord(step=step)]).SerializeToString(), traced_records=1)
         await run.succeed()
 
     async def tokens(self, key, **filters):

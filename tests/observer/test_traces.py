@@ -10,7 +10,7 @@ from stepwell._wire.status import from_rpc_error
 from stepwell.errors import InvalidArgument, RunNotFound, Unavailable
 from stepwell.v1.checkpoint_pb2 import Blob, CondemnSessionRequest, EraseSessionRequest, SessionRef
 from stepwell.v1.checkpoint_pb2_grpc import CheckpointServiceStub
-from stepwell.v1.feed_pb2 import ForgetTracesRequest, TraceBatch, TracedStep
+from stepwell.v1.feed_pb2 import ForgetTracesRequest, TraceBatch, TraceRecord
 from stepwell.v1.feed_pb2_grpc import FeedServiceStub, TraceAdminServiceStub
 from stepwell.v1.trace_pb2 import GetTraceRequest, Step
 from stepwell.v1.trace_pb2_grpc import TraceServiceStub
@@ -33,12 +33,12 @@ class Recorder:
         return self._keep(blobs.make_node(b"j" + json.dumps(value).encode()))
 
     def step(self, name, input, *output):
-        return TracedStep(step=Step(name=name), input_ref=self.put(input), output_ref=b"".join(map(self.put, output)))
+        return TraceRecord(step=Step(name=name), input_ref=self.put(input), output_ref=b"".join(map(self.put, output)))
 
     async def commit(self, run, *steps):
         new = [Blob(ref=ref, node=node) for ref, node in self.nodes.items() if ref not in self._sent]
         self._sent.update(self.nodes)
-        await run.commit(trace=TraceBatch(steps=steps, blobs=new).SerializeToString(), traced_steps=len(steps))
+        await run.commit(trace=TraceBatch(records=steps, blobs=new).SerializeToString(), traced_records=len(steps))
 
     def _keep(self, node):
         self.nodes[blobs.ref_of(node)] = node
@@ -167,7 +167,7 @@ async def test_entries_that_are_delivered_twice_are_stored_once(start_observer, 
 
 
 async def test_a_malformed_record_is_counted_as_missing_and_holds_nothing_up(observer, run, recorder):
-    await run.commit(trace=b"\xff", traced_steps=1)
+    await run.commit(trace=b"\xff", traced_records=1)
     await recorder.commit(run, recorder.step("after", 1))
 
     assert [step.name for step in (await whole(observer, run, missing=1)).steps] == ["after"]

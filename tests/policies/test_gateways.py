@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks.rate_limit import measure
 from stepwell._serving import batch_channel
+from stepwell._serving.dialer import Dialer
 from stepwell.v1.journal_pb2 import BeginCallRequest
 from stepwell.v1.journal_pb2_grpc import JournalServiceStub
 from tests.support.probing import Chat, deploy, results, say
@@ -43,7 +44,7 @@ async def test_new_replicas_get_traffic(serve, standalone_url, monkeypatch):
     ports, seen = [free_port() for _ in range(3)], set()
     # Each replica shows itself by the rule under which it denies the call.
     rules = [{"agents": []}, {"tenants": []}, {"roles": []}]
-    channel = batch_channel.BatchChannel("gateway", "ipv4:" + ",".join(f"127.0.0.1:{port}" for port in ports), 10)
+    channel = batch_channel.BatchChannel("gateway", "ipv4:" + ",".join(f"127.0.0.1:{port}" for port in ports), Dialer())
     request = BeginCallRequest(
         lease=lease_for("s"), call={"id": "c", "tool": "t"}, token="t", caller={"agent": "a", "role": "r"}
     )

@@ -15,7 +15,7 @@ async def test_a_commit_stores_everything_once_however_often_it_is_sent(state):
         "checkpoints": [checkpoint("1", value)],
         "events": [token_event("a"), token_event("b")],
         "trace": b"steps",
-        "traced_steps": 2,
+        "traced_records": 2,
     }
 
     first = await state.commit(lease, 1, **fields)
@@ -25,7 +25,7 @@ async def test_a_commit_stores_everything_once_however_often_it_is_sent(state):
     assert first.checkpoint_bytes == (await state.session()).checkpoint_bytes > len(value.node)
     assert await state.log(lease.run_id) == [(1, "QUEUED"), (2, "RUNNING"), (3, "a"), (4, "b")]
     stored = (await state.read(lease.run_id)).run
-    assert (stored.checkpoint_id, stored.last_sequence, stored.traced_steps) == ("1", 4, 2)
+    assert (stored.checkpoint_id, stored.last_sequence, stored.traced_records) == ("1", 4, 2)
     assert len((await state.feed()).entries) == 1
 
 

@@ -130,7 +130,7 @@ async def test_a_retry_starts_a_new_segment_with_fresh_limits(state):
     state.pass_time(61)
     assert await state.ready() == [run.id]
     claim = await state.claim(run.id)
-    assert (claim.retries, claim.steps_before_retry, claim.unfinished_run_id, claim.spec.input_json) == (
+    assert (claim.run.retries, claim.steps_before_retry, claim.unfinished_run_id, claim.spec.input_json) == (
         1,
         7,
         "",

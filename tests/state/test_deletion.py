@@ -60,7 +60,9 @@ async def test_erasing_leaves_no_key(state):
         await state.read(lease.run_id)
     with pytest.raises(SessionNotFound):
         await state.session()
-    assert [(entry.session, entry.erased) for entry in (await state.feed()).entries] == [(session_ref(), True)]
+    *ends, last = (await state.feed()).entries
+    assert all(entry.HasField("ended") for entry in ends)
+    assert (last.session, last.erased) == (session_ref(), True)
 
 
 async def test_a_new_session_with_an_erased_ones_id_is_safe_from_its_writers_and_its_erasure(state):

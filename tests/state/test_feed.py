@@ -13,7 +13,7 @@ def traces(response):
 async def test_entries_come_in_order_until_they_are_acknowledged_and_are_then_deleted(state):
     lease = await state.running()
     for number in range(40):
-        await state.commit(lease, trace=b"%d" % number, traced_steps=2)
+        await state.commit(lease, trace=b"%d" % number, traced_records=2)
 
     first = await state.feed()
     assert await state.feed() == first

@@ -29,7 +29,7 @@ async def connect(serve):
     async with contextlib.AsyncExitStack() as stack:
 
         def open_channel(host):
-            channel = BatchChannel("tested", host.address, host.settings.keepalive)
+            channel = BatchChannel("tested", host.address, host.dialer)
             stack.push_async_callback(channel.close)
             return channel
 

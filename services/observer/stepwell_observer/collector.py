@@ -12,6 +12,7 @@ from prometheus_client import Counter
 
 from stepwell._serving.database import Database
 from stepwell.v1.feed_pb2 import FeedEntry, ReadFeedRequest, TraceBatch
+from stepwell_observer.export import Exporter
 from stepwell_observer.ledger import Ledger
 from stepwell_observer.traces import Addition, SessionTraces
 
@@ -20,14 +21,15 @@ if TYPE_CHECKING:
 
 log = structlog.get_logger()
 
-_STORED = Counter("stepwell_trace_steps_stored", "Steps added to traces. One that is delivered again counts once.")
+_STORED = Counter("stepwell_trace_steps_stored", "Records added to traces. A redelivered one counts once.")
 
 PAUSE_SECONDS = 0.05
 """Between passes. No run waits for the observer, so it lets entries gather and takes many with one call."""
 
 
 class Collector:
-    def __init__(self, database: Database, feed: "FeedServiceAsyncStub") -> None:
+    def __init__(self, database: Database, feed: "FeedServiceAsyncStub", exporter: Exporter | None = None) -> None:
+        self._exporter = exporter
         self._database = database
         self._ledger = Ledger(database)
         self._feed = feed
@@ -43,6 +45,8 @@ class Collector:
         await self._ledger.count(entries)
         await asyncio.gather(*(self._store(*session, new) for session, new in _by_session(entries).items()))
         self._stored = dict(response.cursors)
+        if self._exporter:
+            await self._exporter.export(entries)
 
     async def _store(self, tenant: str, session_id: str, addition: Addition) -> None:
         _STORED.inc(await SessionTraces(self._database, tenant, session_id).store(addition))
@@ -63,6 +67,6 @@ def _by_session(entries: Iterable[tuple[FeedEntry, TraceBatch]]) -> dict[tuple[s
         session = entry.session.tenant, entry.session.session_id
         if entry.erased:
             additions[session] = Addition(erased=True)
-        else:
+        elif not entry.HasField("ended"):
             additions[session].add(entry.run_id, entry.position, batch)
     return additions

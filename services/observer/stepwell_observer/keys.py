@@ -4,14 +4,17 @@ from enum import StrEnum
 
 
 class Key(StrEnum):
-    STEPS = "steps:%s:%s"
-    """By tenant and run: a hash from each step's position in the run to its TracedStep."""
+    RECORDS = "records:%s:%s"
+    """By tenant and run: a hash from each record's position in the run to its TraceRecord."""
 
-    BLOBS = "blobs:%s:%s"
-    """By tenant and session: a hash from ref to node, which holds the inputs and outputs of all the session's steps."""
+    BLOBS = "blobs:%s:%s:%s"
+    """By tenant, session and shelf: a hash from ref to node, which holds the content of the records on that shelf."""
+
+    SHELVES = "shelves:%s:%s"
+    """By tenant and session: its shelves that expire, scored by themselves."""
 
     RUNS = "runs:%s:%s"
-    """By tenant and session: the set of the runs that have steps."""
+    """By tenant and session: the set of the runs that have records."""
 
     DAY_USAGE = "day-usage:%s:%s"
     """By tenant and day since 1970: a book of the ledger, by user, agent, model and tool. It expires."""

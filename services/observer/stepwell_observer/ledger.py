@@ -46,7 +46,7 @@ class Ledger:
     async def count(self, entries: Iterable[tuple[FeedEntry, TraceBatch]]) -> None:
         each = defaultdict(list)
         for entry, batch in entries:
-            steps = (traced.step for traced in batch.steps)
+            steps = (record.step for record in batch.records)
             lines = [_spell(entry, step) for step in steps if step.kind and not step.replayed]
             if lines or entry.erased:
                 tenant, session = entry.session.tenant, entry.session.session_id

@@ -1,45 +1,90 @@
-"""Turns stored steps back into whole ones, a page at a time."""
+"""Turns stored records back into whole ones."""
 
-from collections.abc import Mapping, Sequence
+import functools
+import time
+from collections.abc import AsyncIterator, Sequence
+
+import orjson
 
 from stepwell._wire import blobs
-from stepwell.v1.feed_pb2 import TracedStep
-from stepwell.v1.trace_pb2 import Step
+from stepwell.v1.feed_pb2 import TraceRecord
+from stepwell.v1.trace_pb2 import (
+    CONTENT_EXPIRED,
+    CONTENT_OFF,
+    CONTENT_UNSPECIFIED,
+    GetTraceRequest,
+    GetTraceResponse,
+    Step,
+)
 from stepwell_observer.traces import SessionTraces
 
 _PAGE_BYTES = 2 * 2**20
-_STEPS_PER_READ = 100
+_RECORDS_PER_READ = 500
+_STEPS_PER_FETCH = 16
 
 
-async def read_page(traces: SessionTraces, run_id: str, positions: Sequence[int]) -> tuple[list[Step], int | None]:
-    """The first steps at these positions, and the position at which the next page starts, if there is one."""
-    steps: list[Step] = []
-    nodes: dict[bytes, bytes] = {}
-    size = 0
-    for start in range(0, len(positions), _STEPS_PER_READ):
-        for position, traced in (await traces.read_steps(run_id, positions[start : start + _STEPS_PER_READ])).items():
+class Reading:
+    """One reader's pass over a session's records, in which each blob is fetched once."""
+
+    def __init__(self, traces: SessionTraces) -> None:
+        self.nodes: dict[bytes, bytes] = {}
+        self._traces = traces
+
+    async def records(self, run_id: str, positions: Sequence[int]) -> AsyncIterator[dict[int, TraceRecord]]:
+        for start in range(0, len(positions), _RECORDS_PER_READ):
+            yield await self._traces.read_records(run_id, positions[start : start + _RECORDS_PER_READ])
+
+    async def fetch(self, wanted: Sequence[tuple[int, bytes]]) -> bool:
+        """Takes shelves and refs. Returns whether all that they lead to is stored."""
+        whole = True
+        for shelf in {shelf for shelf, _ in wanted}:
+            refs = [ref for its_shelf, ref in wanted if ref and its_shelf == shelf]
+            whole &= not await blobs.gather(refs, self.nodes, functools.partial(self._traces.read_blobs, shelf))
+        return whole
+
+    async def fetch_steps(self, records: Sequence[TraceRecord], *, with_content: bool = True) -> None:
+        names = ("error_ref", "input_ref", "output_ref", "reasoning_ref") if with_content else ("error_ref",)
+        await self.fetch([(record.shelf, getattr(record, name)) for record in records for name in names])
+
+    def step(self, record: TraceRecord, *, with_content: bool = True) -> Step:
+        step, expired = record.step, 0 < record.shelf <= time.time()
+        if record.error_ref and not expired:
+            step.error.message, step.error.traceback = orjson.loads(self._json(record.error_ref)) or ("", "")
+        if not with_content:
+            step.content = CONTENT_UNSPECIFIED
+        elif expired and step.content != CONTENT_OFF:
+            step.content = CONTENT_EXPIRED
+        else:
+            if record.input_ref:
+                step.input_json = self._json(record.input_ref)
+            if record.output_ref:
+                step.output_json = self._json(record.output_ref)
+            if record.reasoning_ref:
+                step.reasoning = orjson.loads(self._json(record.reasoning_ref)) or ""
+        return step
+
+    def _json(self, ref: bytes) -> str:
+        return blobs.to_json(ref, self.nodes).decode(errors="replace")
+
+
+async def fill_page(page: GetTraceResponse, reading: Reading, request: GetTraceRequest, positions: list[int]) -> None:
+    size, with_content = 0, not request.without_content
+    # A few steps at a time, since their size is unknown until their blobs are read.
+    stride = _STEPS_PER_FETCH if with_content else _RECORDS_PER_READ
+    async for found in reading.records(page.run.id, positions):
+        shown = [(position, record) for position, record in found.items() if _is_shown(record, request.step_id)]
+        for index, (position, record) in enumerate(shown):
             if size >= _PAGE_BYTES:
-                return steps, position
-            # One step at a time, since a step's size is unknown until its blobs are read.
-            await blobs.gather([ref for ref in (traced.input_ref, traced.output_ref) if ref], nodes, traces.read_blobs)
-            steps.append(_with_content(traced, nodes))
-            size += steps[-1].ByteSize()
-    return steps, None
+                page.next_page_token = str(position)
+                return
+            if index % stride == 0:
+                await reading.fetch_steps([one for _, one in shown[index : index + stride]], with_content=with_content)
+            if record.HasField("step"):
+                page.steps.append(reading.step(record, with_content=with_content))
+            else:
+                page.decisions.append(record.decision)
+            size += record.ByteSize()
 
 
-def _with_content(traced: TracedStep, nodes: Mapping[bytes, bytes]) -> Step:
-    step = traced.step
-    if traced.input_ref:
-        step.input_json = _json(traced.input_ref, nodes).decode(errors="replace")
-    if traced.output_ref:
-        step.output_json = _json(traced.output_ref, nodes).decode(errors="replace")
-    return step
-
-
-def _json(ref: bytes, nodes: Mapping[bytes, bytes]) -> bytes:
-    """A node is a list, or `j` and JSON text. One that was lost when the feed overflowed is null."""
-    if (node := nodes.get(ref)) is None:
-        return b"null"
-    if (payload := blobs.payload_of(node)) == blobs.LIST:
-        return b"[%b]" % b",".join(_json(item, nodes) for item in blobs.list_items(node, nodes))
-    return payload[1:]
+def _is_shown(record: TraceRecord, only_step: str) -> bool:
+    return not record.HasField("exchange") and only_step in ("", record.step.id, record.decision.step_id)

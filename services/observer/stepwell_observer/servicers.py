@@ -3,16 +3,17 @@
 import asyncio
 import re
 import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from stepwell._serving.database import Database
 from stepwell._serving.principal import Principal
 from stepwell._wire.ids import parse_run_id
-from stepwell.errors import InvalidArgument
-from stepwell.v1.feed_pb2 import ForgetTracesRequest, ForgetTracesResponse
-from stepwell.v1.run_state_pb2 import ReadRunRequest, RunRef
-from stepwell.v1.trace_pb2 import GetTraceRequest, GetTraceResponse
-from stepwell_observer.pages import read_page
+from stepwell.errors import InvalidArgument, NotReplayable
+from stepwell.v1 import feed_pb2
+from stepwell.v1.checkpoint_pb2 import Blob
+from stepwell.v1.run_state_pb2 import ReadRunRequest, RunRef, StoredRun
+from stepwell.v1.trace_pb2 import CONTENT_FULL, GetTraceRequest, GetTraceResponse
+from stepwell_observer.pages import Reading, fill_page
 from stepwell_observer.traces import SessionTraces
 
 if TYPE_CHECKING:
@@ -22,6 +23,13 @@ _CATCH_UP_SECONDS = 1.0
 _POLL_SECONDS = 0.025
 
 
+class _Trace(NamedTuple):
+    stored: StoredRun
+    reading: Reading
+    positions: list[int]
+    missing: int
+
+
 class TraceServicer:
     def __init__(self, database: Database, runs: "RunStateServiceAsyncStub") -> None:
         self._database = database
@@ -29,29 +37,44 @@ class TraceServicer:
 
     async def GetTrace(self, request: GetTraceRequest, caller: Principal) -> GetTraceResponse:
         run_id, start = parse_run_id(request.run_id), _parse_page_token(request.page_token)
-        stored = (await self._runs.ReadRun(ReadRunRequest(run=RunRef(tenant=caller.tenant, run_id=run_id)))).run
-        committed = stored.traced_steps
-        traces = SessionTraces(self._database, caller.tenant, stored.run.session_id)
-        if committed:
-            await _wait_for_step(traces, run_id, committed - 1)
-        # Steps committed since the run was read are left out, so that the page agrees with the run.
-        positions = [position for position in await traces.positions(run_id) if position < committed]
-        steps, following = await read_page(traces, run_id, [position for position in positions if position >= start])
-        return GetTraceResponse(
-            run=stored.run,
-            steps=steps,
-            next_page_token="" if following is None else str(following),
-            missing_steps=committed - len(positions),
+        trace = await self._open(RunRef(tenant=caller.tenant, run_id=run_id))
+        page = GetTraceResponse(run=trace.stored.run, phases=trace.stored.phases, missing_steps=trace.missing)
+        await fill_page(page, trace.reading, request, [position for position in trace.positions if position >= start])
+        return page
+
+    async def ReadExchanges(
+        self, request: feed_pb2.ReadExchangesRequest, caller: Principal
+    ) -> feed_pb2.ReadExchangesResponse:
+        trace, name = await self._open(request.run), f"run {request.run.run_id}"
+        if trace.missing:
+            raise NotReplayable(f"part of the trace of {name} is missing: the observer is behind, or was down for long")
+        reading, run_id = trace.reading, request.run.run_id
+        records = [record async for found in reading.records(run_id, trace.positions) for record in found.values()]
+        if any(record.HasField("step") and record.step.content != CONTENT_FULL for record in records):
+            raise NotReplayable(f'{name} was traced without its whole content; a replay needs traces.content = "full"')
+        refs = [(one.shelf, ref) for one in records for ref in (one.exchange.asked_ref, one.exchange.got_ref)]
+        if not await reading.fetch(refs):
+            raise NotReplayable(f"the content of {name} has passed traces.content_retention, or was lost in an outage")
+        return feed_pb2.ReadExchangesResponse(
+            exchanges=[record.exchange for record in records if record.HasField("exchange")],
+            blobs=[Blob(ref=ref, node=node) for ref, node in reading.nodes.items()],
         )
 
-
-class TraceAdminServicer:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
-    async def ForgetTraces(self, request: ForgetTracesRequest, caller: Principal) -> ForgetTracesResponse:
+    async def ForgetTraces(
+        self, request: feed_pb2.ForgetTracesRequest, caller: Principal
+    ) -> feed_pb2.ForgetTracesResponse:
         await SessionTraces(self._database, request.session.tenant, request.session.session_id).forget()
-        return ForgetTracesResponse()
+        return feed_pb2.ForgetTracesResponse()
+
+    async def _open(self, run: RunRef) -> _Trace:
+        stored = (await self._runs.ReadRun(ReadRunRequest(run=run, with_phases=True))).run
+        committed = stored.traced_records
+        traces = SessionTraces(self._database, run.tenant, stored.run.session_id)
+        if committed:
+            await _wait_for_record(traces, run.run_id, committed - 1)
+        # Records committed since the run was read are left out, so that the trace agrees with the run.
+        positions = [position for position in await traces.positions(run.run_id) if position < committed]
+        return _Trace(stored, Reading(traces), positions, committed - len(positions))
 
 
 def _parse_page_token(token: str) -> int:
@@ -60,13 +83,13 @@ def _parse_page_token(token: str) -> int:
     return int(token or 0)
 
 
-async def _wait_for_step(traces: SessionTraces, run_id: str, position: int) -> None:
-    """Give the feed a moment to bring a step. It is in order, so whatever precedes that step is then stored or lost.
+async def _wait_for_record(traces: SessionTraces, run_id: str, position: int) -> None:
+    """Give the feed a moment to bring a record. It is in order, so whatever precedes that one is then stored or lost.
 
-    This polls Redis, since the replica that stores the step may be another.
+    This polls Redis, since the replica that stores the record may be another.
     """
     deadline = time.monotonic() + _CATCH_UP_SECONDS
     while time.monotonic() < deadline:
-        if await traces.has_step(run_id, position):
+        if await traces.has_record(run_id, position):
             return
         await asyncio.sleep(_POLL_SECONDS)

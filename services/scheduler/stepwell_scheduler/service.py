@@ -15,10 +15,7 @@ from stepwell_scheduler.api.runs import SchedulerServicer
 from stepwell_scheduler.api.sessions import SessionServicer
 from stepwell_scheduler.bridge import Bridge
 from stepwell_scheduler.budgets import links as budgets
-from stepwell_scheduler.calls.instrument_graphs import instrument_graphs
-from stepwell_scheduler.calls.instrument_models import instrument_models
-from stepwell_scheduler.calls.instrument_threads import instrument_threads
-from stepwell_scheduler.calls.instrument_tools import instrument_tools
+from stepwell_scheduler.calls.instrument import instrument
 from stepwell_scheduler.calls.validation import load_repair_models
 from stepwell_scheduler.checkpoints.committer import Pacer
 from stepwell_scheduler.children.waiting import Nursery
@@ -37,10 +34,7 @@ async def setup(host: Host) -> None:
     settings, limits = host.settings, host.settings.scheduler
     # For `hosted_tools()`, which a graph's module calls before this scheduler serves.
     use_gateway(settings.toolgateway_address, host.dialer)
-    instrument_graphs()
-    instrument_models()
-    instrument_threads()
-    instrument_tools()
+    instrument()
     # On a thread with no event loop, as under `python file.py`: a module may call asyncio.run() while it loads.
     agents = await asyncio.to_thread(load_agents, settings)
     await asyncio.to_thread(load_repair_models, settings)

@@ -51,7 +51,8 @@ class KeyServicer:
             raise KeyNotFound("no key has this id; `stepwell keys list` shows the ids")
         if not stored.key.HasField("revoke_time"):
             stored.key.revoke_time.GetCurrentTime()
-            await self._write(stored, "an API key was revoked", caller)
+        # Also for a repeat, since the first write may have reached no replica.
+        await self._write(stored, "an API key was revoked", caller)
         return pb.RevokeKeyResponse(key=stored.key)
 
     async def CheckKey(self, request: CheckKeyRequest, caller: Principal) -> CheckKeyResponse:
@@ -67,7 +68,9 @@ class KeyServicer:
 
     async def _write(self, stored: StoredKey, event: str, caller: Principal) -> None:
         key, record = stored.key, stored.SerializeToString()
-        await self._database.script("write_api_key", _TAG, id=key.id, tenant=escape(key.tenant), record=record)
+        await self._database.replicated_script(
+            "write_api_key", _TAG, id=key.id, tenant=escape(key.tenant), record=record
+        )
         log.info(event, key=key.id, tenant=key.tenant, role=pb.Role.Name(key.role), by=repr(caller))
 
 

@@ -41,7 +41,9 @@ def commit_arguments(request: CommitRequest) -> dict[str, Any]:
         lease = request.lease
         session = SessionRef(tenant=lease.tenant, session_id=lease.session_id)
         args["trace"] = FeedEntry(session=session, run_id=lease.run_id, trace=request.trace).SerializeToString()
-        args["traced"] = request.traced_steps
+        args["traced"] = request.traced_records
+    if request.tools:
+        args["tools"] = list(request.tools)
     if request.attributes:
         args["attributes"] = records.attribute_changes(request.attributes)
     if request.tidied:

@@ -4,12 +4,13 @@ import asyncio
 import random
 import re
 
-from stepwell._serving.database import Database
+from stepwell._serving.database import Database, as_dict
 from stepwell._serving.principal import Principal
 from stepwell._serving.tasks import wait_for
 from stepwell._wire.ids import PARTITIONS, check_id
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import feed_pb2 as pb
+from stepwell_state import records
 
 _LOAN_MS = 5000
 _PARTITION_BYTES = 128 * 2**10
@@ -44,14 +45,22 @@ class FeedServicer:
         response, size = pb.ReadFeedResponse(), 0
         for partition, (cursor, entries) in pages:
             response.cursors[partition] = cursor.decode()
-            for id, entry, position, agent, user in entries:
-                response.entries.add(cursor=id, position=int(position), agent=agent, user_id=user).MergeFromString(
-                    entry
-                )
-                size += len(entry)
+            for id, fields in entries:
+                _fill(response.entries.add(cursor=id), as_dict(fields))
+                size += len(fields[1])
             if size >= _RESPONSE_BYTES:
                 break
         return response
+
+
+def _fill(entry: pb.FeedEntry, fields: dict[bytes, bytes]) -> None:
+    if ended := fields.get(b"ended"):
+        entry.ended.CopyFrom(records.to_run(ended, with_phases=True))
+        entry.session.tenant, entry.session.session_id = records.tenant_of(ended), entry.ended.run.session_id
+    else:
+        entry.MergeFromString(fields[b"entry"])
+        entry.position = int(fields.get(b"position", 0))
+        entry.agent, entry.user_id = fields.get(b"agent", b"").decode(), fields.get(b"user", b"").decode()
 
 
 def _next_id(cursor: str) -> str:

@@ -1,5 +1,6 @@
 """Pages of a tenant's runs and sessions, newest first, merged from the indexes of every partition."""
 
+import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -12,12 +13,14 @@ from stepwell.v1 import run_pb2
 from stepwell.v1.checkpoint_pb2 import FindSessionsRequest, FindSessionsResponse
 from stepwell.v1.run_state_pb2 import FindRunsRequest, FindRunsResponse
 from stepwell_state import records
-from stepwell_state.keys import Key
+from stepwell_state.keys import Key, runs_with
 
 _DEFAULT_PAGE = 50
 _MAX_PAGE = 500
 _FIRST_LOOK = 8
 """Ids are spread evenly, so a few from each partition usually make the page."""
+_LOOKED_AT_ONCE, _MAX_DEPTH = 12_800, 2000
+"""How many runs one script tests against a search's other filters: in all, and in one partition."""
 _STATES = [state for state in run_pb2.RunState.values() if state]
 
 
@@ -29,21 +32,31 @@ class _Entry(NamedTuple):
 
 async def find_runs(database: Database, request: FindRunsRequest) -> FindRunsResponse:
     tenant, wanted = escape(request.tenant), request.filter
+    facets = {"user": wanted.user_id, "agent": wanted.agent, "tool": wanted.tool, "reason": str(wanted.reason or "")}
+    indexes = [runs_with(tenant, facet, value) for facet, value in facets.items() if check_id(f"the {facet}", value)]
     partitions: Iterable[int] = range(PARTITIONS)
+    if wanted.state:
+        indexes.append(Key.RUNS % (tenant, wanted.state))
     if check_id("session_id", wanted.session_id):
         partitions = [partition_of(request.tenant, wanted.session_id)]
-        indexes = [Key.SESSION_RUNS % (tenant, escape(wanted.session_id))]
-    else:
-        indexes = [Key.RUNS % (tenant, state) for state in ([wanted.state] if wanted.state else _STATES)]
-    entries, token = await _page(database, partitions, indexes, wanted.page_size, wanted.page_token)
+        indexes.append(Key.SESSION_RUNS % (tenant, escape(wanted.session_id)))
+    search = {"all": indexes} if len(indexes) > 1 else {"any": indexes or [Key.RUNS % (tenant, one) for one in _STATES]}
+    since, until = wanted.since_time.ToMicroseconds(), wanted.until_time.ToMicroseconds()
+    if wanted.HasField("until_time") and since >= until:
+        raise InvalidArgument("since_time must be before until_time; swap them")
+    token = wanted.page_token or (f"{until}-0" if until else "")
+    entries, token = await _page(database, partitions, search, wanted.page_size, token, since)
     runs = [records.to_run(packed).run for packed in await _read(database, "read_runs", tenant, entries)]
-    return FindRunsResponse(runs=[run for run in runs if wanted.state in (0, run.state)], next_page_token=token)
+    # A run can change between the two reads.
+    still = (run for run in runs if wanted.state in (0, run.state) and wanted.reason in (0, run.reason))
+    return FindRunsResponse(runs=still, next_page_token=token)
 
 
 async def find_sessions(database: Database, request: FindSessionsRequest) -> FindSessionsResponse:
     tenant = escape(request.tenant)
-    indexes = [Key.SESSIONS % tenant]
-    entries, token = await _page(database, range(PARTITIONS), indexes, request.page_size, request.page_token)
+    owned = Key.USER_SESSIONS % (tenant, hashlib.sha1(request.user_id.encode()).hexdigest())
+    search = {"any": [owned if request.user_id else Key.SESSIONS % tenant]}
+    entries, token = await _page(database, range(PARTITIONS), search, request.page_size, request.page_token)
     sessions = map(records.to_session, await _read(database, "read_sessions", tenant, entries))
     return FindSessionsResponse(sessions=sessions, next_page_token=token)
 
@@ -55,23 +68,36 @@ def page_size(asked: int) -> int:
 
 
 async def _page(
-    database: Database, partitions: Iterable[int], indexes: list[str], asked: int, token: str
+    database: Database, partitions: Iterable[int], search: dict[str, list[str]], asked: int, token: str, lowest: int = 0
 ) -> tuple[list[_Entry], str]:
     size = page_size(asked)
     found: dict[int, list[_Entry]] = {}
+    floors: dict[int, tuple[int, int]] = {}
+    """For each partition, the place below which it has not been searched."""
 
-    async def look(where: Iterable[int], count: int) -> list[_Entry]:
+    async def look(where: list[int], count: int) -> list[_Entry]:
         highest = {partition: _highest(token, partition) for partition in where}
-        replies = await database.script_across("read_indexes", highest, indexes=indexes, count=count)
-        for partition, reply in replies.items():
-            found[partition] = [_Entry(created_us, partition, member) for created_us, member in reply]
+        depth = max(count, min(_MAX_DEPTH, _LOOKED_AT_ONCE // len(where)))
+        replies = await database.script_across(
+            "read_indexes", highest, **search, lowest=lowest, count=count, look=depth
+        )
+        for partition, (entries, floor) in replies.items():
+            found[partition] = [_Entry(created_us, partition, member) for created_us, member in entries]
+            floors[partition] = floor, partition
         return sorted((entry for entries in found.values() for entry in entries), reverse=True)[: size + 1]
 
-    newest = await look(partitions, _FIRST_LOOK)
-    if crowded := [at for at, entries in found.items() if len(entries) == _FIRST_LOOK and entries[-1] in newest]:
+    def unsearched(newest: list[_Entry]) -> list[int]:
+        needed = newest[-1][:2] if len(newest) > size else (0, PARTITIONS)
+        return [partition for partition, floor in floors.items() if floor > needed]
+
+    newest = await look(list(partitions), _FIRST_LOOK)
+    if crowded := unsearched(newest):
         newest = await look(crowded, size + 1)
-    page = newest[:size]
-    return page, f"{page[-1].created_us}-{page[-1].partition}" if len(newest) > size else ""
+    if unsearched(newest):
+        end = max(floors.values())
+        page = [entry for entry in newest if entry[:2] >= end]
+        return page, "{}-{}".format(*end)
+    return newest[:size], "{}-{}".format(*newest[size - 1]) if len(newest) > size else ""
 
 
 def _highest(token: str, partition: int) -> str:

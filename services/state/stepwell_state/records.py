@@ -1,5 +1,6 @@
 """Turns what the scripts store and reply into messages, and back. `lua/lib/records.lua` describes the fields."""
 
+import struct
 from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import unquote
@@ -15,6 +16,7 @@ from stepwell.v1.run_state_pb2 import Claim, Outcome, RunRef, StoredEvent, Store
 from stepwell.v1.session_pb2 import Attribute, Session
 
 _Fields = dict[bytes, Any]
+_PHASE = struct.Struct(">BBId")
 
 # The failures that state itself can decide on, and so without a holder to describe them.
 _FAILURES = {
@@ -30,10 +32,16 @@ def unpack(packed: bytes) -> Any:
     return msgpack.unpackb(packed, raw=True)
 
 
-def to_run(packed: bytes) -> StoredRun:
-    stored = StoredRun()
-    _fill_run(stored, unpack(packed))
+def to_run(packed: bytes, *, with_phases: bool = False) -> StoredRun:
+    stored, view = StoredRun(), unpack(packed)
+    _fill_run(stored, view)
+    for state, reason, attempt, start in _PHASE.iter_unpack(view[b"record"][b"phases"]) if with_phases else ():
+        stored.phases.add(state=state, reason=reason, attempt=attempt, start_time=_to_time(int(start)))
     return stored
+
+
+def tenant_of(packed: bytes) -> str:
+    return unquote(unpack(packed)[b"tenant"])
 
 
 def to_claim(tenant: str, view: _Fields) -> Claim:
@@ -42,7 +50,6 @@ def to_claim(tenant: str, view: _Fields) -> Claim:
         lease=Lease(tenant=tenant, session_id=unquote(run[b"session"]), epoch=session[b"epoch"], run_id=view[b"id"]),
         previous_epoch=session.get(b"previous"),
         crashes=run.get(b"crashes"),
-        retries=run.get(b"retries"),
         steps_before_retry=run_pb2.Usage.FromString(run.get(b"usage_before", b"")).steps,
         unfinished_run_id=session.get(b"unfinished"),
         undo_run_ids=session.get(b"undo"),
@@ -159,6 +166,7 @@ def _fill_run(stored: StoredRun, view: _Fields) -> None:
         deadline_time=_to_time(record.get(b"deadline")),
         parent_run_id=record.get(b"parent"),
         child_run_ids=record.get(b"children"),
+        trace_id=record.get(b"trace") or record.get(b"root", view[b"id"]).replace(b"-", b""),
     )
     if b"outcome" in view:
         outcome = Outcome.FromString(view[b"outcome"])
@@ -171,4 +179,6 @@ def _fill_run(stored: StoredRun, view: _Fields) -> None:
     stored.run.CopyFrom(run)
     stored.checkpoint_id = record.get(b"checkpoint", "")
     stored.last_sequence = record[b"sequence"]
-    stored.traced_steps = record.get(b"traced", 0)
+    stored.traced_records = record.get(b"traced", 0)
+    stored.parent_span_id = record.get(b"span", "")
+    stored.retries = record.get(b"retries", 0)

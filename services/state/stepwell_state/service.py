@@ -4,8 +4,19 @@ from stepwell._serving.database import Database
 from stepwell._serving.host import Host
 from stepwell._serving.readings import read_at_each_scrape
 from stepwell._serving.tasks import wait_for
-from stepwell.v1 import budget_pb2, checkpoint_pb2, cluster_pb2, feed_pb2, reservation_pb2, run_state_pb2, store_pb2
+from stepwell.v1 import (
+    budget_pb2,
+    checkpoint_pb2,
+    cluster_pb2,
+    feed_pb2,
+    key_check_pb2,
+    key_pb2,
+    reservation_pb2,
+    run_state_pb2,
+    store_pb2,
+)
 from stepwell_state.accounts import Accounts, ReservationServicer
+from stepwell_state.api_keys import KeyServicer
 from stepwell_state.backlog import measure_backlog
 from stepwell_state.budgets import Budgets, BudgetServicer
 from stepwell_state.cluster import ClusterServicer
@@ -35,6 +46,9 @@ async def setup(host: Host) -> None:
     budgets = Budgets(partitions, accounts)
     runs = RunStateServicer(partitions, QueueBound(database, settings.queue.max_runs), accounts)
     cluster = ClusterServicer(partitions, hints, budgets, settings)
+    keys = KeyServicer(database)
+    host.serve(key_pb2.DESCRIPTOR, "KeyService", keys)
+    host.serve(key_check_pb2.DESCRIPTOR, "KeyCheckService", keys, internal=True)
     host.serve(budget_pb2.DESCRIPTOR, "BudgetService", BudgetServicer(budgets, accounts))
     host.serve(reservation_pb2.DESCRIPTOR, "ReservationService", ReservationServicer(accounts), internal=True)
     host.serve(run_state_pb2.DESCRIPTOR, "RunStateService", runs, internal=True)

@@ -12,6 +12,7 @@ from stepwell._cli import (
     dev,
     init,
     keys,
+    replay,
     ring,
     run,
     runs,
@@ -30,7 +31,17 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (init.init, check.check, dev.dev, serve.serve, run.run, trace.trace, usage.usage, ring.ring):
+for command in (
+    init.init,
+    check.check,
+    dev.dev,
+    serve.serve,
+    run.run,
+    trace.trace,
+    replay.replay,
+    usage.usage,
+    ring.ring,
+):
     app.command()(command)
 app.add_typer(runs.app, name="runs")
 app.add_typer(sessions.app, name="sessions")

@@ -1,7 +1,9 @@
 """What several commands take, and how its text becomes a value."""
 
+import contextlib
 import os
 import sys
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -85,3 +87,17 @@ def read_duration(name: str, given: str | None) -> float | None:
         return parse_duration(given)
     except ValueError as error:
         raise InvalidArgument(f"{name}: {error}") from None
+
+
+def read_time(name: str, given: str | None) -> datetime | None:
+    """An ISO date or time, local unless it says otherwise; or how long ago."""
+    if given is None:
+        return None
+    with contextlib.suppress(ValueError, OverflowError):
+        return datetime.fromisoformat(given.strip().upper()).astimezone()
+    try:
+        return datetime.now(UTC) - timedelta(seconds=read_duration(name, given) or 0)
+    except (InvalidArgument, OverflowError):
+        raise InvalidArgument(
+            f"{name} is {given!r:.80}; write a time such as 2030-05-17T09:30, or 2h for two hours ago"
+        ) from None

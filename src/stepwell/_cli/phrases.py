@@ -2,12 +2,14 @@
 
 from typing import Any
 
-from stepwell import Run, Usage
-from stepwell._cli.terminal import as_json
+from stepwell import Phase, Run, Usage
+from stepwell._cli.terminal import as_json, one_line
+
+_EXCERPT = 200
 
 
-def state_of(run: Run) -> str:
-    detail = run.reason or run.activity
+def state_of(run: Run | Phase) -> str:
+    detail = run.reason or getattr(run, "activity", None)
     return f"{run.state} ({detail})" if detail else str(run.state)
 
 
@@ -48,3 +50,16 @@ def last_reply(output: Any) -> str:
         case {"messages": [*_, last]} if is_message(last) and role_of(last) not in ("human", "user"):
             return text_of(last)
     return ""
+
+
+def describe_message(value: Any, with_role: bool = True) -> str:
+    if not is_message(value):
+        return as_text(value)
+    calls = (f"calls {call.get('name')} {as_json(call.get('args'))}" for call in value.get("tool_calls") or ())
+    said = "; ".join(filter(None, [text_of(value), *calls])) or as_text(value["content"])
+    return f"{role_of(value)}: {said}" if with_role else said
+
+
+def excerpt(text: str) -> str:
+    text = one_line(text)
+    return f"{text[:_EXCERPT]}..." if len(text) > _EXCERPT else text

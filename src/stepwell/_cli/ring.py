@@ -7,6 +7,7 @@ import typer
 from stepwell import Client
 from stepwell._cli.arguments import AsJson
 from stepwell._cli.terminal import show, show_json, show_list
+from stepwell.errors import PermissionDenied
 
 
 def ring(
@@ -16,6 +17,8 @@ def ring(
     """Show the live schedulers, and what each owns."""
     with Client() as client:
         found = client.ring(session)
+    if found.members and not found.members[0].name:
+        raise PermissionDenied("the ring is shared by all tenants, so it takes an operator's key")
     if json:
         show_json(found)
         return

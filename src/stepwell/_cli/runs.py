@@ -16,6 +16,7 @@ from stepwell._cli.arguments import (
     RunId,
     read_duration,
     read_json,
+    read_time,
 )
 from stepwell._cli.outcome import advise, conclude, exit_as, follow
 from stepwell._cli.phrases import last_reply, state_of, tokens_of
@@ -25,19 +26,29 @@ from stepwell.errors import InvalidArgument, RunNotFound
 app = typer.Typer(cls=ListsByDefault, help="List, follow and steer runs. With no command, lists them.")
 
 _STOP_SECONDS = 5.0
+_TIME = "Such as 2h for two hours ago, or 2030-05-17T09:30."
 
 
 @app.command("list")
 def list_runs(
     session: Annotated[str | None, typer.Option(metavar="ID", help="Only this session's runs.")] = None,
     state: Annotated[str | None, typer.Option("--state", metavar="STATE", help="Only runs in this state.")] = None,
+    reason: Annotated[
+        str | None, typer.Option("--reason", metavar="REASON", help="Only runs paused or failed for this reason.")
+    ] = None,
+    user: Annotated[str | None, typer.Option(metavar="ID", help="Only this user's runs.")] = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's runs.")] = None,
+    tool: Annotated[str | None, typer.Option(metavar="NAME", help="Only runs that have called this tool.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help=f"Only runs accepted since. {_TIME}")] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help=f"Only runs accepted before. {_TIME}")] = None,
     limit: Limit = 50,
     json: AsJson = False,
 ) -> None:
-    """List runs, newest first."""
+    """List or search runs, newest first."""
+    first, last = read_time("--since", since), read_time("--until", until)
     with Client() as client:
         show_list(
-            client.runs(session, state),
+            client.runs(session, state, reason=reason, user=user, agent=agent, tool=tool, since=first, until=last),
             {
                 "RUN": lambda run: run.id,
                 "AGENT": lambda run: run.agent,
@@ -72,6 +83,7 @@ def show_run(id: RunId, json: AsJson = False) -> None:
             "state": state_of(run),
             "waits behind": run.blocked_by_run_id,
             "priority": run.priority,
+            "trace": run.trace_id,
             "segment": run.segment,
             "attempt": run.attempt,
             "steps": str(run.usage.steps),

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import AsyncGenerator, Mapping
+from datetime import datetime
 from typing import Any, ClassVar, Self
 
 from stepwell._client.address import find_address, find_api_key, find_tls
@@ -99,9 +100,27 @@ class AsyncClient(BudgetCalls, KeyCalls, ToolMethods):
         """A handle on a run. This makes no call."""
         return AsyncRunHandle(self._connection, id)
 
-    async def runs(self, session: str | None = None, state: str | None = None) -> AsyncGenerator[Run, None]:
-        """The runs, newest first and without their output; or only those of a session, or in a state."""
-        request = scheduler_pb2.ListRunsRequest(session_id=session or "")
+    async def runs(
+        self,
+        session: str | None = None,
+        state: str | None = None,
+        *,
+        reason: str | None = None,
+        user: str | None = None,
+        agent: str | None = None,
+        tool: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> AsyncGenerator[Run, None]:
+        """The runs that match every filter given, newest first and without their output. A naive time is local."""
+        request = scheduler_pb2.ListRunsRequest(
+            session_id=session or "", user_id=user or "", agent=agent or "", tool=tool or ""
+        )
+        for field, time in ((request.since_time, since), (request.until_time, until)):
+            if time:
+                field.FromDatetime(time.astimezone())
+        if reason:
+            request.reason = run_pb2.RunReason.Value(to_enum("reason", run_pb2.RunReason.DESCRIPTOR, reason))
         if state:
             request.state = run_pb2.RunState.Value(to_enum("state", run_pb2.RunState.DESCRIPTOR, state))
         async for page in self._connection.pages(request, scheduler_pb2.ListRunsResponse):

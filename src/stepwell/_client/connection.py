@@ -5,6 +5,7 @@ import logging
 import math
 import random
 import re
+import sys
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from typing import Any, TypeVar
@@ -64,7 +65,7 @@ class Connection:
                 path_of(method_of(request.DESCRIPTOR)),
                 request.SerializeToString(),
                 timeout=timeout,
-                metadata=self._metadata,
+                metadata=(*self._metadata, *_trace_context()),
                 **options,
             )
         self.reached = True
@@ -129,3 +130,14 @@ class Connection:
                         f"{error}; start it with `stepwell dev`, or set STEPWELL_ADDRESS to where it runs"
                     )
             raise error from None
+
+
+def _trace_context() -> tuple[tuple[str, str], ...]:
+    """The caller's current span, as a `traceparent`. A program that has not loaded OpenTelemetry has none."""
+    if "opentelemetry.trace" not in sys.modules:
+        return ()
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    carrier: dict[str, str] = {}
+    TraceContextTextMapPropagator().inject(carrier)
+    return tuple(carrier.items())

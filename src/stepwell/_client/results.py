@@ -64,6 +64,13 @@ class StepKind(_Named):
     TOOL = auto()
 
 
+class Content(_Named):
+    FULL = auto()
+    REDACTED = auto()
+    OFF = auto()
+    EXPIRED = auto()
+
+
 class ToolEffect(_Named):
     READ = auto()
     IDEMPOTENT = auto()
@@ -160,6 +167,7 @@ class Run:
     parent_run_id: str
     child_run_ids: list[str]
     paused_child_ids: list[str]
+    trace_id: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -197,6 +205,30 @@ class Step:
     replayed: bool
     call_id: str
     parent_step_id: str
+    wait: timedelta
+    try_number: int
+    reasoning: str
+    content: Content | None
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """What a policy did, and why."""
+
+    create_time: datetime
+    source: str
+    message: str
+    step_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Phase:
+    """A stretch of a run's life in one state. It lasts until the next begins."""
+
+    state: RunState | None
+    reason: RunReason | None
+    start_time: datetime
+    attempt: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -205,6 +237,8 @@ class Trace:
     steps: list[Step]
     missing_steps: int
     children: list["Trace"]
+    decisions: list[Decision]
+    phases: list[Phase]
 
 
 @dataclass(frozen=True, slots=True)

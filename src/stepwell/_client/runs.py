@@ -10,7 +10,7 @@ from typing import Any
 from stepwell._client.connection import Connection
 from stepwell._client.decoding import decode
 from stepwell._client.encoding import to_json
-from stepwell._client.results import Event, EventKind, Run, RunState, Step, ToolCall, Trace
+from stepwell._client.results import Decision, Event, EventKind, Phase, Run, RunState, Step, ToolCall, Trace
 from stepwell._wire.ids import parse_run_id
 from stepwell.errors import InvalidArgument, RunNotFound, Unavailable
 from stepwell.v1 import run_pb2, scheduler_pb2, tool_pb2, trace_pb2
@@ -129,19 +129,27 @@ class AsyncRunHandle:
         give_up = time.monotonic() + _OBSERVER_LAG_SECONDS
         request = trace_pb2.GetTraceRequest(run_id=self.id)
         steps: list[Step] = []
+        decisions: list[Decision] = []
         while True:
             page = await self._connection.call(request, trace_pb2.GetTraceResponse)
             if not page.next_page_token and page.missing_steps and time.monotonic() < give_up:
                 await self._connection.sleep(_PAUSE_SECONDS)
                 continue
             steps += (decode(Step, step) for step in page.steps)
+            decisions += (decode(Decision, decision) for decision in page.decisions)
             if not page.next_page_token:
                 children = []
                 for id in page.run.child_run_ids:
                     with contextlib.suppress(RunNotFound):
                         children.append(await AsyncRunHandle(self._connection, id).trace())
-                return Trace(self._see(page.run), steps, page.missing_steps, children)
+                phases = [decode(Phase, phase) for phase in page.phases]
+                return Trace(self._see(page.run), steps, page.missing_steps, children, decisions, phases)
             request.page_token = page.next_page_token
+
+    async def recording(self) -> bytes:
+        """What `stepwell.testing.replay` needs to run other code on this run's replies and results."""
+        request = scheduler_pb2.GetRecordingRequest(run_id=self.id)
+        return (await self._connection.call(request, scheduler_pb2.GetRecordingResponse)).recording
 
     async def children(self) -> list[Run]:
         """The runs that this one has started, oldest first, but for any that have been deleted."""

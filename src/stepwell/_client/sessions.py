@@ -31,13 +31,19 @@ class AsyncSessionHandle:
         request = session_pb2.GetSessionRequest(session_id=self.id)
         return decode(Session, (await self._connection.call(request, session_pb2.GetSessionResponse)).session)
 
-    async def set_attributes(self, attributes: Mapping[str, Any], *, pinned: bool = False) -> Session:
-        """Set attributes, and create the session if need be. The graph cannot change a pinned one."""
+    async def set_attributes(
+        self, attributes: Mapping[str, Any], *, pinned: bool = False, user: str | None = None
+    ) -> Session:
+        """Set attributes, and create the session if need be. The graph cannot change a pinned one.
+
+        `user` names the owner of a session that has had neither an owner nor a run.
+        """
         return await self._change(
             {
                 name: session_pb2.Attribute(value_json=to_json(f"attribute {name!r}", value), pinned=pinned)
                 for name, value in attributes.items()
-            }
+            },
+            user,
         )
 
     async def remove_attributes(self, *names: str) -> Session:
@@ -104,6 +110,6 @@ class AsyncSessionHandle:
         request = session_pb2.DeleteSessionRequest(session_id=self.id)
         await self._connection.call(request, session_pb2.DeleteSessionResponse)
 
-    async def _change(self, attributes: Mapping[str, session_pb2.Attribute]) -> Session:
-        request = session_pb2.SetAttributesRequest(session_id=self.id, attributes=attributes)
+    async def _change(self, attributes: Mapping[str, session_pb2.Attribute], user: str | None = None) -> Session:
+        request = session_pb2.SetAttributesRequest(session_id=self.id, attributes=attributes, user_id=user or "")
         return decode(Session, (await self._connection.call(request, session_pb2.SetAttributesResponse)).session)

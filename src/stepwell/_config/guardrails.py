@@ -16,21 +16,22 @@ MINILM_THRESHOLD = 0.47
 
 _KINDS = ("keywords", "regex", "pii", "similar_to", "function")
 _OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-_Texts = Annotated[list[str], _OneOrMore]
+Texts = Annotated[list[str], _OneOrMore]
+PiiKinds = Annotated[list[Annotated[PiiKind, AnyCase]], _OneOrMore]
 
 
 class GuardrailSettings(Section):
     on: Annotated[list[Annotated[Stage, AnyCase]], _OneOrMore]
     action: Annotated[Literal["block", "redact", "flag"], AnyCase] = "block"
-    tools: _Texts = []
+    tools: Texts = []
     replacement: str | None = None
     on_error: Annotated[Literal["block", "allow"], AnyCase] = "block"
     timeout: Duration = 10.0
 
-    keywords: _Texts = []
-    regex: _Texts = []
-    pii: Annotated[list[Annotated[PiiKind, AnyCase]], _OneOrMore] = []
-    similar_to: _Texts = []
+    keywords: Texts = []
+    regex: Texts = []
+    pii: PiiKinds = []
+    similar_to: Texts = []
     function: str | None = None
 
     embeddings: str = MINILM

@@ -32,9 +32,9 @@ class BatchChannel:
     A call raises the catalogue's errors. It is repeated until its timeout for as long as the error is `Unavailable`.
     """
 
-    def __init__(self, name: str, address: str, dialer: Dialer | float) -> None:
+    def __init__(self, name: str, address: str, dialer: Dialer) -> None:
         self.peer = f"the {name} service at {address}"
-        self._dialer = dialer if isinstance(dialer, Dialer) else Dialer(keepalive=dialer)
+        self._dialer = dialer
         self.direct = self._dialer.channel(address)
         self._tasks = Tasks()
         self._stream: _Stream | None = None

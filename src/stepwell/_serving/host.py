@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections import ChainMap
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +21,7 @@ from stepwell._serving.batch_server import BatchServicer
 from stepwell._serving.dialer import Dialer, tls_of
 from stepwell._serving.lag import watch_lag
 from stepwell._serving.listening import listen
-from stepwell._serving.methods import Method, StreamCloser
+from stepwell._serving.methods import Doorkeeper, Method, StreamCloser
 from stepwell._serving.origins import CheckOrigins
 from stepwell._serving.principal import SERVICE
 from stepwell._serving.rules import INTERNAL, rule_for
@@ -62,10 +63,11 @@ class Host:
         self._tls = tls_of(settings)
         self._batchable: dict[str, Method] = {}
         self._health = health.aio.HealthServicer()
+        doorkeepers = [Doorkeeper(ChainMap(self._public, self._batchable))] if self.access.required else []
         self._server = grpc.aio.server(
             options=server_options(settings.keepalive),
             # A span for a stream that carries thousands of runs' commits would say nothing.
-            interceptors=[StreamCloser(), aio_server_interceptor(filter_=self._is_public)],  # type: ignore[no-untyped-call]
+            interceptors=[*doorkeepers, StreamCloser(), aio_server_interceptor(filter_=self._is_public)],  # type: ignore[no-untyped-call]
         )
         listen(host, port, "--port", settings).close()
         if self._tls:

@@ -6,7 +6,7 @@ A servicer is a plain class with a method `async def Name(self, request, caller:
 import contextlib
 import inspect
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from typing import Any
 
 import grpc
@@ -67,6 +67,13 @@ class Method:
                     await self._access.confirm(caller)
                     yield response
 
+    async def identify(self, metadata: Any) -> Principal:
+        try:
+            return await self._access.identify_call(metadata or ())
+        except Exception:
+            with self._watched():
+                raise
+
     def handler(self) -> "grpc.RpcMethodHandler[Any, Any]":
         serialize = GetMessageClass(self.descriptor.output_type).SerializeToString
         if self.descriptor.client_streaming:
@@ -77,24 +84,18 @@ class Method:
 
     async def _unary(self, request: Any, context: _Context) -> Any:
         try:
-            return await self.call(request, await self._caller(context))
+            return await self.call(request, await self.identify(context.invocation_metadata()))
         except StepwellError as error:
             await _abort(context, error)
 
     async def _stream(self, request: Any, context: _Context) -> AsyncIterator[Any]:
         try:
-            async with contextlib.aclosing(self.stream(request, await self._caller(context))) as responses:
+            caller = await self.identify(context.invocation_metadata())
+            async with contextlib.aclosing(self.stream(request, caller)) as responses:
                 async for response in responses:
                     yield response
         except StepwellError as error:
             await _abort(context, error)
-
-    async def _caller(self, context: _Context) -> Principal:
-        try:
-            return await self._access.identify_call(context.invocation_metadata() or ())
-        except Exception:
-            with self._watched():
-                raise
 
     @contextlib.contextmanager
     def _watched(self) -> Iterator[None]:
@@ -110,6 +111,26 @@ class Method:
             raise StepwellError(f"{self._name} failed with {type(error).__name__}; see the log") from None
         finally:
             self._seconds.observe(time.perf_counter() - start)
+
+
+class Doorkeeper(grpc.aio.ServerInterceptor):
+    """Refuses a stranger before its request is read, which gRPC does ahead of a unary handler, however large it is."""
+
+    def __init__(self, methods: Mapping[str, Method]) -> None:
+        self._methods = methods
+
+    async def intercept_service(self, continuation: Any, handler_call_details: grpc.HandlerCallDetails) -> Any:
+        try:
+            if method := self._methods.get(handler_call_details.method):
+                await method.identify(handler_call_details.invocation_metadata)
+        except StepwellError as error:
+            refusal = error
+
+            async def refuse(_: Any, context: _Context) -> None:
+                await _abort(context, refusal)
+
+            return grpc.stream_stream_rpc_method_handler(refuse)
+        return await continuation(handler_call_details)
 
 
 class StreamCloser(grpc.aio.ServerInterceptor):

@@ -35,8 +35,7 @@ def run_service(name: str, settings: Settings, host: str, ports: Ports) -> None:
     for variable in [one for one in os.environ if one.upper() in _SECRETS]:
         del os.environ[variable]
     configure_logs(name, settings)
-    if os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT"):
-        export_rpc_spans(name)
+    export_rpc_spans(name)
     # Runs allocate many short-lived objects; the default threshold spends a fifth of the CPU collecting them.
     gc.set_threshold(50_000, 20, 100)
     uvloop.run(_serve(name, settings, host, ports))

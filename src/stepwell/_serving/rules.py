@@ -89,6 +89,7 @@ RULES: dict[str, dict[str, Rule]] = {
         "ListRuns": _OWN_NAME,
         **dict.fromkeys(("GetRun", "WatchRun", "ResumeRun", "CancelRun", "PauseRun", "RetryRun"), _OWN_RUN),
         "WaitRun": Rule(Role.CALLER, (_own_run,), waits=True),
+        "GetRecording": Rule(Role.ADMIN),
         "GetRing": _NO_USERS_DATA,
     },
     "SessionService": {

@@ -1,14 +1,46 @@
-"""Where OpenTelemetry's spans go."""
+"""Where OpenTelemetry's spans go, as its standard variables say."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
 
 from opentelemetry import trace
+from opentelemetry.context import Context
+
+from stepwell.errors import ConfigError
+
+if TYPE_CHECKING:
+    from opentelemetry.sdk.trace import TracerProvider
+
+_PROTOCOLS = {"grpc": "grpc", "http/protobuf": "http"}
 
 
-def export_rpc_spans(name: str) -> None:
-    from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
+def exporting_provider(service: str, queue_size: int | None = None, **options: Any) -> "TracerProvider | None":
+    """None if no endpoint is set."""
+    if not _variable("ENDPOINT"):
+        return None
+    if (protocol := _variable("PROTOCOL").strip().lower() or "grpc") not in _PROTOCOLS:
+        raise ConfigError(f"OTEL_EXPORTER_OTLP_PROTOCOL is {protocol!r}; choose from: {', '.join(_PROTOCOLS)}")
     from opentelemetry.sdk.resources import Resource
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-    provider = TracerProvider(resource=Resource.create({"service.name": f"stepwell-{name}"}))
-    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
-    trace.set_tracer_provider(provider)
+    module = importlib.import_module(f"opentelemetry.exporter.otlp.proto.{_PROTOCOLS[protocol]}.trace_exporter")
+    provider = TracerProvider(resource=Resource.create({"service.name": service}), **options)
+    provider.add_span_processor(BatchSpanProcessor(module.OTLPSpanExporter(), queue_size))
+    return provider
+
+
+def export_rpc_spans(name: str) -> None:
+    if provider := exporting_provider(f"stepwell-{name}"):
+        trace.set_tracer_provider(provider)
+
+
+def span_context(trace_id: str, span_id: str) -> Context:
+    """For the children of a span that is exported from somewhere else."""
+    span = trace.SpanContext(int(trace_id, 16), int(span_id, 16), True, trace.TraceFlags(trace.TraceFlags.SAMPLED))
+    return trace.set_span_in_context(trace.NonRecordingSpan(span))
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}", "")

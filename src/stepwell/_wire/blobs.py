@@ -89,3 +89,12 @@ async def gather(
             return missing
         nodes.update(found)
     return set()
+
+
+def to_json(ref: bytes, nodes: Mapping[bytes, bytes]) -> bytes:
+    """For a trace's node, which is a list, or `j` and JSON text. One that was lost when the feed overflowed is null."""
+    if (node := nodes.get(ref)) is None:
+        return b"null"
+    if (payload := payload_of(node)) == LIST:
+        return b"[%b]" % b",".join(to_json(item, nodes) for item in list_items(node, nodes))
+    return payload[1:]

@@ -8,6 +8,8 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from stepwell.v1 import checkpoint_pb2 as _checkpoint_pb2
+from stepwell.v1 import recording_pb2 as _recording_pb2
+from stepwell.v1 import run_state_pb2 as _run_state_pb2
 from stepwell.v1 import trace_pb2 as _trace_pb2
 import builtins as _builtins
 import sys
@@ -22,57 +24,90 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class TraceBatch(_message.Message):
-    """The steps of one commit. Their content is in blobs, which a session's steps share."""
+    """The records of one commit. Their content is in blobs, which a session's records share."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    STEPS_FIELD_NUMBER: _builtins.int
+    RECORDS_FIELD_NUMBER: _builtins.int
     BLOBS_FIELD_NUMBER: _builtins.int
+    SHELF_FIELD_NUMBER: _builtins.int
+    TRACE_ID_FIELD_NUMBER: _builtins.int
+    SPAN_ID_FIELD_NUMBER: _builtins.int
+    shelf: _builtins.int
+    """When the blobs expire, in seconds since 1970, or 0. Records share only the blobs that expire together."""
+    trace_id: _builtins.str
+    """The W3C ids of the run's trace and of its span."""
+    span_id: _builtins.str
     @_builtins.property
-    def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___TracedStep]: ...
+    def records(self) -> _containers.RepeatedCompositeFieldContainer[Global___TraceRecord]: ...
     @_builtins.property
     def blobs(self) -> _containers.RepeatedCompositeFieldContainer[_checkpoint_pb2.Blob]: ...
     def __init__(
         self,
         *,
-        steps: _abc.Iterable[Global___TracedStep] | None = ...,
+        records: _abc.Iterable[Global___TraceRecord] | None = ...,
         blobs: _abc.Iterable[_checkpoint_pb2.Blob] | None = ...,
+        shelf: _builtins.int = ...,
+        trace_id: _builtins.str = ...,
+        span_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blobs", b"blobs", "steps", b"steps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blobs", b"blobs", "records", b"records", "shelf", b"shelf", "span_id", b"span_id", "trace_id", b"trace_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___TraceBatch: _TypeAlias = TraceBatch  # noqa: Y015
 
 @_typing.final
-class TracedStep(_message.Message):
+class TraceRecord(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     STEP_FIELD_NUMBER: _builtins.int
+    DECISION_FIELD_NUMBER: _builtins.int
+    EXCHANGE_FIELD_NUMBER: _builtins.int
     INPUT_REF_FIELD_NUMBER: _builtins.int
     OUTPUT_REF_FIELD_NUMBER: _builtins.int
+    REASONING_REF_FIELD_NUMBER: _builtins.int
+    ERROR_REF_FIELD_NUMBER: _builtins.int
+    SHELF_FIELD_NUMBER: _builtins.int
     input_ref: _builtins.bytes
+    """Those of a step. Each is JSON, or a list of JSON."""
     output_ref: _builtins.bytes
+    reasoning_ref: _builtins.bytes
+    error_ref: _builtins.bytes
+    """A message and a traceback."""
+    shelf: _builtins.int
+    """That of its batch."""
     @_builtins.property
     def step(self) -> _trace_pb2.Step:
-        """Without its input and output."""
+        """Without its content, of which its error's text is part."""
 
+    @_builtins.property
+    def decision(self) -> _trace_pb2.Decision: ...
+    @_builtins.property
+    def exchange(self) -> _recording_pb2.Exchange: ...
     def __init__(
         self,
         *,
         step: _trace_pb2.Step | None = ...,
+        decision: _trace_pb2.Decision | None = ...,
+        exchange: _recording_pb2.Exchange | None = ...,
         input_ref: _builtins.bytes = ...,
         output_ref: _builtins.bytes = ...,
+        reasoning_ref: _builtins.bytes = ...,
+        error_ref: _builtins.bytes = ...,
+        shelf: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["step", b"step"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "exchange", b"exchange", "record", b"record", "step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["input_ref", b"input_ref", "output_ref", b"output_ref", "step", b"step"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "error_ref", b"error_ref", "exchange", b"exchange", "input_ref", b"input_ref", "output_ref", b"output_ref", "reasoning_ref", b"reasoning_ref", "record", b"record", "shelf", b"shelf", "step", b"step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType_record: _TypeAlias = _typing.Literal["step", "decision", "exchange"]  # noqa: Y015
+    _WhichOneofArgType_record: _TypeAlias = _typing.Literal["record", b"record"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_record) -> _WhichOneofReturnType_record | None: ...
 
-Global___TracedStep: _TypeAlias = TracedStep  # noqa: Y015
+Global___TraceRecord: _TypeAlias = TraceRecord  # noqa: Y015
 
 @_typing.final
 class FeedEntry(_message.Message):
@@ -86,6 +121,7 @@ class FeedEntry(_message.Message):
     AGENT_FIELD_NUMBER: _builtins.int
     USER_ID_FIELD_NUMBER: _builtins.int
     CURSOR_FIELD_NUMBER: _builtins.int
+    ENDED_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     trace: _builtins.bytes
     """A TraceBatch, and how many trace records its run had committed before it."""
@@ -99,6 +135,10 @@ class FeedEntry(_message.Message):
     """Its id in its partition's stream. Later entries have greater ones."""
     @_builtins.property
     def session(self) -> _checkpoint_pb2.SessionRef: ...
+    @_builtins.property
+    def ended(self) -> _run_state_pb2.StoredRun:
+        """In place of a trace: the run has become final."""
+
     def __init__(
         self,
         *,
@@ -110,10 +150,11 @@ class FeedEntry(_message.Message):
         agent: _builtins.str = ...,
         user_id: _builtins.str = ...,
         cursor: _builtins.str = ...,
+        ended: _run_state_pb2.StoredRun | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["session", b"session"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ended", b"ended", "session", b"session"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "cursor", b"cursor", "erased", b"erased", "position", b"position", "run_id", b"run_id", "session", b"session", "trace", b"trace", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "cursor", b"cursor", "ended", b"ended", "erased", b"erased", "position", b"position", "run_id", b"run_id", "session", b"session", "trace", b"trace", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -207,6 +248,50 @@ class ReadFeedResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ReadFeedResponse: _TypeAlias = ReadFeedResponse  # noqa: Y015
+
+@_typing.final
+class ReadExchangesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def run(self) -> _run_state_pb2.RunRef: ...
+    def __init__(
+        self,
+        *,
+        run: _run_state_pb2.RunRef | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadExchangesRequest: _TypeAlias = ReadExchangesRequest  # noqa: Y015
+
+@_typing.final
+class ReadExchangesResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EXCHANGES_FIELD_NUMBER: _builtins.int
+    BLOBS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def exchanges(self) -> _containers.RepeatedCompositeFieldContainer[_recording_pb2.Exchange]: ...
+    @_builtins.property
+    def blobs(self) -> _containers.RepeatedCompositeFieldContainer[_checkpoint_pb2.Blob]: ...
+    def __init__(
+        self,
+        *,
+        exchanges: _abc.Iterable[_recording_pb2.Exchange] | None = ...,
+        blobs: _abc.Iterable[_checkpoint_pb2.Blob] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blobs", b"blobs", "exchanges", b"exchanges"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadExchangesResponse: _TypeAlias = ReadExchangesResponse  # noqa: Y015
 
 @_typing.final
 class ForgetTracesRequest(_message.Message):

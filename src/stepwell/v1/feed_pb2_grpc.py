@@ -117,6 +117,11 @@ class TraceAdminServiceStub:
                 request_serializer=stepwell_dot_v1_dot_feed__pb2.ForgetTracesRequest.SerializeToString,
                 response_deserializer=stepwell_dot_v1_dot_feed__pb2.ForgetTracesResponse.FromString,
                 _registered_method=True)
+        self.ReadExchanges = channel.unary_unary(
+                '/stepwell.v1.TraceAdminService/ReadExchanges',
+                request_serializer=stepwell_dot_v1_dot_feed__pb2.ReadExchangesRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_feed__pb2.ReadExchangesResponse.FromString,
+                _registered_method=True)
 
 
 class TraceAdminServiceServicer:
@@ -130,6 +135,13 @@ class TraceAdminServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReadExchanges(self, request, context):
+        """Reads what a replay needs of a run's trace. No effect. Fails with RUN_NOT_FOUND or NOT_REPLAYABLE.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_TraceAdminServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -137,6 +149,11 @@ def add_TraceAdminServiceServicer_to_server(servicer, server):
                     servicer.ForgetTraces,
                     request_deserializer=stepwell_dot_v1_dot_feed__pb2.ForgetTracesRequest.FromString,
                     response_serializer=stepwell_dot_v1_dot_feed__pb2.ForgetTracesResponse.SerializeToString,
+            ),
+            'ReadExchanges': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadExchanges,
+                    request_deserializer=stepwell_dot_v1_dot_feed__pb2.ReadExchangesRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_feed__pb2.ReadExchangesResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -167,6 +184,33 @@ class TraceAdminService:
             '/stepwell.v1.TraceAdminService/ForgetTraces',
             stepwell_dot_v1_dot_feed__pb2.ForgetTracesRequest.SerializeToString,
             stepwell_dot_v1_dot_feed__pb2.ForgetTracesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadExchanges(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.TraceAdminService/ReadExchanges',
+            stepwell_dot_v1_dot_feed__pb2.ReadExchangesRequest.SerializeToString,
+            stepwell_dot_v1_dot_feed__pb2.ReadExchangesResponse.FromString,
             options,
             channel_credentials,
             insecure,

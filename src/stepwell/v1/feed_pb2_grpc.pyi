@@ -72,6 +72,8 @@ class TraceAdminServiceStub:
     def __new__(cls, channel: _aio.Channel) -> TraceAdminServiceAsyncStub: ...
     ForgetTraces: _grpc.UnaryUnaryMultiCallable[_feed_pb2.ForgetTracesRequest, _feed_pb2.ForgetTracesResponse]
     """Removes a session's traces. Safe to repeat."""
+    ReadExchanges: _grpc.UnaryUnaryMultiCallable[_feed_pb2.ReadExchangesRequest, _feed_pb2.ReadExchangesResponse]
+    """Reads what a replay needs of a run's trace. No effect. Fails with RUN_NOT_FOUND or NOT_REPLAYABLE."""
 
 @_typing.type_check_only
 class TraceAdminServiceAsyncStub(TraceAdminServiceStub):
@@ -80,6 +82,8 @@ class TraceAdminServiceAsyncStub(TraceAdminServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     ForgetTraces: _aio.UnaryUnaryMultiCallable[_feed_pb2.ForgetTracesRequest, _feed_pb2.ForgetTracesResponse]  # type: ignore[assignment]
     """Removes a session's traces. Safe to repeat."""
+    ReadExchanges: _aio.UnaryUnaryMultiCallable[_feed_pb2.ReadExchangesRequest, _feed_pb2.ReadExchangesResponse]  # type: ignore[assignment]
+    """Reads what a replay needs of a run's trace. No effect. Fails with RUN_NOT_FOUND or NOT_REPLAYABLE."""
 
 class TraceAdminServiceServicer(metaclass=_abc_1.ABCMeta):
     """Internal, served by the observer."""
@@ -91,5 +95,13 @@ class TraceAdminServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_feed_pb2.ForgetTracesResponse, _abc.Awaitable[_feed_pb2.ForgetTracesResponse]]:
         """Removes a session's traces. Safe to repeat."""
+
+    @_abc_1.abstractmethod
+    def ReadExchanges(
+        self,
+        request: _feed_pb2.ReadExchangesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_feed_pb2.ReadExchangesResponse, _abc.Awaitable[_feed_pb2.ReadExchangesResponse]]:
+        """Reads what a replay needs of a run's trace. No effect. Fails with RUN_NOT_FOUND or NOT_REPLAYABLE."""
 
 def add_TraceAdminServiceServicer_to_server(servicer: TraceAdminServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

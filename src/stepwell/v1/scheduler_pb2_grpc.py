@@ -83,6 +83,11 @@ class SchedulerServiceStub:
                 request_serializer=stepwell_dot_v1_dot_scheduler__pb2.RetryRunRequest.SerializeToString,
                 response_deserializer=stepwell_dot_v1_dot_scheduler__pb2.RetryRunResponse.FromString,
                 _registered_method=True)
+        self.GetRecording = channel.unary_unary(
+                '/stepwell.v1.SchedulerService/GetRecording',
+                request_serializer=stepwell_dot_v1_dot_scheduler__pb2.GetRecordingRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_scheduler__pb2.GetRecordingResponse.FromString,
+                _registered_method=True)
         self.GetRing = channel.unary_unary(
                 '/stepwell.v1.SchedulerService/GetRing',
                 request_serializer=stepwell_dot_v1_dot_scheduler__pb2.GetRingRequest.SerializeToString,
@@ -169,8 +174,17 @@ class SchedulerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetRecording(self, request, context):
+        """Reads what it takes to replay a run against other code. For admins. No effect.
+        Fails with RUN_NOT_FOUND, UNKNOWN_AGENT or NOT_REPLAYABLE.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetRing(self, request, context):
-        """Lists the live schedulers and what each owns. No effect.
+        """Lists the live schedulers and what each owns. No effect. Anyone but an operator gets one nameless member, which
+        has only the agents.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -223,6 +237,11 @@ def add_SchedulerServiceServicer_to_server(servicer, server):
                     servicer.RetryRun,
                     request_deserializer=stepwell_dot_v1_dot_scheduler__pb2.RetryRunRequest.FromString,
                     response_serializer=stepwell_dot_v1_dot_scheduler__pb2.RetryRunResponse.SerializeToString,
+            ),
+            'GetRecording': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetRecording,
+                    request_deserializer=stepwell_dot_v1_dot_scheduler__pb2.GetRecordingRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_scheduler__pb2.GetRecordingResponse.SerializeToString,
             ),
             'GetRing': grpc.unary_unary_rpc_method_handler(
                     servicer.GetRing,
@@ -477,6 +496,33 @@ class SchedulerService:
             '/stepwell.v1.SchedulerService/RetryRun',
             stepwell_dot_v1_dot_scheduler__pb2.RetryRunRequest.SerializeToString,
             stepwell_dot_v1_dot_scheduler__pb2.RetryRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetRecording(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.SchedulerService/GetRecording',
+            stepwell_dot_v1_dot_scheduler__pb2.GetRecordingRequest.SerializeToString,
+            stepwell_dot_v1_dot_scheduler__pb2.GetRecordingResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -71,8 +71,14 @@ class SchedulerServiceStub:
     Safe to repeat with the same `request_id`. Fails with RUN_NOT_FOUND, INCOMPATIBLE_AGENT, or WRONG_RUN_STATE
     when the run has not failed or its session has moved on.
     """
+    GetRecording: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.GetRecordingRequest, _scheduler_pb2.GetRecordingResponse]
+    """Reads what it takes to replay a run against other code. For admins. No effect.
+    Fails with RUN_NOT_FOUND, UNKNOWN_AGENT or NOT_REPLAYABLE.
+    """
     GetRing: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.GetRingRequest, _scheduler_pb2.GetRingResponse]
-    """Lists the live schedulers and what each owns. No effect."""
+    """Lists the live schedulers and what each owns. No effect. Anyone but an operator gets one nameless member, which
+    has only the agents.
+    """
 
 @_typing.type_check_only
 class SchedulerServiceAsyncStub(SchedulerServiceStub):
@@ -117,8 +123,14 @@ class SchedulerServiceAsyncStub(SchedulerServiceStub):
     Safe to repeat with the same `request_id`. Fails with RUN_NOT_FOUND, INCOMPATIBLE_AGENT, or WRONG_RUN_STATE
     when the run has not failed or its session has moved on.
     """
+    GetRecording: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.GetRecordingRequest, _scheduler_pb2.GetRecordingResponse]  # type: ignore[assignment]
+    """Reads what it takes to replay a run against other code. For admins. No effect.
+    Fails with RUN_NOT_FOUND, UNKNOWN_AGENT or NOT_REPLAYABLE.
+    """
     GetRing: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.GetRingRequest, _scheduler_pb2.GetRingResponse]  # type: ignore[assignment]
-    """Lists the live schedulers and what each owns. No effect."""
+    """Lists the live schedulers and what each owns. No effect. Anyone but an operator gets one nameless member, which
+    has only the agents.
+    """
 
 class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
     """Starts, follows and steers runs. Any scheduler accepts any call.
@@ -216,11 +228,23 @@ class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
         """
 
     @_abc_1.abstractmethod
+    def GetRecording(
+        self,
+        request: _scheduler_pb2.GetRecordingRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scheduler_pb2.GetRecordingResponse, _abc.Awaitable[_scheduler_pb2.GetRecordingResponse]]:
+        """Reads what it takes to replay a run against other code. For admins. No effect.
+        Fails with RUN_NOT_FOUND, UNKNOWN_AGENT or NOT_REPLAYABLE.
+        """
+
+    @_abc_1.abstractmethod
     def GetRing(
         self,
         request: _scheduler_pb2.GetRingRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_scheduler_pb2.GetRingResponse, _abc.Awaitable[_scheduler_pb2.GetRingResponse]]:
-        """Lists the live schedulers and what each owns. No effect."""
+        """Lists the live schedulers and what each owns. No effect. Anyone but an operator gets one nameless member, which
+        has only the agents.
+        """
 
 def add_SchedulerServiceServicer_to_server(servicer: SchedulerServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -99,7 +99,8 @@ class ToolServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListToolLimits(self, request, context):
-        """Lists the load and the breaker of each tool that has a limit or a breaker. No effect.
+        """Lists the load and the breaker of each tool that has a limit or a breaker. No effect. An admin sees the tools
+        that its tenant registered, and an operator those of the config too.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -36,7 +36,9 @@ class ToolServiceStub:
     ListTools: _grpc.UnaryUnaryMultiCallable[_tool_pb2.ListToolsRequest, _tool_pb2.ListToolsResponse]
     """Lists the hosted tools that the caller may call. No effect."""
     ListToolLimits: _grpc.UnaryUnaryMultiCallable[_tool_pb2.ListToolLimitsRequest, _tool_pb2.ListToolLimitsResponse]
-    """Lists the load and the breaker of each tool that has a limit or a breaker. No effect."""
+    """Lists the load and the breaker of each tool that has a limit or a breaker. No effect. An admin sees the tools
+    that its tenant registered, and an operator those of the config too.
+    """
     CallTool: _grpc.UnaryUnaryMultiCallable[_tool_pb2.CallToolRequest, _tool_pb2.CallToolResponse]
     """Calls a hosted tool under its policy, from outside a run. An unknown tool, a bad argument and a tool's failure are
     answers, for a model to read. Safe to repeat with the same `request_id` for 7 days: that is also how to continue
@@ -73,7 +75,9 @@ class ToolServiceAsyncStub(ToolServiceStub):
     ListTools: _aio.UnaryUnaryMultiCallable[_tool_pb2.ListToolsRequest, _tool_pb2.ListToolsResponse]  # type: ignore[assignment]
     """Lists the hosted tools that the caller may call. No effect."""
     ListToolLimits: _aio.UnaryUnaryMultiCallable[_tool_pb2.ListToolLimitsRequest, _tool_pb2.ListToolLimitsResponse]  # type: ignore[assignment]
-    """Lists the load and the breaker of each tool that has a limit or a breaker. No effect."""
+    """Lists the load and the breaker of each tool that has a limit or a breaker. No effect. An admin sees the tools
+    that its tenant registered, and an operator those of the config too.
+    """
     CallTool: _aio.UnaryUnaryMultiCallable[_tool_pb2.CallToolRequest, _tool_pb2.CallToolResponse]  # type: ignore[assignment]
     """Calls a hosted tool under its policy, from outside a run. An unknown tool, a bad argument and a tool's failure are
     answers, for a model to read. Safe to repeat with the same `request_id` for 7 days: that is also how to continue
@@ -119,7 +123,9 @@ class ToolServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _tool_pb2.ListToolLimitsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_tool_pb2.ListToolLimitsResponse, _abc.Awaitable[_tool_pb2.ListToolLimitsResponse]]:
-        """Lists the load and the breaker of each tool that has a limit or a breaker. No effect."""
+        """Lists the load and the breaker of each tool that has a limit or a breaker. No effect. An admin sees the tools
+        that its tenant registered, and an operator those of the config too.
+        """
 
     @_abc_1.abstractmethod
     def CallTool(

@@ -95,6 +95,7 @@ class Step(_message.Message):
     TRY_NUMBER_FIELD_NUMBER: _builtins.int
     REASONING_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
+    PROVIDER_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     kind: Global___StepKind.ValueType
     name: _builtins.str
@@ -121,6 +122,8 @@ class Step(_message.Message):
     reasoning: _builtins.str
     """The reasoning that the model stated with its reply."""
     content: Global___Content.ValueType
+    provider: _builtins.str
+    """The model's provider, where its reply names one."""
     @_builtins.property
     def namespace(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -162,10 +165,11 @@ class Step(_message.Message):
         try_number: _builtins.int = ...,
         reasoning: _builtins.str = ...,
         content: Global___Content.ValueType = ...,
+        provider: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_output_json", b"_output_json", "duration", b"duration", "error", b"error", "output_json", b"output_json", "start_time", b"start_time", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_output_json", b"_output_json", "attempt", b"attempt", "call_id", b"call_id", "content", b"content", "duration", b"duration", "error", b"error", "id", b"id", "input_json", b"input_json", "kind", b"kind", "name", b"name", "namespace", b"namespace", "node", b"node", "output_json", b"output_json", "parent_step_id", b"parent_step_id", "parent_tool", b"parent_tool", "reasoning", b"reasoning", "replayed", b"replayed", "segment", b"segment", "start_time", b"start_time", "try_number", b"try_number", "unpriced", b"unpriced", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_output_json", b"_output_json", "attempt", b"attempt", "call_id", b"call_id", "content", b"content", "duration", b"duration", "error", b"error", "id", b"id", "input_json", b"input_json", "kind", b"kind", "name", b"name", "namespace", b"namespace", "node", b"node", "output_json", b"output_json", "parent_step_id", b"parent_step_id", "parent_tool", b"parent_tool", "provider", b"provider", "reasoning", b"reasoning", "replayed", b"replayed", "segment", b"segment", "start_time", b"start_time", "try_number", b"try_number", "unpriced", b"unpriced", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__output_json: _TypeAlias = _typing.Literal["output_json"]  # noqa: Y015
     _WhichOneofArgType__output_json: _TypeAlias = _typing.Literal["_output_json", b"_output_json"]  # noqa: Y015
@@ -184,7 +188,9 @@ class Decision(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     STEP_ID_FIELD_NUMBER: _builtins.int
     source: _builtins.str
-    """"approval", "budget", "child", "guardrail", "journal", "loop", "memory", "retry" or "validation". More may be added."""
+    """"access", "approval", "budget", "child", "guardrail", "journal", "limit", "loop", "memory", "retry" or
+    "validation". More may be added.
+    """
     message: _builtins.str
     step_id: _builtins.str
     """The step that it concerns, if any. A step that a policy stopped before it began is not in the trace."""
@@ -280,7 +286,7 @@ class GetTraceResponse(_message.Message):
     PHASES_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     missing_steps: _builtins.int
-    """How many committed steps and decisions are not in the trace: the observer is behind, or the feed overflowed while it was down."""
+    """How many committed records are not in the trace: the observer is behind, or the feed overflowed while it was down."""
     @_builtins.property
     def run(self) -> _run_pb2.Run:
         """The run as it is now, without its output."""

@@ -13,6 +13,7 @@ from stepwell.v1 import scheduler_pb2 as pb
 from stepwell.v1.checkpoint_pb2 import ReadSessionRequest, SessionRef
 from stepwell_scheduler.api.graphs import Graphs
 from stepwell_scheduler.api.reader import UNDER_WAY, Reader
+from stepwell_scheduler.api.recording import gather_recording
 from stepwell_scheduler.api.submission import as_accept_request
 from stepwell_scheduler.checkpoints.records import ROOT
 from stepwell_scheduler.cluster.admission import Admission
@@ -33,6 +34,7 @@ class SchedulerServicer:
         reader: Reader,
     ) -> None:
         self._settings = settings
+        self._peers = peers
         self._runs = peers.runs
         self._sessions = peers.checkpoints
         self._admission = admission
@@ -99,6 +101,13 @@ class SchedulerServicer:
         if run.state not in (*UNDER_WAY, run_pb2.RUN_STATE_PAUSED):
             raise WrongRunState(f"run {run.id} has ended, so it cannot be paused")
         return pb.PauseRunResponse(run=run)
+
+    async def GetRecording(self, request: pb.GetRecordingRequest, caller: Principal) -> pb.GetRecordingResponse:
+        run = await self._reader.get(_ref(request.run_id, caller))
+        if run.agent not in self._graphs.agents:
+            return await self._graphs.forward(run.agent, request, pb.GetRecordingResponse, caller)
+        recording = await gather_recording(caller.tenant, run, self._peers, self._graphs)
+        return pb.GetRecordingResponse(recording=recording.SerializeToString())
 
     async def GetRing(self, request: pb.GetRingRequest, caller: Principal) -> pb.GetRingResponse:
         ring = await self._membership.refresh()

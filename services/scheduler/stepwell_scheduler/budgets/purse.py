@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import secrets
 import threading
-import time
 from collections.abc import Awaitable, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -23,13 +22,14 @@ from stepwell_scheduler.budgets.wording import owner_of, scope_of, standing_of
 from stepwell_scheduler.calls.call import ModelCall
 from stepwell_scheduler.calls.tokens import meter
 from stepwell_scheduler.children.shares import Shares
-from stepwell_scheduler.runs.recorder import NOTHING
 from stepwell_scheduler.runs.scope import Scope
 
 log = structlog.get_logger()
 
 _WARNINGS = Counter("stepwell_budget_warnings", "Budgets that passed their warning level.", ["scope"])
 _TRIPS = Counter("stepwell_cost_breakers_opened", "Cost breakers that began to refuse new runs.", ["scope"])
+for _scope in ("user", "agent"):  # A rate misses the count that creates a series.
+    _TRIPS.labels(_scope)
 
 UNLIMITED = "budgets.unlimited"
 """In an agent's parts: for a tenant and a user, the revision at which no shared budget had a limit."""
@@ -160,9 +160,9 @@ class Purse:
             if not step.HasField("duration"):
                 if not step.usage.total_tokens:
                     meter(call)
-                step.duration.FromNanoseconds(max(time.time_ns() - step.start_time.ToNanoseconds(), 0))
+                call.stamp()
                 step.error.CopyFrom(plain.to_error(asyncio.CancelledError("the run stopped"), with_traceback=False))
-                recorder.step(step, recorder.snapshot(call.input), NOTHING)
+                recorder.step(step, call.input_ref())
             self.settle(hold)
 
 

@@ -97,7 +97,9 @@ class Attempt:
                 renewal.cancel()
         value = _scrubbed(value, self._scope.secrets) if self._scope.secrets else value
         own, message = [write for write in writes if write[0] != RESUME], outcomes.message_in(value)
-        full = self._shape(message) if message else None
+        self._call.writes, full = own, self._shape(message) if message else None
+        if full is not None:
+            self._call.decide("journal", "the result passed its max_result, so the model got an excerpt")
         outcome = outcomes.of_result(outcomes.Result(value, own, len(writes) - len(own)))
         cacheable = len(writes) == 0 and not (message and message.status == "error")
         await self._finish(tool_pb2.TOOL_CALL_STATE_FINISHED, outcome=outcome, full_result=full, cacheable=cacheable)

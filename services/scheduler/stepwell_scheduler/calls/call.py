@@ -1,9 +1,10 @@
 """One model call or tool call, as the links of a chain see it."""
 
 import secrets
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
@@ -64,15 +65,38 @@ class Call:
         self.task_id: str = self.where.get("__pregel_task_id") or task.partition(":")[2]
         self.anchor: dict[str, Any] = self.where.get(ANCHOR_KEY) or self.where
         """The `configurable` of the nearest task whose id is the same after a crash."""
+        self.asked: tuple[Any, bytes] = None, b""
+        """The input as the graph gave it, and its ref in the trace."""
+        self.since = self.working_since = time.time_ns()
+        """When this try began to wait, and to work."""
         self._node = config.get("metadata", {}).get("langgraph_node", "")
-        self.step: Step = self._new_step(kind, name)
+        self.step: Step = self._new_step(kind, name, 1)
 
     def start_over(self) -> None:
         """The next try is another entry in the trace, but not another step against the limit."""
-        self.step, self.counts, self.ran = self._new_step(self.step.kind, self.step.name), False, False
+        self.step = self._new_step(self.step.kind, self.step.name, self.step.try_number + 1)
+        self.counts = self.ran = False
+
+    def stamp(self) -> None:
+        """Give the step its times, as of now, when the next try's wait begins."""
+        now = time.time_ns()
+        self.step.start_time.FromNanoseconds(self.since)
+        self.step.wait.FromNanoseconds(max(self.working_since - self.since, 0))
+        self.step.duration.FromNanoseconds(max(now - self.working_since, 0))
+        self.since = now
+
+    def input_ref(self) -> bytes:
+        return (
+            self.asked[1]
+            if self.asked[1] and self.input is self.asked[0]
+            else self.scope.recorder.capture.keep(self.input)
+        )
+
+    def decide(self, source: str, message: str) -> None:
+        self.scope.recorder.decide(source, message, self.step.id)
 
     def notice(self, source: str, message: str) -> None:
-        self.scope.recorder.notice(self.namespace, source, message)
+        self.scope.recorder.notice(self.namespace, source, message, self.step.id)
 
     async def ask(self, model: Any, messages: list[BaseMessage], **options: Any) -> BaseMessage:
         """Make a model call of Stepwell's own. It is metered and traced, but is no step, and is not streamed."""
@@ -84,11 +108,12 @@ class Call:
         )
         return reply
 
-    def _new_step(self, kind: StepKind.ValueType, name: str) -> Step:
+    def _new_step(self, kind: StepKind.ValueType, name: str, try_number: int) -> Step:
         return Step(
             id=task_of_step(self.task_id) + secrets.token_hex(3),
             kind=kind,
             name=name,
+            try_number=try_number,
             node=self._node,
             namespace=self.namespace,
             parent_step_id=self.parent.step.id if self.parent else "",
@@ -180,9 +205,13 @@ class ToolCall(Call):
         self.identity: Any = None
         """The arguments that name the call, if they are not those that it runs with."""
         self.needs_approval = False
+        self.decided = False
+        """Its approval has been refused, which the journal stores as a settled error."""
         self.model_call_id: str | None = None
         self.injected: dict[str, Any] = {}
         """The arguments that the model does not see."""
+        self.writes: list[tuple[str, Any]] = []
+        """What the tool wrote to the graph's channels, besides returning."""
         self.extra_config: dict[str, Any] = {}
         """What links add to the `configurable` that the tool gets."""
 
@@ -197,6 +226,13 @@ class ToolCall(Call):
 
 
 Link = Callable[[C, Next], Awaitable[Any]]
+
+
+class Chains(NamedTuple):
+    model: Sequence[Link[ModelCall]]
+    internal: Sequence[Link[ModelCall]]
+    """For a model call that Stepwell makes itself."""
+    tool: Sequence[Link[ToolCall]]
 
 
 def run_chain(links: Sequence[Link[C]], call: C, last: Next) -> Awaitable[Any]:

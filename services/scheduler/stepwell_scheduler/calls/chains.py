@@ -1,7 +1,7 @@
 """The order in which a call passes the links."""
 
 from stepwell_scheduler.budgets.links import reserve
-from stepwell_scheduler.calls.call import Link, ModelCall, ToolCall
+from stepwell_scheduler.calls.call import Chains
 from stepwell_scheduler.calls.corrections import correct
 from stepwell_scheduler.calls.gateway import resolve
 from stepwell_scheduler.calls.journal import journal
@@ -16,15 +16,17 @@ from stepwell_scheduler.calls.tracing import trace
 from stepwell_scheduler.calls.validation import check_arguments
 from stepwell_scheduler.guardrails.links import guard_arguments, guard_reply, guard_result
 from stepwell_scheduler.memory.links import compact
+from stepwell_scheduler.replay.noting import note_exchange
 
 # What comes back is guarded inside the trace, so that the trace holds it redacted.
-MODEL_CHAIN: list[Link[ModelCall]] = [
-    *(check_latch, limit_steps, compact, stop_loops, correct, hold_slot, retry),
-    *(reserve, trace, guard_reply, count_tokens),
-]
-INTERNAL_CHAIN: list[Link[ModelCall]] = [check_latch, hold_slot, retry, reserve, trace, count_tokens]
-"""For a model call that Stepwell makes itself."""
-TOOL_CHAIN: list[Link[ToolCall]] = [
-    *(check_latch, limit_steps, resolve, note_action, check_arguments, guard_arguments),
-    *(handle_failure, hold_slot, trace, guard_result, journal),
-]
+CHAINS = Chains(
+    model=[
+        *(check_latch, note_exchange, limit_steps, compact, stop_loops, correct, hold_slot, retry),
+        *(reserve, trace, guard_reply, count_tokens),
+    ],
+    internal=[check_latch, hold_slot, retry, reserve, trace, count_tokens],
+    tool=[
+        *(check_latch, note_exchange, limit_steps, resolve, note_action, check_arguments, guard_arguments),
+        *(handle_failure, hold_slot, trace, guard_result, journal),
+    ],
+)

@@ -26,7 +26,7 @@ async def correct(call: ModelCall, next: Next) -> Any:
             message = f"after {_CORRECTIONS} corrections, the model's {problem}"
             fail(call, RUN_REASON_ERROR, RunError(type="MalformedToolCall", message=message))
         corrections += 1
-        call.notice("retry", f"the model's {problem}; it is asked again")
+        call.notice("retry", "the model's tool call was cut off or malformed; it is asked again")
         call.start_over()
         call.input = [*asked, HumanMessage(f"[Notice: your {problem}, so nothing was run. Send it again, corrected.]")]
 

@@ -8,7 +8,6 @@ from typing import Any
 from langgraph.pregel._loop import PregelLoop
 
 from stepwell_scheduler.calls.call import ANCHOR_KEY, SCOPE, current_config
-from stepwell_scheduler.runs.run_saver import RunSaver
 
 
 class _Saved:
@@ -27,7 +26,7 @@ def instrument_graphs() -> None:
     @functools.wraps(original)
     def __init__(loop: Any, *args: Any, **options: Any) -> None:
         outer = current_config().get("configurable")
-        if SCOPE.get() and outer and not isinstance(options["checkpointer"], RunSaver):
+        if SCOPE.get() and outer and not hasattr(options["checkpointer"], "lasts_for_the_run"):
             # Its task ids are new each time that it starts, so its calls are journalled under the task that called it.
             options["config"]["configurable"][ANCHOR_KEY] = outer.get(ANCHOR_KEY) or outer
             if options["checkpointer"] is None:

@@ -16,7 +16,6 @@ from langgraph.constants import TAG_NOSTREAM
 from stepwell_scheduler.bridge import run_blocking
 from stepwell_scheduler.calls import exchanges, streams
 from stepwell_scheduler.calls.call import INTERNAL_TAG, PARENT, SCOPE, ModelCall, current_config
-from stepwell_scheduler.calls.chains import INTERNAL_CHAIN, MODEL_CHAIN
 
 Method = Callable[..., Any]
 _RUN_OPTIONS = ("tags", "metadata", "run_name", "run_id")
@@ -40,7 +39,7 @@ def _wrap_generate(original: Method) -> Method:
         run, results = {key: options.pop(key) for key in _RUN_OPTIONS if key in options}, []
         for messages in prompts:
             call = _as_call(model, messages, options, run.get("tags"), callbacks)
-            links = INTERNAL_CHAIN if call.internal else MODEL_CHAIN
+            links = call.scope.chains.internal if call.internal else call.scope.chains.model
             results.append(await exchanges.generate(links, call, original, callbacks, run))
         if len(results) == 1:
             return results[0]
@@ -65,7 +64,7 @@ def _wrap_stream(original: Method) -> Method:
             return original(model, input, config, **options)
         call = _as_call(model, model._convert_input(input).to_messages(), options, (config or {}).get("tags"), None)
         form = streams.Chunks(original, config)
-        return exchanges.relay(MODEL_CHAIN, call, form, awaited=inspect.isasyncgenfunction(original))
+        return exchanges.relay(call.scope.chains.model, call, form, awaited=inspect.isasyncgenfunction(original))
 
     return stream
 
@@ -78,7 +77,7 @@ def _wrap_events(original: Method) -> Method:
             _as_call(model, messages, options, None, run_manager),
             streams.Events(original, run_manager, stream),
         )
-        return exchanges.relay(MODEL_CHAIN, call, form, awaited=inspect.isasyncgenfunction(original))
+        return exchanges.relay(call.scope.chains.model, call, form, awaited=inspect.isasyncgenfunction(original))
 
     return events
 

@@ -1,18 +1,20 @@
 """Hands every LangChain tool call inside a run to the tool chain."""
 
 import asyncio
+import contextlib
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
+from opentelemetry import context
 
 from stepwell._config.tools import DEFAULT_POLICY
+from stepwell._serving.telemetry import span_context
 from stepwell_scheduler.bridge import run_blocking
 from stepwell_scheduler.calls.call import PARENT, SCOPE, SCOPE_KEY, ToolCall, current_config, run_chain
-from stepwell_scheduler.calls.chains import TOOL_CHAIN
 from stepwell_scheduler.calls.effects import preset_effect
 from stepwell_scheduler.calls.gateway import HOSTED_KEY
 from stepwell_scheduler.runs import secrets
@@ -68,10 +70,21 @@ async def _perform(call: ToolCall, original: Callable[..., Any], args: tuple[Any
         arguments = call.input | call.injected if call.injected else call.input
         parent, scope = PARENT.set(call), SCOPE.set(call.scope)
         try:
-            result = original(call.tool, arguments, *args, **options | {"config": config})
-            return await result if inspect.iscoroutinefunction(original) else result
+            with _as_current_span(call):
+                result = original(call.tool, arguments, *args, **options | {"config": config})
+                return await result if inspect.iscoroutinefunction(original) else result
         finally:
             PARENT.reset(parent)
             SCOPE.reset(scope)
 
-    return await run_chain(TOOL_CHAIN, call, invoke)
+    return await run_chain(call.scope.chains.tool, call, invoke)
+
+
+@contextlib.contextmanager
+def _as_current_span(call: ToolCall) -> Iterator[None]:
+    """So that the spans which a tool makes, and the requests that it sends, join the run's trace."""
+    token = context.attach(span_context(call.scope.trace_id, call.step.id))
+    try:
+        yield
+    finally:
+        context.detach(token)

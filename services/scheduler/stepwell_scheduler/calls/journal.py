@@ -6,7 +6,9 @@ import itertools
 import json
 import secrets
 import threading
+import time
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from langgraph._internal._constants import CONFIG_KEY_SEND
@@ -21,7 +23,7 @@ from stepwell.v1 import run_pb2, tool_pb2
 from stepwell.v1.run_state_pb2 import Release
 from stepwell_scheduler import plain
 from stepwell_scheduler.bridge import wait
-from stepwell_scheduler.calls import gateway, outcomes
+from stepwell_scheduler.calls import gateway, outcomes, rulings
 from stepwell_scheduler.calls.attempts import Attempt, CutOff
 from stepwell_scheduler.calls.call import Next, ToolCall
 from stepwell_scheduler.calls.slots import free_slot, take_slot
@@ -97,7 +99,7 @@ class _Entry:
             token=secrets.token_hex(8),
             visit=visit,
             failures_seen=scope.failures[self._id],
-            retries=scope.claim.retries,
+            retries=scope.claim.run.retries,
             caller=pb.CallerIdentity(
                 agent=scope.agent.name, user_id=scope.claim.run.run.user_id, role=scope.claim.spec.role
             ),
@@ -121,13 +123,15 @@ class _Entry:
 
     async def perform(self, next: Next) -> Any:
         call = self._call
-        if call.policy.approval and self._scope.claim.run.checkpoint_id:
-            await self._scope.bridge.call(gateway.ask(call, self._adopt_decided_call()))
+        if (call.policy.approval or call.needs_approval) and self._scope.claim.run.checkpoint_id:
+            await self._scope.bridge.call(gateway.ask(call, self._read_approvals()))
         response = await self._ask()
         if response.verdict == pb.CALL_VERDICT_DIVERGED:
             await self._let_neighbours_ask()
             self._begin.hold = True
             response = await self._ask()
+        call.working_since = time.time_ns()
+        rulings.note_verdict(call, response)
         match response.verdict:
             case pb.CALL_VERDICT_RUN:
                 return await self._run(next, response)
@@ -147,12 +151,19 @@ class _Entry:
                 self._pause(run_pb2.RUN_REASON_APPROVAL)
         return self._pause(run_pb2.RUN_REASON_OUTCOME_UNKNOWN)
 
-    async def _adopt_decided_call(self) -> None:
+    async def _read_approvals(self) -> None:
+        request = pb.ReadJournalRequest(session=self._scope.archive.session, run_id=self._begin.lease.run_id)
+        entries = (await self._scope.peers.journal.ReadJournal(request)).entries
+        if self._call.policy.approval:
+            self._adopt_decided_call(entries)
+        for entry in entries:
+            if entry.call.id == self._id:
+                rulings.note_approval(self._call, entry.call.approval)
+
+    def _adopt_decided_call(self, entries: Sequence[pb.JournalEntry]) -> None:
         """A node that calls a model and then the tool words its arguments anew after each pause, and would ask for
         approval for ever. So it gets the call that a person has decided on, with the arguments that they saw."""
         scope, begin = self._scope, self._begin
-        request = pb.ReadJournalRequest(session=scope.archive.session, run_id=begin.lease.run_id)
-        entries = (await scope.peers.journal.ReadJournal(request)).entries
         calls = [
             one.call
             for one in entries
@@ -236,6 +247,7 @@ class _Entry:
         return self._unknown()
 
     def _unknown(self) -> Any:
+        rulings.note_unknown(self._call)
         if self._call.policy.on_unknown == "pause":
             self._pause(run_pb2.RUN_REASON_OUTCOME_UNKNOWN)
         return self._call.answer(failures.UNKNOWN, error=True)
@@ -251,6 +263,7 @@ class _Entry:
         result = outcomes.restore(outcome, call.model_call_id)
         if call.step.replayed and not call.refunded and (message := outcomes.message_in(result.value)):
             message.id = None  # From the cache: under another call's id, it would replace that call's result.
+        call.writes = result.writes
         if result.writes:
             call.where[CONFIG_KEY_SEND]([tuple(write) for write in result.writes])
         # LangGraph matches answers to interrupts by position, so the tool's own must be taken again.

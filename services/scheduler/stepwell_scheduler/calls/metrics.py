@@ -57,7 +57,7 @@ def declare_tools(names: Iterable[str]) -> None:
         _timing("tool", name)
 
 
-def count_step(agent: str, step: Step, tenant: str = "") -> None:
+def count_step(agent: str, step: Step, tenant: str) -> None:
     if step.replayed:
         _REPLAYS.inc()
         return

@@ -3,6 +3,7 @@
 import time
 from typing import Any
 
+from langchain_core.messages import BaseMessage
 from langgraph._internal._constants import CONFIG_KEY_RUNTIME
 from langgraph.errors import GraphBubbleUp
 
@@ -20,14 +21,15 @@ async def trace(call: Call, next: Next) -> Any:
     activity = RUN_ACTIVITY_MODEL if isinstance(call, ModelCall) else RUN_ACTIVITY_TOOL
     if isinstance(call, ModelCall):
         _reset_earlier_attempts(call)
-    given = call.input
-    input, output, began = recorder.snapshot(call.input), NOTHING, True
-    step.start_time.FromNanoseconds(time.time_ns())
-    start = time.perf_counter_ns()
+    given, input_ref, output, began = call.input, call.input_ref(), NOTHING, True
+    call.working_since = time.time_ns()
     recorder.activity(activity, +1)
     try:
         result = await next()
         output = call.output(result)
+        if isinstance(call, ModelCall) and call.replies:
+            step.provider = str(call.replies[0].response_metadata.get("model_provider") or "")
+            step.reasoning = "\n\n".join(thought for reply in call.replies for thought in _reasoning(reply))
         return result
     except Refused:
         began = call.ran
@@ -40,11 +42,18 @@ async def trace(call: Call, next: Next) -> Any:
     finally:
         recorder.activity(activity, -1)
         if began:
-            step.duration.FromNanoseconds(time.perf_counter_ns() - start)
+            call.stamp()
             step.usage.steps = int(call.counts and not call.refunded)
-            count_step(call.scope.agent.name, step)
+            count_step(call.scope.agent.name, step, call.scope.claim.lease.tenant)
             # An approver may have edited the arguments.
-            recorder.step(step, input if call.input is given else recorder.snapshot(call.input), output)
+            recorder.step(step, input_ref if call.input is given else call.input_ref(), output)
+
+
+def _reasoning(reply: BaseMessage) -> list[str]:
+    if isinstance(reply.content, str) and "reasoning_content" not in reply.additional_kwargs:
+        return []
+    thoughts = (block.get("reasoning") for block in reply.content_blocks if block["type"] == "reasoning")
+    return [plain.to_text(thought) for thought in thoughts if isinstance(thought, str) and thought]
 
 
 def _model_steps(scope: Scope) -> dict[str, tuple[int, list[str]]]:

@@ -15,7 +15,6 @@ from stepwell.v1.journal_pb2 import ReadJournalRequest
 from stepwell_scheduler import plain
 from stepwell_scheduler.calls.call import Next, ToolCall
 from stepwell_scheduler.imports import load_model
-from stepwell_scheduler.runs.recorder import NOTHING
 
 _CACHED_SCHEMAS = 1024
 _schemas: OrderedDict[int, tuple[object, str]] = OrderedDict()
@@ -43,12 +42,13 @@ async def check_arguments(call: ToolCall, next: Next) -> Any:
     elif call.hosted or not (call.tool.handle_validation_error or _accepts(call)):
         if (repaired := await _repair(call, schema, problem)) is None:
             call.step.error.type, call.step.error.message = "InvalidArguments", plain.to_text(problem)
-            call.step.start_time.GetCurrentTime()
+            call.stamp()
             call.step.usage.steps = 1
-            call.scope.recorder.step(call.step, call.scope.recorder.snapshot(call.input), NOTHING)
+            call.scope.recorder.step(call.step, call.input_ref())
             return call.answer(problem, error=True)
         # A repair may come out differently next time, so the model's own arguments name the call.
         call.identity, call.input = call.input, repaired
+        call.decide("validation", f"{call.policy.repair_model} repaired the arguments")
         call.needs_approval = call.effect == "write" and not set(_leaves(repaired)) <= set(_leaves(arguments))
     return await next()
 

@@ -130,9 +130,11 @@ class Committer:
             request, self.draft = self.draft, CommitRequest()
             self._sent, self._drafted = self._drafted, shared_future()
             self._dirty = self._wanted = False
-            if self.trace.steps:
-                request.trace, request.traced_steps = self.trace.SerializeToString(), len(self.trace.steps)
-                self.trace = TraceBatch()
+            if self.trace.records or (self.trace.blobs and self.closed):
+                request.trace, request.traced_records = self.trace.SerializeToString(), len(self.trace.records)
+                self.trace = TraceBatch(
+                    shelf=self.trace.shelf, trace_id=self.trace.trace_id, span_id=self.trace.span_id
+                )
         self._number += 1
         request.number = self._number
         request.lease.CopyFrom(self.lease)

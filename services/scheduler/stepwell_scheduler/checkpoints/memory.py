@@ -8,6 +8,7 @@ from stepwell.v1.checkpoint_pb2 import Lease, StoredCheckpoint
 from stepwell_scheduler.checkpoints.values import Values
 
 _LOOKUPS = Counter("stepwell_session_cache_lookups", "Claims of a session that has checkpoints.", ["result"])
+_HITS, _MISSES = _LOOKUPS.labels("hit"), _LOOKUPS.labels("miss")
 _BYTES = Gauge("stepwell_session_cache_bytes", "The estimated size of the sessions that are kept warm.")
 _RECORD_OVERHEAD_BYTES = 1000
 
@@ -22,8 +23,9 @@ class Memory:
         self.records: dict[tuple[str, str], StoredCheckpoint] = {}
         self.latest: dict[str, str] = {}
         """The id of each namespace's last checkpoint, where known."""
-        self.traced: set[bytes] = set()
-        """The trace blobs that the observer has been sent."""
+        self.traced: dict[bytes, bytes] = {}
+        """The trace blobs that the observer has been sent, each with the ref of its stored form."""
+        self.trace_shelf = 0
 
     @property
     def size(self) -> int:
@@ -44,7 +46,7 @@ class WarmCache:
             return Memory(whole=True)
         # Any other writer since, on any scheduler, would have raised the epoch.
         warm = memory if epoch == previous_epoch else None
-        _LOOKUPS.labels("hit" if warm else "miss").inc()
+        (_HITS if warm else _MISSES).inc()
         return warm or Memory()
 
     def keep(self, lease: Lease, memory: Memory) -> None:

@@ -18,11 +18,12 @@ from stepwell.v1.run_state_pb2 import RunSpec, StartChildRequest
 from stepwell.v1.trace_pb2 import STEP_KIND_UNSPECIFIED
 from stepwell_scheduler import plain
 from stepwell_scheduler.bridge import run_blocking, wait
-from stepwell_scheduler.calls.call import Call, current_config
+from stepwell_scheduler.calls.call import Call, current_config, run_chain
 from stepwell_scheduler.calls.slots import free_slot
 from stepwell_scheduler.calls.stopping import Refused, check_latch
 from stepwell_scheduler.children.shares import lineage_of
 from stepwell_scheduler.children.waiting import Waits
+from stepwell_scheduler.replay.noting import note_exchange
 from stepwell_scheduler.runs.scope import Scope
 from stepwell_scheduler.runs.secrets import seal
 
@@ -46,7 +47,9 @@ class Starter:
             raise InvalidArgument("a child's agent and key must be strings")
         call = Call(self._scope, STEP_KIND_UNSPECIFIED, plain.to_text(agent), current_config(), input)
         request = self._request(call, key, context)
-        result: AgentResult = await check_latch(call, lambda: self._await_end(call, request))
+        result: AgentResult = await run_chain(
+            [check_latch, note_exchange], call, lambda: self._await_end(call, request)
+        )
         return result
 
     async def _await_end(self, call: Call, request: StartChildRequest) -> AgentResult:
@@ -89,6 +92,7 @@ class Starter:
             run=run,
             spec=spec,
             timeout_ms=math.ceil(1000 * (timeout or 0)),
+            parent_span_id=call.parent.step.id if call.parent else scope.recorder.span_id,
             max_children=scope.agent.settings.max_children,
         )
 

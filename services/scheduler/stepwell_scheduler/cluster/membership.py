@@ -11,7 +11,7 @@ import structlog
 from prometheus_client import Counter, Gauge
 
 from stepwell._config import Settings
-from stepwell._wire.channels import channel_options
+from stepwell._serving.dialer import Dialer
 from stepwell.errors import Unavailable
 from stepwell.v1.checkpoint_pb2 import Lease
 from stepwell.v1.cluster_pb2 import HeartbeatRequest, HeartbeatResponse
@@ -83,7 +83,7 @@ class Membership:
 
     def _beat(self) -> None:
         lease, failed = self._settings.scheduler.lease, False
-        with grpc.insecure_channel(self._settings.state_address, channel_options(self._settings.keepalive)) as channel:
+        with Dialer.of(self._settings).blocking_channel(self._settings.state_address) as channel:
             stub = ClusterServiceStub(channel)
             while not self._leaving:
                 self._wake.clear()

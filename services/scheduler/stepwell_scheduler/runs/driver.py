@@ -21,6 +21,7 @@ from stepwell_scheduler.agents import Graph
 from stepwell_scheduler.calls.call import SCOPE, SCOPE_KEY
 from stepwell_scheduler.children.starter import Starter
 from stepwell_scheduler.guardrails.links import guard_input
+from stepwell_scheduler.replay import noting
 from stepwell_scheduler.runs import attributes, recovery, tidying
 from stepwell_scheduler.runs.compatibility import check_compatible
 from stepwell_scheduler.runs.latch import failure
@@ -29,7 +30,6 @@ from stepwell_scheduler.runs.run_config import make_config
 from stepwell_scheduler.runs.run_saver import RunSaver
 from stepwell_scheduler.runs.scope import Scope
 from stepwell_scheduler.runs.secrets import unseal
-from stepwell_scheduler.store import Store
 
 
 def output_of(graph: Graph, values: Any) -> Any:
@@ -66,7 +66,7 @@ class Driver:
             extras = {attributes.CONFIG_KEY: self._attributes, SCOPE_KEY: scope, _children.CONFIG_KEY: Starter(scope)}
             config = make_config(claim.run.run, claim.spec, **extras)
             scope.secrets = unseal(claim.spec.sealed_secrets, claim.lease.run_id, scope.settings)
-            store = Store(scope.peers.store, claim.lease.tenant, scope.bridge)
+            store = noting.NotedStore(scope)
             async with scope.agent.graph(config, self._saver, store) as graph:
                 scope.graph, self._saver.triggers = graph, graph.trigger_to_nodes.keys()
                 if claim.run.checkpoint_id and await self._is_at_breakpoint(graph):
@@ -98,6 +98,7 @@ class Driver:
             await tidying.undo_runs(claim, archive, self._attributes)
         await recovery.outwait_clock_skew(archive)
         if not claim.run.checkpoint_id:
+            noting.note_settings(scope)
             input = await guard_input(scope, json.loads(claim.spec.input_json))
             if input is not None:
                 await tidying.close_open_calls(scope, graph, self._saver)
@@ -110,7 +111,9 @@ class Driver:
         await check_compatible(scope.agent, graph, archive, claim.run, claim.previous_version)
         if abandoned := await scope.bridge.call(recovery.abandoned_steps(claim, archive, scope.peers)):
             scope.recorder.event(run_pb2.EVENT_KIND_RESET, (), {"step_ids": abandoned})
-        return await guard_input(scope, await recovery.continuation(claim, archive))
+        answers = await guard_input(scope, await recovery.continuation(claim, archive))
+        noting.note_answers(scope, answers)
+        return answers
 
     async def _fence_earlier_holders(self) -> None:
         await self._scope.peers.journal.RaiseFence(RaiseFenceRequest(lease=self._claim.lease))

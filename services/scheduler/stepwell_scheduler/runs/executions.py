@@ -9,19 +9,25 @@ from stepwell.v1.checkpoint_pb2 import Lease, SessionRef
 from stepwell.v1.cluster_pb2 import HeartbeatResponse, StopOrder
 from stepwell.v1.run_state_pb2 import Claim, RunRef
 from stepwell_scheduler.agents import Agent
+from stepwell_scheduler.calls.chains import CHAINS
+from stepwell_scheduler.calls.metrics import declare_tools
 from stepwell_scheduler.checkpoints.archive import Archive
 from stepwell_scheduler.checkpoints.committer import Committer, Pacer
 from stepwell_scheduler.checkpoints.memory import WarmCache
 from stepwell_scheduler.children.waiting import Nursery
 from stepwell_scheduler.cluster.gate import Gate
 from stepwell_scheduler.peers import Peers
-from stepwell_scheduler.runs.execution import Execution
+from stepwell_scheduler.runs.capture import Capture
+from stepwell_scheduler.runs.execution import Execution, declare_agents
 from stepwell_scheduler.runs.followers import Followers
 from stepwell_scheduler.runs.recorder import Recorder
 from stepwell_scheduler.runs.scope import Scope
 
 _HELD = Gauge("stepwell_runs_held", "Runs that this scheduler holds.")
-_SLOTS = Gauge("stepwell_slots_in_use", "Steps that hold one of this scheduler's slots.")
+_ROOM = Gauge("stepwell_runs_limit", "This scheduler's max_runs.")
+_SLOTS = Gauge("stepwell_slots", "This scheduler's slots.")
+_SLOTS_IN_USE = Gauge("stepwell_slots_in_use", "Steps that hold one of them.")
+_STEPS_WAITING = Gauge("stepwell_steps_waiting", "Steps that wait for one of them.")
 _RECOVERIES = Counter("stepwell_runs_recovered", "Runs that were claimed after a crash.")
 
 
@@ -45,7 +51,12 @@ class Executions:
         self._children: set[Scope] = set()
         self._waiting: set[Scope] = set()
         _HELD.set_function(self._held.__len__)
-        _SLOTS.set_function(lambda: settings.scheduler.slots - self._slots.free)
+        _ROOM.set(settings.scheduler.max_runs)
+        _SLOTS.set(settings.scheduler.slots)
+        _SLOTS_IN_USE.set_function(lambda: settings.scheduler.slots - self._slots.free)
+        _STEPS_WAITING.set_function(lambda: self._slots.waiting)
+        declare_agents(agents)
+        declare_tools(settings.tools)
 
     def __len__(self) -> int:
         return len(self._held)
@@ -116,10 +127,11 @@ class Executions:
         memory = self.cache.take(lease, claim.previous_epoch)
         archive = Archive(SessionRef(tenant=lease.tenant, session_id=lease.session_id), peers, bridge, memory)
         archive.committer = committer = Committer(lease, peers, self.pacer, memory.values.unsent)
-        recorder = Recorder(claim.run.run, archive, committer, buffered=agent.settings.commit == "buffered")
+        capture = Capture(self._settings.traces, agent, memory, committer)
+        recorder = Recorder(claim.run, archive, committer, capture, buffered=agent.settings.commit == "buffered")
         gates = Gate(self._settings.scheduler.session_slots, self._settings.scheduler.ageing), self._slots
         in_family = bool(claim.run.run.parent_run_id or claim.run.run.child_run_ids)
-        parts = peers, bridge, archive, committer, recorder, gates
+        parts = peers, bridge, archive, committer, recorder, gates, CHAINS
         return Scope(claim, agent, self._settings, *parts, nursery=self.nursery, in_family=in_family)
 
     async def _run(self, execution: Execution) -> None:

@@ -4,15 +4,16 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from langchain_core.messages import BaseMessage
-
-from stepwell._wire import blobs
+from stepwell._wire.spans import run_span_id
 from stepwell.v1 import run_pb2
-from stepwell.v1.run_state_pb2 import CommitRequest, StoredEvent
-from stepwell.v1.trace_pb2 import STEP_KIND_MODEL, Step
+from stepwell.v1.feed_pb2 import TraceRecord
+from stepwell.v1.recording_pb2 import Exchange
+from stepwell.v1.run_state_pb2 import CommitRequest, StoredEvent, StoredRun
+from stepwell.v1.trace_pb2 import STEP_KIND_MODEL, Decision, Step
 from stepwell_scheduler import plain
 from stepwell_scheduler.checkpoints.archive import Archive
 from stepwell_scheduler.checkpoints.committer import Committer
+from stepwell_scheduler.runs.capture import Capture
 
 NOTHING: Any = object()
 """The output of a call that did not return."""
@@ -25,10 +26,16 @@ _BUFFERED_EVENTS = 5000
 class Recorder:
     """Any thread may call it. In a buffered run, nothing here causes a commit unless a great deal has gathered."""
 
-    def __init__(self, run: run_pb2.Run, archive: Archive, committer: Committer, *, buffered: bool) -> None:
+    def __init__(
+        self, stored: StoredRun, archive: Archive, committer: Committer, capture: Capture, *, buffered: bool
+    ) -> None:
+        self.capture = capture
         self.usage = run_pb2.Usage()
-        self.usage.CopyFrom(run.usage)
-        self._run = run
+        self.usage.CopyFrom(stored.run.usage)
+        self.span_id = committer.trace.span_id = run_span_id(stored.run.id, stored.retries)
+        committer.trace.trace_id, committer.trace.shelf = stored.run.trace_id, capture.shelf
+        self._run = stored.run
+        self._tools: set[str] = set()
         self._archive = archive
         self._committer = committer
         self._buffered = buffered
@@ -58,7 +65,9 @@ class Recorder:
             self._add(draft, kind, namespace, data_json=text)
         self._send(_EVENT_SECONDS)
 
-    def notice(self, namespace: Sequence[str], source: str, message: str) -> None:
+    def notice(self, namespace: Sequence[str], source: str, message: str, step_id: str = "") -> None:
+        """A decision that watchers hear of too."""
+        self.decide(source, message, step_id)
         self.event(run_pb2.EVENT_KIND_NOTICE, namespace, {"source": source, "message": message})
 
     def activity(self, activity: run_pb2.RunActivity.ValueType, change: int) -> None:
@@ -67,18 +76,18 @@ class Recorder:
             self._note_progress(draft)
         self._send(_ACTIVITY_SECONDS)
 
-    def snapshot(self, value: object) -> bytes | list[tuple[bytes, bytes]]:
-        """A call's input or output as it is now: JSON, or the ref and JSON of each message of a list."""
-        shadows = self._archive.memory.values.shadows
-        if type(value) is not list or not all(BaseMessage in type(item).__mro__ for item in value):
-            return shadows.to_json(value)
-        messages = [shadows.of(message) for message in value]
-        for shadow in messages:
-            shadow.trace_ref = shadow.trace_ref or blobs.ref_of(_leaf(shadows.json_of(shadow)))
-        return [(shadow.trace_ref, shadow.json) for shadow in messages]
+    def decide(self, source: str, message: str, step_id: str = "") -> None:
+        decision = Decision(source=source, message=plain.to_text(message), step_id=step_id)
+        decision.create_time.GetCurrentTime()
+        self._trace(decision=decision)
 
-    def step(self, step: Step, input: bytes | list[tuple[bytes, bytes]], output: object) -> None:
-        result = None if output is NOTHING else self.snapshot(output)
+    def exchange(self, exchange: Exchange) -> None:
+        self._trace(exchange=exchange)
+
+    def step(self, step: Step, input_ref: bytes, output: object = NOTHING) -> None:
+        """Takes the text of the step's error and its reasoning, which are content."""
+        if self._committer.closed or step.attempt:
+            return
         summary = {
             "kind": "model" if step.kind == STEP_KIND_MODEL else "tool",
             "name": step.name,
@@ -86,15 +95,24 @@ class Recorder:
             "replayed": step.replayed,
             "error": f"{step.error.type}: {step.error.message[:200]}" if step.error.type else None,
         }
-        text = plain.to_json(summary).decode()
+        text, keep = plain.to_json(summary).decode(), self.capture.keep
+        record = TraceRecord(input_ref=input_ref, output_ref=b"" if output is NOTHING else keep(output))
+        if step.error.type:
+            record.error_ref = keep((step.error.message, step.error.traceback))
+            step.error.message = step.error.traceback = ""
+        if step.reasoning:
+            record.reasoning_ref, step.reasoning = keep(step.reasoning), ""
         with self._committer as draft:
             # A call that a stop cuts off is recorded for its cost, and may then end by itself too.
             if self._committer.closed or step.attempt:
                 return
-            step.segment, step.attempt = self._run.segment, self._run.attempt
+            step.segment, step.attempt, step.content = self._run.segment, self._run.attempt, self.capture.content
             self._add(draft, run_pb2.EVENT_KIND_STEP, step.namespace, node=step.node, step_id=step.id, data_json=text)
-            traced = self._committer.trace.steps.add(step=step, input_ref=self._trace(input))
-            traced.output_ref = b"" if result is None else self._trace(result)
+            record.step.CopyFrom(step)
+            self._committer.trace.records.append(record)
+            if step.kind != STEP_KIND_MODEL and step.name not in self._tools:
+                self._tools.add(step.name)
+                draft.tools.append(step.name)
             self.usage.steps += step.usage.steps
             self.usage.input_tokens += step.usage.input_tokens
             self.usage.output_tokens += step.usage.output_tokens
@@ -105,17 +123,11 @@ class Recorder:
             self._note_progress(draft)
         self._send(_EVENT_SECONDS)
 
-    def _trace(self, content: bytes | list[tuple[bytes, bytes]]) -> bytes:
-        if isinstance(content, bytes):
-            return self._put(_leaf(content))
-        sent = self._archive.memory.traced
-        return blobs.put_list([ref if ref in sent else self._put(_leaf(json)) for ref, json in content], self._put)
-
-    def _put(self, node: bytes) -> bytes:
-        if (ref := blobs.ref_of(node)) not in self._archive.memory.traced:
-            self._archive.memory.traced.add(ref)
-            self._committer.trace.blobs.add(ref=ref, node=node)
-        return ref
+    def _trace(self, **record: Any) -> None:
+        with self._committer:
+            if not self._committer.closed:
+                self._committer.trace.records.add(**record)
+        self._send(_ACTIVITY_SECONDS)
 
     def _note_progress(self, draft: CommitRequest) -> None:
         draft.usage.CopyFrom(self.usage)
@@ -134,7 +146,3 @@ class Recorder:
             self._committer.flush()
         elif not self._buffered:
             self._committer.flush_within(within)
-
-
-def _leaf(json: bytes) -> bytes:
-    return blobs.make_node(b"j" + json)

@@ -27,6 +27,8 @@ _WRITES_SECONDS = 0.05
 class RunSaver(Saver):
     """Every thread id means the run's own session, so a graph can reach no other."""
 
+    lasts_for_the_run = True
+
     def __init__(
         self,
         archive: Archive,

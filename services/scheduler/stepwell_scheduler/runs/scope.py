@@ -17,6 +17,7 @@ from stepwell_scheduler.runs.latch import Latch
 from stepwell_scheduler.runs.recorder import Recorder
 
 if TYPE_CHECKING:
+    from stepwell_scheduler.calls.call import Chains
     from stepwell_scheduler.children.waiting import Nursery
 
 T = TypeVar("T")
@@ -34,6 +35,7 @@ class Scope:
     recorder: Recorder
     gates: tuple[Gate, Gate]
     """The session's slots, then the scheduler's."""
+    chains: "Chains"
     nursery: "Nursery"
     in_family: bool
     """The run has a parent or a child, and so shares its limits."""
@@ -54,6 +56,10 @@ class Scope:
         """A link's own state for this claim, made on first use."""
         key = cast(type, kind)
         return cast(T, self._parts[key] if key in self._parts else self._parts.setdefault(key, kind(self)))
+
+    @property
+    def trace_id(self) -> str:
+        return self.claim.run.run.trace_id
 
     @property
     def buffered(self) -> bool:

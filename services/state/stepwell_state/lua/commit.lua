@@ -1,5 +1,5 @@
 -- Store what the holder of a session's epoch has done since its last commit, and perhaps release its run.
--- Uses: records, hints, sessions, lifecycle, feed
+-- Uses: records, hints, sessions, lifecycle
 -- Replies: {first sequence, pending stop, the session's bytes, the run if this released it, its limits if they may
 --   have changed} | nil (the lease is lost)
 local session = fetch(KEY.SESSION, args.tenant, args.session)
@@ -37,7 +37,6 @@ end
 
 if args.attributes then write_attributes(session, args.attributes, run) end
 if args.tidied then session.unfinished, session.undo = nil, nil end
-if args.trace then feed(args.trace, run and run.traced or 0, run and run.agent, run and run.user) end
 session.number, session.first = args.number, run and run.sequence + 1 or 0
 
 if not run then
@@ -50,7 +49,15 @@ end
 
 if #args.checkpoints > 0 then run.wrote_version = run.version end
 if args.root then run.checkpoint, run.crashes = args.root, nil end
-if args.traced then run.traced = (run.traced or 0) + args.traced end
+if args.trace then
+  feed("entry", args.trace, "position", run.traced or 0, "agent", run.agent, "user", run.user)
+  run.traced = (run.traced or 0) + args.traced
+end
+for _, tool in ipairs(args.tools or {}) do
+  run.tools = run.tools or {}
+  run.tools[tool] = true
+  call("ZADD", runs_with(run, "tool", tool), run.created, run.id)
+end
 run.usage, run.activity = args.usage or run.usage, args.activity or run.activity
 if args.spent then
   local root, more = root_of(run), plus(args.spent, run.spent, -1)
@@ -71,7 +78,7 @@ if release then
     local child = fetch(KEY.RUN, args.tenant, id)
     if not child or child.state ~= PAUSED or child.segment ~= segment then release = {state = QUEUED} end
   end
-  let_go(run, release.state, release.reason)
+  let_go(run, release.state, release.reason, release.state == FAILED and release.outcome or nil)
   if release.awaits and run.state == PAUSED then run.awaits = true end
   if release.outcome and run.state == release.state and run.state ~= QUEUED then
     call("HSET", key_of(KEY.DETAILS, run), "outcome", release.outcome)

@@ -1,5 +1,5 @@
 -- Remove some runs of a condemned session or, once none is left, the session. Their children's sessions are condemned.
--- Uses: records, hints, sessions, lifecycle, deletion, feed
+-- Uses: records, hints, sessions, lifecycle, deletion
 -- Replies: more | erased | spared (it is gone, or a new session has its id)
 local tenant = args.tenant
 local session = fetch(KEY.SESSION, tenant, args.session)
@@ -9,6 +9,10 @@ local runs = call("ZPOPMIN", key_of(KEY.SESSION_RUNS, session), args.count)
 for i = 1, #runs, 2 do
   local run = fetch(KEY.RUN, tenant, runs[i])
   call("ZREM", key(KEY.RUNS, tenant, run.state), run.id)
+  for facet, value in pairs({agent = run.agent, user = run.user, reason = run.reason}) do
+    call("ZREM", runs_with(run, facet, value), run.id)
+  end
+  for tool in pairs(run.tools or {}) do call("ZREM", runs_with(run, "tool", tool), run.id) end
   for _, id in ipairs(run.children or {}) do
     local child = fetch(KEY.RUN, tenant, id)
     if child and not session_of(child).condemned then condemn(session_of(child), now_ms()) end
@@ -23,7 +27,8 @@ for _, format in ipairs({KEY.SESSION, KEY.ATTRIBUTES, KEY.CHECKPOINTS, KEY.CHECK
   call("UNLINK", key_of(format, session))
 end
 call("ZREM", key(KEY.SESSIONS, tenant), session.id)
+call("ZREM", owned_key(session), session.id)
 clear_timer("condemned", session)
 clear_timer("revoked", session)
-feed(args.entry, 0)
+feed("entry", args.entry)
 return "erased"

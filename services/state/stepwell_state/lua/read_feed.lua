@@ -1,5 +1,5 @@
 -- Delete each partition's entries below an id, if one is given, then lend the reader the next ones.
--- Replies, for each partition: {the last entry's id, {{id, entry, position, agent, user}, ...}} | nil
+-- Replies, for each partition: {the last entry's id, {{id, its fields and values}, ...}} | nil
 return across(function(keep_from)
   local feed, loan = key(KEY.FEED), key(KEY.FEED_READER)
   if keep_from then call("XTRIM", feed, "MINID", keep_from) end
@@ -17,7 +17,7 @@ return across(function(keep_from)
     for _, entry in ipairs(chunk) do
       if size < args.size then
         last, size = entry[1], size + #entry[2][2]
-        entries[#entries + 1] = {last, entry[2][2], entry[2][4], entry[2][6] or "", entry[2][8] or ""}
+        entries[#entries + 1] = entry
       end
     end
   until #chunk < 16 or size >= args.size

@@ -2,9 +2,12 @@
 local function create_run(session, id, record, spec, lifetime_ms)
   local run = adopt(KEY.RUN, session.tenant, id, record)
   run.session, run.created, run.segment, run.attempt, run.sequence = session.id, now_us(), 1, 1, 0
-  session.agent, session.user = run.agent, run.user
+  session.agent = run.agent
+  settle_owner(session, run.user)
   call("HSET", key_of(KEY.DETAILS, run), "spec", spec)
   call("ZADD", key_of(KEY.SESSION_RUNS, session), run.created, run.id)
+  call("ZADD", runs_with(run, "agent", run.agent), run.created, run.id)
+  if run.user ~= "" then call("ZADD", runs_with(run, "user", run.user), run.created, run.id) end
   set_state(run, QUEUED)
   if lifetime_ms then
     run.deadline = run.created + 1000 * lifetime_ms

@@ -12,3 +12,10 @@ local function tell_followers(run, writer)
     end
   end
 end
+
+-- Past its bound the feed drops its oldest entry, so that an absent observer stops no run.
+local function feed(...)
+  call("XADD", key(KEY.FEED), "*", ...)
+  local dropped = call("XTRIM", key(KEY.FEED), "MAXLEN", args.feed_entries)
+  if dropped > 0 then call("HINCRBY", key(KEY.COUNTERS), "dropped", dropped) end
+end

@@ -13,7 +13,12 @@ local function set_state(run, state, reason)
   local parent = run.parent and run.state == PAUSED and fetch(KEY.RUN, run.tenant, run.parent)
   if run.state then call("ZREM", key(KEY.RUNS, run.tenant, run.state), run.id) end
   call("ZADD", key(KEY.RUNS, run.tenant, state), run.created, run.id)
+  if run.reason then call("ZREM", runs_with(run, "reason", run.reason), run.id) end
+  if reason then call("ZADD", runs_with(run, "reason", reason), run.created, run.id) end
   run.state, run.reason, run.activity, run.updated = state, reason, nil, now_us()
+  local phases = (run.phases or "") .. struct.pack(PHASE, state, reason or 0, run.attempt, run.updated)
+  local first_kept = math.max(PHASE_SIZE, #phases - KEPT_PHASES * PHASE_SIZE) + 1
+  run.phases = string.sub(phases, 1, PHASE_SIZE) .. string.sub(phases, first_kept)
   if state >= PAUSED then run.stop = nil end
   run.awaits = nil
   if run.shortfall then
@@ -70,9 +75,10 @@ local function leave_line(run, session)
   note_if_idle(session)
 end
 
-local function finish(run, state, reason)
+local function finish(run, state, reason, outcome)
   local session = session_of(run)
   set_state(run, state, reason)
+  feed("ended", cmsgpack.pack({id = run.id, tenant = run.tenant, record = run, outcome = outcome}))
   call("PEXPIRE", key_of(KEY.EVENTS, run), args.events_ms)
   if run.deadline then clear_timer("deadline", run) end
   if state == FAILED then
@@ -100,7 +106,7 @@ local function finish(run, state, reason)
 end
 
 -- Take a run from its holder, and put it in the given state unless a pending stop demands another.
-local function let_go(run, state, reason)
+local function let_go(run, state, reason, outcome)
   local session = session_of(run)
   session.held, session.holder, session.token = nil, nil, nil
   clear_timer("lease", session)
@@ -115,7 +121,7 @@ local function let_go(run, state, reason)
   elseif run.stop == PAUSE and state == QUEUED then
     state, reason = PAUSED, REQUESTED
   end
-  if is_final(state) then return finish(run, state, reason) end
+  if is_final(state) then return finish(run, state, reason, outcome) end
   set_state(run, state, reason)
   if state == QUEUED then offer(run) end
 end

@@ -3,6 +3,7 @@
 --
 -- A session has:
 --   created, agent, user, last_run, bytes, pruned   as in Session and Claim; times are in microseconds
+--   maker                   the token of the CreateSession that made it
 --   epoch                   what a writer must hold
 --   held                    the run that holds the epoch, or "" for a writer that is not a run
 --   holder, token           the claimant of that run
@@ -19,6 +20,9 @@
 -- A run has:
 --   session, agent, user, priority, state, reason, activity, segment, attempt, created, updated, start, deadline,
 --   version, usage, checkpoint, sequence, traced, crashes, retries   as in Run, StoredRun and Claim
+--   trace, span             the trace that it has joined, and the span that started it
+--   phases                  its first phase and its latest, each packed as PHASE
+--   tools                   the set of the tools that it has called
 --   fingerprint             of the request that made it
 --   delayed                 its IfBusy, while it has yet to join the line
 --   stop                    the StopKind that it has yet to obey
@@ -40,6 +44,9 @@ local QUEUED, RUNNING, PAUSED, SUCCEEDED, FAILED, CANCELLED = 1, 2, 3, 4, 5, 6
 local REQUESTED, TIMED_OUT, CRASH_LIMIT, PARENT_FAILED = 3, 6, 7, 13
 local PAUSE, CANCEL, TIMEOUT, ORPHAN = 1, 2, 3, 4
 local REJECT, INTERRUPT, ROLLBACK = 2, 3, 4
+
+-- State, reason, attempt and time.
+local PHASE, PHASE_SIZE, KEPT_PHASES = ">BBI4d", 14, 100
 
 local fetched = {}
 
@@ -72,6 +79,10 @@ end
 -- How a partition's sorted sets name a record. Neither part holds a space, since both are escaped.
 local function name_of(record)
   return record.tenant .. " " .. record.id
+end
+
+local function runs_with(run, facet, value)
+  return key(KEY.RUNS_WITH, run.tenant, facet, string.sub(redis.sha1hex(value), 1, 20))
 end
 
 local function session_of(run)

@@ -1,0 +1,116 @@
+"""Runs and steps in the words of OpenTelemetry's GenAI conventions. Those still change, so every name is here."""
+
+from typing import Any, NamedTuple
+
+import orjson
+from opentelemetry.trace import SpanKind
+
+from stepwell.v1 import run_pb2
+from stepwell.v1.feed_pb2 import FeedEntry
+from stepwell.v1.trace_pb2 import STEP_KIND_MODEL, Decision, Step
+
+_ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
+ERROR_TYPE = "error.type"
+
+
+class Described(NamedTuple):
+    name: str
+    kind: SpanKind
+    attributes: dict[str, Any]
+
+
+def describe_run(entry: FeedEntry) -> Described:
+    run = entry.ended.run
+    attributes = {
+        "gen_ai.operation.name": "invoke_agent",
+        "gen_ai.agent.version": run.agent_version,
+        "stepwell.run.state": state_name(run.state, run.reason),
+        "stepwell.run.total_tokens": run.usage.total_tokens,
+        "stepwell.run.usd": run.usage.usd,
+    }
+    place = _place(entry, run.id, run.agent, run.user_id)
+    return Described(f"invoke_agent {run.agent}", SpanKind.INTERNAL, attributes | place)
+
+
+def describe_step(entry: FeedEntry, step: Step) -> Described:
+    attributes = _place(entry, entry.run_id, entry.agent, entry.user_id) | {
+        "stepwell.node": "/".join([*(part.partition(":")[0] for part in step.namespace), step.node]),
+        "stepwell.wait_seconds": step.wait.ToNanoseconds() / 1e9,
+        "stepwell.try": step.try_number,
+        "stepwell.attempt": step.attempt,
+        "stepwell.replayed": step.replayed,
+    }
+    if step.kind != STEP_KIND_MODEL:
+        attributes |= {
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.name": step.name,
+            "gen_ai.tool.call.id": step.call_id,
+            "gen_ai.tool.call.arguments": step.input_json,
+            "gen_ai.tool.call.result": step.output_json and _result(step.output_json),
+        }
+        return Described(f"execute_tool {step.name}", SpanKind.INTERNAL, attributes)
+    attributes |= {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.provider.name": step.provider,
+        "gen_ai.request.model": step.name,
+        "gen_ai.usage.input_tokens": step.usage.input_tokens,
+        "gen_ai.usage.output_tokens": step.usage.output_tokens,
+        "gen_ai.usage.cache_read.input_tokens": step.usage.cached_tokens,
+        "gen_ai.input.messages": step.input_json and _messages(step.input_json),
+        "gen_ai.output.messages": step.output_json and _messages(step.output_json, step.reasoning),
+        "stepwell.usd": step.usage.usd,
+    }
+    return Described(f"chat {step.name}", SpanKind.CLIENT, attributes)
+
+
+def describe_decision(entry: FeedEntry, decision: Decision) -> Described:
+    attributes = {"stepwell.decision": decision.message, "stepwell.step.id": decision.step_id}
+    place = _place(entry, entry.run_id, entry.agent, entry.user_id)
+    return Described(f"decision {decision.source}", SpanKind.INTERNAL, attributes | place)
+
+
+def state_name(state: run_pb2.RunState.ValueType, reason: run_pb2.RunReason.ValueType) -> str:
+    name = run_pb2.RunState.Name(state).removeprefix("RUN_STATE_")
+    return f"{name} ({run_pb2.RunReason.Name(reason).removeprefix('RUN_REASON_')})" if reason else name
+
+
+def _place(entry: FeedEntry, run_id: str, agent: str, user: str) -> dict[str, Any]:
+    return {
+        "gen_ai.agent.name": agent,
+        "gen_ai.conversation.id": entry.session.session_id,
+        "session.id": entry.session.session_id,
+        "user.id": user,
+        "stepwell.tenant": entry.session.tenant,
+        "stepwell.run.id": run_id,
+    }
+
+
+def _result(text: str) -> str:
+    result = orjson.loads(text)
+    content = result.get("content") if isinstance(result, dict) and result.get("type") == "tool" else result
+    return content if isinstance(content, str) else orjson.dumps(content).decode()
+
+
+def _messages(text: str, reasoning: str | None = None) -> str:
+    """`reasoning` is given with a reply, which must also say why it ended."""
+    found = orjson.loads(text)
+    messages = []
+    for one in filter(None, found if isinstance(found, list) else [found]):
+        message: dict[str, Any] = {"role": one.get("role") or _ROLES.get(one["type"], one["type"]), "parts": _parts(one)}
+        if reasoning is not None:
+            message["parts"] = [{"type": "reasoning", "content": reasoning}] * bool(reasoning) + message["parts"]
+            message["finish_reason"] = "tool_call" if one.get("tool_calls") else "stop"
+        messages.append(message)
+    return orjson.dumps(messages).decode()
+
+
+def _parts(message: dict[str, Any]) -> list[dict[str, Any]]:
+    content = message["content"]
+    if message["type"] == "tool":
+        return [{"type": "tool_call_response", "id": message.get("tool_call_id"), "response": content}]
+    blocks = [content] if isinstance(content, str) else content
+    texts = (block if isinstance(block, str) else block.get("text") for block in blocks)
+    return [{"type": "text", "content": text} for text in texts if text] + [
+        {"type": "tool_call", "id": call["id"], "name": call["name"], "arguments": call["args"]}
+        for call in message.get("tool_calls") or ()
+    ]

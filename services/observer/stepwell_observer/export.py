@@ -1,0 +1,103 @@
+"""Sends what the feed brings to an OTLP receiver, as spans with the ids that schedulers gave them."""
+
+import itertools
+from collections.abc import Sequence
+
+from opentelemetry.context import Context
+from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON
+from opentelemetry.trace import Span, StatusCode, Tracer
+
+from stepwell._config.traces import TraceSettings
+from stepwell._serving.database import Database
+from stepwell._serving.host import Host
+from stepwell._serving.telemetry import exporting_provider, span_context
+from stepwell._wire.ids import digest
+from stepwell._wire.spans import run_span_id
+from stepwell.v1.feed_pb2 import FeedEntry, TraceBatch
+from stepwell.v1.run_pb2 import RUN_STATE_FAILED, RunError
+from stepwell_observer import conventions
+from stepwell_observer.pages import Reading
+from stepwell_observer.traces import SessionTraces
+
+_QUEUE, _QUEUE_WITH_CONTENT = 32_768, 2048
+"""How many spans wait for a slow receiver, before the oldest are dropped."""
+
+
+class _GivenIds(IdGenerator):
+    trace_id = span_id = 0
+
+    def generate_trace_id(self) -> int:
+        return self.trace_id
+
+    def generate_span_id(self) -> int:
+        return self.span_id
+
+
+class Exporter:
+    def __init__(self, database: Database, settings: TraceSettings, tracer: Tracer, ids: _GivenIds) -> None:
+        self._database = database
+        self._settings = settings
+        self._tracer = tracer
+        self._ids = ids
+
+    @classmethod
+    def open(cls, host: Host, database: Database) -> "Exporter | None":
+        settings, ids = host.settings.traces, _GivenIds()
+        queue = _QUEUE_WITH_CONTENT if settings.export_content else _QUEUE
+        if (provider := exporting_provider("stepwell", queue, sampler=ALWAYS_ON, id_generator=ids)) is None:
+            return None
+        host.resources.callback(provider.shutdown)
+        return cls(database, settings, provider.get_tracer("stepwell"), ids)
+
+    async def export(self, entries: Sequence[tuple[FeedEntry, TraceBatch]]) -> None:
+        """The entries must have been stored, since a step's content may be in the blobs of an earlier one."""
+        for session, its_entries in itertools.groupby(entries, lambda pair: pair[0].session):
+            reading = Reading(SessionTraces(self._database, session.tenant, session.session_id))
+            for entry, batch in its_entries:
+                if entry.HasField("ended"):
+                    self._export_run(entry)
+                elif batch.records:
+                    await self._export_records(entry, batch, reading)
+
+    def _export_run(self, entry: FeedEntry) -> None:
+        stored, run = entry.ended, entry.ended.run
+        # After a retry, the phases up to the last failure belong to an earlier span.
+        failures = [index for index, phase in enumerate(stored.phases[:-1]) if phase.state == RUN_STATE_FAILED]
+        phases = stored.phases[max(failures, default=-1) + 1 :]
+        ids = run.trace_id, run_span_id(run.id, stored.retries), stored.parent_span_id
+        span = self._start(conventions.describe_run(entry), *ids, phases[0].start_time.ToNanoseconds())
+        for phase in phases:
+            name = conventions.state_name(phase.state, phase.reason)
+            span.add_event(name, {"stepwell.attempt": phase.attempt}, phase.start_time.ToNanoseconds())
+        self._end(span, run.error, run.update_time.ToNanoseconds())
+
+    async def _export_records(self, entry: FeedEntry, batch: TraceBatch, reading: Reading) -> None:
+        with_content = self._settings.export_content
+        if with_content:
+            await reading.fetch_steps(batch.records)
+        for position, record in enumerate(batch.records, entry.position):
+            if record.HasField("decision"):
+                ids = batch.trace_id, digest(entry.run_id, position)[:8].hex(), batch.span_id
+                time = record.decision.create_time.ToNanoseconds()
+                self._start(conventions.describe_decision(entry, record.decision), *ids, time).end(time)
+            elif record.HasField("step"):
+                step = reading.step(record) if with_content else record.step
+                ids = batch.trace_id, step.id, step.parent_step_id or batch.span_id
+                start = step.start_time.ToNanoseconds() + step.wait.ToNanoseconds()
+                span = self._start(conventions.describe_step(entry, step), *ids, start)
+                self._end(span, step.error, start + step.duration.ToNanoseconds())
+
+    def _start(self, described: conventions.Described, trace_id: str, span_id: str, parent_id: str, time: int) -> Span:
+        self._ids.trace_id, self._ids.span_id = int(trace_id, 16), int(span_id, 16)
+        parent = span_context(trace_id, parent_id) if parent_id else Context()
+        attributes = {name: value for name, value in described.attributes.items() if value != ""}
+        return self._tracer.start_span(described.name, parent, described.kind, attributes, start_time=time)
+
+    def _end(self, span: Span, error: RunError, time: int) -> None:
+        if error.type:
+            span.set_attribute(conventions.ERROR_TYPE, error.type)
+            # A run's own error is not redacted.
+            shown = self._settings.export_content and self._settings.content == "full"
+            span.set_status(StatusCode.ERROR, error.message if shown else error.type)
+        span.end(time)

@@ -1,0 +1,63 @@
+"""Gathers a run's recording from its checkpoints and its trace."""
+
+from typing import Any
+
+from langgraph.channels import DeltaChannel
+from langgraph.checkpoint.serde.types import _DeltaSnapshot
+
+from stepwell.errors import NotReplayable
+from stepwell.v1.checkpoint_pb2 import StoredCheckpoint
+from stepwell.v1.feed_pb2 import ReadExchangesRequest
+from stepwell.v1.journal_pb2 import ReadCatalogRequest
+from stepwell.v1.recording_pb2 import Recording
+from stepwell.v1.run_pb2 import Run
+from stepwell.v1.run_state_pb2 import RunRef, RunSpec
+from stepwell_scheduler.agents import Graph
+from stepwell_scheduler.api.graphs import Graphs
+from stepwell_scheduler.checkpoints.archive import Archive
+from stepwell_scheduler.checkpoints.records import ROOT, read_header
+from stepwell_scheduler.checkpoints.saver import address
+from stepwell_scheduler.checkpoints.values import pack
+from stepwell_scheduler.peers import Peers
+from stepwell_scheduler.replay.tape import FORMAT
+from stepwell_scheduler.runs import attributes
+
+
+async def gather_recording(tenant: str, run: Run, peers: Peers, graphs: Graphs) -> Recording:
+    saver = graphs.saver(tenant)
+    archive = await saver.archive(run.session_id)
+    first = await _input_checkpoint(archive, run)
+
+    async def read(graph: Graph) -> bytes:
+        config = address(archive, ROOT, first.id)
+        stored: Any = await saver.aget_tuple(config)
+        # Such a channel's value is spread over the checkpoint's ancestors.
+        for name, value in _as_dict((await graph.aget_state(config)).values).items():
+            if isinstance(graph.channels.get(name), DeltaChannel):
+                stored.checkpoint["channel_values"][name] = _DeltaSnapshot(value)
+        return pack([stored.checkpoint, stored.metadata])
+
+    trace = await peers.traces.ReadExchanges(ReadExchangesRequest(run=RunRef(tenant=tenant, run_id=run.id)))
+    return Recording(
+        format=FORMAT,
+        run=run,
+        checkpoint=await graphs.use(saver, run, RunSpec(), read),
+        attributes=await attributes.as_of(archive, first),
+        exchanges=trace.exchanges,
+        blobs=trace.blobs,
+        tools=(await peers.journal.ReadCatalog(ReadCatalogRequest(tenant=tenant))).tools,
+    )
+
+
+async def _input_checkpoint(archive: Archive, run: Run) -> StoredCheckpoint:
+    async for record in archive.scan(ROOT):
+        if record.run_id == run.id and read_header(record).metadata["source"] == "input":
+            return record
+    raise NotReplayable(
+        f"run {run.id} has no checkpoint that holds its input: it had none or stopped before its first, "
+        "or retention.session_size or a rollback has dropped it"
+    )
+
+
+def _as_dict(values: Any) -> dict[str, Any]:
+    return values if isinstance(values, dict) else {}

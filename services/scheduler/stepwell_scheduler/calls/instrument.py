@@ -1,0 +1,14 @@
+"""Puts Stepwell between a graph and LangChain's entry points. It acts only inside a run or a replay."""
+
+from stepwell_scheduler.calls.instrument_graphs import instrument_graphs
+from stepwell_scheduler.calls.instrument_models import instrument_models
+from stepwell_scheduler.calls.instrument_threads import instrument_threads
+from stepwell_scheduler.calls.instrument_tools import instrument_tools
+
+
+def instrument() -> None:
+    """Safe to repeat."""
+    instrument_graphs()
+    instrument_models()
+    instrument_threads()
+    instrument_tools()

@@ -1,0 +1,60 @@
+"""Compares what a graph asks today with what it asked."""
+
+import itertools
+import json
+import os
+from typing import Any, NamedTuple
+
+_MESSAGE_FIELDS = ("type", "name", "content", "tool_calls", "status")
+_KINDS = {"AIMessageChunk": "ai"}
+_CONTEXT = 60
+
+
+class _Absent:
+    def __repr__(self) -> str:
+        return "(nothing)"
+
+
+ABSENT = _Absent()
+
+
+class Difference(NamedTuple):
+    path: str
+    recorded: Any
+    current: Any
+
+
+def essence(value: Any) -> Any:
+    """JSON values without what differs from run to run: messages' ids, and what providers add to them."""
+    if isinstance(value, list):
+        return [essence(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if not {"content", "type", "response_metadata"} <= value.keys():
+        return {key: essence(item) for key, item in value.items()}
+    message = {name: value[name] for name in _MESSAGE_FIELDS if value.get(name)}
+    if calls := message.get("tool_calls"):
+        message["tool_calls"] = [{"name": call["name"], "args": call["args"]} for call in calls]
+    return message | {"type": _KINDS.get(value["type"], value["type"])}
+
+
+def first_difference(recorded: Any, current: Any, path: str = "") -> Difference | None:
+    if recorded == current:
+        return None
+    if isinstance(recorded, dict) and isinstance(current, dict):
+        parts = [(f".{key}", recorded.get(key, ABSENT), current.get(key, ABSENT)) for key in recorded | current]
+    elif isinstance(recorded, list) and isinstance(current, list):
+        pairs = itertools.zip_longest(recorded, current, fillvalue=ABSENT)
+        parts = [(f"[{index}]", *pair) for index, pair in enumerate(pairs)]
+    else:
+        return Difference(path, recorded, current)
+    return next(filter(None, (first_difference(old, new, path + step) for step, old, new in parts)))
+
+
+def excerpts(difference: Difference) -> tuple[str, str]:
+    """Both sides as JSON, from just before the first character that differs."""
+    old, new = (repr(one) if one is ABSENT else json.dumps(one, ensure_ascii=False) for one in difference[1:])
+    start = max(len(os.path.commonprefix([old, new])) - _CONTEXT, 0)  # noqa: RUF071
+    end = start + 5 * _CONTEXT
+    old, new = ("..." * bool(start) + text[start:end] + "..." * (len(text) > end) for text in (old, new))
+    return old, new

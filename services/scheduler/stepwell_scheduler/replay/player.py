@@ -1,0 +1,160 @@
+"""Stands where a run's scope would, and answers each of a graph's calls from a recording."""
+
+import json
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any, NoReturn, cast
+
+from langchain_core.messages import AIMessage, ToolMessage
+from langgraph._internal._constants import CONFIG_KEY_SEND
+from langgraph.store.base import BaseStore, GetOp, Item, ListNamespacesOp, Op, PutOp, Result, SearchItem
+from langgraph.types import Interrupt
+
+from stepwell._config import Settings
+from stepwell.agents._children import AgentResult
+from stepwell.testing import ScriptedChatModel
+from stepwell.v1 import recording_pb2 as pb
+from stepwell.v1.journal_pb2 import CallOutcome
+from stepwell.v1.trace_pb2 import STEP_KIND_UNSPECIFIED
+from stepwell_scheduler import plain
+from stepwell_scheduler.agents import Agent
+from stepwell_scheduler.bridge import Bridge
+from stepwell_scheduler.calls import outcomes
+from stepwell_scheduler.calls.call import Call, Chains, ModelCall, Next, ToolCall, current_config
+from stepwell_scheduler.replay import noting
+from stepwell_scheduler.replay.differences import essence, excerpts, first_difference
+from stepwell_scheduler.replay.tape import Tape, Track
+from stepwell_scheduler.runs.latch import Stopped
+from stepwell_scheduler.runs.scope import Scope
+
+_CALLS = {
+    pb.EXCHANGE_KIND_MODEL: ("the call to the model", "messages"),
+    pb.EXCHANGE_KIND_TOOL: ("the call to the tool {}", "arguments"),
+    pb.EXCHANGE_KIND_STORE: ("the store's {}", "request"),
+    pb.EXCHANGE_KIND_CHILD: ("the child run of {}", "input"),
+}
+
+
+class Player:
+    """Has the parts of a Scope that a call needs on its way to a chain."""
+
+    def __init__(self, tape: Tape, agent: Agent, settings: Settings, bridge: Bridge, *, ignore_prompts: bool) -> None:
+        self.agent, self.settings, self.bridge = agent, settings, bridge
+        self.chains = Chains(model=[self._play_model], internal=[], tool=[self._play_tool])
+        self.being_read: set[Call] = set()
+        self.secrets: dict[str, str] = {}
+        self.trace_id = "0"
+        self.scope = cast(Scope, self)
+        self.divergence: str | None = None
+        self.ran_out = False
+        """The divergence is a call beyond the recording's last of its kind."""
+        self._tape = tape
+        self._ignore_prompts = ignore_prompts
+        self._round = 0
+
+    @property
+    def played(self) -> int:
+        return sum(track.task is not None and track.exchange.kind in _CALLS for track in self._tape.tracks)
+
+    def run_settings(self) -> dict[str, Any]:
+        return next(map(self._tape.got, self._tape.unplayed([pb.EXCHANGE_KIND_SETTINGS])), {})
+
+    def answers(self, interrupts: Sequence[Interrupt]) -> dict[str, Any]:
+        """By id, for the interrupts that have a recorded one."""
+        self._round += 1
+        found, wanted = {}, pb.Exchange(kind=pb.EXCHANGE_KIND_ANSWER)
+        for loosely in (False, True):
+            for one in (one for one in interrupts if one.id not in found):
+                track, fits = self._tape.play(wanted, _plain(one.value), object(), None, loosely=loosely)
+                if track and fits:
+                    found[one.id] = self._tape.got(track)
+        return found
+
+    def leftover(self) -> str | None:
+        left = self._tape.unplayed(_CALLS)
+        return f"Today's graph does not make {_describe(left[0].exchange)}." if left else None
+
+    def play(self, call: Call, kind: pb.ExchangeKind.ValueType) -> Any:
+        """What the call got. Raises what it raised."""
+        if self.divergence is not None:
+            raise Stopped
+        wanted, asked = pb.Exchange(kind=kind, name=call.step.name, node=call.step.node), _plain(call.input)
+        task, attempt = call.task_and_attempt()
+        loosely = self._ignore_prompts and kind == pb.EXCHANGE_KIND_MODEL
+        track, fits = self._tape.play(wanted, asked, task or "", (self._round, attempt), loosely=loosely)
+        if track is None or not fits:
+            self._diverge(wanted, asked, track)
+        got = self._tape.got(track)
+        return outcomes.restore(got, getattr(call, "model_call_id", None)) if isinstance(got, CallOutcome) else got
+
+    async def arun(self, agent: str, input: Any, key: str | None, context: Any) -> AgentResult:
+        return self.run(agent, input, key, context)
+
+    def run(self, agent: str, input: Any, key: str | None, context: Any) -> AgentResult:
+        call = Call(self.scope, STEP_KIND_UNSPECIFIED, agent, current_config(), input)
+        return AgentResult(**self.play(call, pb.EXCHANGE_KIND_CHILD))
+
+    async def _play_model(self, call: ModelCall, next: Next) -> Any:
+        reply = self.play(call, pb.EXCHANGE_KIND_MODEL) or {"content": ""}
+        fields = {name: reply[name] for name in AIMessage.model_fields if name in reply and name != "type"}
+        call.model, call.options, call.silent = ScriptedChatModel(lambda _: AIMessage(**fields)), {}, True
+        return await next()
+
+    async def _play_tool(self, call: ToolCall, next: Next) -> Any:
+        if noting.runs_in_a_replay(call):
+            return await next()
+        got = self.play(call, pb.EXCHANGE_KIND_TOOL)
+        if isinstance(got, outcomes.Result):
+            if got.writes:
+                call.where[CONFIG_KEY_SEND]([tuple(write) for write in got.writes])
+            return got.value
+        return got if isinstance(got, str) else ToolMessage(**got | {"tool_call_id": call.model_call_id or ""})
+
+    def _diverge(self, wanted: pb.Exchange, asked: Any, expected: Track | None) -> NoReturn:
+        if expected is None:
+            self.ran_out, found = True, f"The recording does not have {_describe(wanted)}."
+        elif wanted.kind != pb.EXCHANGE_KIND_MODEL and wanted.name != expected.exchange.name:
+            found = f"Today's graph makes {_describe(wanted)}, in place of {_describe(expected.exchange)}."
+        else:
+            found = explain(_describe(wanted), _CALLS[wanted.kind][1], self._tape.asked(expected), asked) or ""
+        self.divergence = self.divergence or found
+        raise Stopped
+
+
+class RecordedStore(BaseStore):
+    """Writes go nowhere: a later read gets what it got in the run."""
+
+    def __init__(self, player: Player) -> None:
+        self._player = player
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        return [None if isinstance(op, PutOp) else self._read(op) for op in ops]
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        return self.batch(ops)
+
+    def _read(self, op: Op) -> Result:
+        got = self._player.play(noting.store_call(self._player.scope, op), pb.EXCHANGE_KIND_STORE)
+        if isinstance(op, ListNamespacesOp):
+            return [tuple(labels) for labels in got]
+        return (got and Item(**_item(got))) if isinstance(op, GetOp) else [SearchItem(**_item(one)) for one in got]
+
+
+def explain(subject: str, root: str, recorded: Any, current: Any) -> str | None:
+    if (difference := first_difference(recorded, current, root)) is None:
+        return None
+    old, new = excerpts(difference)
+    return f"{subject[0].upper()}{subject[1:]} differs, at {difference.path}\n  recorded: {old}\n  today:    {new}"
+
+
+def _describe(exchange: pb.Exchange) -> str:
+    return _CALLS[exchange.kind][0].format(exchange.name) + f" in the node {exchange.node}" * bool(exchange.node)
+
+
+def _plain(value: Any) -> Any:
+    return essence(json.loads(plain.to_json(value)))
+
+
+def _item(fields: dict[str, Any]) -> dict[str, Any]:
+    times = {name: datetime.fromisoformat(fields[name]) for name in ("created_at", "updated_at")}
+    return fields | times | {"namespace": tuple(fields["namespace"])}

@@ -1,0 +1,125 @@
+"""Runs today's graph on a recording, in this process."""
+
+import asyncio
+import json
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
+
+from stepwell import Tool
+from stepwell._client.decoding import decode
+from stepwell._config import Settings
+from stepwell._serving.tasks import Tasks
+from stepwell._tools.for_graphs import rehearsing
+from stepwell.agents import _children
+from stepwell.errors import UnknownAgent
+from stepwell.testing._replay import Replay
+from stepwell.v1 import run_pb2
+from stepwell.v1.recording_pb2 import Recording
+from stepwell.v1.run_state_pb2 import RunSpec
+from stepwell_scheduler import plain
+from stepwell_scheduler.agents import Agent, Graph, load_agents
+from stepwell_scheduler.bridge import Bridge
+from stepwell_scheduler.calls.call import SCOPE, SCOPE_KEY
+from stepwell_scheduler.calls.instrument import instrument
+from stepwell_scheduler.checkpoints.values import unpack
+from stepwell_scheduler.replay import tape
+from stepwell_scheduler.replay.differences import essence
+from stepwell_scheduler.replay.player import Player, RecordedStore, explain
+from stepwell_scheduler.runs import attributes
+from stepwell_scheduler.runs.driver import output_of
+from stepwell_scheduler.runs.latch import Stopped
+from stepwell_scheduler.runs.run_config import make_config
+
+_THREADS = 256
+
+
+def rerun(data: bytes, name: str, settings: Settings, ignore_prompts: bool) -> Replay:
+    recording = tape.parse(data, name)
+    if (agent := recording.run.agent) not in settings.agents:
+        raise UnknownAgent(
+            f"the run is of the agent {agent!r}; this project has: {', '.join(settings.agents) or 'none'}"
+        )
+    instrument()
+    with rehearsing([decode(Tool, tool) for tool in recording.tools]):
+        return asyncio.run(_on_graph_loop(recording, load_agents(settings)[agent], settings, ignore_prompts))
+
+
+async def _on_graph_loop(recording: Recording, agent: Agent, settings: Settings, ignore_prompts: bool) -> Replay:
+    bridge = Bridge(_THREADS, tasks := Tasks())
+    try:
+        player = Player(tape.Tape(recording), agent, settings, bridge, ignore_prompts=ignore_prompts)
+        return await bridge.in_graphs(_Rerun(recording, player).run())
+    finally:
+        await tasks.close()
+        bridge.close()
+
+
+class _Saver(InMemorySaver):
+    lasts_for_the_run = True
+
+    def get_next_version(self, current: Any, channel: None) -> Any:
+        """Numbers, as in the recorded checkpoint."""
+        return (current or 0) + 1
+
+
+class _Rerun:
+    def __init__(self, recording: Recording, player: Player) -> None:
+        self._recording = recording
+        self._player = player
+        self._output: Any = None
+        self._error: str | None = None
+        self._waits = False
+
+    async def run(self) -> Replay:
+        player, saver = self._player, _Saver()
+        SCOPE.set(player.scope)
+        given = player.run_settings()
+        spec = RunSpec(config_json=json.dumps(given.get("config", {})))
+        kept = {name: json.loads(one.value_json) for name, one in self._recording.attributes.items()}
+        extras = {attributes.CONFIG_KEY: kept, SCOPE_KEY: player, _children.CONFIG_KEY: player}
+        config = make_config(self._recording.run, spec, **extras)
+        checkpoint, metadata = unpack(self._recording.checkpoint)
+        where: RunnableConfig = {"configurable": {"thread_id": self._recording.run.session_id, "checkpoint_ns": ""}}
+        versions = dict.fromkeys(checkpoint["channel_values"], 0) | checkpoint["channel_versions"]
+        await saver.aput(where, checkpoint | {"channel_versions": versions}, metadata, versions)
+        async with player.agent.graph(config, saver, store := RecordedStore(player)) as graph:
+            try:
+                await self._stream(graph.copy({"store": store}), config, given.get("context"))
+            except Stopped:
+                pass
+            except Exception as error:
+                self._error = f"{type(error).__name__}: {error}"
+        return Replay(self._divergence(), player.played, self._output, self._error)
+
+    async def _stream(self, graph: Graph, config: RunnableConfig, context: Any) -> None:
+        input: Command[Any] | None = None
+        while True:
+            async for values in graph.astream(input, config, context=context, stream_mode="values", durability="sync"):
+                self._output = json.loads(plain.to_json(output_of(graph, values)))
+            if not (state := await graph.aget_state(config)).tasks:
+                return
+            # With no interrupt, it is at a breakpoint, which is passed.
+            input = Command(resume=answers) if (answers := self._player.answers(state.interrupts)) else None
+            if state.interrupts and input is None:
+                self._waits = True
+                return
+
+    def _divergence(self) -> str | None:
+        player, run = self._player, self._recording.run
+        succeeded, raised = run.state == run_pb2.RUN_STATE_SUCCEEDED, run.reason == run_pb2.RUN_REASON_ERROR
+        if player.divergence is not None:
+            # A run that was stopped, or is paused, has a recording that ends early.
+            return player.divergence if succeeded or raised or not player.ran_out else None
+        if self._error is not None:
+            same = raised and self._error.partition(":")[0] == run.error.type
+            return None if same else f"Today's graph raises {self._error}"
+        if self._waits:
+            return "Today's graph asks a question that the run did not." if succeeded or raised else player.leftover()
+        if raised:
+            return f"The run failed with {run.error.type}: {run.error.message}\nToday's graph does not."
+        if (leftover := player.leftover()) or not (succeeded and run.HasField("output_json")):
+            return leftover
+        return explain("the output", "output", essence(json.loads(run.output_json)), essence(self._output))

@@ -1,0 +1,102 @@
+"""Turns the content of a run's steps into trace blobs: whole, redacted or not at all."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+
+import orjson
+from langchain_core.messages import BaseMessage
+
+from stepwell._config import Settings
+from stepwell._config.traces import TraceSettings
+from stepwell._wire import blobs
+from stepwell.errors import ConfigError
+from stepwell.v1.trace_pb2 import CONTENT_FULL, CONTENT_OFF, CONTENT_REDACTED
+from stepwell_scheduler import plain
+from stepwell_scheduler.agents import Agent
+from stepwell_scheduler.checkpoints.committer import Committer
+from stepwell_scheduler.checkpoints.memory import Memory
+from stepwell_scheduler.guardrails import patterns, texts
+from stepwell_scheduler.guardrails.pii import personal_data
+from stepwell_scheduler.guardrails.spans import redact
+
+Snapshot = bytes | list[tuple[bytes, bytes]]
+"""JSON, or the ref and JSON of each message of a list."""
+
+_PART = "trace_redaction"
+_CONTENTS = {"full": CONTENT_FULL, "redacted": CONTENT_REDACTED, "off": CONTENT_OFF}
+_SHELVES = 4
+"""In one retention. Each holds its own copy of a conversation, so that it can expire whole."""
+
+
+def prepare(settings: Settings, agents: Mapping[str, Agent]) -> None:
+    traces = settings.traces
+    try:
+        detectors = [personal_data(traces.redact_pii), patterns.regexes(traces.redact_regex)]
+    except ValueError as error:
+        raise ConfigError(f"traces.redact_regex: {error}") from None
+    for agent in agents.values():
+        agent.parts[_PART] = lambda text: redact(text, (span for detect in detectors for span in detect(text)))
+
+
+class Capture:
+    """Any thread may call it, but not inside `with committer:`."""
+
+    def __init__(self, settings: TraceSettings, agent: Agent, memory: Memory, committer: Committer) -> None:
+        self.content = _CONTENTS[settings.content]
+        self.shelf = 0
+        if retention := settings.content_retention:
+            width = retention / _SHELVES
+            self.shelf = math.ceil(math.ceil(time.time() / width) * width + retention)
+        if memory.trace_shelf != self.shelf:
+            memory.trace_shelf, memory.traced = self.shelf, {}
+        self._redact: Callable[[str], str] = agent.parts[_PART]
+        self._sent = memory.traced
+        self._shadows = memory.values.shadows
+        self._committer = committer
+
+    def snapshot(self, value: object) -> Snapshot:
+        """A value as it is now. Whoever has it may change it later."""
+        if self.content == CONTENT_OFF:
+            return b""
+        if type(value) is not list or not all(BaseMessage in type(item).__mro__ for item in value):
+            return self._shadows.to_json(value)
+        messages = [self._shadows.of(message) for message in value]
+        for shadow in messages:
+            shadow.trace_ref = shadow.trace_ref or blobs.ref_of(_leaf(self._shadows.json_of(shadow)))
+        return [(shadow.trace_ref, shadow.json) for shadow in messages]
+
+    def store(self, snapshot: Snapshot) -> bytes:
+        """Returns its ref, or nothing if capture is off."""
+        if self.content == CONTENT_OFF:
+            return b""
+        if isinstance(snapshot, bytes):
+            return self._put_json(blobs.ref_of(_leaf(snapshot)), snapshot)
+        return blobs.put_list([self._sent.get(ref) or self._put_json(ref, json) for ref, json in snapshot], self.put)
+
+    def keep(self, value: object) -> bytes:
+        return self.store(self.snapshot(value))
+
+    def screen(self, text: str) -> str:
+        """A person's or a model's words, for a decision's message."""
+        return text if self.content == CONTENT_FULL else "..." if self.content == CONTENT_OFF else self._redact(text)
+
+    def put(self, node: bytes, name: bytes | None = None) -> bytes:
+        """`name` is the ref that the node had before it was redacted."""
+        if (ref := blobs.ref_of(node)) not in self._sent:
+            with self._committer:
+                if not self._committer.closed:
+                    self._committer.trace.blobs.add(ref=ref, node=node)
+                    self._sent[ref] = self._sent[name or ref] = ref
+        return ref
+
+    def _put_json(self, ref: bytes, json: bytes) -> bytes:
+        if known := self._sent.get(ref):
+            return known
+        if self.content == CONTENT_REDACTED:
+            json = plain.to_json(texts.in_value(orjson.loads(json), self._redact))
+        return self.put(_leaf(json), ref)
+
+
+def _leaf(json: bytes) -> bytes:
+    return blobs.make_node(b"j" + json)
