@@ -61,7 +61,7 @@ class KeyCalls:
         reply = await self._connection.call_once(request, key_pb2.CreateKeyResponse)
         return reply.secret, decode(ApiKey, reply.key)
 
-    async def keys(self, tenant: str | None = None) -> AsyncGenerator[ApiKey, None]:
+    async def api_keys(self, tenant: str | None = None) -> AsyncGenerator[ApiKey, None]:
         """The tenant's keys, oldest first. An operator gets those of all tenants, unless it names one."""
         async for page in self._connection.pages(
             key_pb2.ListKeysRequest(tenant=tenant or ""), key_pb2.ListKeysResponse

@@ -16,7 +16,7 @@ def listen(host: str, port: int, flag: str, settings: Settings) -> socket.socket
     """gRPC reports a busy port with no cause, and with noise of its own on standard error."""
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        _require_authentication(host, ipaddress.ip_address(address[0]).is_loopback, settings)
+        require_authentication(host, settings, loopback=ipaddress.ip_address(address[0]).is_loopback)
         return socket.create_server(address[:2], family=family, backlog=2048)
     except OSError as error:
         cause = (error.strerror or str(error)).partition(" (")[0].lower()
@@ -44,7 +44,7 @@ def serve_metrics(host: str, port: int, settings: Settings) -> int:
     return int(server.server_port)
 
 
-def _require_authentication(host: str, loopback: bool, settings: Settings) -> None:
+def require_authentication(host: str, settings: Settings, *, loopback: bool) -> None:
     if settings.auth.secret or settings.allow_unauthenticated:
         return
     if settings.auth.jwt:

@@ -1,0 +1,40 @@
+import os
+from typing import Any, TypedDict
+
+from langchain.agents import create_agent
+from langgraph.graph import START, StateGraph
+from langgraph.runtime import Runtime
+
+from stepwell.testing import ScriptedChatModel, tool_call
+from stepwell.tools import hosted_tools
+
+
+class State(TypedDict, total=False):
+    note: str
+    seen: Any
+
+
+def reply(messages):
+    """To "archive,pay TEXT", calls those tools in turn with the text."""
+    start = max(index for index, message in enumerate(messages) if message.type == "human")
+    tools, _, text = messages[start].text.partition(" ")
+    left = tools.split(",")[(len(messages) - start) // 2 :]
+    return tool_call(left[0], **({"text": text} if text else {})) if left else messages[-1].text
+
+
+async def keep_note(state, config, runtime: Runtime):
+    stored = [item.value["note"] for item in await runtime.store.asearch(("notes",))]
+    await runtime.store.aput(("notes",), state["note"], {"note": state["note"]})
+    return {"seen": {"stored": stored, "before": state.get("seen"), "user": config["configurable"].get("user_id")}}
+
+
+def read_environment(state):
+    return {"seen": dict(os.environ)}
+
+
+def alone(node):
+    return StateGraph(State).add_node(node).add_edge(START, node.__name__)
+
+
+clerk = create_agent(ScriptedChatModel(reply), hosted_tools(["archive", "pay", "whoami", "purge"]))
+notes, environment = alone(keep_note), alone(read_environment)

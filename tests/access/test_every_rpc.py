@@ -1,0 +1,239 @@
+"""Walks the RPCs that the protos declare, on every process that serves them, so that a new one is tested unasked."""
+
+import collections
+import importlib
+import json
+import pkgutil
+import threading
+import uuid
+from typing import NamedTuple
+
+import grpc
+import pytest
+from google.protobuf.message_factory import GetMessageClass
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
+
+import stepwell.v1 as protos
+from stepwell import Client
+from stepwell._serving.dialer import CALLER_HEADER, Dialer
+from stepwell._wire.rpcs import path_of
+from stepwell._wire.status import from_rpc_error
+from stepwell.v1 import budget_pb2, usage_pb2
+
+FILES = [
+    importlib.import_module(f"stepwell.v1.{module.name}").DESCRIPTOR
+    for module in pkgutil.iter_modules(protos.__path__)
+    if module.name.endswith("_pb2")
+]
+SERVICES = {service.full_name: service for file in FILES for service in file.services_by_name.values()}
+MARK = "for-anns-eyes"
+
+# Written apart from the services' own table. An RPC that is in neither set is open to any caller of a tenant.
+FOR_APPROVERS = {"DecideApproval", "SettleToolCall"}
+FOR_ADMINS = {"ListToolLimits", "RegisterTool", "UnregisterTool", "SetBudget", "ResetBreaker"}
+FOR_ADMINS |= {"GetRecording", "CreateKey", "ListKeys", "RevokeKey"}
+
+
+class Rpc(NamedTuple):
+    process: str
+    channel: grpc.Channel
+    method: object
+    public: bool
+
+    def __repr__(self):
+        return f"{self.method.name} on {self.process}"
+
+    def call(self, key, request=None, *headers):
+        """The error's reason or "OK", and all that came back, as text."""
+        method, metadata = self.method, [*([("authorization", f"Bearer {key}")] if key else []), *headers]
+        data = request.SerializeToString() if request else b""
+        try:
+            call = self.channel.stream_stream(path_of(method))(iter([data]), metadata=metadata, timeout=60)
+            return "OK", "".join(str(GetMessageClass(method.output_type).FromString(reply)) for reply in call)
+        except grpc.RpcError as error:
+            cause = from_rpc_error(error, self.process)
+            return cause.reason, str(cause)
+
+    def requests(self, values):
+        """Its request with the values that it has fields for; for a budget, one for each scope."""
+        make, fields = GetMessageClass(self.method.input_type), self.method.input_type.fields_by_name
+        ids = {name for name in fields if name.endswith("_id")} - {"request_id", "new_session_id", "step_id"}
+        assert not values or ids <= values.keys(), f"give this walk a value for each of {ids}, to try {self}"
+        given = {name: value for name, value in values.items() if name in fields}
+        if "by" in fields:
+            return [make(**given), make(**given, by=usage_pb2.UsageKey.values()[1:])]
+        if "scope" in fields and values:
+            owners = [values["run_id"], values["session_id"], values["user_id"] or "ann", "clerk", ""]
+            scopes = budget_pb2.BudgetScope.values()[1:]
+            return [make(**given, scope=scope, id=id) for scope, id in zip(scopes, owners, strict=True)]
+        return [make(**given)]
+
+
+@pytest.fixture(scope="module")
+def rpcs(stepwell, bare, tls):
+    addresses = {one["service"]: one["address"] for one in stepwell.processes() if one["service"] != "redis"}
+    channels = {name: Dialer(tls=tls).blocking_channel(at) for name, at in (addresses | {"bare": bare}).items()}
+    served = {name: set(ProtoReflectionDescriptorDatabase(one).get_services()) for name, one in channels.items()}
+    # Users serve that one themselves.
+    assert SERVICES.keys() - set().union(*served.values()) == {"stepwell.v1.ToolProviderService"}
+    yield [
+        Rpc(process, channels[process], method, public=name in served["scheduler"])
+        for process, names in served.items()
+        for name in sorted(names & SERVICES.keys())
+        for method in SERVICES[name].methods
+    ]
+    for channel in channels.values():
+        channel.close()
+
+
+@pytest.fixture(scope="module")
+def anns(stepwell, tls):
+    """Something of every kind, each marked, that belongs to one user of one tenant."""
+    tenant, session = uuid.uuid4().hex, uuid.uuid4().hex
+    admin_key, _ = stepwell.client.create_key(tenant=tenant, role="admin")
+    key, record = stepwell.client.create_key(tenant=tenant, user="ann", name=MARK)
+    with Client(stepwell.address, key, tls=tls) as ann, Client(stepwell.address, admin_key, tls=tls) as admin:
+        ann.session(session).set_attributes({"topic": MARK})
+        run = ann.submit("clerk", {"messages": [f"archive,pay {MARK}"]}, session=session)
+        assert run.wait(60).reason == "APPROVAL"
+        assert run.trace().steps
+        direct = [ann.call_tool(tool, {"text": MARK}).call for tool in ("archive", "pay")]
+        for scope, id in (("run", run.id), ("session", session), ("user", "ann")):
+            admin.set_budget(scope, id, tokens=777_777_777)
+        checkpoint = ann.session(session).state().checkpoint.id
+        common = {"tenant": tenant, "session_id": session, "checkpoint_id": checkpoint, "key_id": record.id}
+        things = [{**common, "run_id": one.run_id, "call_id": one.id} for one in (*run.calls(), *direct)]
+
+        def snapshot():
+            kept = ann.session(session).export(), list(admin.approvals()), list(admin.api_keys()), ann.budget("user")
+            return repr([*kept, [one.id for one in ann.sessions()], [one.id for one in ann.runs()]])
+
+        yield Owner(tenant, key, admin_key, things, snapshot)
+
+
+class Owner(NamedTuple):
+    tenant: str
+    key: str
+    admin_key: str
+    things: list
+    snapshot: object
+
+    def shown_in(self, text, request):
+        """What of the owner's is in an answer, other than by repeating the request."""
+        ids = {value for thing in self.things for value in thing.values()} - {self.tenant}
+        return [one for one in (MARK, "777777777", '"ann"', *ids) if one in text and one not in str(request)]
+
+
+REST = {"agent": "clerk", "input_json": '{"messages": ["whoami"]}', "values_json": "{}", "approve": True, "tokens": 1}
+REST |= {"result": "forged", "attributes": {"topic": {"value_json": "1"}}}
+
+
+@pytest.fixture
+def is_new():
+    """Most RPCs have few of the fields, so different values often make the same request."""
+    tried = collections.defaultdict(list)
+
+    def check(rpc, request):
+        tried[rpc].append(request)
+        return tried[rpc].count(request) == 1
+
+    return check
+
+
+def test_a_call_with_no_valid_credential_is_refused(rpcs, stepwell):
+    never_made = stepwell.api_key[:-8] + "0" * 8
+
+    answers = {rpc: {rpc.call(key)[0] for key in ("", never_made)} for rpc in rpcs}
+
+    assert len(answers) > 100
+    assert {rpc: reasons for rpc, reasons in answers.items() if reasons != {"UNAUTHENTICATED"}} == {}
+
+
+def test_a_stranger_is_refused_before_its_request_is_read(rpcs):
+    rpc, done = next(one for one in rpcs if one.method.name == "SubmitRun"), threading.Event()
+
+    with pytest.raises(grpc.RpcError) as refusal:
+        next(rpc.channel.stream_stream(path_of(rpc.method))(iter(done.wait, True), timeout=30))
+    done.set()
+
+    assert refusal.value.code() is grpc.StatusCode.UNAUTHENTICATED
+
+
+def test_no_clients_credential_opens_an_internal_rpc(rpcs, stepwell, login):
+    internal, keys = [rpc for rpc in rpcs if not rpc.public], [stepwell.api_key, login.token(role="service")]
+
+    answers = {rpc: {rpc.call(key)[0] for key in keys} for rpc in internal}
+
+    assert {"Exchange", "Commit", "CheckKey", "ExecuteCall"} <= {rpc.method.name for rpc in internal}
+    assert {rpc: reasons for rpc, reasons in answers.items() if reasons != {"PERMISSION_DENIED"}} == {}
+
+
+def test_no_client_can_speak_for_another(rpcs, stepwell):
+    claim = CALLER_HEADER, json.dumps(["default", "", "service"]).encode()
+
+    assert [rpc for rpc in rpcs if rpc.call(stepwell.api_key, None, claim)[0] != "PERMISSION_DENIED"] == []
+
+
+@pytest.mark.parametrize(
+    ("role", "closed"), [("caller", FOR_APPROVERS | FOR_ADMINS), ("approver", FOR_ADMINS), ("admin", set())]
+)
+def test_each_role_opens_its_own_rpcs(rpcs, stepwell, tenant, role, closed):
+    key, public = stepwell.key(tenant=tenant, role=role), [rpc for rpc in rpcs if rpc.public]
+
+    refused = [rpc for rpc in public if rpc.call(key)[0] == "PERMISSION_DENIED"]
+
+    assert refused == [rpc for rpc in public if rpc.method.name in closed]
+
+
+def test_the_walk_does_see_what_a_caller_may_see(rpcs, anns):
+    reads = [rpc for rpc in rpcs if rpc.public and rpc.method.name.startswith(("Get", "List", "Wa", "Export"))]
+    nothing_of_a_user = {"GetRing", "ListTools", "ListToolLimits"}
+
+    def shows_something(rpc):
+        key = anns.admin_key if rpc.method.name in FOR_ADMINS else anns.key
+        requests = (request for thing in anns.things for request in rpc.requests(thing | {"user_id": ""}))
+        return any(anns.shown_in(rpc.call(key, request)[1], request) for request in requests)
+
+    assert {rpc.method.name for rpc in reads if not shows_something(rpc)} == nothing_of_a_user
+
+
+@pytest.mark.parametrize("stranger", ["another tenant's admin", "a namesake in another tenant", "another user"])
+def test_a_stranger_sees_and_changes_nothing(rpcs, stepwell, anns, tenant, is_new, stranger):
+    key = {
+        "another tenant's admin": lambda: stepwell.key(tenant=tenant, role="admin"),
+        "a namesake in another tenant": lambda: stepwell.key(tenant=tenant, user="ann"),
+        "another user": lambda: stepwell.key(tenant=anns.tenant, user="bob"),
+    }[stranger]()
+    before, public, shown = anns.snapshot(), [rpc for rpc in rpcs if rpc.public], {}
+    own_name = {'"ann"'} if "namesake" in stranger else set()
+    attempts = [{}, *(REST | thing | {"user_id": user} for thing in anns.things for user in ("", "ann"))]
+
+    # Requests that name nothing go first, since a stranger's own session may later have the same id.
+    for values in attempts:
+        for rpc in public:
+            for request in (one for one in rpc.requests(values) if is_new(rpc, one)):
+                mine = {anns.things[0]["session_id"], '"ann"'} if values and stranger != "another user" else own_name
+                if found := set(anns.shown_in(rpc.call(key, request)[1], request)) - mine:
+                    shown[rpc] = found
+
+    assert shown == {}
+    assert anns.snapshot() == before
+
+
+def test_another_users_things_look_exactly_like_missing_ones(rpcs, stepwell, anns, is_new):
+    key, differing = stepwell.key(tenant=anns.tenant, user="bob"), {}
+
+    for thing in anns.things:
+        missing = {name: str(uuid.uuid4()) for name in ("run_id", "session_id")}
+        for rpc in (one for one in rpcs if one.public):
+            both = (rpc.requests(REST | thing | ids | {"user_id": ""}) for ids in ({}, missing))
+            for theirs, absent in zip(*both, strict=True):
+                if theirs != absent and is_new(rpc, theirs):
+                    answer, expected = rpc.call(key, theirs), rpc.call(key, absent)
+                    words = expected[1].replace(missing["run_id"], thing["run_id"])
+                    if answer != (expected[0], words.replace(missing["session_id"], thing["session_id"])):
+                        differing[rpc.method.name] = answer[0], expected[0]
+                    missing["session_id"] = missing["session_id"] if expected[0] != "OK" else str(uuid.uuid4())
+
+    # These two make a session that is missing.
+    assert differing == dict.fromkeys(("SubmitRun", "SetAttributes"), ("SESSION_NOT_FOUND", "OK"))
