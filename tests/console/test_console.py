@@ -62,8 +62,9 @@ def test_an_engineer_follows_a_wrong_answer_to_its_step(tenant, page):
     page.keyboard.press("Enter")
     page.get_by_label("Only matches").check()
     expect(page.locator("#rows a.row:visible bdi")).to_have_text(["consult", "expert"])
-    page.locator("a.row", has_text="expert").click()
     expect(detail).to_contain_text(re.compile("model call of clerk.*It comes on Friday.*When?", re.DOTALL))
+    page.locator("a.row", has_text="consult").click()
+    expect(detail).to_contain_text("tool call of clerk")
 
 
 def test_the_list_and_a_run_keep_up_and_say_when_they_cannot(tenant, page):

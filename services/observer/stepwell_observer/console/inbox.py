@@ -29,7 +29,7 @@ async def answer(request: Request) -> Response:
         call = await _act(Api(request), form)
     except (InvalidArgument, PermissionDenied, CallNotOpen, CallNotFound, RunNotFound) as error:
         return render(request, "inbox.html", status_of(error), form=form, problem=str(error), **await _read(request))
-    return RedirectResponse(here(request, done=form["verdict"], of=call.run_id), 303)
+    return RedirectResponse(here(request, done=form["verdict"], of=request.query_params.get("run") or call.run_id), 303)
 
 
 async def _act(api: Api, form: dict[str, str]) -> pb.ToolCall:

@@ -16,7 +16,7 @@ from stepwell_observer.console.rendering import render, url
 _PAGE_SIZE = 50
 _MAX_READS = 10
 _TEXT_FILTERS = {"agent": "agent", "user": "user_id", "session": "session_id", "tool": "tool", "page": "page_token"}
-_CHOICES = {
+_CHOICES: dict[str, dict[str, int]] = {
     "state": {name.removeprefix("RUN_STATE_").lower(): number for name, number in RunState.items() if number},
     "reason": {name.removeprefix("RUN_REASON_").lower(): number for name, number in RunReason.items() if number},
 }

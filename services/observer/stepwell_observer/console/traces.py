@@ -78,10 +78,10 @@ async def export_step(request: Request) -> Response:
 
 
 def _choose(steps: list[Row], id: str, found: set[str]) -> Row | None:
-    """The step asked for; or the first that has the text, the first that failed, or the last."""
+    """The step asked for; or the first to end with the text, the first to fail, or the last."""
     for wanted in ({id}, found, {row.id for row in steps if row.step and row.step.HasField("error")}):
         if chosen := [row for row in steps if row.id in wanted]:
-            return min(chosen, key=lambda row: row.start)
+            return min(chosen, key=lambda row: row.working[1])
     return steps[-1] if steps else None
 
 
