@@ -70,7 +70,8 @@ class Exporter:
         for phase in phases:
             name = conventions.state_name(phase.state, phase.reason)
             span.add_event(name, {"stepwell.attempt": phase.attempt}, phase.start_time.ToNanoseconds())
-        self._end(span, run.error, run.update_time.ToNanoseconds())
+        # No redaction has seen the text of a run's own error.
+        self._end(span, RunError(type=run.error.type), run.update_time.ToNanoseconds())
 
     async def _export_records(self, entry: FeedEntry, batch: TraceBatch, reading: Reading) -> None:
         with_content = self._settings.export_content
@@ -97,7 +98,5 @@ class Exporter:
     def _end(self, span: Span, error: RunError, time: int) -> None:
         if error.type:
             span.set_attribute(conventions.ERROR_TYPE, error.type)
-            # A run's own error is not redacted.
-            shown = self._settings.export_content and self._settings.content == "full"
-            span.set_status(StatusCode.ERROR, error.message if shown else error.type)
+            span.set_status(StatusCode.ERROR, error.message or error.type)
         span.end(time)

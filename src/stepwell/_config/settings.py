@@ -14,7 +14,7 @@ from stepwell._config.kinds import AgentSource, check_workers
 from stepwell._config.memory import MemorySettings
 from stepwell._config.section import AnyCase, Priority, Section
 from stepwell._config.tools import ToolSettings, check_fallbacks
-from stepwell._config.traces import TraceSettings
+from stepwell._config.traces import TraceContent, TraceSettings
 from stepwell._config.units import Duration, Size
 from stepwell._wire.channels import KEEPALIVE_SECONDS
 
@@ -37,6 +37,7 @@ class AgentSettings(AgentSource):
     commit: Annotated[Literal["superstep", "buffered"], AnyCase] = "superstep"
     timeout: Duration | None = None
     detect_loops: bool = True
+    trace_content: TraceContent | None = None
     models: ModelCallSettings = ModelCallSettings()
     memory: MemorySettings | None = None
     guardrails: dict[str, GuardrailSettings] = {}

@@ -25,7 +25,8 @@ class Memory:
         """The id of each namespace's last checkpoint, where known."""
         self.traced: dict[bytes, bytes] = {}
         """The trace blobs that the observer has been sent, each with the ref of its stored form."""
-        self.trace_shelf = 0
+        self.traced_as = 0, 0
+        """Their shelf, and how they were captured."""
 
     @property
     def size(self) -> int:

@@ -11,7 +11,7 @@ from stepwell._config.guardrails import Stage
 from stepwell.v1.run_pb2 import RUN_REASON_GUARDRAIL, RunError
 from stepwell_scheduler.agents import Agent
 from stepwell_scheduler.calls import outcomes
-from stepwell_scheduler.calls.call import SCOPE, ModelCall, Next, ToolCall
+from stepwell_scheduler.calls.call import SCOPE, Call, ModelCall, Next, ToolCall
 from stepwell_scheduler.calls.stopping import Refused
 from stepwell_scheduler.guardrails import texts
 from stepwell_scheduler.guardrails.rules import Rule, RuleLoader
@@ -31,7 +31,7 @@ def prepare(settings: Settings, agents: Mapping[str, Agent]) -> None:
 
 
 async def guard_input(scope: Scope, input: Any) -> Any:
-    return await _guard(scope, (), _rules(scope, "input"), "input", "the input", input)
+    return await _guard(scope, None, _rules(scope, "input"), "input", "the input", input)
 
 
 async def guard_reply(call: ModelCall, next: Next) -> Any:
@@ -47,23 +47,23 @@ async def guard_reply(call: ModelCall, next: Next) -> Any:
     )
     result = await next()
     for index, reply in enumerate(call.replies):
-        reply = await _guard(scope, call.namespace, on_text, "output", "the model's reply", reply, texts.in_reply)
+        reply = await _guard(scope, call, on_text, "output", "the model's reply", reply, texts.in_reply)
         subject = "the arguments of a call that the model asked for"
-        call.replies[index] = await _guard(scope, call.namespace, on_calls, "arguments", subject, reply, _in_calls)
+        call.replies[index] = await _guard(scope, call, on_calls, "arguments", subject, reply, _in_calls)
     return result
 
 
 async def guard_arguments(call: ToolCall, next: Next) -> Any:
     if rules := _rules(call.scope, "arguments", call.step.name):
         subject = f"the arguments of {call.step.name!r}"
-        call.input = await _guard(call.scope, call.namespace, rules, "arguments", subject, call.input)
+        call.input = await _guard(call.scope, call, rules, "arguments", subject, call.input)
     return await next()
 
 
 async def guard_result(call: ToolCall, next: Next) -> Any:
     if not (rules := _rules(call.scope, "results", call.step.name)):
         return await next()
-    scope, namespace, tool = call.scope, call.namespace, call.step.name
+    scope, namespace, tool = call.scope, call, call.step.name
     try:
         result = await next()
     except Exception as error:
@@ -71,9 +71,9 @@ async def guard_result(call: ToolCall, next: Next) -> Any:
             raise
         raised = error
     else:
-        return await _guard(scope, namespace, rules, "results", f"the result of {tool!r}", result)
+        return await _guard(scope, call, rules, "results", f"the result of {tool!r}", result)
     # Outside the handler, so that the edited error does not carry the original as its context.
-    raise await _guard(scope, namespace, rules, "results", f"the error of {tool!r}", raised, texts.with_message)
+    raise await _guard(scope, call, rules, "results", f"the error of {tool!r}", raised, texts.with_message)
 
 
 def _can_stop(rule: Rule) -> bool:
@@ -90,7 +90,7 @@ async def guard_late_result(message: BaseMessage) -> BaseMessage:
     assert scope is not None
     rules, subject = _rules(scope, "results", message.name), f"an earlier result of {message.name!r}"
     try:
-        guarded: BaseMessage = await screen(scope, (), rules, "results", subject, message, texts.in_value)
+        guarded: BaseMessage = await screen(scope, None, rules, "results", subject, message, texts.in_value)
     except Blocked:
         return message.model_copy(update={"content": "A guardrail withheld this call's result.", "artifact": None})
     return guarded
@@ -106,7 +106,7 @@ def _in_calls(reply: BaseMessage, check: Check) -> BaseMessage:
 
 async def _guard(
     scope: Scope,
-    namespace: Sequence[str],
+    call: Call | None,
     rules: Sequence[Rule],
     stage: Stage,
     subject: str,
@@ -114,7 +114,7 @@ async def _guard(
     walk: Callable[[T, Check], T] = texts.in_value,
 ) -> T:
     try:
-        return await screen(scope, namespace, rules, stage, subject, value, walk)
+        return await screen(scope, call, rules, stage, subject, value, walk)
     except Blocked as blocked:
         error = RunError(type="Guardrail", message=str(blocked))
     scope.latch.trip(Stop(failure(RUN_REASON_GUARDRAIL, error), PATIENCE))

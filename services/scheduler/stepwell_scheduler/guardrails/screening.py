@@ -13,6 +13,7 @@ from prometheus_client import Counter
 
 from stepwell._config.guardrails import Stage
 from stepwell_scheduler.bridge import is_blocking
+from stepwell_scheduler.calls.call import Call
 from stepwell_scheduler.guardrails.functions import BadVerdict
 from stepwell_scheduler.guardrails.rules import Rule
 from stepwell_scheduler.guardrails.spans import redact
@@ -68,7 +69,7 @@ def _passed_arguments(scope: Scope) -> set[tuple[str, str]]:
 
 async def screen(
     scope: Scope,
-    namespace: Sequence[str],
+    call: Call | None,
     rules: Sequence[Rule],
     stage: Stage,
     subject: str,
@@ -91,7 +92,7 @@ async def screen(
             message = f"{name} {_DONE[outcome]} {subject}"
         _HITS.labels(scope.agent.name, rule.name, stage, outcome).inc()
         (log.warning if outcome == "error" else log.info)(message, run=scope.claim.lease.run_id, agent=scope.agent.name)
-        scope.recorder.notice(namespace, "guardrail", message)
+        scope.recorder.notice(call.namespace if call else (), "guardrail", message, call.step.id if call else "")
         if blocks:
             raise Blocked(message)
     return value

@@ -43,13 +43,13 @@ class Capture:
     """Any thread may call it, but not inside `with committer:`."""
 
     def __init__(self, settings: TraceSettings, agent: Agent, memory: Memory, committer: Committer) -> None:
-        self.content = _CONTENTS[settings.content]
+        self.content = _CONTENTS[agent.settings.trace_content or settings.content]
         self.shelf = 0
         if retention := settings.content_retention:
             width = retention / _SHELVES
             self.shelf = math.ceil(math.ceil(time.time() / width) * width + retention)
-        if memory.trace_shelf != self.shelf:
-            memory.trace_shelf, memory.traced = self.shelf, {}
+        if memory.traced_as != (self.shelf, self.content):
+            memory.traced_as, memory.traced = (self.shelf, self.content), {}
         self._redact: Callable[[str], str] = agent.parts[_PART]
         self._sent = memory.traced
         self._shadows = memory.values.shadows
