@@ -6,7 +6,6 @@ import json
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
-from langgraph.graph import START, MessagesState, StateGraph
 from probe import agate, note
 from tools import dictated
 
@@ -69,13 +68,6 @@ async def broken() -> str:
     raise ConnectionRefusedError
 
 
-async def chat(state):
-    model = ScriptedChatModel(["Yes."])
-    for number in range(int(state["messages"][-1].text)):
-        await model.ainvoke(f"Question {number}")
-    return {}
-
-
 THOUGHT = AIMessage([{"type": "reasoning", "reasoning": "Two and two."}, {"type": "text", "text": "Four."}])
 
 desk = create_agent(
@@ -84,4 +76,3 @@ desk = create_agent(
     system_prompt="You staff the desk.",
 )
 thinker = create_agent(ScriptedChatModel([THOUGHT]))
-chatter = StateGraph(MessagesState).add_node(chat).add_edge(START, "chat").compile()

@@ -65,7 +65,8 @@ def dollars(usd: float) -> str:
 
 
 def sentence(text: str) -> str:
-    return text[:1].upper() + text[1:] + ("" if text.endswith((".", "?")) else ".")
+    initial = text[:1].upper() if text.partition(" ")[0].isalpha() else text[:1]
+    return initial + text[1:] + ("" if text.endswith((".", "?")) else ".")
 
 
 def path(step: Step) -> str:
