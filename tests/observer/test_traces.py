@@ -1,4 +1,5 @@
 import json
+import time
 
 import grpc
 import pytest
@@ -6,16 +7,18 @@ import redis
 
 from stepwell._serving.database import Database
 from stepwell._wire import blobs
+from stepwell._wire.spans import run_span_id
 from stepwell._wire.status import from_rpc_error
 from stepwell.errors import InvalidArgument, RunNotFound, Unavailable
 from stepwell.v1.checkpoint_pb2 import Blob, CondemnSessionRequest, EraseSessionRequest, SessionRef
 from stepwell.v1.checkpoint_pb2_grpc import CheckpointServiceStub
 from stepwell.v1.feed_pb2 import ForgetTracesRequest, TraceBatch, TraceRecord
 from stepwell.v1.feed_pb2_grpc import FeedServiceStub, TraceAdminServiceStub
-from stepwell.v1.trace_pb2 import GetTraceRequest, Step
+from stepwell.v1.trace_pb2 import CONTENT_EXPIRED, CONTENT_FULL, STEP_KIND_TOOL, GetTraceRequest, Step
 from stepwell.v1.trace_pb2_grpc import TraceServiceStub
 from stepwell_observer.collector import Collector
 from stepwell_observer.keys import Key
+from tests.support.otlp import Receiver
 from tests.support.waiting import eventually
 from tests.toolgateway.held_runs import hold_run
 
@@ -35,10 +38,12 @@ class Recorder:
     def step(self, name, input, *output):
         return TraceRecord(step=Step(name=name), input_ref=self.put(input), output_ref=b"".join(map(self.put, output)))
 
-    async def commit(self, run, *steps):
+    async def commit(self, run, *steps, **batch):
         new = [Blob(ref=ref, node=node) for ref, node in self.nodes.items() if ref not in self._sent]
         self._sent.update(self.nodes)
-        await run.commit(trace=TraceBatch(records=steps, blobs=new).SerializeToString(), traced_records=len(steps))
+        await run.commit(
+            trace=TraceBatch(records=steps, blobs=new, **batch).SerializeToString(), traced_records=len(steps)
+        )
 
     def _keep(self, node):
         self.nodes[blobs.ref_of(node)] = node
@@ -73,9 +78,11 @@ def recorder():
     return Recorder()
 
 
-async def page(observer, run_id, token=""):
+async def page(observer, run_id, token="", **fields):
     try:
-        return await TraceServiceStub(observer.direct).GetTrace(GetTraceRequest(run_id=run_id, page_token=token))
+        return await TraceServiceStub(observer.direct).GetTrace(
+            GetTraceRequest(run_id=run_id, page_token=token, **fields)
+        )
     except grpc.RpcError as error:
         raise from_rpc_error(error, "the observer") from None
 
@@ -206,3 +213,44 @@ async def test_a_run_without_steps_has_an_empty_trace_and_bad_requests_are_refus
         await page(observer, "seven")
     with pytest.raises(InvalidArgument, match="page_token '-1' is malformed"):
         await page(observer, run.id, "-1")
+
+
+async def test_one_step_can_be_read_alone_and_all_without_their_content(observer, run, recorder):
+    records = [recorder.step(name, "x" * 1_500_000, "out") for name in "abc"]
+    for record in records:
+        record.step.id, record.step.content = record.step.name, CONTENT_FULL
+    await recorder.commit(run, *records, TraceRecord(decision={"source": "retry", "step_id": "b"}))
+    await whole(observer, run)
+    outline, alone = await page(observer, run.id, without_content=True), await page(observer, run.id, step_id="b")
+
+    assert [(step.id, step.input_json, step.content) for step in outline.steps] == [(id, "", 0) for id in "abc"]
+    assert ([step.output_json for step in alone.steps], len(alone.decisions)) == (['"out"'], 1)
+
+
+async def test_content_past_its_retention_is_gone_and_its_step_stays(observer, run, recorder, redis_url):
+    await recorder.commit(run, recorder.step("old", "private", "private"), shelf=int(time.time()) - 1)
+    (step,) = (await whole(observer, run)).steps
+
+    assert (step.name, step.input_json, step.content) == ("old", "", CONTENT_EXPIRED)
+    assert not [key for key in stored_keys(redis_url) if b":blobs:" in key or b":shelves:" in key]
+
+
+async def test_spans_go_over_http_too_and_by_default_without_content(start_observer, run, recorder, monkeypatch):
+    record = recorder.step("pay", "private", "private")
+    record.step.id, record.step.kind = "ab" * 8, STEP_KIND_TOOL
+    with Receiver() as receiver:
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"{receiver.http_url}/api/public/otel")
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "HTTP/protobuf")
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "Authorization=Basic%20cGs6c2s=")
+        monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "10")
+        await start_observer()
+        await recorder.commit(run, record, trace_id=run.id.replace("-", ""), span_id=run_span_id(run.id, 0))
+        await run.succeed()
+        await eventually(lambda: len(receiver.spans) == 2)
+    step, root = receiver.spans
+
+    assert (step.name, step.trace, step.parent, root.parent) == ("execute_tool pay", root.trace, root.id, "")
+    assert "private" not in repr(step)
+    assert {(path, headers["Authorization"]) for path, headers in receiver.posts} == {
+        ("/api/public/otel/v1/traces", "Basic cGs6c2s=")
+    }

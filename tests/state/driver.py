@@ -73,11 +73,13 @@ class Driver:
         self._feed = FeedServiceStub(channel.batched)
         self._numbers = Counter()
 
-    async def submit(self, session="s", request=None, *, tenant=TENANT, if_busy="ENQUEUE", text="{}", **fields):
+    async def submit(
+        self, session="s", request=None, *, tenant=TENANT, if_busy="ENQUEUE", text="{}", user="ann", **fields
+    ):
         run_id = derive_run_id(tenant, session, request or uuid.uuid4().hex)
         request = runs.AcceptRunRequest(
             tenant=tenant,
-            run=run_pb2.Run(id=run_id, agent="support", session_id=session, user_id="ann", priority=-3),
+            run=run_pb2.Run(id=run_id, agent="support", session_id=session, user_id=user, priority=-3),
             spec=runs.RunSpec(input_json=text),
             fingerprint=text,
             if_busy=f"IF_BUSY_{if_busy}",
