@@ -24,14 +24,14 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17stepwell/v1/batch.proto\x12\x0bstepwell.v1\":\n\x0f\x45xchangeRequest\x12\'\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x18.stepwell.v1.BatchedCall\">\n\x10\x45xchangeResponse\x12*\n\x07replies\x18\x01 \x03(\x0b\x32\x19.stepwell.v1.BatchedReply\":\n\x0b\x42\x61tchedCall\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0e\n\x06method\x18\x02 \x01(\t\x12\x0f\n\x07request\x18\x03 \x01(\x0c\"Y\n\x0c\x42\x61tchedReply\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x10\n\x08response\x18\x02 \x01(\x0c\x12\x14\n\x0c\x65rror_reason\x18\x03 \x01(\t\x12\x15\n\rerror_message\x18\x04 \x01(\t2[\n\x0c\x42\x61tchService\x12K\n\x08\x45xchange\x12\x1c.stepwell.v1.ExchangeRequest\x1a\x1d.stepwell.v1.ExchangeResponse(\x01\x30\x01\x42\x39\n\x0f\x64\x65v.stepwell.v1P\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17stepwell/v1/batch.proto\x12\x0bstepwell.v1\":\n\x0f\x45xchangeRequest\x12\'\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x18.stepwell.v1.BatchedCall\">\n\x10\x45xchangeResponse\x12*\n\x07replies\x18\x01 \x03(\x0b\x32\x19.stepwell.v1.BatchedReply\":\n\x0b\x42\x61tchedCall\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0e\n\x06method\x18\x02 \x01(\t\x12\x0f\n\x07request\x18\x03 \x01(\x0c\"Y\n\x0c\x42\x61tchedReply\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x10\n\x08response\x18\x02 \x01(\x0c\x12\x14\n\x0c\x65rror_reason\x18\x03 \x01(\t\x12\x15\n\rerror_message\x18\x04 \x01(\t2[\n\x0c\x42\x61tchService\x12K\n\x08\x45xchange\x12\x1c.stepwell.v1.ExchangeRequest\x1a\x1d.stepwell.v1.ExchangeResponse(\x01\x30\x01\x42\x45\n\x0f\x64\x65v.stepwell.v1B\nBatchProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'stepwell.v1.batch_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
-  _globals['DESCRIPTOR']._serialized_options = b'\n\017dev.stepwell.v1P\001Z\026stepwell/v1;stepwellv1\252\002\013Stepwell.V1'
+  _globals['DESCRIPTOR']._serialized_options = b'\n\017dev.stepwell.v1B\nBatchProtoP\001Z\026stepwell/v1;stepwellv1\252\002\013Stepwell.V1'
   _globals['_EXCHANGEREQUEST']._serialized_start=40
   _globals['_EXCHANGEREQUEST']._serialized_end=98
   _globals['_EXCHANGERESPONSE']._serialized_start=100

@@ -25,14 +25,14 @@ _sym_db = _symbol_database.Default()
 from stepwell.v1 import key_pb2 as stepwell_dot_v1_dot_key__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bstepwell/v1/key_check.proto\x12\x0bstepwell.v1\x1a\x15stepwell/v1/key.proto\"/\n\x0f\x43heckKeyRequest\x12\x0e\n\x06key_id\x18\x01 \x01(\t\x12\x0c\n\x04hash\x18\x02 \x01(\x0c\"4\n\x10\x43heckKeyResponse\x12 \n\x03key\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.ApiKey\";\n\tStoredKey\x12 \n\x03key\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.ApiKey\x12\x0c\n\x04hash\x18\x02 \x01(\x0c\x32Z\n\x0fKeyCheckService\x12G\n\x08\x43heckKey\x12\x1c.stepwell.v1.CheckKeyRequest\x1a\x1d.stepwell.v1.CheckKeyResponseB9\n\x0f\x64\x65v.stepwell.v1P\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bstepwell/v1/key_check.proto\x12\x0bstepwell.v1\x1a\x15stepwell/v1/key.proto\"/\n\x0f\x43heckKeyRequest\x12\x0e\n\x06key_id\x18\x01 \x01(\t\x12\x0c\n\x04hash\x18\x02 \x01(\x0c\"4\n\x10\x43heckKeyResponse\x12 \n\x03key\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.ApiKey\";\n\tStoredKey\x12 \n\x03key\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.ApiKey\x12\x0c\n\x04hash\x18\x02 \x01(\x0c\x32Z\n\x0fKeyCheckService\x12G\n\x08\x43heckKey\x12\x1c.stepwell.v1.CheckKeyRequest\x1a\x1d.stepwell.v1.CheckKeyResponseBH\n\x0f\x64\x65v.stepwell.v1B\rKeyCheckProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'stepwell.v1.key_check_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
-  _globals['DESCRIPTOR']._serialized_options = b'\n\017dev.stepwell.v1P\001Z\026stepwell/v1;stepwellv1\252\002\013Stepwell.V1'
+  _globals['DESCRIPTOR']._serialized_options = b'\n\017dev.stepwell.v1B\rKeyCheckProtoP\001Z\026stepwell/v1;stepwellv1\252\002\013Stepwell.V1'
   _globals['_CHECKKEYREQUEST']._serialized_start=67
   _globals['_CHECKKEYREQUEST']._serialized_end=114
   _globals['_CHECKKEYRESPONSE']._serialized_start=116
