@@ -44,7 +44,7 @@ def begin(client):
         "budget": client.submit("shop", say("pay late"), session="a:b", user="poor"),
         "interrupt": client.submit("ask", {"given": "Which one?"}, session="}{"),
         "parent": client.submit("parent", {"given": None}, session="{a}:b"),
-        "failed": client.submit("fragile", {"given": None}),
+        "failed": client.submit("fragile", {"given": None}, session="{}"),
         "cancelled": client.submit("ask", {"given": "Never mind."}),
         "notes": client.submit("notes", {"given": {"k:{1}": NOTE}}),
     }

@@ -1,0 +1,3 @@
+module example.com/stepwell-client
+
+go 1.19
