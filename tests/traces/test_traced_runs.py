@@ -230,11 +230,12 @@ class TestReplay:
             approved(chat, arguments={"amount": 9}),
             chat.run("guarded", say([["flaky", {}], ["track", {"wrong": 1}], ["track", {"order": "7"}]], "Done.")),
             chat.run("forgetful", say([["hand_off", {"text": "Hi."}]], "Done.")),
+            chat.run("clerk", say([["down", {"order": "7"}]], "Done.")),
         ]
         done = {name: chat.notes(name) for name in ("model_calls", "payments", "flaky", "track")}
         results = [rerun(chat, run) for run in runs]
 
-        assert [(one.divergence, one.calls) for one in results] == [(None, 4), (None, 5), (None, 3)]
+        assert [(one.divergence, one.calls) for one in results] == [(None, 4), (None, 5), (None, 3), (None, 3)]
         assert results[0].output["messages"][-3]["content"] == "paid 9"
         assert {name: chat.notes(name) for name in done} == done
 

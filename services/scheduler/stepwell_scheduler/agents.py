@@ -97,9 +97,9 @@ class Agent:
             log.warning(text, agent=self.name)
 
 
-def load_agents(settings: Settings) -> dict[str, Agent]:
+def load_agents(settings: Settings, only: str | None = None) -> dict[str, Agent]:
     enter_project(settings)
-    return {name: _load_agent(name, agent, settings) for name, agent in settings.agents.items()}
+    return {name: _load_agent(name, agent, settings) for name, agent in settings.agents.items() if only in (None, name)}
 
 
 def _load_agent(name: str, agent: AgentSettings, settings: Settings) -> Agent:

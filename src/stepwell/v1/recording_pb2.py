@@ -28,7 +28,7 @@ from stepwell.v1 import session_pb2 as stepwell_dot_v1_dot_session__pb2
 from stepwell.v1 import tool_pb2 as stepwell_dot_v1_dot_tool__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bstepwell/v1/recording.proto\x12\x0bstepwell.v1\x1a\x1cstepwell/v1/checkpoint.proto\x1a\x15stepwell/v1/run.proto\x1a\x19stepwell/v1/session.proto\x1a\x16stepwell/v1/tool.proto\"\xc3\x02\n\tRecording\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\x05\x12\x1d\n\x03run\x18\x02 \x01(\x0b\x32\x10.stepwell.v1.Run\x12\x12\n\ncheckpoint\x18\x03 \x01(\x0c\x12:\n\nattributes\x18\x04 \x03(\x0b\x32&.stepwell.v1.Recording.AttributesEntry\x12(\n\texchanges\x18\x05 \x03(\x0b\x32\x15.stepwell.v1.Exchange\x12 \n\x05\x62lobs\x18\x06 \x03(\x0b\x32\x11.stepwell.v1.Blob\x12 \n\x05tools\x18\x07 \x03(\x0b\x32\x11.stepwell.v1.Tool\x1aI\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.stepwell.v1.Attribute:\x02\x38\x01\"\x90\x01\n\x08\x45xchange\x12\'\n\x04kind\x18\x01 \x01(\x0e\x32\x19.stepwell.v1.ExchangeKind\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04node\x18\x03 \x01(\t\x12\x0c\n\x04task\x18\x04 \x01(\x0c\x12\r\n\x05visit\x18\x05 \x01(\x0c\x12\x11\n\tasked_ref\x18\x06 \x01(\x0c\x12\x0f\n\x07got_ref\x18\x07 \x01(\x0c*\xc6\x01\n\x0c\x45xchangeKind\x12\x1d\n\x19\x45XCHANGE_KIND_UNSPECIFIED\x10\x00\x12\x17\n\x13\x45XCHANGE_KIND_MODEL\x10\x01\x12\x16\n\x12\x45XCHANGE_KIND_TOOL\x10\x02\x12\x17\n\x13\x45XCHANGE_KIND_STORE\x10\x03\x12\x17\n\x13\x45XCHANGE_KIND_CHILD\x10\x04\x12\x18\n\x14\x45XCHANGE_KIND_ANSWER\x10\x05\x12\x1a\n\x16\x45XCHANGE_KIND_SETTINGS\x10\x06\x42I\n\x0f\x64\x65v.stepwell.v1B\x0eRecordingProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bstepwell/v1/recording.proto\x12\x0bstepwell.v1\x1a\x1cstepwell/v1/checkpoint.proto\x1a\x15stepwell/v1/run.proto\x1a\x19stepwell/v1/session.proto\x1a\x16stepwell/v1/tool.proto\"\xc3\x02\n\tRecording\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\x05\x12\x1d\n\x03run\x18\x02 \x01(\x0b\x32\x10.stepwell.v1.Run\x12\x12\n\ncheckpoint\x18\x03 \x01(\x0c\x12:\n\nattributes\x18\x04 \x03(\x0b\x32&.stepwell.v1.Recording.AttributesEntry\x12(\n\texchanges\x18\x05 \x03(\x0b\x32\x15.stepwell.v1.Exchange\x12 \n\x05\x62lobs\x18\x06 \x03(\x0b\x32\x11.stepwell.v1.Blob\x12 \n\x05tools\x18\x07 \x03(\x0b\x32\x11.stepwell.v1.Tool\x1aI\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.stepwell.v1.Attribute:\x02\x38\x01\"\xa2\x01\n\x08\x45xchange\x12\'\n\x04kind\x18\x01 \x01(\x0e\x32\x19.stepwell.v1.ExchangeKind\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04node\x18\x03 \x01(\t\x12\x0c\n\x04task\x18\x04 \x01(\x0c\x12\r\n\x05visit\x18\x05 \x01(\x0c\x12\x11\n\tasked_ref\x18\x06 \x01(\x0c\x12\x0f\n\x07got_ref\x18\x07 \x01(\x0c\x12\x10\n\x08\x61sked_ns\x18\x08 \x01(\x06*\xc6\x01\n\x0c\x45xchangeKind\x12\x1d\n\x19\x45XCHANGE_KIND_UNSPECIFIED\x10\x00\x12\x17\n\x13\x45XCHANGE_KIND_MODEL\x10\x01\x12\x16\n\x12\x45XCHANGE_KIND_TOOL\x10\x02\x12\x17\n\x13\x45XCHANGE_KIND_STORE\x10\x03\x12\x17\n\x13\x45XCHANGE_KIND_CHILD\x10\x04\x12\x18\n\x14\x45XCHANGE_KIND_ANSWER\x10\x05\x12\x1a\n\x16\x45XCHANGE_KIND_SETTINGS\x10\x06\x42I\n\x0f\x64\x65v.stepwell.v1B\x0eRecordingProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,12 +38,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._serialized_options = b'\n\017dev.stepwell.v1B\016RecordingProtoP\001Z\026stepwell/v1;stepwellv1\252\002\013Stepwell.V1'
   _globals['_RECORDING_ATTRIBUTESENTRY']._loaded_options = None
   _globals['_RECORDING_ATTRIBUTESENTRY']._serialized_options = b'8\001'
-  _globals['_EXCHANGEKIND']._serialized_start=622
-  _globals['_EXCHANGEKIND']._serialized_end=820
+  _globals['_EXCHANGEKIND']._serialized_start=640
+  _globals['_EXCHANGEKIND']._serialized_end=838
   _globals['_RECORDING']._serialized_start=149
   _globals['_RECORDING']._serialized_end=472
   _globals['_RECORDING_ATTRIBUTESENTRY']._serialized_start=399
   _globals['_RECORDING_ATTRIBUTESENTRY']._serialized_end=472
   _globals['_EXCHANGE']._serialized_start=475
-  _globals['_EXCHANGE']._serialized_end=619
+  _globals['_EXCHANGE']._serialized_end=637
 # @@protoc_insertion_point(module_scope)

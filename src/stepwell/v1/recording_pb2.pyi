@@ -137,6 +137,7 @@ class Exchange(_message.Message):
     VISIT_FIELD_NUMBER: _builtins.int
     ASKED_REF_FIELD_NUMBER: _builtins.int
     GOT_REF_FIELD_NUMBER: _builtins.int
+    ASKED_NS_FIELD_NUMBER: _builtins.int
     kind: Global___ExchangeKind.ValueType
     name: _builtins.str
     node: _builtins.str
@@ -147,6 +148,8 @@ class Exchange(_message.Message):
     """A trace blob: JSON, or a list of JSON. Absent if a guardrail may have changed it."""
     got_ref: _builtins.bytes
     """The same, or `o` and a CallOutcome."""
+    asked_ns: _builtins.int
+    """When it was asked, which tells apart parallel calls that ask the same."""
     def __init__(
         self,
         *,
@@ -157,10 +160,11 @@ class Exchange(_message.Message):
         visit: _builtins.bytes = ...,
         asked_ref: _builtins.bytes = ...,
         got_ref: _builtins.bytes = ...,
+        asked_ns: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["asked_ref", b"asked_ref", "got_ref", b"got_ref", "kind", b"kind", "name", b"name", "node", b"node", "task", b"task", "visit", b"visit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["asked_ns", b"asked_ns", "asked_ref", b"asked_ref", "got_ref", b"got_ref", "kind", b"kind", "name", b"name", "node", b"node", "task", b"task", "visit", b"visit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -49,6 +49,12 @@ def flaky() -> str:
 
 
 @tool
+def down(order: str) -> str:
+    """Never work."""
+    raise ToolError("down", retryable=True)
+
+
+@tool
 def pay(amount: int) -> str:
     """Pay."""
     note("payments", amount)
@@ -67,7 +73,7 @@ def prompt(request):
 
 
 summariser = ScriptedChatModel(["They talked."])
-clerk = create_agent(ScriptedChatModel(dictated), [track, flaky, pay, hand_off], middleware=[prompt])
+clerk = create_agent(ScriptedChatModel(dictated), [track, flaky, down, pay, hand_off], middleware=[prompt])
 
 
 class Quote(BaseModel):

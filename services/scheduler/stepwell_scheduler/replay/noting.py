@@ -1,7 +1,9 @@
 """Notes a run's exchanges in its trace: what its graph asked, and what it got."""
 
 import json
+import time
 from collections.abc import Iterable
+from contextvars import ContextVar
 from typing import Any
 
 from langchain_core.messages import ToolMessage
@@ -20,6 +22,9 @@ from stepwell_scheduler.replay.tape import OUTCOME
 from stepwell_scheduler.runs.scope import Scope
 from stepwell_scheduler.store import Store
 
+_IN_A_TOOL = ContextVar("stepwell_in_a_recorded_tool", default=False)
+"""Its fallback runs there too, though not as its child."""
+
 
 def kind_of(call: Call) -> pb.ExchangeKind.ValueType:
     if isinstance(call, ModelCall):
@@ -35,22 +40,28 @@ def runs_in_a_replay(call: Call) -> bool:
 async def note_exchange(call: Call, next: Next, kind: pb.ExchangeKind.ValueType | None = None) -> Any:
     """The link that stands outside every policy. What happens inside a recorded call is not needed."""
     capture = call.scope.recorder.capture
-    if capture.content != CONTENT_FULL or runs_in_a_replay(call) or not all(map(runs_in_a_replay, call.ancestors())):
+    is_inside = _IN_A_TOOL.get() or not all(map(runs_in_a_replay, call.ancestors()))
+    if capture.content != CONTENT_FULL or is_inside or runs_in_a_replay(call):
         return await next()
+    exchange = pb.Exchange(kind=kind or kind_of(call), name=call.step.name, node=call.step.node, asked_ns=call.since)
     # Arguments that a guardrail will redact or block must not be stored first.
     is_guarded = isinstance(call, ToolCall) and bool(call.scope.agent.settings.guardrails)
     call.asked = call.input, b"" if is_guarded else capture.keep(call.input)
+    inside = _IN_A_TOOL.set(True) if isinstance(call, ToolCall) else None
     try:
         result = await next()
     except GraphInterrupt:
         raise
     except Exception as error:
-        _note(call, kind, _outcome(call, outcomes.of_exception(error)))
+        _note(call, exchange, _outcome(call, outcomes.of_exception(error)))
         raise
+    finally:
+        if inside:
+            _IN_A_TOOL.reset(inside)
     if isinstance(call, ToolCall) and (call.writes or not _is_plain(result)):
-        _note(call, kind, _outcome(call, outcomes.of_result(outcomes.Result(result, call.writes, 0))))
+        _note(call, exchange, _outcome(call, outcomes.of_result(outcomes.Result(result, call.writes, 0))))
     else:
-        _note(call, kind, capture.keep(call.output(result)))
+        _note(call, exchange, capture.keep(call.output(result)))
     return result
 
 
@@ -111,24 +122,18 @@ def _outcome(call: Call, outcome: CallOutcome) -> bytes:
     return call.scope.recorder.capture.put(blobs.make_node(OUTCOME + outcome.SerializeToString()))
 
 
-def _note(call: Call, kind: pb.ExchangeKind.ValueType | None, got_ref: bytes) -> None:
+def _note(call: Call, exchange: pb.Exchange, got_ref: bytes) -> None:
     task, attempt = call.task_and_attempt()
-    call.scope.recorder.exchange(
-        pb.Exchange(
-            kind=kind or kind_of(call),
-            name=call.step.name,
-            node=call.step.node,
-            task=digest(task)[:8],
-            visit=digest(call.scope.claim.lease.epoch, attempt)[:4],
-            asked_ref=call.asked[1] or (call.input_ref() if call.input == call.asked[0] else b""),
-            got_ref=got_ref,
-        )
-    )
+    exchange.task, exchange.visit = digest(task)[:8], digest(call.scope.claim.lease.epoch, attempt)[:4]
+    exchange.asked_ref = call.asked[1] or (call.input_ref() if call.input == call.asked[0] else b"")
+    exchange.got_ref = got_ref
+    call.scope.recorder.exchange(exchange)
 
 
 def _note_given(scope: Scope, kind: pb.ExchangeKind.ValueType, task: str, asked: object, got: object) -> None:
     if (capture := scope.recorder.capture).content == CONTENT_FULL:
-        place: dict[str, Any] = {"task": digest(kind, task)[:8], "visit": digest(scope.claim.lease.epoch)[:4]}
-        scope.recorder.exchange(
-            pb.Exchange(kind=kind, **place, asked_ref=capture.keep(asked), got_ref=capture.keep(got))
+        exchange = pb.Exchange(
+            kind=kind, asked_ref=capture.keep(asked), got_ref=capture.keep(got), asked_ns=time.time_ns()
         )
+        exchange.task, exchange.visit = digest(kind, task)[:8], digest(scope.claim.lease.epoch)[:4]
+        scope.recorder.exchange(exchange)

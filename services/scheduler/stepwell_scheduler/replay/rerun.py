@@ -44,7 +44,7 @@ def rerun(data: bytes, name: str, settings: Settings, ignore_prompts: bool) -> R
         )
     instrument()
     with rehearsing([decode(Tool, tool) for tool in recording.tools]):
-        return asyncio.run(_on_graph_loop(recording, load_agents(settings)[agent], settings, ignore_prompts))
+        return asyncio.run(_on_graph_loop(recording, load_agents(settings, agent)[agent], settings, ignore_prompts))
 
 
 async def _on_graph_loop(recording: Recording, agent: Agent, settings: Settings, ignore_prompts: bool) -> Replay:

@@ -46,6 +46,7 @@ class Tape:
         # Only a task's last visit led to what was committed.
         last = {exchange.task: exchange.visit for exchange in recording.exchanges}
         self.tracks = [Track(exchange) for exchange in recording.exchanges if last[exchange.task] == exchange.visit]
+        self.tracks.sort(key=lambda track: track.exchange.asked_ns)
         self._lock = threading.Lock()
 
     def asked(self, track: Track) -> Any:
