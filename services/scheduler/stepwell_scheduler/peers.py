@@ -32,7 +32,7 @@ class Peers:
         self.cluster = ClusterServiceStub(state.batched)
         self.journal = JournalServiceStub(channel(gateway))
         self.executor = JournalServiceStub(gateway.direct)
-        """For ExecuteCall, which must never be repeated."""
+        """For ExecuteCall, which lasts as long as its tool, and so cannot share a batch's stream."""
         self.traces = TraceAdminServiceStub(channel(observer))
 
 

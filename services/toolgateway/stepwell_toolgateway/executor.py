@@ -3,6 +3,9 @@
 import asyncio
 import contextlib
 import json
+import secrets
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 import structlog
 
@@ -19,7 +22,9 @@ from stepwell_toolgateway.hosted.catalog import HostedTool
 log = structlog.get_logger()
 
 DEFAULT_TIMEOUT = 60.0
-_REPORT_SECONDS = 60.0
+_REDIS_PATIENCE = 60.0
+
+_T = TypeVar("_T")
 
 
 class Executor:
@@ -42,7 +47,10 @@ class Executor:
                     await asyncio.wait(self._running)
 
     async def _execute(self, request: pb.ExecuteCallRequest) -> pb.CallOutcome:
-        name = request.begun.call.tool
+        name, taker = request.begun.call.tool, secrets.token_hex(8)
+        if not await _patiently(lambda: self._door.journal.take(request.begun, taker)):
+            await self._report(request, pb.FinishCallRequest(state=tool_pb2.TOOL_CALL_STATE_UNKNOWN))
+            return failures.gateway_lost()
         if (tool := (await self._door.catalog.tools(request.begun.lease.tenant)).get(name)) is None:
             return await self._fail(request, ToolError("the gateway does not have this tool now", retryable=True))
         timeout = tool.policy.timeout or DEFAULT_TIMEOUT
@@ -105,11 +113,15 @@ class Executor:
         end.MergeFrom(
             pb.FinishCallRequest(lease=begun.lease, call_id=begun.call.id, token=begun.token, permit=request.permit)
         )
-        give_up = asyncio.get_running_loop().time() + _REPORT_SECONDS
-        while True:
-            try:
-                return await self._door.finish(end)
-            except Unavailable:
-                if asyncio.get_running_loop().time() > give_up:
-                    raise
-                await asyncio.sleep(0.2)
+        await _patiently(lambda: self._door.finish(end))
+
+
+async def _patiently(call: Callable[[], Awaitable[_T]]) -> _T:
+    give_up = asyncio.get_running_loop().time() + _REDIS_PATIENCE
+    while True:
+        try:
+            return await call()
+        except Unavailable:
+            if asyncio.get_running_loop().time() > give_up:
+                raise
+            await asyncio.sleep(0.2)

@@ -75,6 +75,19 @@ class Journal:
             response.arguments_json = approved.approval.edited_arguments_json or approved.arguments_json
         return response
 
+    async def take(self, begun: pb.BeginCallRequest, taker: str) -> bool:
+        """Whether this execution is the one that may run the try."""
+        word: bytes = await self._in_session(
+            "take_call",
+            begun.lease,
+            replicated=begun.call.effect == tool_pb2.TOOL_EFFECT_WRITE,
+            run=escape(begun.lease.run_id),
+            id=begun.call.id,
+            token=begun.token,
+            taker=taker,
+        )
+        return word == b"yours"
+
     async def finish(self, request: pb.FinishCallRequest) -> bool:
         """Returns whether it posted a message to the outbox."""
         ended = request.state in (tool_pb2.TOOL_CALL_STATE_FINISHED, tool_pb2.TOOL_CALL_STATE_FAILED)

@@ -1,7 +1,5 @@
 """Puts the tool gateway together."""
 
-import functools
-
 from stepwell._serving.database import Database
 from stepwell._serving.host import Host
 from stepwell._serving.readings import read_at_each_scrape
@@ -32,4 +30,10 @@ async def setup(host: Host) -> None:
     read_at_each_scrape(host, lambda: measure_limiters(door))
     host.tasks.repeat(outbox.sweep, SWEEP_SECONDS)
     host.tasks.repeat(approvals.expire, EXPIRY_SECONDS)
-    host.drains.append(functools.partial(executor.drain, host.settings.scheduler.grace))
+
+    async def drain() -> None:
+        # Under load, a gateway that took new calls would never be idle, and would cut off the last of them.
+        host.turn_away(host.settings.scheduler.grace)
+        await executor.drain(host.settings.scheduler.grace)
+
+    host.drains.append(drain)

@@ -113,6 +113,11 @@ class Host:
         self.resources.push_async_callback(channel.close)
         return channel
 
+    def turn_away(self, grace: float) -> None:
+        """For a drain: send callers to other replicas now. Open calls go on until the drains end, or for `grace`."""
+        self.closing.set()
+        self.tasks.spawn(self._server.stop(grace + _CLOSING_GRACE))
+
     @contextlib.asynccontextmanager
     async def running(self, setup: Callable[["Host"], Awaitable[None]]) -> AsyncIterator["Host"]:
         async with self.resources:

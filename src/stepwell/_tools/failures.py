@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from stepwell._config.tools import ToolPolicy
 from stepwell.tools import ToolError
-from stepwell.v1.journal_pb2 import CallFailure
+from stepwell.v1.journal_pb2 import CallFailure, CallOutcome
 
 UNKNOWN = "Outcome unknown: this call was cut off, and may or may not have taken effect. Check before repeating it."
 MAX_PAUSE_SECONDS = 60.0
@@ -62,6 +62,10 @@ def retry_after(error: BaseException) -> float:
 
 def backoff(first: float, failures: int) -> float:
     return float(min(first * 2 ** (failures - 1), MAX_PAUSE_SECONDS) * random.uniform(0.5, 1))
+
+
+def gateway_lost() -> CallOutcome:
+    return CallOutcome(failure=CallFailure(message="the tool gateway went away during the call", unknown=True))
 
 
 def timed_out(seconds: float) -> ToolError:

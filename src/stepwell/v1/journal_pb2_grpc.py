@@ -98,7 +98,8 @@ class JournalServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ExecuteCall(self, request, context):
-        """Runs a hosted tool, once, for a call that has begun, and records how it ended. Never repeat it.
+        """Runs a hosted tool, once, for a call that has begun, and records how it ended. Safe to repeat: once a gateway has
+        set out to run the try, a repeat runs nothing, and reports an unknown outcome.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -42,7 +42,9 @@ class JournalServiceStub:
     happened settles an unknown outcome. Safe to repeat.
     """
     ExecuteCall: _grpc.UnaryUnaryMultiCallable[_journal_pb2.ExecuteCallRequest, _journal_pb2.ExecuteCallResponse]
-    """Runs a hosted tool, once, for a call that has begun, and records how it ended. Never repeat it."""
+    """Runs a hosted tool, once, for a call that has begun, and records how it ended. Safe to repeat: once a gateway has
+    set out to run the try, a repeat runs nothing, and reports an unknown outcome.
+    """
     RenewPermit: _grpc.UnaryUnaryMultiCallable[_journal_pb2.RenewPermitRequest, _journal_pb2.RenewPermitResponse]
     """Keeps a running call's permit, which lapses after ten seconds. Safe to repeat."""
     ReadCatalog: _grpc.UnaryUnaryMultiCallable[_journal_pb2.ReadCatalogRequest, _journal_pb2.ReadCatalogResponse]
@@ -68,7 +70,9 @@ class JournalServiceAsyncStub(JournalServiceStub):
     happened settles an unknown outcome. Safe to repeat.
     """
     ExecuteCall: _aio.UnaryUnaryMultiCallable[_journal_pb2.ExecuteCallRequest, _journal_pb2.ExecuteCallResponse]  # type: ignore[assignment]
-    """Runs a hosted tool, once, for a call that has begun, and records how it ended. Never repeat it."""
+    """Runs a hosted tool, once, for a call that has begun, and records how it ended. Safe to repeat: once a gateway has
+    set out to run the try, a repeat runs nothing, and reports an unknown outcome.
+    """
     RenewPermit: _aio.UnaryUnaryMultiCallable[_journal_pb2.RenewPermitRequest, _journal_pb2.RenewPermitResponse]  # type: ignore[assignment]
     """Keeps a running call's permit, which lapses after ten seconds. Safe to repeat."""
     ReadCatalog: _aio.UnaryUnaryMultiCallable[_journal_pb2.ReadCatalogRequest, _journal_pb2.ReadCatalogResponse]  # type: ignore[assignment]
@@ -109,7 +113,9 @@ class JournalServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _journal_pb2.ExecuteCallRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_journal_pb2.ExecuteCallResponse, _abc.Awaitable[_journal_pb2.ExecuteCallResponse]]:
-        """Runs a hosted tool, once, for a call that has begun, and records how it ended. Never repeat it."""
+        """Runs a hosted tool, once, for a call that has begun, and records how it ended. Safe to repeat: once a gateway has
+        set out to run the try, a repeat runs nothing, and reports an unknown outcome.
+        """
 
     @_abc_1.abstractmethod
     def RenewPermit(

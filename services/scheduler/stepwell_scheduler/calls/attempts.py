@@ -3,6 +3,8 @@
 import asyncio
 import concurrent.futures
 import dataclasses
+import math
+import time
 from collections.abc import Coroutine, Mapping, Sequence
 from typing import Any
 
@@ -20,6 +22,8 @@ from stepwell.v1 import tool_pb2
 from stepwell_scheduler.bridge import is_blocking, run_blocking, wait
 from stepwell_scheduler.calls import outcomes
 from stepwell_scheduler.calls.call import Next, ToolCall
+
+_ASK_AGAIN_SECONDS = 0.1
 
 
 class CutOff(Exception):
@@ -154,13 +158,17 @@ class Attempt:
 
     async def _execute(self) -> pb.CallOutcome:
         request = pb.ExecuteCallRequest(begun=self._begun, secrets=dict(self._scope.secrets), permit=self.permit)
-        try:
-            return (await self._scope.peers.executor.ExecuteCall(request)).outcome
-        except grpc.RpcError:
-            await self._report_in_time(state=tool_pb2.TOOL_CALL_STATE_UNKNOWN)
-            return pb.CallOutcome(
-                failure=pb.CallFailure(message="the tool gateway went away during the call", unknown=True)
-            )
+        give_up = math.inf
+        while True:
+            try:
+                return (await self._scope.peers.executor.ExecuteCall(request)).outcome
+            except grpc.RpcError:
+                # A gateway that is stopping may never have seen the call. The journal knows, so ask another.
+                give_up = min(give_up, time.monotonic() + self._scope.settings.scheduler.gateway_patience)
+            await asyncio.sleep(_ASK_AGAIN_SECONDS)
+            if self._scope.latch.sealed or time.monotonic() > give_up:
+                self._scope.bridge.detach(self._report(state=tool_pb2.TOOL_CALL_STATE_UNKNOWN))
+                return failures.gateway_lost()
 
     async def _renew(self, permit: str) -> None:
         await self._scope.peers.journal.RenewPermit(pb.RenewPermitRequest(permit=permit))
