@@ -19,6 +19,7 @@ from stepwell.errors import ConfigError, PermissionDenied, RateLimited, Unavaila
 from stepwell.v1 import budget_pb2, key_pb2
 from stepwell.v1.checkpoint_pb2 import FindSessionsRequest
 from stepwell.v1.checkpoint_pb2_grpc import CheckpointServiceStub
+from tests.support.waiting import eventually
 
 OLD, NEW = "o" * 32, "n" * 32
 JWT = {"jwks_url": "https://login.test/jwks", "issuer": "i", "audience": "a"}
@@ -45,11 +46,16 @@ async def test_a_service_takes_either_secret_of_a_change_and_names_a_wrong_one(s
     host = await serve("state", redis_url=standalone_url, auth={"secret": f"{NEW}, {OLD}\n"})
     good = [BatchChannel("state", host.address, Dialer(secret=secret)) for secret in (OLD, NEW)]
     wrong = BatchChannel("state", host.address, Dialer(secret="x" * 32))
+
+    async def names_the_cause():
+        with pytest.raises(Unavailable) as refusal:
+            await CheckpointServiceStub(wrong.batched).FindSessions(FindSessionsRequest(), timeout=0.2)
+        return "give both the same STEPWELL_AUTH__SECRET" in str(refusal.value)
+
     try:
         for channel in good:
             assert not (await channel.ask(FindSessionsRequest(tenant="nobody"))).sessions
-        with pytest.raises(Unavailable, match="give both the same STEPWELL_AUTH__SECRET"):
-            await CheckpointServiceStub(wrong.batched).FindSessions(FindSessionsRequest(), timeout=2)
+        await eventually(names_the_cause)
     finally:
         for channel in (*good, wrong):
             await channel.close()

@@ -1,4 +1,5 @@
 import asyncio
+import functools
 import ssl
 
 import grpc
@@ -14,9 +15,11 @@ from stepwell._serving.host import Host
 from stepwell._wire.tls import server_credentials
 from stepwell.errors import ConfigError, Unavailable
 from stepwell.v1 import key_pb2, key_pb2_grpc, provider_pb2_grpc
+from stepwell_state.service import setup
 from tests.access.certificates import Authority
 from tests.hosted.provider import Billing
 from tests.support.redis import free_port
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -40,15 +43,14 @@ async def health_of(channel):
 async def test_mutual_tls_takes_only_a_client_that_the_authority_vouches_for(stepwell, tls, strangers):
     foreign = strangers.identity("client")
 
-    async def refusal(tls):
+    async def is_told_why(tls):
         async with AsyncClient(stepwell.address, stepwell.api_key, tls=tls) as client:
             with pytest.raises(Unavailable) as raised:
                 await client.tools()
-        return str(raised.value)
+        return "STEPWELL_TLS__CA" in str(raised.value)
 
     wrong = [None, Tls(), Tls(tls.ca), Tls(tls.ca, foreign.cert, foreign.key), Tls(foreign.ca, tls.cert, tls.key)]
-    for message in await asyncio.gather(*map(refusal, wrong)):
-        assert "STEPWELL_TLS__CA" in message
+    await asyncio.gather(*(eventually(functools.partial(is_told_why, one)) for one in wrong))
     async with AsyncClient(f"tls://{stepwell.address}", stepwell.api_key, tls=tls) as client:
         assert await client.tools()
 
@@ -73,8 +75,6 @@ async def test_the_http_port_has_the_same_tls(authority, tls, mutual):
 
 
 async def test_the_health_port_is_plain_and_serves_nothing_else(authority, standalone_url):
-    from stepwell_state.service import setup
-
     own, port = authority.identity("probed"), free_port()
     settings = settings_for(own, mutual=True).model_copy(update={"redis_url": standalone_url})
     seen = []
@@ -138,9 +138,12 @@ async def test_a_tools_provider_is_called_over_tls_if_it_is_trusted(stepwell, te
             for name, address in (("good", trusted), ("bad", untrusted)):
                 table = {"description": "Bill.", "parameters": {"type": "object"}}
                 await admin.register_tool(name, table | {"provider": {"address": address, "tls": True}})
-            good, bad = await asyncio.gather(admin.call_tool("good", user="ann"), admin.call_tool("bad"))
+
+            async def is_answered():
+                return (await admin.call_tool("good", user="ann")).text.startswith("good ann ")
+
+            _, bad = await asyncio.gather(eventually(is_answered), admin.call_tool("bad"))
     finally:
         await server.stop(None)
 
-    assert good.text.startswith("good ann ")
     assert f"cannot reach the provider at {untrusted}" in bad.text

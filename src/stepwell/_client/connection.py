@@ -121,15 +121,18 @@ class Connection:
             # Only a server sends trailers, so they tell its own UNAVAILABLE from that of a missing server.
             self.reached |= bool(failure.trailing_metadata())
             if isinstance(error, Unavailable) and not self.reached:
-                # A server hangs up, with no word, on a client that lacks TLS or a certificate.
-                if "TLS" in str(error) or _HUNG_UP.search(failure.details() or ""):
-                    advice = "STEPWELL_TLS__CA, STEPWELL_TLS__CERT and STEPWELL_TLS__KEY set a client's TLS"
-                    error = Unavailable(f"{error}; if it runs, it may need TLS or a certificate: {advice}")
-                else:
-                    error = Unavailable(
-                        f"{error}; start it with `stepwell dev`, or set STEPWELL_ADDRESS to where it runs"
-                    )
+                error = Unavailable(f"{error}; {_advice(str(error), failure.details() or '')}")
             raise error from None
+
+
+def _advice(error: str, details: str) -> str:
+    settings = "a client's TLS is set by STEPWELL_TLS__CA, STEPWELL_TLS__CERT and STEPWELL_TLS__KEY"
+    if "TLS" in error:
+        return settings
+    # A server hangs up, with no word, on a client that lacks TLS or a certificate.
+    if _HUNG_UP.search(details):
+        return f"it hung up, and may need TLS or a certificate; {settings}"
+    return "start it with `stepwell dev`, or set STEPWELL_ADDRESS to where it runs"
 
 
 def _trace_context() -> tuple[tuple[str, str], ...]:
