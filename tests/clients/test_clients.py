@@ -15,7 +15,6 @@ ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples" / "clients"
 TOOLS = ROOT / ".tools"
 PATH = os.pathsep.join([os.environ["PATH"], str(TOOLS / "node" / "bin"), str(TOOLS / "grpcurl" / "bin")])
-SECRET = "s" * 32
 
 
 def block(heading, language="sh"):
@@ -47,11 +46,8 @@ def checkout(tmp_path_factory):
 @pytest.fixture(scope="module")
 def access():
     """The variables with which a client reaches a deployment, as an admin."""
-    with (
-        Deployment(EXAMPLES / "stepwell.toml", env={"STEPWELL_AUTH__SECRET": SECRET}) as stepwell,
-        Client(stepwell.address, api_key=SECRET) as operator,
-    ):
-        yield {"STEPWELL_ADDRESS": stepwell.address, "STEPWELL_API_KEY": operator.create_key(role="admin")[0]}
+    with Deployment(EXAMPLES / "stepwell.toml", auth=True) as stepwell:
+        yield {"STEPWELL_ADDRESS": stepwell.address, "STEPWELL_API_KEY": stepwell.api_key}
 
 
 @pytest.fixture(scope="module")

@@ -36,6 +36,10 @@ def ending(run):
 def begin(client):
     """The id of each run, by its name."""
     client.set_budget("user", "poor", tokens=1, on_limit="pause")
+    client.create_key(user="ann", name="phone")
+    client.register_tool(
+        "stock", {"description": "Never called.", "http": {"method": "GET", "url": "http://127.0.0.1/"}}
+    )
     runs = {
         "finished": client.submit("shop", say("pay first"), session=ODD, user="ann"),
         "approval": client.submit("shop", say("pay second, refund second"), session=ODD, user="ann"),
@@ -116,6 +120,8 @@ def view(client):
         "sessions": {id: session.get() for id, session in sessions.items()},
         "states": {id: session.state() for id, session in sessions.items()},
         "histories": {id: list(session.history()) for id, session in sessions.items()},
+        "keys": list(client.api_keys()),
+        "tools": client.tools(),
         "approvals": list(client.approvals()),
         "budgets": {f"{one.scope} {one.id}": one for one in (*client.budgets(), client.budget("session", ODD))},
         "usage by day": list(client.usage(["day", "user", "agent", "model"])),

@@ -18,7 +18,8 @@ from tests.support.waiting import eventually
 
 @pytest.fixture(scope="module")
 def farm(tmp_path_factory):
-    with Farm("redis", tmp_path_factory.mktemp("farm")) as farm:
+    """Valkey, whose WAIT counts only a connection's own writes. That of Redis 7.0 counts all that came before."""
+    with Farm("valkey", tmp_path_factory.mktemp("farm")) as farm:
         farm.primary = farm.server()
         farm.follower = farm.replica(farm.primary)
         yield farm
