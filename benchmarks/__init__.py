@@ -1,1 +1,1 @@
-"""What durability costs: the same graphs on Stepwell and on bare LangGraph. Run it with `make bench`."""
+"""What durability costs: the same graphs on Stepwell and on its peers. Run it with `make bench`."""

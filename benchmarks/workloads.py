@@ -1,97 +1,103 @@
-"""What is run, and how one system is measured on it."""
+"""What is run, and how a started system is measured on it."""
 
 import asyncio
 import gc
-import importlib
+import itertools
 import math
-import os
 import time
 import uuid
 from dataclasses import dataclass
+from statistics import median
 
-import psutil
-import uvloop
-
+from benchmarks import meter
+from benchmarks.figures import percentile
 from benchmarks.graphs import ROUNDS, noise
 
-_WARM_UP_RUNS = 10
+_WARM_UP_SECONDS = 0.5
+_WARM_UP_CALLERS = 16
 # Long enough for work that follows a run, such as storing its trace, to be counted.
-_SETTLE_SECONDS = 0.5
+SETTLE_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
 class Workload:
     agent: str
     at_once: int
-    runs: int
+    seconds: float
+    """Callers start runs for this long, so a slow system takes fewer. Each takes at least one, and all are finished."""
     steps: int = 2 * ROUNDS + 1
-    one_session: bool = False
 
 
 WORKLOADS = {
-    "lean-1": Workload("lean", at_once=1, runs=200),
-    "lean-64": Workload("lean", at_once=64, runs=1280),
-    "guarded-1": Workload("guarded", at_once=1, runs=100),
-    "guarded-64": Workload("guarded", at_once=64, runs=640),
-    "slow-500": Workload("slow", at_once=500, runs=1500),
-    "long": Workload("long", at_once=1, runs=500, steps=1, one_session=True),
+    "lean-1": Workload("lean", at_once=1, seconds=2.5),
+    "guarded-1": Workload("guarded", at_once=1, seconds=2.5),
+    "lean-64": Workload("lean", at_once=64, seconds=6),
+    "guarded-64": Workload("guarded", at_once=64, seconds=6),
+    "slow-500": Workload("slow", at_once=500, seconds=8),
 }
 
 
-@dataclass(frozen=True)
-class Sample:
-    cpu_ms_a_step: dict[str, float]
-    """By process."""
-    runs_a_second: float
-    latencies_ms: list[float]
-    """In the order that the runs ended."""
-    stored_growth: int | None
-
-    def percentile(self, share):
-        return sorted(self.latencies_ms)[math.ceil(share * len(self.latencies_ms)) - 1]
-
-
-def measure(system, workload):
-    """Call this in a process of its own, which gets the event loop and the collector of Stepwell's services."""
-    gc.set_threshold(50_000, 20, 100)
-    return uvloop.run(_measure(importlib.import_module(f"benchmarks.systems.{system}"), workload))
-
-
-async def _measure(module, workload):
-    async with module.start() as system:
-        await _drive(system, workload, max(_WARM_UP_RUNS, workload.at_once))
-        await asyncio.sleep(_SETTLE_SECONDS)
-        gc.freeze()
-        stored_before, cpu_before, start = await system.stored_bytes(), _cpu_seconds(system), time.perf_counter()
-        latencies = await _drive(system, workload, workload.runs)
-        seconds = time.perf_counter() - start
-        await asyncio.sleep(_SETTLE_SECONDS)
-        cpu, stored = _cpu_seconds(system), await system.stored_bytes()
-    return Sample(
-        {name: 1000 * (cpu[name] - cpu_before[name]) / (workload.runs * workload.steps) for name in cpu},
-        workload.runs / seconds,
-        latencies,
-        None if stored is None else stored - stored_before,
-    )
+async def measure(system, workload, scale=1.0):
+    await system.prepare(workload.at_once)
+    await drive(system, workload, min(workload.at_once, _WARM_UP_CALLERS), _WARM_UP_SECONDS)
+    await asyncio.sleep(SETTLE_SECONDS)
+    gc.collect()
+    gc.freeze()
+    before, start = meter.cpu_seconds(system.servers), time.perf_counter()
+    latencies = await drive(system, workload, workload.at_once, workload.seconds * scale)
+    seconds = time.perf_counter() - start
+    return {
+        "runs": len(latencies),
+        "runs_a_second": len(latencies) / seconds,
+        "p50_ms": percentile(latencies, 0.5),
+        "p99_ms": percentile(latencies, 0.99),
+        "cpu_ms_a_step": await cpu_ms_since(before, system, len(latencies) * workload.steps),
+        "memory_mb": meter.memory_mb(system.servers),
+    }
 
 
-async def _drive(system, workload, runs):
-    latencies, turns, prefix = [], iter(range(runs)), uuid.uuid4().hex
+async def cpu_ms_since(before, system, count):
+    """For each of `count` things, by process."""
+    await asyncio.sleep(SETTLE_SECONDS)
+    return {name: 1000 * (now - before[name]) / count for name, now in meter.cpu_seconds(system.servers).items()}
 
-    async def caller():
-        for turn in turns:
-            session, start = prefix if workload.one_session else f"{prefix}-{turn}", time.perf_counter()
-            messages = await system.run(workload.agent, session, noise(200))
-            latencies.append(1000 * (time.perf_counter() - start))
-            expected = (workload.steps + 1) * (turn + 1 if workload.one_session else 1)
-            if len(messages) != expected:
-                raise RuntimeError(f"a run of {workload.agent} left {len(messages)} messages, not {expected}")
 
-    await asyncio.gather(*(caller() for _ in range(workload.at_once)))
+async def drive(system, workload, callers, seconds=math.inf, runs=None):
+    """Each run's time in ms, from callers that go on for `seconds`, or until they have shared out `runs`."""
+    latencies, end = [], time.perf_counter() + seconds
+    tickets = itertools.count() if runs is None else iter(range(runs))
+
+    async def call(caller):
+        for _ in tickets:
+            latencies.append(await timed_run(system, workload.agent, str(uuid.uuid4()), workload.steps + 1, caller))
+            if time.perf_counter() > end:
+                break
+
+    await asyncio.gather(*map(call, range(callers)))
     return latencies
 
 
-def _cpu_seconds(system):
-    """User and system time, with that of ended children, such as the fork in which Redis rewrites its file."""
-    pids = {"client": os.getpid(), **system.servers}
-    return {name: sum(psutil.Process(pid).cpu_times()[:4]) for name, pid in pids.items()}
+async def timed_run(system, agent, session, expected_messages, caller=0):
+    start = time.perf_counter()
+    messages = await system.run(agent, session, {"messages": [{"role": "user", "content": noise(200)}]}, caller)
+    if len(messages) != expected_messages:
+        raise RuntimeError(f"a run of {agent} left {len(messages)} messages, not {expected_messages}")
+    return 1000 * (time.perf_counter() - start)
+
+
+async def each_workload(system, names, scale):
+    return {name: await measure(system, WORKLOADS[name], scale) for name in names}
+
+
+async def long_session(system, turns):
+    await system.prepare(1)
+    await timed_run(system, "long", str(uuid.uuid4()), 2)
+    await asyncio.sleep(SETTLE_SECONDS)
+    session, before = str(uuid.uuid4()), await system.stored_bytes()
+    latencies = [await timed_run(system, "long", session, 2 * turn) for turn in range(1, turns + 1)]
+    await asyncio.sleep(SETTLE_SECONDS)
+    return {
+        "first_turns_ms": median(latencies[:10]),
+        "last_turns_ms": median(latencies[-10:]),
+        "stored_mb": (await system.stored_bytes() - before) / 1e6,
+    }

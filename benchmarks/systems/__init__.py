@@ -1,17 +1,42 @@
 """The systems to compare. To add one, write a module with a `start()` that gives a `System`, and list it here."""
 
-from typing import Protocol
+import sys
+from pathlib import Path
+from typing import NamedTuple, Protocol
 
-FLOOR = "memory"
-SYSTEMS = [FLOOR, "stepwell"]
+ROOT = Path(__file__).parents[2]
+PEERS = ROOT / ".tools/peers"
+
+
+class Entry(NamedTuple):
+    title: str
+    durable: bool
+    environment: str | None = None
+    """Its folder in PEERS, which scripts/install_peers.sh makes."""
+
+    @property
+    def python(self):
+        return PEERS / self.environment / "bin/python" if self.environment else sys.executable
+
+
+SYSTEMS = {
+    "memory": Entry("LangGraph, in memory", durable=False),
+    "postgres": Entry("LangGraph + Postgres", durable=True, environment="postgres"),
+    "stepwell": Entry("Stepwell", durable=True),
+}
 
 
 class System(Protocol):
     servers: dict[str, int]
-    """The pid of each process that serves runs, by name. Their CPU is added to the client's."""
+    """The pid of each server, by name. Every other process below the driver counts as the client."""
+    durability: str
+    versions: dict[str, str]
 
-    async def run(self, agent: str, session: str, text: str) -> list[object]:
-        """Run a graph of `graphs.py` to its end on one user message, and return the session's messages."""
+    async def prepare(self, callers: int) -> None:
+        """Get ready for a workload, off the clock: connect, and drop what would slow it from the one before."""
 
-    async def stored_bytes(self) -> int | None:
-        """The size of its store, if it has one."""
+    async def run(self, agent: str, session: str, input: dict, caller: int) -> list[object]:
+        """Run a graph of `graphs.py` to its end, and return the session's messages."""
+
+    async def stored_bytes(self) -> int:
+        """The size of its store. Only the long session asks."""

@@ -1,29 +1,32 @@
 """The floor: LangGraph in the client's own process, with a saver that is not durable."""
 
 import contextlib
+import functools
 
 from langgraph.checkpoint.memory import InMemorySaver
 
 from benchmarks import graphs
 
 
-class InMemory:
-    def __init__(self):
-        self.servers = {}
-        self._graphs = {}
+class Library:
+    """LangGraph called directly. Callers share out the savers."""
 
-    async def run(self, agent, session, text):
-        if agent not in self._graphs:
-            self._graphs[agent] = getattr(graphs, agent).copy({"checkpointer": InMemorySaver()})
-        output = await self._graphs[agent].ainvoke(
-            {"messages": [{"role": "user", "content": text}]},
-            {"configurable": {"thread_id": session}},
-            durability="sync",
-        )
-        return output["messages"]
+    def use(self, savers):
+        self._savers = savers
+        self._graph = functools.cache(lambda agent, saver: getattr(graphs, agent).copy({"checkpointer": saver}))
 
-    async def stored_bytes(self):
-        return None
+    async def run(self, agent, session, input, caller):
+        graph = self._graph(agent, self._savers[caller % len(self._savers)])
+        return (await graph.ainvoke(input, {"configurable": {"thread_id": session}}, durability="sync"))["messages"]
+
+
+class InMemory(Library):
+    servers = {}
+    durability = "none: InMemorySaver"
+    versions = {}
+
+    async def prepare(self, callers):
+        self.use([InMemorySaver()])
 
 
 @contextlib.asynccontextmanager

@@ -1,0 +1,26 @@
+"""The arithmetic on samples."""
+
+import math
+from statistics import median
+
+
+def percentile(values, share):
+    """By nearest rank, so it is a value that was seen."""
+    return sorted(values)[math.ceil(share * len(values)) - 1]
+
+
+def summarise(samples):
+    """Each figure's median, lowest and highest. One that is given by process is summed within each sample first."""
+    summary = {}
+    for figure, first in samples[0].items():
+        values = [sample[figure] for sample in samples]
+        totals = [sum(value.values()) for value in values] if isinstance(first, dict) else values
+        summary[figure] = {"median": median(totals), "low": min(totals), "high": max(totals)}
+        if isinstance(first, dict):
+            summary[figure]["by_process"] = {name: median(value[name] for value in values) for name in first}
+    return summary
+
+
+def spread(figure):
+    """The range of the repeats, as a share of their median."""
+    return (figure["high"] - figure["low"]) / figure["median"] if figure["median"] else 0.0
