@@ -1,0 +1,107 @@
+# Stepwell on one machine, with Prometheus and Grafana. docs/deploy.md builds the image and makes the .env file.
+name: stepwell
+
+x-service: &service
+  image: ${STEPWELL_IMAGE:-stepwell:0.1.0}
+  restart: unless-stopped
+  read_only: true
+  tmpfs: ["/tmp:exec"]
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  # STEPWELL_SCHEDULER__GRACE, and time to close.
+  stop_grace_period: 70s
+  healthcheck:
+    test:
+      - CMD
+      - python
+      - -c
+      - |
+        import grpc
+        from grpc_health.v1 import health_pb2 as pb, health_pb2_grpc as rpc
+        reply = rpc.HealthStub(grpc.insecure_channel("localhost:50050")).Check(pb.HealthCheckRequest(), timeout=5)
+        assert reply.status == reply.SERVING
+    interval: 10s
+    timeout: 10s
+    start_period: 3m
+
+x-settings: &settings
+  STEPWELL_AUTH__SECRET: ${STEPWELL_AUTH__SECRET:?set it in deploy/.env, as docs/deploy.md shows}
+  STEPWELL_ADDRESS: scheduler:50051
+  STEPWELL_SCHEDULER_ADDRESS: scheduler:50051
+  STEPWELL_STATE_ADDRESS: state:50052
+  STEPWELL_TOOLGATEWAY_ADDRESS: toolgateway:50053
+  STEPWELL_OBSERVER_ADDRESS: observer:50054
+  STEPWELL_SCHEDULER__GRACE: 60s
+
+x-with-redis: &with-redis
+  <<: *service
+  environment:
+    <<: *settings
+    STEPWELL_REDIS_URL: redis://:${REDIS_PASSWORD:?set it in deploy/.env, as docs/deploy.md shows}@redis:6379
+  depends_on:
+    redis: {condition: service_healthy}
+
+services:
+  scheduler:
+    <<: *service
+    command: [serve, scheduler, --host=0.0.0.0, --health-port=50050]
+    environment:
+      <<: *settings
+      STEPWELL_SECRETS_KEY: ${STEPWELL_SECRETS_KEY:?set it in deploy/.env, as docs/deploy.md shows}
+      # Passed on from .env or the shell, if they are set.
+      STEPWELL_MODEL:
+      ANTHROPIC_API_KEY:
+      OPENAI_API_KEY:
+    ports: ["127.0.0.1:50051:50051", "127.0.0.1:8123:8123"]
+    # Compose stops in the reverse order, so a scheduler can hand its runs back.
+    depends_on: [state, toolgateway]
+
+  state:
+    <<: *with-redis
+    command: [serve, state, --host=0.0.0.0, --health-port=50050]
+
+  toolgateway:
+    <<: *with-redis
+    command: [serve, toolgateway, --host=0.0.0.0, --health-port=50050]
+
+  observer:
+    <<: *with-redis
+    command: [serve, observer, --host=0.0.0.0, --health-port=50050]
+    ports: ["127.0.0.1:8124:8124"]
+
+  redis:
+    image: redis:7.4.6-alpine
+    restart: unless-stopped
+    command: >-
+      redis-server --bind 0.0.0.0 --dir /data --appendonly yes --appendfsync always
+      --requirepass "${REDIS_PASSWORD:?set it in deploy/.env, as docs/deploy.md shows}"
+    environment:
+      REDISCLI_AUTH: ${REDIS_PASSWORD:?set it in deploy/.env, as docs/deploy.md shows}
+    volumes: ["redis:/data"]
+    healthcheck:
+      test: [CMD, redis-cli, -e, -h, localhost, ping]
+      interval: 2s
+      start_period: 3m
+
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    restart: unless-stopped
+    command: [--config.file=/etc/prometheus/prometheus.compose.yml, --storage.tsdb.path=/prometheus]
+    volumes: ["./prometheus:/etc/prometheus:ro", "prometheus:/prometheus"]
+    ports: ["127.0.0.1:9090:9090"]
+
+  grafana:
+    image: grafana/grafana:12.2.0
+    restart: unless-stopped
+    environment:
+      GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?set it in deploy/.env, as docs/deploy.md shows}
+    volumes:
+      - ./grafana/provisioning:/etc/grafana/provisioning:ro
+      - ./grafana/dashboards:/etc/grafana/dashboards:ro
+      - grafana:/var/lib/grafana
+    ports: ["127.0.0.1:3000:3000"]
+
+volumes:
+  redis:
+  prometheus:
+  grafana:

@@ -1,0 +1,33 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+
+namespace: stepwell
+labels:
+  - pairs: {app.kubernetes.io/name: stepwell}
+    includeSelectors: true
+
+resources:
+  - namespace.yaml
+  - scheduler.yaml
+  - state.yaml
+  - toolgateway.yaml
+  - observer.yaml
+  - network.yaml
+
+patches:
+  - {path: common/deployment.yaml, target: {kind: Deployment}}
+  - {path: common/autoscaler.yaml, target: {kind: HorizontalPodAutoscaler}}
+  - {path: common/disruption.yaml, target: {kind: PodDisruptionBudget}}
+
+configMapGenerator:
+  - name: stepwell
+    literals:
+      # Headless services, since gRPC balances over the addresses that DNS gives it.
+      - STEPWELL_SCHEDULER_ADDRESS=stepwell-scheduler:50051
+      - STEPWELL_STATE_ADDRESS=stepwell-state:50052
+      - STEPWELL_TOOLGATEWAY_ADDRESS=stepwell-toolgateway:50053
+      - STEPWELL_OBSERVER_ADDRESS=stepwell-observer:50054
+      # For the CLI, inside a pod.
+      - STEPWELL_ADDRESS=stepwell-scheduler:50051
+      # Change terminationGracePeriodSeconds with it.
+      - STEPWELL_SCHEDULER__GRACE=60s

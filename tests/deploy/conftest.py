@@ -1,0 +1,64 @@
+import json
+
+import pytest
+
+from tests.deploy.control_plane import control_plane
+from tests.deploy.files import DOCKERFILE, copy_deploy, own_environment, run, snippet
+from tests.deploy.objects import Namespace
+from tests.support.redis import redis_server
+from tests.support.waiting import until
+
+KINDS = "pods,services,configmaps,secrets,networkpolicies,pdb,hpa,deployments,scaledobjects,podmonitors,prometheusrules"
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    with control_plane(tmp_path_factory.mktemp("cluster")) as cluster:
+        yield cluster
+
+
+def read(cluster, namespace, pods):
+    """Once the controllers have made the pods, which Pod Security must admit."""
+
+    def made():
+        events = cluster.get(namespace, "events")
+        assert [event["message"] for event in events if "PodSecurity" in event["message"]] == []
+        return len(cluster.get(namespace, "pods")) == pods
+
+    until(made, 100)
+    return Namespace(cluster.get(namespace, KINDS))
+
+
+@pytest.fixture(scope="session")
+def dev(cluster):
+    cluster.follow(snippet("overlays/dev"))
+    return read(cluster, "stepwell-dev", 5)
+
+
+@pytest.fixture(scope="session")
+def production(cluster, tmp_path_factory):
+    """The manual's own overlay: production, with every component."""
+    (overlay := cluster.folder / "deploy/k8s/overlays/mine").mkdir()
+    (overlay / "kustomization.yaml").write_text(snippet("../production"))
+    with redis_server(tmp_path_factory.mktemp("redis")) as url:
+        cluster.follow(snippet("overlays/mine"), REDIS_URL=url)
+        yield read(cluster, "stepwell", 4)
+
+
+@pytest.fixture(scope="session")
+def starter(tmp_path_factory):
+    """The image's working folder, made by the Dockerfile's own commands."""
+    folder = tmp_path_factory.mktemp("starter")
+    last = max(index for index, (word, _) in enumerate(DOCKERFILE) if word == "WORKDIR")
+    run("\n".join(text for word, text in DOCKERFILE[last:] if word == "RUN"), cwd=folder, env=own_environment(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def composed(tmp_path_factory):
+    """Compose's own reading of the services, with the manual's .env file."""
+    folder = copy_deploy(tmp_path_factory.mktemp("compose"))
+    script = snippet(">deploy/.env") + "docker-compose --file deploy/compose.yaml config --format json"
+    result = run(script, cwd=folder, env=own_environment(folder))
+    assert result.stderr == ""
+    return json.loads(result.stdout)["services"]

@@ -1,0 +1,124 @@
+"""Runs containers as local processes. `_local` and `_spell` are all that differs from what the manifests say."""
+
+import contextlib
+import dataclasses
+import re
+import subprocess
+import time
+from pathlib import Path
+
+import psutil
+
+from stepwell._dev.group import mortal_group
+from tests.deploy.files import ENTRYPOINT, IMAGE, own_environment, run
+from tests.deploy.network import is_serving, network
+
+
+@dataclasses.dataclass
+class Container:
+    hostnames: list[str]
+    command: list[str]
+    env: dict[str, str]
+    mounts: dict[str, dict[str, str]]
+    """The files of each mount path."""
+    probes: list[dict]
+    """As Kubernetes writes them."""
+    address: str = ""
+    process: subprocess.Popen | None = None
+
+
+class Runtime:
+    def __init__(self, folder, containers, dns, group):
+        self.containers = containers
+        self.dns = dns
+        self._folder = folder
+        self._group = group
+        for container in containers.values():
+            container.address = dns.new_address()
+            for hostname in container.hostnames:
+                dns.names[hostname].append(container.address)
+            for path, files in container.mounts.items():
+                (place := self._mount(container, path)).mkdir(parents=True)
+                for name, content in files.items():
+                    (place / name).write_text(content)
+
+    def start(self, workdir, *names):
+        """Side by side, and return once all pass their probes."""
+        for container in (containers := [self.containers[name] for name in names]):
+            with self._log(container).open("w") as log:
+                container.process = subprocess.Popen(
+                    **self._spell(container, container.command),
+                    cwd=workdir,
+                    stdout=log,
+                    stderr=log,
+                    process_group=self._group,
+                )
+        deadline = time.monotonic() + 100
+        for container in containers:
+            while not all(self._passes(container, probe) for probe in container.probes):
+                assert container.process.poll() is None, self._log(container).read_text()
+                assert time.monotonic() < deadline, self._log(container).read_text()
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    container.process.wait(0.5)
+
+    def execute(self, name, *command, **options):
+        container = self.containers[name]
+        return run(**self._spell(container, command), cwd=self._folder, **options)
+
+    def stop(self, *names):
+        """Their exit statuses."""
+        for name in names:
+            self.containers[name].process.terminate()
+        return {self.containers[name].process.wait(60) for name in names}
+
+    def listening(self, name):
+        links = psutil.Process(self.containers[name].process.pid).net_connections("tcp")
+        return {link.laddr.port for link in links if link.status == psutil.CONN_LISTEN}
+
+    def calls(self):
+        """The caller, the callee and the port of each connection that is open between two containers."""
+        names = {container.address: name for name, container in self.containers.items()}
+        return {
+            (caller, names[link.raddr.ip.removeprefix("::ffff:")], link.raddr.port)
+            for caller, container in self.containers.items()
+            for link in psutil.Process(container.process.pid).net_connections("tcp")
+            if link.raddr and link.raddr.ip.removeprefix("::ffff:") in names
+        }
+
+    def _local(self, container, text):
+        # A pod's own interfaces are one loopback address.
+        text = re.sub(r"\b(0\.0\.0\.0|localhost)\b", container.address, text)
+        if any(Path(text).is_relative_to(path) for path in container.mounts):
+            return str(self._mount(container, text))
+        # gRPC can be told which DNS server to ask. The Redis client cannot, and gets the address.
+        if text.startswith("redis://"):
+            return re.sub(r"(?<=@)[a-z-]+(?=:)", lambda name: self.dns.names[name[0]][0], text)
+        return self.dns.target(text) if re.fullmatch(r"[a-z-]+:\d+", text) else text
+
+    def _spell(self, container, command):
+        # The image's programs are those of this environment, less tini.
+        words = command[2:] if list(command[:2]) == ENTRYPOINT[:2] == ["tini", "--"] else command
+        env = dict([IMAGE["ENV"].split("=")]) | {name: self._local(container, it) for name, it in container.env.items()}
+        return {"args": [self._local(container, word) for word in words], "env": own_environment(self._folder) | env}
+
+    def _passes(self, container, probe):
+        if "grpc" in probe:
+            return is_serving(f"{container.address}:{probe['grpc']['port']}", probe["grpc"].get("service", ""))
+        return run(**self._spell(container, probe["exec"]["command"]), check=False).returncode == 0
+
+    def _mount(self, container, path):
+        return self._folder / container.address / Path(path).relative_to("/")
+
+    def _log(self, container):
+        return self._folder / f"{container.address}.log"
+
+
+@contextlib.contextmanager
+def runtime(folder, containers):
+    with network() as dns, mortal_group() as group:
+        try:
+            yield Runtime(folder, containers, dns, group)
+        finally:
+            for process in filter(None, (container.process for container in containers.values())):
+                process.kill()
+                process.wait()
