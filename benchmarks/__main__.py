@@ -1,28 +1,62 @@
-"""Measures each workload on each system in turn, and prints the medians of the repeats."""
+"""Measures Stepwell and its peers in one sitting. docs/performance.md has the method."""
 
 import argparse
-from collections import defaultdict
+import json
+import sys
+from pathlib import Path
 
-from benchmarks import report
-from benchmarks.driver import measure_apart
+from benchmarks import chart, report
+from benchmarks.sitting import COMMANDS, Sitting
 from benchmarks.systems import SYSTEMS
-from benchmarks.workloads import WORKLOADS, each_workload
+from benchmarks.workloads import WORKLOADS
+
+RESULTS = Path(__file__).with_name("results")
+_LARGEST_SCALE = 10
 
 
 def main():
-    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--systems", nargs="+", choices=SYSTEMS, default=SYSTEMS)
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--scale", type=float, default=1.0, help="multiplies each workload's length")
+    options = _read_options()
+    # A trial must not replace the published figures.
+    is_full = options.scale == 1 and not (options.systems or options.workloads or options.repeats)
+    folder = options.save or (RESULTS if is_full else None)
+    if options.command != "chart":
+        sitting, repeats = Sitting(options), options.repeats or (1 if options.command == "soak" else 3)
+        for repeat in range(1, repeats + 1):
+            print(f"Repeat {repeat} of {repeats}", file=sys.stderr, flush=True)
+            COMMANDS[options.command](sitting)
+        report.show(results := report.gather(sitting))
+        if folder:
+            report.save(results, folder / f"{options.command}.json")
+            print(f"\nSaved in {folder}")
+    if folder and options.command in ("compare", "chart"):
+        if not (saved := folder / "compare.json").exists():
+            sys.exit(f"error: there is no {saved} to draw; run `make bench` first")
+        saved.with_suffix(".svg").write_text(chart.draw(json.loads(saved.read_text())), encoding="utf-8")
+
+
+def _read_options():
+    commands = {name: method.__doc__ for name, method in COMMANDS.items()}
+    commands["chart"] = "Draw the chart again from the saved results."
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks",
+        description=__doc__,
+        epilog="commands:\n" + "\n".join(f"  {name:11}{purpose}" for name, purpose in commands.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("command", nargs="?", choices=commands, default="compare", metavar="COMMAND")
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, help="for compare")
+    parser.add_argument("--systems", nargs="+", choices=SYSTEMS, help="for compare")
+    parser.add_argument("--repeats", type=int, help="3 by default, and 1 for soak")
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies each measurement's length or size")
+    parser.add_argument("--save", type=Path, metavar="FOLDER", help="benchmarks/results, if no other option is given")
     options = parser.parse_args()
-    samples, systems = defaultdict(lambda: defaultdict(list)), {}
-    for _ in range(options.repeats):
-        for system in options.systems:
-            systems[system], taken = measure_apart(system, each_workload, names=options.workloads, scale=options.scale)
-            for name, sample in taken.items():
-                samples[name][system].append(sample)
-    report.show(report.gather(samples, systems))
+    if options.repeats is not None and options.repeats < 1:
+        parser.error("--repeats must be at least 1")
+    if not 0 < options.scale <= _LARGEST_SCALE:
+        parser.error(f"--scale must be above 0, and at most {_LARGEST_SCALE}")
+    if options.command != "compare" and (options.workloads or options.systems):
+        parser.error(f"--workloads and --systems are for compare; {options.command} has its own")
+    return options
 
 
 if __name__ == "__main__":

@@ -32,6 +32,8 @@ def measure_apart(system, function, options=None, **arguments):
 
     `options` go to the system's `start`. All of these travel as JSON.
     """
+    if not Path(SYSTEMS[system].python).exists():
+        sys.exit(f"error: {system} is not installed; run scripts/install_peers.sh")
     job = [system, f"{function.__module__}:{function.__name__}", options or {}, arguments]
     env = {name: value for name, value in os.environ.items() if not name.startswith(_FOREIGN)} | _QUIET
     with tempfile.NamedTemporaryFile("r") as reply:

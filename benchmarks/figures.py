@@ -24,3 +24,9 @@ def summarise(samples):
 def spread(figure):
     """The range of the repeats, as a share of their median."""
     return (figure["high"] - figure["low"]) / figure["median"] if figure["median"] else 0.0
+
+
+def growth(readings):
+    """The median of the last third, divided by that of the middle third. The first third is for filling caches."""
+    third = len(readings) // 3
+    return median(readings[-third:]) / median(readings[-2 * third : -third])

@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import time
 
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, ToolMessage
@@ -55,3 +56,28 @@ lean = _rounds(delay=0)
 slow = _rounds(delay=0.2)
 guarded = create_agent(ScriptedChatModel([*(tool_call("fetch", page=n) for n in range(ROUNDS)), "Done."]), [fetch])
 long = StateGraph(MessagesState).add_node(answer).add_edge(START, "answer").compile()
+
+
+def _words(messages):
+    """As many as are asked for. The first is the time at which the model gave it."""
+    return " ".join([str(time.time()), *(noise(4) for _ in range(int(messages[-1].text) - 1))])
+
+
+writer = ScriptedChatModel(_words, delay=0.05, token_delay=0.025)
+streaming = create_agent(writer)
+
+_gate = asyncio.Event()
+
+
+class _GatedModel(ScriptedChatModel):
+    """As slow as a measurement needs: no call is answered until one says "go"."""
+
+    async def _astream(self, messages, *args, **options):
+        if messages[-1].text == "go":
+            _gate.set()
+        await _gate.wait()
+        async for piece in super()._astream(messages, *args, **options):
+            yield piece
+
+
+gated = create_agent(_GatedModel(["Done."]), [fetch])

@@ -1,9 +1,14 @@
 """The CPU and the memory of this process and all below it, by the server that each belongs to."""
 
+import asyncio
 import contextlib
 from collections import Counter
 
 import psutil
+
+_GLANCE_SECONDS = 0.25
+_MOST_GLANCES = 40
+_BUSY_CORES = 0.15
 
 
 def cpu_seconds(servers):
@@ -18,6 +23,17 @@ def cpu_seconds(servers):
                 return seconds
 
 
+async def settled_cpu_seconds(servers):
+    """Once the servers are quiet, so that work which follows a run, such as storing its trace, counts with it."""
+    seconds = cpu_seconds(servers)
+    for _ in range(_MOST_GLANCES):
+        await asyncio.sleep(_GLANCE_SECONDS)
+        before, seconds = seconds, cpu_seconds(servers)
+        if sum(seconds[name] - before[name] for name in servers) < _BUSY_CORES * _GLANCE_SECONDS:
+            break
+    return seconds
+
+
 def memory_mb(servers):
     """Pages that processes share, such as PostgreSQL's buffers, are divided among them where the system can tell."""
     sizes = Counter()
@@ -29,9 +45,12 @@ def memory_mb(servers):
 
 
 def _family(servers):
-    client = psutil.Process()
-    family = dict.fromkeys([client, *client.children(recursive=True)], "client")
-    for name, pid in servers.items():
-        server = psutil.Process(pid)
-        family |= dict.fromkeys([server, *server.children(recursive=True)], name)
+    client, names = psutil.Process(), {pid: name for name, pid in servers.items()}
+    family = {client: "client"}
+    # Parents are listed before their children.
+    for process in client.children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            family[process] = names.setdefault(process.pid, names.get(process.ppid(), "client"))
+    if missing := servers.keys() - family.values():
+        raise RuntimeError(f"{', '.join(sorted(missing))} ended during the measurement")
     return family

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.figures import spread, summarise
+from benchmarks.figures import growth, spread, summarise
 from benchmarks.systems import ROOT
 from benchmarks.targets import judge
 
@@ -25,8 +25,8 @@ _COLUMNS = {
 }
 
 
-def gather(samples, systems):
-    """`samples` is section > system > a sample for each repeat."""
+def gather(sitting):
+    samples = sitting.samples
     figures = {name: {system: summarise(taken) for system, taken in by.items()} for name, by in samples.items()}
     commit = subprocess.run(["git", "describe", "--always", "--dirty"], cwd=ROOT, capture_output=True, text=True)
     return {
@@ -35,9 +35,10 @@ def gather(samples, systems):
         "commit": commit.stdout.strip(),
         "hardware": _hardware(),
         "repeats": max(len(taken) for by in samples.values() for taken in by.values()),
-        "systems": systems,
+        "systems": sitting.systems,
         "figures": figures,
         "targets": judge(figures),
+        **({"memory_mb_over_time": sitting.memory_over_time} if sitting.memory_over_time else {}),
     }
 
 
@@ -47,15 +48,18 @@ def show(results):
         names = list(next(iter(systems.values())))
         names = [*(name for name in _COLUMNS if name in names), *(name for name in names if name not in _COLUMNS)]
         rows = [[system, *(_cell(figures[name]) for name in names)] for system, figures in systems.items()]
-        _table([["", *(_COLUMNS.get(name, name.replace("_", " ")) for name in names)], *rows])
+        _table([["", *(_heading(name) for name in names)], *rows])
         for system, figures in systems.items():
             for name, figure in figures.items():
                 if len(shares := figure.get("by_process", {})) > 1:
                     parts = ", ".join(f"{process} {number(share)}" for process, share in shares.items())
-                    print(f"    {system}, {_COLUMNS.get(name, name.replace('_', ' '))}: {parts}")
+                    print(f"    {system}, {_heading(name)}: {parts}")
+    if series := results.get("memory_mb_over_time"):
+        print("\nMemory in MB, after each tenth of the time; then the last third's, divided by the middle third's")
+        _table([name, *map(number, sizes[2::3]), f"{growth(sizes):.2f}"] for name, sizes in series.items())
     print("\nDurability")
     _table([name, about["durability"]] for name, about in results["systems"].items())
-    if results["targets"]:
+    if any(target["measured"] is not None for target in results["targets"]):
         print("\nTargets")
         _table(map(_target, results["targets"]))
 
@@ -63,7 +67,7 @@ def show(results):
 def save(results, path):
     """With four significant digits, and a line for each figure."""
     short = json.loads(json.dumps(results), parse_float=lambda text: float(f"{float(text):.4g}"))
-    text = re.sub(r"\n {9,}|\n {8}(?=})", " ", json.dumps(short, indent=2))
+    text = re.sub(r"\n {9,}|\n {8}(?=})|\n +(?=\d)|(?<=\d)\n +(?=])", " ", json.dumps(short, indent=2))
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text + "\n")
 
@@ -72,12 +76,16 @@ def number(value):
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
+def _heading(figure):
+    return _COLUMNS.get(figure, figure.replace("_", " "))
+
+
 def _cell(figure):
     return number(figure["median"]) + (f" ({abs(spread(figure)):.0%})" if spread(figure) else "")
 
 
 def _target(target):
-    what = _COLUMNS.get(target["figure"], target["figure"].replace("_", " "))
+    what = _heading(target["figure"])
     return [
         target["section"],
         f"{what}, times {target['peer']}'s" if target["peer"] else what,

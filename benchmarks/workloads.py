@@ -15,8 +15,6 @@ from benchmarks.graphs import ROUNDS, noise
 
 _WARM_UP_SECONDS = 0.5
 _WARM_UP_CALLERS = 16
-# Long enough for work that follows a run, such as storing its trace, to be counted.
-SETTLE_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -40,10 +38,9 @@ WORKLOADS = {
 async def measure(system, workload, scale=1.0):
     await system.prepare(workload.at_once)
     await drive(system, workload, min(workload.at_once, _WARM_UP_CALLERS), _WARM_UP_SECONDS)
-    await asyncio.sleep(SETTLE_SECONDS)
     gc.collect()
     gc.freeze()
-    before, start = meter.cpu_seconds(system.servers), time.perf_counter()
+    before, start = await meter.settled_cpu_seconds(system.servers), time.perf_counter()
     latencies = await drive(system, workload, workload.at_once, workload.seconds * scale)
     seconds = time.perf_counter() - start
     return {
@@ -58,8 +55,8 @@ async def measure(system, workload, scale=1.0):
 
 async def cpu_ms_since(before, system, count):
     """For each of `count` things, by process."""
-    await asyncio.sleep(SETTLE_SECONDS)
-    return {name: 1000 * (now - before[name]) / count for name, now in meter.cpu_seconds(system.servers).items()}
+    after = await meter.settled_cpu_seconds(system.servers)
+    return {name: 1000 * (after[name] - before[name]) / count for name in after}
 
 
 async def drive(system, workload, callers, seconds=math.inf, runs=None):
@@ -77,9 +74,13 @@ async def drive(system, workload, callers, seconds=math.inf, runs=None):
     return latencies
 
 
+def asking(text):
+    return {"messages": [{"role": "user", "content": text}]}
+
+
 async def timed_run(system, agent, session, expected_messages, caller=0):
     start = time.perf_counter()
-    messages = await system.run(agent, session, {"messages": [{"role": "user", "content": noise(200)}]}, caller)
+    messages = await system.run(agent, session, asking(noise(200)), caller)
     if len(messages) != expected_messages:
         raise RuntimeError(f"a run of {agent} left {len(messages)} messages, not {expected_messages}")
     return 1000 * (time.perf_counter() - start)
@@ -92,10 +93,10 @@ async def each_workload(system, names, scale):
 async def long_session(system, turns):
     await system.prepare(1)
     await timed_run(system, "long", str(uuid.uuid4()), 2)
-    await asyncio.sleep(SETTLE_SECONDS)
+    await meter.settled_cpu_seconds(system.servers)
     session, before = str(uuid.uuid4()), await system.stored_bytes()
     latencies = [await timed_run(system, "long", session, 2 * turn) for turn in range(1, turns + 1)]
-    await asyncio.sleep(SETTLE_SECONDS)
+    await meter.settled_cpu_seconds(system.servers)
     return {
         "first_turns_ms": median(latencies[:10]),
         "last_turns_ms": median(latencies[-10:]),

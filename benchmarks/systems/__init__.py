@@ -23,6 +23,8 @@ SYSTEMS = {
     "memory": Entry("LangGraph, in memory", durable=False),
     "postgres": Entry("LangGraph + Postgres", durable=True, environment="postgres"),
     "stepwell": Entry("Stepwell", durable=True),
+    "langgraph-dev": Entry("langgraph dev", durable=False, environment="langgraph-dev"),
+    "aegra": Entry("Aegra", durable=True, environment="aegra"),
 }
 
 

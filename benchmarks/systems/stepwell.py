@@ -28,12 +28,15 @@ class Stepwell:
     async def stored_bytes(self):
         return (await self.redis.info("memory"))["used_memory"]
 
-    async def metric(self, service, name):
+    async def metric(self, service, name, **labels):
+        """The sum of the series that have these labels."""
         async with httpx.AsyncClient(trust_env=False, timeout=60) as http:
             page = await http.get(self._deployment.processes(service)[0]["metrics"])
         samples = [sample for family in text_string_to_metric_families(page.text) for sample in family.samples]
-        (value,) = (sample.value for sample in samples if sample.name == name)
-        return value
+        values = [one.value for one in samples if one.name == name and labels.items() <= one.labels.items()]
+        if not values:
+            raise RuntimeError(f"{service} has no metric {name} with {labels}")
+        return sum(values)
 
 
 def succeeded(run):

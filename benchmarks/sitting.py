@@ -1,0 +1,80 @@
+"""The measurements, each a command. A repeat gives every system a turn, so that a slow spell falls on them all."""
+
+import sys
+from collections import defaultdict
+
+from benchmarks import scale, soak, streaming, workloads
+from benchmarks.driver import measure_apart
+from benchmarks.systems import SYSTEMS
+
+
+class Sitting:
+    def __init__(self, options):
+        self.options = options
+        self.samples = defaultdict(lambda: defaultdict(list))
+        """Section > system > a sample for each repeat."""
+        self.systems = {}
+        self.memory_over_time = {}
+
+    def compare(self):
+        """Every workload on every system, and the chart. About 12 minutes."""
+        for system in self.options.systems or SYSTEMS:
+            # One round of 500 would take Aegra longer than the rest of the repeat.
+            usual = [name for name in workloads.WORKLOADS if (system, name) != ("aegra", "slow-500")]
+            self._workloads(system, system, self.options.workloads or usual)
+
+    def long(self):
+        """One session of 500 turns, on Stepwell and on Postgres."""
+        for system in ("postgres", "stepwell"):
+            self.samples["long"][system].append(self._measure(system, workloads.long_session, turns=self._of(500, 10)))
+
+    def streaming(self):
+        """The first token's delay, and the CPU for each token with 200 streams."""
+        sizes = {"trials": self._of(100), "streams": self._of(200), "tokens": 200}
+        self.samples["streaming"]["stepwell"].append(self._measure("stepwell", streaming.measure, **sizes))
+
+    def scale(self):
+        """5,000 runs waiting on a model; ten times the queued runs; ten times the stored sessions."""
+        runs = self._of(5000)
+        room = {"scheduler__max_runs": runs + 1, "scheduler__slots": runs + 1, "scheduler__urgent_runs": 0}
+        sample = self._measure("stepwell", scale.waiting, room, runs=runs, hold_seconds=self._of(30))
+        self.samples["waiting"]["stepwell"].append(sample)
+        room = {"scheduler__max_runs": scale.LEAN.at_once, "scheduler__urgent_runs": 0}
+        self._tenfold(scale.queued, self._of(1000, 3 * scale.LEAN.at_once), room)
+        self._tenfold(scale.stored, self._of(2000), runs=self._of(640))
+
+    def soak(self):
+        """Ten minutes at 70% of the peak, with retention on."""
+        sample, self.memory_over_time = self._measure("stepwell", soak.measure, soak.RETENTION, seconds=self._of(600))
+        self.samples["soak"]["stepwell"].append(sample)
+
+    def pool(self):
+        """Stepwell with each redis_pool_size, to choose the default by p99."""
+        for size in (1, 2, 4, 8, 16):
+            self._workloads("stepwell", f"pool of {size}", ["lean-64", "guarded-64"], {"redis_pool_size": size})
+
+    def savers(self):
+        """Postgres with each number of savers, to find its best setting."""
+        for size in (4, 8, 16, 32, 64, 500):
+            self._workloads("postgres", f"{size} savers", ["lean-64", "slow-500"], {"savers": size})
+
+    def _workloads(self, system, label, names, settings=None):
+        taken = self._measure(system, workloads.each_workload, settings, names=names, scale=self.options.scale)
+        for name, sample in taken.items():
+            self.samples[name][label].append(sample)
+
+    def _tenfold(self, function, size, settings=None, **arguments):
+        few, many = (self._measure("stepwell", function, settings, size=n, **arguments) for n in (size, 10 * size))
+        sample = {"size": size, "cpu_ms_a_step": few, "cpu_ms_at_ten_times": many, "cpu_ratio": many / few}
+        self.samples[function.__name__]["stepwell"].append(sample)
+
+    def _measure(self, system, function, settings=None, **arguments):
+        print(f"  {system}: {function.__name__.replace('_', ' ')}", settings or "", file=sys.stderr, flush=True)
+        self.systems[system], result = measure_apart(system, function, settings, **arguments)
+        return result
+
+    def _of(self, full, least=1):
+        return max(least, round(full * self.options.scale))
+
+
+COMMANDS = {name: method for name, method in vars(Sitting).items() if not name.startswith("_")}
