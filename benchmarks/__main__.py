@@ -25,6 +25,8 @@ def main():
             print(f"Repeat {repeat} of {repeats}", file=sys.stderr, flush=True)
             COMMANDS[options.command](sitting)
         report.show(results := report.gather(sitting))
+        if options.scale < 1:
+            print(f"\nThis was a trial at {options.scale:g} of full size, which settles no target.")
         if folder:
             report.save(results, folder / f"{options.command}.json")
             print(f"\nSaved in {folder}")

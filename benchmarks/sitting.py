@@ -54,9 +54,10 @@ class Sitting:
             self._workloads("stepwell", f"pool of {size}", ["lean-64", "guarded-64"], {"redis_pool_size": size})
 
     def savers(self):
-        """Postgres with each number of savers, to find its best setting."""
-        for size in (4, 8, 16, 32, 64, 500):
-            self._workloads("postgres", f"{size} savers", ["lean-64", "slow-500"], {"savers": size})
+        """Postgres with several ways to connect its savers, to find its best."""
+        for mode, size in [("plain", 16), ("plain", 64), ("plain", 500), ("pipeline", 64), ("pool", 16), ("pool", 64)]:
+            settings = {"mode": mode, "connections": size}
+            self._workloads("postgres", f"{mode}, {size}", ["lean-64", "slow-500"], settings)
 
     def _workloads(self, system, label, names, settings=None):
         taken = self._measure(system, workloads.each_workload, settings, names=names, scale=self.options.scale)
@@ -69,7 +70,8 @@ class Sitting:
         self.samples[function.__name__]["stepwell"].append(sample)
 
     def _measure(self, system, function, settings=None, **arguments):
-        print(f"  {system}: {function.__name__.replace('_', ' ')}", settings or "", file=sys.stderr, flush=True)
+        given = ", ".join(f"{name} {value}" for name, value in {**arguments, **(settings or {})}.items())
+        print(f"  {system}: {given}", file=sys.stderr, flush=True)
         self.systems[system], result = measure_apart(system, function, settings, **arguments)
         return result
 

@@ -4,27 +4,33 @@ import contextlib
 from importlib.metadata import version
 
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+from psycopg_pool import AsyncConnectionPool
 
 from benchmarks.systems.database import PostgreSql
 from benchmarks.systems.memory import Library
 
 
 class Postgres(Library):
-    def __init__(self, database, connections, most_savers):
+    def __init__(self, database, resources, connections, mode):
         self.servers = {"postgres": database.pid}
         self.durability = f'durability="sync", {database.durability}'
         self.versions = {"postgresql": database.version, "saver": version("langgraph-checkpoint-postgres")}
-        self._database, self._connections, self._most_savers = database, connections, most_savers
+        self._database, self._resources, self._connections, self._mode = database, resources, connections, mode
 
     async def prepare(self, callers):
-        """A saver holds a lock through each query, even over a pool, so each has a connection of its own."""
-        await self._connections.aclose()
-        savers = [
-            await self._connections.enter_async_context(AsyncPostgresSaver.from_conn_string(self._database.url))
-            for _ in range(min(callers, self._most_savers))
-        ]
-        await savers[0].setup()
-        self.use(savers)
+        """A saver holds a lock through each query, even over a pool, so one is never enough."""
+        await self._resources.aclose()
+        url, size, keep = self._database.url, min(callers, self._connections), self._resources.enter_async_context
+        async with AsyncPostgresSaver.from_conn_string(url) as saver:
+            await saver.setup()
+        if self._mode == "pool":
+            options = {"autocommit": True, "prepare_threshold": 0}
+            pool = await keep(AsyncConnectionPool(url, min_size=size, kwargs=options, open=False, timeout=300))
+            await pool.wait()
+            self.use([AsyncPostgresSaver(pool) for _ in range(callers)])
+        else:
+            pipeline = self._mode == "pipeline"
+            self.use([await keep(AsyncPostgresSaver.from_conn_string(url, pipeline=pipeline)) for _ in range(size)])
 
     async def stored_bytes(self):
         """Tables and indexes, without the write-ahead log."""
@@ -32,6 +38,7 @@ class Postgres(Library):
 
 
 @contextlib.asynccontextmanager
-async def start(savers=64):
-    async with PostgreSql().running() as database, contextlib.AsyncExitStack() as connections:
-        yield Postgres(database, connections, savers)
+async def start(connections=64, mode="plain"):
+    """With "plain" or "pipeline" each connection has a saver; with "pool" each caller has one."""
+    async with PostgreSql().running() as database, contextlib.AsyncExitStack() as resources:
+        yield Postgres(database, resources, connections, mode)
