@@ -14,7 +14,7 @@ from stepwell.v1.checkpoint_pb2 import Blob, CondemnSessionRequest, EraseSession
 from stepwell.v1.checkpoint_pb2_grpc import CheckpointServiceStub
 from stepwell.v1.feed_pb2 import ForgetTracesRequest, TraceBatch, TraceRecord
 from stepwell.v1.feed_pb2_grpc import FeedServiceStub, TraceAdminServiceStub
-from stepwell.v1.trace_pb2 import CONTENT_EXPIRED, CONTENT_FULL, STEP_KIND_TOOL, GetTraceRequest, Step
+from stepwell.v1.trace_pb2 import CONTENT_EXPIRED, CONTENT_FULL, STEP_KIND_MODEL, STEP_KIND_TOOL, GetTraceRequest, Step
 from stepwell.v1.trace_pb2_grpc import TraceServiceStub
 from stepwell_observer.collector import Collector
 from stepwell_observer.keys import Key
@@ -57,8 +57,8 @@ async def state(serve, redis_url):
 
 @pytest.fixture
 def start_observer(serve, connect, redis_url, state):
-    async def start():
-        return connect(await serve("observer", redis_url=redis_url, state_address=state.address))
+    async def start(**settings):
+        return connect(await serve("observer", redis_url=redis_url, state_address=state.address, **settings))
 
     return start
 
@@ -244,13 +244,32 @@ async def test_spans_go_over_http_too_and_by_default_without_content(start_obser
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "Authorization=Basic%20cGs6c2s=")
         monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "10")
         await start_observer()
-        await recorder.commit(run, record, trace_id=run.id.replace("-", ""), span_id=run_span_id(run.id, 0))
+        approval = TraceRecord(decision={"source": "approval", "message": "bo approved pay: private"})
+        await recorder.commit(run, record, approval, trace_id=run.id.replace("-", ""), span_id=run_span_id(run.id, 0))
         await run.succeed()
-        await eventually(lambda: len(receiver.spans) == 2)
-    step, root = receiver.spans
+        await eventually(lambda: len(receiver.spans) == 3)
+    step, decision, root = receiver.spans
 
     assert (step.name, step.trace, step.parent, root.parent) == ("execute_tool pay", root.trace, root.id, "")
-    assert "private" not in repr(step)
+    assert "private" not in repr(receiver.spans)
+    assert decision.attributes["stepwell.decision"] == "bo approved pay"
     assert {(path, headers["Authorization"]) for path, headers in receiver.posts} == {
         ("/api/public/otel/v1/traces", "Basic cGs6c2s=")
     }
+
+
+async def test_neither_long_prompts_nor_an_odd_record_cost_other_spans(start_observer, run, recorder, monkeypatch):
+    prompts = [["no message"], *([{"type": "human", "content": "雪" * size}] for size in [300_000] * 6 + [400_000])]
+    records = [recorder.step("model", prompt) for prompt in prompts]
+    for number, record in enumerate(records, 1):
+        record.step.id, record.step.kind = f"{number:016x}", STEP_KIND_MODEL
+    with Receiver() as receiver:
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", receiver.grpc_url)
+        monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "500")
+        await recorder.commit(run, *records, trace_id=run.id.replace("-", ""), span_id=run_span_id(run.id, 0))
+        await start_observer(traces={"export_content": True})
+        await eventually(lambda: len(receiver.spans) == 7)
+    *whole_ones, too_long = (span.attributes["gen_ai.input.messages"] for span in receiver.spans)
+
+    assert [len(json.loads(text)[0]["parts"][0]["content"]) for text in whole_ones] == [300_000] * 6
+    assert too_long.endswith("bytes, left out)")

@@ -63,8 +63,10 @@ def describe_step(entry: FeedEntry, step: Step) -> Described:
     return Described(f"chat {step.name}", SpanKind.CLIENT, attributes)
 
 
-def describe_decision(entry: FeedEntry, decision: Decision) -> Described:
-    attributes = {"stepwell.decision": decision.message, "stepwell.step.id": decision.step_id}
+def describe_decision(entry: FeedEntry, decision: Decision, *, with_content: bool) -> Described:
+    # What follows the colon of an approval is the approver's comment.
+    message = decision.message if with_content or decision.source != "approval" else decision.message.partition(": ")[0]
+    attributes = {"stepwell.decision": message, "stepwell.step.id": decision.step_id}
     place = _place(entry, entry.run_id, entry.agent, entry.user_id)
     return Described(f"decision {decision.source}", SpanKind.INTERNAL, attributes | place)
 
@@ -96,7 +98,10 @@ def _messages(text: str, reasoning: str | None = None) -> str:
     found = orjson.loads(text)
     messages = []
     for one in filter(None, found if isinstance(found, list) else [found]):
-        message: dict[str, Any] = {"role": one.get("role") or _ROLES.get(one["type"], one["type"]), "parts": _parts(one)}
+        message: dict[str, Any] = {
+            "role": one.get("role") or _ROLES.get(one["type"], one["type"]),
+            "parts": _parts(one),
+        }
         if reasoning is not None:
             message["parts"] = [{"type": "reasoning", "content": reasoning}] * bool(reasoning) + message["parts"]
             message["finish_reason"] = "tool_call" if one.get("tool_calls") else "stop"

@@ -1,8 +1,11 @@
 """Sends what the feed brings to an OTLP receiver, as spans with the ids that schedulers gave them."""
 
+import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
+import structlog
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
@@ -16,10 +19,14 @@ from stepwell._wire.ids import digest
 from stepwell._wire.spans import run_span_id
 from stepwell.v1.feed_pb2 import FeedEntry, TraceBatch
 from stepwell.v1.run_pb2 import RUN_STATE_FAILED, RunError
+from stepwell.v1.trace_pb2 import Decision, Step
 from stepwell_observer import conventions
 from stepwell_observer.pages import Reading
 from stepwell_observer.traces import SessionTraces
 
+log = structlog.get_logger()
+
+_ATTRIBUTE_BYTES = 2**20
 _QUEUE, _QUEUE_WITH_CONTENT = 32_768, 2048
 """How many spans wait for a slow receiver, before the oldest are dropped."""
 
@@ -56,7 +63,8 @@ class Exporter:
             reading = Reading(SessionTraces(self._database, session.tenant, session.session_id))
             for entry, batch in its_entries:
                 if entry.HasField("ended"):
-                    self._export_run(entry)
+                    with _alone(entry):
+                        self._export_run(entry)
                 elif batch.records:
                     await self._export_records(entry, batch, reading)
 
@@ -74,25 +82,31 @@ class Exporter:
         self._end(span, RunError(type=run.error.type), run.update_time.ToNanoseconds())
 
     async def _export_records(self, entry: FeedEntry, batch: TraceBatch, reading: Reading) -> None:
-        with_content = self._settings.export_content
-        if with_content:
+        if self._settings.export_content:
             await reading.fetch_steps(batch.records)
         for position, record in enumerate(batch.records, entry.position):
-            if record.HasField("decision"):
-                ids = batch.trace_id, digest(entry.run_id, position)[:8].hex(), batch.span_id
-                time = record.decision.create_time.ToNanoseconds()
-                self._start(conventions.describe_decision(entry, record.decision), *ids, time).end(time)
-            elif record.HasField("step"):
-                step = reading.step(record) if with_content else record.step
-                ids = batch.trace_id, step.id, step.parent_step_id or batch.span_id
-                start = step.start_time.ToNanoseconds() + step.wait.ToNanoseconds()
-                span = self._start(conventions.describe_step(entry, step), *ids, start)
-                self._end(span, step.error, start + step.duration.ToNanoseconds())
+            with _alone(entry):
+                if record.HasField("decision"):
+                    self._export_decision(entry, batch, position, record.decision)
+                elif record.HasField("step"):
+                    step = reading.step(record) if self._settings.export_content else record.step
+                    self._export_step(entry, batch, step)
+
+    def _export_decision(self, entry: FeedEntry, batch: TraceBatch, position: int, decision: Decision) -> None:
+        ids = batch.trace_id, digest(entry.run_id, position)[:8].hex(), batch.span_id
+        described = conventions.describe_decision(entry, decision, with_content=self._settings.export_content)
+        self._start(described, *ids, time := decision.create_time.ToNanoseconds()).end(time)
+
+    def _export_step(self, entry: FeedEntry, batch: TraceBatch, step: Step) -> None:
+        ids = batch.trace_id, step.id, step.parent_step_id or batch.span_id
+        start = step.start_time.ToNanoseconds() + step.wait.ToNanoseconds()
+        span = self._start(conventions.describe_step(entry, step), *ids, start)
+        self._end(span, step.error, start + step.duration.ToNanoseconds())
 
     def _start(self, described: conventions.Described, trace_id: str, span_id: str, parent_id: str, time: int) -> Span:
         self._ids.trace_id, self._ids.span_id = int(trace_id, 16), int(span_id, 16)
         parent = span_context(trace_id, parent_id) if parent_id else Context()
-        attributes = {name: value for name, value in described.attributes.items() if value != ""}
+        attributes = {name: _bounded(value) for name, value in described.attributes.items() if value != ""}
         return self._tracer.start_span(described.name, parent, described.kind, attributes, start_time=time)
 
     def _end(self, span: Span, error: RunError, time: int) -> None:
@@ -100,3 +114,19 @@ class Exporter:
             span.set_attribute(conventions.ERROR_TYPE, error.type)
             span.set_status(StatusCode.ERROR, error.message or error.type)
         span.end(time)
+
+
+@contextlib.contextmanager
+def _alone(entry: FeedEntry) -> Iterator[None]:
+    """The feed does not bring an entry again, so one span's failure must not cost the spans behind it."""
+    try:
+        yield
+    except Exception as error:
+        log.error("skipped a span", session=entry.session.session_id, error=f"{type(error).__name__}: {error}")
+
+
+def _bounded(value: Any) -> Any:
+    """A cut would leave JSON that no receiver can read."""
+    if isinstance(value, str) and (size := len(value.encode())) > _ATTRIBUTE_BYTES:
+        return f"({size:,} bytes, left out)"
+    return value

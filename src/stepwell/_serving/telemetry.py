@@ -2,6 +2,7 @@
 
 import importlib
 import os
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from opentelemetry import trace
@@ -10,9 +11,38 @@ from opentelemetry.context import Context
 from stepwell.errors import ConfigError
 
 if TYPE_CHECKING:
-    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
+    from opentelemetry.sdk.trace.export import SpanExporter
 
 _PROTOCOLS = {"grpc": "grpc", "http/protobuf": "http"}
+_REQUEST_BYTES = 2 * 2**20
+"""Of attributes. A gRPC receiver refuses a whole request of over 4 MiB, unless it is told otherwise."""
+
+
+class _InPortions:
+    """The SDK bounds a request by the number of its spans, which says little once they hold conversations."""
+
+    def __init__(self, exporter: "SpanExporter") -> None:
+        self._exporter = exporter
+
+    def export(self, spans: Sequence["ReadableSpan"]) -> None:
+        for portion in _portions(spans):
+            self._exporter.export(portion)
+
+    def shutdown(self) -> None:
+        self._exporter.shutdown()
+
+
+def _portions(spans: Sequence["ReadableSpan"]) -> Iterator[Sequence["ReadableSpan"]]:
+    start = size = 0
+    for index, span in enumerate(spans):
+        texts = (span.status.description, *(span.attributes or {}).values())
+        own = sum(len(text.encode(errors="replace")) for text in texts if isinstance(text, str))
+        if size and size + own > _REQUEST_BYTES:
+            yield spans[start:index]
+            start, size = index, 0
+        size += own
+    yield spans[start:]
 
 
 def exporting_provider(service: str, queue_size: int | None = None, **options: Any) -> "TracerProvider | None":
@@ -27,7 +57,8 @@ def exporting_provider(service: str, queue_size: int | None = None, **options: A
 
     module = importlib.import_module(f"opentelemetry.exporter.otlp.proto.{_PROTOCOLS[protocol]}.trace_exporter")
     provider = TracerProvider(resource=Resource.create({"service.name": service}), **options)
-    provider.add_span_processor(BatchSpanProcessor(module.OTLPSpanExporter(), queue_size))
+    exporter: Any = _InPortions(module.OTLPSpanExporter())
+    provider.add_span_processor(BatchSpanProcessor(exporter, queue_size))
     return provider
 
 
