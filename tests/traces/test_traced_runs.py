@@ -144,13 +144,16 @@ class TestContent:
 
         assert "example.com" not in repr(trace_of(chat, chat.run("redacted", say("Bye."))).steps)
 
-    def test_with_capture_off_a_step_keeps_its_figures(self, chat):
-        steps = trace_of(chat, chat.run("silent", say([["flaky", {}]], PRIVATE))).steps
+    def test_with_capture_off_a_step_keeps_its_figures(self, chat, capsys):
+        run = chat.run("silent", say([["flaky", {}]], PRIVATE))
+        steps = trace_of(chat, run).steps
 
         assert {(step.content, step.input, step.output, step.reasoning) for step in steps} == {("OFF", None, None, "")}
         assert (steps[1].error.type, steps[1].error.message) == ("ToolError", "")
         assert steps[0].usage.total_tokens > 0
         assert stored_by_observer(chat) == {}
+        assert execute(["replay", run.id]) == 0
+        assert capsys.readouterr().out.endswith("were not captured]\n")
 
     def test_content_expires_by_itself_and_goes_with_its_session(self, chat):
         trace_of(chat, chat.run("clerk", say("Hello.")))
@@ -287,10 +290,28 @@ class TestReplay:
         assert (after.error, after.output["result"]) == (None, 3)
         assert after.divergence.startswith("The run failed with ValueError")
 
+    def test_another_error_of_the_same_class_is_a_divergence(self, chat, monkeypatch):
+        run = chat.submit("parser", {"messages": []}).wait(60)
+        monkeypatch.setenv("EDITION", "broken")
+
+        assert rerun(chat, run).divergence == "Today's graph raises ValueError: another fault"
+
+    @pytest.mark.parametrize(
+        ("agent", "error"), [("racing", "ValueError"), ("spinner", "GraphRecursionError"), ("writer", "")]
+    )
+    def test_a_cut_off_branch_a_recursion_limit_and_a_files_time_are_no_divergence(self, chat, agent, error):
+        result = rerun(chat, chat.submit(agent, {"messages": []}, config={"recursion_limit": 3}).wait(60))
+
+        assert (result.divergence, (result.error or "").partition(":")[0]) == (None, error)
+
     def test_a_paused_run_matches_as_far_as_it_went(self, chat):
         runs = [chat.client.submit(*one).wait(60) for one in [("forked", {}), ("clerk", say([["pay", {"amount": 1}]]))]]
 
         assert [(run.state, rerun(chat, run).divergence) for run in runs] == [("PAUSED", None)] * 2
+
+    def test_a_missing_file_is_not_taken_for_a_run(self, capsys):
+        assert execute(["replay", "gone.recording", "--against-current"]) == 1
+        assert "there is no file gone.recording" in capsys.readouterr().err
 
     @pytest.mark.parametrize("content", [b"", b'{"run": 1}\r\n', b"\x08\x01"])
     def test_a_file_that_is_no_recording_is_refused(self, tmp_path, content):

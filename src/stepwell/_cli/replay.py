@@ -9,11 +9,16 @@ from typing import Annotated
 
 import typer
 
-from stepwell import Client, Step, StepKind, Trace
+from stepwell import Client, Content, Step, StepKind, Trace
 from stepwell._cli.arguments import AsJson, ConfigFile
 from stepwell._cli.phrases import as_text, count, describe_message, excerpt, state_of
 from stepwell._cli.terminal import note, one_line, show, show_json
 from stepwell.errors import InvalidArgument
+
+_NO_CONTENT = {
+    Content.OFF: "messages, arguments and results were not captured",
+    Content.EXPIRED: "messages, arguments and results are past their retention",
+}
 
 
 def replay(
@@ -33,6 +38,8 @@ def replay(
     if not against_current and (ignore_prompts or config or Path(run).is_file()):
         raise InvalidArgument("a saved recording, --ignore-prompts and --config go with --against-current; add it")
     if not Path(run).is_file():
+        if Path(run).suffix or Path(run).name != run:
+            raise InvalidArgument(f"there is no file {run}; give a run's id, or a file that --save wrote")
         with Client() as client:
             if not (save or against_current):
                 trace = client.run(run).trace()
@@ -68,6 +75,9 @@ def _walk(trace: Trace, indent: str = "") -> None:
     show(f"{indent}Run {run.id} of {run.agent}")
     for time, subject, text in sorted(_moments(trace), key=lambda moment: moment[0]):
         show(f"{indent}{(time - run.create_time).total_seconds():>9.3f}s  {subject:<10} {excerpt(text)}")
+    for content, words in _NO_CONTENT.items():
+        if any(step.content is content for step in trace.steps):
+            show(f"{indent}[{words}]")
     if trace.missing_steps:
         show(f"{indent}[part of the trace is missing: the observer is behind, or was down for too long]")
     for child in trace.children:

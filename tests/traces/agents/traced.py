@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import dataclass
+from datetime import datetime
 
 from langchain.agents import create_agent
 from langchain.agents.middleware import dynamic_prompt
@@ -132,8 +133,28 @@ worldly = StateGraph(State, Context).add_node(everything).add_edge(START, "every
 
 
 def parse(state):
+    if edition() == "broken":
+        raise ValueError("another fault")
     text = ScriptedChatModel(["about 3"]).invoke("How many?").text
     return {"result": int(text.split()[-1] if edition() == "fixed" else text)}
 
 
 parser = StateGraph(State).add_node(parse).add_edge(START, "parse")
+
+
+async def wait_long(state):
+    await ScriptedChatModel(["late"], delay=600).ainvoke("Well?")
+
+
+racing = StateGraph(State).add_node(wait_long).add_node(parse)
+racing.add_edge(START, "wait_long").add_edge(START, "parse")
+
+
+def write_file(state):
+    """As deepagents does."""
+    now = datetime.now().isoformat()
+    return {"result": {"/notes": {"content": "text", "created_at": now, "modified_at": now}}}
+
+
+writer = StateGraph(State).add_node(write_file).add_edge(START, "write_file")
+spinner = StateGraph(State).add_node(write_file).add_edge(START, "write_file").add_edge("write_file", "write_file")

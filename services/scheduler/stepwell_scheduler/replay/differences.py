@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 _MESSAGE_FIELDS = ("type", "name", "content", "tool_calls", "status")
 _KINDS = {"AIMessageChunk": "ai"}
+_FILE_TIMES = ("created_at", "modified_at")
+"""Those of the files that deepagents keeps in a graph's state."""
 _CONTEXT = 60
 
 
@@ -25,13 +27,14 @@ class Difference(NamedTuple):
 
 
 def essence(value: Any) -> Any:
-    """JSON values without what differs from run to run: messages' ids, and what providers add to them."""
+    """JSON values without what differs from run to run: messages' ids, what providers add to them, and files' times."""
     if isinstance(value, list):
         return [essence(item) for item in value]
     if not isinstance(value, dict):
         return value
     if not {"content", "type", "response_metadata"} <= value.keys():
-        return {key: essence(item) for key, item in value.items()}
+        unstable = _FILE_TIMES if {"content", *_FILE_TIMES} <= value.keys() else ()
+        return {key: essence(item) for key, item in value.items() if key not in unstable}
     message = {name: value[name] for name in _MESSAGE_FIELDS if value.get(name)}
     if calls := message.get("tool_calls"):
         message["tool_calls"] = [{"name": call["name"], "args": call["args"]} for call in calls]

@@ -1,6 +1,8 @@
 """Stands where a run's scope would, and answers each of a graph's calls from a recording."""
 
+import asyncio
 import json
+import time
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any, NoReturn, cast
@@ -15,10 +17,11 @@ from stepwell.agents._children import AgentResult
 from stepwell.testing import ScriptedChatModel
 from stepwell.v1 import recording_pb2 as pb
 from stepwell.v1.journal_pb2 import CallOutcome
+from stepwell.v1.run_pb2 import RUN_STATE_FAILED
 from stepwell.v1.trace_pb2 import STEP_KIND_UNSPECIFIED
 from stepwell_scheduler import plain
 from stepwell_scheduler.agents import Agent
-from stepwell_scheduler.bridge import Bridge
+from stepwell_scheduler.bridge import Bridge, is_blocking, run_blocking
 from stepwell_scheduler.calls import outcomes
 from stepwell_scheduler.calls.call import Call, Chains, ModelCall, Next, ToolCall, current_config
 from stepwell_scheduler.replay import noting
@@ -33,6 +36,8 @@ _CALLS = {
     pb.EXCHANGE_KIND_STORE: ("the store's {}", "request"),
     pb.EXCHANGE_KIND_CHILD: ("the child run of {}", "input"),
 }
+_PATIENCE_SECONDS = 2.0
+"""How long a call that a failed run's recording lacks leaves the other branches to fail again."""
 
 
 class Player:
@@ -49,6 +54,7 @@ class Player:
         self.ran_out = False
         """The divergence is a call beyond the recording's last of its kind."""
         self._tape = tape
+        self._failed = tape.run.state == RUN_STATE_FAILED
         self._ignore_prompts = ignore_prompts
         self._round = 0
 
@@ -76,7 +82,7 @@ class Player:
 
     def play(self, call: Call, kind: pb.ExchangeKind.ValueType) -> Any:
         """What the call got. Raises what it raised."""
-        if self.divergence is not None:
+        if self.divergence is not None and not self._failed:
             raise Stopped
         wanted, asked = pb.Exchange(kind=kind, name=call.step.name, node=call.step.node), _plain(call.input)
         task, attempt = call.task_and_attempt()
@@ -88,14 +94,25 @@ class Player:
         return outcomes.restore(got, getattr(call, "model_call_id", None)) if isinstance(got, CallOutcome) else got
 
     async def arun(self, agent: str, input: Any, key: str | None, context: Any) -> AgentResult:
-        return self.run(agent, input, key, context)
+        call = Call(self.scope, STEP_KIND_UNSPECIFIED, agent, current_config(), input)
+        return AgentResult(**await self._play_patiently(call, pb.EXCHANGE_KIND_CHILD))
 
     def run(self, agent: str, input: Any, key: str | None, context: Any) -> AgentResult:
-        call = Call(self.scope, STEP_KIND_UNSPECIFIED, agent, current_config(), input)
-        return AgentResult(**self.play(call, pb.EXCHANGE_KIND_CHILD))
+        return run_blocking(self.arun(agent, input, key, context))
+
+    async def _play_patiently(self, call: Call, kind: pb.ExchangeKind.ValueType) -> Any:
+        """A failure cuts off the calls of parallel branches, which are then not in the recording."""
+        try:
+            return self.play(call, kind)
+        except Stopped:
+            if self._failed and is_blocking():
+                time.sleep(_PATIENCE_SECONDS)  # noqa: ASYNC251
+            elif self._failed:
+                await asyncio.sleep(_PATIENCE_SECONDS)
+            raise
 
     async def _play_model(self, call: ModelCall, next: Next) -> Any:
-        reply = self.play(call, pb.EXCHANGE_KIND_MODEL) or {"content": ""}
+        reply = await self._play_patiently(call, pb.EXCHANGE_KIND_MODEL) or {"content": ""}
         fields = {name: reply[name] for name in AIMessage.model_fields if name in reply and name != "type"}
         call.model, call.options, call.silent = ScriptedChatModel(lambda _: AIMessage(**fields)), {}, True
         return await next()
@@ -103,7 +120,7 @@ class Player:
     async def _play_tool(self, call: ToolCall, next: Next) -> Any:
         if noting.runs_in_a_replay(call):
             return await next()
-        got = self.play(call, pb.EXCHANGE_KIND_TOOL)
+        got = await self._play_patiently(call, pb.EXCHANGE_KIND_TOOL)
         if isinstance(got, outcomes.Result):
             if got.writes:
                 call.where[CONFIG_KEY_SEND]([tuple(write) for write in got.writes])
@@ -112,12 +129,13 @@ class Player:
 
     def _diverge(self, wanted: pb.Exchange, asked: Any, expected: Track | None) -> NoReturn:
         if expected is None:
-            self.ran_out, found = True, f"The recording does not have {_describe(wanted)}."
-        elif wanted.kind != pb.EXCHANGE_KIND_MODEL and wanted.name != expected.exchange.name:
+            found = f"The recording does not have {_describe(wanted)}."
+        elif _describe(wanted) != _describe(expected.exchange):
             found = f"Today's graph makes {_describe(wanted)}, in place of {_describe(expected.exchange)}."
         else:
             found = explain(_describe(wanted), _CALLS[wanted.kind][1], self._tape.asked(expected), asked) or ""
-        self.divergence = self.divergence or found
+        if self.divergence is None:
+            self.divergence, self.ran_out = found, expected is None
         raise Stopped
 
 

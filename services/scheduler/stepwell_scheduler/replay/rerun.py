@@ -110,11 +110,16 @@ class _Rerun:
     def _divergence(self) -> str | None:
         player, run = self._player, self._recording.run
         succeeded, raised = run.state == run_pb2.RUN_STATE_SUCCEEDED, run.reason == run_pb2.RUN_REASON_ERROR
+        # LangGraph's recursion limit is an error too, though its reason is another.
+        again = self._error is not None and self._error.partition(":")[0] == run.error.type
+        if again and not player.leftover():
+            return None
         if player.divergence is not None:
             # A run that was stopped, or is paused, has a recording that ends early.
             return player.divergence if succeeded or raised or not player.ran_out else None
         if self._error is not None:
-            same = raised and self._error.partition(":")[0] == run.error.type
+            # Branches race, so the same error can come before a call that the run had time for.
+            same = again and self._error == f"{run.error.type}: {run.error.message}"
             return None if same else f"Today's graph raises {self._error}"
         if self._waits:
             return "Today's graph asks a question that the run did not." if succeeded or raised else player.leftover()

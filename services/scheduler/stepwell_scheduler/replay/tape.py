@@ -2,7 +2,8 @@
 
 import json
 import threading
-from collections.abc import Hashable, Iterable
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,16 +43,22 @@ class Track:
 
 class Tape:
     def __init__(self, recording: pb.Recording) -> None:
+        self.run = recording.run
         self._nodes = {blob.ref: blob.node for blob in recording.blobs}
         # Only a task's last visit led to what was committed.
         last = {exchange.task: exchange.visit for exchange in recording.exchanges}
         self.tracks = [Track(exchange) for exchange in recording.exchanges if last[exchange.task] == exchange.visit]
         self.tracks.sort(key=lambda track: track.exchange.asked_ns)
         self._lock = threading.Lock()
+        self._leaves: dict[bytes, Any] = {}
+        self._by_callee: dict[Hashable, list[Track]] = defaultdict(list)
+        self._by_request: dict[Hashable, list[Track]] = defaultdict(list)
+        for track in self.tracks:
+            self._by_callee[callee := _callee(track.exchange)].append(track)
+            self._by_request[callee, _outline(self.asked(track))].append(track)
 
     def asked(self, track: Track) -> Any:
-        ref = track.exchange.asked_ref
-        return essence(json.loads(blobs.to_json(ref, self._nodes))) if ref else ANYTHING
+        return self._read(ref) if (ref := track.exchange.asked_ref) else ANYTHING
 
     def got(self, track: Track) -> Any:
         """JSON values, or a CallOutcome."""
@@ -71,16 +78,46 @@ class Tape:
         Parallel calls come in any order, so a call is found by what it asks. A task that runs again, as after an
         interrupt, gets again what it got before.
         """
+
+        def is_free(track: Track) -> bool:
+            return track.task is None or (track.task == task and track.visit != visit)
+
+        def ranked(tracks: Iterable[Track]) -> list[Track]:
+            return sorted(filter(is_free, tracks), key=lambda one: (one.task is None, one.exchange.node != wanted.node))
+
+        def candidates() -> Iterator[Track]:
+            for request in (asked, ANYTHING):
+                similar = ranked(self._by_request[callee, _outline(request)])
+                yield from (one for one in similar if self.asked(one) == request)
+            if loosely:
+                yield from (one for one in ranked(self._by_callee[callee]) if one.exchange.node == wanted.node)
+
+        callee = _callee(wanted)
         with self._lock:
-            free = [one for one in self.tracks if one.task is None or (one.task == task and one.visit != visit)]
-            free = [one for one in free if one.exchange.kind == wanted.kind]
-            free.sort(key=lambda one: (one.task is None, one.exchange.node != wanted.node))
-            # A model may have another name where the replay runs.
-            alike = [one for one in free if wanted.kind == pb.EXCHANGE_KIND_MODEL or one.exchange.name == wanted.name]
-            found = next((one for one in alike if self.asked(one) in (asked, ANYTHING)), None)
-            if found is None and loosely:
-                found = next((one for one in alike if one.exchange.node == wanted.node), None)
-            if found is None:
-                return next(iter(alike or free), None), False
-            found.task, found.visit = task, visit
-            return found, True
+            if found := next(candidates(), None):
+                found.task, found.visit = task, visit
+                return found, True
+            of_its_kind = (one for one in self.tracks if one.exchange.kind == wanted.kind)
+            return next(iter(ranked(self._by_callee[callee]) or ranked(of_its_kind)), None), False
+
+    def _read(self, ref: bytes) -> Any:
+        """A message is decoded once, however many requests hold it."""
+        if ref not in self._leaves:
+            if blobs.payload_of(node := self._nodes[ref]) == blobs.LIST:
+                return [self._read(item) for item in blobs.list_items(node, self._nodes)]
+            self._leaves[ref] = essence(json.loads(blobs.to_json(ref, self._nodes)))
+        return self._leaves[ref]
+
+
+def _callee(exchange: pb.Exchange) -> Hashable:
+    """A model may have another name where the replay runs."""
+    return exchange.kind, "" if exchange.kind == pb.EXCHANGE_KIND_MODEL else exchange.name
+
+
+def _outline(value: Any) -> int:
+    """Equal for equal JSON values. Of a list it takes the length and the end, which is where conversations differ."""
+    if isinstance(value, list):
+        return hash((len(value), *map(_outline, value[-1:])))
+    if isinstance(value, dict):
+        return hash(frozenset((key, _outline(item)) for key, item in value.items()))
+    return hash(value)
