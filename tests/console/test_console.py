@@ -291,6 +291,14 @@ def test_a_session_opens_whatever_its_id(tenant, id):
     assert "Four." in words(tenant.web.get("/find", params={"id": id}, follow_redirects=True))
 
 
+def test_a_search_of_redacted_steps_does_not_claim_that_none_had_the_text(tenant):
+    run = tenant.chat().run("discreet", say("Write to ann@example.com."))
+    page = words(tenant.web.get(f"/runs/{run.id}?find=ann@example.com"))
+
+    assert "Not found. The search was partial" in page
+    assert "Write to [REDACTED_EMAIL]." in page
+
+
 def test_a_long_session_comes_a_page_at_a_time(tenant):
     chat = tenant.chat()
     said = [(role, f"{role} {turn}.") for turn in range(500) for role in ("assistant", "user")]

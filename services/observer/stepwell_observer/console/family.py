@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator, Iterable
 
 from stepwell.errors import RunNotFound
-from stepwell.v1.trace_pb2 import CONTENT_EXPIRED, CONTENT_OFF, STEP_KIND_TOOL, GetTraceRequest, GetTraceResponse, Step
+from stepwell.v1.trace_pb2 import CONTENT_FULL, STEP_KIND_TOOL, GetTraceRequest, GetTraceResponse, Step
 from stepwell_observer.console import messages
 from stepwell_observer.console.api import Api
 
@@ -29,7 +29,7 @@ async def read_family(api: Api, run_id: str) -> dict[str, GetTraceResponse]:
 
 
 async def search(api: Api, run_ids: Iterable[str], text: str) -> tuple[set[str], bool]:
-    """The ids of the steps that hold the text, and whether every step was read.
+    """The ids of the steps that hold the text, and whether every step was read whole.
 
     A model's input is left out, since it repeats all that came before, and the point is to find where a fact began.
     """
@@ -40,7 +40,7 @@ async def search(api: Api, run_ids: Iterable[str], text: str) -> tuple[set[str],
             if size > _MAX_SEARCHED_BYTES:
                 return found, False
             found.update(step.id for step in page.steps if any(text in one.casefold() for one in _texts(step)))
-            whole &= not any(step.content in (CONTENT_OFF, CONTENT_EXPIRED) for step in page.steps)
+            whole &= all(step.content == CONTENT_FULL for step in page.steps)
             size += page.ByteSize()
     return found, whole
 
