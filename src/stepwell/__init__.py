@@ -40,6 +40,7 @@ from stepwell._client.results import (
 )
 from stepwell._client.runs import AsyncRunHandle
 from stepwell._client.sessions import AsyncSessionHandle
+from stepwell._client.webhooks import Webhook
 from stepwell._wire.tls import Tls
 from stepwell.errors import StepwellError
 
@@ -87,4 +88,5 @@ __all__ = [
     "Trace",
     "Usage",
     "UsageRow",
+    "Webhook",
 ]

@@ -33,6 +33,7 @@ __all__ = [
     "Unauthenticated",
     "Unavailable",
     "UnknownAgent",
+    "WebhookNotFound",
     "WritesNotAcknowledged",
     "WrongRunState",
 ]
@@ -115,6 +116,12 @@ class KeyNotFound(StepwellError):
     """The tenant has no API key with this id."""
 
     reason, code = "KEY_NOT_FOUND", StatusCode.NOT_FOUND
+
+
+class WebhookNotFound(StepwellError):
+    """The tenant has no undelivered webhook with this id."""
+
+    reason, code = "WEBHOOK_NOT_FOUND", StatusCode.NOT_FOUND
 
 
 class RequestIdReused(StepwellError):

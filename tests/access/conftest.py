@@ -20,6 +20,7 @@ from tests.support.waiting import until
 
 PROJECT = Path(__file__).parent / "project"
 SECRET = secrets.token_hex(32)
+NOWHERE = f"http://127.0.0.1:{free_port()}"
 
 
 @pytest.fixture(scope="package")
@@ -44,6 +45,7 @@ def service_env(authority, login):
     return {
         "STEPWELL_AUTH__SECRET": SECRET,
         "STEPWELL_AUTH__JWT": json.dumps(login.settings),
+        "STEPWELL_WEBHOOKS": json.dumps({"secret": SECRET, "allowed_hosts": [NOWHERE], "retries": 0}),
         "STEPWELL_TLS__MUTUAL": "true",
         **{f"STEPWELL_TLS__{name.upper()}": str(getattr(own, name)) for name in ("ca", "cert", "key")},
         # What gRPC trusts when it is given no authority, as for a tool's provider.

@@ -19,6 +19,8 @@ from stepwell._serving.dialer import CALLER_HEADER, Dialer
 from stepwell._wire.rpcs import path_of
 from stepwell._wire.status import from_rpc_error
 from stepwell.v1 import budget_pb2, usage_pb2
+from tests.access.conftest import NOWHERE
+from tests.support.waiting import until
 
 FILES = [
     importlib.import_module(f"stepwell.v1.{module.name}").DESCRIPTOR
@@ -31,7 +33,7 @@ MARK = "for-anns-eyes"
 # Written apart from the services' own table. An RPC that is in neither set is open to any caller of a tenant.
 FOR_APPROVERS = {"DecideApproval", "SettleToolCall"}
 FOR_ADMINS = {"ListToolLimits", "RegisterTool", "UnregisterTool", "SetBudget", "ResetBreaker"}
-FOR_ADMINS |= {"GetRecording", "CreateKey", "ListKeys", "RevokeKey"}
+FOR_ADMINS |= {"GetRecording", "CreateKey", "ListKeys", "RevokeKey", "ListWebhooks", "RetryWebhook"}
 
 
 class Rpc(NamedTuple):
@@ -94,7 +96,8 @@ def anns(stepwell, tls):
     key, record = stepwell.client.create_key(tenant=tenant, user="ann", name=MARK)
     with Client(stepwell.address, key, tls=tls) as ann, Client(stepwell.address, admin_key, tls=tls) as admin:
         ann.session(session).set_attributes({"topic": MARK})
-        run = ann.submit("clerk", {"messages": [f"archive,pay {MARK}"]}, session=session)
+        run = admin.submit("clerk", {"messages": [f"archive,pay {MARK}"]}, session=session, user="ann", webhook=NOWHERE)
+        run = ann.run(run.id)
         assert run.wait(60).reason == "APPROVAL"
         assert run.trace().steps
         direct = [ann.call_tool(tool, {"text": MARK}).call for tool in ("archive", "pay")]
@@ -102,10 +105,12 @@ def anns(stepwell, tls):
             admin.set_budget(scope, id, tokens=777_777_777)
         checkpoint = ann.session(session).state().checkpoint.id
         common = {"tenant": tenant, "session_id": session, "checkpoint_id": checkpoint, "key_id": record.id}
+        common["webhook_id"] = until(lambda: list(admin.webhooks()))[0].id
         things = [{**common, "run_id": one.run_id, "call_id": one.id} for one in (*run.calls(), *direct)]
 
         def snapshot():
             kept = ann.session(session).export(), list(admin.approvals()), list(admin.api_keys()), ann.budget("user")
+            kept += (list(admin.webhooks()),)
             return repr([*kept, [one.id for one in ann.sessions()], [one.id for one in ann.runs()]])
 
         yield Owner(tenant, key, admin_key, things, snapshot)

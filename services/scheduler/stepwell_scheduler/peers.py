@@ -10,6 +10,7 @@ from stepwell.v1.checkpoint_pb2_grpc import CheckpointServiceStub
 from stepwell.v1.cluster_pb2_grpc import ClusterServiceStub
 from stepwell.v1.feed_pb2_grpc import TraceAdminServiceStub
 from stepwell.v1.journal_pb2_grpc import JournalServiceStub
+from stepwell.v1.outbox_pb2_grpc import OutboxServiceStub
 from stepwell.v1.reservation_pb2_grpc import ReservationServiceStub
 from stepwell.v1.run_state_pb2_grpc import RunStateServiceStub
 from stepwell.v1.store_pb2_grpc import StoreServiceStub
@@ -30,6 +31,7 @@ class Peers:
         self.store = StoreServiceStub(channel(state))
         self.reservations = ReservationServiceStub(channel(state))
         self.cluster = ClusterServiceStub(state.batched)
+        self.outbox = OutboxServiceStub(state.batched)
         self.journal = JournalServiceStub(channel(gateway))
         self.executor = JournalServiceStub(gateway.direct)
         """For ExecuteCall, which lasts as long as its tool, and so cannot share a batch's stream."""

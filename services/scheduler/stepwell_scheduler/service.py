@@ -6,7 +6,7 @@ import socket
 
 from stepwell._serving.host import Host
 from stepwell._tools.for_graphs import use_gateway
-from stepwell.v1 import budget_pb2, key_pb2, scheduler_pb2, session_pb2, tool_pb2, trace_pb2, usage_pb2
+from stepwell.v1 import budget_pb2, key_pb2, scheduler_pb2, session_pb2, tool_pb2, trace_pb2, usage_pb2, webhook_pb2
 from stepwell_scheduler.agents import load_agents
 from stepwell_scheduler.api.forwarding import Forwarder
 from stepwell_scheduler.api.graphs import Graphs
@@ -24,6 +24,8 @@ from stepwell_scheduler.cluster.drain import drain
 from stepwell_scheduler.cluster.lookout import Lookout
 from stepwell_scheduler.cluster.membership import Membership
 from stepwell_scheduler.guardrails import links as guardrails
+from stepwell_scheduler.http.app import make_app
+from stepwell_scheduler.http.visit import Door
 from stepwell_scheduler.memory import links as memory
 from stepwell_scheduler.peers import Peers
 from stepwell_scheduler.runs import capture
@@ -73,6 +75,12 @@ async def setup(host: Host) -> None:
     host.serve(budget_pb2.DESCRIPTOR, "BudgetService", Forwarder(state))
     host.serve(key_pb2.DESCRIPTOR, "KeyService", Forwarder(state))
     host.serve(usage_pb2.DESCRIPTOR, "UsageService", Forwarder(observer))
+    host.serve(webhook_pb2.DESCRIPTOR, "WebhookService", Forwarder(state))
+    host.serve_http(make_app(Door(host, peers, graphs)), cors=True)
+    if settings.webhooks.secret or settings.webhooks.url:
+        from stepwell_scheduler.webhooks.sender import Sender
+
+        host.tasks.repeat(Sender(host, peers, reader, membership).send_due, 0)
 
     async def end_long_calls() -> None:
         await host.closing.wait()

@@ -48,6 +48,8 @@ def commit_arguments(request: CommitRequest) -> dict[str, Any]:
         args["attributes"] = records.attribute_changes(request.attributes)
     if request.tidied:
         args["tidied"] = True
+    if request.obeyed:
+        args["obeyed"] = True
     if request.agent:
         args["agent"] = request.agent
     if request.HasField("release") and request.lease.run_id:

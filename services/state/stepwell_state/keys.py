@@ -37,6 +37,9 @@ class Key(StrEnum):
     DETAILS = "details:%s:%s"
     """By tenant and run: a hash of what is too large to read at each commit: `spec`, `answers` and `outcome`."""
 
+    LABELS = "labels:%s:%s"
+    """By tenant and run: a hash from a segment to what the HTTP request that opened it said of it."""
+
     EVENTS = "events:%s:%s"
     """By tenant and run: a list of its events, which ends at the record's `sequence`. It expires once the run ends."""
 
@@ -51,6 +54,9 @@ class Key(StrEnum):
 
     USER_SESSIONS = "user-sessions:%s:%s"
     """By tenant and the SHA-1 of a user: the sessions that the user owns, scored by when they were created."""
+
+    SESSIONS_WITH = "sessions-with:%s:%s"
+    """By tenant and 20 digits of the SHA-1 of an attribute's name and short value: as SESSIONS."""
 
     RUNS = "runs:%s:%d"
     """By tenant and state: its runs, scored by when they were accepted."""
@@ -71,6 +77,15 @@ class Key(StrEnum):
     """A hash of the last `epoch` and the last `ticket`. It outlives sessions, so that neither is given twice.
     It also counts, as `budgets:TENANT`, the changes at run time to a tenant's accounts, and as `dropped` the
     entries that a full feed has lost."""
+
+    WEBHOOK = "webhook:%s:%s"
+    """By tenant and id: the record of one that is undelivered. `lua/lib/webhooks.lua` describes the fields."""
+
+    OUTBOX = "outbox"
+    """Each "tenant id" of a webhook, scored by when it is due, in milliseconds."""
+
+    FAILED_WEBHOOKS = "failed-webhooks:%s"
+    """By tenant: its undelivered webhooks that have failed, scored by when they were posted."""
 
     FEED = "feed"
     """A stream of the trace records that the observer has yet to acknowledge."""
@@ -112,6 +127,11 @@ class Key(StrEnum):
 def runs_with(escaped_tenant: str, facet: str, value: str) -> str:
     """As `lua/lib/records.lua` spells it."""
     return Key.RUNS_WITH % (escaped_tenant, facet, hashlib.sha1(value.encode()).hexdigest()[:20])
+
+
+def sessions_with(escaped_tenant: str, name: str, value_json: str) -> str:
+    """As `lua/lib/sessions.lua` spells it."""
+    return Key.SESSIONS_WITH % (escaped_tenant, hashlib.sha1(f"{name}\0{value_json}".encode()).hexdigest()[:20])
 
 
 def tenant_tag(tenant: str) -> str:

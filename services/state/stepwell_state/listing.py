@@ -1,4 +1,4 @@
-"""Pages of a tenant's runs and sessions, newest first, merged from the indexes of every partition."""
+"""Pages of a tenant's runs, sessions and failed webhooks, newest first, merged from the indexes of every partition."""
 
 import hashlib
 import re
@@ -12,8 +12,9 @@ from stepwell.errors import InvalidArgument
 from stepwell.v1 import run_pb2
 from stepwell.v1.checkpoint_pb2 import FindSessionsRequest, FindSessionsResponse
 from stepwell.v1.run_state_pb2 import FindRunsRequest, FindRunsResponse
+from stepwell.v1.webhook_pb2 import ListWebhooksRequest, ListWebhooksResponse
 from stepwell_state import records
-from stepwell_state.keys import Key, runs_with
+from stepwell_state.keys import Key, runs_with, sessions_with
 
 _DEFAULT_PAGE = 50
 _MAX_PAGE = 500
@@ -55,10 +56,18 @@ async def find_runs(database: Database, request: FindRunsRequest) -> FindRunsRes
 async def find_sessions(database: Database, request: FindSessionsRequest) -> FindSessionsResponse:
     tenant = escape(request.tenant)
     owned = Key.USER_SESSIONS % (tenant, hashlib.sha1(request.user_id.encode()).hexdigest())
-    search = {"any": [owned if request.user_id else Key.SESSIONS % tenant]}
+    indexes = [owned] * bool(request.user_id) + [sessions_with(tenant, *pair) for pair in request.having.items()]
+    search = {"all": indexes} if len(indexes) > 1 else {"any": indexes or [Key.SESSIONS % tenant]}
     entries, token = await _page(database, range(PARTITIONS), search, request.page_size, request.page_token)
     sessions = map(records.to_session, await _read(database, "read_sessions", tenant, entries))
     return FindSessionsResponse(sessions=sessions, next_page_token=token)
+
+
+async def find_webhooks(database: Database, tenant: str, request: ListWebhooksRequest) -> ListWebhooksResponse:
+    search = {"any": [Key.FAILED_WEBHOOKS % escape(tenant)]}
+    entries, token = await _page(database, range(PARTITIONS), search, request.page_size, request.page_token)
+    webhooks = map(records.to_webhook, await _read(database, "read_webhooks", escape(tenant), entries))
+    return ListWebhooksResponse(webhooks=webhooks, next_page_token=token)
 
 
 def page_size(asked: int) -> int:

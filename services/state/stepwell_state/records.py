@@ -14,6 +14,7 @@ from stepwell.v1.checkpoint_pb2 import Lease, StoredCheckpoint
 from stepwell.v1.cluster_pb2 import Ticket
 from stepwell.v1.run_state_pb2 import Claim, Outcome, RunRef, StoredEvent, StoredRun
 from stepwell.v1.session_pb2 import Attribute, Session
+from stepwell.v1.webhook_pb2 import Webhook
 
 _Fields = dict[bytes, Any]
 _PHASE = struct.Struct(">BBId")
@@ -56,6 +57,7 @@ def to_claim(tenant: str, view: _Fields) -> Claim:
         attributes=_to_attributes(view[b"attributes"]),
         previous_version=run.get(b"wrote_version"),
         pruned_bytes=session.get(b"pruned"),
+        obeyed=run.get(b"obeyed"),
     )
     _fill_run(claim.run, view)
     if b"spec" in view:
@@ -77,6 +79,25 @@ def to_session(packed: bytes) -> Session:
         active_run_id=view.get(b"active"),
         checkpoint_bytes=record[b"bytes"],
         last_run_id=record.get(b"last_run"),
+    )
+
+
+def to_webhook(packed: bytes) -> Webhook:
+    view = unpack(packed)
+    record = view[b"record"]
+    return Webhook(
+        id=view[b"id"],
+        url=record[b"url"],
+        run_id=record[b"run"],
+        segment=record[b"segment"],
+        session_id=unquote(record[b"session"]),
+        agent=record[b"agent"],
+        state=record[b"state"],
+        reason=record.get(b"reason"),
+        create_time=_to_time(record[b"created"]),
+        failures=record[b"failures"],
+        error=record.get(b"error"),
+        retry_time=_to_time(1000 * view[b"due"]) if b"due" in view else None,
     )
 
 

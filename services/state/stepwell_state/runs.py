@@ -4,6 +4,7 @@ from typing import Any
 
 from prometheus_client import Counter
 
+from stepwell._serving.database import as_dict
 from stepwell._serving.principal import Principal
 from stepwell._wire.ids import digest, partition_of, partition_of_run
 from stepwell.errors import InvalidArgument, QueueFull, RequestIdReused, RunNotFound, WrongRunState
@@ -78,12 +79,13 @@ class RunStateServicer:
         )
 
     async def ReadRun(self, request: pb.ReadRunRequest, caller: Principal) -> pb.ReadRunResponse:
-        run, spec, first, events = await self._partitions.on_run(
+        run, spec, first, events, labels = await self._partitions.on_run(
             "read_run",
             request.run,
             after=request.after_sequence if request.HasField("after_sequence") else None,
             follower=request.follower or None,
             with_spec=request.with_spec,
+            with_labels=request.with_labels,
             count=_PAGE_EVENTS,
             size=_PAGE_BYTES,
         )
@@ -91,6 +93,7 @@ class RunStateServicer:
             run=records.to_run(run, with_phases=request.with_phases),
             events=[records.to_event(sequence, event) for sequence, event in enumerate(events, first)],
             spec=None if spec is None else pb.RunSpec.FromString(spec),
+            labels_json={int(segment): text.decode() for segment, text in as_dict(labels).items()},
         )
 
     async def FindRuns(self, request: pb.FindRunsRequest, caller: Principal) -> pb.FindRunsResponse:
@@ -107,6 +110,10 @@ class RunStateServicer:
             segment=request.segment or None,
             request=digest(request.state, request.request_id) if request.request_id else None,
             answers=pb.Claim(answers=request.answers).SerializeToString() or None,
+            spec=request.amendment.spec.SerializeToString() or None,
+            labels=request.amendment.labels_json,
+            webhooks=list(request.amendment.webhooks) or None,
+            only_amend=request.only_amend and request.state == run_pb2.RUN_STATE_PAUSED,
         )
         run = records.to_run(packed).run
         if verdict == b"wrong_state":
@@ -120,7 +127,9 @@ class RunStateServicer:
     async def StopRun(self, request: pb.StopRunRequest, caller: Principal) -> pb.StopRunResponse:
         if request.stop not in _STOPS:
             raise InvalidArgument("a stop is PAUSE, CANCEL or TIMEOUT")
-        packed = await self._partitions.on_run("stop_run", request.run, stop=request.stop)
+        packed = await self._partitions.on_run(
+            "stop_run", request.run, stop=request.stop, segment=request.segment or None
+        )
         return pb.StopRunResponse(run=records.to_run(packed).run)
 
     async def StartChild(self, request: pb.StartChildRequest, caller: Principal) -> pb.StartChildResponse:
@@ -152,7 +161,11 @@ def _accept_arguments(request: pb.AcceptRunRequest) -> dict[str, Any]:
             "fingerprint": digest(request.fingerprint),
             "trace": run.trace_id or None,
             "span": request.parent_span_id or None,
+            "webhooks": list(request.webhooks) or None,
+            "supersedes": request.supersedes or None,
         },
+        "labels": request.labels_json or None,
+        "ephemeral": request.ephemeral or None,
         "spec": request.spec.SerializeToString(),
         "only_user": run.user_id if request.only_own_session else None,
         "if_busy": request.if_busy,

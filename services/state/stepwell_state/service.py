@@ -11,9 +11,11 @@ from stepwell.v1 import (
     feed_pb2,
     key_check_pb2,
     key_pb2,
+    outbox_pb2,
     reservation_pb2,
     run_state_pb2,
     store_pb2,
+    webhook_pb2,
 )
 from stepwell_state.accounts import Accounts, ReservationServicer
 from stepwell_state.api_keys import KeyServicer
@@ -29,6 +31,7 @@ from stepwell_state.queue_bound import QueueBound
 from stepwell_state.runs import RunStateServicer
 from stepwell_state.sessions import CheckpointServicer
 from stepwell_state.store import StoreServicer
+from stepwell_state.webhooks import WebhookServicer
 
 
 async def setup(host: Host) -> None:
@@ -49,6 +52,9 @@ async def setup(host: Host) -> None:
     keys = KeyServicer(database)
     host.serve(key_pb2.DESCRIPTOR, "KeyService", keys)
     host.serve(key_check_pb2.DESCRIPTOR, "KeyCheckService", keys, internal=True)
+    webhooks = WebhookServicer(database)
+    host.serve(webhook_pb2.DESCRIPTOR, "WebhookService", webhooks)
+    host.serve(outbox_pb2.DESCRIPTOR, "OutboxService", webhooks, internal=True)
     host.serve(budget_pb2.DESCRIPTOR, "BudgetService", BudgetServicer(budgets, accounts))
     host.serve(reservation_pb2.DESCRIPTOR, "ReservationService", ReservationServicer(accounts), internal=True)
     host.serve(run_state_pb2.DESCRIPTOR, "RunStateService", runs, internal=True)

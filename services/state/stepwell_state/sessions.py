@@ -48,7 +48,7 @@ class CheckpointServicer:
         session = request.session
         if await self._partitions.on_session("create_session", session, user=request.user_id, token=request.token):
             return pb.CreateSessionResponse()
-        raise SessionExists(f"session {session.session_id!r} exists; choose another id, or leave it out")
+        raise _taken(session.session_id)
 
     async def OpenSession(self, request: pb.OpenSessionRequest, caller: Principal) -> pb.OpenSessionResponse:
         session = request.session
@@ -81,7 +81,11 @@ class CheckpointServicer:
     ) -> pb.WriteAttributesResponse:
         changes = records.attribute_changes(request.attributes)
         users = {"user": request.user_id or None, "only_user": request.session.only_user_id or None}
-        reply = await self._partitions.on_session("write_attributes", request.session, attributes=changes, **users)
+        reply = await self._partitions.on_session(
+            "write_attributes", request.session, attributes=changes, token=request.token or None, **users
+        )
+        if request.token and reply[0] in (b"exists", b"foreign"):
+            raise _taken(request.session.session_id)
         if reply[0] == b"foreign":
             raise no_session(request.session.session_id)
         refuse_if_busy(request.session.session_id, reply)
@@ -100,6 +104,10 @@ class CheckpointServicer:
                 "erase_session", request.session, entry=entry, count=_RUNS_ERASED_AT_ONCE
             )
         return pb.EraseSessionResponse()
+
+
+def _taken(id: str) -> SessionExists:
+    return SessionExists(f"session {id!r} exists; choose another id, or leave it out")
 
 
 def no_session(id: str) -> SessionNotFound:

@@ -7,6 +7,7 @@ import typer
 
 from stepwell._cli import (
     approvals,
+    bench,
     budgets,
     check,
     dev,
@@ -21,6 +22,7 @@ from stepwell._cli import (
     tools,
     trace,
     usage,
+    webhooks,
 )
 from stepwell._cli.terminal import note, one_line
 from stepwell.errors import StepwellError
@@ -37,6 +39,7 @@ for command in (
     dev.dev,
     serve.serve,
     run.run,
+    bench.bench,
     trace.trace,
     replay.replay,
     usage.usage,
@@ -49,6 +52,7 @@ app.add_typer(tools.app, name="tools")
 app.add_typer(approvals.app, name="approvals")
 app.add_typer(budgets.app, name="budgets")
 app.add_typer(keys.app, name="keys")
+app.add_typer(webhooks.app, name="webhooks")
 
 
 def _print_version(wanted: bool) -> None:

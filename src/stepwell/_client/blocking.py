@@ -168,6 +168,8 @@ class Client(_Twin[AsyncClient]):
     budgets = _iterate(AsyncClient.budgets)
     set_budget = _call(AsyncClient.set_budget)
     reset_breaker = _call(AsyncClient.reset_breaker)
+    webhooks = _iterate(AsyncClient.webhooks)
+    retry_webhook = _call(AsyncClient.retry_webhook)
     create_key = _call(AsyncClient.create_key)
     api_keys = _iterate(AsyncClient.api_keys)
     revoke_key = _call(AsyncClient.revoke_key)

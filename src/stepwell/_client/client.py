@@ -16,12 +16,13 @@ from stepwell._client.runs import AsyncRunHandle
 from stepwell._client.sessions import AsyncSessionHandle
 from stepwell._client.tools import ToolMethods
 from stepwell._client.transports import LoopTransport, Transport
+from stepwell._client.webhooks import WebhookCalls
 from stepwell._wire.tls import Tls
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import run_pb2, scheduler_pb2, session_pb2
 
 
-class AsyncClient(BudgetCalls, KeyCalls, ToolMethods):
+class AsyncClient(BudgetCalls, KeyCalls, ToolMethods, WebhookCalls):
     """A connection to Stepwell, for one event loop.
 
     With no address, it takes STEPWELL_ADDRESS, then that of a `stepwell dev` in this folder, then 127.0.0.1:50051.
@@ -60,6 +61,7 @@ class AsyncClient(BudgetCalls, KeyCalls, ToolMethods):
         timeout: float | None = None,
         delay: float | None = None,
         secrets: Mapping[str, str] | None = None,
+        webhook: str | None = None,
     ) -> AsyncRunHandle:
         """Store a run, and return at once.
 
@@ -76,6 +78,7 @@ class AsyncClient(BudgetCalls, KeyCalls, ToolMethods):
             timeout: Seconds from the run's start until it fails with TIMEOUT.
             delay: Seconds to hold the run back.
             secrets: Credentials for the run's tools. They reach no checkpoint, trace or log.
+            webhook: A URL to tell each time that the run pauses or ends, on a host that the operator has allowed.
         """
         if session == "":
             raise InvalidArgument("the session's id is empty; name one, or leave it out to start a new session")
@@ -92,6 +95,7 @@ class AsyncClient(BudgetCalls, KeyCalls, ToolMethods):
             timeout=to_duration("timeout", timeout),
             delay=to_duration("delay", delay),
             secrets=to_secrets(secrets),
+            webhook_url=webhook or "",
         )
         run = (await self._connection.call(request, scheduler_pb2.SubmitRunResponse)).run
         return AsyncRunHandle(self._connection, run.id, run.session_id)

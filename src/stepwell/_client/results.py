@@ -57,6 +57,7 @@ class EventKind(_Named):
     RESET = auto()
     GAP = auto()
     NOTICE = auto()
+    DETAIL = auto()
 
 
 class StepKind(_Named):

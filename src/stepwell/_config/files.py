@@ -4,7 +4,7 @@ import difflib
 import json
 import os
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import NoneType
 from typing import Any, get_args
@@ -21,6 +21,9 @@ log = structlog.get_logger()
 
 _READ_KEYS = {"graphs", "env", "dependencies", "auth"}
 _SERVER_KEYS = {"store", "checkpointer", "http", "webhooks", "encryption", "ui", "ui_config"}
+_TABLES = {"http": ("cors_origins", "cors", "allow_origins"), "webhooks": ("allowed_hosts", "url", "allowed_domains")}
+"""For a table of both files, Stepwell's key, and where langgraph.json has the same thing."""
+_WARNED = "_STEPWELL_WARNED"
 _BUILD_KEYS = {
     *("$schema", "api_version", "base_image", "dockerfile_lines", "image_distro", "keep_pkg_tools"),
     *("node_version", "pip_config_file", "pip_installer", "python_version", "source"),
@@ -79,7 +82,8 @@ def _lay_over(langgraph_json: Path, values: dict[str, Any]) -> dict[str, Any]:
         return values
     base = _from_langgraph(langgraph_json, _parse(langgraph_json))
     merged = {name: base["agents"].get(name, {}) | agents.get(name, {}) for name in base["agents"] | agents}
-    return base | values | {"agents": merged}
+    tables = {key: base[key] | values[key] for key in base.keys() & _TABLES if isinstance(values.get(key), dict)}
+    return base | values | tables | {"agents": merged}
 
 
 def _from_langgraph(path: Path, values: dict[str, Any]) -> dict[str, Any]:
@@ -88,18 +92,36 @@ def _from_langgraph(path: Path, values: dict[str, Any]) -> dict[str, Any]:
         raise ConfigError(f"{path}: {_unknown_key(unknown[:1], known)}")
     if values.get("auth"):
         raise ConfigError(f"{path}: Stepwell would not enforce 'auth'; list the graphs in a stepwell.toml instead")
-    if ignored := sorted(key for key in _SERVER_KEYS if values.get(key)):
-        log.warning("these sections configure LangGraph's own server, and have no effect", file=str(path), keys=ignored)
+    server = {key: values[key] for key in sorted(_SERVER_KEYS) if values.get(key)}
+    tables = {
+        table: {key: found} for table, (key, *place) in _TABLES.items() if (found := _take(server, table, *place))
+    }
+    # The services that `stepwell dev` starts inherit the mark, and so do not say it again.
+    if (ignored := list(_paths(server))) and os.environ.get(_WARNED) != (mark := f"{path.resolve()} {ignored}"):
+        os.environ[_WARNED] = mark
+        log.warning("these keys configure LangGraph's own server, and have no effect", file=str(path), keys=ignored)
     graphs, dependencies = values.get("graphs"), values.get("dependencies") or []
     if not isinstance(graphs, dict):
         raise ConfigError(f"""{path}: 'graphs' must be an object, such as {{"agent": "./agent.py:graph"}}""")
     if not isinstance(dependencies, list):
         raise ConfigError(f"""{path}: 'dependencies' must be a list, such as ["."]""")
-    return {
+    return tables | {
         "agents": {name: {"graph": one.get("path") if isinstance(one, dict) else one} for name, one in graphs.items()},
         "env": values.get("env"),
         "import_paths": [".", *(entry for entry in map(str, dependencies) if entry.startswith("."))],
     }
+
+
+def _take(server: dict[str, Any], section: str, group: str, key: str) -> Any:
+    """Remove a list of hosts that Stepwell has a setting for. It has none that admits every host."""
+    holder = server[section].get(group) if isinstance(server.get(section), dict) else None
+    return holder.pop(key) if isinstance(holder, dict) and holder.get(key, ["*"]) != ["*"] else None
+
+
+def _paths(table: dict[str, Any], above: str = "") -> Iterator[str]:
+    for key, value in table.items():
+        nested = isinstance(value, dict) and (above + key in _TABLES or above.count(".") == 1)
+        yield from _paths(value, f"{above}{key}.") if nested else [above + key]
 
 
 def _cause(error: ValidationError) -> ErrorDetails:

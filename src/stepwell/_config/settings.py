@@ -13,9 +13,11 @@ from stepwell._config.hosted import McpSettings, ProviderSettings
 from stepwell._config.kinds import AgentSource, check_workers
 from stepwell._config.memory import MemorySettings
 from stepwell._config.section import AnyCase, Priority, Section
+from stepwell._config.store import StoreSettings
 from stepwell._config.tools import ToolSettings, check_fallbacks
 from stepwell._config.traces import TraceContent, TraceSettings
 from stepwell._config.units import Duration, Size
+from stepwell._config.webhooks import WebhookSettings
 from stepwell._wire.channels import KEEPALIVE_SECONDS
 
 
@@ -87,6 +89,8 @@ class Settings(BaseSettings):
     auth: AuthSettings = AuthSettings()
     tls: TlsSettings = TlsSettings()
     http: HttpSettings = HttpSettings()
+    store: StoreSettings = StoreSettings()
+    webhooks: WebhookSettings = WebhookSettings()
 
     root: Path = Field(default_factory=Path.cwd)
     import_paths: list[str] = ["."]

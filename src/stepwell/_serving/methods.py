@@ -49,11 +49,14 @@ class Method:
         for error in (StepwellError, Unavailable):
             _ERRORS.labels(descriptor.name, error.reason)
 
-    async def call(self, request: Any, caller: Principal) -> Any:
-        """A unary RPC, under every check of role, rate and ownership. They may change the request."""
+    async def call(self, request: Any, caller: Principal, **extras: Any) -> Any:
+        """A unary RPC, under every check of role, rate and ownership. They may change the request.
+
+        `extras` go to the servicer. They are what the HTTP API asks of it beyond the public contract.
+        """
         with self._watched():
             await self._access.admit(self._name, self._rule, request, caller)
-            response = await self._handle(request, caller)
+            response = await self._handle(request, caller, **extras)
             if self._rule.waits:
                 await self._access.confirm(caller)
             return response

@@ -19,7 +19,9 @@ from stepwell._serving.telemetry import export_rpc_spans
 log = structlog.get_logger()
 
 DEFAULT_PORTS = {"scheduler": 50051, "state": 50052, "toolgateway": 50053, "observer": 50054}
-_SECRETS = ("STEPWELL_AUTH", "STEPWELL_AUTH__SECRET", "STEPWELL_SECRETS_KEY", "STEPWELL_REDIS_URL")
+_SECRETS = {
+    f"STEPWELL_{name}" for name in ("AUTH", "AUTH__SECRET", "WEBHOOKS", "WEBHOOKS__SECRET", "SECRETS_KEY", "REDIS_URL")
+}
 
 
 class Ports(NamedTuple):

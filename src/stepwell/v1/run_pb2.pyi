@@ -168,6 +168,8 @@ class _EventKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EventKind.V
     """A policy has something to say.
     Data: {"source": "budget" | "child" | "guardrail" | "loop" | "memory" | "retry", "message"}.
     """
+    EVENT_KIND_DETAIL: _EventKind.ValueType  # 9
+    """Only in a run that came by HTTP: what that API needs to rebuild its stream. Its data is opaque."""
 
 class EventKind(_EventKind, metaclass=_EventKindEnumTypeWrapper):
     """More kinds may be added. Skip those that you do not know."""
@@ -195,6 +197,8 @@ EVENT_KIND_NOTICE: EventKind.ValueType  # 8
 """A policy has something to say.
 Data: {"source": "budget" | "child" | "guardrail" | "loop" | "memory" | "retry", "message"}.
 """
+EVENT_KIND_DETAIL: EventKind.ValueType  # 9
+"""Only in a run that came by HTTP: what that API needs to rebuild its stream. Its data is opaque."""
 Global___EventKind: _TypeAlias = EventKind  # noqa: Y015
 
 @_typing.final

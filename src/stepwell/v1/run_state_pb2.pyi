@@ -71,7 +71,7 @@ Global___RunRef: _TypeAlias = RunRef  # noqa: Y015
 
 @_typing.final
 class RunSpec(_message.Message):
-    """What the caller asked for. It never changes."""
+    """What the caller asked for. Only an Amendment changes it."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -81,6 +81,7 @@ class RunSpec(_message.Message):
     ROLE_FIELD_NUMBER: _builtins.int
     SEALED_SECRETS_FIELD_NUMBER: _builtins.int
     LINEAGE_FIELD_NUMBER: _builtins.int
+    TURN_FIELD_NUMBER: _builtins.int
     input_json: _builtins.str
     context_json: _builtins.str
     config_json: _builtins.str
@@ -92,6 +93,10 @@ class RunSpec(_message.Message):
     def lineage(self) -> Global___Lineage:
         """Set for a child run."""
 
+    @_builtins.property
+    def turn(self) -> Global___Turn:
+        """Set for a run that came by HTTP, or was last resumed by it."""
+
     def __init__(
         self,
         *,
@@ -101,10 +106,11 @@ class RunSpec(_message.Message):
         role: _builtins.str = ...,
         sealed_secrets: _builtins.bytes = ...,
         lineage: Global___Lineage | None = ...,
+        turn: Global___Turn | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_config_json", b"_config_json", "_context_json", b"_context_json", "config_json", b"config_json", "context_json", b"context_json", "lineage", b"lineage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_config_json", b"_config_json", "_context_json", b"_context_json", "config_json", b"config_json", "context_json", b"context_json", "lineage", b"lineage", "turn", b"turn"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_config_json", b"_config_json", "_context_json", b"_context_json", "config_json", b"config_json", "context_json", b"context_json", "input_json", b"input_json", "lineage", b"lineage", "role", b"role", "sealed_secrets", b"sealed_secrets"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_config_json", b"_config_json", "_context_json", b"_context_json", "config_json", b"config_json", "context_json", b"context_json", "input_json", b"input_json", "lineage", b"lineage", "role", b"role", "sealed_secrets", b"sealed_secrets", "turn", b"turn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__config_json: _TypeAlias = _typing.Literal["config_json"]  # noqa: Y015
     _WhichOneofArgType__config_json: _TypeAlias = _typing.Literal["_config_json", b"_config_json"]  # noqa: Y015
@@ -116,6 +122,71 @@ class RunSpec(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__context_json) -> _WhichOneofReturnType__context_json | None: ...
 
 Global___RunSpec: _TypeAlias = RunSpec  # noqa: Y015
+
+@_typing.final
+class Turn(_message.Message):
+    """What the HTTP API can ask of a graph besides an input or an answer."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUBGRAPHS_FIELD_NUMBER: _builtins.int
+    COMMAND_JSON_FIELD_NUMBER: _builtins.int
+    INTERRUPT_BEFORE_FIELD_NUMBER: _builtins.int
+    INTERRUPT_AFTER_FIELD_NUMBER: _builtins.int
+    subgraphs: _builtins.bool
+    """Record the states of subgraphs too."""
+    command_json: _builtins.str
+    """The `update` and `goto` of LangGraph's Command. It is sent until a commit says that it was obeyed."""
+    @_builtins.property
+    def interrupt_before(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def interrupt_after(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        subgraphs: _builtins.bool = ...,
+        command_json: _builtins.str = ...,
+        interrupt_before: _abc.Iterable[_builtins.str] | None = ...,
+        interrupt_after: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["command_json", b"command_json", "interrupt_after", b"interrupt_after", "interrupt_before", b"interrupt_before", "subgraphs", b"subgraphs"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Turn: _TypeAlias = Turn  # noqa: Y015
+
+@_typing.final
+class Amendment(_message.Message):
+    """To the HTTP API each segment is a run, with options of its own."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SPEC_FIELD_NUMBER: _builtins.int
+    LABELS_JSON_FIELD_NUMBER: _builtins.int
+    WEBHOOKS_FIELD_NUMBER: _builtins.int
+    labels_json: _builtins.str
+    @_builtins.property
+    def spec(self) -> Global___RunSpec: ...
+    @_builtins.property
+    def webhooks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """If there are none, the earlier ones stay."""
+
+    def __init__(
+        self,
+        *,
+        spec: Global___RunSpec | None = ...,
+        labels_json: _builtins.str = ...,
+        webhooks: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["labels_json", b"labels_json", "spec", b"spec", "webhooks", b"webhooks"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Amendment: _TypeAlias = Amendment  # noqa: Y015
 
 @_typing.final
 class Lineage(_message.Message):
@@ -246,12 +317,15 @@ class Question(_message.Message):
     TASK_ID_FIELD_NUMBER: _builtins.int
     ANSWERED_FIELD_NUMBER: _builtins.int
     ANSWER_JSON_FIELD_NUMBER: _builtins.int
+    SCHEMA_JSON_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     checkpoint_id: _builtins.str
     task_id: _builtins.str
     answered: _builtins.int
     """How many answers the task had consumed when it asked."""
     answer_json: _builtins.str
+    schema_json: _builtins.str
+    """The JSON Schema of an answer, if the graph gave one."""
     @_builtins.property
     def interrupt(self) -> _run_pb2.Interrupt: ...
     def __init__(
@@ -263,10 +337,11 @@ class Question(_message.Message):
         task_id: _builtins.str = ...,
         answered: _builtins.int = ...,
         answer_json: _builtins.str | None = ...,
+        schema_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_answer_json", b"_answer_json", "answer_json", b"answer_json", "interrupt", b"interrupt"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer_json", b"_answer_json", "answer_json", b"answer_json", "answered", b"answered", "checkpoint_id", b"checkpoint_id", "interrupt", b"interrupt", "namespace", b"namespace", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer_json", b"_answer_json", "answer_json", b"answer_json", "answered", b"answered", "checkpoint_id", b"checkpoint_id", "interrupt", b"interrupt", "namespace", b"namespace", "schema_json", b"schema_json", "task_id", b"task_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__answer_json: _TypeAlias = _typing.Literal["answer_json"]  # noqa: Y015
     _WhichOneofArgType__answer_json: _TypeAlias = _typing.Literal["_answer_json", b"_answer_json"]  # noqa: Y015
@@ -344,6 +419,7 @@ class Claim(_message.Message):
     PREVIOUS_VERSION_FIELD_NUMBER: _builtins.int
     PRUNED_BYTES_FIELD_NUMBER: _builtins.int
     BUDGETS_FIELD_NUMBER: _builtins.int
+    OBEYED_FIELD_NUMBER: _builtins.int
     previous_epoch: _builtins.int
     """The epoch of the session's last writer, or 0 for a new session. A cache from that epoch is still good."""
     crashes: _builtins.int
@@ -356,6 +432,8 @@ class Claim(_message.Message):
     """The agent's version when the run last committed, if it has."""
     pruned_bytes: _builtins.int
     """The size of the session's checkpoints after they were last pruned."""
+    obeyed: _builtins.bool
+    """The writes of its turn's command have been committed."""
     @_builtins.property
     def lease(self) -> _checkpoint_pb2.Lease: ...
     @_builtins.property
@@ -390,10 +468,11 @@ class Claim(_message.Message):
         previous_version: _builtins.str = ...,
         pruned_bytes: _builtins.int = ...,
         budgets: Global___BudgetTerms | None = ...,
+        obeyed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["budgets", b"budgets", "lease", b"lease", "run", b"run", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "attributes", b"attributes", "budgets", b"budgets", "crashes", b"crashes", "lease", b"lease", "previous_epoch", b"previous_epoch", "previous_version", b"previous_version", "pruned_bytes", b"pruned_bytes", "run", b"run", "spec", b"spec", "steps_before_retry", b"steps_before_retry", "undo_run_ids", b"undo_run_ids", "unfinished_run_id", b"unfinished_run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "attributes", b"attributes", "budgets", b"budgets", "crashes", b"crashes", "lease", b"lease", "obeyed", b"obeyed", "previous_epoch", b"previous_epoch", "previous_version", b"previous_version", "pruned_bytes", b"pruned_bytes", "run", b"run", "spec", b"spec", "steps_before_retry", b"steps_before_retry", "undo_run_ids", b"undo_run_ids", "unfinished_run_id", b"unfinished_run_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -447,6 +526,10 @@ class AcceptRunRequest(_message.Message):
     CLAIMANT_FIELD_NUMBER: _builtins.int
     PARENT_SPAN_ID_FIELD_NUMBER: _builtins.int
     ONLY_OWN_SESSION_FIELD_NUMBER: _builtins.int
+    WEBHOOKS_FIELD_NUMBER: _builtins.int
+    LABELS_JSON_FIELD_NUMBER: _builtins.int
+    SUPERSEDES_FIELD_NUMBER: _builtins.int
+    EPHEMERAL_FIELD_NUMBER: _builtins.int
     tenant: _builtins.str
     fingerprint: _builtins.str
     """Tells a repeat from another request with the same id."""
@@ -456,6 +539,12 @@ class AcceptRunRequest(_message.Message):
     parent_span_id: _builtins.str
     only_own_session: _builtins.bool
     """Fail with SESSION_NOT_FOUND if the session exists, and the run's user is not its owner."""
+    labels_json: _builtins.str
+    """Kept with the first segment for as long as the run is, and never read here."""
+    supersedes: _builtins.bool
+    """It does not wait behind a paused run, but cancels it."""
+    ephemeral: _builtins.bool
+    """Delete its session once the events of its end, or of its interrupt, have expired."""
     @_builtins.property
     def run(self) -> _run_pb2.Run:
         """Its id, agent, session, user and priority, and its trace if it joins one."""
@@ -464,6 +553,10 @@ class AcceptRunRequest(_message.Message):
     def spec(self) -> Global___RunSpec: ...
     @_builtins.property
     def claimant(self) -> Global___Claimant: ...
+    @_builtins.property
+    def webhooks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The URLs to tell of each pause and of its end. An empty one stands for the config's."""
+
     def __init__(
         self,
         *,
@@ -477,10 +570,14 @@ class AcceptRunRequest(_message.Message):
         claimant: Global___Claimant | None = ...,
         parent_span_id: _builtins.str = ...,
         only_own_session: _builtins.bool = ...,
+        webhooks: _abc.Iterable[_builtins.str] | None = ...,
+        labels_json: _builtins.str = ...,
+        supersedes: _builtins.bool = ...,
+        ephemeral: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["claimant", b"claimant", "run", b"run", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["claimant", b"claimant", "delay_ms", b"delay_ms", "fingerprint", b"fingerprint", "if_busy", b"if_busy", "only_own_session", b"only_own_session", "parent_span_id", b"parent_span_id", "run", b"run", "spec", b"spec", "tenant", b"tenant", "timeout_ms", b"timeout_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claimant", b"claimant", "delay_ms", b"delay_ms", "ephemeral", b"ephemeral", "fingerprint", b"fingerprint", "if_busy", b"if_busy", "labels_json", b"labels_json", "only_own_session", b"only_own_session", "parent_span_id", b"parent_span_id", "run", b"run", "spec", b"spec", "supersedes", b"supersedes", "tenant", b"tenant", "timeout_ms", b"timeout_ms", "webhooks", b"webhooks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -621,6 +718,7 @@ class CommitRequest(_message.Message):
     RELEASE_FIELD_NUMBER: _builtins.int
     AGENT_FIELD_NUMBER: _builtins.int
     TOOLS_FIELD_NUMBER: _builtins.int
+    OBEYED_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """1, 2, 3 and so on within a lease."""
     activity: _run_pb2.RunActivity.ValueType
@@ -631,6 +729,8 @@ class CommitRequest(_message.Message):
     """The writer has dealt with the claim's `unfinished_run_id` and `undo_run_ids`."""
     agent: _builtins.str
     """From a writer that is not a run: the agent whose graph reads this session."""
+    obeyed: _builtins.bool
+    """It holds the writes of the turn's command."""
     @_builtins.property
     def lease(self) -> _checkpoint_pb2.Lease: ...
     @_builtins.property
@@ -670,10 +770,11 @@ class CommitRequest(_message.Message):
         release: Global___Release | None = ...,
         agent: _builtins.str = ...,
         tools: _abc.Iterable[_builtins.str] | None = ...,
+        obeyed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "release", b"release", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "agent", b"agent", "attributes", b"attributes", "blobs", b"blobs", "checkpoints", b"checkpoints", "events", b"events", "lease", b"lease", "number", b"number", "release", b"release", "tidied", b"tidied", "tools", b"tools", "trace", b"trace", "traced_records", b"traced_records", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "agent", b"agent", "attributes", b"attributes", "blobs", b"blobs", "checkpoints", b"checkpoints", "events", b"events", "lease", b"lease", "number", b"number", "obeyed", b"obeyed", "release", b"release", "tidied", b"tidied", "tools", b"tools", "trace", b"trace", "traced_records", b"traced_records", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -812,12 +913,14 @@ class ReadRunRequest(_message.Message):
     FOLLOWER_FIELD_NUMBER: _builtins.int
     WITH_SPEC_FIELD_NUMBER: _builtins.int
     WITH_PHASES_FIELD_NUMBER: _builtins.int
+    WITH_LABELS_FIELD_NUMBER: _builtins.int
     after_sequence: _builtins.int
     """If set, read a page of the events after this sequence, or from the oldest one kept."""
     follower: _builtins.str
     """Signal this holder when the run changes state and, if events were asked for, at each new event."""
     with_spec: _builtins.bool
     with_phases: _builtins.bool
+    with_labels: _builtins.bool
     @_builtins.property
     def run(self) -> Global___RunRef: ...
     def __init__(
@@ -828,10 +931,11 @@ class ReadRunRequest(_message.Message):
         follower: _builtins.str = ...,
         with_spec: _builtins.bool = ...,
         with_phases: _builtins.bool = ...,
+        with_labels: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_after_sequence", b"_after_sequence", "after_sequence", b"after_sequence", "run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after_sequence", b"_after_sequence", "after_sequence", b"after_sequence", "follower", b"follower", "run", b"run", "with_phases", b"with_phases", "with_spec", b"with_spec"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after_sequence", b"_after_sequence", "after_sequence", b"after_sequence", "follower", b"follower", "run", b"run", "with_labels", b"with_labels", "with_phases", b"with_phases", "with_spec", b"with_spec"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__after_sequence: _TypeAlias = _typing.Literal["after_sequence"]  # noqa: Y015
     _WhichOneofArgType__after_sequence: _TypeAlias = _typing.Literal["_after_sequence", b"_after_sequence"]  # noqa: Y015
@@ -843,25 +947,51 @@ Global___ReadRunRequest: _TypeAlias = ReadRunRequest  # noqa: Y015
 class ReadRunResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class LabelsJsonEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     RUN_FIELD_NUMBER: _builtins.int
     EVENTS_FIELD_NUMBER: _builtins.int
     SPEC_FIELD_NUMBER: _builtins.int
+    LABELS_JSON_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def run(self) -> Global___StoredRun: ...
     @_builtins.property
     def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___StoredEvent]: ...
     @_builtins.property
     def spec(self) -> Global___RunSpec: ...
+    @_builtins.property
+    def labels_json(self) -> _containers.ScalarMap[_builtins.int, _builtins.str]:
+        """By segment."""
+
     def __init__(
         self,
         *,
         run: Global___StoredRun | None = ...,
         events: _abc.Iterable[Global___StoredEvent] | None = ...,
         spec: Global___RunSpec | None = ...,
+        labels_json: _abc.Mapping[_builtins.int, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events", "run", b"run", "spec", b"spec"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events", "labels_json", b"labels_json", "run", b"run", "spec", b"spec"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -923,18 +1053,24 @@ class RequeueRunRequest(_message.Message):
     SEGMENT_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     ANSWERS_FIELD_NUMBER: _builtins.int
+    AMENDMENT_FIELD_NUMBER: _builtins.int
+    ONLY_AMEND_FIELD_NUMBER: _builtins.int
     state: _run_pb2.RunState.ValueType
     """The state that the run must be in: PAUSED or FAILED."""
     reason: _run_pb2.RunReason.ValueType
     """If set, the reason and the segment that it must have."""
     segment: _builtins.int
     request_id: _builtins.str
+    only_amend: _builtins.bool
+    """Store the amendment for the next segment, and leave the run as it is."""
     @_builtins.property
     def run(self) -> Global___RunRef: ...
     @_builtins.property
     def answers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Question]:
         """If there are none, the earlier answers stay."""
 
+    @_builtins.property
+    def amendment(self) -> Global___Amendment: ...
     def __init__(
         self,
         *,
@@ -944,10 +1080,12 @@ class RequeueRunRequest(_message.Message):
         segment: _builtins.int = ...,
         request_id: _builtins.str = ...,
         answers: _abc.Iterable[Global___Question] | None = ...,
+        amendment: Global___Amendment | None = ...,
+        only_amend: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["amendment", b"amendment", "run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "reason", b"reason", "request_id", b"request_id", "run", b"run", "segment", b"segment", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendment", b"amendment", "answers", b"answers", "only_amend", b"only_amend", "reason", b"reason", "request_id", b"request_id", "run", b"run", "segment", b"segment", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -979,7 +1117,10 @@ class StopRunRequest(_message.Message):
 
     RUN_FIELD_NUMBER: _builtins.int
     STOP_FIELD_NUMBER: _builtins.int
+    SEGMENT_FIELD_NUMBER: _builtins.int
     stop: Global___StopKind.ValueType
+    segment: _builtins.int
+    """If set, the run is stopped only if it is queued or running in this segment."""
     @_builtins.property
     def run(self) -> Global___RunRef: ...
     def __init__(
@@ -987,10 +1128,11 @@ class StopRunRequest(_message.Message):
         *,
         run: Global___RunRef | None = ...,
         stop: Global___StopKind.ValueType = ...,
+        segment: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["run", b"run", "stop", b"stop"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["run", b"run", "segment", b"segment", "stop", b"stop"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -90,6 +90,7 @@ class SubmitRunRequest(_message.Message):
     TIMEOUT_FIELD_NUMBER: _builtins.int
     DELAY_FIELD_NUMBER: _builtins.int
     SECRETS_FIELD_NUMBER: _builtins.int
+    WEBHOOK_URL_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     input_json: _builtins.str
     """The graph's input."""
@@ -107,6 +108,8 @@ class SubmitRunRequest(_message.Message):
     """A JSON object with any of LangGraph's "configurable", "metadata", "tags", "recursion_limit" and
     "max_concurrency". The keys that Stepwell sets, such as "thread_id", are refused.
     """
+    webhook_url: _builtins.str
+    """Gets a signed POST each time that the run pauses or ends. Its host must be one that the operator has allowed."""
     @_builtins.property
     def timeout(self) -> _duration_pb2.Duration:
         """How long after its start the run fails with TIMEOUT. Time in the queue and paused counts."""
@@ -134,10 +137,11 @@ class SubmitRunRequest(_message.Message):
         timeout: _duration_pb2.Duration | None = ...,
         delay: _duration_pb2.Duration | None = ...,
         secrets: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        webhook_url: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_config_json", b"_config_json", "_context_json", b"_context_json", "config_json", b"config_json", "context_json", b"context_json", "delay", b"delay", "timeout", b"timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_config_json", b"_config_json", "_context_json", b"_context_json", "agent", b"agent", "config_json", b"config_json", "context_json", b"context_json", "delay", b"delay", "if_busy", b"if_busy", "input_json", b"input_json", "priority", b"priority", "request_id", b"request_id", "secrets", b"secrets", "session_id", b"session_id", "timeout", b"timeout", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_config_json", b"_config_json", "_context_json", b"_context_json", "agent", b"agent", "config_json", b"config_json", "context_json", b"context_json", "delay", b"delay", "if_busy", b"if_busy", "input_json", b"input_json", "priority", b"priority", "request_id", b"request_id", "secrets", b"secrets", "session_id", b"session_id", "timeout", b"timeout", "user_id", b"user_id", "webhook_url", b"webhook_url"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__config_json: _TypeAlias = _typing.Literal["config_json"]  # noqa: Y015
     _WhichOneofArgType__config_json: _TypeAlias = _typing.Literal["_config_json", b"_config_json"]  # noqa: Y015

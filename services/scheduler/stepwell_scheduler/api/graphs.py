@@ -39,11 +39,14 @@ class Graphs:
     def saver(self, tenant: str) -> TenantSaver:
         return TenantSaver(tenant, self._peers, self._pacer)
 
+    def store(self, tenant: str) -> Store:
+        return Store(self._peers.store, tenant, self._pacer.bridge)
+
     async def use(self, saver: TenantSaver, run: Run, spec: RunSpec, work: Callable[[Graph], Awaitable[T]]) -> T:
         """A factory and a reducer are users' code, so the work is done on the graph loop."""
 
         async def with_graph() -> T:
-            store = Store(self._peers.store, saver.tenant, self._pacer.bridge)
+            store = self.store(saver.tenant)
             async with self.agents[run.agent].graph(make_config(run, spec), saver, store) as graph:
                 return await work(graph)
 

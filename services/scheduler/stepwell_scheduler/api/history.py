@@ -1,7 +1,7 @@
 """Reads and rewrites the checkpoints of one session, for one client's call."""
 
 import uuid
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from datetime import datetime
 from typing import Any, TypeVar
 
@@ -54,6 +54,12 @@ def describe(record: StoredCheckpoint) -> pb.Checkpoint:
     )
 
 
+def check_acknowledged(later_writes: Iterable[tool_pb2.ToolCall], acknowledged: Collection[str]) -> None:
+    if forgotten := [call for call in later_writes if call.id not in acknowledged]:
+        calls = ", ".join(f"{call.id} ({call.tool})" for call in forgotten)
+        raise WritesNotAcknowledged(f"the graph would forget writes, and could repeat them; acknowledge: {calls}")
+
+
 class History:
     def __init__(self, tenant: str, session: pb.Session, peers: Peers, graphs: Graphs) -> None:
         self.session = session
@@ -70,7 +76,7 @@ class History:
         if not checkpoint_id and await archive.get(ROOT) is None:
             return pb.GraphState(values_json="{}")
         record = await self._find(checkpoint_id)
-        snapshot = await self._with_graph(lambda graph: graph.aget_state(address(archive, ROOT, record.id)))
+        snapshot = await self.with_graph(lambda graph: graph.aget_state(address(archive, ROOT, record.id)))
         return pb.GraphState(
             checkpoint=describe(record),
             values_json=archive.memory.values.shadows.to_json(snapshot.values).decode(),
@@ -82,9 +88,12 @@ class History:
         values: Any = user_json.parse("the update", request.values_json)
         if not self.session.agent:
             raise CheckpointNotFound(f"session {self.session.id!r} has had no run, so it has no state to edit")
-        archive, _ = await self._open(self.session.id, await self._paused_run())
-        record = await self._find(request.checkpoint_id)
-        await self._check_acknowledged(record, request.acknowledged_call_ids)
+        archive, committer = await self._open(self.session.id, await self._paused_run())
+        if request.checkpoint_id or await archive.get(ROOT):
+            await self._check_acknowledged(await self._find(request.checkpoint_id), request.acknowledged_call_ids)
+        else:
+            with committer as draft:
+                draft.agent = self.session.agent
         self._saver.attributes = attributes.encode(archive, self.session.attributes)
         config = address(archive, ROOT, request.checkpoint_id)
 
@@ -96,23 +105,23 @@ class History:
             await graph.aupdate_state(config, values, as_node=request.as_node or None)
 
         try:
-            await self._with_graph(edit)
+            await self.with_graph(edit)
         except StepwellError:
             raise
         except Exception as error:
             raise InvalidArgument(f"the graph refused the update: {type(error).__name__}: {error}") from None
         return await self.state()
 
-    async def roll_back(self, request: pb.RollBackSessionRequest) -> pb.GraphState:
+    async def roll_back(self, request: pb.RollBackSessionRequest, keep_attributes: bool) -> pb.GraphState:
         if not request.checkpoint_id:
             raise InvalidArgument("name the checkpoint to roll back to, as the session's history lists it")
         archive, committer = await self._open(self.session.id, "")
         record = await self._find(request.checkpoint_id)
         await self._check_acknowledged(record, request.acknowledged_call_ids)
         restored = dict.fromkeys(self.session.attributes, pb.Attribute()) | await attributes.as_of(archive, record)
-        pinned = {name: one for name, one in self.session.attributes.items() if one.pinned}
+        kept = {name for name, one in self.session.attributes.items() if one.pinned}
         with committer as draft:
-            for name in restored.keys() - pinned.keys():
+            for name in () if keep_attributes else restored.keys() - kept:
                 draft.attributes[name].CopyFrom(restored[name])
         await upkeep.roll_back(archive, record)
         return await self.state()
@@ -167,11 +176,9 @@ class History:
         return [one.call for one in writes if one.origin.checkpoint_id in forgotten]
 
     async def _check_acknowledged(self, record: StoredCheckpoint, acknowledged: Collection[str]) -> None:
-        if forgotten := [call for call in await self._later_writes(record) if call.id not in acknowledged]:
-            calls = ", ".join(f"{call.id} ({call.tool})" for call in forgotten)
-            raise WritesNotAcknowledged(f"the graph would forget writes, and could repeat them; acknowledge: {calls}")
+        check_acknowledged(await self._later_writes(record), acknowledged)
 
-    async def _with_graph(self, work: Callable[[Graph], Awaitable[T]]) -> T:
+    async def with_graph(self, work: Callable[[Graph], Awaitable[T]]) -> T:
         session, spec = self.session, RunSpec()
         if session.last_run_id and self._graphs.agents[session.agent].takes_config:
             last = RunRef(tenant=self.ref.tenant, run_id=session.last_run_id)

@@ -42,14 +42,17 @@ class SchedulerServicer:
         self._graphs = graphs
         self._reader = reader
 
-    async def SubmitRun(self, request: pb.SubmitRunRequest, caller: Principal) -> pb.SubmitRunResponse:
+    async def SubmitRun(
+        self, request: pb.SubmitRunRequest, caller: Principal, extras: state.AcceptRunRequest | None = None
+    ) -> pb.SubmitRunResponse:
         if request.agent not in self._graphs.agents:
             return await self._graphs.forward(request.agent, request, pb.SubmitRunResponse, caller)
         if request.input_json.strip() == "null":
             await self._check_null_input(request, caller)
-        return pb.SubmitRunResponse(
-            run=await self._admission.accept(as_accept_request(request, caller, self._settings))
-        )
+        accept = as_accept_request(request, caller, self._settings)
+        if extras is not None:
+            accept.MergeFrom(extras)
+        return pb.SubmitRunResponse(run=await self._admission.accept(accept))
 
     async def GetRun(self, request: pb.GetRunRequest, caller: Principal) -> pb.GetRunResponse:
         return pb.GetRunResponse(run=await self._reader.get(_ref(request.run_id, caller)))
@@ -65,13 +68,15 @@ class SchedulerServicer:
     def WatchRun(self, request: pb.WatchRunRequest, caller: Principal) -> AsyncIterator[pb.WatchRunResponse]:
         return self._reader.watch(_ref(request.run_id, caller), request.after_sequence)
 
-    async def ResumeRun(self, request: pb.ResumeRunRequest, caller: Principal) -> pb.ResumeRunResponse:
+    async def ResumeRun(
+        self, request: pb.ResumeRunRequest, caller: Principal, amendment: state.Amendment | None = None
+    ) -> pb.ResumeRunResponse:
         ref = _ref(request.run_id, caller)
         found = await self._runs.ReadRun(state.ReadRunRequest(run=ref, with_spec=True))
         run = found.run.run
         if run.agent not in self._graphs.agents:
             return await self._graphs.forward(run.agent, request, pb.ResumeRunResponse, caller)
-        requeue = _requeue(ref, run_pb2.RUN_STATE_PAUSED, request.request_id, request.segment or run.segment)
+        requeue = _requeue(ref, run_pb2.RUN_STATE_PAUSED, request.request_id, request.segment or run.segment, amendment)
         # Anything else is state's to refuse, or to recognise as a repeat.
         if (run.state, run.segment) == (requeue.state, requeue.segment):
             requeue.answers.extend(_answers(request, found.run))
@@ -80,7 +85,9 @@ class SchedulerServicer:
             requeue.segment = -1
         return pb.ResumeRunResponse(run=(await self._runs.RequeueRun(requeue)).run)
 
-    async def RetryRun(self, request: pb.RetryRunRequest, caller: Principal) -> pb.RetryRunResponse:
+    async def RetryRun(
+        self, request: pb.RetryRunRequest, caller: Principal, amendment: state.Amendment | None = None
+    ) -> pb.RetryRunResponse:
         ref = _ref(request.run_id, caller)
         found = await self._runs.ReadRun(state.ReadRunRequest(run=ref, with_spec=True))
         run = found.run.run
@@ -88,11 +95,13 @@ class SchedulerServicer:
             return await self._graphs.forward(run.agent, request, pb.RetryRunResponse, caller)
         if run.state == run_pb2.RUN_STATE_FAILED:
             await self._check_compatible(ref, found)
-        requeue = _requeue(ref, run_pb2.RUN_STATE_FAILED, request.request_id, run.segment)
+        requeue = _requeue(ref, run_pb2.RUN_STATE_FAILED, request.request_id, run.segment, amendment)
         return pb.RetryRunResponse(run=(await self._runs.RequeueRun(requeue)).run)
 
-    async def CancelRun(self, request: pb.CancelRunRequest, caller: Principal) -> pb.CancelRunResponse:
-        stop = state.StopRunRequest(run=_ref(request.run_id, caller), stop=state.STOP_KIND_CANCEL)
+    async def CancelRun(
+        self, request: pb.CancelRunRequest, caller: Principal, segment: int = 0
+    ) -> pb.CancelRunResponse:
+        stop = state.StopRunRequest(run=_ref(request.run_id, caller), stop=state.STOP_KIND_CANCEL, segment=segment)
         return pb.CancelRunResponse(run=(await self._runs.StopRun(stop)).run)
 
     async def PauseRun(self, request: pb.PauseRunRequest, caller: Principal) -> pb.PauseRunResponse:
@@ -148,10 +157,10 @@ def _ref(run_id: str, caller: Principal) -> state.RunRef:
 
 
 def _requeue(
-    ref: state.RunRef, was: run_pb2.RunState.ValueType, request_id: str, segment: int
+    ref: state.RunRef, was: run_pb2.RunState.ValueType, request_id: str, segment: int, amendment: state.Amendment | None
 ) -> state.RequeueRunRequest:
     request_id = ids.check_id("the request id", request_id) or uuid.uuid4().hex
-    return state.RequeueRunRequest(run=ref, state=was, segment=segment, request_id=request_id)
+    return state.RequeueRunRequest(run=ref, state=was, segment=segment, request_id=request_id, amendment=amendment)
 
 
 def _answers(request: pb.ResumeRunRequest, run: state.StoredRun) -> list[state.Question]:

@@ -33,17 +33,22 @@ class SessionServicer:
     async def GetSession(self, request: pb.GetSessionRequest, caller: Principal) -> pb.GetSessionResponse:
         return pb.GetSessionResponse(session=await self._read(request.session_id, caller))
 
-    async def ListSessions(self, request: pb.ListSessionsRequest, caller: Principal) -> pb.ListSessionsResponse:
+    async def ListSessions(
+        self, request: pb.ListSessionsRequest, caller: Principal, having: Mapping[str, str] | None = None
+    ) -> pb.ListSessionsResponse:
         find = state.FindSessionsRequest(
             tenant=caller.tenant,
             page_size=request.page_size,
             page_token=request.page_token,
             user_id=check_id("the user", request.user_id),
+            having=having,
         )
         page = await self._sessions.FindSessions(find)
         return pb.ListSessionsResponse(sessions=page.sessions, next_page_token=page.next_page_token)
 
-    async def SetAttributes(self, request: pb.SetAttributesRequest, caller: Principal) -> pb.SetAttributesResponse:
+    async def SetAttributes(
+        self, request: pb.SetAttributesRequest, caller: Principal, token: str = ""
+    ) -> pb.SetAttributesResponse:
         before: Mapping[str, pb.Attribute] = {}
         with contextlib.suppress(SessionNotFound):
             before = (await self._read(request.session_id, caller)).attributes
@@ -56,7 +61,7 @@ class SessionServicer:
             if attribute.value_json.startswith("\ufeff"):
                 attribute.value_json = attribute.value_json[1:]
         write = state.WriteAttributesRequest(session=_ref(request.session_id, caller), attributes=request.attributes)
-        write.user_id = check_id("the user", request.user_id)
+        write.user_id, write.token = check_id("the user", request.user_id), token
         return pb.SetAttributesResponse(session=(await self._sessions.WriteAttributes(write)).session)
 
     async def GetState(self, request: pb.GetStateRequest, caller: Principal) -> pb.GetStateResponse:
@@ -79,19 +84,22 @@ class SessionServicer:
         )
         return pb.ListHistoryResponse(checkpoints=map(describe, page.checkpoints), next_page_token=page.next_page_token)
 
-    async def UpdateState(self, request: pb.UpdateStateRequest, caller: Principal) -> pb.UpdateStateResponse:
+    async def UpdateState(
+        self, request: pb.UpdateStateRequest, caller: Principal, first_agent: str = ""
+    ) -> pb.UpdateStateResponse:
         history = await self._history(request.session_id, caller)
+        history.session.agent = history.session.agent or first_agent
         if agent := self._foreign_agent(history):
             return await self._graphs.forward(agent, request, pb.UpdateStateResponse, caller)
         return pb.UpdateStateResponse(state=await history.update(request))
 
     async def RollBackSession(
-        self, request: pb.RollBackSessionRequest, caller: Principal
+        self, request: pb.RollBackSessionRequest, caller: Principal, keep_attributes: bool = False
     ) -> pb.RollBackSessionResponse:
         history = await self._history(request.session_id, caller)
         if agent := self._foreign_agent(history):
             return await self._graphs.forward(agent, request, pb.RollBackSessionResponse, caller)
-        return pb.RollBackSessionResponse(state=await history.roll_back(request))
+        return pb.RollBackSessionResponse(state=await history.roll_back(request, keep_attributes))
 
     async def ForkSession(self, request: pb.ForkSessionRequest, caller: Principal) -> pb.ForkSessionResponse:
         history, new_id = await self._history(request.session_id, caller), request.new_session_id or str(uuid.uuid4())

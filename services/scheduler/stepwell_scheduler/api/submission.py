@@ -16,6 +16,7 @@ from stepwell.v1.run_state_pb2 import AcceptRunRequest, RunSpec
 from stepwell.v1.scheduler_pb2 import IfBusy, SubmitRunRequest
 from stepwell_scheduler.runs.run_config import check_config
 from stepwell_scheduler.runs.secrets import seal
+from stepwell_scheduler.webhooks.targets import targets_for
 
 _MAX_DAYS = 3650
 
@@ -52,6 +53,7 @@ def as_accept_request(request: SubmitRunRequest, caller: Principal, settings: Se
         spec=spec,
         fingerprint=hashlib.blake2b(request.SerializeToString(deterministic=True), digest_size=8).hexdigest(),
         if_busy=request.if_busy,
+        webhooks=targets_for(request.webhook_url, caller, settings),
         only_own_session=bool(caller.end_user),
         delay_ms=_milliseconds("the delay", request.delay),
         timeout_ms=min(filter(None, limits), default=0),

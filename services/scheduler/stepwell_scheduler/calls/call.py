@@ -16,6 +16,7 @@ from stepwell.tools import ToolError
 from stepwell.v1.run_pb2 import EVENT_KIND_RESET
 from stepwell.v1.trace_pb2 import STEP_KIND_MODEL, STEP_KIND_TOOL, Step, StepKind
 from stepwell_scheduler.bridge import is_blocking
+from stepwell_scheduler.runs import details
 
 if TYPE_CHECKING:
     from stepwell_scheduler.cluster.gate import Gate
@@ -165,11 +166,18 @@ class ModelCall(Call):
         self.streamed = 0
         """How many characters the provider has sent so far."""
         self.replies: list[BaseMessage] = []
+        self.tags: list[str] = []
+        self._config = config
 
-    def token(self, text: str) -> None:
+    def token(self, text: str, message_id: str | None) -> None:
         if text and not (self.silent or self.withheld):
-            self.scope.recorder.token(self.step, text, first=not self.streamed)
+            self.tell(text, message_id, first=not self.streamed)
         self.streamed += len(text)
+
+    def tell(self, text: str, message_id: str | None, *, first: bool) -> None:
+        if first and self.scope.detailed:
+            details.note_reply(self.scope, self.step.id, message_id or self.step.id, self._config, self.tags)
+        self.scope.recorder.token(self.step, text, first=first)
 
     def start_over(self) -> None:
         if self.streamed and not (self.silent or self.withheld):

@@ -22,6 +22,10 @@ _END = object()
 class Stream(Protocol):
     """One of the forms in which LangChain streams a reply."""
 
+    @property
+    def message_id(self) -> str | None:
+        """Once an item has been read."""
+
     def open(self, model: Any, call: ModelCall) -> Any:
         """Begin a try, and give its generator, sync or async."""
 
@@ -69,7 +73,7 @@ def relay(links: Sequence[Link[ModelCall]], call: ModelCall, stream: Stream, *, 
         source, clock = stream.open(providers.prepared(call.model), call), _Clock(call)
         while (item := await clock.run(lambda: anext(source, _END) if awaited else next(source, _END))) is not _END:
             text, waits = stream.read(item)
-            call.token(text)
+            call.token(text, stream.message_id)
             if held or waits or call.withheld:
                 held.append(item)
             else:
@@ -107,7 +111,7 @@ async def _announce(links: Sequence[Link[ModelCall]], call: ModelCall, invoke: N
     result = await run_chain(links, call, invoke)
     unheard = (call.withheld or not call.streamed) and not call.silent
     if unheard and (text := "".join(reply.text for reply in call.replies)):
-        call.scope.recorder.token(call.step, text, first=True)
+        call.tell(text, call.replies[0].id, first=True)
     return result
 
 
@@ -157,7 +161,7 @@ class _Tap(BaseCallbackHandler):
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **_: Any) -> None:
         # A try that timed out can still be streaming on its thread.
         if self._call.step is self._step and not self._step.HasField("duration"):
-            self._call.token(token if isinstance(token, str) else chunk.text)
+            self._call.token(token if isinstance(token, str) else chunk.text, chunk and chunk.message.id)
 
     def on_chat_model_start(self, *_: Any, **__: Any) -> None:
         """Without this, LangChain would render the whole conversation as text for `on_llm_start`."""

@@ -94,5 +94,6 @@ def _as_call(model: Any, messages: list[BaseMessage], options: dict[str, Any], t
     all_tags: Sequence[Any] = (tags, model.tags, config.get("tags"), getattr(manager, "tags", None))
     call.internal = INTERNAL_TAG in (tags or ())
     call.counts = not call.internal
-    call.silent = call.internal or any(TAG_NOSTREAM in some for some in all_tags if some)
+    call.tags = [tag for some in all_tags if some for tag in some]
+    call.silent = call.internal or TAG_NOSTREAM in call.tags
     return call

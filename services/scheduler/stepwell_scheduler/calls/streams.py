@@ -16,6 +16,10 @@ class Chunks:
         self._config = config
         self._chunks: list[BaseMessage] = []
 
+    @property
+    def message_id(self) -> str | None:
+        return self._chunks[-1].id
+
     def open(self, model: Any, call: ModelCall) -> Any:
         self._chunks = []
         return self._original(model, call.input, self._config, **call.options)
@@ -44,6 +48,10 @@ class Events:
         self._original = original
         self._run_manager = run_manager
         self._graphs = self._own = stream
+
+    @property
+    def message_id(self) -> str | None:
+        return self._own.message_id  # type: ignore[no-any-return]
 
     def open(self, model: Any, call: ModelCall) -> Any:
         self._own = type(self._graphs)(message_id=self._graphs.message_id)

@@ -74,12 +74,14 @@ class Archive:
         """Bring all that the refs lead to into memory, and return the refs that are not stored."""
         return await blobs.gather(refs, self.memory.values.nodes, lambda some: self.bridge.call(self._read(some)))
 
-    def stage(self, part: pb.StoredCheckpoint) -> None:
-        """Add a checkpoint, or writes to one, to the next commit."""
+    def stage(self, part: pb.StoredCheckpoint, *, obeyed: bool = False) -> None:
+        """Add a checkpoint, or writes to one, to the next commit. `obeyed` says that they are a command's."""
         committer, memory = self._writer(), self.memory
         with committer as draft:
             if committer.closed:
                 return
+            if obeyed:
+                draft.obeyed = True
             last = draft.checkpoints[-1] if draft.checkpoints else None
             if last is not None and last.id == part.id and last.namespace == part.namespace:
                 last.MergeFrom(part)

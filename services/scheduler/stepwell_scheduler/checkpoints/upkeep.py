@@ -22,6 +22,9 @@ from stepwell_scheduler.checkpoints.records import (
 Namespaces = dict[str, dict[str, StoredCheckpoint]]
 """Each namespace's checkpoints by id, newest first."""
 
+ORIGIN_KEY = "stepwell_origin"
+"""In a rollback's metadata: the checkpoint that it repeats."""
+
 _RECORDS_A_COMMIT = 100
 
 
@@ -102,6 +105,9 @@ def _as_fork(record: StoredCheckpoint, id: str) -> StoredCheckpoint:
     header.checkpoint["ts"] = datetime.now(UTC).isoformat()
     header.metadata["source"] = "fork"
     header.metadata.pop("run_id", None)
+    header.metadata.pop(ORIGIN_KEY, None)
+    if id != record.id:
+        header.metadata[ORIGIN_KEY] = record.id
     copy = StoredCheckpoint(namespace=record.namespace, id=id, parent_id=record.parent_id, attributes=record.attributes)
     copy.writes.extend(summaries_of(record))
     write_header(copy, header)

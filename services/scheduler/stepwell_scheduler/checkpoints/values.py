@@ -6,6 +6,7 @@ The first byte of a node's payload says what it is. Stored sessions depend on th
     l  a list, and `s` a span of one (stepwell._wire.blobs)
     g  a group of a list's small items: a msgpack array of leaf payloads
     d  a dict: a msgpack array of its keys; the children are its values
+    m  a dict of many keys: the child is a list of dicts of one key each
     n  a DeltaChannel's snapshot of its one child
     p  a Send: a leaf payload of the Send without its argument, which is the child
 """
@@ -84,6 +85,22 @@ class Values:
             return self._encode_message(value)
         return self.put(blobs.make_node(pack(value)))
 
+    def encode_state(self, state: Any) -> bytes:
+        """One small node over its channels' values, which a checkpoint of the same state holds too.
+
+        No checkpoint holds a DeltaChannel's value, so a dict that is too large to split is stored by its entries.
+        """
+        if type(state) is not dict or not all(type(key) is str for key in state):
+            return self.encode(state)
+        children = []
+        for value in state.values():
+            if type(value) is dict and len(value) > _MAX_DICT_KEYS:
+                entries = blobs.put_list([self.encode({key: item}) for key, item in value.items()], self.put)
+                children.append(self.put(blobs.make_node(b"m", [entries])))
+            else:
+                children.append(self.encode(value))
+        return self.put(blobs.make_node(b"d" + msgpack.packb(list(state)), children))
+
     def decode(self, ref: bytes) -> Any:
         """Raises KeyError if a node has not been read."""
         shadow = self._messages.get(ref)
@@ -97,6 +114,8 @@ class Values:
         match payload[:1]:
             case b"d":
                 return dict(zip(msgpack.unpackb(payload[1:]), children, strict=True))
+            case b"m":
+                return {key: item for entry in children[0] for key, item in entry.items()}
             case b"n":
                 return _DeltaSnapshot(children[0])
             case b"p":

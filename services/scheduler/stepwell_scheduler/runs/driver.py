@@ -22,7 +22,7 @@ from stepwell_scheduler.calls.call import SCOPE, SCOPE_KEY
 from stepwell_scheduler.children.starter import Starter
 from stepwell_scheduler.guardrails.links import guard_input
 from stepwell_scheduler.replay import noting
-from stepwell_scheduler.runs import attributes, recovery, tidying
+from stepwell_scheduler.runs import attributes, details, recovery, tidying, turn
 from stepwell_scheduler.runs.compatibility import check_compatible
 from stepwell_scheduler.runs.latch import failure
 from stepwell_scheduler.runs.recorder import NOTHING
@@ -68,6 +68,7 @@ class Driver:
             scope.secrets = unseal(claim.spec.sealed_secrets, claim.lease.run_id, scope.settings)
             store = noting.NotedStore(scope)
             async with scope.agent.graph(config, self._saver, store) as graph:
+                graph = turn.with_breakpoints(graph, claim.spec.turn) if scope.detailed else graph
                 scope.graph, self._saver.triggers = graph, graph.trigger_to_nodes.keys()
                 if claim.run.checkpoint_id and await self._is_at_breakpoint(graph):
                     return Release(state=run_pb2.RUN_STATE_PAUSED, reason=run_pb2.RUN_REASON_INTERRUPT)
@@ -107,12 +108,17 @@ class Driver:
             if claim.unfinished_run_id or claim.undo_run_ids:
                 with scope.committer as draft:
                     draft.tidied = True
-            return input
-        await check_compatible(scope.agent, graph, archive, claim.run, claim.previous_version)
+            # With no input, a run can be asked a question before it has a checkpoint of its own.
+            if input is not None:
+                return input
+        else:
+            await check_compatible(scope.agent, graph, archive, claim.run, claim.previous_version)
         if abandoned := await scope.bridge.call(recovery.abandoned_steps(claim, archive, scope.peers)):
             scope.recorder.event(run_pb2.EVENT_KIND_RESET, (), {"step_ids": abandoned})
         answers = await guard_input(scope, await recovery.continuation(claim, archive))
         noting.note_answers(scope, answers)
+        if claim.spec.turn.command_json and not claim.obeyed:
+            answers, self._saver.commanded = await turn.with_command(scope, answers), True
         return answers
 
     async def _fence_earlier_holders(self) -> None:
@@ -120,10 +126,11 @@ class Driver:
 
     async def _stream(self, graph: Graph, input: Any, config: Any) -> Release:
         spec, values = self._claim.spec, NOTHING
+        modes: set[Any] = {"updates", "custom", "values"} if self._scope.detailed else {"updates", "custom"}
         # As a parent graph would, this hears every subgraph at once. An update therefore joins the commit that holds
         # its node's writes, and LangGraph needs no task to wait on a queue.
         config["configurable"] |= {
-            CONFIG_KEY_STREAM: StreamProtocol(functools.partial(self._hear, graph), {"updates", "custom"}),
+            CONFIG_KEY_STREAM: StreamProtocol(functools.partial(self._hear, graph), modes),
             CONFIG_KEY_RUNTIME: Runtime(store=graph.store, stream_writer=self._write),
         }
         async for state in graph.astream(
@@ -146,6 +153,10 @@ class Driver:
         namespace, mode, data = part
         if mode == "custom":
             self._scope.recorder.event(run_pb2.EVENT_KIND_CUSTOM, namespace, data)
+        elif mode == "values":
+            asking = isinstance(data, dict) and INTERRUPT in data
+            if not (asking or self._scope.latch.sealed) and (self._claim.spec.turn.subgraphs or not namespace):
+                details.note_values(self._scope, namespace, _tracked(graph, data))
         elif INTERRUPT in data:
             if not namespace:
                 self._asked = (self._asked or {}) | dict.fromkeys(interrupt.id for interrupt in data[INTERRUPT])

@@ -17,6 +17,7 @@ from stepwell.v1.tool_pb2 import TOOL_CALL_STATE_HELD, TOOL_CALL_STATE_UNKNOWN
 from stepwell_scheduler.bridge import wait
 from stepwell_scheduler.checkpoints import upkeep
 from stepwell_scheduler.checkpoints.records import ROOT
+from stepwell_scheduler.runs import details
 from stepwell_scheduler.runs.driver import Driver
 from stepwell_scheduler.runs.followers import Followers
 from stepwell_scheduler.runs.latch import PATIENCE, Stop
@@ -138,6 +139,8 @@ class Execution:
         try:
             if release.state == run_pb2.RUN_STATE_SUCCEEDED and await self._is_oversized():
                 await upkeep.prune(scope.archive, _KEPT_CHECKPOINTS, finished_tasks=True)
+            if scope.detailed:
+                details.note_outcome(scope, release.outcome)
             await wait(scope.committer.release(release))
         except Exception as error:
             self._failed(error)

@@ -59,10 +59,12 @@ class Recorder:
             self._add(draft, run_pb2.EVENT_KIND_UPDATE, namespace, node=node, data_json=text).data_ref = ref
         self._send(_EVENT_SECONDS)
 
-    def event(self, kind: run_pb2.EventKind.ValueType, namespace: Sequence[str], data: object) -> None:
+    def event(
+        self, kind: run_pb2.EventKind.ValueType, namespace: Sequence[str], data: object, step_id: str = ""
+    ) -> None:
         text = plain.to_json(data).decode()
         with self._committer as draft:
-            self._add(draft, kind, namespace, data_json=text)
+            self._add(draft, kind, namespace, data_json=text, step_id=step_id)
         self._send(_EVENT_SECONDS)
 
     def notice(self, namespace: Sequence[str], source: str, message: str, step_id: str = "") -> None:

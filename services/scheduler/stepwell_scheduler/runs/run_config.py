@@ -19,6 +19,10 @@ _RESERVED = {"thread_id", "run_id", "graph_id", "assistant_id", attributes.CONFI
 _RESERVED_PREFIXES = ("__", "checkpoint_", "langgraph_", "stepwell_")
 
 
+def is_reserved(key: str) -> bool:
+    return key in _RESERVED or key.startswith(_RESERVED_PREFIXES)
+
+
 def check_config(text: str, user_id: str) -> None:
     config = user_json.parse("the config", text)
     if not isinstance(config, dict):
@@ -33,11 +37,7 @@ def check_config(text: str, user_id: str) -> None:
         raise InvalidArgument("the config's 'tags' must be a list of strings")
     for section in ("configurable", "metadata"):
         for key, value in config.get(section, {}).items():
-            if (
-                key in _RESERVED
-                or key.startswith(_RESERVED_PREFIXES)
-                or (key == "user_id" and user_id not in ("", value))
-            ):
+            if is_reserved(key) or (key == "user_id" and user_id not in ("", value)):
                 raise InvalidArgument(f"the config cannot set {section}.{key:.80}, which Stepwell sets; leave it out")
 
 

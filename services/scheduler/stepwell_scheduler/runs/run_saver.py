@@ -45,6 +45,8 @@ class RunSaver(Saver):
         """The root graph's channels that start a node."""
         self.advanced = False
         """Whether the root graph has reached a new checkpoint under this claim."""
+        self.commanded = False
+        """The next writes are those of a command's `update` and `goto`, which must never be sent twice."""
         self._archive = archive
         self._committer = committer
         self._latch = latch
@@ -60,7 +62,8 @@ class RunSaver(Saver):
         if self._latch.sealed:
             return
         if source is None:
-            archive.stage(part)
+            obeyed, self.commanded = self.commanded, False
+            archive.stage(part, obeyed=obeyed)
             # Waiting here for the superstep's commit would deadlock a DeltaChannel, whose `put` waits for this.
             if any(write.index < 0 for write in part.writes):
                 self._committer.flush()
@@ -127,6 +130,7 @@ class RunSaver(Saver):
                     checkpoint_id=where["checkpoint_id"],
                     task_id=task_id,
                     answered=len(last.get(RESUME, ())),
+                    schema_json=plain.to_json(schema).decode() if (schema := interrupt.response_schema) else "",
                 )
                 self.questions.setdefault(interrupt.id, question)
         await super().aput_writes(config, writes, task_id, task_path)

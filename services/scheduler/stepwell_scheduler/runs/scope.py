@@ -62,5 +62,10 @@ class Scope:
         return self.claim.run.run.trace_id
 
     @property
+    def detailed(self) -> bool:
+        """The run records what `details.py` describes."""
+        return self.claim.spec.HasField("turn")
+
+    @property
     def buffered(self) -> bool:
         return self.agent.settings.commit == "buffered"

@@ -19,13 +19,15 @@ end
 
 if is_condemned(tenant, args.session) then return {"condemned"} end
 local active = args.if_busy == REJECT and call("LINDEX", key(KEY.LINE, tenant, args.session), 0)
-if active then return {"busy", active} end
+if active and not (args.record.supersedes and paused_run(tenant, args.session)) then return {"busy", active} end
 if args.breaker_open then return {"breaker_open"} end
 if not args.room then return {"queue_full"} end
 if memory_is_short() then return {"memory_full"} end
 
 local session = ensure_session(tenant, args.session)
 run = create_run(session, args.run, args.record, args.spec, args.timeout_ms > 0 and args.delay_ms + args.timeout_ms)
+session.ephemeral = args.ephemeral
+if args.labels then label(run, 1, args.labels) end
 
 if args.delay_ms > 0 then
   run.delayed, run.start = args.if_busy, run.created + 1000 * args.delay_ms

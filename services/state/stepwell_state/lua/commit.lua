@@ -48,6 +48,7 @@ if not run then
 end
 
 if #args.checkpoints > 0 then run.wrote_version = run.version end
+if args.obeyed then run.obeyed = true end
 if args.root then run.checkpoint, run.crashes = args.root, nil end
 if args.trace then
   feed("entry", args.trace, "position", run.traced or 0, "agent", run.agent, "user", run.user)

@@ -18,17 +18,19 @@ for i = 1, #runs, 2 do
     if child and not session_of(child).condemned then condemn(session_of(child), now_ms()) end
   end
   erase(KEY.RUN, run)
-  call("UNLINK", key_of(KEY.DETAILS, run), key_of(KEY.EVENTS, run), key_of(KEY.REQUESTS, run))
+  call("UNLINK", key_of(KEY.DETAILS, run), key_of(KEY.EVENTS, run), key_of(KEY.REQUESTS, run), key_of(KEY.LABELS, run))
 end
 save()
 if #runs == 2 * args.count then return "more" end
 
+for name, stored in pairs(read_hash(key_of(KEY.ATTRIBUTES, session)) or {}) do
+  index_attribute(session, name, stored, false)
+end
 for _, format in ipairs({KEY.SESSION, KEY.ATTRIBUTES, KEY.CHECKPOINTS, KEY.CHECKPOINT_ORDER, KEY.BLOBS}) do
   call("UNLINK", key_of(format, session))
 end
 call("ZREM", key(KEY.SESSIONS, tenant), session.id)
 call("ZREM", owned_key(session), session.id)
-clear_timer("condemned", session)
-clear_timer("revoked", session)
+for _, kind in ipairs({"condemned", "revoked", "discard"}) do clear_timer(kind, session) end
 feed("entry", args.entry)
 return "erased"

@@ -1,6 +1,6 @@
 -- Read a run and a page of its events, and register a follower in the same instant, so that it misses no change.
 -- Uses: records
--- Replies: {run, spec or nil, the first event's sequence, events} | nil
+-- Replies: {run, spec or nil, the first event's sequence, events, {segment, labels, ...}} | nil
 local run = fetch(KEY.RUN, args.tenant, args.run)
 if not run then return false end
 
@@ -23,4 +23,5 @@ if args.after and args.after < run.sequence then
     end
   end
 end
-return {describe_run(run), args.with_spec and call("HGET", key_of(KEY.DETAILS, run), "spec"), first, events}
+local labels = args.with_labels and run.labelled and call("HGETALL", key_of(KEY.LABELS, run)) or {}
+return {describe_run(run), args.with_spec and call("HGET", key_of(KEY.DETAILS, run), "spec"), first, events, labels}

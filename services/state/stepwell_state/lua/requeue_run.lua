@@ -1,6 +1,6 @@
 -- Open the next segment of a paused or failed run, and of the children that are paused with it.
 -- Uses: records, hints, sessions, lifecycle, arrivals
--- Replies: {requeued | repeated | wrong_state | moved_on, run} | nil
+-- Replies: {requeued | amended | repeated | wrong_state | moved_on, run} | nil
 local run = fetch(KEY.RUN, args.tenant, args.run)
 if not run then return false end
 local requests = key_of(KEY.REQUESTS, run)
@@ -12,6 +12,16 @@ if run.state ~= args.state or (args.reason and run.reason ~= args.reason)
 end
 
 if run.state == FAILED and not rejoin_line(run) then return {"moved_on", describe_run(run)} end
+
+if args.spec then
+  call("HSET", key_of(KEY.DETAILS, run), "spec", args.spec)
+  label(run, run.segment + 1, args.labels)
+  run.webhooks, run.obeyed = args.webhooks or run.webhooks, nil
+end
+if args.only_amend then
+  save()
+  return {"amended", describe_run(run)}
+end
 
 local resume
 

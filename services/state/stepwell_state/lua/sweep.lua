@@ -49,6 +49,13 @@ function fire.budget(tenant, id)
   set_timer("budget", run, now_ms() + BUDGET_LOOK_MS)
 end
 
+-- A run that is under way again sets this timer again when it stops.
+function fire.discard(tenant, id)
+  local session, paused = fetch(KEY.SESSION, tenant, id), paused_run(tenant, id)
+  local is_over = call("EXISTS", key_of(KEY.LINE, session)) == 0 or (paused and paused.reason == ASKING)
+  if session.ephemeral and is_over and not session.condemned then condemn(session, now_ms()) end
+end
+
 function fire.condemned(tenant, id)
   condemned[#condemned + 1] = {tenant, id}
   set_timer("condemned", {tenant = tenant, id = id}, now_ms() + DELETION_PATIENCE_MS)

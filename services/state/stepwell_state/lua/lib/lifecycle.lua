@@ -7,6 +7,17 @@ local function append_events(run, events)
   run.sequence = run.sequence + #events
 end
 
+-- In the same script as the change that they tell of, so that neither can be stored without the other.
+local function post_webhooks(run)
+  for i, url in ipairs(run.webhooks) do
+    local hook = adopt(KEY.WEBHOOK, run.tenant, table.concat({run.id, digits(run.sequence), i}, "_"), {
+      url = url, run = run.id, segment = run.segment, session = run.session, agent = run.agent,
+      state = run.state, reason = run.reason, created = run.updated, failures = 0,
+    })
+    call("ZADD", key(KEY.OUTBOX), now_ms(), name_of(hook))
+  end
+end
+
 local reopen, stop
 
 local function set_state(run, state, reason)
@@ -28,6 +39,13 @@ local function set_state(run, state, reason)
   -- No protobuf message begins with a NUL, which tells these events from those of a commit.
   append_events(run, {"\0" .. cmsgpack.pack({state, reason or 0, run.segment, run.attempt})})
   tell_followers(run)
+  if state >= PAUSED then
+    if run.webhooks then post_webhooks(run) end
+    local session = session_of(run)
+    if session.ephemeral and (state > PAUSED or reason == ASKING) then
+      set_timer("discard", session, now_ms() + args.events_ms)
+    end
+  end
   if parent and parent.awaits then reopen(parent) end
 end
 
@@ -105,6 +123,12 @@ local function finish(run, state, reason, outcome)
   leave_line(run, session)
 end
 
+local function is_superseded(run)
+  for _, id in ipairs(call("LRANGE", key(KEY.LINE, run.tenant, run.session), 1, 100)) do
+    if fetch(KEY.RUN, run.tenant, id).supersedes then return true end
+  end
+end
+
 -- Take a run from its holder, and put it in the given state unless a pending stop demands another.
 local function let_go(run, state, reason, outcome)
   local session = session_of(run)
@@ -123,7 +147,7 @@ local function let_go(run, state, reason, outcome)
   end
   if is_final(state) then return finish(run, state, reason, outcome) end
   set_state(run, state, reason)
-  if state == QUEUED then offer(run) end
+  if state == QUEUED then offer(run) elseif is_superseded(run) then finish(run, CANCELLED) end
 end
 
 function stop(run, kind)
@@ -155,9 +179,18 @@ local function cancel_line(session, undo)
   end
 end
 
+local function paused_run(tenant, session_id)
+  local id = call("LINDEX", key(KEY.LINE, tenant, session_id), 0)
+  local run = id and fetch(KEY.RUN, tenant, id)
+  return run and run.state == PAUSED and run
+end
+
 -- Returns whether the run is first.
 local function join_line(run, if_busy)
   local session = session_of(run)
+  -- Before a rollback could mark it: to the HTTP API, a paused run has ended.
+  local paused = run.supersedes and paused_run(run.tenant, run.session)
+  if paused then stop(paused, CANCEL) end
   if if_busy == INTERRUPT or if_busy == ROLLBACK then cancel_line(session, if_busy == ROLLBACK) end
   call("ZREM", key(KEY.IDLE), name_of(session))
   return call("RPUSH", key_of(KEY.LINE, session), run.id) == 1

@@ -3,7 +3,7 @@
 --
 -- A session has:
 --   created, agent, user, last_run, bytes, pruned   as in Session and Claim; times are in microseconds
---   maker                   the token of the CreateSession that made it
+--   maker                   the token of the request that made it
 --   epoch                   what a writer must hold
 --   held                    the run that holds the epoch, or "" for a writer that is not a run
 --   holder, token           the claimant of that run
@@ -16,6 +16,7 @@
 --   spent, override         its budget, as in `accounts.lua`, but with one amount for all time
 --   retuned                 its limit or that of one of its runs has been changed at run time
 --   child                   it was made for a child run, and so lasts as long as the session of that run's parent
+--   ephemeral               as in AcceptRunRequest, of its latest run
 --
 -- A run has:
 --   session, agent, user, priority, state, reason, activity, segment, attempt, created, updated, start, deadline,
@@ -38,10 +39,12 @@
 --   awaits                  it is paused because its children are
 --   delegated               for a root, what the runs below it have spent
 --   shares                  for a root, by run: {epoch, number, steps, spent, reserved}, as in ShareLimitsRequest
+--   webhooks, supersedes, obeyed   as in AcceptRunRequest and Claim
+--   labelled                it has labels
 
 -- RunState, RunReason, StopKind and IfBusy, as the protos number them.
 local QUEUED, RUNNING, PAUSED, SUCCEEDED, FAILED, CANCELLED = 1, 2, 3, 4, 5, 6
-local REQUESTED, TIMED_OUT, CRASH_LIMIT, PARENT_FAILED = 3, 6, 7, 13
+local ASKING, REQUESTED, TIMED_OUT, CRASH_LIMIT, PARENT_FAILED = 1, 3, 6, 7, 13
 local PAUSE, CANCEL, TIMEOUT, ORPHAN = 1, 2, 3, 4
 local REJECT, INTERRUPT, ROLLBACK = 2, 3, 4
 
@@ -74,6 +77,18 @@ end
 local function erase(format, record)
   fetched[key_of(format, record)] = nil
   call("UNLINK", key_of(format, record))
+end
+
+-- The body of a script that reads some records of each partition.
+local function read_each(format, describe)
+  return across(function(ids)
+    local views = {}
+    for i, id in ipairs(ids) do
+      local record = fetch(format, args.tenant, id)
+      views[i] = record and describe(record)
+    end
+    return views
+  end)
 end
 
 -- How a partition's sorted sets name a record. Neither part holds a space, since both are escaped.
@@ -134,6 +149,11 @@ end
 
 local function describe_shortfall(run)
   return {run.tenant, run.id, run.segment, run.shortfall.scope, run.shortfall.id, run.shortfall.need}
+end
+
+local function label(run, segment, labels)
+  run.labelled = true
+  call("HSET", key_of(KEY.LABELS, run), segment, labels)
 end
 
 local function describe_run(run)

@@ -57,11 +57,22 @@ local function note_if_idle(session)
   end
 end
 
+-- Searches find a session by its short attributes.
+local function index_attribute(session, name, stored, present)
+  if not stored or #stored > 129 then return end
+  local hash = redis.sha1hex(name .. "\0" .. string.sub(stored, 2))
+  local index = key(KEY.SESSIONS_WITH, session.tenant, string.sub(hash, 1, 20))
+  if present then call("ZADD", index, session.created, session.id) else call("ZREM", index, session.id) end
+end
+
 -- A change is {name, stored form}, or {name} to remove it.
 local function write_attributes(session, changes, spare_pinned)
   local attributes = key_of(KEY.ATTRIBUTES, session)
   for _, change in ipairs(changes) do
-    if not (spare_pinned and string.sub(call("HGET", attributes, change[1]) or "", 1, 1) == "1") then
+    local before = call("HGET", attributes, change[1])
+    if not (spare_pinned and string.sub(before or "", 1, 1) == "1") then
+      index_attribute(session, change[1], before, false)
+      index_attribute(session, change[1], change[2], true)
       if change[2] then call("HSET", attributes, change[1], change[2]) else call("HDEL", attributes, change[1]) end
     end
   end

@@ -1,0 +1,138 @@
+"""Assistants: one for each agent, whose name is its id."""
+
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from pydantic import TypeAdapter
+from starlette.responses import Response
+
+from stepwell.v1.run_pb2 import Run
+from stepwell.v1.run_state_pb2 import RunSpec
+from stepwell.v1.scheduler_pb2 import GetRingRequest
+from stepwell_scheduler.agents import Graph
+from stepwell_scheduler.http.options import Options, Paged, contains, selected
+from stepwell_scheduler.http.visit import Visit, reply
+
+_STARTED = datetime.now(UTC)
+
+
+class _Filter(Options):
+    graph_id: str = ""
+    name: str = ""
+    metadata: dict[str, Any] = {}
+
+
+class _Search(_Filter, Paged):
+    sort_by: Literal["assistant_id", "graph_id", "name", "created_at", "updated_at"] = "name"
+    sort_order: Literal["asc", "desc"] = "asc"
+
+
+class _Drawing(Options):
+    xray: int | bool = False
+
+
+class _Depth(Options):
+    recurse: bool = False
+
+
+async def search(visit: Visit) -> Response:
+    options = await visit.options(_Search)
+    found = sorted(
+        await _find(visit, options), key=lambda one: one[options.sort_by], reverse=options.sort_order == "desc"
+    )
+    end = options.offset + options.limit
+    headers = {"X-Pagination-Total": str(len(found))} | ({"X-Pagination-Next": str(end)} if end < len(found) else {})
+    return reply([selected(one, options.select) for one in options.page(found)], headers=headers)
+
+
+async def count(visit: Visit) -> Response:
+    return reply(len(await _find(visit, await visit.options(_Filter))))
+
+
+async def get(visit: Visit) -> Response:
+    await visit.options(Options)
+    versions, name = await _versions(visit), visit.path["agent"]
+    await visit.graphs.require(name)
+    return reply(_describe(name, versions.get(name, "")))
+
+
+async def draw(visit: Visit) -> Response:
+    options = await visit.options(_Drawing)
+
+    async def work(graph: Graph) -> Any:
+        return (await graph.aget_graph(xray=options.xray)).to_json()
+
+    return await _from_graph(visit, work)
+
+
+async def schemas(visit: Visit) -> Response:
+    await visit.options(Options)
+
+    async def work(graph: Graph) -> Any:
+        return _schemas(visit.path["agent"], graph)
+
+    return await _from_graph(visit, work)
+
+
+async def subgraphs(visit: Visit) -> Response:
+    options = await visit.options(_Depth)
+
+    async def work(graph: Graph) -> Any:
+        found = graph.get_subgraphs(namespace=visit.path.get("namespace"), recurse=options.recurse)
+        return {name: _schemas(visit.path["agent"], one) for name, one in found}
+
+    return await _from_graph(visit, work)
+
+
+async def _versions(visit: Visit) -> dict[str, str]:
+    members = (await visit.call(GetRingRequest())).members
+    return {name: version for member in members for name, version in member.agents.items()}
+
+
+async def _find(visit: Visit, wanted: _Filter) -> list[dict[str, Any]]:
+    return [
+        assistant
+        for name, version in sorted((await _versions(visit)).items())
+        if wanted.graph_id in ("", name) and wanted.name.lower() in name.lower()
+        if contains((assistant := _describe(name, version))["metadata"], wanted.metadata)
+    ]
+
+
+def _describe(name: str, version: str) -> dict[str, Any]:
+    return {
+        **dict.fromkeys(("assistant_id", "graph_id", "name"), name),
+        **dict.fromkeys(("created_at", "updated_at"), _STARTED),
+        "description": None,
+        "config": {},
+        "context": {},
+        "metadata": {"created_by": "system", "agent_version": version},
+        "version": 1,
+    }
+
+
+async def _from_graph(visit: Visit, work: Callable[[Graph], Awaitable[Any]]) -> Response:
+    await _versions(visit)
+    await visit.require_graph(agent := visit.path["agent"])
+    run = Run(agent=agent, user_id=visit.caller.end_user)
+    return reply(await visit.graphs.use(visit.graphs.saver(visit.caller.tenant), run, RunSpec(), work))
+
+
+def _schemas(name: str, graph: Any) -> dict[str, Any]:
+    context = _schema(lambda: graph.get_context_jsonschema())
+    return {
+        "graph_id": name,
+        "input_schema": _schema(graph.get_input_jsonschema),
+        "output_schema": _schema(graph.get_output_jsonschema),
+        "state_schema": _schema(lambda: TypeAdapter(graph.builder.state_schema).json_schema()),
+        "config_schema": context,
+        "context_schema": context,
+    }
+
+
+def _schema(make: Callable[[], Any]) -> Any:
+    """None, as the SDKs expect, for types that have no JSON Schema."""
+    try:
+        return make()
+    except Exception:
+        return None

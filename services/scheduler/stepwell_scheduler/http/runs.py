@@ -1,0 +1,126 @@
+"""Runs: starting, reading, following and cancelling them."""
+
+import asyncio
+from typing import Any, Literal
+from urllib.parse import urlencode
+
+from starlette.responses import Response
+
+from stepwell._serving.rules import RULES
+from stepwell.errors import RunNotFound
+from stepwell.v1 import scheduler_pb2 as pb
+from stepwell.v1.run_state_pb2 import ReadRunResponse
+from stepwell_scheduler.http import turns
+from stepwell_scheduler.http.following import EventStream, Wait
+from stepwell_scheduler.http.frames import Frames, read_place
+from stepwell_scheduler.http.options import Options, Paged, selected
+from stepwell_scheduler.http.run_options import Modes, RunOptions
+from stepwell_scheduler.http.segments import Segment, describe, labels_of, split_id
+from stepwell_scheduler.http.visit import Visit, reply
+
+
+class _Listing(Paged):
+    status: Literal["pending", "running", "error", "success", "timeout", "interrupted"] | None = None
+
+
+class _Join(Options):
+    cancel_on_disconnect: bool = False
+
+
+class _JoinStream(_Join):
+    stream_mode: Modes = []
+    checkpoint_id: str = ""
+    """A hint. The SDK takes the whole run in its place."""
+
+
+class _Cancel(Options):
+    wait: bool = False
+    action: Literal["interrupt"] = "interrupt"
+
+
+async def create(visit: Visit) -> Response:
+    segment = await turns.start(visit, await visit.options(RunOptions))
+    found = await _read(visit, segment.run_id)
+    return reply(describe(found, segment.number), headers={"Content-Location": segment.path})
+
+
+async def stream(visit: Visit) -> Response:
+    options = await visit.options(RunOptions)
+    segment = await turns.start(visit, options)
+    return _stream(visit, segment, options.stream_mode, options.stream_subgraphs, options.on_disconnect == "cancel")
+
+
+async def wait(visit: Visit) -> Response:
+    options = await visit.options(RunOptions)
+    return _wait(visit, await turns.start(visit, options), options.on_disconnect == "cancel")
+
+
+async def get(visit: Visit) -> Response:
+    await visit.options(Options)
+    segment, found = await _find(visit)
+    return reply(describe(found, segment.number))
+
+
+async def list_runs(visit: Visit) -> Response:
+    options, listed = await visit.options(_Listing), list[dict[str, Any]]()
+    request = pb.ListRunsRequest(session_id=(await visit.session()).id)
+    while len(listed) < options.offset + options.limit:
+        page = await visit.call(request)
+        for found in await asyncio.gather(*(_read(visit, run.id) for run in page.runs)):
+            segments = (describe(found, number) for number in range(found.run.run.segment, 0, -1))
+            listed += [one for one in segments if options.status in (None, one["status"])]
+        if not page.next_page_token:
+            break
+        request.page_token = page.next_page_token
+    return reply([selected(one, options.select) for one in options.page(listed)])
+
+
+async def join_stream(visit: Visit) -> Response:
+    options = await visit.options(_JoinStream)
+    segment, found = await _find(visit)
+    labels = labels_of(found, segment.number)
+    modes = options.stream_mode or labels.get("stream_mode", [])
+    response = _stream(visit, segment, modes, labels.get("stream_subgraphs", False), options.cancel_on_disconnect)
+    last = read_place(visit.request.headers.get("last-event-id", ""))
+    response.last = last if last and last[0] <= found.run.last_sequence else None
+    return response
+
+
+async def join(visit: Visit) -> Response:
+    options = await visit.options(_Join)
+    return _wait(visit, (await _find(visit))[0], options.cancel_on_disconnect)
+
+
+async def cancel(visit: Visit) -> Response:
+    options = await visit.options(_Cancel)
+    segment, _ = await _find(visit)
+    run = (await visit.call(pb.CancelRunRequest(run_id=segment.run_id), segment=segment.number)).run
+    if options.wait and run.segment == segment.number:
+        await visit.call(pb.WaitRunRequest(run_id=run.id))
+    return Response(status_code=204 if options.wait else 202)
+
+
+def _stream(visit: Visit, segment: Segment, modes: Modes, subgraphs: bool, cancels: bool) -> EventStream:
+    modes = list(dict.fromkeys(modes)) or ["values"]
+    query = urlencode({"stream_mode": modes, "cancel_on_disconnect": int(cancels)}, doseq=True)
+    frames = Frames(visit, segment, modes, subgraphs=subgraphs)
+    return EventStream(visit, segment, frames, f"{segment.path}/stream?{query}", cancels=cancels)
+
+
+def _wait(visit: Visit, segment: Segment, cancels: bool) -> Wait:
+    location = f"{segment.path}/join?cancel_on_disconnect={cancels:d}"
+    return Wait(visit, segment, Frames(visit, segment, ()), location, cancels=cancels)
+
+
+async def _read(visit: Visit, run_id: str) -> ReadRunResponse:
+    return await visit.read_run(run_id, with_phases=True, with_labels=True)
+
+
+async def _find(visit: Visit) -> tuple[Segment, ReadRunResponse]:
+    run_id, number = split_id(visit.path["run"])
+    await visit.admit("reading a run", RULES["SchedulerService"]["GetRun"], pb.GetRunRequest(run_id=run_id))
+    found = await _read(visit, run_id)
+    run = found.run.run
+    if number > run.segment or visit.path.get("thread", run.session_id) != run.session_id:
+        raise RunNotFound(f"this thread has no run {visit.path['run']!r}")
+    return Segment(run.session_id, run.id, number), found

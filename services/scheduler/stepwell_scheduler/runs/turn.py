@@ -1,0 +1,29 @@
+"""What a request by HTTP asks of the graph besides an input or an answer: breakpoints, and a command."""
+
+import dataclasses
+import json
+from typing import Any
+
+from langgraph.types import Command, Send
+
+from stepwell.v1.run_state_pb2 import Turn
+from stepwell_scheduler.agents import Graph
+from stepwell_scheduler.guardrails.links import guard_input
+from stepwell_scheduler.runs.scope import Scope
+
+
+def with_breakpoints(graph: Graph, turn: Turn) -> Graph:
+    """On the graph itself, where recovery looks for them."""
+    given = {"interrupt_before_nodes": turn.interrupt_before, "interrupt_after_nodes": turn.interrupt_after}
+    changes = {name: "*" if "*" in nodes else list(nodes) for name, nodes in given.items() if nodes}
+    return graph.copy(changes) if changes else graph
+
+
+async def with_command(scope: Scope, answers: Command[Any] | None) -> Command[Any]:
+    given = json.loads(scope.claim.spec.turn.command_json)
+    update = await guard_input(scope, given["update"])
+    goto = [
+        to if isinstance(to, str) else Send(to["node"], await guard_input(scope, to["input"])) for to in given["goto"]
+    ]
+    pairs = list(map(tuple, update)) if isinstance(update, list) else update
+    return dataclasses.replace(answers or Command(), update=pairs, goto=goto)

@@ -1,0 +1,1 @@
+"""Tells the URLs that a run names, and the operator's, when the run ends or pauses."""

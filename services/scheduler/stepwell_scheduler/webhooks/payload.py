@@ -1,0 +1,61 @@
+"""A webhook's body and its Standard Webhooks headers."""
+
+import base64
+import hmac
+import time
+from datetime import UTC
+from typing import Any
+
+import orjson
+
+from stepwell.v1.outbox_pb2 import TakenWebhook
+from stepwell.v1.run_pb2 import RunReason, RunState
+from stepwell.v1.run_state_pb2 import ReadRunResponse
+from stepwell_scheduler.http.segments import Segment, labels_of, status_of
+from stepwell_scheduler.runs.details import as_interrupts
+
+MAX_VALUES_BYTES = 2**20
+
+
+def make_body(taken: TakenWebhook, found: ReadRunResponse) -> bytes:
+    """`found` is empty if the run has been deleted. What it says is used only if the run has not moved on."""
+    webhook, run = taken.webhook, found.run.run
+    current = (run.segment, run.state) == (webhook.segment, webhook.state)
+    state = RunState.Name(webhook.state).removeprefix("RUN_STATE_")
+    has_values = current and run.output_json and len(run.output_json.encode()) <= MAX_VALUES_BYTES
+    body: dict[str, Any] = {
+        "type": f"run.{state.lower()}",
+        "timestamp": webhook.create_time.ToDatetime(UTC),
+        "data": {
+            "tenant": taken.tenant,
+            "run_id": webhook.run_id,
+            "segment": webhook.segment,
+            "session_id": webhook.session_id,
+            "agent": webhook.agent,
+            "user_id": run.user_id or None,
+            "state": state,
+            "reason": RunReason.Name(webhook.reason).removeprefix("RUN_REASON_") if webhook.reason else None,
+            "interrupts": as_interrupts(found.run.questions if current else ()),
+        },
+        # Where a receiver that was written for LangGraph's server looks.
+        "run_id": Segment(webhook.session_id, webhook.run_id, webhook.segment).id,
+        "thread_id": webhook.session_id,
+        "assistant_id": webhook.agent,
+        "status": status_of(webhook.state, webhook.reason),
+        "metadata": labels_of(found, webhook.segment).get("metadata", {}),
+        "values": orjson.Fragment(run.output_json) if has_values else None,
+        "error": {"error": run.error.type, "message": run.error.message} if current and run.error.type else None,
+    }
+    return orjson.dumps(body)
+
+
+def sign(id: str, body: bytes, keys: list[bytes]) -> dict[str, str]:
+    now = str(int(time.time()))
+    digests = (hmac.digest(key, f"{id}.{now}.".encode() + body, "sha256") for key in keys)
+    return {
+        "content-type": "application/json",
+        "user-agent": "stepwell",
+        "webhook-id": id,
+        "webhook-timestamp": now,
+        "webhook-signature": " ".join(f"v1,{base64.b64encode(digest).decode()}" for digest in digests),
+    }

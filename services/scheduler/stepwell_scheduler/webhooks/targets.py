@@ -1,0 +1,40 @@
+"""Which URLs a run's webhooks go to."""
+
+import re
+
+from stepwell._config import Settings
+from stepwell._config.webhooks import WebhookSettings
+from stepwell._serving.principal import Principal
+from stepwell.errors import InvalidArgument, PermissionDenied
+
+OPERATORS = ""
+"""Stands for `webhooks.url`, which may hold a token that tenants must not read."""
+
+_MAX_URL_LENGTH = 2048
+# Narrower than the standard, so that no parser can find another host in it.
+_URL = re.compile(r"(https?)://([a-z0-9_.-]+|\[[\da-f:]+\])(?::(\d{1,5}))?([/?][!-~]*)?", re.ASCII | re.IGNORECASE)
+
+
+def targets_for(url: str, caller: Principal, settings: Settings) -> list[str]:
+    if url:
+        if caller.end_user:
+            raise PermissionDenied("an end user cannot name a webhook; submit the run from your backend")
+        check_allowed(url, settings.webhooks)
+    return [url] * bool(url) + [OPERATORS] * bool(settings.webhooks.url)
+
+
+def check_allowed(url: str, settings: WebhookSettings) -> None:
+    if len(url) > _MAX_URL_LENGTH or not (match := _URL.fullmatch(url)):
+        raise InvalidArgument(
+            f"the webhook {url!r:.80} must be a whole URL of up to {_MAX_URL_LENGTH} ASCII characters, with no space "
+            'and no credentials, such as "https://hooks.example.com/runs"'
+        )
+    scheme, host = match[1].lower(), match[2].lower()
+    port = int(match[3] or (443 if scheme == "https" else 80))
+    labels = host.split(".")
+    # An address is not a name below any domain.
+    wildcards = [] if labels[-1].isdigit() else [".".join(["*", *labels[start:]]) for start in range(1, len(labels))]
+    if not any(f"{scheme}://{name}:{port}" in settings.allowed_hosts for name in (host, *wildcards)):
+        raise InvalidArgument(f"webhooks may not go to {scheme}://{host}:{port}; add that to webhooks.allowed_hosts")
+    if settings.secret is None:
+        raise InvalidArgument("this Stepwell cannot sign a webhook; give its schedulers STEPWELL_WEBHOOKS__SECRET")

@@ -1,0 +1,74 @@
+"""WebhookService and OutboxService."""
+
+import asyncio
+import random
+import re
+from urllib.parse import unquote
+
+from stepwell._serving.database import Database, escape
+from stepwell._serving.principal import Principal
+from stepwell._wire.ids import partition_of_run
+from stepwell.errors import WebhookNotFound
+from stepwell.v1 import outbox_pb2
+from stepwell.v1 import webhook_pb2 as pb
+from stepwell_state import listing, records
+from stepwell_state.partitions import RUN_ID
+
+_KEPT_MS = 7 * 86_400_000
+"""How long one that was given up stays listed."""
+_ID = re.compile(rf"{RUN_ID.pattern}(_[0-9]{{1,15}}){{2}}")
+
+
+class WebhookServicer:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def ListWebhooks(self, request: pb.ListWebhooksRequest, caller: Principal) -> pb.ListWebhooksResponse:
+        return await listing.find_webhooks(self._database, caller.tenant, request)
+
+    async def RetryWebhook(self, request: pb.RetryWebhookRequest, caller: Principal) -> pb.RetryWebhookResponse:
+        id = request.webhook_id.strip().lower()
+        packed = _ID.fullmatch(id) and await self._database.script(
+            "retry_webhook", _partition(id), tenant=escape(caller.tenant), id=id
+        )
+        if not packed:
+            raise WebhookNotFound(f"no undelivered webhook {id!r:.80}; `stepwell webhooks` lists them")
+        return pb.RetryWebhookResponse(webhook=records.to_webhook(packed))
+
+    async def TakeWebhooks(
+        self, request: outbox_pb2.TakeWebhooksRequest, caller: Principal
+    ) -> outbox_pb2.TakeWebhooksResponse:
+        # In any order, so that no partition's backlog starves another's.
+        partitions = random.sample(list(request.partitions), len(request.partitions))
+        room, takes = request.count, []
+        for at, due in (await self._database.script_across("find_webhooks", dict.fromkeys(partitions, 0))).items():
+            if count := min(due, room):
+                room -= count
+                takes.append(self._database.script("take_webhooks", at, count=count, loan_ms=request.loan_ms))
+        return outbox_pb2.TakeWebhooksResponse(
+            taken=[
+                outbox_pb2.TakenWebhook(tenant=unquote(tenant), webhook=records.to_webhook(packed))
+                for taken in await asyncio.gather(*takes)
+                for tenant, packed in taken
+            ]
+        )
+
+    async def ReportWebhook(
+        self, request: outbox_pb2.ReportWebhookRequest, caller: Principal
+    ) -> outbox_pb2.ReportWebhookResponse:
+        webhook = request.taken.webhook
+        await self._database.script(
+            "report_webhook",
+            _partition(webhook.id),
+            tenant=escape(request.taken.tenant),
+            id=webhook.id,
+            failures=webhook.failures,
+            error=request.error or None,
+            retry_ms=request.retry_ms or None,
+            kept_ms=_KEPT_MS,
+        )
+        return outbox_pb2.ReportWebhookResponse()
+
+
+def _partition(id: str) -> int:
+    return partition_of_run(id.partition("_")[0])

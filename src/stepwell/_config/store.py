@@ -1,0 +1,22 @@
+"""What of the long-term store the HTTP API opens to an end user. docs/http.md describes it."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from stepwell._config.section import Section
+
+_USER = "{user}"
+
+
+def _check_prefix(labels: list[str]) -> list[str]:
+    if _USER not in labels:
+        raise ValueError(f'every end user would share {labels}; make one label "{_USER}", as in ["notes", "{_USER}"]')
+    return labels
+
+
+class StoreSettings(Section):
+    user_namespaces: list[Annotated[list[str], AfterValidator(_check_prefix)]] = []
+
+    def namespaces_of(self, user: str) -> list[tuple[str, ...]]:
+        return [tuple(user if label == _USER else label for label in labels) for labels in self.user_namespaces]

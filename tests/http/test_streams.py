@@ -1,0 +1,196 @@
+import uuid
+
+import httpx
+import pytest
+import redis
+from langchain_core.messages import AIMessageChunk
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, StateGraph
+from langgraph.pregel.remote import RemoteException, RemoteGraph
+from langgraph.types import Command
+
+from stepwell._wire.ids import partition_of
+from tests.http.conftest import say, texts
+from tests.http.project import http_graphs
+from tests.support.waiting import until
+
+ALL_MODES = ["values", "updates", "messages", "messages-tuple", "custom"]
+
+
+def read_until(parts, wanted):
+    read = []
+    for part in parts:
+        read.append(part)
+        if wanted(part):
+            return read
+    raise AssertionError(read)
+
+
+def is_token(part):
+    return part.event == "messages" and part.data[0]["type"] == "AIMessageChunk"
+
+
+def shown(parts):
+    """Each message's text, as a client puts it together."""
+    messages = {}
+    for message in (part.data[0] for part in parts if part.event == "messages"):
+        if message["type"] == "remove":
+            del messages[message["id"]]
+        else:
+            messages[message["id"]] = messages.get(message["id"], "") + message["content"]
+    return messages
+
+
+@pytest.fixture
+def remote(sdk):
+    return lambda name: RemoteGraph(name, sync_client=sdk)
+
+
+@pytest.fixture
+def config():
+    return {"configurable": {"thread_id": str(uuid.uuid4())}}
+
+
+@pytest.mark.parametrize("subgraphs", [False, True])
+async def test_a_remote_graph_streams_what_the_graph_does_in_process(stepwell, key, config, subgraphs):
+    async def stream(graph):
+        parts = graph.astream(
+            {}, config, stream_mode=["values", "updates", "custom"], subgraphs=subgraphs, version="v2"
+        )
+        return [([name.partition(":")[0] for name in part["ns"]], part["type"], part["data"]) async for part in parts]
+
+    remote = RemoteGraph("flow", url=stepwell.http, api_key=key)
+    async with remote.client:
+        assert await stream(remote) == await stream(http_graphs.flow.compile(InMemorySaver()))
+
+
+def test_a_remote_graph_is_interrupted_read_edited_and_resumed(remote, config):
+    graph = remote("flow")
+    assert graph.invoke({"mode": "nested"}, config)["__interrupt__"][0]["value"] == "inner?"
+    (task,) = graph.get_state(config, subgraphs=True).tasks
+    assert (task.name, task.state.next, task.interrupts[0].value) == ("middle", ("inside",), "inner?")
+    assert graph.get_state(graph.get_state(config).tasks[0].state).values == {"mode": "nested"}
+
+    assert graph.invoke(Command(resume="plain"), config) == {"log": ["first", "last"], "mode": "plain"}
+    edited = graph.update_state(config, {"log": ["edit"]})
+
+    history = list(graph.get_state_history(config))
+    assert [one.next for one in history] == [(), (), ("last",), ("middle",), ("first",), ("__start__",)]
+    assert (history[0].config, history[0].values["log"][-1]) == (edited, "edit")
+    assert history[2].tasks[0].result == {"log": ["last"]}
+    assert list(graph.get_state_history(config, before=history[1].config, limit=2)) == history[2:4]
+    assert graph.get_graph().nodes.keys() == http_graphs.flow.compile().get_graph().nodes.keys()
+    with pytest.raises(RemoteException, match="it broke"):
+        graph.invoke({"mode": "fail"})
+
+
+def test_a_remote_graph_works_as_a_node_whose_interrupt_is_answered_by_id(remote, config):
+    outer = (
+        StateGraph(http_graphs.State).add_node("far", remote("flow")).add_edge(START, "far").compile(InMemorySaver())
+    )
+
+    (asked,) = outer.invoke({"mode": "ask"}, config)["__interrupt__"]
+
+    assert outer.invoke(Command(resume={asked.id: "yes"}), config)["log"] == ["first", "yes"]
+
+
+def test_messages_come_once_each_under_their_ids_in_the_state(sdk, thread):
+    sdk.runs.wait(thread, "chat", input=say("hello"))
+
+    parts = list(sdk.runs.stream(thread, "chat", input=say("look up"), stream_mode=ALL_MODES))
+
+    made = sdk.threads.get_state(thread)["values"]["messages"][3:]
+    assert shown(parts) == {message["id"]: message["content"] for message in made}
+    assert [part.data[0] for part in parts if part.event == "messages/complete"] == made
+    assert [part.data[0]["content"] for part in parts if part.event == "messages/partial"][-1] == "saw up"
+    nodes = [one["metadata"] for part in parts if part.event == "messages/metadata" for one in part.data.values()]
+    assert [one["langgraph_node"] for one in nodes] == ["model", "tools", "model"]
+    first, *others = (AIMessageChunk(**part.data[0]) for part in parts if is_token(part))
+    assert (first + others).usage_metadata == made[-1]["usage_metadata"]
+    assert (parts[0].event, parts[-1].event) == ("metadata", "end")
+
+
+def test_a_stream_that_is_cut_anywhere_is_whole_on_any_scheduler(sdk, sdk_for, key, doors, thread):
+    whole = list(sdk.runs.stream(thread, "chat", input=say("look up,ask sure?"), stream_mode=ALL_MODES))
+    run_id, others = whole[0].data["run_id"], [sdk_for(key, url) for url in doors]
+    sdk.runs.wait(thread, "chat", command={"resume": "yes"})
+
+    assert whole[-2].data["__interrupt__"][0]["value"] == "sure?"
+    for cut, part in enumerate(whole, 1):
+        assert list(others[cut % 2].runs.join_stream(thread, run_id, last_event_id=part.id)) == whole[cut:]
+    lost = list(sdk.runs.join_stream(thread, run_id, last_event_id="99999-1-1"))
+    assert (lost[0].data, lost[1:]) == ({"reason": "unknown_id"}, whole)
+
+
+def test_a_stream_outlives_the_schedulers_and_nothing_is_done_twice(
+    stepwell, grpc, sdk, sdk_for, key, tenant, doors, gate
+):
+    """One scheduler holds two runs and is killed, and the SDK's stream goes through it."""
+    owned = stepwell.client.ring().members[1].partitions
+    talk, work, *_ = (name for name in map(str, range(100)) if partition_of(tenant, name) in owned)
+    halting = {"configurable": {"gate": str(gate)}}
+    sdk.runs.wait(work, "flow", input={"mode": "ask"}, if_not_exists="create")
+    command = sdk.runs.create(work, "flow", command={"resume": "yes", "update": {"log": ["note"]}}, config=halting)
+    until(lambda: "note" in sdk.threads.get_state(work)["values"]["log"])
+    options = {"config": halting, "stream_mode": ALL_MODES, "if_not_exists": "create", "on_disconnect": "cancel"}
+    stream = sdk_for(key, doors[1]).runs.stream(talk, "chat", input=say("hello"), **options)
+    parts = read_until(stream, is_token)
+
+    stepwell.restart("scheduler", 1)
+    gate.touch()
+    parts += stream
+
+    assert list(shown(parts).values()) == ["one two three"]
+    assert parts == list(sdk.runs.join_stream(talk, parts[0].data["run_id"]))
+    assert sdk.runs.join(work, command["run_id"])["log"] == ["first", "note", "yes"]
+    assert [run.attempt for run in grpc.runs()] == [2, 2]
+
+
+@pytest.mark.parametrize(("on_disconnect", "status"), [("cancel", "interrupted"), (None, "success")])
+def test_hanging_up_cancels_a_run_only_on_request(sdk, thread, gate, on_disconnect, status):
+    stream = sdk.runs.stream(thread, "flow", input={"gate": str(gate)}, on_disconnect=on_disconnect)
+    run_id = next(stream).data["run_id"]
+
+    stream.close()
+    if not on_disconnect:
+        gate.touch()
+    sdk.runs.join(thread, run_id)
+
+    assert sdk.runs.get(thread, run_id)["status"] == status
+
+
+def test_a_quiet_stream_has_heartbeats(stepwell, key, gate):
+    body = {"assistant_id": "flow", "input": {"gate": str(gate)}}
+    with httpx.stream("POST", f"{stepwell.http}/runs/stream", json=body, headers={"x-api-key": key}, timeout=60) as got:
+        assert ": heartbeat" in got.iter_lines()
+
+
+def test_expired_events_are_a_gap_and_then_the_last_state(stepwell, sdk, thread):
+    sdk.runs.join(thread, run_id := sdk.runs.create(thread, "chat", input=say("hello"))["run_id"])
+    with redis.Redis.from_url(stepwell.redis_url) as client:
+        client.delete(*client.keys(f"*:events:*{run_id}"))
+
+    _, gap, last, end = sdk.runs.join_stream(thread, run_id)
+
+    assert (gap.data, texts(last.data), end.event) == ({"reason": "expired"}, ["hello", "one two three"], "end")
+
+
+@pytest.mark.parametrize(
+    ("agent", "first", "later"),
+    [
+        ("chat", {"messages": [f"{number} " + "x" * 500 for number in range(300)]}, say("hello")),
+        ("delta", {"files": {str(number): "x" * 400 for number in range(400)}}, {"files": {}}),
+    ],
+)
+def test_streamed_states_are_not_stored_whole(stepwell, sdk, grpc, thread, agent, first, later):
+    sdk.runs.wait(thread, agent, input=first)
+    before = grpc.session(thread).get().checkpoint_bytes
+
+    *_, last, _ = parts = list(sdk.runs.stream(thread, agent, input=later))
+
+    with redis.Redis.from_url(stepwell.redis_url) as client:
+        (events,) = client.keys(f"*:events:*{parts[0].data['run_id']}")
+        logged = sum(map(len, client.lrange(events, 0, -1)))
+    assert last.data == sdk.threads.get_state(thread)["values"]
+    assert len(str(last.data)) > 150_000
+    assert grpc.session(thread).get().checkpoint_bytes - before + logged < 15_000
