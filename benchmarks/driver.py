@@ -63,4 +63,7 @@ async def _measure(name, function, options, arguments):
 
 if __name__ == "__main__":
     tune_collector()
-    Path(sys.argv[1]).write_text(json.dumps(uvloop.run(_measure(*json.loads(sys.argv[2])))))
+    try:
+        Path(sys.argv[1]).write_text(json.dumps(uvloop.run(_measure(*json.loads(sys.argv[2])))))
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -32,8 +32,8 @@ async def waiting(system, runs, hold_seconds):
     }
 
 
-async def queued(system, size):
-    """CPU ms a step while the head of a queue of `size` is worked off. The scheduler must have room for 64 runs."""
+async def queued(system, size, runs):
+    """CPU ms a step for `runs` at the head of a queue of `size`. The scheduler must have room for just 64."""
     blockers = await _hold(system, LEAN.at_once)
     handles = await _submit(system, "lean", size)
     await asyncio.gather(*(blocker.cancel() for blocker in blockers))
@@ -43,9 +43,9 @@ async def queued(system, size):
         cpu = meter.cpu_seconds(system.servers).total()
         return cpu, await system.metric("scheduler", "stepwell_runs_released_total", state="SUCCEEDED")
 
-    cpu_before, runs_before = await once_past(LEAN.at_once)
-    cpu, runs = await once_past(min(size - 1, 11 * LEAN.at_once))
-    return 1000 * (cpu - cpu_before) / ((runs - runs_before) * LEAN.steps)
+    cpu_before, done_before = await once_past(LEAN.at_once)
+    cpu, done = await once_past(LEAN.at_once + runs)
+    return 1000 * (cpu - cpu_before) / ((done - done_before) * LEAN.steps)
 
 
 async def stored(system, size, runs):

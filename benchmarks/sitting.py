@@ -40,7 +40,7 @@ class Sitting:
         sample = self._measure("stepwell", scale.waiting, room, runs=runs, hold_seconds=self._of(30))
         self.samples["waiting"]["stepwell"].append(sample)
         room = {"scheduler__max_runs": scale.LEAN.at_once, "scheduler__urgent_runs": 0}
-        self._tenfold(scale.queued, self._of(1000, 3 * scale.LEAN.at_once), room)
+        self._tenfold(scale.queued, self._of(1000, 300), room, runs=self._of(640, 128))
         self._tenfold(scale.stored, self._of(2000), runs=self._of(640))
 
     def soak(self):
@@ -70,8 +70,8 @@ class Sitting:
         self.samples[function.__name__]["stepwell"].append(sample)
 
     def _measure(self, system, function, settings=None, **arguments):
-        given = ", ".join(f"{name} {value}" for name, value in {**arguments, **(settings or {})}.items())
-        print(f"  {system}: {given}", file=sys.stderr, flush=True)
+        given = (f"{name}={value}" for name, value in (settings or {}).items())
+        print(f"  {system}", *given, file=sys.stderr, flush=True)
         self.systems[system], result = measure_apart(system, function, settings, **arguments)
         return result
 
