@@ -20,7 +20,7 @@ class Network(socketserver.UDPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Query)
         self.names = defaultdict(list)
-        """The addresses of each service's ready pods."""
+        """The addresses of each service's pods."""
         # Linux answers on all of 127/8, so every pod can have its usual ports, whatever else runs here.
         self._subnet = "127.{}.{}".format(*random.SystemRandom().sample(range(1, 255), 2))
         self._hosts = itertools.count(1)

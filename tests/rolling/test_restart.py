@@ -1,4 +1,4 @@
-"""Every service is replaced under load, as Kubernetes does it: a new pod joins DNS, then an old one gets SIGTERM."""
+"""Every service is replaced under load, as Kubernetes does it: a new pod gets ready, then an old one gets SIGTERM."""
 
 import collections
 import contextlib
@@ -48,7 +48,8 @@ class Fleet:
         }
 
     def start(self, service):
-        host = self._dns.new_address()
+        # As under publishNotReadyAddresses, DNS lists a replica from before its start until after its end.
+        self._dns.names[service].append(host := self._dns.new_address())
         with (self._folder / f"{service}-{host}.log").open("w") as log:
             process = subprocess.Popen(
                 [*STEPWELL, "serve", service, f"--host={host}"],
@@ -61,17 +62,17 @@ class Fleet:
             )
         until(lambda: process.poll() is not None or is_serving(f"{host}:{DEFAULT_PORTS[service]}"), 90)
         assert process.poll() is None, Path(log.name).read_text()
-        self._dns.names[service].append(host)
         return host, process
 
     def roll(self, service, old):
-        for host, process in old:
+        for _, process in old:
             self.start(service)
             if service in WRITES:
                 until(lambda: self.writes_under_way(process.pid))  # noqa: B023
-            self._dns.names[service].remove(host)
             process.terminate()
-        assert [process.wait(60) for _, process in old] == [0] * len(old)
+        for host, process in old:
+            assert process.wait(60) == 0
+            self._dns.names[service].remove(host)
 
     def notes(self):
         return [tuple(line.split()) for line in self.ledger.read_text().split("\n")[:-1]]

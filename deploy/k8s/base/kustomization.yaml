@@ -22,7 +22,8 @@ patches:
 configMapGenerator:
   - name: stepwell
     literals:
-      # Headless services, since gRPC balances over the addresses that DNS gives it.
+      # Headless services, since gRPC balances over the addresses that DNS gives it. They list pods that are
+      # not ready too: gRPC skips those by itself, and after an empty answer it is ever slower to ask again.
       - STEPWELL_SCHEDULER_ADDRESS=stepwell-scheduler:50051
       - STEPWELL_STATE_ADDRESS=stepwell-state:50052
       - STEPWELL_TOOLGATEWAY_ADDRESS=stepwell-toolgateway:50053

@@ -31,6 +31,7 @@ metadata:
   name: stepwell-observer
 spec:
   clusterIP: None
+  publishNotReadyAddresses: true
   selector: {app.kubernetes.io/component: observer}
   ports:
     - {name: grpc, port: 50054, targetPort: grpc, appProtocol: grpc}

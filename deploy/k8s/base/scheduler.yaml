@@ -31,6 +31,7 @@ metadata:
   name: stepwell-scheduler
 spec:
   clusterIP: None
+  publishNotReadyAddresses: true
   selector: {app.kubernetes.io/component: scheduler}
   ports:
     - {name: grpc, port: 50051, targetPort: grpc, appProtocol: grpc}

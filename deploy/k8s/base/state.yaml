@@ -30,6 +30,7 @@ metadata:
   name: stepwell-state
 spec:
   clusterIP: None
+  publishNotReadyAddresses: true
   selector: {app.kubernetes.io/component: state}
   ports:
     - {name: grpc, port: 50052, targetPort: grpc, appProtocol: grpc}

@@ -30,6 +30,7 @@ metadata:
   name: stepwell-toolgateway
 spec:
   clusterIP: None
+  publishNotReadyAddresses: true
   selector: {app.kubernetes.io/component: toolgateway}
   ports:
     - {name: grpc, port: 50053, targetPort: grpc, appProtocol: grpc}
