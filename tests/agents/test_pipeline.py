@@ -2,11 +2,13 @@ import asyncio
 import json
 
 import pytest
+from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import interrupt
 
 from stepwell.agents import Route, create_pipeline
+from stepwell.agents._audit import needs_model
 from stepwell.errors import ConfigError
 from stepwell.testing import ScriptedChatModel
 
@@ -185,6 +187,15 @@ async def test_a_sample_skips_sound_turns_but_no_turn_with_a_failed_call():
     assert (len(sound.asked["Audit"]), len(failing.asked["Audit"])) == (0, 1)
     assert [step["status"] for step in output["steps"]] == ["failed", "skipped"]
     assert "no such order" in failing.asked["Answer"][0]
+
+
+def test_a_run_is_in_the_sample_or_not_however_often_its_audit_runs():
+    def sample():
+        draw = RunnableLambda(lambda _: needs_model([], 0.5, 0))
+        return [draw.invoke(None, {"configurable": {"run_id": f"run {number}"}}) for number in range(40)]
+
+    assert sample() == sample()
+    assert 10 < sum(sample()) < 30
 
 
 ROUTES = {"prices": Route(description="Prices.", tools=["price"]), "chat": Route(description="The rest.", tools=[])}

@@ -116,6 +116,16 @@ class TestSteps:
             ("the result of 'track'", trace.steps[1].id),
         ]
 
+    def test_handoffs_share_the_conversation_that_they_return(self, chat):
+        chat.run("clerk", {"messages": ["Hello.", "A long story.", *"abcdefg", *say(".")["messages"]]})
+        runs = [chat.run("clerk", say([["hand_over", {}]], ".")) for _ in range(4)]
+        result = trace_of(chat, runs[-1]).steps[1].output
+
+        assert result["update"]["messages"] == runs[-1].output["messages"][:-2] + result["update"]["messages"][-1:]
+        # As a message, in a result, and in the result's replayable form. A second shelf may have begun.
+        assert max(repr(shelf).count("A long story.") for shelf in stored_by_observer(chat).values()) <= 3
+        assert rerun(chat, runs[-1]).divergence is None
+
     def test_runs_are_found_by_user_agent_tool_and_time(self, chat, capsys):
         before, wanted = (
             chat.run("clerk", say([[name, {"order": "7"}]], "."), user=chat.id) for name in ("flaky", "track")
@@ -138,6 +148,18 @@ class TestContent:
         assert not any(word in repr(stored_by_observer(chat)) for word in PRIVATE.split())
         with pytest.raises(NotReplayable, match="whole content"):
             rerun(chat, run)
+
+    def test_keys_ids_addresses_and_log_probabilities_are_redacted_too(self, chat):
+        image = {"type": "image_url", "image_url": {"url": "https://shop.test/?user=cy@example.com"}}
+        extras = {"ann@example.com": 1, "bo@example.com": 4111111111111111.0, "logprobs": ["di", "@example", ".com"]}
+        first = {"role": "user", "content": [image], "id": "ed@example.com", **extras}
+        (step,) = trace_of(chat, chat.run("redacted", {"messages": [first, *say(".")["messages"]]})).steps
+
+        assert step.input[1]["additional_kwargs"] == {
+            "[REDACTED_EMAIL]": 1,
+            "[REDACTED_EMAIL] 2": "[REDACTED_CREDIT_CARD].0",
+        }
+        assert "@example" not in repr(stored_by_observer(chat))
 
     def test_a_session_that_changes_to_a_redacting_agent_shares_no_whole_message_with_it(self, chat):
         chat.run("clerk", say(PRIVATE))

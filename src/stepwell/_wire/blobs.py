@@ -12,6 +12,9 @@ LIST = b"l"
 """The payload of a list. Its children are items and spans, in order."""
 SPAN = b"s"
 """The payload of a stretch of a list, which other versions of the list share."""
+JOINED = b"c"
+"""The payload of a trace's leaf that is stored in pieces. Its one child is the list of them, each after a PIECE."""
+PIECE = b"p"
 _SPAN_ODDS = 8
 
 
@@ -95,6 +98,16 @@ def to_json(ref: bytes, nodes: Mapping[bytes, bytes]) -> bytes:
     """For a trace's node, which is a list, or `j` and JSON text. One that was lost when the feed overflowed is null."""
     if (node := nodes.get(ref)) is None:
         return b"null"
-    if (payload := payload_of(node)) == LIST:
+    if payload_of(node) == LIST:
         return b"[%b]" % b",".join(to_json(item, nodes) for item in list_items(node, nodes))
-    return payload[1:]
+    return whole_payload(node, nodes)[1:] or b"null"
+
+
+def whole_payload(node: bytes, nodes: Mapping[bytes, bytes]) -> bytes:
+    """That of a trace's leaf, whether or not it is in pieces. It is empty if one of them was lost."""
+    if (payload := payload_of(node)) != JOINED:
+        return payload
+    if (pieces := children_of(node)[0]) not in nodes:
+        return b""
+    refs = list(list_items(nodes[pieces], nodes))
+    return b"".join(payload_of(nodes[ref])[1:] for ref in refs) if all(ref in nodes for ref in refs) else b""

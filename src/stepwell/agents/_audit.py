@@ -4,6 +4,8 @@ import random
 from collections.abc import Sequence
 from typing import Any
 
+from langchain_core.runnables import ensure_config
+
 from stepwell.agents._executor import Outcome
 from stepwell.agents._replies import UnusableReply, as_text, field, json_values
 
@@ -17,7 +19,9 @@ def invalid_steps(steps: Sequence[Outcome]) -> list[str]:
 def needs_model(steps: Sequence[Outcome], rate: float, replans: int) -> bool:
     """A turn that has already shown trouble is always in the sample."""
     troubled = replans > 0 or any(step["status"] != "done" for step in steps)
-    return rate > 0 and (troubled or random.random() < rate)
+    # The run's id decides, so that a replay makes the same choice.
+    draw = random.Random(str(ensure_config()["configurable"].get("run_id") or "") or None).random()
+    return rate > 0 and (troubled or draw < rate)
 
 
 def read_verdict(text: str) -> list[str]:

@@ -7,11 +7,12 @@ from datetime import datetime
 
 from langchain.agents import create_agent
 from langchain.agents.middleware import dynamic_prompt
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain.tools import ToolRuntime
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.tools import tool
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.runtime import Runtime
-from langgraph.types import interrupt
+from langgraph.types import Command, interrupt
 from opentelemetry import trace
 from probe import agate, note
 from pydantic import BaseModel
@@ -68,13 +69,20 @@ async def hand_off(text: str) -> str:
     return (await arun_agent("clerk", {"messages": [json.dumps([text])]})).output["messages"][-1]["content"]
 
 
+@tool
+def hand_over(runtime: ToolRuntime) -> Command:
+    """Give back the whole conversation, as a handoff between agents does."""
+    done = ToolMessage("handed over", tool_call_id=runtime.tool_call_id)
+    return Command(update={"messages": [*runtime.state["messages"], done]})
+
+
 @dynamic_prompt
 def prompt(request):
     return f"You are a {'rude' if edition() == 'prompt' else 'polite'} clerk."
 
 
 summariser = ScriptedChatModel(["They talked."])
-clerk = create_agent(ScriptedChatModel(dictated), [track, flaky, down, pay, hand_off], middleware=[prompt])
+clerk = create_agent(ScriptedChatModel(dictated), [track, flaky, down, pay, hand_off, hand_over], middleware=[prompt])
 
 
 class Quote(BaseModel):

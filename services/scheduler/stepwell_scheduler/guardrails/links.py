@@ -63,7 +63,7 @@ async def guard_arguments(call: ToolCall, next: Next) -> Any:
 async def guard_result(call: ToolCall, next: Next) -> Any:
     if not (rules := _rules(call.scope, "results", call.step.name)):
         return await next()
-    scope, namespace, tool = call.scope, call, call.step.name
+    scope, tool = call.scope, call.step.name
     try:
         result = await next()
     except Exception as error:

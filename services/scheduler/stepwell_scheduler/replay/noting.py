@@ -11,7 +11,6 @@ from langgraph.errors import GraphInterrupt
 from langgraph.store.base import Item, Op, PutOp, Result
 from langgraph.types import Command
 
-from stepwell._wire import blobs
 from stepwell._wire.ids import digest
 from stepwell.v1 import recording_pb2 as pb
 from stepwell.v1.journal_pb2 import CallOutcome
@@ -119,7 +118,7 @@ def _is_plain(result: Any) -> bool:
 
 
 def _outcome(call: Call, outcome: CallOutcome) -> bytes:
-    return call.scope.recorder.capture.put(blobs.make_node(OUTCOME + outcome.SerializeToString()))
+    return call.scope.recorder.capture.put_leaf(OUTCOME + outcome.SerializeToString())
 
 
 def _note(call: Call, exchange: pb.Exchange, got_ref: bytes) -> None:

@@ -62,7 +62,7 @@ class Tape:
 
     def got(self, track: Track) -> Any:
         """JSON values, or a CallOutcome."""
-        payload = blobs.payload_of(self._nodes[track.exchange.got_ref])
+        payload = blobs.whole_payload(self._nodes[track.exchange.got_ref], self._nodes)
         if payload.startswith(OUTCOME):
             return CallOutcome.FromString(payload[1:])
         return json.loads(blobs.to_json(track.exchange.got_ref, self._nodes))

@@ -1,8 +1,10 @@
 """Turns the content of a run's steps into trace blobs: whole, redacted or not at all."""
 
+import functools
 import math
 import time
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import orjson
 from langchain_core.messages import BaseMessage
@@ -27,6 +29,8 @@ _PART = "trace_redaction"
 _CONTENTS = {"full": CONTENT_FULL, "redacted": CONTENT_REDACTED, "off": CONTENT_OFF}
 _SHELVES = 4
 """In one retention. Each holds its own copy of a conversation, so that it can expire whole."""
+_IN_EACH_MESSAGE = b"additional_kwargs"
+_FEWEST_PIECES = 8
 
 
 def prepare(settings: Settings, agents: Mapping[str, Agent]) -> None:
@@ -81,6 +85,15 @@ class Capture:
         """A person's or a model's words, for a decision's message."""
         return text if self.content == CONTENT_FULL else "..." if self.content == CONTENT_OFF else self._redact(text)
 
+    def put_leaf(self, payload: bytes, name: bytes | None = None) -> bytes:
+        """One that holds a conversation, as a handoff's result does, is cut at each message, for the next to share."""
+        first, *rest = payload.split(_IN_EACH_MESSAGE)
+        if len(rest) < _FEWEST_PIECES:
+            return self.put(blobs.make_node(payload), name)
+        pieces = [first, *(_IN_EACH_MESSAGE + piece for piece in rest)]
+        refs = [self.put(blobs.make_node(blobs.PIECE + piece)) for piece in pieces]
+        return self.put(blobs.make_node(blobs.JOINED, [blobs.put_list(refs, self.put)]), name)
+
     def put(self, node: bytes, name: bytes | None = None) -> bytes:
         """`name` is the ref that the node had before it was redacted."""
         if (ref := blobs.ref_of(node)) not in self._sent:
@@ -94,8 +107,25 @@ class Capture:
         if known := self._sent.get(ref):
             return known
         if self.content == CONTENT_REDACTED:
-            json = plain.to_json(texts.in_value(orjson.loads(json), self._redact))
-        return self.put(_leaf(json), ref)
+            edit = functools.cache(self._redact)
+            json = plain.to_json(_everywhere(texts.in_value(orjson.loads(json), edit), edit))
+        return self.put_leaf(b"j" + json, ref)
+
+
+def _everywhere(value: Any, edit: texts.Edit) -> Any:
+    """A guardrail spares what a graph needs, such as keys, ids and the addresses of images. A trace need not."""
+    if isinstance(value, list):
+        return [_everywhere(item, edit) for item in value]
+    if isinstance(value, dict):
+        edited: dict[str, Any] = {}
+        for place, (key, item) in enumerate(value.items(), 1):
+            # Log probabilities spell a reply out, in pieces that no pattern matches.
+            if key != "logprobs":
+                edited[f"{name} {place}" if (name := edit(key)) in edited else name] = _everywhere(item, edit)
+        return edited
+    if isinstance(value, str) or (isinstance(value, float) and value.is_integer()):
+        return value if (text := edit(str(value))) == str(value) else text
+    return value
 
 
 def _leaf(json: bytes) -> bytes:
