@@ -3,16 +3,27 @@
 INSTALLED := .venv/installed
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test test-load lint stubs constraints bench chaos test-model check-install redis bytecode
+.PHONY: demo test test-load test-integrations test-deploy lint stubs constraints bench chaos test-model check-install redis bytecode
 
 demo: redis
 	.venv/bin/python examples/demo.py
 
+PYTEST := .venv/bin/pytest -n 2 --dist loadscope
+INTEGRATIONS := tests/clients tests/console tests/monitoring tests/redis
+
 test: redis bytecode
-	.venv/bin/pytest -n 2 --dist loadscope -m "not load" $(ARGS)
+	$(PYTEST) -m "not load" $(addprefix --ignore=,$(INTEGRATIONS)) $(ARGS)
 
 test-load: redis bytecode
-	.venv/bin/pytest -n 2 --dist loadscope -m load $(ARGS)
+	$(PYTEST) -m load $(addprefix --ignore=,$(INTEGRATIONS)) $(ARGS)
+
+test-integrations: redis bytecode
+	@scripts/install.sh chromium clients prometheus valkey
+	$(PYTEST) $(INTEGRATIONS) $(ARGS)
+
+test-deploy: redis bytecode
+	@scripts/install.sh kubernetes prometheus
+	$(PYTEST) tests/deploy $(ARGS)
 
 lint: $(INSTALLED)
 	.venv/bin/ruff check
@@ -30,6 +41,7 @@ constraints: | .venv/bin/uv
 		--no-header --no-annotate --output-file constraints.txt $(ARGS)
 
 bench: redis
+	@scripts/install_peers.sh
 	.venv/bin/python -m benchmarks $(ARGS)
 
 chaos: redis
@@ -42,7 +54,7 @@ check-install: redis
 	scripts/check_install.sh $(ARGS)
 
 redis: $(INSTALLED)
-	@scripts/install_redis.sh
+	@scripts/install.sh redis
 
 # The tests start hundreds of processes, each of which would compile the source under PYTHONDONTWRITEBYTECODE.
 bytecode: $(INSTALLED)

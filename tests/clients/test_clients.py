@@ -14,7 +14,7 @@ from stepwell.testing import Deployment
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples" / "clients"
 TOOLS = ROOT / ".tools"
-PATH = os.pathsep.join([os.environ["PATH"], str(TOOLS / "node" / "bin"), str(TOOLS / "grpcurl" / "bin")])
+PATH = os.environ["PATH"]
 
 
 def block(heading, language="sh"):
@@ -36,7 +36,7 @@ def succeed(script, folder, **env):
 def checkout(tmp_path_factory):
     """The protos and the examples, with nothing else of Stepwell."""
     missing = [name for name in ("npm", "go", "protoc", "grpcurl", "jq") if not shutil.which(name, path=PATH)]
-    assert not missing and (TOOLS / "clients" / "installed").exists(), "run scripts/install_clients.sh"
+    assert not missing and (TOOLS / "clients" / "installed").exists(), "run scripts/install.sh clients"
     folder = tmp_path_factory.mktemp("checkout")
     shutil.copytree(ROOT / "protos", folder / "protos")
     built = shutil.ignore_patterns("node_modules", "gen", "dist", ".stepwell")

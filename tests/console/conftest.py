@@ -21,7 +21,7 @@ def deployment(tmp_path_factory):
 def browser():
     """For one module only, since Playwright holds this thread's event loop while it lives."""
     program = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-    assert program, "PATH has no Chromium; scripts/install_chromium.sh installs it"
+    assert program, "PATH has no Chromium; scripts/install.sh chromium installs it"
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])

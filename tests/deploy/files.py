@@ -1,4 +1,4 @@
-"""What these tests read: the manual's snippets, the Dockerfile, and the programs of scripts/install_kubernetes.sh."""
+"""What these tests read: the manual's snippets, the Dockerfile, and the programs of scripts/install.sh kubernetes."""
 
 import json
 import os
@@ -30,7 +30,7 @@ ENTRYPOINT = json.loads(IMAGE["ENTRYPOINT"])
 
 def own_environment(home):
     """With nothing of the developer's that could name a cluster, a container engine or a Stepwell."""
-    assert (TOOLS / "kubectl").exists(), "run scripts/install_kubernetes.sh"
+    assert (TOOLS / "kubectl").exists(), "run scripts/install.sh kubernetes"
     return {
         "PATH": os.pathsep.join([str(TOOLS), str(Path(sys.executable).parent), os.environ["PATH"]]),
         "HOME": str(home),

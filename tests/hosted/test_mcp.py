@@ -214,7 +214,7 @@ async def test_servers_that_cannot_start_hold_nothing_up_and_leave_no_process(ho
 
 @pytest.mark.skipif(not shutil.which("npm"), reason="MCP's reference server needs Node.js")
 async def test_the_reference_server_works(hosting):
-    await asyncio.to_thread(subprocess.run, [ROOT / "scripts" / "install_mcp_reference.sh"], check=True)
+    await asyncio.to_thread(subprocess.run, [ROOT / "scripts" / "install.sh", "mcp"], check=True)
     program = ROOT / ".tools" / "everything" / "node_modules" / ".bin" / "mcp-server-everything"
     tools = await hosting(mcp={"all": {"command": [str(program), "stdio"], "trusted": True, "start_timeout": 60}})
 

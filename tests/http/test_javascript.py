@@ -7,7 +7,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def test_the_javascript_sdk_and_its_react_hook_work(doors, key, tmp_path):
-    subprocess.run([ROOT / "scripts" / "install_langgraph_sdk.sh"], check=True)
+    subprocess.run([ROOT / "scripts" / "install.sh", "langgraph_sdk"], check=True)
     (tmp_path / "node_modules").symlink_to(ROOT / ".tools" / "langgraph-sdk" / "node_modules")
     suite = shutil.copy(Path(__file__).with_name("js") / "suite.mjs", tmp_path)
     env = {"DOORS": " ".join(doors), "KEY": key, "PATH": f"{os.environ['PATH']}:{ROOT / '.tools' / 'node' / 'bin'}"}

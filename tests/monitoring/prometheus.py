@@ -27,7 +27,7 @@ DASHBOARDS = {file.stem: json.loads(file.read_text()) for file in (DEPLOY / "gra
 
 def program(name):
     path = shutil.which(name)
-    assert path, f"PATH has no {name}; run scripts/install_prometheus.sh"
+    assert path, f"PATH has no {name}; run scripts/install.sh prometheus"
     return path
 
 

@@ -26,7 +26,7 @@ def documented_acl(user):
 
 def program(name):
     found = shutil.which(f"{name}-server") or shutil.which(f"{name}-server", path=ROOT / ".tools" / name / "bin")
-    assert found, f"found no {name}-server; run scripts/install_{name}.sh"
+    assert found, f"found no {name}-server; run scripts/install.sh {name}"
     return found
 
 
