@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import socket
 import ssl
 from collections.abc import AsyncIterator, Iterator
@@ -12,6 +13,9 @@ from starlette.types import ASGIApp
 from stepwell._wire.tls import Tls
 
 _CLOSING_SECONDS = 2
+
+# A stopping scheduler does this on purpose, so that its clients rejoin their streams elsewhere.
+logging.getLogger("uvicorn.error").addFilter(lambda record: "without completing response" not in record.getMessage())
 
 
 class _Server(uvicorn.Server):
@@ -28,6 +32,7 @@ async def serving_http(app: ASGIApp, listener: socket.socket, tls: Tls | None, *
         lifespan="off",
         ws="none",
         log_config=None,
+        log_level="warning",
         access_log=False,
         server_header=False,
         timeout_graceful_shutdown=_CLOSING_SECONDS,

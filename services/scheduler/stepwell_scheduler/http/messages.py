@@ -61,6 +61,9 @@ class Messages:
             if (id := message.get("id") or f"{self._metadata['run_id']}-{event.sequence}-{index}") in self._seen:
                 continue
             self._seen.add(id)
+            # As in LangGraph, what a node returns as a plain dict shows in the state alone.
+            if "response_metadata" not in message:
+                continue
             if reply := self._open.pop(id, None):
                 yield Piece(reply.namespace, _last_chunk(message), reply.metadata, message, False, True)
             else:
@@ -70,7 +73,7 @@ class Messages:
 
 def _messages_in(data: Any, depth: int = 3) -> Iterator[dict[str, Any]]:
     """An update is a message, holds some under its keys, or is a list of updates."""
-    if isinstance(data, dict) and data.keys() >= {"type", "content", "response_metadata"}:
+    if isinstance(data, dict) and "content" in data and isinstance(data.get("id", 0), str | None):
         yield data
     elif depth and isinstance(data, dict | list):
         for item in data.values() if isinstance(data, dict) else data:
