@@ -1,7 +1,10 @@
 """Tools in any language, behind ToolProviderService."""
 
 import asyncio
+import contextlib
 import json
+from collections import Counter
+from collections.abc import AsyncIterator
 from typing import Any
 
 import grpc
@@ -31,19 +34,37 @@ class Channels:
 
     def __init__(self) -> None:
         self._open: dict[tuple[str, bool], grpc.aio.Channel] = {}
+        self._calls: Counter[grpc.aio.Channel] = Counter()
 
-    def to(self, provider: ProviderEndpoint) -> grpc.aio.Channel:
+    @contextlib.asynccontextmanager
+    async def to(self, provider: ProviderEndpoint) -> AsyncIterator[grpc.aio.Channel]:
         if (key := (provider.address, provider.tls)) not in self._open:
+            await self._close_unconnected()
+        if key not in self._open:
             target = f"dns:///{provider.address}"
             self._open[key] = (
                 grpc.aio.secure_channel(target, grpc.ssl_channel_credentials(), _OPTIONS)
                 if provider.tls
                 else grpc.aio.insecure_channel(target, _OPTIONS)
             )
-        return self._open[key]
+        self._calls[channel := self._open[key]] += 1
+        try:
+            yield channel
+        finally:
+            self._calls[channel] -= 1
+            if channel.get_state() is not grpc.ChannelConnectivity.READY:
+                await self._close_unconnected()
+
+    async def _close_unconnected(self) -> None:
+        """Tenants can name addresses without end, and gRPC would go on dialling each of them."""
+        for key, channel in list(self._open.items()):
+            unused = self._open.get(key) is channel and not self._calls[channel]
+            if unused and channel.get_state() is not grpc.ChannelConnectivity.READY:
+                del self._open[key], self._calls[channel]
+                await channel.close()
 
     async def close(self) -> None:
-        for channel in self._open.values():
+        for channel in list(self._open.values()):
             await channel.close()
 
 
@@ -51,15 +72,14 @@ class Provider:
     def __init__(
         self, settings: ProviderEndpoint, headers: Templates, list_headers: dict[str, str], channels: Channels
     ) -> None:
-        self._address = settings.address
+        self._settings = settings
         self._headers = headers
         self._list_headers = list_headers
-        self._channel = channels.to(settings)
-        self._stub: Any = ToolProviderServiceStub(self._channel)
+        self._channels = channels
 
     async def offers(self) -> list[Offer]:
         request = provider_pb2.ListProvidedToolsRequest()
-        listed = await self._send(self._stub.ListProvidedTools, request, self._headers.shared() | self._list_headers)
+        listed = await self._send("ListProvidedTools", request, self._headers.shared() | self._list_headers)
         return [
             Offer(tool.name, tool.description, _schema_of(tool), _EFFECTS.get(tool.effect, "write"))
             for tool in listed.tools
@@ -76,7 +96,7 @@ class Provider:
             session_id=context.session,
             run_id=context.run,
         )
-        reply = await self._send(self._stub.InvokeTool, request, self._headers.headers(context))
+        reply = await self._send("InvokeTool", request, self._headers.headers(context))
         if not reply.HasField("failure"):
             return str(reply.result)
         failure = reply.failure
@@ -87,18 +107,20 @@ class Provider:
             unknown=failure.unknown,
         )
 
-    async def _send(self, method: Any, request: object, headers: dict[str, str]) -> Any:
-        # gRPC says UNAVAILABLE both before and after sending, so only connecting first can tell the two apart.
-        try:
-            async with asyncio.timeout(_CONNECT_SECONDS):
-                await self._channel.channel_ready()
-        except TimeoutError:
-            raise ToolError(f"cannot reach the provider at {self._address}", retryable=True) from None
-        try:
-            return await method(request, metadata=[(name.lower(), value) for name, value in headers.items()])
-        except grpc.aio.AioRpcError as error:
-            code = error.code().name
-            raise ToolError(f"the provider gave {code}: {error.details()}", unknown=code not in _REFUSALS) from None
+    async def _send(self, method: str, request: object, headers: dict[str, str]) -> Any:
+        async with self._channels.to(self._settings) as channel:
+            # gRPC says UNAVAILABLE both before and after sending, so only connecting first can tell the two apart.
+            try:
+                async with asyncio.timeout(_CONNECT_SECONDS):
+                    await channel.channel_ready()
+            except TimeoutError:
+                raise ToolError(f"cannot reach the provider at {self._settings.address}", retryable=True) from None
+            try:
+                send = getattr(ToolProviderServiceStub(channel), method)
+                return await send(request, metadata=[(name.lower(), value) for name, value in headers.items()])
+            except grpc.aio.AioRpcError as error:
+                code = error.code().name
+                raise ToolError(f"the provider gave {code}: {error.details()}", unknown=code not in _REFUSALS) from None
 
 
 def _schema_of(tool: tool_pb2.Tool) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from stepwell._serving.database import Database
 from stepwell._wire import user_json
 from stepwell.errors import ConfigError, InvalidArgument
 from stepwell.tools import ToolError
+from stepwell_toolgateway.hosted.bounds import check_references, check_template
 from stepwell_toolgateway.hosted.keys import HostedKey, registry_tag
 from stepwell_toolgateway.hosted.offers import HostedTool, Offer, check_name, host_tool
 from stepwell_toolgateway.hosted.providers import Provider
@@ -108,6 +109,7 @@ class Registry:
 
     def _build(self, name: str, definition: object) -> HostedTool:
         table = _read_table(definition)
+        check_template(table.template or "")
         if name in self._tables:
             # The operator's policy stands, whatever a tenant registers under that name.
             table = self._tables[name].model_copy(update={key: getattr(table, key) for key in ToolSource.model_fields})
@@ -116,6 +118,7 @@ class Registry:
         else:
             offer = Offer(name, "", table.parameters or {})
             tool = host_tool(offer, "provider", functools.partial(self._provider(name, table).call, name), table)
+        check_references(json.loads(tool.spec.input_schema_json))
         return dataclasses.replace(tool, registered=True)
 
     def _provider(self, name: str, table: ToolSettings) -> Provider:
