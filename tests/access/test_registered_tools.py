@@ -30,6 +30,20 @@ def test_a_definition_that_multiplies_the_gateways_work_is_refused(client_for, d
         client_for(role="admin").register_tool("api", HTTP | definition)
 
 
+def test_a_tool_can_name_only_the_listed_hosts(client_for):
+    admin, port = client_for(role="admin"), ABSENT.partition(":")[2]
+
+    # Registering an HTTP tool calls nothing.
+    admin.register_tool("api", HTTP | {"http": {"url": "https://Shop.tools.test/{id}"}})
+    for source in (
+        {"http": {"url": "https://tools.test"}},
+        {"http": {"url": "https://shop.tools.test.other.test/shop.tools.test"}},
+        {"provider": {"address": f"localhost:{port}"}},
+    ):
+        with pytest.raises(InvalidArgument, match=r"add it to auth\.tool_hosts"):
+            admin.register_tool("api", {"description": "An API."} | source)
+
+
 def test_a_schema_can_use_a_definition_twice(client_for):
     admin = client_for(role="admin")
     parameters = {"properties": {"$id": ITEM, "b": ITEM}, "$defs": {"an/item": {"type": "integer"}}}
@@ -37,6 +51,18 @@ def test_a_schema_can_use_a_definition_twice(client_for):
     admin.register_tool("api", HTTP | {"parameters": parameters, "template": "$$1 $$2 $$3 $result"})
 
     assert 'b: "x" is not of type "integer"' in admin.call_tool("api", {"b": "x"}).text
+
+
+def test_a_graph_is_offered_no_other_tenants_tools(stepwell, client_for):
+    admin, registered = client_for(role="admin"), {"own", "defaults"}
+    admin.register_tool("own", HTTP)
+    stepwell.client.register_tool("defaults", HTTP)
+
+    in_factory, at_load = admin.submit("inventory", {}).wait(60).output["seen"]
+    stepwell.client.unregister_tool("defaults")
+
+    assert (registered & {*in_factory}, registered & {*at_load}) == ({"own"}, set())
+    assert "whoami" in in_factory and "whoami" in at_load
 
 
 async def test_a_channel_is_kept_only_while_it_is_connected_or_in_use():

@@ -1,13 +1,16 @@
 """What a host refuses to start with, and how it treats its own kind."""
 
+import os
 import re
 import tomllib
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from structlog.testing import capture_logs
 
 from stepwell._config import Settings, load_settings
+from stepwell._config.project import enter_project
 from stepwell._serving import rates
 from stepwell._serving.access import bearer_in
 from stepwell._serving.batch_channel import BatchChannel
@@ -121,9 +124,20 @@ def test_a_wrong_setting_says_its_fix(tmp_path, text, message):
     assert "hunter2" not in str(refusal.value)
 
 
+def test_the_env_file_does_not_bring_a_secret_back_and_says_that_it_has_no_effect(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "environ", {})
+    (tmp_path / ".env").write_text(f"STEPWELL_AUTH__SECRET={'s' * 32}\nMODEL_KEY=k\n")
+
+    with capture_logs() as logs:
+        enter_project(Settings(root=tmp_path, env=".env", import_paths=[]))
+
+    assert os.environ == {"MODEL_KEY": "k"}
+    assert [line["variable"] for line in logs] == ["STEPWELL_AUTH__SECRET"]
+
+
 def test_the_manuals_settings_are_valid():
     manual = (Path(__file__).parents[2] / "docs" / "access.md").read_text()
 
     sections = [Settings(**tomllib.loads(text)) for text in re.findall(r"(?s)```toml\n(.*?)```", manual)]
 
-    assert [sorted(one.model_fields_set) for one in sections] == [["auth"], ["tls"], ["http"], ["auth"]]
+    assert [sorted(one.model_fields_set) for one in sections] == [["auth"], ["auth"], ["tls"], ["http"], ["auth"]]

@@ -7,6 +7,7 @@ import pytest
 
 from stepwell import Client
 from stepwell._serving.dialer import Dialer
+from stepwell._wire.ids import derive_session_id
 from stepwell.errors import InvalidArgument, PermissionDenied, SessionExists, SessionNotFound
 from stepwell.v1 import tool_pb2, tool_pb2_grpc
 
@@ -68,6 +69,16 @@ def test_a_backends_session_is_no_end_users_to_take(client_for):
             note(bob, session=session)
         with pytest.raises(SessionNotFound):
             bob.session(session).set_attributes({"plan": "mine"})
+
+
+@pytest.mark.parametrize("user", ["ann", None])
+def test_a_run_with_no_session_never_lands_in_another_users(client_for, tenant, user):
+    backend = client_for()
+    client_for("bob").session(derive_session_id(tenant, user or "", "ticket-1")).set_attributes({"a": 1})
+
+    with pytest.raises(SessionNotFound):
+        note(backend, user=user, request_id="ticket-1")
+    assert note(backend, user=user, request_id="ticket-2").id == note(backend, user=user, request_id="ticket-2").id
 
 
 def test_of_users_who_race_for_one_id_exactly_one_gets_it(client_for):

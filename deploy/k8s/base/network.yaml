@@ -91,7 +91,7 @@ spec:
             matchLabels: {stepwell-client: "true"}
       ports: [{port: 50051}, {port: 8123}, {port: 8124}]
 ---
-# Models, tools, a JWKS and trace export. A tenant's admin can register a tool at any address, so private ones stay shut.
+# Models, tools, a JWKS and trace export. A registered tool's host can resolve to any address, so private ones stay shut.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

@@ -35,7 +35,7 @@ from stepwell_scheduler.runs.executions import Executions
 async def setup(host: Host) -> None:
     settings, limits = host.settings, host.settings.scheduler
     # For `hosted_tools()`, which a graph's module calls before this scheduler serves.
-    use_gateway(settings.toolgateway_address, host.dialer)
+    use_gateway(settings.toolgateway_address, host.dialer, has_tenants=host.access.required)
     instrument()
     # On a thread with no event loop, as under `python file.py`: a module may call asyncio.run() while it loads.
     agents = await asyncio.to_thread(load_agents, settings)

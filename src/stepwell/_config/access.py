@@ -41,6 +41,12 @@ def _check_host(name: str) -> str:
     return host
 
 
+def _check_host_pattern(pattern: str) -> str:
+    if pattern == "*":
+        return pattern
+    return "*." * pattern.startswith("*.") + _check_host(pattern.removeprefix("*."))
+
+
 def _check_origin(origin: str) -> str:
     if not (match := re.fullmatch(r"(https?)://([a-z0-9_.-]+|\[[\da-f:]+\])(:\d{1,5})?/?", origin.lower())):
         raise ValueError(f'{origin!r:.80} is not an origin; write one such as "https://app.example.com"')
@@ -63,6 +69,7 @@ class AuthSettings(Section):
     jwt: JwtSettings | None = None
     rate: _Rate | None = None
     tenant_rates: dict[str, _Rate] = {}
+    tool_hosts: list[Annotated[str, AfterValidator(_check_host_pattern)]] = []
 
     @property
     def secrets(self) -> list[str]:

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import traceback
+from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 
@@ -17,12 +18,27 @@ from stepwell.errors import ConfigError
 
 log = structlog.get_logger()
 
+_SECRETS = {
+    f"STEPWELL_{name}" for name in ("AUTH", "AUTH__SECRET", "WEBHOOKS", "WEBHOOKS__SECRET", "SECRETS_KEY", "REDIS_URL")
+}
+
 
 def enter_project(settings: Settings) -> None:
     """Safe to repeat."""
+    before = set(os.environ)
     _load_env(settings)
+    for name in drop_secrets(os.environ.keys() - before):
+        log.warning("the config's `env` is read too late for this variable; export it instead", variable=name)
     paths = (str((settings.root / path).resolve()) for path in settings.import_paths)
     sys.path[:] = dict.fromkeys([*paths, *sys.path])
+
+
+def drop_secrets(variables: Iterable[str]) -> list[str]:
+    """Users' code runs here, and may log its environment or hand it to a program."""
+    names = [one for one in variables if one.upper() in _SECRETS]
+    for name in names:
+        del os.environ[name]
+    return names
 
 
 def import_place(owner: str, name: str, root: Path) -> tuple[ModuleType, str]:

@@ -11,6 +11,7 @@ import structlog
 import uvloop
 
 from stepwell._config import Settings
+from stepwell._config.project import drop_secrets
 from stepwell._serving.host import Host
 from stepwell._serving.listening import serve_metrics
 from stepwell._serving.logs import configure_logs
@@ -19,9 +20,6 @@ from stepwell._serving.telemetry import export_rpc_spans
 log = structlog.get_logger()
 
 DEFAULT_PORTS = {"scheduler": 50051, "state": 50052, "toolgateway": 50053, "observer": 50054}
-_SECRETS = {
-    f"STEPWELL_{name}" for name in ("AUTH", "AUTH__SECRET", "WEBHOOKS", "WEBHOOKS__SECRET", "SECRETS_KEY", "REDIS_URL")
-}
 
 
 class Ports(NamedTuple):
@@ -33,9 +31,7 @@ class Ports(NamedTuple):
 
 def run_service(name: str, settings: Settings, host: str, ports: Ports) -> None:
     """Raises ConfigError if the service cannot start."""
-    # Users' code runs here, and may log its environment or hand it to a program.
-    for variable in [one for one in os.environ if one.upper() in _SECRETS]:
-        del os.environ[variable]
+    drop_secrets(os.environ)
     configure_logs(name, settings)
     export_rpc_spans(name)
     # Runs allocate many short-lived objects; the default threshold spends a fifth of the CPU collecting them.

@@ -6,6 +6,7 @@ import json
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,13 +37,15 @@ class Rehearsal:
 
 
 _rehearsals: list[Rehearsal] = []
-_gateway: tuple[str, Dialer] | None = None
+_gateway: tuple[str, Dialer, bool] | None = None
+TENANT = ContextVar("tenant", default="")
+"""Whom a graph is built or run for. Empty while modules load, since their graphs serve every tenant."""
 
 
-def use_gateway(address: str, dialer: Dialer) -> None:
+def use_gateway(address: str, dialer: Dialer, *, has_tenants: bool) -> None:
     """For a scheduler, whose graphs' tools come straight from the gateway."""
     global _gateway
-    _gateway = address, dialer
+    _gateway = address, dialer, has_tenants
 
 
 @contextlib.contextmanager
@@ -103,8 +106,11 @@ def make_tools(
         found = {tool.name: tool for tool in _rehearsals[-1].tools}
         _rehearsals[-1].missing |= set(wanted or ()) - found.keys()
         wanted = wanted and [name for name in wanted if name in found]
-    elif not client and (gateway := _gateway):
-        found = _find(lambda: _read_catalog(*gateway), wanted or [], _NAMED_PATIENCE_SECONDS)
+    elif not client and _gateway:
+        address, dialer, has_tenants = _gateway
+        # A graph for all tenants gets a registered tool only if its author names it.
+        tenant = TENANT.get() or ("" if has_tenants and wanted is None else DEFAULT_TENANT)
+        found = _find(lambda: _read_catalog(address, dialer, tenant), wanted or [], _NAMED_PATIENCE_SECONDS)
     else:
         found = _find(caller.client().tools, wanted or [], 0)
     for name in found if wanted is None else wanted:
@@ -136,14 +142,14 @@ def _find(read: Callable[[], list[Tool]], wanted: list[str], patience: float) ->
         time.sleep(0.2)
 
 
-def _read_catalog(address: str, dialer: Dialer) -> list[Tool]:
+def _read_catalog(address: str, dialer: Dialer, tenant: str) -> list[Tool]:
     """Every tool, since those that are kept for some agents are not listed to a caller that is no agent."""
     give_up = time.monotonic() + _GATEWAY_PATIENCE_SECONDS
     with dialer.blocking_channel(address) as channel:
         while (left := give_up - time.monotonic()) > 0:
             try:
                 reply = JournalServiceStub(channel).ReadCatalog(
-                    ReadCatalogRequest(tenant=DEFAULT_TENANT), timeout=left, wait_for_ready=True
+                    ReadCatalogRequest(tenant=tenant), timeout=left, wait_for_ready=True
                 )
                 return [decode(Tool, tool) for tool in reply.tools]
             except grpc.RpcError as error:

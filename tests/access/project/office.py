@@ -1,4 +1,5 @@
 import os
+from contextvars import Context
 from typing import Any, TypedDict
 
 from langchain.agents import create_agent
@@ -30,6 +31,16 @@ async def keep_note(state, config, runtime: Runtime):
 
 def read_environment(state):
     return {"seen": dict(os.environ)}
+
+
+def inventory():
+    offered = [tool.name for tool in hosted_tools()]
+
+    def list_tools(state):
+        # An empty context knows of no run, as when a module loads.
+        return {"seen": [offered, [tool.name for tool in Context().run(hosted_tools)]]}
+
+    return alone(list_tools)
 
 
 def alone(node):

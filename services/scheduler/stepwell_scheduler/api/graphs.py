@@ -9,6 +9,7 @@ from google.protobuf.message import Message
 
 from stepwell._serving.host import Host
 from stepwell._serving.principal import Principal
+from stepwell._tools.for_graphs import TENANT
 from stepwell._wire.rpcs import method_of, path_of
 from stepwell._wire.status import from_rpc_error
 from stepwell.errors import UnknownAgent
@@ -46,6 +47,7 @@ class Graphs:
         """A factory and a reducer are users' code, so the work is done on the graph loop."""
 
         async def with_graph() -> T:
+            TENANT.set(saver.tenant)
             store = self.store(saver.tenant)
             async with self.agents[run.agent].graph(make_config(run, spec), saver, store) as graph:
                 return await work(graph)

@@ -54,7 +54,8 @@ def as_accept_request(request: SubmitRunRequest, caller: Principal, settings: Se
         fingerprint=hashlib.blake2b(request.SerializeToString(deterministic=True), digest_size=8).hexdigest(),
         if_busy=request.if_busy,
         webhooks=targets_for(request.webhook_url, caller, settings),
-        only_own_session=bool(caller.end_user),
+        # An end user who guesses a request id can work out the session's id, and take it first.
+        only_own_session=bool(caller.end_user) or not request.session_id,
         delay_ms=_milliseconds("the delay", request.delay),
         timeout_ms=min(filter(None, limits), default=0),
     )

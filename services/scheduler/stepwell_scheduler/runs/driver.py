@@ -12,6 +12,7 @@ from langgraph.pregel.protocol import StreamProtocol
 from langgraph.runtime import Runtime
 from pydantic import ValidationError
 
+from stepwell._tools.for_graphs import TENANT
 from stepwell.agents import _children
 from stepwell.v1 import run_pb2
 from stepwell.v1.journal_pb2 import RaiseFenceRequest
@@ -62,6 +63,7 @@ class Driver:
         """A release to QUEUED means that the graph was asked to stop at a checkpoint, and did."""
         scope, claim = self._scope, self._claim
         SCOPE.set(scope)
+        TENANT.set(claim.lease.tenant)
         try:
             extras = {attributes.CONFIG_KEY: self._attributes, SCOPE_KEY: scope, _children.CONFIG_KEY: Starter(scope)}
             config = make_config(claim.run.run, claim.spec, **extras)

@@ -1,14 +1,32 @@
-"""Refuses a registered tool whose few lines would cost the gateway, which every tenant shares, without limit."""
+"""What a registered tool may ask of the gateway, which every tenant shares."""
 
 import string
 from collections import Counter
+from fnmatch import fnmatchcase
 from typing import Any
 from urllib.parse import unquote
 
+import httpx
+
+from stepwell._config.access import AuthSettings
+from stepwell._config.hosted import ToolSource
 from stepwell.errors import ConfigError
 
 _MAX_SCHEMA_VALUES = 50_000
 _MAX_REPEATS = 2
+
+
+def check_host(source: ToolSource, auth: AuthSettings) -> None:
+    """The gateway can reach what a tenant must not, such as the /metrics that name the others."""
+    if not auth.secret:
+        return
+    try:
+        url = httpx.URL(source.http.url if source.http else f"//{source.provider and source.provider.address}")
+    except httpx.InvalidURL as error:
+        raise ConfigError(f"its address is invalid: {error}") from None
+    host = url.raw_host.decode().lower().removesuffix(".")
+    if not any(fnmatchcase(host, pattern) for pattern in auth.tool_hosts):
+        raise ConfigError(f"a registered tool may not call {host:.100}; an operator can add it to auth.tool_hosts")
 
 
 def check_template(template: str) -> None:

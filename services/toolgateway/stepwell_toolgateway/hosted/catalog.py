@@ -28,7 +28,7 @@ class Catalog:
         self._database = database
         self._sources = sources
         self._tables = host.settings.tools
-        self._registry = Registry(database, sources, self._tables)
+        self._registry = Registry(database, sources, self._tables, host.settings.auth)
         self._configured = sources.tools()
         self._first_listings = [asyncio.Event() for _ in sources.listings]
 

@@ -11,13 +11,14 @@ from typing import Any
 import structlog
 from pydantic import ValidationError
 
+from stepwell._config.access import AuthSettings
 from stepwell._config.hosted import ToolSource
 from stepwell._config.tools import ToolSettings, check_fallbacks
 from stepwell._serving.database import Database
 from stepwell._wire import user_json
 from stepwell.errors import ConfigError, InvalidArgument
 from stepwell.tools import ToolError
-from stepwell_toolgateway.hosted.bounds import check_references, check_template
+from stepwell_toolgateway.hosted.bounds import check_host, check_references, check_template
 from stepwell_toolgateway.hosted.keys import HostedKey, registry_tag
 from stepwell_toolgateway.hosted.offers import HostedTool, Offer, check_name, host_tool
 from stepwell_toolgateway.hosted.providers import Provider
@@ -42,10 +43,13 @@ _EMPTY = _Copy(b"", {}, {})
 
 
 class Registry:
-    def __init__(self, database: Database, sources: Sources, tables: Mapping[str, ToolSettings]) -> None:
+    def __init__(
+        self, database: Database, sources: Sources, tables: Mapping[str, ToolSettings], auth: AuthSettings
+    ) -> None:
         self._database = database
         self._sources = sources
         self._tables = tables
+        self._auth = auth
         self._copies: dict[str, _Copy] = {}
 
     async def tools(self, tenant: str) -> dict[str, HostedTool]:
@@ -62,6 +66,7 @@ class Registry:
         try:
             check_name(name)
             table = _read_table(definition)
+            check_host(table, self._auth)
             if name in self._tables and (policy := sorted(table.model_fields_set - ToolSource.model_fields.keys())):
                 raise ConfigError(f"the config sets the policy of {name!r}; leave out {', '.join(policy)}")
             if table.provider and table.parameters is None:
@@ -109,6 +114,7 @@ class Registry:
 
     def _build(self, name: str, definition: object) -> HostedTool:
         table = _read_table(definition)
+        check_host(table, self._auth)
         check_template(table.template or "")
         if name in self._tables:
             # The operator's policy stands, whatever a tenant registers under that name.
