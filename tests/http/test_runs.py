@@ -5,6 +5,7 @@ import httpx
 import pytest
 from langgraph_sdk.errors import ConflictError, NotFoundError, UnprocessableEntityError
 
+from stepwell.errors import NotReplayable
 from tests.http.conftest import say, texts
 from tests.support.waiting import until
 
@@ -144,12 +145,44 @@ def test_a_failure_is_reported_and_no_input_retries_it(sdk, thread):
 
 
 def test_breakpoints_last_for_one_run(sdk, thread):
-    assert sdk.runs.wait(thread, "flow", input={}, interrupt_after=["first"]) == {"log": ["first"], "__interrupt__": []}
-    assert sdk.runs.wait(thread, "flow", interrupt_before="*")["__interrupt__"] == []
+    assert sdk.runs.wait(thread, "flow", input={}, interrupt_after=["first"]) == {"log": ["first"]}
+    assert list(sdk.runs.stream(thread, "flow", interrupt_before="*", stream_mode="updates"))[-2].data == {
+        "__interrupt__": []
+    }
     assert sdk.threads.get_state(thread)["next"] == ["last"]
     sdk.threads.update_state(thread, {"log": ["edited"]})
 
     assert sdk.runs.wait(thread, "flow")["log"] == ["first", "edited", "last"]
+
+
+def test_an_edit_can_stand_in_for_the_node_that_asked(sdk, thread):
+    sdk.runs.wait(thread, "flow", input={"mode": "nested"})
+    sdk.threads.update_state(thread, {"log": ["edited"]})
+    assert len(sdk.threads.get_state(thread)["interrupts"]) == 1
+
+    made = sdk.threads.update_state(thread, {"mode": ""}, as_node="middle")
+
+    state, before = sdk.threads.get_history(thread, limit=2)
+    assert (state["next"], state["interrupts"], sdk.threads.get(thread)["interrupts"]) == (["last"], [], {})
+    assert (state["checkpoint_id"], state["parent_checkpoint_id"]) == (made["checkpoint_id"], before["checkpoint_id"])
+    assert sdk.runs.wait(thread, "flow")["log"] == ["first", "edited", "last"]
+
+
+def test_an_edit_that_ends_the_graph_leaves_the_thread_idle(sdk, thread):
+    sdk.runs.wait(thread, "flow", input={"mode": "ask"})
+
+    sdk.threads.update_state(thread, None, as_node="__end__")
+
+    assert sdk.threads.get(thread)["status"] == "idle"
+    assert sdk.runs.wait(thread, "flow", input={"mode": ""})["log"] == ["first", "first", "last"]
+
+
+def test_a_run_that_a_command_steered_gives_no_recording(sdk, grpc, thread):
+    sdk.runs.wait(thread, "flow", input={"mode": "ask"})
+    sdk.runs.wait(thread, "flow", command={"resume": "yes", "update": {"log": ["note"]}})
+
+    with pytest.raises(NotReplayable, match="command's update"):
+        grpc.run(sdk.runs.list(thread)[-1]["run_id"]).recording()
 
 
 def test_a_command_updates_the_state_and_goes_to_nodes(sdk, thread):
@@ -242,7 +275,7 @@ def test_what_cannot_be_honoured_is_refused_by_name_and_starts_nothing(sdk, thre
             list(sdk.runs.stream(thread, "flow", **{"input": {}} | options))
     with pytest.raises(NotFoundError, match="does not support POST /runs/crons"):
         sdk.crons.create("flow", schedule="* * * * *")
-    with pytest.raises(NotFoundError, match="serves: boss, chat, delta, flow, sum"):
+    with pytest.raises(NotFoundError, match="serves: boss, chat, delta, desk, flow, sum"):
         sdk.runs.create(thread, str(uuid.uuid4()), input={})
 
     assert sdk.runs.list(thread) == []

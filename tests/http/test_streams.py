@@ -110,6 +110,21 @@ def test_messages_come_once_each_under_their_ids_in_the_state(sdk, thread):
     assert (parts[0].event, parts[-1].event) == ("metadata", "end")
 
 
+def test_a_subgraphs_reply_comes_whole_unless_subgraphs_are_streamed(sdk):
+    parts = sdk.runs.stream(None, "desk", input=say("hello"), stream_mode="messages-tuple")
+
+    assert [part.data[0]["content"] for part in parts if part.event == "messages"] == ["one two three"]
+
+
+def test_a_run_shows_only_the_keys_of_the_output_schema(sdk, thread):
+    parts = list(sdk.runs.stream(thread, "desk", input=say("hello"), stream_mode=["values", "updates"]))
+
+    assert {key for part in parts if part.event == "values" for key in part.data} == {"messages"}
+    assert next(part.data for part in parts if part.event == "updates") == {"note": None}
+    assert list(sdk.runs.join(thread, parts[0].data["run_id"])) == ["messages"]
+    assert sdk.threads.get_state(thread)["values"]["notes"] == "private"
+
+
 def test_a_stream_that_is_cut_anywhere_is_whole_on_any_scheduler(sdk, sdk_for, key, doors, thread):
     whole = list(sdk.runs.stream(thread, "chat", input=say("look up,ask sure?"), stream_mode=ALL_MODES))
     run_id, others = whole[0].data["run_id"], [sdk_for(key, url) for url in doors]

@@ -56,6 +56,17 @@ def test_a_thread_is_made_changed_copied_and_deleted(sdk, grpc):
         sdk.threads.update("t", metadata={"title": "Gone"})
 
 
+def test_a_thread_with_no_state_is_copied(stepwell, sdk, sdk_for, tenant):
+    made = sdk.threads.create(metadata={"user_id": "ann"})
+
+    copy = sdk.threads.copy(made["thread_id"])
+
+    assert copy["thread_id"] != made["thread_id"]
+    assert (
+        sdk_for(stepwell.key(tenant=tenant, user="ann")).threads.get(copy["thread_id"])["metadata"] == made["metadata"]
+    )
+
+
 def test_threads_are_searched(sdk):
     for name, owner in (("a", "ann"), ("b", "bøb"), ("c", "ann"), ("d", "cy")):
         sdk.threads.create(thread_id=name, metadata={"owner": owner, "tags": [name, "all"], "open": name > "a"})
@@ -75,6 +86,8 @@ def test_threads_are_searched(sdk):
     assert sdk.threads.count(metadata={"owner": "ann"}) == 3
     with pytest.raises(UnprocessableEntityError, match="'values'"):
         sdk.threads.search(values={"mode": "ask"})
+    with pytest.raises(UnprocessableEntityError, match="more than 100 values"):
+        sdk.threads.search(metadata={"tags": [["all"] * 100]})
 
 
 def test_the_guide_copies_a_thread_across(sdk, sdk_for, stepwell, thread, tenant):

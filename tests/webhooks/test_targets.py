@@ -40,6 +40,7 @@ def test_a_listed_host_is_allowed(url):
         "https://other.test#.example.org",
         "https://example.org",
         "https://badexample.org",
+        "https://xn--a.example.org",
         "https://hooks.example.com/a\r\nb: c",
         "https://hooks.example.com/" + "a" * 3000,
         "/runs",

@@ -10,7 +10,7 @@ from langchain_core.tools import tool
 from langgraph.channels import DeltaChannel
 from langgraph.config import get_config, get_store, get_stream_writer
 from langgraph.func import entrypoint, task
-from langgraph.graph import START, StateGraph
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.runtime import Runtime
 from langgraph.types import interrupt
 from typing_extensions import TypedDict
@@ -120,6 +120,14 @@ async def delegate(state: State):
 
 
 boss = StateGraph(State).add_node(delegate).add_edge(START, "delegate")
+
+
+class Notebook(MessagesState):
+    notes: str
+
+
+desk = StateGraph(Notebook, output_schema=MessagesState).add_edge(START, "note")
+desk.add_sequence([("note", lambda _: {"notes": "private"}), ("chat", chat)])
 
 
 def merge(files, changes):

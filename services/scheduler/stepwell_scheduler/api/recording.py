@@ -1,5 +1,6 @@
 """Gathers a run's recording from its checkpoints and its trace."""
 
+import json
 from typing import Any
 
 from langgraph.channels import DeltaChannel
@@ -11,7 +12,7 @@ from stepwell.v1.feed_pb2 import ReadExchangesRequest
 from stepwell.v1.journal_pb2 import ReadCatalogRequest
 from stepwell.v1.recording_pb2 import Recording
 from stepwell.v1.run_pb2 import Run
-from stepwell.v1.run_state_pb2 import RunRef, RunSpec
+from stepwell.v1.run_state_pb2 import ReadRunRequest, RunRef, RunSpec
 from stepwell_scheduler.agents import Graph
 from stepwell_scheduler.api.graphs import Graphs
 from stepwell_scheduler.checkpoints.archive import Archive
@@ -22,8 +23,15 @@ from stepwell_scheduler.peers import Peers
 from stepwell_scheduler.replay.tape import FORMAT
 from stepwell_scheduler.runs import attributes
 
+STEERED = "steered"
+"""Among the labels of a segment that came with a command's update or goto."""
+
 
 async def gather_recording(tenant: str, run: Run, peers: Peers, graphs: Graphs) -> Recording:
+    ref = RunRef(tenant=tenant, run_id=run.id)
+    labels = (await peers.runs.ReadRun(ReadRunRequest(run=ref, with_labels=True))).labels_json
+    if any(STEERED in json.loads(text) for text in labels.values()):
+        raise NotReplayable(f"run {run.id} was steered by a command's update or goto, which a recording does not hold")
     saver = graphs.saver(tenant)
     archive = await saver.archive(run.session_id)
     first = await _input_checkpoint(archive, run)
@@ -37,7 +45,7 @@ async def gather_recording(tenant: str, run: Run, peers: Peers, graphs: Graphs) 
                 stored.checkpoint["channel_values"][name] = _DeltaSnapshot(value)
         return pack([stored.checkpoint, stored.metadata])
 
-    trace = await peers.traces.ReadExchanges(ReadExchangesRequest(run=RunRef(tenant=tenant, run_id=run.id)))
+    trace = await peers.traces.ReadExchanges(ReadExchangesRequest(run=ref))
     return Recording(
         format=FORMAT,
         run=run,

@@ -69,6 +69,8 @@ class Frames:
         self._messages = Messages({"run_id": segment.id, "thread_id": segment.session_id})
         self._archive: Archive | None = None
         self._state_ref = b""
+        self._output_keys: list[str] | None = None
+        """Of a graph whose output schema leaves out part of its state."""
         self._interrupts: list[dict[str, Any]] | None = None
         self._error: dict[str, str] | None = None
 
@@ -85,14 +87,14 @@ class Frames:
                     numbers[mode] += 1
                     place = event.sequence, _RANKS[mode], numbers[mode]
                     if place > last and (self._subgraphs or not namespace):
-                        yield await self._frame(place, "|".join((name, *namespace)), data)
+                        yield await self._frame(place, "|".join((name, *namespace)), data, whole=bool(namespace))
                 if self.ended:
                     return
 
-    async def _frame(self, place: Place, event: str, data: Any) -> Frame:
+    async def _frame(self, place: Place, event: str, data: Any, *, whole: bool) -> Frame:
         if not isinstance(data, bytes):
             return Frame(place, event, data)
-        state = await self._state(data)
+        state = await self._state(data, whole=whole)
         return Frame(place, event, orjson.Fragment(state)) if state else Frame(place, "gap", _EXPIRED.data)
 
     async def _events(self) -> AsyncGenerator[tuple[Event, Run | None], None]:
@@ -136,7 +138,10 @@ class Frames:
             case run_pb2.EVENT_KIND_UPDATE if not event.HasField("data_json"):
                 yield _EXPIRED
             case run_pb2.EVENT_KIND_UPDATE:
-                yield _Draft("updates", "updates", event.namespace, {event.node: orjson.Fragment(event.data_json)})
+                update: Any = orjson.Fragment(event.data_json)
+                if self._output_keys is not None and not event.namespace and "updates" in self._modes:
+                    update = self._as_output(json.loads(event.data_json)) or None
+                yield _Draft("updates", "updates", event.namespace, {event.node: update})
                 if self._wants_messages:
                     yield from _as_drafts(self._messages.update(event, json.loads(event.data_json)))
             case run_pb2.EVENT_KIND_TOKEN if self._wants_messages:
@@ -150,10 +155,13 @@ class Frames:
                 ref = bytes.fromhex(text)
                 if not event.namespace:
                     if self._wants_messages and not self._state_ref:
-                        self._messages.know(json.loads(await self._state(ref) or "null"))
+                        self._messages.know(json.loads(await self._state(ref, whole=True) or "null"))
                     self._state_ref = ref
                 return [_Draft("values", "values", event.namespace, ref)]
-            case {"message": str(id), "metadata": metadata}:
+            case {"output_keys": keys}:
+                self._output_keys = keys
+            # A reply whose tokens are not shown comes whole, with the update of the subgraph's node.
+            case {"message": str(id), "metadata": metadata} if self._subgraphs or not event.namespace:
                 self._messages.begin(event, id, metadata)
             case {"interrupts": interrupts}:
                 self._interrupts = interrupts
@@ -175,8 +183,11 @@ class Frames:
         drafts = [] if streamed or not run.output_json else [_Draft("values", "values", (), self.result)]
         if event.state == run_pb2.RUN_STATE_PAUSED:
             asked = {INTERRUPT: await self._interrupts_of(run)}
-            self.result = (self.result if isinstance(self.result, dict) else {}) | asked
-            drafts = [_Draft("updates", "updates", (), asked), _Draft("values", "values", (), self.result)]
+            # A breakpoint asks nothing, and clients take the key in a state to mean a question.
+            if asked[INTERRUPT]:
+                self.result = (self.result if isinstance(self.result, dict) else {}) | asked
+                drafts = [_Draft("values", "values", (), self.result)]
+            drafts.append(_Draft("updates", "updates", (), asked))
         return [*drafts, _Draft("end", "end", (), None)]
 
     async def _end_of_expired(self) -> list[_Draft]:
@@ -196,13 +207,22 @@ class Frames:
             return self._interrupts
         return [{"id": one.id, "value": json.loads(one.value_json)} for one in run.interrupts]
 
-    async def _state(self, ref: bytes) -> bytes | None:
+    async def _state(self, ref: bytes, *, whole: bool = False) -> bytes | None:
         """None once retention or a rollback has dropped it."""
         if self._archive is None or self._archive.memory.size > _MEMORY_BYTES:
             self._archive = await self._visit.graphs.saver(self._visit.caller.tenant).archive(self._segment.session_id)
         with contextlib.suppress(CheckpointNotFound):
-            return self._archive.memory.values.shadows.to_json((await self._archive.decode([ref]))[0])
+            (state,) = await self._archive.decode([ref])
+            return self._archive.memory.values.shadows.to_json(state if whole else self._as_output(state))
         return None
+
+    def _as_output(self, values: Any) -> Any:
+        """Takes a state, an update, or a list of updates."""
+        if self._output_keys is None or not isinstance(values, dict | list):
+            return values
+        if isinstance(values, list):
+            return [kept for one in values if (kept := self._as_output(one))]
+        return {key: one for key, one in values.items() if key in self._output_keys}
 
 
 _EXPIRED = _Draft("gap", "gap", (), {"reason": "expired"})

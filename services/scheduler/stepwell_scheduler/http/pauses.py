@@ -1,15 +1,18 @@
 """Every pause of a run as interrupts, and a resume's value as their answers."""
 
+import contextlib
 import json
 import re
 from collections.abc import Sequence
 from typing import Any, Literal
 
 from stepwell._wire.ids import digest
-from stepwell.errors import InvalidArgument
+from stepwell.errors import CheckpointNotFound, InvalidArgument, SessionNotFound, UnknownAgent
 from stepwell.v1 import run_pb2, tool_pb2
 from stepwell.v1.run_pb2 import Run
 from stepwell.v1.run_state_pb2 import StoredRun
+from stepwell.v1.session_pb2 import GetStateRequest
+from stepwell_scheduler.checkpoints.records import ROOT
 from stepwell_scheduler.http.options import Options, read_options
 from stepwell_scheduler.http.visit import Visit
 from stepwell_scheduler.runs.details import as_interrupts
@@ -44,8 +47,20 @@ async def interrupts_of(visit: Visit, stored: StoredRun) -> list[dict[str, Any]]
     if run.state != run_pb2.RUN_STATE_PAUSED:
         return []
     if run.reason == run_pb2.RUN_REASON_INTERRUPT:
-        return as_interrupts(stored.questions)
+        return [] if await _is_passed(visit, stored) else as_interrupts(stored.questions)
     return [await own_interrupt(visit, run)]
+
+
+async def _is_passed(visit: Visit, stored: StoredRun) -> bool:
+    """Whether an edit has stood in for the nodes that asked."""
+    session_id = stored.run.session_id
+    with contextlib.suppress(CheckpointNotFound, SessionNotFound, UnknownAgent):
+        head = await (await visit.graphs.saver(visit.caller.tenant).archive(session_id)).get(ROOT)
+        if head and not head.run_id and stored.checkpoint_id not in ("", head.id):
+            then = await visit.call(GetStateRequest(session_id=session_id, checkpoint_id=stored.checkpoint_id))
+            now = await visit.call(GetStateRequest(session_id=session_id))
+            return set(then.state.next_nodes).isdisjoint(now.state.next_nodes)
+    return False
 
 
 async def own_interrupt(visit: Visit, run: Run) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
 from stepwell._wire import user_json
 from stepwell.v1.run_state_pb2 import Turn
+from stepwell_scheduler.api.recording import STEERED
 from stepwell_scheduler.http.options import AsList, Names, Options
 from stepwell_scheduler.http.states import Addressed
 from stepwell_scheduler.runs.run_config import is_reserved
@@ -108,4 +109,5 @@ class RunOptions(Addressed):
 
     def labels_json(self) -> str:
         labels = self.model_dump(include={"metadata", "multitask_strategy", "stream_mode", "stream_subgraphs"})
+        labels |= {STEERED: True} if self.steers else {}
         return user_json.check_size("a run's metadata", json.dumps(labels, ensure_ascii=False), _MAX_LABEL_BYTES)

@@ -5,14 +5,16 @@ import contextlib
 import json
 import re
 from collections.abc import AsyncIterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
+import orjson
 from pydantic import Field
 from starlette.responses import Response
 
 from stepwell.errors import InvalidArgument, SessionNotFound
 from stepwell.v1 import session_pb2 as pb
-from stepwell_scheduler.http.options import Options, Paged, contains
+from stepwell_scheduler import plain
+from stepwell_scheduler.http.options import MAX_LIST_BYTES, Options, Paged, Wanted, contains
 from stepwell_scheduler.http.threads import AGENT_KEYS, Thread, metadata_of
 from stepwell_scheduler.http.turns import STATELESS
 from stepwell_scheduler.http.visit import Visit, reply
@@ -25,7 +27,7 @@ _ONE_SPELLING = re.compile(r'"[\w .:@|-]{0,100}"|true|false', re.ASCII)
 
 
 class _Filter(Options):
-    metadata: dict[str, Any] = {}
+    metadata: Wanted = {}
     status: Literal["idle", "busy", "interrupted", "error"] | None = None
     ids: Annotated[list[str], Field(max_length=1000)] | None = None
 
@@ -40,11 +42,13 @@ async def search(visit: Visit) -> Response:
     in_order = (options.sort_by, options.sort_order, options.ids) == ("created_at", "desc", None)
     found = await _find(visit, options, options.offset + options.limit if in_order else None)
     found.sort(key=lambda thread: thread.summary()[options.sort_by], reverse=options.sort_order == "desc")
-    page, described = options.page(found), []
+    page, described = options.page(found), list[bytes]()
     for start in range(0, len(page), _READ_AT_ONCE):
         some = page[start : start + _READ_AT_ONCE]
-        described += await asyncio.gather(*(thread.describe(visit, options.select) for thread in some))
-    return reply(described)
+        described += map(plain.to_json, await asyncio.gather(*(one.describe(visit, options.select) for one in some)))
+        if sum(map(len, described)) > MAX_LIST_BYTES and len(described) > 1:
+            raise InvalidArgument(f"these threads are over {MAX_LIST_BYTES:,} bytes; lower the limit, or select less")
+    return reply(list(map(orjson.Fragment, described)))
 
 
 async def count(visit: Visit) -> Response:
@@ -54,7 +58,11 @@ async def count(visit: Visit) -> Response:
 async def _find(visit: Visit, wanted: _Filter, enough: int | None) -> list[Thread]:
     found: list[Thread] = []
     async for sessions in _candidates(visit, wanted, enough or _PAGE_SIZE):
-        matching = [one for one in sessions if contains(metadata_of(one), wanted.metadata)]
+        matching = []
+        for session in sessions:
+            if contains(metadata_of(session), wanted.metadata):
+                matching.append(session)
+            await asyncio.sleep(0)
         threads = await asyncio.gather(*(Thread.of(visit, one) for one in matching))
         found += [one for one in threads if wanted.status is None or wanted.status == one.summary()["status"]]
         if enough and len(found) >= enough:

@@ -11,7 +11,9 @@ from langgraph.types import PregelTask, StateSnapshot
 from pydantic import BeforeValidator
 from starlette.responses import Response
 
-from stepwell.errors import CheckpointNotFound, InvalidArgument
+from stepwell.errors import CheckpointNotFound, InvalidArgument, WrongRunState
+from stepwell.v1.run_pb2 import RUN_STATE_PAUSED
+from stepwell.v1.scheduler_pb2 import CancelRunRequest
 from stepwell.v1.session_pb2 import Session, UpdateStateRequest
 from stepwell_scheduler import plain
 from stepwell_scheduler.agents import Graph
@@ -21,12 +23,10 @@ from stepwell_scheduler.checkpoints.records import ROOT
 from stepwell_scheduler.checkpoints.saver import address
 from stepwell_scheduler.checkpoints.upkeep import ORIGIN_KEY
 from stepwell_scheduler.http import pauses
-from stepwell_scheduler.http.options import CheckpointName, Limit, Names, Options, selected
+from stepwell_scheduler.http.options import MAX_LIST_BYTES, CheckpointName, Limit, Names, Options, Wanted, selected
 from stepwell_scheduler.http.threads import Thread, metadata_of
 from stepwell_scheduler.http.visit import Visit, reply
 from stepwell_scheduler.runs.compatibility import subgraph_at
-
-_MAX_HISTORY_BYTES = 128 * 2**20
 
 
 def _as_name(given: Any) -> Any:
@@ -48,7 +48,7 @@ class _State(_Reading):
 class _History(_Reading):
     limit: Limit = 10
     before: Annotated[CheckpointName, BeforeValidator(_as_name)] | None = None
-    metadata: dict[str, Any] = {}
+    metadata: Wanted = {}
 
 
 class Addressed(Options):
@@ -89,8 +89,8 @@ async def history(visit: Visit) -> Response:
         states, size = [], 0
         async for one in graph.aget_state_history(config, filter=options.metadata, before=before, limit=options.limit):
             states.append(shown.json(one, options.select))
-            if (size := size + len(states[-1])) > _MAX_HISTORY_BYTES and len(states) > 1:
-                raise InvalidArgument(f"these states are over {_MAX_HISTORY_BYTES:,} bytes; lower the limit")
+            if (size := size + len(states[-1])) > MAX_LIST_BYTES and len(states) > 1:
+                raise InvalidArgument(f"these states are over {MAX_LIST_BYTES:,} bytes; lower the limit")
         return b"[%b]" % b",".join(states)
 
     return reply(orjson.Fragment(await _read(visit, options.checkpoint or CheckpointName(), read) or b"[]"))
@@ -108,9 +108,15 @@ async def update(visit: Visit) -> Response:
     agent = "" if session.agent else str(metadata_of(session).get("graph_id") or "")
     if agent:
         await visit.require_graph(agent)
-    made = (await visit.call(request, first_agent=agent)).state.checkpoint
-    where = {"thread_id": session.id, "checkpoint_ns": ROOT, "checkpoint_id": made.id}
-    return reply({"checkpoint": _checkpoint({"configurable": where}), "configurable": where})
+    before = (await Thread.of(visit, session)).front.run
+    made = (await visit.call(request, first_agent=agent)).state
+    if before.state == RUN_STATE_PAUSED and not made.next_nodes:
+        # The edit has ended the graph, so no resume will come to end the run.
+        with contextlib.suppress(WrongRunState):
+            await visit.call(CancelRunRequest(run_id=before.id))
+    where = {"thread_id": session.id, "checkpoint_ns": ROOT, "checkpoint_id": made.checkpoint.id}
+    config: RunnableConfig = {"configurable": where}
+    return reply({"checkpoint": _checkpoint(config), "checkpoint_id": made.checkpoint.id, **config})
 
 
 class _Shown:
@@ -176,6 +182,8 @@ def _describe(snapshot: StateSnapshot) -> dict[str, Any]:
         "interrupts": [interrupt for task in tasks for interrupt in task["interrupts"]],
         "checkpoint": _checkpoint(snapshot.config),
         "parent_checkpoint": _checkpoint(parent) if parent else None,
+        "checkpoint_id": snapshot.config["configurable"].get("checkpoint_id"),
+        "parent_checkpoint_id": parent["configurable"].get("checkpoint_id") if parent else None,
         "metadata": metadata,
         "created_at": snapshot.created_at,
     }

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import orjson
 from starlette.responses import Response
 
-from stepwell.errors import RunNotFound, SessionExists, SessionNotFound, UnknownAgent
+from stepwell.errors import CheckpointNotFound, RunNotFound, SessionExists, SessionNotFound, UnknownAgent
 from stepwell.v1 import run_pb2
 from stepwell.v1 import session_pb2 as pb
 from stepwell.v1.run_state_pb2 import StoredRun
@@ -117,7 +117,14 @@ async def delete(visit: Visit) -> Response:
 async def copy(visit: Visit) -> Response:
     await visit.options(Options)
     fork = pb.ForkSessionRequest(session_id=visit.path["thread"], acknowledged_call_ids=visit.acknowledged)
-    return await _reply(visit, (await visit.call(fork)).session)
+    try:
+        made = await visit.call(fork)
+    except CheckpointNotFound:
+        blank = await visit.session()
+        made = await visit.call(
+            pb.SetAttributesRequest(session_id=str(uuid.uuid4()), attributes=blank.attributes, user_id=blank.user_id)
+        )
+    return await _reply(visit, made.session)
 
 
 def _setting(visit: Visit, options: _Change) -> pb.SetAttributesRequest:

@@ -129,6 +129,9 @@ class Driver:
     async def _stream(self, graph: Graph, input: Any, config: Any) -> Release:
         spec, values = self._claim.spec, NOTHING
         modes: set[Any] = {"updates", "custom", "values"} if self._scope.detailed else {"updates", "custom"}
+        keys = graph.output_channels
+        if self._scope.detailed and not isinstance(keys, str) and set(keys) != set(graph.stream_channels_list):
+            self._scope.recorder.event(run_pb2.EVENT_KIND_DETAIL, (), {"output_keys": list(keys)})
         # As a parent graph would, this hears every subgraph at once. An update therefore joins the commit that holds
         # its node's writes, and LangGraph needs no task to wait on a queue.
         config["configurable"] |= {

@@ -2,6 +2,8 @@
 
 import re
 
+import httpx
+
 from stepwell._config import Settings
 from stepwell._config.webhooks import WebhookSettings
 from stepwell._serving.principal import Principal
@@ -24,7 +26,7 @@ def targets_for(url: str, caller: Principal, settings: Settings) -> list[str]:
 
 
 def check_allowed(url: str, settings: WebhookSettings) -> None:
-    if len(url) > _MAX_URL_LENGTH or not (match := _URL.fullmatch(url)):
+    if len(url) > _MAX_URL_LENGTH or not (match := _URL.fullmatch(url)) or not _has_sound_host(url):
         raise InvalidArgument(
             f"the webhook {url!r:.80} must be a whole URL of up to {_MAX_URL_LENGTH} ASCII characters, with no space "
             'and no credentials, such as "https://hooks.example.com/runs"'
@@ -38,3 +40,11 @@ def check_allowed(url: str, settings: WebhookSettings) -> None:
         raise InvalidArgument(f"webhooks may not go to {scheme}://{host}:{port}; add that to webhooks.allowed_hosts")
     if settings.secret is None:
         raise InvalidArgument("this Stepwell cannot sign a webhook; give its schedulers STEPWELL_WEBHOOKS__SECRET")
+
+
+def _has_sound_host(url: str) -> bool:
+    """The client decodes a name that begins with `xn--`, and raises no error of its own if that fails."""
+    try:
+        return bool(httpx.URL(url).host)
+    except (httpx.InvalidURL, UnicodeError):
+        return False
