@@ -43,7 +43,8 @@ def check_config(text: str, user_id: str) -> None:
 
 def make_config(run: Run, spec: RunSpec, **extras: Any) -> RunnableConfig:
     config = json.loads(spec.config_json) if spec.config_json else {}
-    ours = {"thread_id": run.session_id, "graph_id": run.agent} | ({"user_id": run.user_id} if run.user_id else {})
+    ours = {"thread_id": run.session_id, "graph_id": run.agent, "assistant_id": run.agent}
+    ours |= {"user_id": run.user_id} if run.user_id else {}
     config["configurable"] = config.get("configurable", {}) | ours | extras
     if run.id:
         config["configurable"]["run_id"] = run.id
