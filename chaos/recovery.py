@@ -53,4 +53,5 @@ async def _lose_a_scheduler(cluster: Cluster, number: signal.Signals, name: str,
 
 async def _end_of_step(run: AsyncRunHandle, moment: float) -> float:
     steps = (await run.trace()).steps
-    return max((step.start_time + step.duration).timestamp() for step in steps if step.start_time.timestamp() <= moment)
+    ends = (step.start_time + step.wait + step.duration for step in steps if step.start_time.timestamp() <= moment)
+    return max(ends).timestamp()

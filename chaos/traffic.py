@@ -224,7 +224,7 @@ def _message(message: Record) -> Record:
 
 
 def _step(step: Step) -> Record:
-    start = step.start_time.timestamp()
+    start = (step.start_time + step.wait).timestamp()
     subject = step.input["order"] if step.kind == "TOOL" else (step.output or {}).get("content")
     end = start + step.duration.total_seconds()
     return {"id": step.id, "subject": subject, "start": start, "end": end, "tokens": step.usage.total_tokens}

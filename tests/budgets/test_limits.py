@@ -90,7 +90,7 @@ def test_parallel_calls_take_turns_at_a_budget_that_holds_only_one_reservation(c
     run = chat.run("spender", {"width": 2, "model": {"reply": 10}})
     assert run.usage.total_tokens == 220
     first, second = client.run(run.id).trace().steps
-    assert first.start_time + first.duration <= second.start_time
+    assert first.start_time + first.wait + first.duration <= second.start_time + second.wait
 
 
 def test_the_session_works_after_a_budget_stops_a_tool_call(chat, client, shop):

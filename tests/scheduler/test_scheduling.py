@@ -58,7 +58,7 @@ def test_an_urgent_step_passes_ordinary_ones(deployment):
         runs.append(Chat(deployment).submit("direct", {"value": tool}))
         until(lambda: runs[-1].get().activity == "SLOT")
     first.release("look_up")
-    ordinary, urgent = (run.wait(30) and run.trace().steps[0].start_time for run in runs)
+    ordinary, urgent = (step.start_time + step.wait for run in runs for step in run.wait(30) and run.trace().steps[:1])
     assert urgent < ordinary
 
 
