@@ -23,7 +23,7 @@ log = structlog.get_logger()
 
 _STORED = Counter("stepwell_trace_steps_stored", "Records added to traces. A redelivered one counts once.")
 
-PAUSE_SECONDS = 0.05
+PAUSE_SECONDS = 0.15
 """Between passes. No run waits for the observer, so it lets entries gather and takes many with one call."""
 
 

@@ -2,11 +2,19 @@
 -- A record's place is its position, so one that is delivered again changes nothing.
 -- Uses: forget
 -- Replies: the number of new records
+-- Returns how many fields were new. Lua can unpack only so many values at once.
+local function put_all(name, fields)
+  local flat, added = {}, 0
+  for field, value in pairs(fields) do flat[#flat + 1], flat[#flat + 2] = field, value end
+  for first = 1, #flat, 1000 do added = added + call("HSET", name, unpack(flat, first, math.min(first + 999, #flat))) end
+  return added
+end
+
 if args.erased then forget_session() end
 
 for shelf, nodes in pairs(args.shelves) do
   local blobs = key(KEY.BLOBS, args.tenant, args.session, shelf)
-  for ref, node in pairs(nodes) do call("HSETNX", blobs, ref, node) end
+  put_all(blobs, nodes)
   if shelf ~= "0" then
     local shelves = key(KEY.SHELVES, args.tenant, args.session)
     call("EXPIREAT", blobs, shelf)
@@ -19,7 +27,6 @@ end
 local added = 0
 for run, records in pairs(args.runs) do
   call("SADD", key(KEY.RUNS, args.tenant, args.session), run)
-  local trace = key(KEY.RECORDS, args.tenant, run)
-  for position, record in pairs(records) do added = added + call("HSETNX", trace, position, record) end
+  added = added + put_all(key(KEY.RECORDS, args.tenant, run), records)
 end
 return added

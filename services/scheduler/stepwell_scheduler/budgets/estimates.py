@@ -29,7 +29,7 @@ _reports: WeakKeyDictionary[Memory, dict[str, tuple[float, float]]] = WeakKeyDic
 
 def estimate_request(call: ModelCall, messages: Sequence[BaseMessage] | None = None) -> int:
     """The input tokens of a call, tool schemas included; or of the same call with other messages."""
-    counted = _count_request(call, call.input if messages is None else messages)
+    counted = _count_input(call) if messages is None else _count_request(call, messages)
     last, ratio = _reports.get(call.scope.archive.memory, {}).get(model_name(call.model, call.options), (0, 1))
     # A small request's ratio is mostly the provider's fixed overhead, so it holds only in part for what is new.
     return math.ceil(min(counted, last) * ratio + max(counted - last, 0) * min(max(ratio, 1), 1.5))
@@ -37,7 +37,7 @@ def estimate_request(call: ModelCall, messages: Sequence[BaseMessage] | None = N
 
 def correct_estimates(call: ModelCall, input_tokens: int) -> None:
     """Learn from what the provider has reported for this call."""
-    if counted := _count_request(call, call.input):
+    if counted := _count_input(call):
         ratio = min(max(input_tokens / counted, _LEAST_RATIO), _GREATEST_RATIO)
         _reports.setdefault(call.scope.archive.memory, {})[model_name(call.model, call.options)] = counted, ratio
 
@@ -45,10 +45,10 @@ def correct_estimates(call: ModelCall, input_tokens: int) -> None:
 def count_messages(messages: Sequence[BaseMessage]) -> float:
     total = float(_MESSAGE_TOKENS * len(messages))
     for message in messages:
-        content = message.content
-        total += count_text(content) if isinstance(content, str) else sum(map(_count_block, content))
         # Through the dict, since pydantic is slow to say that an attribute is missing.
-        for asked in message.__dict__.get("tool_calls") or ():
+        content = (fields := message.__dict__)["content"]
+        total += count_text(content) if isinstance(content, str) else sum(map(_count_block, content))
+        for asked in fields.get("tool_calls") or ():
             total += _count_json((asked["name"], asked["args"]))
     return total
 
@@ -57,6 +57,12 @@ def count_text(text: str) -> float:
     """Each byte of UTF-8 past a character's first adds 3/8, so that a Chinese character is one token."""
     count = len(text) / _CHARACTERS_A_TOKEN
     return count if text.isascii() else count + (len(text.encode(errors="replace")) - len(text)) * 3 / 8
+
+
+def _count_input(call: ModelCall) -> float:
+    if call.counted[0] is not call.input:
+        call.counted = call.input, _count_request(call, call.input)
+    return call.counted[1]
 
 
 def _count_request(call: ModelCall, messages: Sequence[BaseMessage]) -> float:

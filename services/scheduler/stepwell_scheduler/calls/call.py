@@ -166,6 +166,8 @@ class ModelCall(Call):
         self.streamed = 0
         """How many characters the provider has sent so far."""
         self.replies: list[BaseMessage] = []
+        self.counted: tuple[Any, float] = None, 0
+        """An input, and its tokens."""
         self.tags: list[str] = []
         self._config = config
 
@@ -183,6 +185,7 @@ class ModelCall(Call):
         if self.streamed and not (self.silent or self.withheld):
             self.scope.recorder.event(EVENT_KIND_RESET, self.step.namespace, {"step_ids": [self.step.id]})
         super().start_over()
+        self.counted = None, 0
         self.step.name, self.streamed, self.replies = model_name(self.model, self.options), 0, []
 
     def output(self, result: Any) -> Any:

@@ -16,14 +16,15 @@ _OVERHEAD_BYTES = 3000
 @dataclass(slots=True)
 class Shadow:
     message: BaseMessage
-    copy: object
+    fields: object
+    extras: object
     ref: bytes = b""
     json: bytes = b""
     trace_ref: bytes = b""
 
     def is_current(self) -> bool:
         """Identity would miss a message that a node edited in place."""
-        return (self.message.__dict__, self.message.__pydantic_extra__) == self.copy
+        return self.message.__dict__ == self.fields and self.message.__pydantic_extra__ == self.extras
 
 
 class Shadows:
@@ -36,12 +37,25 @@ class Shadows:
         if shadow is not None and shadow.is_current():
             return shadow
         try:
-            shadow = Shadow(message, (_copy(message.__dict__), _copy(message.__pydantic_extra__)))
+            shadow = Shadow(message, _copy(message.__dict__), _copy(message.__pydantic_extra__))
         except (TypeError, RecursionError):
-            return Shadow(message, None)
+            return Shadow(message, None, None)
         self._by_identity[id(message)] = shadow
         self.size += _OVERHEAD_BYTES + len(message.content)
         return shadow
+
+    def of_all(self, value: object) -> list[Shadow] | None:
+        """For a list of messages alone. Each step passes over the whole conversation, so this has few calls an item."""
+        if type(value) is not list:
+            return None
+        known, shadows = self._by_identity.get, []
+        for item in value:
+            if (shadow := known(id(item))) is None or not shadow.is_current():
+                if BaseMessage not in type(item).__mro__:
+                    return None
+                shadow = self.of(item)
+            shadows.append(shadow)
+        return shadows
 
     def json_of(self, shadow: Shadow) -> bytes:
         if not shadow.json:
@@ -50,7 +64,17 @@ class Shadows:
         return shadow.json
 
     def to_json(self, value: object) -> bytes:
+        if type(value) is dict:
+            value = {key: self._joined(item) for key, item in value.items()}
         return plain.to_json(value, self._simplify)
+
+    def _joined(self, value: object) -> object:
+        shadows = self.of_all(value)
+        return (
+            orjson.Fragment(b"[%b]" % b",".join([one.json or self.json_of(one) for one in shadows]))
+            if shadows
+            else value
+        )
 
     def _simplify(self, value: object) -> Any:
         return (

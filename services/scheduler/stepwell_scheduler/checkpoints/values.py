@@ -31,6 +31,7 @@ _GROUP_BYTES = 512
 _MAX_DICT_DEPTH = 3
 _MAX_DICT_KEYS = 256
 _NODE_OVERHEAD_BYTES = 150
+_LONG_LIST = 32
 
 
 def pack(value: object) -> bytes:
@@ -51,6 +52,8 @@ class Values:
         self.unsent: deque[Blob] = deque()
         self.shadows = Shadows()
         self._messages: dict[bytes, Shadow] = {}
+        self._conversation: tuple[bytes, list[Shadow]] = b"", []
+        """The last long list of messages that was encoded, which the next run will probably start from."""
         self._node_bytes = 0
 
     @property
@@ -72,6 +75,8 @@ class Values:
     def encode(self, value: Any, depth: int = 0) -> bytes:
         kind = type(value)
         if kind is list:
+            if shadows := self.shadows.of_all(value):
+                return self._encode_conversation(shadows)
             return blobs.put_list(self._encode_items(value), self.put)
         if kind is dict and depth < _MAX_DICT_DEPTH and _is_worth_splitting(value):
             children = [self.encode(item, depth + 1) for item in value.values()]
@@ -82,7 +87,7 @@ class Values:
             envelope = pack(Send(value.node, None, timeout=value.timeout))
             return self.put(blobs.make_node(b"p" + envelope, [self.encode(value.arg, depth + 1)]))
         if isinstance(value, BaseMessage):
-            return self._encode_message(value)
+            return self._encode_message(self.shadows.of(value))
         return self.put(blobs.make_node(pack(value)))
 
     def encode_state(self, state: Any) -> bytes:
@@ -106,6 +111,8 @@ class Values:
         shadow = self._messages.get(ref)
         if shadow is not None and shadow.is_current():
             return shadow.message
+        if ref == self._conversation[0] and all(map(Shadow.is_current, shadows := self._conversation[1])):
+            return [shadow.message for shadow in shadows]
         node = self.nodes[ref]
         payload = blobs.payload_of(node)
         if payload == blobs.LIST:
@@ -126,10 +133,15 @@ class Values:
             self._remember(self.shadows.of(value), ref)
         return value
 
-    def _encode_message(self, message: BaseMessage) -> bytes:
-        shadow = self.shadows.of(message)
+    def _encode_conversation(self, shadows: list[Shadow]) -> bytes:
+        ref = blobs.put_list([shadow.ref or self._encode_message(shadow) for shadow in shadows], self.put)
+        if len(shadows) >= _LONG_LIST and all(shadow.ref in self._messages for shadow in shadows):
+            self._conversation = ref, shadows
+        return ref
+
+    def _encode_message(self, shadow: Shadow) -> bytes:
         if not shadow.ref:
-            self._remember(shadow, self.put(blobs.make_node(pack(message))))
+            self._remember(shadow, self.put(blobs.make_node(pack(shadow.message))))
         return shadow.ref
 
     def _remember(self, shadow: Shadow, ref: bytes) -> None:
@@ -151,7 +163,7 @@ class Values:
 
         for item in items:
             if BaseMessage in type(item).__mro__:
-                ref = self._encode_message(item)
+                ref = self._encode_message(self.shadows.of(item))
             elif type(item) is Send:
                 ref = self.encode(item)
             elif len(payload := pack(item)) >= _GROUP_BYTES:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import orjson
-from langchain_core.messages import BaseMessage
 
 from stepwell._config import Settings
 from stepwell._config.traces import TraceSettings
@@ -63,11 +62,10 @@ class Capture:
         """A value as it is now. Whoever has it may change it later."""
         if self.content == CONTENT_OFF:
             return b""
-        if type(value) is not list or not all(BaseMessage in type(item).__mro__ for item in value):
+        if (messages := self._shadows.of_all(value)) is None:
             return self._shadows.to_json(value)
-        messages = [self._shadows.of(message) for message in value]
-        for shadow in messages:
-            shadow.trace_ref = shadow.trace_ref or blobs.ref_of(_leaf(self._shadows.json_of(shadow)))
+        for shadow in [one for one in messages if not one.trace_ref]:
+            shadow.trace_ref = blobs.ref_of(_leaf(self._shadows.json_of(shadow)))
         return [(shadow.trace_ref, shadow.json) for shadow in messages]
 
     def store(self, snapshot: Snapshot) -> bytes:
