@@ -86,6 +86,15 @@ def test_a_tool_is_registered_called_and_removed(cli, site):
     assert [request.target for request in site.requests] == ["/kettle"]
 
 
+def test_a_hosted_tool_is_told_its_step_as_its_parent_span(stepwell, site):
+    stepwell.client.register_tool("ping", {"description": "Ping.", "effect": "read", "http": {"url": site.url}})
+    run = stepwell.client.submit("fresh", {"messages": [asking(["ping", {}])]})
+    trace_id = run.wait(60).trace_id
+    stepwell.client.unregister_tool("ping")
+
+    assert site.requests[0].headers["traceparent"] == f"00-{trace_id}-{run.trace().steps[1].id}-01"
+
+
 def test_the_printed_commands_approve_a_call_and_finish_its_run(cli):
     paused = cli("run", "shop", asking(["refund", {"order": 7}]), "--user", "ann")
     assert paused.status == 3

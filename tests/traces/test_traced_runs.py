@@ -275,6 +275,7 @@ class TestReplay:
         [
             ("arguments", 'tool quote in the node everything differs, at arguments.item\n  recorded: "kettle"\n'),
             ("more", "The recording does not have the call to the tool pay"),
+            ("thread", "calls a model or a tool on a bare thread"),
             ("less", "Today's graph does not make the call to the tool quote"),
             ("output", 'The output differs, at output.result[6]\n  recorded: (nothing)\n  today:    "extra"'),
         ],

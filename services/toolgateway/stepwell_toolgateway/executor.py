@@ -10,6 +10,7 @@ from typing import TypeVar
 import structlog
 
 from stepwell._serving.tasks import Tasks
+from stepwell._serving.telemetry import as_current_span
 from stepwell._tools import failures, permits, results
 from stepwell._tools.secrets import scrub
 from stepwell.errors import Unavailable
@@ -69,7 +70,8 @@ class Executor:
         context = ToolContext(lease.tenant, caller.user_id, *in_run, call.id, dict(request.secrets))
         renewal = self._tasks.spawn(permits.keep(request.permit, self._door.renew))
         try:
-            return await tool.call(json.loads(call.arguments_json), context)
+            with as_current_span(request.trace_id, request.step_id) if request.trace_id else contextlib.nullcontext():
+                return await tool.call(json.loads(call.arguments_json), context)
         except Exception as error:
             return failures.classify(error)
         finally:

@@ -5,7 +5,6 @@ import logging
 import math
 import random
 import re
-import sys
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from typing import Any, TypeVar
@@ -16,6 +15,7 @@ from google.protobuf.message import Message
 from stepwell._client.address import TLS_PREFIX
 from stepwell._client.transports import Transport
 from stepwell._wire.rpcs import method_of, path_of
+from stepwell._wire.spans import trace_headers
 from stepwell._wire.status import from_rpc_error
 from stepwell._wire.tls import Tls, channel_credentials
 from stepwell.errors import Unavailable
@@ -65,7 +65,7 @@ class Connection:
                 path_of(method_of(request.DESCRIPTOR)),
                 request.SerializeToString(),
                 timeout=timeout,
-                metadata=(*self._metadata, *_trace_context()),
+                metadata=(*self._metadata, *trace_headers().items()),
                 **options,
             )
         self.reached = True
@@ -133,14 +133,3 @@ def _advice(error: str, details: str) -> str:
     if _HUNG_UP.search(details):
         return f"it hung up, and may need TLS or a certificate; {settings}"
     return "start it with `stepwell dev`, or set STEPWELL_ADDRESS to where it runs"
-
-
-def _trace_context() -> tuple[tuple[str, str], ...]:
-    """The caller's current span, as a `traceparent`. A program that has not loaded OpenTelemetry has none."""
-    if "opentelemetry.trace" not in sys.modules:
-        return ()
-    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
-
-    carrier: dict[str, str] = {}
-    TraceContextTextMapPropagator().inject(carrier)
-    return tuple(carrier.items())

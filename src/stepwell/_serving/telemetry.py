@@ -1,12 +1,13 @@
 """Where OpenTelemetry's spans go, as its standard variables say."""
 
+import contextlib
 import importlib
 import os
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from opentelemetry import trace
-from opentelemetry.context import Context
+from opentelemetry.context import Context, attach, detach
 
 from stepwell.errors import ConfigError
 
@@ -71,6 +72,16 @@ def span_context(trace_id: str, span_id: str) -> Context:
     """For the children of a span that is exported from somewhere else."""
     span = trace.SpanContext(int(trace_id, 16), int(span_id, 16), True, trace.TraceFlags(trace.TraceFlags.SAMPLED))
     return trace.set_span_in_context(trace.NonRecordingSpan(span))
+
+
+@contextlib.contextmanager
+def as_current_span(trace_id: str, step_id: str) -> Iterator[None]:
+    """So that the spans which a tool makes, and the requests that it sends, join its run's trace."""
+    token = attach(span_context(trace_id, step_id))
+    try:
+        yield
+    finally:
+        detach(token)
 
 
 def _variable(name: str) -> str:

@@ -26,7 +26,7 @@ from stepwell.v1 import checkpoint_pb2 as stepwell_dot_v1_dot_checkpoint__pb2
 from stepwell.v1 import tool_pb2 as stepwell_dot_v1_dot_tool__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19stepwell/v1/journal.proto\x12\x0bstepwell.v1\x1a\x1cstepwell/v1/checkpoint.proto\x1a\x16stepwell/v1/tool.proto\"\x9d\x01\n\x0b\x43\x61llOutcome\x12\x10\n\x06result\x18\x01 \x01(\x0cH\x00\x12\x13\n\texception\x18\x02 \x01(\x0cH\x00\x12\x18\n\x0esettled_result\x18\x03 \x01(\tH\x00\x12\x17\n\rsettled_error\x18\x04 \x01(\tH\x00\x12+\n\x07\x66\x61ilure\x18\x05 \x01(\x0b\x32\x18.stepwell.v1.CallFailureH\x00\x42\x07\n\x05value\"K\n\nCallOrigin\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x15\n\rcheckpoint_id\x18\x02 \x01(\t\x12\x15\n\rmodel_call_id\x18\x03 \x01(\t\"\x92\x03\n\x10\x42\x65ginCallRequest\x12!\n\x05lease\x18\x01 \x01(\x0b\x32\x12.stepwell.v1.Lease\x12#\n\x04\x63\x61ll\x18\x02 \x01(\x0b\x32\x15.stepwell.v1.ToolCall\x12\'\n\x06origin\x18\x03 \x01(\x0b\x32\x17.stepwell.v1.CallOrigin\x12\r\n\x05token\x18\x04 \x01(\t\x12\r\n\x05visit\x18\x05 \x01(\t\x12\x15\n\rfailures_seen\x18\x06 \x01(\x05\x12\x0f\n\x07retries\x18\x07 \x01(\x05\x12\x0c\n\x04hold\x18\x08 \x01(\x08\x12+\n\x06\x63\x61ller\x18\t \x01(\x0b\x32\x1b.stepwell.v1.CallerIdentity\x12\x10\n\x08priority\x18\n \x01(\x05\x12\x16\n\x0eneeds_approval\x18\x0b \x01(\x08\x12\x19\n\x11input_schema_json\x18\x0c \x01(\t\x12\x0e\n\x06hosted\x18\r \x01(\x08\x12\x0f\n\x07\x62usy_ms\x18\x0e \x01(\x03\x12\x13\n\x0b\x63\x61\x63he_scope\x18\x0f \x01(\x0c\x12\x11\n\tsupersede\x18\x10 \x01(\x08\"\xca\x01\n\x11\x42\x65ginCallResponse\x12)\n\x07verdict\x18\x01 \x01(\x0e\x32\x18.stepwell.v1.CallVerdict\x12)\n\x07outcome\x18\x02 \x01(\x0b\x32\x18.stepwell.v1.CallOutcome\x12\x1b\n\x0e\x61rguments_json\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x0e\n\x06permit\x18\x04 \x01(\t\x12\x0f\n\x07message\x18\x05 \x01(\t\x12\x0e\n\x06\x63\x61\x63hed\x18\x06 \x01(\x08\x42\x11\n\x0f_arguments_json\">\n\x0e\x43\x61llerIdentity\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x0f\n\x07user_id\x18\x02 \x01(\t\x12\x0c\n\x04role\x18\x03 \x01(\t\"\xa1\x02\n\x11\x46inishCallRequest\x12!\n\x05lease\x18\x01 \x01(\x0b\x32\x12.stepwell.v1.Lease\x12\x0f\n\x07\x63\x61ll_id\x18\x02 \x01(\t\x12\r\n\x05token\x18\x03 \x01(\t\x12)\n\x05state\x18\x04 \x01(\x0e\x32\x1a.stepwell.v1.ToolCallState\x12)\n\x07outcome\x18\x05 \x01(\x0b\x32\x18.stepwell.v1.CallOutcome\x12\x18\n\x0b\x66ull_result\x18\x06 \x01(\tH\x00\x88\x01\x01\x12\x0e\n\x06permit\x18\x07 \x01(\t\x12\x11\n\tunhealthy\x18\x08 \x01(\x08\x12\x13\n\x0bkeep_permit\x18\t \x01(\x08\x12\x11\n\tcacheable\x18\n \x01(\x08\x42\x0e\n\x0c_full_result\"\xc1\x01\n\x12\x45xecuteCallRequest\x12,\n\x05\x62\x65gun\x18\x01 \x01(\x0b\x32\x1d.stepwell.v1.BeginCallRequest\x12=\n\x07secrets\x18\x02 \x03(\x0b\x32,.stepwell.v1.ExecuteCallRequest.SecretsEntry\x12\x0e\n\x06permit\x18\x03 \x01(\t\x1a.\n\x0cSecretsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"@\n\x13\x45xecuteCallResponse\x12)\n\x07outcome\x18\x01 \x01(\x0b\x32\x18.stepwell.v1.CallOutcome\"s\n\x0b\x43\x61llFailure\x12\x0f\n\x07message\x18\x01 \x01(\t\x12\x11\n\tretryable\x18\x02 \x01(\x08\x12\x1b\n\x13retry_after_seconds\x18\x03 \x01(\x01\x12\x0f\n\x07unknown\x18\x04 \x01(\x08\x12\x12\n\nsuperseded\x18\x05 \x01(\x08\"$\n\x12RenewPermitRequest\x12\x0e\n\x06permit\x18\x01 \x01(\t\"\x15\n\x13RenewPermitResponse\"$\n\x12ReadCatalogRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\"\xb7\x01\n\x13ReadCatalogResponse\x12 \n\x05tools\x18\x01 \x03(\x0b\x32\x11.stepwell.v1.Tool\x12I\n\rpolicies_json\x18\x02 \x03(\x0b\x32\x32.stepwell.v1.ReadCatalogResponse.PoliciesJsonEntry\x1a\x33\n\x11PoliciesJsonEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x14\n\x12\x46inishCallResponse\"6\n\x11RaiseFenceRequest\x12!\n\x05lease\x18\x01 \x01(\x0b\x32\x12.stepwell.v1.Lease\"\x14\n\x12RaiseFenceResponse\"\x87\x01\n\x0cJournalEntry\x12#\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x15.stepwell.v1.ToolCall\x12\'\n\x06origin\x18\x02 \x01(\x0b\x32\x17.stepwell.v1.CallOrigin\x12)\n\x07outcome\x18\x03 \x01(\x0b\x32\x18.stepwell.v1.CallOutcome\"e\n\x12ReadJournalRequest\x12(\n\x07session\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.SessionRef\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12\x15\n\rwith_outcomes\x18\x03 \x01(\x08\"A\n\x13ReadJournalResponse\x12*\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x19.stepwell.v1.JournalEntry\"9\n\x14\x46orgetJournalRequest\x12!\n\x05lease\x18\x01 \x01(\x0b\x32\x12.stepwell.v1.Lease\"\x17\n\x15\x46orgetJournalResponse*\xf4\x01\n\x0b\x43\x61llVerdict\x12\x1c\n\x18\x43\x41LL_VERDICT_UNSPECIFIED\x10\x00\x12\x14\n\x10\x43\x41LL_VERDICT_RUN\x10\x01\x12\x17\n\x13\x43\x41LL_VERDICT_REPLAY\x10\x02\x12\x18\n\x14\x43\x41LL_VERDICT_UNKNOWN\x10\x03\x12\x19\n\x15\x43\x41LL_VERDICT_DIVERGED\x10\x04\x12\x19\n\x15\x43\x41LL_VERDICT_APPROVAL\x10\x05\x12\x15\n\x11\x43\x41LL_VERDICT_WAIT\x10\x06\x12\x17\n\x13\x43\x41LL_VERDICT_DENIED\x10\x07\x12\x18\n\x14\x43\x41LL_VERDICT_REFUSED\x10\x08\x32\x9a\x05\n\x0eJournalService\x12J\n\tBeginCall\x12\x1d.stepwell.v1.BeginCallRequest\x1a\x1e.stepwell.v1.BeginCallResponse\x12M\n\nFinishCall\x12\x1e.stepwell.v1.FinishCallRequest\x1a\x1f.stepwell.v1.FinishCallResponse\x12P\n\x0b\x45xecuteCall\x12\x1f.stepwell.v1.ExecuteCallRequest\x1a .stepwell.v1.ExecuteCallResponse\x12P\n\x0bRenewPermit\x12\x1f.stepwell.v1.RenewPermitRequest\x1a .stepwell.v1.RenewPermitResponse\x12P\n\x0bReadCatalog\x12\x1f.stepwell.v1.ReadCatalogRequest\x1a .stepwell.v1.ReadCatalogResponse\x12M\n\nRaiseFence\x12\x1e.stepwell.v1.RaiseFenceRequest\x1a\x1f.stepwell.v1.RaiseFenceResponse\x12P\n\x0bReadJournal\x12\x1f.stepwell.v1.ReadJournalRequest\x1a .stepwell.v1.ReadJournalResponse\x12V\n\rForgetJournal\x12!.stepwell.v1.ForgetJournalRequest\x1a\".stepwell.v1.ForgetJournalResponseBG\n\x0f\x64\x65v.stepwell.v1B\x0cJournalProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19stepwell/v1/journal.proto\x12\x0bstepwell.v1\x1a\x1cstepwell/v1/checkpoint.proto\x1a\x16stepwell/v1/tool.proto\"\x9d\x01\n\x0b\x43\x61llOutcome\x12\x10\n\x06result\x18\x01 \x01(\x0cH\x00\x12\x13\n\texception\x18\x02 \x01(\x0cH\x00\x12\x18\n\x0esettled_result\x18\x03 \x01(\tH\x00\x12\x17\n\rsettled_error\x18\x04 \x01(\tH\x00\x12+\n\x07\x66\x61ilure\x18\x05 \x01(\x0b\x32\x18.stepwell.v1.CallFailureH\x00\x42\x07\n\x05value\"K\n\nCallOrigin\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x15\n\rcheckpoint_id\x18\x02 \x01(\t\x12\x15\n\rmodel_call_id\x18\x03 \x01(\t\"\x92\x03\n\x10\x42\x65ginCallRequest\x12!\n\x05lease\x18\x01 \x01(\x0b\x32\x12.stepwell.v1.Lease\x12#\n\x04\x63\x61ll\x18\x02 \x01(\x0b\x32\x15.stepwell.v1.ToolCall\x12\'\n\x06origin\x18\x03 \x01(\x0b\x32\x17.stepwell.v1.CallOrigin\x12\r\n\x05token\x18\x04 \x01(\t\x12\r\n\x05visit\x18\x05 \x01(\t\x12\x15\n\rfailures_seen\x18\x06 \x01(\x05\x12\x0f\n\x07retries\x18\x07 \x01(\x05\x12\x0c\n\x04hold\x18\x08 \x01(\x08\x12+\n\x06\x63\x61ller\x18\t \x01(\x0b\x32\x1b.stepwell.v1.CallerIdentity\x12\x10\n\x08priority\x18\n \x01(\x05\x12\x16\n\x0eneeds_approval\x18\x0b \x01(\x08\x12\x19\n\x11input_schema_json\x18\x0c \x01(\t\x12\x0e\n\x06hosted\x18\r \x01(\x08\x12\x0f\n\x07\x62usy_ms\x18\x0e \x01(\x03\x12\x13\n\x0b\x63\x61\x63he_scope\x18\x0f \x01(\x0c\x12\x11\n\tsupersede\x18\x10 \x01(\x08\"\xca\x01\n\x11\x42\x65ginCallResponse\x12)\n\x07verdict\x18\x01 \x01(\x0e\x32\x18.stepwell.v1.CallVerdict\x12)\n\x07outcome\x18\x02 \x01(\x0b\x32\x18.stepwell.v1.CallOutcome\x12\x1b\n\x0e\x61rguments_json\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x0e\n\x06permit\x18\x04 \x01(\t\x12\x0f\n\x07message\x18\x05 \x01(\t\x12\x0e\n\x06\x63\x61\x63hed\x18\x06 \x01(\x08\x42\x11\n\x0f_arguments_json\">\n\x0e\x43\x61llerIdentity\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x0f\n\x07user_id\x18\x02 \x01(\t\x12\x0c\n\x04role\x18\x03 \x01(\t\"\xa1\x02\n\x11\x46inishCallRequest\x12!\n\x05lease\x18\x01 \x01(\x0b\x32\x12.stepwell.v1.Lease\x12\x0f\n\x07\x63\x61ll_id\x18\x02 \x01(\t\x12\r\n\x05token\x18\x03 \x01(\t\x12)\n\x05state\x18\x04 \x01(\x0e\x32\x1a.stepwell.v1.ToolCallState\x12)\n\x07outcome\x18\x05 \x01(\x0b\x32\x18.stepwell.v1.CallOutcome\x12\x18\n\x0b\x66ull_result\x18\x06 \x01(\tH\x00\x88\x01\x01\x12\x0e\n\x06permit\x18\x07 \x01(\t\x12\x11\n\tunhealthy\x18\x08 \x01(\x08\x12\x13\n\x0bkeep_permit\x18\t \x01(\x08\x12\x11\n\tcacheable\x18\n \x01(\x08\x42\x0e\n\x0c_full_result\"\xe4\x01\n\x12\x45xecuteCallRequest\x12,\n\x05\x62\x65gun\x18\x01 \x01(\x0b\x32\x1d.stepwell.v1.BeginCallRequest\x12=\n\x07secrets\x18\x02 \x03(\x0b\x32,.stepwell.v1.ExecuteCallRequest.SecretsEntry\x12\x0e\n\x06permit\x18\x03 \x01(\t\x12\x10\n\x08trace_id\x18\x04 \x01(\t\x12\x0f\n\x07step_id\x18\x05 \x01(\t\x1a.\n\x0cSecretsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"@\n\x13\x45xecuteCallResponse\x12)\n\x07outcome\x18\x01 \x01(\x0b\x32\x18.stepwell.v1.CallOutcome\"s\n\x0b\x43\x61llFailure\x12\x0f\n\x07message\x18\x01 \x01(\t\x12\x11\n\tretryable\x18\x02 \x01(\x08\x12\x1b\n\x13retry_after_seconds\x18\x03 \x01(\x01\x12\x0f\n\x07unknown\x18\x04 \x01(\x08\x12\x12\n\nsuperseded\x18\x05 \x01(\x08\"$\n\x12RenewPermitRequest\x12\x0e\n\x06permit\x18\x01 \x01(\t\"\x15\n\x13RenewPermitResponse\"$\n\x12ReadCatalogRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\"\xb7\x01\n\x13ReadCatalogResponse\x12 \n\x05tools\x18\x01 \x03(\x0b\x32\x11.stepwell.v1.Tool\x12I\n\rpolicies_json\x18\x02 \x03(\x0b\x32\x32.stepwell.v1.ReadCatalogResponse.PoliciesJsonEntry\x1a\x33\n\x11PoliciesJsonEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x14\n\x12\x46inishCallResponse\"6\n\x11RaiseFenceRequest\x12!\n\x05lease\x18\x01 \x01(\x0b\x32\x12.stepwell.v1.Lease\"\x14\n\x12RaiseFenceResponse\"\x87\x01\n\x0cJournalEntry\x12#\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x15.stepwell.v1.ToolCall\x12\'\n\x06origin\x18\x02 \x01(\x0b\x32\x17.stepwell.v1.CallOrigin\x12)\n\x07outcome\x18\x03 \x01(\x0b\x32\x18.stepwell.v1.CallOutcome\"e\n\x12ReadJournalRequest\x12(\n\x07session\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.SessionRef\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12\x15\n\rwith_outcomes\x18\x03 \x01(\x08\"A\n\x13ReadJournalResponse\x12*\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x19.stepwell.v1.JournalEntry\"9\n\x14\x46orgetJournalRequest\x12!\n\x05lease\x18\x01 \x01(\x0b\x32\x12.stepwell.v1.Lease\"\x17\n\x15\x46orgetJournalResponse*\xf4\x01\n\x0b\x43\x61llVerdict\x12\x1c\n\x18\x43\x41LL_VERDICT_UNSPECIFIED\x10\x00\x12\x14\n\x10\x43\x41LL_VERDICT_RUN\x10\x01\x12\x17\n\x13\x43\x41LL_VERDICT_REPLAY\x10\x02\x12\x18\n\x14\x43\x41LL_VERDICT_UNKNOWN\x10\x03\x12\x19\n\x15\x43\x41LL_VERDICT_DIVERGED\x10\x04\x12\x19\n\x15\x43\x41LL_VERDICT_APPROVAL\x10\x05\x12\x15\n\x11\x43\x41LL_VERDICT_WAIT\x10\x06\x12\x17\n\x13\x43\x41LL_VERDICT_DENIED\x10\x07\x12\x18\n\x14\x43\x41LL_VERDICT_REFUSED\x10\x08\x32\x9a\x05\n\x0eJournalService\x12J\n\tBeginCall\x12\x1d.stepwell.v1.BeginCallRequest\x1a\x1e.stepwell.v1.BeginCallResponse\x12M\n\nFinishCall\x12\x1e.stepwell.v1.FinishCallRequest\x1a\x1f.stepwell.v1.FinishCallResponse\x12P\n\x0b\x45xecuteCall\x12\x1f.stepwell.v1.ExecuteCallRequest\x1a .stepwell.v1.ExecuteCallResponse\x12P\n\x0bRenewPermit\x12\x1f.stepwell.v1.RenewPermitRequest\x1a .stepwell.v1.RenewPermitResponse\x12P\n\x0bReadCatalog\x12\x1f.stepwell.v1.ReadCatalogRequest\x1a .stepwell.v1.ReadCatalogResponse\x12M\n\nRaiseFence\x12\x1e.stepwell.v1.RaiseFenceRequest\x1a\x1f.stepwell.v1.RaiseFenceResponse\x12P\n\x0bReadJournal\x12\x1f.stepwell.v1.ReadJournalRequest\x1a .stepwell.v1.ReadJournalResponse\x12V\n\rForgetJournal\x12!.stepwell.v1.ForgetJournalRequest\x1a\".stepwell.v1.ForgetJournalResponseBG\n\x0f\x64\x65v.stepwell.v1B\x0cJournalProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,8 +38,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_EXECUTECALLREQUEST_SECRETSENTRY']._serialized_options = b'8\001'
   _globals['_READCATALOGRESPONSE_POLICIESJSONENTRY']._loaded_options = None
   _globals['_READCATALOGRESPONSE_POLICIESJSONENTRY']._serialized_options = b'8\001'
-  _globals['_CALLVERDICT']._serialized_start=2456
-  _globals['_CALLVERDICT']._serialized_end=2700
+  _globals['_CALLVERDICT']._serialized_start=2491
+  _globals['_CALLVERDICT']._serialized_end=2735
   _globals['_CALLOUTCOME']._serialized_start=97
   _globals['_CALLOUTCOME']._serialized_end=254
   _globals['_CALLORIGIN']._serialized_start=256
@@ -53,39 +53,39 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_FINISHCALLREQUEST']._serialized_start=1008
   _globals['_FINISHCALLREQUEST']._serialized_end=1297
   _globals['_EXECUTECALLREQUEST']._serialized_start=1300
-  _globals['_EXECUTECALLREQUEST']._serialized_end=1493
-  _globals['_EXECUTECALLREQUEST_SECRETSENTRY']._serialized_start=1447
-  _globals['_EXECUTECALLREQUEST_SECRETSENTRY']._serialized_end=1493
-  _globals['_EXECUTECALLRESPONSE']._serialized_start=1495
-  _globals['_EXECUTECALLRESPONSE']._serialized_end=1559
-  _globals['_CALLFAILURE']._serialized_start=1561
-  _globals['_CALLFAILURE']._serialized_end=1676
-  _globals['_RENEWPERMITREQUEST']._serialized_start=1678
-  _globals['_RENEWPERMITREQUEST']._serialized_end=1714
-  _globals['_RENEWPERMITRESPONSE']._serialized_start=1716
-  _globals['_RENEWPERMITRESPONSE']._serialized_end=1737
-  _globals['_READCATALOGREQUEST']._serialized_start=1739
-  _globals['_READCATALOGREQUEST']._serialized_end=1775
-  _globals['_READCATALOGRESPONSE']._serialized_start=1778
-  _globals['_READCATALOGRESPONSE']._serialized_end=1961
-  _globals['_READCATALOGRESPONSE_POLICIESJSONENTRY']._serialized_start=1910
-  _globals['_READCATALOGRESPONSE_POLICIESJSONENTRY']._serialized_end=1961
-  _globals['_FINISHCALLRESPONSE']._serialized_start=1963
-  _globals['_FINISHCALLRESPONSE']._serialized_end=1983
-  _globals['_RAISEFENCEREQUEST']._serialized_start=1985
-  _globals['_RAISEFENCEREQUEST']._serialized_end=2039
-  _globals['_RAISEFENCERESPONSE']._serialized_start=2041
-  _globals['_RAISEFENCERESPONSE']._serialized_end=2061
-  _globals['_JOURNALENTRY']._serialized_start=2064
-  _globals['_JOURNALENTRY']._serialized_end=2199
-  _globals['_READJOURNALREQUEST']._serialized_start=2201
-  _globals['_READJOURNALREQUEST']._serialized_end=2302
-  _globals['_READJOURNALRESPONSE']._serialized_start=2304
-  _globals['_READJOURNALRESPONSE']._serialized_end=2369
-  _globals['_FORGETJOURNALREQUEST']._serialized_start=2371
-  _globals['_FORGETJOURNALREQUEST']._serialized_end=2428
-  _globals['_FORGETJOURNALRESPONSE']._serialized_start=2430
-  _globals['_FORGETJOURNALRESPONSE']._serialized_end=2453
-  _globals['_JOURNALSERVICE']._serialized_start=2703
-  _globals['_JOURNALSERVICE']._serialized_end=3369
+  _globals['_EXECUTECALLREQUEST']._serialized_end=1528
+  _globals['_EXECUTECALLREQUEST_SECRETSENTRY']._serialized_start=1482
+  _globals['_EXECUTECALLREQUEST_SECRETSENTRY']._serialized_end=1528
+  _globals['_EXECUTECALLRESPONSE']._serialized_start=1530
+  _globals['_EXECUTECALLRESPONSE']._serialized_end=1594
+  _globals['_CALLFAILURE']._serialized_start=1596
+  _globals['_CALLFAILURE']._serialized_end=1711
+  _globals['_RENEWPERMITREQUEST']._serialized_start=1713
+  _globals['_RENEWPERMITREQUEST']._serialized_end=1749
+  _globals['_RENEWPERMITRESPONSE']._serialized_start=1751
+  _globals['_RENEWPERMITRESPONSE']._serialized_end=1772
+  _globals['_READCATALOGREQUEST']._serialized_start=1774
+  _globals['_READCATALOGREQUEST']._serialized_end=1810
+  _globals['_READCATALOGRESPONSE']._serialized_start=1813
+  _globals['_READCATALOGRESPONSE']._serialized_end=1996
+  _globals['_READCATALOGRESPONSE_POLICIESJSONENTRY']._serialized_start=1945
+  _globals['_READCATALOGRESPONSE_POLICIESJSONENTRY']._serialized_end=1996
+  _globals['_FINISHCALLRESPONSE']._serialized_start=1998
+  _globals['_FINISHCALLRESPONSE']._serialized_end=2018
+  _globals['_RAISEFENCEREQUEST']._serialized_start=2020
+  _globals['_RAISEFENCEREQUEST']._serialized_end=2074
+  _globals['_RAISEFENCERESPONSE']._serialized_start=2076
+  _globals['_RAISEFENCERESPONSE']._serialized_end=2096
+  _globals['_JOURNALENTRY']._serialized_start=2099
+  _globals['_JOURNALENTRY']._serialized_end=2234
+  _globals['_READJOURNALREQUEST']._serialized_start=2236
+  _globals['_READJOURNALREQUEST']._serialized_end=2337
+  _globals['_READJOURNALRESPONSE']._serialized_start=2339
+  _globals['_READJOURNALRESPONSE']._serialized_end=2404
+  _globals['_FORGETJOURNALREQUEST']._serialized_start=2406
+  _globals['_FORGETJOURNALREQUEST']._serialized_end=2463
+  _globals['_FORGETJOURNALRESPONSE']._serialized_start=2465
+  _globals['_FORGETJOURNALRESPONSE']._serialized_end=2488
+  _globals['_JOURNALSERVICE']._serialized_start=2738
+  _globals['_JOURNALSERVICE']._serialized_end=3404
 # @@protoc_insertion_point(module_scope)

@@ -366,7 +366,12 @@ class ExecuteCallRequest(_message.Message):
     BEGUN_FIELD_NUMBER: _builtins.int
     SECRETS_FIELD_NUMBER: _builtins.int
     PERMIT_FIELD_NUMBER: _builtins.int
+    TRACE_ID_FIELD_NUMBER: _builtins.int
+    STEP_ID_FIELD_NUMBER: _builtins.int
     permit: _builtins.str
+    trace_id: _builtins.str
+    """The W3C ids of the run's trace and of the step, for a call from a run."""
+    step_id: _builtins.str
     @_builtins.property
     def begun(self) -> Global___BeginCallRequest:
         """As it was begun, with the arguments to use."""
@@ -379,10 +384,12 @@ class ExecuteCallRequest(_message.Message):
         begun: Global___BeginCallRequest | None = ...,
         secrets: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         permit: _builtins.str = ...,
+        trace_id: _builtins.str = ...,
+        step_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["begun", b"begun"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["begun", b"begun", "permit", b"permit", "secrets", b"secrets"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["begun", b"begun", "permit", b"permit", "secrets", b"secrets", "step_id", b"step_id", "trace_id", b"trace_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

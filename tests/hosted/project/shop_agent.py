@@ -14,3 +14,7 @@ def reply(messages):
 
 
 graph = create_agent(ScriptedChatModel(reply), hosted_tools())
+
+
+def fresh():
+    return create_agent(ScriptedChatModel(reply), hosted_tools())

@@ -1,7 +1,9 @@
 """Graphs whose traces have something to show. EDITION stands for a change to the code since a run was recorded."""
 
+import contextlib
 import json
 import os
+import threading
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -125,6 +127,11 @@ class Context:
     shop: str
 
 
+def pay_if_allowed():
+    with contextlib.suppress(RuntimeError):
+        pay.invoke({"amount": 1})
+
+
 def everything(state, runtime: Runtime[Context], config):
     shelf = ("shelf", config["configurable"]["thread_id"])
     runtime.store.put(shelf, "visits", {"count": note("visits")})
@@ -132,6 +139,10 @@ def everything(state, runtime: Runtime[Context], config):
     given = [runtime.context.shop, config["configurable"]["tone"], dict(config["configurable"]["session_attributes"])]
     if edition() != "less":
         found.append(quote.invoke({"item": "cup" if edition() == "arguments" else "kettle"}).price)
+    if edition() == "thread":
+        thread = threading.Thread(target=pay_if_allowed)
+        thread.start()
+        thread.join()
     if edition() == "more":
         pay.invoke({"amount": 1})
     return {"result": [*found, *given, *["extra"] * (edition() == "output")]}

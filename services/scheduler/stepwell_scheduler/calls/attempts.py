@@ -158,6 +158,7 @@ class Attempt:
 
     async def _execute(self) -> pb.CallOutcome:
         request = pb.ExecuteCallRequest(begun=self._begun, secrets=dict(self._scope.secrets), permit=self.permit)
+        request.trace_id, request.step_id = self._scope.trace_id, self._call.step.id
         give_up = math.inf
         while True:
             try:

@@ -28,6 +28,8 @@ SCOPE_KEY = "__stepwell_scope"
 PARENT: ContextVar["Call | None"] = ContextVar("stepwell_call", default=None)
 
 CARRIED_CONFIG: ContextVar[RunnableConfig | None] = ContextVar("stepwell_carried_config", default=None)
+ON_STRAY_CALL: list[Callable[[], None]] = []
+"""While a replay runs, what refuses a call on a thread that lacks its context."""
 ANCHOR_KEY = "__stepwell_anchor"
 INTERNAL_TAG = "stepwell:internal"
 
@@ -39,6 +41,13 @@ C = TypeVar("C", bound="Call")
 def current_config() -> RunnableConfig:
     """That of the node or tool that is running, or that gave this thread its work."""
     return var_child_runnable_config.get() or CARRIED_CONFIG.get() or {}
+
+
+def current_scope(given: "Scope | None" = None) -> "Scope | None":
+    scope = SCOPE.get() or given
+    if scope is None and ON_STRAY_CALL:
+        ON_STRAY_CALL[-1]()
+    return scope
 
 
 def task_of_step(id: str) -> str:

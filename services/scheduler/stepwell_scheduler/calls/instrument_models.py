@@ -15,7 +15,7 @@ from langgraph.constants import TAG_NOSTREAM
 
 from stepwell_scheduler.bridge import run_blocking
 from stepwell_scheduler.calls import exchanges, streams
-from stepwell_scheduler.calls.call import INTERNAL_TAG, PARENT, SCOPE, ModelCall, current_config
+from stepwell_scheduler.calls.call import INTERNAL_TAG, PARENT, SCOPE, ModelCall, current_config, current_scope
 
 Method = Callable[..., Any]
 _RUN_OPTIONS = ("tags", "metadata", "run_name", "run_id")
@@ -84,7 +84,7 @@ def _wrap_events(original: Method) -> Method:
 
 def _passes_through() -> bool:
     """Outside a run; or inside a model call, as when `stream` falls back on `generate`, or one model wraps another."""
-    return SCOPE.get() is None or isinstance(PARENT.get(), ModelCall)
+    return current_scope() is None or isinstance(PARENT.get(), ModelCall)
 
 
 def _as_call(model: Any, messages: list[BaseMessage], options: dict[str, Any], tags: Any, manager: Any) -> ModelCall:

@@ -1,20 +1,18 @@
 """Hands every LangChain tool call inside a run to the tool chain."""
 
 import asyncio
-import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
-from opentelemetry import context
 
 from stepwell._config.tools import DEFAULT_POLICY
-from stepwell._serving.telemetry import span_context
+from stepwell._serving.telemetry import as_current_span
 from stepwell_scheduler.bridge import run_blocking
-from stepwell_scheduler.calls.call import PARENT, SCOPE, SCOPE_KEY, ToolCall, current_config, run_chain
+from stepwell_scheduler.calls.call import PARENT, SCOPE, SCOPE_KEY, ToolCall, current_config, current_scope, run_chain
 from stepwell_scheduler.calls.effects import preset_effect
 from stepwell_scheduler.calls.gateway import HOSTED_KEY
 from stepwell_scheduler.runs import secrets
@@ -44,7 +42,7 @@ def instrument_tools() -> None:
 def _as_call(tool: BaseTool, tool_input: Any, options: dict[str, Any]) -> ToolCall | None:
     given: Any = options.get("config") or {}
     config = current_config() or given
-    if (scope := SCOPE.get() or given.get("configurable", {}).get(SCOPE_KEY)) is None:
+    if (scope := current_scope(given.get("configurable", {}).get(SCOPE_KEY))) is None:
         return None
     arguments = tool._filter_injected_args(tool_input) if isinstance(tool_input, dict) else tool_input
     parent = PARENT.get()
@@ -70,7 +68,7 @@ async def _perform(call: ToolCall, original: Callable[..., Any], args: tuple[Any
         arguments = call.input | call.injected if call.injected else call.input
         parent, scope = PARENT.set(call), SCOPE.set(call.scope)
         try:
-            with _as_current_span(call):
+            with as_current_span(call.scope.trace_id, call.step.id):
                 result = original(call.tool, arguments, *args, **options | {"config": config})
                 return await result if inspect.iscoroutinefunction(original) else result
         finally:
@@ -78,13 +76,3 @@ async def _perform(call: ToolCall, original: Callable[..., Any], args: tuple[Any
             SCOPE.reset(scope)
 
     return await run_chain(call.scope.chains.tool, call, invoke)
-
-
-@contextlib.contextmanager
-def _as_current_span(call: ToolCall) -> Iterator[None]:
-    """So that the spans which a tool makes, and the requests that it sends, join the run's trace."""
-    token = context.attach(span_context(call.scope.trace_id, call.step.id))
-    try:
-        yield
-    finally:
-        context.detach(token)

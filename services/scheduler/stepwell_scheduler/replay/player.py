@@ -76,6 +76,11 @@ class Player:
                     found[one.id] = self._tape.got(track)
         return found
 
+    def refuse_stray_call(self) -> None:
+        found = "Today's graph calls a model or a tool on a bare thread, where no call is recorded."
+        self.divergence = self.divergence or found
+        raise RuntimeError(found)
+
     def leftover(self) -> str | None:
         left = self._tape.unplayed(_CALLS)
         return f"Today's graph does not make {_describe(left[0].exchange)}." if left else None

@@ -22,7 +22,7 @@ from stepwell.v1.run_state_pb2 import RunSpec
 from stepwell_scheduler import plain
 from stepwell_scheduler.agents import Agent, Graph, load_agents
 from stepwell_scheduler.bridge import Bridge
-from stepwell_scheduler.calls.call import SCOPE, SCOPE_KEY
+from stepwell_scheduler.calls.call import ON_STRAY_CALL, SCOPE, SCOPE_KEY
 from stepwell_scheduler.calls.instrument import instrument
 from stepwell_scheduler.checkpoints.values import unpack
 from stepwell_scheduler.replay import tape
@@ -49,10 +49,12 @@ def rerun(data: bytes, name: str, settings: Settings, ignore_prompts: bool) -> R
 
 async def _on_graph_loop(recording: Recording, agent: Agent, settings: Settings, ignore_prompts: bool) -> Replay:
     bridge = Bridge(_THREADS, tasks := Tasks())
+    player = Player(tape.Tape(recording), agent, settings, bridge, ignore_prompts=ignore_prompts)
+    ON_STRAY_CALL.append(player.refuse_stray_call)
     try:
-        player = Player(tape.Tape(recording), agent, settings, bridge, ignore_prompts=ignore_prompts)
         return await bridge.in_graphs(_Rerun(recording, player).run())
     finally:
+        ON_STRAY_CALL.remove(player.refuse_stray_call)
         await tasks.close()
         bridge.close()
 

@@ -10,6 +10,7 @@ from urllib.parse import parse_qs, quote, urlencode
 import httpx
 
 from stepwell._config.hosted import ARGUMENT, HttpEndpoint
+from stepwell._wire.spans import trace_headers
 from stepwell._wire.user_json import MAX_BYTES
 from stepwell.errors import ConfigError
 from stepwell.tools import ToolContext, ToolError
@@ -91,7 +92,7 @@ class Endpoint:
             lists = {name: value if isinstance(value, list) else [value] for name, value in rest.items()}
             pairs = [(name, _as_text(one)) for name, values in lists.items() for one in values if one is not None]
             query = "&".join(filter(None, [query, urlencode(pairs, quote_via=quote)]))
-        headers = httpx.Headers({"idempotency-key": context.idempotency_key})
+        headers = httpx.Headers({"idempotency-key": context.idempotency_key, **trace_headers()})
         headers.update(self._headers.headers(context))
         url = f"{path}?{query}" if query else path
         try:

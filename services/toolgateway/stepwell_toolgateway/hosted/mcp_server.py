@@ -13,6 +13,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from stepwell._config.hosted import McpSettings
 from stepwell._serving.tasks import Tasks
+from stepwell._wire.spans import trace_headers
 from stepwell.tools import ToolContext, ToolError
 from stepwell_toolgateway.hosted.mcp_connection import EXCHANGE, Connection, Exchange, over_http, over_stdio
 from stepwell_toolgateway.hosted.offers import Offer
@@ -72,7 +73,7 @@ class McpServer:
     async def call(self, tool: str, arguments: dict[str, Any], context: ToolContext) -> str:
         # A session belongs to whoever opened it, so a caller's own credentials get a connection of their own.
         own = self._templates.headers(context) if self._templates.per_call else None
-        meta: Any = {"stepwell/idempotency-key": context.idempotency_key}
+        meta: Any = {"stepwell/idempotency-key": context.idempotency_key, **trace_headers()}
         may_reconnect = own is None
         while True:
             async with self._connected(own) as (connection, client):

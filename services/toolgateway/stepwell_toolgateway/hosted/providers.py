@@ -12,6 +12,7 @@ import grpc
 from stepwell._config.hosted import ProviderEndpoint
 from stepwell._wire import user_json
 from stepwell._wire.channels import channel_options
+from stepwell._wire.spans import trace_headers
 from stepwell.errors import InvalidArgument
 from stepwell.tools import ToolContext, ToolError
 from stepwell.v1 import provider_pb2, tool_pb2
@@ -96,7 +97,7 @@ class Provider:
             session_id=context.session,
             run_id=context.run,
         )
-        reply = await self._send("InvokeTool", request, self._headers.headers(context))
+        reply = await self._send("InvokeTool", request, trace_headers() | self._headers.headers(context))
         if not reply.HasField("failure"):
             return str(reply.result)
         failure = reply.failure
