@@ -3,27 +3,23 @@
 INSTALLED := .venv/installed
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test test-load test-integrations test-deploy lint stubs constraints bench chaos test-model check-install redis bytecode
+.PHONY: demo test test-slow test-deploy lint stubs constraints bench chaos test-model check-install redis bytecode
 
 demo: redis
 	.venv/bin/python examples/demo.py
 
-PYTEST := .venv/bin/pytest -n 2 --dist loadscope
-INTEGRATIONS := tests/clients tests/console tests/monitoring tests/redis
+PYTEST := .venv/bin/pytest -n 2 --dist loadscope --no-loadscope-reorder
 
 test: redis bytecode
-	$(PYTEST) -m "not load" $(addprefix --ignore=,$(INTEGRATIONS)) $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
 
-test-load: redis bytecode
-	$(PYTEST) -m load $(addprefix --ignore=,$(INTEGRATIONS)) $(ARGS)
-
-test-integrations: redis bytecode
+test-slow: redis bytecode
 	@scripts/install.sh chromium clients prometheus valkey
-	$(PYTEST) $(INTEGRATIONS) $(ARGS)
+	$(PYTEST) -m slow $(ARGS)
 
 test-deploy: redis bytecode
 	@scripts/install.sh kubernetes prometheus
-	$(PYTEST) tests/deploy $(ARGS)
+	.venv/bin/pytest tests/deploy $(ARGS)
 
 lint: $(INSTALLED)
 	.venv/bin/ruff check

@@ -6,6 +6,19 @@ pytest_plugins = ["tests.support.redis", "tests.support.services"]
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
+_NEED_OTHER_PROGRAMS = ("clients", "console", "monitoring", "redis")
+_LONGEST_FIRST = ("scheduler", "redis", "dev", "examples", "chaos", "console", "budgets", "policies", "hosted", "http")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name in _NEED_OTHER_PROGRAMS:
+            item.add_marker("slow")
+    # So that no worker starts a long folder when the other is nearly done.
+    places = {folder: place for place, folder in enumerate(_LONGEST_FIRST)}
+    items.sort(key=lambda item: places.get(item.path.parent.name, len(places)))
+
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_make_scheduler(config, log):

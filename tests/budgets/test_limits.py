@@ -137,7 +137,7 @@ def test_fifty_first_calls_with_room_for_three_start_three(spending, client):
     assert sum(len(chat.notes("model")) for chat in chats) == 3
 
 
-@pytest.mark.load
+@pytest.mark.slow
 async def test_five_hundred_calls_through_two_schedulers_fill_one_budget_and_do_not_pass_it(spending, client):
     chats, limit = [Chat(spending) for _ in range(500)], 100 * CALL
     user = chats[0].id

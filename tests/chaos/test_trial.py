@@ -18,7 +18,7 @@ def chaos(*arguments):
     return subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=110)
 
 
-@pytest.mark.load
+@pytest.mark.slow
 def test_a_short_trial_keeps_every_promise_and_a_tampered_history_does_not(tmp_path):
     out = tmp_path / "trial"
     done = chaos("--seed", 1, "--runs", 40, "--faults", 6, "--schedulers", 2, "--users", 8, "--out", out)

@@ -38,7 +38,7 @@ def test_children_run_in_parallel_in_sessions_of_their_own_and_inherit_from_the_
     assert [step.name for child in parent.trace().children for step in child.steps] == ["whoami"]
 
 
-@pytest.mark.load
+@pytest.mark.slow
 def test_a_hundred_parents_on_four_slots_and_room_for_eight_runs_all_end(deployment):
     kinds = [("boss", [[{"think": 1}]]), ("sync_boss", {"think": 1}), *2 * [("chat", asking({"think": 1}))]]
     parents = [deployment.client.submit(*kind) for kind in 25 * kinds]

@@ -47,7 +47,7 @@ def test_the_example_uses_the_model_that_the_environment_names(tmp_path):
         assert shop.execute("SELECT order_id, cents FROM refunds").fetchall() == [(5, 2400)]
 
 
-@pytest.mark.load
+@pytest.mark.slow
 def test_the_benchmark_reports_a_system():
     printed = python("-m", "benchmarks", "--workloads=guarded-1", "--systems=memory", "--repeats=1", "--scale=0.1")
     name, cpu_ms_a_step, *_ = printed.splitlines()[3].split()

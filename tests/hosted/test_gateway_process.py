@@ -49,7 +49,7 @@ def gateway(folder, redis_url, config):
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.load
+@pytest.mark.slow
 def test_a_server_with_a_child_is_replaced_twenty_times_under_traffic_and_no_process_is_left(tmp_path, redis_url):
     done, seen = threading.Event(), set()
 

@@ -102,7 +102,7 @@ def chat(deployment, provider):
     return Chat(deployment)
 
 
-@pytest.mark.load
+@pytest.mark.slow
 def test_two_hundred_turns_stay_in_the_window_with_what_was_pinned(chat, provider):
     chat.session.set_attributes({"order": "A-7741"}, pinned=True)
     chat.session.set_attributes({"mood": "unpinned"})

@@ -32,7 +32,7 @@ def test_an_approval_outlasts_restarts_and_a_gateway_that_is_down_is_not_bypasse
         assert results(payer.finish(waiting)) == ["paid 100 for 1"]
 
 
-@pytest.mark.load
+@pytest.mark.slow
 def test_runs_through_two_gateways_stay_within_an_apis_rate():
     outcome = measure(runs=30)
     assert (outcome.requests, outcome.banned) == (30, 0)

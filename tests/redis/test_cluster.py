@@ -14,8 +14,6 @@ from tests.state.driver import TENANT, checkpoint
 from tests.support.redis import free_port
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.load
-
 
 def slot_of(session):
     return key_slot(str(partition_of(TENANT, session)).encode())

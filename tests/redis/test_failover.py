@@ -12,8 +12,6 @@ from tests.state.driver import checkpoint
 from tests.support.redis import free_port
 from tests.support.waiting import eventually, until
 
-pytestmark = pytest.mark.load
-
 RUNS, WRITES = 8, 6
 
 

@@ -23,7 +23,7 @@ from tests.support.redis import redis_server
 from tests.support.waiting import until
 
 pytestmark = [
-    pytest.mark.load,
+    pytest.mark.slow,
     pytest.mark.skipif(sys.platform != "linux", reason="each replica needs a loopback address of its own"),
 ]
 

@@ -64,7 +64,7 @@ def test_a_resume_that_the_new_version_cannot_honour_is_refused_and_loses_nothin
         assert (done.output, done.agent_version != version) == ({"value": [7, "yes"]}, True)
 
 
-@pytest.mark.load
+@pytest.mark.slow
 def test_a_run_that_kills_its_scheduler_fails_and_its_neighbours_finish(project):
     with Deployment(project / "stepwell.toml", env={"STEPWELL_QUEUE__CRASH_LIMIT": "4"}) as deployment:
         client = deployment.client

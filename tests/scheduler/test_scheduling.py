@@ -9,7 +9,7 @@ from tests.support.waiting import until
 
 LOOK_UP = say([["look_up", {"order": 1}]], "Done.")
 
-pytestmark = pytest.mark.load
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ import redis
 from tests.support.probing import Chat, deploy
 
 
-@pytest.mark.load
+@pytest.mark.slow
 def test_a_session_of_500_turns_takes_at_most_8_megabytes(tmp_path):
     with deploy(tmp_path) as deployment, redis.Redis.from_url(deployment.redis_url) as client:
         chat = Chat(deployment)

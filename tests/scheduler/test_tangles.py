@@ -100,7 +100,7 @@ def test_a_value_that_json_cannot_hold_spoils_nothing_around_it(chat):
     assert (value["fine"], list(value["pairs"].values())) == (1, ["x"])
 
 
-@pytest.mark.load
+@pytest.mark.slow
 def test_a_thousand_model_calls_can_wait_at_once(deployment):
     chat = Chat(deployment)
     runs = [deployment.client.submit("crowd", {"value": 1000}) for _ in range(1000)]
