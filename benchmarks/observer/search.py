@@ -41,10 +41,10 @@ async def measure(deployment, runs):
         while (await run.trace()).missing_steps:
             continue
     pages = {
-        "the latest runs": "/runs",
-        "one user's": "/runs?user=user-7",
-        "an agent's failed runs that called a tool": "/runs?agent=agent-1&state=failed&tool=tool-3",
-        "two common filters that nothing matches": "/runs?agent=agent-1&tool=tool-2",
+        "the latest runs": "/",
+        "one user's": "/?user=user-7",
+        "an agent's failed runs that called a tool": "/?agent=agent-1&state=failed&tool=tool-3",
+        "two common filters that nothing matches": "/?agent=agent-1&tool=tool-2",
         "a trace of 11 steps": f"/runs/{run.id}",
     }
     async with httpx.AsyncClient(base_url=deployment.console, trust_env=False, timeout=60) as browser:

@@ -66,4 +66,6 @@ def redis_url(request):
     url = request.getfixturevalue(f"{request.param}_url")
     with redis.Redis.from_url(url) as client:
         client.flushall()
-    return url
+        yield url
+        # For the tests that share the server, and do not need it empty, but do need its format.
+        client.flushall()
