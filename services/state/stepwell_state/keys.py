@@ -129,6 +129,11 @@ def runs_with(escaped_tenant: str, facet: str, value: str) -> str:
     return Key.RUNS_WITH % (escaped_tenant, facet, hashlib.sha1(value.encode()).hexdigest()[:20])
 
 
+def sessions_of(escaped_tenant: str, user: str) -> str:
+    """As `lua/lib/sessions.lua` spells it."""
+    return Key.USER_SESSIONS % (escaped_tenant, hashlib.sha1(user.encode()).hexdigest())
+
+
 def sessions_with(escaped_tenant: str, name: str, value_json: str) -> str:
     """As `lua/lib/sessions.lua` spells it."""
     return Key.SESSIONS_WITH % (escaped_tenant, hashlib.sha1(f"{name}\0{value_json}".encode()).hexdigest()[:20])

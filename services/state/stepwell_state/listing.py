@@ -1,6 +1,5 @@
 """Pages of a tenant's runs, sessions and failed webhooks, newest first, merged from the indexes of every partition."""
 
-import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -14,7 +13,7 @@ from stepwell.v1.checkpoint_pb2 import FindSessionsRequest, FindSessionsResponse
 from stepwell.v1.run_state_pb2 import FindRunsRequest, FindRunsResponse
 from stepwell.v1.webhook_pb2 import ListWebhooksRequest, ListWebhooksResponse
 from stepwell_state import records
-from stepwell_state.keys import Key, runs_with, sessions_with
+from stepwell_state.keys import Key, runs_with, sessions_of, sessions_with
 
 _DEFAULT_PAGE = 50
 _MAX_PAGE = 500
@@ -41,7 +40,7 @@ async def find_runs(database: Database, request: FindRunsRequest) -> FindRunsRes
     if check_id("session_id", wanted.session_id):
         partitions = [partition_of(request.tenant, wanted.session_id)]
         indexes.append(Key.SESSION_RUNS % (tenant, escape(wanted.session_id)))
-    search = {"all": indexes} if len(indexes) > 1 else {"any": indexes or [Key.RUNS % (tenant, one) for one in _STATES]}
+    search = _search(indexes, [Key.RUNS % (tenant, state) for state in _STATES])
     since, until = wanted.since_time.ToMicroseconds(), wanted.until_time.ToMicroseconds()
     if wanted.HasField("until_time") and since >= until:
         raise InvalidArgument("since_time must be before until_time; swap them")
@@ -55,9 +54,9 @@ async def find_runs(database: Database, request: FindRunsRequest) -> FindRunsRes
 
 async def find_sessions(database: Database, request: FindSessionsRequest) -> FindSessionsResponse:
     tenant = escape(request.tenant)
-    owned = Key.USER_SESSIONS % (tenant, hashlib.sha1(request.user_id.encode()).hexdigest())
-    indexes = [owned] * bool(request.user_id) + [sessions_with(tenant, *pair) for pair in request.having.items()]
-    search = {"all": indexes} if len(indexes) > 1 else {"any": indexes or [Key.SESSIONS % tenant]}
+    owned = [sessions_of(tenant, request.user_id)] if request.user_id else []
+    indexes = owned + [sessions_with(tenant, *pair) for pair in request.having.items()]
+    search = _search(indexes, [Key.SESSIONS % tenant])
     entries, token = await _page(database, range(PARTITIONS), search, request.page_size, request.page_token)
     sessions = map(records.to_session, await _read(database, "read_sessions", tenant, entries))
     return FindSessionsResponse(sessions=sessions, next_page_token=token)
@@ -74,6 +73,10 @@ def page_size(asked: int) -> int:
     if asked < 0:
         raise InvalidArgument(f"page_size is {asked}; it cannot be negative")
     return min(asked or _DEFAULT_PAGE, _MAX_PAGE)
+
+
+def _search(filters: list[str], everything: list[str]) -> dict[str, list[str]]:
+    return {"all": filters} if len(filters) > 1 else {"any": filters or everything}
 
 
 async def _page(

@@ -74,10 +74,11 @@ def note_settings(scope: Scope) -> None:
 
 
 def note_answers(scope: Scope, answers: Command[Any] | None) -> None:
-    for question in scope.claim.answers if answers and isinstance(answers.resume, dict) else ():
-        if answers and answers.resume and question.interrupt.id in answers.resume:
+    given = answers.resume if answers and isinstance(answers.resume, dict) else {}
+    for question in scope.claim.answers:
+        if question.interrupt.id in given:
             task, asked = f"{question.interrupt.id}/{question.answered}", json.loads(question.interrupt.value_json)
-            _note_given(scope, pb.EXCHANGE_KIND_ANSWER, task, asked, answers.resume[question.interrupt.id])
+            _note_given(scope, pb.EXCHANGE_KIND_ANSWER, task, asked, given[question.interrupt.id])
 
 
 class NotedStore(Store):
@@ -103,13 +104,9 @@ def store_call(scope: Scope, op: Op) -> Call:
 
 
 def _plain_result(result: Any) -> Any:
-    return (
-        list(map(_plain_result, result))
-        if isinstance(result, list)
-        else result.dict()
-        if isinstance(result, Item)
-        else result
-    )
+    if isinstance(result, list):
+        return list(map(_plain_result, result))
+    return result.dict() if isinstance(result, Item) else result
 
 
 def _is_plain(result: Any) -> bool:

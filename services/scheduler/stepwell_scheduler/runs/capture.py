@@ -21,9 +21,6 @@ from stepwell_scheduler.guardrails import patterns, texts
 from stepwell_scheduler.guardrails.pii import personal_data
 from stepwell_scheduler.guardrails.spans import redact
 
-Snapshot = bytes | list[tuple[bytes, bytes]]
-"""JSON, or the ref and JSON of each message of a list."""
-
 _PART = "trace_redaction"
 _CONTENTS = {"full": CONTENT_FULL, "redacted": CONTENT_REDACTED, "off": CONTENT_OFF}
 _SHELVES = 4
@@ -58,26 +55,17 @@ class Capture:
         self._shadows = memory.values.shadows
         self._committer = committer
 
-    def snapshot(self, value: object) -> Snapshot:
-        """A value as it is now. Whoever has it may change it later."""
+    def keep(self, value: object) -> bytes:
+        """Store a value as it is now. Returns its ref, or nothing if capture is off."""
         if self.content == CONTENT_OFF:
             return b""
         if (messages := self._shadows.of_all(value)) is None:
-            return self._shadows.to_json(value)
+            json = self._shadows.to_json(value)
+            return self._put_json(blobs.ref_of(_leaf(json)), json)
         for shadow in [one for one in messages if not one.trace_ref]:
             shadow.trace_ref = blobs.ref_of(_leaf(self._shadows.json_of(shadow)))
-        return [(shadow.trace_ref, shadow.json) for shadow in messages]
-
-    def store(self, snapshot: Snapshot) -> bytes:
-        """Returns its ref, or nothing if capture is off."""
-        if self.content == CONTENT_OFF:
-            return b""
-        if isinstance(snapshot, bytes):
-            return self._put_json(blobs.ref_of(_leaf(snapshot)), snapshot)
-        return blobs.put_list([self._sent.get(ref) or self._put_json(ref, json) for ref, json in snapshot], self.put)
-
-    def keep(self, value: object) -> bytes:
-        return self.store(self.snapshot(value))
+        refs = [self._sent.get(one.trace_ref) or self._put_json(one.trace_ref, one.json) for one in messages]
+        return blobs.put_list(refs, self.put)
 
     def screen(self, text: str) -> str:
         """A person's or a model's words, for a decision's message."""
