@@ -2,8 +2,6 @@
 
 import os
 import re
-import tomllib
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -133,11 +131,3 @@ def test_the_env_file_does_not_bring_a_secret_back_and_says_that_it_has_no_effec
 
     assert os.environ == {"MODEL_KEY": "k"}
     assert [line["variable"] for line in logs] == ["STEPWELL_AUTH__SECRET"]
-
-
-def test_the_manuals_settings_are_valid():
-    manual = (Path(__file__).parents[2] / "docs" / "access.md").read_text()
-
-    sections = [Settings(**tomllib.loads(text)) for text in re.findall(r"(?s)```toml\n(.*?)```", manual)]
-
-    assert [sorted(one.model_fields_set) for one in sections] == [["auth"], ["auth"], ["tls"], ["http"], ["auth"]]

@@ -1,15 +1,11 @@
-import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from stepwell import Tool
-from stepwell._config import Settings, load_settings
-from stepwell._tools.for_graphs import rehearsing
+from stepwell._config import Settings
 from stepwell.errors import ConfigError
-from stepwell.testing import ScriptedChatModel
 from stepwell.v1 import tool_pb2
 from stepwell_scheduler.agents import load_agents
 from stepwell_scheduler.check import check
@@ -75,15 +71,3 @@ def test_check_goes_on_past_a_tool_that_a_pipeline_lacks():
     (warning,) = check(Settings(root=PROJECT, agents={"a": agent}), [], []).warnings
 
     assert "the hosted tool 'prise', which the config lacks" in warning
-
-
-def test_the_manuals_snippets_load(tmp_path, monkeypatch):
-    manual = (PROJECT.parents[2] / "docs" / "agents.md").read_text()
-    (config := tmp_path / "stepwell.toml").write_text("".join(re.findall(r"(?s)```toml\n(.*?)```", manual)))
-    monkeypatch.setattr("langchain.chat_models.init_chat_model", lambda _: ScriptedChatModel([]))
-    names = {}
-    with rehearsing([Tool(name, "A tool.", {}, None, "python") for name in ("invoice", "refund")]):
-        exec(re.search(r"(?s)```python\n(.*?)```", manual)[1], names)
-
-    assert [agent.kind for agent in load_settings(config).agents.values()] == ["react", "pipeline"]
-    assert "open_ticket" in names["graph"].compile().nodes

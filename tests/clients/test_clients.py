@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 import shutil
 import subprocess
 from pathlib import Path
@@ -9,16 +10,13 @@ from pathlib import Path
 import pytest
 
 from stepwell import Client
-from stepwell.testing import Deployment
+from tests.docs.pages import snippet
+from tests.docs.terminal import Terminal
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples" / "clients"
 TOOLS = ROOT / ".tools"
 PATH = os.environ["PATH"]
-
-
-def block(heading, language="sh"):
-    return re.search(rf"# {heading}\n.*?```{language}\n(.*?)```", (EXAMPLES / "README.md").read_text(), re.DOTALL)[1]
 
 
 def shell(script, folder, **env):
@@ -44,23 +42,25 @@ def checkout(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def access():
+def access(checkout):
     """The variables with which a client reaches a deployment, as an admin."""
-    with Deployment(EXAMPLES / "stepwell.toml", auth=True) as stepwell:
+    with Terminal(checkout, STEPWELL_AUTH__SECRET=secrets.token_hex(32)) as terminal:
+        terminal.run(snippet("examples/clients/README.md", "stepwell dev").local())
+        stepwell = terminal.deployment
         yield {"STEPWELL_ADDRESS": stepwell.address, "STEPWELL_API_KEY": stepwell.api_key}
 
 
 @pytest.fixture(scope="module")
 def typescript(checkout):
     (checkout / "typescript" / "node_modules").symlink_to(TOOLS / "clients" / "node_modules")
-    build, start = block("TypeScript").splitlines()
+    build, start = snippet("examples/clients/README.md", "npm run").splitlines()
     succeed(build, checkout / "typescript")
     return checkout / "typescript", start
 
 
 @pytest.fixture(scope="module")
 def go(checkout):
-    succeed(block("Go"), checkout / "go")
+    succeed(snippet("examples/clients/README.md", "--go_out"), checkout / "go")
     # Without modules, a package's path is its place under GOPATH.
     shutil.copytree(checkout / "go", folder := checkout / "gopath" / "src" / "example.com" / "stepwell-client")
     # Unoptimised, gRPC compiles sooner.
@@ -74,14 +74,14 @@ def go(checkout):
 def test_a_client_submits_streams_approves_and_reads_a_typed_error(language, request, access):
     folder, start = request.getfixturevalue(language)
 
-    assert succeed(start, folder, **access) == block("Clients in other languages", "text")
+    assert succeed(start, folder, **access) == snippet("examples/clients/README.md", "approving refund")
 
     refused = shell(start, folder, **access | {"STEPWELL_API_KEY": ""})
     assert (refused.returncode, refused.stderr.partition(":")[0]) == (1, "UNAUTHENTICATED")
 
 
 def test_the_grpcurl_lines_do_the_same(checkout, access):
-    done = shell(block("grpcurl"), checkout, **access)
+    done = shell(snippet("examples/clients/README.md", "grpcurl"), checkout, **access)
 
     assert done.stdout == "RUN_REASON_APPROVAL\nAPPROVAL_STATE_APPROVED\nOrder 7 is refunded."
     assert '"reason": "UNKNOWN_AGENT"' in done.stderr

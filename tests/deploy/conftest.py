@@ -3,8 +3,9 @@ import json
 import pytest
 
 from tests.deploy.control_plane import control_plane
-from tests.deploy.files import DOCKERFILE, copy_deploy, own_environment, run, snippet
+from tests.deploy.files import DOCKERFILE, copy_deploy, own_environment, run
 from tests.deploy.objects import Namespace
+from tests.docs.pages import snippet
 from tests.support.redis import redis_server
 from tests.support.waiting import until
 
@@ -31,7 +32,7 @@ def read(cluster, namespace, pods):
 
 @pytest.fixture(scope="session")
 def dev(cluster):
-    cluster.follow(snippet("overlays/dev"))
+    cluster.follow(snippet("docs/deploy.md", "overlays/dev"))
     return read(cluster, "stepwell-dev", 5)
 
 
@@ -39,9 +40,9 @@ def dev(cluster):
 def production(cluster, tmp_path_factory):
     """The manual's own overlay: production, with every component."""
     (overlay := cluster.folder / "deploy/k8s/overlays/mine").mkdir()
-    (overlay / "kustomization.yaml").write_text(snippet("../production"))
+    (overlay / "kustomization.yaml").write_text(snippet("docs/deploy.md", "../production"))
     with redis_server(tmp_path_factory.mktemp("redis")) as url:
-        cluster.follow(snippet("overlays/mine"), REDIS_URL=url)
+        cluster.follow(snippet("docs/deploy.md", "overlays/mine"), REDIS_URL=url)
         yield read(cluster, "stepwell", 4)
 
 
@@ -58,7 +59,9 @@ def starter(tmp_path_factory):
 def composed(tmp_path_factory):
     """Compose's own reading of the services, with the manual's .env file."""
     folder = copy_deploy(tmp_path_factory.mktemp("compose"))
-    script = snippet(">deploy/.env") + "docker-compose --file deploy/compose.yaml config --format json"
+    script = (
+        snippet("docs/deploy.md", ">deploy/.env") + "docker-compose --file deploy/compose.yaml config --format json"
+    )
     result = run(script, cwd=folder, env=own_environment(folder))
     assert result.stderr == ""
     return json.loads(result.stdout)["services"]

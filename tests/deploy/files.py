@@ -1,8 +1,7 @@
-"""What these tests read: the manual's snippets, the Dockerfile, and the programs of scripts/install.sh kubernetes."""
+"""What these tests read: the Dockerfile, and the programs of scripts/install.sh kubernetes."""
 
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -10,12 +9,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 TOOLS = ROOT / ".tools/kubernetes/bin"
-
-
-def snippet(containing):
-    """The first block of docs/deploy.md that has this text."""
-    blocks = re.findall(r"(?s)```\w+\n(.*?)```", (ROOT / "docs/deploy.md").read_text())
-    return next(block for block in blocks if containing in block)
 
 
 def instructions(dockerfile):

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from stepwell._config import Settings
-from tests.deploy.files import DOCKERFILE, IMAGE, ROOT, copy_deploy, instructions, own_environment, run, snippet
+from tests.deploy.files import DOCKERFILE, IMAGE, ROOT, copy_deploy, instructions, own_environment, run
+from tests.docs.pages import snippet
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 
@@ -54,7 +55,7 @@ def test_every_file_names_the_image_of_this_version():
 
 
 def test_an_image_with_ones_own_agents_is_not_root_and_leaves_the_starters_config_behind():
-    own = dict(instructions(snippet("FROM stepwell")))
+    own = dict(instructions(snippet("docs/deploy.md", "FROM stepwell")))
 
     assert own["USER"] == IMAGE["USER"]
     assert own["WORKDIR"] != IMAGE["WORKDIR"]
@@ -77,9 +78,11 @@ def test_compose_listens_on_loopback_mounts_what_exists_and_waits_for_a_drain(co
     assert (folder["source"] / Path(config).relative_to(folder["target"])).is_file()
 
 
-@pytest.mark.parametrize("name", re.search(r"for name in (.*);", snippet(">deploy/.env"))[1].split())
+@pytest.mark.parametrize("name", re.search(r"for name in (.*);", snippet("docs/deploy.md", ">deploy/.env"))[1].split())
 def test_compose_names_a_missing_secret(tmp_path, name):
-    script = snippet(">deploy/.env").replace(name, "") + "docker-compose --file deploy/compose.yaml config"
+    script = (
+        snippet("docs/deploy.md", ">deploy/.env").replace(name, "") + "docker-compose --file deploy/compose.yaml config"
+    )
 
     result = run(script, cwd=copy_deploy(tmp_path), env=own_environment(tmp_path), check=False)
 

@@ -12,16 +12,19 @@ import yaml
 from stepwell import Client, Tls
 from stepwell.errors import Unauthenticated
 from tests.deploy.containers import Container, runtime
-from tests.deploy.files import ENTRYPOINT, ROOT, snippet
+from tests.deploy.files import ENTRYPOINT, ROOT
+from tests.docs.pages import snippet
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.timeout(400)
 
 SERVICES = ["scheduler", "state", "toolgateway", "observer"]
+ON_KUBERNETES = snippet("docs/deploy.md", "exec deploy/")
+UNDER_COMPOSE = snippet("docs/deploy.md", "compose.yaml exec")
 
 
-def first_key(local, manual):
-    command = re.search(r"sh -c '.*'", snippet(manual))[0]
+def first_key(local, block):
+    command = re.search(r"sh -c '.*'", block)[0]
     return local.execute("scheduler", *shlex.split(command)).stdout.strip()
 
 
@@ -39,7 +42,7 @@ def test_the_dev_overlay_completes_a_run_and_its_policies_admit_just_the_calls_t
     with runtime(tmp_path, {name: dev.container(name) for name in dev.pods}) as local:
         local.start(starter, "redis")
         local.start(starter, *SERVICES)
-        key = first_key(local, "exec deploy/")
+        key = first_key(local, ON_KUBERNETES)
         with Client(local.dns.target("stepwell:50051"), key) as client:
             complete_a_run(client)
             (member,) = client.ring().members
@@ -72,7 +75,7 @@ def test_production_serves_every_port_that_it_declares_and_completes_a_run_over_
         local.start(starter, *SERVICES)
         local.dns.names["stepwell.stepwell.svc"] = local.dns.names["stepwell"]
         address = local.dns.target("stepwell.stepwell.svc:50051")
-        with Client(address, first_key(local, "exec deploy/"), tls=Tls(ca=authority)) as client:
+        with Client(address, first_key(local, ON_KUBERNETES), tls=Tls(ca=authority)) as client:
             complete_a_run(client)
         with Client(address, "", tls=Tls(ca=authority)) as client, pytest.raises(Unauthenticated):
             client.tools()
@@ -110,7 +113,7 @@ def test_compose_completes_a_run(composed, starter, tmp_path):
     with runtime(tmp_path, containers) as local:
         local.start(starter, "redis")
         local.start(starter, *SERVICES)
-        with Client(local.dns.target("scheduler:50051"), first_key(local, "compose.yaml exec")) as client:
+        with Client(local.dns.target("scheduler:50051"), first_key(local, UNDER_COMPOSE)) as client:
             complete_a_run(client)
 
         scraped = yaml.safe_load((ROOT / "deploy/prometheus/prometheus.compose.yml").read_text())["scrape_configs"][0]

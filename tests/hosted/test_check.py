@@ -1,11 +1,8 @@
 import json
-import re
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from stepwell._config import load_settings
 from stepwell._dev.services import STEPWELL
 from tests.hosted.calling import PROJECT
 
@@ -89,12 +86,3 @@ def test_a_server_that_cannot_start_is_an_error(check):
 
 def test_a_strict_check_fails_on_a_warning(check):
     assert check("tools.stray.retries = 1", "--strict").returncode == 1
-
-
-def test_the_manuals_config_is_valid(tmp_path):
-    manual = (Path(__file__).parents[2] / "docs" / "hosted-tools.md").read_text()
-    (tmp_path / "stepwell.toml").write_text("\n".join(re.findall(r"(?s)```toml\n(.*?)```", manual)))
-
-    settings = load_settings(tmp_path / "stepwell.toml")
-
-    assert (list(settings.mcp), list(settings.providers)) == (["crm", "wiki"], ["billing"])

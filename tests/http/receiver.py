@@ -18,6 +18,8 @@ class Delivery(NamedTuple):
 
 
 class Receiver(ThreadingHTTPServer):
+    request_queue_size = 256
+
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"

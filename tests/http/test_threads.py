@@ -1,6 +1,3 @@
-import re
-from pathlib import Path
-
 import httpx
 import pytest
 from langgraph_sdk.errors import (
@@ -12,9 +9,8 @@ from langgraph_sdk.errors import (
 )
 
 from stepwell_scheduler.http.app import ROUTES
+from tests.docs.pages import snippet
 from tests.http.conftest import say, texts
-
-DOCS = Path(__file__).parents[2] / "docs"
 
 
 def test_each_agent_is_an_assistant(sdk):
@@ -93,9 +89,8 @@ def test_threads_are_searched(sdk):
 def test_the_guide_copies_a_thread_across(sdk, sdk_for, stepwell, thread, tenant):
     sdk.runs.wait(thread, "chat", input=say("look up"))
     new = sdk_for(stepwell.key(tenant=f"{tenant}-new"))
-    (snippet,) = re.findall(r"(?s)```python\n(for thread in .*?)```", (DOCS / "migrating.md").read_text())
 
-    exec(snippet, {"old": sdk, "new": new})
+    snippet("docs/migrating.md", "for thread in").execute(old=sdk, new=new)
 
     assert new.threads.get_state(thread)["next"] == []
     assert texts(new.runs.wait(thread, "chat", input=say("hi"))) == [

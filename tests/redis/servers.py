@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 import redis
 
+from tests.docs.pages import snippet
 from tests.support.redis import free_port
 from tests.support.waiting import until
 
@@ -20,8 +21,9 @@ SENTINEL_PASSWORD = "swordfish+&="
 
 def documented_acl(user):
     """The rules, after the password, that docs/operations.md gives a user."""
-    rules = re.search(rf"ACL SETUSER {user} on >\S+(.*?)\n```", (ROOT / "docs/operations.md").read_text(), re.DOTALL)
-    return rules[1].split()
+    commands = [snippet("docs/operations.md", "SETUSER stepwell on"), snippet("docs/operations.md", "-sentinel on")]
+    (command,) = (one for one in commands if one.startswith(f"ACL SETUSER {user} on >PASSWORD "))
+    return command.split()[5:]
 
 
 def program(name):

@@ -1,6 +1,5 @@
 """Data outlives its Redis, and the release that wrote it."""
 
-import re
 import subprocess
 
 import pytest
@@ -8,8 +7,9 @@ import redis
 
 from stepwell._serving.database import FORMAT_VERSION
 from stepwell.errors import ConfigError
+from tests.docs.pages import snippet
 from tests.redis import fixture, scenario
-from tests.redis.servers import ROOT, program
+from tests.redis.servers import program
 from tests.support.redis import redis_server
 
 DURABLE = "--appendonly", "yes"
@@ -24,10 +24,7 @@ def narrowed(now, then):
     return now
 
 
-def run_documented(heading, folder, **variables):
-    """Runs the shell block under a heading of the operations page."""
-    page = (ROOT / "docs/operations.md").read_text()
-    block = re.search(rf"### {heading}\n.*?```sh\n(.*?)```", page, re.DOTALL)[1]
+def run_documented(block, folder, **variables):
     lines = [f"{name}={value}" for name, value in variables.items()]
     subprocess.run(["sh", "-ec", "\n".join([*lines, block])], cwd=folder, check=True, timeout=60)
 
@@ -36,9 +33,9 @@ def run_documented(heading, folder, **variables):
 def test_a_fixture_is_whole_after_a_backup_and_a_restore_and_its_runs_continue(path, tmp_path):
     with redis_server(tmp_path) as url, redis.Redis.from_url(url) as client:
         stored = fixture.load(path, client)
-        run_documented("Backup", tmp_path, URL=url)
+        run_documented(snippet("docs/operations.md", "--rdb"), tmp_path, URL=url)
     (data := tmp_path / "data").mkdir()
-    run_documented("Restore", tmp_path, DATA=data)
+    run_documented(snippet("docs/operations.md", "appendonlydir"), tmp_path, DATA=data)
 
     with redis_server(data, *DURABLE, server=program("valkey")) as url, scenario.deploy(tmp_path, url) as stepwell:
         assert narrowed(scenario.view(stepwell.client), stored["view"]) == stored["view"]

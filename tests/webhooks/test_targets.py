@@ -1,13 +1,8 @@
 """The check of a URL, which makes no connection."""
 
-import re
-import tomllib
-from pathlib import Path
-
 import pytest
 from pydantic import ValidationError
 
-from stepwell._config import Settings
 from stepwell._config.webhooks import WebhookSettings
 from stepwell.errors import InvalidArgument
 from stepwell_scheduler.webhooks.targets import check_allowed
@@ -64,12 +59,3 @@ def test_a_change_of_secret_signs_with_both_and_tenants_share_none():
 
     assert both.secrets("default") == [SECRET, f"whsec_{'B' * 32}"]
     assert len({secret for tenant in ("default", "a", "b") for secret in both.secrets(tenant)}) == 6
-
-
-@pytest.mark.parametrize(("page", "tables"), [("webhooks.md", ["webhooks"]), ("http.md", ["store"])])
-def test_the_manuals_settings_load(page, tables):
-    manual = (Path(__file__).parents[2] / "docs" / page).read_text()
-
-    loaded = [Settings(**tomllib.loads(text)) for text in re.findall(r"(?s)```toml\n(.*?)```", manual)]
-
-    assert [name for one in loaded for name in one.model_fields_set] == tables
