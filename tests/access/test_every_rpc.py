@@ -202,6 +202,19 @@ def test_the_walk_does_see_what_a_caller_may_see(rpcs, anns):
     assert {rpc.method.name for rpc in reads if not shows_something(rpc)} == nothing_of_a_user
 
 
+@pytest.mark.parametrize(
+    ("field", "value", "complaint"), [("page_token", "?", "page_token '?' is malformed"), ("page_size", -1, "negative")]
+)
+def test_every_list_refuses_a_bad_page_in_the_same_words(rpcs, anns, field, value, complaint):
+    lists = [rpc for rpc in rpcs if rpc.public and field in rpc.method.input_type.fields_by_name]
+    values = anns.things[0] | {"user_id": "", field: value}
+
+    answers = {rpc: rpc.call(anns.admin_key, rpc.requests(values)[0]) for rpc in lists}
+
+    assert {"ListApprovals", "ListHistory", "ListRuns"} <= {rpc.method.name for rpc in lists}
+    assert {rpc: one for rpc, one in answers.items() if one[0] != "INVALID_ARGUMENT" or complaint not in one[1]} == {}
+
+
 @pytest.mark.parametrize("stranger", ["another tenant's admin", "a namesake in another tenant", "another user"])
 def test_a_stranger_sees_and_changes_nothing(rpcs, stepwell, anns, tenant, is_new, stranger):
     key = {

@@ -341,10 +341,10 @@ def test_a_bad_address_gets_a_page_that_names_the_mistake(tenant):
         (f"/runs/{run.id}/step?id=7", 404, "has no step '7'"),
         (f"/runs/{run.id}?page=x", 400, "write a whole number"),
         ("/session?id=gone", 404, "may have been deleted"),
-        ("/?state=done", 400, "choose one of: queued"),
+        ("/?state=done", 400, "choose from: queued"),
         ("/?since=today", 400, "write a time as"),
         ("/?page=x", 400, "token"),
-        ("/usage?days=1", 400, "choose one of: 7, 30, 90"),
+        ("/usage?days=1", 400, "choose from: 7, 30, 90"),
     ]:
         response = tenant.web.get(path)
         assert cause in words(response, status), path

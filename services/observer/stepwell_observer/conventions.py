@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import orjson
 from opentelemetry.trace import SpanKind
 
-from stepwell.v1 import run_pb2
+from stepwell._wire.spelling import node_path, state_name
 from stepwell.v1.feed_pb2 import FeedEntry
 from stepwell.v1.trace_pb2 import STEP_KIND_MODEL, Decision, Step
 
@@ -34,7 +34,7 @@ def describe_run(entry: FeedEntry) -> Described:
 
 def describe_step(entry: FeedEntry, step: Step) -> Described:
     attributes = _place(entry, entry.run_id, entry.agent, entry.user_id) | {
-        "stepwell.node": "/".join([*(part.partition(":")[0] for part in step.namespace), step.node]),
+        "stepwell.node": node_path(step.namespace, step.node),
         "stepwell.wait_seconds": step.wait.ToNanoseconds() / 1e9,
         "stepwell.try": step.try_number,
         "stepwell.attempt": step.attempt,
@@ -69,11 +69,6 @@ def describe_decision(entry: FeedEntry, decision: Decision, *, with_content: boo
     attributes = {"stepwell.decision": message, "stepwell.step.id": decision.step_id}
     place = _place(entry, entry.run_id, entry.agent, entry.user_id)
     return Described(f"decision {decision.source}", SpanKind.INTERNAL, attributes | place)
-
-
-def state_name(state: run_pb2.RunState.ValueType, reason: run_pb2.RunReason.ValueType) -> str:
-    name = run_pb2.RunState.Name(state).removeprefix("RUN_STATE_")
-    return f"{name} ({run_pb2.RunReason.Name(reason).removeprefix('RUN_REASON_')})" if reason else name
 
 
 def _place(entry: FeedEntry, run_id: str, agent: str, user: str) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from stepwell._serving.host import Host
 from stepwell._serving.telemetry import exporting_provider, span_context
 from stepwell._wire.ids import digest
 from stepwell._wire.spans import run_span_id
+from stepwell._wire.spelling import state_name
 from stepwell.v1.feed_pb2 import FeedEntry, TraceBatch
 from stepwell.v1.run_pb2 import RUN_STATE_FAILED, RunError
 from stepwell.v1.trace_pb2 import Decision, Step
@@ -76,7 +77,7 @@ class Exporter:
         ids = run.trace_id, run_span_id(run.id, stored.retries), stored.parent_span_id
         span = self._start(conventions.describe_run(entry), *ids, phases[0].start_time.ToNanoseconds())
         for phase in phases:
-            name = conventions.state_name(phase.state, phase.reason)
+            name = state_name(phase.state, phase.reason)
             span.add_event(name, {"stepwell.attempt": phase.attempt}, phase.start_time.ToNanoseconds())
         # No redaction has seen the text of a run's own error.
         self._end(span, RunError(type=run.error.type), run.update_time.ToNanoseconds())

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from stepwell._serving.database import Database
 from stepwell._serving.principal import Principal
 from stepwell._wire.ids import parse_run_id
-from stepwell.errors import InvalidArgument, NotReplayable
+from stepwell._wire.paging import bad_page_token
+from stepwell.errors import NotReplayable
 from stepwell.v1 import feed_pb2
 from stepwell.v1.checkpoint_pb2 import Blob
 from stepwell.v1.run_state_pb2 import ReadRunRequest, RunRef, StoredRun
@@ -79,7 +80,7 @@ class TraceServicer:
 
 def _parse_page_token(token: str) -> int:
     if not re.fullmatch("[0-9]{0,10}", token):
-        raise InvalidArgument(f"page_token {token[:80]!r} is malformed; pass the last page's next_page_token, or none")
+        raise bad_page_token(token)
     return int(token or 0)
 
 

@@ -8,6 +8,8 @@ from stepwell._serving.database import Database, escape
 from stepwell._serving.principal import Principal, Role
 from stepwell._wire.api_keys import KEY_ID, hash_of, id_of, new_key
 from stepwell._wire.ids import check_id
+from stepwell._wire.paging import MAX_PAGE_SIZE, bad_page_token
+from stepwell._wire.spelling import name_of
 from stepwell.errors import InvalidArgument, KeyNotFound, PermissionDenied
 from stepwell.v1 import key_pb2 as pb
 from stepwell.v1.key_check_pb2 import CheckKeyRequest, CheckKeyResponse, StoredKey
@@ -16,7 +18,6 @@ from stepwell_state.keys import Key
 log = structlog.get_logger()
 
 _TAG = "keys"
-_PAGE_SIZE = 500
 _LONGEST_NS = 100 * 365 * 86_400 * 10**9
 
 
@@ -32,15 +33,15 @@ class KeyServicer:
 
     async def ListKeys(self, request: pb.ListKeysRequest, caller: Principal) -> pb.ListKeysResponse:
         if request.page_token and not KEY_ID.fullmatch(request.page_token):
-            raise InvalidArgument(f"page_token {request.page_token[:80]!r} is not one that a list gave")
+            raise bad_page_token(request.page_token)
         tenant = _tenant(request.tenant, caller) if request.tenant or not caller.has(Role.OPERATOR) else ""
         page = await self._database.script(
-            "list_api_keys", _TAG, tenant=escape(tenant), after=request.page_token, count=_PAGE_SIZE
+            "list_api_keys", _TAG, tenant=escape(tenant), after=request.page_token, count=MAX_PAGE_SIZE
         )
         keys = [StoredKey.FromString(record).key for record in page]
         return pb.ListKeysResponse(
             keys=[key for key in keys if _manages(caller, key)],
-            next_page_token=keys[-1].id if len(keys) == _PAGE_SIZE else "",
+            next_page_token=keys[-1].id if len(keys) == MAX_PAGE_SIZE else "",
         )
 
     async def RevokeKey(self, request: pb.RevokeKeyRequest, caller: Principal) -> pb.RevokeKeyResponse:
@@ -48,7 +49,7 @@ class KeyServicer:
         text = request.key_id.strip().lower()
         stored = await self._read(id_of(text) or text)
         if not stored or not _manages(caller, stored.key):
-            raise KeyNotFound("no key has this id; `stepwell keys list` shows the ids")
+            raise KeyNotFound("no key has this id; `stepwell keys` lists them")
         if not stored.key.HasField("revoke_time"):
             stored.key.revoke_time.GetCurrentTime()
         # Also for a repeat, since the first write may have reached no replica.
@@ -71,7 +72,9 @@ class KeyServicer:
         await self._database.replicated_script(
             "write_api_key", _TAG, id=key.id, tenant=escape(key.tenant), record=record
         )
-        log.info(event, key=key.id, tenant=key.tenant, role=pb.Role.Name(key.role), by=repr(caller))
+        log.info(
+            event, key=key.id, tenant=key.tenant, role=name_of(pb.Role.DESCRIPTOR, key.role).lower(), by=repr(caller)
+        )
 
 
 def _described(request: pb.CreateKeyRequest, caller: Principal) -> pb.ApiKey:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from stepwell._serving.database import Database, escape
 from stepwell._wire.ids import PARTITIONS, check_id, partition_of
+from stepwell._wire.paging import bad_page_token
+from stepwell._wire.paging import page_size as page_size
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import run_pb2
 from stepwell.v1.checkpoint_pb2 import FindSessionsRequest, FindSessionsResponse
@@ -15,8 +17,6 @@ from stepwell.v1.webhook_pb2 import ListWebhooksRequest, ListWebhooksResponse
 from stepwell_state import records
 from stepwell_state.keys import Key, runs_with, sessions_of, sessions_with
 
-_DEFAULT_PAGE = 50
-_MAX_PAGE = 500
 _FIRST_LOOK = 8
 """Ids are spread evenly, so a few from each partition usually make the page."""
 _LOOKED_AT_ONCE, _MAX_DEPTH = 12_800, 2000
@@ -37,7 +37,7 @@ async def find_runs(database: Database, request: FindRunsRequest) -> FindRunsRes
     partitions: Iterable[int] = range(PARTITIONS)
     if wanted.state:
         indexes.append(Key.RUNS % (tenant, wanted.state))
-    if check_id("session_id", wanted.session_id):
+    if check_id("the session", wanted.session_id):
         partitions = [partition_of(request.tenant, wanted.session_id)]
         indexes.append(Key.SESSION_RUNS % (tenant, escape(wanted.session_id)))
     search = _search(indexes, [Key.RUNS % (tenant, state) for state in _STATES])
@@ -67,12 +67,6 @@ async def find_webhooks(database: Database, tenant: str, request: ListWebhooksRe
     entries, token = await _page(database, range(PARTITIONS), search, request.page_size, request.page_token)
     webhooks = map(records.to_webhook, await _read(database, "read_webhooks", escape(tenant), entries))
     return ListWebhooksResponse(webhooks=webhooks, next_page_token=token)
-
-
-def page_size(asked: int) -> int:
-    if asked < 0:
-        raise InvalidArgument(f"page_size is {asked}; it cannot be negative")
-    return min(asked or _DEFAULT_PAGE, _MAX_PAGE)
 
 
 def _search(filters: list[str], everything: list[str]) -> dict[str, list[str]]:
@@ -117,7 +111,7 @@ def _highest(token: str, partition: int) -> str:
     if not token:
         return "+inf"
     if not (match := re.fullmatch(r"([0-9]{1,18})-([0-9]{1,3})", token)):
-        raise InvalidArgument(f"page_token {token[:80]!r} is not one that a list gave")
+        raise bad_page_token(token)
     return match[1] if partition < int(match[2]) else f"({match[1]}"
 
 

@@ -7,6 +7,7 @@ from prometheus_client import Counter
 from stepwell._serving.database import as_dict
 from stepwell._serving.principal import Principal
 from stepwell._wire.ids import digest, partition_of, partition_of_run
+from stepwell._wire.spelling import state_name
 from stepwell.errors import InvalidArgument, QueueFull, RequestIdReused, RunNotFound, WrongRunState
 from stepwell.v1 import run_pb2
 from stepwell.v1 import run_state_pb2 as pb
@@ -187,7 +188,4 @@ def _claimant(claimant: pb.Claimant) -> dict[str, Any]:
 
 
 def _spell(state: run_pb2.RunState.ValueType, reason: run_pb2.RunReason.ValueType, segment: int) -> str:
-    words = run_pb2.RunState.Name(state).removeprefix("RUN_STATE_")
-    if reason:
-        words += f" ({run_pb2.RunReason.Name(reason).removeprefix('RUN_REASON_')})"
-    return f"{words} in segment {segment}" if segment else words
+    return state_name(state, reason) + (f" in segment {segment}" if segment else "")

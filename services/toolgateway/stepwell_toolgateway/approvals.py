@@ -4,12 +4,15 @@ import asyncio
 import heapq
 import itertools
 import json
+import re
 from typing import TYPE_CHECKING, Any
 
 from stepwell._serving.database import Database, escape
 from stepwell._tools.arguments import schema_of
 from stepwell._wire import user_json
 from stepwell._wire.ids import PARTITIONS, check_id, digest, partition_of_run
+from stepwell._wire.paging import MAX_PAGE_SIZE, bad_page_token, page_size
+from stepwell._wire.spelling import name_of
 from stepwell.errors import CallNotFound, CallNotOpen, InvalidArgument, RunNotFound
 from stepwell.v1 import run_pb2
 from stepwell.v1 import tool_pb2 as pb
@@ -22,8 +25,8 @@ if TYPE_CHECKING:
     from stepwell.v1.run_state_pb2_grpc import RunStateServiceAsyncStub
 
 EXPIRY_SECONDS = 1.0
-_PAGE_SIZE = 50
-_MAX_PAGE_SIZE = 500
+_LISTING = re.compile("[0-9]{17}:[0-9a-f-]{36}:.{1,256}")
+"""When a call asked, its run, and its id."""
 _MAX_COMMENT_BYTES = 16 * 2**10
 _ALIVE = (run_pb2.RUN_STATE_QUEUED, run_pb2.RUN_STATE_RUNNING, run_pb2.RUN_STATE_PAUSED)
 _EVERYWHERE = dict.fromkeys(range(PARTITIONS), 0)
@@ -35,11 +38,11 @@ class Approvals:
         self._outbox = outbox
         self._runs = runs
 
-    async def pending(self, tenant: str, user: str, page_size: int, page_token: str) -> pb.ListApprovalsResponse:
+    async def pending(self, tenant: str, user: str, request: pb.ListApprovalsRequest) -> pb.ListApprovalsResponse:
         """One user's, or with none the whole tenant's."""
-        if page_size < 0:
-            raise InvalidArgument(f"the page size is {page_size}; it cannot be negative")
-        size, after = min(page_size or _PAGE_SIZE, _MAX_PAGE_SIZE), check_id("the page token", page_token)
+        size, after = page_size(request.page_size), request.page_token
+        if after and not _LISTING.fullmatch(after):
+            raise bad_page_token(after)
         if user:
             # A page's token names a call, so it too must be the user's.
             listings = await self._listings_of(tenant, user, after, size + 1)
@@ -63,7 +66,7 @@ class Approvals:
         decision = _decision(record, None if request.approve else reason, request.arguments_json)
         taken, call, _ = await self._script(run, call_id, decision=decision)
         if not taken:
-            word = pb.ApprovalState.Name(call.approval.state).removeprefix("APPROVAL_STATE_").lower()
+            word = name_of(pb.ApprovalState.DESCRIPTOR, call.approval.state).lower()
             was = f"is {word} already" if call.approval.state else "does not await approval"
             raise CallNotOpen(f"the call {call_id} of {call.tool!r} {was}")
         return call
@@ -90,7 +93,7 @@ class Approvals:
                 return False
 
         found: list[str] = []
-        while len(found) < count and (some := await self._listings(tenant, after, _MAX_PAGE_SIZE)):
+        while len(found) < count and (some := await self._listings(tenant, after, MAX_PAGE_SIZE)):
             found += itertools.compress(some, await asyncio.gather(*map(is_users, some)))
             after = some[-1]
         return found
@@ -120,7 +123,7 @@ class Approvals:
         names = {"tenant": escape(run.tenant), "run": escape(run.run_id), "id": call_id}
         reply = await self._database.script("decide_approval", partition_of_run(run.run_id), **names, **args)
         if not reply:
-            raise CallNotFound(f"run {run.run_id} has no tool call {call_id!r}; `stepwell approvals list` shows them")
+            raise CallNotFound(f"run {run.run_id} has no tool call {call_id!r}; `stepwell runs calls` lists them")
         return bool(reply[0]), read_entry(*reply[1]).call, reply[2].decode()
 
 
@@ -128,7 +131,7 @@ def _decision(record: pb.Approval, refusal: str | None, edit: str = "") -> dict[
     identity = digest(record.state, record.decided_by, record.comment, edit)
     record.decide_time.GetCurrentTime()
     return {
-        "word": pb.ApprovalState.Name(record.state).removeprefix("APPROVAL_STATE_").lower(),
+        "word": name_of(pb.ApprovalState.DESCRIPTOR, record.state).lower(),
         "digest": identity,
         "record": record.SerializeToString(),
         "outcome": refusal and CallOutcome(settled_error=refusal).SerializeToString(),

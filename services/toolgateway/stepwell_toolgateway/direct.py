@@ -10,6 +10,7 @@ from stepwell._tools import failures
 from stepwell._tools.arguments import schema_of
 from stepwell._tools.secrets import check_secrets, digest_secrets
 from stepwell._wire import ids, user_json
+from stepwell._wire.priorities import check_priority
 from stepwell.errors import InputTooLarge, InvalidArgument, RequestIdReused
 from stepwell.tools import ToolError
 from stepwell.v1 import journal_pb2 as pb
@@ -33,10 +34,7 @@ async def visible_tools(door: Door, caller: Principal) -> list[HostedTool]:
 async def call_directly(
     door: Door, executor: Executor, request: CallToolRequest, caller: Principal
 ) -> CallToolResponse:
-    if abs(request.priority) > ids.MAX_PRIORITY:
-        raise InvalidArgument(
-            f"the priority is {request.priority}; it must be from -{ids.MAX_PRIORITY} to {ids.MAX_PRIORITY}"
-        )
+    check_priority(request.priority)
     check_secrets(request.secrets)
     call = _Call(door, executor, request, caller)
     try:

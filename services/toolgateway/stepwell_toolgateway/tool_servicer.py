@@ -69,7 +69,7 @@ class ToolServicer:
     async def ListApprovals(
         self, request: tool_pb2.ListApprovalsRequest, caller: Principal
     ) -> tool_pb2.ListApprovalsResponse:
-        return await self._approvals.pending(caller.tenant, caller.end_user, request.page_size, request.page_token)
+        return await self._approvals.pending(caller.tenant, caller.end_user, request)
 
     async def DecideApproval(
         self, request: tool_pb2.DecideApprovalRequest, caller: Principal
@@ -132,14 +132,16 @@ class ToolServicer:
 
 
 def _call_id(text: str) -> str:
-    return check_id("call_id", text.strip(), required=True)
+    return check_id("the call", text.strip(), required=True)
 
 
 def _verdict(request: tool_pb2.SettleToolCallRequest) -> tuple[tool_pb2.ToolCallState.ValueType, pb.CallOutcome | None]:
     if request.HasField("result"):
-        return tool_pb2.TOOL_CALL_STATE_FINISHED, pb.CallOutcome(settled_result=check_size("result", request.result))
+        return tool_pb2.TOOL_CALL_STATE_FINISHED, pb.CallOutcome(
+            settled_result=check_size("the result", request.result)
+        )
     if request.HasField("error"):
-        return tool_pb2.TOOL_CALL_STATE_FAILED, pb.CallOutcome(settled_error=check_size("error", request.error))
+        return tool_pb2.TOOL_CALL_STATE_FAILED, pb.CallOutcome(settled_error=check_size("the error", request.error))
     if request.run_again:
         return tool_pb2.TOOL_CALL_STATE_SUSPENDED, None
     raise InvalidArgument("the verdict is missing; give the call's result, give its error, or set run_again")

@@ -10,6 +10,7 @@ from stepwell import Client, Content, Step, StepKind, Trace
 from stepwell._cli.arguments import AsJson, RunId
 from stepwell._cli.phrases import as_text, count, describe_message, excerpt, state_of, tokens_of
 from stepwell._cli.terminal import note, one_line, show, show_json
+from stepwell._wire.spelling import node_path
 
 _NOTABLE_WAIT_MS = 50
 _NO_CONTENT = {Content.OFF: "(not captured)", Content.EXPIRED: "(past its retention)"}
@@ -20,7 +21,7 @@ def trace(
     full: Annotated[bool, typer.Option("--full", help="Show every message, and cut nothing short.")] = False,
     json: AsJson = False,
 ) -> None:
-    """Show each model call and tool call of a run, and of its children."""
+    """Show the model and tool calls of a run and its children."""
     with Client() as client:
         found = client.run(id).trace()
     if json:
@@ -55,11 +56,9 @@ def _show_trace(trace: Trace, full: bool) -> None:
 
 
 def _heading(step: Step, parent: int | None) -> str:
-    # A namespace's parts are "node:task id".
-    path = "/".join([*(part.partition(":")[0] for part in step.namespace), step.node])
     facts = [
         f"{str(step.kind).lower()} {step.name}",
-        f"node {path}",
+        f"node {node_path(step.namespace, step.node)}",
         f"inside step {parent}" if parent else "",
         f"{step.duration.total_seconds() * 1000:,.0f} ms",
         f"after waiting {waited:,.0f} ms" if (waited := step.wait.total_seconds() * 1000) >= _NOTABLE_WAIT_MS else "",

@@ -5,8 +5,10 @@ from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
+from stepwell._wire.priorities import MAX_PRIORITY
+
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
-Priority = Annotated[int, Field(ge=-100, le=100)]
+Priority = Annotated[int, Field(ge=-MAX_PRIORITY, le=MAX_PRIORITY)]
 
 
 class Section(BaseModel):

@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import Iterable
 
+from stepwell._wire.paging import pages
 from stepwell.errors import RunNotFound
 from stepwell.v1.trace_pb2 import CONTENT_FULL, STEP_KIND_TOOL, GetTraceRequest, GetTraceResponse, Step
 from stepwell_observer.console import messages
@@ -36,7 +37,7 @@ async def search(api: Api, run_ids: Iterable[str], text: str) -> tuple[set[str],
     found: set[str] = set()
     size, whole, text = 0, True, text.casefold()
     for run_id in run_ids:
-        async for page in _pages(api, GetTraceRequest(run_id=run_id)):
+        async for page in pages(api.traces.GetTrace, GetTraceRequest(run_id=run_id)):
             if size > _MAX_SEARCHED_BYTES:
                 return found, False
             found.update(step.id for step in page.steps if any(text in one.casefold() for one in _texts(step)))
@@ -53,16 +54,10 @@ def _texts(step: Step) -> list[str]:
 
 
 async def _read_outline(api: Api, run_id: str) -> GetTraceResponse:
-    first, *rest = [page async for page in _pages(api, GetTraceRequest(run_id=run_id, without_content=True))]
+    first, *rest = [
+        page async for page in pages(api.traces.GetTrace, GetTraceRequest(run_id=run_id, without_content=True))
+    ]
     for page in rest:
         first.steps.extend(page.steps)
         first.decisions.extend(page.decisions)
     return first
-
-
-async def _pages(api: Api, request: GetTraceRequest) -> AsyncIterator[GetTraceResponse]:
-    while True:
-        yield (page := await api.traces.GetTrace(request))
-        if not page.next_page_token:
-            return
-        request.page_token = page.next_page_token

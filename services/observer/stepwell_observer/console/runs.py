@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
+from stepwell._wire.spelling import numbers_of
 from stepwell.errors import InvalidArgument, RunNotFound, SessionNotFound
 from stepwell.v1.run_pb2 import Run, RunReason, RunState
 from stepwell.v1.scheduler_pb2 import GetRunRequest, ListRunsRequest
@@ -16,10 +17,7 @@ from stepwell_observer.console.rendering import render, url
 _PAGE_SIZE = 50
 _MAX_READS = 10
 _TEXT_FILTERS = {"agent": "agent", "user": "user_id", "session": "session_id", "tool": "tool", "page": "page_token"}
-_CHOICES: dict[str, dict[str, int]] = {
-    "state": {name.removeprefix("RUN_STATE_").lower(): number for name, number in RunState.items() if number},
-    "reason": {name.removeprefix("RUN_REASON_").lower(): number for name, number in RunReason.items() if number},
-}
+_CHOICES = {"state": numbers_of(RunState.DESCRIPTOR), "reason": numbers_of(RunReason.DESCRIPTOR)}
 
 
 async def show_list(request: Request) -> Response:
@@ -64,7 +62,7 @@ def _search(request: Request) -> ListRunsRequest:
     for name, choices in _CHOICES.items():
         if text := query.get(name):
             if text.lower() not in choices:
-                raise InvalidArgument(f"{name} is {text[:80]!r}; choose one of: {', '.join(choices)}")
+                raise InvalidArgument(f"{name} is {text[:80]!r}; choose from: {', '.join(choices)}")
             setattr(search, name, choices[text.lower()])
     for name, bound in (("since", search.since_time), ("until", search.until_time)):
         if text := query.get(name):

@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from starlette.requests import Request
 from starlette.responses import Response
 
+from stepwell._wire.paging import pages
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import usage_pb2 as pb
 from stepwell_observer.console import wording
@@ -57,15 +58,10 @@ async def show(request: Request) -> Response:
 
 def _choice(request: Request, name: str, choices: Collection[str], default: str) -> str:
     if (text := request.query_params.get(name) or default) not in choices:
-        raise InvalidArgument(f"{name} is {text[:80]!r}; choose one of: {', '.join(choices)}")
+        raise InvalidArgument(f"{name} is {text[:80]!r}; choose from: {', '.join(choices)}")
     return text
 
 
 async def _read(api: Api, since: str, *by: pb.UsageKey.ValueType) -> list[pb.UsageRow]:
-    request, rows = pb.ListUsageRequest(by=by, since=since), list[pb.UsageRow]()
-    while True:
-        page = await api.usage.ListUsage(request)
-        rows += page.rows
-        if not page.next_page_token:
-            return rows
-        request.page_token = page.next_page_token
+    request = pb.ListUsageRequest(by=by, since=since)
+    return [row async for page in pages(api.usage.ListUsage, request) for row in page.rows]

@@ -2,11 +2,13 @@
 
 import time
 from datetime import UTC, datetime
+from typing import Any
 
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from stepwell._wire.spelling import name_of, node_path
 from stepwell.v1 import run_pb2
 from stepwell.v1.trace_pb2 import Step
 
@@ -15,11 +17,8 @@ FINAL = (run_pb2.RUN_STATE_SUCCEEDED, run_pb2.RUN_STATE_FAILED, run_pb2.RUN_STAT
 
 def word(message: Message, field: str) -> str:
     """An enum field in lower case, such as "outcome unknown". Empty if it is unset, or newer than this code."""
-    enum, number = message.DESCRIPTOR.fields_by_name[field].enum_type, getattr(message, field)
-    if not number or enum is None or number not in enum.values_by_number:
-        return ""
-    prefix = enum.values[0].name.removesuffix("UNSPECIFIED")
-    return str(enum.values_by_number[number].name.removeprefix(prefix).lower().replace("_", " "))
+    enum: Any = message.DESCRIPTOR.fields_by_name[field].enum_type
+    return name_of(enum, getattr(message, field)).lower().replace("_", " ")
 
 
 def status(run: run_pb2.Run) -> str:
@@ -70,5 +69,4 @@ def sentence(text: str) -> str:
 
 
 def path(step: Step) -> str:
-    # A namespace's parts are "node:task id".
-    return "/".join([*(part.partition(":")[0] for part in step.namespace), step.node])
+    return node_path(step.namespace, step.node)

@@ -8,6 +8,7 @@ from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
 from stepwell._serving.principal import Principal
+from stepwell._wire.paging import pages
 from stepwell.v1.journal_pb2 import ReadJournalRequest
 from stepwell.v1.run_state_pb2 import FindRunsRequest
 from stepwell.v1.scheduler_pb2 import ListRunsRequest
@@ -41,15 +42,11 @@ async def export(history: History, peers: Peers, traces: Forwarder, caller: Prin
 
 
 async def _steps(run_id: str, traces: Forwarder, caller: Principal) -> AsyncIterator[str]:
-    request, comma = GetTraceRequest(run_id=run_id), ""
-    while True:
-        page = await traces.GetTrace(request, caller)
+    comma = ""
+    async for page in pages(lambda request: traces.GetTrace(request, caller), GetTraceRequest(run_id=run_id)):
         if page.steps:
             yield comma + ",".join(map(_json, page.steps))
             comma = ","
-        if not page.next_page_token:
-            break
-        request.page_token = page.next_page_token
     yield f'],"missing_steps":{page.missing_steps}}}'
 
 

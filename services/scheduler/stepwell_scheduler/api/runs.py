@@ -58,7 +58,6 @@ class SchedulerServicer:
         return pb.GetRunResponse(run=await self._reader.get(_ref(request.run_id, caller)))
 
     async def ListRuns(self, request: pb.ListRunsRequest, caller: Principal) -> pb.ListRunsResponse:
-        ids.check_id("the session", request.session_id)
         page = await self._runs.FindRuns(state.FindRunsRequest(tenant=caller.tenant, filter=request))
         return pb.ListRunsResponse(runs=page.runs, next_page_token=page.next_page_token)
 

@@ -6,7 +6,8 @@ from collections.abc import AsyncIterator, Mapping
 
 from stepwell._serving.principal import Principal
 from stepwell._wire.ids import check_id
-from stepwell.errors import InvalidArgument, PermissionDenied, SessionNotFound
+from stepwell._wire.paging import bad_page_token
+from stepwell.errors import PermissionDenied, SessionNotFound
 from stepwell.v1 import checkpoint_pb2 as state
 from stepwell.v1 import session_pb2 as pb
 from stepwell_scheduler.api.export import export
@@ -17,9 +18,6 @@ from stepwell_scheduler.checkpoints.records import ROOT
 from stepwell_scheduler.checkpoints.tenant_saver import delete_session
 from stepwell_scheduler.runs import attributes
 from stepwell_scheduler.runs.executions import Executions
-
-_PAGE_SIZE = 50
-_MAX_PAGE_SIZE = 500
 
 
 class SessionServicer:
@@ -71,14 +69,14 @@ class SessionServicer:
         return pb.GetStateResponse(state=await history.state(request.checkpoint_id))
 
     async def ListHistory(self, request: pb.ListHistoryRequest, caller: Principal) -> pb.ListHistoryResponse:
-        if request.page_size < 0:
-            raise InvalidArgument(f"the page size is {request.page_size}; it cannot be negative")
+        if request.page_token and not request.page_token.startswith(f"{ROOT}\0"):
+            raise bad_page_token(request.page_token)
         await self._read(request.session_id, caller)
         page = await self._sessions.ListCheckpoints(
             state.ListCheckpointsRequest(
                 session=_ref(request.session_id, caller),
                 namespace=ROOT,
-                page_size=min(request.page_size or _PAGE_SIZE, _MAX_PAGE_SIZE),
+                page_size=request.page_size,
                 page_token=request.page_token,
             )
         )

@@ -10,6 +10,7 @@ from opentelemetry import trace
 from stepwell._config import Settings
 from stepwell._serving.principal import Principal
 from stepwell._wire import ids, user_json
+from stepwell._wire.priorities import check_priority
 from stepwell.errors import InvalidArgument
 from stepwell.v1.run_pb2 import Run
 from stepwell.v1.run_state_pb2 import AcceptRunRequest, RunSpec
@@ -25,12 +26,9 @@ def as_accept_request(request: SubmitRunRequest, caller: Principal, settings: Se
     user = ids.check_id("the user", request.user_id or caller.user)
     request_id = ids.check_id("the request id", request.request_id) or uuid.uuid4().hex
     session = ids.check_id("the session", request.session_id) or ids.derive_session_id(caller.tenant, user, request_id)
-    if abs(request.priority) > ids.MAX_PRIORITY:
-        raise InvalidArgument(
-            f"the priority is {request.priority}; it must be from -{ids.MAX_PRIORITY} to {ids.MAX_PRIORITY}"
-        )
+    check_priority(request.priority)
     if request.if_busy not in IfBusy.values():
-        raise InvalidArgument(f"if_busy is {request.if_busy}; use enqueue, reject, interrupt or rollback")
+        raise InvalidArgument(f"if_busy is {request.if_busy}; choose from: enqueue, reject, interrupt, rollback")
     spec = RunSpec(input_json=_checked("the input", request.input_json), role=caller.tool_role)
     if request.HasField("context_json"):
         spec.context_json = _checked("the context", request.context_json)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from stepwell._wire.ids import digest
+from stepwell._wire.spelling import name_of
 from stepwell.errors import CheckpointNotFound, InvalidArgument, SessionNotFound, UnknownAgent
 from stepwell.v1 import run_pb2, tool_pb2
 from stepwell.v1.run_pb2 import Run
@@ -81,7 +82,7 @@ async def own_interrupt(visit: Visit, run: Run) -> dict[str, Any]:
 
 def plain_interrupt(run: Run) -> dict[str, Any]:
     value = {
-        "stepwell": run_pb2.RunReason.Name(run.reason).removeprefix("RUN_REASON_"),
+        "stepwell": name_of(run_pb2.RunReason.DESCRIPTOR, run.reason),
         "message": run.error.message or _ADVICE.get(run.reason, ""),
         "run_id": run.id,
         "call_ids": list(run.unknown_call_ids),

@@ -11,6 +11,7 @@ import orjson
 from pydantic import Field
 from starlette.responses import Response
 
+from stepwell._wire.paging import MAX_PAGE_SIZE
 from stepwell.errors import InvalidArgument, SessionNotFound
 from stepwell.v1 import session_pb2 as pb
 from stepwell_scheduler import plain
@@ -20,7 +21,6 @@ from stepwell_scheduler.http.turns import STATELESS
 from stepwell_scheduler.http.visit import Visit, reply
 
 MAX_SCANNED = 10_000
-_PAGE_SIZE = 500
 _READ_AT_ONCE = 16
 # State indexes an attribute's JSON as it was written, and every writer spells these alike.
 _ONE_SPELLING = re.compile(r'"[\w .:@|-]{0,100}"|true|false', re.ASCII)
@@ -57,7 +57,7 @@ async def count(visit: Visit) -> Response:
 
 async def _find(visit: Visit, wanted: _Filter, enough: int | None) -> list[Thread]:
     found: list[Thread] = []
-    async for sessions in _candidates(visit, wanted, enough or _PAGE_SIZE):
+    async for sessions in _candidates(visit, wanted, enough or MAX_PAGE_SIZE):
         matching = []
         for session in sessions:
             if contains(metadata_of(session), wanted.metadata):
@@ -85,7 +85,7 @@ async def _candidates(visit: Visit, wanted: _Filter, first_page: int) -> AsyncIt
         if not page.next_page_token:
             return
         scanned += max(len(page.sessions), 1)
-        request.page_token, request.page_size = page.next_page_token, _PAGE_SIZE
+        request.page_token, request.page_size = page.next_page_token, MAX_PAGE_SIZE
     raise InvalidArgument(
         f"this search would read more than {MAX_SCANNED:,} threads; narrow it by a metadata value such as a user's id"
     )

@@ -8,6 +8,7 @@ from typing import Any
 
 import orjson
 
+from stepwell._wire.spelling import name_of
 from stepwell.v1.outbox_pb2 import TakenWebhook
 from stepwell.v1.run_pb2 import RunReason, RunState
 from stepwell.v1.run_state_pb2 import ReadRunResponse
@@ -21,7 +22,7 @@ def make_body(taken: TakenWebhook, found: ReadRunResponse) -> bytes:
     """`found` is empty if the run has been deleted. What it says is used only if the run has not moved on."""
     webhook, run = taken.webhook, found.run.run
     current = (run.segment, run.state) == (webhook.segment, webhook.state)
-    state = RunState.Name(webhook.state).removeprefix("RUN_STATE_")
+    state = name_of(RunState.DESCRIPTOR, webhook.state)
     has_values = current and run.output_json and len(run.output_json.encode()) <= MAX_VALUES_BYTES
     body: dict[str, Any] = {
         "type": f"run.{state.lower()}",
@@ -34,7 +35,7 @@ def make_body(taken: TakenWebhook, found: ReadRunResponse) -> bytes:
             "agent": webhook.agent,
             "user_id": run.user_id or None,
             "state": state,
-            "reason": RunReason.Name(webhook.reason).removeprefix("RUN_REASON_") if webhook.reason else None,
+            "reason": name_of(RunReason.DESCRIPTOR, webhook.reason) or None,
             "interrupts": as_interrupts(found.run.questions if current else ()),
         },
         # Where a receiver that was written for LangGraph's server looks.

@@ -107,7 +107,7 @@ class Function:
             raise
         except (Exception, SystemExit) as error:
             # The message is left out of the log, since it can quote a secret.
-            log.warning("a tool raised an error", tool=self.offer.name, type=type(error).__name__, at=_place_of(error))
+            log.warning("a tool raised an error", tool=self.offer.name, error=type(error).__name__, at=_place_of(error))
             raise classify(error) from None
         return _as_text(result)
 

@@ -49,7 +49,7 @@ class Listing:
         except Exception as error:
             cause = f"no answer in {self.settings.start_timeout:g} s" if isinstance(error, TimeoutError) else error
             if not self.failure:
-                log.warning("cannot list a server's tools", server=self.owner, cause=str(cause))
+                log.warning("cannot list a server's tools", server=self.owner, error=str(cause))
             self.failure = f"{self.owner}: cannot list its tools: {cause}"
             return
         if self.failure:
@@ -70,7 +70,7 @@ class Listing:
                 except ConfigError as error:
                     self.omissions.append(f"{self.owner}: {error}")
         for omission in self.omissions:
-            log.warning("a tool is left out", cause=omission)
+            log.warning("a tool is left out", error=omission)
 
     def _add(self, offer: Offer) -> None:
         name = self.prefix + re.sub(r"[^A-Za-z0-9_-]", "_", offer.name)

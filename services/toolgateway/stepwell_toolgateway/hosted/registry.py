@@ -109,7 +109,7 @@ class Registry:
                 unchanged = name in old.tools and old.definitions[name] == definition
                 tools[name] = old.tools[name] if unchanged else self._build(name, json.loads(definition))
             except ConfigError as error:
-                log.warning("a registered tool is left out", tool=name, cause=str(error))
+                log.warning("a registered tool is left out", tool=name, error=str(error))
         return _Copy(stored.get(b"", b""), definitions, tools)
 
     def _build(self, name: str, definition: object) -> HostedTool:
