@@ -72,7 +72,7 @@ def test_budgets_are_set_shown_and_listed_and_a_paused_run_says_what_it_needs(cl
     assert paused.status == 3
     assert "has spent 200 of 300 tokens and $0.0011 of $2.50" in paused.err
     expected = f"user {chat.id} 200 of 300 0.0011 of 2.5000 total pause command -"
-    for words in (["budgets"], ["budgets", "show", "user", chat.id], ["budgets", "reset", "user", chat.id]):
+    for words in (["budgets"], ["budgets", "show", "user", chat.id], ["budgets", "reset-breaker", "user", chat.id]):
         assert expected in [" ".join(line.split()) for line in cli(*words).out.splitlines()]
 
 
@@ -101,7 +101,8 @@ def test_an_unknown_agent_gets_no_limit_but_can_lose_one(cli, client):
         ("budgets set user a --tokens -1", "a whole number, from 0"),
         ("budgets set user a --usd nan", "it must be from 0"),
         ("budgets set session a --per day", "leave per out"),
-        ("budgets reset tenant", "only a user or an agent"),
+        ("budgets reset-breaker session a", "only a user or an agent"),
+        ("budgets reset-breaker agent spendre", "no agent 'spendre'"),
     ],
 )
 def test_bad_input_gets_one_clear_error(cli, words, complaint):

@@ -37,7 +37,7 @@ def test_a_models_text_cannot_drive_the_terminal(cli):
 
 def test_json_comes_in_place_from_a_file_or_from_stdin(cli, tmp_path):
     (tmp_path / "input.json").write_bytes('{\r\n"value": "é"}\r\n'.encode("utf-8-sig"))
-    options = ["--context", '{"a": 1}', "--config", '{"configurable": {"colour": "red"}}']
+    options = ["--context", '{"a": 1}', "--run-config", '{"configurable": {"colour": "red"}}']
     expected = {"value": "é", "other": [{"a": 1}, "red"]}
 
     assert cli("run", "echo", "--input", '{"value": "é"}', *options).json() == expected
@@ -140,7 +140,7 @@ def test_the_trace_shows_each_step(cli, stepwell, tmp_path):
     assert "(2 earlier) tool: paid" in shown
     assert cli("trace", run.id, "--full").out.count(f"human: pay {tmp_path}") == 2
     assert [step["kind"] for step in cli("trace", run.id, "--json").json()["steps"]] == ["MODEL", "TOOL", "MODEL"]
-    assert cli("runs", "calls", run.id).out.splitlines()[1].split()[1:4] == ["pay", "WRITE", "FINISHED"]
+    assert cli("runs", "calls", run.id).out.splitlines()[1].split()[1:4] == ["pay", "write", "FINISHED"]
 
 
 def test_the_ring_names_a_sessions_owner(cli, stepwell):
@@ -152,7 +152,7 @@ def test_the_ring_names_a_sessions_owner(cli, stepwell):
     ("words", "status", "cause"),
     [
         (["run", "caht", "hello"], 1, "chat"),
-        (["run", "chat"], 1, "either a TEXT"),
+        (["run", "chat"], 2, "either a TEXT, or its whole input with --input JSON; see `stepwell run --help`"),
         (["run", "chat", "--input", "{a: 1}"], 1, "--input is not valid JSON"),
         (["run", "chat", "--input", "@absent.json"], 1, "cannot read absent.json"),
         (["run", "chat", "--input", "[" * 101 + "]" * 101], 1, "nested more than 100"),
@@ -161,13 +161,13 @@ def test_the_ring_names_a_sessions_owner(cli, stepwell):
         (["run", "chat", "hello", "--session", ""], 1, "id is empty"),
         (["run", "chat", "hello", "--session", "s" * 257], 1, "the limit is 256"),
         (["run", "chat", "hello", "--session", "\udcff"], 1, "UTF-8"),
-        (["run", "chat", "hello", "--config", '{"configurable": {"thread_id": "x"}}'], 1, "thread_id"),
+        (["run", "chat", "hello", "--run-config", '{"configurable": {"thread_id": "x"}}'], 1, "thread_id"),
         (["run", "chat", "hello", "--priority", "high"], 2, "see `stepwell run --help`"),
         (["rnu"], 2, "No such command"),
         (["runs", "--state", "done"], 1, "choose from: queued"),
         (["runs", "show", NO_RUN], 1, NO_RUN),
-        (["runs", "resume", NO_RUN, "yes", "--value", "true"], 1, "only one of"),
-        (["runs", "settle", NO_RUN, "call"], 1, "exactly one of"),
+        (["runs", "resume", NO_RUN, "yes", "--value", "true"], 2, "only one of"),
+        (["runs", "settle", NO_RUN, "call"], 2, "exactly one of"),
         (["trace", "seven"], 1, "is a UUID"),
         (["sessions", "delete", "nobody"], 1, "nobody"),
         (["sessions", "set", "s", "stage"], 1, "NAME=TEXT"),

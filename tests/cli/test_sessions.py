@@ -23,6 +23,13 @@ def test_attributes_are_text_unless_given_as_json(cli, session):
     assert rows == [["order", "no", "7"], ["postcode", "no", '"01234"'], ["user", "yes", '"ada"']]
 
 
+def test_sessions_are_listed_by_their_user(cli, session):
+    user = str(uuid.uuid4())
+    own = cli("run", "chat", "one", "--user", user, "--json").json()["session"]
+
+    assert [one["id"] for one in cli("sessions", "--user", user, "--json").json()] == [own]
+
+
 def test_a_session_is_edited_forked_and_rolled_back(cli, session):
     latest = cli("sessions", "history", session).out.splitlines()[1].split()[0]
     assert cli("sessions", "edit", session, json.dumps(saying("aside"))).out.startswith("Now at checkpoint")

@@ -63,7 +63,7 @@ def test_a_secret_comes_from_the_environment_and_is_never_repeated(cli, stepwell
 
 
 def test_tools_are_listed_and_called(cli):
-    assert re.search(r"refund +WRITE +python +order \[amount\] +Refund an order\.", cli("tools").out)
+    assert re.search(r"refund +write +python +order \[amount\] +Refund an order\.", cli("tools").out)
     assert cli("tools", "call", "whoami", "--user", "ann").out.startswith("ann outside ")
     assert "whoami" in cli("tools", "call", "whoam").error()
     assert "size" in cli("tools", "call", "report", '{"size": "big"}').error()

@@ -15,13 +15,18 @@ from stepwell.errors import InputTooLarge, InvalidArgument
 
 JSON_SOURCE = "JSON|@FILE|-"
 
+AgentName = Annotated[str, typer.Argument(metavar="AGENT", help="The agent's name.")]
+Message = Annotated[str | None, typer.Argument(metavar="[TEXT]", help="The user's message.")]
+Input = Annotated[str | None, typer.Option(metavar=JSON_SOURCE, help="The graph's input, in place of TEXT.")]
+Priority = Annotated[int, typer.Option(metavar="N", help="From -100 to 100; higher goes first.")]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
 CallId = Annotated[str, typer.Argument(metavar="CALL", help="The call's id.")]
 SessionId = Annotated[str, typer.Argument(metavar="SESSION", help="The session's id.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Detach = Annotated[bool, typer.Option("--detach", help="Print the run's id, and return at once.")]
 ConfigFile = Annotated[
-    Path | None, typer.Option(help="A stepwell.toml or langgraph.json.", show_default="the one in this folder")
+    Path | None,
+    typer.Option(metavar="FILE", help="A stepwell.toml or langgraph.json.", show_default="the one in this folder"),
 ]
 Secrets = Annotated[
     list[str] | None,
@@ -30,10 +35,23 @@ Secrets = Annotated[
 Limit = Annotated[int, typer.Option(min=0, max=10**9, metavar="N", help="How many to list; 0 lists all.")]
 
 
+class UsageError(typer.BadParameter):
+    """Something is missing from the command line, or two things on it do not go together."""
+
+    def format_message(self) -> str:
+        return self.message
+
+
 class ListsByDefault(TyperGroup):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         names_no_command = not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names)
         return super().parse_args(ctx, ["list", *args] if names_no_command else args)
+
+
+def read_input(text: str | None, input: str | None) -> Any:
+    if (text is None) == (input is None):
+        raise UsageError("give the agent either a TEXT, or its whole input with --input JSON")
+    return {"messages": [{"role": "user", "content": text}]} if input is None else read_json("--input", input)
 
 
 def read_json(name: str, given: str) -> Any:

@@ -12,27 +12,30 @@ from typing import Annotated, Any
 import typer
 
 from stepwell import AsyncClient, Run, RunState
-from stepwell._cli.arguments import JSON_SOURCE, AsJson, read_json
+from stepwell._cli.arguments import (
+    AgentName,
+    AsJson,
+    Input,
+    Message,
+    read_input,
+)
 from stepwell._cli.terminal import note, one_line, show, show_json, show_table
-from stepwell.errors import CostBreakerOpen, InvalidArgument, QueueFull, RateLimited, StepwellError
+from stepwell.errors import CostBreakerOpen, QueueFull, RateLimited, StepwellError
 
 _PERCENTILES = {"p50": 50, "p90": 90, "p99": 99, "max": 100}
 _DELETIONS_AT_ONCE = 16
 
 
 def bench(
-    agent: Annotated[str, typer.Argument(metavar="AGENT", help="The agent's name.")],
-    text: Annotated[str | None, typer.Argument(metavar="[TEXT]", help="The user's message.")] = None,
-    input: Annotated[str | None, typer.Option(metavar=JSON_SOURCE, help="The graph's input, in place of TEXT.")] = None,
+    agent: AgentName,
+    text: Message = None,
+    input: Input = None,
     runs: Annotated[int, typer.Option(min=1, max=1_000_000, metavar="N", help="How many runs in all.")] = 100,
     at_once: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="How many to keep under way.")] = 10,
     json: AsJson = False,
 ) -> None:
     """Load an agent with real runs, and report their speed. Exits with 0 if all succeed, and 1 otherwise."""
-    if (text is None) == (input is None):
-        raise InvalidArgument("give the agent either a TEXT, or its whole input with --input JSON")
-    value = {"messages": [{"role": "user", "content": text}]} if input is None else read_json("--input", input)
-    load = _Load(agent, value, runs, min(at_once, runs))
+    load = _Load(agent, read_input(text, input), runs, min(at_once, runs))
     asyncio.run(load.apply())
     report = load.report()
     (show_json if json else _show)(report)

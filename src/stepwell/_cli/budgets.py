@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from stepwell import Budget, BudgetScope, Client
-from stepwell._cli.arguments import AsJson, ListsByDefault
+from stepwell._cli.arguments import AsJson, ListsByDefault, UsageError
 from stepwell._cli.terminal import show_json, show_list
-from stepwell.errors import InvalidArgument, UnknownAgent
+from stepwell.errors import UnknownAgent
 
 app = typer.Typer(cls=ListsByDefault, help="Read and change budgets. With no command, lists them.")
 
@@ -29,7 +29,7 @@ _COLUMNS: dict[str, Callable[[Budget], object]] = {
 
 @app.command("list")
 def list_budgets(json: AsJson = False) -> None:
-    """List the budgets of the tenant, its agents and its users that have been used or set."""
+    """List the budgets that have been used or set. They are the tenant's, its agents' and its users'."""
     with Client() as client:
         found = sorted(client.budgets(), key=lambda budget: (str(budget.scope), budget.id))
     show_list(found, _COLUMNS, empty="No budget of a user, an agent or the tenant has been used or set.", json=json)
@@ -53,32 +53,38 @@ def set_budget(
     clear: Annotated[bool, typer.Option("--clear", help="First go back to what the config says.")] = False,
     json: AsJson = False,
 ) -> None:
-    """Change one budget, and resume the runs that are paused on it and now have room."""
+    """Change one budget. The runs that are paused on it resume, if they now have room."""
     with Client() as client:
         owner = _owner(scope, id)
         # The budget of an agent that has been removed can still be cleared.
-        only_clears = clear and (tokens, usd, per, on_limit) == (None,) * 4
-        if scope.upper() == BudgetScope.AGENT and owner and not only_clears:
-            _require_agent(client, owner)
+        if not (clear and (tokens, usd, per, on_limit) == (None,) * 4):
+            _check_agent(client, scope, owner)
         _show(client.set_budget(scope, owner, tokens=tokens, usd=usd, per=per, on_limit=on_limit, clear=clear), json)
 
 
-@app.command("reset")
-def reset_breaker(scope: Scope, id: Owner = None, json: AsJson = False) -> None:
-    """Close the cost breaker of a user or an agent."""
+@app.command("reset-breaker")
+def reset_breaker(
+    scope: Annotated[str, typer.Argument(metavar="SCOPE", help="user or agent.")],
+    id: Annotated[str, typer.Argument(metavar="ID", help="Whose breaker.")],
+    json: AsJson = False,
+) -> None:
+    """Close the cost breaker of a user or an agent. What has been spent still counts."""
     with Client() as client:
-        _show(client.reset_breaker(scope, _owner(scope, id)), json)
+        _check_agent(client, scope, id)
+        _show(client.reset_breaker(scope, id), json)
 
 
 def _owner(scope: str, id: str | None) -> str:
     """A forgotten id must not be taken for that of the anonymous user, or for all users."""
     if id is None and scope.upper() == BudgetScope.USER:
-        raise InvalidArgument('name the user, or give "" for the runs that have none')
+        raise UsageError('name the user, or give "" for the runs that have none')
     return id or ""
 
 
-def _require_agent(client: Client, name: str) -> None:
-    """Under a misspelt name, a limit would leave the real agent without one."""
+def _check_agent(client: Client, scope: str, name: str) -> None:
+    """Under a misspelt name, a change would seem to work, and leave the real agent as it was."""
+    if scope.upper() != BudgetScope.AGENT or not name:
+        return
     if name not in (served := {agent for member in client.ring().members for agent in member.agents}):
         raise UnknownAgent(f"no agent {name!r:.80}; this deployment serves: {', '.join(sorted(served)) or 'none'}")
 

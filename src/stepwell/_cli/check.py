@@ -19,7 +19,7 @@ def check(
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 after a warning too.")] = False,
     json: AsJson = False,
 ) -> None:
-    """Load the project, with no deployment, and list each agent's tools with their effect and policy."""
+    """List each agent's tools, with their effect and policy. It loads the project, and needs no deployment."""
     import asyncio
 
     from stepwell._config import load_settings

@@ -10,13 +10,21 @@ from stepwell._cli.arguments import ConfigFile
 
 def dev(
     config: ConfigFile = None,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="The gRPC port for clients; 0 picks a free one.")] = 50051,
-    http_port: Annotated[int, typer.Option(min=0, max=65535, help="The HTTP port; 0 picks a free one.")] = 8123,
-    data_dir: Annotated[Path, typer.Option(help="The folder for Redis's data and dev.json.")] = Path(".stepwell"),
-    schedulers: Annotated[int, typer.Option(min=1, max=64, help="How many schedulers to run.")] = 1,
-    redis_url: Annotated[str | None, typer.Option(help="A Redis to use, in place of starting one.")] = None,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="The gRPC port for clients; 0 picks a free one.")
+    ] = 50051,
+    http_port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="The HTTP port; 0 picks a free one.")
+    ] = 8123,
+    data_dir: Annotated[Path, typer.Option(metavar="DIR", help="The folder for Redis's data and dev.json.")] = Path(
+        ".stepwell"
+    ),
+    schedulers: Annotated[int, typer.Option(min=1, max=64, metavar="N", help="How many schedulers to run.")] = 1,
+    redis_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="A Redis to use, in place of starting one.")
+    ] = None,
 ) -> None:
-    """Run the four services and Redis on this machine, and restart any that dies."""
+    """Run the four services and Redis on this machine. Any that dies is restarted."""
     from stepwell._dev.launch import Options, launch
 
     launch(Options(config, port, http_port, data_dir, schedulers, redis_url))

@@ -14,7 +14,7 @@ _TEMPLATES = Path(__file__).with_name("templates")
 def init(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to write it.", show_default=False)] = Path(),
 ) -> None:
-    """Write a small working project, or a stepwell.toml for an existing langgraph.json. Overwrites nothing."""
+    """Write a small working project. Beside a langgraph.json, writes only a stepwell.toml. Overwrites nothing."""
     try:
         is_langgraph_project = (folder / "langgraph.json").is_file()
         folder.mkdir(parents=True, exist_ok=True)

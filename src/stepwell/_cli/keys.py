@@ -59,7 +59,9 @@ def list_keys(
 ) -> None:
     """List keys, oldest first."""
     with Client() as client:
-        show_list(client.api_keys(tenant), _COLUMNS, empty="No keys. `stepwell keys create` makes one.", json=json)
+        show_list(
+            client.api_keys(tenant=tenant), _COLUMNS, empty="No keys. `stepwell keys create` makes one.", json=json
+        )
 
 
 @app.command("revoke")

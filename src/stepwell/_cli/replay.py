@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from stepwell import Client, Content, Step, StepKind, Trace
-from stepwell._cli.arguments import AsJson, ConfigFile
+from stepwell._cli.arguments import AsJson, ConfigFile, UsageError
 from stepwell._cli.phrases import as_text, count, describe_message, excerpt, state_of
 from stepwell._cli.terminal import note, one_line, show, show_json
 from stepwell.errors import InvalidArgument
@@ -33,10 +33,10 @@ def replay(
     config: ConfigFile = None,
     json: AsJson = False,
 ) -> None:
-    """Walk through what a run decided and why, or find where today's graph would do otherwise."""
+    """Walk through what a run decided, and why. It can also find where today's graph would do otherwise."""
     recording: Path | bytes = Path(run)
     if not against_current and (ignore_prompts or config or Path(run).is_file()):
-        raise InvalidArgument("a saved recording, --ignore-prompts and --config go with --against-current; add it")
+        raise UsageError("a saved recording, --ignore-prompts and --config go with --against-current; add it")
     if not Path(run).is_file():
         if Path(run).suffix or Path(run).name != run:
             raise InvalidArgument(f"there is no file {run}; give a run's id, or a file that --save wrote")

@@ -5,26 +5,40 @@ from typing import Annotated
 import typer
 
 from stepwell import Client
-from stepwell._cli.arguments import JSON_SOURCE, AsJson, Detach, Secrets, read_duration, read_json, read_secrets
+from stepwell._cli.arguments import (
+    JSON_SOURCE,
+    AgentName,
+    AsJson,
+    Detach,
+    Input,
+    Message,
+    Priority,
+    Secrets,
+    read_duration,
+    read_input,
+    read_json,
+    read_secrets,
+)
 from stepwell._cli.outcome import follow
-from stepwell.errors import InvalidArgument
 
 
 def run(
-    agent: Annotated[str, typer.Argument(metavar="AGENT", help="The agent's name.")],
-    text: Annotated[str | None, typer.Argument(metavar="[TEXT]", help="The user's message.")] = None,
-    input: Annotated[str | None, typer.Option(metavar=JSON_SOURCE, help="The graph's input, in place of TEXT.")] = None,
+    agent: AgentName,
+    text: Message = None,
+    input: Input = None,
     session: Annotated[str | None, typer.Option(metavar="ID", help="The conversation to start or continue.")] = None,
     user: Annotated[str | None, typer.Option(metavar="ID", help="Whose run it is, for fair shares.")] = None,
-    priority: Annotated[int, typer.Option(metavar="N", help="From -100 to 100; higher goes first.")] = 0,
+    priority: Priority = 0,
     if_busy: Annotated[
         str, typer.Option(metavar="POLICY", help="If the session is busy: enqueue, reject, interrupt or rollback.")
     ] = "enqueue",
-    timeout: Annotated[str | None, typer.Option(metavar="TIME", help="Fail the run after this long, as 30s.")] = None,
-    delay: Annotated[str | None, typer.Option(metavar="TIME", help="Hold the run back this long, as 5m.")] = None,
+    timeout: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Fail the run after this long, as 30s.")
+    ] = None,
+    delay: Annotated[str | None, typer.Option(metavar="DURATION", help="Hold the run back this long, as 5m.")] = None,
     request_id: Annotated[str | None, typer.Option(metavar="ID", help="The same id gives the same run.")] = None,
     context: Annotated[str | None, typer.Option(metavar=JSON_SOURCE, help="The graph's runtime context.")] = None,
-    config: Annotated[
+    run_config: Annotated[
         str | None, typer.Option(metavar=JSON_SOURCE, help="LangGraph's config: configurable, metadata, tags.")
     ] = None,
     secret: Secrets = None,
@@ -32,19 +46,18 @@ def run(
     json: AsJson = False,
 ) -> None:
     """Run an agent and stream its answer. Exits with 0 if it succeeds, 3 if it pauses, and 1 otherwise."""
-    if (text is None) == (input is None):
-        raise InvalidArgument("give the agent either a TEXT, or its whole input with --input JSON")
+    value = read_input(text, input)
     with Client() as client:
         handle = client.submit(
             agent,
-            {"messages": [{"role": "user", "content": text}]} if input is None else read_json("--input", input),
+            value,
             session=session,
             user=user,
             priority=priority,
             request_id=request_id,
             if_busy=if_busy,
             context=None if context is None else read_json("--context", context),
-            config=None if config is None else read_json("--config", config),
+            config=None if run_config is None else read_json("--run-config", run_config),
             timeout=read_duration("--timeout", timeout),
             delay=read_duration("--delay", delay),
             secrets=read_secrets(secret),

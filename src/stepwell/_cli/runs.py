@@ -14,6 +14,7 @@ from stepwell._cli.arguments import (
     Limit,
     ListsByDefault,
     RunId,
+    UsageError,
     read_duration,
     read_json,
     read_time,
@@ -48,7 +49,9 @@ def list_runs(
     first, last = read_time("--since", since), read_time("--until", until)
     with Client() as client:
         show_list(
-            client.runs(session, state, reason=reason, user=user, agent=agent, tool=tool, since=first, until=last),
+            client.runs(
+                session=session, state=state, reason=reason, user=user, agent=agent, tool=tool, since=first, until=last
+            ),
             {
                 "RUN": lambda run: run.id,
                 "AGENT": lambda run: run.agent,
@@ -122,7 +125,7 @@ def watch(
 @app.command()
 def wait(
     id: RunId,
-    timeout: Annotated[str | None, typer.Option(metavar="TIME", help="Give up after this long, as 30s.")] = None,
+    timeout: Annotated[str | None, typer.Option(metavar="DURATION", help="Give up after this long, as 30s.")] = None,
     json: AsJson = False,
 ) -> None:
     """Wait until a run stops, and print its answer. Exits as `stepwell run` does."""
@@ -140,11 +143,11 @@ def resume(
     detach: Detach = False,
     json: AsJson = False,
 ) -> None:
-    """Continue a paused run, and stream the rest."""
+    """Continue a paused run. Streams the rest. Exits as `stepwell run` does."""
     given = [] if text is None else [text]
     given += [] if value is None else [read_json("--value", value)]
     if len(given) + (answers is not None) > 1:
-        raise InvalidArgument("give only one of TEXT, --value and --answers")
+        raise UsageError("give only one of TEXT, --value and --answers")
     by_id = None if answers is None else read_json("--answers", answers)
     if answers is not None and not isinstance(by_id, dict):
         raise InvalidArgument("""--answers must be an object, such as '{"INTERRUPT_ID": "yes"}'""")
@@ -157,7 +160,7 @@ def resume(
 
 @app.command()
 def retry(id: RunId, detach: Detach = False, json: AsJson = False) -> None:
-    """Continue a failed run from the step that failed."""
+    """Continue a failed run from the step that failed. Streams the rest. Exits as `stepwell run` does."""
     with Client() as client:
         handle = client.run(id)
         failed = handle.get()
@@ -201,7 +204,7 @@ def calls(id: RunId, json: AsJson = False) -> None:
             {
                 "CALL": lambda call: call.id,
                 "TOOL": lambda call: call.tool,
-                "EFFECT": lambda call: call.effect,
+                "EFFECT": lambda call: str(call.effect).lower(),
                 "STATE": lambda call: call.state,
                 "ARGUMENTS": lambda call: as_json(call.arguments),
             },
@@ -220,9 +223,9 @@ def settle(
     detach: Detach = False,
     json: AsJson = False,
 ) -> None:
-    """Say what became of a tool call whose outcome is unknown, and stream the rest of the run."""
+    """Say what became of a call whose outcome is unknown. Streams the rest. Exits as `stepwell run` does."""
     if (result is not None) + (error is not None) + run_again != 1:
-        raise InvalidArgument("give exactly one of --result, --error and --run-again")
+        raise UsageError("give exactly one of --result, --error and --run-again")
     with Client() as client:
         handle = client.run(id)
         paused = None

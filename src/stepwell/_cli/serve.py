@@ -15,27 +15,35 @@ _EXIT_SECONDS = 3.0
 
 
 def serve(
-    service: Annotated[Literal["scheduler", "state", "toolgateway", "observer"], typer.Argument(help="What to run.")],
+    service: Annotated[
+        Literal["scheduler", "state", "toolgateway", "observer"],
+        typer.Argument(metavar="SERVICE", help="What to run."),
+    ],
     config: ConfigFile = None,
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    host: Annotated[str, typer.Option("--host", metavar="HOST", help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[
-        int | None, typer.Option(min=0, max=65535, help="The gRPC port.", show_default="50051 to 50054, by service")
+        int | None,
+        typer.Option(min=0, max=65535, metavar="N", help="The gRPC port.", show_default="50051 to 50054, by service"),
     ] = None,
     metrics_port: Annotated[
         int | None,
-        typer.Option(min=0, max=65535, help="The port of /metrics.", show_default="9461 to 9464, by service"),
+        typer.Option(
+            min=0, max=65535, metavar="N", help="The port of /metrics.", show_default="9461 to 9464, by service"
+        ),
     ] = None,
     http_port: Annotated[
         int | None,
         typer.Option(
             min=0,
             max=65535,
+            metavar="N",
             help="The port of a scheduler's HTTP API, or of the observer's console.",
             show_default="8123 or 8124",
         ),
     ] = None,
     health_port: Annotated[
-        int | None, typer.Option(min=1, max=65535, help="A further gRPC port, with no TLS, that serves only health.")
+        int | None,
+        typer.Option(min=1, max=65535, metavar="N", help="A further gRPC port, with no TLS, that serves only health."),
     ] = None,
 ) -> None:
     """Run one service, until SIGTERM or Ctrl-C."""

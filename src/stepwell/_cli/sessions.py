@@ -20,11 +20,15 @@ Acknowledge = Annotated[
 
 
 @app.command("list")
-def list_sessions(limit: Limit = 50, json: AsJson = False) -> None:
+def list_sessions(
+    user: Annotated[str | None, typer.Option(metavar="ID", help="Only this user's sessions.")] = None,
+    limit: Limit = 50,
+    json: AsJson = False,
+) -> None:
     """List sessions, newest first."""
     with Client() as client:
         show_list(
-            client.sessions(),
+            client.sessions(user=user),
             {
                 "SESSION": lambda session: session.id,
                 "AGENT": lambda session: session.agent,
@@ -139,7 +143,7 @@ def edit(
     acknowledge: Acknowledge = None,
     json: AsJson = False,
 ) -> None:
-    """Apply an update through the graph's reducers, as a new checkpoint."""
+    """Apply an update through the graph's reducers. It becomes a new checkpoint."""
     update = read_json("the update", values)
     with Client() as client, _naming_the_flag():
         session = client.session(id)
@@ -176,7 +180,7 @@ def fork(
 
 @app.command()
 def export(id: SessionId) -> None:
-    """Print a session as JSON, with its state, history, runs, tool calls and steps."""
+    """Print a whole session as JSON. It has the state, history, runs, tool calls and steps."""
     with Client() as client:
         show_json(client.session(id).export())
 

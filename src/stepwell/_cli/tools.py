@@ -14,6 +14,7 @@ from stepwell._cli.arguments import (
     AsJson,
     CallId,
     ListsByDefault,
+    Priority,
     RunId,
     Secrets,
     read_object,
@@ -35,7 +36,7 @@ def list_tools(json: AsJson = False) -> None:
             client.tools(),
             {
                 "TOOL": lambda tool: tool.name,
-                "EFFECT": lambda tool: tool.effect,
+                "EFFECT": lambda tool: str(tool.effect).lower(),
                 "SOURCE": lambda tool: tool.source,
                 "ARGUMENTS": lambda tool: _parameters(tool.input_schema),
                 "DESCRIPTION": lambda tool: textwrap.shorten(tool.description, 80, placeholder="..."),
@@ -56,7 +57,7 @@ def call(
     name: ToolName,
     arguments: Annotated[str, typer.Argument(metavar=f"[{JSON_SOURCE}]", help="The arguments.")] = "{}",
     user: Annotated[str | None, typer.Option(metavar="ID", help="Whose call it is.")] = None,
-    priority: Annotated[int, typer.Option(metavar="N", help="From -100 to 100; higher goes first.")] = 0,
+    priority: Priority = 0,
     request_id: Annotated[str | None, typer.Option(metavar="ID", help="The same id gives the same call.")] = None,
     secret: Secrets = None,
     json: AsJson = False,
@@ -91,7 +92,7 @@ def register(
     if json:
         show_json(tool)
     else:
-        show(f"Registered {tool.name}, with the effect {tool.effect}.")
+        show(f"Registered {tool.name}, with the effect {str(tool.effect).lower()}.")
 
 
 @app.command()

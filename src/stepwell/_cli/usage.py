@@ -9,10 +9,9 @@ from typing import Annotated
 import typer
 
 from stepwell import Client, UsageRow
-from stepwell._cli.arguments import AsJson
+from stepwell._cli.arguments import AsJson, UsageError
 from stepwell._cli.phrases import count
 from stepwell._cli.terminal import harmless, note, show, show_json, show_table
-from stepwell.errors import InvalidArgument
 
 _COUNTERS = [field.name for field in dataclasses.fields(UsageRow) if field.type is not str]
 _HEADINGS = {
@@ -43,7 +42,7 @@ def usage(
 ) -> None:
     """Show the tokens and the money that runs have used."""
     if json and as_csv:
-        raise InvalidArgument("--json and --csv are two forms of the same result; choose one")
+        raise UsageError("--json and --csv are two forms of the same result; choose one")
     keys = list(dict.fromkeys(by.lower().replace(",", " ").split()))
     with Client() as client:
         rows = list(client.usage(keys, since=since, until=until, user=user, agent=agent, session=session))

@@ -7,10 +7,10 @@ import typer
 
 from stepwell import Client, Webhook
 from stepwell._cli.arguments import AsJson, ConfigFile, ListsByDefault
-from stepwell._cli.terminal import note, show, show_json, show_list
+from stepwell._cli.terminal import show, show_json, show_list
 from stepwell.errors import ConfigError
 
-app = typer.Typer(cls=ListsByDefault, help="List the webhooks that have failed, and send them again.")
+app = typer.Typer(cls=ListsByDefault, help="List failed webhooks, and send them again. With no command, lists them.")
 
 _COLUMNS: dict[str, Callable[[Webhook], object]] = {
     "WEBHOOK": lambda webhook: webhook.id,
@@ -24,7 +24,7 @@ _COLUMNS: dict[str, Callable[[Webhook], object]] = {
 
 @app.command("list")
 def list_webhooks(json: AsJson = False) -> None:
-    """List the webhooks that have failed and are still undelivered, newest first."""
+    """List the failed and undelivered webhooks, newest first."""
     with Client() as client:
         show_list(client.webhooks(), _COLUMNS, empty="No webhook is failing.", json=json)
 
@@ -39,7 +39,7 @@ def retry_webhook(
     if json:
         show_json(webhook)
     else:
-        note(f"Webhook {webhook.id} is due now.")
+        show(f"Webhook {webhook.id} is due now.")
 
 
 @app.command("secret")
