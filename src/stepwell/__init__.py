@@ -2,45 +2,26 @@
 
 from stepwell._client.blocking import Client, RunHandle, SessionHandle
 from stepwell._client.client import AsyncClient
-from stepwell._client.keys import ApiKey, Role
-from stepwell._client.results import (
-    Approval,
-    ApprovalState,
-    Attribute,
-    Budget,
-    BudgetPeriod,
-    BudgetScope,
-    Checkpoint,
-    Content,
-    Decision,
+from stepwell._client.results.budgets import Budget, BudgetPeriod, BudgetScope, OnLimit, UsageRow
+from stepwell._client.results.keys import ApiKey, Role
+from stepwell._client.results.ring import Ring, RingMember
+from stepwell._client.results.runs import (
     Event,
     EventKind,
-    GraphState,
     Interrupt,
-    OnLimit,
-    Phase,
-    Ring,
-    RingMember,
     Run,
     RunActivity,
     RunError,
     RunReason,
     RunState,
-    Session,
-    Step,
-    StepKind,
-    Tool,
-    ToolCall,
-    ToolCallState,
-    ToolEffect,
-    ToolReply,
-    Trace,
     Usage,
-    UsageRow,
 )
+from stepwell._client.results.sessions import Attribute, Checkpoint, GraphState, Session
+from stepwell._client.results.tools import Approval, ApprovalState, Tool, ToolCall, ToolCallState, ToolEffect, ToolReply
+from stepwell._client.results.traces import Content, Decision, Phase, Step, StepKind, Trace
+from stepwell._client.results.webhooks import Webhook
 from stepwell._client.runs import AsyncRunHandle
 from stepwell._client.sessions import AsyncSessionHandle
-from stepwell._client.webhooks import Webhook
 from stepwell._wire.tls import Tls
 from stepwell.errors import StepwellError
 

@@ -22,7 +22,7 @@ class ToolContext:
     user: str
     agent: str
     session: str
-    run: str
+    run_id: str
     idempotency_key: str
     secrets: Mapping[str, str] = field(repr=False)
 

@@ -45,7 +45,7 @@ def test_an_admin_has_no_hand_in_other_tenants_or_operators_keys(stepwell, clien
     for attempt in (
         lambda: admin.create_key(role="operator"),
         lambda: admin.create_key(tenant="default"),
-        lambda: list(admin.api_keys("default")),
+        lambda: list(admin.api_keys(tenant="default")),
     ):
         with pytest.raises(PermissionDenied):
             attempt()

@@ -136,8 +136,10 @@ def test_threads_share_a_client_and_lists_span_pages(client, session):
         runs = list(threads.map(lambda n: client.submit("echo", {"value": n}, session=session.id).wait(60), range(55)))
 
     assert [run.output["value"] for run in runs] == list(range(55))
-    assert sorted(run.id for run in client.runs(session.id, "succeeded")) == sorted(run.id for run in runs)
-    assert list(client.runs(session.id, "FAILED")) == []
+    assert sorted(run.id for run in client.runs(session=session.id, state="succeeded")) == sorted(
+        run.id for run in runs
+    )
+    assert list(client.runs(session=session.id, state="FAILED")) == []
 
 
 def test_the_servers_errors_arrive_by_class(client):

@@ -62,7 +62,7 @@ def test_a_resume_is_a_new_run_here_and_a_segment_over_grpc(sdk, grpc, thread):
     done = sdk.runs.wait(thread, "flow", command={"resume": {asked["id"]: "yes"}}, **options)
 
     assert done["log"] == ["first", "yes", "calm", "dry"]
-    (run,) = grpc.runs(thread)
+    (run,) = grpc.runs(session=thread)
     assert [(one["run_id"], one["status"], one["metadata"]) for one in sdk.runs.list(thread)] == [
         (f"{run.id}.2", "success", {"by": "ann"}),
         (run.id, "interrupted", {}),

@@ -25,7 +25,7 @@ def test_a_child_run_tells_nobody_and_its_question_is_answered_through_its_paren
 
     assert sdk.runs.wait(thread, "boss", command={"resume": "yes"})["log"] == ["first", "yes"]
 
-    (parent,) = grpc.runs(thread)
+    (parent,) = grpc.runs(session=thread)
     assert {one.json["type"] for one in arrived(receiver, parent.id, "/boss", 2)} == {"run.paused", "run.succeeded"}
     arrived(receiver, parent.id, "/all", 2)
     assert [one for one in receiver.deliveries if one.json["run_id"] == parent.child_run_ids[0]] == []

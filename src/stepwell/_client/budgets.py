@@ -2,17 +2,16 @@
 
 from collections.abc import AsyncGenerator, Sequence
 from datetime import date
-from typing import Any
 
 from stepwell._client.connection import Connection
 from stepwell._client.decoding import decode
 from stepwell._client.encoding import to_enum
-from stepwell._client.results import Budget, UsageRow
+from stepwell._client.results.budgets import Budget, UsageRow
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import budget_pb2, usage_pb2
 
 
-class BudgetCalls:
+class BudgetMethods:
     _connection: Connection
 
     async def usage(
@@ -30,7 +29,7 @@ class BudgetCalls:
         There is a row for each combination of the keys in `by`: "day", "tenant", "user", "agent", "session", "run",
         "model" and "tool". With none, there is one row.
         """
-        keys = [_number("by", usage_pb2.UsageKey, key) for key in ([by] if isinstance(by, str) else by)]
+        keys = [to_enum("by", usage_pb2.UsageKey, key) for key in ([by] if isinstance(by, str) else by)]
         request = usage_pb2.ListUsageRequest(
             by=keys, since=str(since or ""), until=str(until or ""), user_id=user, agent=agent, session_id=session
         )
@@ -40,7 +39,7 @@ class BudgetCalls:
 
     async def budget(self, scope: str, id: str = "") -> Budget:
         """The budget of a "run", a "session", a "user", an "agent" or the "tenant", which needs no id."""
-        request = budget_pb2.GetBudgetRequest(scope=_scope(scope), id=id)
+        request = budget_pb2.GetBudgetRequest(scope=to_enum("the scope", budget_pb2.BudgetScope, scope), id=id)
         return decode(Budget, (await self._connection.call(request, budget_pb2.GetBudgetResponse)).budget)
 
     async def budgets(self) -> AsyncGenerator[Budget, None]:
@@ -68,25 +67,17 @@ class BudgetCalls:
         if tokens is not None and not (isinstance(tokens, int) and 0 <= tokens < 2**63):
             raise InvalidArgument(f"tokens is {tokens!r:.80}; give a whole number, from 0")
         request = budget_pb2.SetBudgetRequest(
-            scope=_scope(scope),
+            scope=to_enum("the scope", budget_pb2.BudgetScope, scope),
             id=id,
             tokens=tokens,
             usd=usd,
-            per=_number("per", budget_pb2.BudgetPeriod, per),
-            on_limit=_number("on_limit", budget_pb2.OnLimit, on_limit),
+            per=to_enum("per", budget_pb2.BudgetPeriod, per),
+            on_limit=to_enum("on_limit", budget_pb2.OnLimit, on_limit),
             clear=clear,
         )
         return decode(Budget, (await self._connection.call(request, budget_pb2.SetBudgetResponse)).budget)
 
     async def reset_breaker(self, scope: str, id: str) -> Budget:
         """Close the cost breaker of a "user" or an "agent", so that its new runs are accepted again."""
-        request = budget_pb2.ResetBreakerRequest(scope=_scope(scope), id=id)
+        request = budget_pb2.ResetBreakerRequest(scope=to_enum("the scope", budget_pb2.BudgetScope, scope), id=id)
         return decode(Budget, (await self._connection.call(request, budget_pb2.ResetBreakerResponse)).budget)
-
-
-def _scope(word: str) -> Any:
-    return _number("the scope", budget_pb2.BudgetScope, word)
-
-
-def _number(field: str, enum: Any, word: str | None) -> Any:
-    return 0 if word is None else enum.Value(to_enum(field, enum.DESCRIPTOR, word))

@@ -6,23 +6,26 @@ from datetime import datetime
 from typing import Any, ClassVar, Self
 
 from stepwell._client.address import find_address, find_api_key, find_tls
-from stepwell._client.budgets import BudgetCalls
+from stepwell._client.budgets import BudgetMethods
 from stepwell._client.connection import Connection
 from stepwell._client.decoding import decode
-from stepwell._client.encoding import check_priority, to_duration, to_enum, to_json, to_secrets
-from stepwell._client.keys import KeyCalls
-from stepwell._client.results import Ring, Run, Session
+from stepwell._client.encoding import to_duration, to_enum, to_json, to_secrets
+from stepwell._client.keys import KeyMethods
+from stepwell._client.results.ring import Ring
+from stepwell._client.results.runs import Run
+from stepwell._client.results.sessions import Session
 from stepwell._client.runs import AsyncRunHandle
 from stepwell._client.sessions import AsyncSessionHandle
 from stepwell._client.tools import ToolMethods
 from stepwell._client.transports import LoopTransport, Transport
-from stepwell._client.webhooks import WebhookCalls
+from stepwell._client.webhooks import WebhookMethods
+from stepwell._wire.priorities import check_priority
 from stepwell._wire.tls import Tls
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import run_pb2, scheduler_pb2, session_pb2
 
 
-class AsyncClient(BudgetCalls, KeyCalls, ToolMethods, WebhookCalls):
+class AsyncClient(BudgetMethods, KeyMethods, ToolMethods, WebhookMethods):
     """A connection to Stepwell, for one event loop.
 
     With no address, it takes STEPWELL_ADDRESS, then that of a `stepwell dev` in this folder, then 127.0.0.1:50051.
@@ -89,7 +92,7 @@ class AsyncClient(BudgetCalls, KeyCalls, ToolMethods, WebhookCalls):
             user_id=user or "",
             priority=check_priority(priority),
             request_id=request_id or str(uuid.uuid4()),
-            if_busy=scheduler_pb2.IfBusy.Value(to_enum("if_busy", scheduler_pb2.IfBusy.DESCRIPTOR, if_busy)),
+            if_busy=to_enum("if_busy", scheduler_pb2.IfBusy, if_busy),
             context_json=None if context is None else to_json("context", context),
             config_json=None if config is None else to_json("config", config),
             timeout=to_duration("timeout", timeout),
@@ -106,9 +109,9 @@ class AsyncClient(BudgetCalls, KeyCalls, ToolMethods, WebhookCalls):
 
     async def runs(
         self,
+        *,
         session: str | None = None,
         state: str | None = None,
-        *,
         reason: str | None = None,
         user: str | None = None,
         agent: str | None = None,
@@ -118,15 +121,16 @@ class AsyncClient(BudgetCalls, KeyCalls, ToolMethods, WebhookCalls):
     ) -> AsyncGenerator[Run, None]:
         """The runs that match every filter given, newest first and without their output. A naive time is local."""
         request = scheduler_pb2.ListRunsRequest(
-            session_id=session or "", user_id=user or "", agent=agent or "", tool=tool or ""
+            session_id=session or "",
+            user_id=user or "",
+            agent=agent or "",
+            tool=tool or "",
+            state=to_enum("state", run_pb2.RunState, state or None),
+            reason=to_enum("reason", run_pb2.RunReason, reason or None),
         )
         for field, time in ((request.since_time, since), (request.until_time, until)):
             if time:
                 field.FromDatetime(time.astimezone())
-        if reason:
-            request.reason = run_pb2.RunReason.Value(to_enum("reason", run_pb2.RunReason.DESCRIPTOR, reason))
-        if state:
-            request.state = run_pb2.RunState.Value(to_enum("state", run_pb2.RunState.DESCRIPTOR, state))
         async for page in self._connection.pages(request, scheduler_pb2.ListRunsResponse):
             for run in page.runs:
                 yield decode(Run, run)
@@ -135,7 +139,7 @@ class AsyncClient(BudgetCalls, KeyCalls, ToolMethods, WebhookCalls):
         """A handle on a session. This makes no call."""
         return AsyncSessionHandle(self._connection, id)
 
-    async def sessions(self, user: str | None = None) -> AsyncGenerator[Session, None]:
+    async def sessions(self, *, user: str | None = None) -> AsyncGenerator[Session, None]:
         """The sessions, newest first; or only those that a user owns."""
         request = session_pb2.ListSessionsRequest(user_id=user or "")
         async for page in self._connection.pages(request, session_pb2.ListSessionsResponse):

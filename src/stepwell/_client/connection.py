@@ -1,6 +1,7 @@
 """Calls to a scheduler: their credential, their errors, and when to make them again."""
 
 import contextlib
+import functools
 import logging
 import math
 import random
@@ -14,6 +15,7 @@ from google.protobuf.message import Message
 
 from stepwell._client.address import TLS_PREFIX
 from stepwell._client.transports import Transport
+from stepwell._wire.paging import pages
 from stepwell._wire.rpcs import method_of, path_of
 from stepwell._wire.spans import trace_headers
 from stepwell._wire.status import from_rpc_error
@@ -80,13 +82,9 @@ class Connection:
                     self.reached = True
                     yield reply.FromString(data)
 
-    async def pages(self, request: Any, reply: type[Reply]) -> AsyncGenerator[Reply, None]:
-        while True:
-            page: Any = await self.call(request, reply)
-            yield page
-            if not page.next_page_token:
-                return
-            request.page_token = page.next_page_token
+    def pages(self, request: Any, reply: type[Reply]) -> AsyncGenerator[Reply, None]:
+        call: Callable[[Any], Awaitable[Any]] = functools.partial(self.call, reply=reply)
+        return pages(call, request)
 
     async def repeat(self, attempt: Callable[[], Awaitable[T]], deadline: float = math.inf) -> T:
         """Attempt something until Stepwell is available, or patience or the caller's time runs out."""

@@ -12,6 +12,8 @@ from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import Message
 
+from stepwell._wire.spelling import numbers_of
+
 T = TypeVar("T")
 _Convert = Callable[[Any], Any]
 
@@ -49,6 +51,6 @@ def _converter(hint: Any, field: FieldDescriptor) -> _Convert:
     if isinstance(hint, type) and dataclasses.is_dataclass(hint):
         return functools.partial(decode, hint)
     if field.enum_type and issubclass(hint, StrEnum):
-        prefix = field.enum_type.values_by_number[0].name.removesuffix("UNSPECIFIED")
-        return {field.enum_type.values_by_name[prefix + member].number: member for member in hint}.get
+        numbers = numbers_of(field.enum_type)
+        return {numbers[member.lower()]: member for member in hint}.get
     return lambda value: value

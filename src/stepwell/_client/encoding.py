@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
-from google.protobuf.descriptor import EnumDescriptor
 from google.protobuf.duration_pb2 import Duration
 
 from stepwell._wire import user_json
+from stepwell._wire.spelling import numbers_of
 from stepwell.errors import InputTooLarge, InvalidArgument
 
 
@@ -39,20 +39,13 @@ def to_duration(field: str, seconds: float | None) -> Duration | None:
     return duration
 
 
-def to_enum(field: str, enum: EnumDescriptor, word: str) -> str:
-    """The proto's name for a value that is written without its prefix, in any case."""
-    unspecified, *names = (value.name for value in enum.values)
-    prefix = unspecified.removesuffix("UNSPECIFIED")
-    if (name := prefix + word.upper()) not in names:
-        choices = ", ".join(name.removeprefix(prefix).lower() for name in names)
-        raise InvalidArgument(f"{field} cannot be {word!r}; choose from: {choices}")
-    return name
-
-
-def check_priority(priority: int) -> int:
-    if not -100 <= priority <= 100:
-        raise InvalidArgument(f"priority is {priority}; it goes from -100 to 100")
-    return priority
+def to_enum(field: str, enum: Any, word: str | None) -> Any:
+    """The number of a value that is written without its prefix, in any case. None is the unspecified one."""
+    if word is None:
+        return 0
+    if word.lower() not in (numbers := numbers_of(enum.DESCRIPTOR)):
+        raise InvalidArgument(f"{field} is {word!r:.80}; choose from: {', '.join(numbers)}")
+    return numbers[word.lower()]
 
 
 def to_secrets(secrets: Mapping[str, str] | None) -> dict[str, str]:

@@ -1,38 +1,16 @@
 """The client's calls about API keys."""
 
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass
-from datetime import datetime
-from enum import auto
 
 from stepwell._client.connection import Connection
 from stepwell._client.decoding import decode
 from stepwell._client.encoding import to_duration, to_enum
-from stepwell._client.results import _Named
+from stepwell._client.results.keys import ApiKey
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import key_pb2
 
 
-class Role(_Named):
-    CALLER = auto()
-    APPROVER = auto()
-    ADMIN = auto()
-    OPERATOR = auto()
-
-
-@dataclass(frozen=True)
-class ApiKey:
-    id: str
-    name: str
-    tenant: str
-    user: str
-    role: Role | None
-    create_time: datetime
-    expire_time: datetime | None
-    revoke_time: datetime | None
-
-
-class KeyCalls:
+class KeyMethods:
     _connection: Connection
 
     async def create_key(
@@ -55,17 +33,17 @@ class KeyCalls:
             name=name,
             tenant=tenant or "",
             user_id=user or "",
-            role=key_pb2.Role.Value(to_enum("role", key_pb2.Role.DESCRIPTOR, role)),
+            role=to_enum("role", key_pb2.Role, role),
             lifetime=to_duration("lifetime", lifetime),
         )
         reply = await self._connection.call_once(request, key_pb2.CreateKeyResponse)
         return reply.secret, decode(ApiKey, reply.key)
 
-    async def api_keys(self, tenant: str | None = None) -> AsyncGenerator[ApiKey, None]:
+    # Not `keys`, with which Python and linters would take the client for a mapping.
+    async def api_keys(self, *, tenant: str | None = None) -> AsyncGenerator[ApiKey, None]:
         """The tenant's keys, oldest first. An operator gets those of all tenants, unless it names one."""
-        async for page in self._connection.pages(
-            key_pb2.ListKeysRequest(tenant=tenant or ""), key_pb2.ListKeysResponse
-        ):
+        request = key_pb2.ListKeysRequest(tenant=tenant or "")
+        async for page in self._connection.pages(request, key_pb2.ListKeysResponse):
             for key in page.keys:
                 yield decode(ApiKey, key)
 

@@ -10,7 +10,9 @@ from typing import Any
 from stepwell._client.connection import Connection
 from stepwell._client.decoding import decode
 from stepwell._client.encoding import to_json
-from stepwell._client.results import Decision, Event, EventKind, Phase, Run, RunState, Step, ToolCall, Trace
+from stepwell._client.results.runs import Event, EventKind, Run, RunState
+from stepwell._client.results.tools import ToolCall
+from stepwell._client.results.traces import Decision, Phase, Step, Trace
 from stepwell._wire.ids import parse_run_id
 from stepwell.errors import InvalidArgument, RunNotFound, Unavailable
 from stepwell.v1 import run_pb2, scheduler_pb2, tool_pb2, trace_pb2

@@ -7,7 +7,7 @@ from typing import Any
 from stepwell._client.connection import Connection
 from stepwell._client.decoding import decode
 from stepwell._client.encoding import to_json
-from stepwell._client.results import Checkpoint, GraphState, Session
+from stepwell._client.results.sessions import Checkpoint, GraphState, Session
 from stepwell._wire.ids import check_id
 from stepwell.v1 import session_pb2
 
@@ -20,7 +20,7 @@ class AsyncSessionHandle:
     """
 
     def __init__(self, connection: Connection, id: str) -> None:
-        self.id = check_id("the session's id", id, required=True)
+        self.id = check_id("the session", id, required=True)
         self._connection = connection
 
     def __repr__(self) -> str:

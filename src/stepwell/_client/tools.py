@@ -8,8 +8,9 @@ from typing import Any
 
 from stepwell._client.connection import Connection
 from stepwell._client.decoding import decode
-from stepwell._client.encoding import check_priority, to_json, to_secrets
-from stepwell._client.results import Tool, ToolCall, ToolReply
+from stepwell._client.encoding import to_json, to_secrets
+from stepwell._client.results.tools import Tool, ToolCall, ToolReply
+from stepwell._wire.priorities import check_priority
 from stepwell.v1 import tool_pb2
 
 

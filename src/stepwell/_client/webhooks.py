@@ -1,34 +1,14 @@
 """The client's calls about webhooks."""
 
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass
-from datetime import datetime
 
 from stepwell._client.connection import Connection
 from stepwell._client.decoding import decode
-from stepwell._client.results import RunReason, RunState
+from stepwell._client.results.webhooks import Webhook
 from stepwell.v1 import webhook_pb2
 
 
-@dataclass(frozen=True)
-class Webhook:
-    id: str
-    url: str
-    """Empty for the config's `webhooks.url`."""
-    run_id: str
-    segment: int
-    session: str
-    agent: str
-    state: RunState | None
-    reason: RunReason | None
-    create_time: datetime
-    failures: int
-    error: str
-    retry_time: datetime | None
-    """None once Stepwell has given up."""
-
-
-class WebhookCalls:
+class WebhookMethods:
     _connection: Connection
 
     async def webhooks(self) -> AsyncGenerator[Webhook, None]:

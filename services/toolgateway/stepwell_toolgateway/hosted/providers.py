@@ -95,7 +95,7 @@ class Provider:
             user_id=context.user,
             agent=context.agent,
             session_id=context.session,
-            run_id=context.run,
+            run_id=context.run_id,
         )
         reply = await self._send("InvokeTool", request, trace_headers() | self._headers.headers(context))
         if not reply.HasField("failure"):

@@ -1,0 +1,14 @@
+"""What the SDK returns. Each class mirrors the message or enum of its name in `protos/`, which explains its fields.
+
+An enum field is None when it is unspecified, or holds a value that is newer than this SDK.
+"""
+
+from enum import StrEnum
+
+
+class Named(StrEnum):
+    """Each member's value is its own name."""
+
+    @staticmethod
+    def _generate_next_value_(name: str, start: int, count: int, last_values: list[str]) -> str:
+        return name
