@@ -1,6 +1,7 @@
 #!/bin/sh
-# Install the programs that tests need, each unless it is there already. Run it once .venv exists.
-# Arguments: any of redis, valkey, prometheus, chromium, mcp, langgraph_sdk, clients, kubernetes.
+# Install the programs that tests and benchmarks need, each unless it is there already. Run it once .venv exists.
+# Arguments: any of redis, valkey, prometheus, chromium, mcp, langgraph_sdk, clients, kubernetes,
+# and for install_peers.sh, postgresql and python.
 set -eu
 cd "$(dirname "$0")/.."
 PATH="$PWD/.venv/bin:$PATH"
@@ -115,5 +116,12 @@ install_kubernetes() {
     from_conda kubernetes --no-deps "$@"
     echo "$*" >.tools/kubernetes/installed
 }
+
+install_postgresql() {
+    has initdb || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || [ -x .tools/peers/postgresql/bin/initdb ] ||
+        from_conda peers/postgresql postgresql=17
+}
+
+install_python() { [ -x .tools/peers/python/bin/python ] || from_conda peers/python python=3.12; }
 
 for name; do "install_$name"; done

@@ -3,20 +3,6 @@
 set -eu
 cd "$(dirname "$0")/.."
 peers="$PWD/.tools/peers"
-PATH="$PATH:$peers/postgresql/bin"
-
-has() { command -v "$1" >/dev/null; }
-
-from_conda() {
-    for conda in micromamba mamba conda; do
-        if has "$conda"; then
-            "$conda" create --yes --quiet --prefix "$peers/$1" --override-channels --channel conda-forge "$2" >&2
-            return
-        fi
-    done
-    echo "error: cannot install $2 without micromamba or conda; put it on PATH, and try again" >&2
-    exit 1
-}
 
 # Every system runs the LangGraph and the event loop that Stepwell is tested with.
 shared=$(grep -E '^(langchain|langchain-core|langgraph|langgraph-checkpoint|langgraph-prebuilt|langgraph-sdk|psutil|uvloop)==' constraints.txt | cut -d' ' -f1)
@@ -36,7 +22,7 @@ environment() {
     echo "$shared $*" >"$target/installed"
 }
 
-has initdb || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || from_conda postgresql postgresql=17
+scripts/install.sh postgresql
 
 environment postgres .venv/bin/python langgraph-checkpoint-postgres==3.2.0 'psycopg[binary]==3.3.11' psycopg-pool==3.3.4
 environment langgraph-dev .venv/bin/python 'langgraph-cli[inmem]==0.4.40' langgraph-api==0.16.7 langgraph-runtime-inmem==0.36.7
@@ -46,7 +32,7 @@ for newer in .venv/bin/python python3.12 python3.13 python3.14 "$peers/python/bi
 done
 if [ -z "$newer" ]; then
     echo "Aegra needs Python 3.12, and PATH has none. Installing it from conda-forge."
-    from_conda python python=3.12
+    scripts/install.sh python
     newer="$peers/python/bin/python"
 fi
 environment aegra "$newer" aegra-api==0.11.0 opentelemetry-instrumentation==0.67b1 httptools==0.9.0
