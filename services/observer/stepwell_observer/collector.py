@@ -58,7 +58,7 @@ def _opened(entries: Iterable[FeedEntry]) -> Iterator[tuple[FeedEntry, TraceBatc
             yield entry, TraceBatch.FromString(entry.trace)
         except DecodeError:
             # Left unacknowledged, it would hold up every later trace.
-            log.error("skipped a malformed trace record", run_id=entry.run_id, position=entry.position)
+            log.error("skipped a malformed trace record", run=entry.run_id, position=entry.position)
 
 
 def _by_session(entries: Iterable[tuple[FeedEntry, TraceBatch]]) -> dict[tuple[str, str], Addition]:

@@ -10,13 +10,15 @@ import orjson
 from stepwell._serving.principal import Principal
 from stepwell._wire.budgets import NANOS
 from stepwell._wire.ids import check_id
+from stepwell._wire.paging import bad_page_token
+from stepwell._wire.spelling import names_of
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import usage_pb2 as pb
 from stepwell_observer.ledger import COUNTERS, Ledger
 
 _EPOCH = date(1970, 1, 1)
 _PAGE_ROWS = 10_000
-_KEYS = {number: name.removeprefix("USAGE_KEY_").lower() for name, number in pb.UsageKey.items() if number}
+_KEYS = {number: name.lower() for number, name in names_of(pb.UsageKey.DESCRIPTOR).items()}
 
 
 class UsageServicer:
@@ -78,4 +80,4 @@ def _parse_page_token(token: str) -> tuple[str, ...] | None:
     try:
         return tuple(map(str, orjson.loads(base64.urlsafe_b64decode(token)))) if token else None
     except (ValueError, TypeError):
-        raise InvalidArgument(f"page_token {token[:80]!r} is malformed; pass the last page's next_page_token") from None
+        raise bad_page_token(token) from None

@@ -59,7 +59,7 @@ class Accounts:
                 scope, closes = word_for(budget.scope), budget.breaker_close_time.ToDatetime()
                 return CostBreakerOpen(
                     f"{scope} {budget.id!r} has spent faster than budgets.{scope}.breaker allows, so new runs are "
-                    f"refused until {closes:%Y-%m-%d %H:%M:%S} UTC; `stepwell budgets reset` ends that sooner"
+                    f"refused until {closes:%Y-%m-%d %H:%M:%S} UTC; `stepwell budgets reset-breaker` ends that sooner"
                 )
         return None
 

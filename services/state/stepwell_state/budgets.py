@@ -12,6 +12,7 @@ from stepwell._serving.database import escape
 from stepwell._serving.principal import Principal
 from stepwell._wire.budgets import fits, to_nanos
 from stepwell._wire.ids import PARTITIONS, check_id, parse_run_id
+from stepwell._wire.paging import bad_page_token
 from stepwell.errors import InvalidArgument, RunNotFound, SessionNotFound
 from stepwell.v1 import budget_pb2 as pb
 from stepwell.v1.checkpoint_pb2 import SessionRef
@@ -90,7 +91,7 @@ class BudgetServicer:
 
     async def ListBudgets(self, request: pb.ListBudgetsRequest, caller: Principal) -> pb.ListBudgetsResponse:
         if not re.fullmatch("[0-9]{0,18}", token := request.page_token):
-            raise InvalidArgument(f"page_token {token[:80]!r} is malformed; pass the last page's next_page_token")
+            raise bad_page_token(token)
         await self._accounts.review(caller.tenant)
         if caller.end_user:
             return pb.ListBudgetsResponse(

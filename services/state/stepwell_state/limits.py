@@ -5,6 +5,7 @@ from urllib.parse import unquote
 
 from stepwell._config.budgets import BudgetsSettings, LimitSettings
 from stepwell._wire.budgets import NANOS, to_nanos
+from stepwell._wire.spelling import name_of
 from stepwell.v1 import budget_pb2 as pb
 from stepwell.v1.checkpoint_pb2 import Lease
 from stepwell.v1.run_state_pb2 import BudgetTerms
@@ -16,7 +17,7 @@ SHARED = (pb.BUDGET_SCOPE_USER, pb.BUDGET_SCOPE_AGENT, pb.BUDGET_SCOPE_TENANT)
 
 
 def word_for(scope: Scope) -> str:
-    return pb.BudgetScope.Name(scope).removeprefix("BUDGET_SCOPE_").lower()
+    return name_of(pb.BudgetScope.DESCRIPTOR, scope).lower()
 
 
 def account_name(scope: Scope, id: str) -> str:

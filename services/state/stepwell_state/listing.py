@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from stepwell._serving.database import Database, escape
 from stepwell._wire.ids import PARTITIONS, check_id, partition_of
-from stepwell._wire.paging import bad_page_token
-from stepwell._wire.paging import page_size as page_size
+from stepwell._wire.paging import bad_page_token, page_size
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import run_pb2
 from stepwell.v1.checkpoint_pb2 import FindSessionsRequest, FindSessionsResponse

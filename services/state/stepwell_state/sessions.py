@@ -3,6 +3,7 @@
 from stepwell._serving.database import as_dict, escape
 from stepwell._serving.principal import Principal
 from stepwell._wire.ids import partition_of
+from stepwell._wire.paging import page_size
 from stepwell.errors import SessionExists, SessionNotFound
 from stepwell.v1 import checkpoint_pb2 as pb
 from stepwell.v1.feed_pb2 import FeedEntry
@@ -28,7 +29,7 @@ class CheckpointServicer:
             high = low + (request.from_id.encode() or b"\xff")
         if request.page_token:
             high = b"(" + request.page_token.encode()
-        count = listing.page_size(request.page_size)
+        count = page_size(request.page_size)
         more, page = await self._partitions.on_session(
             "list_checkpoints", request.session, low=low, high=high, count=count, size=_PAGE_BYTES
         )

@@ -112,7 +112,7 @@ class Journal:
             "settle_call", run, id=call_id, state=_STATE_WORDS[state], outcome=stored, digest=digest
         )
         if word == b"not_found":
-            raise CallNotFound(f"run {run.run_id} has no tool call {call_id!r}; list its calls to see their ids")
+            raise CallNotFound(f"run {run.run_id} has no tool call {call_id!r}; `stepwell runs calls` lists them")
         call = read_entry(*row[0]).call
         if word == b"not_open":
             raise CallNotOpen(

@@ -41,12 +41,3 @@ local function read_hash(name)
   for i = 1, #flat, 2 do hash[flat[i]] = flat[i + 1] end
   return #flat > 0 and hash or nil
 end
-
-local function write_hash(name, fields)
-  local flat = {}
-  for field, value in pairs(fields) do
-    flat[#flat + 1] = field
-    flat[#flat + 1] = type(value) == "number" and digits(value) or value
-  end
-  call("HSET", name, unpack(flat))
-end

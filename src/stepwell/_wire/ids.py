@@ -9,7 +9,6 @@ from stepwell.errors import InvalidArgument, RunNotFound
 
 PARTITIONS = 256
 MAX_ID_LENGTH = 256
-MAX_PRIORITY = 100
 
 
 def digest(*parts: str | int | None) -> bytes:

@@ -1,5 +1,6 @@
 """Budgets, put into words."""
 
+from stepwell._wire.spelling import name_of
 from stepwell.v1 import budget_pb2 as pb
 from stepwell.v1.reservation_pb2 import Cost
 
@@ -7,7 +8,7 @@ _PERIODS = {pb.BUDGET_PERIOD_HOUR: " this hour", pb.BUDGET_PERIOD_DAY: " today",
 
 
 def scope_of(budget: pb.Budget) -> str:
-    return pb.BudgetScope.Name(budget.scope).removeprefix("BUDGET_SCOPE_").lower()
+    return name_of(pb.BudgetScope.DESCRIPTOR, budget.scope).lower()
 
 
 def owner_of(budget: pb.Budget) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 import structlog
 from prometheus_client import Counter
 
+from stepwell._wire.spelling import name_of
 from stepwell.errors import LeaseLost
 from stepwell.v1 import run_pb2
 from stepwell.v1 import run_state_pb2 as pb
@@ -48,8 +49,8 @@ def declare_agents(names: Iterable[str]) -> None:
 
 @functools.cache
 def _releases(agent: str, state: run_pb2.RunState.ValueType, reason: run_pb2.RunReason.ValueType) -> Counter:
-    cause = run_pb2.RunReason.Name(reason).removeprefix("RUN_REASON_") if reason else ""
-    return _RELEASES.labels(agent, run_pb2.RunState.Name(state).removeprefix("RUN_STATE_"), cause)
+    cause = name_of(run_pb2.RunReason.DESCRIPTOR, reason)
+    return _RELEASES.labels(agent, name_of(run_pb2.RunState.DESCRIPTOR, state), cause)
 
 
 class Execution:
@@ -188,5 +189,5 @@ class Execution:
         """The lease lapses, if it has not, and the run is recovered like any other."""
         if self._ordered is None or self._ordered.release is not None:
             cause = "another holder has the session" if isinstance(error, LeaseLost) else repr(error)
-            log.warning("a run could not commit, and is left to recovery", run=self.lease.run_id, cause=cause)
+            log.warning("a run could not commit, and is left to recovery", run=self.lease.run_id, error=cause)
         self._order(Stop(None, 0))
