@@ -7,7 +7,19 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 _NEED_OTHER_PROGRAMS = ("clients", "console", "monitoring", "redis")
-_LONGEST_FIRST = ("scheduler", "redis", "dev", "examples", "chaos", "console", "budgets", "policies", "hosted", "http")
+_LONGEST_FIRST = (
+    "scheduler",
+    "redis",
+    "dev",
+    "docs",
+    "examples",
+    "chaos",
+    "console",
+    "budgets",
+    "policies",
+    "hosted",
+    "http",
+)
 
 
 @pytest.hookimpl(tryfirst=True)

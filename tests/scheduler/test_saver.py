@@ -95,7 +95,7 @@ def test_any_value_comes_back_from_its_blobs_alone(value):
     writer, reader = Values(), Values()
     ref = writer.encode(value)
     for blob in writer.unsent:
-        reader.learn(blob.ref, blob.node)
+        reader.learn(*blob)
     assert reader.decode(ref) == value
 
 
@@ -105,7 +105,7 @@ def test_appending_to_a_long_list_stores_little(item):
     values.encode(items)
     values.unsent.clear()
     values.encode([*items, item(5000)])
-    assert sum(len(blob.node) for blob in values.unsent) < 3000
+    assert sum(len(node) for _, node in values.unsent) < 3000
 
 
 def test_equal_messages_without_ids_come_back_as_separate_objects():

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import hashlib
 import inspect
 from collections.abc import AsyncIterator
@@ -60,7 +61,10 @@ class Agent:
                 elif isinstance(made, contextlib.AbstractContextManager):
                     made = stack.enter_context(made)
                 graph = self._prepare(made)
-            yield graph.copy({"checkpointer": saver, "store": graph.store or store})
+            # The graph's own `copy` would validate it again, and drop the classes that it allows in a checkpoint.
+            graph = copy.copy(graph)
+            graph.checkpointer, graph.store = saver, graph.store or store
+            yield graph
 
     def _check_factory(self) -> bool:
         parameters = list(inspect.signature(self._source).parameters.values())
@@ -88,8 +92,9 @@ class Agent:
             self._notice("the graph's own checkpointer is replaced by Stepwell's")
         if isinstance(graph.store, InMemoryStore):
             self._notice("the graph's InMemoryStore is replaced by Stepwell's store, which has no semantic index")
-            graph = graph.copy({"store": None})
-        return graph
+            graph = copy.copy(graph)
+            graph.store = None
+        return graph.validate()
 
     def _notice(self, text: str) -> None:
         if text not in self._notices:

@@ -15,7 +15,7 @@ from stepwell._tools.permits import PERMIT_SECONDS
 from stepwell.errors import Unavailable
 from stepwell.v1 import tool_pb2
 
-_REFUSALS = Counter("stepwell_tool_refusals", "Calls that got no permit.", ["cause"])
+_REFUSALS = Counter("stepwell_tool_refusals", "Calls that got no permit.", ["reason"])
 _FULL, _BROKEN = _REFUSALS.labels("full"), _REFUSALS.labels("breaker")
 _ASK_SECONDS = 2.0
 _POLL_SECONDS = 0.02

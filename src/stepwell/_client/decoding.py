@@ -9,6 +9,7 @@ from enum import StrEnum
 from types import UnionType
 from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
+import orjson
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import Message
 
@@ -38,7 +39,9 @@ def _reader(hint: Any, field: FieldDescriptor) -> _Convert:
 
 def _converter(hint: Any, field: FieldDescriptor) -> _Convert:
     if field.name.endswith("_json"):
-        return lambda text: json.loads(text) if text else None
+        # orjson is faster, but would round an integer of over 64 bits. An output, which it wrote, has none.
+        parse: _Convert = orjson.loads if field.name == "output_json" else json.loads
+        return lambda text: parse(text) if text else None
     if container := get_origin(hint):
         convert = _converter(get_args(hint)[-1], field)
         if container is dict:

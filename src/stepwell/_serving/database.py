@@ -47,8 +47,9 @@ class Database:
     """The keys of one service, all under `stepwell:<service>:{<tag>}:`.
 
     A script is the file `lua/<name>.lua` of the service's package, after the files of `lua/lib/` that it names in a
-    line `-- Uses: a, b`. It gets the prefix as its one key, the service's key formats as `KEY`, and its named
-    arguments as the table `args`. Every script is safe to repeat, since a lost reply looks like a lost request.
+    line `-- Uses: a, b`. It gets the prefix as its one key, and its named arguments as the table `args`. Each
+    `KEY.NAME` in it is replaced by that key's format. Every script is safe to repeat, since a lost reply looks like a
+    lost request.
     """
 
     def __init__(self, host: Host, link: Link, service: str, keys: type[StrEnum]) -> None:
@@ -90,7 +91,7 @@ class Database:
         return await _enqueue(self._commands, words)
 
     async def script(self, name: str, tag: int | str, /, **args: Any) -> Any:
-        return await self._evaluate(self._commands, name, [self.prefix(tag)], args)
+        return await self._evaluate(self._commands, name, self.prefix(tag), args)
 
     async def replicated_script(self, name: str, tag: int | str, /, **args: Any) -> Any:
         """Like `script`, but it replies only once `redis_replicas` replicas have all that the script wrote or read.
@@ -107,7 +108,7 @@ class Database:
         if node not in self._replicated:
             self._replicated[node] = Gather()
             self._tasks.spawn(self._send_replicated(node))
-        return await self._evaluate(self._replicated[node], name, [prefix], args)
+        return await self._evaluate(self._replicated[node], name, prefix, args)
 
     async def script_across(self, name: str, each: Mapping[int, Any], /, **args: Any) -> dict[int, Any]:
         """Run a script whose body is `across(...)` on many partitions, each with its own argument and reply.
@@ -115,12 +116,7 @@ class Database:
         It is atomic for each partition alone. A lone Redis does them all in one call, at a tenth of the cost.
         """
         groups = [[tag] for tag in each] if self._link.is_sharded or not each else [list(each)]
-        calls = (
-            self._evaluate(
-                self._commands, name, list(map(self.prefix, tags)), {**args, "each": [each[tag] for tag in tags]}
-            )
-            for tags in groups
-        )
+        calls = (self.script(name, tags[0], **args, tags=tags, each=[each[tag] for tag in tags]) for tags in groups)
         return dict(zip(each, itertools.chain.from_iterable(await asyncio.gather(*calls)), strict=True))
 
     async def listen(self, channel: str) -> AsyncIterator[bytes | None]:
@@ -135,9 +131,9 @@ class Database:
                     raise
                 await asyncio.sleep(0.2)
 
-    async def _evaluate(self, queue: Gather[_Command], name: str, prefixes: list[str], args: dict[str, Any]) -> Any:
+    async def _evaluate(self, queue: Gather[_Command], name: str, prefix: str, args: dict[str, Any]) -> Any:
         # Redis's msgpack has strings only, and they hold any bytes.
-        tail = (len(prefixes), *prefixes, msgpack.packb(args, use_bin_type=False))
+        tail = (1, prefix, msgpack.packb(args, use_bin_type=False))
         try:
             return await _enqueue(queue, ("EVALSHA", self._hashes[name], *tail))
         except exceptions.NoScriptError:
@@ -226,13 +222,13 @@ def _check_server(info: dict[str, Any], location: str, replicas: int) -> None:
 
 def _read_scripts(service: str, keys: type[StrEnum]) -> dict[str, str]:
     folder = resources.files(f"stepwell_{service}") / "lua"
-    formats = ", ".join(f'{key.name} = "{key.value}"' for key in keys)
-    prelude = f"local KEY = {{{formats}}}\n" + (resources.files(__package__) / "prelude.lua").read_text()
+    prelude = (resources.files(__package__) / "prelude.lua").read_text()
     scripts = {}
     for file in folder.iterdir():
         if file.is_file():
             body = file.read_text()
             uses = re.search(r"^-- Uses: (.*)", body, re.MULTILINE)
             libraries = [(folder / "lib" / f"{name}.lua").read_text() for name in uses[1].split(", ")] if uses else []
-            scripts[file.name.removesuffix(".lua")] = "\n".join([prelude, *libraries, body])
+            source = "\n".join([prelude, *libraries, body])
+            scripts[file.name.removesuffix(".lua")] = re.sub(r"\bKEY\.(\w+)", lambda name: f'"{keys[name[1]]}"', source)
     return scripts

@@ -10,9 +10,9 @@ end
 
 -- The body of a script for `Database.script_across`: visit each tag in turn, with its own argument.
 local function across(visit)
-  local replies = {}
-  for i = 1, #KEYS do
-    prefix = KEYS[i]
+  local replies, stem = {}, string.match(prefix, "^[^{]*{")
+  for i, tag in ipairs(args.tags) do
+    prefix = stem .. tag .. "}:"
     replies[i] = visit(args.each[i]) or false
   end
   return replies

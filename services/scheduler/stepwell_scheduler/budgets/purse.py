@@ -162,7 +162,8 @@ class Purse:
                     meter(call)
                 call.stamp()
                 step.error.CopyFrom(plain.to_error(asyncio.CancelledError("the run stopped"), with_traceback=False))
-                recorder.step(step, call.input_ref())
+            # Also one that has just ended, and whose thread has yet to record it. A step is recorded only once.
+            recorder.step(step, call.input_ref())
             self.settle(hold)
 
 

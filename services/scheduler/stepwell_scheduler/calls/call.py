@@ -202,8 +202,10 @@ class ModelCall(Call):
 
 
 def model_name(model: Any, options: dict[str, Any]) -> str:
-    names = (options.get("model"), getattr(model, "model_name", None), getattr(model, "model", None))
-    return next((name for name in names if isinstance(name, str)), type(model).__name__)
+    # One at a time, since pydantic is slow to say that an attribute is missing.
+    if isinstance(name := options.get("model"), str) or isinstance(name := getattr(model, "model_name", None), str):
+        return name
+    return name if isinstance(name := getattr(model, "model", None), str) else type(model).__name__
 
 
 class Told(ToolError):

@@ -27,7 +27,8 @@ async def ask(call: ToolCall, request: Coroutine[Any, Any, T]) -> T:
     """Await a call to the gateway, on the service loop."""
     settings = call.scope.settings
     try:
-        return await asyncio.wait_for(request, settings.scheduler.gateway_patience)
+        async with asyncio.timeout(settings.scheduler.gateway_patience):
+            return await request
     except TimeoutError:
         message = (
             f"the tool gateway at {settings.toolgateway_address} did not answer for "

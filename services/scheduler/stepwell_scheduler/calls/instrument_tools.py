@@ -25,7 +25,7 @@ def instrument_tools() -> None:
     def guarded_run(tool: BaseTool, tool_input: Any, *args: Any, **options: Any) -> Any:
         if (call := _as_call(tool, tool_input, options)) is None:
             return run(tool, tool_input, *args, **options)
-        return run_blocking(_perform(call, run, args, options))
+        return run_blocking(_perform(call, run, args, options, awaited=False))
 
     @functools.wraps(arun)
     async def guarded_arun(tool: BaseTool, tool_input: Any, *args: Any, **options: Any) -> Any:
@@ -34,7 +34,7 @@ def instrument_tools() -> None:
             return await asyncio.to_thread(guarded_run, tool, tool_input, *args, **options)
         if (call := _as_call(tool, tool_input, options)) is None:
             return await arun(tool, tool_input, *args, **options)
-        return await _perform(call, arun, args, options)
+        return await _perform(call, arun, args, options, awaited=True)
 
     BaseTool.run, BaseTool.arun = guarded_run, guarded_arun  # type: ignore[method-assign, assignment]
 
@@ -60,7 +60,9 @@ def _as_call(tool: BaseTool, tool_input: Any, options: dict[str, Any]) -> ToolCa
     return call
 
 
-async def _perform(call: ToolCall, original: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+async def _perform(
+    call: ToolCall, original: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any], *, awaited: bool
+) -> Any:
     async def invoke() -> Any:
         call.ran = True
         config, extras = options["config"], {secrets.CONFIG_KEY: call.scope.secrets} if call.scope.secrets else {}
@@ -70,7 +72,7 @@ async def _perform(call: ToolCall, original: Callable[..., Any], args: tuple[Any
         try:
             with as_current_span(call.scope.trace_id, call.step.id):
                 result = original(call.tool, arguments, *args, **options | {"config": config})
-                return await result if inspect.iscoroutinefunction(original) else result
+                return await result if awaited else result
         finally:
             PARENT.reset(parent)
             SCOPE.reset(scope)

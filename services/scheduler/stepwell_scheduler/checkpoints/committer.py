@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 
-from stepwell.v1.checkpoint_pb2 import Blob, Lease
+from stepwell.v1.checkpoint_pb2 import Lease
 from stepwell.v1.feed_pb2 import TraceBatch
 from stepwell.v1.run_state_pb2 import CommitRequest, CommitResponse, Release
 from stepwell_scheduler.bridge import Bridge, shared_future
@@ -23,11 +23,12 @@ class Pacer:
     def __init__(self, bridge: Bridge) -> None:
         self.bridge = bridge
         self.due: dict[Committer, float] = {}
-        self._ticking = False
+        self._ticking = self._used = False
 
     def set(self, committer: "Committer", delay: float) -> None:
         due = time.monotonic() + delay
         self.due[committer] = min(due, self.due.get(committer, due))
+        self._used = True
         if not self._ticking:
             self._ticking = True
             self.bridge.service_loop.call_soon_threadsafe(
@@ -42,7 +43,9 @@ class Pacer:
         for committer, due in self.due.copy().items():
             if due <= now - (_BUSY_SECONDS if busy else 0):
                 committer.flush()
-        if self.due and not self._ticking:
+        # It ticks on while it is in use, since to start it again would cost the graph's thread a wake-up.
+        used, self._used = self._used, False
+        if (self.due or used) and not self._ticking:
             self._ticking = True
             self.bridge.service_loop.call_later(_TICK_SECONDS, self._tick)
 
@@ -50,7 +53,7 @@ class Pacer:
 class Committer:
     """Any thread may add to `draft` and `trace` inside `with committer:`. After the release, additions go nowhere."""
 
-    def __init__(self, lease: Lease, peers: Peers, pacer: Pacer, unsent: deque[Blob]) -> None:
+    def __init__(self, lease: Lease, peers: Peers, pacer: Pacer, unsent: deque[tuple[bytes, bytes]]) -> None:
         self.lease = lease
         self.draft = CommitRequest()
         self.trace = TraceBatch()
@@ -138,7 +141,9 @@ class Committer:
         self._number += 1
         request.number = self._number
         request.lease.CopyFrom(self.lease)
-        request.blobs.extend([self._unsent.popleft() for _ in range(len(self._unsent))])
+        for _ in range(len(self._unsent)):
+            ref, node = self._unsent.popleft()
+            request.blobs.add(ref=ref, node=node)
         return request
 
     def _fail(self, error: Exception) -> None:

@@ -7,7 +7,7 @@ from prometheus_client import Counter, Gauge
 from stepwell.v1.checkpoint_pb2 import Lease, StoredCheckpoint
 from stepwell_scheduler.checkpoints.values import Values
 
-_LOOKUPS = Counter("stepwell_session_cache_lookups", "Claims of a session that has checkpoints.", ["result"])
+_LOOKUPS = Counter("stepwell_session_cache_lookups", "Claims of a session that has checkpoints.", ["outcome"])
 _HITS, _MISSES = _LOOKUPS.labels("hit"), _LOOKUPS.labels("miss")
 _BYTES = Gauge("stepwell_session_cache_bytes", "The estimated size of the sessions that are kept warm.")
 _RECORD_OVERHEAD_BYTES = 1000

@@ -21,7 +21,6 @@ from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.types import Send
 
 from stepwell._wire import blobs
-from stepwell.v1.checkpoint_pb2 import Blob
 from stepwell_scheduler.checkpoints.shadows import Shadow, Shadows
 
 SERDE = JsonPlusSerializer()
@@ -49,7 +48,7 @@ class Values:
 
     def __init__(self) -> None:
         self.nodes: dict[bytes, bytes] = {}
-        self.unsent: deque[Blob] = deque()
+        self.unsent: deque[tuple[bytes, bytes]] = deque()
         self.shadows = Shadows()
         self._messages: dict[bytes, Shadow] = {}
         self._conversation: tuple[bytes, list[Shadow]] = b"", []
@@ -68,7 +67,7 @@ class Values:
         ref = blobs.ref_of(node)
         if ref not in self.nodes:
             # In this order, so that no other thread can commit a reference to the node before the node.
-            self.unsent.append(Blob(ref=ref, node=node))
+            self.unsent.append((ref, node))
             self.learn(ref, node)
         return ref
 
@@ -134,8 +133,8 @@ class Values:
         return value
 
     def _encode_conversation(self, shadows: list[Shadow]) -> bytes:
-        ref = blobs.put_list([shadow.ref or self._encode_message(shadow) for shadow in shadows], self.put)
-        if len(shadows) >= _LONG_LIST and all(shadow.ref in self._messages for shadow in shadows):
+        ref = blobs.put_list(refs := [shadow.ref or self._encode_message(shadow) for shadow in shadows], self.put)
+        if len(shadows) >= _LONG_LIST and all(map(self._messages.__contains__, refs)):
             self._conversation = ref, shadows
         return ref
 
