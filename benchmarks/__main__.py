@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -17,10 +18,11 @@ _LARGEST_SCALE = 10
 def main():
     options = _read_options()
     # A trial must not replace the published figures.
-    is_full = options.scale == 1 and not (options.systems or options.workloads or options.repeats)
+    is_tuned = any(name.upper().startswith("STEPWELL_") for name in os.environ)
+    is_full = options.scale == 1 and not (options.systems or options.workloads or options.repeats or is_tuned)
     folder = options.save or (RESULTS if is_full else None)
     if options.command != "chart":
-        sitting, repeats = Sitting(options), options.repeats or (1 if options.command == "soak" else 3)
+        sitting, repeats = Sitting(options), options.repeats or (1 if options.command in ("soak", "scale") else 3)
         for repeat in range(1, repeats + 1):
             print(f"Repeat {repeat} of {repeats}", file=sys.stderr, flush=True)
             COMMANDS[options.command](sitting)
@@ -48,7 +50,7 @@ def _read_options():
     parser.add_argument("command", nargs="?", choices=commands, default="compare", metavar="COMMAND")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, help="for compare")
     parser.add_argument("--systems", nargs="+", choices=SYSTEMS, help="for compare")
-    parser.add_argument("--repeats", type=int, help="3 by default, and 1 for soak")
+    parser.add_argument("--repeats", type=int, help="3 by default, and 1 for soak and scale")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies each measurement's length or size")
     parser.add_argument("--save", type=Path, metavar="FOLDER", help="benchmarks/results, if no other option is given")
     options = parser.parse_args()

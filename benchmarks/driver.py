@@ -51,7 +51,7 @@ def measure_apart(system, function, options=None, **arguments):
 
 def tune_collector():
     """As Stepwell's services do."""
-    gc.set_threshold(50_000, 20, 100)
+    gc.set_threshold(50_000, 10, 1)
 
 
 async def _measure(name, function, options, arguments):

@@ -1,7 +1,7 @@
 """The arithmetic on samples."""
 
 import math
-from statistics import median
+from statistics import linear_regression, median
 
 
 def percentile(values, share):
@@ -30,3 +30,9 @@ def growth(readings):
     """The median of the last third, divided by that of the middle third. The first third is for filling caches."""
     third = len(readings) // 3
     return median(readings[-third:]) / median(readings[-2 * third : -third])
+
+
+def slope(readings):
+    """The rise for each reading, by least squares, after the first third."""
+    settled = readings[len(readings) // 3 :]
+    return linear_regression(range(len(settled)), settled).slope

@@ -7,7 +7,7 @@ import uuid
 from collections import Counter, defaultdict
 
 from benchmarks import meter, workloads
-from benchmarks.figures import growth, percentile
+from benchmarks.figures import growth, percentile, slope
 
 # All that is kept reaches its bound in the first third, so that growth after that is a leak.
 RETENTION = {
@@ -58,6 +58,7 @@ async def measure(system, seconds):
         "p99_ms": percentile(latencies, 0.99),
         "errors": errors.total(),
         "worst_memory_ratio": max(map(growth, memory.values())),
+        "worst_mb_a_minute": max(map(slope, memory.values())) * _READINGS * 60 / seconds,
     }
     return sample, dict(sorted(memory.items()))
 

@@ -31,6 +31,7 @@ TARGETS = [
     Target("stored", "cpu_ratio", None, "at most", 1.2),
     Target("soak", "errors", None, "at most", 0),
     Target("soak", "worst_memory_ratio", None, "at most", 1.1),
+    Target("soak", "worst_mb_a_minute", None, "at most", 1),
 ]
 
 

@@ -14,7 +14,7 @@ from benchmarks.figures import percentile
 from benchmarks.graphs import ROUNDS, noise
 
 _WARM_UP_SECONDS = 0.5
-_WARM_UP_CALLERS = 16
+_WARM_UP_CALLERS = 64
 
 
 @dataclass(frozen=True)

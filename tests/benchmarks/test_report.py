@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 
 from benchmarks import chart, meter, report
-from benchmarks.figures import growth, percentile, spread
+from benchmarks.figures import growth, percentile, slope, spread
 
 
 def sample(runs_a_second, **cpu):
@@ -58,6 +58,7 @@ def test_a_percentile_is_a_value_that_was_seen():
 def test_growth_leaves_out_the_first_third():
     assert growth([1, 5, 9, 10, 10, 10, 10, 99, 10]) == 1
     assert growth([1, 2, 3, 4, 5, 6, 7, 8, 9]) == 8 / 5
+    assert slope([90, 0, 50, 10, 12, 14, 16, 18, 20]) == pytest.approx(2)
 
 
 def test_a_servers_cpu_includes_its_children_that_have_ended():
