@@ -1,12 +1,12 @@
 """The fenced blocks of the manual. A test takes one with `snippet`, and test_pages.py finds those that none takes."""
 
 import re
-import textwrap
 from pathlib import Path
+
+from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[2]
 
-_FENCED = re.compile(r"(?ms)^[ \t]*(?P<fence>`{3,}|~{3,}) *(?P<language>\w*)[^\n]*\n(?P<text>.*?)^[ \t]*(?P=fence)")
 _NOT_OURS = re.compile(r"https?://[^\s\"']+|\b(?:5005[1-4]|812[34]|9090|6379)\b")
 
 
@@ -35,10 +35,11 @@ class Block(str):
 
 
 def blocks_in(page, markdown):
-    for match in _FENCED.finditer(markdown):
-        block = Block(textwrap.dedent(match["text"]))
-        block.page, block.line, block.language = page, markdown.count("\n", 0, match.start()) + 1, match["language"]
-        yield block
+    for token in MarkdownIt().parse(markdown):
+        if token.type == "fence":
+            block = Block(token.content)
+            block.page, block.line, block.language = page, token.map[0] + 1, token.info.strip().partition(" ")[0]
+            yield block
 
 
 BLOCKS = [

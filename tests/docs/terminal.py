@@ -28,6 +28,8 @@ stepwell() {{
     cat "{notes}/out"
 }}
 trap save_environment EXIT
+# `set -e` overlooks one in `export NAME=$(...)`, or before `&&`.
+command_not_found_handle() {{ echo "$1" >>"{notes}/not_found"; return 127; }}
 """
 _DEVELOPERS_OWN = ("STEPWELL_", "OTEL_", "OPENAI_", "LANGSMITH_", "LANGCHAIN_", "LANGGRAPH_", "SUPPORT_", "TEAM_")
 
@@ -75,6 +77,7 @@ class Terminal(contextlib.ExitStack):
                     shell.kill()
                     raise
             assert shell.returncode == 0, (notes / "printed").read_text()
+            assert not (missing := notes / "not_found").exists(), missing.read_text()
             self.env = _read_environment(notes)
         return endings
 

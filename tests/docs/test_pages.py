@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 import tomllib
 
 import pytest
@@ -70,4 +71,7 @@ def test_the_manual_names_every_command_and_option():
 
     manual = (ROOT / "docs" / "cli.md").read_text()
 
-    assert [word for word in words(typer.main.get_command(app), "") if word not in manual] == []
+    known = set(words(typer.main.get_command(app), ""))
+
+    assert [word for word in known if word not in manual] == []
+    assert set(re.findall(r"--[a-z][\w-]*", manual)) - {"--help"} <= known
