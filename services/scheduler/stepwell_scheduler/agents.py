@@ -31,6 +31,12 @@ log = structlog.get_logger()
 Graph = Pregel[Any, Any, Any, Any]
 
 
+def altered(graph: Graph, **changes: Any) -> Graph:
+    """The graph's own `copy` would validate it again, and drop the classes that it allows in a checkpoint."""
+    vars(graph := copy.copy(graph)).update(changes)
+    return graph
+
+
 class Agent:
     def __init__(self, name: str, settings: AgentSettings, source: object, version: str, all: Settings) -> None:
         self.name = name
@@ -61,10 +67,7 @@ class Agent:
                 elif isinstance(made, contextlib.AbstractContextManager):
                     made = stack.enter_context(made)
                 graph = self._prepare(made)
-            # The graph's own `copy` would validate it again, and drop the classes that it allows in a checkpoint.
-            graph = copy.copy(graph)
-            graph.checkpointer, graph.store = saver, graph.store or store
-            yield graph
+            yield altered(graph, checkpointer=saver, store=graph.store or store)
 
     def _check_factory(self) -> bool:
         parameters = list(inspect.signature(self._source).parameters.values())
@@ -92,8 +95,7 @@ class Agent:
             self._notice("the graph's own checkpointer is replaced by Stepwell's")
         if isinstance(graph.store, InMemoryStore):
             self._notice("the graph's InMemoryStore is replaced by Stepwell's store, which has no semantic index")
-            graph = copy.copy(graph)
-            graph.store = None
+            graph = altered(graph, store=None)
         return graph.validate()
 
     def _notice(self, text: str) -> None:

@@ -1,6 +1,7 @@
 """The calling end of BatchService."""
 
 import asyncio
+import contextvars
 import itertools
 import time
 from collections.abc import Awaitable, Callable
@@ -86,7 +87,8 @@ class BatchChannel:
             async with asyncio.timeout(timeout):
                 while True:
                     if self._stream is None or not self._stream.usable():
-                        self._stream = _Stream(self.direct, self.peer, self._tasks)
+                        # It outlives this caller, whose context may hold a whole run.
+                        self._stream = contextvars.Context().run(_Stream, self.direct, self.peer, self._tasks)
                     reply = await self._stream.send(method, request)
                     if not reply.error_reason:
                         return reply.response

@@ -35,7 +35,8 @@ def run_service(name: str, settings: Settings, host: str, ports: Ports) -> None:
     configure_logs(name, settings)
     export_rpc_spans(name)
     # Runs allocate many short-lived objects; the default threshold spends a fifth of the CPU collecting them.
-    gc.set_threshold(50_000, 20, 100)
+    # The last number is low, since a run that waits for a model grows old, and only a full collection frees it.
+    gc.set_threshold(50_000, 10, 1)
     uvloop.run(_serve(name, settings, host, ports))
 
 

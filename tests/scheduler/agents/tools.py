@@ -1,7 +1,9 @@
 """An agent whose user dictates the model's replies, and tools of every kind."""
 
 import asyncio
+import gc
 import json
+import weakref
 
 from langchain.agents import create_agent
 from langchain.agents.middleware import ToolRetryMiddleware, wrap_model_call
@@ -173,3 +175,26 @@ def _asks_twice(state):
 
 fickle, catching, stubborn, asks_twice = map(single, (_fickle, _catching, _stubborn, _asks_twice))
 retried = single(_retried, retry_policy=RetryPolicy(initial_interval=0.01, retry_on=Declined))
+
+
+_ended = weakref.WeakSet()
+
+
+@tool
+async def leave_a_trail(config: RunnableConfig) -> str:
+    """Note the run's checkpointer, which all its parts lead to, and leave only reference counts to free it."""
+    gc.disable()
+    _ended.add(config["configurable"]["__pregel_checkpointer"])
+    return str(len(_ended))
+
+
+async def _count_unfreed(state):
+    # A timer that the run set holds its context for a moment more.
+    for _ in range(100):
+        await asyncio.sleep(0.05 if _ended else 0)
+    gc.enable()
+    return {"messages": [str(len(_ended))]}
+
+
+watched = create_agent(model, [leave_a_trail])
+counting = single(_count_unfreed)

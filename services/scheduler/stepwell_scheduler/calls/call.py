@@ -1,5 +1,6 @@
 """One model call or tool call, as the links of a chain see it."""
 
+import functools
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -258,7 +259,6 @@ class Chains(NamedTuple):
 
 
 def run_chain(links: Sequence[Link[C]], call: C, last: Next) -> Awaitable[Any]:
-    def from_link(index: int) -> Awaitable[Any]:
-        return links[index](call, lambda: from_link(index + 1)) if index < len(links) else last()
-
-    return from_link(0)
+    for link in reversed(links):
+        last = functools.partial(link, call, last)
+    return last()

@@ -1,7 +1,8 @@
-"""Notices, inside a run, a graph that Stepwell does not checkpoint: it has its own thread id, or no checkpointer."""
+"""Notices each graph that starts inside a run. One with its own thread id, or no checkpointer, is not checkpointed."""
 
 import functools
 import inspect
+import weakref
 from collections.abc import Generator
 from typing import Any
 
@@ -26,7 +27,9 @@ def instrument_graphs() -> None:
     @functools.wraps(original)
     def __init__(loop: Any, *args: Any, **options: Any) -> None:
         outer = current_config().get("configurable")
-        if SCOPE.get() and outer and not hasattr(options["checkpointer"], "lasts_for_the_run"):
+        if (scope := SCOPE.get()) and hasattr(options["checkpointer"], "lasts_for_the_run"):
+            scope.loops.append(weakref.ref(loop))
+        elif scope and outer:
             # Its task ids are new each time that it starts, so its calls are journalled under the task that called it.
             options["config"]["configurable"][ANCHOR_KEY] = outer.get(ANCHOR_KEY) or outer
             if options["checkpointer"] is None:

@@ -84,7 +84,8 @@ class _Entry:
             call.step.name, plain.to_json(call.identity, sort=True).decode() if call.identity is not None else arguments
         ).hex()
         self._taken = scope.occurrences[visit, fingerprint]
-        self._occurrence = next(number for number in itertools.count() if self._taken.setdefault(number, self) is self)
+        mine = object()
+        self._occurrence = next(number for number in itertools.count() if self._taken.setdefault(number, mine) is mine)
         self._id = call.step.call_id = digest(lease.tenant, lease.session_id, task, fingerprint, self._occurrence).hex()
         self._begin = pb.BeginCallRequest(
             lease=lease,

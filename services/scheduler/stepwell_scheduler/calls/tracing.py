@@ -42,8 +42,8 @@ async def trace(call: Call, next: Next) -> Any:
     finally:
         recorder.activity(activity, -1)
         if began:
-            call.stamp()
             step.usage.steps = int(call.counts and not call.refunded)
+            call.stamp()
             count_step(call.scope.agent.name, step, call.scope.claim.lease.tenant)
             # An approver may have edited the arguments.
             recorder.step(step, input_ref if call.input is given else call.input_ref(), output)

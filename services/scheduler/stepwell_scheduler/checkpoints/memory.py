@@ -10,7 +10,8 @@ from stepwell_scheduler.checkpoints.values import Values
 _LOOKUPS = Counter("stepwell_session_cache_lookups", "Claims of a session that has checkpoints.", ["outcome"])
 _HITS, _MISSES = _LOOKUPS.labels("hit"), _LOOKUPS.labels("miss")
 _BYTES = Gauge("stepwell_session_cache_bytes", "The estimated size of the sessions that are kept warm.")
-_RECORD_OVERHEAD_BYTES = 1000
+_RECORD_OVERHEAD_BYTES = 5000
+"""Each protobuf message has an arena of its own, several times the size of its fields."""
 
 
 class Memory:

@@ -9,7 +9,7 @@ from langchain_core.messages import BaseMessage
 from stepwell_scheduler import plain
 
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
-_OVERHEAD_BYTES = 3000
+_OVERHEAD_BYTES = 4000
 """A message object and its copy, without their text."""
 
 

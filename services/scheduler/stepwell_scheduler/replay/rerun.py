@@ -20,7 +20,7 @@ from stepwell.v1 import run_pb2
 from stepwell.v1.recording_pb2 import Recording
 from stepwell.v1.run_state_pb2 import RunSpec
 from stepwell_scheduler import plain
-from stepwell_scheduler.agents import Agent, Graph, load_agents
+from stepwell_scheduler.agents import Agent, Graph, altered, load_agents
 from stepwell_scheduler.bridge import Bridge
 from stepwell_scheduler.calls.call import ON_STRAY_CALL, SCOPE, SCOPE_KEY
 from stepwell_scheduler.calls.instrument import instrument
@@ -89,7 +89,7 @@ class _Rerun:
         await saver.aput(where, checkpoint | {"channel_versions": versions}, metadata, versions)
         async with player.agent.graph(config, saver, store := RecordedStore(player)) as graph:
             try:
-                await self._stream(graph.copy({"store": store}), config, given.get("context"))
+                await self._stream(altered(graph, store=store), config, given.get("context"))
             except Stopped:
                 pass
             except Exception as error:

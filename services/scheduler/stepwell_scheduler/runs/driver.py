@@ -7,9 +7,7 @@ from typing import Any
 from langgraph._internal._constants import CONFIG_KEY_RUNTIME, CONFIG_KEY_STREAM, INTERRUPT
 from langgraph.channels import UntrackedValue
 from langgraph.config import get_config
-from langgraph.constants import START
 from langgraph.errors import GraphDrained, GraphRecursionError
-from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel.protocol import StreamProtocol
 from langgraph.runtime import Runtime
 from pydantic import ValidationError
@@ -51,10 +49,6 @@ def _tracked(graph: Graph, values: Any) -> Any:
     return values
 
 
-def _has_fixed_start(graph: Graph) -> bool:
-    return isinstance(graph, CompiledStateGraph) and not graph.builder.branches.get(START)
-
-
 class Driver:
     def __init__(self, scope: Scope) -> None:
         self.output: Any = NOTHING
@@ -78,7 +72,6 @@ class Driver:
             async with scope.agent.graph(config, self._saver, store) as graph:
                 graph = turn.with_breakpoints(graph, claim.spec.turn) if scope.detailed else graph
                 scope.graph, self._saver.triggers = graph, graph.trigger_to_nodes.keys()
-                self._saver.has_fixed_start = _has_fixed_start(graph)
                 if claim.run.checkpoint_id and await self._is_at_breakpoint(graph):
                     return Release(state=run_pb2.RUN_STATE_PAUSED, reason=run_pb2.RUN_REASON_INTERRUPT)
                 release = await self._stream(graph, await self._prepare(graph), config)

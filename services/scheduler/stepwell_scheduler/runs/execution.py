@@ -103,7 +103,7 @@ class Execution:
         finally:
             latch.sealed = True
             graph.cancel()
-            latch.opened.set_result(None)
+            latch.open()
         if stop.release is None or scope.committer.closed or (self._ordered and self._ordered.release is None):
             return False
         if not quiet:

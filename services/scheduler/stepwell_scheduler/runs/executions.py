@@ -139,6 +139,7 @@ class Executions:
         try:
             if await execution.run():
                 self.cache.keep(lease, execution.scope.archive.memory)
+                execution.scope.dismantle()
         finally:
             execution.progressed.set()
             self._children.discard(execution.scope)

@@ -14,6 +14,9 @@ from stepwell_scheduler.bridge import shared_future
 PATIENCE = 30.0
 """How long a run that stops itself waits for the writes that are under way."""
 
+_OPEN = shared_future()
+_OPEN.set_result(None)
+
 
 class Stopped(BaseException):
     """Raised in a graph's model and tool calls once its run has stopped. Catching it does not continue the run."""
@@ -61,6 +64,11 @@ class Latch:
         if first:
             self.control.request_drain()
             self.tripped.set_result(None)
+
+    def open(self) -> None:
+        self.opened.set_result(None)
+        # A future keeps its callbacks, which lead back to the run.
+        self.opened = _OPEN
 
     def write_began(self, call: object) -> None:
         with self._lock:

@@ -43,8 +43,6 @@ class RunSaver(Saver):
         """Each interrupt that has been raised, by its id."""
         self.triggers: Set[str] = frozenset()
         """The root graph's channels that start a node."""
-        self.has_fixed_start = False
-        """Whether the root graph goes from its input to its first nodes by plain edges."""
         self.advanced = False
         """Whether the root graph has reached a new checkpoint under this claim."""
         self.commanded = False
@@ -55,7 +53,6 @@ class RunSaver(Saver):
         self._attributes = session_attributes
         self._buffered = buffered
         self._namespace = ROOT
-        self._follows_input = False
 
     async def archive(self, thread_id: str) -> Archive:
         return self._archive
@@ -80,13 +77,10 @@ class RunSaver(Saver):
             part.writes.extend(summaries_of(archive.memory.records.get((ROOT, part.parent_id))))
         archive.stage(part)
         crossed, self._namespace = part.namespace != self._namespace, part.namespace
-        first, self._follows_input = self._follows_input and not crossed, source == "input"
         if self._buffered and not crossed:
             return
-        can_wait = part.namespace == ROOT and ((first and self.has_fixed_start) or self._is_last())
-        if (source == "input" or can_wait) and not self._buffered:
-            # Recovery would come to the first nodes from the run's stored input just as well, and a tool or a child
-            # sends the checkpoint before it starts. The last checkpoint starts no node, and rides with the release.
+        if (source == "input" or (part.namespace == ROOT and self._is_last())) and not self._buffered:
+            # No node runs before the next commit: that of the first superstep, or of the run's release.
             self._committer.flush_within(_WRITES_SECONDS)
         else:
             await archive.bridge.lull()

@@ -1,5 +1,6 @@
 """What the parts of one run share."""
 
+import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -49,6 +50,8 @@ class Scope:
     being_read: set[Any] = field(default_factory=set)
     """The model calls whose streams wait for their readers."""
     graph: Any = None
+    loops: list[weakref.ref[Any]] = field(default_factory=list)
+    """LangGraph's, for the graphs that the run checkpoints."""
     secrets: Mapping[str, str] = field(default_factory=dict)
     _parts: dict[type, Any] = field(default_factory=dict)
 
@@ -56,6 +59,15 @@ class Scope:
         """A link's own state for this claim, made on first use."""
         key = cast(type, kind)
         return cast(T, self._parts[key] if key in self._parts else self._parts.setdefault(key, kind(self)))
+
+    def dismantle(self) -> None:
+        """Break an ended run's cycles, so that it is freed now. The collector counts objects, and not their bytes."""
+        for loop in filter(None, (ref() for ref in self.loops)):
+            loop._checkpointer_put_after_previous = None
+        self._parts.clear()
+        self.graph = None
+        self.committer.on_landed = lambda *_: None
+        self.committer.on_failed = lambda _: None
 
     @property
     def trace_id(self) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from langgraph.types import Command, Send
 
 from stepwell.v1.run_state_pb2 import Turn
-from stepwell_scheduler.agents import Graph
+from stepwell_scheduler.agents import Graph, altered
 from stepwell_scheduler.guardrails.links import guard_input
 from stepwell_scheduler.runs.scope import Scope
 
@@ -16,7 +16,7 @@ def with_breakpoints(graph: Graph, turn: Turn) -> Graph:
     """On the graph itself, where recovery looks for them."""
     given = {"interrupt_before_nodes": turn.interrupt_before, "interrupt_after_nodes": turn.interrupt_after}
     changes = {name: "*" if "*" in nodes else list(nodes) for name, nodes in given.items() if nodes}
-    return graph.copy(changes) if changes else graph
+    return altered(graph, **changes).validate() if changes else graph
 
 
 async def with_command(scope: Scope, answers: Command[Any] | None) -> Command[Any]:
