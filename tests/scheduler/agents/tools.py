@@ -17,6 +17,7 @@ from langgraph.prebuilt import ToolNode, ToolRuntime, tools_condition
 from langgraph.types import Command, RetryPolicy, interrupt
 from probe import agate, gate, note
 
+from stepwell.agents import arun_agent
 from stepwell.testing import ScriptedChatModel
 
 
@@ -185,6 +186,7 @@ async def leave_a_trail(config: RunnableConfig) -> str:
     """Note the run's checkpointer, which all its parts lead to, and leave only reference counts to free it."""
     gc.disable()
     _ended.add(config["configurable"]["__pregel_checkpointer"])
+    await arun_agent("agent", {"messages": [{"role": "user", "content": '["Done."]'}]})
     return str(len(_ended))
 
 

@@ -17,7 +17,7 @@ from stepwell_scheduler.calls import gateway
 from stepwell_scheduler.calls.call import Next, Told, ToolCall
 from stepwell_scheduler.calls.journal import supersede
 from stepwell_scheduler.calls.retries import pause
-from stepwell_scheduler.calls.stopping import fail
+from stepwell_scheduler.calls.stopping import Refused, fail
 from stepwell_scheduler.inventory import tools_of
 
 
@@ -73,7 +73,9 @@ async def _invoke(call: ToolCall, tool: BaseTool) -> Any:
 
 
 async def _find(call: ToolCall, name: str) -> BaseTool | None:
-    if own := tools_of(call.scope.graph).get(name):
+    if (graph := call.scope.graph) is None:
+        raise Refused
+    if own := tools_of(graph).get(name):
         return own
     if (hosted := (await gateway.hosted_tool(call, name))[0]) is None:
         call.notice("retry", f"the fallback tool {name} is neither in one of the graph's ToolNodes nor hosted")

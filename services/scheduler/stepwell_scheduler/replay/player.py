@@ -47,6 +47,7 @@ class Player:
         self.agent, self.settings, self.bridge = agent, settings, bridge
         self.chains = Chains(model=[self._play_model], internal=[], tool=[self._play_tool])
         self.being_read: set[Call] = set()
+        self.loops: list[object] = []
         self.secrets: dict[str, str] = {}
         self.trace_id = "0"
         self.scope = cast(Scope, self)

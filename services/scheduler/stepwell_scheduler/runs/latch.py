@@ -14,8 +14,8 @@ from stepwell_scheduler.bridge import shared_future
 PATIENCE = 30.0
 """How long a run that stops itself waits for the writes that are under way."""
 
-_OPEN = shared_future()
-_OPEN.set_result(None)
+_DONE = shared_future()
+_DONE.set_result(None)
 
 
 class Stopped(BaseException):
@@ -68,7 +68,9 @@ class Latch:
     def open(self) -> None:
         self.opened.set_result(None)
         # A future keeps its callbacks, which lead back to the run.
-        self.opened = _OPEN
+        self.opened = _DONE
+        if self.tripped.done():
+            self.tripped = _DONE
 
     def write_began(self, call: object) -> None:
         with self._lock:

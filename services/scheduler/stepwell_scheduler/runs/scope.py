@@ -50,6 +50,7 @@ class Scope:
     being_read: set[Any] = field(default_factory=set)
     """The model calls whose streams wait for their readers."""
     graph: Any = None
+    """None again once the run has ended."""
     loops: list[weakref.ref[Any]] = field(default_factory=list)
     """LangGraph's, for the graphs that the run checkpoints."""
     secrets: Mapping[str, str] = field(default_factory=dict)
@@ -62,10 +63,12 @@ class Scope:
 
     def dismantle(self) -> None:
         """Break an ended run's cycles, so that it is freed now. The collector counts objects, and not their bytes."""
-        for loop in filter(None, (ref() for ref in self.loops)):
-            loop._checkpointer_put_after_previous = None
+        for ref in self.loops:
+            # One that has saved nothing has outlived the run, and would fail for want of that future.
+            if (loop := ref()) and hasattr(loop, "_put_checkpoint_fut"):
+                loop._checkpointer_put_after_previous = None
         self._parts.clear()
-        self.graph = None
+        self.graph = self.on_drain = None
         self.committer.on_landed = lambda *_: None
         self.committer.on_failed = lambda _: None
 
