@@ -97,7 +97,7 @@ class Settings(BaseSettings):
     env: str | dict[str, str] | None = None
 
     redis_url: str = "redis://127.0.0.1:6379"
-    redis_pool_size: PositiveInt = 2
+    redis_pool_size: PositiveInt = 4
     redis_replicas: Annotated[int, Field(ge=0)] = 0
     scheduler_address: str = "127.0.0.1:50051"
     state_address: str = "127.0.0.1:50052"
