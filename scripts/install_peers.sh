@@ -4,8 +4,8 @@ set -eu
 cd "$(dirname "$0")/.."
 peers="$PWD/.tools/peers"
 
-# Every system runs the LangGraph and the event loop that Stepwell is tested with.
-shared=$(grep -E '^(langchain|langchain-core|langgraph|langgraph-checkpoint|langgraph-prebuilt|langgraph-sdk|psutil|uvloop)==' constraints.txt | cut -d' ' -f1)
+# Every system runs the LangGraph and the event loop that Stepwell is tested with, and needs what the benchmark imports.
+shared=$(grep -E '^(httpx|langchain(-core)?|langgraph(-checkpoint|-prebuilt|-sdk)?|orjson|psutil|uvloop)==' constraints.txt | cut -d' ' -f1)
 
 environment() {
     target="$peers/$1" python=$2
