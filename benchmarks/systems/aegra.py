@@ -17,12 +17,9 @@ class Aegra:
         self.servers = servers
         self.durability = f'durability="async" (its default), {database.durability}'
         self.versions = {"aegra-api": version("aegra-api"), "postgresql": database.version}
-        self._server = server
-
-    async def prepare(self, callers):
-        # Its wait looks every 2 s, which hides a lone run's time. Under load, a wait is less work than a stream.
-        self.run = self._server.stream if callers == 1 else self._server.wait
-        await self._server.connect(callers)
+        self.prepare = server.connect
+        # Its wait looks every 2 s, which would hide a lone run's time and lower its rate under load.
+        self.run = server.stream
 
 
 @contextlib.asynccontextmanager
