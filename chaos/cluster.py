@@ -15,13 +15,13 @@ from chaos.ledger import FOLDER_VARIABLE, Ledger
 from chaos.links import Link
 from chaos.plans import TENANTS
 from stepwell import AsyncClient
+from stepwell._concurrency.tasks import wait_for
 from stepwell._dev.child import Child, Program
 from stepwell._dev.group import mortal_group
 from stepwell._dev.output import Output
 from stepwell._dev.ports import Ports
 from stepwell._dev.redis_server import redis_program
 from stepwell._dev.services import service_programs
-from stepwell._serving.tasks import wait_for
 from stepwell.errors import ConfigError
 
 _CONFIG = Path(__file__).with_name("stepwell.toml")

@@ -11,8 +11,8 @@ import httpx
 
 from benchmarks.graphs import noise
 from stepwell import AsyncClient
+from stepwell._auth.dialer import Dialer
 from stepwell._serving.batch_channel import BatchChannel
-from stepwell._serving.dialer import Dialer
 from stepwell._wire import blobs
 from stepwell._wire.ids import derive_run_id
 from stepwell.v1 import run_pb2

@@ -15,7 +15,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoRe
 
 import stepwell.v1 as protos
 from stepwell import Client
-from stepwell._serving.dialer import CALLER_HEADER, Dialer
+from stepwell._auth.dialer import CALLER_HEADER, Dialer
 from stepwell._wire.rpcs import path_of
 from stepwell._wire.status import from_rpc_error
 from stepwell.v1 import budget_pb2, session_pb2, usage_pb2

@@ -7,15 +7,15 @@ from types import SimpleNamespace
 import pytest
 from structlog.testing import capture_logs
 
+from stepwell._auth import rates
+from stepwell._auth.access import bearer_in
+from stepwell._auth.dialer import Dialer
+from stepwell._auth.rules import RULES
 from stepwell._config import Settings, load_settings
 from stepwell._config.project import enter_project
-from stepwell._serving import rates
-from stepwell._serving.access import bearer_in
 from stepwell._serving.batch_channel import BatchChannel
-from stepwell._serving.dialer import Dialer
 from stepwell._serving.host import Host
 from stepwell._serving.listening import require_authentication
-from stepwell._serving.rules import RULES
 from stepwell.errors import ConfigError, PermissionDenied, RateLimited, Unavailable
 from stepwell.v1 import budget_pb2, key_pb2
 from stepwell.v1.checkpoint_pb2 import FindSessionsRequest

@@ -9,8 +9,8 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from starlette.responses import PlainTextResponse
 
 from stepwell import AsyncClient, Client, Tls
+from stepwell._auth.dialer import Dialer
 from stepwell._config import Settings
-from stepwell._serving.dialer import Dialer
 from stepwell._serving.host import Host
 from stepwell._wire.tls import server_credentials
 from stepwell.errors import ConfigError, Unavailable

@@ -10,13 +10,13 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
+from stepwell._auth import access, tokens
+from stepwell._auth.access import Access
+from stepwell._auth.principal import Principal, Role
+from stepwell._concurrency.tasks import Tasks
 from stepwell._config import load_settings
 from stepwell._config.access import AuthSettings
 from stepwell._config.project import drop_secrets
-from stepwell._serving import access, tokens
-from stepwell._serving.access import Access
-from stepwell._serving.principal import Principal, Role
-from stepwell._serving.tasks import Tasks
 from stepwell.errors import ConfigError, Unauthenticated, Unavailable
 from tests.access.conftest import SECRET
 from tests.access.issuer import issuing

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from stepwell import Client
-from stepwell._serving.dialer import Dialer
+from stepwell._auth.dialer import Dialer
 from stepwell._wire.ids import derive_session_id
 from stepwell.errors import InvalidArgument, PermissionDenied, SessionExists, SessionNotFound
 from stepwell.v1 import tool_pb2, tool_pb2_grpc

@@ -2,8 +2,8 @@
 
 import pytest
 
-from stepwell._serving.database import Database
-from stepwell._serving.principal import Principal, Role
+from stepwell._auth.principal import Principal, Role
+from stepwell._redis.database import Database
 from stepwell.v1.checkpoint_pb2 import CondemnSessionRequest, EraseSessionRequest, SessionRef
 from stepwell.v1.checkpoint_pb2_grpc import CheckpointServiceStub
 from stepwell.v1.feed_pb2 import ReadFeedRequest, TraceBatch, TraceRecord

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import httpx
 import pytest
 
-from stepwell._serving.dialer import Dialer
-from stepwell._serving.rules import RULES
+from stepwell._auth.dialer import Dialer
+from stepwell._auth.rules import RULES
 from stepwell.v1 import usage_pb2
 from stepwell_observer.console.app import ROUTES as PAGES
 from stepwell_observer.console.cookies import CREDENTIAL

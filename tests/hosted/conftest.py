@@ -4,7 +4,7 @@ import pytest
 import redis
 
 from stepwell._config import Settings
-from stepwell._serving.database import Database
+from stepwell._redis.database import Database
 from stepwell._serving.host import Host
 from stepwell_toolgateway.hosted.catalog import Catalog
 from stepwell_toolgateway.keys import Key

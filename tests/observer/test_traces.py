@@ -5,7 +5,7 @@ import grpc
 import pytest
 import redis
 
-from stepwell._serving.database import Database
+from stepwell._redis.database import Database
 from stepwell._wire import blobs
 from stepwell._wire.spans import run_span_id
 from stepwell._wire.status import from_rpc_error

@@ -5,8 +5,8 @@ import signal
 import pytest
 
 from benchmarks.rate_limit import measure
+from stepwell._auth.dialer import Dialer
 from stepwell._serving import batch_channel
-from stepwell._serving.dialer import Dialer
 from stepwell.v1.journal_pb2 import BeginCallRequest
 from stepwell.v1.journal_pb2_grpc import JournalServiceStub
 from tests.support.probing import Chat, deploy, results, say

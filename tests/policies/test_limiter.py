@@ -6,7 +6,7 @@ import pytest
 
 from stepwell._config import Settings
 from stepwell._config.tools import ToolPolicy
-from stepwell._serving.database import Database
+from stepwell._redis.database import Database
 from stepwell._serving.host import Host
 from stepwell_toolgateway import limiter
 from stepwell_toolgateway.keys import Key

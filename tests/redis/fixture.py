@@ -10,7 +10,7 @@ from pathlib import Path
 
 import redis
 
-from stepwell._serving.database import FORMAT_VERSION
+from stepwell._redis.database import FORMAT_VERSION
 from tests.redis import scenario
 from tests.support.redis import redis_server
 

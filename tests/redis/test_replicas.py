@@ -6,7 +6,8 @@ import signal
 
 import pytest
 
-from stepwell._serving import database, redis_settings
+from stepwell._redis import database
+from stepwell._redis import server_settings as redis_settings
 from stepwell._wire.ids import derive_run_id
 from stepwell.errors import Unavailable
 from stepwell.v1.run_pb2 import Run

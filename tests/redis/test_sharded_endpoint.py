@@ -7,7 +7,7 @@ import pytest
 import redis
 from structlog.testing import capture_logs
 
-from stepwell._serving import sharding
+from stepwell._redis import sharding
 from stepwell.errors import ConfigError
 from tests.redis import scenario
 from tests.redis.proxy import by_hash_tag, sharded_redis

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 import redis
 
-from stepwell._serving.database import FORMAT_VERSION
+from stepwell._redis.database import FORMAT_VERSION
 from stepwell.errors import ConfigError
 from tests.docs.pages import snippet
 from tests.redis import fixture, scenario

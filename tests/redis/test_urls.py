@@ -2,7 +2,7 @@
 
 import pytest
 
-from stepwell._serving.redis_url import RedisUrl
+from stepwell._redis.url import RedisUrl
 from stepwell.errors import ConfigError
 
 

@@ -15,7 +15,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langgraph.types import Send
 
-from stepwell._serving.tasks import Tasks
+from stepwell._concurrency.tasks import Tasks
 from stepwell.v1.checkpoint_pb2 import Lease
 from stepwell_scheduler.bridge import Bridge
 from stepwell_scheduler.checkpoints import upkeep

@@ -10,11 +10,11 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
+from stepwell._auth.principal import Role
+from stepwell._auth.rules import RULES, Rule
 from stepwell._config import Settings
 from stepwell._serving.batch_server import BatchServicer
 from stepwell._serving.host import Host
-from stepwell._serving.principal import Role
-from stepwell._serving.rules import RULES, Rule
 from stepwell._wire.status import from_rpc_error
 from stepwell.errors import SessionBusy, StepwellError, Unavailable
 from stepwell.v1 import cluster_pb2 as pb

@@ -10,9 +10,9 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
+from stepwell._auth.dialer import Dialer
 from stepwell._config import Settings
 from stepwell._serving.batch_channel import BatchChannel
-from stepwell._serving.dialer import Dialer
 from stepwell._serving.host import Host
 from stepwell.errors import ConfigError, RunNotFound
 from stepwell_state.service import setup

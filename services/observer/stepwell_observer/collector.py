@@ -10,7 +10,7 @@ import structlog
 from google.protobuf.message import DecodeError
 from prometheus_client import Counter
 
-from stepwell._serving.database import Database
+from stepwell._redis.database import Database
 from stepwell.v1.feed_pb2 import FeedEntry, ReadFeedRequest, TraceBatch
 from stepwell_observer.ledger import Ledger
 from stepwell_observer.traces import Addition, SessionTraces

@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from opentelemetry.trace import Span, StatusCode, Tracer
 
 from stepwell._config.traces import TraceSettings
-from stepwell._serving.database import Database
+from stepwell._redis.database import Database
 from stepwell._serving.host import Host
 from stepwell._serving.telemetry import exporting_provider, span_context
 from stepwell._wire.ids import digest

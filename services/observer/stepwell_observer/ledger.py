@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 import msgpack
 
-from stepwell._serving.database import Database, escape
+from stepwell._redis.database import Database, escape
 from stepwell._wire.budgets import to_nanos
 from stepwell._wire.ids import PARTITIONS, partition_of
 from stepwell.v1.feed_pb2 import FeedEntry, TraceBatch

@@ -1,6 +1,6 @@
 """Puts the observer together."""
 
-from stepwell._serving.database import Database
+from stepwell._redis.database import Database
 from stepwell._serving.host import Host
 from stepwell._serving.telemetry import exports_spans
 from stepwell.v1 import feed_pb2, trace_pb2, usage_pb2

@@ -5,8 +5,8 @@ import re
 import time
 from typing import TYPE_CHECKING, NamedTuple
 
-from stepwell._serving.database import Database
-from stepwell._serving.principal import Principal
+from stepwell._auth.principal import Principal
+from stepwell._redis.database import Database
 from stepwell._wire.ids import parse_run_id
 from stepwell._wire.paging import bad_page_token
 from stepwell.errors import NotReplayable

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from stepwell._serving.database import Database, escape
+from stepwell._redis.database import Database, escape
 from stepwell._wire.ids import partition_of
 from stepwell.v1.feed_pb2 import TraceBatch, TraceRecord
 from stepwell_observer.keys import Key

@@ -7,7 +7,7 @@ from datetime import date, timedelta
 
 import orjson
 
-from stepwell._serving.principal import Principal
+from stepwell._auth.principal import Principal
 from stepwell._wire.budgets import NANOS
 from stepwell._wire.ids import check_id
 from stepwell._wire.paging import bad_page_token

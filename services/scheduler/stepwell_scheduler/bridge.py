@@ -18,8 +18,8 @@ from typing import Any, TypeVar
 import structlog
 import uvloop
 
+from stepwell._concurrency.tasks import Tasks
 from stepwell._serving.lag import watch_lag
-from stepwell._serving.tasks import Tasks
 
 log = structlog.get_logger()
 T = TypeVar("T")

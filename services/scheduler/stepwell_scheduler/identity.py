@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from stepwell._serving.principal import Principal, Role
+from stepwell._auth.principal import Principal, Role
 from stepwell.v1.run_pb2 import Run
 from stepwell.v1.run_state_pb2 import Identity, RunSpec
 

@@ -11,7 +11,7 @@ import httpx
 from langgraph_sdk._async import client as sdk
 from starlette.types import ASGIApp, Message
 
-from stepwell._serving.principal import Principal
+from stepwell._auth.principal import Principal
 from stepwell_scheduler.bridge import Bridge
 
 ACTING_FOR: contextvars.ContextVar[Principal | None] = contextvars.ContextVar("stepwell_acting_for", default=None)

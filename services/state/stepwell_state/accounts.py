@@ -5,8 +5,8 @@ from collections import defaultdict
 from typing import Any
 from urllib.parse import unquote
 
-from stepwell._serving.database import Database, escape
-from stepwell._serving.principal import Principal
+from stepwell._auth.principal import Principal
+from stepwell._redis.database import Database, escape
 from stepwell._wire.budgets import to_amount
 from stepwell._wire.ids import check_id, partition_of
 from stepwell.errors import CostBreakerOpen

@@ -4,8 +4,8 @@ import hmac
 
 import structlog
 
-from stepwell._serving.database import Database, escape
-from stepwell._serving.principal import Principal, Role
+from stepwell._auth.principal import Principal, Role
+from stepwell._redis.database import Database, escape
 from stepwell._wire.api_keys import KEY_ID, hash_of, id_of, new_key
 from stepwell._wire.ids import check_id
 from stepwell._wire.paging import MAX_PAGE_SIZE, bad_page_token

@@ -3,7 +3,7 @@
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from stepwell._serving.database import Database
+from stepwell._redis.database import Database
 from stepwell._wire.ids import PARTITIONS
 
 _TIMERS = 100

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import unquote
 
+from stepwell._auth.principal import Principal
 from stepwell._config.budgets import MAX_TOKENS, MAX_USD
-from stepwell._serving.database import escape
-from stepwell._serving.principal import Principal
+from stepwell._redis.database import escape
 from stepwell._wire.budgets import fits, to_nanos
 from stepwell._wire.ids import PARTITIONS, check_id, parse_run_id
 from stepwell._wire.paging import bad_page_token

@@ -9,9 +9,9 @@ from urllib.parse import unquote
 
 from prometheus_client import Counter
 
+from stepwell._auth.principal import Principal
 from stepwell._config import Settings
-from stepwell._serving.database import escape
-from stepwell._serving.principal import Principal
+from stepwell._redis.database import escape
 from stepwell._wire.ids import PARTITIONS, check_id, digest, partition_of
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import cluster_pb2 as pb

@@ -1,6 +1,6 @@
 """Child runs, and the limits that they share with their root."""
 
-from stepwell._serving.database import escape
+from stepwell._redis.database import escape
 from stepwell._wire.budgets import to_amount, to_cost
 from stepwell._wire.ids import partition_of, partition_of_run
 from stepwell.errors import ChildLimitReached, InvalidArgument, RunNotFound

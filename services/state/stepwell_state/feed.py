@@ -4,9 +4,9 @@ import asyncio
 import random
 import re
 
-from stepwell._serving.database import Database, as_dict
-from stepwell._serving.principal import Principal
-from stepwell._serving.tasks import wait_for
+from stepwell._auth.principal import Principal
+from stepwell._concurrency.tasks import wait_for
+from stepwell._redis.database import Database, as_dict
 from stepwell._wire.ids import PARTITIONS, check_id
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import feed_pb2 as pb

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 
-from stepwell._serving.database import Database
+from stepwell._redis.database import Database
 from stepwell.v1.cluster_pb2 import StopOrder, SubscribeResponse
 from stepwell_state import records
 from stepwell_state.keys import Key

@@ -3,7 +3,7 @@
 import hashlib
 from enum import StrEnum
 
-from stepwell._serving.database import escape
+from stepwell._redis.database import escape
 
 
 class Key(StrEnum):

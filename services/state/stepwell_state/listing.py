@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from stepwell._serving.database import Database, escape
+from stepwell._redis.database import Database, escape
 from stepwell._wire.ids import PARTITIONS, check_id, partition_of
 from stepwell._wire.paging import bad_page_token, page_size
 from stepwell.errors import InvalidArgument

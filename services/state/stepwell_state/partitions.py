@@ -5,7 +5,7 @@ from collections.abc import Awaitable
 from typing import Any
 
 from stepwell._config.settings import RetentionSettings
-from stepwell._serving.database import Database, escape
+from stepwell._redis.database import Database, escape
 from stepwell._wire.ids import check_id, partition_of, partition_of_run
 from stepwell.errors import DataLost, LeaseLost, RunNotFound, SessionBusy
 from stepwell.v1.checkpoint_pb2 import Lease, SessionRef

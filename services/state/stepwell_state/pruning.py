@@ -6,7 +6,7 @@ because only the lease's holder can write, and no blob is dropped if that holder
 
 from collections.abc import Sequence
 
-from stepwell._serving.database import as_dict
+from stepwell._redis.database import as_dict
 from stepwell._wire import blobs
 from stepwell.v1.checkpoint_pb2 import DropCheckpointsRequest, Lease, StoredCheckpoint
 from stepwell_state import records

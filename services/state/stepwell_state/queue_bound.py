@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from stepwell._serving.database import Database, escape
+from stepwell._redis.database import Database, escape
 from stepwell._wire.ids import PARTITIONS
 
 

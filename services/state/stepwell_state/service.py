@@ -1,9 +1,9 @@
 """Puts the state service together."""
 
-from stepwell._serving.database import Database
+from stepwell._concurrency.tasks import wait_for
+from stepwell._redis.database import Database
 from stepwell._serving.host import Host
 from stepwell._serving.readings import read_at_each_scrape
-from stepwell._serving.tasks import wait_for
 from stepwell._wire.ids import PARTITIONS
 from stepwell.v1 import (
     budget_pb2,

@@ -1,7 +1,7 @@
 """CheckpointService."""
 
-from stepwell._serving.database import as_dict, escape
-from stepwell._serving.principal import Principal
+from stepwell._auth.principal import Principal
+from stepwell._redis.database import as_dict, escape
 from stepwell._wire.ids import partition_of
 from stepwell._wire.paging import page_size
 from stepwell.errors import SessionExists, SessionNotFound

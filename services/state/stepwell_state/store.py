@@ -6,8 +6,8 @@ key. Paths then sort as tuples do, and all that lies below a namespace is one ra
 
 from collections.abc import Sequence
 
-from stepwell._serving.database import Database, escape
-from stepwell._serving.principal import Principal
+from stepwell._auth.principal import Principal
+from stepwell._redis.database import Database, escape
 from stepwell._wire import user_json
 from stepwell.errors import InputTooLarge, InvalidArgument
 from stepwell.v1 import store_pb2 as pb

@@ -5,8 +5,8 @@ import random
 import re
 from urllib.parse import unquote
 
-from stepwell._serving.database import Database, escape
-from stepwell._serving.principal import Principal
+from stepwell._auth.principal import Principal
+from stepwell._redis.database import Database, escape
 from stepwell._wire.ids import partition_of_run
 from stepwell.errors import WebhookNotFound
 from stepwell.v1 import outbox_pb2

@@ -7,7 +7,7 @@ import json
 import re
 from typing import TYPE_CHECKING, Any
 
-from stepwell._serving.database import Database, escape
+from stepwell._redis.database import Database, escape
 from stepwell._tools.arguments import schema_of
 from stepwell._wire import user_json
 from stepwell._wire.ids import PARTITIONS, check_id, digest, partition_of_run

@@ -5,7 +5,7 @@ import json
 import secrets
 import uuid
 
-from stepwell._serving.principal import Principal
+from stepwell._auth.principal import Principal
 from stepwell._tools import failures
 from stepwell._tools.arguments import schema_of
 from stepwell._tools.secrets import check_secrets, digest_secrets

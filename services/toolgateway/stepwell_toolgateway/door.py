@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from stepwell._config.tools import DEFAULT_POLICY, ToolPolicy
-from stepwell._serving.database import Database
+from stepwell._redis.database import Database
 from stepwell._serving.host import Host
 from stepwell._wire.ids import digest, partition_of
 from stepwell.v1 import journal_pb2 as pb

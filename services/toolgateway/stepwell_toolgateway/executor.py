@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import structlog
 
-from stepwell._serving.tasks import Tasks
+from stepwell._concurrency.tasks import Tasks
 from stepwell._serving.telemetry import as_current_span
 from stepwell._tools import failures, permits, results
 from stepwell._tools.keys import idempotency_key

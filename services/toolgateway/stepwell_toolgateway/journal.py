@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from stepwell._serving.database import Database, escape
+from stepwell._redis.database import Database, escape
 from stepwell._wire import blobs
 from stepwell._wire.ids import partition_of, partition_of_run
 from stepwell.errors import CallNotFound, CallNotOpen, LeaseLost

@@ -2,8 +2,8 @@
 
 from prometheus_client import Counter
 
+from stepwell._auth.principal import Principal
 from stepwell._config.tools import ToolPolicy
-from stepwell._serving.principal import Principal
 from stepwell._wire.ids import check_id
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import journal_pb2 as pb

@@ -8,9 +8,9 @@ from typing import Any
 
 from prometheus_client import Counter
 
+from stepwell._concurrency.tasks import Tasks, wait_for
 from stepwell._config.tools import ToolPolicy
-from stepwell._serving.database import Database
-from stepwell._serving.tasks import Tasks, wait_for
+from stepwell._redis.database import Database
 from stepwell._tools.permits import PERMIT_SECONDS
 from stepwell.errors import Unavailable
 from stepwell.v1 import tool_pb2

@@ -8,8 +8,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from urllib.parse import unquote
 
-from stepwell._serving.database import Database
-from stepwell._serving.tasks import Tasks
+from stepwell._concurrency.tasks import Tasks
+from stepwell._redis.database import Database
 from stepwell._wire.ids import PARTITIONS
 from stepwell.errors import Unavailable
 from stepwell_toolgateway.keys import Key

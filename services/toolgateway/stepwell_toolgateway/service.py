@@ -1,6 +1,6 @@
 """Puts the tool gateway together."""
 
-from stepwell._serving.database import Database
+from stepwell._redis.database import Database
 from stepwell._serving.host import Host
 from stepwell._serving.readings import read_at_each_scrape
 from stepwell.v1 import journal_pb2, tool_pb2

@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TYPE_CHECKING
 
+from stepwell._auth.principal import Principal, Role
+from stepwell._auth.rules import check_run
 from stepwell._config.end_users import EndUserSettings, refusal
-from stepwell._serving.principal import Principal, Role
-from stepwell._serving.rules import check_run
 from stepwell._wire.ids import check_id, parse_run_id, partition_of_run
 from stepwell._wire.user_json import check_size
 from stepwell.errors import CallNotFound, InvalidArgument, RunNotFound

@@ -13,8 +13,8 @@ from redis.retry import Retry
 from stepwell._dev.child import Program
 from stepwell._dev.data_dir import lack_of_room
 from stepwell._dev.ports import HOST
-from stepwell._serving.redis_link import FAILURES, open_link
-from stepwell._serving.redis_url import RedisUrl
+from stepwell._redis.link import FAILURES, open_link
+from stepwell._redis.url import RedisUrl
 from stepwell.errors import ConfigError
 
 

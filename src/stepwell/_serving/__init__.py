@@ -1,1 +1,1 @@
-"""The plumbing that the four services share."""
+"""Runs a service as a process: its gRPC and HTTP servers, batched calls, logs and telemetry."""

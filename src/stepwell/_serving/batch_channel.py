@@ -11,11 +11,11 @@ import grpc
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
+from stepwell._auth.dialer import Dialer
+from stepwell._auth.principal import Principal
+from stepwell._concurrency.gather import Gather
+from stepwell._concurrency.tasks import Tasks
 from stepwell._serving.batch_limit import check_batched
-from stepwell._serving.dialer import Dialer
-from stepwell._serving.gather import Gather
-from stepwell._serving.principal import Principal
-from stepwell._serving.tasks import Tasks
 from stepwell._wire.rpcs import method_of, path_of
 from stepwell._wire.status import from_reason, from_rpc_error
 from stepwell.errors import Unavailable

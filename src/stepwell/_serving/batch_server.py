@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import AsyncIterator, Mapping
 
+from stepwell._auth.principal import Principal
+from stepwell._concurrency.gather import Gather
+from stepwell._concurrency.tasks import Tasks
 from stepwell._serving.batch_limit import check_batched
-from stepwell._serving.gather import Gather
 from stepwell._serving.methods import Method
-from stepwell._serving.principal import Principal
-from stepwell._serving.tasks import Tasks
 from stepwell.errors import StepwellError
 from stepwell.v1.batch_pb2 import BatchedCall, BatchedReply, ExchangeRequest, ExchangeResponse
 

@@ -13,18 +13,18 @@ from google.protobuf.message import Message
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from stepwell._auth.access import Access
+from stepwell._auth.dialer import Dialer, tls_of
+from stepwell._auth.origins import CheckOrigins
+from stepwell._auth.principal import SERVICE
+from stepwell._auth.rules import INTERNAL, rule_for
+from stepwell._concurrency.tasks import Tasks
 from stepwell._config import Settings
-from stepwell._serving.access import Access
 from stepwell._serving.batch_channel import BatchChannel
 from stepwell._serving.batch_server import BatchServicer
-from stepwell._serving.dialer import Dialer, tls_of
 from stepwell._serving.lag import watch_lag
 from stepwell._serving.listening import listen
 from stepwell._serving.methods import Doorkeeper, Method, StreamCloser
-from stepwell._serving.origins import CheckOrigins
-from stepwell._serving.principal import SERVICE
-from stepwell._serving.rules import INTERNAL, rule_for
-from stepwell._serving.tasks import Tasks
 from stepwell._wire.channels import server_options
 from stepwell._wire.rpcs import method_of, path_of
 from stepwell._wire.tls import server_credentials

@@ -16,9 +16,9 @@ from google.protobuf.message_factory import GetMessageClass
 from opentelemetry import trace
 from prometheus_client import Counter, Histogram
 
-from stepwell._serving.access import Access
-from stepwell._serving.principal import Principal
-from stepwell._serving.rules import INTERNAL, Rule
+from stepwell._auth.access import Access
+from stepwell._auth.principal import Principal
+from stepwell._auth.rules import INTERNAL, Rule
 from stepwell._serving.telemetry import rpc_span
 from stepwell._wire.rpcs import path_of
 from stepwell._wire.status import to_status

@@ -2,7 +2,6 @@
 
 import difflib
 import email.utils
-import random
 import re
 import time
 from collections.abc import Collection, Iterator, Sequence
@@ -10,6 +9,7 @@ from http import HTTPStatus
 
 import grpc
 
+from stepwell._concurrency.backoff import backoff
 from stepwell._config.tools import ToolPolicy
 from stepwell.tools import ToolError
 from stepwell.v1.journal_pb2 import CallFailure, CallOutcome
@@ -131,10 +131,6 @@ def retry_after(error: BaseException) -> float:
         return 0
 
 
-def backoff(first: float, failures: int) -> float:
-    return float(min(first * 2 ** (failures - 1), MAX_PAUSE_SECONDS) * random.uniform(0.5, 1))
-
-
 def gateway_lost() -> CallOutcome:
     return CallOutcome(failure=CallFailure(message="the tool gateway went away during the call", unknown=True))
 
@@ -182,7 +178,7 @@ class Tries:
         self.count += not isinstance(error, NotCalled)
         if self.count > self._policy.retries or not self._is_transient(error):
             return None
-        pause = max(backoff(self._policy.backoff, self.count), error.retry_after)
+        pause = max(backoff(self.count, first=self._policy.backoff, longest=MAX_PAUSE_SECONDS), error.retry_after)
         return pause if pause <= MAX_PAUSE_SECONDS else None
 
     def may_fall_back(self, error: ToolError) -> bool:

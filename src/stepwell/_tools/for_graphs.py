@@ -15,9 +15,9 @@ from langchain_core.tools import BaseTool, ToolException
 from pydantic import PrivateAttr
 
 from stepwell import Client, Tool, ToolCallState, ToolEffect
+from stepwell._auth.dialer import Dialer
+from stepwell._auth.principal import DEFAULT_TENANT
 from stepwell._client.decoding import decode
-from stepwell._serving.dialer import Dialer
-from stepwell._serving.principal import DEFAULT_TENANT
 from stepwell._wire.status import from_rpc_error
 from stepwell.errors import ConfigError, Unavailable
 from stepwell.v1.journal_pb2 import ReadCatalogRequest

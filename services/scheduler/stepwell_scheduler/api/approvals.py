@@ -2,8 +2,8 @@
 
 import json
 
+from stepwell._auth.principal import Principal
 from stepwell._serving.batch_channel import BatchChannel
-from stepwell._serving.principal import Principal
 from stepwell._tools.arguments import schema_of
 from stepwell._wire.ids import parse_run_id
 from stepwell.errors import IncompatibleAgent, RunNotFound

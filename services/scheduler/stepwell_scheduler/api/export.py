@@ -7,8 +7,8 @@ import orjson
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
-from stepwell._serving.principal import Principal
-from stepwell._serving.redaction import redact_errors
+from stepwell._auth.principal import Principal
+from stepwell._auth.redaction import redact_errors
 from stepwell._wire.paging import pages
 from stepwell.v1.journal_pb2 import ReadJournalRequest
 from stepwell.v1.run_state_pb2 import FindRunsRequest

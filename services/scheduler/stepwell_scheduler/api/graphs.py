@@ -8,8 +8,8 @@ import grpc
 from google.protobuf.message import Message
 from langgraph_sdk.runtime import AccessContext
 
+from stepwell._auth.principal import Principal
 from stepwell._serving.host import Host
-from stepwell._serving.principal import Principal
 from stepwell._tools.for_graphs import TENANT
 from stepwell._wire.rpcs import method_of, path_of
 from stepwell._wire.status import from_rpc_error

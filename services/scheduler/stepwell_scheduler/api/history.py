@@ -9,8 +9,8 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from langgraph.types import StateSnapshot
 from langgraph_sdk.runtime import AccessContext
 
-from stepwell._serving.principal import Principal
-from stepwell._serving.redaction import public_message
+from stepwell._auth.principal import Principal
+from stepwell._auth.redaction import public_message
 from stepwell._wire import user_json
 from stepwell.errors import (
     CheckpointNotFound,

@@ -6,8 +6,8 @@ from collections.abc import AsyncGenerator, Sequence
 
 import structlog
 
-from stepwell._serving.principal import Principal, Role
-from stepwell._serving.tasks import wait_for
+from stepwell._auth.principal import Principal, Role
+from stepwell._concurrency.tasks import wait_for
 from stepwell.errors import CheckpointNotFound, Unavailable, UnknownAgent
 from stepwell.v1 import run_pb2
 from stepwell.v1.run_state_pb2 import ReadRunRequest, ReadRunResponse, RunRef, RunSpec, StoredEvent, StoredRun

@@ -6,8 +6,8 @@ import uuid
 from collections.abc import AsyncIterator
 from typing import TypeVar
 
+from stepwell._auth.principal import Principal, Role
 from stepwell._config import Settings
-from stepwell._serving.principal import Principal, Role
 from stepwell._wire import ids, user_json
 from stepwell.errors import InvalidArgument, UnknownAgent, WrongRunState
 from stepwell.v1 import run_pb2

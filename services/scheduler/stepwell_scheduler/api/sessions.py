@@ -4,8 +4,8 @@ import contextlib
 import uuid
 from collections.abc import AsyncIterator, Mapping
 
+from stepwell._auth.principal import Principal
 from stepwell._config.end_users import refusal
-from stepwell._serving.principal import Principal
 from stepwell._wire.ids import check_id
 from stepwell._wire.paging import bad_page_token
 from stepwell.errors import PermissionDenied, SessionNotFound

@@ -7,8 +7,8 @@ import uuid
 from google.protobuf.duration_pb2 import Duration
 from opentelemetry import trace
 
+from stepwell._auth.principal import Principal
 from stepwell._config import Settings
-from stepwell._serving.principal import Principal
 from stepwell._wire import ids, user_json
 from stepwell._wire.priorities import check_priority
 from stepwell.errors import InvalidArgument

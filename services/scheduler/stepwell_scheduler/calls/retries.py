@@ -5,7 +5,8 @@ from typing import Any
 
 import httpx
 
-from stepwell._tools.failures import MAX_PAUSE_SECONDS, backoff, retry_after
+from stepwell._concurrency.backoff import backoff
+from stepwell._tools.failures import MAX_PAUSE_SECONDS, retry_after
 from stepwell.v1.run_pb2 import RUN_ACTIVITY_RETRY
 from stepwell_scheduler.calls import providers
 from stepwell_scheduler.calls.call import Call, ModelCall, Next
@@ -29,7 +30,7 @@ async def retry(call: ModelCall, next: Next) -> Any:
                     raise
                 failures += 1
                 cause = f"{call.step.name} failed with {type(error).__name__}"
-                seconds = max(backoff(settings.backoff, failures), retry_after(error))
+                seconds = max(backoff(failures, first=settings.backoff, longest=MAX_PAUSE_SECONDS), retry_after(error))
                 if failures <= providers.retries(call.model, settings.retries) and seconds <= MAX_PAUSE_SECONDS:
                     call.notice("retry", f"{cause}; trying again in {seconds:.1f} s")
                     await pause(call, seconds)

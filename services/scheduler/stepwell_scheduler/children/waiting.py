@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from stepwell._serving.tasks import wait_for
+from stepwell._concurrency.tasks import wait_for
 from stepwell.errors import ChildLimitReached, LeaseLost, Unavailable
 from stepwell.v1 import run_pb2
 from stepwell.v1 import run_state_pb2 as pb

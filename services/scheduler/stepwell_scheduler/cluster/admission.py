@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 from prometheus_client import Gauge
 
+from stepwell._concurrency.tasks import Tasks
 from stepwell._config.settings import SchedulerSettings
-from stepwell._serving.tasks import Tasks
 from stepwell._wire.ids import partition_of_run
 from stepwell.errors import RunNotFound, Unavailable
 from stepwell.v1.cluster_pb2 import Ticket

@@ -4,7 +4,7 @@ import asyncio
 
 import grpc
 
-from stepwell._serving.tasks import Tasks, wait_for
+from stepwell._concurrency.tasks import Tasks, wait_for
 from stepwell.errors import Unavailable
 from stepwell.v1.checkpoint_pb2 import SessionRef
 from stepwell.v1.cluster_pb2 import SubscribeRequest, SubscribeResponse, SweepRequest

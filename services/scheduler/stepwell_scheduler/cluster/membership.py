@@ -10,8 +10,8 @@ import grpc
 import structlog
 from prometheus_client import Counter, Gauge
 
+from stepwell._auth.dialer import Dialer
 from stepwell._config import Settings
-from stepwell._serving.dialer import Dialer
 from stepwell.errors import Unavailable
 from stepwell.v1.checkpoint_pb2 import Lease
 from stepwell.v1.cluster_pb2 import HeartbeatRequest, HeartbeatResponse

@@ -7,8 +7,8 @@ from typing import Any
 import structlog
 from langgraph.channels import BinaryOperatorAggregate, DeltaChannel
 
+from stepwell._auth.principal import Principal
 from stepwell._config.end_users import refusal
-from stepwell._serving.principal import Principal
 from stepwell._wire import user_json
 from stepwell._wire.ids import check_id
 from stepwell.errors import SessionNotFound, Unavailable

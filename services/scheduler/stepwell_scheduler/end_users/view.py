@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from stepwell._auth.redaction import public_message
 from stepwell._config.end_users import UNRESTRICTED, EndUserSettings
-from stepwell._serving.redaction import public_message
 from stepwell.v1 import run_pb2
 from stepwell.v1.run_pb2 import Event
 from stepwell_scheduler import plain

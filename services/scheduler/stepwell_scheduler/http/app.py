@@ -11,7 +11,7 @@ from starlette.responses import Response
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from stepwell._serving.access import bearer_in
+from stepwell._auth.access import bearer_in
 from stepwell.errors import InputTooLarge, StepwellError
 from stepwell_scheduler.http import assistants, runs, search, states, store, threads
 from stepwell_scheduler.http.visit import Door, Visit, reply

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from stepwell._serving.principal import Role
+from stepwell._auth.principal import Role
 from stepwell._wire.ids import digest
 from stepwell._wire.spelling import name_of
 from stepwell.errors import CheckpointNotFound, InvalidArgument, SessionNotFound, UnknownAgent

@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 
 from starlette.responses import Response
 
-from stepwell._serving.rules import RULES
+from stepwell._auth.rules import RULES
 from stepwell.errors import RunNotFound
 from stepwell.v1 import scheduler_pb2 as pb
 from stepwell.v1.run_state_pb2 import ReadRunResponse

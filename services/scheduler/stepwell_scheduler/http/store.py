@@ -6,8 +6,8 @@ from langgraph.store.base import GetOp, InvalidNamespaceError, ListNamespacesOp,
 from pydantic import BeforeValidator, PositiveInt
 from starlette.responses import Response
 
-from stepwell._serving.principal import Role
-from stepwell._serving.rules import Rule
+from stepwell._auth.principal import Role
+from stepwell._auth.rules import Rule
 from stepwell.errors import InvalidArgument, PermissionDenied
 from stepwell_scheduler.http.options import Limit, Offset, Options
 from stepwell_scheduler.http.visit import Visit, reply

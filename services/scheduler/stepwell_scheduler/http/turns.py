@@ -6,9 +6,9 @@ import json
 import uuid
 from typing import Any
 
+from stepwell._auth.principal import Role
+from stepwell._auth.rules import Rule
 from stepwell._config.end_users import refusal
-from stepwell._serving.principal import Role
-from stepwell._serving.rules import Rule
 from stepwell.errors import InvalidArgument, SessionBusy, SessionNotFound, Unavailable, WrongRunState
 from stepwell.v1 import run_pb2
 from stepwell.v1 import run_state_pb2 as state

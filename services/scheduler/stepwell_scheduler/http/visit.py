@@ -10,9 +10,9 @@ from google.protobuf.message import Message
 from starlette.requests import Request
 from starlette.responses import Response
 
+from stepwell._auth.principal import Principal, Role
+from stepwell._auth.rules import Rule
 from stepwell._serving.host import Host
-from stepwell._serving.principal import Principal, Role
-from stepwell._serving.rules import Rule
 from stepwell._wire import user_json
 from stepwell.errors import InputTooLarge, InvalidArgument, Unavailable
 from stepwell.v1.run_state_pb2 import ReadRunRequest, ReadRunResponse, RunRef

@@ -10,8 +10,8 @@ from langgraph.types import Command
 
 from stepwell import Tool
 from stepwell._client.decoding import decode
+from stepwell._concurrency.tasks import Tasks
 from stepwell._config import Settings
-from stepwell._serving.tasks import Tasks
 from stepwell._tools.for_graphs import rehearsing
 from stepwell.agents import _children
 from stepwell.errors import UnknownAgent

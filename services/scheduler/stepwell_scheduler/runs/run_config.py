@@ -9,7 +9,7 @@ from langchain_core.runnables import RunnableConfig
 from pydantic import BaseModel
 from typing_extensions import is_typeddict
 
-from stepwell._serving.principal import Role
+from stepwell._auth.principal import Role
 from stepwell._wire import user_json
 from stepwell.errors import InvalidArgument
 from stepwell.v1.run_pb2 import Run

@@ -4,9 +4,9 @@ import re
 
 import httpx
 
+from stepwell._auth.principal import Principal
 from stepwell._config import Settings
 from stepwell._config.webhooks import WebhookSettings
-from stepwell._serving.principal import Principal
 from stepwell.errors import InvalidArgument, PermissionDenied
 
 OPERATORS = ""

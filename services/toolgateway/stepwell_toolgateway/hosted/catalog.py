@@ -7,7 +7,7 @@ import json
 from collections import ChainMap
 from collections.abc import Mapping
 
-from stepwell._serving.database import Database, escape
+from stepwell._redis.database import Database, escape
 from stepwell._serving.host import Host
 from stepwell.errors import InvalidArgument, Unavailable
 from stepwell.v1.tool_pb2 import Tool

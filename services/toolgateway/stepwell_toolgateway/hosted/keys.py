@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from stepwell._serving.database import escape
+from stepwell._redis.database import escape
 
 LISTINGS_TAG = "listings"
 

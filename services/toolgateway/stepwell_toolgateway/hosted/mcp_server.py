@@ -11,8 +11,8 @@ import structlog
 from mcp import Client, MCPError, types
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
+from stepwell._concurrency.tasks import Tasks
 from stepwell._config.hosted import McpSettings
-from stepwell._serving.tasks import Tasks
 from stepwell._wire.spans import trace_headers
 from stepwell.tools import ToolContext, ToolError
 from stepwell_toolgateway.hosted.mcp_connection import EXCHANGE, Connection, Exchange, over_http, over_stdio

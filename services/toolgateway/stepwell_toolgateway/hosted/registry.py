@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from stepwell._config.access import AuthSettings
 from stepwell._config.hosted import ToolSource
 from stepwell._config.tools import ToolSettings, check_fallbacks
-from stepwell._serving.database import Database
+from stepwell._redis.database import Database
 from stepwell._wire import user_json
 from stepwell.errors import ConfigError, InvalidArgument
 from stepwell.tools import ToolError

@@ -7,7 +7,7 @@ from typing import Any
 import structlog
 from prometheus_client import Gauge
 
-from stepwell._serving.redis_link import FAILURES, Link
+from stepwell._redis.link import FAILURES, Link
 from stepwell.errors import ConfigError
 
 log = structlog.get_logger()

@@ -9,14 +9,14 @@ from typing import Any
 import orjson
 from google.protobuf.message import Message
 
+from stepwell._auth.dialer import CALLER_HEADER, CLAIMS_HEADER
+from stepwell._auth.principal import SERVICE, Principal, Role
+from stepwell._auth.rates import Rates
+from stepwell._auth.redaction import redact_errors
+from stepwell._auth.rules import AskState, Rule
+from stepwell._concurrency.tasks import Tasks
 from stepwell._config.access import AuthSettings
 from stepwell._config.end_users import EndUserSettings
-from stepwell._serving.dialer import CALLER_HEADER, CLAIMS_HEADER
-from stepwell._serving.principal import SERVICE, Principal, Role
-from stepwell._serving.rates import Rates
-from stepwell._serving.redaction import redact_errors
-from stepwell._serving.rules import AskState, Rule
-from stepwell._serving.tasks import Tasks
 from stepwell._wire.api_keys import hash_of, id_of
 from stepwell.errors import KeyNotFound, PermissionDenied, Unauthenticated
 from stepwell.v1 import key_pb2
@@ -38,7 +38,7 @@ class Access:
         self._trusted: dict[str, tuple[Principal, float]] = {}
         self._tokens = None
         if settings.jwt and self.required:
-            from stepwell._serving.tokens import Tokens
+            from stepwell._auth.tokens import Tokens
 
             self._tokens = Tokens(settings.jwt, tasks)
 

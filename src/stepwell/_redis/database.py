@@ -17,12 +17,12 @@ import structlog
 from prometheus_client import Histogram
 from redis import exceptions
 
-from stepwell._serving.gather import Gather
+from stepwell._concurrency.gather import Gather
+from stepwell._redis.link import FAILURES, Link, Words, is_outage, open_link
+from stepwell._redis.server_settings import RedisSettings
+from stepwell._redis.sharding import ShardDetector
+from stepwell._redis.url import RedisUrl
 from stepwell._serving.host import Host
-from stepwell._serving.redis_link import FAILURES, Link, Words, is_outage, open_link
-from stepwell._serving.redis_settings import RedisSettings
-from stepwell._serving.redis_url import RedisUrl
-from stepwell._serving.sharding import ShardDetector
 from stepwell.errors import ConfigError, Unavailable
 
 log = structlog.get_logger()

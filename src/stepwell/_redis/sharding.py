@@ -13,7 +13,7 @@ from typing import Any
 import structlog
 from redis.exceptions import ResponseError
 
-from stepwell._serving.redis_link import Link
+from stepwell._redis.link import Link
 from stepwell.errors import ConfigError, Unavailable
 
 log = structlog.get_logger()

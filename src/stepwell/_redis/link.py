@@ -14,7 +14,7 @@ from redis.asyncio.sentinel import MasterNotFoundError, Sentinel
 from redis.backoff import NoBackoff
 from redis.maint_notifications import MaintNotificationsConfig
 
-from stepwell._serving.redis_url import RedisUrl
+from stepwell._redis.url import RedisUrl
 from stepwell.errors import ConfigError
 
 log = structlog.get_logger()

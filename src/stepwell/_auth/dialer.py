@@ -6,8 +6,8 @@ from typing import Any, Self, cast
 import grpc
 import orjson
 
+from stepwell._auth.principal import Principal
 from stepwell._config import Settings
-from stepwell._serving.principal import Principal
 from stepwell._wire.channels import KEEPALIVE_SECONDS, channel_options
 from stepwell._wire.tls import Tls, channel_credentials
 

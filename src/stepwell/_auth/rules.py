@@ -10,8 +10,8 @@ from typing import Any
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import Message
 
+from stepwell._auth.principal import Principal, Role
 from stepwell._config.end_users import Grant
-from stepwell._serving.principal import Principal, Role
 from stepwell._wire.ids import parse_run_id
 from stepwell.errors import ConfigError, PermissionDenied, RunNotFound
 from stepwell.v1 import budget_pb2, usage_pb2

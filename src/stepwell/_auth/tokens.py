@@ -11,9 +11,9 @@ import httpx
 import jwt
 import structlog
 
+from stepwell._auth.principal import DEFAULT_TENANT, Principal, Role
+from stepwell._concurrency.tasks import Tasks
 from stepwell._config.access import JwtSettings
-from stepwell._serving.principal import DEFAULT_TENANT, Principal, Role
-from stepwell._serving.tasks import Tasks
 from stepwell._wire.ids import MAX_ID_LENGTH
 from stepwell.errors import ConfigError, Unauthenticated, Unavailable
 

@@ -1,0 +1,1 @@
+"""How a service reaches Redis: its address, its connections, and the Lua scripts that it runs there."""
