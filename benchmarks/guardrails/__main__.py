@@ -1,7 +1,7 @@
 import time
 
 from benchmarks.guardrails.evaluation import above, pick_threshold, score, tally
-from stepwell_scheduler.guardrails.minilm import MiniLM
+from stepwell_scheduler.policies.guardrails.minilm import MiniLM
 
 model = MiniLM()
 start = time.process_time()

@@ -4,8 +4,8 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
-from stepwell_scheduler.guardrails import patterns
-from stepwell_scheduler.guardrails.similarity import Similarity
+from stepwell_scheduler.policies.guardrails import patterns
+from stepwell_scheduler.policies.guardrails.similarity import Similarity
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import pytest
 from stepwell._wire import blobs
 from stepwell.v1.journal_pb2 import CallOutcome
 from stepwell_scheduler.calls import outcomes
-from stepwell_scheduler.checkpoints.values import Values, pack
+from stepwell_scheduler.storage.values import ValueTree, pack
 
 ROOT = Path(__file__).parents[2]
 PICKLERS = {"pickle", "_pickle", "cloudpickle", "dill", "marshal", "shelve", "joblib", "jsonpickle"}
@@ -22,7 +22,7 @@ class MakesFile:
 
 
 def read_checkpoint_value(payload):
-    values = Values()
+    values = ValueTree()
     return values.decode(values.put(blobs.make_node(payload)))
 
 

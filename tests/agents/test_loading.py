@@ -7,8 +7,8 @@ import pytest
 from stepwell._config import Settings
 from stepwell.errors import ConfigError
 from stepwell.v1 import tool_pb2
-from stepwell_scheduler.agents import load_agents
 from stepwell_scheduler.check import check
+from stepwell_scheduler.engine.agents import load_agents
 
 PROJECT = Path(__file__).with_name("project")
 MODEL = "../../../examples/library/library_script.py:model"

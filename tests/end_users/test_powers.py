@@ -4,8 +4,8 @@ import pytest
 from httpx import HTTPStatusError
 
 from stepwell.errors import PermissionDenied
-from stepwell_scheduler.end_users.messages import check_no_forgery
-from stepwell_scheduler.end_users.view import _without_prompts
+from stepwell_scheduler.app.end_users.messages import check_no_forgery
+from stepwell_scheduler.app.end_users.view import _without_prompts
 from tests.end_users.conftest import refused, say
 
 

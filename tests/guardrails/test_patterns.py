@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stepwell_scheduler.guardrails.normal_form import NormalForm
-from stepwell_scheduler.guardrails.patterns import keywords, regexes
-from stepwell_scheduler.guardrails.pii import personal_data
-from stepwell_scheduler.guardrails.spans import redact
+from stepwell_scheduler.policies.guardrails.normal_form import NormalForm
+from stepwell_scheduler.policies.guardrails.patterns import keywords, regexes
+from stepwell_scheduler.policies.guardrails.pii import personal_data
+from stepwell_scheduler.policies.guardrails.spans import redact
 
 WORDS = keywords(["secret", "top plan", "caf\xe9", "密码", "c++"])
 ALL_PII = personal_data(["email", "phone", "credit_card", "iban", "us_ssn", "ip", "mac_address"])

@@ -2,7 +2,7 @@ import pytest
 
 from stepwell._config import load_settings
 from stepwell.errors import ConfigError
-from stepwell_scheduler.guardrails.rules import RuleLoader
+from stepwell_scheduler.policies.guardrails.rules import RuleLoader
 
 OWN = """
 from langchain_core.embeddings import DeterministicFakeEmbedding

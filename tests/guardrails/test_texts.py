@@ -4,7 +4,7 @@ from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.types import Command
 from pydantic import BaseModel
 
-from stepwell_scheduler.guardrails.texts import in_calls, in_reply, in_value
+from stepwell_scheduler.policies.guardrails.texts import in_calls, in_reply, in_value
 
 
 def hide(text):

@@ -5,11 +5,11 @@ from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage, convert_to_openai_messages
 
 from stepwell._config.memory import MemorySettings
-from stepwell_scheduler.budgets.estimates import count_messages, count_text
-from stepwell_scheduler.memory.conversation import Conversation
-from stepwell_scheduler.memory.excerpts import excerpt
-from stepwell_scheduler.memory.planning import Plan
-from stepwell_scheduler.memory.view import View
+from stepwell_scheduler.policies.budgets.estimates import count_messages, count_text
+from stepwell_scheduler.policies.compaction.conversation import Conversation
+from stepwell_scheduler.policies.compaction.excerpts import excerpt
+from stepwell_scheduler.policies.compaction.planning import Plan
+from stepwell_scheduler.policies.compaction.view import View
 from tests.support.openai_server import pairing_problem
 
 

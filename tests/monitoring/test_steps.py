@@ -5,8 +5,8 @@ from prometheus_client import REGISTRY
 
 from stepwell.v1.run_pb2 import RunError, Usage
 from stepwell.v1.trace_pb2 import STEP_KIND_MODEL, STEP_KIND_TOOL, Step
-from stepwell_scheduler.calls.metrics import OTHER, count_step, declare_tools
-from stepwell_scheduler.cluster.gate import Gate
+from stepwell_scheduler.concurrency.slot_pool import SlotPool
+from stepwell_scheduler.policies.tracing.metrics import OTHER, count_step, declare_tools
 
 
 def value(metric, **labels):
@@ -50,7 +50,7 @@ def test_endless_names_share_one_series_but_a_configured_tool_keeps_its_own():
 
 
 def test_a_step_stops_counting_as_waiting_when_it_gets_its_slot_or_gives_up():
-    gate = Gate(1, ageing=30)
+    gate = SlotPool(1, ageing=30)
     _, impatient, late, _ = (gate.enter("t", "u", 0) for _ in range(4))
     counts = [gate.waiting]
 

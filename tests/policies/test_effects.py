@@ -16,7 +16,7 @@ from langchain_core.tools import tool
 
 from stepwell._tools.failures import classify
 from stepwell.testing import ScriptedChatModel
-from stepwell_scheduler.calls.effects import only_delegates
+from stepwell_scheduler.engine.effects import only_delegates
 from tests.support.model_server import HttpError
 from tests.support.openai_server import OpenAIServer
 from tests.support.redis import free_port

@@ -7,7 +7,7 @@ from langchain_anthropic import ChatAnthropic
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 
-from stepwell_scheduler.calls import providers
+from stepwell_scheduler.engine import providers
 from tests.support.anthropic_server import AnthropicServer
 from tests.support.model_server import Reply
 from tests.support.openai_server import OpenAIServer

@@ -12,7 +12,7 @@ from stepwell._config import load_settings
 from stepwell.testing import Deployment
 from stepwell.v1.tool_pb2 import DecideApprovalRequest
 from stepwell.v1.tool_pb2_grpc import ToolServiceStub
-from stepwell_scheduler.agents import load_agents
+from stepwell_scheduler.engine.agents import load_agents
 from tests.support.redis import free_port
 from tests.support.waiting import until
 

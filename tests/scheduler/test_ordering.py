@@ -6,9 +6,9 @@ from collections import Counter
 import pytest
 
 from stepwell.v1.scheduler_pb2 import RingMember
-from stepwell_scheduler.cluster.fair_queue import FairQueue
-from stepwell_scheduler.cluster.gate import Gate
 from stepwell_scheduler.cluster.ring import Ring, assign
+from stepwell_scheduler.concurrency.fair_queue import FairQueue
+from stepwell_scheduler.concurrency.slot_pool import SlotPool
 
 
 def names(seed, count):
@@ -76,7 +76,7 @@ def test_the_room_for_urgent_runs_takes_no_others():
 
 
 def test_a_step_that_gives_up_leaks_no_slot():
-    gate = Gate(1, ageing=30)
+    gate = SlotPool(1, ageing=30)
     assert gate.enter("tenant", "user", 0) is None
     leaves_early, leaves_late, stays = (gate.enter("tenant", "user", 0) for _ in range(3))
     gate.give_up(leaves_early)
@@ -89,7 +89,7 @@ def test_a_step_that_gives_up_leaks_no_slot():
 
 def crowded(ageing):
     """One session holds all four slots, and wants ten more."""
-    gate = Gate(4, ageing)
+    gate = SlotPool(4, ageing)
     turns = [gate.enter("tenant", "user", 0, "wide") for _ in range(14)]
     assert turns[:4] == [None] * 4
     return gate, turns[4:]
@@ -120,7 +120,7 @@ def test_a_backlog_moves_although_others_always_wait():
 
 @pytest.mark.parametrize("seed", range(10))
 def test_no_slot_is_lost_or_left_unused_in_any_order_of_events(seed):
-    gate, dice, steps = Gate(5, ageing=seed % 2 * 3600), random.Random(seed), []
+    gate, dice, steps = SlotPool(5, ageing=seed % 2 * 3600), random.Random(seed), []
     for event in range(1000):
         if event < 500 and (not steps or dice.random() < 0.6):
             session = dice.choice("aaabc")

@@ -17,13 +17,13 @@ from langgraph.types import Send
 
 from stepwell._concurrency.tasks import Tasks
 from stepwell.v1.checkpoint_pb2 import Lease
-from stepwell_scheduler.bridge import Bridge
-from stepwell_scheduler.checkpoints import upkeep
-from stepwell_scheduler.checkpoints.committer import Pacer
-from stepwell_scheduler.checkpoints.memory import Memory, WarmCache
-from stepwell_scheduler.checkpoints.tenant_saver import TenantSaver
-from stepwell_scheduler.checkpoints.values import Values
+from stepwell_scheduler.concurrency.bridge import Bridge
+from stepwell_scheduler.engine.tenant_saver import TenantSaver
 from stepwell_scheduler.peers import Peers
+from stepwell_scheduler.storage import history as upkeep
+from stepwell_scheduler.storage.committer import CommitTimer
+from stepwell_scheduler.storage.session_cache import IdleSessions, SessionCache
+from stepwell_scheduler.storage.values import ValueTree
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ async def new_saver(serve, connect, standalone_url, request):
     ]
     peers, tasks = Peers(*map(connect, (state, *others)), patient=False), Tasks()
     bridge = Bridge(1, tasks)
-    yield lambda: TenantSaver(request.node.name, peers, Pacer(bridge))
+    yield lambda: TenantSaver(request.node.name, peers, CommitTimer(bridge))
     await tasks.close()
     bridge.close()
 
@@ -74,7 +74,7 @@ async def test_a_delta_channel_that_is_pruned_and_forked_matches_langgraphs_own_
             await graph.ainvoke({"log": [f"turn {turn}"]}, _thread("a"), durability="sync")
     await new_saver().aprune(["a"])
     saver = new_saver()
-    source, (target, _) = await saver.archive("a"), await saver.open("b")
+    source, (target, _) = await saver.checkpoints_of("a"), await saver.open("b")
     await upkeep.fork(source, await source.get(""), target)
     expected = await theirs.ainvoke({"log": ["last"]}, _thread("a"))
     for id in "ab":
@@ -94,7 +94,7 @@ _values = st.recursive(
 
 @given(_values)
 def test_any_value_comes_back_from_its_blobs_alone(value):
-    writer, reader = Values(), Values()
+    writer, reader = ValueTree(), ValueTree()
     ref = writer.encode(value)
     for blob in writer.unsent:
         reader.learn(*blob)
@@ -103,7 +103,7 @@ def test_any_value_comes_back_from_its_blobs_alone(value):
 
 @pytest.mark.parametrize("item", [lambda n: HumanMessage(f"{n}" * 100, id=str(n)), lambda n: {"n": n}, float])
 def test_appending_to_a_long_list_stores_little(item):
-    values, items = Values(), [item(n) for n in range(5000)]
+    values, items = ValueTree(), [item(n) for n in range(5000)]
     values.encode(items)
     values.unsent.clear()
     values.encode([*items, item(5000)])
@@ -111,13 +111,13 @@ def test_appending_to_a_long_list_stores_little(item):
 
 
 def test_equal_messages_without_ids_come_back_as_separate_objects():
-    values = Values()
+    values = ValueTree()
     first, second = values.decode(values.encode([HumanMessage("hi"), HumanMessage("hi")]))
     assert first is not second
 
 
 def test_a_conversation_that_is_copied_at_each_step_is_kept_in_memory_once():
-    values, conversation, sizes = Values(), [AIMessage("x" * 2000, id=str(number)) for number in range(40)], set()
+    values, conversation, sizes = ValueTree(), [AIMessage("x" * 2000, id=str(number)) for number in range(40)], set()
     for _ in range(10):
         conversation = copy.deepcopy(conversation)
         values.shadows.to_json({"messages": copy.deepcopy(conversation)})
@@ -128,7 +128,7 @@ def test_a_conversation_that_is_copied_at_each_step_is_kept_in_memory_once():
 
 
 def test_a_large_value_that_was_refused_with_another_is_stored_whole_later():
-    values, large = Values(), random.Random(1).randbytes(100_000)
+    values, large = ValueTree(), random.Random(1).randbytes(100_000)
     with pytest.raises(TypeError):
         values.encode_all([large, object()])
 
@@ -137,11 +137,11 @@ def test_a_large_value_that_was_refused_with_another_is_stored_whole_later():
 
 def test_the_warm_cache_is_bounded_by_bytes_and_valid_for_one_epoch():
     def big():
-        memory = Memory()
+        memory = SessionCache()
         memory.values.encode(random.Random(0).randbytes(35_000))
         return memory
 
-    cache, kept = WarmCache(100_000), {id: big() for id in "abc"}
+    cache, kept = IdleSessions(100_000), {id: big() for id in "abc"}
     for id, memory in kept.items():
         cache.keep(Lease(session_id=id, epoch=5), memory)
     warm = [cache.take(Lease(session_id=id), epoch) is kept[id] for id, epoch in zip("abc", (5, 6, 5), strict=True)]

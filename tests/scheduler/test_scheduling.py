@@ -7,7 +7,7 @@ import pytest
 import redis
 
 from stepwell import errors
-from stepwell_scheduler.cluster.gate import SESSION_SHARE
+from stepwell_scheduler.concurrency.slot_pool import SESSION_SHARE
 from tests.support.probing import Chat, deploy, say
 from tests.support.waiting import until
 

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from stepwell_scheduler.checkpoints.values import Values
+from stepwell_scheduler.storage.values import ValueTree
 
 STEP_BYTES = 12_000
 """What one change of a kilobyte may cost: the pieces around it and around its lengths, and the way to them."""
@@ -56,7 +56,7 @@ def stored(values):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_random_changes_to_random_shapes_cost_what_they_change(seed):
-    rng, values, steps = random.Random(seed), Values(), 300
+    rng, values, steps = random.Random(seed), ValueTree(), 300
     root = {"state": grow(rng, 4), "other": [grow(rng, 3)]}
     for step in range(steps):
         change(rng, root)
@@ -81,7 +81,7 @@ def test_random_changes_to_random_shapes_cost_what_they_change(seed):
     ids=["keys", "deep", "repetitive", "at the front", "window", "text", "object"],
 )
 def test_a_value_that_gains_a_kilobyte_a_step_is_stored_in_linear_space(shape):
-    rng, values, rows = random.Random(0), Values(), []
+    rng, values, rows = random.Random(0), ValueTree(), []
     for _ in range(300):
         rows.append(text(rng))
         ref = values.encode(shape(rows))
@@ -91,7 +91,7 @@ def test_a_value_that_gains_a_kilobyte_a_step_is_stored_in_linear_space(shape):
 
 
 def test_a_value_of_several_megabytes_comes_back_whole():
-    values, data = Values(), random.Random(0).randbytes(3 * 2**20 + 1)
+    values, data = ValueTree(), random.Random(0).randbytes(3 * 2**20 + 1)
 
     assert [values.decode(values.encode(data[:size])) == data[:size] for size in (2**20 - 7, 2**20, len(data))] == [
         True

@@ -5,7 +5,7 @@ from pydantic import ValidationError
 
 from stepwell._config.webhooks import WebhookSettings
 from stepwell.errors import InvalidArgument
-from stepwell_scheduler.webhooks.targets import check_allowed
+from stepwell_scheduler.app.webhook_targets import check_allowed
 
 SECRET = "whsec_" + "A" * 32
 SETTINGS = WebhookSettings(secret=SECRET, allowed_hosts=["Hooks.Example.com", "*.example.org", "http://app.test:8000/"])

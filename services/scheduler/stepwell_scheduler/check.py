@@ -16,11 +16,11 @@ from stepwell._config import Settings
 from stepwell._config.tools import DEFAULT_POLICY, Rate, ToolPolicy
 from stepwell._tools.for_graphs import rehearsing
 from stepwell.v1 import tool_pb2
-from stepwell_scheduler.agents import Agent, load_agents
-from stepwell_scheduler.calls.effects import preset_effect
-from stepwell_scheduler.calls.gateway import HOSTED_KEY
-from stepwell_scheduler.inventory import Inventory, take_inventory, tools_of
-from stepwell_scheduler.loopback import instrument_sdk
+from stepwell_scheduler.engine.agents import Agent, load_agents
+from stepwell_scheduler.engine.effects import preset_effect
+from stepwell_scheduler.engine.inventory import Inventory, take_inventory, tools_of
+from stepwell_scheduler.engine.loopback import instrument_sdk
+from stepwell_scheduler.policies.journal.gateway import HOSTED_KEY
 
 
 @dataclass(frozen=True)

@@ -7,33 +7,34 @@ import socket
 from stepwell._serving.host import Host
 from stepwell._tools.for_graphs import use_gateway
 from stepwell.v1 import budget_pb2, key_pb2, scheduler_pb2, session_pb2, tool_pb2, trace_pb2, usage_pb2, webhook_pb2
-from stepwell_scheduler.agents import load_agents
-from stepwell_scheduler.api.approvals import ToolServicer
-from stepwell_scheduler.api.forwarding import Forwarder
-from stepwell_scheduler.api.graphs import Graphs
-from stepwell_scheduler.api.reader import Reader
-from stepwell_scheduler.api.runs import SchedulerServicer
-from stepwell_scheduler.api.sessions import SessionServicer
-from stepwell_scheduler.bridge import Bridge
-from stepwell_scheduler.budgets import links as budgets
-from stepwell_scheduler.calls.instrument import instrument
-from stepwell_scheduler.calls.instrument_tools import GUARDED_TOOLS
-from stepwell_scheduler.calls.validation import load_repair_models
-from stepwell_scheduler.checkpoints.committer import Pacer
-from stepwell_scheduler.children.waiting import Nursery
+from stepwell_scheduler.app.approvals import ToolServicer
+from stepwell_scheduler.app.forwarding import Forwarder
+from stepwell_scheduler.app.graphs import Graphs
+from stepwell_scheduler.app.reader import Reader
+from stepwell_scheduler.app.runs import SchedulerServicer
+from stepwell_scheduler.app.sessions import SessionServicer
 from stepwell_scheduler.cluster.admission import Admission
 from stepwell_scheduler.cluster.drain import drain
-from stepwell_scheduler.cluster.lookout import Lookout
 from stepwell_scheduler.cluster.membership import Membership
 from stepwell_scheduler.cluster.watchdog import Watchdog
-from stepwell_scheduler.guardrails import links as guardrails
-from stepwell_scheduler.http.app import make_app
-from stepwell_scheduler.http.visit import Door
-from stepwell_scheduler.loopback import serve_loopback
-from stepwell_scheduler.memory import links as memory
+from stepwell_scheduler.cluster.work_watcher import WorkWatcher
+from stepwell_scheduler.concurrency.bridge import Bridge
+from stepwell_scheduler.engine.agents import load_agents
+from stepwell_scheduler.engine.instrument.all import instrument
+from stepwell_scheduler.engine.instrument.tools import GUARDED_TOOLS
+from stepwell_scheduler.engine.loopback import serve_loopback
+from stepwell_scheduler.http_api.request import Door
+from stepwell_scheduler.http_api.routes import make_app
 from stepwell_scheduler.peers import Peers
-from stepwell_scheduler.runs import capture, stalls
-from stepwell_scheduler.runs.executions import Executions
+from stepwell_scheduler.policies.budgets import policy as budgets
+from stepwell_scheduler.policies.compaction import policy as memory
+from stepwell_scheduler.policies.guardrails import policy as guardrails
+from stepwell_scheduler.policies.validation.policy import load_repair_models
+from stepwell_scheduler.runs import stalls
+from stepwell_scheduler.runs.children.waiting import ChildRunServices
+from stepwell_scheduler.runs.held_runs import Executions
+from stepwell_scheduler.storage import trace_sink as capture
+from stepwell_scheduler.storage.committer import CommitTimer
 
 
 async def setup(host: Host) -> None:
@@ -54,7 +55,7 @@ async def setup(host: Host) -> None:
     host.resources.callback(bridge.close)
     state, gateway, observer = (host.connect(name) for name in ("state", "toolgateway", "observer"))
     peers, patient_peers = (Peers(state, gateway, observer, patient=patient) for patient in (False, True))
-    executions = Executions(settings, agents, peers, patient_peers, Pacer(bridge))
+    executions = Executions(settings, agents, peers, patient_peers, CommitTimer(bridge))
 
     me = scheduler_pb2.RingMember(
         name=limits.name or f"{socket.gethostname()}:{host.address.rpartition(':')[2]}",
@@ -64,11 +65,11 @@ async def setup(host: Host) -> None:
     membership = Membership(me, settings, peers, executions.leases)
     membership.on_response = executions.hear
     admission = Admission(limits, membership, executions, host.tasks)
-    lookout = Lookout(membership, admission, executions, host.tasks)
+    lookout = WorkWatcher(membership, admission, executions, host.tasks)
 
     graphs, traces = Graphs(executions, membership, host), Forwarder(observer)
     reader = Reader(executions, graphs, admission.holder, host.closing)
-    executions.nursery = Nursery(executions, graphs, reader, admission.holder)
+    executions.nursery = ChildRunServices(executions, graphs, reader, admission.holder)
     host.serve(
         scheduler_pb2.DESCRIPTOR,
         "SchedulerService",

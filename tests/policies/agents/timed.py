@@ -20,7 +20,7 @@ from shapes import State, chain
 from stepwell.agents import arun_agent
 from stepwell.testing import ScriptedChatModel
 from stepwell.tools import hosted_tools
-from stepwell_scheduler.calls import idle
+from stepwell_scheduler.policies.idle import clock as idle
 
 IDLE_SECONDS = 0.05
 HOURS = Path(os.environ["PROBE_DIR"], "hours")

@@ -1,1 +1,1 @@
-"""The model and tool calls of an unchanged graph, and the chains that they pass."""
+"""A model call, a tool call, and the chain of links that each passes."""

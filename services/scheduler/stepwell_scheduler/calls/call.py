@@ -16,11 +16,11 @@ from stepwell._config.tools import DEFAULT_POLICY, ToolPolicy
 from stepwell.tools import ToolError
 from stepwell.v1.run_pb2 import EVENT_KIND_RESET
 from stepwell.v1.trace_pb2 import STEP_KIND_MODEL, STEP_KIND_TOOL, Step, StepKind
-from stepwell_scheduler.bridge import is_blocking
+from stepwell_scheduler.concurrency.bridge import is_blocking
 
 if TYPE_CHECKING:
-    from stepwell_scheduler.cluster.gate import Gate
-    from stepwell_scheduler.runs.scope import Scope
+    from stepwell_scheduler.concurrency.slot_pool import SlotPool
+    from stepwell_scheduler.context.run_context import Scope
 
 SCOPE: ContextVar["Scope | None"] = ContextVar("stepwell_scope", default=None)
 SCOPE_KEY = "__stepwell_scope"
@@ -66,7 +66,7 @@ class Call:
         self.priority = 0
         self.needs_slot = True
         self.holds_slot = False
-        self.gates: list[Gate] = []
+        self.gates: list[SlotPool] = []
         self.ran = False
         """Whether it has reached the model or the tool."""
         self.detached = False

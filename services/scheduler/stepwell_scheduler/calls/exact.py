@@ -17,7 +17,7 @@ from langchain_core.messages import BaseMessage
 from langgraph.types import Send
 from pydantic import BaseModel
 
-from stepwell_scheduler.checkpoints.values import pack, unpack
+from stepwell_scheduler.storage.values import pack, unpack
 
 _KIND = "__stepwell__"
 _COLLECTIONS: dict[str, Any] = {kind.__name__: kind for kind in (tuple, set, frozenset)}

@@ -20,7 +20,7 @@ from stepwell.v1.checkpoint_pb2 import Blob
 from stepwell.v1.journal_pb2 import CallOutcome
 from stepwell_scheduler import plain
 from stepwell_scheduler.calls import exact
-from stepwell_scheduler.checkpoints.values import Values, pack, unpack
+from stepwell_scheduler.storage.values import ValueTree, pack, unpack
 
 _SHARED_FROM_BYTES = 4096
 
@@ -39,7 +39,7 @@ def for_journal(result: Result, effect: str) -> CallOutcome | None:
         data = exact.encode(list(result))
         if len(payload := _pack(data)) <= _SHARED_FROM_BYTES:
             return CallOutcome(result=payload)
-        root = (values := Values()).encode(data)
+        root = (values := ValueTree()).encode(data)
     except (exact.Unrestorable, InputTooLarge) as error:
         return _of_lost(result, error) if effect == "write" else None
     return CallOutcome(result=b"", root=root, nodes=[Blob(ref=ref, node=node) for ref, node in values.nodes.items()])
@@ -94,7 +94,7 @@ def restore(outcome: CallOutcome, model_call_id: str | None) -> Result:
         raise failures.from_wire(outcome.failure)
     if outcome.HasField("exception"):
         raise _restore_exception(outcome.exception)
-    values = Values()
+    values = ValueTree()
     values.nodes = {blob.ref: blob.node for blob in outcome.nodes}
     value, writes, answers, *is_tuple = exact.decode(
         values.decode(outcome.root) if outcome.root else unpack(outcome.result)

@@ -6,9 +6,9 @@ from typing import Any, NoReturn
 from langgraph._internal._constants import CONFIG_KEY_TASK_ID
 
 from stepwell.v1.run_pb2 import RUN_STATE_SUCCEEDED, RunError, RunReason
-from stepwell_scheduler.bridge import blocks_a_loop, wait
 from stepwell_scheduler.calls.call import SHARED_WORKER, Call, Detached, ModelCall, Next, ToolCall
-from stepwell_scheduler.runs.latch import PATIENCE, Stop, Stopped, failure
+from stepwell_scheduler.concurrency.bridge import blocks_a_loop, wait
+from stepwell_scheduler.context.stop_signal import PATIENCE, Stop, Stopped, failure
 
 
 class Refused(Stopped):

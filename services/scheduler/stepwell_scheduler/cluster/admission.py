@@ -14,10 +14,10 @@ from stepwell.errors import RunNotFound, Unavailable
 from stepwell.v1.cluster_pb2 import Ticket
 from stepwell.v1.run_pb2 import Run
 from stepwell.v1.run_state_pb2 import AcceptRunRequest, Claim, Claimant, ClaimRunRequest
-from stepwell_scheduler.cluster.fair_queue import FairQueue
 from stepwell_scheduler.cluster.membership import Membership
-from stepwell_scheduler.cluster.quarantine import REPEATED_CRASHES
-from stepwell_scheduler.runs.executions import Executions
+from stepwell_scheduler.concurrency.fair_queue import FairQueue
+from stepwell_scheduler.policies.journal.quarantine import REPEATED_CRASHES
+from stepwell_scheduler.runs.held_runs import Executions
 
 _WAITING = Gauge("stepwell_runs_waiting", "Ready runs that wait for room on this scheduler.")
 # Claims in flight. A run that arrives behind a burst is then ordered against the rest of that burst.

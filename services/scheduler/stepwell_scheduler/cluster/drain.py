@@ -6,7 +6,7 @@ import time
 from stepwell_scheduler.cluster.admission import Admission
 from stepwell_scheduler.cluster.membership import Membership
 from stepwell_scheduler.cluster.watchdog import Watchdog
-from stepwell_scheduler.runs.executions import Executions
+from stepwell_scheduler.runs.held_runs import Executions
 
 _HAND_BACK_SECONDS = 1.5
 """The end of the grace period, which is kept for releasing the runs that are cut off."""

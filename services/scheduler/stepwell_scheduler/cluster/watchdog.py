@@ -18,12 +18,12 @@ from typing import NoReturn
 import structlog
 
 from stepwell.v1.run_pb2 import RUN_REASON_ERROR, RunError
-from stepwell_scheduler.bridge import Bridge
-from stepwell_scheduler.calls import exchanges
 from stepwell_scheduler.calls.call import SCOPE
-from stepwell_scheduler.calls.instrument_queues import scope_of
-from stepwell_scheduler.runs.latch import Stop, failure
-from stepwell_scheduler.runs.scope import Scope
+from stepwell_scheduler.concurrency.bridge import Bridge
+from stepwell_scheduler.context.run_context import Scope
+from stepwell_scheduler.context.stop_signal import Stop, failure
+from stepwell_scheduler.engine import model_calls as exchanges
+from stepwell_scheduler.engine.instrument.queues import scope_of
 from stepwell_scheduler.runs.stacks import frames_of, own_line
 
 log = structlog.get_logger()

@@ -1,1 +1,1 @@
-"""Records what a graph asks of the world, and runs a graph again on the recording."""
+"""Runs a graph again on the recording of a run."""

@@ -20,15 +20,15 @@ from stepwell.v1.journal_pb2 import CallOutcome
 from stepwell.v1.run_pb2 import RUN_STATE_FAILED
 from stepwell.v1.trace_pb2 import STEP_KIND_UNSPECIFIED
 from stepwell_scheduler import plain
-from stepwell_scheduler.agents import Agent
-from stepwell_scheduler.bridge import Bridge, is_blocking, run_blocking
 from stepwell_scheduler.calls import outcomes
 from stepwell_scheduler.calls.call import Call, Chains, ModelCall, Next, ToolCall, current_config
-from stepwell_scheduler.replay import noting
+from stepwell_scheduler.concurrency.bridge import Bridge, is_blocking, run_blocking
+from stepwell_scheduler.context.run_context import Scope
+from stepwell_scheduler.context.stop_signal import Stopped
+from stepwell_scheduler.engine.agents import Agent
+from stepwell_scheduler.policies.tracing import exchanges as noting
 from stepwell_scheduler.replay.differences import essence, excerpts, first_difference
 from stepwell_scheduler.replay.tape import Tape, Track
-from stepwell_scheduler.runs.latch import Stopped
-from stepwell_scheduler.runs.scope import Scope
 
 _CALLS = {
     pb.EXCHANGE_KIND_MODEL: ("the call to the model", "messages"),

@@ -19,20 +19,20 @@ from stepwell.testing._replay import Replay
 from stepwell.v1 import run_pb2
 from stepwell.v1.recording_pb2 import Recording
 from stepwell_scheduler import plain
-from stepwell_scheduler.agents import Agent, Graph, altered, load_agents
-from stepwell_scheduler.bridge import Bridge
 from stepwell_scheduler.calls.call import ON_STRAY_CALL, SCOPE, SCOPE_KEY
-from stepwell_scheduler.calls.instrument import instrument
-from stepwell_scheduler.checkpoints.values import unpack
-from stepwell_scheduler.factories import EXECUTION
+from stepwell_scheduler.concurrency.bridge import Bridge
+from stepwell_scheduler.context.stop_signal import Stopped
+from stepwell_scheduler.engine.agents import Agent, Graph, altered, load_agents
+from stepwell_scheduler.engine.factories import EXECUTION
+from stepwell_scheduler.engine.instrument.all import instrument
+from stepwell_scheduler.engine.run_config import fit_context, make_config, make_context
+from stepwell_scheduler.policies.tracing.exchanges import as_spec
 from stepwell_scheduler.replay import tape
 from stepwell_scheduler.replay.differences import essence
-from stepwell_scheduler.replay.noting import as_spec
 from stepwell_scheduler.replay.player import Player, RecordedStore, explain
-from stepwell_scheduler.runs import attributes
 from stepwell_scheduler.runs.driver import output_of
-from stepwell_scheduler.runs.latch import Stopped
-from stepwell_scheduler.runs.run_config import fit_context, make_config, make_context
+from stepwell_scheduler.storage import attributes
+from stepwell_scheduler.storage.values import unpack
 
 _THREADS = 256
 

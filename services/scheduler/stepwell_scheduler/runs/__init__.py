@@ -1,1 +1,1 @@
-"""One run, from its claim to its release."""
+"""One run's life on this scheduler, from its claim to its release."""

@@ -20,24 +20,26 @@ from stepwell.v1 import run_pb2
 from stepwell.v1.journal_pb2 import RaiseFenceRequest
 from stepwell.v1.run_state_pb2 import Outcome, Release
 from stepwell_scheduler import plain
-from stepwell_scheduler.agents import Graph
 from stepwell_scheduler.calls.call import SCOPE, SCOPE_KEY, SHARED_WORKER
-from stepwell_scheduler.calls.instrument_queues import note_lineage
-from stepwell_scheduler.calls.watching import messages_handler
-from stepwell_scheduler.children.starter import Starter
-from stepwell_scheduler.factories import EXECUTION
-from stepwell_scheduler.guardrails.links import guard_input
-from stepwell_scheduler.identity import acting_for
-from stepwell_scheduler.loopback import ACTING_FOR
-from stepwell_scheduler.replay import noting
-from stepwell_scheduler.runs import attributes, details, recovery, tidying, turn
-from stepwell_scheduler.runs.compatibility import check_compatible
-from stepwell_scheduler.runs.latch import failure
-from stepwell_scheduler.runs.recorder import NOTHING
-from stepwell_scheduler.runs.run_config import add_thread_metadata, fit_context, make_config, make_context
+from stepwell_scheduler.context.run_context import Scope
+from stepwell_scheduler.context.secrets import unseal
+from stepwell_scheduler.context.stop_signal import failure
+from stepwell_scheduler.engine.agents import Graph
+from stepwell_scheduler.engine.factories import EXECUTION
+from stepwell_scheduler.engine.instrument.queues import note_lineage
+from stepwell_scheduler.engine.loopback import ACTING_FOR
+from stepwell_scheduler.engine.run_config import add_thread_metadata, fit_context, make_config, make_context
+from stepwell_scheduler.engine.upgrades import check_compatible
+from stepwell_scheduler.engine.users import acting_for
+from stepwell_scheduler.engine.watching import messages_handler
+from stepwell_scheduler.policies.guardrails.policy import guard_input
+from stepwell_scheduler.policies.tracing import exchanges as noting
+from stepwell_scheduler.runs import open_calls as tidying
+from stepwell_scheduler.runs import recovery, turn
+from stepwell_scheduler.runs.children.starter import Starter
 from stepwell_scheduler.runs.run_saver import RunSaver
-from stepwell_scheduler.runs.scope import Scope
-from stepwell_scheduler.runs.secrets import unseal
+from stepwell_scheduler.storage import attributes, details
+from stepwell_scheduler.storage.event_sink import NOTHING
 
 
 def output_of(graph: Graph, values: Any) -> Any:
@@ -63,7 +65,7 @@ class Driver:
         """The ids of the interrupts that stopped the graph, in order. A breakpoint has none."""
         self._scope = scope
         self._claim = scope.claim
-        self._attributes = attributes.SessionAttributes(scope.claim.attributes, scope.archive, scope.committer)
+        self._attributes = attributes.SessionAttributes(scope.claim.attributes, scope.checkpoints, scope.committer)
         self._saver = RunSaver(scope, self._attributes)
 
     async def run(self) -> Release:
@@ -89,7 +91,7 @@ class Driver:
                 if claim.run.checkpoint_id and await self._is_at_breakpoint(graph):
                     return Release(state=run_pb2.RUN_STATE_PAUSED, reason=run_pb2.RUN_REASON_INTERRUPT)
                 release = await self._stream(graph, await self._prepare(graph), config)
-                if answers := await recovery.answers_across_edit(claim, release.outcome.questions, scope.archive):
+                if answers := await recovery.answers_across_edit(claim, release.outcome.questions, scope.checkpoints):
                     self._asked = None
                     release = await self._stream(graph, await guard_input(scope, answers), config)
                 return release
@@ -104,15 +106,17 @@ class Driver:
 
     async def _is_at_breakpoint(self, graph: Graph) -> bool:
         run = self._claim.run.run
-        return run.attempt > 1 and await recovery.is_at_unreported_breakpoint(graph, self._scope.archive, run.segment)
+        return run.attempt > 1 and await recovery.is_at_unreported_breakpoint(
+            graph, self._scope.checkpoints, run.segment
+        )
 
     async def _prepare(self, graph: Graph) -> Any:
         """Put the session in order, and return the graph's input."""
-        scope, claim, archive = self._scope, self._claim, self._scope.archive
+        scope, claim, checkpoints = self._scope, self._claim, self._scope.checkpoints
         if claim.run.run.attempt > 1 or claim.unfinished_run_id:
             await scope.bridge.call(self._fence_earlier_holders())
         if claim.undo_run_ids:
-            await tidying.undo_runs(claim, archive, self._attributes)
+            await tidying.undo_runs(claim, checkpoints, self._attributes)
             self._saver.forgotten = await tidying.forget_undone_writes(scope)
         if not claim.run.checkpoint_id:
             noting.note_settings(scope)
@@ -120,7 +124,7 @@ class Driver:
             if input is not None:
                 await tidying.close_open_calls(scope, graph, self._saver)
             else:
-                await recovery.check_continuable(archive)
+                await recovery.check_continuable(checkpoints)
             if claim.unfinished_run_id and not claim.undo_run_ids:
                 with scope.committer as draft:
                     draft.tidied = True
@@ -128,11 +132,11 @@ class Driver:
             if input is not None:
                 return input
         else:
-            await check_compatible(scope.agent, graph, archive, claim.run, claim.previous_version)
+            await check_compatible(scope.agent, graph, checkpoints, claim.run, claim.previous_version)
             scope.approved_calls |= await recovery.approved_calls(scope)
-        if abandoned := await scope.bridge.call(recovery.abandoned_steps(claim, archive, scope.peers)):
+        if abandoned := await scope.bridge.call(recovery.abandoned_steps(claim, checkpoints, scope.peers)):
             scope.recorder.event(run_pb2.EVENT_KIND_RESET, (), {"step_ids": abandoned})
-        answers = await guard_input(scope, await recovery.continuation(claim, archive))
+        answers = await guard_input(scope, await recovery.continuation(claim, checkpoints))
         noting.note_answers(scope, answers)
         if claim.spec.turn.command_json and not claim.obeyed:
             answers, self._saver.commanded = await turn.with_command(scope, answers), True

@@ -15,15 +15,15 @@ from stepwell.v1 import run_state_pb2 as pb
 from stepwell.v1.checkpoint_pb2 import Lease
 from stepwell.v1.journal_pb2 import RaiseFenceRequest, ReadJournalRequest
 from stepwell.v1.tool_pb2 import TOOL_CALL_STATE_HELD, TOOL_CALL_STATE_UNKNOWN
-from stepwell_scheduler.bridge import wait
-from stepwell_scheduler.checkpoints import upkeep
-from stepwell_scheduler.checkpoints.records import ROOT
-from stepwell_scheduler.runs import details
+from stepwell_scheduler.concurrency.bridge import wait
+from stepwell_scheduler.context.run_context import Scope
+from stepwell_scheduler.context.stop_signal import PATIENCE, Stop
 from stepwell_scheduler.runs.driver import Driver
 from stepwell_scheduler.runs.followers import Followers
-from stepwell_scheduler.runs.latch import PATIENCE, Stop
-from stepwell_scheduler.runs.recorder import NOTHING
-from stepwell_scheduler.runs.scope import Scope
+from stepwell_scheduler.storage import details
+from stepwell_scheduler.storage import history as upkeep
+from stepwell_scheduler.storage.event_sink import NOTHING
+from stepwell_scheduler.storage.records import ROOT
 
 log = structlog.get_logger()
 
@@ -139,7 +139,7 @@ class Execution:
             release.outcome.unknown_call_ids[:] = await self._open_calls()
         try:
             if release.state == run_pb2.RUN_STATE_SUCCEEDED and await self._is_oversized():
-                await upkeep.prune(scope.archive, _KEPT_CHECKPOINTS, finished_tasks=True)
+                await upkeep.prune(scope.checkpoints, _KEPT_CHECKPOINTS, finished_tasks=True)
             if scope.detailed:
                 details.note_outcome(scope, release.outcome)
             await wait(scope.committer.release(release))
@@ -154,7 +154,7 @@ class Execution:
 
     async def _open_calls(self) -> list[str]:
         """From the journal: the stop may have come before the graph asked again for every call that was cut off."""
-        request = ReadJournalRequest(session=self.scope.archive.session, run_id=self.lease.run_id)
+        request = ReadJournalRequest(session=self.scope.checkpoints.session, run_id=self.lease.run_id)
         calls = (entry.call for entry in (await self.scope.peers.journal.ReadJournal(request)).entries)
         return [call.id for call in calls if call.state in (TOOL_CALL_STATE_UNKNOWN, TOOL_CALL_STATE_HELD)]
 
@@ -172,7 +172,7 @@ class Execution:
         ended = self._with_output(response.run.run) if followers and request.HasField("release") else None
         for follower in followers:
             if follower.wants_events and request.events:
-                follower.inbox.append((response.first_sequence, request.events, self.scope.archive))
+                follower.inbox.append((response.first_sequence, request.events, self.scope.checkpoints))
                 follower.wake(stale=False)
             if ended is not None:
                 follower.ended = ended
@@ -182,7 +182,7 @@ class Execution:
 
     def _with_output(self, run: run_pb2.Run) -> run_pb2.Run:
         if run.state == run_pb2.RUN_STATE_SUCCEEDED and self._driver.output is not NOTHING:
-            run.output_json = self.scope.archive.memory.values.shadows.to_json(self._driver.output).decode()
+            run.output_json = self.scope.checkpoints.cache.values.shadows.to_json(self._driver.output).decode()
         return run
 
     def _failed(self, error: Exception) -> None:

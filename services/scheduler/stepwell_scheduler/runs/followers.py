@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from stepwell.v1.run_pb2 import Run
 from stepwell.v1.run_state_pb2 import RunRef, StoredEvent
-from stepwell_scheduler.checkpoints.archive import Archive
+from stepwell_scheduler.storage.checkpoints import CheckpointReader
 
 # A watcher that falls further behind reads from state.
 _INBOX_COMMITS = 64
@@ -20,7 +20,7 @@ class Follower:
     woken: asyncio.Event = field(default_factory=asyncio.Event)
     stale: bool = True
     """The run may have changed in a way that only state can tell."""
-    inbox: deque[tuple[int, Sequence[StoredEvent], Archive]] = field(
+    inbox: deque[tuple[int, Sequence[StoredEvent], CheckpointReader]] = field(
         default_factory=lambda: deque(maxlen=_INBOX_COMMITS)
     )
     """What this scheduler has just committed: the first sequence, the events, and where their blobs are."""

@@ -11,17 +11,17 @@ from stepwell.errors import InvalidArgument
 from stepwell.v1 import run_pb2
 from stepwell.v1.journal_pb2 import JournalEntry
 from stepwell.v1.run_state_pb2 import Claim, Question, ReadRunRequest, RunRef
-from stepwell_scheduler.agents import Graph
-from stepwell_scheduler.calls.approved import still_to_run
 from stepwell_scheduler.calls.call import task_of_step
-from stepwell_scheduler.checkpoints.archive import Archive
-from stepwell_scheduler.checkpoints.records import CONTROL_CHANNELS, ROOT, read_header, writes_of
-from stepwell_scheduler.checkpoints.saver import address
+from stepwell_scheduler.context.run_context import Scope
+from stepwell_scheduler.engine.agents import Graph
+from stepwell_scheduler.engine.run_config import SEGMENT_KEY
+from stepwell_scheduler.engine.saver import address
+from stepwell_scheduler.engine.upgrades import subgraph_at
 from stepwell_scheduler.peers import Peers
-from stepwell_scheduler.runs.compatibility import subgraph_at
-from stepwell_scheduler.runs.run_config import SEGMENT_KEY
-from stepwell_scheduler.runs.scope import Scope
-from stepwell_scheduler.runs.tidying import read_journal
+from stepwell_scheduler.policies.journal.approvals import still_to_run
+from stepwell_scheduler.runs.open_calls import read_journal
+from stepwell_scheduler.storage.checkpoints import CheckpointReader
+from stepwell_scheduler.storage.records import CONTROL_CHANNELS, ROOT, read_header, writes_of
 
 
 async def approved_calls(scope: Scope) -> dict[str, JournalEntry]:
@@ -31,7 +31,7 @@ async def approved_calls(scope: Scope) -> dict[str, JournalEntry]:
     return still_to_run(await scope.bridge.call(read_journal(scope, scope.run_id)))
 
 
-async def continuation(claim: Claim, archive: Archive) -> Command[Any] | None:
+async def continuation(claim: Claim, checkpoints: CheckpointReader) -> Command[Any] | None:
     """The graph's input. Anything but None or answers would change the task ids on which the journal depends.
 
     Answers go by interrupt id, which keeps None and {} apart from no answer. One that has been consumed is not sent
@@ -40,26 +40,30 @@ async def continuation(claim: Claim, archive: Archive) -> Command[Any] | None:
     answers = {
         question.interrupt.id: json.loads(question.answer_json)
         for question in claim.answers
-        if not await _is_consumed(question, archive)
+        if not await _is_consumed(question, checkpoints)
     }
     return Command(resume=answers) if answers else None
 
 
-async def answers_across_edit(claim: Claim, asked: Sequence[Question], archive: Archive) -> Command[Any] | None:
+async def answers_across_edit(
+    claim: Claim, asked: Sequence[Question], checkpoints: CheckpointReader
+) -> Command[Any] | None:
     """An edit gives its interrupts new ids. A question that comes again word for word still gets its answer."""
-    record = await archive.get(ROOT) if claim.answers and asked else None
+    record = await checkpoints.get(ROOT) if claim.answers and asked else None
     if record is None or read_header(record).metadata["source"] != "update":
         return None
-    unused = [one for one in claim.answers if one.checkpoint_id < record.id and not await _is_consumed(one, archive)]
+    unused = [
+        one for one in claim.answers if one.checkpoint_id < record.id and not await _is_consumed(one, checkpoints)
+    ]
     given = {one.interrupt.value_json: json.loads(one.answer_json) for one in unused}
     again = [one.interrupt for one in asked if not one.answered and one.interrupt.value_json in given]
     distinct = len(given) == len(unused) and len(again) == len({one.value_json for one in again})
     return Command(resume={one.id: given[one.value_json] for one in again}) if again and distinct else None
 
 
-async def check_continuable(archive: Archive) -> None:
+async def check_continuable(checkpoints: CheckpointReader) -> None:
     """With no input, a new run would take up another's tasks without that run's journal, and repeat its writes."""
-    record = await archive.get(ROOT)
+    record = await checkpoints.get(ROOT)
     if record is None or record.run_id:
         raise InvalidArgument(
             "a null input continues a session after an edit, a rollback or a fork; "
@@ -67,21 +71,21 @@ async def check_continuable(archive: Archive) -> None:
         )
 
 
-async def _is_consumed(question: Question, archive: Archive) -> bool:
-    if (record := await archive.get(question.namespace, question.checkpoint_id)) is None:
+async def _is_consumed(question: Question, checkpoints: CheckpointReader) -> bool:
+    if (record := await checkpoints.get(question.namespace, question.checkpoint_id)) is None:
         return True
     refs = [one.value for one in writes_of(record) if (one.task_id, one.channel) == (question.task_id, RESUME)]
-    return any(len(consumed) > question.answered for consumed in await archive.decode(refs))
+    return any(len(consumed) > question.answered for consumed in await checkpoints.decode(refs))
 
 
-async def is_at_unreported_breakpoint(graph: Graph, archive: Archive, segment: int) -> bool:
+async def is_at_unreported_breakpoint(graph: Graph, checkpoints: CheckpointReader, segment: int) -> bool:
     """To LangGraph, continuing passes a breakpoint. That is wrong if the crash came before the run could pause."""
     graphs = [graph, *(subgraph for _, subgraph in graph.get_subgraphs(recurse=True))]
     if not any(
         getattr(one, name, ()) for one in graphs for name in ("interrupt_before_nodes", "interrupt_after_nodes")
     ):
         return False
-    snapshots: list[Any] = [await graph.aget_state(address(archive), subgraphs=True)]
+    snapshots: list[Any] = [await graph.aget_state(address(checkpoints), subgraphs=True)]
     for snapshot in snapshots:
         snapshots += [task.state for task in snapshot.tasks if hasattr(task.state, "tasks")]
         part = subgraph_at(graph, snapshot.config["configurable"].get("checkpoint_ns", ROOT))
@@ -94,7 +98,7 @@ async def is_at_unreported_breakpoint(graph: Graph, archive: Archive, segment: i
     return False
 
 
-async def abandoned_steps(claim: Claim, archive: Archive, peers: Peers) -> list[str]:
+async def abandoned_steps(claim: Claim, checkpoints: CheckpointReader, peers: Peers) -> list[str]:
     """The steps that have shown watchers part of a reply, in tasks that are about to run again."""
     streamed: dict[str, set[str]] = {}
     request = ReadRunRequest(run=RunRef(tenant=claim.lease.tenant, run_id=claim.lease.run_id), after_sequence=0)
@@ -111,7 +115,7 @@ async def abandoned_steps(claim: Claim, archive: Archive, peers: Peers) -> list[
         return []
     finished = {
         task_of_step(write.task_id)
-        async for record in archive.scan()
+        async for record in checkpoints.scan()
         for write in record.writes
         if write.channel not in CONTROL_CHANNELS
     }

@@ -15,12 +15,18 @@ from stepwell.v1.checkpoint_pb2 import StoredCheckpoint, StoredWrite
 from stepwell.v1.run_pb2 import RUN_REASON_ERROR, RUN_STATE_QUEUED, Interrupt
 from stepwell.v1.run_state_pb2 import Question, Release
 from stepwell_scheduler import plain
-from stepwell_scheduler.bridge import wait
-from stepwell_scheduler.calls import approved, tries
+from stepwell_scheduler.calls import tries
 from stepwell_scheduler.calls.call import PARENT, ToolCall
-from stepwell_scheduler.checkpoints.archive import Archive
-from stepwell_scheduler.checkpoints.forgotten import sign_forgotten
-from stepwell_scheduler.checkpoints.records import (
+from stepwell_scheduler.concurrency.bridge import wait
+from stepwell_scheduler.context.run_context import Scope
+from stepwell_scheduler.context.stop_signal import PATIENCE, Stop, Stopped, failure
+from stepwell_scheduler.engine.saver import Saver
+from stepwell_scheduler.policies.journal import approvals as approved
+from stepwell_scheduler.runs.open_calls import close_in_place
+from stepwell_scheduler.storage import attributes
+from stepwell_scheduler.storage.checkpoints import CheckpointReader
+from stepwell_scheduler.storage.forgotten import sign_forgotten
+from stepwell_scheduler.storage.records import (
     CONTROL_CHANNELS,
     OUTPUT,
     RESTART_KEY,
@@ -28,11 +34,6 @@ from stepwell_scheduler.checkpoints.records import (
     inherited_from,
     outlives_its_task,
 )
-from stepwell_scheduler.checkpoints.saver import Saver
-from stepwell_scheduler.runs import attributes
-from stepwell_scheduler.runs.latch import PATIENCE, Stop, Stopped, failure
-from stepwell_scheduler.runs.scope import Scope
-from stepwell_scheduler.runs.tidying import close_in_place
 
 _WRITES_SECONDS = 0.05
 
@@ -54,7 +55,7 @@ class RunSaver(Saver):
         """The next writes are those of a command's `update` and `goto`, which must never be sent twice."""
         self.forgotten: list[StoredWrite] | None = None
         """After undoing other runs: the list of their writes, for the next root checkpoint, which ends the tidying."""
-        self._archive = scope.archive
+        self._checkpoints = scope.checkpoints
         self._committer = scope.committer
         self._latch = scope.latch
         self._approved_calls = scope.approved_calls
@@ -62,17 +63,17 @@ class RunSaver(Saver):
         self._buffered = scope.buffered
         self._namespace = ROOT
 
-    async def archive(self, thread_id: str) -> Archive:
-        return self._archive
+    async def checkpoints_of(self, thread_id: str) -> CheckpointReader:
+        return self._checkpoints
 
-    async def save(self, archive: Archive, part: StoredCheckpoint, source: str | None) -> None:
+    async def save(self, checkpoints: CheckpointReader, part: StoredCheckpoint, source: str | None) -> None:
         # What a stopped graph goes on to write may rest on an exception that it swallowed.
         if self._latch.sealed:
             return
         if source is None:
             self._latch.finished_tasks.update(one.task_id for one in part.writes if one.channel not in CONTROL_CHANNELS)
             obeyed, self.commanded = self.commanded, False
-            archive.stage(part, obeyed=obeyed)
+            checkpoints.stage(part, obeyed=obeyed)
             # Waiting here for the superstep's commit would deadlock a DeltaChannel, whose `put` waits for this.
             if any(write.index < 0 for write in part.writes):
                 self._committer.flush()
@@ -82,11 +83,11 @@ class RunSaver(Saver):
         part.run_id = self._committer.lease.run_id
         if part.namespace == ROOT:
             self.advanced = True
-            part.attributes = attributes.encode(archive, self._attributes.stored)
-            part.writes.extend(inherited_from(archive.memory.records.get((ROOT, part.parent_id))))
+            part.attributes = attributes.encode(checkpoints, self._attributes.stored)
+            part.writes.extend(inherited_from(checkpoints.cache.records.get((ROOT, part.parent_id))))
             part.writes.extend(self.forgotten or ())
             sign_forgotten(part, self._committer.lease.run_id)
-        archive.stage(part)
+        checkpoints.stage(part)
         if part.namespace == ROOT and self.forgotten is not None:
             self.forgotten = None
             with self._committer as draft:
@@ -98,7 +99,7 @@ class RunSaver(Saver):
             # No node runs before the next commit: that of the first superstep, or of the run's release.
             self._committer.flush_within(_WRITES_SECONDS)
         else:
-            await archive.bridge.lull()
+            await checkpoints.bridge.lull()
             try:
                 await wait(self._committer.flush())
             except Exception as error:
@@ -107,20 +108,22 @@ class RunSaver(Saver):
         if self._latch.control.drain_reason and part.namespace != ROOT and source != "input":
             await self._stop_subgraph()
 
-    def encode(self, archive: Archive, values: Iterable[Any], beside: Iterable[bytes] = ()) -> Sequence[bytes]:
+    def encode(
+        self, checkpoints: CheckpointReader, values: Iterable[Any], beside: Iterable[bytes] = ()
+    ) -> Sequence[bytes]:
         try:
-            return super().encode(archive, values, beside)
+            return super().encode(checkpoints, values, beside)
         except InputTooLarge as error:
             # LangGraph would hear of a write's failure only at the graph's end.
             self._refuse(Stop(failure(RUN_REASON_ERROR, plain.to_error(error, with_traceback=False)), PATIENCE))
             raise
 
     def keep_output(self, output: Any) -> None:
-        if latest := self._archive.memory.latest.get(ROOT):
+        if latest := self._checkpoints.cache.latest.get(ROOT):
             # What no checkpoint could hold is then left to the reader's graph.
             with contextlib.suppress(TypeError, InputTooLarge):
-                write = StoredWrite(channel=OUTPUT, value=self._archive.memory.values.encode(output))
-                self._archive.stage(StoredCheckpoint(id=latest, writes=[write]))
+                write = StoredWrite(channel=OUTPUT, value=self._checkpoints.cache.values.encode(output))
+                self._checkpoints.stage(StoredCheckpoint(id=latest, writes=[write]))
 
     def _refuse(self, stop: Stop) -> None:
         """End the run with nothing more stored, so that a retry starts the task again."""

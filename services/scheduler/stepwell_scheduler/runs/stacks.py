@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
 
-from stepwell_scheduler.calls.instrument_queues import scope_of
-from stepwell_scheduler.calls.instrument_threads import works_for
-from stepwell_scheduler.runs.scope import Scope
+from stepwell_scheduler.context.run_context import Scope
+from stepwell_scheduler.engine.instrument.queues import scope_of
+from stepwell_scheduler.engine.instrument.threads import works_for
 
 _LIBRARIES = (sysconfig.get_path("stdlib"), "<")
 _FRAMEWORKS = ("stepwell", "langgraph", "langchain")

@@ -10,10 +10,10 @@ from prometheus_client import Gauge
 from stepwell.v1 import run_pb2
 from stepwell.v1.run_state_pb2 import Release
 from stepwell_scheduler.calls.call import ToolCall
-from stepwell_scheduler.calls.limits import Steps
-from stepwell_scheduler.runs.executions import Executions
-from stepwell_scheduler.runs.latch import Stop, failure
-from stepwell_scheduler.runs.scope import Scope
+from stepwell_scheduler.context.run_context import Scope
+from stepwell_scheduler.context.stop_signal import Stop, failure
+from stepwell_scheduler.policies.steps.policy import Steps
+from stepwell_scheduler.runs.held_runs import Executions
 from stepwell_scheduler.runs.stacks import waiting_lines
 
 log = structlog.get_logger()

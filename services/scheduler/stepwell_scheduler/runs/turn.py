@@ -7,9 +7,9 @@ from typing import Any
 from langgraph.types import Command, Send
 
 from stepwell.v1.run_state_pb2 import Turn
-from stepwell_scheduler.agents import Graph, altered
-from stepwell_scheduler.guardrails.links import guard_input
-from stepwell_scheduler.runs.scope import Scope
+from stepwell_scheduler.context.run_context import Scope
+from stepwell_scheduler.engine.agents import Graph, altered
+from stepwell_scheduler.policies.guardrails.policy import guard_input
 
 
 def with_breakpoints(graph: Graph, turn: Turn) -> Graph:

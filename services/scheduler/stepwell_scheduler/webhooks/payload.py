@@ -12,8 +12,8 @@ from stepwell._wire.spelling import name_of
 from stepwell.v1.outbox_pb2 import TakenWebhook
 from stepwell.v1.run_pb2 import RunReason, RunState
 from stepwell.v1.run_state_pb2 import ReadRunResponse
-from stepwell_scheduler.http.segments import Segment, labels_of, status_of
-from stepwell_scheduler.runs.details import as_interrupts
+from stepwell_scheduler.app.segments import Segment, labels_of, status_of
+from stepwell_scheduler.storage.details import as_interrupts
 
 MAX_VALUES_BYTES = 2**20
 

@@ -12,11 +12,11 @@ from stepwell._serving.host import Host
 from stepwell.errors import ConfigError, InvalidArgument, RunNotFound, Unavailable
 from stepwell.v1.outbox_pb2 import ReportWebhookRequest, TakenWebhook, TakeWebhooksRequest
 from stepwell.v1.run_state_pb2 import ReadRunRequest, ReadRunResponse, RunRef
-from stepwell_scheduler.api.reader import Reader
+from stepwell_scheduler.app.reader import Reader
+from stepwell_scheduler.app.webhook_targets import OPERATORS, check_allowed
 from stepwell_scheduler.cluster.membership import Membership
 from stepwell_scheduler.peers import Peers
 from stepwell_scheduler.webhooks.payload import make_body, sign
-from stepwell_scheduler.webhooks.targets import OPERATORS, check_allowed
 
 log = structlog.get_logger()
 

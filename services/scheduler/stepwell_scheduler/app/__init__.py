@@ -1,0 +1,1 @@
+"""What a client can ask of a scheduler, written once for every protocol."""

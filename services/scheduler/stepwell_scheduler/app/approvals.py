@@ -1,0 +1,80 @@
+"""ToolService, which is the gateway's, except that an approval is first checked against today's graph."""
+
+import json
+
+from stepwell._auth.principal import Principal
+from stepwell._serving.batch_channel import BatchChannel
+from stepwell._tools.arguments import schema_of
+from stepwell._wire.ids import parse_run_id
+from stepwell.errors import IncompatibleAgent, RunNotFound
+from stepwell.v1 import tool_pb2 as pb
+from stepwell.v1.checkpoint_pb2 import SessionRef
+from stepwell.v1.journal_pb2 import JournalEntry, ReadJournalRequest
+from stepwell.v1.run_pb2 import RUN_STATE_PAUSED
+from stepwell.v1.run_state_pb2 import ReadRunRequest, ReadRunResponse, RunRef
+from stepwell_scheduler.app.forwarding import Forwarder
+from stepwell_scheduler.app.graphs import Graphs
+from stepwell_scheduler.engine.agents import Graph
+from stepwell_scheduler.engine.inventory import tools_of
+from stepwell_scheduler.engine.upgrades import check_compatible
+from stepwell_scheduler.peers import Peers
+from stepwell_scheduler.policies.journal import approvals as approved
+from stepwell_scheduler.policies.validation.policy import schema_text
+
+
+class ToolServicer(Forwarder):
+    def __init__(self, gateway: BatchChannel, peers: Peers, graphs: Graphs) -> None:
+        super().__init__(gateway)
+        self._peers = peers
+        self._graphs = graphs
+
+    async def DecideApproval(self, request: pb.DecideApprovalRequest, caller: Principal) -> pb.DecideApprovalResponse:
+        if request.approve and (found := await self._paused_run(request.run_id, caller)):
+            if (agent := found.run.run.agent) not in self._graphs.agents:
+                return await self._graphs.forward(agent, request, pb.DecideApprovalResponse, caller)
+            session = SessionRef(tenant=caller.tenant, session_id=found.run.run.session_id)
+            journal = await self._peers.journal.ReadJournal(
+                ReadJournalRequest(session=session, run_id=found.run.run.id)
+            )
+            for entry in journal.entries:
+                if entry.call.id == request.call_id and entry.call.state == pb.TOOL_CALL_STATE_AWAITING_APPROVAL:
+                    await self._check(entry, found, caller.tenant)
+        response: pb.DecideApprovalResponse = await self._channel.relay(request, caller)
+        return response
+
+    async def _paused_run(self, run_id: str, caller: Principal) -> ReadRunResponse | None:
+        """None too for a call from outside a run."""
+        request = ReadRunRequest(run=RunRef(tenant=caller.tenant, run_id=parse_run_id(run_id)), with_spec=True)
+        try:
+            found = await self._peers.runs.ReadRun(request)
+        except RunNotFound:
+            return None
+        return found if found.run.run.state == RUN_STATE_PAUSED else None
+
+    async def _check(self, entry: JournalEntry, found: ReadRunResponse, tenant: str) -> None:
+        stored, saver = found.run, self._graphs.saver(tenant)
+        agent, checkpoints = self._graphs.agents[stored.run.agent], await saver.checkpoints_of(stored.run.session_id)
+
+        async def check(graph: Graph) -> None:
+            await check_compatible(agent, graph, checkpoints, stored, stored.run.agent_version)
+            if cause := _why_not(entry, graph):
+                raise IncompatibleAgent(
+                    f"version {agent.version} of {agent.name!r} cannot run this call of {entry.call.tool!r}: {cause}; "
+                    f"the approval still waits: bring back version {stored.run.agent_version}, or reject the call"
+                )
+
+        await self._graphs.verify(saver, stored.run, found.spec, check)
+
+
+def _why_not(entry: JournalEntry, graph: Graph) -> str | None:
+    if not entry.origin.in_tool_node:
+        return None
+    if (tool := tools_of(graph).get(entry.call.tool)) is None:
+        return "it has no such tool"
+    schema, arguments = schema_text(tool), json.loads(entry.call.arguments_json)
+    if (cause := approved.misfit(entry, schema)) or not (
+        entry.origin.model_call_id and approved.differs(entry, schema)
+    ):
+        return cause
+    _, problem = schema_of(schema).check(tool.name, arguments)
+    return "its arguments no longer fit the tool's schema" if problem else None

@@ -1,0 +1,188 @@
+"""Applies `[end_users]` to one call, where that takes the agent's graph or the session's state."""
+
+import contextlib
+import json
+from typing import Any
+
+import structlog
+from langgraph.channels import BinaryOperatorAggregate, DeltaChannel
+
+from stepwell._auth.principal import Principal
+from stepwell._config.end_users import refusal
+from stepwell._wire import user_json
+from stepwell._wire.ids import check_id
+from stepwell.errors import SessionNotFound, Unavailable
+from stepwell.v1.checkpoint_pb2 import ReadSessionRequest, SessionRef
+from stepwell.v1.run_pb2 import RUN_STATE_SUCCEEDED, Run
+from stepwell.v1.run_state_pb2 import FindRunsRequest, ReadRunRequest, RunRef, RunSpec
+from stepwell.v1.scheduler_pb2 import ListRunsRequest
+from stepwell_scheduler import plain
+from stepwell_scheduler.app.end_users.keys import MESSAGES, input_keys, readable_keys, writable_keys
+from stepwell_scheduler.app.end_users.messages import check_no_forgery, screen_messages
+from stepwell_scheduler.app.end_users.view import View
+from stepwell_scheduler.app.graphs import Graphs
+from stepwell_scheduler.engine.agents import Graph
+from stepwell_scheduler.engine.saver import address
+from stepwell_scheduler.engine.users import identity_of
+from stepwell_scheduler.peers import Peers
+from stepwell_scheduler.storage.records import ROOT
+
+log = structlog.get_logger()
+
+
+class EndUserGuard:
+    """Refuses or filters what one caller asks for. It lets any caller but an end user pass, and then reads nothing."""
+
+    def __init__(self, caller: Principal, graphs: Graphs, peers: Peers) -> None:
+        self.grants = caller.grants(graphs.settings.end_users)
+        self._caller = caller
+        self._graphs = graphs
+        self._peers = peers
+
+    def may_run(self, agent: str) -> bool:
+        """By default that is every agent but an orchestrator's workers, which are behind its guardrails."""
+        if (agents := self.grants.agents) is None:
+            return not any(agent in one.workers for one in self._graphs.settings.agents.values())
+        return agents if isinstance(agents, bool) else agent in agents
+
+    def check_agent(self, agent: str) -> None:
+        if not self.may_run(agent):
+            raise refusal("agents", f"use the agent {agent!r:.80}")
+
+    async def view_of_run(self, run: Run) -> View:
+        """The run's agent must be one that this scheduler serves, or the view shows nothing."""
+        if self.grants.allows("read_state"):
+            return View(self.grants)
+        if run.parent_run_id or run.agent not in self._graphs.agents:
+            return View(self.grants, hidden=True)
+        tenant, spec = self._caller.tenant, RunSpec()
+        if self._graphs.agents[run.agent].is_dynamic:
+            request = ReadRunRequest(run=RunRef(tenant=tenant, run_id=run.id), with_spec=True)
+            spec = (await self._peers.runs.ReadRun(request)).spec
+
+        async def read(graph: Graph) -> View:
+            return View(self.grants, readable_keys(graph))
+
+        try:
+            return await self._graphs.use("threads.read", self._graphs.saver(tenant), run, spec, read)
+        except Unavailable:
+            raise
+        except Exception as error:
+            # A run whose factory fails must still be seen to fail.
+            log.warning("the agent's graph cannot say what an end user may see", run=run.id, error=repr(error))
+            return View(self.grants, hidden=True)
+
+    async def hides_session(self, session_id: str) -> bool:
+        """A child run's conversation is with its parent, which hands it instructions and tools' results."""
+        return not self.grants.allows("read_state") and bool((await self._newest_run(session_id)).parent_run_id)
+
+    async def check_session(self, session_id: str, agent: str) -> Run | None:
+        """Refuses to use a session with this agent, or gives its newest run. None stands for no session of its own."""
+        self.check_agent(agent)
+        if not (self._caller.restricted and session_id):
+            return None
+        check_id("the session", session_id)
+        own = SessionRef(tenant=self._caller.tenant, session_id=session_id, only_user_id=self._caller.user)
+        with contextlib.suppress(SessionNotFound):
+            session = (await self._peers.checkpoints.ReadSession(ReadSessionRequest(session=own))).session
+            newest = await self._newest_run(session_id)
+            if newest.parent_run_id:
+                self.grants.require("read_state", "use a child run's session")
+                self.grants.require("write_state", "use a child run's session")
+            # Another graph would show this one's private keys, or carry out its calls with other tools.
+            if {newest.agent, session.agent} - {"", agent}:
+                self.grants.require("switch_agents", "continue a session with another agent")
+            return newest
+        return None
+
+    def screen_context(self, spec: RunSpec, earlier: RunSpec | None = None) -> None:
+        """Refuses keys that could hold a prompt, a model or a permission, and drops a claim to be another user.
+
+        A resume cannot take away what the `earlier` segment was given, which may be a backend's.
+        """
+        if not self._caller.restricted:
+            return
+        earlier = earlier or RunSpec()
+        context, old_context = (json.loads(one.context_json or "null") for one in (spec, earlier))
+        config, old_config = (json.loads(one.config_json or "{}") for one in (spec, earlier))
+        if context != old_context:
+            spec.context_json = json.dumps(self._merged(context, old_context), ensure_ascii=False)
+        if (given := config.get("configurable", {})) != (old := old_config.get("configurable", {})):
+            spec.config_json = json.dumps(config | {"configurable": self._merged(given, old)}, ensure_ascii=False)
+
+    def _merged(self, given: Any, earlier: Any) -> Any:
+        if not isinstance(given, dict):
+            self.grants.require("set_context", "give a context")
+            return given
+        own = {key: one for key, one in given.items() if key != "user_id"}
+        for key in own:
+            self.grants.require("set_context", f"set {key!r:.80} in a context or in `configurable`", key)
+        return earlier | own if isinstance(earlier, dict) else own
+
+    async def screen_input(self, agent: str, session_id: str, spec: RunSpec, checkpoint_id: str = "") -> None:
+        """Checks a new run that starts from this checkpoint or the latest, and edits its spec to what may be run."""
+        newest = await self.check_session(session_id, agent)
+        self.screen_context(spec)
+        if not self.grants.allows("write_state") and (given := user_json.parse("the input", spec.input_json)):
+            screened = await self._screen(given, agent, session_id, checkpoint_id, newest, spec, is_input=True)
+            spec.input_json = spec.input_json if screened == given else json.dumps(screened, ensure_ascii=False)
+
+    async def screen_update(self, agent: str, session_id: str, values: Any, checkpoint_id: str = "") -> Any:
+        """Checks an edit of the state at this checkpoint or the latest, and gives the values to write."""
+        newest = await self.check_session(session_id, agent)
+        if self.grants.allows("write_state") or values is None:
+            return values
+        spec = RunSpec(submitter=identity_of(self._caller))
+        return await self._screen(values, agent, session_id, checkpoint_id, newest, spec, is_input=False)
+
+    async def _screen(
+        self,
+        values: Any,
+        agent: str,
+        session_id: str,
+        checkpoint_id: str,
+        newest: Run | None,
+        spec: RunSpec,
+        *,
+        is_input: bool,
+    ) -> Any:
+        saver = self._graphs.saver(self._caller.tenant)
+        checkpoints = await saver.checkpoints_of(session_id) if newest is not None else None
+
+        async def screen(graph: Graph) -> Any:
+            writable = writable_keys(graph)
+            if not is_input and (writable is None or not isinstance(values, dict)):
+                raise refusal("write_state", "replace the state as a whole")
+            if not isinstance(values, dict):
+                check_no_forgery(values)
+                return values
+            kept = dict(values)
+            for key in values:
+                if writable is None or key in writable or self.grants.allows("write_state", key):
+                    continue
+                # Front ends send keys that a graph may not have. A factory's real graph might have them.
+                if not is_input or key in (input_keys(graph) or ()) or self._graphs.agents[agent].is_dynamic:
+                    raise refusal("write_state", f"write the state's key {key!r:.80}")
+                del kept[key]
+            check_no_forgery({key: one for key, one in kept.items() if key != MESSAGES})
+            if kept.get(MESSAGES) is not None:
+                state = (
+                    (await graph.aget_state(address(checkpoints, ROOT, checkpoint_id))).values if checkpoints else None
+                )
+                held = state.get(MESSAGES) if isinstance(state, dict) else None
+                kept[MESSAGES] = screen_messages(
+                    kept[MESSAGES],
+                    json.loads(plain.to_json(held)) if isinstance(held, list) else [],
+                    appends=isinstance(graph.channels.get(MESSAGES), BinaryOperatorAggregate | DeltaChannel),
+                    closes_calls=is_input and newest is not None and newest.state != RUN_STATE_SUCCEEDED,
+                )
+            return kept
+
+        run = Run(agent=agent, session_id=session_id, user_id=self._caller.user)
+        return await self._graphs.use("threads.read", saver, run, spec, screen)
+
+    async def _newest_run(self, session_id: str) -> Run:
+        """Gives an empty one for a session that has had none."""
+        newest = ListRunsRequest(session_id=session_id, page_size=1)
+        page = await self._peers.runs.FindRuns(FindRunsRequest(tenant=self._caller.tenant, filter=newest))
+        return page.runs[0] if page.runs else Run()

@@ -1,0 +1,171 @@
+"""Reads, awaits and watches runs. Their output and their updates are derived from checkpoints, never stored whole."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, Sequence
+
+import structlog
+
+from stepwell._auth.principal import Principal, Role
+from stepwell._concurrency.tasks import wait_for
+from stepwell.errors import CheckpointNotFound, Unavailable, UnknownAgent
+from stepwell.v1 import run_pb2
+from stepwell.v1.run_state_pb2 import ReadRunRequest, ReadRunResponse, RunRef, RunSpec, StoredEvent, StoredRun
+from stepwell.v1.scheduler_pb2 import GetRunRequest, GetRunResponse, WatchRunResponse
+from stepwell_scheduler.app.graphs import Graphs
+from stepwell_scheduler.engine.agents import Graph
+from stepwell_scheduler.engine.saver import address
+from stepwell_scheduler.runs.driver import output_of
+from stepwell_scheduler.runs.followers import Follower
+from stepwell_scheduler.runs.held_runs import Executions
+from stepwell_scheduler.storage.checkpoints import CheckpointReader
+from stepwell_scheduler.storage.records import OUTPUT, ROOT, last_write
+
+log = structlog.get_logger()
+
+UNDER_WAY = (run_pb2.RUN_STATE_QUEUED, run_pb2.RUN_STATE_RUNNING)
+# Hints can be lost, so a follower also looks for itself.
+_POLL_SECONDS = 5.0
+_WATCHER_MEMORY_BYTES = 8 * 2**20
+
+
+class Reader:
+    def __init__(self, executions: Executions, graphs: Graphs, holder: str, closing: asyncio.Event) -> None:
+        self._executions = executions
+        self._runs = executions.peers.runs
+        self._graphs = graphs
+        self._holder = holder
+        self._closing = closing
+
+    async def get(self, ref: RunRef) -> run_pb2.Run:
+        return await self.with_output(ref, (await self._runs.ReadRun(ReadRunRequest(run=ref))).run)
+
+    async def wait(self, ref: RunRef) -> run_pb2.Run:
+        with self._executions.followers.follow(ref, events=False) as follower:
+            while True:
+                follower.woken.clear()
+                if follower.ended and follower.ended.HasField("output_json"):
+                    return follower.ended
+                if ref not in self._executions:
+                    stored = (await self._runs.ReadRun(ReadRunRequest(run=ref, follower=self._holder))).run
+                    if stored.run.state not in UNDER_WAY:
+                        return await self.with_output(ref, stored, follower)
+                await self._sleep(follower)
+
+    async def watch(self, ref: RunRef, cursor: int) -> AsyncGenerator[WatchRunResponse, None]:
+        checkpoints: CheckpointReader | None = None
+        with self._executions.followers.follow(ref, events=True) as follower:
+            while True:
+                follower.woken.clear()
+                while follower.inbox:
+                    first, committed, warm = follower.inbox.popleft()
+                    follower.stale |= first > cursor + 1
+                    if not follower.stale and first + len(committed) > cursor + 1:
+                        events = await _as_events(committed[cursor + 1 - first :], cursor + 1, warm)
+                        cursor = events[-1].sequence
+                        yield WatchRunResponse(events=events)
+                if not follower.stale:
+                    await self._sleep(follower)
+                    continue
+                follower.stale = False
+                page, events = await self._read_page(ref, cursor)
+                run = page.run.run
+                if checkpoints is None or checkpoints.cache.size > _WATCHER_MEMORY_BYTES:
+                    checkpoints = await self._graphs.saver(ref.tenant).checkpoints_of(run.session_id)
+                if page.events:
+                    events += await _as_events(page.events, page.events[0].event.sequence, checkpoints)
+                cursor = events[-1].sequence if events else cursor
+                if run.state not in UNDER_WAY and (cursor >= page.run.last_sequence or not page.events):
+                    events += [] if page.events else [_last_state(page.run)]
+                    yield WatchRunResponse(events=events, run=await self.with_output(ref, page.run, follower))
+                    return
+                follower.stale |= cursor < page.run.last_sequence
+                if events:
+                    yield WatchRunResponse(events=events)
+
+    async def _read_page(self, ref: RunRef, cursor: int) -> tuple[ReadRunResponse, list[run_pb2.Event]]:
+        """The events after the cursor, and a GAP if they do not follow on from it."""
+        request = ReadRunRequest(run=ref, after_sequence=max(cursor, 0), follower=self._holder)
+        page = await self._runs.ReadRun(request)
+        last, stopped = page.run.last_sequence, page.run.run.state not in UNDER_WAY
+        if foreign := not 0 <= cursor <= last:
+            request.after_sequence = 0
+            page = await self._runs.ReadRun(request)
+        if page.events:
+            before = page.events[0].event.sequence - 1
+        else:
+            before = last - 1 if stopped and (foreign or cursor < last) else last
+        gap = run_pb2.Event(sequence=before, kind=run_pb2.EVENT_KIND_GAP)
+        return page, [gap] if foreign or before > cursor else []
+
+    async def _sleep(self, follower: Follower) -> None:
+        if not self._closing.is_set() and not await wait_for(follower.woken, _POLL_SECONDS):
+            follower.stale = True
+        if self._closing.is_set() and not (follower.ended and follower.ended.state not in UNDER_WAY):
+            raise Unavailable("this scheduler is stopping; call again")
+
+    async def with_output(self, ref: RunRef, stored: StoredRun, follower: Follower | None = None) -> run_pb2.Run:
+        run = stored.run
+        if run.state in UNDER_WAY or not stored.checkpoint_id:
+            return run
+        if follower and follower.ended and follower.ended.HasField("output_json"):
+            return follower.ended
+        if run.agent not in self._graphs.agents:
+            with contextlib.suppress(UnknownAgent):
+                request, reader = GetRunRequest(run_id=run.id), Principal(ref.tenant, "", Role.CALLER)
+                there = (await self._graphs.forward(run.agent, request, GetRunResponse, reader)).run
+                if there.segment == run.segment and there.HasField("output_json"):
+                    run.output_json = there.output_json
+            return run
+        try:
+            if (output := await self._read_output(ref, stored)) is not None:
+                run.output_json = output
+        except Unavailable:
+            raise
+        except Exception as error:
+            log.warning("the agent's graph cannot read a run's output", run=run.id, error=repr(error))
+        return run
+
+    async def _read_output(self, ref: RunRef, stored: StoredRun) -> str | None:
+        saver, spec = self._graphs.saver(ref.tenant), RunSpec()
+        checkpoints = await saver.checkpoints_of(stored.run.session_id)
+        if (record := await checkpoints.get(ROOT, stored.checkpoint_id)) is None:
+            return None
+        if kept := last_write(record, OUTPUT):
+            return checkpoints.cache.values.shadows.to_json(*await checkpoints.decode([kept[0].value])).decode()
+        if self._graphs.agents[stored.run.agent].is_dynamic:
+            spec = (await self._runs.ReadRun(ReadRunRequest(run=ref, with_spec=True))).spec
+
+        async def read(graph: Graph) -> str | None:
+            # An entrypoint has no partial output: its channel still holds what the run before returned.
+            if isinstance(graph.output_channels, str) and stored.run.state != run_pb2.RUN_STATE_SUCCEEDED:
+                return None
+            snapshot = await graph.aget_state(address(checkpoints, ROOT, stored.checkpoint_id))
+            return checkpoints.cache.values.shadows.to_json(output_of(graph, snapshot.values)).decode()
+
+        return await self._graphs.use("threads.read", saver, stored.run, spec, read)
+
+
+async def _as_events(stored: Sequence[StoredEvent], first: int, checkpoints: CheckpointReader) -> list[run_pb2.Event]:
+    values = checkpoints.cache.values
+    missing = await checkpoints.load(
+        [one.data_ref for one in stored if one.data_ref and one.data_ref not in values.nodes]
+    )
+    for sequence, one in enumerate(stored, first):
+        one.event.sequence = sequence
+        if one.data_ref and one.data_ref not in missing and not one.event.HasField("data_json"):
+            with contextlib.suppress(CheckpointNotFound):
+                one.event.data_json = values.shadows.to_json((await checkpoints.decode([one.data_ref]))[0]).decode()
+    return [one.event for one in stored]
+
+
+def _last_state(stored: StoredRun) -> run_pb2.Event:
+    run = stored.run
+    return run_pb2.Event(
+        sequence=stored.last_sequence,
+        segment=run.segment,
+        attempt=run.attempt,
+        kind=run_pb2.EVENT_KIND_STATE,
+        state=run.state,
+        reason=run.reason,
+    )

@@ -1,1 +1,0 @@
-"""LangGraph's checkpoints, as the state service keeps them."""

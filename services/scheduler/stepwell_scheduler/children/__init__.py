@@ -1,1 +1,0 @@
-"""Child runs: starting them, waiting for them, and sharing their root's limits."""

@@ -1,0 +1,1 @@
+"""Threads, event loops and fair queues. Nothing here knows what a run is."""

@@ -1,0 +1,1 @@
+"""Who and what a run is, and the signal that stops it."""

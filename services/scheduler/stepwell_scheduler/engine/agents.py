@@ -1,0 +1,113 @@
+"""Loads the graphs that the config names."""
+
+import contextlib
+import copy
+import hashlib
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any, cast
+
+import structlog
+from langchain_core.runnables import RunnableConfig
+from langgraph.channels.transcript import TranscriptChannel
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.graph import StateGraph
+from langgraph.pregel import Pregel
+from langgraph.store.base import BaseStore
+from langgraph.store.memory import InMemoryStore
+from langgraph_sdk.runtime import AccessContext
+
+from stepwell._config import AgentSettings, Settings
+from stepwell._config.kinds import AgentSource
+from stepwell._config.project import enter_project
+from stepwell.errors import ConfigError
+from stepwell_scheduler.concurrency.slot_pool import SlotPool
+from stepwell_scheduler.engine import kinds
+from stepwell_scheduler.engine.factories import Factory
+from stepwell_scheduler.imports import import_object, load_model
+
+log = structlog.get_logger()
+
+Graph = Pregel[Any, Any, Any, Any]
+
+
+def altered(graph: Graph, **changes: Any) -> Graph:
+    """The graph's own `copy` would validate it again, and drop the classes that it allows in a checkpoint."""
+    vars(graph := copy.copy(graph)).update(changes)
+    return graph
+
+
+class Agent:
+    def __init__(self, name: str, settings: AgentSettings, source: object, version: str, all: Settings) -> None:
+        self.name = name
+        self.settings = settings
+        self.version = version
+        limit = settings.models.max_concurrency
+        self.model_gate = SlotPool(limit, all.scheduler.ageing) if limit else None
+        self.fallbacks = [load_model(f"agent {name!r}", model, all.root) for model in settings.models.fallbacks]
+        self.parts: dict[str, Any] = {}
+        """What the links have loaded for this agent, each under its own key."""
+        self._notices: set[str] = set()
+        is_factory = callable(source) and not isinstance(source, Pregel)
+        self._source = Factory(name, cast(Any, source)) if is_factory else self._prepare(source)
+        self.is_dynamic = isinstance(self._source, Factory) and self._source.takes_arguments
+        """Its graph can depend on the config, on the user, and on what it is wanted for."""
+
+    @contextlib.asynccontextmanager
+    async def graph(
+        self,
+        access: AccessContext,
+        config: RunnableConfig,
+        saver: BaseCheckpointSaver[Any],
+        store: BaseStore,
+        context: Any = None,
+    ) -> AsyncIterator[Graph]:
+        """A graph that saves to Stepwell. A factory is called each time, and its context lasts as long as this one."""
+        async with contextlib.AsyncExitStack() as stack:
+            graph = self._source
+            if isinstance(graph, Factory):
+                graph = self._prepare(await graph.build(stack, access, config, context, saver, store))
+            name = self.name if graph.name == "LangGraph" else graph.name
+            yield altered(graph, checkpointer=saver, store=graph.store or store, name=name)
+
+    def _prepare(self, graph: object) -> Graph:
+        if isinstance(graph, StateGraph):
+            graph = graph.compile()
+        if not isinstance(graph, Pregel):
+            raise ConfigError(
+                f"agent {self.name!r}: {self.settings.graph} gives a {type(graph).__name__}; "
+                "name a StateGraph, a compiled graph, an @entrypoint, or a function that returns one"
+            )
+        for part in (graph, *(subgraph for _, subgraph in graph.get_subgraphs(recurse=True))):
+            for name, channel in getattr(part, "channels", {}).items():
+                if isinstance(channel, TranscriptChannel):
+                    raise ConfigError(
+                        f"agent {self.name!r}: Stepwell does not support the TranscriptChannel {name!r}; "
+                        "use add_messages, which it also stores incrementally"
+                    )
+        if isinstance(graph.checkpointer, BaseCheckpointSaver):
+            self._notice("the graph's own checkpointer is replaced by Stepwell's")
+        if isinstance(graph.store, InMemoryStore):
+            self._notice("the graph's InMemoryStore is replaced by Stepwell's store, which has no semantic index")
+            graph = altered(graph, store=None)
+        return graph.validate()
+
+    def _notice(self, text: str) -> None:
+        if text not in self._notices:
+            self._notices.add(text)
+            log.warning(text, agent=self.name)
+
+
+def load_agents(settings: Settings, only: str | None = None) -> dict[str, Agent]:
+    enter_project(settings)
+    return {name: _load_agent(name, agent, settings) for name, agent in settings.agents.items() if only in (None, name)}
+
+
+def _load_agent(name: str, agent: AgentSettings, settings: Settings) -> Agent:
+    if agent.graph is None:
+        source, agent = kinds.build(name, agent, settings)
+        code = agent.model_dump_json(include=set(AgentSource.model_fields)).encode()
+    else:
+        module, source = import_object(f"agent {name!r}", agent.graph, settings.root)
+        code = Path(module.__file__).read_bytes() if module.__file__ else b""
+    return Agent(name, agent, source, agent.version or hashlib.sha256(code).hexdigest()[:8], settings)

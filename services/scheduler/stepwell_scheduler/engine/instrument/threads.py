@@ -1,0 +1,45 @@
+"""Follows a run into the thread pools that its own code uses, so that their calls pass the chains too."""
+
+import contextvars
+import functools
+import inspect
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from types import FrameType
+from typing import Any
+
+from stepwell_scheduler.calls.call import CARRIED_CONFIG, PARENT, SCOPE, SHARED_WORKER, current_config
+from stepwell_scheduler.calls.tries import RETRYABLES
+from stepwell_scheduler.context.run_context import Scope
+from stepwell_scheduler.engine.loopback import ACTING_FOR
+
+_CARRIED: tuple[contextvars.ContextVar[Any], ...] = (SCOPE, PARENT, SHARED_WORKER, ACTING_FOR, RETRYABLES)
+
+
+def instrument_threads() -> None:
+    original = inspect.unwrap(ThreadPoolExecutor.submit)
+
+    @functools.wraps(original)
+    def submit(pool: ThreadPoolExecutor, function: Callable[..., Any], /, *args: Any, **options: Any) -> Future[Any]:
+        if SCOPE.get() is not None:
+            values = {variable: variable.get() for variable in _CARRIED} | {CARRIED_CONFIG: current_config()}
+            function = functools.partial(_carry, values, function)
+        future: Future[Any] = original(pool, function, *args, **options)
+        return future
+
+    ThreadPoolExecutor.submit = submit  # type: ignore[method-assign, assignment]
+
+
+def works_for(frame: FrameType, scope: Scope) -> bool:
+    """Whether this is the frame in which a pool's thread began some work of that run."""
+    return frame.f_code is _carry.__code__ and frame.f_locals["values"][SCOPE] is scope
+
+
+def _carry(values: dict[Any, Any], function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    """Stepwell's variables alone: with LangGraph's, a graph that the thread invokes would become a subgraph."""
+    tokens = [variable.set(value) for variable, value in values.items()]
+    try:
+        return function(*args, **options)
+    finally:
+        for token in tokens:
+            token.var.reset(token)

@@ -1,0 +1,148 @@
+"""The end of the model chain: one try at a provider, whole or streamed, and what the graph then gets."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import itertools
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from typing import Any, Protocol
+
+from langchain_core.messages import BaseMessage
+from langchain_core.outputs import ChatGeneration, LLMResult
+
+from stepwell_scheduler.calls.call import PARENT, Link, ModelCall, run_chain
+from stepwell_scheduler.concurrency.bridge import is_blocking
+from stepwell_scheduler.concurrency.lockstep import Emit, aiterate, iterate
+from stepwell_scheduler.engine import providers
+from stepwell_scheduler.engine.watching import ReplyTap
+
+_END = object()
+
+
+class Stream(Protocol):
+    """One of the forms in which LangChain streams a reply."""
+
+    def open(self, model: Any, call: ModelCall, tap: ReplyTap) -> Any:
+        """Begin a try, and give its generator, sync or async."""
+
+    def read(self, item: Any) -> tuple[str, bool]:
+        """An item's text, and whether it must wait for the chain's verdict, as a piece of a tool call must."""
+
+    def reply(self) -> BaseMessage | None: ...
+
+    def items_of(self, reply: BaseMessage) -> Sequence[Any]: ...
+
+    def deliver(self, item: Any) -> Any:
+        """The item, as the graph is about to read it."""
+
+
+async def generate(
+    links: Sequence[Link[ModelCall]], call: ModelCall, original: Callable[..., Any], callbacks: Any, run: dict[str, Any]
+) -> LLMResult:
+    tap = None
+
+    async def invoke() -> LLMResult:
+        nonlocal tap
+        model, clock, tapped = providers.prepared(call), _Clock(call), (tap := ReplyTap(call)).attach(callbacks)
+        result: LLMResult = await clock.run(
+            lambda: original(model, [call.input], callbacks=tapped, **run, **call.options)
+        )
+        call.replies = [choice.message for choice in result.generations[0] if isinstance(choice, ChatGeneration)]
+        return result
+
+    result: LLMResult = await run_chain(links, call, invoke)
+    if tap:
+        tap.show_rest()
+    result.generations[0][:] = itertools.starmap(_as_choice, itertools.zip_longest(result.generations[0], call.replies))
+    return result
+
+
+def _as_choice(choice: Any, reply: BaseMessage) -> Any:
+    """The choice, with the reply that the chain has left in its place."""
+    if choice and choice.message is reply:
+        return choice
+    return ChatGeneration(message=reply, generation_info=choice and choice.generation_info)
+
+
+def relay(links: Sequence[Link[ModelCall]], call: ModelCall, stream: Stream, *, awaited: bool) -> Any:
+    call.relayed = True
+    held: list[Any] = []
+    tap = None
+
+    async def invoke() -> BaseMessage | None:
+        nonlocal tap
+        source, clock = stream.open(providers.prepared(call), call, own := ReplyTap(call, tap)), _Clock(call)
+        if not call.probing:
+            tap, held[:] = own, ()
+        while (item := await clock.run(lambda: anext(source, _END) if awaited else next(source, _END))) is not _END:
+            text, waits = stream.read(item)
+            call.streamed += len(text)
+            if call.probing:
+                continue
+            if held or waits or call.withheld:
+                held.append(item)
+            else:
+                call.delivered |= bool(text)
+                call.scope.being_read.add(call)
+                try:
+                    await Emit(item)
+                finally:
+                    call.scope.being_read.discard(call)
+        call.replies = [reply] if (reply := stream.reply()) else []
+        return reply
+
+    async def chain() -> None:
+        sent = await run_chain(links, call, invoke)
+        if tap:
+            tap.show_rest()
+        if call.withheld and call.replies and call.replies[0] is not sent:
+            held[:] = stream.items_of(call.replies[0])
+
+    async def relay_async() -> AsyncIterator[Any]:
+        async with contextlib.aclosing(aiterate(chain())) as items:
+            async for item in items:
+                yield stream.deliver(item)
+        for item in held:
+            yield stream.deliver(item)
+
+    def relay_sync() -> Iterator[Any]:
+        with contextlib.closing(iterate(chain())) as items:
+            yield from map(stream.deliver, items)
+        yield from map(stream.deliver, held)
+
+    return relay_async() if awaited else relay_sync()
+
+
+class _Clock:
+    """The time that one try may spend waiting for its provider."""
+
+    def __init__(self, call: ModelCall) -> None:
+        call.ran = True
+        self._call = call
+        self._left = call.scope.agent.settings.models.timeout
+
+    async def run(self, work: Callable[[], Any]) -> Any:
+        call, start, inside = self._call, time.monotonic(), PARENT.set(self._call)
+        try:
+            if is_blocking():
+                # A thread cannot be cancelled, so the call gets one that can be left behind.
+                future = call.scope.bridge.in_thread(work)
+                if concurrent.futures.wait([future], max(self._left, 0)).done:
+                    return future.result()
+                call.scope.bridge.abandon(future)
+            else:
+                try:
+                    async with asyncio.timeout(self._left) as limit:
+                        return await work()
+                except TimeoutError:
+                    if not limit.expired():
+                        raise
+            setting, seconds = (
+                f"agents.{call.scope.agent.name}.models.timeout",
+                call.scope.agent.settings.models.timeout,
+            )
+            raise TimeoutError(f"{call.step.name} did not finish its reply in {seconds:g} s, which is {setting}")
+        finally:
+            self._left -= time.monotonic() - start
+            PARENT.reset(inside)

@@ -1,0 +1,138 @@
+"""The config and the context that a run's graph gets: what the client may put in them, and what Stepwell does."""
+
+import dataclasses
+import inspect
+import json
+from typing import Any, cast
+
+from langchain_core.runnables import RunnableConfig
+from pydantic import BaseModel
+from typing_extensions import is_typeddict
+
+from stepwell._auth.principal import Role
+from stepwell._wire import user_json
+from stepwell.errors import InvalidArgument
+from stepwell.v1.run_pb2 import Run
+from stepwell.v1.run_state_pb2 import Claim, RunSpec
+from stepwell_scheduler.engine.saver import UNSTORED_KEY
+from stepwell_scheduler.engine.users import as_configurable
+from stepwell_scheduler.storage import attributes
+
+IDEMPOTENCY_KEY = "idempotency_key"
+SEGMENT_KEY = "stepwell_segment"
+
+_TYPES = {
+    "configurable": dict,
+    "metadata": dict,
+    "tags": list,
+    "recursion_limit": int,
+    "max_concurrency": int,
+    "run_name": str,
+}
+_RESERVED = {"thread_id", "run_id", "graph_id", "assistant_id", attributes.CONFIG_KEY, IDEMPOTENCY_KEY}
+_RESERVED_PREFIXES = ("__", "checkpoint_", "langgraph_", "stepwell_")
+
+
+def is_reserved(key: str) -> bool:
+    return key in _RESERVED or key.startswith(_RESERVED_PREFIXES)
+
+
+def check_config(text: str, user_id: str) -> None:
+    config = user_json.parse("the config", text)
+    if not isinstance(config, dict):
+        raise InvalidArgument('the config must be an object, such as {"configurable": {"model": "small"}}')
+    for key, value in config.items():
+        if key not in _TYPES:
+            raise InvalidArgument(f"the config cannot have {key!r:.80}; it takes: {', '.join(_TYPES)}")
+        if type(value) is not _TYPES[key] or (type(value) is int and value < 1):
+            kind = {dict: "an object", list: "a list of strings", int: "a whole number above 0", str: "a string"}[
+                _TYPES[key]
+            ]
+            raise InvalidArgument(f"the config's {key!r} must be {kind}")
+    if not all(isinstance(tag, str) for tag in config.get("tags", ())):
+        raise InvalidArgument("the config's 'tags' must be a list of strings")
+    for section in ("configurable", "metadata"):
+        for key, value in config.get(section, {}).items():
+            if is_reserved(key) or (key == "user_id" and user_id not in ("", value)):
+                raise InvalidArgument(f"the config cannot set {section}.{key:.80}, which Stepwell sets; leave it out")
+
+
+def make_config(run: Run, spec: RunSpec, **extras: Any) -> RunnableConfig:
+    """As on LangGraph's server, the run's context fills in its `configurable`."""
+    config = json.loads(spec.config_json) if spec.config_json else {}
+    context, own = _unreserved(json.loads(spec.context_json or "null")), config.get("configurable", {})
+    given = context | own
+    ours = {"thread_id": run.session_id, "graph_id": run.agent, "assistant_id": run.agent}
+    ours |= {"user_id": run.user_id or given.get("user_id", "")} | as_configurable(spec.submitter)
+    config["configurable"] = given | ours | extras | {UNSTORED_KEY: tuple(context.keys() - own.keys() - ours.keys())}
+    if run.id:
+        config["configurable"]["run_id"] = run.id
+        config["metadata"] = config.get("metadata", {}) | {"run_id": run.id, SEGMENT_KEY: run.segment}
+    return cast(RunnableConfig, config)
+
+
+def make_context(run: Run, spec: RunSpec) -> Any:
+    """The run's user and the client's `configurable` fill in the context, in turn."""
+    context, user = json.loads(spec.context_json or "null"), {"user_id": run.user_id} if run.user_id else {}
+    return user | _configurable(spec) | (context or {}) if isinstance(context, dict | None) else context
+
+
+def fit_context(schema: Any, run: Run, spec: RunSpec, config: RunnableConfig) -> Any:
+    """The context for a graph with this schema. A key outside the schema is dropped, and so is its copy in `config`."""
+    fields = _fields_of(schema)
+    # A graph with no schema may test whether it has been given a context at all.
+    context = make_context(run if fields or spec.context_json or _configurable(spec) else Run(), spec)
+    if not fields or not isinstance(context, dict):
+        return context
+    for key in _unreserved(context).keys() - fields.keys() - _configurable(spec).keys() - {"user_id"}:
+        config["configurable"].pop(key, None)
+    if "user_id" in context and (alias := _user_alias(schema)) and (alias not in context or _is_end_users(spec)):
+        context[alias] = context["user_id"]
+    kept = {key: value for key, value in context.items() if key in fields}
+    # A client that gave no context has not promised that its `configurable` makes a whole one.
+    is_whole = all(key in kept for key, required in fields.items() if required)
+    return kept if is_whole or (kept and spec.context_json) else None
+
+
+def add_thread_metadata(claim: Claim) -> None:
+    """LangGraph's server puts a thread's metadata under that of each of its runs."""
+    config = json.loads(claim.spec.config_json or "{}")
+    thread = _unreserved({name: json.loads(one.value_json) for name, one in claim.attributes.items()})
+    attempt = {"run_attempt": claim.run.run.attempt}
+    config["metadata"] = {"created_by": "system"} | thread | config.get("metadata", {}) | attempt
+    claim.spec.config_json = json.dumps(config)
+
+
+def _configurable(spec: RunSpec) -> dict[str, Any]:
+    return cast(dict[str, Any], json.loads(spec.config_json).get("configurable", {})) if spec.config_json else {}
+
+
+def _unreserved(given: object) -> dict[str, Any]:
+    return {key: value for key, value in given.items() if not is_reserved(key)} if isinstance(given, dict) else {}
+
+
+def _is_end_users(spec: RunSpec) -> bool:
+    return bool(spec.submitter.user_id) and spec.role == Role.CALLER
+
+
+def _user_alias(schema: Any) -> str | None:
+    """Gives the other name under which a pydantic schema takes its `user_id`."""
+    is_model = isinstance(schema, type) and issubclass(schema, BaseModel)
+    field = schema.model_fields.get("user_id") if is_model else None
+    return field.validation_alias if field and isinstance(field.validation_alias, str) else None
+
+
+def _fields_of(schema: Any) -> dict[str, bool]:
+    """The keys that a context schema takes, each with whether it is required."""
+    if is_typeddict(schema):
+        return dict.fromkeys(schema.__annotations__, False)
+    if isinstance(schema, type) and issubclass(schema, BaseModel):
+        return {
+            name: field.is_required() and name == (field.validation_alias or own)
+            for own, field in schema.model_fields.items()
+            for name in (own, field.validation_alias)
+            if isinstance(name, str)
+        }
+    if isinstance(schema, type) and dataclasses.is_dataclass(schema):
+        return {name: one.default is one.empty for name, one in inspect.signature(schema).parameters.items()}
+    return {}

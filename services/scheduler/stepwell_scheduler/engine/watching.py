@@ -1,0 +1,178 @@
+"""What a run's watchers see of its messages. LangGraph's own handler for the `messages` mode decides that.
+
+A reply goes out as TOKEN events. A run whose HTTP client asked for the mode also records the rest of what the handler
+yields, as `runs/details.py` describes.
+"""
+
+import functools
+import json
+from typing import Any
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
+from langchain_core.messages import AIMessageChunk, BaseMessage
+from langchain_core.messages.tool import tool_call_chunk
+from langchain_core.outputs import ChatGenerationChunk
+from langchain_core.utils.utils import LC_ID_PREFIX
+from langgraph.pregel._messages import Meta, StreamMessagesHandler
+
+from stepwell_scheduler.calls.call import PARENT, SHARED_WORKER, ModelCall
+from stepwell_scheduler.context.run_context import Scope
+from stepwell_scheduler.storage import details
+
+
+def messages_handler(scope: Scope) -> BaseCallbackHandler:
+    """The callback handler for a run's graph. It makes `invoke` stream only if the run or its agent asks for that."""
+    handler, forced = _Handler(scope), scope.agent.settings.models.stream
+    if scope.records_messages:
+        details.note_messages_mode(scope)
+        return handler
+    return handler if (scope.claim.spec.stream if forced is None else forced) else _Quiet(handler)
+
+
+def has_tool_calls(message: BaseMessage) -> bool:
+    return any(getattr(message, name, None) for name in ("tool_call_chunks", "tool_calls", "invalid_tool_calls"))
+
+
+class _Handler(StreamMessagesHandler):
+    """LangChain streams a model call that this handler reaches."""
+
+    ignore_chain = False
+
+    def __init__(self, scope: Scope) -> None:
+        super().__init__(functools.partial(_hear, scope), subgraphs=True, parent_ns=())
+        self.ignore_chain = not scope.records_messages
+        self._shows_subgraphs = scope.claim.spec.turn.subgraphs
+
+    def on_chain_start(self, *args: Any, **options: Any) -> None:
+        # Not before the graph has started, which drops a handler that it is given unless that shows subgraphs.
+        self.subgraphs = self._shows_subgraphs
+        super().on_chain_start(*args, **options)
+
+
+class _Quiet(BaseCallbackHandler):
+    """Asks the handler which model calls are visible, and makes none of them stream."""
+
+    run_inline = ignore_chain = ignore_llm = ignore_agent = ignore_retriever = ignore_custom_event = True
+
+    def __init__(self, handler: _Handler) -> None:
+        self.handler = handler
+
+    def on_chat_model_start(self, *args: Any, **options: Any) -> None:
+        self.handler.on_chat_model_start(*args, **options)
+
+
+def _hear(scope: Scope, part: tuple[tuple[str, ...], str, Any]) -> None:
+    """A node's message, a pushed one, or a piece of a model call inside another, which no guardrail sees."""
+    outer = PARENT.get()
+    guarded = isinstance(outer, ModelCall) and (outer.withheld or outer.withholds_calls)
+    if scope.records_messages and not (guarded or scope.latch.sealed or SHARED_WORKER.get()):
+        namespace, _, (message, metadata) = part
+        details.note_message(scope, namespace, message, metadata)
+
+
+class ReplyTap(BaseCallbackHandler):
+    """Takes one try of a model call over from the handler, so that guardrails come first, and a retry retracts it."""
+
+    run_inline = True
+
+    def __init__(self, call: ModelCall, earlier: "ReplyTap | None" = None) -> None:
+        self._call = call
+        self._step = call.step
+        self._handler: _Handler | None = earlier._handler if earlier else None
+        self._source: Meta | None = earlier._source if earlier else None
+        """The call's namespace and metadata, if it is visible."""
+        self._writer: details.ReplyWriter | None = None
+        self._held: list[Any] = []
+
+    def attach(self, callbacks: Any) -> BaseCallbackManager:
+        """A copy of a call's callbacks, with this one last."""
+        if isinstance(callbacks, BaseCallbackManager):
+            manager = callbacks.copy()
+        else:
+            manager = BaseCallbackManager(list(callbacks or ()), list(callbacks or ()))
+        self._handler = _handler_among(manager.handlers)
+        if self._call.scope.agent.settings.models.stream is False:
+            manager.handlers = [_Quiet(one) if isinstance(one, _Handler) else one for one in manager.handlers]
+        manager.add_handler(self, inherit=False)
+        return manager
+
+    def take_over(self, run_manager: Any) -> None:
+        """For a call that LangChain has started already, once for all its tries."""
+        self._handler = _handler_among(run_manager.handlers)
+        run_manager.handlers = [*(one for one in run_manager.handlers if not isinstance(one, ReplyTap)), self]
+        if self._source is None:
+            self.on_chat_model_start(run_id=run_manager.run_id)
+
+    def on_chat_model_start(self, *_: Any, run_id: UUID, **__: Any) -> None:
+        source = self._handler.metadata.pop(run_id, None) if self._handler else None
+        self._source = None if self._call.detached else source
+
+    def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **_: Any) -> None:
+        call, scope = self._call, self._call.scope
+        # A try that timed out can still be streaming on its thread.
+        if call.step is not self._step or self._step.HasField("duration"):
+            return
+        message = chunk.message if isinstance(chunk, ChatGenerationChunk) else None
+        text = str(token if message is None else message.text)
+        if not call.relayed:
+            call.streamed += len(text)
+        call.was_streamed = True
+        call.call_pieces += getattr(message, "tool_call_chunks", ())
+        if message is None or self._source is None or call.withheld or call.probing:
+            return
+        if scope.records_messages:
+            if message.id is None:
+                # Under `stream_events`, the provider's chunks come before LangChain has named the reply.
+                message = message.model_copy(update={"id": f"{LC_ID_PREFIX}-{run_id}"})
+            if self._held or (call.withholds_calls and has_tool_calls(message)):
+                self._held.append(message)
+                message = AIMessageChunk(content=text, id=message.id)
+            if text or not self._held:
+                self._write(message).chunk(message, text)
+        if text and (scope.claim.spec.stream or scope.agent.settings.models.stream):
+            scope.recorder.token(self._step, text, first=call.streamed <= len(text))
+            call.shown = True
+
+    def show_rest(self) -> None:
+        """Once the chain has passed the reply: all of it if none was streamed, or else the held tool calls."""
+        call, scope = self._call, self._call.scope
+        if self._source is None or not call.replies:
+            return
+        reply = call.replies[0]
+        if not call.shown:
+            # A reply from LangChain's cache has the id under which it was shown before.
+            if scope.records_messages and self._handler and reply.id not in self._handler.seen:
+                self._write(reply).chunk(reply, "")
+            if text := reply.text:
+                scope.recorder.token(self._step, text, first=True)
+        elif self._held:
+            self._write(reply).chunk(_calls_of(reply, AIMessageChunk(content="") + self._held), "")
+
+    def _write(self, message: BaseMessage) -> details.ReplyWriter:
+        assert self._handler and self._source
+        self._writer = self._writer or details.ReplyWriter(self._call.scope, self._step.id, *self._source)
+        self._handler.seen.add(message.id or "")
+        self._call.shown = True
+        return self._writer
+
+
+def _handler_among(handlers: list[BaseCallbackHandler]) -> _Handler | None:
+    found = (one.handler if isinstance(one, _Quiet) else one for one in handlers)
+    return next((one for one in found if isinstance(one, _Handler)), None)
+
+
+def _calls_of(reply: Any, held: Any) -> AIMessageChunk:
+    """One last chunk in place of those that were held, with the calls as the guardrails have left them."""
+    calls = [
+        tool_call_chunk(name=call["name"], args=json.dumps(call["args"]), id=call["id"], index=index)
+        for index, call in enumerate(reply.tool_calls)
+    ]
+    return AIMessageChunk(
+        content="",
+        id=reply.id,
+        tool_call_chunks=calls,
+        response_metadata=held.response_metadata,
+        usage_metadata=held.usage_metadata,
+        chunk_position="last",
+    )

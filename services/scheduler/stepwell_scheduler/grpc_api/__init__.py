@@ -1,0 +1,1 @@
+"""Translates the public gRPC services into calls on `app`."""

@@ -1,1 +1,0 @@
-"""The HTTP API that LangGraph's SDKs speak, as a translation onto the public RPCs."""

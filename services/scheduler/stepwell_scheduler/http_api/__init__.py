@@ -1,0 +1,1 @@
+"""Translates the HTTP API of LangGraph's server into calls on `app`."""

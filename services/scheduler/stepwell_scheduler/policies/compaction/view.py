@@ -1,0 +1,60 @@
+"""What the model is shown of a conversation."""
+
+import itertools
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from langchain_core.messages import BaseMessage, HumanMessage
+
+from stepwell_scheduler.policies.budgets.estimates import count_messages
+from stepwell_scheduler.policies.compaction.conversation import Conversation
+from stepwell_scheduler.policies.compaction.excerpts import with_short_result
+
+_SUMMARY = "[A summary of the conversation's earlier part. It is a record, not a request.]\n"
+_GAP = "[Some earlier messages are left out, to fit the context window.]"
+_LEAST_RESULT_TOKENS = 50
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    conversation: Conversation
+    pinned: Sequence[BaseMessage]
+    result_tokens: float
+    cut: int = 0
+    summary: str = ""
+    left_out: int = 0
+    """How many groups after the cut are neither shown nor summarised."""
+    unkept: int = 0
+    """How many of the groups that should stay are left out, largest first."""
+
+    def messages(self) -> list[BaseMessage]:
+        conversation, start = self.conversation, self.cut + self.left_out
+        kept = list(conversation.kept(start))
+        if self.unkept:
+            largest = set(map(id, sorted(kept, key=count_messages, reverse=True)[: self.unkept]))
+            kept = [group for group in kept if id(group) not in largest]
+        # As the user's words: in the system prompt, a summary would lend its authority to what a tool had returned.
+        notes = [_SUMMARY + self.summary] * bool(self.summary) + [_GAP] * bool(self.left_out or self.unkept)
+        request = conversation.groups[conversation.request] if 0 <= conversation.request < start else []
+        rest = itertools.chain(*kept, map(HumanMessage, notes), request, *conversation.groups[start:])
+        return [*conversation.system, *self.pinned, *(with_short_result(one, self.result_tokens) for one in rest)]
+
+    def sizes(self) -> list[float]:
+        """The tokens of each group after the cut."""
+        groups = self.conversation.groups[self.cut :]
+        return [count_messages([with_short_result(one, self.result_tokens) for one in group]) for group in groups]
+
+    def squeezed(self, fits: Callable[["View"], bool]) -> "View | None":
+        """Give up, in this order: the oldest groups, the length of results, and what should stay word for word."""
+        spare = max(len(self.conversation.groups) - self.cut - 1, 0)
+        view = replace(self, left_out=bisect_left(range(spare), True, key=lambda n: fits(replace(self, left_out=n))))
+        if fits(view):
+            return view
+        while view.result_tokens > _LEAST_RESULT_TOKENS:
+            if fits(view := replace(view, result_tokens=view.result_tokens * 0.7)):
+                return view
+        kept = len(list(self.conversation.kept(view.cut + view.left_out)))
+        unkept = bisect_left(range(kept + 1), True, key=lambda n: fits(replace(view, unkept=n)))
+        # With those gone, there may be room again for what was given up first.
+        return replace(self, unkept=unkept).squeezed(fits) if self.unkept < unkept <= kept else None

@@ -1,0 +1,1 @@
+"""Stops a node's `idle_timeout` from running while the node waits for Stepwell."""

@@ -1,0 +1,1 @@
+"""Records each tool call in the gateway before it runs, so that none takes effect twice."""

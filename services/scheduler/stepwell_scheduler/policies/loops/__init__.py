@@ -1,0 +1,1 @@
+"""Stops a model that keeps repeating its tool calls."""

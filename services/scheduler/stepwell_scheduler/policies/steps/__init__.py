@@ -1,0 +1,1 @@
+"""Limits how many model and tool calls a run makes."""

@@ -1,0 +1,1 @@
+"""Lets no call start once its run has stopped."""

@@ -1,0 +1,1 @@
+"""Records each call for traces, metrics and replays."""

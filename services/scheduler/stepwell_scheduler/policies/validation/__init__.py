@@ -1,0 +1,1 @@
+"""Coerces, checks and repairs the arguments that a model gives a tool."""

@@ -1,0 +1,1 @@
+"""Child runs: starting them, and waiting for them."""

@@ -1,0 +1,192 @@
+"""Gathers all that a lease's holder writes, and sends it to state one atomic commit at a time."""
+
+import asyncio
+import contextlib
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+
+from stepwell.errors import InputTooLarge, StepwellError
+from stepwell.v1.checkpoint_pb2 import Lease
+from stepwell.v1.feed_pb2 import TraceBatch
+from stepwell.v1.run_pb2 import RUN_REASON_ERROR, RUN_STATE_FAILED, RunError
+from stepwell.v1.run_state_pb2 import CommitRequest, CommitResponse, Outcome, Release
+from stepwell_scheduler.concurrency.bridge import Bridge, shared_future
+from stepwell_scheduler.peers import Peers
+
+_TICK_SECONDS = 0.025
+_BUSY_SECONDS = 0.2
+_SLOW_SECONDS = 2.0
+_BLOB_BYTES = 4 * 2**20
+
+
+class CommitTimer:
+    """One timer for the delayed commits of all runs, which any thread can set without waking the service loop."""
+
+    def __init__(self, bridge: Bridge) -> None:
+        self.bridge = bridge
+        self.due: dict[Committer, float] = {}
+        self._ticking = self._used = False
+
+    def set(self, committer: "Committer", delay: float) -> None:
+        due = time.monotonic() + delay
+        self.due[committer] = min(due, self.due.get(committer, due))
+        self._used = True
+        if not self._ticking:
+            self._ticking = True
+            self.bridge.service_loop.call_soon_threadsafe(
+                self.bridge.service_loop.call_later, _TICK_SECONDS, self._tick
+            )
+
+    def _tick(self) -> None:
+        now = time.monotonic()
+        self._ticking = False
+        # On a busy loop the checkpoint that this would ride with is late too, and more commits would make it later.
+        busy = self.bridge.is_busy
+        for committer, due in self.due.copy().items():
+            if due <= now - (_BUSY_SECONDS if busy else 0):
+                committer.flush()
+        # It ticks on while it is in use, since to start it again would cost the graph's thread a wake-up.
+        used, self._used = self._used, False
+        if (self.due or used) and not self._ticking:
+            self._ticking = True
+            self.bridge.service_loop.call_later(_TICK_SECONDS, self._tick)
+
+
+class Committer:
+    """Any thread may add to `draft` and `trace` inside `with committer:`. After the release, additions go nowhere."""
+
+    def __init__(self, lease: Lease, peers: Peers, pacer: CommitTimer, unsent: deque[tuple[bytes, bytes]]) -> None:
+        self.lease = lease
+        self.draft = CommitRequest()
+        self.trace = TraceBatch()
+        self.closed = False
+        self.additions = 0
+        """How often something has been added, which shows that the run makes progress."""
+        self.last_response = CommitResponse()
+        self.on_landed: Callable[[CommitRequest, CommitResponse], None] = lambda *_: None
+        self.on_failed: Callable[[Exception], None] = lambda _: None
+        self._peers = peers
+        self._pacer = pacer
+        self._unsent = unsent
+        self._lock = threading.Lock()
+        self._number = 0
+        self._sent_at = 0.0
+        self._dirty = self._wanted = self._sending = False
+        self._drafted = shared_future()
+        self._sent = shared_future()
+        self._sent.set_result(None)
+
+    def __enter__(self) -> CommitRequest:
+        self._lock.acquire()
+        if self.closed:
+            return CommitRequest()
+        self._dirty = True
+        self.additions += 1
+        return self.draft
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether a commit has been on its way for long, as in an outage."""
+        return self._sending and time.monotonic() > self._sent_at + _SLOW_SECONDS
+
+    def flush(self) -> Future[None]:
+        """Send the draft. The future is done once all that was added so far has landed."""
+        with self._lock:
+            self._pacer.due.pop(self, None)
+            if not self._dirty:
+                return self._sent
+            self._wanted = True
+            idle, self._sending, landed = not self._sending, True, self._drafted
+        if idle:
+            self._pacer.bridge.spawn(self._send())
+        return landed
+
+    def flush_within(self, seconds: float) -> None:
+        self._pacer.set(self, seconds)
+
+    def flush_checkpoints(self) -> Future[None]:
+        """As `flush`, but events alone are not worth a round trip."""
+        with self._lock:
+            if not self.draft.checkpoints:
+                return self._sent
+        return self.flush()
+
+    def release(self, release: Release) -> Future[None]:
+        with self as draft:
+            draft.release.CopyFrom(release)
+            self.closed = True
+        return self.flush()
+
+    async def _send(self) -> None:
+        while request := self._take():
+            try:
+                await self._commit(request)
+            except InputTooLarge as error:
+                await self._give_up(error)
+                return self._fail(error)
+            except Exception as error:
+                return self._fail(error)
+            except asyncio.CancelledError:
+                self._fail(ConnectionAbortedError("the scheduler is stopping"))
+                raise
+            # The reply may carry a stop, which must hold before the graph's thread wakes and starts another node.
+            try:
+                self.on_landed(request, self.last_response)
+            finally:
+                self._sent.set_result(None)
+        return None
+
+    def _take(self) -> CommitRequest | None:
+        with self._lock:
+            if not self._wanted:
+                self._sending = False
+                return None
+            request, self.draft = self.draft, CommitRequest()
+            self._sent, self._drafted = self._drafted, shared_future()
+            self._dirty = self._wanted = False
+            if self.trace.records or (self.trace.blobs and self.closed):
+                request.trace, request.traced_records = self.trace.SerializeToString(), len(self.trace.records)
+                self.trace = TraceBatch(
+                    shelf=self.trace.shelf, trace_id=self.trace.trace_id, span_id=self.trace.span_id
+                )
+        return request
+
+    async def _commit(self, request: CommitRequest) -> None:
+        """Blobs beyond a few megabytes go ahead in commits of their own, so that none holds Redis up for long."""
+        size = 0
+        for _ in range(len(self._unsent)):
+            if size > _BLOB_BYTES:
+                await self._land(CommitRequest(blobs=request.blobs))
+                size = 0
+                request.ClearField("blobs")
+            ref, node = self._unsent.popleft()
+            request.blobs.add(ref=ref, node=node)
+            size += len(node)
+        await self._land(request)
+
+    async def _land(self, request: CommitRequest) -> None:
+        request.number, self._sent_at = self._number + 1, time.monotonic()
+        request.lease.CopyFrom(self.lease)
+        self.last_response = await self._peers.runs.Commit(request)
+        self._number += 1
+
+    async def _give_up(self, error: InputTooLarge) -> None:
+        """Recovery would only make the same commit again, so the run fails."""
+        outcome = Outcome(error=RunError(type=type(error).__name__, message=str(error)))
+        with contextlib.suppress(StepwellError):
+            await self._land(
+                CommitRequest(release=Release(state=RUN_STATE_FAILED, reason=RUN_REASON_ERROR, outcome=outcome))
+            )
+
+    def _fail(self, error: Exception) -> None:
+        with self._lock:
+            self.closed, self._dirty = True, False
+        self.on_failed(error)
+        self._sent.set_exception(error)
+        self._drafted.set_exception(error)

@@ -1,0 +1,135 @@
+"""Pruning, undoing, rolling back and copying a session's checkpoints, with no need for its graph."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+
+from stepwell._wire import blobs
+from stepwell.errors import CheckpointNotFound
+from stepwell.v1.checkpoint_pb2 import StoredCheckpoint, StoredWrite
+from stepwell_scheduler.storage.checkpoints import CheckpointReader
+from stepwell_scheduler.storage.ids import new_id
+from stepwell_scheduler.storage.records import (
+    ROOT,
+    inherited_from,
+    outlives_its_task,
+    read_header,
+    refs_of,
+    write_header,
+)
+
+Namespaces = dict[str, dict[str, StoredCheckpoint]]
+"""Each namespace's checkpoints by id, newest first."""
+
+ORIGIN_KEY = "stepwell_origin"
+"""In a rollback's metadata: the checkpoint that it repeats."""
+
+_RECORDS_A_COMMIT = 100
+
+
+async def read_all(checkpoints: CheckpointReader) -> Namespaces:
+    namespaces: Namespaces = defaultdict(dict)
+    async for record in checkpoints.scan():
+        namespaces[record.namespace][record.id] = record
+    return namespaces
+
+
+async def prune(checkpoints: CheckpointReader, keep: int, *, finished_tasks: bool = False) -> None:
+    """Keep each namespace's last checkpoints. With `finished_tasks`, a subgraph's stay only if they are as recent
+    as the root graph's that stay."""
+    namespaces = await read_all(checkpoints)
+    horizon = min(list(namespaces[ROOT])[:keep], default="")
+    dropped: list[StoredCheckpoint] = []
+    for namespace, records in namespaces.items():
+        heads = list(records.values())[:keep]
+        if finished_tasks and not outlives_its_task(namespace):
+            heads = [head for head in heads if head.id > horizon]
+        needed = {record.id for head in heads for record in _with_delta_ancestors(head, records)}
+        dropped += [record for record in records.values() if record.id not in needed]
+    await checkpoints.drop(dropped)
+
+
+async def drop_runs(checkpoints: CheckpointReader, run_ids: Collection[str]) -> None:
+    if dropped := [record async for record in checkpoints.scan() if record.run_id in run_ids]:
+        await checkpoints.drop(dropped)
+
+
+async def roll_back(
+    checkpoints: CheckpointReader, target: StoredCheckpoint, writes: Sequence[StoredWrite] = ()
+) -> None:
+    """Repeat a root checkpoint as the newest one, with `writes`. Subgraphs that keep a memory go back as far."""
+    namespaces = await read_all(checkpoints)
+    unborn: list[StoredCheckpoint] = []
+    for namespace, records in namespaces.items():
+        if outlives_its_task(namespace):
+            if (then := _as_of(records, target.id)) is None:
+                unborn += records.values()
+            else:
+                checkpoints.stage(_as_fork(then, str(new_id()), writes))
+    await (checkpoints.drop(unborn) if unborn else checkpoints.flush())
+
+
+async def fork(
+    source: CheckpointReader, head: StoredCheckpoint, target: CheckpointReader, writes: Sequence[StoredWrite] = ()
+) -> None:
+    """Copy the line of checkpoints that led to a root checkpoint, and add `writes` to that."""
+    copies: list[StoredCheckpoint] = []
+    for namespace, records in (await read_all(source)).items():
+        if outlives_its_task(namespace) and (then := _as_of(records, head.id)):
+            copies += [_as_fork(then, then.id, writes), *_ancestors(then, records)]
+    await copy(source, copies, target)
+
+
+async def copy(source: CheckpointReader, records: Iterable[StoredCheckpoint], target: CheckpointReader) -> None:
+    ordered = sorted(records, key=lambda record: record.id)
+    roots = [ref for record in ordered for ref in refs_of(record)]
+    if await source.load(roots):
+        raise CheckpointNotFound("a checkpoint was dropped while it was being copied; try again")
+    nodes, copied = source.cache.values.nodes, target.cache.values
+    for count, record in enumerate(ordered, 1):
+        wanted = refs_of(record)
+        while wanted:
+            if (ref := wanted.pop()) not in copied.nodes:
+                copied.put(nodes[ref])
+                wanted += blobs.children_of(nodes[ref])
+        target.stage(record)
+        if count % _RECORDS_A_COMMIT == 0:
+            await target.flush()
+    await target.flush()
+
+
+def _as_of(records: dict[str, StoredCheckpoint], id: str) -> StoredCheckpoint | None:
+    return next((record for record in records.values() if record.id <= id), None)
+
+
+def _as_fork(record: StoredCheckpoint, id: str, root_writes: Sequence[StoredWrite]) -> StoredCheckpoint:
+    """The same state with the same parent, from which a DeltaChannel is rebuilt, and none of what came after."""
+    header = read_header(record)
+    header.checkpoint["ts"] = datetime.now(UTC).isoformat()
+    header.metadata["source"] = "fork"
+    header.metadata.pop("run_id", None)
+    header.metadata.pop(ORIGIN_KEY, None)
+    if id != record.id:
+        header.metadata[ORIGIN_KEY] = record.id
+    copy = StoredCheckpoint(namespace=record.namespace, id=id, parent_id=record.parent_id, attributes=record.attributes)
+    copy.writes.extend([*inherited_from(record), *(root_writes if record.namespace == ROOT else ())])
+    write_header(copy, header)
+    return copy
+
+
+def _ancestors(record: StoredCheckpoint, records: dict[str, StoredCheckpoint]) -> Iterator[StoredCheckpoint]:
+    while record.parent_id in records:
+        yield (record := records[record.parent_id])
+
+
+def _with_delta_ancestors(head: StoredCheckpoint, records: dict[str, StoredCheckpoint]) -> Iterator[StoredCheckpoint]:
+    """A DeltaChannel's value is its last snapshot plus every write since."""
+    yield head
+    header = read_header(head)
+    deltas = header.metadata.get("counters_since_delta_snapshot", {}).keys() & header.checkpoint["channel_versions"]
+    unseeded = deltas - header.refs.keys()
+    for ancestor in _ancestors(head, records):
+        if not unseeded:
+            return
+        yield ancestor
+        unseeded -= read_header(ancestor).refs.keys()

@@ -1,0 +1,30 @@
+"""The writes that a run has made through its children, each of which has a journal of its own."""
+
+import contextlib
+from collections.abc import Container
+
+from stepwell.errors import RunNotFound
+from stepwell.v1.checkpoint_pb2 import SessionRef
+from stepwell.v1.journal_pb2 import JournalEntry, ReadJournalRequest
+from stepwell.v1.run_state_pb2 import ReadRunRequest, RunRef
+from stepwell_scheduler.peers import Peers
+from stepwell_scheduler.storage.forgotten import may_have_written
+
+
+async def writes_below(
+    peers: Peers, tenant: str, run_id: str, checkpoint_ids: Container[str] | None = None
+) -> list[JournalEntry]:
+    """Those of all its descendants, or of the ones that were started from these checkpoints."""
+    writes: list[JournalEntry] = []
+    with contextlib.suppress(RunNotFound):
+        parent = await peers.runs.ReadRun(ReadRunRequest(run=RunRef(tenant=tenant, run_id=run_id)))
+        for child_id in parent.run.run.child_run_ids:
+            with contextlib.suppress(RunNotFound):
+                child = await peers.runs.ReadRun(ReadRunRequest(run=RunRef(tenant=tenant, run_id=child_id)))
+                origin = child.run.parent_checkpoint_id
+                if checkpoint_ids is None or not origin or origin in checkpoint_ids:
+                    session = SessionRef(tenant=tenant, session_id=child.run.run.session_id)
+                    journal = await peers.journal.ReadJournal(ReadJournalRequest(session=session, run_id=child_id))
+                    writes += filter(may_have_written, journal.entries)
+                    writes += await writes_below(peers, tenant, child_id) if child.run.run.child_run_ids else ()
+    return writes
