@@ -7,7 +7,9 @@ from langchain_anthropic import ChatAnthropic
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 
-from stepwell_scheduler.engine import providers
+from stepwell_scheduler.calls.providers import finish_reason
+from stepwell_scheduler.engine.providers import prepared
+from stepwell_scheduler.policies.retries.models import options_for, retries_for
 from tests.support.anthropic_server import AnthropicServer
 from tests.support.model_server import Reply
 from tests.support.openai_server import OpenAIServer
@@ -21,16 +23,16 @@ def look_up(order: int) -> str:
 
 def test_anthropics_retries_become_stepwells_and_the_users_model_is_untouched():
     model = ChatAnthropic(model="any", api_key="unused", max_retries=5)
-    copy = providers.prepared(SimpleNamespace(model=model, detached=False))
+    copy = prepared(SimpleNamespace(model=model, detached=False))
     assert (copy._client.max_retries, copy._async_client.max_retries) == (0, 0)
-    assert (model._client.max_retries, providers.retries(model, None)) == (5, 5)
+    assert (model._client.max_retries, retries_for(model, None)) == (5, 5)
 
 
 def test_a_fallback_gets_the_tools_in_its_own_providers_format():
     models = ChatOpenAI(model="any", api_key="unused"), ChatAnthropic(model="any", api_key="unused")
     for first, fallback in (models, models[::-1]):
         given, own = (model.bind_tools([look_up], tool_choice="look_up").kwargs for model in (first, fallback))
-        assert providers.options_for(fallback, given) == own
+        assert options_for(fallback, given) == own
 
 
 @pytest.mark.parametrize(
@@ -50,4 +52,4 @@ def test_each_providers_finish_reasons_get_the_same_words(server, client, length
             monkeypatch.setenv(name, value)
         model = client(model="any", max_tokens=100).bind_tools([look_up])
 
-        assert [providers.finish_reason(model.invoke("Where is it?")) for _ in replies] == list(replies)
+        assert [finish_reason(model.invoke("Where is it?")) for _ in replies] == list(replies)

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.conformance import checkpointer_test, validate
+from langgraph.checkpoint.conformance.capabilities import BASE_CAPABILITIES
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langgraph.types import Send
@@ -20,7 +21,7 @@ from stepwell.v1.checkpoint_pb2 import Lease
 from stepwell_scheduler.concurrency.bridge import Bridge
 from stepwell_scheduler.engine.tenant_saver import TenantSaver
 from stepwell_scheduler.peers import Peers
-from stepwell_scheduler.storage import history as upkeep
+from stepwell_scheduler.storage import history
 from stepwell_scheduler.storage.committer import CommitTimer
 from stepwell_scheduler.storage.session_cache import IdleSessions, SessionCache
 from stepwell_scheduler.storage.values import ValueTree
@@ -33,21 +34,21 @@ async def new_saver(serve, connect, standalone_url, request):
     others = [
         await serve(name, redis_url=standalone_url, state_address=state.address) for name in ("toolgateway", "observer")
     ]
-    peers, tasks = Peers(*map(connect, (state, *others)), patient=False), Tasks()
+    peers, tasks = Peers(*map(connect, (state, *others)), waits_out_outages=False), Tasks()
     bridge = Bridge(1, tasks)
     yield lambda: TenantSaver(request.node.name, peers, CommitTimer(bridge))
     await tasks.close()
     bridge.close()
 
 
-async def test_it_passes_langgraphs_conformance_suite_with_the_optional_parts(new_saver):
+async def test_it_passes_langgraphs_conformance_suite(new_saver):
     @checkpointer_test(name="stepwell")
     async def saver():
         yield new_saver()
 
     results = (await validate(saver)).results
-    assert {name: result.failures for name, result in results.items() if not result.passed} == {}
-    assert len(results) >= 8
+    assert {name: result.failures for name, result in results.items() if result.detected and not result.passed} == {}
+    assert {name for name, result in results.items() if result.detected} == {one.value for one in BASE_CAPABILITIES}
 
 
 class State(TypedDict):
@@ -72,10 +73,10 @@ async def test_a_delta_channel_that_is_pruned_and_forked_matches_langgraphs_own_
     for turn in range(turns):
         for graph in (ours, theirs):
             await graph.ainvoke({"log": [f"turn {turn}"]}, _thread("a"), durability="sync")
-    await new_saver().aprune(["a"])
+    await history.prune(await new_saver().open("a"), keep=1)
     saver = new_saver()
-    source, (target, _) = await saver.checkpoints_of("a"), await saver.open("b")
-    await upkeep.fork(source, await source.get(""), target)
+    source, target = await saver.checkpoints_of("a"), await saver.open("b")
+    await history.fork(source, await source.get(""), target)
     expected = await theirs.ainvoke({"log": ["last"]}, _thread("a"))
     for id in "ab":
         await _graph(new_saver()).ainvoke({"log": ["last"]}, _thread(id), durability="sync")

@@ -16,15 +16,18 @@ from stepwell._config import Settings
 from stepwell._config.tools import DEFAULT_POLICY, Rate, ToolPolicy
 from stepwell._tools.for_graphs import rehearsing
 from stepwell.v1 import tool_pb2
+from stepwell_scheduler.calls.tool_call import is_hosted
 from stepwell_scheduler.engine.agents import Agent, load_agents
 from stepwell_scheduler.engine.effects import preset_effect
 from stepwell_scheduler.engine.inventory import Inventory, take_inventory, tools_of
 from stepwell_scheduler.engine.loopback import instrument_sdk
-from stepwell_scheduler.policies.journal.gateway import HOSTED_KEY
+from stepwell_scheduler.policies.retries.models import load_fallbacks
 
 
 @dataclass(frozen=True)
 class Entry:
+    """One tool in the report, with its effect, where it comes from, and the settings of its policy."""
+
     name: str
     effect: str
     source: str
@@ -33,6 +36,8 @@ class Entry:
 
 @dataclass
 class Report:
+    """What `stepwell check` has found."""
+
     agents: dict[str, list[Entry]] = field(default_factory=dict)
     incomplete: list[str] = field(default_factory=list)
     """The agents that may have more tools than are listed."""
@@ -58,6 +63,7 @@ def check(settings: Settings, specs: Sequence[tool_pb2.Tool], problems: Sequence
         )
     with rehearsing(tools) as rehearsal:
         for name, agent in load_agents(settings).items():
+            load_fallbacks(agent.spec, settings)
             try:
                 found = asyncio.run(_inventory(agent))
             except Exception as error:
@@ -99,7 +105,7 @@ async def _inventory(agent: Agent) -> Inventory:
 
 
 def _entry(settings: Settings, tool: BaseTool, hosted: dict[str, Entry]) -> Entry:
-    if (tool.metadata or {}).get(HOSTED_KEY) and tool.name in hosted:
+    if is_hosted(tool) and tool.name in hosted:
         return hosted[tool.name]
     policy = settings.tools.get(tool.name, DEFAULT_POLICY)
     return Entry(tool.name, policy.effect or preset_effect(tool, policy), "graph", _policy(settings, tool.name))

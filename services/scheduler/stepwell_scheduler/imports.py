@@ -1,5 +1,6 @@
 """Imports the user's own objects that the config names."""
 
+import sys
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -36,3 +37,8 @@ def load_model(owner: str, name: str, root: Path) -> BaseChatModel:
     if not isinstance(model, BaseChatModel):
         raise ConfigError(f"{owner}: {name} gives a {type(model).__name__}; name a LangChain chat model")
     return model
+
+
+def loaded_class(module: str, name: str) -> type | None:
+    """Give a class of an optional package, without importing that. One that is not loaded has no instances."""
+    return getattr(sys.modules.get(module), name, None)

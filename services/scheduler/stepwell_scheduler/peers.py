@@ -20,11 +20,16 @@ if TYPE_CHECKING:
 
 
 class Peers:
-    """A run's peers are patient: its calls wait out an outage of any length, where a client's call fails."""
+    """The stubs of state, the gateway and the observer.
 
-    def __init__(self, state: BatchChannel, gateway: BatchChannel, observer: BatchChannel, *, patient: bool) -> None:
+    A run's calls wait out an outage of any length, where a client's call fails.
+    """
+
+    def __init__(
+        self, state: BatchChannel, gateway: BatchChannel, observer: BatchChannel, *, waits_out_outages: bool
+    ) -> None:
         def channel(peer: BatchChannel) -> grpc.aio.Channel:
-            return cast(grpc.aio.Channel, _Patient(peer)) if patient else peer.batched
+            return cast(grpc.aio.Channel, _WithoutDeadline(peer)) if waits_out_outages else peer.batched
 
         self.runs: RunStateServiceAsyncStub = RunStateServiceStub(channel(state))
         self.checkpoints = CheckpointServiceStub(channel(state))
@@ -38,7 +43,9 @@ class Peers:
         self.traces = TraceAdminServiceStub(channel(observer))
 
 
-class _Patient:
+class _WithoutDeadline:
+    """A channel whose calls have no deadline."""
+
     def __init__(self, channel: BatchChannel) -> None:
         self._channel = channel
 

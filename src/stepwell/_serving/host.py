@@ -93,7 +93,7 @@ class Host:
         self._services.append(service.full_name)
 
     def method_for(self, request: Message) -> Method:
-        """The public RPC that takes this request, to `call` or `stream` in this process, for a principal."""
+        """The public RPC that takes this request, whose checks another protocol can then apply."""
         return self._public[path_of(method_of(request.DESCRIPTOR))]
 
     def serve_http(self, app: "ASGIApp", *, cors: bool = False) -> None:

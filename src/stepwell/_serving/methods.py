@@ -6,12 +6,13 @@ A servicer is a plain class with a method `async def Name(self, request, caller:
 import contextlib
 import inspect
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
-from typing import Any
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from typing import Any, TypeVar
 
 import grpc
 import structlog
 from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 from opentelemetry import trace
 from prometheus_client import Counter, Histogram
@@ -25,6 +26,8 @@ from stepwell._wire.status import to_status
 from stepwell.errors import StepwellError, Unavailable
 
 log = structlog.get_logger()
+T = TypeVar("T")
+M = TypeVar("M", bound=Message)
 
 _SECONDS = Histogram(
     "stepwell_rpc_seconds",
@@ -52,24 +55,27 @@ class Method:
         for error in (StepwellError, Unavailable):
             _ERRORS.labels(descriptor.name, error.reason)
 
-    async def call(self, request: Any, caller: Principal, **extras: Any) -> Any:
-        """A unary RPC, under every check of role, rate and ownership. They may change the request.
+    async def call(self, request: Any, caller: Principal) -> Any:
+        return await self.perform(request, caller, lambda: self._handle(request, caller))
 
-        `extras` go to the servicer. They are what the HTTP API asks of it beyond the public contract.
-        """
+    async def perform(self, request: Any, caller: Principal, work: Callable[[], Awaitable[T]]) -> T:
+        """Do the work of a unary RPC, under its checks of role, rate and ownership. They may change the request."""
         with self._watched():
             await self._access.admit(self._name, self._rule, request, caller)
-            response = await self._handle(request, caller, **extras)
+            response = await work()
             if self._rule.waits:
                 await self._access.confirm(caller)
-            self._access.redact(response, caller)
+            if isinstance(response, Message):
+                self._access.redact(response, caller)
             return response
 
-    async def stream(self, request: Any, caller: Principal) -> AsyncGenerator[Any, None]:
-        """The same for an RPC whose answer is a stream. Close it, with `contextlib.aclosing`."""
+    async def stream(
+        self, request: Any, caller: Principal, work: Callable[[Any, Principal], AsyncGenerator[M, None]]
+    ) -> AsyncGenerator[M, None]:
+        """Do the same for an RPC whose answer is a stream. Close it, with `contextlib.aclosing`."""
         with self._watched():
             await self._access.admit(self._name, self._rule, request, caller)
-            async with contextlib.aclosing(self._handle(request, caller)) as responses:
+            async with contextlib.aclosing(work(request, caller)) as responses:
                 async for response in responses:
                     await self._access.confirm(caller)
                     self._access.redact(response, caller)
@@ -101,7 +107,7 @@ class Method:
         try:
             with self._span(context):
                 caller = await self.identify(context.invocation_metadata())
-                async with contextlib.aclosing(self.stream(request, caller)) as responses:
+                async with contextlib.aclosing(self.stream(request, caller, self._handle)) as responses:
                     async for response in responses:
                         yield response
         except StepwellError as error:

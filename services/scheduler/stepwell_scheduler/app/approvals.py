@@ -1,4 +1,4 @@
-"""ToolService, which is the gateway's, except that an approval is first checked against today's graph."""
+"""Lists a run's tool calls, and decides on those that wait for approval."""
 
 import json
 
@@ -9,37 +9,42 @@ from stepwell._wire.ids import parse_run_id
 from stepwell.errors import IncompatibleAgent, RunNotFound
 from stepwell.v1 import tool_pb2 as pb
 from stepwell.v1.checkpoint_pb2 import SessionRef
-from stepwell.v1.journal_pb2 import JournalEntry, ReadJournalRequest
+from stepwell.v1.journal_pb2 import JournalEntry
 from stepwell.v1.run_pb2 import RUN_STATE_PAUSED
 from stepwell.v1.run_state_pb2 import ReadRunRequest, ReadRunResponse, RunRef
-from stepwell_scheduler.app.forwarding import Forwarder
 from stepwell_scheduler.app.graphs import Graphs
+from stepwell_scheduler.cluster.routing import Router
 from stepwell_scheduler.engine.agents import Graph
 from stepwell_scheduler.engine.inventory import tools_of
 from stepwell_scheduler.engine.upgrades import check_compatible
 from stepwell_scheduler.peers import Peers
-from stepwell_scheduler.policies.journal import approvals as approved
-from stepwell_scheduler.policies.validation.policy import schema_text
+from stepwell_scheduler.policies.journal import approvals
+from stepwell_scheduler.policies.validation.schemas import schema_text
+from stepwell_scheduler.storage.journal import read_journal
 
 
-class ToolServicer(Forwarder):
-    def __init__(self, gateway: BatchChannel, peers: Peers, graphs: Graphs) -> None:
-        super().__init__(gateway)
+class Approvals:
+    """Passes decisions on to the gateway, once it has checked that today's graph can run what is approved."""
+
+    def __init__(self, gateway: BatchChannel, peers: Peers, graphs: Graphs, router: Router) -> None:
+        self._gateway = gateway
+        self._router = router
         self._peers = peers
         self._graphs = graphs
 
-    async def DecideApproval(self, request: pb.DecideApprovalRequest, caller: Principal) -> pb.DecideApprovalResponse:
+    async def tool_calls(self, request: pb.ListToolCallsRequest, caller: Principal) -> pb.ListToolCallsResponse:
+        response: pb.ListToolCallsResponse = await self._gateway.relay(request, caller)
+        return response
+
+    async def decide(self, request: pb.DecideApprovalRequest, caller: Principal) -> pb.DecideApprovalResponse:
         if request.approve and (found := await self._paused_run(request.run_id, caller)):
             if (agent := found.run.run.agent) not in self._graphs.agents:
-                return await self._graphs.forward(agent, request, pb.DecideApprovalResponse, caller)
+                return await self._router.forward(agent, request, pb.DecideApprovalResponse, caller)
             session = SessionRef(tenant=caller.tenant, session_id=found.run.run.session_id)
-            journal = await self._peers.journal.ReadJournal(
-                ReadJournalRequest(session=session, run_id=found.run.run.id)
-            )
-            for entry in journal.entries:
+            for entry in await read_journal(self._peers, session, found.run.run.id):
                 if entry.call.id == request.call_id and entry.call.state == pb.TOOL_CALL_STATE_AWAITING_APPROVAL:
                     await self._check(entry, found, caller.tenant)
-        response: pb.DecideApprovalResponse = await self._channel.relay(request, caller)
+        response: pb.DecideApprovalResponse = await self._gateway.relay(request, caller)
         return response
 
     async def _paused_run(self, run_id: str, caller: Principal) -> ReadRunResponse | None:
@@ -72,8 +77,8 @@ def _why_not(entry: JournalEntry, graph: Graph) -> str | None:
     if (tool := tools_of(graph).get(entry.call.tool)) is None:
         return "it has no such tool"
     schema, arguments = schema_text(tool), json.loads(entry.call.arguments_json)
-    if (cause := approved.misfit(entry, schema)) or not (
-        entry.origin.model_call_id and approved.differs(entry, schema)
+    if (cause := approvals.mismatch(entry, schema)) or not (
+        entry.origin.model_call_id and approvals.differs(entry, schema)
     ):
         return cause
     _, problem = schema_of(schema).check(tool.name, arguments)

@@ -9,20 +9,22 @@ from google.protobuf.message import Message
 
 from stepwell._auth.principal import Principal
 from stepwell._auth.redaction import redact_errors
+from stepwell._serving.batch_channel import BatchChannel
 from stepwell._wire.paging import pages
-from stepwell.v1.journal_pb2 import ReadJournalRequest
 from stepwell.v1.run_state_pb2 import FindRunsRequest
 from stepwell.v1.scheduler_pb2 import ListRunsRequest
 from stepwell.v1.trace_pb2 import GetTraceRequest
-from stepwell_scheduler.app.forwarding import Forwarder
-from stepwell_scheduler.app.history import History, describe
+from stepwell_scheduler.app.history import SessionHistory, describe
 from stepwell_scheduler.peers import Peers
+from stepwell_scheduler.storage.journal import read_journal
 from stepwell_scheduler.storage.records import ROOT
 
 _FORMAT = 1
 
 
-async def export(history: History, peers: Peers, traces: Forwarder, caller: Principal) -> AsyncIterator[str]:
+async def export_session(
+    history: SessionHistory, peers: Peers, observer: BatchChannel, caller: Principal
+) -> AsyncIterator[str]:
     state, grants = await history.state(), history.guard.grants
     checkpoints = ",".join([_json(describe(record)) async for record in (await history.checkpoints()).scan(ROOT)])
     yield f'{{"format":{_FORMAT},"session":{_json(history.session)},"state":{_json(state)},'
@@ -37,9 +39,9 @@ async def export(history: History, peers: Peers, traces: Forwarder, caller: Prin
                 yield comma + _json(run)
                 comma = ","
                 continue
-            entries = (await peers.journal.ReadJournal(ReadJournalRequest(session=history.ref, run_id=run.id))).entries
+            entries = await read_journal(peers, history.ref, run.id)
             yield f'{comma}{_json(run)[:-1]},"tool_calls":[{",".join(_json(one.call) for one in entries)}],"steps":['
-            async for piece in _steps(run.id, traces, caller):
+            async for piece in _steps(run.id, observer, caller):
                 yield piece
             comma = ","
         if not page.next_page_token:
@@ -48,9 +50,9 @@ async def export(history: History, peers: Peers, traces: Forwarder, caller: Prin
     yield "]}"
 
 
-async def _steps(run_id: str, traces: Forwarder, caller: Principal) -> AsyncIterator[str]:
+async def _steps(run_id: str, observer: BatchChannel, caller: Principal) -> AsyncIterator[str]:
     comma = ""
-    async for page in pages(lambda request: traces.GetTrace(request, caller), GetTraceRequest(run_id=run_id)):
+    async for page in pages(lambda request: observer.relay(request, caller), GetTraceRequest(run_id=run_id)):
         if page.steps:
             yield comma + ",".join(map(_json, page.steps))
             comma = ","

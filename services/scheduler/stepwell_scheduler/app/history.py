@@ -32,17 +32,15 @@ from stepwell.v1.tool_pb2 import ToolCall
 from stepwell_scheduler.app.end_users.guard import EndUserGuard
 from stepwell_scheduler.app.end_users.keys import readable_keys
 from stepwell_scheduler.app.end_users.view import View
-from stepwell_scheduler.app.going_back import WayBack
 from stepwell_scheduler.app.graphs import Graphs
-from stepwell_scheduler.concurrency.bridge import wait
+from stepwell_scheduler.app.rewind import Rewind
+from stepwell_scheduler.concurrency.blocking import wait
 from stepwell_scheduler.engine.agents import Graph
 from stepwell_scheduler.engine.saver import address
 from stepwell_scheduler.engine.users import identity_of
 from stepwell_scheduler.peers import Peers
-from stepwell_scheduler.storage import attributes
-from stepwell_scheduler.storage import history as upkeep
-from stepwell_scheduler.storage.checkpoints import CheckpointReader
-from stepwell_scheduler.storage.committer import Committer
+from stepwell_scheduler.storage import attributes, history
+from stepwell_scheduler.storage.checkpoints import CheckpointReader, CheckpointWriter
 from stepwell_scheduler.storage.records import ROOT, read_header
 
 T = TypeVar("T")
@@ -62,8 +60,11 @@ def describe(record: StoredCheckpoint) -> pb.Checkpoint:
     )
 
 
-class History:
-    """With `guards_undeclared`, going back past a tool with no declared effect needs no acknowledgement."""
+class SessionHistory:
+    """Reads, edits, rolls back and forks one session, as one caller may.
+
+    With `guards_undeclared`, going back past a tool with no declared effect needs no acknowledgement.
+    """
 
     def __init__(
         self, caller: Principal, session: pb.Session, peers: Peers, graphs: Graphs, guards_undeclared: bool = False
@@ -90,7 +91,7 @@ class History:
             return await graph.aget_state(address(checkpoints, ROOT, record.id)), view
 
         snapshot, view = await self.with_view(read)
-        writes = await WayBack(checkpoints, record, self._peers).later_writes()
+        writes = await Rewind(checkpoints, record, self._peers).later_writes()
         if not view.grants.read_traces:
             writes = [ToolCall(id=call.id, run_id=call.run_id, tool=call.tool) for call in writes]
         return pb.GraphState(
@@ -106,12 +107,11 @@ class History:
             raise CheckpointNotFound(f"session {self.session.id!r} has had no run, so it has no state to edit")
         base = (await self._find(request.checkpoint_id)).id if request.checkpoint_id else ""
         values = await self.guard.screen_update(self.session.agent, self.session.id, values, base)
-        checkpoints, committer = await self._open(self.session.id, await self._paused_run())
+        checkpoints = await self._open(self.session.id, await self._paused_run())
         if request.checkpoint_id or await checkpoints.get(ROOT):
-            self._saver.writes = await self.check_way_back(request.checkpoint_id, request.acknowledged_call_ids)
+            self._saver.writes = await self.check_rewind(request.checkpoint_id, request.acknowledged_call_ids)
         else:
-            with committer as draft:
-                draft.agent = self.session.agent
+            checkpoints.set_agent(self.session.agent)
         self._saver.attributes = attributes.encode(checkpoints, self.session.attributes)
         config = address(checkpoints, ROOT, request.checkpoint_id)
 
@@ -135,53 +135,53 @@ class History:
         if not request.checkpoint_id:
             raise InvalidArgument("name the checkpoint to roll back to, as the session's history lists it")
         await self._check_own_conversation()
-        checkpoints, committer = await self._open(self.session.id, "")
+        checkpoints = await self._open(self.session.id, "")
         record = await self._find(request.checkpoint_id)
-        writes = await self.check_way_back(record.id, request.acknowledged_call_ids)
+        writes = await self.check_rewind(record.id, request.acknowledged_call_ids)
         restored = dict.fromkeys(self.session.attributes, pb.Attribute()) | await attributes.as_of(checkpoints, record)
         kept = {name for name, one in self.session.attributes.items() if one.pinned}
-        with committer as draft:
-            for name in () if keep_attributes else restored.keys() - kept:
-                draft.attributes[name].CopyFrom(restored[name])
-        await upkeep.roll_back(checkpoints, record, writes)
+        checkpoints.set_attributes({} if keep_attributes else {name: restored[name] for name in restored.keys() - kept})
+        await history.roll_back(checkpoints, record, writes)
         return await self.state()
 
     async def fork(self, request: pb.ForkSessionRequest, new_id: str) -> None:
         await self._check_own_conversation()
         source, record = await self.checkpoints(), await self._find(request.checkpoint_id)
-        writes = await self.check_way_back(record.id, request.acknowledged_call_ids)
-        writes += await WayBack(source, record, self._peers).copied_writes()
+        rewind = await self._rewind(record.id, request.acknowledged_call_ids)
+        writes = await rewind.check(request.acknowledged_call_ids, self._policies) + await rewind.copied_writes()
         copied = await attributes.as_of(source, record) if request.checkpoint_id else self.session.attributes
         new = SessionRef(tenant=self.ref.tenant, session_id=new_id)
         create = CreateSessionRequest(session=new, user_id=self.session.user_id, token=uuid.uuid4().hex[:16])
         await self._peers.checkpoints.CreateSession(create)
-        target, committer = await self._open(new_id, "")
-        with committer as draft:
-            draft.agent = self.session.agent
-            for name, attribute in copied.items():
-                draft.attributes[name].CopyFrom(attribute)
-        await upkeep.fork(source, record, target, writes)
-        await wait(committer.flush())
+        target = await self._open(new_id, "")
+        target.set_agent(self.session.agent)
+        target.set_attributes(copied)
+        await history.fork(source, record, target, writes)
+        await wait(target.committer.flush())
 
-    async def check_way_back(self, checkpoint_id: str, acknowledged: Collection[str]) -> list[StoredWrite]:
+    async def check_rewind(self, checkpoint_id: str, acknowledged: Collection[str]) -> list[StoredWrite]:
+        """Refuse to go back past a write that is not acknowledged, and give what the new checkpoint must hold."""
+        return await (await self._rewind(checkpoint_id, acknowledged)).check(acknowledged, self._policies)
+
+    async def _rewind(self, checkpoint_id: str, acknowledged: Collection[str]) -> Rewind:
         target, grants = await self._find(checkpoint_id), self.guard.grants
         if acknowledged:
             grants.require("repeat_writes", "acknowledge a write, which the graph could then repeat")
         if read_header(target).metadata.get("graph_id", self.session.agent) != self.session.agent:
             grants.require("switch_agents", "go back to another agent's checkpoint")
-        return await WayBack(await self.checkpoints(), target, self._peers).check(acknowledged, self._policies)
+        return Rewind(await self.checkpoints(), target, self._peers)
 
     async def _check_own_conversation(self) -> None:
         if self.session.agent:
             await self.guard.check_session(self.session.id, self.session.agent)
 
-    async def _open(self, session_id: str, only_run_id: str) -> tuple[CheckpointReader, Committer]:
+    async def _open(self, session_id: str, only_run_id: str) -> CheckpointWriter:
         """Another user may have taken the id since it was read. From here on, that would end the lease."""
         opened = await self._saver.open(session_id, only_run_id)
         same_owner = SessionRef(tenant=self.ref.tenant, session_id=session_id, only_user_id=self.session.user_id)
         await self._peers.checkpoints.ReadSession(ReadSessionRequest(session=same_owner))
         # So that a new checkpoint's id sorts after this one's.
-        await opened[0].get(ROOT)
+        await opened.get(ROOT)
         return opened
 
     async def _find(self, checkpoint_id: str) -> StoredCheckpoint:

@@ -14,8 +14,8 @@ from stepwell.v1 import run_pb2, tool_pb2
 from stepwell.v1.run_pb2 import Run
 from stepwell.v1.run_state_pb2 import StoredRun
 from stepwell.v1.session_pb2 import GetStateRequest
-from stepwell_scheduler.http_api.options import Options, read_options
-from stepwell_scheduler.http_api.request import HttpRequest
+from stepwell_scheduler.app.client_call import ClientCall
+from stepwell_scheduler.app.options import Options, read_options
 from stepwell_scheduler.storage.details import as_interrupts
 from stepwell_scheduler.storage.records import ROOT
 
@@ -28,11 +28,15 @@ _ADVICE = {
 
 
 class _Action(Options):
+    """A tool call, as a person has edited it."""
+
     name: str
     args: dict[str, Any]
 
 
 class _Decision(Options):
+    """A person's answer about one tool call."""
+
     type: Literal["approve", "edit", "reject"]
     message: str | None = None
     edited_action: _Action | None = None
@@ -41,38 +45,42 @@ class _Decision(Options):
 
 
 class _Decisions(Options):
+    """A resume's value, in the form of LangChain's HumanInTheLoopMiddleware."""
+
     decisions: list[_Decision]
 
 
-async def interrupts_of(visit: HttpRequest, stored: StoredRun) -> list[dict[str, Any]]:
+async def interrupts_of(client: ClientCall, stored: StoredRun) -> list[dict[str, Any]]:
     run = stored.run
     if run.state != run_pb2.RUN_STATE_PAUSED:
         return []
     if run.reason == run_pb2.RUN_REASON_INTERRUPT:
-        return [] if await _is_passed(visit, stored) else as_interrupts(stored.questions)
-    return [await own_interrupt(visit, run)]
+        return [] if await _is_passed(client, stored) else as_interrupts(stored.questions)
+    return [await own_interrupt(client, run)]
 
 
-async def _is_passed(visit: HttpRequest, stored: StoredRun) -> bool:
+async def _is_passed(client: ClientCall, stored: StoredRun) -> bool:
     """Whether an edit has stood in for the nodes that asked."""
     session_id = stored.run.session_id
     with contextlib.suppress(CheckpointNotFound, SessionNotFound, UnknownAgent):
-        head = await (await visit.graphs.saver(visit.caller.tenant).checkpoints_of(session_id)).get(ROOT)
+        head = await (await client.checkpoints(session_id)).get(ROOT)
         if head and not head.run_id and stored.checkpoint_id not in ("", head.id):
-            then = await visit.call(GetStateRequest(session_id=session_id, checkpoint_id=stored.checkpoint_id))
-            now = await visit.call(GetStateRequest(session_id=session_id))
-            return set(then.state.next_nodes).isdisjoint(now.state.next_nodes)
+            then = await client.ask(
+                client.api.sessions.state, GetStateRequest(session_id=session_id, checkpoint_id=stored.checkpoint_id)
+            )
+            now = await client.ask(client.api.sessions.state, GetStateRequest(session_id=session_id))
+            return set(then.next_nodes).isdisjoint(now.next_nodes)
     return False
 
 
-async def own_interrupt(visit: HttpRequest, run: Run) -> dict[str, Any]:
+async def own_interrupt(client: ClientCall, run: Run) -> dict[str, Any]:
     """For a pause that is Stepwell's. An approval has the form of LangChain's HumanInTheLoopMiddleware."""
-    if not (calls := await awaiting_approval(visit, run)):
+    if not (calls := await awaiting_approval(client, run)):
         return plain_interrupt(run)
     actions = [
         {"name": call.tool, "args": json.loads(call.arguments_json), "description": _why(call)} for call in calls
     ]
-    edit = ["edit"] * (visit.caller.has(Role.APPROVER) or not all(call.approval.may_repeat for call in calls))
+    edit = ["edit"] * (client.caller.has(Role.APPROVER) or not all(call.approval.may_repeat for call in calls))
     reviews = [
         {"action_name": tool, "allowed_decisions": ["approve", *edit, "reject"]}
         for tool in dict.fromkeys(call.tool for call in calls)
@@ -97,10 +105,10 @@ def plain_interrupt(run: Run) -> dict[str, Any]:
     return {"id": digest(run.id, run.segment).hex(), "value": value}
 
 
-async def awaiting_approval(visit: HttpRequest, run: Run) -> list[tool_pb2.ToolCall]:
+async def awaiting_approval(client: ClientCall, run: Run) -> list[tool_pb2.ToolCall]:
     if run.reason != run_pb2.RUN_REASON_APPROVAL:
         return []
-    calls = (await visit.call(tool_pb2.ListToolCallsRequest(run_id=run.id))).calls
+    calls = (await client.ask(client.api.approvals.tool_calls, tool_pb2.ListToolCallsRequest(run_id=run.id))).calls
     return [call for call in calls if call.state == tool_pb2.TOOL_CALL_STATE_AWAITING_APPROVAL]
 
 

@@ -13,11 +13,13 @@ from stepwell.v1 import run_pb2
 from stepwell.v1.run_state_pb2 import ReadRunRequest, ReadRunResponse, RunRef, RunSpec, StoredEvent, StoredRun
 from stepwell.v1.scheduler_pb2 import GetRunRequest, GetRunResponse, WatchRunResponse
 from stepwell_scheduler.app.graphs import Graphs
+from stepwell_scheduler.cluster.routing import Router
 from stepwell_scheduler.engine.agents import Graph
+from stepwell_scheduler.engine.outputs import output_of
 from stepwell_scheduler.engine.saver import address
-from stepwell_scheduler.runs.driver import output_of
+from stepwell_scheduler.peers import Peers
 from stepwell_scheduler.runs.followers import Follower
-from stepwell_scheduler.runs.held_runs import Executions
+from stepwell_scheduler.runs.held_runs import HeldRuns
 from stepwell_scheduler.storage.checkpoints import CheckpointReader
 from stepwell_scheduler.storage.records import OUTPUT, ROOT, last_write
 
@@ -29,32 +31,34 @@ _POLL_SECONDS = 5.0
 _WATCHER_MEMORY_BYTES = 8 * 2**20
 
 
-class Reader:
-    def __init__(self, executions: Executions, graphs: Graphs, holder: str, closing: asyncio.Event) -> None:
-        self._executions = executions
-        self._runs = executions.peers.runs
+class RunReader:
+    """Reads and follows runs for a caller that has been checked already."""
+
+    def __init__(self, held: HeldRuns, peers: Peers, graphs: Graphs, router: Router, closing: asyncio.Event) -> None:
+        self._held = held
+        self._runs = peers.runs
         self._graphs = graphs
-        self._holder = holder
+        self._router = router
         self._closing = closing
 
     async def get(self, ref: RunRef) -> run_pb2.Run:
         return await self.with_output(ref, (await self._runs.ReadRun(ReadRunRequest(run=ref))).run)
 
     async def wait(self, ref: RunRef) -> run_pb2.Run:
-        with self._executions.followers.follow(ref, events=False) as follower:
+        with self._held.followers.follow(ref, events=False) as follower:
             while True:
                 follower.woken.clear()
                 if follower.ended and follower.ended.HasField("output_json"):
                     return follower.ended
-                if ref not in self._executions:
-                    stored = (await self._runs.ReadRun(ReadRunRequest(run=ref, follower=self._holder))).run
+                if ref not in self._held:
+                    stored = (await self._runs.ReadRun(ReadRunRequest(run=ref, follower=self._held.holder))).run
                     if stored.run.state not in UNDER_WAY:
                         return await self.with_output(ref, stored, follower)
                 await self._sleep(follower)
 
     async def watch(self, ref: RunRef, cursor: int) -> AsyncGenerator[WatchRunResponse, None]:
         checkpoints: CheckpointReader | None = None
-        with self._executions.followers.follow(ref, events=True) as follower:
+        with self._held.followers.follow(ref, events=True) as follower:
             while True:
                 follower.woken.clear()
                 while follower.inbox:
@@ -71,7 +75,7 @@ class Reader:
                 page, events = await self._read_page(ref, cursor)
                 run = page.run.run
                 if checkpoints is None or checkpoints.cache.size > _WATCHER_MEMORY_BYTES:
-                    checkpoints = await self._graphs.saver(ref.tenant).checkpoints_of(run.session_id)
+                    checkpoints = await self._graphs.checkpoints(ref.tenant, run.session_id)
                 if page.events:
                     events += await _as_events(page.events, page.events[0].event.sequence, checkpoints)
                 cursor = events[-1].sequence if events else cursor
@@ -85,7 +89,7 @@ class Reader:
 
     async def _read_page(self, ref: RunRef, cursor: int) -> tuple[ReadRunResponse, list[run_pb2.Event]]:
         """The events after the cursor, and a GAP if they do not follow on from it."""
-        request = ReadRunRequest(run=ref, after_sequence=max(cursor, 0), follower=self._holder)
+        request = ReadRunRequest(run=ref, after_sequence=max(cursor, 0), follower=self._held.holder)
         page = await self._runs.ReadRun(request)
         last, stopped = page.run.last_sequence, page.run.run.state not in UNDER_WAY
         if foreign := not 0 <= cursor <= last:
@@ -113,7 +117,7 @@ class Reader:
         if run.agent not in self._graphs.agents:
             with contextlib.suppress(UnknownAgent):
                 request, reader = GetRunRequest(run_id=run.id), Principal(ref.tenant, "", Role.CALLER)
-                there = (await self._graphs.forward(run.agent, request, GetRunResponse, reader)).run
+                there = (await self._router.forward(run.agent, request, GetRunResponse, reader)).run
                 if there.segment == run.segment and there.HasField("output_json"):
                     run.output_json = there.output_json
             return run

@@ -4,7 +4,6 @@ import json
 from typing import Any
 
 from langgraph.channels import DeltaChannel
-from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
 from stepwell.errors import NotReplayable
 from stepwell.v1.checkpoint_pb2 import StoredCheckpoint
@@ -14,10 +13,11 @@ from stepwell.v1.recording_pb2 import Recording
 from stepwell.v1.run_pb2 import Run
 from stepwell.v1.run_state_pb2 import ReadRunRequest, RunRef
 from stepwell_scheduler.app.graphs import Graphs
+from stepwell_scheduler.engine import compat
 from stepwell_scheduler.engine.agents import Graph
 from stepwell_scheduler.engine.saver import address
 from stepwell_scheduler.peers import Peers
-from stepwell_scheduler.replay.tape import FORMAT
+from stepwell_scheduler.policies.tracing.exchanges import RECORDING_FORMAT
 from stepwell_scheduler.storage import attributes
 from stepwell_scheduler.storage.checkpoints import CheckpointReader
 from stepwell_scheduler.storage.records import ROOT, read_header
@@ -42,12 +42,12 @@ async def gather_recording(tenant: str, run: Run, peers: Peers, graphs: Graphs) 
         # Such a channel's value is spread over the checkpoint's ancestors.
         for name, value in _as_dict((await graph.aget_state(config)).values).items():
             if isinstance(graph.channels.get(name), DeltaChannel):
-                stored.checkpoint["channel_values"][name] = _DeltaSnapshot(value)
+                stored.checkpoint["channel_values"][name] = compat.DeltaSnapshot(value)
         return pack([stored.checkpoint, stored.metadata])
 
     trace = await peers.traces.ReadExchanges(ReadExchangesRequest(run=ref))
     return Recording(
-        format=FORMAT,
+        format=RECORDING_FORMAT,
         run=run,
         checkpoint=await graphs.use("threads.read", saver, run, found.spec, read),
         attributes=await attributes.as_of(checkpoints, first),

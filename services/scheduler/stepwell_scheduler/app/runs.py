@@ -1,12 +1,12 @@
-"""SchedulerService."""
+"""Submits, reads, continues and stops runs."""
 
 import contextlib
 import json
 import uuid
-from collections.abc import AsyncIterator
-from typing import TypeVar
+from collections.abc import AsyncGenerator
+from typing import NamedTuple
 
-from stepwell._auth.principal import Principal, Role
+from stepwell._auth.principal import Principal
 from stepwell._config import Settings
 from stepwell._wire import ids, user_json
 from stepwell.errors import InvalidArgument, UnknownAgent, WrongRunState
@@ -14,81 +14,89 @@ from stepwell.v1 import run_pb2
 from stepwell.v1 import run_state_pb2 as state
 from stepwell.v1 import scheduler_pb2 as pb
 from stepwell.v1.checkpoint_pb2 import ReadSessionRequest, SessionRef
+from stepwell.v1.run_pb2 import Run
 from stepwell_scheduler.app.end_users.guard import EndUserGuard
 from stepwell_scheduler.app.end_users.messages import check_answer
 from stepwell_scheduler.app.graphs import Graphs
-from stepwell_scheduler.app.reader import UNDER_WAY, Reader
+from stepwell_scheduler.app.reader import UNDER_WAY, RunReader
 from stepwell_scheduler.app.recording import gather_recording
 from stepwell_scheduler.app.submission import as_accept_request
 from stepwell_scheduler.cluster.admission import Admission
-from stepwell_scheduler.cluster.membership import Membership
+from stepwell_scheduler.cluster.routing import Router
 from stepwell_scheduler.engine.upgrades import check_compatible
 from stepwell_scheduler.peers import Peers
 from stepwell_scheduler.runs.recovery import check_continuable
 from stepwell_scheduler.storage.records import ROOT
 
-_WithRun = TypeVar("_WithRun", pb.GetRunResponse, pb.WaitRunResponse)
+
+class TurnOptions(NamedTuple):
+    """What a run that stands for a turn of a thread has beyond a plain one. It supersedes the run that has paused."""
+
+    turn: state.Turn
+    labels_json: str
+    ephemeral: bool
+    """Its session is deleted when it ends."""
 
 
-class SchedulerServicer:
+class Runs:
+    """The operations on runs. Each takes a public request whose role, rate and ownership have been checked."""
+
     def __init__(
         self,
         settings: Settings,
         peers: Peers,
         admission: Admission,
-        membership: Membership,
+        router: Router,
         graphs: Graphs,
-        reader: Reader,
+        reader: RunReader,
     ) -> None:
         self._settings = settings
         self._peers = peers
         self._runs = peers.runs
         self._sessions = peers.checkpoints
         self._admission = admission
-        self._membership = membership
+        self._router = router
         self._graphs = graphs
         self._reader = reader
 
-    async def SubmitRun(
-        self, request: pb.SubmitRunRequest, caller: Principal, extras: state.AcceptRunRequest | None = None
-    ) -> pb.SubmitRunResponse:
-        self._guard(caller).check_agent(request.agent)
+    async def submit(self, request: pb.SubmitRunRequest, caller: Principal, turn: TurnOptions | None = None) -> Run:
+        guard = self._guard(caller)
+        guard.check_agent(request.agent)
         if request.agent not in self._graphs.agents:
-            return await self._graphs.forward(request.agent, request, pb.SubmitRunResponse, caller)
+            return (await self._router.forward(request.agent, request, pb.SubmitRunResponse, caller)).run
         if request.input_json.strip() == "null":
             await self._check_null_input(request, caller)
         accept = as_accept_request(request, caller, self._settings)
-        await self._guard(caller).screen_input(request.agent, accept.run.session_id, accept.spec)
-        accept.only_same_agent = not self._guard(caller).grants.allows("switch_agents")
-        if extras is not None:
-            accept.MergeFrom(extras)
-        return pb.SubmitRunResponse(run=await self._admission.accept(accept))
+        await guard.screen_input(request.agent, accept.run.session_id, accept.spec)
+        accept.only_same_agent = not guard.grants.allows("switch_agents")
+        if turn is not None:
+            accept.spec.turn.CopyFrom(turn.turn)
+            accept.labels_json, accept.ephemeral, accept.supersedes = turn.labels_json, turn.ephemeral, True
+        return await self._admission.accept(accept)
 
-    async def GetRun(self, request: pb.GetRunRequest, caller: Principal) -> pb.GetRunResponse:
-        run = await self._reader.get(_ref(request.run_id, caller))
-        return await self._filter_output(pb.GetRunResponse(run=run), caller)
+    async def get(self, request: pb.GetRunRequest, caller: Principal) -> Run:
+        return await self._filter_output(await self._reader.get(_ref(request.run_id, caller)), caller)
 
-    async def ListRuns(self, request: pb.ListRunsRequest, caller: Principal) -> pb.ListRunsResponse:
+    async def search(self, request: pb.ListRunsRequest, caller: Principal) -> pb.ListRunsResponse:
         page = await self._runs.FindRuns(state.FindRunsRequest(tenant=caller.tenant, filter=request))
         return pb.ListRunsResponse(runs=page.runs, next_page_token=page.next_page_token)
 
-    async def WaitRun(self, request: pb.WaitRunRequest, caller: Principal) -> pb.WaitRunResponse:
-        run = await self._reader.wait(_ref(request.run_id, caller))
-        return await self._filter_output(pb.WaitRunResponse(run=run), caller)
+    async def wait(self, request: pb.WaitRunRequest, caller: Principal) -> Run:
+        return await self._filter_output(await self._reader.wait(_ref(request.run_id, caller)), caller)
 
-    def WatchRun(self, request: pb.WatchRunRequest, caller: Principal) -> AsyncIterator[pb.WatchRunResponse]:
+    def watch(self, request: pb.WatchRunRequest, caller: Principal) -> AsyncGenerator[pb.WatchRunResponse, None]:
         if caller.restricted:
             return self._watch_filtered(request, caller)
         return self._reader.watch(_ref(request.run_id, caller), request.after_sequence)
 
-    async def ResumeRun(
+    async def resume(
         self, request: pb.ResumeRunRequest, caller: Principal, amendment: state.Amendment | None = None
-    ) -> pb.ResumeRunResponse:
+    ) -> Run:
         ref = _ref(request.run_id, caller)
         found = await self._runs.ReadRun(state.ReadRunRequest(run=ref, with_spec=True))
         run = found.run.run
         if run.agent not in self._graphs.agents:
-            return await self._graphs.forward(run.agent, request, pb.ResumeRunResponse, caller)
+            return (await self._router.forward(run.agent, request, pb.ResumeRunResponse, caller)).run
         requeue = _requeue(ref, run_pb2.RUN_STATE_PAUSED, request.request_id, request.segment or run.segment, amendment)
         # Anything else is state's to refuse, or to recognise as a repeat.
         if (run.state, run.segment) == (requeue.state, requeue.segment):
@@ -99,79 +107,67 @@ class SchedulerServicer:
             await self._check_compatible(ref, found)
         elif not request.segment:
             requeue.segment = -1
-        return pb.ResumeRunResponse(run=(await self._runs.RequeueRun(requeue)).run)
+        return (await self._runs.RequeueRun(requeue)).run
 
-    async def RetryRun(
+    async def retry(
         self, request: pb.RetryRunRequest, caller: Principal, amendment: state.Amendment | None = None
-    ) -> pb.RetryRunResponse:
+    ) -> Run:
         ref = _ref(request.run_id, caller)
         found = await self._runs.ReadRun(state.ReadRunRequest(run=ref, with_spec=True))
         run = found.run.run
         if run.agent not in self._graphs.agents:
-            return await self._graphs.forward(run.agent, request, pb.RetryRunResponse, caller)
+            return (await self._router.forward(run.agent, request, pb.RetryRunResponse, caller)).run
         if run.state == run_pb2.RUN_STATE_FAILED:
             await self._check_compatible(ref, found)
         requeue = _requeue(ref, run_pb2.RUN_STATE_FAILED, request.request_id, run.segment, amendment)
-        return pb.RetryRunResponse(run=(await self._runs.RequeueRun(requeue)).run)
+        return (await self._runs.RequeueRun(requeue)).run
 
-    async def CancelRun(
-        self, request: pb.CancelRunRequest, caller: Principal, segment: int = 0
-    ) -> pb.CancelRunResponse:
+    async def cancel(self, request: pb.CancelRunRequest, caller: Principal, segment: int = 0) -> Run:
+        """With a `segment`, the run is left alone if it has gone on to another."""
         stop = state.StopRunRequest(run=_ref(request.run_id, caller), stop=state.STOP_KIND_CANCEL, segment=segment)
-        return pb.CancelRunResponse(run=(await self._runs.StopRun(stop)).run)
+        return (await self._runs.StopRun(stop)).run
 
-    async def PauseRun(self, request: pb.PauseRunRequest, caller: Principal) -> pb.PauseRunResponse:
+    async def pause(self, request: pb.PauseRunRequest, caller: Principal) -> Run:
         stop = state.StopRunRequest(run=_ref(request.run_id, caller), stop=state.STOP_KIND_PAUSE)
         run = (await self._runs.StopRun(stop)).run
         if run.state not in (*UNDER_WAY, run_pb2.RUN_STATE_PAUSED):
             raise WrongRunState(f"run {run.id} has ended, so it cannot be paused")
-        return pb.PauseRunResponse(run=run)
+        return run
 
-    async def GetRecording(self, request: pb.GetRecordingRequest, caller: Principal) -> pb.GetRecordingResponse:
+    async def recording(self, request: pb.GetRecordingRequest, caller: Principal) -> pb.GetRecordingResponse:
         run = await self._reader.get(_ref(request.run_id, caller))
         if run.agent not in self._graphs.agents:
-            return await self._graphs.forward(run.agent, request, pb.GetRecordingResponse, caller)
+            return await self._router.forward(run.agent, request, pb.GetRecordingResponse, caller)
         recording = await gather_recording(caller.tenant, run, self._peers, self._graphs)
         return pb.GetRecordingResponse(recording=recording.SerializeToString())
-
-    async def GetRing(self, request: pb.GetRingRequest, caller: Principal) -> pb.GetRingResponse:
-        ring = await self._membership.refresh()
-        if not caller.has(Role.OPERATOR):
-            agents = {name: version for member in ring.members for name, version in member.agents.items()}
-            offered = {name: agents[name] for name in filter(self._guard(caller).may_run, agents)}
-            return pb.GetRingResponse(members=[pb.RingMember(agents=offered)])
-        response = pb.GetRingResponse(members=ring.members)
-        for member in response.members:
-            member.partitions[:] = ring.partitions(member.name)
-        if request.session_id:
-            response.session_owner = ring.owner(ids.partition_of(caller.tenant, request.session_id))
-        return response
 
     def _guard(self, caller: Principal) -> EndUserGuard:
         return EndUserGuard(caller, self._graphs, self._peers)
 
-    async def _filter_output(self, response: _WithRun, caller: Principal) -> _WithRun:
-        run = response.run
+    async def _filter_output(self, whole: Run, caller: Principal) -> Run:
+        """Give a copy, since other followers of the run may have been handed the same message."""
+        run = Run()
+        run.CopyFrom(whole)
         if not (caller.restricted and run.HasField("output_json")):
-            return response
+            return run
         if run.agent in self._graphs.agents:
             view = await self._guard(caller).view_of_run(run)
             run.output_json = view.values(json.loads(run.output_json)).decode()
         else:
-            there = await self._graphs.forward(run.agent, pb.GetRunRequest(run_id=run.id), pb.GetRunResponse, caller)
+            there = await self._router.forward(run.agent, pb.GetRunRequest(run_id=run.id), pb.GetRunResponse, caller)
             run.ClearField("output_json")
             if there.run.segment == run.segment and there.run.HasField("output_json"):
                 run.output_json = there.run.output_json
-        return response
+        return run
 
     async def _watch_filtered(
         self, request: pb.WatchRunRequest, caller: Principal
-    ) -> AsyncIterator[pb.WatchRunResponse]:
+    ) -> AsyncGenerator[pb.WatchRunResponse, None]:
         ref = _ref(request.run_id, caller)
         run = (await self._runs.ReadRun(state.ReadRunRequest(run=ref))).run.run
         if run.agent not in self._graphs.agents:
             with contextlib.suppress(UnknownAgent):
-                async for response in self._graphs.forward_stream(run.agent, request, pb.WatchRunResponse, caller):
+                async for response in self._router.forward_stream(run.agent, request, pb.WatchRunResponse, caller):
                     yield response
                 return
         view = await self._guard(caller).view_of_run(run)
@@ -187,9 +183,7 @@ class SchedulerServicer:
 
     async def _check_null_input(self, request: pb.SubmitRunRequest, caller: Principal) -> None:
         """Here as well as in the run, since accepting it would end the chance to retry the run before."""
-        checkpoints = await self._graphs.saver(caller.tenant).checkpoints_of(
-            ids.check_id("the session", request.session_id)
-        )
+        checkpoints = await self._graphs.checkpoints(caller.tenant, ids.check_id("the session", request.session_id))
         if caller.end_user:
             own = SessionRef(tenant=caller.tenant, session_id=request.session_id, only_user_id=caller.end_user)
             await self._sessions.ReadSession(ReadSessionRequest(session=own))

@@ -1,14 +1,19 @@
 """What LangGraph calls a run is one segment of a Stepwell run. The first has the run's id, and a later one `ID.N`."""
 
+import asyncio
 import json
 import re
 from datetime import UTC
 from typing import Any, NamedTuple
-from urllib.parse import quote
 
+from stepwell._auth.rules import RULES
 from stepwell._wire.ids import parse_run_id
+from stepwell.errors import RunNotFound
 from stepwell.v1 import run_pb2
 from stepwell.v1.run_state_pb2 import ReadRunResponse
+from stepwell.v1.scheduler_pb2 import CancelRunRequest, GetRunRequest, ListRunsRequest, WaitRunRequest
+from stepwell_scheduler.app.client_call import ClientCall
+from stepwell_scheduler.app.end_users.view import View
 
 _STATUSES = {
     run_pb2.RUN_STATE_QUEUED: "pending",
@@ -21,6 +26,8 @@ _STATUSES = {
 
 
 class Segment(NamedTuple):
+    """One stretch of a run, from a submission or a resume to the next pause or its end."""
+
     session_id: str
     run_id: str
     number: int
@@ -31,12 +38,8 @@ class Segment(NamedTuple):
     def id(self) -> str:
         return self.run_id if self.number == 1 else f"{self.run_id}.{self.number}"
 
-    @property
-    def path(self) -> str:
-        return f"/threads/{quote(self.session_id, safe='')}/runs/{self.id}"
 
-
-def split_id(text: str) -> tuple[str, int]:
+def _split_id(text: str) -> tuple[str, int]:
     match = re.fullmatch(r"(.*)\.([1-9][0-9]{0,8})", text)
     return (parse_run_id(match[1]), int(match[2])) if match else (parse_run_id(text), 1)
 
@@ -76,3 +79,52 @@ def _phases(found: ReadRunResponse, number: int) -> list[Any]:
             own.append(phase)
         later = phase.state
     return own[::-1]
+
+
+async def find_segment(client: ClientCall, id: str, session_id: str | None) -> tuple[Segment, ReadRunResponse]:
+    """Give the segment with this id, and its run, which must be of this session if one is named."""
+    run_id, number = _split_id(id)
+    await client.admit("reading a run", RULES["SchedulerService"]["GetRun"], GetRunRequest(run_id=run_id))
+    found = await _read(client, run_id)
+    run = found.run.run
+    if number > run.segment or session_id not in (None, run.session_id):
+        raise RunNotFound(f"this thread has no run {id!r}")
+    return Segment(run.session_id, run.id, number), found
+
+
+async def read_segment(client: ClientCall, segment: Segment) -> dict[str, Any]:
+    return describe(await _read(client, segment.run_id), segment.number)
+
+
+async def list_segments(client: ClientCall, session_id: str, status: str | None, enough: int) -> list[dict[str, Any]]:
+    """Describe a session's segments, newest first, until there are enough."""
+    request, listed = ListRunsRequest(session_id=(await client.session(session_id)).id), list[dict[str, Any]]()
+    while len(listed) < enough:
+        page = await client.ask(client.api.runs.search, request)
+        for found in await asyncio.gather(*(_read(client, run.id) for run in page.runs)):
+            segments = (describe(found, number) for number in range(found.run.run.segment, 0, -1))
+            listed += [one for one in segments if status in (None, one["status"])]
+        if not page.next_page_token:
+            break
+        request.page_token = page.next_page_token
+    return listed
+
+
+async def cancel_segment(client: ClientCall, segment: Segment, *, wait: bool = False) -> None:
+    """Cancel the run, unless it has gone on to another segment."""
+    run = await client.ask(client.api.runs.cancel, CancelRunRequest(run_id=segment.run_id), segment=segment.number)
+    if wait and run.segment == segment.number:
+        await client.ask(client.api.runs.wait, WaitRunRequest(run_id=run.id))
+
+
+async def view_of(client: ClientCall, segment: Segment) -> View:
+    """Give what the caller may see of the segment's states."""
+    if client.guard.grants.allows("read_state"):
+        return View(client.guard.grants)
+    run = (await client.read_run(segment.run_id)).run.run
+    await client.api.router.require_local(run.agent)
+    return await client.guard.view_of_run(run)
+
+
+async def _read(client: ClientCall, run_id: str) -> ReadRunResponse:
+    return await client.read_run(run_id, with_phases=True, with_labels=True)

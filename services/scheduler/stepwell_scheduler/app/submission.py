@@ -44,7 +44,7 @@ def as_accept_request(request: SubmitRunRequest, caller: Principal, settings: Se
         math.ceil(1000 * (settings.agents[request.agent].timeout or 0)),
     )
     run_id = ids.derive_run_id(caller.tenant, session, request_id)
-    spec.sealed_secrets = seal(request.secrets, run_id, settings)
+    spec.sealed_secrets = seal(request.secrets, run_id, settings.secrets_key)
     # The fingerprint is stored, and a repeat may bring a fresher token.
     request.ClearField("secrets")
     accept = AcceptRunRequest(

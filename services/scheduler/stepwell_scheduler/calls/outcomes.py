@@ -1,4 +1,4 @@
-"""What a tool returned or raised, to and from the journal. Nothing is pickled.
+"""What a call returned or raised, in the form in which the journal and recordings store it. Nothing is pickled.
 
 A result is [value, channel writes, interrupts answered], as `exact.py` encodes it: a leaf payload, or a tree if it is
 large, since a handoff's holds the whole conversation. Format 1 has a fourth item, which says that the value is a tuple.
@@ -7,12 +7,11 @@ An exception is a leaf payload of [module, class, text, arguments, attributes].
 
 import contextlib
 import sys
-import traceback
 from collections.abc import Iterator
 from typing import Any, NamedTuple, NoReturn
 
 from langchain_core.messages import ToolMessage
-from langgraph.types import Command
+from langgraph.types import Command, interrupt
 
 from stepwell._tools import failures
 from stepwell.errors import InputTooLarge
@@ -20,12 +19,15 @@ from stepwell.v1.checkpoint_pb2 import Blob
 from stepwell.v1.journal_pb2 import CallOutcome
 from stepwell_scheduler import plain
 from stepwell_scheduler.calls import exact
+from stepwell_scheduler.calls.tool_call import ToolCall
 from stepwell_scheduler.storage.values import ValueTree, pack, unpack
 
 _SHARED_FROM_BYTES = 4096
 
 
 class Result(NamedTuple):
+    """All that a tool's return did to its graph."""
+
     value: Any
     writes: list[tuple[str, Any]]
     """What the tool wrote to the graph's channels, besides returning."""
@@ -33,29 +35,27 @@ class Result(NamedTuple):
     """How many of its task's interrupts the tool consumed."""
 
 
-def for_journal(result: Result, effect: str) -> CallOutcome | None:
-    """None for a result that cannot be made again, of a tool that can simply run again."""
-    try:
-        data = exact.encode(list(result))
-        if len(payload := _pack(data)) <= _SHARED_FROM_BYTES:
-            return CallOutcome(result=payload)
-        root = (values := ValueTree()).encode(data)
-    except (exact.Unrestorable, InputTooLarge) as error:
-        return _of_lost(result, error) if effect == "write" else None
-    return CallOutcome(result=b"", root=root, nodes=[Blob(ref=ref, node=node) for ref, node in values.nodes.items()])
+def of_result(result: Result, *, as_tree: bool) -> CallOutcome:
+    """With `as_tree`, a large result is stored in nodes that later ones can share.
 
-
-def of_result(result: Result) -> CallOutcome:
-    """In one piece."""
+    A result that cannot be made again is stored as lost, so that its call still counts as done.
+    """
     try:
-        return CallOutcome(result=_pack(exact.encode(list(result))))
+        return of_whole_result(result, as_tree=as_tree)
     except exact.Unrestorable as error:
-        return _of_lost(result, error)
+        return CallOutcome(result=pack([exact.lost(error), [], result.answers]))
 
 
-def _of_lost(result: Result, error: Exception) -> CallOutcome:
-    """A write must count as done, whatever it returned."""
-    return CallOutcome(result=pack([exact.lost(exact.Unrestorable(error)), [], result.answers]))
+def of_whole_result(result: Result, *, as_tree: bool) -> CallOutcome:
+    """As `of_result`, but it raises Unrestorable."""
+    data = exact.encode(list(result))
+    if len(payload := _pack(data)) <= _SHARED_FROM_BYTES or not as_tree:
+        return CallOutcome(result=payload)
+    try:
+        root = (values := ValueTree()).encode(data)
+    except InputTooLarge as error:
+        raise exact.Unrestorable(error) from None
+    return CallOutcome(result=b"", root=root, nodes=[Blob(ref=ref, node=node) for ref, node in values.nodes.items()])
 
 
 def _pack(data: Any) -> bytes:
@@ -80,14 +80,6 @@ def of_exception(error: BaseException) -> CallOutcome:
     return CallOutcome(exception=pack([*name, arguments, attributes]))
 
 
-def refused_arguments(error: BaseException) -> bool:
-    """Whether LangChain raised this while it checked the arguments, so that the tool's own code never ran."""
-    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-    names = [one.f_code.co_qualname for one in frames if not one.f_globals.get("__name__", "").startswith("stepwell_")]
-    inner = next((name for name in names if name not in ("BaseTool.run", "BaseTool.arun")), "")
-    return inner.endswith("._to_args_and_kwargs")
-
-
 def restore(outcome: CallOutcome, model_call_id: str | None) -> Result:
     """Raises what the tool raised, or Unrestorable. A result is addressed to the model's present id for the call."""
     if outcome.HasField("failure"):
@@ -103,6 +95,18 @@ def restore(outcome: CallOutcome, model_call_id: str | None) -> Result:
     if model_call_id is not None and (message := message_in(result.value)):
         message.tool_call_id = str(model_call_id)
     return result
+
+
+def replay(call: ToolCall, outcome: CallOutcome) -> Any:
+    """Do to the graph what the stored call did, and return its value. Raises what it raised, or Unrestorable."""
+    result = restore(outcome, call.model_call_id)
+    call.writes = result.writes
+    if result.writes and call.site.write_channels:
+        call.site.write_channels([(channel, value) for channel, value in result.writes])
+    # LangGraph matches answers to interrupts by position, so the tool's own must be taken again.
+    for _ in range(result.answers):
+        interrupt(None)
+    return result.value
 
 
 def as_message(outcome: CallOutcome, tool: str, model_call_id: str) -> ToolMessage:
@@ -137,9 +141,9 @@ def _tool_messages(value: Any) -> Iterator[ToolMessage]:
 
 
 def _restore_exception(stored: bytes) -> Exception:
-    """Of the same class, so that the graph's handlers match it. Its constructor is skipped."""
+    """Give an exception of the same class, so that the graph's handlers match it. Its constructor is skipped."""
     module, name, text, arguments, encoded = unpack(stored)
-    arguments, attributes, lost = exact.decode(arguments), {}, {}
+    attributes, lost = {}, {}
     for attribute, value in encoded.items():
         try:
             attributes[attribute] = exact.decode(value)
@@ -149,19 +153,32 @@ def _restore_exception(stored: bytes) -> Exception:
     def refuse(_: object, attribute: str) -> NoReturn:
         raise AttributeError(f"{name!r} object has no attribute {attribute!r}{lost.get(attribute, '')}")
 
-    cls = getattr(sys.modules.get(module), name, None)
-    base = cls if isinstance(cls, type) and issubclass(cls, Exception) else Exception
-    with contextlib.suppress(Exception):
-        error = base.__new__(base)
-        error.args, error.__dict__ = tuple(arguments), attributes
-        if base is cls and str(error) == text and not lost:
-            return error
-    for parent in (one for one in base.__mro__ if issubclass(one, Exception)):
+    found = getattr(sys.modules.get(module), name, None)
+    base = found if isinstance(found, type) and issubclass(found, Exception) else Exception
+    arguments = tuple(exact.decode(arguments))
+    if base is found and not lost:
+        # Its `__new__` and its `__str__` are a library's or the user's, and may need what the constructor does.
         with contextlib.suppress(Exception):
-            twin: type[Exception] = type(
-                name, (parent,), {"__module__": module, "__str__": lambda _: text, "__getattr__": refuse}
-            )
-            error = twin.__new__(twin)
-            error.args, error.__dict__ = tuple(arguments), attributes
-            return error
-    return Exception(text)
+            if str(error := _bare(base, arguments, attributes)) == text:
+                return error
+    return look_alike(base, text, arguments, attributes, name=name, __module__=module, __getattr__=refuse)
+
+
+def look_alike(
+    base: type[Exception], text: str, arguments: tuple[Any, ...], attributes: dict[str, Any], name: str, **members: Any
+) -> Exception:
+    """Make an exception with this text, of a new class that derives from `base`, so that the same handlers match it.
+
+    A class that cannot be subclassed, or made without arguments, such as pydantic's error, is replaced by its parent.
+    """
+    try:
+        return _bare(type(name, (base,), members | {"__str__": lambda _: text}), arguments, attributes)
+    except Exception:
+        parent = next(one for one in base.__mro__[1:] if issubclass(one, Exception))
+        return look_alike(parent, text, arguments, attributes, name, **members)
+
+
+def _bare(kind: type[Exception], arguments: tuple[Any, ...], attributes: dict[str, Any]) -> Exception:
+    error = kind.__new__(kind)
+    error.args, error.__dict__ = arguments, attributes
+    return error

@@ -20,6 +20,8 @@ _lock = threading.Lock()
 
 @dataclass(eq=False, slots=True)
 class Work:
+    """A subgraph, a task, a child run or a tool call that a retry could ask for again, with its number."""
+
     count: Hashable
     """Which count its number is from."""
     number: int
@@ -95,11 +97,11 @@ def take_abandoned_write(fingerprint: str) -> str | None:
     return None
 
 
-def around(where: Mapping[str, Any]) -> tuple[Work, ...]:
-    return tuple(where.get(WORK_KEY, ()))
+def around(configurable: Mapping[str, Any]) -> tuple[Work, ...]:
+    return tuple(configurable.get(WORK_KEY, ()))
 
 
-def note_effects(where: Mapping[str, Any]) -> None:
+def note_effects(configurable: Mapping[str, Any]) -> None:
     """The code with this `configurable` makes a write, or continues stored work that may have made one."""
-    for work in around(where):
+    for work in around(configurable):
         work.has_effects = True

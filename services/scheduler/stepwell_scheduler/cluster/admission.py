@@ -16,22 +16,34 @@ from stepwell.v1.run_pb2 import Run
 from stepwell.v1.run_state_pb2 import AcceptRunRequest, Claim, Claimant, ClaimRunRequest
 from stepwell_scheduler.cluster.membership import Membership
 from stepwell_scheduler.concurrency.fair_queue import FairQueue
+from stepwell_scheduler.peers import Peers
 from stepwell_scheduler.policies.journal.quarantine import REPEATED_CRASHES
-from stepwell_scheduler.runs.held_runs import Executions
+from stepwell_scheduler.runs.held_runs import HeldRuns
+from stepwell_scheduler.runs.launcher import Launcher
 
+_ROOM = Gauge("stepwell_runs_limit", "This scheduler's max_runs.")
 _WAITING = Gauge("stepwell_runs_waiting", "Ready runs that wait for room on this scheduler.")
 # Claims in flight. A run that arrives behind a burst is then ordered against the rest of that burst.
 _MAX_CLAIMS = 64
 
 
 class Admission:
+    """Queues the ready runs that this scheduler owns, and claims each when there is room for it."""
+
     def __init__(
-        self, settings: SchedulerSettings, membership: Membership, executions: Executions, tasks: Tasks
+        self,
+        settings: SchedulerSettings,
+        membership: Membership,
+        held: HeldRuns,
+        launcher: Launcher,
+        peers: Peers,
+        tasks: Tasks,
     ) -> None:
-        self.holder = f"{membership.me.name}/{uuid.uuid4().hex[:8]}"
         self._settings = settings
         self._membership = membership
-        self._executions = executions
+        self._held = held
+        self._launcher = launcher
+        self._peers = peers
         self._tasks = tasks
         self._queue: FairQueue[Ticket] = FairQueue(settings.ageing)
         self._children: FairQueue[Ticket] = FairQueue(settings.ageing)
@@ -41,7 +53,7 @@ class Admission:
         self._claims = 0
         self._latest = 0.0
         """The time of the newest ticket, which stands for the present on Redis's clock."""
-        executions.on_end = self.admit
+        _ROOM.set(settings.max_runs)
         _WAITING.set_function(lambda: len(self._waiting))
 
     @property
@@ -57,7 +69,7 @@ class Admission:
             or not self._owns(run.id, run.agent)
             or not self._has_room(urgent=run.priority > 0)
         ):
-            return (await self._executions.peers.runs.AcceptRun(request)).run
+            return (await self._peers.runs.AcceptRun(request)).run
         request.claimant.CopyFrom(self._claimant(run.agent))
         self._claims += 1
         # A client that hangs up must not leave the run claimed and unattended.
@@ -75,6 +87,11 @@ class Admission:
                 queue = self._children if ticket.child else self._queue
                 queue = self._suspects if ticket.crashes >= REPEATED_CRASHES else queue
                 queue.push(ticket, ticket.run.tenant, ticket.user_id, ticket.priority, ticket.ready_us / 1e6)
+        self.admit()
+
+    async def admit_when_room_frees(self) -> None:
+        await self._held.room_freed.wait()
+        self._held.room_freed.clear()
         self.admit()
 
     def admit(self) -> None:
@@ -100,10 +117,10 @@ class Admission:
 
     async def _accept_and_start(self, request: AcceptRunRequest) -> Run | Exception:
         try:
-            response = await self._executions.peers.runs.AcceptRun(request)
+            response = await self._peers.runs.AcceptRun(request)
             if response.HasField("claim"):
                 response.claim.spec.CopyFrom(request.spec)
-                self._executions.start(response.claim)
+                self._launcher.start(response.claim)
             return response.run
         except Exception as error:
             return error
@@ -115,7 +132,7 @@ class Admission:
         cleared = None
         try:
             if claim := await self._ask(ticket):
-                cleared = self._executions.start(claim).progressed
+                cleared = self._launcher.start(claim).progressed
         finally:
             self._claims -= 1
             self.admit()
@@ -129,7 +146,7 @@ class Admission:
         while not self._membership.me.draining:
             with contextlib.suppress(Unavailable):
                 try:
-                    response = await self._executions.peers.runs.ClaimRun(request)
+                    response = await self._peers.runs.ClaimRun(request)
                 except RunNotFound:
                     break
                 return response.claim if response.HasField("claim") else None
@@ -137,7 +154,7 @@ class Admission:
 
     def _claimant(self, agent: str) -> Claimant:
         return Claimant(
-            holder=self.holder,
+            holder=self._held.holder,
             token=uuid.uuid4().hex,
             lease_ms=int(self._settings.lease * 1000),
             agent_version=self._membership.me.agents[agent],
@@ -150,5 +167,5 @@ class Admission:
     def _has_room(self, *, urgent: bool, root: bool = True) -> bool:
         """A parent that waits leaves its room to children, but not to more roots, which would come without end."""
         limit = self._settings.max_runs + (self._settings.urgent_runs if urgent else 0)
-        held = max(self._executions.working, self._executions.roots if root else 0)
+        held = max(self._held.working, self._held.roots if root else 0)
         return not self._membership.me.draining and held + self._claims < limit

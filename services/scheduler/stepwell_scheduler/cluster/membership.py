@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import threading
 import time
-from collections.abc import Callable
 
 import grpc
 import structlog
@@ -13,12 +12,12 @@ from prometheus_client import Counter, Gauge
 from stepwell._auth.dialer import Dialer
 from stepwell._config import Settings
 from stepwell.errors import Unavailable
-from stepwell.v1.checkpoint_pb2 import Lease
 from stepwell.v1.cluster_pb2 import HeartbeatRequest, HeartbeatResponse
 from stepwell.v1.cluster_pb2_grpc import ClusterServiceStub
 from stepwell.v1.scheduler_pb2 import RingMember
 from stepwell_scheduler.cluster.ring import Ring
 from stepwell_scheduler.peers import Peers
+from stepwell_scheduler.runs.held_runs import HeldRuns
 
 log = structlog.get_logger()
 
@@ -28,17 +27,20 @@ _RETRY_SECONDS = 0.1
 
 
 class Membership:
-    """The heartbeat has a thread and a channel of its own, so that neither a busy loop nor a long batch delays it."""
+    """Sends this scheduler's heartbeats, which renew its leases and bring back the ring.
 
-    def __init__(self, me: RingMember, settings: Settings, peers: Peers, leases: Callable[[], list[Lease]]) -> None:
+    They have a thread and a channel of their own, so that neither a busy loop nor a long batch delays them.
+    """
+
+    def __init__(self, me: RingMember, settings: Settings, peers: Peers, held: HeldRuns) -> None:
         self.me = me
         self.ring = Ring()
         self.interval = min(1.0, settings.scheduler.lease / 6)
-        self.on_ring_change: Callable[[], None] = lambda: None
-        self.on_response: Callable[[HeartbeatResponse], None] = lambda _: None
+        self.ring_changed = asyncio.Event()
+        """Set whenever the partitions are divided anew."""
         self._settings = settings
         self._peers = peers
-        self._leases = leases
+        self._held = held
         self._loop = asyncio.get_running_loop()
         self._wake = threading.Event()
         self._leaving = False
@@ -87,26 +89,27 @@ class Membership:
             stub = ClusterServiceStub(channel)
             while not self._leaving:
                 self._wake.clear()
-                request = HeartbeatRequest(member=self.me, lease_ms=int(lease * 1000), leases=self._leases())
+                request = HeartbeatRequest(member=self.me, lease_ms=int(lease * 1000), leases=self._held.leases())
                 request.member.runs, sent = len(request.leases), time.monotonic()
                 try:
                     self._loop.call_soon_threadsafe(
-                        self._hear, stub.Heartbeat(request, timeout=lease / 2), sent, failed
+                        self._take_response, stub.Heartbeat(request, timeout=lease / 2), sent, failed
                     )
                     failed = False
                 except grpc.RpcError:
                     failed = True
                 self._wake.wait(_RETRY_SECONDS if failed else self.interval)
 
-    def _hear(self, response: HeartbeatResponse, sent: float, after_failure: bool) -> None:
+    def _take_response(self, response: HeartbeatResponse, sent: float, after_failure: bool) -> None:
         if after_failure or sent - self._heard_at > 3 * self.interval:
             self._steady_since = time.monotonic()
         self._heard_at = sent
         self._heard.set()
         before, self.ring = self.ring, Ring(response.members)
-        self.on_response(response)
+        self._held.abandon(response.lost)
+        self._held.obey(response.stops)
         if not self.ring.divides_like(before):
             log.debug("the ring changed", members=[member.name for member in self.ring.members])
             _PARTITIONS.set(len(self.ring.partitions(self.me.name)))
             _CHANGES.inc()
-            self.on_ring_change()
+            self.ring_changed.set()

@@ -30,7 +30,10 @@ def assign(names: frozenset[str]) -> tuple[str, ...]:
 
 
 class Ring:
-    """An agent's partitions are divided among the schedulers that serve it. One that drains owns nothing."""
+    """Says which scheduler owns each partition.
+
+    An agent's partitions are divided among the schedulers that serve it. One that drains owns nothing.
+    """
 
     def __init__(self, members: Iterable[RingMember] = ()) -> None:
         self.members = sorted(members, key=lambda member: member.name)

@@ -18,17 +18,17 @@ from typing import NoReturn
 import structlog
 
 from stepwell.v1.run_pb2 import RUN_REASON_ERROR, RunError
-from stepwell_scheduler.calls.call import SCOPE
 from stepwell_scheduler.concurrency.bridge import Bridge
-from stepwell_scheduler.context.run_context import Scope
-from stepwell_scheduler.context.stop_signal import Stop, failure
-from stepwell_scheduler.engine import model_calls as exchanges
-from stepwell_scheduler.engine.instrument.queues import scope_of
+from stepwell_scheduler.context.stop_signal import Stop
+from stepwell_scheduler.engine import model_calls
+from stepwell_scheduler.engine.active_run import ACTIVE_RUN, ActiveRun
+from stepwell_scheduler.engine.instrument.queues import run_of
 from stepwell_scheduler.runs.stacks import frames_of, own_line
+from stepwell_scheduler.storage.releases import failure
 
 log = structlog.get_logger()
 
-_LOOK_SECONDS = 0.5
+_CHECK_SECONDS = 0.5
 _WARNING_SECONDS = 5.0
 _FROZEN_SECONDS = 60.0
 """Past the timeout, how long C code may keep every thread from running. Other schedulers have the runs by then."""
@@ -36,6 +36,8 @@ _DEBUGGERS = {"pydevd", "debugpy"}
 
 
 class Watchdog:
+    """Checks from a thread of its own that the graph loop still turns, and stops the scheduler if it does not."""
+
     def __init__(self, timeout: float, bridge: Bridge, stop_scheduler: Callable[[], None]) -> None:
         self.has_fired = False
         self._timeout = timeout
@@ -54,7 +56,7 @@ class Watchdog:
     def _watch(self) -> None:
         answered, task, blocked, warned = threading.Event(), None, 0.0, False
         answered.set()
-        while not self._closed.wait(_LOOK_SECONDS) and not sys.modules.keys() & _DEBUGGERS:
+        while not self._closed.wait(_CHECK_SECONDS) and not sys.modules.keys() & _DEBUGGERS:
             # This timer needs no GIL. It prints each thread's line, and ends the process.
             faulthandler.dump_traceback_later(self._timeout + _FROZEN_SECONDS, file=sys.__stderr__ or 2, exit=True)
             before, task = task, asyncio.current_task(self._bridge.graph_loop)
@@ -63,17 +65,17 @@ class Watchdog:
                 self._bridge.graph_loop.call_soon_threadsafe(answered.set)
                 task, blocked, warned = None, 0.0, False
                 continue
-            # A loop that goes from task to task is only busy. Counting looks leaves out a time when all was frozen.
-            blocked = blocked + _LOOK_SECONDS if task is before else 0.0
-            frames, scope = frames_of(self._bridge.graph_thread.ident), scope_of(task)
+            # A loop that goes from task to task is only busy. Counting checks leaves out a time when all was frozen.
+            blocked = blocked + _CHECK_SECONDS if task is before else 0.0
+            frames, active = frames_of(self._bridge.graph_thread.ident), run_of(task)
             if blocked >= min(_WARNING_SECONDS, self._timeout / 2) and not warned:
                 warned = True
-                log.warning("blocking code holds up every graph on this scheduler", **_culprit(scope, frames))
+                log.warning("blocking code holds up every graph on this scheduler", **_culprit(active, frames))
             if warned and (_waits_for_a_model(frames) or any(one.f_globals.get("__name__") == "pdb" for one in frames)):
                 blocked = 0.0
             if blocked >= self._timeout:
-                log.error("the graphs' event loop is blocked, so this scheduler stops", **_culprit(scope, frames))
-                self._bridge.service_loop.call_soon_threadsafe(self._evacuate, scope, self._error(frames))
+                log.error("the graphs' event loop is blocked, so this scheduler stops", **_culprit(active, frames))
+                self._bridge.service_loop.call_soon_threadsafe(self._evacuate, active, self._error(frames))
                 break
         faulthandler.cancel_dump_traceback_later()
 
@@ -85,20 +87,20 @@ class Watchdog:
         stack = "".join(traceback.format_stack(frames[0])) if frames else ""
         return RunError(type="BlockedEventLoop", message=message, traceback=stack)
 
-    def _evacuate(self, culprit: Scope | None, error: RunError) -> None:
+    def _evacuate(self, culprit: ActiveRun | None, error: RunError) -> None:
         if culprit is not None:
-            culprit.latch.trip(Stop(failure(RUN_REASON_ERROR, error), 0))
+            culprit.context.stop.set(Stop(failure(RUN_REASON_ERROR, error), 0))
         self.has_fired = True
         self._stop_scheduler()
 
 
 def _waits_for_a_model(frames: list[FrameType]) -> bool:
     """Many async nodes call a model's `invoke`. That holds the others up, but it ends, by its timeout if need be."""
-    return any(frame.f_globals is vars(exchanges) for frame in frames)
+    return any(frame.f_globals is vars(model_calls) for frame in frames)
 
 
-def _culprit(scope: Scope | None, frames: list[FrameType]) -> dict[str, str | None]:
-    return ({"agent": scope.agent.name, "run": scope.run_id} if scope else {}) | {"at": own_line(frames)}
+def _culprit(active: ActiveRun | None, frames: list[FrameType]) -> dict[str, str | None]:
+    return ({"agent": active.context.agent.name, "run": active.context.id} if active else {}) | {"at": own_line(frames)}
 
 
 def _logged(exit: Callable[[int], NoReturn]) -> Callable[[int], NoReturn]:
@@ -106,8 +108,8 @@ def _logged(exit: Callable[[int], NoReturn]) -> Callable[[int], NoReturn]:
 
     @functools.wraps(exit)
     def logged_exit(status: int) -> NoReturn:
-        if (scope := SCOPE.get()) and os.getpid() == process:
-            log.error("a graph ends its scheduler's process", **_culprit(scope, frames_of(threading.get_ident())))
+        if (active := ACTIVE_RUN.get()) and os.getpid() == process:
+            log.error("a graph ends its scheduler's process", **_culprit(active, frames_of(threading.get_ident())))
         exit(status)
 
     return logged_exit

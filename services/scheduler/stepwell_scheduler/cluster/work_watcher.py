@@ -11,31 +11,48 @@ from stepwell.v1.cluster_pb2 import SubscribeRequest, SubscribeResponse, SweepRe
 from stepwell.v1.journal_pb2 import RaiseFenceRequest
 from stepwell_scheduler.cluster.admission import Admission
 from stepwell_scheduler.cluster.membership import Membership
-from stepwell_scheduler.engine.tenant_saver import delete_session
-from stepwell_scheduler.runs.held_runs import Executions
+from stepwell_scheduler.peers import Peers
+from stepwell_scheduler.runs.held_runs import HeldRuns
+from stepwell_scheduler.storage.deletion import delete_session
+from stepwell_scheduler.storage.session_cache import IdleSessions
 
 
 class WorkWatcher:
-    def __init__(self, membership: Membership, admission: Admission, executions: Executions, tasks: Tasks) -> None:
+    """Finds ready runs, stop orders, lapsed leases and unfinished deletions, and hands each to its owner."""
+
+    def __init__(
+        self,
+        membership: Membership,
+        admission: Admission,
+        held: HeldRuns,
+        idle_sessions: IdleSessions,
+        peers: Peers,
+        tasks: Tasks,
+    ) -> None:
         self._membership = membership
         self._admission = admission
-        self._executions = executions
-        self._peers = executions.peers
+        self._held = held
+        self._idle_sessions = idle_sessions
+        self._peers = peers
         self._tasks = tasks
         self._cursors: dict[int, int] = {}
-        self._urged = asyncio.Event()
+        self._sweep_now = asyncio.Event()
         self._deleting: set[tuple[str, str]] = set()
-        membership.on_ring_change = self.start_over
+
+    async def follow_ring(self) -> None:
+        await self._membership.ring_changed.wait()
+        self._membership.ring_changed.clear()
+        self.start_over()
 
     def start_over(self) -> None:
         """Read every queue from its head, since tickets that were not this scheduler's may be now."""
         ring, me = self._membership.ring, self._membership.me
         self._cursors = {partition: 0 for agent in (None, *me.agents) for partition in ring.partitions(me.name, agent)}
-        self._urged.set()
+        self._sweep_now.set()
 
     async def sweep(self) -> None:
-        await wait_for(self._urged, self._membership.interval)
-        self._urged.clear()
+        await wait_for(self._sweep_now, self._membership.interval)
+        self._sweep_now.clear()
         if not (cursors := self._cursors):
             return
         request = SweepRequest(cursors=cursors, spare_leases=not self._membership.is_steady)
@@ -49,33 +66,33 @@ class WorkWatcher:
                 self._deleting.add(key)
                 self._tasks.spawn(self._delete(session))
         if response.more:
-            self._urged.set()
+            self._sweep_now.set()
 
     async def listen(self) -> None:
         try:
-            async for hints in self._peers.cluster.Subscribe(SubscribeRequest(holder=self._admission.holder)):
+            async for hints in self._peers.cluster.Subscribe(SubscribeRequest(holder=self._held.holder)):
                 self._take(hints)
         except grpc.RpcError:
             raise Unavailable("cannot reach the state service") from None
 
     def _take(self, hints: SubscribeResponse) -> None:
         if not hints.ByteSize():
-            self._executions.followers.wake_all()
+            self._held.followers.wake_all()
             self.start_over()
         if hints.ring_changed or not hints.ByteSize():
             self._membership.beat_now()
         if hints.tickets:
             self._admission.offer(hints.tickets)
         for run in hints.changed:
-            self._executions.followers.wake(run)
-        self._executions.obey(hints.stops)
+            self._held.followers.wake(run)
+        self._held.obey(hints.stops)
 
     async def _fence(self, request: RaiseFenceRequest) -> None:
-        await self._executions.patient_peers.journal.RaiseFence(request)
+        await self._peers.journal.RaiseFence(request, timeout=None)
 
     async def _delete(self, session: SessionRef) -> None:
         try:
-            self._executions.cache.forget(session.tenant, session.session_id)
+            self._idle_sessions.forget(session.tenant, session.session_id)
             await delete_session(self._peers, session)
         except Unavailable:
             pass  # The next sweep reports the session again.

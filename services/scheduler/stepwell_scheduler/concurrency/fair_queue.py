@@ -14,17 +14,21 @@ _Lane = tuple[str, int]
 
 @dataclass(slots=True)
 class _Tenant(Generic[T]):
+    """One tenant's lanes, and two heaps that say which of them goes next."""
+
     lanes: dict[_Lane, deque[tuple[float, T]]] = field(default_factory=dict)
     urgent: list[tuple[float, int, _Lane]] = field(default_factory=list)
     ordinary: list[tuple[float, int, _Lane]] = field(default_factory=list)
 
 
 class FairQueue(Generic[T]):
-    """Tenants take turns. Within one, each user has a lane for each priority, and the lane that has waited longest
+    """A queue that is fair to tenants, users and priorities.
+
+    Tenants take turns. Within one, each user has a lane for each priority, and the lane that has waited longest
     goes next, where a point of priority counts as `ageing` seconds of waiting.
 
     A lane's wait starts again each time that it is served. So a user's backlog, however old, holds one place in the
-    line, and a low priority is delayed by a bounded time, never starved.
+    queue, and a low priority is delayed by a bounded time, never starved.
     """
 
     def __init__(self, ageing: float) -> None:
@@ -39,7 +43,7 @@ class FairQueue(Generic[T]):
         share = self._tenants.get(tenant) or self._tenants.setdefault(tenant, _Tenant())
         if (user, priority) not in share.lanes:
             share.lanes[user, priority] = deque()
-            self._line_up(share, (user, priority), since)
+            self._enqueue_lane(share, (user, priority), since)
         share.lanes[user, priority].append((since, item))
 
     def pop(self, now: float, *, urgent_only: bool = False) -> T | None:
@@ -52,7 +56,7 @@ class FairQueue(Generic[T]):
         _, _, lane = heapq.heappop(share.urgent if urgent else share.ordinary)
         _, item = share.lanes[lane].popleft()
         if share.lanes[lane]:
-            self._line_up(share, lane, max(now, share.lanes[lane][0][0]))
+            self._enqueue_lane(share, lane, max(now, share.lanes[lane][0][0]))
         else:
             del share.lanes[lane]
         if share.lanes:
@@ -61,7 +65,7 @@ class FairQueue(Generic[T]):
             del self._tenants[tenant]
         return item
 
-    def _line_up(self, share: _Tenant[T], lane: _Lane, since: float) -> None:
+    def _enqueue_lane(self, share: _Tenant[T], lane: _Lane, since: float) -> None:
         priority = lane[1]
         place = since - priority * self._ageing, next(self._order), lane
         heapq.heappush(share.urgent if priority > 0 else share.ordinary, place)

@@ -8,14 +8,14 @@ from collections.abc import AsyncGenerator, Coroutine, Generator
 from dataclasses import dataclass
 from typing import Any
 
-from stepwell_scheduler.concurrency.bridge import step_blocking
+from stepwell_scheduler.concurrency.blocking import step_blocking
 
-Chain = Coroutine[Any, Any, Any]
+_Chain = Coroutine[Any, Any, Any]
 
 
 @dataclass(slots=True)
 class Emit:
-    """Await it to hand an item to the reader."""
+    """An item on its way from a chain to the chain's reader. Await it to hand the item over."""
 
     item: Any
 
@@ -23,7 +23,7 @@ class Emit:
         yield self
 
 
-def iterate(chain: Chain) -> Generator[Any, None, None]:
+def iterate(chain: _Chain) -> Generator[Any, None, None]:
     try:
         while True:
             try:
@@ -35,7 +35,7 @@ def iterate(chain: Chain) -> Generator[Any, None, None]:
         chain.close()
 
 
-async def aiterate(chain: Chain) -> AsyncGenerator[Any, None]:
+async def aiterate(chain: _Chain) -> AsyncGenerator[Any, None]:
     try:
         while emitted := await _advance(chain):
             yield emitted.item
@@ -44,7 +44,7 @@ async def aiterate(chain: Chain) -> AsyncGenerator[Any, None]:
 
 
 @types.coroutine
-def _advance(chain: Chain) -> Generator[Any, None, Emit | None]:
+def _advance(chain: _Chain) -> Generator[Any, None, Emit | None]:
     """Run the chain to its next item, and pass what else it awaits on to the event loop."""
     try:
         awaited = chain.send(None)

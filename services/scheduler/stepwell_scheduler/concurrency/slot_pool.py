@@ -26,19 +26,19 @@ class _Backlog:
 
 
 class SlotPool:
-    """A pool of slots with a fair waiting line. Thread-safe.
+    """A pool of slots with a fair queue. Thread-safe.
 
-    A step takes any free slot. When there is none, a step that names its session joins the line only while that
-    session is within its share. The rest wait in the session's backlog, and get the slots that nobody in line wants.
+    A step takes any free slot. When there is none, a step that names its session joins the queue only while that
+    session is within its share. The rest wait in the session's backlog, and get the slots that nobody else wants.
     """
 
     def __init__(self, slots: int, ageing: float) -> None:
         self.free = slots
         self.waiting = 0
         self._ageing = ageing
-        self._line: FairQueue[Future[None]] = FairQueue(ageing)
+        self._queue: FairQueue[Future[None]] = FairQueue(ageing)
         self._admitted: Counter[Hashable] = Counter()
-        """For each session, its steps that hold a slot or are in line."""
+        """For each session, its steps that hold a slot or are in the queue."""
         self._backlogs: OrderedDict[Hashable, _Backlog] = OrderedDict()
         """The least recently served comes first."""
         self._lock = threading.Lock()
@@ -55,7 +55,7 @@ class SlotPool:
             self.waiting += 1
             if session is None or self._admitted[session] < SESSION_SHARE:
                 self._admitted[session] += 1
-                self._line.push(turn, tenant, user, priority, now)
+                self._queue.push(turn, tenant, user, priority, now)
             else:
                 backlog = self._backlogs.setdefault(session, _Backlog(now, FairQueue(self._ageing)))
                 backlog.places[turn] = tenant, user, priority
@@ -90,23 +90,23 @@ class SlotPool:
             del self._admitted[session]
 
     def _next_turn(self, now: float) -> Future[None] | None:
-        while self._line or self._backlogs:
+        while self._queue or self._backlogs:
             for session, backlog in self._backlogs.items():
                 # The steps that hold a session's share may be waiting for one in its backlog, so that must move too.
-                if not self._line or now - backlog.since >= self._ageing:
+                if not self._queue or now - backlog.since >= self._ageing:
                     self._admit(session, now)
                 break
-            if (turn := self._line.pop(now)) and turn.set_running_or_notify_cancel():
+            if (turn := self._queue.pop(now)) and turn.set_running_or_notify_cancel():
                 return turn
         return None
 
     def _admit(self, session: Hashable, now: float) -> None:
-        """Move the next step of a session's backlog into the line."""
+        """Move the next step of a session's backlog into the queue."""
         backlog = self._backlogs.pop(session)
         while turn := backlog.order.pop(now):
             if place := backlog.places.pop(turn, None):
                 self._admitted[session] += 1
-                self._line.push(turn, *place, now)
+                self._queue.push(turn, *place, now)
                 break
         if backlog.places:
             backlog.since, self._backlogs[session] = now, backlog

@@ -1,17 +1,13 @@
-"""Stops a run whatever its code catches."""
+"""Stops a run, whatever its code catches."""
 
 import threading
 from concurrent.futures import Future
 from dataclasses import dataclass
 
-from langchain_core.runnables.config import var_child_runnable_config
-from langgraph.runtime import RunControl
+from stepwell.v1.run_state_pb2 import Release
+from stepwell_scheduler.concurrency.blocking import shared_future
 
-from stepwell.v1 import run_pb2
-from stepwell.v1.run_state_pb2 import Outcome, Release
-from stepwell_scheduler.concurrency.bridge import shared_future
-
-PATIENCE = 30.0
+WRITE_GRACE_SECONDS = 30.0
 """How long a run that stops itself waits for the writes that are under way."""
 
 _DONE = shared_future()
@@ -24,57 +20,68 @@ class Stopped(BaseException):
 
 @dataclass(frozen=True, slots=True)
 class Stop:
+    """Says how a run ends on this scheduler."""
+
     release: Release | None
-    """None if the lease is lost, and with it the right to say anything."""
-    patience: float
+    """It is None if the lease is lost, and with it the right to say anything."""
+    grace: float = WRITE_GRACE_SECONDS
     """How long to wait for the write calls that are under way, before they count as unknown."""
 
 
-def failure(reason: run_pb2.RunReason.ValueType, error: run_pb2.RunError) -> Release:
-    return Release(state=run_pb2.RUN_STATE_FAILED, reason=reason, outcome=Outcome(error=error))
-
-
-class _RootControl(RunControl):
-    """A subgraph that drained would raise inside the node or tool that called it, which could catch that, or be
-    halfway through a write. So only the root graph hears of a drain; `RunSaver` stops subgraphs."""
-
-    @property
-    def drain_requested(self) -> bool:
-        return self.drain_reason is not None and var_child_runnable_config.get() is None
+LEASE_LOST = Stop(None, 0)
 
 
 class StopSignal:
-    """Once it is tripped, no call starts. Once it is sealed, no checkpoint is written either."""
+    """Tells every part of a run that it must stop. Thread-safe.
+
+    It goes through up to four stages. While the run drains, its graph stops at the next checkpoint. Once the signal
+    is set, no call starts. Once it is sealed, no checkpoint is written either. At last the graph is cancelled.
+    """
 
     def __init__(self) -> None:
-        self.control = _RootControl()
-        self.stop: Stop | None = None
-        self.sealed = False
-        self.tripped = shared_future()
-        self.opened = shared_future()
-        """Done when the graph has been cancelled, and parked calls may raise."""
-        self.finished_tasks: set[str] = set()
+        self.reason: Stop | None = None
+        self.is_draining = False
+        self.is_sealed = False
+        self.when_draining = shared_future()
+        self.when_set = shared_future()
+        self.when_cancelled = shared_future()
+        self.finished_tasks = set[str]()
         """Whatever still runs in the name of one of these is background work, which a stop leaves alone."""
-        self.halted_tasks: set[str] = set()
+        self.halted_tasks = set[str]()
         """The tasks whose node has raised an error of its own, or an interrupt."""
         self._lock = threading.Lock()
-        self._writes: set[object] = set()
-        self._quiet: Future[None] | None = None
+        self._writes = set[object]()
+        self._writes_ended: Future[None] | None = None
 
-    def trip(self, stop: Stop) -> None:
+    @property
+    def is_set(self) -> bool:
+        return self.reason is not None
+
+    def drain(self) -> None:
+        """Ask the run to stop at its next checkpoint. Only the service loop calls this."""
+        if not self.is_draining:
+            self.is_draining = True
+            self.when_draining.set_result(None)
+
+    def set(self, stop: Stop) -> None:
         """The first stop decides how the run ends."""
         with self._lock:
-            first, self.stop = self.stop is None, self.stop or stop
+            first, self.reason = self.reason is None, self.reason or stop
         if first:
-            self.control.request_drain()
-            self.tripped.set_result(None)
+            self.is_draining = True
+            self.when_set.set_result(None)
 
-    def open(self) -> None:
-        self.opened.set_result(None)
+    def seal(self) -> None:
+        self.is_sealed = True
+
+    def mark_cancelled(self) -> None:
+        """The graph has been cancelled, so the calls that were parked may raise."""
+        self.when_cancelled.set_result(None)
         # A future keeps its callbacks, which lead back to the run.
-        self.opened = _DONE
-        if self.tripped.done():
-            self.tripped = _DONE
+        self.is_draining = True
+        self.when_cancelled = self.when_draining = _DONE
+        if self.when_set.done():
+            self.when_set = _DONE
 
     def write_began(self, call: object) -> None:
         with self._lock:
@@ -83,13 +90,13 @@ class StopSignal:
     def write_ended(self, call: object) -> None:
         with self._lock:
             self._writes.discard(call)
-            if self._writes or self._quiet is None:
+            if self._writes or self._writes_ended is None:
                 return
-            quiet, self._quiet = self._quiet, None
-        quiet.set_result(None)
+            ended, self._writes_ended = self._writes_ended, None
+        ended.set_result(None)
 
-    def quiet(self) -> Future[None] | None:
-        """Done when no write call is under way; None if none is now."""
+    def when_writes_end(self) -> Future[None] | None:
+        """Give a future that is done when no write call is under way, or None if none is now."""
         with self._lock:
-            self._quiet = (self._quiet or shared_future()) if self._writes else None
-            return self._quiet
+            self._writes_ended = (self._writes_ended or shared_future()) if self._writes else None
+            return self._writes_ended

@@ -21,10 +21,10 @@ from stepwell._config import AgentSettings, Settings
 from stepwell._config.kinds import AgentSource
 from stepwell._config.project import enter_project
 from stepwell.errors import ConfigError
-from stepwell_scheduler.concurrency.slot_pool import SlotPool
+from stepwell_scheduler.context.run_context import AgentSpec
 from stepwell_scheduler.engine import kinds
 from stepwell_scheduler.engine.factories import Factory
-from stepwell_scheduler.imports import import_object, load_model
+from stepwell_scheduler.imports import import_object
 
 log = structlog.get_logger()
 
@@ -38,15 +38,13 @@ def altered(graph: Graph, **changes: Any) -> Graph:
 
 
 class Agent:
-    def __init__(self, name: str, settings: AgentSettings, source: object, version: str, all: Settings) -> None:
+    """One of the config's agents, with its graph or the factory that makes one."""
+
+    def __init__(self, name: str, settings: AgentSettings, source: object, version: str) -> None:
         self.name = name
         self.settings = settings
         self.version = version
-        limit = settings.models.max_concurrency
-        self.model_gate = SlotPool(limit, all.scheduler.ageing) if limit else None
-        self.fallbacks = [load_model(f"agent {name!r}", model, all.root) for model in settings.models.fallbacks]
-        self.parts: dict[str, Any] = {}
-        """What the links have loaded for this agent, each under its own key."""
+        self.spec = AgentSpec(name, settings)
         self._notices: set[str] = set()
         is_factory = callable(source) and not isinstance(source, Pregel)
         self._source = Factory(name, cast(Any, source)) if is_factory else self._prepare(source)
@@ -110,4 +108,4 @@ def _load_agent(name: str, agent: AgentSettings, settings: Settings) -> Agent:
     else:
         module, source = import_object(f"agent {name!r}", agent.graph, settings.root)
         code = Path(module.__file__).read_bytes() if module.__file__ else b""
-    return Agent(name, agent, source, agent.version or hashlib.sha256(code).hexdigest()[:8], settings)
+    return Agent(name, agent, source, agent.version or hashlib.sha256(code).hexdigest()[:8])

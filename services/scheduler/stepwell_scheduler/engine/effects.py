@@ -14,8 +14,9 @@ from langchain_core.tools import BaseTool
 from langgraph.pregel import Pregel
 
 from stepwell._config.tools import ToolPolicy
-from stepwell_scheduler.calls.call import Effect
+from stepwell_scheduler.calls.tool_call import Effect
 from stepwell_scheduler.engine.reachability import Walker, module_of
+from stepwell_scheduler.imports import loaded_class
 
 _DELEGATING = {"task", "write_todos", "compact_conversation"}
 _FILE_READERS = {"ls", "read_file", "glob", "grep"}
@@ -24,6 +25,8 @@ _HARMLESS_PACKAGES = {
     *("langchain", "langchain_core", "langgraph", "langsmith", "deepagents", "stepwell"),
     *("pydantic", "pydantic_core", "typing_extensions", "structlog", "loguru", "opentelemetry"),
 }
+_REMOTE_CLIENTS = ("langgraph.pregel.remote", "langsmith.client", "langsmith.async_client", "stepwell._client")
+"""The modules of those packages that reach other processes."""
 _STANDARD_IO = {
     *("socket", "ssl", "http", "urllib", "smtplib", "ftplib", "imaplib", "xmlrpc", "sqlite3", "_sqlite3", "dbm"),
     *("shelve", "subprocess", "multiprocessing", "shutil", "tempfile", "ctypes", "importlib", "queue"),
@@ -51,7 +54,8 @@ def preset_effect(tool: Any, policy: ToolPolicy) -> Effect:
         return "local"
     if tool.name in _FILE_WRITERS and inspect.isfunction(function):
         middleware = inspect.getclosurevars(function).nonlocals.get("self")
-        if type(getattr(middleware, "backend", None)).__name__ == "StateBackend":
+        # The class itself, since a subclass may write somewhere else too.
+        if type(getattr(middleware, "backend", None)) is loaded_class("deepagents.backends.state", "StateBackend"):
             return "local"
     return "write"
 
@@ -78,7 +82,7 @@ def _may_act(walker: Walker, value: Any) -> bool:
     module = (type(value) is BuiltinFunctionType and value.__module__) or module_of(value)
     package = module.partition(".")[0]
     if package in _HARMLESS_PACKAGES:
-        return "Remote" in type(value).__name__ or "Client" in type(value).__name__
+        return module.startswith(_REMOTE_CLIENTS)
     return package in _STANDARD_IO or package not in sys.stdlib_module_names
 
 

@@ -8,14 +8,13 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
-from langgraph._internal._config import ensure_config
-from langgraph._internal._constants import CONFIG_KEY_CHECKPOINTER, CONFIG_KEY_RUNTIME
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.runtime import Runtime
 from langgraph.store.base import BaseStore
-from langgraph_sdk.runtime import AccessContext, _ExecutionRuntime, _ReadRuntime
+from langgraph_sdk.runtime import AccessContext
 
 from stepwell.errors import ConfigError
+from stepwell_scheduler.engine import compat
 from stepwell_scheduler.engine.users import USER_KEY
 
 EXECUTION: AccessContext = "threads.create_run"
@@ -53,17 +52,19 @@ class Factory:
         store: BaseStore,
     ) -> object:
         """In the caller's own task, so that the graph sees the context variables that the factory sets."""
-        config = ensure_config(config)
+        config = compat.ensure_config(config)
         shared: dict[str, Any] = {
             "access_context": access,
             "user": config["configurable"].get(USER_KEY),
             "store": store,
         }
-        runtime = _ExecutionRuntime(**shared, context=context) if access == EXECUTION else _ReadRuntime(**shared)
+        runtime = (
+            compat.ExecutionRuntime(**shared, context=context) if access == EXECUTION else compat.ReadRuntime(**shared)
+        )
         config["configurable"] |= {
             "__is_for_execution__": access == EXECUTION,
-            CONFIG_KEY_CHECKPOINTER: saver,
-            CONFIG_KEY_RUNTIME: Runtime(store=store),
+            compat.CHECKPOINTER_KEY: saver,
+            compat.RUNTIME_KEY: Runtime(store=store),
         }
         call = self._signature.bind_partial()
         call.arguments.update(dict.fromkeys(self._config, config) | dict.fromkeys(self._runtime, runtime))

@@ -1,18 +1,16 @@
 """Connects `langgraph_sdk.get_client()`, when it is given no URL, to this scheduler's HTTP API, in process."""
 
 import asyncio
-import collections
 import contextvars
-import os
 from collections.abc import AsyncIterator
 from typing import Any
 
 import httpx
-from langgraph_sdk._async import client as sdk
 from starlette.types import ASGIApp, Message
 
 from stepwell._auth.principal import Principal
 from stepwell_scheduler.concurrency.bridge import Bridge
+from stepwell_scheduler.engine import compat
 
 ACTING_FOR: contextvars.ContextVar[Principal | None] = contextvars.ContextVar("stepwell_acting_for", default=None)
 """Whose requests the running code makes. Without one, a request needs a credential like any other."""
@@ -24,9 +22,7 @@ _served: list[tuple[ASGIApp, Bridge]] = []
 
 def instrument_sdk() -> None:
     """A module may make its client as it loads, so this comes first, and the app later."""
-    # Otherwise the SDK would import LangGraph's own server, where that is installed.
-    os.environ["__LANGGRAPH_DEFER_LOOPBACK_TRANSPORT"] = "true"
-    vars(sdk).update(get_asgi_transport=lambda: _Transport, _registered_transports=collections.deque(maxlen=0))
+    compat.use_sdk_transport(_Transport)
 
 
 def serve_loopback(app: ASGIApp, bridge: Bridge) -> None:
@@ -34,7 +30,10 @@ def serve_loopback(app: ASGIApp, bridge: Bridge) -> None:
 
 
 class _Transport(httpx.AsyncBaseTransport):
-    """httpx's own ASGI transport would run the app on the graph's loop, and hold a stream back until it ended."""
+    """Sends the SDK's requests to the app on the service loop.
+
+    httpx's own ASGI transport would run the app on the graph's loop, and hold a stream back until it ended.
+    """
 
     def __init__(self, **_: Any) -> None:
         pass
@@ -52,7 +51,7 @@ class _Response(httpx.AsyncByteStream):
 
     def __init__(self, app: ASGIApp, bridge: Bridge, request: httpx.Request, body: bytes) -> None:
         self._bridge = bridge
-        self._patience: float | None = request.extensions.get("timeout", {}).get("read")
+        self._timeout: float | None = request.extensions.get("timeout", {}).get("read")
         self._received: asyncio.Queue[Message] = asyncio.Queue()
         self._sent: asyncio.Queue[Message | None] = asyncio.Queue()
         scope = {
@@ -69,7 +68,7 @@ class _Response(httpx.AsyncByteStream):
 
     async def next_message(self) -> Message:
         try:
-            message = await self._bridge.call(asyncio.wait_for(self._sent.get(), self._patience))
+            message = await self._bridge.call(asyncio.wait_for(self._sent.get(), self._timeout))
         except BaseException as error:
             await self.aclose()
             if isinstance(error, TimeoutError):

@@ -11,10 +11,13 @@ from typing import Any, Protocol
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatGeneration, LLMResult
 
-from stepwell_scheduler.calls.call import PARENT, Link, ModelCall, run_chain
-from stepwell_scheduler.concurrency.bridge import is_blocking
+from stepwell_scheduler.calls.call import CURRENT_CALL
+from stepwell_scheduler.calls.chain import Chain
+from stepwell_scheduler.calls.model_call import ModelCall
+from stepwell_scheduler.concurrency.blocking import is_blocking
 from stepwell_scheduler.concurrency.lockstep import Emit, aiterate, iterate
 from stepwell_scheduler.engine import providers
+from stepwell_scheduler.engine.langchain_calls import ChatModelCall
 from stepwell_scheduler.engine.watching import ReplyTap
 
 _END = object()
@@ -38,20 +41,20 @@ class Stream(Protocol):
 
 
 async def generate(
-    links: Sequence[Link[ModelCall]], call: ModelCall, original: Callable[..., Any], callbacks: Any, run: dict[str, Any]
+    chain: Chain[ModelCall], call: ChatModelCall, original: Callable[..., Any], callbacks: Any, run: dict[str, Any]
 ) -> LLMResult:
     tap = None
 
     async def invoke() -> LLMResult:
         nonlocal tap
-        model, clock, tapped = providers.prepared(call), _Clock(call), (tap := ReplyTap(call)).attach(callbacks)
-        result: LLMResult = await clock.run(
+        model, timeout, tapped = providers.prepared(call), _TryTimeout(call), (tap := ReplyTap(call)).attach(callbacks)
+        result: LLMResult = await timeout.run(
             lambda: original(model, [call.input], callbacks=tapped, **run, **call.options)
         )
         call.replies = [choice.message for choice in result.generations[0] if isinstance(choice, ChatGeneration)]
         return result
 
-    result: LLMResult = await run_chain(links, call, invoke)
+    result: LLMResult = await chain.run(call, invoke)
     if tap:
         tap.show_rest()
     result.generations[0][:] = itertools.starmap(_as_choice, itertools.zip_longest(result.generations[0], call.replies))
@@ -65,17 +68,17 @@ def _as_choice(choice: Any, reply: BaseMessage) -> Any:
     return ChatGeneration(message=reply, generation_info=choice and choice.generation_info)
 
 
-def relay(links: Sequence[Link[ModelCall]], call: ModelCall, stream: Stream, *, awaited: bool) -> Any:
+def relay(chain: Chain[ModelCall], call: ChatModelCall, stream: Stream, *, awaited: bool) -> Any:
     call.relayed = True
     held: list[Any] = []
     tap = None
 
     async def invoke() -> BaseMessage | None:
         nonlocal tap
-        source, clock = stream.open(providers.prepared(call), call, own := ReplyTap(call, tap)), _Clock(call)
+        source, timeout = stream.open(providers.prepared(call), call, own := ReplyTap(call, tap)), _TryTimeout(call)
         if not call.probing:
             tap, held[:] = own, ()
-        while (item := await clock.run(lambda: anext(source, _END) if awaited else next(source, _END))) is not _END:
+        while (item := await timeout.run(lambda: anext(source, _END) if awaited else next(source, _END))) is not _END:
             text, waits = stream.read(item)
             call.streamed += len(text)
             if call.probing:
@@ -84,53 +87,53 @@ def relay(links: Sequence[Link[ModelCall]], call: ModelCall, stream: Stream, *, 
                 held.append(item)
             else:
                 call.delivered |= bool(text)
-                call.scope.being_read.add(call)
+                call.site.open_streams.add(call)
                 try:
                     await Emit(item)
                 finally:
-                    call.scope.being_read.discard(call)
+                    call.site.open_streams.discard(call)
         call.replies = [reply] if (reply := stream.reply()) else []
         return reply
 
-    async def chain() -> None:
-        sent = await run_chain(links, call, invoke)
+    async def pass_chain() -> None:
+        sent = await chain.run(call, invoke)
         if tap:
             tap.show_rest()
         if call.withheld and call.replies and call.replies[0] is not sent:
             held[:] = stream.items_of(call.replies[0])
 
     async def relay_async() -> AsyncIterator[Any]:
-        async with contextlib.aclosing(aiterate(chain())) as items:
+        async with contextlib.aclosing(aiterate(pass_chain())) as items:
             async for item in items:
                 yield stream.deliver(item)
         for item in held:
             yield stream.deliver(item)
 
     def relay_sync() -> Iterator[Any]:
-        with contextlib.closing(iterate(chain())) as items:
+        with contextlib.closing(iterate(pass_chain())) as items:
             yield from map(stream.deliver, items)
         yield from map(stream.deliver, held)
 
     return relay_async() if awaited else relay_sync()
 
 
-class _Clock:
-    """The time that one try may spend waiting for its provider."""
+class _TryTimeout:
+    """Limits the time that one try spends waiting for its provider."""
 
-    def __init__(self, call: ModelCall) -> None:
+    def __init__(self, call: ChatModelCall) -> None:
         call.ran = True
         self._call = call
-        self._left = call.scope.agent.settings.models.timeout
+        self._left = call.run.agent.settings.models.timeout
 
     async def run(self, work: Callable[[], Any]) -> Any:
-        call, start, inside = self._call, time.monotonic(), PARENT.set(self._call)
+        call, start, inside = self._call, time.monotonic(), CURRENT_CALL.set(self._call)
         try:
             if is_blocking():
                 # A thread cannot be cancelled, so the call gets one that can be left behind.
-                future = call.scope.bridge.in_thread(work)
+                future = call.bridge.in_thread(work)
                 if concurrent.futures.wait([future], max(self._left, 0)).done:
                     return future.result()
-                call.scope.bridge.abandon(future)
+                call.bridge.abandon(future)
             else:
                 try:
                     async with asyncio.timeout(self._left) as limit:
@@ -139,10 +142,10 @@ class _Clock:
                     if not limit.expired():
                         raise
             setting, seconds = (
-                f"agents.{call.scope.agent.name}.models.timeout",
-                call.scope.agent.settings.models.timeout,
+                f"agents.{call.run.agent.name}.models.timeout",
+                call.run.agent.settings.models.timeout,
             )
             raise TimeoutError(f"{call.step.name} did not finish its reply in {seconds:g} s, which is {setting}")
         finally:
             self._left -= time.monotonic() - start
-            PARENT.reset(inside)
+            CURRENT_CALL.reset(inside)

@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import json
+from collections.abc import Mapping
 from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
@@ -57,14 +58,16 @@ def check_config(text: str, user_id: str) -> None:
                 raise InvalidArgument(f"the config cannot set {section}.{key:.80}, which Stepwell sets; leave it out")
 
 
-def make_config(run: Run, spec: RunSpec, **extras: Any) -> RunnableConfig:
-    """As on LangGraph's server, the run's context fills in its `configurable`."""
+def make_config(run: Run, spec: RunSpec, handles: Mapping[str, Any] | None = None) -> RunnableConfig:
+    """As on LangGraph's server, the run's context fills in its `configurable`. So do Stepwell's `handles`."""
     config = json.loads(spec.config_json) if spec.config_json else {}
     context, own = _unreserved(json.loads(spec.context_json or "null")), config.get("configurable", {})
     given = context | own
     ours = {"thread_id": run.session_id, "graph_id": run.agent, "assistant_id": run.agent}
     ours |= {"user_id": run.user_id or given.get("user_id", "")} | as_configurable(spec.submitter)
-    config["configurable"] = given | ours | extras | {UNSTORED_KEY: tuple(context.keys() - own.keys() - ours.keys())}
+    config["configurable"] = (
+        given | ours | dict(handles or {}) | {UNSTORED_KEY: tuple(context.keys() - own.keys() - ours.keys())}
+    )
     if run.id:
         config["configurable"]["run_id"] = run.id
         config["metadata"] = config.get("metadata", {}) | {"run_id": run.id, SEGMENT_KEY: run.segment}

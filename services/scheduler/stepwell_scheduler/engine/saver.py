@@ -1,4 +1,4 @@
-"""LangGraph's checkpointer, over the archives of sessions."""
+"""LangGraph's checkpointer, over the checkpoints of sessions."""
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
@@ -17,17 +17,23 @@ from langgraph.checkpoint.base import (
 )
 
 from stepwell.v1.checkpoint_pb2 import StoredCheckpoint
-from stepwell_scheduler.concurrency.bridge import run_blocking
+from stepwell_scheduler.concurrency.blocking import run_blocking
+from stepwell_scheduler.engine import compat
 from stepwell_scheduler.storage.checkpoints import CheckpointReader
 from stepwell_scheduler.storage.records import ROOT, Header, read_header, write_header, writes_of
-from stepwell_scheduler.storage.values import SERDE
+from stepwell_scheduler.storage.values import SERDE, Snapshot
 
 UNSTORED_KEY = "__stepwell_unstored"
 """In `configurable`: its keys that came from the run's context. They can hold secrets, so none is stored."""
+RESTART_KEY = "__stepwell_restart"
+"""In `configurable`: the namespace of a subgraph that a retry starts from the beginning, whatever it has stored."""
 
 
 class Saver(BaseCheckpointSaver[int], ABC):
-    """A subclass says which checkpoints a thread id means, and when what is staged must land."""
+    """A LangGraph checkpointer that stores each value once, in its session's tree.
+
+    A subclass says which session a thread id means, and when what is staged must land.
+    """
 
     def __init__(self) -> None:
         super().__init__(serde=SERDE)
@@ -38,7 +44,7 @@ class Saver(BaseCheckpointSaver[int], ABC):
     async def checkpoints_of(self, thread_id: str) -> CheckpointReader: ...
 
     @abstractmethod
-    async def save(self, checkpoints: CheckpointReader, part: StoredCheckpoint, source: str | None) -> None:
+    async def save(self, session_id: str, part: StoredCheckpoint, source: str | None) -> None:
         """Stage a checkpoint from this source, or writes if there is none."""
 
     def encode(
@@ -85,9 +91,8 @@ class Saver(BaseCheckpointSaver[int], ABC):
         record = StoredCheckpoint(namespace=namespace, id=checkpoint["id"], parent_id=where.get("checkpoint_id") or "")
         unchanged = self._unchanged(record, checkpoint["channel_versions"], new_versions)
         changed = {name: value for name, value in checkpoint["channel_values"].items() if name not in unchanged}
-        refs = unchanged | dict(
-            zip(changed, self.encode(checkpoints, changed.values(), unchanged.values()), strict=True)
-        )
+        values = [Snapshot(*one) if type(one) is compat.DeltaSnapshot else one for one in changed.values()]
+        refs = unchanged | dict(zip(changed, self.encode(checkpoints, values, unchanged.values()), strict=True))
         header = Header(
             {key: value for key, value in checkpoint.items() if key not in ("id", "channel_values")},
             dict(get_checkpoint_metadata(_stored_part(config), metadata)),
@@ -96,7 +101,7 @@ class Saver(BaseCheckpointSaver[int], ABC):
         write_header(record, header)
         record.run_id = str(header.metadata.get("run_id") or "")
         self._headers[namespace] = record.id, header
-        await self.save(checkpoints, record, metadata.get("source", "loop"))
+        await self.save(where["thread_id"], record, metadata.get("source", "loop"))
         return address(checkpoints, namespace, record.id)
 
     async def aput_writes(
@@ -114,7 +119,7 @@ class Saver(BaseCheckpointSaver[int], ABC):
                 channel=channel,
                 value=refs[index],
             )
-        await self.save(checkpoints, part, None)
+        await self.save(where["thread_id"], part, None)
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
@@ -134,7 +139,7 @@ class Saver(BaseCheckpointSaver[int], ABC):
         for write, value in zip(writes, await checkpoints.decode([write.value for write in writes]), strict=True):
             histories[write.channel]["writes"].append((write.task_id, write.channel, value))
         for name, value in zip(seeds, await checkpoints.decode(list(seeds.values())), strict=True):
-            histories[name]["seed"] = value
+            histories[name]["seed"] = _as_langgraphs(value)
         return histories
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
@@ -169,7 +174,7 @@ class Saver(BaseCheckpointSaver[int], ABC):
         self._headers[record.namespace] = record.id, header._replace(checkpoint=versions)
         checkpoint = header.checkpoint | {
             "id": record.id,
-            "channel_values": dict(zip(header.refs, values, strict=False)),
+            "channel_values": dict(zip(header.refs, map(_as_langgraphs, values), strict=False)),
         }
         return CheckpointTuple(
             address(checkpoints, record.namespace, record.id),
@@ -207,3 +212,7 @@ def _stored_part(config: RunnableConfig) -> RunnableConfig:
     if not (unstored := config["configurable"].get(UNSTORED_KEY)):
         return config
     return {**config, "configurable": {key: one for key, one in config["configurable"].items() if key not in unstored}}
+
+
+def _as_langgraphs(value: Any) -> Any:
+    return compat.DeltaSnapshot(*value) if type(value) is Snapshot else value

@@ -23,7 +23,8 @@ from stepwell._wire import user_json
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import store_pb2 as pb
 from stepwell_scheduler import plain
-from stepwell_scheduler.concurrency.bridge import Bridge, run_blocking
+from stepwell_scheduler.concurrency.blocking import run_blocking
+from stepwell_scheduler.concurrency.bridge import Bridge
 from stepwell_scheduler.engine.store_matching import WILDCARD, fields_test, namespace_matches
 
 if TYPE_CHECKING:

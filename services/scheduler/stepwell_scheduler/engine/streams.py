@@ -3,16 +3,19 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from langchain_core.language_models._compat_bridge import message_to_events
 from langchain_core.messages import AIMessageChunk, BaseMessage
 from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_core.runnables import ensure_config
 
-from stepwell_scheduler.calls.call import ModelCall
-from stepwell_scheduler.engine.watching import ReplyTap, has_tool_calls
+from stepwell_scheduler.calls.model_call import ModelCall
+from stepwell_scheduler.calls.providers import has_tool_calls
+from stepwell_scheduler.engine import compat
+from stepwell_scheduler.engine.watching import ReplyTap
 
 
 class Chunks:
+    """A reply that LangChain streams as message chunks."""
+
     def __init__(self, original: Callable[..., Any], config: Any) -> None:
         self._original = original
         self._config = config
@@ -41,7 +44,10 @@ class Chunks:
 
 
 class Events:
-    """Each try fills a stream of its own, so that the graph's gets only what the chain lets through."""
+    """A reply that LangChain streams as protocol events.
+
+    Each try fills a stream of its own, so that the graph's gets only what the chain lets through.
+    """
 
     def __init__(self, original: Callable[..., Any], run_manager: Any, stream: Any) -> None:
         self._original = original
@@ -50,8 +56,7 @@ class Events:
 
     def open(self, model: Any, call: ModelCall, tap: ReplyTap) -> Any:
         tap.take_over(self._run_manager)
-        self._own = type(self._graphs)(message_id=self._graphs.message_id)
-        self._own._generation_info = self._graphs._generation_info
+        self._own = compat.fresh_event_stream(self._graphs)
         return self._original(model, call.input, run_manager=self._run_manager, stream=self._own, **call.options)
 
     def read(self, item: Any) -> tuple[str, bool]:
@@ -64,7 +69,7 @@ class Events:
         return self._own.output_message  # type: ignore[no-any-return]
 
     def items_of(self, reply: BaseMessage) -> Sequence[Any]:
-        return list(message_to_events(reply))
+        return list(compat.message_to_events(reply))
 
     def deliver(self, item: Any) -> Any:
         self._graphs.dispatch(item)

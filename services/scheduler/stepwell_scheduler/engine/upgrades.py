@@ -8,11 +8,11 @@ import importlib
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 
-from langgraph._internal._constants import TASKS
 from langgraph.checkpoint.serde.event_hooks import SerdeEvent, register_serde_event_listener
 
 from stepwell.errors import IncompatibleAgent
 from stepwell.v1.run_state_pb2 import StoredRun
+from stepwell_scheduler.engine import compat
 from stepwell_scheduler.engine.agents import Agent, Graph
 from stepwell_scheduler.storage.checkpoints import CheckpointReader
 from stepwell_scheduler.storage.records import ROOT, read_header, writes_of
@@ -61,10 +61,12 @@ async def _lost_nodes(root: Graph, checkpoints: CheckpointReader, namespace: str
     await checkpoints.decode([write.value for write in writes_of(record)])
     if (graph := subgraph_at(root, namespace)) is None:
         return []
-    next_nodes = [name.removeprefix("branch:to:") for name in values if name.startswith("branch:to:")]
-    next_nodes += [send.node for send in values.get(TASKS, ())]
+    next_nodes = [name.removeprefix(compat.BRANCH_PREFIX) for name in values if name.startswith(compat.BRANCH_PREFIX)]
+    next_nodes += [send.node for send in values.get(compat.TASKS_CHANNEL, ())]
     joins = [
-        name for name, value in values.items() if name.startswith("join:") and value and name not in graph.channels
+        name
+        for name, value in values.items()
+        if name.startswith(compat.JOIN_PREFIX) and value and name not in graph.channels
     ]
     return sorted({node for node in next_nodes if node not in graph.nodes}) + joins
 

@@ -1,7 +1,7 @@
 """What a run's watchers see of its messages. LangGraph's own handler for the `messages` mode decides that.
 
 A reply goes out as TOKEN events. A run whose HTTP client asked for the mode also records the rest of what the handler
-yields, as `runs/details.py` describes.
+yields, as `storage/details.py` describes.
 """
 
 import functools
@@ -14,35 +14,33 @@ from langchain_core.messages import AIMessageChunk, BaseMessage
 from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.outputs import ChatGenerationChunk
 from langchain_core.utils.utils import LC_ID_PREFIX
-from langgraph.pregel._messages import Meta, StreamMessagesHandler
 
-from stepwell_scheduler.calls.call import PARENT, SHARED_WORKER, ModelCall
-from stepwell_scheduler.context.run_context import Scope
+from stepwell_scheduler.calls.call import CURRENT_CALL, SHARED_WORKER
+from stepwell_scheduler.calls.model_call import ModelCall
+from stepwell_scheduler.calls.providers import has_tool_calls
+from stepwell_scheduler.context.run_context import RunContext
+from stepwell_scheduler.engine import compat
 from stepwell_scheduler.storage import details
 
 
-def messages_handler(scope: Scope) -> BaseCallbackHandler:
+def messages_handler(run: RunContext) -> BaseCallbackHandler:
     """The callback handler for a run's graph. It makes `invoke` stream only if the run or its agent asks for that."""
-    handler, forced = _Handler(scope), scope.agent.settings.models.stream
-    if scope.records_messages:
-        details.note_messages_mode(scope)
+    handler, forced = _Handler(run), run.agent.settings.models.stream
+    if run.records_messages:
+        details.note_messages_mode(run.events)
         return handler
-    return handler if (scope.claim.spec.stream if forced is None else forced) else _Quiet(handler)
+    return handler if (run.claim.spec.stream if forced is None else forced) else _Quiet(handler)
 
 
-def has_tool_calls(message: BaseMessage) -> bool:
-    return any(getattr(message, name, None) for name in ("tool_call_chunks", "tool_calls", "invalid_tool_calls"))
-
-
-class _Handler(StreamMessagesHandler):
-    """LangChain streams a model call that this handler reaches."""
+class _Handler(compat.StreamMessagesHandler):
+    """LangGraph's handler for the `messages` mode. LangChain streams a model call that it reaches."""
 
     ignore_chain = False
 
-    def __init__(self, scope: Scope) -> None:
-        super().__init__(functools.partial(_hear, scope), subgraphs=True, parent_ns=())
-        self.ignore_chain = not scope.records_messages
-        self._shows_subgraphs = scope.claim.spec.turn.subgraphs
+    def __init__(self, run: RunContext) -> None:
+        super().__init__(functools.partial(_record_message, run), subgraphs=True, parent_ns=())
+        self.ignore_chain = not run.records_messages
+        self._shows_subgraphs = run.claim.spec.turn.subgraphs
 
     def on_chain_start(self, *args: Any, **options: Any) -> None:
         # Not before the graph has started, which drops a handler that it is given unless that shows subgraphs.
@@ -62,13 +60,13 @@ class _Quiet(BaseCallbackHandler):
         self.handler.on_chat_model_start(*args, **options)
 
 
-def _hear(scope: Scope, part: tuple[tuple[str, ...], str, Any]) -> None:
+def _record_message(run: RunContext, part: tuple[tuple[str, ...], str, Any]) -> None:
     """A node's message, a pushed one, or a piece of a model call inside another, which no guardrail sees."""
-    outer = PARENT.get()
+    outer = CURRENT_CALL.get()
     guarded = isinstance(outer, ModelCall) and (outer.withheld or outer.withholds_calls)
-    if scope.records_messages and not (guarded or scope.latch.sealed or SHARED_WORKER.get()):
+    if run.records_messages and not (guarded or run.stop.is_sealed or SHARED_WORKER.get()):
         namespace, _, (message, metadata) = part
-        details.note_message(scope, namespace, message, metadata)
+        details.note_message(run.events, namespace, message, metadata)
 
 
 class ReplyTap(BaseCallbackHandler):
@@ -80,7 +78,7 @@ class ReplyTap(BaseCallbackHandler):
         self._call = call
         self._step = call.step
         self._handler: _Handler | None = earlier._handler if earlier else None
-        self._source: Meta | None = earlier._source if earlier else None
+        self._source: tuple[tuple[str, ...], dict[str, Any]] | None = earlier._source if earlier else None
         """The call's namespace and metadata, if it is visible."""
         self._writer: details.ReplyWriter | None = None
         self._held: list[Any] = []
@@ -92,7 +90,7 @@ class ReplyTap(BaseCallbackHandler):
         else:
             manager = BaseCallbackManager(list(callbacks or ()), list(callbacks or ()))
         self._handler = _handler_among(manager.handlers)
-        if self._call.scope.agent.settings.models.stream is False:
+        if self._call.run.agent.settings.models.stream is False:
             manager.handlers = [_Quiet(one) if isinstance(one, _Handler) else one for one in manager.handlers]
         manager.add_handler(self, inherit=False)
         return manager
@@ -109,7 +107,7 @@ class ReplyTap(BaseCallbackHandler):
         self._source = None if self._call.detached else source
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **_: Any) -> None:
-        call, scope = self._call, self._call.scope
+        call, run = self._call, self._call.run
         # A try that timed out can still be streaming on its thread.
         if call.step is not self._step or self._step.HasField("duration"):
             return
@@ -121,7 +119,7 @@ class ReplyTap(BaseCallbackHandler):
         call.call_pieces += getattr(message, "tool_call_chunks", ())
         if message is None or self._source is None or call.withheld or call.probing:
             return
-        if scope.records_messages:
+        if run.records_messages:
             if message.id is None:
                 # Under `stream_events`, the provider's chunks come before LangChain has named the reply.
                 message = message.model_copy(update={"id": f"{LC_ID_PREFIX}-{run_id}"})
@@ -130,28 +128,28 @@ class ReplyTap(BaseCallbackHandler):
                 message = AIMessageChunk(content=text, id=message.id)
             if text or not self._held:
                 self._write(message).chunk(message, text)
-        if text and (scope.claim.spec.stream or scope.agent.settings.models.stream):
-            scope.recorder.token(self._step, text, first=call.streamed <= len(text))
+        if text and (run.claim.spec.stream or run.agent.settings.models.stream):
+            run.events.token(self._step, text, first=call.streamed <= len(text))
             call.shown = True
 
     def show_rest(self) -> None:
         """Once the chain has passed the reply: all of it if none was streamed, or else the held tool calls."""
-        call, scope = self._call, self._call.scope
+        call, run = self._call, self._call.run
         if self._source is None or not call.replies:
             return
         reply = call.replies[0]
         if not call.shown:
             # A reply from LangChain's cache has the id under which it was shown before.
-            if scope.records_messages and self._handler and reply.id not in self._handler.seen:
+            if run.records_messages and self._handler and reply.id not in self._handler.seen:
                 self._write(reply).chunk(reply, "")
             if text := reply.text:
-                scope.recorder.token(self._step, text, first=True)
+                run.events.token(self._step, text, first=True)
         elif self._held:
             self._write(reply).chunk(_calls_of(reply, AIMessageChunk(content="") + self._held), "")
 
     def _write(self, message: BaseMessage) -> details.ReplyWriter:
         assert self._handler and self._source
-        self._writer = self._writer or details.ReplyWriter(self._call.scope, self._step.id, *self._source)
+        self._writer = self._writer or details.ReplyWriter(self._call.run.events, self._step.id, *self._source)
         self._handler.seen.add(message.id or "")
         self._call.shown = True
         return self._writer

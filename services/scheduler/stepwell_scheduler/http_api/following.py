@@ -3,28 +3,42 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncGenerator
+from urllib.parse import quote
 
+from sse_starlette import ServerSentEvent
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from stepwell.errors import StepwellError, Unavailable
-from stepwell.v1.scheduler_pb2 import CancelRunRequest
 from stepwell_scheduler import plain
-from stepwell_scheduler.app.segments import Segment
+from stepwell_scheduler.app.client_call import ClientCall
+from stepwell_scheduler.app.segments import Segment, cancel_segment
 from stepwell_scheduler.http_api.frames import START, Frames, Place
-from stepwell_scheduler.http_api.request import HttpRequest
 
 HEARTBEAT_SECONDS = 5.0
 
 
+def url_of(segment: Segment) -> str:
+    return f"/threads/{quote(segment.session_id, safe='')}/runs/{segment.id}"
+
+
 class _Following(Response):
-    """A scheduler that stops leaves the body unfinished, so that the SDKs go to `Location` for the rest."""
+    """A response that lasts as long as a segment, and sends heartbeats meanwhile.
+
+    A scheduler that stops leaves the body unfinished, so that the SDKs go to `Location` for the rest.
+    """
 
     heartbeat: bytes
 
-    def __init__(self, visit: HttpRequest, segment: Segment, frames: Frames, location: str, *, cancels: bool) -> None:
-        self.status_code, self._visit, self._segment, self._frames, self._cancels = 200, visit, segment, frames, cancels
-        headers = {"Location": location, "Content-Location": segment.path}
+    def __init__(self, client: ClientCall, segment: Segment, frames: Frames, location: str, *, cancels: bool) -> None:
+        self.status_code, self._client, self._segment, self._frames, self._cancels = (
+            200,
+            client,
+            segment,
+            frames,
+            cancels,
+        )
+        headers = {"Location": location, "Content-Location": url_of(segment)}
         self.init_headers(headers | {"Cache-Control": "no-store", "X-Accel-Buffering": "no"})
 
     def pieces(self) -> AsyncGenerator[bytes, None]:
@@ -64,27 +78,29 @@ class _Following(Response):
                 task.cancel()
         if self._cancels and not self._frames.ended:
             with contextlib.suppress(StepwellError):
-                await self._visit.call(CancelRunRequest(run_id=self._segment.run_id), segment=self._segment.number)
+                await cancel_segment(self._client, self._segment)
         return None
 
 
 class EventStream(_Following):
+    """Sends a segment's frames as server-sent events."""
+
     media_type = "text/event-stream"
-    heartbeat = b": heartbeat\n\n"
+    heartbeat = ServerSentEvent(comment="heartbeat", sep="\n").encode()
     last: Place | None = START
 
     async def pieces(self) -> AsyncGenerator[bytes, None]:
         async with contextlib.aclosing(self._frames.after(self.last)) as frames:
             async for place, event, data in frames:
-                # The name holds a subgraph's node, which is the user's text.
-                name, id = " ".join(event.splitlines()).encode(), b"id: %d-%d-%d\n" % place * (place != START)
-                yield b"event: %b\ndata: %b\n%b\n" % (name, plain.to_json(data), id)
+                yield _as_event(event, data, None if place == START else "{}-{}-{}".format(*place))
 
     def failure(self, error: dict[str, str]) -> bytes:
-        return b"event: error\ndata: %b\n\n" % plain.to_json(error)
+        return _as_event("error", error)
 
 
 class Wait(_Following):
+    """Sends one JSON value when the segment has ended."""
+
     media_type = "application/json"
     heartbeat = b"\n"
 
@@ -95,3 +111,8 @@ class Wait(_Following):
 
     def failure(self, error: dict[str, str]) -> bytes:
         return plain.to_json({"__error__": error})
+
+
+def _as_event(name: str, data: object, id: str | None = None) -> bytes:
+    # The name holds a subgraph's node, which is the user's text. Some clients end a line at more than SSE's own breaks.
+    return ServerSentEvent(plain.to_json(data).decode(), event=" ".join(name.splitlines()), id=id, sep="\n").encode()

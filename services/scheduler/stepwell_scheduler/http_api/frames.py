@@ -14,18 +14,18 @@ from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterable,
 from typing import Any, NamedTuple
 
 import orjson
-from langgraph._internal._constants import INTERRUPT
 
 from stepwell.errors import CheckpointNotFound, Unavailable
 from stepwell.v1 import run_pb2
 from stepwell.v1.run_pb2 import Event, Run
 from stepwell.v1.scheduler_pb2 import GetRunRequest, WatchRunRequest
 from stepwell_scheduler.app import pauses
+from stepwell_scheduler.app.client_call import ClientCall
 from stepwell_scheduler.app.end_users.view import View
 from stepwell_scheduler.app.segments import Segment, describe
 from stepwell_scheduler.http_api.messages import Messages, Piece
-from stepwell_scheduler.http_api.request import HttpRequest
 from stepwell_scheduler.storage.checkpoints import CheckpointReader
+from stepwell_scheduler.storage.records import INTERRUPT
 
 Place = tuple[int, int, int]
 """An event's sequence, a mode's rank, and a frame's number among those. One mode's ids do not depend on the others."""
@@ -37,12 +37,16 @@ _MEMORY_BYTES = 32 * 2**20
 
 
 class Frame(NamedTuple):
+    """One event of the stream, with the place from which its id is made."""
+
     place: Place
     event: str
     data: Any
 
 
 class _Draft(NamedTuple):
+    """A frame that has no place yet."""
+
     mode: str
     event: str
     namespace: Sequence[str]
@@ -59,15 +63,18 @@ def read_place(last_event_id: str) -> Place | None:
 
 
 class Frames:
-    """Its events come filtered for the caller. The view does the same for the states that they refer to."""
+    """Makes the frames of one segment, for one client.
+
+    The events come filtered for the caller. The view does the same for the states that they refer to.
+    """
 
     def __init__(
-        self, visit: HttpRequest, segment: Segment, view: View, modes: Collection[str], *, subgraphs: bool = False
+        self, client: ClientCall, segment: Segment, view: View, modes: Collection[str], *, subgraphs: bool = False
     ) -> None:
         self.ended = False
         self.result: Any = None
         """Once it has ended, what a wait for it gives."""
-        self._visit = visit
+        self._client = client
         self._segment = segment
         self._view = view
         self._modes = {*modes, *_ALWAYS}
@@ -113,14 +120,14 @@ class Frames:
         request = WatchRunRequest(run_id=self._segment.run_id, after_sequence=self._segment.after)
         while True:
             try:
-                async with contextlib.aclosing(self._visit.stream(request)) as responses:
+                async with contextlib.aclosing(self._client.stream(self._client.api.runs.watch, request)) as responses:
                     async for response in responses:
                         for event in response.events:
                             request.after_sequence = event.sequence
                             yield event, response.run if response.HasField("run") else None
                 return
             except Unavailable:
-                if self._visit.host.closing.is_set():
+                if self._client.api.host.closing.is_set():
                     raise
                 await asyncio.sleep(0.5)
 
@@ -193,7 +200,7 @@ class Frames:
 
     async def _end(self, event: Event, run: Run | None) -> list[_Draft]:
         self.ended = True
-        run = run or (await self._visit.call(GetRunRequest(run_id=self._segment.run_id))).run
+        run = run or await self._client.ask(self._client.api.runs.get, GetRunRequest(run_id=self._segment.run_id))
         if (run.segment, run.state) != (event.segment, event.state):
             run = Run(id=run.id, segment=event.segment, state=event.state, reason=event.reason)
         if event.state in (run_pb2.RUN_STATE_FAILED, run_pb2.RUN_STATE_CANCELLED):
@@ -214,7 +221,7 @@ class Frames:
 
     async def _end_of_expired(self) -> list[_Draft]:
         """All that is left of the segment is how it ended."""
-        found = await self._visit.read_run(self._segment.run_id, with_phases=True)
+        found = await self._client.read_run(self._segment.run_id, with_phases=True)
         failed = describe(found, self._segment.number)["status"] in ("error", "timeout")
         end = Event(segment=self._segment.number, state=run_pb2.RUN_STATE_FAILED)
         if not failed:
@@ -224,7 +231,7 @@ class Frames:
     async def _interrupts_of(self, run: Run) -> list[dict[str, Any]]:
         if run.reason != run_pb2.RUN_REASON_INTERRUPT:
             # A run that has gone on since has no agent here, and its open calls are those of a later pause.
-            return [await pauses.own_interrupt(self._visit, run) if run.agent else pauses.plain_interrupt(run)]
+            return [await pauses.own_interrupt(self._client, run) if run.agent else pauses.plain_interrupt(run)]
         if self._interrupts is not None:
             return self._interrupts
         return [{"id": one.id, "value": json.loads(one.value_json)} for one in run.interrupts]
@@ -232,9 +239,7 @@ class Frames:
     async def _state(self, ref: bytes, *, whole: bool = False) -> bytes | None:
         """None once retention or a rollback has dropped it."""
         if self._checkpoints is None or self._checkpoints.cache.size > _MEMORY_BYTES:
-            self._checkpoints = await self._visit.graphs.saver(self._visit.caller.tenant).checkpoints_of(
-                self._segment.session_id
-            )
+            self._checkpoints = await self._client.checkpoints(self._segment.session_id)
         with contextlib.suppress(CheckpointNotFound):
             (state,) = await self._checkpoints.decode([ref])
             return self._view.values(

@@ -13,6 +13,8 @@ _BLANK_CHUNK = AIMessageChunk(content="").model_dump()
 
 
 class Piece(NamedTuple):
+    """One item of a message mode."""
+
     namespace: tuple[str, ...]
     message: dict[str, Any]
     """A chunk, or a whole message."""
@@ -22,6 +24,8 @@ class Piece(NamedTuple):
 
 @dataclass(slots=True)
 class _Reply:
+    """A model's reply that is being streamed."""
+
     namespace: tuple[str, ...]
     metadata: dict[str, Any]
     template: dict[str, Any] | None = None

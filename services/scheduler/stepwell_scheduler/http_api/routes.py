@@ -13,9 +13,11 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from stepwell._auth.access import bearer_in
 from stepwell.errors import InputTooLarge, StepwellError
+from stepwell_scheduler.app.client_call import ClientCall
+from stepwell_scheduler.app.dependencies import ApiDependencies
 from stepwell_scheduler.engine.loopback import CALLER_KEY
 from stepwell_scheduler.http_api import assistants, runs, search, states, store, threads
-from stepwell_scheduler.http_api.request import Door, HttpRequest, reply
+from stepwell_scheduler.http_api.request import HttpRequest, reply
 
 log = structlog.get_logger()
 
@@ -75,11 +77,11 @@ ROUTES: dict[str, Handler] = {
 _OPEN = {"/ok": {"ok": True}, "/info": {"flags": {"assistants": False, "crons": False, "strict_resume": True}}}
 
 
-def make_app(door: Door) -> ASGIApp:
+def make_app(api: ApiDependencies) -> ASGIApp:
     routes = [Route(path, reply(answer), methods=["GET"]) for path, answer in _OPEN.items()]
     for route, handler in ROUTES.items():
         method, path = route.split()
-        routes.append(Route(path, _endpoint(door, handler), methods=[method]))
+        routes.append(Route(path, _endpoint(api, handler), methods=[method]))
     routes.append(Route("/{rest:path}", _unserved, methods=["GET", "POST", "PUT", "PATCH", "DELETE"]))
     router = Router(routes, redirect_slashes=False)
 
@@ -90,14 +92,14 @@ def make_app(door: Door) -> ASGIApp:
     return app
 
 
-def _endpoint(door: Door, handler: Handler) -> Callable[[Request], Awaitable[Response]]:
+def _endpoint(api: ApiDependencies, handler: Handler) -> Callable[[Request], Awaitable[Response]]:
     async def endpoint(request: Request) -> Response:
         headers, trace = request.headers, context.attach(propagate.extract(request.headers))
         try:
             # The SDKs fill x-api-key from LANGSMITH_API_KEY unasked, so the header that was set on purpose goes first.
             bearer = bearer_in(headers.get("authorization", "")) or headers.get("x-api-key", "")
-            caller = request.scope.get(CALLER_KEY) or await door.host.access.identify(bearer)
-            return await handler(HttpRequest(door, request, caller))
+            caller = request.scope.get(CALLER_KEY) or await api.host.access.identify(bearer)
+            return await handler(HttpRequest(request, ClientCall(api, caller)))
         except StepwellError as error:
             return _refusal(error)
         except ClientDisconnect:

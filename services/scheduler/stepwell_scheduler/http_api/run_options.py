@@ -1,26 +1,24 @@
-"""What a request for a run may say, and the parts of it that state stores."""
+"""What a request for a run may say."""
 
-import json
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
-from stepwell._wire import user_json
 from stepwell.errors import InvalidArgument
-from stepwell.v1.run_state_pb2 import Turn
-from stepwell_scheduler.app.recording import STEERED
-from stepwell_scheduler.engine.run_config import is_reserved
-from stepwell_scheduler.http_api.options import AsList, Names, Options
+from stepwell.v1.scheduler_pb2 import IfBusy
+from stepwell_scheduler.app.options import Options
+from stepwell_scheduler.app.turn_request import ACKNOWLEDGED_KEY, Destination, TurnRequest
+from stepwell_scheduler.http_api.options import AsList, Names
 from stepwell_scheduler.http_api.states import Addressed
 
 Mode = Literal["values", "updates", "messages", "messages-tuple", "custom"]
 Modes = Annotated[list[Mode], AsList]
 
-_MAX_LABEL_BYTES = 64 * 2**10
-_ACKNOWLEDGED = "acknowledged_call_ids"
-
 
 class _Send(Options):
+    """A `Send` in a command's `goto`."""
+
     node: str
     input: Annotated[Any, Field(validation_alias=AliasChoices("input", "args", "arg"))] = None
     lg_name: Literal["Send"] = "Send"
@@ -28,6 +26,8 @@ class _Send(Options):
 
 
 class _Command(Options):
+    """A `Command`, as the SDKs send one."""
+
     resume: Any = None
     update: dict[str, Any] | list[tuple[str, Any]] | None = None
     goto: Annotated[list[str | _Send], BeforeValidator(lambda to: to if isinstance(to, list) else [to] * bool(to))] = []
@@ -35,6 +35,8 @@ class _Command(Options):
 
 
 class _Config(Options):
+    """The parts of a LangChain config that a client may give."""
+
     configurable: dict[str, Any] = {}
     metadata: dict[str, Any] = {}
     tags: list[str] = []
@@ -44,6 +46,8 @@ class _Config(Options):
 
 
 class RunOptions(Addressed):
+    """The body of a request for a run."""
+
     assistant_id: str
     input: Any = None
     command: _Command = Field(default_factory=_Command)
@@ -73,7 +77,7 @@ class RunOptions(Addressed):
 
     @model_validator(mode="after")
     def _take_input_or_command(self) -> Self:
-        if self.steers or self.command.resume is not None:
+        if self.command.update or self.command.goto or self.command.resume is not None:
             # Chat front ends send an empty input with their command.
             parts = self.input.values() if isinstance(self.input, dict) else [self.input]
             if any(part not in (None, "", [], {}) for part in parts):
@@ -82,55 +86,36 @@ class RunOptions(Addressed):
         return self
 
     @property
-    def streams_messages(self) -> bool:
-        return not {"messages", "messages-tuple"}.isdisjoint(self.stream_mode)
-
-    @property
     def configurable(self) -> dict[str, Any]:
         return self.config.configurable if self.config else {}
 
-    @property
-    def acknowledged(self) -> list[str]:
-        given = self.configurable.get(_ACKNOWLEDGED) or []
-        return list(map(str, given if isinstance(given, list) else [given]))
-
-    @property
-    def steers(self) -> bool:
-        return bool(self.command.update or self.command.goto)
-
-    @property
-    def sends(self) -> list[_Send]:
-        return [to for to in self.command.goto if isinstance(to, _Send)]
-
-    @property
-    def nodes(self) -> set[str]:
-        """Those that it names."""
-        targets = (to if isinstance(to, str) else to.node for to in self.command.goto)
-        return {*targets, *self.interrupt_before, *self.interrupt_after} - {"*", "__end__"}
-
-    def config_json(self, earlier: str = "") -> str:
-        """A RemoteGraph inside a graph passes on that graph's own ids and bookkeeping, which are left out."""
-        config = self.config.model_dump(exclude_defaults=True) if self.config else json.loads(earlier or "{}")
-        config["metadata"] = config.get("metadata", {}) | self.metadata
-        for section in ("configurable", "metadata"):
-            given = config.pop(section, {})
-            if kept := {key: one for key, one in given.items() if not is_reserved(key) and key != _ACKNOWLEDGED}:
-                config[section] = kept
-        return json.dumps(config, ensure_ascii=False)
-
-    def turn(self) -> Turn:
-        command = self.command.model_dump(include={"update", "goto"})
-        return Turn(
-            subgraphs=self.stream_subgraphs,
-            command_json=json.dumps(command, ensure_ascii=False) if self.steers else "",
+    def as_turn(self, session_id: str | None, acknowledged: Sequence[str]) -> TurnRequest:
+        if session_id is not None and self.on_completion == "delete":
+            raise InvalidArgument("Stepwell does not support on_completion='delete' on a thread; delete the thread")
+        given = self.configurable.get(ACKNOWLEDGED_KEY) or []
+        labels = self.model_dump(include={"metadata", "multitask_strategy", "stream_mode", "stream_subgraphs"})
+        if self.config:
+            labels["config"] = self.config.model_dump(exclude={"configurable"}, exclude_defaults=True)
+        return TurnRequest(
+            agent=self.assistant_id,
+            session_id=session_id,
+            creates_session=self.if_not_exists == "create",
+            keeps_session=session_id is not None or self.on_completion == "keep",
+            checkpoint_id=self.root_checkpoint(),
+            acknowledged=[*acknowledged, *map(str, given if isinstance(given, list) else [given])],
+            input=self.input,
+            resume=self.command.resume,
+            update=self.command.update,
+            goto=[to if isinstance(to, str) else Destination(node=to.node, input=to.input) for to in self.command.goto],
             interrupt_before=self.interrupt_before,
             interrupt_after=self.interrupt_after,
+            config=self.config.model_dump(exclude_defaults=True) if self.config else None,
+            context=self.context,
+            metadata=self.metadata,
+            labels=labels,
+            if_busy=IfBusy.Value(f"IF_BUSY_{self.multitask_strategy.upper()}"),
+            delay_seconds=self.after_seconds,
+            webhook_url=self.webhook,
+            streams_messages=not {"messages", "messages-tuple"}.isdisjoint(self.stream_mode),
+            streams_subgraphs=self.stream_subgraphs,
         )
-
-    def labels_json(self) -> str:
-        labels = self.model_dump(include={"metadata", "multitask_strategy", "stream_mode", "stream_subgraphs"})
-        labels |= {STEERED: True} if self.steers else {}
-        labels |= (
-            {"config": self.config.model_dump(exclude={"configurable"}, exclude_defaults=True)} if self.config else {}
-        )
-        return user_json.check_size("a run's metadata", json.dumps(labels, ensure_ascii=False), _MAX_LABEL_BYTES)

@@ -13,6 +13,8 @@ _CONTEXT = 60
 
 
 class _Absent:
+    """Stands for the side of a difference that has no value."""
+
     def __repr__(self) -> str:
         return "(nothing)"
 
@@ -21,6 +23,8 @@ ABSENT = _Absent()
 
 
 class Difference(NamedTuple):
+    """The first place at which two JSON values differ."""
+
     path: str
     recorded: Any
     current: Any

@@ -1,14 +1,13 @@
-"""Stands where a run's scope would, and answers each of a graph's calls from a recording."""
+"""Answers each of a graph's calls from a recording."""
 
 import asyncio
 import json
 import time
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn
 
 from langchain_core.messages import AIMessage, ToolMessage
-from langgraph._internal._constants import CONFIG_KEY_SEND
 from langgraph.store.base import BaseStore, GetOp, Item, ListNamespacesOp, Op, PutOp, Result, SearchItem
 from langgraph.types import Interrupt
 
@@ -18,16 +17,22 @@ from stepwell.testing import ScriptedChatModel
 from stepwell.v1 import recording_pb2 as pb
 from stepwell.v1.journal_pb2 import CallOutcome
 from stepwell.v1.run_pb2 import RUN_STATE_FAILED
-from stepwell.v1.trace_pb2 import STEP_KIND_UNSPECIFIED
 from stepwell_scheduler import plain
 from stepwell_scheduler.calls import outcomes
-from stepwell_scheduler.calls.call import Call, Chains, ModelCall, Next, ToolCall, current_config
-from stepwell_scheduler.concurrency.bridge import Bridge, is_blocking, run_blocking
-from stepwell_scheduler.context.run_context import Scope
+from stepwell_scheduler.calls.call import Call, ChildCall
+from stepwell_scheduler.calls.chain import Chain, Chains, Next
+from stepwell_scheduler.calls.identity import TaskRun
+from stepwell_scheduler.calls.model_call import ModelCall
+from stepwell_scheduler.calls.tool_call import ToolCall
+from stepwell_scheduler.concurrency.blocking import is_blocking, run_blocking
+from stepwell_scheduler.concurrency.bridge import Bridge
 from stepwell_scheduler.context.stop_signal import Stopped
+from stepwell_scheduler.engine.active_run import ActiveRun, current_config
 from stepwell_scheduler.engine.agents import Agent
-from stepwell_scheduler.policies.tracing import exchanges as noting
+from stepwell_scheduler.engine.langchain_calls import store_call
+from stepwell_scheduler.policies.tracing.exchanges import kind_of, runs_in_a_replay
 from stepwell_scheduler.replay.differences import essence, excerpts, first_difference
+from stepwell_scheduler.replay.offline import offline_context
 from stepwell_scheduler.replay.tape import Tape, Track
 
 _CALLS = {
@@ -36,21 +41,17 @@ _CALLS = {
     pb.EXCHANGE_KIND_STORE: ("the store's {}", "request"),
     pb.EXCHANGE_KIND_CHILD: ("the child run of {}", "input"),
 }
-_PATIENCE_SECONDS = 2.0
+_BRANCH_SECONDS = 2.0
 """How long a call that a failed run's recording lacks leaves the other branches to fail again."""
 
 
 class Player:
-    """Has the parts of a Scope that a call needs on its way to a chain."""
+    """Stands in for a run's policies and its child runs, and notes where today's graph departs from the recording."""
 
     def __init__(self, tape: Tape, agent: Agent, settings: Settings, bridge: Bridge, *, ignore_prompts: bool) -> None:
-        self.agent, self.settings, self.bridge = agent, settings, bridge
-        self.chains = Chains(model=[self._play_model], internal=[], tool=[self._play_tool])
-        self.being_read: set[Call] = set()
-        self.loops: list[object] = []
-        self.secrets: dict[str, str] = {}
-        self.run_id, self.trace_id = tape.run.id, "0"
-        self.scope = cast(Scope, self)
+        self.agent = agent
+        chains = Chains(Chain([self._play_model]), Chain(), Chain([self._play_tool]), Chain(), Chain())
+        self.active = ActiveRun(offline_context(tape.run.id, agent.spec, bridge), chains, settings.tools, bridge)
         self.divergence: str | None = None
         self.ran_out = False
         """The divergence is a call beyond the recording's last of its kind."""
@@ -86,39 +87,40 @@ class Player:
         left = self._tape.unplayed(_CALLS)
         return f"Today's graph does not make {_describe(left[0].exchange)}." if left else None
 
-    def play(self, call: Call, kind: pb.ExchangeKind.ValueType) -> Any:
-        """What the call got. Raises what it raised."""
+    def play(self, call: Call) -> Any:
+        """Give what the call got, or raise what it raised. For a tool that may be a CallOutcome."""
         if self.divergence is not None and not self._failed:
             raise Stopped
+        kind = kind_of(call)
         wanted, asked = pb.Exchange(kind=kind, name=call.step.name, node=call.step.node), _plain(call.input)
-        task, attempt = call.task_and_attempt()
+        task, visit = TaskRun.of(call)
         loosely = self._ignore_prompts and kind == pb.EXCHANGE_KIND_MODEL
-        track, fits = self._tape.play(wanted, asked, task or "", (self._round, attempt), loosely=loosely)
+        track, fits = self._tape.play(wanted, asked, task or "", (self._round, visit), loosely=loosely)
         if track is None or not fits:
             self._diverge(wanted, asked, track)
         got = self._tape.got(track)
-        return outcomes.restore(got, getattr(call, "model_call_id", None)) if isinstance(got, CallOutcome) else got
+        return outcomes.restore(got, None) if isinstance(got, CallOutcome) and not isinstance(call, ToolCall) else got
 
     async def arun(self, agent: str, input: Any, key: str | None, context: Any) -> AgentResult:
-        call = Call(self.scope, STEP_KIND_UNSPECIFIED, agent, current_config(), input)
-        return AgentResult(**await self._play_patiently(call, pb.EXCHANGE_KIND_CHILD))
+        call = ChildCall(self.active.context, self.active.call_site(current_config()), agent, input)
+        return AgentResult(**await self._play_in_a_branch(call))
 
     def run(self, agent: str, input: Any, key: str | None, context: Any) -> AgentResult:
         return run_blocking(self.arun(agent, input, key, context))
 
-    async def _play_patiently(self, call: Call, kind: pb.ExchangeKind.ValueType) -> Any:
+    async def _play_in_a_branch(self, call: Call) -> Any:
         """A failure cuts off the calls of parallel branches, which are then not in the recording."""
         try:
-            return self.play(call, kind)
+            return self.play(call)
         except Stopped:
             if self._failed and is_blocking():
-                time.sleep(_PATIENCE_SECONDS)  # noqa: ASYNC251
+                time.sleep(_BRANCH_SECONDS)  # noqa: ASYNC251
             elif self._failed:
-                await asyncio.sleep(_PATIENCE_SECONDS)
+                await asyncio.sleep(_BRANCH_SECONDS)
             raise
 
     async def _play_model(self, call: ModelCall, next: Next) -> Any:
-        got = await self._play_patiently(call, pb.EXCHANGE_KIND_MODEL) or {"content": ""}
+        got = await self._play_in_a_branch(call) or {"content": ""}
         first, *others = (
             AIMessage(**{name: reply[name] for name in AIMessage.model_fields if name in reply and name != "type"})
             for reply in (got if isinstance(got, list) else [got])
@@ -129,13 +131,11 @@ class Player:
         return result
 
     async def _play_tool(self, call: ToolCall, next: Next) -> Any:
-        if noting.runs_in_a_replay(call):
+        if runs_in_a_replay(call):
             return await next()
-        got = await self._play_patiently(call, pb.EXCHANGE_KIND_TOOL)
-        if isinstance(got, outcomes.Result):
-            if got.writes:
-                call.where[CONFIG_KEY_SEND]([tuple(write) for write in got.writes])
-            return got.value
+        got = await self._play_in_a_branch(call)
+        if isinstance(got, CallOutcome):
+            return outcomes.replay(call, got)
         return got if isinstance(got, str) else ToolMessage(**got | {"tool_call_id": call.model_call_id or ""})
 
     def _diverge(self, wanted: pb.Exchange, asked: Any, expected: Track | None) -> NoReturn:
@@ -151,7 +151,7 @@ class Player:
 
 
 class RecordedStore(BaseStore):
-    """Writes go nowhere: a later read gets what it got in the run."""
+    """A store that answers reads from the recording. Writes go nowhere: a later read gets what it got in the run."""
 
     def __init__(self, player: Player) -> None:
         self._player = player
@@ -163,7 +163,7 @@ class RecordedStore(BaseStore):
         return self.batch(ops)
 
     def _read(self, op: Op) -> Result:
-        got = self._player.play(noting.store_call(self._player.scope, op), pb.EXCHANGE_KIND_STORE)
+        got = self._player.play(store_call(self._player.active, op))
         if isinstance(op, ListNamespacesOp):
             return [tuple(labels) for labels in got]
         return (got and Item(**_item(got))) if isinstance(op, GetOp) else [SearchItem(**_item(one)) for one in got]

@@ -19,18 +19,18 @@ from stepwell.testing._replay import Replay
 from stepwell.v1 import run_pb2
 from stepwell.v1.recording_pb2 import Recording
 from stepwell_scheduler import plain
-from stepwell_scheduler.calls.call import ON_STRAY_CALL, SCOPE, SCOPE_KEY
 from stepwell_scheduler.concurrency.bridge import Bridge
 from stepwell_scheduler.context.stop_signal import Stopped
+from stepwell_scheduler.engine.active_run import ACTIVE_RUN, ACTIVE_RUN_KEY, ON_STRAY_CALL
 from stepwell_scheduler.engine.agents import Agent, Graph, altered, load_agents
 from stepwell_scheduler.engine.factories import EXECUTION
-from stepwell_scheduler.engine.instrument.all import instrument
+from stepwell_scheduler.engine.instrument import instrument
+from stepwell_scheduler.engine.outputs import output_of
 from stepwell_scheduler.engine.run_config import fit_context, make_config, make_context
 from stepwell_scheduler.policies.tracing.exchanges import as_spec
 from stepwell_scheduler.replay import tape
 from stepwell_scheduler.replay.differences import essence
 from stepwell_scheduler.replay.player import Player, RecordedStore, explain
-from stepwell_scheduler.runs.driver import output_of
 from stepwell_scheduler.storage import attributes
 from stepwell_scheduler.storage.values import unpack
 
@@ -61,6 +61,8 @@ async def _on_graph_loop(recording: Recording, agent: Agent, settings: Settings,
 
 
 class _Saver(InMemorySaver):
+    """Keeps a replay's checkpoints in memory."""
+
     lasts_for_the_run = True
 
     def get_next_version(self, current: Any, channel: None) -> Any:
@@ -69,6 +71,8 @@ class _Saver(InMemorySaver):
 
 
 class _Rerun:
+    """Runs the graph from the recorded checkpoint, and compares how it ends with how the run did."""
+
     def __init__(self, recording: Recording, player: Player) -> None:
         self._recording = recording
         self._player = player
@@ -78,11 +82,11 @@ class _Rerun:
 
     async def run(self) -> Replay:
         player, saver = self._player, _Saver()
-        SCOPE.set(player.scope)
+        ACTIVE_RUN.set(player.active)
         spec = as_spec(player.run_settings())
         kept = {name: json.loads(one.value_json) for name, one in self._recording.attributes.items()}
-        extras = {attributes.CONFIG_KEY: kept, SCOPE_KEY: player, _children.CONFIG_KEY: player}
-        config = make_config(self._recording.run, spec, **extras)
+        handles = {attributes.CONFIG_KEY: kept, ACTIVE_RUN_KEY: player.active, _children.CONFIG_KEY: player}
+        config = make_config(self._recording.run, spec, handles)
         checkpoint, metadata = unpack(self._recording.checkpoint)
         where: RunnableConfig = {"configurable": {"thread_id": self._recording.run.session_id, "checkpoint_ns": ""}}
         versions = dict.fromkeys(checkpoint["channel_values"], 0) | checkpoint["channel_versions"]

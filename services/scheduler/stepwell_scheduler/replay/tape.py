@@ -13,11 +13,9 @@ from stepwell._wire import blobs
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import recording_pb2 as pb
 from stepwell.v1.journal_pb2 import CallOutcome
+from stepwell_scheduler.policies.tracing.exchanges import OUTCOME, RECORDING_FORMAT
 from stepwell_scheduler.replay.differences import essence
 
-FORMAT = 1
-OUTCOME = b"o"
-"""The first byte of a blob that holds a CallOutcome."""
 ANYTHING: Any = object()
 
 
@@ -28,13 +26,17 @@ def parse(data: bytes, name: str) -> pb.Recording:
         recording = pb.Recording()
     if not (recording.format and recording.checkpoint):
         raise InvalidArgument(f"{name} is not a recording; make one with `stepwell replay RUN --save FILE`")
-    if recording.format > FORMAT:
-        raise InvalidArgument(f"{name} is in format {recording.format}, and this reads {FORMAT}; upgrade Stepwell")
+    if recording.format > RECORDING_FORMAT:
+        raise InvalidArgument(
+            f"{name} is in format {recording.format}, and this reads {RECORDING_FORMAT}; upgrade Stepwell"
+        )
     return recording
 
 
 @dataclass(eq=False)
 class Track:
+    """One recorded exchange, and whom it has been played to."""
+
     exchange: pb.Exchange
     task: Hashable = None
     """The task that it has been played to, in this replay."""
@@ -42,6 +44,8 @@ class Track:
 
 
 class Tape:
+    """Finds the recorded exchange that answers a call. Thread-safe."""
+
     def __init__(self, recording: pb.Recording) -> None:
         self.run = recording.run
         self._nodes = {blob.ref: blob.node for blob in recording.blobs}

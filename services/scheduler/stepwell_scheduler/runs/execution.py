@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import structlog
 from prometheus_client import Counter
@@ -13,22 +13,25 @@ from stepwell.errors import LeaseLost
 from stepwell.v1 import run_pb2
 from stepwell.v1 import run_state_pb2 as pb
 from stepwell.v1.checkpoint_pb2 import Lease
-from stepwell.v1.journal_pb2 import RaiseFenceRequest, ReadJournalRequest
+from stepwell.v1.journal_pb2 import RaiseFenceRequest
 from stepwell.v1.tool_pb2 import TOOL_CALL_STATE_HELD, TOOL_CALL_STATE_UNKNOWN
-from stepwell_scheduler.concurrency.bridge import wait
-from stepwell_scheduler.context.run_context import Scope
-from stepwell_scheduler.context.stop_signal import PATIENCE, Stop
+from stepwell_scheduler.concurrency.blocking import wait
+from stepwell_scheduler.context.stop_signal import LEASE_LOST, Stop
+from stepwell_scheduler.policies.policy import Services
 from stepwell_scheduler.runs.driver import Driver
 from stepwell_scheduler.runs.followers import Followers
 from stepwell_scheduler.storage import details
-from stepwell_scheduler.storage import history as upkeep
-from stepwell_scheduler.storage.event_sink import NOTHING
+from stepwell_scheduler.storage.committer import CommitListener
+from stepwell_scheduler.storage.history import prune
+from stepwell_scheduler.storage.journal import read_journal
 from stepwell_scheduler.storage.records import ROOT
+from stepwell_scheduler.storage.releases import handed_back
+from stepwell_scheduler.storage.trace_sink import NOTHING
 
 log = structlog.get_logger()
 
 _RELEASES = Counter("stepwell_runs_released", "Runs that this scheduler has let go of.", ["agent", "state", "reason"])
-_CANCEL_PATIENCE = 2.0
+_CANCEL_GRACE_SECONDS = 2.0
 _KEPT_CHECKPOINTS = 3
 _STOPS = {
     pb.STOP_KIND_CANCEL: pb.Release(state=run_pb2.RUN_STATE_CANCELLED),
@@ -54,125 +57,72 @@ def _releases(agent: str, state: run_pb2.RunState.ValueType, reason: run_pb2.Run
 
 
 class Execution:
-    """Lives on the service loop, so it can end a run whose graph never gives its own loop back."""
+    """Supervises one claim from the service loop, so it can end a run whose graph never gives its own loop back.
 
-    def __init__(self, scope: Scope, followers: Followers) -> None:
-        self.scope = scope
-        self.lease = scope.claim.lease
+    `open_run` makes the driver. It is given this execution, as the listener of the run's commits.
+    """
+
+    def __init__(self, open_run: Callable[[CommitListener], Driver], followers: Followers, services: Services) -> None:
+        self._driver = open_run(self)
+        self.active = self._driver.active
+        self.run = self.active.context
+        self.lease = self.run.claim.lease
+        self.committer = self.run.checkpoints.committer
         self.progressed = asyncio.Event()
         """Set at the first root checkpoint, at a wait for a child, or at the end."""
         self._followers = followers
-        self._driver = Driver(scope)
+        self._peers = services.peers
+        self._size_cap = services.settings.retention.session_size
         self._ordered: Stop | None = None
-        self._patience: asyncio.Timeout | None = None
-        scope.committer.on_landed = self._landed
-        scope.committer.on_failed = self._failed
+        self._grace: asyncio.Timeout | None = None
 
     def obey(self, kind: pb.StopKind.ValueType) -> None:
         if kind == pb.STOP_KIND_PAUSE:
             self.hand_back()
         elif kind in _STOPS:
-            self._order(Stop(_STOPS[kind], _CANCEL_PATIENCE))
+            self._order(Stop(_STOPS[kind], _CANCEL_GRACE_SECONDS))
 
     def hand_back(self, *, now: bool = False) -> None:
         """Stop at the next checkpoint, or at once. State queues the run again, or pauses it if that was asked for."""
-        first = self.scope.latch.control.drain_reason is None
-        self.scope.latch.control.request_drain()
-        if first and self.scope.on_drain:
-            self.scope.on_drain()
+        self.run.stop.drain()
         if now:
-            self._order(Stop(pb.Release(state=run_pb2.RUN_STATE_QUEUED), 0))
+            self._order(Stop(handed_back(), 0))
 
     def abandon(self) -> None:
         """Another holder has the session. A lease that is being released looks the same, so that takes its course."""
-        if not self.scope.committer.closed:
-            self._order(Stop(None, 0))
+        if not self.committer.closed:
+            self._order(LEASE_LOST)
 
-    async def run(self) -> bool:
-        """Returns whether the session's memory is fit for its next run."""
-        scope, latch = self.scope, self.scope.latch
-        graph = scope.bridge.in_graphs(self._driver.run())
+    async def execute(self) -> bool:
+        """Run the graph and release the run. Returns whether the session's cache is fit for its next run."""
+        signal = self.run.stop
+        graph = self.active.bridge.in_graphs(self._driver.run())
         try:
-            await asyncio.wait([graph, asyncio.wrap_future(latch.tripped)], return_when=asyncio.FIRST_COMPLETED)
-            clean = latch.stop is None
+            await asyncio.wait([graph, asyncio.wrap_future(signal.when_set)], return_when=asyncio.FIRST_COMPLETED)
+            clean = not signal.is_set
             if clean:
                 # A call can outlive its graph, as when its neighbour in a ToolNode interrupts.
-                latch.trip(Stop(graph.result(), PATIENCE))
-            stop = latch.stop or Stop(None, 0)
-            clean &= (quiet := await self._outwait_writes(stop.patience))
+                signal.set(Stop(graph.result()))
+            stop = signal.reason or LEASE_LOST
+            clean &= (writes_ended := await self._wait_for_writes(stop.grace))
         finally:
-            latch.sealed = True
+            signal.seal()
             graph.cancel()
-            latch.open()
-        if stop.release is None or scope.committer.closed or (self._ordered and self._ordered.release is None):
+            signal.mark_cancelled()
+        if stop.release is None or self.committer.closed or (self._ordered and self._ordered.release is None):
             return False
-        if not quiet:
+        if not writes_ended:
             await self._fence_own_calls()
         return await self._release(stop.release) and clean
 
-    async def _outwait_writes(self, patience: float) -> bool:
-        if (quiet := self.scope.latch.quiet()) is None:
-            return True
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(patience) as self._patience:
-                await wait(quiet)
-        self._patience = None
-        return quiet.done()
-
-    def _order(self, stop: Stop) -> None:
-        self._ordered = stop
-        self.scope.latch.trip(stop)
-        if self._patience is not None and not self._patience.expired():
-            sooner = asyncio.get_running_loop().time() + stop.patience
-            self._patience.reschedule(min(sooner, self._patience.when() or sooner))
-
-    async def _fence_own_calls(self) -> None:
-        """So that the journal shows a call that is still going as unknown. The next holder raises the fence too."""
-        fence = Lease(tenant=self.lease.tenant, session_id=self.lease.session_id, epoch=self.lease.epoch + 1)
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(1):
-                await self.scope.peers.journal.RaiseFence(RaiseFenceRequest(lease=fence))
-
-    async def _release(self, release: pb.Release) -> bool:
-        scope = self.scope
-        if release.reason == run_pb2.RUN_REASON_OUTCOME_UNKNOWN and not release.outcome.paused_child_ids:
-            release.outcome.unknown_call_ids[:] = await self._open_calls()
-        try:
-            if release.state == run_pb2.RUN_STATE_SUCCEEDED and await self._is_oversized():
-                await upkeep.prune(scope.checkpoints, _KEPT_CHECKPOINTS, finished_tasks=True)
-            if scope.detailed:
-                details.note_outcome(scope, release.outcome)
-            await wait(scope.committer.release(release))
-        except Exception as error:
-            self._failed(error)
-            return False
-        _releases(scope.agent.name, release.state, release.reason).inc()
-        if release.reason == run_pb2.RUN_REASON_ERROR:
-            error_text = f"{release.outcome.error.type}: {release.outcome.error.message[:500]}"
-            log.warning("a run failed", run=self.lease.run_id, agent=scope.agent.name, error=error_text)
-        return True
-
-    async def _open_calls(self) -> list[str]:
-        """From the journal: the stop may have come before the graph asked again for every call that was cut off."""
-        request = ReadJournalRequest(session=self.scope.checkpoints.session, run_id=self.lease.run_id)
-        calls = (entry.call for entry in (await self.scope.peers.journal.ReadJournal(request)).entries)
-        return [call.id for call in calls if call.state in (TOOL_CALL_STATE_UNKNOWN, TOOL_CALL_STATE_HELD)]
-
-    async def _is_oversized(self) -> bool:
-        """A session that pruning cannot bring under the cap is pruned again only after it has grown by a quarter."""
-        if (cap := self.scope.settings.retention.session_size) is None:
-            return False
-        await wait(self.scope.committer.flush())
-        return self.scope.committer.last_response.checkpoint_bytes > max(cap, 1.25 * self.scope.claim.pruned_bytes)
-
-    def _landed(self, request: pb.CommitRequest, response: pb.CommitResponse) -> None:
+    def committed(self, request: pb.CommitRequest, response: pb.CommitResponse) -> None:
         if not self.progressed.is_set() and any(one.header and one.namespace == ROOT for one in request.checkpoints):
             self.progressed.set()
         followers = self._followers.of(self.lease.tenant, self.lease.run_id)
         ended = self._with_output(response.run.run) if followers and request.HasField("release") else None
         for follower in followers:
             if follower.wants_events and request.events:
-                follower.inbox.append((response.first_sequence, request.events, self.scope.checkpoints))
+                follower.inbox.append((response.first_sequence, request.events, self.run.checkpoints))
                 follower.wake(stale=False)
             if ended is not None:
                 follower.ended = ended
@@ -180,14 +130,68 @@ class Execution:
         if response.stop and not request.HasField("release"):
             self.obey(response.stop)
 
-    def _with_output(self, run: run_pb2.Run) -> run_pb2.Run:
-        if run.state == run_pb2.RUN_STATE_SUCCEEDED and self._driver.output is not NOTHING:
-            run.output_json = self.scope.checkpoints.cache.values.shadows.to_json(self._driver.output).decode()
-        return run
-
-    def _failed(self, error: Exception) -> None:
+    def commit_failed(self, error: Exception) -> None:
         """The lease lapses, if it has not, and the run is recovered like any other."""
         if self._ordered is None or self._ordered.release is not None:
             cause = "another holder has the session" if isinstance(error, LeaseLost) else repr(error)
-            log.warning("a run could not commit", run=self.lease.run_id, agent=self.scope.agent.name, error=cause)
-        self._order(Stop(None, 0))
+            log.warning("a run could not commit", run=self.run.id, agent=self.run.agent.name, error=cause)
+        self._order(LEASE_LOST)
+
+    async def _wait_for_writes(self, seconds: float) -> bool:
+        if (ended := self.run.stop.when_writes_end()) is None:
+            return True
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds) as self._grace:
+                await wait(ended)
+        self._grace = None
+        return ended.done()
+
+    def _order(self, stop: Stop) -> None:
+        self._ordered = stop
+        self.run.stop.set(stop)
+        if self._grace is not None and not self._grace.expired():
+            sooner = asyncio.get_running_loop().time() + stop.grace
+            self._grace.reschedule(min(sooner, self._grace.when() or sooner))
+
+    async def _fence_own_calls(self) -> None:
+        """Make the journal show a call that is still going as unknown. The next holder raises the fence too."""
+        fence = Lease(tenant=self.lease.tenant, session_id=self.lease.session_id, epoch=self.lease.epoch + 1)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                await self._peers.journal.RaiseFence(RaiseFenceRequest(lease=fence))
+
+    async def _release(self, release: pb.Release) -> bool:
+        run = self.run
+        if release.reason == run_pb2.RUN_REASON_OUTCOME_UNKNOWN and not release.outcome.paused_child_ids:
+            release.outcome.unknown_call_ids[:] = await self._unsettled_calls()
+        try:
+            if release.state == run_pb2.RUN_STATE_SUCCEEDED and await self._is_oversized():
+                await prune(run.checkpoints, _KEPT_CHECKPOINTS, finished_tasks=True)
+            if run.records_details:
+                details.note_outcome(run.events, release.outcome)
+            await wait(self.committer.release(release))
+        except Exception as error:
+            self.commit_failed(error)
+            return False
+        _releases(run.agent.name, release.state, release.reason).inc()
+        if release.reason == run_pb2.RUN_REASON_ERROR:
+            error_text = f"{release.outcome.error.type}: {release.outcome.error.message[:500]}"
+            log.warning("a run failed", run=run.id, agent=run.agent.name, error=error_text)
+        return True
+
+    async def _unsettled_calls(self) -> list[str]:
+        """Ask the journal: the stop may have come before the graph asked again for every call that was cut off."""
+        calls = (entry.call for entry in await read_journal(self._peers, self.run.checkpoints.session, self.run.id))
+        return [call.id for call in calls if call.state in (TOOL_CALL_STATE_UNKNOWN, TOOL_CALL_STATE_HELD)]
+
+    async def _is_oversized(self) -> bool:
+        """A session that pruning cannot bring under the cap is pruned again only after it has grown by a quarter."""
+        if self._size_cap is None:
+            return False
+        await wait(self.committer.flush())
+        return self.committer.last_response.checkpoint_bytes > max(self._size_cap, 1.25 * self.run.claim.pruned_bytes)
+
+    def _with_output(self, run: run_pb2.Run) -> run_pb2.Run:
+        if run.state == run_pb2.RUN_STATE_SUCCEEDED and self._driver.output is not NOTHING:
+            run.output_json = self.run.checkpoints.cache.values.shadows.to_json(self._driver.output).decode()
+        return run

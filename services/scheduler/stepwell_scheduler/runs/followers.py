@@ -16,6 +16,8 @@ _INBOX_COMMITS = 64
 
 @dataclass(eq=False, slots=True)
 class Follower:
+    """One call that waits for a run to change, and what has come for it since it last looked."""
+
     wants_events: bool
     woken: asyncio.Event = field(default_factory=asyncio.Event)
     stale: bool = True
@@ -33,6 +35,8 @@ class Follower:
 
 
 class Followers:
+    """Keeps each run's followers, and wakes them."""
+
     def __init__(self) -> None:
         self._by_run: dict[tuple[str, str], list[Follower]] = {}
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from langgraph._internal._constants import RESUME
+from langgraph.graph import START
 from langgraph.types import Command
 
 from stepwell.errors import InvalidArgument
@@ -12,23 +12,30 @@ from stepwell.v1 import run_pb2
 from stepwell.v1.journal_pb2 import JournalEntry
 from stepwell.v1.run_state_pb2 import Claim, Question, ReadRunRequest, RunRef
 from stepwell_scheduler.calls.call import task_of_step
-from stepwell_scheduler.context.run_context import Scope
+from stepwell_scheduler.context.run_context import RunContext
 from stepwell_scheduler.engine.agents import Graph
 from stepwell_scheduler.engine.run_config import SEGMENT_KEY
 from stepwell_scheduler.engine.saver import address
 from stepwell_scheduler.engine.upgrades import subgraph_at
 from stepwell_scheduler.peers import Peers
 from stepwell_scheduler.policies.journal.approvals import still_to_run
-from stepwell_scheduler.runs.open_calls import read_journal
 from stepwell_scheduler.storage.checkpoints import CheckpointReader
-from stepwell_scheduler.storage.records import CONTROL_CHANNELS, ROOT, read_header, writes_of
+from stepwell_scheduler.storage.journal import read_journal
+from stepwell_scheduler.storage.records import CONTROL_CHANNELS, RESUME, ROOT, read_header, writes_of
 
 
-async def approved_calls(scope: Scope) -> dict[str, JournalEntry]:
-    """The calls that a person has approved, and that have yet to run."""
-    if scope.claim.run.run.segment == 1:
+async def approved_calls(run: RunContext, peers: Peers) -> dict[str, JournalEntry]:
+    """Give the calls that a person has approved, and that have yet to run."""
+    if run.claim.run.run.segment == 1:
         return {}
-    return still_to_run(await scope.bridge.call(read_journal(scope, scope.run_id)))
+    return still_to_run(await run.checkpoints.bridge.call(read_journal(peers, run.checkpoints.session, run.id)))
+
+
+async def drop_unreadable_checkpoint(run: RunContext) -> None:
+    """A state that its pydantic model refuses is stored before any task reads it, and would fail every later run."""
+    record = await run.checkpoints.get(ROOT)
+    if record is not None and record.run_id == run.id and not writes_of(record):
+        await run.checkpoints.drop([record])
 
 
 async def continuation(claim: Claim, checkpoints: CheckpointReader) -> Command[Any] | None:
@@ -93,7 +100,7 @@ async def is_at_unreported_breakpoint(graph: Graph, checkpoints: CheckpointReade
             continue
         before = (await graph.aget_state(snapshot.parent_config)).next if snapshot.parent_config else ()
         for breakpoints, nodes in ((part.interrupt_before_nodes, snapshot.next), (part.interrupt_after_nodes, before)):
-            if any(node != "__start__" and (breakpoints == "*" or node in breakpoints) for node in nodes):
+            if any(node != START and (breakpoints == "*" or node in breakpoints) for node in nodes):
                 return True
     return False
 

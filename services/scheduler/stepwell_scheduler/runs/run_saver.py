@@ -6,44 +6,58 @@ from collections.abc import Iterable, Sequence, Set
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph._internal._constants import ERROR, INTERRUPT, NULL_TASK_ID, RESUME, TASKS
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.errors import NodeTimeoutError
 
 from stepwell.errors import InputTooLarge
 from stepwell.v1.checkpoint_pb2 import StoredCheckpoint, StoredWrite
-from stepwell.v1.run_pb2 import RUN_REASON_ERROR, RUN_STATE_QUEUED, Interrupt
-from stepwell.v1.run_state_pb2 import Question, Release
+from stepwell.v1.run_pb2 import RUN_REASON_ERROR, Interrupt
+from stepwell.v1.run_state_pb2 import Question
 from stepwell_scheduler import plain
 from stepwell_scheduler.calls import tries
-from stepwell_scheduler.calls.call import PARENT, ToolCall
-from stepwell_scheduler.concurrency.bridge import wait
-from stepwell_scheduler.context.run_context import Scope
-from stepwell_scheduler.context.stop_signal import PATIENCE, Stop, Stopped, failure
-from stepwell_scheduler.engine.saver import Saver
-from stepwell_scheduler.policies.journal import approvals as approved
-from stepwell_scheduler.runs.open_calls import close_in_place
+from stepwell_scheduler.calls.call import running_calls
+from stepwell_scheduler.calls.tool_call import ToolCall
+from stepwell_scheduler.concurrency.blocking import wait
+from stepwell_scheduler.context.run_context import RunContext
+from stepwell_scheduler.context.stop_signal import Stop, Stopped
+from stepwell_scheduler.engine import compat
+from stepwell_scheduler.engine.saver import RESTART_KEY, Saver
+from stepwell_scheduler.policies.journal import approvals
+from stepwell_scheduler.policies.journal.run_journal import RunJournal
+from stepwell_scheduler.runs.open_calls import OpenCalls
 from stepwell_scheduler.storage import attributes
 from stepwell_scheduler.storage.checkpoints import CheckpointReader
 from stepwell_scheduler.storage.forgotten import sign_forgotten
 from stepwell_scheduler.storage.records import (
     CONTROL_CHANNELS,
+    ERROR,
+    INTERRUPT,
     OUTPUT,
-    RESTART_KEY,
+    RESUME,
     ROOT,
     inherited_from,
     outlives_its_task,
 )
+from stepwell_scheduler.storage.releases import failure, handed_back
 
 _WRITES_SECONDS = 0.05
 
 
 class RunSaver(Saver):
-    """Every thread id means the run's own session, so a graph can reach no other."""
+    """Stores a run's checkpoints, and decides when its graph must wait for them.
+
+    Every thread id means the run's own session, so a graph can reach no other.
+    """
 
     lasts_for_the_run = True
 
-    def __init__(self, scope: Scope, session_attributes: attributes.SessionAttributes) -> None:
+    def __init__(
+        self,
+        run: RunContext,
+        session_attributes: attributes.SessionAttributes,
+        open_calls: OpenCalls,
+        journal: RunJournal,
+    ) -> None:
         super().__init__()
         self.questions: dict[str, Question] = {}
         """Each interrupt that has been raised, by its id."""
@@ -54,24 +68,26 @@ class RunSaver(Saver):
         self.commanded = False
         """The next writes are those of a command's `update` and `goto`, which must never be sent twice."""
         self.forgotten: list[StoredWrite] | None = None
-        """After undoing other runs: the list of their writes, for the next root checkpoint, which ends the tidying."""
-        self._checkpoints = scope.checkpoints
-        self._committer = scope.committer
-        self._latch = scope.latch
-        self._approved_calls = scope.approved_calls
+        """After undoing other runs: the list of their writes, for the next root checkpoint, which ends the clean-up."""
+        self._checkpoints = run.checkpoints
+        self._committer = run.checkpoints.committer
+        self._stop = run.stop
+        self._open_calls = open_calls
+        self._approved_calls = journal.approved
         self._attributes = session_attributes
-        self._buffered = scope.buffered
+        self._buffered = run.is_buffered
         self._namespace = ROOT
 
     async def checkpoints_of(self, thread_id: str) -> CheckpointReader:
         return self._checkpoints
 
-    async def save(self, checkpoints: CheckpointReader, part: StoredCheckpoint, source: str | None) -> None:
+    async def save(self, session_id: str, part: StoredCheckpoint, source: str | None) -> None:
+        checkpoints = self._checkpoints
         # What a stopped graph goes on to write may rest on an exception that it swallowed.
-        if self._latch.sealed:
+        if self._stop.is_sealed:
             return
         if source is None:
-            self._latch.finished_tasks.update(one.task_id for one in part.writes if one.channel not in CONTROL_CHANNELS)
+            self._stop.finished_tasks.update(one.task_id for one in part.writes if one.channel not in CONTROL_CHANNELS)
             obeyed, self.commanded = self.commanded, False
             checkpoints.stage(part, obeyed=obeyed)
             # Waiting here for the superstep's commit would deadlock a DeltaChannel, whose `put` waits for this.
@@ -90,8 +106,7 @@ class RunSaver(Saver):
         checkpoints.stage(part)
         if part.namespace == ROOT and self.forgotten is not None:
             self.forgotten = None
-            with self._committer as draft:
-                draft.tidied = True
+            checkpoints.mark_cleaned_up()
         crossed, self._namespace = part.namespace != self._namespace, part.namespace
         if self._buffered and not crossed:
             return
@@ -99,13 +114,13 @@ class RunSaver(Saver):
             # No node runs before the next commit: that of the first superstep, or of the run's release.
             self._committer.flush_within(_WRITES_SECONDS)
         else:
-            await checkpoints.bridge.lull()
+            await checkpoints.bridge.wait_for_batch()
             try:
                 await wait(self._committer.flush())
             except Exception as error:
                 # A tool around this graph would take an ordinary error for its own outcome, and record it.
                 raise Stopped("the run can no longer commit") from error
-        if self._latch.control.drain_reason and part.namespace != ROOT and source != "input":
+        if self._stop.is_draining and part.namespace != ROOT and source != "input":
             await self._stop_subgraph()
 
     def encode(
@@ -115,32 +130,31 @@ class RunSaver(Saver):
             return super().encode(checkpoints, values, beside)
         except InputTooLarge as error:
             # LangGraph would hear of a write's failure only at the graph's end.
-            self._refuse(Stop(failure(RUN_REASON_ERROR, plain.to_error(error, with_traceback=False)), PATIENCE))
+            self._refuse(Stop(failure(RUN_REASON_ERROR, plain.to_error(error, with_traceback=False))))
             raise
 
     def keep_output(self, output: Any) -> None:
-        if latest := self._checkpoints.cache.latest.get(ROOT):
-            # What no checkpoint could hold is then left to the reader's graph.
-            with contextlib.suppress(TypeError, InputTooLarge):
-                write = StoredWrite(channel=OUTPUT, value=self._checkpoints.cache.values.encode(output))
-                self._checkpoints.stage(StoredCheckpoint(id=latest, writes=[write]))
+        # What no checkpoint could hold is then left to the reader's graph.
+        with contextlib.suppress(TypeError, InputTooLarge):
+            self._checkpoints.annotate(OUTPUT, output)
 
     def _refuse(self, stop: Stop) -> None:
         """End the run with nothing more stored, so that a retry starts the task again."""
-        self._latch.trip(stop)
-        self._latch.sealed = True
+        self._stop.set(stop)
+        self._stop.seal()
 
     def _is_last(self) -> bool:
         """Whether the root graph's newest checkpoint triggers no node."""
         updated = self._headers[ROOT][1].checkpoint.get("updated_channels")
-        return updated is not None and TASKS not in updated and self.triggers.isdisjoint(updated)
+        return updated is not None and compat.TASKS_CHANNEL not in updated and self.triggers.isdisjoint(updated)
 
     async def _stop_subgraph(self) -> None:
         """Hand the run back at this checkpoint, unless that would cut a journalled call off."""
-        around = (call, *call.ancestors()) if (call := PARENT.get()) else ()
-        if not any(isinstance(one, ToolCall) and one.step.call_id and not one.only_delegates for one in around):
-            self._latch.trip(Stop(Release(state=RUN_STATE_QUEUED), PATIENCE))
-            await wait(self._latch.opened)
+        if not any(
+            isinstance(one, ToolCall) and one.step.call_id and not one.only_delegates for one in running_calls()
+        ):
+            self._stop.set(Stop(handed_back()))
+            await wait(self._stop.when_cancelled)
             # The root's cancellation takes some turns of the loop to get here, and never reaches a thread.
             raise Stopped("the run has been handed back")
 
@@ -158,7 +172,7 @@ class RunSaver(Saver):
             and not config["configurable"].get("checkpoint_id")
         ):
             run_id = str(found.metadata.get("run_id") or "")
-            if run_id != self._committer.lease.run_id and await close_in_place(
+            if run_id != self._committer.lease.run_id and await self._open_calls.close_in_place(
                 found.checkpoint["channel_values"], run_id
             ):
                 self._headers.pop(namespace, None)
@@ -167,15 +181,15 @@ class RunSaver(Saver):
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        has_finished = task_id != NULL_TASK_ID and any(channel not in CONTROL_CHANNELS for channel, _ in writes)
-        if has_finished and (stop := approved.passed_over(self._approved_calls, task_id)):
+        has_finished = task_id != compat.NULL_TASK_ID and any(channel not in CONTROL_CHANNELS for channel, _ in writes)
+        if has_finished and (stop := approvals.passed_over(self._approved_calls, task_id)):
             self._refuse(stop)
         # A node that was cancelled or timed out can still be running on its thread.
-        if not self._latch.sealed and any(
+        if not self._stop.is_sealed and any(
             channel == INTERRUPT or (channel == ERROR and not isinstance(value, CancelledError | NodeTimeoutError))
             for channel, value in writes
         ):
-            self._latch.halted_tasks.add(task_id)
+            self._stop.halted_tasks.add(task_id)
         if writes and writes[0][0] == INTERRUPT:
             where, last = config["configurable"], dict(writes)
             # The task that asked writes first; the tasks around it repeat the interrupt as it passes through them.

@@ -7,9 +7,9 @@ from typing import Any
 from langgraph.types import Command, Send
 
 from stepwell.v1.run_state_pb2 import Turn
-from stepwell_scheduler.context.run_context import Scope
+from stepwell_scheduler.context.run_context import RunContext
 from stepwell_scheduler.engine.agents import Graph, altered
-from stepwell_scheduler.policies.guardrails.policy import guard_input
+from stepwell_scheduler.policies.guardrails.screening import Guardrails
 
 
 def with_breakpoints(graph: Graph, turn: Turn) -> Graph:
@@ -19,11 +19,12 @@ def with_breakpoints(graph: Graph, turn: Turn) -> Graph:
     return altered(graph, **changes).validate() if changes else graph
 
 
-async def with_command(scope: Scope, answers: Command[Any] | None) -> Command[Any]:
-    given = json.loads(scope.claim.spec.turn.command_json)
-    update = await guard_input(scope, given["update"])
+async def with_command(run: RunContext, guardrails: Guardrails, answers: Command[Any] | None) -> Command[Any]:
+    given = json.loads(run.claim.spec.turn.command_json)
+    update = await guardrails.guard_input(run, given["update"])
     goto = [
-        to if isinstance(to, str) else Send(to["node"], await guard_input(scope, to["input"])) for to in given["goto"]
+        to if isinstance(to, str) else Send(to["node"], await guardrails.guard_input(run, to["input"]))
+        for to in given["goto"]
     ]
     pairs = list(map(tuple, update)) if isinstance(update, list) else update
     return dataclasses.replace(answers or Command(), update=pairs, goto=goto)

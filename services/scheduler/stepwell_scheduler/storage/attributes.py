@@ -1,17 +1,17 @@
 """A session's attributes, as its graph sees them."""
 
 import json
+import threading
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any, Self
 
 from stepwell._wire import user_json
 from stepwell._wire.ids import check_id
 from stepwell.errors import InputTooLarge, InvalidArgument
-from stepwell.v1.checkpoint_pb2 import StoredCheckpoint, StoredWrite
+from stepwell.v1.checkpoint_pb2 import StoredCheckpoint
 from stepwell.v1.session_pb2 import Attribute
-from stepwell_scheduler.storage.checkpoints import CheckpointReader
-from stepwell_scheduler.storage.committer import Committer
-from stepwell_scheduler.storage.records import ATTRIBUTES, ROOT
+from stepwell_scheduler.storage.checkpoints import CheckpointReader, CheckpointWriter
+from stepwell_scheduler.storage.records import ATTRIBUTES
 
 CONFIG_KEY = "session_attributes"
 MAX_ATTRIBUTES = 256
@@ -20,17 +20,17 @@ _Dict: Any = dict
 
 
 class SessionAttributes(MutableMapping[str, Any], _Dict):  # type: ignore[misc]
-    """A change lands with the run's next commit. Values are JSON, and reading one gives a copy.
+    """A session's attributes, as a mapping that its graph can change.
+
+    A change lands with the run's next commit. Values are JSON, and reading one gives a copy.
 
     It is also a dict of its values, so that a graph can log or store its `configurable`, as it can on its own.
     """
 
-    def __init__(
-        self, attributes: Mapping[str, Attribute], checkpoints: CheckpointReader, committer: Committer
-    ) -> None:
+    def __init__(self, attributes: Mapping[str, Attribute], checkpoints: CheckpointWriter) -> None:
         self._checkpoints = checkpoints
         self.stored = dict(attributes)
-        self._committer = committer
+        self._lock = threading.Lock()
         _Dict.update(self, self.items())
 
     def __getitem__(self, name: str) -> Any:
@@ -70,8 +70,8 @@ class SessionAttributes(MutableMapping[str, Any], _Dict):  # type: ignore[misc]
     def _write(self, name: str, attribute: Attribute) -> None:
         if name in self.stored and self.stored[name].pinned:
             raise InvalidArgument(f"the attribute {name!r} is pinned; only a client can change it")
-        with self._committer as draft:
-            draft.attributes[name].CopyFrom(attribute)
+        with self._lock:
+            self._checkpoints.set_attributes({name: attribute})
             changed = self.stored | {name: attribute}
             self.stored = {key: one for key, one in changed.items() if one.HasField("value_json")}
             if name in self.stored:
@@ -79,9 +79,7 @@ class SessionAttributes(MutableMapping[str, Any], _Dict):  # type: ignore[misc]
             else:
                 _Dict.pop(self, name, None)
         # Undoing a run must find the changes that no checkpoint of it followed.
-        if latest := self._checkpoints.cache.latest.get(ROOT):
-            write = StoredWrite(channel=ATTRIBUTES, value=self._checkpoints.cache.values.encode(_pairs(self.stored)))
-            self._checkpoints.stage(StoredCheckpoint(id=latest, writes=[write]))
+        self._checkpoints.annotate(ATTRIBUTES, _pairs(self.stored))
 
 
 def check_attribute(name: str, attribute: Attribute) -> None:

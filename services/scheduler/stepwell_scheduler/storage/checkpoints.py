@@ -1,4 +1,4 @@
-"""One session's checkpoints: from cache where possible, else from state, and through a committer for a writer."""
+"""Reads and writes one session's checkpoints."""
 
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from typing import Any
@@ -6,20 +6,24 @@ from typing import Any
 from stepwell._wire import blobs
 from stepwell.errors import CheckpointNotFound, DataLost
 from stepwell.v1 import checkpoint_pb2 as pb
-from stepwell_scheduler.concurrency.bridge import Bridge, wait
+from stepwell.v1.session_pb2 import Attribute
+from stepwell_scheduler.concurrency.blocking import wait
+from stepwell_scheduler.concurrency.bridge import Bridge
 from stepwell_scheduler.peers import Peers
-from stepwell_scheduler.storage.committer import Committer
+from stepwell_scheduler.storage.committer import CommitListener, Committer, CommitTimer
 from stepwell_scheduler.storage.ids import observe_id
+from stepwell_scheduler.storage.records import ROOT
 from stepwell_scheduler.storage.session_cache import SessionCache
 
 _PAGE_SIZE = 200
 
 
 class CheckpointReader:
+    """Reads one session's checkpoints: from its cache where possible, and otherwise from state."""
+
     def __init__(self, session: pb.SessionRef, peers: Peers, bridge: Bridge, cache: SessionCache | None = None) -> None:
         self.session = session
         self.cache = cache or SessionCache()
-        self.committer: Committer | None = None
         self._peers = peers
         self.bridge = bridge
 
@@ -68,25 +72,56 @@ class CheckpointReader:
             return [values.decode(ref) for ref in refs]
         except KeyError:
             if missing := await self.load(refs):
-                # Only the lease's holder can drop a checkpoint.
-                if self.committer is not None:
-                    raise DataLost(
-                        f"Redis has lost {len(missing)} parts of session {self.session.session_id!r}"
-                    ) from None
-                raise CheckpointNotFound(
-                    "the checkpoint was dropped while it was being read, or Redis has lost it"
-                ) from None
+                raise self._loss(len(missing)) from None
         return [values.decode(ref) for ref in refs]
 
+    async def flush(self) -> None:
+        """Wait until state has every checkpoint that has been staged here. A reader stages none."""
+
+    def _loss(self, blobs: int) -> Exception:
+        return CheckpointNotFound("the checkpoint was dropped while it was being read, or Redis has lost it")
+
     async def load(self, refs: Iterable[bytes]) -> set[bytes]:
-        """Bring all that the refs lead to into cache, and return the refs that are not stored."""
+        """Bring all that the refs lead to into the cache, and return the refs that are not stored."""
         return await blobs.gather(refs, self.cache.values.nodes, lambda some: self.bridge.call(self._read(some)))
+
+    async def _list(self, request: pb.ListCheckpointsRequest) -> pb.ListCheckpointsResponse:
+        page = await self._peers.checkpoints.ListCheckpoints(request)
+        observe_id(max((record.id for record in page.checkpoints), default=""))
+        return page
+
+    async def _read(self, refs: list[bytes]) -> Mapping[bytes, bytes]:
+        response = await self._peers.checkpoints.ReadBlobs(pb.ReadBlobsRequest(session=self.session, refs=refs))
+        found = {blob.ref: blob.node for blob in response.blobs}
+        for ref, node in found.items():
+            self.cache.values.learn(ref, node)
+        return found
+
+
+class CheckpointWriter(CheckpointReader):
+    """Adds checkpoints and attributes to the commits of a session's lease, and reads its own writes. Thread-safe."""
+
+    def __init__(
+        self,
+        lease: pb.Lease,
+        peers: Peers,
+        timer: CommitTimer,
+        cache: SessionCache,
+        listener: CommitListener | None = None,
+    ) -> None:
+        super().__init__(pb.SessionRef(tenant=lease.tenant, session_id=lease.session_id), peers, timer.bridge, cache)
+        self.committer = Committer(lease, peers, timer, cache.values.unsent, listener)
+
+    @property
+    def latest_id(self) -> str:
+        """The id of the root graph's newest checkpoint, or "" if there is none."""
+        return self.cache.latest.get(ROOT, "")
 
     def stage(self, part: pb.StoredCheckpoint, *, obeyed: bool = False) -> None:
         """Add a checkpoint, or writes to one, to the next commit. `obeyed` says that they are a command's."""
-        committer, cache = self._writer(), self.cache
-        with committer as draft:
-            if committer.closed:
+        cache = self.cache
+        with self.committer as draft:
+            if self.committer.closed:
                 return
             if obeyed:
                 draft.obeyed = True
@@ -100,38 +135,44 @@ class CheckpointReader:
             if part.header:
                 cache.latest[part.namespace] = max(part.id, cache.latest.get(part.namespace, ""))
 
+    def annotate(self, channel: str, value: object) -> None:
+        """Add a write to one of Stepwell's own channels to the newest root checkpoint, if there is one."""
+        if latest := self.latest_id:
+            write = pb.StoredWrite(channel=channel, value=self.cache.values.encode(value))
+            self.stage(pb.StoredCheckpoint(id=latest, writes=[write]))
+
+    def set_attributes(self, attributes: Mapping[str, Attribute]) -> None:
+        """An attribute with no value is removed."""
+        with self.committer as draft:
+            for name, attribute in attributes.items():
+                draft.attributes[name].CopyFrom(attribute)
+
+    def set_agent(self, agent: str) -> None:
+        with self.committer as draft:
+            draft.agent = agent
+
+    def mark_cleaned_up(self) -> None:
+        """Tell state that nothing which an earlier run left unfinished needs attention any more."""
+        with self.committer as draft:
+            draft.tidied = True
+
     async def flush(self) -> None:
-        if self.committer is not None:
-            await wait(self.committer.flush_checkpoints())
+        await wait(self.committer.flush_checkpoints())
 
     async def drop(self, records: Iterable[pb.StoredCheckpoint]) -> None:
         """Remove checkpoints, and the blobs that only they refer to."""
-        committer = self._writer()
-        await wait(committer.flush())
+        await wait(self.committer.flush())
         names = [pb.StoredCheckpoint(namespace=record.namespace, id=record.id) for record in records]
-        await self.bridge.call(self._drop(pb.DropCheckpointsRequest(lease=committer.lease, checkpoints=names)))
-        # The cache would take the blobs that are now gone for stored ones.
-        forgetful = SessionCache()
-        forgetful.values.unsent, forgetful.traced = self.cache.values.unsent, self.cache.traced
-        forgetful.values.unsent.clear()
-        self.cache = forgetful
+        await self.bridge.call(self._drop(pb.DropCheckpointsRequest(lease=self.committer.lease, checkpoints=names)))
+        # The old cache would take the blobs that are now gone for stored ones.
+        emptied = SessionCache()
+        emptied.values.unsent, emptied.traced = self.cache.values.unsent, self.cache.traced
+        emptied.values.unsent.clear()
+        self.cache = emptied
 
-    def _writer(self) -> Committer:
-        if self.committer is None:
-            raise RuntimeError(f"session {self.session.session_id!r} is open for reading only")
-        return self.committer
-
-    async def _list(self, request: pb.ListCheckpointsRequest) -> pb.ListCheckpointsResponse:
-        page = await self._peers.checkpoints.ListCheckpoints(request)
-        observe_id(max((record.id for record in page.checkpoints), default=""))
-        return page
+    def _loss(self, blobs: int) -> Exception:
+        """Only the lease's holder can drop a checkpoint, so a blob that is missing here has been lost."""
+        return DataLost(f"Redis has lost {blobs} parts of session {self.session.session_id!r}")
 
     async def _drop(self, request: pb.DropCheckpointsRequest) -> None:
         await self._peers.checkpoints.DropCheckpoints(request)
-
-    async def _read(self, refs: list[bytes]) -> Mapping[bytes, bytes]:
-        response = await self._peers.checkpoints.ReadBlobs(pb.ReadBlobsRequest(session=self.session, refs=refs))
-        found = {blob.ref: blob.node for blob in response.blobs}
-        for ref, node in found.items():
-            self.cache.values.learn(ref, node)
-        return found

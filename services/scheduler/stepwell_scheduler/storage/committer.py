@@ -1,25 +1,40 @@
-"""Gathers all that a lease's holder writes, and sends it to state one atomic commit at a time."""
+"""Sends all that a lease's holder writes to state, one atomic commit at a time.
+
+The checkpoint writer, the event sink and the trace sink fill the same commit, so a watcher sees only what is stored.
+"""
 
 import asyncio
 import contextlib
 import threading
 import time
+import weakref
 from collections import deque
-from collections.abc import Callable
 from concurrent.futures import Future
+from typing import Protocol
 
 from stepwell.errors import InputTooLarge, StepwellError
 from stepwell.v1.checkpoint_pb2 import Lease
 from stepwell.v1.feed_pb2 import TraceBatch
-from stepwell.v1.run_pb2 import RUN_REASON_ERROR, RUN_STATE_FAILED, RunError
-from stepwell.v1.run_state_pb2 import CommitRequest, CommitResponse, Outcome, Release
-from stepwell_scheduler.concurrency.bridge import Bridge, shared_future
+from stepwell.v1.run_pb2 import RUN_REASON_ERROR
+from stepwell.v1.run_state_pb2 import CommitRequest, CommitResponse, Release
+from stepwell_scheduler import plain
+from stepwell_scheduler.concurrency.blocking import shared_future
+from stepwell_scheduler.concurrency.bridge import Bridge
 from stepwell_scheduler.peers import Peers
+from stepwell_scheduler.storage.releases import failure
 
 _TICK_SECONDS = 0.025
 _BUSY_SECONDS = 0.2
 _SLOW_SECONDS = 2.0
 _BLOB_BYTES = 4 * 2**20
+
+
+class CommitListener(Protocol):
+    """Hears how each commit ends, on the service loop."""
+
+    def committed(self, request: CommitRequest, response: CommitResponse) -> None: ...
+
+    def commit_failed(self, error: Exception) -> None: ...
 
 
 class CommitTimer:
@@ -56,9 +71,19 @@ class CommitTimer:
 
 
 class Committer:
-    """Any thread may add to `draft` and `trace` inside `with committer:`. After the release, additions go nowhere."""
+    """Gathers one lease's next commit, and sends it once the one before has landed.
 
-    def __init__(self, lease: Lease, peers: Peers, pacer: CommitTimer, unsent: deque[tuple[bytes, bytes]]) -> None:
+    Any thread may add to `draft` and `trace` inside `with committer:`. After the release, additions go nowhere.
+    """
+
+    def __init__(
+        self,
+        lease: Lease,
+        peers: Peers,
+        timer: CommitTimer,
+        unsent: deque[tuple[bytes, bytes]],
+        listener: CommitListener | None = None,
+    ) -> None:
         self.lease = lease
         self.draft = CommitRequest()
         self.trace = TraceBatch()
@@ -66,10 +91,10 @@ class Committer:
         self.additions = 0
         """How often something has been added, which shows that the run makes progress."""
         self.last_response = CommitResponse()
-        self.on_landed: Callable[[CommitRequest, CommitResponse], None] = lambda *_: None
-        self.on_failed: Callable[[Exception], None] = lambda _: None
+        # Weak, since the listener owns this, and a cycle would keep an ended run's conversation in memory.
+        self._listener = weakref.ref(listener) if listener else lambda: None
         self._peers = peers
-        self._pacer = pacer
+        self._timer = timer
         self._unsent = unsent
         self._lock = threading.Lock()
         self._number = 0
@@ -98,17 +123,17 @@ class Committer:
     def flush(self) -> Future[None]:
         """Send the draft. The future is done once all that was added so far has landed."""
         with self._lock:
-            self._pacer.due.pop(self, None)
+            self._timer.due.pop(self, None)
             if not self._dirty:
                 return self._sent
             self._wanted = True
             idle, self._sending, landed = not self._sending, True, self._drafted
         if idle:
-            self._pacer.bridge.spawn(self._send())
+            self._timer.bridge.spawn(self._send())
         return landed
 
     def flush_within(self, seconds: float) -> None:
-        self._pacer.set(self, seconds)
+        self._timer.set(self, seconds)
 
     def flush_checkpoints(self) -> Future[None]:
         """As `flush`, but events alone are not worth a round trip."""
@@ -137,7 +162,8 @@ class Committer:
                 raise
             # The reply may carry a stop, which must hold before the graph's thread wakes and starts another node.
             try:
-                self.on_landed(request, self.last_response)
+                if listener := self._listener():
+                    listener.committed(request, self.last_response)
             finally:
                 self._sent.set_result(None)
         return None
@@ -177,16 +203,15 @@ class Committer:
         self._number += 1
 
     async def _give_up(self, error: InputTooLarge) -> None:
-        """Recovery would only make the same commit again, so the run fails."""
-        outcome = Outcome(error=RunError(type=type(error).__name__, message=str(error)))
+        """Fail the run, since recovery would only make the same commit again."""
+        release = failure(RUN_REASON_ERROR, plain.to_error(error, with_traceback=False))
         with contextlib.suppress(StepwellError):
-            await self._land(
-                CommitRequest(release=Release(state=RUN_STATE_FAILED, reason=RUN_REASON_ERROR, outcome=outcome))
-            )
+            await self._land(CommitRequest(release=release))
 
     def _fail(self, error: Exception) -> None:
         with self._lock:
             self.closed, self._dirty = True, False
-        self.on_failed(error)
+        if listener := self._listener():
+            listener.commit_failed(error)
         self._sent.set_exception(error)
         self._drafted.set_exception(error)

@@ -3,34 +3,33 @@
 import functools
 import json
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from langchain_core.messages import AIMessageChunk, BaseMessage
 
 from stepwell.errors import InputTooLarge
 from stepwell.v1.run_pb2 import EVENT_KIND_DETAIL
 from stepwell.v1.run_state_pb2 import Outcome, Question
+from stepwell_scheduler.storage.event_sink import EventSink
+from stepwell_scheduler.storage.values import ValueTree
 
-if TYPE_CHECKING:
-    from stepwell_scheduler.context.run_context import Scope
 
-
-def note_values(scope: "Scope", namespace: Sequence[str], values: Any) -> None:
-    """Only a ref, to the blobs that the step's checkpoint holds anyway."""
+def note_values(events: EventSink, tree: ValueTree, namespace: Sequence[str], values: Any) -> None:
+    """Record a state as a ref to the blobs that the step's checkpoint holds anyway."""
     try:
-        ref = scope.checkpoints.cache.values.encode(values)
+        ref = tree.encode(values)
     except (TypeError, InputTooLarge):
         return  # A graph that has no checkpoints may hold what none could.
-    scope.recorder.event(EVENT_KIND_DETAIL, namespace, {"values": ref.hex()})
+    events.event(EVENT_KIND_DETAIL, namespace, {"values": ref.hex()})
 
 
-def note_messages_mode(scope: "Scope") -> None:
+def note_messages_mode(events: EventSink) -> None:
     """From here on the log holds what LangGraph's `messages` mode yields, so a reader need not look in the updates."""
-    scope.recorder.event(EVENT_KIND_DETAIL, (), {"messages_mode": True})
+    events.event(EVENT_KIND_DETAIL, (), {"messages_mode": True})
 
 
-def note_message(scope: "Scope", namespace: Sequence[str], message: BaseMessage, metadata: dict[str, Any]) -> None:
-    scope.recorder.event(EVENT_KIND_DETAIL, namespace, {"whole": message, "metadata": metadata})
+def note_message(events: EventSink, namespace: Sequence[str], message: BaseMessage, metadata: dict[str, Any]) -> None:
+    events.event(EVENT_KIND_DETAIL, namespace, {"whole": message, "metadata": metadata})
 
 
 class ReplyWriter:
@@ -39,8 +38,8 @@ class ReplyWriter:
     Most chunks are text alone, which the TOKEN events hold anyway. For those it records a template, when that changes.
     """
 
-    def __init__(self, scope: "Scope", step_id: str, namespace: Sequence[str], metadata: dict[str, Any]) -> None:
-        self._note = functools.partial(scope.recorder.event, EVENT_KIND_DETAIL, namespace, step_id=step_id)
+    def __init__(self, events: EventSink, step_id: str, namespace: Sequence[str], metadata: dict[str, Any]) -> None:
+        self._note = functools.partial(events.event, EVENT_KIND_DETAIL, namespace, step_id=step_id)
         self._template: dict[str, Any] | None = None
         self._note({"reply": metadata})
 
@@ -72,13 +71,13 @@ def _template_of(chunk: BaseMessage) -> dict[str, Any] | None:
     return None
 
 
-def note_outcome(scope: "Scope", outcome: Outcome) -> None:
+def note_outcome(events: EventSink, outcome: Outcome) -> None:
     """State forgets a run's outcome when its next segment opens."""
     if outcome.questions:
-        scope.recorder.event(EVENT_KIND_DETAIL, (), {"interrupts": as_interrupts(outcome.questions)})
+        events.event(EVENT_KIND_DETAIL, (), {"interrupts": as_interrupts(outcome.questions)})
     elif outcome.error.type:
         error = {"error": outcome.error.type, "message": outcome.error.message}
-        scope.recorder.event(EVENT_KIND_DETAIL, (), {"error": error})
+        events.event(EVENT_KIND_DETAIL, (), {"error": error})
 
 
 def as_interrupts(questions: Iterable[Question]) -> list[dict[str, Any]]:

@@ -21,6 +21,8 @@ _MAY_HAVE_HAPPENED = (
 
 
 class ForgottenCall(NamedTuple):
+    """A write call that has happened, and that the graph's state no longer shows."""
+
     id: str
     tool: str
     fresh: bool

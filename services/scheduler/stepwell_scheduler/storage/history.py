@@ -7,9 +7,10 @@ from datetime import UTC, datetime
 from stepwell._wire import blobs
 from stepwell.errors import CheckpointNotFound
 from stepwell.v1.checkpoint_pb2 import StoredCheckpoint, StoredWrite
-from stepwell_scheduler.storage.checkpoints import CheckpointReader
+from stepwell_scheduler.storage.checkpoints import CheckpointReader, CheckpointWriter
 from stepwell_scheduler.storage.ids import new_id
 from stepwell_scheduler.storage.records import (
+    ORIGIN_KEY,
     ROOT,
     inherited_from,
     outlives_its_task,
@@ -21,9 +22,6 @@ from stepwell_scheduler.storage.records import (
 Namespaces = dict[str, dict[str, StoredCheckpoint]]
 """Each namespace's checkpoints by id, newest first."""
 
-ORIGIN_KEY = "stepwell_origin"
-"""In a rollback's metadata: the checkpoint that it repeats."""
-
 _RECORDS_A_COMMIT = 100
 
 
@@ -34,7 +32,7 @@ async def read_all(checkpoints: CheckpointReader) -> Namespaces:
     return namespaces
 
 
-async def prune(checkpoints: CheckpointReader, keep: int, *, finished_tasks: bool = False) -> None:
+async def prune(checkpoints: CheckpointWriter, keep: int, *, finished_tasks: bool = False) -> None:
     """Keep each namespace's last checkpoints. With `finished_tasks`, a subgraph's stay only if they are as recent
     as the root graph's that stay."""
     namespaces = await read_all(checkpoints)
@@ -49,13 +47,13 @@ async def prune(checkpoints: CheckpointReader, keep: int, *, finished_tasks: boo
     await checkpoints.drop(dropped)
 
 
-async def drop_runs(checkpoints: CheckpointReader, run_ids: Collection[str]) -> None:
+async def drop_runs(checkpoints: CheckpointWriter, run_ids: Collection[str]) -> None:
     if dropped := [record async for record in checkpoints.scan() if record.run_id in run_ids]:
         await checkpoints.drop(dropped)
 
 
 async def roll_back(
-    checkpoints: CheckpointReader, target: StoredCheckpoint, writes: Sequence[StoredWrite] = ()
+    checkpoints: CheckpointWriter, target: StoredCheckpoint, writes: Sequence[StoredWrite] = ()
 ) -> None:
     """Repeat a root checkpoint as the newest one, with `writes`. Subgraphs that keep a memory go back as far."""
     namespaces = await read_all(checkpoints)
@@ -70,17 +68,17 @@ async def roll_back(
 
 
 async def fork(
-    source: CheckpointReader, head: StoredCheckpoint, target: CheckpointReader, writes: Sequence[StoredWrite] = ()
+    source: CheckpointReader, head: StoredCheckpoint, target: CheckpointWriter, writes: Sequence[StoredWrite] = ()
 ) -> None:
     """Copy the line of checkpoints that led to a root checkpoint, and add `writes` to that."""
     copies: list[StoredCheckpoint] = []
     for namespace, records in (await read_all(source)).items():
         if outlives_its_task(namespace) and (then := _as_of(records, head.id)):
             copies += [_as_fork(then, then.id, writes), *_ancestors(then, records)]
-    await copy(source, copies, target)
+    await _copy(source, copies, target)
 
 
-async def copy(source: CheckpointReader, records: Iterable[StoredCheckpoint], target: CheckpointReader) -> None:
+async def _copy(source: CheckpointReader, records: Iterable[StoredCheckpoint], target: CheckpointWriter) -> None:
     ordered = sorted(records, key=lambda record: record.id)
     roots = [ref for record in ordered for ref in refs_of(record)]
     if await source.load(roots):

@@ -2,13 +2,14 @@
 
 from typing import Any, NamedTuple
 
-from langgraph._internal._constants import ERROR, INTERRUPT, RESUME, RETURN
-
 from stepwell._wire import blobs
 from stepwell.v1.checkpoint_pb2 import StoredCheckpoint, StoredWrite
 from stepwell_scheduler.storage.values import pack, unpack
 
 ROOT = ""
+"""The namespace of the root graph."""
+ERROR, INTERRUPT, RESUME, RETURN = "__error__", "__interrupt__", "__resume__", "__return__"
+"""The channels under which a task's error, its questions, their answers and a `@task`'s result are stored."""
 ATTRIBUTES = "__stepwell_attributes__"
 """The channel of a write that holds the session's attributes, as the graph changed them after a checkpoint."""
 SUMMARIES = "__stepwell_summaries__"
@@ -19,14 +20,16 @@ COPIED_WRITES = "__stepwell_copied_writes__"
 """The channel of a write that lists the write calls in the journal of a fork's source. It is repeated likewise."""
 OUTPUT = "__stepwell_output__"
 """The channel of a write that holds a run's output, where a factory may give a reader another graph than it ran."""
-RESTART_KEY = "__stepwell_restart"
-"""In `configurable`: the namespace of a subgraph that a retry starts from the beginning, whatever it has stored."""
+ORIGIN_KEY = "stepwell_origin"
+"""In a rollback's metadata, this key holds the id of the checkpoint that it repeats."""
 CONTROL_CHANNELS = frozenset({ERROR, INTERRUPT, RESUME})
 """A task that wrote only to these has not finished."""
 _OWN_CHANNELS = (ATTRIBUTES, SUMMARIES, FORGOTTEN, COPIED_WRITES, OUTPUT)
 
 
 class Header(NamedTuple):
+    """All that a checkpoint holds besides its values and its writes."""
+
     checkpoint: dict[str, Any]
     """Without its id and its values."""
     metadata: dict[str, Any]

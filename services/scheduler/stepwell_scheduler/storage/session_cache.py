@@ -1,7 +1,8 @@
 """What a scheduler remembers of its sessions between runs."""
 
-from collections import OrderedDict
+from typing import NamedTuple
 
+from cachetools import LRUCache
 from prometheus_client import Counter, Gauge
 
 from stepwell.v1.checkpoint_pb2 import Lease, StoredCheckpoint
@@ -15,7 +16,7 @@ _RECORD_OVERHEAD_BYTES = 5000
 
 
 class SessionCache:
-    """The part of one session that has been read or written here."""
+    """Holds the part of one session that has been read or written on this scheduler."""
 
     def __init__(self, *, whole: bool = False) -> None:
         self.whole = whole
@@ -27,44 +28,41 @@ class SessionCache:
         self.traced: dict[bytes, bytes] = {}
         """The trace blobs that the observer has been sent, each with the ref of its stored form."""
         self.traced_as = 0, 0
-        """Their shelf, and how they were captured."""
+        """Their content bucket, and how they were captured."""
 
     @property
     def size(self) -> int:
         return self.values.size + _RECORD_OVERHEAD_BYTES * (len(self.records) + 1) + 100 * len(self.traced)
 
 
+class _Entry(NamedTuple):
+    """An idle session's cache, with the epoch of the run that left it and its size at that time."""
+
+    epoch: int
+    size: int
+    cache: SessionCache
+
+
 class IdleSessions:
-    """Idle sessions, up to a total size. A run takes its session out, so two runs never share one."""
+    """Keeps idle sessions' caches, up to a total size. A run takes its session out, so two runs never share one."""
 
     def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
-        self._size = 0
-        self._sessions: OrderedDict[tuple[str, str], tuple[int, int, SessionCache]] = OrderedDict()
+        self._entries: LRUCache[tuple[str, str], _Entry] = LRUCache(capacity, getsizeof=lambda entry: entry.size)
+        _BYTES.set_function(lambda: self._entries.currsize)
 
     def take(self, lease: Lease, previous_epoch: int) -> SessionCache:
-        epoch, memory = self._remove((lease.tenant, lease.session_id))
+        entry = self._entries.pop((lease.tenant, lease.session_id), None)
         if not previous_epoch:
             return SessionCache(whole=True)
         # Any other writer since, on any scheduler, would have raised the epoch.
-        warm = memory if epoch == previous_epoch else None
+        warm = entry.cache if entry and entry.epoch == previous_epoch else None
         (_HITS if warm else _MISSES).inc()
         return warm or SessionCache()
 
-    def keep(self, lease: Lease, memory: SessionCache) -> None:
+    def keep(self, lease: Lease, cache: SessionCache) -> None:
         self.forget(lease.tenant, lease.session_id)
-        if (size := memory.size) <= self._capacity:
-            self._sessions[lease.tenant, lease.session_id] = lease.epoch, size, memory
-            self._size += size
-        while self._size > self._capacity:
-            self._remove(next(iter(self._sessions)))
-        _BYTES.set(self._size)
+        if (size := cache.size) <= self._entries.maxsize:
+            self._entries[lease.tenant, lease.session_id] = _Entry(lease.epoch, size, cache)
 
     def forget(self, tenant: str, session_id: str) -> None:
-        self._remove((tenant, session_id))
-
-    def _remove(self, key: tuple[str, str]) -> tuple[int, SessionCache | None]:
-        epoch, size, memory = self._sessions.pop(key, (0, 0, None))
-        self._size -= size
-        _BYTES.set(self._size)
-        return epoch, memory
+        self._entries.pop((tenant, session_id), None)

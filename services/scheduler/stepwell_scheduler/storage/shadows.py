@@ -16,6 +16,8 @@ _OVERHEAD_BYTES = 4000
 
 @dataclass(slots=True)
 class Shadow:
+    """A copy of one message's fields, with its ref and its JSON, which hold for as long as the two agree."""
+
     message: weakref.ref[BaseMessage]
     """Weak, or a graph that copies its conversation at each step would keep every copy."""
     fields: object
@@ -39,6 +41,8 @@ class Shadow:
 
 
 class Shadows:
+    """Keeps a shadow of each live message of a session, so that a message is serialised only once."""
+
     def __init__(self) -> None:
         self.size = 0
         self._by_identity: dict[int, Shadow] = {}

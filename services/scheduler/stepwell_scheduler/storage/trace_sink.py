@@ -1,83 +1,133 @@
-"""Turns the content of a run's steps into trace blobs: whole, redacted or not at all."""
+"""Adds a run's trace to its commits: its steps, decisions and exchanges, and their content."""
 
-import functools
 import math
 import time
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
-import orjson
-
-from stepwell._config import Settings
-from stepwell._config.traces import TraceSettings
 from stepwell._wire import blobs
-from stepwell.errors import ConfigError
-from stepwell.v1.trace_pb2 import CONTENT_FULL, CONTENT_OFF, CONTENT_REDACTED
+from stepwell._wire.spans import run_span_id
+from stepwell.v1 import run_pb2
+from stepwell.v1.feed_pb2 import TraceRecord
+from stepwell.v1.recording_pb2 import Exchange
+from stepwell.v1.run_state_pb2 import StoredRun
+from stepwell.v1.trace_pb2 import CONTENT_OFF, STEP_KIND_MODEL, Content, Decision, Step
 from stepwell_scheduler import plain
-from stepwell_scheduler.engine.agents import Agent
-from stepwell_scheduler.policies.guardrails import patterns, texts
-from stepwell_scheduler.policies.guardrails.pii import personal_data
-from stepwell_scheduler.policies.guardrails.spans import redact
-from stepwell_scheduler.storage.committer import Committer
-from stepwell_scheduler.storage.session_cache import SessionCache
+from stepwell_scheduler.storage.checkpoints import CheckpointWriter
+from stepwell_scheduler.storage.event_sink import ACTIVITY_SECONDS, EventSink
 
-_PART = "trace_redaction"
-_CONTENTS = {"full": CONTENT_FULL, "redacted": CONTENT_REDACTED, "off": CONTENT_OFF}
-_SHELVES = 4
-"""In one retention. Each holds its own copy of a conversation, so that it can expire whole."""
+NOTHING: Any = object()
+"""Stands for the output of a call that did not return."""
+
+_BUCKETS_A_RETENTION = 4
+"""Each content bucket holds its own copy of a conversation, so that it can expire whole."""
 _WHOLE_UP_TO = 8192
 
 
-def prepare(settings: Settings, agents: Mapping[str, Agent]) -> None:
-    traces = settings.traces
-    try:
-        detectors = [personal_data(traces.redact_pii), patterns.regexes(traces.redact_regex)]
-    except ValueError as error:
-        raise ConfigError(f"traces.redact_regex: {error}") from None
-    for agent in agents.values():
-        agent.parts[_PART] = lambda text: redact(text, (span for detect in detectors for span in detect(text)))
+class Redactor(Protocol):
+    """Takes what must not be traced out of a text, or out of a JSON document."""
+
+    def text(self, text: str) -> str: ...
+
+    def json(self, json: bytes) -> bytes: ...
 
 
-class Capture:
-    """Any thread may call it, but not inside `with committer:`."""
+class TraceOptions(NamedTuple):
+    """How much of an agent's content is traced, and for how many seconds it is kept."""
 
-    def __init__(self, settings: TraceSettings, agent: Agent, memory: SessionCache, committer: Committer) -> None:
-        self.content = _CONTENTS[agent.settings.trace_content or settings.content]
-        self.shelf = 0
-        if retention := settings.content_retention:
-            width = retention / _SHELVES
-            self.shelf = math.ceil(math.ceil(time.time() / width) * width + retention)
-        if memory.traced_as != (self.shelf, self.content):
-            memory.traced_as, memory.traced = (self.shelf, self.content), {}
-        self._redact: Callable[[str], str] = agent.parts[_PART]
-        self._sent = memory.traced
-        self._shadows = memory.values.shadows
+    content: Content.ValueType = CONTENT_OFF
+    retention: float | None = None
+    redactor: Redactor | None = None
+
+
+class TraceSink:
+    """Records one claim's trace. Any thread may call it, but not inside `with committer:`."""
+
+    def __init__(
+        self, stored: StoredRun, options: TraceOptions, checkpoints: CheckpointWriter, events: EventSink
+    ) -> None:
+        cache, committer, bucket = checkpoints.cache, checkpoints.committer, _content_bucket(options.retention)
+        self.content = options.content
+        self.span_id = committer.trace.span_id = run_span_id(stored.run.id, stored.retries)
+        committer.trace.trace_id, committer.trace.shelf = stored.run.trace_id, bucket
+        if cache.traced_as != (bucket, self.content):
+            cache.traced_as, cache.traced = (bucket, self.content), {}
+        self._run = stored.run
+        self._redactor = options.redactor
+        self._sent = cache.traced
+        self._shadows = cache.values.shadows
         self._committer = committer
+        self._events = events
+
+    def decide(self, source: str, message: str, step_id: str = "") -> None:
+        """Record what a policy has decided."""
+        decision = Decision(source=source, message=plain.to_text(message), step_id=step_id)
+        decision.create_time.GetCurrentTime()
+        self._record(decision=decision)
+
+    def notice(self, namespace: Sequence[str], source: str, message: str, step_id: str = "") -> None:
+        """Record a decision that watchers hear of too."""
+        self.decide(source, message, step_id)
+        self._events.event(run_pb2.EVENT_KIND_NOTICE, namespace, {"source": source, "message": message})
+
+    def exchange(self, exchange: Exchange) -> None:
+        self._record(exchange=exchange)
+
+    def step(self, step: Step, input_ref: bytes, output: object = NOTHING) -> None:
+        """Record a step, once. The text of its error and its reasoning are content, and are taken out of it."""
+        if self._committer.closed or step.attempt:
+            return
+        summary = {
+            "kind": "model" if step.kind == STEP_KIND_MODEL else "tool",
+            "name": step.name,
+            "seconds": round(step.duration.seconds + step.duration.nanos / 1e9, 4),
+            "replayed": step.replayed,
+            "error": f"{step.error.type}: {step.error.message[:200]}" if step.error.type else None,
+        }
+        summary_json = plain.to_json(summary).decode()
+        record = TraceRecord(input_ref=input_ref, output_ref=b"" if output is NOTHING else self.keep(output))
+        if step.error.type:
+            record.error_ref = self.keep((step.error.message, step.error.traceback))
+            step.error.message = step.error.traceback = ""
+        if step.reasoning:
+            record.reasoning_ref, step.reasoning = self.keep(step.reasoning), ""
+        with self._committer as draft:
+            # A call that a stop cuts off is recorded for its cost, and may then end by itself too.
+            if self._committer.closed or step.attempt:
+                return
+            step.segment, step.attempt, step.content = self._run.segment, self._run.attempt, self.content
+            record.step.CopyFrom(step)
+            self._committer.trace.records.append(record)
+            self._events.add_step(draft, step, summary_json)
+        self._events.send_within()
 
     def keep(self, value: object) -> bytes:
-        """Store a value as it is now. Returns its ref, or nothing if capture is off."""
+        """Store a value as it is now. Returns its ref, or nothing if content is not traced."""
         if self.content == CONTENT_OFF:
             return b""
         if (messages := self._shadows.of_all(value)) is None:
             json = self._shadows.to_json(value)
-            return self._put_json(blobs.ref_of(_leaf(json)), json)
+            return self._put_json(_ref_of(json), json)
         for shadow in [one for one in messages if not one.trace_ref]:
-            shadow.trace_ref = blobs.ref_of(_leaf(self._shadows.json_of(shadow)))
+            shadow.trace_ref = _ref_of(self._shadows.json_of(shadow))
         refs = [self._sent.get(one.trace_ref) or self._put_json(one.trace_ref, one.json) for one in messages]
-        return blobs.put_list(refs, self.put)
+        return blobs.put_list(refs, self._put)
 
-    def screen(self, text: str) -> str:
-        """A person's or a model's words, for a decision's message."""
-        return text if self.content == CONTENT_FULL else "..." if self.content == CONTENT_OFF else self._redact(text)
+    def keep_bytes(self, payload: bytes) -> bytes:
+        """Store a payload with no redaction, and return its ref."""
+        return blobs.put_leaf(payload, self._put, _WHOLE_UP_TO)
 
-    def put_leaf(self, payload: bytes, name: bytes | None = None) -> bytes:
-        """`name` is the ref that the leaf had before it was redacted, or cut into pieces."""
-        ref = blobs.put_leaf(payload, self.put, _WHOLE_UP_TO)
-        if name and ref in self._sent:
-            self._sent[name] = ref
-        return ref
+    def quote(self, text: str) -> str:
+        """Give as much of a person's or a model's words as a decision's message may hold."""
+        return "..." if self.content == CONTENT_OFF else self._redactor.text(text) if self._redactor else text
 
-    def put(self, node: bytes) -> bytes:
+    def _record(self, **record: Any) -> None:
+        with self._committer:
+            if not self._committer.closed:
+                self._committer.trace.records.add(**record)
+        self._events.send_within(ACTIVITY_SECONDS)
+
+    def _put(self, node: bytes) -> bytes:
         if (ref := blobs.ref_of(node)) not in self._sent:
             with self._committer:
                 if not self._committer.closed:
@@ -85,30 +135,23 @@ class Capture:
                     self._sent[ref] = ref
         return ref
 
-    def _put_json(self, ref: bytes, json: bytes) -> bytes:
-        if known := self._sent.get(ref):
+    def _put_json(self, name: bytes, json: bytes) -> bytes:
+        """`name` is the ref that the leaf has before it is redacted, or cut into pieces."""
+        if known := self._sent.get(name):
             return known
-        if self.content == CONTENT_REDACTED:
-            edit = functools.cache(self._redact)
-            json = plain.to_json(_everywhere(texts.in_value(orjson.loads(json), edit), edit))
-        return self.put_leaf(b"j" + json, ref)
+        ref = self.keep_bytes(b"j" + (self._redactor.json(json) if self._redactor else json))
+        if ref in self._sent:
+            self._sent[name] = ref
+        return ref
 
 
-def _everywhere(value: Any, edit: texts.Edit) -> Any:
-    """A guardrail spares what a graph needs, such as keys, ids and the addresses of images. A trace need not."""
-    if isinstance(value, list):
-        return [_everywhere(item, edit) for item in value]
-    if isinstance(value, dict):
-        edited: dict[str, Any] = {}
-        for place, (key, item) in enumerate(value.items(), 1):
-            # Log probabilities spell a reply out, in pieces that no pattern matches.
-            if key != "logprobs":
-                edited[f"{name} {place}" if (name := edit(key)) in edited else name] = _everywhere(item, edit)
-        return edited
-    if isinstance(value, str) or (isinstance(value, float) and value.is_integer()):
-        return value if (text := edit(str(value))) == str(value) else text
-    return value
+def _content_bucket(retention: float | None) -> int:
+    """Give the time at which today's content expires, which names its bucket, or 0 if it never does."""
+    if not retention:
+        return 0
+    width = retention / _BUCKETS_A_RETENTION
+    return math.ceil(math.ceil(time.time() / width) * width + retention)
 
 
-def _leaf(json: bytes) -> bytes:
-    return blobs.make_node(b"j" + json)
+def _ref_of(json: bytes) -> bytes:
+    return blobs.ref_of(blobs.make_node(b"j" + json))

@@ -13,12 +13,11 @@ The first byte of a node's payload says what it is. Stored sessions depend on th
 
 from collections import deque
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgpack
 from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
-from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.types import Send
 
 from stepwell._wire import blobs
@@ -49,8 +48,17 @@ def unpack(payload: bytes) -> Any:
     return SERDE.loads_typed((encoding.decode(), data))
 
 
+class Snapshot(NamedTuple):
+    """The whole value of a DeltaChannel, which most checkpoints hold only as writes."""
+
+    value: Any
+
+
 class ValueTree:
-    """Every node here is stored already, or waits in `unsent` for the next commit. Any thread may encode."""
+    """Encodes one session's values as content-addressed nodes, and decodes them. Any thread may encode.
+
+    Every node here is stored already, or waits in `unsent` for the next commit.
+    """
 
     def __init__(self) -> None:
         self.nodes: dict[bytes, bytes] = {}
@@ -118,7 +126,7 @@ class ValueTree:
             case b"d":
                 return dict(zip(msgpack.unpackb(payload[1:]), children, strict=True))
             case b"n":
-                return _DeltaSnapshot(children[0])
+                return Snapshot(children[0])
             case b"p":
                 envelope = unpack(payload[1:])
                 return Send(envelope.node, children[0], timeout=envelope.timeout)
@@ -177,7 +185,7 @@ class _Encoding:
         if kind is dict and depth < _MAX_DEPTH and _is_worth_splitting(value):
             children = [self.encode(item, depth + 1) for item in value.values()]
             return self._put(blobs.make_node(b"d" + msgpack.packb(list(value)), children))
-        if kind is _DeltaSnapshot:
+        if kind is Snapshot:
             return self._put(blobs.make_node(b"n", [self.encode(value.value)]))
         if kind is Send:
             envelope = pack(Send(value.node, None, timeout=value.timeout))

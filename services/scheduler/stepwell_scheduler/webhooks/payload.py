@@ -1,12 +1,10 @@
 """A webhook's body and its Standard Webhooks headers."""
 
-import base64
-import hmac
-import time
-from datetime import UTC
+from datetime import UTC, datetime
 from typing import Any
 
 import orjson
+from standardwebhooks import Webhook
 
 from stepwell._wire.spelling import name_of
 from stepwell.v1.outbox_pb2 import TakenWebhook
@@ -51,12 +49,11 @@ def make_body(taken: TakenWebhook, found: ReadRunResponse) -> bytes:
 
 
 def sign(id: str, body: bytes, keys: list[bytes]) -> dict[str, str]:
-    now = str(int(time.time()))
-    digests = (hmac.digest(key, f"{id}.{now}.".encode() + body, "sha256") for key in keys)
+    now = datetime.now(UTC)
     return {
         "content-type": "application/json",
         "user-agent": "stepwell",
         "webhook-id": id,
-        "webhook-timestamp": now,
-        "webhook-signature": " ".join(f"v1,{base64.b64encode(digest).decode()}" for digest in digests),
+        "webhook-timestamp": str(int(now.timestamp())),
+        "webhook-signature": " ".join(Webhook(key).sign(id, now, body.decode()) for key in keys),
     }

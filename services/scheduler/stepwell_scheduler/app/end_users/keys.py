@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
+from stepwell_scheduler.engine import compat
 from stepwell_scheduler.engine.agents import Graph
 
 MESSAGES = "messages"
-_ROOT_VALUE = "__root__"
 _SHOWN_WITH_MESSAGES = {MESSAGES, "ui", "structured_response"}
 
 
@@ -25,7 +25,7 @@ def input_keys(graph: Graph) -> Collection[str] | None:
     """Gives the keys that LangGraph takes from an input. It ignores any other."""
     builder = getattr(graph, "builder", None)
     keys = builder.schemas[builder.input_schema] if builder else graph.input_channels
-    return None if isinstance(keys, str) or _ROOT_VALUE in keys else keys
+    return None if isinstance(keys, str) or compat.ROOT_CHANNEL in keys else keys
 
 
 def _conversation(graph: Graph, schema: Collection[str], chat_keys: set[str]) -> set[str]:

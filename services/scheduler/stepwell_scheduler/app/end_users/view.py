@@ -82,7 +82,7 @@ class View:
         return self.grants.read_traces
 
     def _detail(self, data: dict[str, Any], *, in_subgraph: bool) -> dict[str, Any] | None:
-        """Takes the records of `runs/details.py`, and leaves out any kind that is not named here.
+        """Takes the records of `storage/details.py`, and leaves out any kind that is not named here.
 
         A node's whole message is one, since it may be bound for a private key. It shows if an update has it.
         """

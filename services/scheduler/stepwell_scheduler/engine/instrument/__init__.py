@@ -1,1 +1,22 @@
 """Wraps the entry points of LangGraph, LangChain and asyncio. The wrappers act only inside a run or a replay."""
+
+from stepwell_scheduler.engine.instrument.graphs import instrument_graphs
+from stepwell_scheduler.engine.instrument.idle_timeouts import instrument_idle_timeouts
+from stepwell_scheduler.engine.instrument.models import instrument_models
+from stepwell_scheduler.engine.instrument.queues import instrument_queues
+from stepwell_scheduler.engine.instrument.retries import instrument_retries
+from stepwell_scheduler.engine.instrument.threads import instrument_threads
+from stepwell_scheduler.engine.instrument.tools import instrument_tools
+from stepwell_scheduler.engine.loopback import instrument_sdk
+
+
+def instrument() -> None:
+    """Install every wrapper. It is safe to repeat."""
+    instrument_graphs()
+    instrument_idle_timeouts()
+    instrument_models()
+    instrument_queues()
+    instrument_retries()
+    instrument_sdk()
+    instrument_threads()
+    instrument_tools()

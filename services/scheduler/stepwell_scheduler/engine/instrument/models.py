@@ -3,53 +3,54 @@
 A callback handler could watch a call, but could not make it wait, or stop it.
 """
 
-import functools
 import inspect
-from collections.abc import Callable
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import LLMResult
 
-from stepwell_scheduler.calls.call import INTERNAL_TAG, PARENT, SCOPE, ModelCall, current_config, current_scope
-from stepwell_scheduler.concurrency.bridge import run_blocking
-from stepwell_scheduler.engine import model_calls as exchanges
-from stepwell_scheduler.engine import streams
+from stepwell_scheduler.calls.call import CURRENT_CALL, INTERNAL_TAG
+from stepwell_scheduler.calls.model_call import ModelCall
+from stepwell_scheduler.concurrency.blocking import run_blocking
+from stepwell_scheduler.engine import compat, model_calls, streams
+from stepwell_scheduler.engine.active_run import ActiveRun, current_run
+from stepwell_scheduler.engine.langchain_calls import ChatModelCall
 
-Method = Callable[..., Any]
 _RUN_OPTIONS = ("tags", "metadata", "run_name", "run_id")
 
 
 def instrument_models() -> None:
-    # `stream_events(version="v3")` bypasses the four public methods, and reaches the provider through the last two.
-    for name, wrap in (
-        *(("generate", _wrap_generate), ("agenerate", _wrap_generate)),
-        *(("stream", _wrap_stream), ("astream", _wrap_stream)),
-        *(("_iter_v2_events", _wrap_events), ("_aiter_v2_events", _wrap_events)),
-    ):
-        original = inspect.unwrap(getattr(BaseChatModel, name))
-        setattr(BaseChatModel, name, functools.wraps(original)(wrap(original)))
+    for name in ("generate", "agenerate"):
+        compat.Hook(BaseChatModel, name).wrap(_wrap_generate)
+    for name in ("stream", "astream"):
+        compat.Hook(BaseChatModel, name).wrap(_wrap_stream)
+    for hook in compat.STREAM_MODEL_EVENTS:
+        hook.wrap(_wrap_events)
 
 
-def _wrap_generate(original: Method) -> Method:
+def _wrap_generate(original: compat.Function) -> compat.Function:
     awaited = inspect.iscoroutinefunction(original)
 
-    async def perform(model: Any, prompts: Any, callbacks: Any, options: dict[str, Any]) -> LLMResult:
+    async def perform(
+        active: ActiveRun, model: Any, prompts: Any, callbacks: Any, options: dict[str, Any]
+    ) -> LLMResult:
         run, results = {key: options.pop(key) for key in _RUN_OPTIONS if key in options}, []
+        is_internal = INTERNAL_TAG in (run.get("tags") or ())
         for messages in prompts:
-            call = _as_call(model, messages, options, run.get("tags"))
-            links = call.scope.chains.internal if call.internal else call.scope.chains.model
-            results.append(await exchanges.generate(links, call, original, callbacks, run))
+            call = ChatModelCall(active, model, messages, options)
+            call.counts = not is_internal
+            chain = active.chains.internal if is_internal else active.chains.model
+            results.append(await model_calls.generate(chain, call, original, callbacks, run))
         if len(results) == 1:
             return results[0]
-        combined = model._combine_llm_outputs([result.llm_output for result in results])
+        combined = compat.combine_outputs(model, [result.llm_output for result in results])
         return LLMResult(generations=[result.generations[0] for result in results], llm_output=combined)
 
     def generate(model: Any, messages: Any, stop: Any = None, callbacks: Any = None, **options: Any) -> Any:
-        if _passes_through():
+        if (active := _run_to_join()) is None:
             return original(model, messages, stop, callbacks, **options)
-        work = perform(model, messages, callbacks, options | {"stop": stop})
+        work = perform(active, model, messages, callbacks, options | {"stop": stop})
         return work if awaited else run_blocking(work)
 
     async def agenerate(*args: Any, **options: Any) -> Any:
@@ -58,36 +59,28 @@ def _wrap_generate(original: Method) -> Method:
     return agenerate if awaited else generate
 
 
-def _wrap_stream(original: Method) -> Method:
+def _wrap_stream(original: compat.Function) -> compat.Function:
     def stream(model: Any, input: Any, config: Any = None, **options: Any) -> Any:
-        if _passes_through():
+        if (active := _run_to_join()) is None:
             return original(model, input, config, **options)
-        call = _as_call(model, model._convert_input(input).to_messages(), options, (config or {}).get("tags"))
+        call = ChatModelCall(active, model, compat.to_messages(model, input), options)
         form = streams.Chunks(original, config)
-        return exchanges.relay(call.scope.chains.model, call, form, awaited=inspect.isasyncgenfunction(original))
+        return model_calls.relay(active.chains.model, call, form, awaited=inspect.isasyncgenfunction(original))
 
     return stream
 
 
-def _wrap_events(original: Method) -> Method:
+def _wrap_events(original: compat.Function) -> compat.Function:
     def events(model: Any, messages: list[BaseMessage], *, run_manager: Any, stream: Any, **options: Any) -> Any:
-        if _passes_through():
+        if (active := _run_to_join()) is None:
             return original(model, messages, run_manager=run_manager, stream=stream, **options)
-        call, form = _as_call(model, messages, options, None), streams.Events(original, run_manager, stream)
-        return exchanges.relay(call.scope.chains.model, call, form, awaited=inspect.isasyncgenfunction(original))
+        call, form = ChatModelCall(active, model, messages, options), streams.Events(original, run_manager, stream)
+        return model_calls.relay(active.chains.model, call, form, awaited=inspect.isasyncgenfunction(original))
 
     return events
 
 
-def _passes_through() -> bool:
-    """Outside a run; or inside a model call, as when `stream` falls back on `generate`, or one model wraps another."""
-    return current_scope() is None or isinstance(PARENT.get(), ModelCall)
-
-
-def _as_call(model: Any, messages: list[BaseMessage], options: dict[str, Any], tags: Any) -> ModelCall:
-    scope, config = SCOPE.get(), current_config()
-    assert scope is not None
-    call = ModelCall(scope, model, config, messages, options)
-    call.internal = INTERNAL_TAG in (tags or ())
-    call.counts = not call.internal
-    return call
+def _run_to_join() -> ActiveRun | None:
+    """Give None outside a run, and inside a model call, as when `stream` falls back on `generate`."""
+    active = current_run()
+    return None if isinstance(CURRENT_CALL.get(), ModelCall) else active

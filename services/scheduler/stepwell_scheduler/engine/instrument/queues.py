@@ -13,8 +13,8 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from stepwell_scheduler.calls.call import SCOPE, SHARED_WORKER
-from stepwell_scheduler.context.run_context import Scope
+from stepwell_scheduler.calls.call import SHARED_WORKER
+from stepwell_scheduler.engine.active_run import ACTIVE_RUN, ActiveRun
 from stepwell_scheduler.engine.loopback import ACTING_FOR
 
 _FEEDERS = "_stepwell_feeders"
@@ -22,7 +22,7 @@ _FEEDERS = "_stepwell_feeders"
 _ORIGIN = "_stepwell_origin"
 """On a task that a run's task has made: a weak reference to its maker, and its own context."""
 _DRIVES = "_stepwell_drives"
-"""On the task that drives a run: its scope."""
+"""On the task that drives a run: its run."""
 _TAKES_FROM = "_stepwell_takes_from"
 """On a task: the queues from which it has taken an item."""
 _AWAITERS = ("asyncio", "anyio", "langgraph")
@@ -32,22 +32,22 @@ Task = asyncio.Task[Any]
 
 def note_lineage() -> None:
     """From now on, each task of the running loop knows its maker, and this one knows its run."""
-    setattr(asyncio.current_task(), _DRIVES, SCOPE.get())
+    setattr(asyncio.current_task(), _DRIVES, ACTIVE_RUN.get())
     if (loop := asyncio.get_running_loop()).get_task_factory() is None:
         loop.set_task_factory(_make_task)
 
 
-def scope_of(task: Task | None) -> Scope | None:
+def run_of(task: Task | None) -> ActiveRun | None:
     """The run that a task belongs to. Any thread may ask."""
     origin = getattr(task, _ORIGIN, None)
-    scope: Scope | None = origin[1].get(SCOPE) if origin else getattr(task, _DRIVES, None)
-    return scope
+    active: ActiveRun | None = origin[1].get(ACTIVE_RUN) if origin else getattr(task, _DRIVES, None)
+    return active
 
 
 def _make_task(loop: asyncio.AbstractEventLoop, work: Any, context: Any = None, **options: Any) -> Task:
     context = contextvars.copy_context() if context is None else context
     task: Task = asyncio.Task(work, loop=loop, context=context, **options)
-    if SCOPE.get() and (maker := asyncio.current_task(loop)):
+    if ACTIVE_RUN.get() and (maker := asyncio.current_task(loop)):
         setattr(task, _ORIGIN, (weakref.ref(maker), context))
     return task
 
@@ -59,16 +59,18 @@ def instrument_queues() -> None:
     @functools.wraps(put)
     def put_nowait(queue: asyncio.Queue[Any], item: Any) -> None:
         put(queue, item)
-        if (scope := SCOPE.get()) and (SHARED_WORKER.get() or queue not in getattr(_current_task(), _TAKES_FROM, ())):
-            vars(queue).setdefault(_FEEDERS, {})[id(item)] = "" if SHARED_WORKER.get() else scope.run_id
+        if (active := ACTIVE_RUN.get()) and (
+            SHARED_WORKER.get() or queue not in getattr(_current_task(), _TAKES_FROM, ())
+        ):
+            vars(queue).setdefault(_FEEDERS, {})[id(item)] = "" if SHARED_WORKER.get() else active.context.id
 
     @functools.wraps(get)
     def get_nowait(queue: asyncio.Queue[Any]) -> Any:
         item = get(queue)
         feeder = vars(queue).get(_FEEDERS, {}).pop(id(item), None)
-        if (scope := SCOPE.get()) and (task := _current_task()):
+        if (active := ACTIVE_RUN.get()) and (task := _current_task()):
             _note_taker(task, queue)
-            if feeder not in (None, scope.run_id):
+            if feeder not in (None, active.context.id):
                 _release_worker(task)
         return item
 
@@ -90,10 +92,10 @@ def _note_taker(task: Task, queue: asyncio.Queue[Any]) -> None:
 
 def _release_worker(task: Task) -> None:
     """Takes the task out of its run if it works in the background, and with it the tasks there that wait for it."""
-    line = list(_lineage(task))
-    if background := [index for index, one in enumerate(line) if _is_in_the_background(one)]:
+    lineage = list(_lineage(task))
+    if background := [index for index, one in enumerate(lineage) if _is_in_the_background(one)]:
         _leave_run()
-        for one in line[1 : background[0] + 1]:
+        for one in lineage[1 : background[0] + 1]:
             with contextlib.suppress(RuntimeError):  # It shares the running task's context.
                 getattr(one, _ORIGIN)[1].run(_leave_run)
 

@@ -1,19 +1,17 @@
 """Marks each try of a node's `RetryPolicy`, of a tool's middleware, and of `Runnable.with_retry`."""
 
 import contextlib
-import functools
-import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
 from langchain_core.runnables import Runnable
 from langchain_core.runnables.retry import RunnableRetry
 from langgraph.prebuilt import ToolNode
-from langgraph.pregel import _retry, _runner
 
 from stepwell_scheduler.calls import tries
-from stepwell_scheduler.calls.call import SCOPE
+from stepwell_scheduler.engine import compat
+from stepwell_scheduler.engine.active_run import ACTIVE_RUN
 
 _TASK: ContextVar[Any] = ContextVar("stepwell_task", default=None)
 _SOLE_CALL_OF: ContextVar[str] = ContextVar("stepwell_sole_call_of", default="")
@@ -25,33 +23,35 @@ def is_sole_call(task_id: str) -> bool:
 
 
 def instrument_retries() -> None:
-    for name in ("run_with_retry", "arun_with_retry"):
-        _surround(_runner, name, _task)
-    _surround(_retry, "_reset_interrupt_counter", lambda _: _try_of(_TASK.get()))
-    for name in ("_run_one", "_arun_one"):
-        _surround(ToolNode, name, lambda node, *_, **__: tries.retryable(node))
-    for name in ("_execute_tool_sync", "_execute_tool_async"):
-        _surround(ToolNode, name, lambda node, *_, **__: _try_of(node))
-    for name in ("_invoke", "_ainvoke"):
-        _surround(RunnableRetry, name, lambda *_, run_manager, **__: tries.retryable(run_manager))
+    for hook in compat.RUN_TASK:
+        hook.surround(_task)
+    compat.BEGIN_TASK_TRY.surround(lambda _: _try_of(_TASK.get()))
+    for hook in compat.RUN_TOOL_MIDDLEWARE:
+        hook.surround(lambda node, *_, **__: tries.retryable(node))
+    for hook in compat.EXECUTE_TOOL:
+        hook.surround(lambda node, *_, **__: _try_of(node))
+    for hook in compat.RUN_WITH_RETRY:
+        hook.surround(lambda *_, run_manager, **__: tries.retryable(run_manager))
+    compat.BEGIN_RETRY_ATTEMPT.surround(lambda config, run_manager, state: _try_of(run_manager))
+    compat.PARSE_TOOL_CALLS.wrap(_noting_sole_calls)
     for name in ("batch", "abatch"):
-        _one_by_one(name)
-    patch_config, parse = inspect.unwrap(RunnableRetry._patch_config), inspect.unwrap(ToolNode._parse_input)
+        compat.Hook(RunnableRetry, name).wrap(_one_by_one)
 
-    @functools.wraps(patch_config)
-    def begin_attempt(config: Any, run_manager: Any, state: Any) -> Any:
-        tries.begin_try(run_manager)
-        return patch_config(config, run_manager, state)
 
-    @functools.wraps(parse)
-    def parse_input(node: ToolNode, input: Any) -> Any:
-        calls, _ = parsed = parse(node, input)
+def _noting_sole_calls(original: compat.Function) -> compat.Function:
+    def parse(node: ToolNode, input: Any) -> Any:
+        calls, _ = parsed = original(node, input)
         if (task := _TASK.get()) and len(calls) == 1 and getattr(task.proc, "steps", [task.proc])[0] is node:
             _SOLE_CALL_OF.set(task.id)
         return parsed
 
-    RunnableRetry._patch_config = staticmethod(begin_attempt)  # type: ignore[method-assign, assignment]
-    ToolNode._parse_input = parse_input  # type: ignore[method-assign, assignment]
+    return parse
+
+
+def _one_by_one(together: compat.Function) -> compat.Function:
+    """In a run, each input of a batch is retried by itself, so that it finds its own earlier try."""
+    apart = getattr(Runnable, together.__name__)
+    return lambda *args, **options: (apart if ACTIVE_RUN.get() else together)(*args, **options)
 
 
 @contextlib.contextmanager
@@ -67,29 +67,3 @@ def _task(task: Any, retry_policy: Any, *_: Any, **__: Any) -> Iterator[None]:
 def _try_of(owner: object) -> contextlib.AbstractContextManager[None]:
     tries.begin_try(owner)
     return contextlib.nullcontext()
-
-
-def _one_by_one(name: str) -> None:
-    """In a run, each input of a batch is retried by itself, so that it finds its own earlier try."""
-    together, apart = inspect.unwrap(getattr(RunnableRetry, name)), getattr(Runnable, name)
-
-    @functools.wraps(together)
-    def batch(*args: Any, **options: Any) -> Any:
-        return (apart if SCOPE.get() else together)(*args, **options)
-
-    setattr(RunnableRetry, name, batch)
-
-
-def _surround(owner: object, name: str, context: Callable[..., contextlib.AbstractContextManager[None]]) -> None:
-    """Runs a function, sync or async, in the context that its arguments give."""
-    original = inspect.unwrap(getattr(owner, name))
-
-    def run(*args: Any, **options: Any) -> Any:
-        with context(*args, **options):
-            return original(*args, **options)
-
-    async def arun(*args: Any, **options: Any) -> Any:
-        with context(*args, **options):
-            return await original(*args, **options)
-
-    setattr(owner, name, functools.wraps(original)(arun if inspect.iscoroutinefunction(original) else run))

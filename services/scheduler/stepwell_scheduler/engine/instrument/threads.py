@@ -8,12 +8,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from types import FrameType
 from typing import Any
 
-from stepwell_scheduler.calls.call import CARRIED_CONFIG, PARENT, SCOPE, SHARED_WORKER, current_config
+from stepwell_scheduler.calls.call import CURRENT_CALL, SHARED_WORKER
 from stepwell_scheduler.calls.tries import RETRYABLES
-from stepwell_scheduler.context.run_context import Scope
+from stepwell_scheduler.engine.active_run import ACTIVE_RUN, CARRIED_CONFIG, ActiveRun, current_config
 from stepwell_scheduler.engine.loopback import ACTING_FOR
 
-_CARRIED: tuple[contextvars.ContextVar[Any], ...] = (SCOPE, PARENT, SHARED_WORKER, ACTING_FOR, RETRYABLES)
+_CARRIED: tuple[contextvars.ContextVar[Any], ...] = (ACTIVE_RUN, CURRENT_CALL, SHARED_WORKER, ACTING_FOR, RETRYABLES)
 
 
 def instrument_threads() -> None:
@@ -21,7 +21,7 @@ def instrument_threads() -> None:
 
     @functools.wraps(original)
     def submit(pool: ThreadPoolExecutor, function: Callable[..., Any], /, *args: Any, **options: Any) -> Future[Any]:
-        if SCOPE.get() is not None:
+        if ACTIVE_RUN.get() is not None:
             values = {variable: variable.get() for variable in _CARRIED} | {CARRIED_CONFIG: current_config()}
             function = functools.partial(_carry, values, function)
         future: Future[Any] = original(pool, function, *args, **options)
@@ -30,9 +30,9 @@ def instrument_threads() -> None:
     ThreadPoolExecutor.submit = submit  # type: ignore[method-assign, assignment]
 
 
-def works_for(frame: FrameType, scope: Scope) -> bool:
+def works_for(frame: FrameType, active: ActiveRun) -> bool:
     """Whether this is the frame in which a pool's thread began some work of that run."""
-    return frame.f_code is _carry.__code__ and frame.f_locals["values"][SCOPE] is scope
+    return frame.f_code is _carry.__code__ and frame.f_locals["values"][ACTIVE_RUN] is active
 
 
 def _carry(values: dict[Any, Any], function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:

@@ -2,49 +2,57 @@
 
 import asyncio
 import functools
-import inspect
-from collections.abc import Callable
 from typing import Any
 
 from langchain_core.runnables.config import var_child_runnable_config
-from langchain_core.tools import BaseTool, base
+from langchain_core.tools import BaseTool
 
-from stepwell._config.tools import DEFAULT_POLICY
 from stepwell._serving.telemetry import as_current_span
 from stepwell._tools.failures import classify
-from stepwell_scheduler.calls.call import PARENT, SCOPE, SCOPE_KEY, ToolCall, current_config, current_scope, run_chain
-from stepwell_scheduler.concurrency.bridge import run_blocking
+from stepwell_scheduler.calls.call import CURRENT_CALL
+from stepwell_scheduler.calls.tool_call import ToolCall, is_hosted
+from stepwell_scheduler.concurrency.blocking import run_blocking
 from stepwell_scheduler.context import secrets
-from stepwell_scheduler.engine.effects import preset_effect
-from stepwell_scheduler.policies.journal.gateway import HOSTED_KEY
+from stepwell_scheduler.engine import compat
+from stepwell_scheduler.engine.active_run import ACTIVE_RUN, ACTIVE_RUN_KEY, current_config, current_run
+from stepwell_scheduler.engine.langchain_calls import LangChainToolCall
+from stepwell_scheduler.engine.run_config import IDEMPOTENCY_KEY
 
 GUARDED_TOOLS: set[str] = set()
-"""In a scheduler, the tools whose policy says who may call them, or that a person must agree."""
+"""In a scheduler, these are the tools whose policy says who may call them, or that a person must agree."""
 
 
 def instrument_tools() -> None:
-    run, arun = inspect.unwrap(BaseTool.run), inspect.unwrap(BaseTool.arun)
-    handle = inspect.unwrap(base._handle_tool_error)
+    compat.Hook(BaseTool, "run").wrap(_wrap_run)
+    compat.Hook(BaseTool, "arun").wrap(functools.partial(_wrap_arun, sync_run=BaseTool.run))
+    compat.HANDLE_TOOL_ERROR.wrap(_wrap_error_handler)
 
-    @functools.wraps(run)
-    def guarded_run(tool: BaseTool, tool_input: Any, *args: Any, **options: Any) -> Any:
+
+def _wrap_run(original: compat.Function) -> compat.Function:
+    def run(tool: BaseTool, tool_input: Any, *args: Any, **options: Any) -> Any:
         if (call := _as_call(tool, tool_input, options)) is None:
-            return run(tool, tool_input, *args, **options)
-        return run_blocking(_perform(call, run, args, options, awaited=False))
+            return original(tool, tool_input, *args, **options)
+        return run_blocking(_perform(call, original, args, options, awaited=False))
 
-    @functools.wraps(arun)
-    async def guarded_arun(tool: BaseTool, tool_input: Any, *args: Any, **options: Any) -> Any:
+    return run
+
+
+def _wrap_arun(original: compat.Function, sync_run: compat.Function) -> compat.Function:
+    async def arun(tool: BaseTool, tool_input: Any, *args: Any, **options: Any) -> Any:
         # Such a tool would end up on a thread anyway, where a timeout or a cancel would lose sight of it.
-        if SCOPE.get() and type(tool)._arun is BaseTool._arun:
-            return await asyncio.to_thread(guarded_run, tool, tool_input, *args, **options)
+        if ACTIVE_RUN.get() and compat.is_sync_only(tool):
+            return await asyncio.to_thread(sync_run, tool, tool_input, *args, **options)
         if (call := _as_call(tool, tool_input, options)) is None:
-            return await arun(tool, tool_input, *args, **options)
-        return await _perform(call, arun, args, options, awaited=True)
+            return await original(tool, tool_input, *args, **options)
+        return await _perform(call, original, args, options, awaited=True)
 
-    @functools.wraps(handle)
+    return arun
+
+
+def _wrap_error_handler(original: compat.Function) -> compat.Function:
     def handle_error(error: Exception, **options: Any) -> Any:
         """A write that may have taken effect must not pass for one that has failed."""
-        call = PARENT.get()
+        call = CURRENT_CALL.get()
         if (
             isinstance(call, ToolCall)
             and call.effect == "write"
@@ -52,30 +60,27 @@ def instrument_tools() -> None:
             and classify(error, call.unrelated_errors).unknown
         ):
             raise error
-        return handle(error, **options)
+        return original(error, **options)
 
-    base._handle_tool_error = handle_error  # type: ignore[assignment]
-    BaseTool.run, BaseTool.arun = guarded_run, guarded_arun  # type: ignore[method-assign, assignment]
+    return handle_error
 
 
-def _as_call(tool: BaseTool, tool_input: Any, options: dict[str, Any]) -> ToolCall | None:
+def _as_call(tool: BaseTool, tool_input: Any, options: dict[str, Any]) -> LangChainToolCall | None:
     given: Any = options.get("config") or {}
-    config = current_config() or given
-    if (scope := current_scope(given.get("configurable", {}).get(SCOPE_KEY))) is None:
-        if tool.name in GUARDED_TOOLS and not (tool.metadata or {}).get(HOSTED_KEY):
+    if (active := current_run(given.get("configurable", {}).get(ACTIVE_RUN_KEY))) is None:
+        if tool.name in GUARDED_TOOLS and not is_hosted(tool):
             raise RuntimeError(
                 f"{tool.name} was called on a thread that belongs to no run, where its policy cannot apply; "
                 "pass it the node's config, or use a thread pool"
             )
         return None
-    arguments = tool._filter_injected_args(tool_input) if isinstance(tool_input, dict) else tool_input
-    parent = PARENT.get()
+    arguments = compat.visible_arguments(tool, tool_input) if isinstance(tool_input, dict) else tool_input
+    parent = CURRENT_CALL.get()
     # A tool's async side often calls its own sync side.
     if isinstance(parent, ToolCall) and parent.tool is tool and parent.input == arguments:
         return None
-    policy = scope.settings.tools.get(tool.name, DEFAULT_POLICY)
-    call = ToolCall(scope, tool, config, arguments, policy.effect or preset_effect(tool, policy))
-    call.model_call_id, call.hosted = options.get("tool_call_id"), bool((tool.metadata or {}).get(HOSTED_KEY))
+    call = LangChainToolCall(active, current_config() or given, tool, arguments)
+    call.model_call_id = options.get("tool_call_id")
     if call.hosted:
         call.input = tool_input
     elif isinstance(tool_input, dict):
@@ -85,21 +90,34 @@ def _as_call(tool: BaseTool, tool_input: Any, options: dict[str, Any]) -> ToolCa
 
 
 async def _perform(
-    call: ToolCall, original: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any], *, awaited: bool
+    call: LangChainToolCall, original: compat.Function, args: tuple[Any, ...], options: dict[str, Any], *, awaited: bool
 ) -> Any:
     async def invoke() -> Any:
-        call.ran = True
-        has_secrets = call.scope.secrets and not call.detached
-        config, extras = options["config"], {secrets.CONFIG_KEY: call.scope.secrets} if has_secrets else {}
-        config = config | {"configurable": config.get("configurable", {}) | call.extra_config | extras}
+        call.ran, config = True, options["config"]
+        config = config | {"configurable": config.get("configurable", {}) | _additions(call)}
         arguments = call.input | call.injected if call.injected else call.input
-        parent, scope = PARENT.set(call), SCOPE.set(call.scope)
+        parent, active = CURRENT_CALL.set(call), ACTIVE_RUN.set(call.active)
         try:
-            with as_current_span(call.scope.trace_id, call.step.id):
+            with as_current_span(call.run.trace_id, call.step.id):
                 result = original(call.tool, arguments, *args, **options | {"config": config})
                 return await result if awaited else result
+        except Exception as error:
+            call.arguments_refused = compat.came_from_argument_check(error)
+            raise
         finally:
-            PARENT.reset(parent)
-            SCOPE.reset(scope)
+            CURRENT_CALL.reset(parent)
+            ACTIVE_RUN.reset(active)
 
-    return await run_chain(call.scope.chains.tool, call, invoke)
+    return await call.active.chains.tool.run(call, invoke)
+
+
+def _additions(call: ToolCall) -> dict[str, Any]:
+    """Give what the tool finds in its `configurable`, beyond what its caller gave it."""
+    additions: dict[str, Any] = {}
+    if call.write_channels is not call.site.write_channels:
+        additions[compat.SEND_KEY] = call.write_channels
+    if call.idempotency_key:
+        additions[IDEMPOTENCY_KEY] = call.idempotency_key
+    if call.run.secrets and not call.detached:
+        additions[secrets.CONFIG_KEY] = call.run.secrets
+    return additions

@@ -12,7 +12,7 @@ import orjson
 from langchain_core.messages import BaseMessage
 from pydantic import BaseModel
 
-from stepwell_scheduler.calls.call import ModelCall, model_name
+from stepwell_scheduler.calls.model_call import ModelCall, model_name
 from stepwell_scheduler.storage.session_cache import SessionCache
 
 _CHARACTERS_A_TOKEN = 4
@@ -30,7 +30,7 @@ _reports: WeakKeyDictionary[SessionCache, dict[str, tuple[float, float]]] = Weak
 def estimate_request(call: ModelCall, messages: Sequence[BaseMessage] | None = None) -> int:
     """The input tokens of a call, tool schemas included; or of the same call with other messages."""
     counted = _count_input(call) if messages is None else _count_request(call, messages)
-    last, ratio = _reports.get(call.scope.checkpoints.cache, {}).get(model_name(call.model, call.options), (0, 1))
+    last, ratio = _reports.get(call.run.checkpoints.cache, {}).get(model_name(call.model, call.options), (0, 1))
     # A small request's ratio is mostly the provider's fixed overhead, so it holds only in part for what is new.
     return math.ceil(min(counted, last) * ratio + max(counted - last, 0) * min(max(ratio, 1), 1.5))
 
@@ -39,7 +39,7 @@ def correct_estimates(call: ModelCall, input_tokens: int) -> None:
     """Learn from what the provider has reported for this call."""
     if counted := _count_input(call):
         ratio = min(max(input_tokens / counted, _LEAST_RATIO), _GREATEST_RATIO)
-        _reports.setdefault(call.scope.checkpoints.cache, {})[model_name(call.model, call.options)] = counted, ratio
+        _reports.setdefault(call.run.checkpoints.cache, {})[model_name(call.model, call.options)] = counted, ratio
 
 
 def count_messages(messages: Sequence[BaseMessage]) -> float:

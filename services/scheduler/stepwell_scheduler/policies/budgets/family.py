@@ -6,32 +6,42 @@ from stepwell._wire.budgets import to_cost, to_nanos
 from stepwell.errors import LeaseLost
 from stepwell.v1.run_state_pb2 import Lineage, Share, ShareLimitsRequest, ShareLimitsResponse
 from stepwell_scheduler.calls.stopping import Refused
-from stepwell_scheduler.context.run_context import Scope
-from stepwell_scheduler.context.stop_signal import Stop
+from stepwell_scheduler.context.run_context import RunContext
+from stepwell_scheduler.context.stop_signal import LEASE_LOST
 from stepwell_scheduler.policies.budgets.run_usage import RunUsage, total
+from stepwell_scheduler.policies.policy import Services
 
 
-def lineage_of(scope: Scope) -> Lineage:
-    if scope.claim.spec.HasField("lineage"):
-        return scope.claim.spec.lineage
-    own = scope.agent.settings
-    return Lineage(root_agent=scope.agent.name, max_depth=own.max_depth, max_steps=own.max_steps)
+def lineage_of(run: RunContext) -> Lineage:
+    if run.claim.spec.HasField("lineage"):
+        return run.claim.spec.lineage
+    own = run.agent.settings
+    return Lineage(root_agent=run.agent.name, max_depth=own.max_depth, max_steps=own.max_steps)
 
 
 class FamilyShare:
-    """A run first records what it is about to take, and then sees whether that fits beside what the others take."""
+    """One claim's share of its family's steps and budgets.
 
-    def __init__(self, scope: Scope) -> None:
+    A run first records what it is about to take, and then sees whether that fits beside what the others take.
+    """
+
+    def __init__(self, run: RunContext, services: Services) -> None:
+        self.in_family = bool(run.claim.run.run.parent_run_id or run.claim.run.run.child_run_ids)
+        """The run has a parent or a child. Any other run shares nothing, and makes no call here."""
         self.counted: set[str] = set()
-        """The steps under this claim."""
-        self._scope = scope
+        """The ids of the steps under this claim."""
+        self._claim = run.claim
+        self._stop = run.stop
+        self._usage = services.per_run(RunUsage).of(run)
+        self._peers = services.peers
+        self._bridge = services.bridge
         self._steps = 0
         self._numbers = itertools.count(1)
 
     async def exchange(self, *, new_steps: bool = False) -> ShareLimitsResponse:
         """On the service loop, so that a higher number is a later reading. The reply's `others.steps` and both its
         amounts spent include this run's earlier claims."""
-        claim, (spent, reserved) = self._scope.claim, self._scope.part(RunUsage).read()
+        claim, (spent, reserved) = self._claim, self._usage.read()
         # A step that was recorded ahead of its own question could make every run at the limit refuse its own.
         self._steps = len(self.counted) if new_steps else min(self._steps, len(self.counted))
         before = claim.run.run.usage
@@ -42,7 +52,7 @@ class FamilyShare:
             reserved=to_cost(reserved),
         )
         request = ShareLimitsRequest(lease=claim.lease, number=next(self._numbers), share=share)
-        response = await self._scope.peers.runs.ShareLimits(request)
+        response = await self._peers.runs.ShareLimits(request)
         response.others.steps += steps
         response.others.spent.tokens += before.total_tokens
         response.others.spent.usd += before.usd
@@ -51,13 +61,13 @@ class FamilyShare:
         return response
 
     async def ask(self, *, new_steps: bool = False) -> ShareLimitsResponse:
-        """For a link."""
+        """Make that exchange from a link, on any thread."""
         try:
-            return await self._scope.bridge.call(self.exchange(new_steps=new_steps))
+            return await self._bridge.call(self.exchange(new_steps=new_steps))
         except LeaseLost:
-            self._scope.latch.trip(Stop(None, 0))
+            self._stop.set(LEASE_LOST)
             raise Refused from None
 
     def tell(self) -> None:
-        """For a run that now takes less. The end of its lease does the same, so a failure loses nothing."""
-        self._scope.bridge.detach(self.exchange())
+        """Record that the run now takes less. The end of its lease does the same, so a failure loses nothing."""
+        self._bridge.detach(self.exchange())

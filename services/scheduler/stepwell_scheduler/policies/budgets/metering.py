@@ -1,4 +1,4 @@
-"""The link that counts and prices a model call's tokens."""
+"""Counts and prices a model call's tokens."""
 
 import math
 from collections import Counter
@@ -6,29 +6,42 @@ from typing import Any
 
 from genai_prices import Usage
 
-from stepwell_scheduler.calls.call import ModelCall, Next, ToolCall
+from stepwell_scheduler.calls.chain import Next
+from stepwell_scheduler.calls.model_call import ModelCall
+from stepwell_scheduler.calls.tool_call import ToolCall
+from stepwell_scheduler.context.run_context import AgentSpec
 from stepwell_scheduler.policies.budgets import estimates
-from stepwell_scheduler.policies.budgets.prices import price_of
+from stepwell_scheduler.policies.budgets.prices import Prices
+from stepwell_scheduler.policies.policy import Links, Policy, Services
 
 _TIERS = ("priority", "flex")
 """The service tiers by which ChatOpenAI prefixes the names of a reply's counts."""
 
 
-async def count_tokens(call: ModelCall, next: Next) -> Any:
-    refused = False
-    try:
-        return await next()
-    except Exception as error:
-        # A provider does not bill a request that it has refused. One that timed out, it may have served.
-        refused = not (call.streamed or _is_timeout(error))
-        raise
-    finally:
-        call.step.parent_tool = _tool_around(call)
-        if not refused:
-            meter(call)
+class TokenMeter(Policy):
+    """Writes each try's tokens and cost into its step."""
+
+    def __init__(self, agent: AgentSpec, services: Services) -> None:
+        self._prices = services.shared(Prices)
+
+    def links(self) -> Links:
+        return Links(model=self._count_tokens, internal=self._count_tokens)
+
+    async def _count_tokens(self, call: ModelCall, next: Next) -> Any:
+        refused = False
+        try:
+            return await next()
+        except Exception as error:
+            # A provider does not bill a request that it has refused. One that timed out, it may have served.
+            refused = not (call.streamed or _is_timeout(error))
+            raise
+        finally:
+            call.step.parent_tool = _tool_around(call)
+            if not refused:
+                meter(call, self._prices)
 
 
-def meter(call: ModelCall) -> None:
+def meter(call: ModelCall, prices: Prices) -> None:
     """A reply without usage, or one that was cut off, is charged as a flagged estimate, never as zero."""
     usage, counts = call.step.usage, _reported(call)
     if counts["input_tokens"]:
@@ -44,7 +57,7 @@ def meter(call: ModelCall) -> None:
     usage.total_tokens = max(counts["total_tokens"], usage.input_tokens + usage.output_tokens)
     # LangChain's input includes what was read from a cache and written to it, whatever the provider's own does.
     usage.cached_tokens = read = min(_detail(counts, "cache_read"), usage.input_tokens)
-    if (price := price_of(call)) is None:
+    if (price := prices.of(call)) is None:
         call.step.unpriced = True
         return
     for_an_hour = counts["ephemeral_1h_input_tokens"]

@@ -1,54 +1,44 @@
 """What a model's tokens cost: by the config, or else by the data that genai-prices ships."""
 
 import contextlib
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Callable
 from decimal import Decimal
-from typing import Any
 
+from cachetools import LRUCache, cached
 from genai_prices import Usage
 from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelPrice
 
 from stepwell._config.budgets import PriceSettings
-from stepwell_scheduler.calls.call import ModelCall
+from stepwell_scheduler.calls.model_call import ModelCall
+from stepwell_scheduler.policies.policy import Services
 
 Price = Callable[[Usage, str | None], float]
 """From a call's tokens and its provider's service tier to dollars."""
 
-PRICES = "budgets.prices"
 _REMEMBERED = 1000
 
 
 class Prices:
-    def __init__(self, overrides: Mapping[str, PriceSettings]) -> None:
+    """Finds each model's price, and remembers it. Thread-safe."""
+
+    def __init__(self, services: Services) -> None:
         # An environment variable's name loses its case.
-        self._overrides = {name.lower(): _as_price(settings) for name, settings in overrides.items()}
+        self._overrides = {name.lower(): _as_price(one) for name, one in services.settings.prices.items()}
         self._snapshot = get_snapshot()
-        self._found: dict[tuple[str, type, str], Price | None] = {}
+        self.of = cached(LRUCache(_REMEMBERED), key=_identity, lock=threading.Lock())(self._find)
+        """Give the price of a call's model, or None if it has none."""
 
-    def of(self, model: Any, name: str) -> Price | None:
-        key = name, type(model), str(model.__dict__.get("openai_api_base") or "")
-        try:
-            return self._found[key]
-        except KeyError:
-            if len(self._found) >= _REMEMBERED:
-                self._found.clear()
-            price = self._found[key] = self._find(model, name, key[2])
-            return price
-
-    def _find(self, model: Any, name: str, url: str) -> Price | None:
-        try:
-            described = model._get_ls_params()
-        except Exception:
-            described = {}
-        if name == type(model).__name__ and name.lower() not in self._overrides:
+    def _find(self, call: ModelCall) -> Price | None:
+        (name, kind, url), described = _identity(call), call.describe_model()
+        if name == kind.__name__ and name.lower() not in self._overrides:
             name = described.get("ls_model_name") or name
         if name.lower() in self._overrides:
             return self._overrides[name.lower()]
         # By address first: many providers serve the same model through ChatOpenAI, each at its own price.
-        for provider_id, address in ((None, url or None), (described.get("ls_provider"), None), (None, None))[
-            not url :
-        ]:
+        by_address = [(None, url)] if url else []
+        for provider_id, address in (*by_address, (described.get("ls_provider"), None), (None, None)):
             with contextlib.suppress(LookupError):
                 provider, info = self._snapshot.find_provider_model(name, None, provider_id, address)
                 return lambda usage, tier: float(
@@ -57,9 +47,8 @@ class Prices:
         return None
 
 
-def price_of(call: ModelCall) -> Price | None:
-    prices: Prices = call.scope.agent.parts[PRICES]
-    return prices.of(call.model, call.step.name)
+def _identity(call: ModelCall) -> tuple[str, type, str]:
+    return call.step.name, type(call.model), str(vars(call.model).get("openai_api_base") or "")
 
 
 def _as_price(settings: PriceSettings) -> Price:

@@ -8,11 +8,12 @@ from stepwell._wire.budgets import NANOS, Amount, fits, to_amount, to_nanos
 from stepwell.v1 import reservation_pb2 as pb
 from stepwell.v1.budget_pb2 import Budget
 from stepwell.v1.run_state_pb2 import BudgetTerms, ShareLimitsResponse
-from stepwell_scheduler.context.run_context import Scope
+from stepwell_scheduler.context.run_context import RunContext
+from stepwell_scheduler.policies.policy import Services
 
 
 @dataclass(frozen=True, slots=True)
-class Rise:
+class Charge:
     """What a claim had spent before and after one charge."""
 
     before: Amount
@@ -20,10 +21,13 @@ class Rise:
 
 
 class RunUsage:
-    """Any thread may use it. `family` is a fresh reading of what the other runs of the root take, if there are any."""
+    """Counts what one claim has spent and reserved against its run's and its session's budgets. Thread-safe.
 
-    def __init__(self, scope: Scope) -> None:
-        terms = scope.claim.budgets
+    Where a method takes `family`, that is a fresh reading of what the root's other runs take, if there are any.
+    """
+
+    def __init__(self, run: RunContext, services: Services) -> None:
+        terms = run.claim.budgets
         self._at_claim = [(one.spent_tokens, to_nanos(one.spent_usd)) for one in (terms.run, terms.session)]
         self._lock = threading.Lock()
         self._spent: Amount = 0, 0
@@ -47,25 +51,31 @@ class RunUsage:
         with self._lock:
             self._reserved.pop(key, None)
             held = total([others, *self._reserved.values()])
-            if (refusal := _refusal(self._standing(self._spent, terms, family), need, held, unpriced)) is None:
+            if (refusal := _refusal(self._balances(self._spent, terms, family), need, held, unpriced)) is None:
                 self._reserved[key] = need
         return refusal
 
-    def charge(self, key: object, cost: Amount) -> Rise:
+    def charge(self, key: object, cost: Amount) -> Charge:
         """In the place of what the key has reserved."""
         with self._lock:
             self._reserved.pop(key, None)
             before, self._spent = self._spent, total([self._spent, cost])
-            return Rise(before, self._spent)
+            return Charge(before, self._spent)
 
-    def newly_low(
-        self, rise: Rise, terms: BudgetTerms, earlier: ShareLimitsResponse | None, family: ShareLimitsResponse | None
+    def newly_past_warning(
+        self,
+        charge: Charge,
+        terms: BudgetTerms,
+        earlier: ShareLimitsResponse | None,
+        family: ShareLimitsResponse | None,
     ) -> list[Budget]:
         """The budgets that have passed their warning level with this charge, or since an earlier reading."""
-        before, after = self._standing(rise.before, terms, earlier), self._standing(rise.after, terms, family)
-        return [now for then, now in zip(before, after, strict=True) if _is_low(now) and not _is_low(then)]
+        before, after = self._balances(charge.before, terms, earlier), self._balances(charge.after, terms, family)
+        return [
+            now for then, now in zip(before, after, strict=True) if _is_past_warning(now) and not _is_past_warning(then)
+        ]
 
-    def _standing(self, spent: Amount, terms: BudgetTerms, family: ShareLimitsResponse | None) -> list[Budget]:
+    def _balances(self, spent: Amount, terms: BudgetTerms, family: ShareLimitsResponse | None) -> list[Budget]:
         """The run's and the session's budgets, where they have a limit, if this claim has spent that much."""
         elsewhere = map(to_amount, (family.others.spent, family.session_spent)) if family else self._at_claim
         budgets = []
@@ -101,5 +111,5 @@ def _refusal(budgets: Sequence[Budget], need: Amount, held: Amount, unpriced: bo
     return crowded
 
 
-def _is_low(budget: Budget) -> bool:
+def _is_past_warning(budget: Budget) -> bool:
     return not fits(budget, int(budget.spent_tokens / budget.warn_at), to_nanos(budget.spent_usd / budget.warn_at))

@@ -17,7 +17,7 @@ def owner_of(budget: pb.Budget) -> str:
     return "the tenant" if budget.scope == pb.BUDGET_SCOPE_TENANT else "the anonymous user"
 
 
-def standing_of(budget: pb.Budget) -> str:
+def balance_of(budget: pb.Budget) -> str:
     parts = [f"{budget.spent_tokens:,} of {budget.tokens:,} tokens"] if budget.HasField("tokens") else []
     parts += [f"{_dollars(budget.spent_usd)} of {_dollars(budget.usd)}"] if budget.HasField("usd") else []
     return f"{owner_of(budget)} has spent {' and '.join(parts)}{_PERIODS.get(budget.per, '')}"
@@ -26,7 +26,7 @@ def standing_of(budget: pb.Budget) -> str:
 def shortfall_of(budget: pb.Budget, need: Cost, reply_tokens: int) -> str:
     held = f", other calls hold {_amount(budget, budget.reserved_tokens, budget.reserved_usd)}"
     return (
-        f"{standing_of(budget)}{held if budget.reserved_tokens else ''}, and the next model call needs "
+        f"{balance_of(budget)}{held if budget.reserved_tokens else ''}, and the next model call needs "
         f"{_amount(budget, need.tokens, need.usd)}, counting {reply_tokens:,} tokens of reply; "
         f"raise the limit with `stepwell budgets set {scope_of(budget)}`"
     )

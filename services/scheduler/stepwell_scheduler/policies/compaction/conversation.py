@@ -17,7 +17,10 @@ Group = list[BaseMessage]
 
 
 class Conversation:
-    """A group is a message, or a reply with the results of its calls. A cut is a number of groups."""
+    """A request's messages, divided into groups and turns.
+
+    A group is a message, or a reply with the results of its calls. A cut is a number of groups.
+    """
 
     def __init__(self, messages: Sequence[BaseMessage]) -> None:
         self.system = list(itertools.takewhile(lambda message: isinstance(message, SystemMessage), messages))

@@ -1,16 +1,17 @@
-"""Decides when to fold, and how far."""
+"""Decides when to summarise, and how far."""
 
 from dataclasses import dataclass
 from typing import Any, Self
 
 from stepwell._config.memory import MemorySettings
+from stepwell_scheduler.calls.providers import output_cap
 from stepwell_scheduler.policies.compaction.view import View
-
-_OUTPUT_CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "num_predict")
 
 
 @dataclass(frozen=True, slots=True)
 class Plan:
+    """The limits that one request must keep, given its model's window and the agent's settings."""
+
     settings: MemorySettings
     window: int
     limit: float
@@ -18,8 +19,7 @@ class Plan:
 
     @classmethod
     def of(cls, settings: MemorySettings, window: int, model: Any, options: dict[str, Any]) -> Self:
-        caps = (source.get(key) for source in (options, vars(model)) for key in _OUTPUT_CAPS)
-        reply = next((cap for cap in caps if isinstance(cap, int)), 0)
+        reply = output_cap(model, options) or 0
         return cls(settings, window, window - min(max(reply, window / 10), window / 2))
 
     @property
@@ -34,14 +34,14 @@ class Plan:
         threshold = min(settings.threshold * self.window, self.limit)
         if tokens <= threshold:
             return cut if settings.every_turns and old_turns >= settings.every_turns else view.cut
-        # Half the room is left free, so that the next fold is some way off.
+        # Half the room is left free, so that the next summary is some way off.
         sizes = view.sizes()
         allowed, count = max(threshold - (tokens - sum(sizes)), 0) / 2, cut - view.cut
         remaining = sum(sizes[count:])
         while remaining > allowed and count < len(sizes) - 1:
             remaining -= sizes[count]
             count += 1
-        # Where what cannot be folded is past the threshold by itself, each call would ask for a summary.
+        # Where what cannot be summarised is past the threshold by itself, each call would ask for a summary.
         return view.cut + count if tokens > self.limit or sum(sizes[:count]) >= self.window / 10 else view.cut
 
 

@@ -8,16 +8,17 @@ import threading
 from collections import Counter
 from collections.abc import Sequence
 
-from stepwell.v1.checkpoint_pb2 import StoredCheckpoint, StoredWrite
-from stepwell_scheduler.context.run_context import Scope
+from stepwell_scheduler.storage.checkpoints import CheckpointWriter
 from stepwell_scheduler.storage.records import ROOT, SUMMARIES, last_write
 
 _STORED_A_NODE = 8
 
 
 class Summaries:
-    def __init__(self, scope: Scope) -> None:
-        self._scope = scope
+    """Finds and stores the summaries of one run's session. Thread-safe."""
+
+    def __init__(self, checkpoints: CheckpointWriter) -> None:
+        self._checkpoints = checkpoints
         self._lock = threading.Lock()
         self._known: dict[bytes, tuple[str, str]] = {}
         """The node and text of each, least recently used first."""
@@ -36,16 +37,13 @@ class Summaries:
 
     def add(self, key: bytes, node: str, text: str) -> None:
         """It is committed at once, so that a crash does not pay for it twice."""
-        checkpoints = self._scope.checkpoints
         with self._lock:
             self._known[key] = node, text
-            ref = checkpoints.cache.values.encode(self._worth_storing())
-            if latest := checkpoints.cache.latest.get(ROOT):
-                checkpoints.stage(StoredCheckpoint(id=latest, writes=[StoredWrite(channel=SUMMARIES, value=ref)]))
-        self._scope.committer.flush()
+            self._checkpoints.annotate(SUMMARIES, self._worth_storing())
+        self._checkpoints.committer.flush()
 
     async def _load(self) -> None:
-        checkpoints = self._scope.checkpoints
+        checkpoints = self._checkpoints
         stored = await checkpoints.decode([write.value for write in last_write(await checkpoints.get(ROOT), SUMMARIES)])
         with self._lock:
             self._known = {key: (node, text) for some in stored for key, node, text in some} | self._known

@@ -9,8 +9,8 @@ from typing import Any
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
 from stepwell_scheduler import plain
-from stepwell_scheduler.calls.call import ModelCall
-from stepwell_scheduler.engine.providers import LENGTH_STOPS, stop_reasons
+from stepwell_scheduler.calls.model_call import ModelCall
+from stepwell_scheduler.calls.providers import LENGTH_STOPS, stop_reasons
 from stepwell_scheduler.policies.budgets.estimates import count_text
 from stepwell_scheduler.policies.compaction.conversation import Group, calls_of
 from stepwell_scheduler.policies.compaction.excerpts import excerpt
@@ -28,11 +28,13 @@ _SLACK = 2
 
 
 class NoSummary(Exception):
-    pass
+    """The summary model has failed, or has given an answer that cannot be used."""
 
 
 @dataclass(frozen=True, slots=True)
 class Summariser:
+    """Writes summaries with one model, within that model's window."""
+
     model: Any
     window: int
     tokens: int

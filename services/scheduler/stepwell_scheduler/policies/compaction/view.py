@@ -18,6 +18,8 @@ _LEAST_RESULT_TOKENS = 50
 
 @dataclass(frozen=True, slots=True)
 class View:
+    """One way to show a conversation to a model, with a summary in the place of its first `cut` groups."""
+
     conversation: Conversation
     pinned: Sequence[BaseMessage]
     result_tokens: float

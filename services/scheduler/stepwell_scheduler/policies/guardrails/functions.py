@@ -11,7 +11,7 @@ from stepwell_scheduler.policies.guardrails.spans import Detector, Span
 
 
 class BadVerdict(TypeError):
-    """Its message holds nothing of the text, and so may be shown."""
+    """A user's function has returned something that is no verdict. The message holds nothing of the text."""
 
 
 def from_function(function: Callable[[str], Any], seconds: float) -> Detector:

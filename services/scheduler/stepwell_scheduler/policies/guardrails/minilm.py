@@ -15,7 +15,7 @@ _MAX_TOKENS = 512
 
 
 class MiniLM(Embeddings):
-    """From a folder, or else from the Hugging Face hub."""
+    """Embeds text with a model that it loads from a folder, or else from the Hugging Face hub."""
 
     def __init__(self, folder: Path | None = None) -> None:
         model, tokenizer = (

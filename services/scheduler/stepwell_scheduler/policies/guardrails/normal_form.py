@@ -26,6 +26,8 @@ _ESCAPES = re.compile(r"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{
 
 
 class _Rewritten:
+    """A text with some stretches rewritten, which can map a span back to the original."""
+
     def __init__(self, original: str, stretches: Iterable[tuple[int, int]], rewrite: Callable[[str], str]) -> None:
         self._edits: list[tuple[int, int, int, int]] = []
         """Where each changed stretch starts and ends: here, and then in the original."""
@@ -53,6 +55,8 @@ class _Rewritten:
 
 
 class NormalForm(_Rewritten):
+    """A text in NFKC, without its invisible characters."""
+
     def __init__(self, original: str) -> None:
         super().__init__(
             original, _clusters(original), lambda old: unicodedata.normalize("NFKC", _INVISIBLES.sub("", old))

@@ -17,7 +17,7 @@ _MAX_PROGRAM_BYTES = 64 * 2**20
 
 
 class Pattern:
-    """Finds `group` of each match that `accepts` lets through."""
+    """A detector that finds `group` of each match of a regex that `accepts` lets through."""
 
     def __init__(
         self, source: str, label: str = "REDACTED", *, group: int = 0, accepts: Callable[[str], bool] = bool

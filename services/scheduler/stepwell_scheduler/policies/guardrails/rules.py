@@ -19,6 +19,8 @@ from stepwell_scheduler.policies.guardrails.spans import Detector
 
 @dataclass(frozen=True, slots=True)
 class Rule:
+    """One configured guardrail, with the detector that finds what it is about."""
+
     name: str
     settings: GuardrailSettings
     detect: Detector
@@ -29,7 +31,7 @@ class Rule:
 
 
 class RuleLoader:
-    """Rules that name the same embedding model share it."""
+    """Makes rules from their settings. Rules that name the same embedding model share it."""
 
     def __init__(self, root: Path) -> None:
         self._root = root

@@ -18,6 +18,8 @@ _BATCH = 32
 
 
 class Similarity:
+    """A detector that compares each passage's embedding with those of the examples."""
+
     def __init__(self, embeddings: Embeddings, examples: Sequence[str], threshold: float, seconds: float) -> None:
         if not all(example.strip() for example in examples):
             raise ValueError("an example in `similar_to` is blank; remove it")

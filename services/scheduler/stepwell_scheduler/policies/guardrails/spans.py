@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 
 class Span(NamedTuple):
+    """A stretch of a text that a rule has found, with the label that replaces it."""
+
     start: int
     end: int
     label: str = "REDACTED"

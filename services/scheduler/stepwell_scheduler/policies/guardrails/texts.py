@@ -13,6 +13,8 @@ from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, Tool
 from langgraph.types import Command
 from pydantic import BaseModel
 
+from stepwell_scheduler.calls.outcomes import look_alike
+
 Edit = Callable[[str], str]
 
 _ROLES = ("user", "human", "assistant", "ai", "system", "developer", "tool")
@@ -85,17 +87,10 @@ def in_calls(reply: BaseMessage, edit_for: Callable[[str], Edit]) -> BaseMessage
 
 
 def with_message(error: Exception, edit: Edit) -> Exception:
-    """Of the same class where that can be subclassed, so that the graph's handlers match it."""
+    """Give an error whose text and attributes have been edited, and that the graph's handlers still match."""
     if (text := edit(str(error))) == str(error):
         return error
-    kind = type(error)
-    try:
-        twin: type[Exception] = type(kind.__name__, (kind,), {"__str__": lambda _: text})
-        edited = twin.__new__(twin)
-    except TypeError:
-        return RuntimeError(text)
-    edited.args, edited.__dict__ = (text,), dict(in_value(vars(error), edit))
-    return edited
+    return look_alike(type(error), text, (text,), dict(in_value(vars(error), edit)), name=type(error).__name__)
 
 
 def _in_content(content: Any, edit: Edit, *, others: bool = True) -> Any:

@@ -8,19 +8,19 @@ from stepwell.errors import IncompatibleAgent
 from stepwell.v1 import tool_pb2
 from stepwell.v1.journal_pb2 import CallOrigin, JournalEntry
 from stepwell.v1.run_pb2 import RUN_REASON_ERROR, RunError
-from stepwell_scheduler.calls.call import ToolCall
-from stepwell_scheduler.context.stop_signal import PATIENCE, Stop, failure
-from stepwell_scheduler.engine.inventory import tools_of
+from stepwell_scheduler.calls.tool_call import ToolCall
+from stepwell_scheduler.context.stop_signal import Stop
+from stepwell_scheduler.storage.releases import failure
 
 _ENDED = (tool_pb2.TOOL_CALL_STATE_FINISHED, tool_pb2.TOOL_CALL_STATE_FAILED, tool_pb2.TOOL_CALL_STATE_UNKNOWN)
 
 
 def describe_origin(call: ToolCall, origin: CallOrigin) -> None:
     """Records what a later version of the agent is checked against."""
-    origin.namespace = call.anchor.get("checkpoint_ns", "")
+    origin.namespace = call.site.durable_namespace
     origin.schema_digest = digest(call.schema)
     origin.parameters[:] = json.loads(call.schema or "{}").get("properties", ())
-    origin.in_tool_node = (graph := call.scope.graph) is not None and call.step.name in tools_of(graph)
+    origin.in_tool_node = call.step.name in (call.graph_tools() or ())
     origin.outer_call_ids[:] = [outer.step.call_id for outer in call.ancestors() if outer.step.call_id]
 
 
@@ -47,7 +47,7 @@ def differs(entry: JournalEntry, schema: str) -> bool:
     return bool(schema) and entry.origin.schema_digest not in (b"", digest(schema))
 
 
-def misfit(entry: JournalEntry, schema: str) -> str | None:
+def mismatch(entry: JournalEntry, schema: str) -> str | None:
     """Why a tool with this schema would not get the call's arguments as a person saw them."""
     arguments = json.loads(entry.call.approval.edited_arguments_json or entry.call.arguments_json)
     if not differs(entry, schema) or not isinstance(arguments, dict):
@@ -73,4 +73,4 @@ def incompatible(entry: JournalEntry, cause: str) -> Stop:
         f"the approved call {entry.call.id} of {entry.call.tool!r} was not run: {cause}; "
         "bring back the version that asked and retry the run, or send a new message"
     )
-    return Stop(failure(RUN_REASON_ERROR, RunError(type=IncompatibleAgent.__name__, message=message)), PATIENCE)
+    return Stop(failure(RUN_REASON_ERROR, RunError(type=IncompatibleAgent.__name__, message=message)))

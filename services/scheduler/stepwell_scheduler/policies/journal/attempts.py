@@ -2,8 +2,8 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
 import dataclasses
-import functools
 import math
 import sys
 import time
@@ -12,7 +12,6 @@ from typing import Any
 
 import grpc
 from langchain_core.messages import ToolMessage
-from langgraph._internal._constants import CONFIG_KEY_SEND, RESUME
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.types import Command
 
@@ -22,31 +21,38 @@ from stepwell.tools import ToolError
 from stepwell.v1 import journal_pb2 as pb
 from stepwell.v1 import tool_pb2
 from stepwell_scheduler.calls import outcomes
-from stepwell_scheduler.calls.call import Next, ToolCall
-from stepwell_scheduler.concurrency.bridge import is_blocking, run_blocking, wait
-from stepwell_scheduler.engine.effects import only_delegates
+from stepwell_scheduler.calls.chain import Next
+from stepwell_scheduler.calls.exact import Unrestorable
+from stepwell_scheduler.calls.tool_call import ToolCall
+from stepwell_scheduler.concurrency.blocking import is_blocking, run_blocking, wait
+from stepwell_scheduler.policies.journal.run_journal import RunJournal
+from stepwell_scheduler.storage.records import RESUME
 
 _ASK_AGAIN_SECONDS = 0.1
 
 
 class CutOff(Exception):
-    """The try was not seen to its end."""
+    """A try of a tool was not seen to its end, so it may or may not have taken effect."""
 
     def __init__(self, error: ToolError) -> None:
         self.error = error
 
 
 class Attempt:
-    def __init__(self, call: ToolCall, begun: pb.BeginCallRequest) -> None:
+    """Runs one try of a tool whose intent is in the journal, and records its outcome there."""
+
+    def __init__(self, call: ToolCall, journal: RunJournal, begun: pb.BeginCallRequest) -> None:
         self.permit = ""
         self._call = call
-        self._scope = call.scope
+        self._journal = journal
+        self._gateway = journal.gateway
+        self._bridge = journal.gateway.bridge
         self._begun = begun
 
     async def execute(self) -> pb.CallOutcome:
-        """For a hosted tool, which the gateway times and records by itself."""
+        """Run a hosted tool, which the gateway times and records by itself."""
         self._call.ran = True
-        outcome = await wait(self._scope.bridge.detach(self._execute()))
+        outcome = await wait(self._bridge.detach(self._execute()))
         if outcome.failure.unknown:
             raise CutOff(failures.from_wire(outcome.failure))
         return outcome
@@ -58,49 +64,44 @@ class Attempt:
             return await (self._outlast_caller(work) if self._call.effect == "write" else work)
         if timeout is None:
             return await self._run(next, None)
-        thread = self._scope.bridge.in_thread(run_blocking, self._run(next, None))
+        thread = self._bridge.in_thread(run_blocking, self._run(next, None))
         if concurrent.futures.wait([thread], timeout).done:
             return thread.result()
         # A thread cannot be cancelled. It keeps its permit, and its late end settles an unknown outcome.
-        self._scope.bridge.abandon(thread)
+        self._bridge.abandon(thread)
         await self._finish(tool_pb2.TOOL_CALL_STATE_UNKNOWN, unhealthy=True, keep_permit=True)
         raise CutOff(failures.timed_out(timeout))
 
     def withdraw(self) -> None:
         """The tool will not run, and an intent that was recorded must not pass for a call that was cut off."""
-        self._scope.bridge.detach(self._report(state=tool_pb2.TOOL_CALL_STATE_SUSPENDED))
+        self._bridge.detach(self._report(state=tool_pb2.TOOL_CALL_STATE_SUSPENDED))
 
     def note_delegation(self) -> None:
-        """The tool has started a sub-agent. If it does nothing else, it is safe to cut off, and to run again."""
-        call = self._call
-        if not call.only_delegates and not call.policy.effect and self._tool_only_delegates:
-            call.only_delegates = True
-            self._scope.end_write(call)
-            self._scope.bridge.detach(self._report(state=tool_pb2.TOOL_CALL_STATE_RUNNING))
-
-    @functools.cached_property
-    def _tool_only_delegates(self) -> bool:
-        """Its code is read once, however many sub-agents it starts."""
-        return only_delegates(self._call.tool)
+        """The tool does nothing but start a sub-agent, so it is safe to cut off, and to run again."""
+        self._call.only_delegates = True
+        self._journal.end_write(self._call)
+        self._bridge.detach(self._report(state=tool_pb2.TOOL_CALL_STATE_RUNNING))
 
     async def _outlast_caller(self, work: Coroutine[Any, Any, Any]) -> Any:
         """LangGraph cancels a node when its neighbour fails. That must not cut a write off; only the run's end may."""
-        latch, task = self._scope.latch, asyncio.create_task(work)
+        stop, task = self._call.run.stop, asyncio.create_task(work)
         try:
             return await asyncio.shield(task)
         except asyncio.CancelledError:
             if self._call.only_delegates:
                 task.cancel()
                 raise
-            latch.write_began(task)
-            task.add_done_callback(latch.write_ended)
-            latch.opened.add_done_callback(lambda _: task.done() or task.get_loop().call_soon_threadsafe(task.cancel))
+            stop.write_began(task)
+            task.add_done_callback(stop.write_ended)
+            stop.when_cancelled.add_done_callback(
+                lambda _: task.done() or task.get_loop().call_soon_threadsafe(task.cancel)
+            )
             raise
 
     async def _run(self, next: Next, timeout: float | None) -> Any:
         writes = self._capture_writes()
         self._call.unrelated_errors.append(sys.exception())
-        renewal = self._scope.bridge.start(permits.keep(self.permit, self._renew)) if self.permit else None
+        renewal = self._bridge.start(permits.keep(self.permit, self._renew)) if self.permit else None
         try:
             value = await (next() if timeout is None else self._within(timeout, next))
         except CutOff:
@@ -114,18 +115,18 @@ class Attempt:
                 raise
             raise told from None
         except BaseException:
-            self._scope.bridge.detach(self._report(state=tool_pb2.TOOL_CALL_STATE_UNKNOWN))
+            self._bridge.detach(self._report(state=tool_pb2.TOOL_CALL_STATE_UNKNOWN))
             raise
         finally:
             self._call.unrelated_errors.clear()
             if renewal:
                 renewal.cancel()
-        value = _scrubbed(value, self._scope.secrets) if self._scope.secrets else value
+        value = _scrubbed(value, self._call.run.secrets) if self._call.run.secrets else value
         own, message = [write for write in writes if write[0] != RESUME], outcomes.message_in(value)
         self._call.writes, full = own, self._shape(message) if message else None
         if full is not None:
             self._call.decide("journal", "the result passed its max_result, so the model got an excerpt")
-        outcome = outcomes.for_journal(outcomes.Result(value, own, len(writes) - len(own)), self._call.effect)
+        outcome = self._as_outcome(outcomes.Result(value, own, len(writes) - len(own)))
         cacheable = outcome is not None and len(writes) == 0 and not (message and message.status == "error")
         await self._finish(tool_pb2.TOOL_CALL_STATE_FINISHED, outcome=outcome, full_result=full, cacheable=cacheable)
         return value
@@ -141,32 +142,42 @@ class Attempt:
 
     async def _failed(self, error: Exception) -> Exception:
         """Record an exception, and return the one to raise."""
-        if outcomes.refused_arguments(error):
+        if self._call.arguments_refused:
             await self._finish(tool_pb2.TOOL_CALL_STATE_SUSPENDED)
             return error
         verdict = failures.classify(error, self._call.unrelated_errors)
         is_unknown = verdict.unknown and not isinstance(error, GraphBubbleUp)
-        if (text := scrub(str(verdict), self._scope.secrets)) != str(verdict) and not isinstance(error, GraphBubbleUp):
+        if (text := scrub(str(verdict), self._call.run.secrets)) != str(verdict) and not isinstance(
+            error, GraphBubbleUp
+        ):
             error = failures.from_wire(failures.to_wire(verdict, text))
         if is_unknown and (isinstance(error, ToolError) or self._call.effect == "write"):
             await self._finish(tool_pb2.TOOL_CALL_STATE_UNKNOWN, unhealthy=True)
             return CutOff(error if isinstance(error, ToolError) else verdict)
-        self._scope.failures[self._begun.call.id] += 1
+        self._journal.failures[self._begun.call.id] += 1
         unhealthy = verdict.retryable or verdict.unknown
         await self._finish(tool_pb2.TOOL_CALL_STATE_FAILED, outcome=outcomes.of_exception(error), unhealthy=unhealthy)
         return error
 
     def _capture_writes(self) -> list[tuple[str, Any]]:
-        """What the tool writes to channels besides returning, without which a replay would lose part of its work."""
-        call, writes = self._call, list[tuple[str, Any]]()
-        if send := call.where.get(CONFIG_KEY_SEND):
+        """Keep what the tool writes to channels besides returning, or a replay would lose some of its work."""
+        writes = list[tuple[str, Any]]()
+        if write_channels := self._call.site.write_channels:
 
-            def send_and_keep(some: Sequence[tuple[str, Any]]) -> None:
+            def write_and_keep(some: Sequence[tuple[str, Any]]) -> None:
                 writes.extend(some := list(some))
-                send(some)
+                write_channels(some)
 
-            call.extra_config[CONFIG_KEY_SEND] = send_and_keep
+            self._call.write_channels = write_and_keep
         return writes
+
+    def _as_outcome(self, result: outcomes.Result) -> pb.CallOutcome | None:
+        """Give None for a result that cannot be made again, of a tool that can simply run again."""
+        if self._call.effect == "write":
+            return outcomes.of_result(result, as_tree=True)
+        with contextlib.suppress(Unrestorable):
+            return outcomes.of_whole_result(result, as_tree=True)
+        return None
 
     def _shape(self, message: Any) -> str | None:
         """Format and cut a result in place, and return the whole if it was cut. Pictures and files stay as they are."""
@@ -179,41 +190,41 @@ class Attempt:
         return full
 
     async def _execute(self) -> pb.CallOutcome:
-        request = pb.ExecuteCallRequest(begun=self._begun, secrets=dict(self._scope.secrets), permit=self.permit)
-        request.trace_id, request.step_id = self._scope.trace_id, self._call.step.id
+        request = pb.ExecuteCallRequest(begun=self._begun, secrets=dict(self._call.run.secrets), permit=self.permit)
+        request.trace_id, request.step_id = self._call.run.trace_id, self._call.step.id
         give_up = math.inf
         while True:
             try:
-                return (await self._scope.peers.executor.ExecuteCall(request)).outcome
+                return (await self._gateway.peers.executor.ExecuteCall(request)).outcome
             except grpc.RpcError:
                 # A gateway that is stopping may never have seen the call. The journal knows, so ask another.
-                give_up = min(give_up, time.monotonic() + self._scope.settings.scheduler.gateway_patience)
+                give_up = min(give_up, time.monotonic() + self._gateway.timeout)
             await asyncio.sleep(_ASK_AGAIN_SECONDS)
-            if self._scope.latch.sealed or time.monotonic() > give_up:
-                self._scope.bridge.detach(self._report(state=tool_pb2.TOOL_CALL_STATE_UNKNOWN))
+            if self._call.run.stop.is_sealed or time.monotonic() > give_up:
+                self._bridge.detach(self._report(state=tool_pb2.TOOL_CALL_STATE_UNKNOWN))
                 return failures.gateway_lost()
 
     async def _renew(self, permit: str) -> None:
-        await self._scope.peers.journal.RenewPermit(pb.RenewPermitRequest(permit=permit))
+        await self._gateway.peers.journal.RenewPermit(pb.RenewPermitRequest(permit=permit))
 
     async def _finish(self, state: tool_pb2.ToolCallState.ValueType, **fields: Any) -> None:
         # If the end of a read is lost in a crash, the read simply runs again.
         if self._call.effect == "read" and state == tool_pb2.TOOL_CALL_STATE_FINISHED and not self.permit:
-            self._scope.bridge.detach(self._report(state=state, **fields))
+            self._bridge.detach(self._report(state=state, **fields))
         else:
-            await wait(self._scope.bridge.detach(self._report_in_time(state=state, **fields)))
+            await wait(self._bridge.detach(self._report_in_time(state=state, **fields)))
 
     async def _report_in_time(self, **fields: Any) -> None:
         """The report goes on through an outage, but the run does not wait for it for ever."""
-        report = self._scope.bridge.tasks.spawn(self._report(**fields))
-        await asyncio.wait([report], timeout=self._scope.settings.scheduler.gateway_patience)
+        report = self._bridge.tasks.spawn(self._report(**fields))
+        await asyncio.wait([report], timeout=self._gateway.timeout)
 
     async def _report(self, **fields: Any) -> None:
         begun = self._begun
         request = pb.FinishCallRequest(
             lease=begun.lease, call_id=begun.call.id, token=begun.token, permit=self.permit, **fields
         )
-        await self._scope.peers.journal.FinishCall(request)
+        await self._gateway.peers.journal.FinishCall(request)
 
 
 def _scrubbed(value: Any, secrets: Mapping[str, str]) -> Any:

@@ -2,7 +2,7 @@
 
 from stepwell.v1 import journal_pb2 as pb
 from stepwell.v1 import tool_pb2
-from stepwell_scheduler.calls.call import ToolCall
+from stepwell_scheduler.calls.tool_call import ToolCall
 
 _VERDICTS = {
     pb.CALL_VERDICT_APPROVAL: ("approval", "{tool} waits for a person's approval"),
@@ -39,7 +39,7 @@ def note_approval(call: ToolCall, approval: tool_pb2.Approval) -> None:
         call.decided = approval.state != tool_pb2.APPROVAL_STATE_APPROVED
         message = words.format(who=approval.decided_by or "a person", tool=call.step.name)
         message += ", with edited arguments" * approval.HasField("edited_arguments_json")
-        comment = approval.comment and f": {call.scope.recorder.capture.screen(approval.comment)}"
+        comment = approval.comment and f": {call.run.trace.quote(approval.comment)}"
         call.decide("approval", message + comment)
 
 

@@ -5,7 +5,6 @@ journal records which forgotten call each stands for, so a crash or a pause chan
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langgraph.types import Command, Send
@@ -13,20 +12,22 @@ from langgraph.types import Command, Send
 from stepwell.v1 import journal_pb2 as pb
 from stepwell.v1 import tool_pb2
 from stepwell_scheduler.calls import outcomes
-from stepwell_scheduler.calls.call import ToolCall
 from stepwell_scheduler.calls.exact import Unrestorable
-from stepwell_scheduler.context.run_context import Scope
-from stepwell_scheduler.policies.journal import gateway
+from stepwell_scheduler.calls.tool_call import ToolCall
+from stepwell_scheduler.context.run_context import RunContext
+from stepwell_scheduler.policies.journal.gateway import Gateway
 from stepwell_scheduler.storage.forgotten import ForgottenCall, read_forgotten
-from stepwell_scheduler.storage.history import ORIGIN_KEY
-from stepwell_scheduler.storage.records import ROOT, read_header
+from stepwell_scheduler.storage.journal import read_journal
+from stepwell_scheduler.storage.records import ORIGIN_KEY, ROOT, read_header
 
 
 class RepeatGuard:
     """Decides, for one claim, which forgotten call each new one may repeat. Thread-safe."""
 
-    def __init__(self, scope: Scope) -> None:
-        self._scope = scope
+    def __init__(self, run: RunContext, gateway: Gateway) -> None:
+        self._claim = run.claim
+        self._checkpoints = run.checkpoints
+        self._gateway = gateway
         self._forgotten: list[ForgottenCall] | None = None
         self._journal: dict[str, pb.JournalEntry] | None = None
         self._replays: dict[str, str] = {}
@@ -36,8 +37,8 @@ class RepeatGuard:
     async def forgotten(self) -> list[ForgottenCall]:
         """Those of the session, and those that a child run has been told of."""
         if self._forgotten is None:
-            checkpoints, inherited = self._scope.checkpoints, self._scope.claim.spec.lineage.forgotten_calls
-            own = await read_forgotten(checkpoints, await checkpoints.get(ROOT), self._scope.run_id)
+            checkpoints, inherited = self._checkpoints, self._claim.spec.lineage.forgotten_calls
+            own = await read_forgotten(checkpoints, await checkpoints.get(ROOT), self._claim.lease.run_id)
             self._forgotten = [*own, *(ForgottenCall(id, tool, fresh=False) for id, tool in sorted(inherited.items()))]
         return self._forgotten
 
@@ -83,10 +84,10 @@ class RepeatGuard:
         """Whether the tool is given the graph's state, and the run has done more than go back and start again."""
         if all(isinstance(value, str) and value == call.model_call_id for value in call.injected.values()):
             return False
-        spec, checkpoints = self._scope.claim.spec, self._scope.checkpoints
+        spec, checkpoints = self._claim.spec, self._checkpoints
         if spec.input_json == "null" and not spec.turn.command_json and (head := await checkpoints.get(ROOT)):
             for record in (head, *[one async for one in checkpoints.ancestors(head)]):
-                if record.run_id != self._scope.run_id:
+                if record.run_id != self._claim.lease.run_id:
                     return ORIGIN_KEY not in read_header(record).metadata
         return True
 
@@ -122,13 +123,9 @@ class RepeatGuard:
         entries = await self._read(call, run_id=self._entry(id).call.run_id, call_ids=[id])
         return next((one.outcome for one in entries if _stands_alone(one.outcome)), None)
 
-    async def _read(self, call: ToolCall, **only: Any) -> Sequence[pb.JournalEntry]:
-        request = pb.ReadJournalRequest(session=self._scope.checkpoints.session, **only)
-
-        async def read() -> Sequence[pb.JournalEntry]:
-            return (await self._scope.peers.journal.ReadJournal(request)).entries
-
-        return await self._scope.bridge.call(gateway.ask(call, read()))
+    async def _read(self, call: ToolCall, run_id: str = "", call_ids: Sequence[str] = ()) -> Sequence[pb.JournalEntry]:
+        reading = read_journal(self._gateway.peers, self._checkpoints.session, run_id, call_ids)
+        return await self._gateway.ask(call, reading)
 
 
 def _stands_alone(outcome: pb.CallOutcome) -> bool:

@@ -1,20 +1,27 @@
-"""The links that stop a model which keeps repeating its tool calls, after one notice."""
+"""Stops a model that keeps repeating its tool calls, after one notice."""
 
 import itertools
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
 from langgraph.errors import GraphBubbleUp
+from langgraph.prebuilt.tool_node import INVALID_TOOL_NAME_ERROR_TEMPLATE
 
+from stepwell._config import Settings
 from stepwell._wire.ids import digest
 from stepwell.v1.run_pb2 import RUN_REASON_LOOP, RunError
 from stepwell_scheduler import plain
 from stepwell_scheduler.calls import outcomes
-from stepwell_scheduler.calls.call import Call, ModelCall, Next, ToolCall
+from stepwell_scheduler.calls.call import Call
+from stepwell_scheduler.calls.chain import Next
+from stepwell_scheduler.calls.model_call import ModelCall
 from stepwell_scheduler.calls.stopping import fail
-from stepwell_scheduler.context.run_context import Scope
+from stepwell_scheduler.calls.tool_call import ToolCall
+from stepwell_scheduler.context.run_context import AgentSpec, RunContext
+from stepwell_scheduler.policies.policy import Links, Policy, Services
 
 _MAX_STEPS = 96
 """The longest that a loop may get. With the steps that lead into it, that keeps it within a hundred."""
@@ -69,75 +76,84 @@ class _History:
         return first_pass + self.steps + 2 * round.steps > _MAX_STEPS
 
 
-def _rounds(scope: Scope) -> defaultdict[tuple[str, ...], _Round]:
-    """The round that is under way in each subgraph."""
-    return defaultdict(_Round)
+class _RunActions:
+    """What one run's tool calls have asked and returned."""
+
+    def __init__(self, run: RunContext, services: Services) -> None:
+        self.rounds: defaultdict[tuple[str, ...], _Round] = defaultdict(_Round)
+        """The round that is under way in each subgraph."""
+        self.histories: defaultdict[tuple[object, ...], _History] = defaultdict(_History)
+        """One for each subgraph and prompt, since sub-agents or branches that each make the same call do not loop."""
+
+    def round_of(self, call: Call) -> _Round:
+        return self.rounds[tuple(call.site.namespace)]
+
+    def count_in_outer_rounds(self, call: Call) -> None:
+        for namespace in {tuple(one.site.namespace) for one in call.ancestors()} - {tuple(call.site.namespace)}:
+            self.rounds[namespace].nested += 1
+
+    def note(self, call: Call, tool: str, asked: object, result: object) -> None:
+        arguments, outcome = (digest(plain.to_json(one, sort=True).decode()) for one in (asked, result))
+        self.round_of(call).results.append(((tool, arguments), outcome))
 
 
-def _histories(scope: Scope) -> defaultdict[tuple[object, ...], _History]:
-    """One for each subgraph and prompt, since sub-agents or branches that each make the same call are not looping."""
-    return defaultdict(_History)
+class LoopDetector(Policy):
+    """Notes each tool call's arguments and result, and looks for a repeat whenever the model is about to see them."""
 
+    def __init__(self, agent: AgentSpec, services: Services) -> None:
+        self._runs = services.per_run(_RunActions)
 
-async def note_action(call: ToolCall, next: Next) -> Any:
-    if not call.scope.agent.settings.detect_loops:
-        return await next()
-    _count_in_outer_rounds(call)
-    if call.policy.polls:
-        _round_of(call).polled = True
-        return await next()
-    asked = call.input
-    try:
-        result = await next()
-    except GraphBubbleUp:
-        raise
-    except Exception as error:
-        _note(call, call.step.name, asked, repr(error))
-        raise
-    message = outcomes.message_in(result)
-    # The marker in a result that was cut names its call.
-    seen = plain.to_json(message.content if message else result, sort=True).decode().replace(call.step.call_id, "")
-    _note(call, call.step.name, asked, seen)
-    return result
+    @classmethod
+    def applies_to(cls, agent: AgentSpec, settings: Settings) -> bool:
+        return agent.settings.detect_loops
 
+    def links(self) -> Links:
+        return Links(model=self._stop_loops, tool=self._note_action)
 
-def _round_of(call: Call) -> _Round:
-    return call.scope.part(_rounds)[tuple(call.namespace)]
+    async def _note_action(self, call: ToolCall, next: Next) -> Any:
+        actions, asked = self._runs.of(call.run), call.input
+        actions.count_in_outer_rounds(call)
+        if call.policy.polls:
+            actions.round_of(call).polled = True
+            return await next()
+        try:
+            result = await next()
+        except GraphBubbleUp:
+            raise
+        except Exception as error:
+            actions.note(call, call.step.name, asked, repr(error))
+            raise
+        message = outcomes.message_in(result)
+        seen = plain.to_json(message.content if message else result, sort=True).decode()
+        # The marker in a result that was cut names its call.
+        actions.note(call, call.step.name, asked, seen.replace(call.step.call_id, ""))
+        return result
 
-
-def _count_in_outer_rounds(call: Call) -> None:
-    for outer in {tuple(one.namespace): one for one in call.ancestors() if one.namespace != call.namespace}.values():
-        _round_of(outer).nested += 1
-
-
-def _note(call: Call, tool: str, asked: object, result: object) -> None:
-    arguments, outcome = (digest(plain.to_json(one, sort=True).decode()) for one in (asked, result))
-    _round_of(call).results.append(((tool, arguments), outcome))
-
-
-def _note_invented_tools(call: ModelCall) -> None:
-    """A ToolNode answers a call to a tool that does not exist by itself, so only the model's request shows it."""
-    for message in itertools.takewhile(lambda one: isinstance(one, ToolMessage), reversed(call.input)):
-        if getattr(message, "status", "") == "error" and "is not a valid tool" in message.text[:300]:
-            _note(call, message.name or "", None, message.text)
-
-
-async def stop_loops(call: ModelCall, next: Next) -> Any:
-    if call.scope.agent.settings.detect_loops:
-        _count_in_outer_rounds(call)
-        _note_invented_tools(call)
-        round = _round_of(call)
+    async def _stop_loops(self, call: ModelCall, next: Next) -> Any:
+        actions = self._runs.of(call.run)
+        actions.count_in_outer_rounds(call)
+        for message in _answers_to_invented_tools(call.input):
+            actions.note(call, message.name or "", None, message.text)
+        round = actions.round_of(call)
         round.model_calls += 1
         # A model inside a tool does not choose the next action.
-        if round.results and not (call.parent and call.parent.task_id == call.task_id):
-            _end_round(call)
-    return await next()
+        if round.results and not (call.parent and call.parent.site.task_id == call.site.task_id):
+            _end_round(call, actions)
+        return await next()
 
 
-def _end_round(call: ModelCall) -> None:
-    round = call.scope.part(_rounds).pop(tuple(call.namespace), _Round())
+def _answers_to_invented_tools(messages: list[BaseMessage]) -> Iterator[BaseMessage]:
+    """A ToolNode answers a call to a tool that does not exist by itself, so only the model's request shows it."""
+    opening = INVALID_TOOL_NAME_ERROR_TEMPLATE.partition("{available_tools}")[0]
+    for message in itertools.takewhile(lambda one: isinstance(one, ToolMessage), reversed(messages)):
+        if isinstance(message.content, str) and message.content.startswith(opening.format(requested_tool=message.name)):
+            yield message
+
+
+def _end_round(call: ModelCall, actions: _RunActions) -> None:
+    round = actions.rounds.pop(tuple(call.site.namespace), _Round())
     prompt = next((one.text for one in reversed(call.input) if isinstance(one, HumanMessage)), "")
-    history = call.scope.part(_histories)[*call.namespace, hash(prompt)]
+    history = actions.histories[*call.site.namespace, hash(prompt)]
     history.add(round)
     if not (history.warned or history.is_near_limit(round)):
         return

@@ -1,22 +1,32 @@
-"""The link that keeps a broken tool call from the graph, and asks the model again."""
+"""Keeps a broken tool call from the graph, and asks the model again."""
 
 import json
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.messages.tool import tool_call
-from langchain_core.utils._merge import merge_lists
 
 from stepwell.v1.run_pb2 import RUN_REASON_ERROR, RunError
-from stepwell_scheduler.calls.call import ModelCall, Next
+from stepwell_scheduler.calls.chain import Next
+from stepwell_scheduler.calls.model_call import ModelCall
+from stepwell_scheduler.calls.providers import LENGTH_STOPS, stop_reasons
 from stepwell_scheduler.calls.stopping import fail
-from stepwell_scheduler.engine.providers import LENGTH_STOPS, stop_reasons
+from stepwell_scheduler.policies.policy import Links, Policy
 
 _CORRECTIONS = 2
 
 
-async def correct(call: ModelCall, next: Next) -> Any:
-    """Left alone, a graph would run a call whose arguments were cut off, or take a malformed one for its answer."""
+class ToolCallCorrections(Policy):
+    """Asks a model to send a tool call again if it was cut off or malformed.
+
+    Left alone, a graph would run a call whose arguments were cut off, or take a malformed one for its answer.
+    """
+
+    def links(self) -> Links:
+        return Links(model=_correct)
+
+
+async def _correct(call: ModelCall, next: Next) -> Any:
     asked, corrections = call.input, 0
     while True:
         result = await next()
@@ -45,7 +55,7 @@ def _without_null_arguments(reply: BaseMessage) -> BaseMessage:
 
 def _unfinished_call(call: ModelCall) -> str | None:
     """LangChain closes streamed JSON that breaks off, so only the provider's own text shows whether it was whole."""
-    for one in merge_lists([], *([piece] for piece in call.call_pieces)) or ():
+    for one in call.streamed_tool_calls():
         text = (one["args"] or "").strip()
         if not text and (any(map(stop_reasons, call.replies)) or not _has_parameters(call, one["name"])):
             continue

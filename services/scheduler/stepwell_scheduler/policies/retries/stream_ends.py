@@ -1,43 +1,84 @@
-"""The link that fails a streamed reply which ends with no finish reason, if its server is one that sends them.
+"""Fails a streamed reply that ends with no finish reason, if its server is one that sends them.
 
 LangChain checks this only at the providers' own addresses, since some compatible servers never send a reason. So each
 server's habit is learnt. While it is unknown, a reply with no reason is asked for once more to find out.
 """
 
+import threading
 from typing import Any
 
+from cachetools import LRUCache
 from langchain_core.exceptions import IncompleteStreamError
 
-from stepwell_scheduler.calls.call import ModelCall, Next
-from stepwell_scheduler.engine import providers
-from stepwell_scheduler.engine.watching import has_tool_calls
+from stepwell_scheduler.calls.chain import Next
+from stepwell_scheduler.calls.model_call import ModelCall
+from stepwell_scheduler.calls.providers import (
+    has_tool_calls,
+    is_anthropic,
+    is_compatible_client,
+    is_openai,
+    stop_reasons,
+)
+from stepwell_scheduler.context.run_context import AgentSpec
+from stepwell_scheduler.policies.policy import Links, Policy, Services
 
 _MAX_SERVERS = 10_000
-_sends_reasons: dict[tuple[str, str, bool], bool] = {}
-"""By address, model, and whether the reply calls tools."""
 
 
 class DoubtfulEnd(IncompleteStreamError):
-    """The next try is the check, so it does not count as a retry."""
+    """A stream from an unknown server has ended with no finish reason. The next try checks it, and is no retry."""
 
 
-async def check_stream_end(call: ModelCall, next: Next) -> Any:
-    result = await next()
-    if not (call.was_streamed and call.replies) or (address := providers.unchecked_address(call.model)) is None:
+class _Habits:
+    """Remembers whether a server sends finish reasons, by its address, the model, and whether tools are called."""
+
+    def __init__(self, services: Services) -> None:
+        self.sends_reasons: LRUCache[tuple[str, str, bool], bool] = LRUCache(_MAX_SERVERS)
+        self.lock = threading.Lock()
+
+
+class StreamEndCheck(Policy):
+    """Turns a stream that broke off into an error, which the model's retries then handle."""
+
+    def __init__(self, agent: AgentSpec, services: Services) -> None:
+        self._habits = services.shared(_Habits)
+
+    def links(self) -> Links:
+        return Links(model=self._check)
+
+    async def _check(self, call: ModelCall, next: Next) -> Any:
+        result = await next()
+        if not (call.was_streamed and call.replies and _is_a_providers(call.model)) or call.checks_finish_reason():
+            return result
+        server = _address(call.model), call.step.name, has_tool_calls(call.replies[0])
+        has_reason, known = bool(stop_reasons(call.replies[0])), self._habits.sends_reasons
+        with self._habits.lock:
+            if has_reason:
+                known[server] = True
+            elif server not in known and is_compatible_client(call.model):
+                if not call.doubted:
+                    call.doubted = call.replies
+                    raise DoubtfulEnd(f"the reply of {call.step.name} ended with no finish reason")
+                known[server] = False
+            sends_reasons = known.get(server)
+        if sends_reasons and (call.probing or not has_reason):
+            raise IncompleteStreamError(
+                f"the reply of {call.step.name} broke off: its stream ended with no finish reason"
+            )
+        if call.probing:
+            call.replies = call.doubted
         return result
-    if len(_sends_reasons) > _MAX_SERVERS:
-        _sends_reasons.clear()
-    server = address, call.step.name, has_tool_calls(call.replies[0])
-    has_reason = bool(providers.stop_reasons(call.replies[0]))
-    if has_reason:
-        _sends_reasons[server] = True
-    elif server not in _sends_reasons and providers.is_compatible_client(call.model):
-        if not call.doubted:
-            call.doubted = call.replies
-            raise DoubtfulEnd(f"the reply of {call.step.name} ended with no finish reason")
-        _sends_reasons[server] = False
-    if _sends_reasons.get(server) and (call.probing or not has_reason):
-        raise IncompleteStreamError(f"the reply of {call.step.name} broke off: its stream ended with no finish reason")
-    if call.probing:
-        call.replies = call.doubted
-    return result
+
+
+def _is_a_providers(model: Any) -> bool:
+    """A project's own model, or a fake one, may give a finish reason with one reply and none with the next."""
+    package = type(model).__module__.partition(".")[0]
+    return is_compatible_client(model) or (package.startswith("langchain_") and package != "langchain_core")
+
+
+def _address(model: Any) -> str:
+    if is_openai(model):
+        return str(model.root_async_client.base_url if model.root_async_client else model.openai_api_base)
+    if is_anthropic(model):
+        return str(model.anthropic_api_url)
+    return f"{type(model).__module__} {vars(model).get('base_url')}"

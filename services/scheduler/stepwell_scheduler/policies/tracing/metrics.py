@@ -29,7 +29,7 @@ OTHER = "(other)"
 _LONGEST_NAME = 128
 
 
-class Vocabulary:
+class BoundedLabel:
     """The values of one label. Graphs, models and tenants can make up names without end, so it admits only so many."""
 
     def __init__(self, room: int) -> None:
@@ -47,7 +47,7 @@ class Vocabulary:
         return name
 
 
-_TOOLS, _MODELS, _TENANTS = Vocabulary(200), Vocabulary(50), Vocabulary(100)
+_TOOLS, _MODELS, _TENANTS = BoundedLabel(200), BoundedLabel(50), BoundedLabel(100)
 
 
 def declare_tools(names: Iterable[str]) -> None:

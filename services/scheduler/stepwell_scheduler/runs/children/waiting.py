@@ -2,25 +2,23 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from stepwell._concurrency.tasks import wait_for
 from stepwell.errors import ChildLimitReached, LeaseLost, Unavailable
 from stepwell.v1 import run_pb2
 from stepwell.v1 import run_state_pb2 as pb
-from stepwell_scheduler.calls.call import Call, ToolCall
-from stepwell_scheduler.concurrency.bridge import wait
-from stepwell_scheduler.context.run_context import Scope
-from stepwell_scheduler.context.stop_signal import PATIENCE, Stop
+from stepwell_scheduler.calls.call import Call
+from stepwell_scheduler.calls.tool_call import ToolCall
+from stepwell_scheduler.context.run_context import RunContext
+from stepwell_scheduler.context.stop_signal import LEASE_LOST, Stop
 from stepwell_scheduler.policies.budgets.family import FamilyShare
-from stepwell_scheduler.policies.steps.policy import Steps
-
-if TYPE_CHECKING:
-    from stepwell_scheduler.app.graphs import Graphs
-    from stepwell_scheduler.app.reader import Reader
-    from stepwell_scheduler.runs.held_runs import Executions
+from stepwell_scheduler.policies.policy import Services
+from stepwell_scheduler.policies.steps.policy import RunSteps
+from stepwell_scheduler.runs.followers import Follower
+from stepwell_scheduler.runs.held_runs import HeldRuns
+from stepwell_scheduler.storage.releases import handed_back
 
 # Hints can be lost, so a parent also looks for itself.
 _POLL_SECONDS = 5.0
@@ -31,28 +29,30 @@ _FIRST_SHOWN = (run_pb2.RUN_REASON_APPROVAL, run_pb2.RUN_REASON_OUTCOME_UNKNOWN,
 
 @dataclass(frozen=True, slots=True)
 class ChildRunServices:
-    """The parts of a scheduler that a parent needs."""
+    """What a parent needs of its scheduler, and of the other schedulers."""
 
-    executions: "Executions"
-    graphs: "Graphs"
-    reader: "Reader"
-    holder: str
+    held: HeldRuns
+    require_agent: Callable[[str], Awaitable[None]]
+    """Raises UnknownAgent unless some scheduler serves the agent."""
+    with_output: Callable[[pb.RunRef, pb.StoredRun, Follower], Awaitable[run_pb2.Run]]
+    """Gives a run that has ended, with its output."""
 
 
-class Waits:
-    """Lives on the service loop."""
+class ChildWaits:
+    """Follows one run's children, and knows when all of them are paused. It lives on the service loop."""
 
-    def __init__(self, scope: Scope) -> None:
-        self._scope = scope
-        self._nursery = scope.nursery
+    def __init__(self, run: RunContext, services: Services, children: ChildRunServices) -> None:
+        self._run = run
+        self._services = services
+        self._scheduler = children
+        self._held = children.held
         self._children: dict[Call, pb.StoredRun] = {}
         self._changes = 0
         self._reviewing = False
-        scope.on_drain = self._review_soon
+        run.stop.when_draining.add_done_callback(lambda _: self._review_soon())
 
     async def follow(self, call: Call, request: pb.StartChildRequest) -> run_pb2.Run:
         """Start the child, or find it, and return it once it has ended. The caller cancels this if the run stops."""
-        scope = self._scope
         with self._waiting(call):
             await self._prepare(request.run.agent)
             await self._start(call, request)
@@ -60,58 +60,57 @@ class Waits:
                 # The cause may be a stop of this run that it has not heard of, or one from before its retry.
                 if (await self._start(call, request)).state in _FINAL:
                     break
-        if scope.latch.stop is not None:
+        if self._run.stop.is_set:
             raise asyncio.CancelledError
         return run
 
     @contextlib.contextmanager
     def _waiting(self, call: Call) -> Iterator[None]:
-        scope, executions = self._scope, self._nursery.executions
         self._note(call, pb.StoredRun())
-        executions.note_waiting(scope, True)
-        scope.recorder.activity(run_pb2.RUN_ACTIVITY_CHILD, +1)
+        self._held.note_waiting(self._run, True)
+        self._run.events.activity(run_pb2.RUN_ACTIVITY_CHILD, +1)
         try:
             yield
         except LeaseLost:
-            scope.latch.trip(Stop(None, 0))
+            self._run.stop.set(LEASE_LOST)
         finally:
             del self._children[call]
             self._review_soon()
-            executions.note_waiting(scope, bool(self._children))
-            scope.recorder.activity(run_pb2.RUN_ACTIVITY_CHILD, -1)
+            self._held.note_waiting(self._run, bool(self._children))
+            self._run.events.activity(run_pb2.RUN_ACTIVITY_CHILD, -1)
 
     async def _prepare(self, agent: str) -> None:
-        scope = self._scope
         # An agent of this config is served somewhere, if not at this instant.
-        if agent not in scope.settings.agents:
-            await self._nursery.graphs.require(agent)
+        if agent not in self._services.settings.agents:
+            await self._scheduler.require_agent(agent)
         # The child's id rests on its task's, which a crash would change unless the checkpoint has landed.
-        await wait(scope.committer.flush_checkpoints())
-        scope.in_family = True
-        await scope.part(FamilyShare).exchange(new_steps=True)
+        await self._run.checkpoints.flush()
+        share = self._services.per_run(FamilyShare).of(self._run)
+        share.in_family = True
+        await share.exchange(new_steps=True)
 
     async def _start(self, call: Call, request: pb.StartChildRequest) -> run_pb2.Run:
-        scope = self._scope
         try:
-            response = await scope.peers.runs.StartChild(request)
+            response = await self._services.peers.runs.StartChild(request)
         except ChildLimitReached as error:
-            raise ChildLimitReached(f"{error}; raise agents.{scope.agent.name}.max_children") from None
+            raise ChildLimitReached(f"{error}; raise agents.{self._run.agent.name}.max_children") from None
         if response.started:
             call.notice("child", f"started {request.run.agent} as run {request.run.id}")
-        if response.stop and (execution := self._nursery.executions.holding(scope)):
+        if response.stop and (execution := self._held.execution_of(self._run)):
             execution.obey(response.stop)
         return response.run
 
     async def _end_of(self, call: Call, run_id: str) -> run_pb2.Run:
-        nursery, ref = self._nursery, pb.RunRef(tenant=self._scope.claim.lease.tenant, run_id=run_id)
-        with nursery.executions.followers.follow(ref, events=False) as follower:
+        ref = pb.RunRef(tenant=self._run.tenant, run_id=run_id)
+        with self._held.followers.follow(ref, events=False) as follower:
             while not (follower.ended and follower.ended.HasField("output_json")):
                 follower.woken.clear()
-                stored = (await self._scope.peers.runs.ReadRun(pb.ReadRunRequest(run=ref, follower=nursery.holder))).run
+                request = pb.ReadRunRequest(run=ref, follower=self._held.holder)
+                stored = (await self._services.peers.runs.ReadRun(request)).run
                 self._note(call, stored)
                 if stored.run.state == run_pb2.RUN_STATE_SUCCEEDED:
                     with contextlib.suppress(Unavailable):
-                        return await nursery.reader.with_output(ref, stored, follower)
+                        return await self._scheduler.with_output(ref, stored, follower)
                 elif stored.run.state in _FINAL:
                     return stored.run
                 await wait_for(follower.woken, _POLL_SECONDS)
@@ -126,17 +125,17 @@ class Waits:
         self._changes += 1
         if not self._reviewing and self._release():
             self._reviewing = True
-            self._scope.bridge.tasks.spawn(self._review())
+            self._services.bridge.tasks.spawn(self._review())
 
     async def _review(self) -> None:
         """The graph gets a moment to start whatever comes next, and its own steps get to end."""
-        scope = self._scope
-        while scope.latch.stop is None and self._release():
+        while not self._run.stop.is_set and self._release():
             seen = self._changes
             await asyncio.sleep(_SETTLE_SECONDS)
             around = {outer for call in self._children for outer in call.enclosing()}
-            if seen == self._changes and scope.part(Steps).under_way <= around and (release := self._release()):
-                scope.latch.trip(Stop(release, PATIENCE))
+            under_way = self._services.per_run(RunSteps).of(self._run).under_way
+            if seen == self._changes and under_way <= around and (release := self._release()):
+                self._run.stop.set(Stop(release))
         self._reviewing = False
 
     def _release(self) -> pb.Release | None:
@@ -145,8 +144,8 @@ class Waits:
         if all(child.run.state == run_pb2.RUN_STATE_PAUSED for child in children):
             return _paused_with(children)
         # No checkpoint comes until the children end, and they go on without their parent. A write would be cut off.
-        if self._scope.latch.control.drain_reason and not any(map(_is_in_a_write, self._children)):
-            return pb.Release(state=run_pb2.RUN_STATE_QUEUED)
+        if self._run.stop.is_draining and not any(map(_is_in_a_write, self._children)):
+            return handed_back()
         return None
 
 

@@ -6,21 +6,22 @@ from stepwell._config.tools import ToolPolicy
 from stepwell.errors import WritesNotAcknowledged
 from stepwell.v1 import tool_pb2
 from stepwell.v1.checkpoint_pb2 import StoredCheckpoint, StoredWrite
-from stepwell.v1.journal_pb2 import JournalEntry, ReadCatalogRequest, ReadJournalRequest
+from stepwell.v1.journal_pb2 import JournalEntry, ReadCatalogRequest
 from stepwell_scheduler.peers import Peers
 from stepwell_scheduler.storage.checkpoints import CheckpointReader
 from stepwell_scheduler.storage.forgotten import ForgottenCall, may_have_written, read_forgotten, write_forgotten
-from stepwell_scheduler.storage.journal import writes_below
+from stepwell_scheduler.storage.journal import read_journal, writes_below
 from stepwell_scheduler.storage.records import COPIED_WRITES, FORGOTTEN, ROOT, last_write
 
 
-class WayBack:
-    """The way from a session's newest checkpoint to another."""
+class Rewind:
+    """Going back from a session's newest checkpoint to another, and the writes that the graph would forget by it."""
 
     def __init__(self, checkpoints: CheckpointReader, target: StoredCheckpoint, peers: Peers) -> None:
         self._checkpoints = checkpoints
         self._target = target
         self._peers = peers
+        self._entries: list[JournalEntry] | None = None
         self._accounted_for: set[str] = set()
         """The calls that the target knows of, and those that a later call has replayed."""
         self._idempotent: list[tool_pb2.ToolCall] = []
@@ -91,13 +92,15 @@ class WayBack:
         )
 
     async def _writes(self) -> list[JournalEntry]:
-        checkpoints = self._checkpoints
-        entries = list((await self._peers.journal.ReadJournal(ReadJournalRequest(session=checkpoints.session))).entries)
-        for copied in await checkpoints.decode(
-            [one.value for one in last_write(await checkpoints.get(ROOT), COPIED_WRITES)]
-        ):
-            entries[:0] = map(JournalEntry.FromString, copied)
-        return list(filter(may_have_written, entries))
+        """Give the session's calls that may have taken effect, with those that it inherited as a fork."""
+        if self._entries is None:
+            checkpoints = self._checkpoints
+            entries = list(await read_journal(self._peers, checkpoints.session))
+            inherited = last_write(await checkpoints.get(ROOT), COPIED_WRITES)
+            for copied in await checkpoints.decode([one.value for one in inherited]):
+                entries[:0] = map(JournalEntry.FromString, copied)
+            self._entries = list(filter(may_have_written, entries))
+        return self._entries
 
 
 async def declared_tools(peers: Peers, tenant: str, policies: Mapping[str, ToolPolicy]) -> set[str]:

@@ -7,7 +7,7 @@ from stepwell._serving.batch_channel import PATIENCE, BatchChannel
 
 
 class Forwarder:
-    """A servicer with any method."""
+    """A servicer that passes each of its RPCs on to another service."""
 
     def __init__(self, channel: BatchChannel) -> None:
         self._channel = channel

@@ -1,0 +1,26 @@
+"""What the protocols are given."""
+
+from dataclasses import dataclass
+
+from stepwell._serving.host import Host
+from stepwell_scheduler.app.agents import Agents
+from stepwell_scheduler.app.approvals import Approvals
+from stepwell_scheduler.app.graphs import Graphs
+from stepwell_scheduler.app.runs import Runs
+from stepwell_scheduler.app.sessions import Sessions
+from stepwell_scheduler.cluster.routing import Router
+from stepwell_scheduler.peers import Peers
+
+
+@dataclass(frozen=True, slots=True)
+class ApiDependencies:
+    """The operations that a scheduler offers its clients, and the parts that they are made of."""
+
+    host: Host
+    runs: Runs
+    sessions: Sessions
+    approvals: Approvals
+    agents: Agents
+    graphs: Graphs
+    router: Router
+    peers: Peers

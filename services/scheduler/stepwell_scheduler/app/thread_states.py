@@ -1,0 +1,86 @@
+"""Reads and edits a thread's state through its graph, with the tasks and interrupts that LangGraph's clients expect."""
+
+import contextlib
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from langchain_core.runnables import RunnableConfig
+
+from stepwell.errors import CheckpointNotFound, WrongRunState
+from stepwell.v1.run_pb2 import RUN_STATE_PAUSED
+from stepwell.v1.scheduler_pb2 import CancelRunRequest
+from stepwell.v1.session_pb2 import GraphState, UpdateStateRequest
+from stepwell_scheduler.app import pauses
+from stepwell_scheduler.app.client_call import ClientCall
+from stepwell_scheduler.app.end_users.view import PUBLIC_METADATA, View
+from stepwell_scheduler.app.history import SessionHistory
+from stepwell_scheduler.app.threads import Thread, metadata_of
+from stepwell_scheduler.engine.agents import Graph
+from stepwell_scheduler.engine.saver import address
+from stepwell_scheduler.engine.upgrades import subgraph_at
+from stepwell_scheduler.storage.records import ROOT
+
+T = TypeVar("T")
+
+
+class ThreadState(NamedTuple):
+    """What it takes to read a thread's states for one caller."""
+
+    graph: Graph
+    config: RunnableConfig
+    """It names the checkpoint that was asked for."""
+    view: View
+    head_id: str
+    interrupts: list[dict[str, Any]]
+    """Those that a resume can answer: Stepwell's own too, and none that an edit has dropped."""
+    to_json: Callable[[Any], bytes]
+
+
+async def read_states(
+    client: ClientCall,
+    session_id: str,
+    namespace: str,
+    checkpoint_id: str | None,
+    work: Callable[[ThreadState], Awaitable[T]],
+) -> T | None:
+    """Do the work on the graph loop, or give None if the thread has no checkpoint yet."""
+    session = await client.session(session_id)
+    history = SessionHistory(client.caller, session, client.api.peers, client.api.graphs)
+    if namespace != ROOT:
+        client.guard.grants.require("read_state", "read a subgraph's state")
+    checkpoints = await history.checkpoints()
+    if checkpoint_id and await checkpoints.get(namespace, checkpoint_id) is None:
+        raise CheckpointNotFound(f"thread {session.id!r} has no checkpoint {checkpoint_id!r:.80}")
+    if (head := await checkpoints.get(ROOT)) is None:
+        return None
+    await client.api.router.require_local(session.agent)
+    interrupts = await pauses.interrupts_of(client, (await Thread.of(client, session)).front)
+
+    async def read(graph: Graph, view: View) -> T:
+        if subgraph_at(graph, namespace) is None:
+            raise CheckpointNotFound(f"the graph has no subgraph at {namespace!r:.200} that LangGraph can see")
+        config, to_json = address(checkpoints, namespace, checkpoint_id), checkpoints.cache.values.shadows.to_json
+        return await work(ThreadState(graph, config, view, head.id, interrupts, to_json))
+
+    return await history.with_view(read)
+
+
+def check_history_filter(client: ClientCall, metadata: Mapping[str, Any]) -> None:
+    """A filter would reveal, by what it matches, metadata that the caller may not read."""
+    if metadata.keys() - PUBLIC_METADATA:
+        client.guard.grants.require("read_state", "search a history by a run's config")
+
+
+async def edit_state(client: ClientCall, request: UpdateStateRequest) -> GraphState:
+    """A thread that has had no run is edited by the graph that its metadata names."""
+    session = await client.session(request.session_id)
+    agent = "" if session.agent else str(metadata_of(session).get("graph_id") or "")
+    if agent:
+        await client.api.router.require_local(agent)
+    before = (await Thread.of(client, session)).front.run
+    made = await client.ask(client.api.sessions.update_state, request, first_agent=agent, guards_undeclared=True)
+    if before.state == RUN_STATE_PAUSED and not made.next_nodes:
+        # The edit has ended the graph, so no resume will come to end the run.
+        with contextlib.suppress(WrongRunState):
+            await client.ask(client.api.runs.cancel, CancelRunRequest(run_id=before.id))
+    return made

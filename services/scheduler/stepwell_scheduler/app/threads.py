@@ -1,0 +1,105 @@
+"""Threads. A thread is a session with its foremost run, and its metadata is the session's attributes."""
+
+import contextlib
+import json
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from stepwell.errors import CheckpointNotFound, RunNotFound, SessionExists, SessionNotFound, UnknownAgent
+from stepwell.v1 import run_pb2
+from stepwell.v1 import session_pb2 as pb
+from stepwell.v1.run_state_pb2 import StoredRun
+from stepwell_scheduler.app.client_call import ClientCall
+from stepwell_scheduler.app.segments import labels_of
+
+AGENT_KEYS = ("graph_id", "assistant_id")
+STATELESS = "stateless-"
+"""This begins the id of a thread that is deleted after its one run."""
+
+_STATUSES = {
+    run_pb2.RUN_STATE_QUEUED: "busy",
+    run_pb2.RUN_STATE_RUNNING: "busy",
+    run_pb2.RUN_STATE_PAUSED: "interrupted",
+    run_pb2.RUN_STATE_FAILED: "error",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Thread:
+    """A session, as LangGraph's clients know one."""
+
+    session: pb.Session
+    front: StoredRun = field(default_factory=StoredRun)
+    """Its active run, or else its last."""
+    config: dict[str, Any] = field(default_factory=dict)
+    """What that run's request gave as its config. `configurable` is left empty, since it may hold keys."""
+
+    @classmethod
+    async def of(cls, client: ClientCall, session: pb.Session) -> Self:
+        if run_id := session.active_run_id or session.last_run_id:
+            with contextlib.suppress(RunNotFound):
+                found = await client.read_run(run_id, with_labels=True)
+                config = labels_of(found, found.run.run.segment).get("config", {})
+                return cls(session, found.run, config | {"configurable": {}})
+        return cls(session)
+
+    @property
+    def status(self) -> str:
+        return _STATUSES.get(self.front.run.state, "idle")
+
+    async def values_json(self, client: ClientCall) -> str | None:
+        """Give None for a thread with no state that can be read. A list must outlast one's agent, or its deletion."""
+        if self.session.agent:
+            with contextlib.suppress(UnknownAgent, SessionNotFound):
+                request = pb.GetStateRequest(session_id=self.session.id)
+                return (await client.ask(client.api.sessions.state, request)).values_json
+        return None
+
+
+def metadata_of(session: pb.Session) -> dict[str, Any]:
+    attributes = {name: json.loads(one.value_json) for name, one in sorted(session.attributes.items())}
+    return attributes | (dict.fromkeys(AGENT_KEYS, session.agent) if session.agent else {})
+
+
+async def get_thread(client: ClientCall, id: str) -> Thread:
+    return await Thread.of(client, await client.session(id))
+
+
+async def create_thread(client: ClientCall, id: str, metadata: Mapping[str, Any], *, may_exist: bool) -> Thread:
+    """A backend that names a `user_id` in the metadata makes the thread that user's."""
+    request, owner = _setting(id or str(uuid.uuid4()), metadata), metadata.get("user_id")
+    if isinstance(owner, str) and not client.caller.end_user:
+        request.user_id = owner
+    try:
+        return await Thread.of(client, await client.ask(client.api.sessions.set_attributes, request, creates=True))
+    except SessionExists:
+        if not may_exist:
+            raise
+    return await get_thread(client, request.session_id)
+
+
+async def change_metadata(client: ClientCall, id: str, metadata: Mapping[str, Any]) -> pb.Session:
+    await client.session(id)
+    return await client.ask(client.api.sessions.set_attributes, _setting(id, metadata))
+
+
+async def copy_thread(client: ClientCall, id: str, acknowledged: Sequence[str]) -> Thread:
+    sessions, fork = client.api.sessions, pb.ForkSessionRequest(session_id=id, acknowledged_call_ids=acknowledged)
+    try:
+        made = await client.ask(sessions.fork, fork, guards_undeclared=True)
+    except CheckpointNotFound:
+        blank = await client.session(id)
+        twin = pb.SetAttributesRequest(session_id=str(uuid.uuid4()), attributes=blank.attributes, user_id=blank.user_id)
+        made = await client.ask(sessions.set_attributes, twin)
+    return await Thread.of(client, made)
+
+
+async def delete_thread(client: ClientCall, id: str) -> None:
+    await client.ask(client.api.sessions.delete, pb.DeleteSessionRequest(session_id=(await client.session(id)).id))
+
+
+def _setting(id: str, metadata: Mapping[str, Any]) -> pb.SetAttributesRequest:
+    attributes = {name: pb.Attribute(value_json=json.dumps(one, ensure_ascii=False)) for name, one in metadata.items()}
+    return pb.SetAttributesRequest(session_id=id, attributes=attributes)

@@ -1,0 +1,58 @@
+"""What differs between providers' chat models, as far as their public fields and replies show it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from stepwell_scheduler.imports import loaded_class
+
+LENGTH_STOPS = frozenset({"length", "max_tokens", "model_context_window_exceeded", "incomplete"})
+
+_STOP_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
+_FILTER_STOPS = frozenset({"content_filter", "content_filtered", "guardrail_intervened", "refusal", "safety"})
+_NATURAL_STOPS = frozenset(
+    {"stop", "end_turn", "stop_sequence", "completed", "tool_calls", "tool_use", "function_call"}
+)
+_OUTPUT_CAPS = ("max_completion_tokens", "max_tokens", "max_output_tokens", "max_new_tokens", "num_predict")
+
+
+def is_openai(model: object) -> bool:
+    """Say whether it uses OpenAI's SDK, as Azure's, DeepSeek's and xAI's models do too."""
+    return loaded_class("langchain_openai.chat_models.base", "BaseChatOpenAI") in type(model).__mro__
+
+
+def is_anthropic(model: object) -> bool:
+    return loaded_class("langchain_anthropic.chat_models", "ChatAnthropic") in type(model).__mro__
+
+
+def is_compatible_client(model: object) -> bool:
+    """Say whether it speaks a protocol that many servers imitate."""
+    return is_openai(model) or is_anthropic(model)
+
+
+def output_cap(model: Any, options: Mapping[str, Any]) -> int | None:
+    """Give the most tokens that a reply may have, if the call or the model says."""
+    caps = (source.get(name) for source in (options, vars(model)) for name in _OUTPUT_CAPS)
+    return next((cap for cap in caps if isinstance(cap, int) and cap > 0), None)
+
+
+def stop_reasons(reply: BaseMessage) -> set[str]:
+    return {str(reply.response_metadata[key]).lower() for key in _STOP_KEYS if reply.response_metadata.get(key)}
+
+
+def finish_reason(reply: BaseMessage) -> str:
+    """Why a reply ended, in OpenTelemetry's word if it has one. Empty if the provider does not say."""
+    reasons = stop_reasons(reply) - {"none"}
+    # OpenAI's Responses API calls a filtered reply "incomplete" too.
+    if reasons & _FILTER_STOPS or reply.response_metadata.get("incomplete_details") == {"reason": "content_filter"}:
+        return "content_filter"
+    if reasons & LENGTH_STOPS:
+        return "length"
+    if reasons & _NATURAL_STOPS:
+        return "tool_call" if getattr(reply, "tool_calls", None) else "stop"
+    return min(reasons, default="")
+
+
+def has_tool_calls(message: BaseMessage) -> bool:
+    return any(getattr(message, name, None) for name in ("tool_call_chunks", "tool_calls", "invalid_tool_calls"))

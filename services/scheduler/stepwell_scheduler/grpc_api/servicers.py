@@ -1,0 +1,131 @@
+"""The public gRPC services that a scheduler answers itself."""
+
+from collections.abc import AsyncIterator
+
+from stepwell._auth.principal import Principal
+from stepwell._serving.batch_channel import BatchChannel
+from stepwell.v1 import budget_pb2, key_pb2, tool_pb2, trace_pb2, usage_pb2, webhook_pb2
+from stepwell.v1 import scheduler_pb2 as runs
+from stepwell.v1 import session_pb2 as sessions
+from stepwell_scheduler.app.dependencies import ApiDependencies
+from stepwell_scheduler.grpc_api.forwarding import Forwarder
+
+
+class SchedulerServicer:
+    """Translates SchedulerService."""
+
+    def __init__(self, api: ApiDependencies) -> None:
+        self._runs = api.runs
+        self._agents = api.agents
+
+    async def SubmitRun(self, request: runs.SubmitRunRequest, caller: Principal) -> runs.SubmitRunResponse:
+        return runs.SubmitRunResponse(run=await self._runs.submit(request, caller))
+
+    async def GetRun(self, request: runs.GetRunRequest, caller: Principal) -> runs.GetRunResponse:
+        return runs.GetRunResponse(run=await self._runs.get(request, caller))
+
+    async def ListRuns(self, request: runs.ListRunsRequest, caller: Principal) -> runs.ListRunsResponse:
+        return await self._runs.search(request, caller)
+
+    async def WaitRun(self, request: runs.WaitRunRequest, caller: Principal) -> runs.WaitRunResponse:
+        return runs.WaitRunResponse(run=await self._runs.wait(request, caller))
+
+    def WatchRun(self, request: runs.WatchRunRequest, caller: Principal) -> AsyncIterator[runs.WatchRunResponse]:
+        return self._runs.watch(request, caller)
+
+    async def ResumeRun(self, request: runs.ResumeRunRequest, caller: Principal) -> runs.ResumeRunResponse:
+        return runs.ResumeRunResponse(run=await self._runs.resume(request, caller))
+
+    async def RetryRun(self, request: runs.RetryRunRequest, caller: Principal) -> runs.RetryRunResponse:
+        return runs.RetryRunResponse(run=await self._runs.retry(request, caller))
+
+    async def CancelRun(self, request: runs.CancelRunRequest, caller: Principal) -> runs.CancelRunResponse:
+        return runs.CancelRunResponse(run=await self._runs.cancel(request, caller))
+
+    async def PauseRun(self, request: runs.PauseRunRequest, caller: Principal) -> runs.PauseRunResponse:
+        return runs.PauseRunResponse(run=await self._runs.pause(request, caller))
+
+    async def GetRecording(self, request: runs.GetRecordingRequest, caller: Principal) -> runs.GetRecordingResponse:
+        return await self._runs.recording(request, caller)
+
+    async def GetRing(self, request: runs.GetRingRequest, caller: Principal) -> runs.GetRingResponse:
+        return await self._agents.ring(request, caller)
+
+
+class SessionServicer:
+    """Translates SessionService."""
+
+    def __init__(self, api: ApiDependencies) -> None:
+        self._sessions = api.sessions
+
+    async def GetSession(self, request: sessions.GetSessionRequest, caller: Principal) -> sessions.GetSessionResponse:
+        return sessions.GetSessionResponse(session=await self._sessions.get(request, caller))
+
+    async def ListSessions(
+        self, request: sessions.ListSessionsRequest, caller: Principal
+    ) -> sessions.ListSessionsResponse:
+        return await self._sessions.search(request, caller)
+
+    async def SetAttributes(
+        self, request: sessions.SetAttributesRequest, caller: Principal
+    ) -> sessions.SetAttributesResponse:
+        return sessions.SetAttributesResponse(session=await self._sessions.set_attributes(request, caller))
+
+    async def GetState(self, request: sessions.GetStateRequest, caller: Principal) -> sessions.GetStateResponse:
+        return sessions.GetStateResponse(state=await self._sessions.state(request, caller))
+
+    async def ListHistory(
+        self, request: sessions.ListHistoryRequest, caller: Principal
+    ) -> sessions.ListHistoryResponse:
+        return await self._sessions.history(request, caller)
+
+    async def UpdateState(
+        self, request: sessions.UpdateStateRequest, caller: Principal
+    ) -> sessions.UpdateStateResponse:
+        return sessions.UpdateStateResponse(state=await self._sessions.update_state(request, caller))
+
+    async def RollBackSession(
+        self, request: sessions.RollBackSessionRequest, caller: Principal
+    ) -> sessions.RollBackSessionResponse:
+        return sessions.RollBackSessionResponse(state=await self._sessions.roll_back(request, caller))
+
+    async def ForkSession(
+        self, request: sessions.ForkSessionRequest, caller: Principal
+    ) -> sessions.ForkSessionResponse:
+        return sessions.ForkSessionResponse(session=await self._sessions.fork(request, caller))
+
+    def ExportSession(
+        self, request: sessions.ExportSessionRequest, caller: Principal
+    ) -> AsyncIterator[sessions.ExportSessionResponse]:
+        return self._sessions.export(request, caller)
+
+    async def DeleteSession(
+        self, request: sessions.DeleteSessionRequest, caller: Principal
+    ) -> sessions.DeleteSessionResponse:
+        await self._sessions.delete(request, caller)
+        return sessions.DeleteSessionResponse()
+
+
+class ToolServicer(Forwarder):
+    """Passes ToolService on to the gateway, except that an approval is first checked against today's graph."""
+
+    def __init__(self, api: ApiDependencies, gateway: BatchChannel) -> None:
+        super().__init__(gateway)
+        self._approvals = api.approvals
+
+    async def DecideApproval(
+        self, request: tool_pb2.DecideApprovalRequest, caller: Principal
+    ) -> tool_pb2.DecideApprovalResponse:
+        return await self._approvals.decide(request, caller)
+
+
+def serve_grpc(api: ApiDependencies, state: BatchChannel, gateway: BatchChannel, observer: BatchChannel) -> None:
+    """Serve every public service, so that a client needs one address."""
+    api.host.serve(runs.DESCRIPTOR, "SchedulerService", SchedulerServicer(api))
+    api.host.serve(sessions.DESCRIPTOR, "SessionService", SessionServicer(api))
+    api.host.serve(tool_pb2.DESCRIPTOR, "ToolService", ToolServicer(api, gateway))
+    api.host.serve(trace_pb2.DESCRIPTOR, "TraceService", Forwarder(observer))
+    api.host.serve(budget_pb2.DESCRIPTOR, "BudgetService", Forwarder(state))
+    api.host.serve(key_pb2.DESCRIPTOR, "KeyService", Forwarder(state))
+    api.host.serve(usage_pb2.DESCRIPTOR, "UsageService", Forwarder(observer))
+    api.host.serve(webhook_pb2.DESCRIPTOR, "WebhookService", Forwarder(state))
