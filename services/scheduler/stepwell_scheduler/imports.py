@@ -27,7 +27,7 @@ def import_object(owner: str, name: str, root: Path) -> tuple[ModuleType, Any]:
 
 
 def load_model(owner: str, name: str, root: Path) -> BaseChatModel:
-    """A name for `init_chat_model`, or "file.py:name" of a chat model."""
+    """Make a chat model from a name for `init_chat_model`, or import one by "file.py:name"."""
     try:
         model = import_object(owner, name, root)[1] if ".py:" in name else init_chat_model(name)
     except ConfigError:

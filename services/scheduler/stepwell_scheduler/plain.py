@@ -27,7 +27,7 @@ _MAX_ERROR_CHARACTERS = 16_000
 
 
 def simplify(value: object) -> Any:
-    """One step towards JSON, for a value that JSON has no form of. One of an unknown type becomes its `str`."""
+    """Take one step towards JSON, for a value that JSON has no form of. One of an unknown type becomes its `str`."""
     try:
         return simplify_known(value)
     except TypeError:
@@ -35,7 +35,7 @@ def simplify(value: object) -> Any:
 
 
 def simplify_known(value: Any) -> Any:
-    """The same step, to the form that LangGraph's server gives. Raises TypeError for a value that has none."""
+    """Take that step to the form that LangGraph's server gives. Raises TypeError for a value that has none."""
     match value:
         case BaseModel():
             return value.model_dump(warnings=False)
@@ -77,7 +77,7 @@ def to_exact_json(value: object) -> bytes:
 
 
 def _has_no_number(value: Any) -> bool:
-    """Whether it holds a number that orjson writes as null."""
+    """Say whether it holds a number that orjson writes as null."""
     match value:
         case float() | Decimal():
             return not math.isfinite(value)

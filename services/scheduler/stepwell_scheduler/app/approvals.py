@@ -48,7 +48,7 @@ class Approvals:
         return response
 
     async def _paused_run(self, run_id: str, caller: Principal) -> ReadRunResponse | None:
-        """None too for a call from outside a run."""
+        """Give the run if it is paused. A call from outside a run has none."""
         request = ReadRunRequest(run=RunRef(tenant=caller.tenant, run_id=parse_run_id(run_id)), with_spec=True)
         try:
             found = await self._peers.runs.ReadRun(request)

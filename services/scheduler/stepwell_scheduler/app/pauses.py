@@ -60,7 +60,7 @@ async def interrupts_of(client: ClientCall, stored: StoredRun) -> list[dict[str,
 
 
 async def _is_passed(client: ClientCall, stored: StoredRun) -> bool:
-    """Whether an edit has stood in for the nodes that asked."""
+    """Say whether an edit has stood in for the nodes that asked."""
     session_id = stored.run.session_id
     with contextlib.suppress(CheckpointNotFound, SessionNotFound, UnknownAgent):
         head = await (await client.checkpoints(session_id)).get(ROOT)
@@ -74,7 +74,7 @@ async def _is_passed(client: ClientCall, stored: StoredRun) -> bool:
 
 
 async def own_interrupt(client: ClientCall, run: Run) -> dict[str, Any]:
-    """For a pause that is Stepwell's. An approval has the form of LangChain's HumanInTheLoopMiddleware."""
+    """Describe a pause of Stepwell's. An approval has the form of LangChain's HumanInTheLoopMiddleware."""
     if not (calls := await awaiting_approval(client, run)):
         return plain_interrupt(run)
     actions = [
@@ -113,7 +113,7 @@ async def awaiting_approval(client: ClientCall, run: Run) -> list[tool_pb2.ToolC
 
 
 def is_by_id(resume: Any) -> bool:
-    """As LangGraph tells a map of answers from one answer."""
+    """Tell a map of answers from one answer, as LangGraph does."""
     return isinstance(resume, dict) and bool(resume) and all(re.fullmatch("[0-9a-f]{32}", key) for key in resume)
 
 

@@ -88,7 +88,7 @@ class RunReader:
                     yield WatchRunResponse(events=events)
 
     async def _read_page(self, ref: RunRef, cursor: int) -> tuple[ReadRunResponse, list[run_pb2.Event]]:
-        """The events after the cursor, and a GAP if they do not follow on from it."""
+        """Give the events after the cursor, and a GAP if they do not follow on from it."""
         request = ReadRunRequest(run=ref, after_sequence=max(cursor, 0), follower=self._held.holder)
         page = await self._runs.ReadRun(request)
         last, stopped = page.run.last_sequence, page.run.run.state not in UNDER_WAY

@@ -83,7 +83,7 @@ class Rewind:
         return [*last_write(head, COPIED_WRITES), write_forgotten(self._checkpoints, forgotten.values())]
 
     async def copied_writes(self) -> list[StoredWrite]:
-        """What a fork must hold, so that going back in it is guarded as it is in its source."""
+        """Give what a fork must hold, so that going back in it is guarded as it is in its source."""
         entries = [entry.SerializeToString() for entry in await self._writes()]
         return (
             [StoredWrite(channel=COPIED_WRITES, value=self._checkpoints.cache.values.encode(entries))]

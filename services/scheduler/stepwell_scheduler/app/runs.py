@@ -182,7 +182,7 @@ class Runs:
                     yield shown
 
     async def _check_null_input(self, request: pb.SubmitRunRequest, caller: Principal) -> None:
-        """Here as well as in the run, since accepting it would end the chance to retry the run before."""
+        """Check here as well as in the run, since accepting it would end the chance to retry the run before."""
         checkpoints = await self._graphs.checkpoints(caller.tenant, ids.check_id("the session", request.session_id))
         if caller.end_user:
             own = SessionRef(tenant=caller.tenant, session_id=request.session_id, only_user_id=caller.end_user)

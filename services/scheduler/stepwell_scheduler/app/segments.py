@@ -49,7 +49,7 @@ def status_of(state: run_pb2.RunState.ValueType, reason: run_pb2.RunReason.Value
 
 
 def labels_of(found: ReadRunResponse, number: int) -> dict[str, Any]:
-    """What the request that opened a segment said of it. A segment that something else opened has its forerunner's."""
+    """Give what the request that opened a segment said of it. One that no request opened has its forerunner's."""
     latest = max((one for one in found.labels_json if one <= number), default=0)
     return json.loads(found.labels_json[latest]) if latest else {}
 
@@ -71,7 +71,10 @@ def describe(found: ReadRunResponse, number: int) -> dict[str, Any]:
 
 
 def _phases(found: ReadRunResponse, number: int) -> list[Any]:
-    """Counted from the end, since state keeps only the latest. A pause or a failure comes between two segments."""
+    """Give one segment's phases. A pause or a failure comes between two segments.
+
+    They are counted from the end, since state keeps only the latest.
+    """
     segment, own, later = found.run.run.segment, [], None
     for phase in reversed(found.run.phases):
         segment -= later == run_pb2.RUN_STATE_QUEUED and phase.state >= run_pb2.RUN_STATE_PAUSED

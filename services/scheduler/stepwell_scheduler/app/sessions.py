@@ -155,7 +155,7 @@ class Sessions:
         )
 
     def _foreign_agent(self, history: SessionHistory) -> str:
-        """The session's agent, if only another scheduler could read its state."""
+        """Give the session's agent, if only another scheduler could read its state."""
         return "" if history.session.agent in self._graphs.agents else history.session.agent
 
 

@@ -39,7 +39,7 @@ def encode(value: Any) -> Any:
 
 
 def lost(error: Unrestorable) -> Any:
-    """What stands for a value that could not be encoded."""
+    """Give what stands for a value that could not be encoded."""
     return _tagged("lost", str(error))
 
 
@@ -148,7 +148,7 @@ def _is_data(value: Any) -> bool:
 
 
 def _state_of(value: Any) -> Any:
-    """The items of a named tuple, or the attributes of an object that is nothing else."""
+    """Give the items of a named tuple, or the attributes of an object that is nothing else."""
     kind: Any = type(value)
     if isinstance(value, tuple):
         return list(value) if hasattr(kind, "_fields") else None

@@ -47,7 +47,7 @@ def of_result(result: Result, *, as_tree: bool) -> CallOutcome:
 
 
 def of_whole_result(result: Result, *, as_tree: bool) -> CallOutcome:
-    """As `of_result`, but it raises Unrestorable."""
+    """Do as `of_result` does, but raise Unrestorable for a result that cannot be made again."""
     data = exact.encode(list(result))
     if len(payload := _pack(data)) <= _SHARED_FROM_BYTES or not as_tree:
         return CallOutcome(result=payload)
@@ -125,12 +125,12 @@ def as_message(outcome: CallOutcome, tool: str, model_call_id: str) -> ToolMessa
 
 
 def message_in(result: Any) -> ToolMessage | None:
-    """The part of a tool's result that the model reads."""
+    """Give the part of a tool's result that the model reads."""
     return next(_tool_messages(result), None)
 
 
 def _tool_messages(value: Any) -> Iterator[ToolMessage]:
-    """The last first: a handoff's update holds the whole conversation, and its own result at the end."""
+    """Yield the last first: a handoff's update holds the whole conversation, and its own result at the end."""
     if isinstance(value, ToolMessage):
         yield value
     elif isinstance(value, Command):

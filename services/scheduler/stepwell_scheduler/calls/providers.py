@@ -42,7 +42,7 @@ def stop_reasons(reply: BaseMessage) -> set[str]:
 
 
 def finish_reason(reply: BaseMessage) -> str:
-    """Why a reply ended, in OpenTelemetry's word if it has one. Empty if the provider does not say."""
+    """Say why a reply ended, in OpenTelemetry's word if it has one. It is empty if the provider does not say."""
     reasons = stop_reasons(reply) - {"none"}
     # OpenAI's Responses API calls a filtered reply "incomplete" too.
     if reasons & _FILTER_STOPS or reply.response_metadata.get("incomplete_details") == {"reason": "content_filter"}:

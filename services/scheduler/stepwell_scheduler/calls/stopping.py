@@ -24,6 +24,6 @@ def fail(call: Call, reason: RunReason.ValueType, error: RunError) -> NoReturn:
 
 
 def refuse_if_stopped(call: Call) -> None:
-    """For a link that has waited, since a pause, a cancel or the loss of the lease may have come meanwhile."""
+    """A link calls this after a wait, since a pause, a cancel or the loss of the lease may have come meanwhile."""
     if call.run.stop.is_set:
         raise Refused

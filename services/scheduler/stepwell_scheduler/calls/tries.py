@@ -60,7 +60,7 @@ def begin_try(owner: object) -> None:
 
 
 def take_spare(count: Hashable, identity: Hashable) -> Work | None:
-    """The same work of an earlier try or, failing that, other work that had no effect and can give up its number."""
+    """Take the same work of an earlier try or, failing that, other work that had no effect, for its number."""
     with _lock:
         spare = [
             (stretch, work) for stretch in reversed(RETRYABLES.get()) for work in stretch.spare if work.count == count
@@ -90,7 +90,7 @@ def has_spare(count: Hashable) -> bool:
 
 
 def take_abandoned_write(fingerprint: str) -> str | None:
-    """The id of the same call in a subgraph or a task that an earlier try started, and that this one has not."""
+    """Give the id of the same call in a subgraph or a task that an earlier try started, and that this one has not."""
     with _lock:
         for work in (work for stretch in RETRYABLES.get() for work in stretch.spare if work.writes.get(fingerprint)):
             return work.writes[fingerprint].pop(0)

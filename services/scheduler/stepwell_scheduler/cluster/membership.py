@@ -61,7 +61,7 @@ class Membership:
         self._wake.set()
 
     async def refresh(self) -> Ring:
-        """The ring, as of a heartbeat that has yet to be answered."""
+        """Give the ring, as of a heartbeat that has yet to be answered."""
         asked = time.monotonic()
         try:
             async with asyncio.timeout(10):

@@ -13,7 +13,7 @@ _MAX_SHARE = 1.1
 
 @functools.lru_cache(maxsize=64)
 def assign(names: frozenset[str]) -> tuple[str, ...]:
-    """Each partition's owner, by rendezvous hashing with a cap on a member's share.
+    """Give each partition's owner, by rendezvous hashing with a cap on a member's share.
 
     Without the cap, 256 partitions are too few to even out among 16 members.
     """

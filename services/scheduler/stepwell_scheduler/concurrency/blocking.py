@@ -38,12 +38,12 @@ def run_blocking(work: Coroutine[Any, Any, T]) -> T:
 
 
 def is_blocking() -> bool:
-    """Whether this coroutine is driven by hand, for a sync caller, and so must not await an event loop."""
+    """Say whether this coroutine is driven by hand, for a sync caller, and so must not await an event loop."""
     return _driving.loop is asyncio._get_running_loop()
 
 
 def blocks_a_loop() -> bool:
-    """Whether a wait here would hold up an event loop, whose other tasks may be what it waits for."""
+    """Say whether a wait here would hold up an event loop, whose other tasks may be what it waits for."""
     return _driving.loop is not None and is_blocking()
 
 
@@ -55,7 +55,7 @@ async def wait(future: Future[T]) -> T:
 
 
 def shared_future() -> Future[Any]:
-    """A future that none of its waiters can cancel for the others."""
+    """Give a future that none of its waiters can cancel for the others."""
     future: Future[Any] = Future()
     future.set_running_or_notify_cancel()
     return future

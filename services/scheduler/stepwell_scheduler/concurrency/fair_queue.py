@@ -47,7 +47,7 @@ class FairQueue(Generic[T]):
         share.lanes[user, priority].append((since, item))
 
     def pop(self, now: float, *, urgent_only: bool = False) -> T | None:
-        """Urgent means a priority above 0."""
+        """Take the next item. An urgent one has a priority above 0."""
         tenant = next((name for name, share in self._tenants.items() if share.urgent or not urgent_only), None)
         if tenant is None:
             return None

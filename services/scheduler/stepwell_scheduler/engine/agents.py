@@ -60,7 +60,7 @@ class Agent:
         store: BaseStore,
         context: Any = None,
     ) -> AsyncIterator[Graph]:
-        """A graph that saves to Stepwell. A factory is called each time, and its context lasts as long as this one."""
+        """Give a graph that saves to Stepwell. A factory is called each time, and its context lasts as long."""
         async with contextlib.AsyncExitStack() as stack:
             graph = self._source
             if isinstance(graph, Factory):

@@ -101,7 +101,7 @@ LOAD_OR_SAVE_CHECKPOINT = (
 )
 MAKE_CHECKPOINT_ID = Hook(checkpoint_base, "uuid6"), Hook(_checkpoint, "uuid6")
 RUN_TASK = _hooks(_runner, "run_with_retry", "arun_with_retry")
-BEGIN_TASK_TRY = Hook(_retry, "_reset_interrupt_counter")
+BEGIN_TASK_RETRY = Hook(_retry, "_reset_interrupt_counter")
 RUN_TIMED_TASK_TRY = Hook(_retry, "_arun_with_timeout")
 WAIT_FOR_IDLE_TIMEOUT = Hook(_retry._TimedAttemptScope, "wait_for_idle_timeout")
 

@@ -44,7 +44,7 @@ _ACTING_BUILTINS = {"open", "exec", "eval", "__import__", "setattr", "getattr"}
 
 
 def preset_effect(tool: Any, policy: ToolPolicy) -> Effect:
-    """`write`, except for the built-in tools of deepagents that only change graph state or start a sub-agent."""
+    """Give `write`, except for the built-in tools of deepagents that only change graph state or start a sub-agent."""
     if policy.needs_gateway:
         return "write"
     function = getattr(tool, "func", None) or getattr(tool, "coroutine", None)
@@ -61,7 +61,7 @@ def preset_effect(tool: Any, policy: ToolPolicy) -> Effect:
 
 
 def only_delegates(tool: BaseTool) -> bool:
-    """Whether a tool's code shows no way to take effect but through graphs, models and other tools.
+    """Say whether a tool's code shows no way to take effect but through graphs, models and other tools.
 
     Any other library counts as a way, as do the standard library's I/O and each call that is not known to be harmless.
     """

@@ -51,7 +51,7 @@ class Factory:
         saver: BaseCheckpointSaver[Any],
         store: BaseStore,
     ) -> object:
-        """In the caller's own task, so that the graph sees the context variables that the factory sets."""
+        """Call the factory in the caller's own task, so that the graph sees the context variables that it sets."""
         config = compat.ensure_config(config)
         shared: dict[str, Any] = {
             "access_context": access,
@@ -80,7 +80,7 @@ class Factory:
 
 
 def _is_runtime(function: Callable[..., Any], annotation: object) -> bool:
-    """By its name, since a module often imports the type for type checkers alone. It may also have an alias for it."""
+    """Know the type by its name, since a module often imports it for type checkers alone, perhaps under an alias."""
     if isinstance(annotation, str):
         annotation = getattr(inspect.unwrap(function), "__globals__", {}).get(annotation.partition("[")[0], annotation)
     return bool(_RUNTIME_TYPE.search(str(annotation)))

@@ -25,7 +25,7 @@ _FRAMEWORK = {"langgraph", "langchain_core", "pydantic", "pydantic_core", "typin
 
 
 def tools_of(graph: Any) -> dict[str, BaseTool]:
-    """Those of its ToolNodes, in subgraphs too. A tool that a node calls by hand cannot be seen."""
+    """Give the tools of its ToolNodes, in subgraphs too. A tool that a node calls by hand cannot be seen."""
     tools: dict[str, BaseTool] = {}
     for part in (graph, *(subgraph for _, subgraph in graph.get_subgraphs(recurse=True))):
         for node in getattr(part, "nodes", {}).values():
@@ -66,7 +66,7 @@ def take_inventory(graph: Any, package: str) -> Inventory:
 
 
 def _reachable(walker: Walker, graph: Any) -> Iterator[tuple[str, Any]]:
-    """Each object, with the name of the first node that reaches it."""
+    """Give each object, with the name of the first node that reaches it."""
     graphs = [graph]
     for part in graphs:
         for name, node in part.nodes.items():
@@ -101,7 +101,7 @@ def _gap(walker: Walker, value: Any) -> str | None:
 
 
 def _is_plain(walker: Walker, value: Any) -> bool:
-    """Whether this is surely no model, and no way to reach a model or a tool."""
+    """Say whether this is surely no model, and no way to reach a model or a tool."""
     if BaseLanguageModel in (value if issubclass(type(value), type) else type(value)).__mro__:
         return False
     if walker.is_own(value):

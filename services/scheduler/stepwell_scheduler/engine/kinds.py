@@ -16,7 +16,7 @@ _ASSUMED_WINDOW = 32_000
 
 
 def build(name: str, agent: AgentSettings, settings: Settings) -> tuple[Any, AgentSettings]:
-    """The graph, and the agent's settings with its model named and memory on."""
+    """Give the graph, and the agent's settings with its model named and memory on."""
     owner = f"agent {name!r}"
     if not (model_name := agent.model or settings.model):
         raise ConfigError(f'{owner} has no model; give it one, such as model = "openai:gpt-5", or set STEPWELL_MODEL')

@@ -30,14 +30,14 @@ class Stream(Protocol):
         """Begin a try, and give its generator, sync or async."""
 
     def read(self, item: Any) -> tuple[str, bool]:
-        """An item's text, and whether it must wait for the chain's verdict, as a piece of a tool call must."""
+        """Give an item's text, and whether it must wait for the chain's verdict, as a piece of a tool call must."""
 
     def reply(self) -> BaseMessage | None: ...
 
     def items_of(self, reply: BaseMessage) -> Sequence[Any]: ...
 
     def deliver(self, item: Any) -> Any:
-        """The item, as the graph is about to read it."""
+        """Give the item, as the graph is about to read it."""
 
 
 async def generate(
@@ -62,7 +62,7 @@ async def generate(
 
 
 def _as_choice(choice: Any, reply: BaseMessage) -> Any:
-    """The choice, with the reply that the chain has left in its place."""
+    """Give the choice, with the reply that the chain has left in its place."""
     if choice and choice.message is reply:
         return choice
     return ChatGeneration(message=reply, generation_info=choice and choice.generation_info)

@@ -36,7 +36,7 @@ class Walker:
                 pending += self._references(value)
 
     def is_own(self, value: object) -> bool:
-        """Whether a module, a function, a class or an instance is defined in the project."""
+        """Say whether a module, a function, a class or an instance is defined in the project."""
         name = module_of(value)
         package = name.partition(".")[0]
         if package == self._package:
@@ -82,7 +82,7 @@ def module_of(value: Any) -> str:
 
 
 def words_in(function: FunctionType) -> set[str]:
-    """The names, attributes, keywords and strings in a function and in those that it defines."""
+    """Give the names, attributes, keywords and strings in a function and in those that it defines."""
     words: set[str] = set()
     for code in _code_of(function):
         constants = (one for some in code.co_consts for one in (some if isinstance(some, tuple) else [some]))
@@ -106,7 +106,7 @@ def _captured(function: FunctionType) -> list[Any]:
 
 
 def _named(function: FunctionType) -> list[Any]:
-    """The globals that a function names and the modules that it imports, with the members of those that it names."""
+    """Give the globals that a function names and the modules that it imports, with their members that it names."""
     names = {name for code in _code_of(function) for name in code.co_names}
     values = [function.__globals__.get(name) for name in sorted(names)] + list(_imports(function))
     entered: set[int] = set()

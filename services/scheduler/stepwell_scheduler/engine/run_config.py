@@ -81,7 +81,7 @@ def make_context(run: Run, spec: RunSpec) -> Any:
 
 
 def fit_context(schema: Any, run: Run, spec: RunSpec, config: RunnableConfig) -> Any:
-    """The context for a graph with this schema. A key outside the schema is dropped, and so is its copy in `config`."""
+    """Give the context for a graph with this schema. Any other key is dropped, and so is its copy in `config`."""
     fields = _fields_of(schema)
     # A graph with no schema may test whether it has been given a context at all.
     context = make_context(run if fields or spec.context_json or _configurable(spec) else Run(), spec)
@@ -126,7 +126,7 @@ def _user_alias(schema: Any) -> str | None:
 
 
 def _fields_of(schema: Any) -> dict[str, bool]:
-    """The keys that a context schema takes, each with whether it is required."""
+    """Give the keys that a context schema takes, each with whether it is required."""
     if is_typeddict(schema):
         return dict.fromkeys(schema.__annotations__, False)
     if isinstance(schema, type) and issubclass(schema, BaseModel):

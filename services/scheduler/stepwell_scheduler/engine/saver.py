@@ -185,7 +185,7 @@ class Saver(BaseCheckpointSaver[int], ABC):
         )
 
     def _unchanged(self, record: StoredCheckpoint, versions: ChannelVersions, new: ChannelVersions) -> dict[str, bytes]:
-        """The parent's refs of the channels that nothing has written to since."""
+        """Give the parent's refs of the channels that nothing has written to since."""
         id, parent = self._headers.get(record.namespace, (None, None))
         if parent is None or id != record.parent_id:
             return {}

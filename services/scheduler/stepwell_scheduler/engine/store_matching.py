@@ -16,7 +16,7 @@ _ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte
 
 
 def fields_test(wanted: dict[str, Any]) -> Test:
-    """A test of an object's fields, in which a missing one counts as null."""
+    """Give a test of an object's fields, in which a missing one counts as null."""
     tests = {name: _value_test(value) for name, value in wanted.items()}
     return lambda found: isinstance(found, dict) and all(test(found.get(name)) for name, test in tests.items())
 

@@ -47,7 +47,7 @@ async def check_compatible(
 
 
 def subgraph_at(graph: Graph, namespace: str) -> Graph | None:
-    """None for a graph that a node calls in a way that LangGraph cannot see beforehand."""
+    """Give the graph at a namespace, or None if a node calls it in a way that LangGraph cannot see beforehand."""
     path = "|".join(part.partition(":")[0] for part in namespace.split("|") if not part.isdigit())
     found = graph if namespace == ROOT else dict(graph.get_subgraphs(recurse=True)).get(path)
     return found if hasattr(found, "channels") else None  # type: ignore[return-value]

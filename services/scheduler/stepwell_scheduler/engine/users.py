@@ -43,6 +43,6 @@ def as_configurable(identity: Identity) -> dict[str, Any]:
 
 
 def acting_for(tenant: str, run: Run, spec: RunSpec) -> Principal:
-    """What a graph may do through `get_client()`: what its submitter may as a caller, and so never an approval."""
+    """Give what a graph may do through `get_client()`: what its submitter may as a caller, and so never an approval."""
     user = spec.submitter.user_id if spec.HasField("submitter") else run.user_id
     return Principal(tenant, user, Role.CALLER, claims_json=spec.submitter.claims_json, from_graph=True)

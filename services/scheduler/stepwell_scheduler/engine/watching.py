@@ -24,7 +24,7 @@ from stepwell_scheduler.storage import details
 
 
 def messages_handler(run: RunContext) -> BaseCallbackHandler:
-    """The callback handler for a run's graph. It makes `invoke` stream only if the run or its agent asks for that."""
+    """Give the callback handler for a run's graph. It makes `invoke` stream only if the run or its agent asks."""
     handler, forced = _Handler(run), run.agent.settings.models.stream
     if run.records_messages:
         details.note_messages_mode(run.events)
@@ -61,7 +61,7 @@ class _Quiet(BaseCallbackHandler):
 
 
 def _record_message(run: RunContext, part: tuple[tuple[str, ...], str, Any]) -> None:
-    """A node's message, a pushed one, or a piece of a model call inside another, which no guardrail sees."""
+    """Record a node's message, a pushed one, or a piece of a model call inside another, which no guardrail sees."""
     outer = CURRENT_CALL.get()
     guarded = isinstance(outer, ModelCall) and (outer.withheld or outer.withholds_calls)
     if run.records_messages and not (guarded or run.stop.is_sealed or SHARED_WORKER.get()):
@@ -84,7 +84,7 @@ class ReplyTap(BaseCallbackHandler):
         self._held: list[Any] = []
 
     def attach(self, callbacks: Any) -> BaseCallbackManager:
-        """A copy of a call's callbacks, with this one last."""
+        """Give a copy of a call's callbacks, with this one last."""
         if isinstance(callbacks, BaseCallbackManager):
             manager = callbacks.copy()
         else:
@@ -96,7 +96,7 @@ class ReplyTap(BaseCallbackHandler):
         return manager
 
     def take_over(self, run_manager: Any) -> None:
-        """For a call that LangChain has started already, once for all its tries."""
+        """Attach to a call that LangChain has started already, once for all its tries."""
         self._handler = _handler_among(run_manager.handlers)
         run_manager.handlers = [*(one for one in run_manager.handlers if not isinstance(one, ReplyTap)), self]
         if self._source is None:

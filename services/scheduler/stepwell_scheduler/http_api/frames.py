@@ -55,7 +55,7 @@ class _Draft(NamedTuple):
 
 
 def read_place(last_event_id: str) -> Place | None:
-    """None for an id that is not of Stepwell's making."""
+    """Read a `Last-Event-ID`, or give None for one that Stepwell did not make."""
     if last_event_id in ("", "-1", "0"):
         return START
     match = re.fullmatch(r"([0-9]{1,15})-([0-9])-([0-9]{1,9})", last_event_id)
@@ -116,7 +116,7 @@ class Frames:
         return Frame(place, event, orjson.Fragment(state)) if state else Frame(place, "gap", _EXPIRED.data)
 
     async def _events(self) -> AsyncGenerator[tuple[Event, Run | None], None]:
-        """Each with the run, if that has stopped since. An outage of state is waited out."""
+        """Yield each event, with the run if that has stopped since. An outage of state is waited out."""
         request = WatchRunRequest(run_id=self._segment.run_id, after_sequence=self._segment.after)
         while True:
             try:
@@ -237,7 +237,7 @@ class Frames:
         return [{"id": one.id, "value": json.loads(one.value_json)} for one in run.interrupts]
 
     async def _state(self, ref: bytes, *, whole: bool = False) -> bytes | None:
-        """None once retention or a rollback has dropped it."""
+        """Give a state as JSON, or None once retention or a rollback has dropped it."""
         if self._checkpoints is None or self._checkpoints.cache.size > _MEMORY_BYTES:
             self._checkpoints = await self._client.checkpoints(self._segment.session_id)
         with contextlib.suppress(CheckpointNotFound):

@@ -87,7 +87,7 @@ class Messages:
                 yield self._piece(namespace, message | {"id": id}, where | {"thread_id": self._thread_id})
 
     def so_far(self, id: str) -> list[Any]:
-        """The message that its chunks make. They are joined only now, since a client that rejoins skips most."""
+        """Give the message that its chunks make. They are joined only now, since a client that rejoins skips most."""
         first, *others = self._chunks[id]
         self._chunks[id] = [first + others if others else first]
         return [message_chunk_to_message(self._chunks[id][0])]

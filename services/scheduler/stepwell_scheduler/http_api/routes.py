@@ -122,6 +122,6 @@ def _refusal(error: StepwellError) -> Response:
 
 
 async def _unserved(request: Request) -> Response:
-    """Not 501, which the JavaScript SDK would try again."""
+    """Answer with 404 and not 501, which the JavaScript SDK would try again."""
     detail = f"Stepwell does not support {request.method} {request.scope['path']:.200}; docs/http.md lists what it does"
     return reply({"detail": detail, "code": "UNSUPPORTED"}, 404)

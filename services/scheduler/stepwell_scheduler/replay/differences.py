@@ -31,7 +31,7 @@ class Difference(NamedTuple):
 
 
 def essence(value: Any) -> Any:
-    """JSON values without what differs from run to run: messages' ids, what providers add to them, and files' times."""
+    """Leave out what differs from run to run: messages' ids, what providers add to them, and files' times."""
     if isinstance(value, list):
         return [essence(item) for item in value]
     if not isinstance(value, dict):
@@ -59,7 +59,7 @@ def first_difference(recorded: Any, current: Any, path: str = "") -> Difference 
 
 
 def excerpts(difference: Difference) -> tuple[str, str]:
-    """Both sides as JSON, from just before the first character that differs."""
+    """Give both sides as JSON, from just before the first character that differs."""
     old, new = (repr(one) if one is ABSENT else json.dumps(one, ensure_ascii=False) for one in difference[1:])
     start = max(len(os.path.commonprefix([old, new])) - _CONTEXT, 0)  # noqa: RUF071
     end = start + 5 * _CONTEXT

@@ -68,7 +68,7 @@ class Player:
         return next(map(self._tape.got, self._tape.unplayed([pb.EXCHANGE_KIND_SETTINGS])), {})
 
     def answers(self, interrupts: Sequence[Interrupt]) -> dict[str, Any]:
-        """By id, for the interrupts that have a recorded one."""
+        """Give the recorded answers to these interrupts, by id."""
         self._round += 1
         found, wanted = {}, pb.Exchange(kind=pb.EXCHANGE_KIND_ANSWER)
         for loosely in (False, True):

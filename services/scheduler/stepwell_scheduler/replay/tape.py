@@ -65,7 +65,7 @@ class Tape:
         return self._read(ref) if (ref := track.exchange.asked_ref) else ANYTHING
 
     def got(self, track: Track) -> Any:
-        """JSON values, or a CallOutcome."""
+        """Give JSON values, or a CallOutcome."""
         payload = blobs.whole_payload(self._nodes[track.exchange.got_ref], self._nodes)
         if payload.startswith(OUTCOME):
             return CallOutcome.FromString(payload[1:])
@@ -77,7 +77,7 @@ class Tape:
     def play(
         self, wanted: pb.Exchange, asked: Any, task: Hashable, visit: Hashable, *, loosely: bool = False
     ) -> tuple[Track | None, bool]:
-        """The track for a call and True; or else the track that was expected in its place, if any, and False.
+        """Give the track for a call and True; or else the track that was expected in its place, if any, and False.
 
         Parallel calls come in any order, so a call is found by what it asks. A task that runs again, as after an
         interrupt, gets again what it got before.
@@ -119,7 +119,7 @@ def _callee(exchange: pb.Exchange) -> Hashable:
 
 
 def _outline(value: Any) -> int:
-    """Equal for equal JSON values. Of a list it takes the length and the end, which is where conversations differ."""
+    """Hash a JSON value. Of a list it takes the length and the end, which is where conversations differ."""
     if isinstance(value, list):
         return hash((len(value), *map(_outline, value[-1:])))
     if isinstance(value, dict):

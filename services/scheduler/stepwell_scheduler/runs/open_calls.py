@@ -95,7 +95,7 @@ class OpenCalls:
 
 
 def _open_calls(messages: object, input_json: str) -> list[Any]:
-    """The last reply's calls that have no result, unless the new input brings one."""
+    """Give the last reply's calls that have no result, unless the new input brings one."""
     answered = set()
     for message in reversed(messages) if isinstance(messages, list) else ():
         if isinstance(message, dict) and "role" in message:

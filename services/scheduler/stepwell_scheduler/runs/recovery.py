@@ -39,7 +39,7 @@ async def drop_unreadable_checkpoint(run: RunContext) -> None:
 
 
 async def continuation(claim: Claim, checkpoints: CheckpointReader) -> Command[Any] | None:
-    """The graph's input. Anything but None or answers would change the task ids on which the journal depends.
+    """Give the graph's input. Anything but None or answers would change the task ids on which the journal depends.
 
     Answers go by interrupt id, which keeps None and {} apart from no answer. One that has been consumed is not sent
     again, since it would answer the node's next question.
@@ -106,7 +106,7 @@ async def is_at_unreported_breakpoint(graph: Graph, checkpoints: CheckpointReade
 
 
 async def abandoned_steps(claim: Claim, checkpoints: CheckpointReader, peers: Peers) -> list[str]:
-    """The steps that have shown watchers part of a reply, in tasks that are about to run again."""
+    """Give the steps that have shown watchers part of a reply, in tasks that are about to run again."""
     streamed: dict[str, set[str]] = {}
     request = ReadRunRequest(run=RunRef(tenant=claim.lease.tenant, run_id=claim.lease.run_id), after_sequence=0)
     while request.after_sequence < claim.run.last_sequence and (page := (await peers.runs.ReadRun(request)).events):

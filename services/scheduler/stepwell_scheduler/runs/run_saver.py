@@ -144,7 +144,7 @@ class RunSaver(Saver):
         self._stop.seal()
 
     def _is_last(self) -> bool:
-        """Whether the root graph's newest checkpoint triggers no node."""
+        """Say whether the root graph's newest checkpoint triggers no node."""
         updated = self._headers[ROOT][1].checkpoint.get("updated_channels")
         return updated is not None and compat.TASKS_CHANNEL not in updated and self.triggers.isdisjoint(updated)
 

@@ -13,7 +13,7 @@ from stepwell_scheduler.policies.guardrails.screening import Guardrails
 
 
 def with_breakpoints(graph: Graph, turn: Turn) -> Graph:
-    """On the graph itself, where recovery looks for them."""
+    """Put a turn's breakpoints on the graph itself, where recovery looks for them."""
     given = {"interrupt_before_nodes": turn.interrupt_before, "interrupt_after_nodes": turn.interrupt_after}
     changes = {name: "*" if "*" in nodes else list(nodes) for name, nodes in given.items() if nodes}
     return altered(graph, **changes).validate() if changes else graph

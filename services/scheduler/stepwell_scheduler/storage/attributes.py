@@ -94,14 +94,14 @@ def check_count(count: int) -> None:
 
 
 def encode(checkpoints: CheckpointReader, attributes: Mapping[str, Attribute]) -> bytes:
-    """The ref that a checkpoint records."""
+    """Give the ref that a checkpoint records."""
     return checkpoints.cache.values.encode(_pairs(attributes)) if attributes else b""
 
 
 async def as_of(
     checkpoints: CheckpointReader, record: StoredCheckpoint, *, with_changes: bool = False
 ) -> dict[str, Attribute]:
-    """The attributes at a checkpoint, or with what the graph changed before the next one."""
+    """Give the attributes at a checkpoint, or with what the graph changed before the next one."""
     ref = [record.attributes, *(one.value for one in record.writes if with_changes and one.channel == ATTRIBUTES)][-1]
     (pairs,) = await checkpoints.decode([ref]) if ref else [{}]
     return {name: Attribute(value_json=text, pinned=pinned) for name, (text, pinned) in pairs.items()}

@@ -28,7 +28,7 @@ class CheckpointReader:
         self.bridge = bridge
 
     async def get(self, namespace: str, id: str | None = None, *, read_ahead: int = 1) -> pb.StoredCheckpoint | None:
-        """The checkpoint with this id, or the namespace's latest."""
+        """Give the checkpoint with this id, or the namespace's latest."""
         cache = self.cache
         id = id or cache.latest.get(namespace, "")
         record = cache.records.get((namespace, id)) if id else None
@@ -49,7 +49,7 @@ class CheckpointReader:
         return cache.records[namespace, id] if page and page[0].id == id else None
 
     async def scan(self, namespace: str | None = None, from_id: str = "") -> AsyncIterator[pb.StoredCheckpoint]:
-        """Newest first within each namespace."""
+        """Yield the checkpoints, newest first within each namespace."""
         await self.flush()
         request = pb.ListCheckpointsRequest(session=self.session, namespace=namespace, from_id=from_id, page_size=20)
         while True:

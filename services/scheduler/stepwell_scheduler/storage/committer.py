@@ -136,7 +136,7 @@ class Committer:
         self._timer.set(self, seconds)
 
     def flush_checkpoints(self) -> Future[None]:
-        """As `flush`, but events alone are not worth a round trip."""
+        """Flush only if the draft holds a checkpoint or a write, since events alone are not worth a round trip."""
         with self._lock:
             if not self.draft.checkpoints:
                 return self._sent

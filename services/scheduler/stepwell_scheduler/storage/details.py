@@ -57,7 +57,7 @@ class ReplyWriter:
 
 
 def _template_of(chunk: BaseMessage) -> dict[str, Any] | None:
-    """None for a chunk with anything that two chunks' texts could not be joined under."""
+    """Give what a chunk has besides its text, or None if two chunks' texts could not be joined under that."""
     if not isinstance(chunk, AIMessageChunk) or chunk.name or chunk.additional_kwargs or chunk.chunk_position:
         return None
     if chunk.tool_call_chunks or chunk.usage_metadata or set(map(type, chunk.response_metadata.values())) - {str}:

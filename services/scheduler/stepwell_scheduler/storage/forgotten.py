@@ -36,7 +36,7 @@ def may_have_written(entry: JournalEntry) -> bool:
 async def read_forgotten(
     checkpoints: CheckpointReader, record: StoredCheckpoint | None, run_id: str
 ) -> list[ForgottenCall]:
-    """The list as the given run sees it."""
+    """Give the list as the given run sees it."""
     for write in last_write(record, FORGOTTEN):
         (calls,) = await checkpoints.decode([write.value])
         return [ForgottenCall(id, tool, fresh and write.task_id in ("", run_id)) for id, tool, fresh in calls]

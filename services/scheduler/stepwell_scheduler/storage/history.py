@@ -101,7 +101,7 @@ def _as_of(records: dict[str, StoredCheckpoint], id: str) -> StoredCheckpoint | 
 
 
 def _as_fork(record: StoredCheckpoint, id: str, root_writes: Sequence[StoredWrite]) -> StoredCheckpoint:
-    """The same state with the same parent, from which a DeltaChannel is rebuilt, and none of what came after."""
+    """Give the same state with the same parent, from which a DeltaChannel is rebuilt, and none of what came after."""
     header = read_header(record)
     header.checkpoint["ts"] = datetime.now(UTC).isoformat()
     header.metadata["source"] = "fork"

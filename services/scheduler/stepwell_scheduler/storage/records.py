@@ -48,8 +48,11 @@ def write_header(record: StoredCheckpoint, header: Header) -> None:
 
 
 def writes_of(record: StoredCheckpoint) -> list[StoredWrite]:
-    """In LangGraph's order. A repeated write changes nothing, unless it is an error, an interrupt, answers, or
-    the result of a `@task` that a retry has run again."""
+    """Give a checkpoint's writes in LangGraph's order.
+
+    A repeated write changes nothing, unless it is an error, an interrupt, answers, or the result of a `@task` that a
+    retry has run again.
+    """
     writes: dict[tuple[str, int], StoredWrite] = {}
     for write in record.writes:
         replaces = write.index < 0 or write.channel == RETURN
@@ -59,12 +62,12 @@ def writes_of(record: StoredCheckpoint) -> list[StoredWrite]:
 
 
 def last_write(record: StoredCheckpoint | None, channel: str) -> list[StoredWrite]:
-    """The last write to one of Stepwell's own channels, if there is one."""
+    """Give the last write to one of Stepwell's own channels, if there is one."""
     return [write for write in record.writes if write.channel == channel][-1:] if record else []
 
 
 def inherited_from(record: StoredCheckpoint | None) -> list[StoredWrite]:
-    """The writes that a checkpoint's child repeats."""
+    """Give the writes that a checkpoint's child repeats."""
     return [write for channel in (SUMMARIES, FORGOTTEN, COPIED_WRITES) for write in last_write(record, channel)]
 
 
@@ -73,5 +76,5 @@ def refs_of(record: StoredCheckpoint) -> list[bytes]:
 
 
 def outlives_its_task(namespace: str) -> bool:
-    """True of the root graph, and of a subgraph that keeps its own memory. Other namespaces hold a task's id."""
+    """This is true of the root graph, and of a subgraph with its own memory. Other namespaces hold a task's id."""
     return ":" not in namespace

@@ -31,11 +31,11 @@ class Shadow:
     trace_ref: bytes = b""
 
     def fits(self, message: BaseMessage) -> bool:
-        """Identity would miss a message that a node edited in place."""
+        """Compare the fields, since identity would miss a message that a node edited in place."""
         return message.__dict__ == self.fields and message.__pydantic_extra__ == self.extras
 
     def unchanged(self) -> BaseMessage | None:
-        """The message, if it still exists and is as it was."""
+        """Give the message, if it still exists and is as it was."""
         message = self.message()
         return message if message is not None and self.fits(message) else None
 
@@ -62,7 +62,7 @@ class Shadows:
         return shadow
 
     def of_all(self, value: object) -> list[Shadow] | None:
-        """For a list of messages alone. Each step passes over the whole conversation, so this has few calls an item."""
+        """Give a list's shadows, or None unless all are messages. It makes few calls, as each step passes over all."""
         if type(value) is not list:
             return None
         known, shadows = self._by_identity.get, []

@@ -224,7 +224,7 @@ class _Encoding:
 
 
 def _is_worth_splitting(value: dict[Any, Any]) -> bool:
-    """A state or an update is, since its values are those of channels."""
+    """Say whether each value should have a node, as those of a state or an update should, which are channels'."""
     has_conversation = (type(item) is list and item and isinstance(item[0], BaseMessage) for item in value.values())
     return (
         (len(value) <= _MAX_KEYS or (len(value) <= _MAX_CHANNELS and any(has_conversation)))

@@ -38,7 +38,7 @@ def note_lineage() -> None:
 
 
 def run_of(task: Task | None) -> ActiveRun | None:
-    """The run that a task belongs to. Any thread may ask."""
+    """Give the run that a task belongs to. Any thread may ask."""
     origin = getattr(task, _ORIGIN, None)
     active: ActiveRun | None = origin[1].get(ACTIVE_RUN) if origin else getattr(task, _DRIVES, None)
     return active
@@ -106,7 +106,7 @@ def _leave_run() -> None:
 
 
 def _lineage(task: Task | None) -> Iterator[Task]:
-    """The task and its makers, short of the one that drives the run."""
+    """Give the task and its makers, short of the one that drives the run."""
     while task and hasattr(task, _ORIGIN):
         yield task
         task = _maker_of(task)
@@ -117,7 +117,7 @@ def _maker_of(task: Task) -> Task | None:
 
 
 def _is_in_the_background(task: Task) -> bool:
-    """Whether it has outlived its maker, or nothing awaits it."""
+    """Say whether it has outlived its maker, or nothing awaits it."""
     maker, callbacks = _maker_of(task), getattr(task, "_callbacks", None) or ()
     return maker is None or maker.done() or not any(_awaits(callback) for callback, _ in callbacks)
 

@@ -18,14 +18,14 @@ _SOLE_CALL_OF: ContextVar[str] = ContextVar("stepwell_sole_call_of", default="")
 
 
 def is_sole_call(task_id: str) -> bool:
-    """Whether the task is a ToolNode's, and has one tool call to make."""
+    """Say whether the task is a ToolNode's, and has one tool call to make."""
     return _SOLE_CALL_OF.get() == task_id
 
 
 def instrument_retries() -> None:
     for hook in compat.RUN_TASK:
         hook.surround(_task)
-    compat.BEGIN_TASK_TRY.surround(lambda _: _try_of(_TASK.get()))
+    compat.BEGIN_TASK_RETRY.surround(lambda _: _try_of(_TASK.get()))
     for hook in compat.RUN_TOOL_MIDDLEWARE:
         hook.surround(lambda node, *_, **__: tries.retryable(node))
     for hook in compat.EXECUTE_TOOL:

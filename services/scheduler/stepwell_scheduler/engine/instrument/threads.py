@@ -31,12 +31,12 @@ def instrument_threads() -> None:
 
 
 def works_for(frame: FrameType, active: ActiveRun) -> bool:
-    """Whether this is the frame in which a pool's thread began some work of that run."""
+    """Say whether this is the frame in which a pool's thread began some work of that run."""
     return frame.f_code is _carry.__code__ and frame.f_locals["values"][ACTIVE_RUN] is active
 
 
 def _carry(values: dict[Any, Any], function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
-    """Stepwell's variables alone: with LangGraph's, a graph that the thread invokes would become a subgraph."""
+    """Set Stepwell's variables alone: with LangGraph's, a graph that the thread invokes would become a subgraph."""
     tokens = [variable.set(value) for variable, value in values.items()]
     try:
         return function(*args, **options)

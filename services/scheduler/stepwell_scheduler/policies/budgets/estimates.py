@@ -28,7 +28,7 @@ _reports: WeakKeyDictionary[SessionCache, dict[str, tuple[float, float]]] = Weak
 
 
 def estimate_request(call: ModelCall, messages: Sequence[BaseMessage] | None = None) -> int:
-    """The input tokens of a call, tool schemas included; or of the same call with other messages."""
+    """Give the input tokens of a call, tool schemas included; or of the same call with other messages."""
     counted = _count_input(call) if messages is None else _count_request(call, messages)
     last, ratio = _reports.get(call.run.checkpoints.cache, {}).get(model_name(call.model, call.options), (0, 1))
     # A small request's ratio is mostly the provider's fixed overhead, so it holds only in part for what is new.

@@ -39,8 +39,10 @@ class FamilyShare:
         self._numbers = itertools.count(1)
 
     async def exchange(self, *, new_steps: bool = False) -> ShareLimitsResponse:
-        """On the service loop, so that a higher number is a later reading. The reply's `others.steps` and both its
-        amounts spent include this run's earlier claims."""
+        """Record this run's share, and read the others'. It runs on the service loop, so a higher number is later.
+
+        The reply's `others.steps` and both its amounts spent include this run's earlier claims.
+        """
         claim, (spent, reserved) = self._claim, self._usage.read()
         # A step that was recorded ahead of its own question could make every run at the limit refuse its own.
         self._steps = len(self.counted) if new_steps else min(self._steps, len(self.counted))

@@ -34,7 +34,7 @@ class RunUsage:
         self._reserved: dict[object, Amount] = {}
 
     def read(self) -> tuple[Amount, Amount]:
-        """What is spent, and what is reserved."""
+        """Give what is spent, and what is reserved."""
         with self._lock:
             return self._spent, total(self._reserved.values())
 
@@ -56,7 +56,7 @@ class RunUsage:
         return refusal
 
     def charge(self, key: object, cost: Amount) -> Charge:
-        """In the place of what the key has reserved."""
+        """Charge a cost in the place of what the key has reserved."""
         with self._lock:
             self._reserved.pop(key, None)
             before, self._spent = self._spent, total([self._spent, cost])
@@ -69,14 +69,14 @@ class RunUsage:
         earlier: ShareLimitsResponse | None,
         family: ShareLimitsResponse | None,
     ) -> list[Budget]:
-        """The budgets that have passed their warning level with this charge, or since an earlier reading."""
+        """Give the budgets that have passed their warning level with this charge, or since an earlier reading."""
         before, after = self._balances(charge.before, terms, earlier), self._balances(charge.after, terms, family)
         return [
             now for then, now in zip(before, after, strict=True) if _is_past_warning(now) and not _is_past_warning(then)
         ]
 
     def _balances(self, spent: Amount, terms: BudgetTerms, family: ShareLimitsResponse | None) -> list[Budget]:
-        """The run's and the session's budgets, where they have a limit, if this claim has spent that much."""
+        """Give the run's and the session's budgets, where they have a limit, if this claim has spent that much."""
         elsewhere = map(to_amount, (family.others.spent, family.session_spent)) if family else self._at_claim
         budgets = []
         for limit, rest in zip((terms.run, terms.session), elsewhere, strict=True):

@@ -34,9 +34,9 @@ class Conversation:
         self._original = list(itertools.takewhile(asks.__getitem__, range(first, len(asks))[:_OPENING_MESSAGES]))
 
     def keys(self) -> list[bytes]:
-        """For each cut that leaves a group, a hash of what a summary reads before it.
+        """Give, for each cut that leaves a group, a hash of what a summary reads before it.
 
-        Without ids and the system prompt, which a graph may make anew for each call.
+        It leaves out ids and the system prompt, which a graph may make anew for each call.
         """
         keys, hash = [], hashlib.blake2b(digest_size=16)
         for group in self.groups:
@@ -47,7 +47,7 @@ class Conversation:
         return keys
 
     def kept(self, cut: int) -> Iterator[Group]:
-        """Before the cut: the original request and the key turns. The user's last message is left to the view."""
+        """Yield what stays before the cut: the original request and the key turns, but not the user's last message."""
         in_key_turn = False
         for index, group in enumerate(self.groups[:cut]):
             marked = any(message.additional_kwargs.get(KEY_MARK) for message in group)

@@ -25,7 +25,7 @@ class Summaries:
         self._loaded = False
 
     async def find(self, keys: Sequence[bytes]) -> tuple[int, str]:
-        """The last of the keys that has a summary, and its text."""
+        """Give the last of the keys that has a summary, and its text."""
         if not self._loaded:
             await self._load()
         with self._lock:
@@ -50,7 +50,7 @@ class Summaries:
             self._loaded = True
 
     def _worth_storing(self) -> list[tuple[bytes, str, str]]:
-        """Counted for each node, so that a crowd of sub-agents cannot push their parent's summary out."""
+        """Keep the newest few of each node, so that a crowd of sub-agents cannot push their parent's summary out."""
         counts: Counter[str] = Counter()
         newest_first = []
         for key, (node, text) in reversed(self._known.items()):

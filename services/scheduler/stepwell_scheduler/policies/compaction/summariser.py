@@ -41,7 +41,7 @@ class Summariser:
     """How long a summary should be."""
 
     def batches(self, groups: Sequence[Group]) -> Iterator[list[str]]:
-        """The groups as text, as many at a time as fit this model's window beside the summary and the answer."""
+        """Give the groups as text, as many at a time as fit this model's window beside the summary and the answer."""
         room = 0.85 * self.window - 2 * _SLACK * self.tokens - count_text(_INSTRUCTIONS)
         batch: list[str] = []
         size = 0.0

@@ -43,7 +43,7 @@ class View:
         return [*conversation.system, *self.pinned, *(with_short_result(one, self.result_tokens) for one in rest)]
 
     def sizes(self) -> list[float]:
-        """The tokens of each group after the cut."""
+        """Give the tokens of each group after the cut."""
         groups = self.conversation.groups[self.cut :]
         return [count_messages([with_short_result(one, self.result_tokens) for one in group]) for group in groups]
 

@@ -82,7 +82,7 @@ def in_both_forms(*detectors: Detector) -> Detector:
 
 
 def _clusters(text: str) -> Iterator[tuple[int, int]]:
-    """The stretches that may change, each of which can be normalised alone."""
+    """Give the stretches that may change, each of which can be normalised alone."""
     for run in _NOT_PLAIN.finditer(text):
         if _INVISIBLES.search(run[0]) or not unicodedata.is_normalized("NFKC", run[0]):
             start = run.start()

@@ -54,7 +54,7 @@ def regexes(sources: Iterable[str]) -> Detector:
 
 
 def keywords(phrases: Iterable[str]) -> Detector:
-    """Whole words in any case, with any white space between them."""
+    """Make a detector of whole words in any case, with any white space between them."""
     by_edges: dict[tuple[bool, bool], list[str]] = defaultdict(list)
     for phrase in sorted(phrases, key=len, reverse=True):
         if not (words := NormalForm(phrase).text.split()):

@@ -37,7 +37,7 @@ class Similarity:
                 yield span
 
     def scores(self, text: str) -> Iterator[tuple[Span, float]]:
-        """Each passage, with its cosine similarity to the nearest example."""
+        """Give each passage, with its cosine similarity to the nearest example."""
         normal, deadline = NormalForm(text), time.monotonic() + self._seconds
         passages = _passages(normal.text)
         for first in range(0, len(passages), _BATCH):

@@ -25,7 +25,7 @@ _RAW_CALLS = ("tool_calls", "function_call")
 
 
 def in_value(value: Any, edit: Edit) -> Any:
-    """Strings and whole numbers at any depth, but no keys."""
+    """Edit strings and whole numbers at any depth, but no keys."""
     match value:
         case str():
             return value if not value or (text := edit(value)) == value else text
@@ -52,7 +52,7 @@ def in_value(value: Any, edit: Edit) -> Any:
 
 
 def in_reply(reply: BaseMessage, edit: Edit) -> BaseMessage:
-    """What the model says and thinks, without its tool calls."""
+    """Edit what the model says and thinks, but not its tool calls."""
     extras, content = reply.additional_kwargs, _in_content(reply.content, edit, others=False)
     said = {key: in_value(extras[key], edit) for key in ("refusal", *_THOUGHTS) if key in extras}
     if content is not reply.content and "parsed" in extras:
@@ -61,7 +61,7 @@ def in_reply(reply: BaseMessage, edit: Edit) -> BaseMessage:
 
 
 def in_calls(reply: BaseMessage, edit_for: Callable[[str], Edit]) -> BaseMessage:
-    """The arguments of a reply's tool calls, in each of the places where a provider repeats them."""
+    """Edit the arguments of a reply's tool calls, in each of the places where a provider repeats them."""
     if not isinstance(reply, AIMessage):
         return reply
     calls, broken = (

@@ -29,7 +29,7 @@ class IdleClock:
         """Those of them that have reached their model or tool, and since when."""
 
     def read(self) -> float:
-        """The idle time in seconds. A call that hangs counts, even if a neighbour is waiting for its slot."""
+        """Give the idle time in seconds. A call that hangs counts, even if a neighbour is waiting for its slot."""
         with self._lock:
             now = self._advance()
             silent = (since for call, since in self._working.items() if call in self._waits)

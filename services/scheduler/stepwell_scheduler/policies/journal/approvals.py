@@ -30,7 +30,7 @@ def is_waiting_to_run(entry: JournalEntry) -> bool:
 
 
 def still_to_run(entries: Sequence[JournalEntry]) -> dict[str, JournalEntry]:
-    """The approved calls that the graph must ask for again, by id.
+    """Give the approved calls that the graph must ask for again, by id.
 
     A call inside a tool that will not be entered again, as after a person's verdict on it, ends with that tool.
     """
@@ -43,12 +43,12 @@ def still_to_run(entries: Sequence[JournalEntry]) -> dict[str, JournalEntry]:
 
 
 def differs(entry: JournalEntry, schema: str) -> bool:
-    """Whether the call was asked for under another schema."""
+    """Say whether the call was asked for under another schema."""
     return bool(schema) and entry.origin.schema_digest not in (b"", digest(schema))
 
 
 def mismatch(entry: JournalEntry, schema: str) -> str | None:
-    """Why a tool with this schema would not get the call's arguments as a person saw them."""
+    """Say why a tool with this schema would not get the call's arguments as a person saw them."""
     arguments = json.loads(entry.call.approval.edited_arguments_json or entry.call.arguments_json)
     if not differs(entry, schema) or not isinstance(arguments, dict):
         return None
@@ -61,7 +61,7 @@ def mismatch(entry: JournalEntry, schema: str) -> str | None:
 
 
 def passed_over(waiting: Mapping[str, JournalEntry], task_id: str) -> Stop | None:
-    """For a task that has finished: the stop, if an approved call was waiting in it, or in a subgraph of it."""
+    """Give the stop for a task that has finished while an approved call was waiting in it, or in a subgraph of it."""
     for entry in list(waiting.values()):
         if entry.origin.task_id == task_id or task_id in entry.origin.namespace:
             return incompatible(entry, "its node ended without making it; the tool or the node may have changed")

@@ -131,7 +131,7 @@ class JournalledCall:
         return self._pause(run_pb2.RUN_REASON_OUTCOME_UNKNOWN)
 
     def _replaces_a_write(self) -> bool:
-        """Whether an earlier try of a chain or a middleware called this tool in a way that this try has not."""
+        """Say whether an earlier try of a chain or a middleware called this tool in a way that this try has not."""
         return tries.has_spare(self._key.work.count)
 
     async def _read_approvals(self, adopts: bool) -> None:

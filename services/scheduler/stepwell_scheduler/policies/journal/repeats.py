@@ -35,7 +35,7 @@ class RepeatGuard:
         self._asked_about: set[str] = set()
 
     async def forgotten(self) -> list[ForgottenCall]:
-        """Those of the session, and those that a child run has been told of."""
+        """Give the session's forgotten calls, and those that a child run has been told of."""
         if self._forgotten is None:
             checkpoints, inherited = self._checkpoints, self._claim.spec.lineage.forgotten_calls
             own = await read_forgotten(checkpoints, await checkpoints.get(ROOT), self._claim.lease.run_id)
@@ -71,7 +71,7 @@ class RepeatGuard:
                 return
 
     def _earlier_key(self, call: tool_pb2.ToolCall) -> str:
-        """The idempotency key of the same call, if the run redoes one."""
+        """Give the idempotency key of the same call, if the run redoes one."""
         same = (
             one.id
             for one in self._forgotten or ()
@@ -81,7 +81,7 @@ class RepeatGuard:
         return next((key for key in keys if self._replays.setdefault(key, call.id) == call.id), "")
 
     async def _sees_an_edit(self, call: ToolCall) -> bool:
-        """Whether the tool is given the graph's state, and the run has done more than go back and start again."""
+        """Say whether the tool is given the graph's state, and the run has done more than go back and start again."""
         if all(isinstance(value, str) and value == call.model_call_id for value in call.injected.values()):
             return False
         spec, checkpoints = self._claim.spec, self._checkpoints
@@ -92,7 +92,7 @@ class RepeatGuard:
         return True
 
     def _match(self, call: tool_pb2.ToolCall) -> ForgottenCall | None:
-        """The forgotten call with these arguments, or else one for which nobody has approved a stand-in."""
+        """Give the forgotten call with these arguments, or else one for which nobody has approved a stand-in."""
         assert self._forgotten is not None and self._journal is not None
         repeats = [one for one in self._journal.values() if one.origin.repeats_call_id]
         approved = [one for one in repeats if self._is_approved(one.call.id)]
@@ -116,7 +116,7 @@ class RepeatGuard:
         return self._entry(id).call.approval.state == tool_pb2.APPROVAL_STATE_APPROVED
 
     def _entry(self, id: str) -> pb.JournalEntry:
-        """Blank for a call of another session: a fork's source, or a child."""
+        """Give a blank entry for a call of another session: a fork's source, or a child."""
         return (self._journal or {}).get(id) or pb.JournalEntry()
 
     async def _outcome_of(self, call: ToolCall, id: str) -> pb.CallOutcome | None:

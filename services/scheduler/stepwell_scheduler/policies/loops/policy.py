@@ -69,7 +69,7 @@ class _History:
         self.latest.update(round.results)
 
     def is_near_limit(self, round: _Round) -> bool:
-        """Whether only one more round like this one fits."""
+        """Say whether only one more round like this one fits."""
         if (passes := max(self.repeats.values(), default=0)) < _MIN_REPEATS:
             return False
         first_pass = self.steps / passes
@@ -168,7 +168,7 @@ def _end_round(call: ModelCall, actions: _RunActions) -> None:
 
 
 def _with_note(messages: list[BaseMessage], note: str) -> list[BaseMessage]:
-    """On the last result, since providers differ on what may follow one."""
+    """Add the note to the last result, since providers differ on what may follow one."""
     if not messages or not isinstance(last := messages[-1], ToolMessage):
         return [*messages, HumanMessage(note)]
     old = last.content

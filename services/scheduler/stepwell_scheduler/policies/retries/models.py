@@ -70,7 +70,7 @@ def load_fallbacks(agent: AgentSpec, settings: Settings) -> list[BaseChatModel]:
 
 
 def retries_for(model: Any, configured: int | None) -> int:
-    """By default, as many as the model was given, or none where its SDK's own stay on and would multiply them."""
+    """By default a model gets as many as it was given, or none if its SDK's own stay on and would multiply them."""
     own = getattr(model, "max_retries", None)
     if configured is not None or not isinstance(own, int):
         return _DEFAULT_RETRIES if configured is None else configured

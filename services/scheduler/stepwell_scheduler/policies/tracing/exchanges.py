@@ -127,5 +127,5 @@ def as_spec(given: dict[str, Any]) -> RunSpec:
 
 
 def _is_plain(result: Any) -> bool:
-    """Whether its JSON, which its step holds anyway, is enough to make it again."""
+    """Say whether its JSON, which its step holds anyway, is enough to make it again."""
     return type(result) is str or (type(result) is ToolMessage and result.artifact is None)
