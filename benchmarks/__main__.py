@@ -1,4 +1,4 @@
-"""Measures Stepwell and its peers in one sitting. docs/performance.md has the method."""
+"""Measures Stepwell and its peers in one sitting. docs/reference/performance.md has the method."""
 
 import argparse
 import json
@@ -28,7 +28,9 @@ def main():
             COMMANDS[options.command](sitting)
         report.show(results := report.gather(sitting))
         if options.scale < 1:
-            print(f"\nThis was a trial at {options.scale:g} of full size, which settles no target.")
+            print(
+                f"\nThis was a trial at {options.scale:g} of full size, so do not compare it with the published figures."
+            )
         if folder:
             report.save(results, folder / f"{options.command}.json")
             print(f"\nSaved in {folder}")

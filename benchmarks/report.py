@@ -14,7 +14,6 @@ import psutil
 
 from benchmarks.figures import growth, spread, summarise
 from benchmarks.systems import ROOT
-from benchmarks.targets import judge
 
 _COLUMNS = {
     "cpu_ms_a_step": "CPU ms/step",
@@ -37,7 +36,6 @@ def gather(sitting):
         "repeats": max(len(taken) for by in samples.values() for taken in by.values()),
         "systems": sitting.systems,
         "figures": figures,
-        "targets": judge(figures),
         **({"memory_mb_over_time": sitting.memory_over_time} if sitting.memory_over_time else {}),
     }
 
@@ -59,9 +57,6 @@ def show(results):
         _table([name, *map(number, sizes[2::3]), f"{growth(sizes):.2f}"] for name, sizes in series.items())
     print("\nDurability")
     _table([name, about["durability"]] for name, about in results["systems"].items())
-    if any(target["measured"] is not None for target in results["targets"]):
-        print("\nTargets")
-        _table(map(_target, results["targets"]))
 
 
 def save(results, path):
@@ -82,17 +77,6 @@ def _heading(figure):
 
 def _cell(figure):
     return number(figure["median"]) + (f" ({abs(spread(figure)):.0%})" if spread(figure) else "")
-
-
-def _target(target):
-    what = _heading(target["figure"])
-    return [
-        target["section"],
-        f"{what}, times {target['peer']}'s" if target["peer"] else what,
-        f"{target['relation']} {target['bound']:g}",
-        "-" if target["measured"] is None else number(target["measured"]),
-        target["verdict"],
-    ]
 
 
 def _table(rows):

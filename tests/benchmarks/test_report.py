@@ -31,14 +31,13 @@ def test_cpu_is_summed_over_processes_before_its_median_is_taken(results):
     assert spread(cpu) == 0.5
 
 
-def test_a_target_is_met_missed_or_not_measured(results, capsys):
+def test_the_report_gives_each_median_with_its_spread(results, capsys):
     report.show(results)
 
-    assert [line.split(None, 1)[1].split() for line in capsys.readouterr().out.splitlines()[-4:-1]] == [
-        ["CPU", "ms/step,", "times", "postgres's", "at", "most", "0.5", "1.33", "missed"],
-        ["runs/s,", "times", "postgres's", "at", "least", "2", "2", "met"],
-        ["runs/s,", "times", "langgraph-dev's", "at", "least", "2", "-", "not", "measured"],
-    ]
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()]
+
+    assert ["postgres", "3", "50", "(100%)"] in rows
+    assert ["stepwell", "4", "(50%)", "100", "(50%)"] in rows
 
 
 def test_the_chart_draws_the_saved_medians_to_scale(results, tmp_path):
