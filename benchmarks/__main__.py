@@ -28,9 +28,7 @@ def main():
             COMMANDS[options.command](sitting)
         report.show(results := report.gather(sitting))
         if options.scale < 1:
-            print(
-                f"\nThis was a trial at {options.scale:g} of full size, so do not compare it with the published figures."
-            )
+            print(f"\nThis was a trial at {options.scale:g} of full size, unlike the published figures.")
         if folder:
             report.save(results, folder / f"{options.command}.json")
             print(f"\nSaved in {folder}")

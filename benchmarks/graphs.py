@@ -3,11 +3,14 @@
 import asyncio
 import secrets
 import time
+from typing import Annotated, TypedDict
 
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import tool
+from langgraph.channels.delta import DeltaChannel
 from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.graph.message import _messages_delta_reducer
 
 from stepwell.testing import ScriptedChatModel, tool_call
 
@@ -52,10 +55,17 @@ async def answer(state):
     return {"messages": [await _talker.ainvoke(state["messages"])]}
 
 
+class DeltaState(TypedDict):
+    """LangGraph's own recipe for storing only each step's new messages, with its default snapshot frequency."""
+
+    messages: Annotated[list, DeltaChannel(_messages_delta_reducer)]
+
+
 lean = _rounds(delay=0)
 slow = _rounds(delay=0.2)
 guarded = create_agent(ScriptedChatModel([*(tool_call("fetch", page=n) for n in range(ROUNDS)), "Done."]), [fetch])
 long = StateGraph(MessagesState).add_node(answer).add_edge(START, "answer").compile()
+long_delta = StateGraph(DeltaState).add_node(answer).add_edge(START, "answer").compile()
 
 
 def _words(messages):

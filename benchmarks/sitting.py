@@ -1,4 +1,4 @@
-"""The measurements, each a command. A repeat gives every system a turn, so that a slow spell falls on them all."""
+"""The measurements, each a command. A repeat gives every system a turn, so that a slow period falls on them all."""
 
 import sys
 from collections import defaultdict
@@ -27,6 +27,16 @@ class Sitting:
         """One session of 500 turns, on Stepwell and on Postgres."""
         for system in ("postgres", "stepwell"):
             self.samples["long"][system].append(self._measure(system, workloads.long_session, turns=self._of(500, 10)))
+
+    def storage(self):
+        """The size of that session, also on Postgres with a DeltaChannel. It needs no idle machine."""
+        for label, system, agent in [
+            ("postgres", "postgres", "long"),
+            ("postgres, DeltaChannel", "postgres", "long_delta"),
+            ("stepwell", "stepwell", "long"),
+        ]:
+            sample = self._measure(system, workloads.long_session, turns=self._of(500, 10), agent=agent)
+            self.samples["storage"][label].append({"stored_mb": sample["stored_mb"]})
 
     def streaming(self):
         """The first token's delay, and the CPU for each token with 200 streams."""

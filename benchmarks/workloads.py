@@ -90,12 +90,12 @@ async def each_workload(system, names, scale):
     return {name: await measure(system, WORKLOADS[name], scale) for name in names}
 
 
-async def long_session(system, turns):
+async def long_session(system, turns, agent="long"):
     await system.prepare(1)
-    await timed_run(system, "long", str(uuid.uuid4()), 2)
+    await timed_run(system, agent, str(uuid.uuid4()), 2)
     await meter.settled_cpu_seconds(system.servers)
     session, before = str(uuid.uuid4()), await system.stored_bytes()
-    latencies = [await timed_run(system, "long", session, 2 * turn) for turn in range(1, turns + 1)]
+    latencies = [await timed_run(system, agent, session, 2 * turn) for turn in range(1, turns + 1)]
     await meter.settled_cpu_seconds(system.servers)
     return {
         "first_turns_ms": median(latencies[:10]),
