@@ -35,7 +35,7 @@ def test_the_readme_installs_from_a_checkout():
     assert (ROOT / recipe("make check-install")[0]).is_file()
 
 
-@pytest.mark.parametrize("line", snippet("docs/reliability.md", "make chaos").splitlines())
+@pytest.mark.parametrize("line", snippet("docs/reference/reliability.md", "make chaos").splitlines())
 def test_the_chaos_trial_takes_these_options(line, tmp_path, monkeypatch):
     """A trial takes minutes. tests/chaos runs a short one."""
     python, flag, module, *options = recipe(line.replace("/tmp/", f"{tmp_path}/"))
@@ -51,16 +51,16 @@ def test_the_chaos_trial_takes_these_options(line, tmp_path, monkeypatch):
 
 def test_the_image_is_built_from_a_file_that_exists_and_extended_by_its_tag():
     """These need a container engine. tests/deploy reads both Dockerfiles, and builds the image's wheel."""
-    *command, _, file, _, tag, context = shlex.split(snippet("docs/deploy.md", "docker build"))
+    *command, _, file, _, tag, context = shlex.split(snippet("docs/guides/deploy.md", "docker build"))
 
     assert (command, context) == (["docker", "build"], ".")
     assert (ROOT / file).is_file()
-    assert snippet("docs/deploy.md", "COPY requirements.txt").startswith(f"FROM {tag}\n")
+    assert snippet("docs/guides/deploy.md", "COPY requirements.txt").startswith(f"FROM {tag}\n")
 
 
 def test_compose_is_asked_for_a_service_that_it_has():
     """This needs a container engine. tests/deploy makes the key and completes the run, on local processes."""
-    block = snippet("docs/deploy.md", "compose.yaml up")
+    block = snippet("docs/guides/deploy.md", "compose.yaml up")
     (file,) = set(re.findall(r"--file (\S+)", block))
 
     subprocess.run(["bash", "-n", "-c", block], check=True)
@@ -69,7 +69,7 @@ def test_compose_is_asked_for_a_service_that_it_has():
 
 def test_kubectl_is_asked_for_objects_and_ports_that_the_manifests_have():
     """This needs pods that run. tests/deploy makes the key and completes the run, on local processes."""
-    block = snippet("docs/deploy.md", "port-forward")
+    block = snippet("docs/guides/deploy.md", "port-forward")
     files = (ROOT / "deploy/k8s/base").glob("*.yaml")
     objects = [one for file in files for one in yaml.safe_load_all(file.read_text()) if "metadata" in one]
     specs = {(one["kind"], one["metadata"]["name"]): one.get("spec") for one in objects}

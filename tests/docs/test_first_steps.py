@@ -46,7 +46,7 @@ def test_the_readme_runs_a_new_project(terminal, capsys):
     *_, answered = terminal.run(snippet("README.md", "stepwell init").local({"pip install /path/to/stepwell": ""}))
     with terminal.inside():
         snippet("README.md", "import Client").execute()
-    snippet("docs/testing.md", "def test_").execute()["test_it_says_where_an_order_is"](terminal.deployment)
+    snippet("docs/guides/testing.md", "def test_").execute()["test_it_says_where_an_order_is"](terminal.deployment)
 
     assert answered.out.strip() == capsys.readouterr().out == "Order 7 has shipped, and arrives on Friday."
 
@@ -56,17 +56,19 @@ def test_a_langgraph_project_moves_across(terminal):
     shutil.copy(ROOT / "examples/support/support.py", folder / "agent.py")
     (folder / "langgraph.json").write_text('{"dependencies": ["."], "graphs": {"agent": "./agent.py:graph"}}')
 
-    checked, _ = terminal.run(snippet("docs/migrating.md", "stepwell check").local())
+    checked, _ = terminal.run(snippet("docs/start/migrating.md", "stepwell check").local())
     url = {"http://127.0.0.1:8123": terminal.deployment.http}
     with terminal.inside():
-        graph = snippet("docs/migrating.md", "RemoteGraph(").execute(url)["graph"]
+        graph = snippet("docs/start/migrating.md", "RemoteGraph(").execute(url)["graph"]
 
     assert "look_up_order" in checked.out
     assert "is shipped" in texts(graph.invoke(saying("Where is order 7?")))[-1]
 
     subprocess.run([ROOT / "scripts/install.sh", "langgraph_sdk"], check=True)
     (folder / "node_modules").symlink_to(ROOT / ".tools/langgraph-sdk/node_modules")
-    (folder / "chat.mjs").write_text(CHAT.replace("SNIPPET", snippet("docs/migrating.md", "useStream(").local(url)))
+    (folder / "chat.mjs").write_text(
+        CHAT.replace("SNIPPET", snippet("docs/start/migrating.md", "useStream(").local(url))
+    )
     path = {"PATH": f"{os.environ['PATH']}:{ROOT / '.tools/node/bin'}"}
     shown = subprocess.check_output(["node", "chat.mjs"], cwd=folder, env=path, text=True, timeout=60)
 
@@ -105,7 +107,7 @@ def scrape_every_service(checkout):
     # The shipped config first scrapes within 15 s.
     deploy = shutil.copytree(ROOT / "deploy/prometheus", checkout.folder / "deploy/prometheus").parent
     (config := deploy / "prometheus/prometheus.yml").write_text(config.read_text().replace("15s", "1s"))
-    block = snippet("docs/monitoring.md", "prometheus --config")
+    block = snippet("docs/guides/monitoring.md", "prometheus --config")
     script = block.local({"PATH/TO/deploy": shlex.quote(str(deploy)), "127.0.0.1:9090": address})
 
     def scraped():

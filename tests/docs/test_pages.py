@@ -14,8 +14,8 @@ from tests.docs.pages import BLOCKS, ROOT, blocks_in, snippet
 
 CONFIGS = [block for block in BLOCKS if block.language == "toml"]
 DRAWINGS = [
-    snippet("docs/architecture.md", "| scheduler  |"),
-    snippet("docs/architecture.md", "model: latch >"),
+    snippet("docs/internals/architecture.md", "| scheduler  |"),
+    snippet("docs/internals/architecture.md", "model: latch >"),
 ]
 
 
@@ -69,7 +69,7 @@ def test_the_manual_names_every_command_and_option():
             yield f"`{path}{name}"
             yield from words(child, f"{path}{name} ")
 
-    manual = (ROOT / "docs" / "cli.md").read_text()
+    manual = (ROOT / "docs/reference/cli.md").read_text()
 
     known = set(words(typer.main.get_command(app), ""))
 

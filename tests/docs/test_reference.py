@@ -24,11 +24,11 @@ from tests.support.waiting import until
 
 SHIPPED = "Order 7 (copper kettle) is shipped, and due on Friday."
 MODULES = {
-    "billing.py": snippet("docs/agents.md", "create_pipeline("),
-    "clerk.py": snippet("docs/hosted-tools.md", "create_agent("),
-    "research.py": snippet("docs/child-runs.md", "arun_agent("),
-    "rivals.py": snippet("docs/guardrails.md", "def mentions_a_rival"),
-    "shop_tools.py": snippet("docs/hosted-tools.md", "def refund"),
+    "billing.py": snippet("docs/guides/agents.md", "create_pipeline("),
+    "clerk.py": snippet("docs/guides/hosted-tools.md", "create_agent("),
+    "research.py": snippet("docs/guides/child-runs.md", "arun_agent("),
+    "rivals.py": snippet("docs/guides/guardrails.md", "def mentions_a_rival"),
+    "shop_tools.py": snippet("docs/guides/hosted-tools.md", "def refund"),
 }
 
 
@@ -56,13 +56,13 @@ def shop(tmp_path_factory, receiver):
     for name, block in MODULES.items():
         (folder / name).write_text(block.local())
     with (folder / "stepwell.toml").open("a") as config:
-        config.write(snippet("docs/hosted-tools.md", "shop_tools.py:refund").local())
-        config.write(snippet("docs/budgets.md", "[budgets.run]").local({"my-finetune": "scripted"}))
+        config.write(snippet("docs/guides/hosted-tools.md", "shop_tools.py:refund").local())
+        config.write(snippet("docs/guides/budgets.md", "[budgets.run]").local({"my-finetune": "scripted"}))
         hooks = {"https://ops.example.com": receiver.url, "http://app:8000": receiver.url}
-        config.write(snippet("docs/webhooks.md", "[webhooks]").local(hooks) + "retries = 0\n")
+        config.write(snippet("docs/guides/webhooks.md", "[webhooks]").local(hooks) + "retries = 0\n")
     with OpenAIServer(gpt) as api, Terminal(folder, **api.env) as terminal:
-        terminal.run(snippet("docs/webhooks.md", "export ").local())
-        terminal.run(snippet("docs/access.md", "stepwell dev").local())
+        terminal.run(snippet("docs/guides/webhooks.md", "export ").local())
+        terminal.run(snippet("docs/guides/access.md", "stepwell dev").local())
         yield terminal
 
 
@@ -88,7 +88,7 @@ def test_keys_are_made_listed_and_revoked(shop, client):
     def anns():
         return next(key for key in client.api_keys() if key.user == "ann")
 
-    made, listed, _ = shop.run(snippet("docs/access.md", "keys revoke").local(), KEY=lambda: anns().id)
+    made, listed, _ = shop.run(snippet("docs/guides/access.md", "keys revoke").local(), KEY=lambda: anns().id)
 
     assert shop.env["STEPWELL_API_KEY"] != shop.env["STEPWELL_AUTH__SECRET"]
     assert "acme" in listed.out and "admin" in listed.out
@@ -99,9 +99,9 @@ def test_keys_are_made_listed_and_revoked(shop, client):
 def test_both_clients_and_the_langgraph_sdk_get_the_answer(shop, client, capsys, monkeypatch):
     monkeypatch.setenv("LANGGRAPH_API_KEY", shop.env["STEPWELL_API_KEY"])
 
-    snippet("docs/client.md", "with Client()").execute()
-    snippet("docs/client.md", "with AsyncClient()").execute()
-    snippet("docs/http.md", "get_sync_client").execute({"http://127.0.0.1:8123": shop.deployment.http})
+    snippet("docs/guides/client.md", "with Client()").execute()
+    snippet("docs/guides/client.md", "with AsyncClient()").execute()
+    snippet("docs/reference/http.md", "get_sync_client").execute({"http://127.0.0.1:8123": shop.deployment.http})
 
     printed = capsys.readouterr().out
     assert printed.count(SHIPPED) == 3
@@ -111,15 +111,15 @@ def test_both_clients_and_the_langgraph_sdk_get_the_answer(shop, client, capsys,
 def test_a_run_takes_text_a_file_or_a_secret(shop, client):
     (shop.folder / "question.json").write_text(json.dumps(saying("Where is order 7?")))
 
-    streamed, detached = shop.run(snippet("docs/cli.md", "@question.json").local())
-    (with_secret,) = shop.run(snippet("docs/tools.md", "--secret").local())
+    streamed, detached = shop.run(snippet("docs/reference/cli.md", "@question.json").local())
+    (with_secret,) = shop.run(snippet("docs/guides/tools.md", "--secret").local())
 
     assert streamed.out.strip() == with_secret.out.strip() == SHIPPED
     assert texts(client.run(detached.out.strip()).wait(60).output)[-1] == SHIPPED
 
 
 def test_the_last_line_of_each_deployment_guide_runs_the_agent(shop):
-    for block in snippet("docs/deploy.md", "port-forward"), snippet("docs/deploy.md", "compose.yaml up"):
+    for block in snippet("docs/guides/deploy.md", "port-forward"), snippet("docs/guides/deploy.md", "compose.yaml up"):
         (answered,) = shop.run(block.splitlines()[-1])
 
         assert answered.out.strip() == SHIPPED
@@ -127,13 +127,13 @@ def test_the_last_line_of_each_deployment_guide_runs_the_agent(shop):
 
 def test_a_deployment_is_benchmarked(shop):
     # A tenth of the runs, for time.
-    (report,) = shop.run(snippet("docs/performance.md", "stepwell bench").local({"--runs 200": "--runs 20"}))
+    (report,) = shop.run(snippet("docs/reference/performance.md", "stepwell bench").local({"--runs 200": "--runs 20"}))
 
     assert report.out.startswith("20 of 20 runs succeeded")
 
 
 def test_a_fact_is_pinned_and_a_turn_is_marked(client):
-    snippet("docs/memory.md", "key_turn").execute(client=client)
+    snippet("docs/guides/memory.md", "key_turn").execute(client=client)
 
     *_, marked, _ = client.run(next(client.runs(session="s1")).id).wait(60).output["messages"]
 
@@ -145,8 +145,8 @@ def test_budgets_are_changed_and_usage_is_reported(shop, client):
     client.submit("support", saying("Where is order 7?"), session="s1", user="ann").wait(60)
     until(lambda: list(client.usage(["run"], user="ann", session="s1")))
 
-    _, shown, raised, cleared, _ = shop.run(snippet("docs/budgets.md", "stepwell budgets").local())
-    by_agent, by_day, by_run = shop.run(snippet("docs/budgets.md", "stepwell usage").local())
+    _, shown, raised, cleared, _ = shop.run(snippet("docs/guides/budgets.md", "stepwell budgets").local())
+    by_agent, by_day, by_run = shop.run(snippet("docs/guides/budgets.md", "stepwell usage").local())
 
     assert "s1" in shown.out
     assert ("month" in raised.out, "month" in cleared.out) == (True, False)
@@ -178,7 +178,7 @@ def test_hosted_calls_are_approved_with_an_edit_and_rejected(shop, client):
     def next_call():
         return until(lambda: [call.id for call in run.calls() if call.state == "AWAITING_APPROVAL"])[0]
 
-    listed, *_ = shop.run(snippet("docs/tools.md", "approvals list").local(), RUN=run.id, CALL=next_call)
+    listed, *_ = shop.run(snippet("docs/guides/tools.md", "approvals list").local(), RUN=run.id, CALL=next_call)
     results = " ".join(texts(ended(run).output))
 
     assert run.id in listed.out
@@ -189,7 +189,7 @@ def test_approvals_are_decided_over_http(shop, client):
     with get_sync_client(url=shop.deployment.http, api_key=shop.env["STEPWELL_API_KEY"]) as sdk:
         thread = sdk.threads.create()["thread_id"]
         (asked,) = sdk.runs.wait(thread, "clerk", input=saying("Refund 7 7 7"))["__interrupt__"]
-        answer = json.loads(snippet("docs/http.md", '"decisions"'))
+        answer = json.loads(snippet("docs/reference/http.md", '"decisions"'))
         results = " ".join(texts(sdk.runs.wait(thread, "clerk", command={"resume": {asked["id"]: answer}})))
 
     assert '"refunded":90.0' in results and "Too much" in results and '"refunded":5.0' in results
@@ -197,7 +197,7 @@ def test_approvals_are_decided_over_http(shop, client):
 
 def test_a_tool_is_registered_called_and_removed(shop, client):
     with Site() as site:
-        block = snippet("docs/hosted-tools.md", "tools register")
+        block = snippet("docs/guides/hosted-tools.md", "tools register")
         _, called, _ = shop.run(block.local({"https://shop.example.com": site.url}))
 
     assert (called.out.strip(), [request.target for request in site.requests]) == ("ok", ["/stock/kettle"])
@@ -210,13 +210,13 @@ def test_a_webhook_has_the_body_shown_is_signed_and_is_sent_again(shop, client, 
     (failed,) = until(lambda: [one for one in client.webhooks() if one.url.endswith("/down")])
     del receiver.answers["/down"]
 
-    listed, _ = shop.run(snippet("docs/webhooks.md", "webhooks retry").local(), WEBHOOK=failed.id)
+    listed, _ = shop.run(snippet("docs/guides/webhooks.md", "webhooks retry").local(), WEBHOOK=failed.id)
     (delivery,) = until(lambda: receiver.about(run.id, "/down")[1:])
-    check = snippet("docs/webhooks.md", ".verify(")
+    check = snippet("docs/guides/webhooks.md", ".verify(")
     given = {"secret": shop.env["STEPWELL_WEBHOOKS__SECRET"], "headers": delivery.headers}
     event, shown = (
         check.execute(body=delivery.body, **given)["event"],
-        json.loads(snippet("docs/webhooks.md", '"data"')),
+        json.loads(snippet("docs/guides/webhooks.md", '"data"')),
     )
 
     assert failed.id in listed.out
@@ -234,7 +234,7 @@ def test_a_run_is_found_read_and_replayed(shop, client):
     run.wait(60)
     until(lambda: len(run.trace().steps) == 3)
 
-    found, told, traced, replayed = shop.run(snippet("docs/traces.md", "stepwell runs").local(), RUN=run.id)
+    found, told, traced, replayed = shop.run(snippet("docs/guides/traces.md", "stepwell runs").local(), RUN=run.id)
 
     assert run.id in found.out
     assert SHIPPED in told.out and "You are a shop's support agent" in traced.out
@@ -249,7 +249,9 @@ def test_an_incident_shows_its_divergence_and_becomes_a_test(shop, client, tmp_p
     until(lambda: not run.trace().missing_steps)
     (tmp_path / "tests").mkdir()
     shop.run(f"stepwell replay {run.id} --save {tmp_path}/tests/order-7.recording")
-    regression = snippet("docs/traces.md", "import replay").execute()["test_the_refund_of_order_7_no_longer_crashes"]
+    regression = snippet("docs/guides/traces.md", "import replay").execute()[
+        "test_the_refund_of_order_7_no_longer_crashes"
+    ]
 
     def edit(module, old, new):
         """Each version has a name of its own, since this process keeps what it has imported."""
@@ -259,7 +261,7 @@ def test_an_incident_shows_its_divergence_and_becomes_a_test(shop, client, tmp_p
     with Terminal(tmp_path) as today, today.inside():
         edit("refunder_tenth.py", '"amount": amount', '"amount": amount // 10')
         (diverged,) = today.run("stepwell replay tests/order-7.recording --against-current", statuses=(1,))
-        assert diverged.out == snippet("docs/traces.md", "Diverged after")
+        assert diverged.out == snippet("docs/guides/traces.md", "Diverged after")
 
         edit("refunder_unfixed.py", "", "")
         with pytest.raises(AssertionError):
@@ -278,9 +280,11 @@ def export_a_span(terminal):
 def test_the_variables_of_opentelemetry_reach_each_kind_of_receiver(terminal):
     terminal.env["LANGFUSE_AUTH"] = "cGs6c2s="
     with otlp.Receiver() as collector:
-        terminal.run(snippet("docs/traces.md", ":4317").local({"http://collector:4317": collector.grpc_url}))
+        terminal.run(snippet("docs/guides/traces.md", ":4317").local({"http://collector:4317": collector.grpc_url}))
         export_a_span(terminal)
-        terminal.run(snippet("docs/traces.md", "langfuse").local({"https://langfuse.example.com": collector.http_url}))
+        terminal.run(
+            snippet("docs/guides/traces.md", "langfuse").local({"https://langfuse.example.com": collector.http_url})
+        )
         export_a_span(terminal)
 
     ((path, headers),) = collector.posts
@@ -290,6 +294,6 @@ def test_the_variables_of_opentelemetry_reach_each_kind_of_receiver(terminal):
 
 
 def test_the_scripted_model_calls_a_tool(capsys):
-    snippet("docs/testing.md", "ScriptedChatModel(").execute()
+    snippet("docs/guides/testing.md", "ScriptedChatModel(").execute()
 
     assert "'name': 'order_status', 'args': {'number': 7}" in capsys.readouterr().out

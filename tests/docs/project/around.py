@@ -1,4 +1,4 @@
-"""A graph around the node of docs/child-runs.md."""
+"""A graph around the node of docs/guides/child-runs.md."""
 
 from typing import TypedDict
 
