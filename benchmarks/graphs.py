@@ -55,17 +55,21 @@ async def answer(state):
     return {"messages": [await _talker.ainvoke(state["messages"])]}
 
 
-class DeltaState(TypedDict):
-    """LangGraph's own recipe for storing only each step's new messages, with its default snapshot frequency."""
+def _with_deltas(**options):
+    """The graph `long`, on LangGraph's channel that stores only each step's new messages."""
 
-    messages: Annotated[list, DeltaChannel(_messages_delta_reducer)]
+    class State(TypedDict):
+        messages: Annotated[list, DeltaChannel(_messages_delta_reducer, **options)]
+
+    return StateGraph(State).add_node(answer).add_edge(START, "answer").compile()
 
 
 lean = _rounds(delay=0)
 slow = _rounds(delay=0.2)
 guarded = create_agent(ScriptedChatModel([*(tool_call("fetch", page=n) for n in range(ROUNDS)), "Done."]), [fetch])
 long = StateGraph(MessagesState).add_node(answer).add_edge(START, "answer").compile()
-long_delta = StateGraph(DeltaState).add_node(answer).add_edge(START, "answer").compile()
+long_delta = _with_deltas()
+long_delta_sparse = _with_deltas(snapshot_frequency=1000)
 
 
 def _words(messages):

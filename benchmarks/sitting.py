@@ -33,6 +33,7 @@ class Sitting:
         for label, system, agent in [
             ("postgres", "postgres", "long"),
             ("postgres, DeltaChannel", "postgres", "long_delta"),
+            ("postgres, DeltaChannel of 1000", "postgres", "long_delta_sparse"),
             ("stepwell", "stepwell", "long"),
         ]:
             sample = self._measure(system, workloads.long_session, turns=self._of(500, 10), agent=agent)
