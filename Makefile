@@ -3,7 +3,7 @@
 INSTALLED := .venv/installed
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test test-slow test-lowest test-deploy lint stubs constraints bench chaos test-model check-install redis bytecode
+.PHONY: demo test test-slow test-lowest test-deploy lint stubs reference constraints bench chaos test-model check-install redis bytecode
 
 demo: redis
 	.venv/bin/python examples/demo.py
@@ -34,9 +34,13 @@ lint: $(INSTALLED)
 	.venv/bin/mypy
 	.venv/bin/lint-imports --no-cache
 	scripts/check_protos.sh
+	.venv/bin/python scripts/make_reference.py --check
 
 stubs: $(INSTALLED)
 	scripts/make_stubs.sh
+
+reference: $(INSTALLED)
+	.venv/bin/python scripts/make_reference.py
 
 # `make constraints ARGS=--upgrade` moves the pins; without it, only what pyproject.toml forces changes.
 constraints: | .venv/bin/uv
