@@ -6,6 +6,9 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[2]
+TUTORIAL = "docs/start/tutorial.md"
+# Their blocks are signatures, and `make lint` checks them against the source.
+_GENERATED = (ROOT / "docs/reference/python.md", ROOT / "docs/reference/grpc.md")
 
 _NOT_OURS = re.compile(r"https?://[^\s\"']+|\b(?:5005[1-4]|812[34]|9090|6379)\b")
 
@@ -14,6 +17,8 @@ class Block(str):
     page: str
     line: int
     language: str
+    file: str
+    """The name under which a reader saves it, if the fence gives one after the language."""
 
     @property
     def place(self):
@@ -38,7 +43,8 @@ def blocks_in(page, markdown):
     for token in MarkdownIt().parse(markdown):
         if token.type == "fence":
             block = Block(token.content)
-            block.page, block.line, block.language = page, token.map[0] + 1, token.info.strip().partition(" ")[0]
+            block.page, block.line = page, token.map[0] + 1
+            block.language, _, block.file = token.info.strip().partition(" ")
             yield block
 
 
@@ -46,7 +52,7 @@ BLOCKS = [
     block
     for pattern in ("README.md", "docs/**/*.md", "examples/**/README.md")
     for path in sorted(ROOT.glob(pattern))
-    if "node_modules" not in path.parts
+    if "node_modules" not in path.parts and path not in _GENERATED
     for block in blocks_in(path.relative_to(ROOT).as_posix(), path.read_text())
 ]
 

@@ -43,14 +43,18 @@ class Ending(NamedTuple):
 class Terminal(contextlib.ExitStack):
     """It keeps its folder and its exported variables from one script to the next.
 
-    `stepwell dev` takes free ports, and runs as `deployment` until the terminal closes.
+    `stepwell dev` takes free ports, and runs as `deployment` until the terminal closes or starts it again.
+    `printed` is what the last script printed, without the standard error of its `stepwell` commands.
     """
 
     def __init__(self, folder, **variables):
         super().__init__()
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(_DEVELOPERS_OWN)}
-        self.env = inherited | {"PWD": str(folder)} | variables
+        # A reader has activated the environment that Stepwell is in.
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        self.env = inherited | {"PWD": str(folder), "PATH": path} | variables
         self.deployment = None
+        self.printed = ""
 
     @property
     def folder(self):
@@ -76,7 +80,8 @@ class Terminal(contextlib.ExitStack):
                 except BaseException:
                     shell.kill()
                     raise
-            assert shell.returncode == 0, (notes / "printed").read_text()
+            self.printed = (notes / "printed").read_text()
+            assert shell.returncode == 0, self.printed
             assert not (missing := notes / "not_found").exists(), missing.read_text()
             self.env = _read_environment(notes)
         return endings
@@ -99,6 +104,8 @@ class Terminal(contextlib.ExitStack):
     def _stepwell(self, words):
         with self.inside():
             if words == ["dev"]:
+                if self.deployment:
+                    self.deployment.__exit__()
                 self.deployment = self.enter_context(
                     Deployment(find_config(Path()), data_dir=".stepwell", env=self.env)
                 )

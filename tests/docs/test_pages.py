@@ -10,7 +10,7 @@ import typer
 
 from stepwell._cli import app
 from stepwell._config import load_settings
-from tests.docs.pages import BLOCKS, ROOT, blocks_in, snippet
+from tests.docs.pages import BLOCKS, ROOT, TUTORIAL, blocks_in, snippet
 
 CONFIGS = [block for block in BLOCKS if block.language == "toml"]
 DRAWINGS = [
@@ -29,6 +29,7 @@ def taken_by(source):
 def test_every_block_is_taken_by_a_test():
     sources = (path.read_text() for path in (ROOT / "tests").rglob("*.py"))
     taken = {place for source in sources if "snippet(" in source for place in taken_by(source)}
+    taken |= {block.place for block in BLOCKS if block.page == TUTORIAL}  # test_tutorial.py follows the whole page
 
     left = [block.place for block in BLOCKS if block.place not in taken and block not in CONFIGS]
 
