@@ -75,12 +75,14 @@ def test_a_langgraph_project_moves_across(terminal):
     assert shown.endswith("Order 7 (copper kettle) is shipped, and due on Friday.\n")
 
 
+@pytest.mark.slow
 def test_the_library_example_reaches_its_mcp_server(checkout):
     _, answered = checkout.run(snippet("examples/library/README.md", "stepwell dev").local())
 
     assert answered.out.strip() == "Persuasion, by Jane Austen, is on shelf 1."
 
 
+@pytest.mark.slow
 def test_the_team_example_refunds_once_a_person_approves(checkout):
     def waiting():
         (call,) = checkout.deployment.client.approvals()
@@ -99,6 +101,12 @@ def test_the_team_example_refunds_once_a_person_approves(checkout):
         "Order 5 is a desk lamp, for $24.00. Its parcel is delivered on Monday. I have refunded $24.00."
     )
     assert rows(checkout.folder / "team.db", "SELECT * FROM refunds") == [(5, 2400)]
+
+
+def test_the_consoles_guide_starts_as_the_team_example_does():
+    assert snippet("examples/team/README.md", "stepwell dev").startswith(
+        snippet("docs/guides/console.md", "stepwell dev")
+    )
 
 
 def scrape_every_service(checkout):

@@ -26,6 +26,7 @@ SHIPPED = "Order 7 (copper kettle) is shipped, and due on Friday."
 MODULES = {
     "billing.py": snippet("docs/guides/agents.md", "create_pipeline("),
     "clerk.py": snippet("docs/guides/hosted-tools.md", "create_agent("),
+    "greeting.py": snippet("docs/guides/graphs.md", "def greet"),
     "research.py": snippet("docs/guides/child-runs.md", "arun_agent("),
     "rivals.py": snippet("docs/guides/guardrails.md", "def mentions_a_rival"),
     "shop_tools.py": snippet("docs/guides/hosted-tools.md", "def refund"),
@@ -183,6 +184,22 @@ def test_hosted_calls_are_approved_with_an_edit_and_rejected(shop, client):
 
     assert run.id in listed.out
     assert '"refunded":5.0' in results and "Too old." in results
+
+
+def test_the_client_approves_the_calls_that_wait(client, capsys):
+    run = asking_to_refund(client, "7")
+
+    snippet("docs/guides/client.md", "client.approvals()").execute(client=client)
+
+    assert ended(run).state == "SUCCEEDED"
+    assert "approving refund {" in capsys.readouterr().out
+
+
+def test_a_node_reads_its_user_and_sets_an_attribute(client):
+    run = client.submit("greeter", saying("Hello."), user="ann").wait(60)
+
+    assert texts(run.output)[-1] == "Hello, ann."
+    assert client.session(run.session).get().attributes["greeted"].value is True
 
 
 def test_approvals_are_decided_over_http(shop, client):

@@ -1,8 +1,9 @@
-"""A graph around the node of docs/guides/child-runs.md."""
+"""Graphs around the nodes of docs/guides/child-runs.md and docs/guides/graphs.md."""
 
 from typing import TypedDict
 
-from langgraph.graph import START, StateGraph
+from greeting import greet
+from langgraph.graph import START, MessagesState, StateGraph
 from research import research
 
 
@@ -12,3 +13,4 @@ class State(TypedDict):
 
 
 research_graph = StateGraph(State).add_node(research).add_edge(START, "research")
+greeting_graph = StateGraph(MessagesState).add_node(greet).add_edge(START, "greet")
