@@ -1,46 +1,16 @@
 """For writing tools that the gateway hosts, and for giving them to a graph."""
 
-import importlib
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar, overload
 
 from stepwell import Client
 from stepwell._tools.declaration import Declaration
+from stepwell._tools.interface import ToolContext, ToolError
 
 __all__ = ["ToolContext", "ToolError", "hosted_tools", "tool"]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Effect = Literal["read", "idempotent", "write"]
-
-
-@dataclass(frozen=True, slots=True)
-class ToolContext:
-    """Who calls a tool. The agent, the session and the run are empty for a call from outside a run."""
-
-    tenant: str
-    user: str
-    agent: str
-    session: str
-    run_id: str
-    idempotency_key: str
-    secrets: Mapping[str, str] = field(repr=False)
-
-
-class ToolError(Exception):
-    """A failure whose message the model may read. A graph's own tool can raise it too.
-
-    Args:
-        retryable: Another try may work, and this one took no effect. It counts towards the tool's breaker.
-        retry_after: The least number of seconds before that try.
-        unknown: The call may have taken effect. A `write` then has an unknown outcome; any other tool is retryable.
-    """
-
-    def __init__(self, message: str, *, retryable: bool = False, retry_after: float = 0, unknown: bool = False) -> None:
-        super().__init__(message)
-        self.retryable = retryable
-        self.retry_after = retry_after
-        self.unknown = unknown
 
 
 @overload
@@ -71,6 +41,7 @@ def hosted_tools(
     Inside a run, a call carries that run's identity and secrets. An agent that runs elsewhere calls through `client`,
     which is `Client()` unless given, as `user` and with `secrets`.
     """
-    # The gateway imports this module, and must not load LangChain.
-    for_graphs = importlib.import_module("stepwell._tools.for_graphs")
-    return list(for_graphs.make_tools([names] if isinstance(names, str) else names, client, user, secrets))
+    # Hosted tools import this module in the gateway, which must not load LangChain.
+    from stepwell._tools.for_graphs import make_tools
+
+    return list(make_tools([names] if isinstance(names, str) else names, client, user, secrets))

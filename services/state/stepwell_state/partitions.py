@@ -7,7 +7,7 @@ from typing import Any
 from stepwell._config.settings import RetentionSettings
 from stepwell._redis.database import Database, escape
 from stepwell._wire.ids import check_id, partition_of, partition_of_run
-from stepwell.errors import DataLost, LeaseLost, RunNotFound, SessionBusy
+from stepwell.errors import DataLost, LeaseLost, RunNotFound, SessionBusy, SessionNotFound
 from stepwell.v1.checkpoint_pb2 import Lease, SessionRef
 from stepwell.v1.run_state_pb2 import RunRef
 
@@ -73,3 +73,8 @@ def refuse_if_busy(session_id: str, reply: list[Any]) -> None:
         raise SessionBusy(f"session {session_id!r} is being deleted; try again when it is gone")
     if reply[0] == b"busy":
         raise SessionBusy(f"session {session_id!r} is busy with run {reply[1].decode()}; wait for it, or cancel it")
+
+
+def no_session(id: str) -> SessionNotFound:
+    """Another user's session is refused in the same words as a missing one."""
+    return SessionNotFound(f"no session {id[:256]!r}")

@@ -23,9 +23,8 @@ from stepwell.v1.checkpoint_pb2 import SessionRef
 from stepwell_state import families, listing, records
 from stepwell_state.accounts import Accounts
 from stepwell_state.commits import commit_arguments
-from stepwell_state.partitions import RUN_ID, Partitions, refuse_if_busy
+from stepwell_state.partitions import RUN_ID, Partitions, no_session, refuse_if_busy
 from stepwell_state.queue_bound import QueueBound
-from stepwell_state.sessions import no_session
 
 _ACCEPTED = Counter("stepwell_runs_accepted", "Runs stored. A repeated request counts once.")
 

@@ -4,11 +4,11 @@ from stepwell._auth.principal import Principal
 from stepwell._redis.database import as_dict, escape
 from stepwell._wire.ids import partition_of
 from stepwell._wire.paging import page_size
-from stepwell.errors import SessionExists, SessionNotFound
+from stepwell.errors import SessionExists
 from stepwell.v1 import checkpoint_pb2 as pb
 from stepwell.v1.feed_pb2 import FeedEntry
 from stepwell_state import listing, pruning, records
-from stepwell_state.partitions import Partitions, refuse_if_busy
+from stepwell_state.partitions import Partitions, no_session, refuse_if_busy
 
 _PAGE_BYTES = 4 * 2**20
 _PAGE_BLOBS = 4096
@@ -109,8 +109,3 @@ class CheckpointServicer:
 
 def _taken(id: str) -> SessionExists:
     return SessionExists(f"session {id!r} exists; choose another id, or leave it out")
-
-
-def no_session(id: str) -> SessionNotFound:
-    """Another user's session is refused in the same words as a missing one."""
-    return SessionNotFound(f"no session {id[:256]!r}")

@@ -8,11 +8,11 @@ import uuid
 from stepwell._auth.principal import Principal
 from stepwell._tools import failures
 from stepwell._tools.arguments import schema_of
+from stepwell._tools.interface import ToolError
 from stepwell._tools.secrets import check_secrets, digest_secrets
 from stepwell._wire import ids, user_json
 from stepwell._wire.priorities import check_priority
 from stepwell.errors import InputTooLarge, InvalidArgument, PermissionDenied, RequestIdReused
-from stepwell.tools import ToolError
 from stepwell.v1 import journal_pb2 as pb
 from stepwell.v1.checkpoint_pb2 import Lease
 from stepwell.v1.run_state_pb2 import RunRef

@@ -12,10 +12,10 @@ import structlog
 from stepwell._concurrency.tasks import Tasks
 from stepwell._serving.telemetry import as_current_span
 from stepwell._tools import failures, permits, results
+from stepwell._tools.interface import ToolContext, ToolError
 from stepwell._tools.keys import idempotency_key
 from stepwell._tools.secrets import scrub
 from stepwell.errors import Unavailable
-from stepwell.tools import ToolContext, ToolError
 from stepwell.v1 import journal_pb2 as pb
 from stepwell.v1 import tool_pb2
 from stepwell_toolgateway.door import Door

@@ -2,6 +2,10 @@
 
 from enum import StrEnum
 
+from stepwell._redis.database import escape
+
+LISTINGS_TAG = "listings"
+
 
 class Key(StrEnum):
     FENCE = "fence:%s:%s"
@@ -48,3 +52,13 @@ class Key(StrEnum):
 
     STARTS = "starts"
     """A sorted set of recent starts, by when each stops counting against the rate."""
+
+    REGISTRY = "registry"
+    """Under a tenant's tag: a hash from each registered tool's name to its definition. The field with no name holds a
+    version, which every change replaces."""
+    LISTING = "listing:%s"
+    """By a server's table in the config: the tools that it last listed, for a gateway that starts while it is down."""
+
+
+def registry_tag(tenant: str) -> str:
+    return f"registry:{escape(tenant)}"

@@ -4,8 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from stepwell._config.end_users import UNRESTRICTED, EndUserSettings
-
-DEFAULT_TENANT = "default"
+from stepwell._wire.ids import DEFAULT_TENANT
 
 
 class Role(StrEnum):

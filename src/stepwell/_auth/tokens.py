@@ -11,10 +11,10 @@ import httpx
 import jwt
 import structlog
 
-from stepwell._auth.principal import DEFAULT_TENANT, Principal, Role
+from stepwell._auth.principal import Principal, Role
 from stepwell._concurrency.tasks import Tasks
 from stepwell._config.access import JwtSettings
-from stepwell._wire.ids import MAX_ID_LENGTH
+from stepwell._wire.ids import DEFAULT_TENANT, MAX_ID_LENGTH
 from stepwell.errors import ConfigError, Unauthenticated, Unavailable
 
 log = structlog.get_logger()

@@ -9,12 +9,12 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_va
 
 from stepwell._config.hosted import Url
 from stepwell._config.section import Section
-from stepwell._config.tools import Rate, _parse_rate
+from stepwell._config.tools import Rate, parse_rate
 
 _MIN_SECRET_LENGTH = 32
 
 _Text = Annotated[str, Field(min_length=1)]
-_Rate = Annotated[Rate, BeforeValidator(_parse_rate)]
+_Rate = Annotated[Rate, BeforeValidator(parse_rate)]
 
 
 def _check_secret(secret: SecretStr) -> SecretStr:

@@ -16,7 +16,7 @@ class Rate(NamedTuple):
     seconds: Duration
 
 
-def _parse_rate(value: object) -> object:
+def parse_rate(value: object) -> object:
     if isinstance(value, list | tuple):
         return value
     match = re.fullmatch(r"([1-9]\d{0,5}) ?/ ?(\d*)(s|m|h|d)(?:ec|econd|in|inute|our|ay)?", str(value).strip().lower())
@@ -47,7 +47,7 @@ class ToolPolicy(Section):
     timeout: Duration | None = None
     max_concurrency: PositiveInt | None = None
     max_waiting: Annotated[int, Field(ge=0)] = 1000
-    rate: Annotated[Rate, BeforeValidator(_parse_rate)] | None = None
+    rate: Annotated[Rate, BeforeValidator(parse_rate)] | None = None
     burst: Annotated[int, Field(ge=0)] = 0
     breaker: BreakerSettings | None = None
 

@@ -7,10 +7,10 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, SecretStr
 
-from stepwell._auth.principal import DEFAULT_TENANT
 from stepwell._config.hosted import Url
 from stepwell._config.section import Section
 from stepwell._config.units import Duration
+from stepwell._wire.ids import DEFAULT_TENANT
 
 _PREFIX = "whsec_"
 

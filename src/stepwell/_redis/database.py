@@ -9,7 +9,7 @@ import time
 from collections.abc import AsyncIterator, Mapping
 from enum import StrEnum
 from importlib import resources
-from typing import Any
+from typing import Any, Protocol
 from urllib.parse import quote
 
 import msgpack
@@ -18,11 +18,12 @@ from prometheus_client import Histogram
 from redis import exceptions
 
 from stepwell._concurrency.gather import Gather
+from stepwell._concurrency.tasks import Tasks
+from stepwell._config import Settings
 from stepwell._redis.link import FAILURES, Link, Words, is_outage, open_link
 from stepwell._redis.server_settings import RedisSettings
 from stepwell._redis.sharding import ShardDetector
 from stepwell._redis.url import RedisUrl
-from stepwell._serving.host import Host
 from stepwell.errors import ConfigError, Unavailable
 
 log = structlog.get_logger()
@@ -45,6 +46,14 @@ def escape(text: str) -> str:
     return quote(text, safe="")
 
 
+class DatabaseOwner(Protocol):
+    """The process that a database belongs to, which runs its background tasks and closes its connections."""
+
+    settings: Settings
+    tasks: Tasks
+    resources: contextlib.AsyncExitStack
+
+
 class Database:
     """The keys of one service, all under `stepwell:<service>:{<tag>}:`.
 
@@ -54,7 +63,7 @@ class Database:
     lost request.
     """
 
-    def __init__(self, host: Host, link: Link, service: str, keys: type[StrEnum]) -> None:
+    def __init__(self, host: DatabaseOwner, link: Link, service: str, keys: type[StrEnum]) -> None:
         self._link = link
         self._service = service
         self._format_key = self.prefix("format") + "version"
@@ -66,7 +75,7 @@ class Database:
         self._hashes = {name: hashlib.sha1(source.encode()).hexdigest() for name, source in self._sources.items()}
 
     @classmethod
-    async def open(cls, host: Host, service: str, keys: type[StrEnum]) -> "Database":
+    async def open(cls, host: DatabaseOwner, service: str, keys: type[StrEnum]) -> "Database":
         url = RedisUrl.parse(host.settings.redis_url)
         try:
             link = await open_link(url, host.resources)

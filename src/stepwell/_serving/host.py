@@ -15,7 +15,6 @@ from grpc_reflection.v1alpha import reflection
 
 from stepwell._auth.access import Access
 from stepwell._auth.dialer import Dialer, tls_of
-from stepwell._auth.origins import CheckOrigins
 from stepwell._auth.principal import SERVICE
 from stepwell._auth.rules import INTERNAL, rule_for
 from stepwell._concurrency.tasks import Tasks
@@ -25,6 +24,7 @@ from stepwell._serving.batch_server import BatchServicer
 from stepwell._serving.lag import watch_lag
 from stepwell._serving.listening import listen
 from stepwell._serving.methods import Doorkeeper, Method, StreamCloser
+from stepwell._serving.origins import CheckOrigins
 from stepwell._wire.channels import server_options
 from stepwell._wire.rpcs import method_of, path_of
 from stepwell._wire.tls import server_credentials

@@ -7,8 +7,8 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 
 from prometheus_client import disable_created_metrics, make_wsgi_app, start_http_server
 
-from stepwell._auth.origins import host_refusal
 from stepwell._config import Settings
+from stepwell._serving.origins import host_refusal
 from stepwell.errors import ConfigError
 
 

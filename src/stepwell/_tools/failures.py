@@ -11,7 +11,7 @@ import grpc
 
 from stepwell._concurrency.backoff import backoff
 from stepwell._config.tools import ToolPolicy
-from stepwell.tools import ToolError
+from stepwell._tools.interface import ToolError
 from stepwell.v1.journal_pb2 import CallFailure, CallOutcome
 
 UNKNOWN = "Outcome unknown: this call was cut off, and may or may not have taken effect. Check before repeating it."

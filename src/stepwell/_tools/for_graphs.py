@@ -16,8 +16,8 @@ from pydantic import PrivateAttr
 
 from stepwell import Client, Tool, ToolCallState, ToolEffect
 from stepwell._auth.dialer import Dialer
-from stepwell._auth.principal import DEFAULT_TENANT
 from stepwell._client.decoding import decode
+from stepwell._wire.ids import DEFAULT_TENANT
 from stepwell._wire.status import from_rpc_error
 from stepwell.errors import ConfigError, Unavailable
 from stepwell.v1.journal_pb2 import ReadCatalogRequest

@@ -9,6 +9,7 @@ from stepwell.errors import InvalidArgument, RunNotFound
 
 PARTITIONS = 256
 MAX_ID_LENGTH = 256
+DEFAULT_TENANT = "default"
 
 
 def digest(*parts: str | int | None) -> bytes:

@@ -11,11 +11,11 @@ from stepwell._redis.database import Database, escape
 from stepwell._serving.host import Host
 from stepwell.errors import InvalidArgument, Unavailable
 from stepwell.v1.tool_pb2 import Tool
-from stepwell_toolgateway.hosted.keys import LISTINGS_TAG, HostedKey
 from stepwell_toolgateway.hosted.listings import Listing
 from stepwell_toolgateway.hosted.offers import HostedTool, Offer
 from stepwell_toolgateway.hosted.registry import Registry
 from stepwell_toolgateway.hosted.sources import Sources
+from stepwell_toolgateway.keys import LISTINGS_TAG, Key
 
 __all__ = ["Catalog", "HostedTool"]
 
@@ -77,7 +77,7 @@ class Catalog:
             pause = min(2 * pause, listing.settings.refresh) if listing.failure else _FIRST_PAUSE
 
     async def _remember(self, listing: Listing) -> None:
-        key = self._database.key(LISTINGS_TAG, HostedKey.LISTING, escape(listing.owner))
+        key = self._database.key(LISTINGS_TAG, Key.LISTING, escape(listing.owner))
         if not listing.failure:
             offers = json.dumps([dataclasses.asdict(offer) for offer in listing.offers or ()])
             await self._database.command("SET", key, offers, "EX", _LISTING_SECONDS)

@@ -10,10 +10,10 @@ from urllib.parse import parse_qs, quote, urlencode
 import httpx
 
 from stepwell._config.hosted import ARGUMENT, HttpEndpoint
+from stepwell._tools.interface import ToolContext, ToolError
 from stepwell._wire.spans import trace_headers
 from stepwell._wire.user_json import MAX_BYTES
 from stepwell.errors import ConfigError
-from stepwell.tools import ToolContext, ToolError
 from stepwell_toolgateway.hosted.offers import Offer
 from stepwell_toolgateway.hosted.statuses import status_error
 from stepwell_toolgateway.hosted.templates import Templates

@@ -19,8 +19,8 @@ from pydantic_core import to_json
 from stepwell._config.project import import_place
 from stepwell._tools.declaration import Declaration
 from stepwell._tools.failures import classify
+from stepwell._tools.interface import ToolContext, ToolError
 from stepwell.errors import ConfigError
-from stepwell.tools import ToolContext, ToolError
 from stepwell_toolgateway.hosted.offers import Offer
 
 log = structlog.get_logger()

@@ -11,8 +11,8 @@ import structlog
 
 from stepwell._config.hosted import ServerSettings
 from stepwell._config.tools import ToolSettings
+from stepwell._tools.interface import ToolContext
 from stepwell.errors import ConfigError
-from stepwell.tools import ToolContext
 from stepwell_toolgateway.hosted.offers import HostedTool, Offer, host_tool
 
 log = structlog.get_logger()

@@ -21,8 +21,8 @@ from mcp import Client, StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from stepwell._concurrency.tasks import Tasks
+from stepwell._tools.interface import ToolError
 from stepwell._wire.user_json import MAX_BYTES
-from stepwell.tools import ToolError
 from stepwell_toolgateway.hosted.statuses import status_error
 
 Transport = AbstractAsyncContextManager[Any]

@@ -13,8 +13,8 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from stepwell._concurrency.tasks import Tasks
 from stepwell._config.hosted import McpSettings
+from stepwell._tools.interface import ToolContext, ToolError
 from stepwell._wire.spans import trace_headers
-from stepwell.tools import ToolContext, ToolError
 from stepwell_toolgateway.hosted.mcp_connection import EXCHANGE, Connection, Exchange, over_http, over_stdio
 from stepwell_toolgateway.hosted.offers import Offer
 from stepwell_toolgateway.hosted.statuses import status_error

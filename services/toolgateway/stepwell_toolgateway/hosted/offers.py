@@ -10,10 +10,10 @@ import jsonschema_rs
 
 from stepwell._config.tools import ToolPolicy, ToolSettings
 from stepwell._tools.arguments import refuse_reference
+from stepwell._tools.interface import ToolContext, ToolError
 from stepwell._tools.secrets import scrub
 from stepwell._wire.user_json import MAX_BYTES
 from stepwell.errors import ConfigError
-from stepwell.tools import ToolContext, ToolError
 from stepwell.v1.tool_pb2 import Tool, ToolEffect
 
 Call = Callable[[dict[str, Any], ToolContext], Awaitable[str]]

@@ -10,11 +10,11 @@ from typing import Any
 import grpc
 
 from stepwell._config.hosted import ProviderEndpoint
+from stepwell._tools.interface import ToolContext, ToolError
 from stepwell._wire import user_json
 from stepwell._wire.channels import channel_options
 from stepwell._wire.spans import trace_headers
 from stepwell.errors import InvalidArgument
-from stepwell.tools import ToolContext, ToolError
 from stepwell.v1 import provider_pb2, tool_pb2
 from stepwell.v1.provider_pb2_grpc import ToolProviderServiceStub
 from stepwell_toolgateway.hosted.offers import Offer

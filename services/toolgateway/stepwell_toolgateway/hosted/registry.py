@@ -15,15 +15,15 @@ from stepwell._config.access import AuthSettings
 from stepwell._config.hosted import ToolSource
 from stepwell._config.tools import ToolSettings, check_fallbacks
 from stepwell._redis.database import Database
+from stepwell._tools.interface import ToolError
 from stepwell._wire import user_json
 from stepwell.errors import ConfigError, InvalidArgument
-from stepwell.tools import ToolError
 from stepwell_toolgateway.hosted.bounds import check_host, check_references, check_template
-from stepwell_toolgateway.hosted.keys import HostedKey, registry_tag
 from stepwell_toolgateway.hosted.offers import HostedTool, Offer, check_name, host_tool
 from stepwell_toolgateway.hosted.providers import Provider
 from stepwell_toolgateway.hosted.sources import Sources
 from stepwell_toolgateway.hosted.templates import Templates
+from stepwell_toolgateway.keys import Key, registry_tag
 
 log = structlog.get_logger()
 
@@ -54,7 +54,7 @@ class Registry:
 
     async def tools(self, tenant: str) -> dict[str, HostedTool]:
         """One small read, unless the tenant's tools have changed."""
-        key = self._database.key(registry_tag(tenant), HostedKey.REGISTRY)
+        key = self._database.key(registry_tag(tenant), Key.REGISTRY)
         copy = self._copies.get(tenant, _EMPTY)
         if (await self._database.command("HGET", key, "") or b"") != copy.version:
             stored = await self._database.command("HGETALL", key)
@@ -92,7 +92,6 @@ class Registry:
         reply = await self._database.script(
             "write_registry",
             registry_tag(tenant),
-            format=HostedKey.REGISTRY.value,
             name=name,
             definition=definition,
             version=uuid.uuid4().hex,

@@ -5,7 +5,7 @@ import re
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
-from stepwell.tools import ToolError
+from stepwell._tools.interface import ToolError
 
 _TURNED_AWAY = (408, 425, 429, 503)
 _NOT_IMPLEMENTED = 501

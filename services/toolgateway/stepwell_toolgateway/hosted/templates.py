@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from urllib.parse import quote
 
 from stepwell._config.hosted import REFERENCE
+from stepwell._tools.interface import ToolContext, ToolError
 from stepwell.errors import ConfigError
-from stepwell.tools import ToolContext, ToolError
 
 
 class Templates:

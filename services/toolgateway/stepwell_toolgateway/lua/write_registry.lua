@@ -1,6 +1,6 @@
 -- Store a tenant's tool, or remove it if the definition is empty.
 -- Replies: written | full
-local registry = key(args.format)
+local registry = key(KEY.REGISTRY)
 if args.definition == "" then
   call("HDEL", registry, args.name)
 elseif call("HLEN", registry) > args.limit and call("HEXISTS", registry, args.name) == 0 then
