@@ -6,9 +6,12 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from google.protobuf.descriptor import EnumDescriptor
+
 from stepwell._redis.database import Database, escape
 from stepwell._wire import blobs
 from stepwell._wire.ids import partition_of, partition_of_run
+from stepwell._wire.spelling import numbers_of
 from stepwell.errors import CallNotFound, CallNotOpen, LeaseLost
 from stepwell.v1 import journal_pb2 as pb
 from stepwell.v1 import tool_pb2
@@ -19,15 +22,16 @@ from stepwell_toolgateway.keys import Key
 
 _FORGOTTEN_FENCE_MS = 10 * 60_000
 
-# The scripts' words for the enums' values.
-_STATES = {name.removeprefix("TOOL_CALL_STATE_").lower().encode(): value for name, value in ToolCallState.items()}
+
+def _by_word(enum: EnumDescriptor) -> dict[bytes, Any]:
+    """Map the word that the scripts use for each of an enum's values to its number."""
+    return {word.encode(): number for word, number in numbers_of(enum).items()}
+
+
+_STATES = _by_word(ToolCallState.DESCRIPTOR)
 _STATE_WORDS = {value: word for word, value in _STATES.items()}
-_VERDICTS = {name.removeprefix("CALL_VERDICT_").lower().encode(): value for name, value in pb.CallVerdict.items()}
-_EFFECTS = {
-    b"read": tool_pb2.TOOL_EFFECT_READ,
-    b"idempotent": tool_pb2.TOOL_EFFECT_IDEMPOTENT,
-    b"write": tool_pb2.TOOL_EFFECT_WRITE,
-}
+_VERDICTS = _by_word(pb.CallVerdict.DESCRIPTOR)
+_EFFECTS = _by_word(tool_pb2.ToolEffect.DESCRIPTOR)
 _EFFECT_WORDS = {value: word for word, value in _EFFECTS.items()}
 _SUPERSEDED = pb.CallOutcome(
     failure=pb.CallFailure(message="its fallback took the call", superseded=True)

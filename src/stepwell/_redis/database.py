@@ -4,11 +4,9 @@ import asyncio
 import contextlib
 import hashlib
 import itertools
-import re
 import time
 from collections.abc import AsyncIterator, Mapping
 from enum import StrEnum
-from importlib import resources
 from typing import Any, Protocol
 from urllib.parse import quote
 
@@ -21,6 +19,7 @@ from stepwell._concurrency.gather import Gather
 from stepwell._concurrency.tasks import Tasks
 from stepwell._config import Settings
 from stepwell._redis.link import FAILURES, Link, Words, is_outage, open_link
+from stepwell._redis.scripts import load_scripts
 from stepwell._redis.server_settings import RedisSettings
 from stepwell._redis.sharding import ShardDetector
 from stepwell._redis.url import RedisUrl
@@ -71,7 +70,7 @@ class Database:
         self._settings = RedisSettings(link, host.settings.redis_replicas)
         self._commands: Gather[_Command] = Gather()
         self._replicated: dict[str | None, Gather[_Command]] = {}
-        self._sources = _read_scripts(service, keys)
+        self._sources = load_scripts(service, keys)
         self._hashes = {name: hashlib.sha1(source.encode()).hexdigest() for name, source in self._sources.items()}
 
     @classmethod
@@ -227,17 +226,3 @@ def _enqueue(queue: Gather[_Command], words: Words) -> asyncio.Future[Any]:
 def as_dict(flat: list[bytes]) -> dict[bytes, bytes]:
     """A hash as a script returns it."""
     return dict(zip(flat[::2], flat[1::2], strict=True))
-
-
-def _read_scripts(service: str, keys: type[StrEnum]) -> dict[str, str]:
-    folder = resources.files(f"stepwell_{service}") / "lua"
-    prelude = (resources.files(__package__) / "prelude.lua").read_text()
-    scripts = {}
-    for file in folder.iterdir():
-        if file.is_file():
-            body = file.read_text()
-            uses = re.search(r"^-- Uses: (.*)", body, re.MULTILINE)
-            libraries = [(folder / "lib" / f"{name}.lua").read_text() for name in uses[1].split(", ")] if uses else []
-            source = "\n".join([prelude, *libraries, body])
-            scripts[file.name.removesuffix(".lua")] = re.sub(r"\bKEY\.(\w+)", lambda name: f'"{keys[name[1]]}"', source)
-    return scripts

@@ -19,7 +19,7 @@ end
 if is_condemned(tenant, args.session) then return {"condemned"} end
 local found = args.only_same_agent and fetch(KEY.SESSION, tenant, args.session)
 if found and found.agent and found.agent ~= args.record.agent then return {"other_agent"} end
-local active = args.if_busy == REJECT and call("LINDEX", key(KEY.LINE, tenant, args.session), 0)
+local active = args.if_busy == IfBusy.REJECT and call("LINDEX", key(KEY.LINE, tenant, args.session), 0)
 if active and not (args.record.supersedes and paused_run(tenant, args.session)) then return {"busy", active} end
 if args.breaker_open then return {"breaker_open"} end
 if not args.room then return {"queue_full"} end
@@ -41,4 +41,4 @@ elseif join_line(run, args.if_busy) then
   if claimant then claim(run, claimant) else offer(run) end
 end
 save()
-return {"accepted", describe_run(run), run.state == RUNNING and describe_claim(run)}
+return {"accepted", describe_run(run), run.state == RunState.RUNNING and describe_claim(run)}

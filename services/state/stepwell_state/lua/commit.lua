@@ -10,7 +10,8 @@ local function reply(first, released)
   local revision = budgets_revision(args.tenant)
   local limits = run and (revision or session_of(root_of(run)).retuned)
     and cmsgpack.pack({record = run, session = session, payer = describe_payer(run), revision = revision})
-  return {first, run and run.stop or 0, session.bytes, released and describe_run(run), limits or false}
+  local pending_stop = run and run.stop or StopKind.UNSPECIFIED
+  return {first, pending_stop, session.bytes, released and describe_run(run), limits or false}
 end
 
 if not is_held(session, args.epoch, args.run) then
@@ -83,14 +84,16 @@ if release then
   -- A child that has gone on meanwhile would never wake its parent.
   for id, segment in pairs(release.awaits or {}) do
     local child = fetch(KEY.RUN, args.tenant, id)
-    if not child or child.state ~= PAUSED or child.segment ~= segment then release = {state = QUEUED} end
+    if not child or child.state ~= RunState.PAUSED or child.segment ~= segment then
+      release = {state = RunState.QUEUED}
+    end
   end
-  let_go(run, release.state, release.reason, release.state == FAILED and release.outcome or nil)
-  if release.awaits and run.state == PAUSED then run.awaits = true end
-  if release.outcome and run.state == release.state and run.state ~= QUEUED then
+  let_go(run, release.state, release.reason, release.state == RunState.FAILED and release.outcome or nil)
+  if release.awaits and run.state == RunState.PAUSED then run.awaits = true end
+  if release.outcome and run.state == release.state and run.state ~= RunState.QUEUED then
     call("HSET", key_of(KEY.DETAILS, run), "outcome", release.outcome)
   end
-  if release.shortfall and run.state == PAUSED then
+  if release.shortfall and run.state == RunState.PAUSED then
     run.shortfall = release.shortfall
     -- Due at once, since the limit may have been raised while this was on its way.
     set_timer("budget", run, now_ms())

@@ -2,5 +2,5 @@
 -- Uses: records
 -- Replies, for each partition: the count
 return across(function()
-  return call("ZCARD", key(KEY.RUNS, args.tenant, QUEUED))
+  return call("ZCARD", key(KEY.RUNS, args.tenant, RunState.QUEUED))
 end)

@@ -8,7 +8,7 @@ if not (session and session.condemned) then return "spared" end
 local runs = call("ZPOPMIN", key_of(KEY.SESSION_RUNS, session), args.count)
 for i = 1, #runs, 2 do
   -- Redis may have lost the record, and kept the rest.
-  local run = fetch(KEY.RUN, tenant, runs[i]) or {tenant = tenant, id = runs[i], state = 0}
+  local run = fetch(KEY.RUN, tenant, runs[i]) or {tenant = tenant, id = runs[i], state = RunState.UNSPECIFIED}
   call("ZREM", key(KEY.RUNS, tenant, run.state), run.id)
   for facet, value in pairs({agent = run.agent, user = run.user, reason = run.reason}) do
     call("ZREM", runs_with(run, facet, value), run.id)

@@ -4,11 +4,11 @@
 local function renew(tenant, session_id, epoch, run_id)
   local session, run = fetch(KEY.SESSION, tenant, session_id), fetch(KEY.RUN, tenant, run_id)
   -- A heartbeat can cross the commit that released its lease.
-  if run and run.released and run.released[1] == epoch then return 0 end
+  if run and run.released and run.released[1] == epoch then return StopKind.UNSPECIFIED end
   if not is_held(session, epoch, run_id) then return "lost" end
-  if not run then return 0 end
+  if not run then return StopKind.UNSPECIFIED end
   if args.lease_ms > 0 then set_timer("lease", session, now_ms() + args.lease_ms) end
-  return run.stop or 0
+  return run.stop or StopKind.UNSPECIFIED
 end
 
 return across(function(leases)

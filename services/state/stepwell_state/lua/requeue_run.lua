@@ -11,7 +11,7 @@ if run.state ~= args.state or (args.reason and run.reason ~= args.reason)
   return {"wrong_state", describe_run(run)}
 end
 
-if run.state == FAILED and not rejoin_line(run) then return {"moved_on", describe_run(run)} end
+if run.state == RunState.FAILED and not rejoin_line(run) then return {"moved_on", describe_run(run)} end
 
 if args.spec then
   call("HSET", key_of(KEY.DETAILS, run), "spec", args.spec)
@@ -27,20 +27,24 @@ local resume
 
 -- Take back a pause that a child has yet to obey, and that its own children may have obeyed.
 local function unpause(child)
-  if child.stop ~= PAUSE then return end
+  if child.stop ~= StopKind.PAUSE then return end
   child.stop = nil
   for _, below in ipairs(live_children(child)) do
-    if below.reason == REQUESTED then resume(below) else unpause(below) end
+    if below.reason == RunReason.REQUESTED then resume(below) else unpause(below) end
   end
 end
 
 -- Each run gets all the answers, and takes those to its own questions.
 function resume(one)
-  local awaits, requested = one.awaits, one.reason == REQUESTED
+  local awaits, requested = one.awaits, one.reason == RunReason.REQUESTED
   if args.answers then call("HSET", key_of(KEY.DETAILS, one), "answers", args.answers) end
   reopen(one)
   for _, child in ipairs((awaits or requested) and live_children(one) or {}) do
-    if child.state == PAUSED and (awaits or child.reason == REQUESTED) then resume(child) else unpause(child) end
+    if child.state == RunState.PAUSED and (awaits or child.reason == RunReason.REQUESTED) then
+      resume(child)
+    else
+      unpause(child)
+    end
   end
 end
 

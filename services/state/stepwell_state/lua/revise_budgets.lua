@@ -4,7 +4,7 @@
 return across(function()
   call("HINCRBY", key(KEY.COUNTERS), revision_field(args.tenant), 1)
   local waiting = {}
-  for _, id in ipairs(args.scope and call("ZRANGE", key(KEY.RUNS, args.tenant, PAUSED), 0, -1) or {}) do
+  for _, id in ipairs(args.scope and call("ZRANGE", key(KEY.RUNS, args.tenant, RunState.PAUSED), 0, -1) or {}) do
     local run = fetch(KEY.RUN, args.tenant, id)
     if run.shortfall and run.shortfall.scope == args.scope and run.shortfall.id == args.id then
       set_timer("budget", run, now_ms())

@@ -19,11 +19,11 @@ if not child then
   child, session.child = create_run(session, args.child, record, args.spec, args.timeout_ms), true
   table.insert(parent.children, child.id)
   if join_line(child) then offer(child) end
-elseif child.state == FAILED and child.parent_retries ~= parent.retries and rejoin_line(child) then
+elseif child.state == RunState.FAILED and child.parent_retries ~= parent.retries and rejoin_line(child) then
   reopen(child)
 end
 -- A child that is still on its way to failing has not had this retry yet.
-if child.stop ~= ORPHAN then child.parent_retries = parent.retries end
+if child.stop ~= StopKind.PARENT_FAILED then child.parent_retries = parent.retries end
 if parent.stop then stop_children(parent, parent.stop) end
 save()
-return {verdict, describe_run(child), parent.stop or 0}
+return {verdict, describe_run(child), parent.stop or StopKind.UNSPECIFIED}

@@ -14,10 +14,10 @@ function fire.lease(tenant, id)
   raise_epoch(session)
   session.revoked = {session.epoch, run.id, REPORTS}
   run.attempt, run.crashes = run.attempt + 1, (run.crashes or 0) + 1
-  if run.crashes >= args.crash_limit and (not run.stop or run.stop == PAUSE) then
-    let_go(run, FAILED, CRASH_LIMIT)
+  if run.crashes >= args.crash_limit and (not run.stop or run.stop == StopKind.PAUSE) then
+    let_go(run, RunState.FAILED, RunReason.CRASH_LIMIT)
   else
-    let_go(run, QUEUED)
+    let_go(run, RunState.QUEUED)
   end
   clear_timer("revoked", session)
   fire.revoked(tenant, id)
@@ -40,7 +40,7 @@ function fire.start(tenant, id)
 end
 
 function fire.deadline(tenant, id)
-  stop(fetch(KEY.RUN, tenant, id), TIMEOUT)
+  stop(fetch(KEY.RUN, tenant, id), StopKind.TIMEOUT)
 end
 
 function fire.budget(tenant, id)
@@ -52,7 +52,7 @@ end
 -- A run that is under way again sets this timer again when it stops.
 function fire.discard(tenant, id)
   local session, paused = fetch(KEY.SESSION, tenant, id), paused_run(tenant, id)
-  local is_over = call("EXISTS", key_of(KEY.LINE, session)) == 0 or (paused and paused.reason == ASKING)
+  local is_over = call("EXISTS", key_of(KEY.LINE, session)) == 0 or (paused and paused.reason == RunReason.INTERRUPT)
   if session.ephemeral and is_over and not session.condemned then condemn(session, now_ms()) end
 end
 

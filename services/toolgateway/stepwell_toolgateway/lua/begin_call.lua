@@ -17,11 +17,11 @@ local function reply(...)
 end
 
 local function go()
-  return {"run", record.approval == "approved" and describe(run, id, record, fence) or nil}
+  return {"run", record.approval == ApprovalState.APPROVED and describe(run, id, record, fence) or nil}
 end
 
 local function supersede()
-  changes.state, changes.token, changes.superseded = "failed", false, true
+  changes.state, changes.token, changes.superseded = ToolCallState.FAILED, false, true
   call("HSET", calls, "o:" .. id, args.supersede)
   reply()
   return go()
@@ -30,11 +30,11 @@ end
 local function start()
   if args.supersede then return supersede() end
   if args.repeated then
-    changes.state = "finished"
+    changes.state = ToolCallState.FINISHED
     call("HSET", calls, "o:" .. id, args.repeated)
     return reply("replay", args.repeated)
   end
-  if args.approval and record.approval ~= "approved" then
+  if args.approval and record.approval ~= ApprovalState.APPROVED then
     ask_approval(run, id, changes)
     return reply("approval")
   end
@@ -42,14 +42,14 @@ local function start()
     -- Its task has asked for it again, which a later write's check for divergence must know.
     return reply("ready")
   end
-  changes.state, changes.token, changes.epoch, changes.started = "running", args.token, args.epoch, now_ms()
+  changes.state, changes.token, changes.epoch, changes.started = ToolCallState.RUNNING, args.token, args.epoch, now_ms()
   changes.delegates = false
   reply()
   return go()
 end
 
 if not record then
-  local diverged = not args.supersede and args.effect == "write"
+  local diverged = not args.supersede and args.effect == ToolEffect.WRITE
     and (args.replaces_a_write or has_diverged(run, args.task, args.visit))
   if diverged and not args.hold then return {"diverged"} end
   if args.peek and not diverged and not args.approval then return {"ready"} end
@@ -61,27 +61,31 @@ if not record then
     write_fence(args.session, args.epoch)
   end
   if not diverged then return start() end
-  changes.state = "held"
+  changes.state = ToolCallState.HELD
   return reply("diverged")
 end
 
-if args.supersede and (record.state == "failed" or record.effect ~= "write") then return supersede() end
+if args.supersede and (record.state == ToolCallState.FAILED or record.effect ~= ToolEffect.WRITE) then
+  return supersede()
+end
 if record.token == args.token then return go() end
 if is_awaiting(record) then return reply("approval") end
-if record.state == "running" and args.busy_ms > 0 and now_ms() < record.started + args.busy_ms then return {"wait"} end
-if record.effect == "write" then changes.effect = "write" end
-if record.state == "held" then return reply("diverged") end
+if record.state == ToolCallState.RUNNING and args.busy_ms > 0 and now_ms() < record.started + args.busy_ms then
+  return {"wait"}
+end
+if record.effect == ToolEffect.WRITE then changes.effect = ToolEffect.WRITE end
+if record.state == ToolCallState.HELD then return reply("diverged") end
 
-if record.state == "finished" or record.state == "failed" then
+if record.state == ToolCallState.FINISHED or record.state == ToolCallState.FAILED then
   -- A person's error has no token, and outranks the node's retry policy.
   local retried = not record.superseded and (args.retries > record.retries or (args.failures_seen > 0 and record.token))
   local outcome = call("HGET", calls, "o:" .. id)
-  if outcome and (record.state == "finished" or not retried) then return reply("replay", outcome) end
+  if outcome and (record.state == ToolCallState.FINISHED or not retried) then return reply("replay", outcome) end
   call("HDEL", calls, "o:" .. id)
-  changes.state = "suspended"
-elseif record.state ~= "suspended" and changes.effect == "write" and not record.delegates then
+  changes.state = ToolCallState.SUSPENDED
+elseif record.state ~= ToolCallState.SUSPENDED and changes.effect == ToolEffect.WRITE and not record.delegates then
   -- Stored, so that a try under this very epoch can be settled too. Its token stays, for a late report.
-  changes.state = "unknown"
+  changes.state = ToolCallState.UNKNOWN
   return reply("unknown")
 end
 return start()

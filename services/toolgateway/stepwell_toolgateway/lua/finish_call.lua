@@ -14,11 +14,12 @@ end
 if record.token ~= args.token then return "ignored" end
 
 local fence = read_fence(args.session)
-local unended = record.state == "running" or record.state == "unknown"
+local unended = record.state == ToolCallState.RUNNING or record.state == ToolCallState.UNKNOWN
 -- A report of a cut-off can lose the race with the real outcome, and its sender pauses the run all the same.
-local awaited = is_open(record, fence) or (not unended and args.state == "unknown" and record.effect == "write")
+local awaited = is_open(record, fence)
+  or (not unended and args.state == ToolCallState.UNKNOWN and record.effect == ToolEffect.WRITE)
 if unended then
-  local changes = args.state == "running" and {delegates = true} or {state = args.state}
+  local changes = args.state == ToolCallState.RUNNING and {delegates = true} or {state = args.state}
   -- A failure that no call inside it accounts for is its own.
   if args.unhealthy then changes.delegates = false end
   change_call(run, id, record, changes)

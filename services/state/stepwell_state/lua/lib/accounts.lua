@@ -25,7 +25,13 @@ local function month_of(day)
 end
 
 local today = math.floor(now_ms() / 86400000)
-local periods = {math.floor(now_ms() / 3600000), today, month_of(today), 0}
+-- The number of the current period, for each kind of period.
+local periods = {
+  [BudgetPeriod.HOUR] = math.floor(now_ms() / 3600000),
+  [BudgetPeriod.DAY] = today,
+  [BudgetPeriod.MONTH] = month_of(today),
+  [BudgetPeriod.TOTAL] = 0,
+}
 
 local function open_account(name)
   local packed = call("HGET", accounts_key, name)

@@ -11,7 +11,7 @@ local function create_run(session, id, record, spec, lifetime_ms)
   call("ZADD", key_of(KEY.SESSION_RUNS, session), run.created, run.id)
   call("ZADD", runs_with(run, "agent", run.agent), run.created, run.id)
   if run.user ~= "" then call("ZADD", runs_with(run, "user", run.user), run.created, run.id) end
-  set_state(run, QUEUED)
+  set_state(run, RunState.QUEUED)
   if lifetime_ms then
     run.deadline = now_us() + 1000 * lifetime_ms
     set_timer("deadline", run, math.ceil(run.deadline / 1000))

@@ -6,7 +6,7 @@ local function claim(run, claimant)
   session.last_run, session.moved = run.id, session.epoch
   run.version = claimant.version
   set_timer("lease", session, now_ms() + claimant.lease_ms)
-  set_state(run, RUNNING)
+  set_state(run, RunState.RUNNING)
 end
 
 -- Whether this very try has the run already. Its lease then starts again, since its holder could not renew it.

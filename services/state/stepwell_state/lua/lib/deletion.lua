@@ -12,11 +12,11 @@ local function condemn(session, report_ms)
   end
   for _, id in ipairs(call("SMEMBERS", key_of(KEY.DELAYED, session))) do
     local run = fetch(KEY.RUN, session.tenant, id)
-    if run then stop(run, CANCEL) end
+    if run then stop(run, StopKind.CANCEL) end
   end
   cancel_line(session)
   local held = session.holder and fetch(KEY.RUN, session.tenant, session.held)
-  if held then let_go(held, CANCELLED) end
+  if held then let_go(held, RunState.CANCELLED) end
   raise_epoch(session)
   set_timer("condemned", session, report_ms)
 end

@@ -21,28 +21,29 @@ end
 local reopen, stop
 
 local function set_state(run, state, reason)
-  local parent = run.parent and run.state == PAUSED and fetch(KEY.RUN, run.tenant, run.parent)
+  local parent = run.parent and run.state == RunState.PAUSED and fetch(KEY.RUN, run.tenant, run.parent)
   if run.state then call("ZREM", key(KEY.RUNS, run.tenant, run.state), run.id) end
   call("ZADD", key(KEY.RUNS, run.tenant, state), run.created, run.id)
   if run.reason then call("ZREM", runs_with(run, "reason", run.reason), run.id) end
   if reason then call("ZADD", runs_with(run, "reason", reason), run.created, run.id) end
   run.state, run.reason, run.activity, run.updated = state, reason, nil, now_us()
-  local phases = (run.phases or "") .. struct.pack(PHASE, state, reason or 0, run.attempt, run.updated)
+  local phase = struct.pack(PHASE, state, reason or RunReason.UNSPECIFIED, run.attempt, run.updated)
+  local phases = (run.phases or "") .. phase
   local first_kept = math.max(PHASE_SIZE, #phases - KEPT_PHASES * PHASE_SIZE) + 1
   run.phases = string.sub(phases, 1, PHASE_SIZE) .. string.sub(phases, first_kept)
-  if state >= PAUSED then run.stop = nil end
+  if state >= RunState.PAUSED then run.stop = nil end
   run.awaits = nil
   if run.shortfall then
     run.shortfall = nil
     clear_timer("budget", run)
   end
   -- No protobuf message begins with a NUL, which tells these events from those of a commit.
-  append_events(run, {"\0" .. cmsgpack.pack({state, reason or 0, run.segment, run.attempt})})
+  append_events(run, {"\0" .. cmsgpack.pack({state, reason or RunReason.UNSPECIFIED, run.segment, run.attempt})})
   tell_followers(run)
-  if state >= PAUSED then
+  if state >= RunState.PAUSED then
     if run.webhooks then post_webhooks(run) end
     local session = session_of(run)
-    if session.ephemeral and (state > PAUSED or reason == ASKING) then
+    if session.ephemeral and (state > RunState.PAUSED or reason == RunReason.INTERRUPT) then
       set_timer("discard", session, now_ms() + args.events_ms)
     end
   end
@@ -55,7 +56,7 @@ end
 
 -- Give a queued run its turn.
 local function offer(run)
-  if run.stop == PAUSE then return set_state(run, PAUSED, REQUESTED) end
+  if run.stop == StopKind.PAUSE then return set_state(run, RunState.PAUSED, RunReason.REQUESTED) end
   -- A counter that keeps up with the clock stays ahead of the schedulers' cursors even if Redis loses writes.
   local ticket = math.max(now_us(), (tonumber(call("HGET", key(KEY.COUNTERS), "ticket")) or 0) + 1)
   call("HSET", key(KEY.COUNTERS), "ticket", ticket)
@@ -67,13 +68,14 @@ end
 function reopen(run)
   call("HDEL", key_of(KEY.DETAILS, run), "outcome")
   run.segment = run.segment + 1
-  set_state(run, QUEUED)
+  set_state(run, RunState.QUEUED)
   offer(run)
 end
 
 -- A child fails with its parent, rather than being cancelled, so that a retry of the parent can continue it.
 local function stop_children(run, kind)
-  for _, child in ipairs(live_children(run)) do stop(child, kind == TIMEOUT and ORPHAN or kind) end
+  local child_kind = kind == StopKind.TIMEOUT and StopKind.PARENT_FAILED or kind
+  for _, child in ipairs(live_children(run)) do stop(child, child_kind) end
 end
 
 local function leave_line(run, session)
@@ -99,7 +101,7 @@ local function finish(run, state, reason, outcome)
   feed("ended", cmsgpack.pack({id = run.id, tenant = run.tenant, record = run, outcome = outcome}))
   call("PEXPIRE", key_of(KEY.EVENTS, run), args.events_ms)
   if run.deadline then clear_timer("deadline", run) end
-  if state == FAILED then
+  if state == RunState.FAILED then
     run.moved = session.moved
     call("HDEL", key_of(KEY.DETAILS, run), "outcome")
     call("DEL", key_of(KEY.FOLLOWERS, run))
@@ -108,7 +110,7 @@ local function finish(run, state, reason, outcome)
   end
   if session.last_run == run.id then
     -- A run that ends before it has tidied has changed nothing, so the open calls are still its predecessor's.
-    if state ~= SUCCEEDED then session.unfinished = session.unfinished or run.id end
+    if state ~= RunState.SUCCEEDED then session.unfinished = session.unfinished or run.id end
     -- Noted only now, or the run's own `tidied` could clear it.
     if run.undo then
       -- This run's checkpoints listed the writes of those that it undid, so the next must list them again.
@@ -117,9 +119,9 @@ local function finish(run, state, reason, outcome)
     end
   end
   run.undo, run.undid = nil, nil
-  if run.children then stop_children(run, state == FAILED and ORPHAN or CANCEL) end
+  if run.children then stop_children(run, state == RunState.FAILED and StopKind.PARENT_FAILED or StopKind.CANCEL) end
   -- A parent reaches no checkpoint while it waits, so this is its progress.
-  local parent = run.parent and state == SUCCEEDED and fetch(KEY.RUN, run.tenant, run.parent)
+  local parent = run.parent and state == RunState.SUCCEEDED and fetch(KEY.RUN, run.tenant, run.parent)
   if parent then parent.crashes = nil end
   leave_line(run, session)
 end
@@ -137,33 +139,33 @@ local function let_go(run, state, reason, outcome)
   clear_timer("lease", session)
   local share = (root_of(run).shares or {})[run.id]
   if share then share.spent, share.reserved = run.spent or {0, 0}, {0, 0} end
-  if run.stop == CANCEL and not is_final(state) then
-    state, reason = CANCELLED, nil
-  elseif run.stop == TIMEOUT and not is_final(state) then
-    state, reason = FAILED, TIMED_OUT
-  elseif run.stop == ORPHAN and not is_final(state) then
-    state, reason = FAILED, PARENT_FAILED
-  elseif run.stop == PAUSE and state == QUEUED then
-    state, reason = PAUSED, REQUESTED
+  if run.stop == StopKind.CANCEL and not is_final(state) then
+    state, reason = RunState.CANCELLED, nil
+  elseif run.stop == StopKind.TIMEOUT and not is_final(state) then
+    state, reason = RunState.FAILED, RunReason.TIMEOUT
+  elseif run.stop == StopKind.PARENT_FAILED and not is_final(state) then
+    state, reason = RunState.FAILED, RunReason.PARENT_FAILED
+  elseif run.stop == StopKind.PAUSE and state == RunState.QUEUED then
+    state, reason = RunState.PAUSED, RunReason.REQUESTED
   end
   if is_final(state) then return finish(run, state, reason, outcome) end
   set_state(run, state, reason)
-  if state == QUEUED then offer(run) elseif is_superseded(run) then finish(run, CANCELLED) end
+  if state == RunState.QUEUED then offer(run) elseif is_superseded(run) then finish(run, RunState.CANCELLED) end
 end
 
 function stop(run, kind)
   if is_final(run.state) then return end
-  if run.state == RUNNING then
-    if not run.stop or run.stop == PAUSE then run.stop = kind end
+  if run.state == RunState.RUNNING then
+    if not run.stop or run.stop == StopKind.PAUSE then run.stop = kind end
     hint("stop", session_of(run).holder, run.tenant, run.id, run.stop)
-  elseif kind == CANCEL then
-    finish(run, CANCELLED)
-  elseif kind == TIMEOUT then
-    finish(run, FAILED, TIMED_OUT)
-  elseif kind == ORPHAN then
-    finish(run, FAILED, PARENT_FAILED)
-  elseif run.state == QUEUED then
-    run.stop = PAUSE
+  elseif kind == StopKind.CANCEL then
+    finish(run, RunState.CANCELLED)
+  elseif kind == StopKind.TIMEOUT then
+    finish(run, RunState.FAILED, RunReason.TIMEOUT)
+  elseif kind == StopKind.PARENT_FAILED then
+    finish(run, RunState.FAILED, RunReason.PARENT_FAILED)
+  elseif run.state == RunState.QUEUED then
+    run.stop = StopKind.PAUSE
     if call("ZREM", key(KEY.READY), name_of(run)) == 1 then offer(run) end
   end
   -- At once, since the holder may be dead.
@@ -176,14 +178,14 @@ local function cancel_line(session, undo)
   for i = #line, 1, -1 do
     local run = fetch(KEY.RUN, session.tenant, line[i])
     run.undo = run.undo or undo or nil
-    stop(run, CANCEL)
+    stop(run, StopKind.CANCEL)
   end
 end
 
 local function paused_run(tenant, session_id)
   local id = call("LINDEX", key(KEY.LINE, tenant, session_id), 0)
   local run = id and fetch(KEY.RUN, tenant, id)
-  return run and run.state == PAUSED and run
+  return run and run.state == RunState.PAUSED and run
 end
 
 -- Returns whether the run is first.
@@ -191,8 +193,8 @@ local function join_line(run, if_busy)
   local session = session_of(run)
   -- Before a rollback could mark it: to the HTTP API, a paused run has ended.
   local paused = run.supersedes and paused_run(run.tenant, run.session)
-  if paused then stop(paused, CANCEL) end
-  if if_busy == INTERRUPT or if_busy == ROLLBACK then cancel_line(session, if_busy == ROLLBACK) end
+  if paused then stop(paused, StopKind.CANCEL) end
+  if if_busy == IfBusy.INTERRUPT or if_busy == IfBusy.ROLLBACK then cancel_line(session, if_busy == IfBusy.ROLLBACK) end
   call("ZREM", key(KEY.IDLE), name_of(session))
   return call("RPUSH", key_of(KEY.LINE, session), run.id) == 1
 end

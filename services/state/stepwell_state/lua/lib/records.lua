@@ -45,11 +45,6 @@
 --   webhooks, supersedes, obeyed   as in AcceptRunRequest and Claim
 --   labelled                it has labels
 
--- RunState, RunReason, StopKind and IfBusy, as the protos number them.
-local QUEUED, RUNNING, PAUSED, SUCCEEDED, FAILED, CANCELLED = 1, 2, 3, 4, 5, 6
-local ASKING, REQUESTED, TIMED_OUT, CRASH_LIMIT, PARENT_FAILED = 1, 3, 6, 7, 13
-local PAUSE, CANCEL, TIMEOUT, ORPHAN = 1, 2, 3, 4
-local REJECT, INTERRUPT, ROLLBACK = 2, 3, 4
 
 -- State, reason, attempt and time.
 local PHASE, PHASE_SIZE, KEPT_PHASES = ">BBI4d", 14, 100
@@ -111,8 +106,9 @@ local function is_held(session, epoch, run_id)
   return session and session.epoch == epoch and session.held == run_id
 end
 
+-- The scripts rely on the order of RunState: the final states come last, and PAUSED just before them.
 local function is_final(state)
-  return state >= SUCCEEDED
+  return state >= RunState.SUCCEEDED
 end
 
 -- The run whose limits this one shares. A child outlives its root only for the moment that its own deletion takes.
@@ -161,10 +157,10 @@ end
 
 local function describe_run(run)
   local view = {id = run.id, record = run}
-  if run.state == QUEUED and not run.delayed then
+  if run.state == RunState.QUEUED and not run.delayed then
     local first = call("LINDEX", key(KEY.LINE, run.tenant, run.session), 0)
     view.blocked_by = first ~= run.id and first or nil
-  elseif run.state >= PAUSED then
+  elseif run.state >= RunState.PAUSED then
     view.outcome = call("HGET", key_of(KEY.DETAILS, run), "outcome") or nil
   end
   return cmsgpack.pack(view)

@@ -8,7 +8,8 @@ local function expiry(run, id)
 end
 
 local function ask_approval(run, id, changes)
-  changes.state, changes.approval, changes.asked, changes.decided = "awaiting_approval", "pending", now_us(), false
+  changes.state, changes.approval = ToolCallState.AWAITING_APPROVAL, ApprovalState.PENDING
+  changes.asked, changes.decided = now_us(), false
   call("HSET", calls_key(run), "a:" .. id, args.approval, "s:" .. id, args.schema)
   call("ZADD", key(KEY.APPROVALS, args.tenant), 0, listing(run, id, changes))
   if args.approval_ms > 0 then call("ZADD", key(KEY.EXPIRIES), now_ms() + args.approval_ms, expiry(run, id)) end
@@ -23,7 +24,8 @@ end
 local function decide(run, id, record, decision)
   unlist_approval(run, id, record)
   change_call(run, id, record, {
-    state = decision.outcome and "failed" or "suspended", approval = decision.word, decided = decision.digest, token = false,
+    state = decision.outcome and ToolCallState.FAILED or ToolCallState.SUSPENDED,
+    approval = decision.word, decided = decision.digest, token = false,
   })
   local calls = calls_key(run)
   call("HSET", calls, "a:" .. id, call("HGET", calls, "a:" .. id) .. decision.record)

@@ -31,19 +31,20 @@ end
 
 -- The state as callers see it. Raising the fence rewrites no record, so what it cut off is worked out here.
 local function state_of(record, fence)
-  if record.state == "unknown" or (record.state == "running" and record.epoch < fence) then
-    return record.delegates and "delegated" or record.effect == "write" and "unknown" or "suspended"
+  if record.state == ToolCallState.UNKNOWN or (record.state == ToolCallState.RUNNING and record.epoch < fence) then
+    if record.delegates then return "delegated" end
+    return record.effect == ToolEffect.WRITE and ToolCallState.UNKNOWN or ToolCallState.SUSPENDED
   end
   return record.state
 end
 
 local function is_open(record, fence)
   local state = state_of(record, fence)
-  return state == "unknown" or state == "held"
+  return state == ToolCallState.UNKNOWN or state == ToolCallState.HELD
 end
 
 local function is_awaiting(record)
-  return record.state == "awaiting_approval"
+  return record.state == ToolCallState.AWAITING_APPROVAL
 end
 
 local function any_pending(run, test, fence)
@@ -62,11 +63,11 @@ local function describe(run, id, record, fence)
   return {entry, state_of(record, fence), record.effect, record.created, record.started or 0, approval or ""}
 end
 
-local PENDING = {running = true, unknown = true, held = true}
-local EFFECTIVE = {running = true, unknown = true, finished = true}
+local PENDING = {[ToolCallState.RUNNING] = true, [ToolCallState.UNKNOWN] = true, [ToolCallState.HELD] = true}
+local EFFECTIVE = {[ToolCallState.RUNNING] = true, [ToolCallState.UNKNOWN] = true, [ToolCallState.FINISHED] = true}
 
 local function is_write_in(states, record)
-  return record.effect == "write" and states[record.state] or false
+  return record.effect == ToolEffect.WRITE and states[record.state] or false
 end
 
 -- Apply changes to a record, which is empty for a new call, and keep the indexes in step. False removes a field.
