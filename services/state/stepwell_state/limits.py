@@ -3,7 +3,7 @@
 from typing import Any, TypeAlias
 from urllib.parse import unquote
 
-from stepwell._config.budgets import BudgetsSettings, LimitSettings
+from stepwell._config.budgets import BudgetsSettings, GuardedLimitSettings, LimitSettings, PeriodicLimitSettings
 from stepwell._wire.budgets import NANOS, to_nanos
 from stepwell._wire.spelling import name_of
 from stepwell.v1 import budget_pb2 as pb
@@ -79,12 +79,13 @@ def spell_amounts(tokens: int | None, usd: float | None) -> dict[bytes, Any]:
 
 
 def _spell(settings: LimitSettings) -> dict[bytes, Any]:
+    per = settings.per if isinstance(settings, PeriodicLimitSettings) else "total"
     limit = spell_amounts(settings.tokens, settings.usd) | {
-        b"per": pb.BudgetPeriod.Value(f"BUDGET_PERIOD_{getattr(settings, 'per', 'total').upper()}"),
+        b"per": pb.BudgetPeriod.Value(f"BUDGET_PERIOD_{per.upper()}"),
         b"on_limit": pb.OnLimit.Value(f"ON_LIMIT_{settings.on_limit.upper()}"),
         b"warn_at": settings.warn_at,
     }
-    if breaker := getattr(settings, "breaker", None):
+    if isinstance(settings, GuardedLimitSettings) and (breaker := settings.breaker):
         times = {b"window_ms": milliseconds(breaker.window), b"cooldown_ms": milliseconds(breaker.cooldown)}
         limit[b"breaker"] = spell_amounts(breaker.tokens, breaker.usd) | times
     return limit

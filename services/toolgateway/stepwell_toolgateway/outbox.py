@@ -5,9 +5,11 @@ tries at once, and every replica sweeps for what is left. Nothing is locked, so 
 """
 
 import asyncio
+import itertools
 from collections.abc import Awaitable, Callable, Mapping
 from urllib.parse import unquote
 
+from stepwell._concurrency.backoff import backoffs
 from stepwell._concurrency.tasks import Tasks
 from stepwell._redis.database import Database
 from stepwell._wire.ids import PARTITIONS
@@ -18,7 +20,7 @@ Handler = Callable[..., Awaitable[bool]]
 """Takes a message's parts, and says whether the message is done with."""
 
 SWEEP_SECONDS = 3.0
-_QUICK_RETRIES = (0.05, 0.1, 0.2, 0.4, 0.8)
+_QUICK_RETRIES = 6
 
 
 class Outbox:
@@ -36,7 +38,7 @@ class Outbox:
         await asyncio.gather(*map(self._deliver_all, range(PARTITIONS)))
 
     async def _retry(self, partition: int) -> None:
-        for pause in _QUICK_RETRIES:
+        for pause in itertools.islice(backoffs(first=0.05, longest=0.8), _QUICK_RETRIES):
             await asyncio.sleep(pause)
             if await self._try(partition):
                 return

@@ -1,5 +1,6 @@
 """Turns a credential into a principal, and decides whether that may make a call."""
 
+import contextlib
 import hmac
 import math
 import time
@@ -7,6 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import orjson
+from cachetools import TLRUCache
 from google.protobuf.message import Message
 
 from stepwell._auth.dialer import CALLER_HEADER, CLAIMS_HEADER
@@ -35,7 +37,8 @@ class Access:
         self._end_users = end_users
         self._secrets = [secret.encode() for secret in settings.secrets]
         self._rates = Rates(settings)
-        self._trusted: dict[str, tuple[Principal, float]] = {}
+        self._trusted: TLRUCache[str, tuple[Principal, float]] = TLRUCache(_MAX_TRUSTED, lambda _, entry, __: entry[1])
+        """Each credential's principal, and the time until which it is trusted."""
         self._tokens = None
         if settings.jwt and self.required:
             from stepwell._auth.tokens import Tokens
@@ -46,12 +49,10 @@ class Access:
         """Whose API key or JWT this is. Raises Unauthenticated, or Unavailable if that cannot be told now."""
         if not self.required:
             return SERVICE
+        with contextlib.suppress(KeyError):
+            return self._trusted[bearer][0]
         now = time.monotonic()
-        if (trusted := self._trusted.get(bearer)) and now < trusted[1]:
-            return trusted[0]
         caller, expiry = await self._verify(bearer)
-        if len(self._trusted) >= _MAX_TRUSTED:
-            self._trusted.clear()
         self._trusted[bearer] = caller, now + min(TRUSTED_SECONDS, expiry - time.time())
         return caller
 

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import logging
 import math
-import random
 import re
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
@@ -15,6 +14,7 @@ from google.protobuf.message import Message
 
 from stepwell._client.address import TLS_PREFIX
 from stepwell._client.transports import Transport
+from stepwell._concurrency.backoff import backoffs
 from stepwell._wire.paging import pages
 from stepwell._wire.rpcs import method_of, path_of
 from stepwell._wire.spans import trace_headers
@@ -88,7 +88,7 @@ class Connection:
 
     async def repeat(self, attempt: Callable[[], Awaitable[T]], deadline: float = math.inf) -> T:
         """Attempt something until Stepwell is available, or patience or the caller's time runs out."""
-        lost_at, pause = None, 0.05
+        lost_at, pauses = None, backoffs(first=0.05, longest=0.5)
         while True:
             try:
                 return await attempt()
@@ -101,12 +101,11 @@ class Connection:
                     raise
                 if time.monotonic() - lost_at > PATIENCE_SECONDS:
                     raise Unavailable(f"{error}; gave up after {PATIENCE_SECONDS:g} s, so check that it runs") from None
+                pause = next(pauses)
                 if time.monotonic() + pause >= deadline:
                     await self.sleep(max(deadline - time.monotonic(), 0))
                     raise TimeoutError(str(error)) from None
-            # The jitter keeps the clients of one dead scheduler from coming back in step.
-            await self.sleep(pause * random.uniform(0.5, 1))
-            pause = min(2 * pause, 0.5)
+            await self.sleep(pause)
 
     @contextlib.contextmanager
     def _translating(self) -> Iterator[None]:

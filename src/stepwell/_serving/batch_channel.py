@@ -13,6 +13,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from stepwell._auth.dialer import Dialer
 from stepwell._auth.principal import Principal
+from stepwell._concurrency.backoff import backoff
 from stepwell._concurrency.gather import Gather
 from stepwell._concurrency.tasks import Tasks
 from stepwell._serving.batch_limit import check_batched
@@ -84,7 +85,7 @@ class BatchChannel:
 
     async def _call(self, method: str, request: bytes, timeout: float) -> bytes:
         check_batched(method, request)
-        cause, pause = f"{self.peer} did not answer", 0.02
+        cause, failures = f"{self.peer} did not answer", 0
         try:
             async with asyncio.timeout(timeout):
                 while True:
@@ -96,9 +97,8 @@ class BatchChannel:
                         return reply.response
                     if reply.error_reason != Unavailable.reason:
                         raise from_reason(reply.error_reason, reply.error_message)
-                    cause = reply.error_message
-                    await asyncio.sleep(pause)
-                    pause = min(2 * pause, 0.25)
+                    cause, failures = reply.error_message, failures + 1
+                    await asyncio.sleep(backoff(failures, first=0.02, longest=0.25))
         except TimeoutError:
             raise Unavailable(cause) from None
 

@@ -7,6 +7,7 @@ import json
 from collections import ChainMap
 from collections.abc import Mapping
 
+from stepwell._concurrency.backoff import backoff
 from stepwell._redis.database import Database, escape
 from stepwell._serving.host import Host
 from stepwell.errors import InvalidArgument, Unavailable
@@ -64,7 +65,7 @@ class Catalog:
             raise InvalidArgument(f"the tool {name!r} comes from the config, so it can be changed only there")
 
     async def _follow(self, listing: Listing, asked: asyncio.Event) -> None:
-        pause = _FIRST_PAUSE
+        failures, refresh = 0, listing.settings.refresh
         while True:
             try:
                 await listing.refresh()
@@ -73,8 +74,8 @@ class Catalog:
                 self._configured = self._sources.tools()
             finally:
                 asked.set()
-            await asyncio.sleep(pause if listing.failure else listing.settings.refresh)
-            pause = min(2 * pause, listing.settings.refresh) if listing.failure else _FIRST_PAUSE
+            failures = failures + 1 if listing.failure else 0
+            await asyncio.sleep(backoff(failures, first=_FIRST_PAUSE, longest=refresh) if failures else refresh)
 
     async def _remember(self, listing: Listing) -> None:
         key = self._database.key(LISTINGS_TAG, Key.LISTING, escape(listing.owner))
