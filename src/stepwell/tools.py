@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypeVar, overload
 
 from stepwell import Client
-from stepwell._tools.declaration import Declaration
+from stepwell._tools.declaration import ToolDeclaration
 from stepwell._tools.interface import ToolContext, ToolError
 
 __all__ = ["ToolContext", "ToolError", "hosted_tools", "tool"]
@@ -25,7 +25,7 @@ def tool(function: Any = None, /, *, effect: _Effect = "write", description: str
     """
     if effect not in ("read", "idempotent", "write"):
         raise ValueError(f'effect cannot be {effect!r}; choose from "read", "idempotent" and "write"')
-    declaration = Declaration(effect, description)
+    declaration = ToolDeclaration(effect, description)
     return declaration.attach if function is None else declaration.attach(function)
 
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from stepwell.agents._plans import read_calls, read_tasks
-from stepwell.agents._references import Dangling, resolve
+from stepwell.agents._references import DanglingReference, resolve
 from stepwell.agents._replies import UnusableReply
 
 STEPS = (
@@ -152,5 +152,5 @@ def test_arguments_in_the_wrong_place_are_not_dropped():
 def test_a_reference_to_nothing_is_an_error():
     with pytest.raises(UnusableReply, match="depends on 5"):
         second_call("${5.id}")
-    with pytest.raises(Dangling, match="has no 'id'"):
+    with pytest.raises(DanglingReference, match="has no 'id'"):
         resolve("${1.id}", {"1": "text"})

@@ -7,7 +7,7 @@ import pytest
 from stepwell._config import Settings
 from stepwell._serving.telemetry import exports_spans
 from stepwell.errors import ConfigError
-from stepwell_toolgateway.hosted.sources import survey
+from stepwell_toolgateway.hosted.sources import inspect_sources
 
 
 @pytest.fixture
@@ -29,9 +29,9 @@ async def test_only_a_hosted_mcp_server_needs_its_extra(installed, version, caus
     monkeypatch.setattr("stepwell_toolgateway.hosted.sources.enter_project", lambda settings: None)
     installed["mcp"] = version
 
-    assert await survey(Settings()) == ([], [])
+    assert await inspect_sources(Settings()) == ([], [])
     with pytest.raises(ConfigError, match=rf"\[mcp.crm\] needs `pip install 'stepwell\[mcp\]'`: .*{cause}"):
-        await survey(Settings(mcp={"crm": {"command": ["no-such-program"]}}))
+        await inspect_sources(Settings(mcp={"crm": {"command": ["no-such-program"]}}))
 
 
 def test_only_an_otlp_endpoint_needs_its_extra(installed, monkeypatch, tmp_path):

@@ -13,7 +13,7 @@ from prometheus_client import Counter
 from stepwell._redis.database import Database
 from stepwell.v1.feed_pb2 import FeedEntry, ReadFeedRequest, TraceBatch
 from stepwell_observer.ledger import Ledger
-from stepwell_observer.traces import Addition, SessionTraces
+from stepwell_observer.traces import SessionTraces, TraceUpdate
 
 if TYPE_CHECKING:
     from stepwell.v1.feed_pb2_grpc import FeedServiceAsyncStub
@@ -40,7 +40,7 @@ class Collector:
         """Store the feed's next entries. The next pass acknowledges them, so a failure here means a redelivery."""
         response = await self._feed.ReadFeed(ReadFeedRequest(reader=self._reader, acknowledged=self._stored))
         self._stored = {}
-        entries = list(_opened(response.entries))
+        entries = list(_parse_batches(response.entries))
         # First, so that whoever has seen a step in its trace finds it in the ledger too.
         await self._ledger.count(entries)
         await asyncio.gather(*(self._store(*session, new) for session, new in _by_session(entries).items()))
@@ -48,11 +48,11 @@ class Collector:
         if self._exporter:
             await self._exporter.export(entries)
 
-    async def _store(self, tenant: str, session_id: str, addition: Addition) -> None:
-        _STORED.inc(await SessionTraces(self._database, tenant, session_id).store(addition))
+    async def _store(self, tenant: str, session_id: str, update: TraceUpdate) -> None:
+        _STORED.inc(await SessionTraces(self._database, tenant, session_id).store(update))
 
 
-def _opened(entries: Iterable[FeedEntry]) -> Iterator[tuple[FeedEntry, TraceBatch]]:
+def _parse_batches(entries: Iterable[FeedEntry]) -> Iterator[tuple[FeedEntry, TraceBatch]]:
     for entry in entries:
         try:
             yield entry, TraceBatch.FromString(entry.trace)
@@ -61,12 +61,12 @@ def _opened(entries: Iterable[FeedEntry]) -> Iterator[tuple[FeedEntry, TraceBatc
             log.error("skipped a malformed trace record", run=entry.run_id, position=entry.position)
 
 
-def _by_session(entries: Iterable[tuple[FeedEntry, TraceBatch]]) -> dict[tuple[str, str], Addition]:
-    additions: dict[tuple[str, str], Addition] = defaultdict(Addition)
+def _by_session(entries: Iterable[tuple[FeedEntry, TraceBatch]]) -> dict[tuple[str, str], TraceUpdate]:
+    updates: dict[tuple[str, str], TraceUpdate] = defaultdict(TraceUpdate)
     for entry, batch in entries:
         session = entry.session.tenant, entry.session.session_id
         if entry.erased:
-            additions[session] = Addition(erased=True)
+            updates[session] = TraceUpdate(erased=True)
         elif not entry.HasField("ended"):
-            additions[session].add(entry.run_id, entry.position, batch)
-    return additions
+            updates[session].add(entry.run_id, entry.position, batch)
+    return updates

@@ -13,13 +13,13 @@ _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
 ERROR_TYPE = "error.type"
 
 
-class Described(NamedTuple):
+class SpanDescription(NamedTuple):
     name: str
     kind: SpanKind
     attributes: dict[str, Any]
 
 
-def describe_run(entry: FeedEntry) -> Described:
+def describe_run(entry: FeedEntry) -> SpanDescription:
     run = entry.ended.run
     attributes = {
         "gen_ai.operation.name": "invoke_agent",
@@ -28,12 +28,12 @@ def describe_run(entry: FeedEntry) -> Described:
         "stepwell.run.total_tokens": run.usage.total_tokens,
         "stepwell.run.usd": run.usage.usd,
     }
-    place = _place(entry, run.id, run.agent, run.user_id)
-    return Described(f"invoke_agent {run.agent}", SpanKind.INTERNAL, attributes | place)
+    place = _run_attributes(entry, run.id, run.agent, run.user_id)
+    return SpanDescription(f"invoke_agent {run.agent}", SpanKind.INTERNAL, attributes | place)
 
 
-def describe_step(entry: FeedEntry, step: Step) -> Described:
-    attributes = _place(entry, entry.run_id, entry.agent, entry.user_id) | {
+def describe_step(entry: FeedEntry, step: Step) -> SpanDescription:
+    attributes = _run_attributes(entry, entry.run_id, entry.agent, entry.user_id) | {
         "stepwell.node": node_path(step.namespace, step.node),
         "stepwell.wait_seconds": step.wait.ToNanoseconds() / 1e9,
         "stepwell.try": step.try_number,
@@ -48,7 +48,7 @@ def describe_step(entry: FeedEntry, step: Step) -> Described:
             "gen_ai.tool.call.arguments": step.input_json,
             "gen_ai.tool.call.result": step.output_json and _result(step.output_json),
         }
-        return Described(f"execute_tool {step.name}", SpanKind.INTERNAL, attributes)
+        return SpanDescription(f"execute_tool {step.name}", SpanKind.INTERNAL, attributes)
     attributes |= {
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": step.provider,
@@ -61,18 +61,18 @@ def describe_step(entry: FeedEntry, step: Step) -> Described:
         "gen_ai.output.messages": step.output_json and _messages(step.output_json, step),
         "stepwell.usd": step.usage.usd,
     }
-    return Described(f"chat {step.name}", SpanKind.CLIENT, attributes)
+    return SpanDescription(f"chat {step.name}", SpanKind.CLIENT, attributes)
 
 
-def describe_decision(entry: FeedEntry, decision: Decision, *, with_content: bool) -> Described:
+def describe_decision(entry: FeedEntry, decision: Decision, *, with_content: bool) -> SpanDescription:
     # What follows the colon of an approval is the approver's comment.
     message = decision.message if with_content or decision.source != "approval" else decision.message.partition(": ")[0]
     attributes = {"stepwell.decision": message, "stepwell.step.id": decision.step_id}
-    place = _place(entry, entry.run_id, entry.agent, entry.user_id)
-    return Described(f"decision {decision.source}", SpanKind.INTERNAL, attributes | place)
+    place = _run_attributes(entry, entry.run_id, entry.agent, entry.user_id)
+    return SpanDescription(f"decision {decision.source}", SpanKind.INTERNAL, attributes | place)
 
 
-def _place(entry: FeedEntry, run_id: str, agent: str, user: str) -> dict[str, Any]:
+def _run_attributes(entry: FeedEntry, run_id: str, agent: str, user: str) -> dict[str, Any]:
     return {
         "gen_ai.agent.name": agent,
         "gen_ai.conversation.id": entry.session.session_id,

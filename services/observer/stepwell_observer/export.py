@@ -25,7 +25,7 @@ from stepwell.v1.feed_pb2 import FeedEntry, TraceBatch
 from stepwell.v1.run_pb2 import RUN_STATE_FAILED, RunError
 from stepwell.v1.trace_pb2 import Decision, Step
 from stepwell_observer import conventions
-from stepwell_observer.pages import Reading
+from stepwell_observer.trace_reader import TraceReader
 from stepwell_observer.traces import SessionTraces
 
 log = structlog.get_logger()
@@ -35,7 +35,7 @@ _QUEUE, _QUEUE_WITH_CONTENT = 32_768, 2048
 """How many spans wait for a slow receiver, before the oldest are dropped."""
 
 
-class _GivenIds(IdGenerator):
+class _PresetIdGenerator(IdGenerator):
     trace_id = span_id = 0
 
     def generate_trace_id(self) -> int:
@@ -46,7 +46,7 @@ class _GivenIds(IdGenerator):
 
 
 class Exporter:
-    def __init__(self, database: Database, settings: TraceSettings, tracer: Tracer, ids: _GivenIds) -> None:
+    def __init__(self, database: Database, settings: TraceSettings, tracer: Tracer, ids: _PresetIdGenerator) -> None:
         self._database = database
         self._settings = settings
         self._tracer = tracer
@@ -54,7 +54,7 @@ class Exporter:
 
     @classmethod
     def open(cls, host: Host, database: Database) -> "Exporter":
-        settings, ids = host.settings.traces, _GivenIds()
+        settings, ids = host.settings.traces, _PresetIdGenerator()
         queue = _QUEUE_WITH_CONTENT if settings.export_content else _QUEUE
         provider = exporting_provider("stepwell", queue, sampler=ALWAYS_ON, id_generator=ids)
         host.resources.callback(provider.shutdown)
@@ -63,13 +63,13 @@ class Exporter:
     async def export(self, entries: Sequence[tuple[FeedEntry, TraceBatch]]) -> None:
         """The entries must have been stored, since a step's content may be in the blobs of an earlier one."""
         for session, its_entries in itertools.groupby(entries, lambda pair: pair[0].session):
-            reading = Reading(SessionTraces(self._database, session.tenant, session.session_id))
+            reader = TraceReader(SessionTraces(self._database, session.tenant, session.session_id))
             for entry, batch in its_entries:
                 if entry.HasField("ended"):
-                    with _alone(entry):
+                    with _skipping_on_error(entry):
                         self._export_run(entry)
                 elif batch.records:
-                    await self._export_records(entry, batch, reading)
+                    await self._export_records(entry, batch, reader)
 
     def _export_run(self, entry: FeedEntry) -> None:
         stored, run = entry.ended, entry.ended.run
@@ -84,15 +84,15 @@ class Exporter:
         # No redaction has seen the text of a run's own error.
         self._end(span, RunError(type=run.error.type), run.update_time.ToNanoseconds())
 
-    async def _export_records(self, entry: FeedEntry, batch: TraceBatch, reading: Reading) -> None:
+    async def _export_records(self, entry: FeedEntry, batch: TraceBatch, reader: TraceReader) -> None:
         if self._settings.export_content:
-            await reading.fetch_steps(batch.records)
+            await reader.fetch_steps(batch.records)
         for position, record in enumerate(batch.records, entry.position):
-            with _alone(entry):
+            with _skipping_on_error(entry):
                 if record.HasField("decision"):
                     self._export_decision(entry, batch, position, record.decision)
                 elif record.HasField("step"):
-                    step = reading.step(record) if self._settings.export_content else record.step
+                    step = reader.step(record) if self._settings.export_content else record.step
                     self._export_step(entry, batch, step)
 
     def _export_decision(self, entry: FeedEntry, batch: TraceBatch, position: int, decision: Decision) -> None:
@@ -106,7 +106,9 @@ class Exporter:
         span = self._start(conventions.describe_step(entry, step), *ids, start)
         self._end(span, step.error, start + step.duration.ToNanoseconds())
 
-    def _start(self, described: conventions.Described, trace_id: str, span_id: str, parent_id: str, time: int) -> Span:
+    def _start(
+        self, described: conventions.SpanDescription, trace_id: str, span_id: str, parent_id: str, time: int
+    ) -> Span:
         self._ids.trace_id, self._ids.span_id = int(trace_id, 16), int(span_id, 16)
         parent = span_context(trace_id, parent_id) if parent_id else Context()
         attributes = {name: _bounded(value) for name, value in described.attributes.items() if value != ""}
@@ -120,7 +122,7 @@ class Exporter:
 
 
 @contextlib.contextmanager
-def _alone(entry: FeedEntry) -> Iterator[None]:
+def _skipping_on_error(entry: FeedEntry) -> Iterator[None]:
     """The feed does not bring an entry again, so one span's failure must not cost the spans behind it."""
     try:
         yield

@@ -10,7 +10,7 @@ class Key(StrEnum):
     BLOBS = "blobs:%s:%s:%s"
     """By tenant, session and shelf: a hash from ref to node, which holds the content of the records on that shelf."""
 
-    SHELVES = "shelves:%s:%s"
+    CONTENT_BUCKETS = "shelves:%s:%s"
     """By tenant and session: its shelves that expire, scored by themselves."""
 
     RUNS = "runs:%s:%s"

@@ -24,10 +24,10 @@ COUNTERS = (
     *("estimated_calls", "unpriced_calls", "nanos"),
 )
 _KEPT_DAYS = 400
-_BOOKS_AT_ONCE = 256
+_ROLLUPS_AT_ONCE = 256
 
 
-class Line(NamedTuple):
+class UsageEntry(NamedTuple):
     day: int
     """Since 1970, in UTC."""
     session: str
@@ -47,36 +47,36 @@ class Ledger:
         each = defaultdict(list)
         for entry, batch in entries:
             steps = (record.step for record in batch.records)
-            lines = [_spell(entry, step) for step in steps if step.kind and not step.replayed]
-            if lines or entry.erased:
+            increments = [_encode_step(entry, step) for step in steps if step.kind and not step.replayed]
+            if increments or entry.erased:
                 tenant, session = entry.session.tenant, entry.session.session_id
-                each[partition_of(tenant, session)].append((entry.cursor, escape(tenant), escape(session), lines))
+                each[partition_of(tenant, session)].append((entry.cursor, escape(tenant), escape(session), increments))
         await self._database.script_across("count_usage", each, kept_days=_KEPT_DAYS)
 
-    async def days(self, tenant: str, first: int, last: int) -> AsyncIterator[Line]:
-        books = await self._find(tenant, first=first, last=last)
-        async for day, keys, counters in self._read(Key.DAY_USAGE, tenant, books):
-            yield Line._make((int(day), "", "", *keys, counters))
+    async def days(self, tenant: str, first: int, last: int) -> AsyncIterator[UsageEntry]:
+        rollups = await self._find(tenant, first=first, last=last)
+        async for day, keys, counters in self._read(Key.DAY_USAGE, tenant, rollups):
+            yield UsageEntry._make((int(day), "", "", *keys, counters))
 
-    async def sessions(self, tenant: str, first: int, only: str | None) -> AsyncIterator[Line]:
+    async def sessions(self, tenant: str, first: int, only: str | None) -> AsyncIterator[UsageEntry]:
         """Every line of one session, or of those that have taken a step since a day."""
         if only is None:
-            books = await self._find(tenant, first=first, last="+inf", sessions=True)
+            rollups = await self._find(tenant, first=first, last="+inf", sessions=True)
         else:
-            books = [(partition_of(tenant, only), escape(only))]
-        async for session, (day, *keys), counters in self._read(Key.SESSION_USAGE, tenant, books):
-            yield Line._make((day, unquote(session), *keys, counters))
+            rollups = [(partition_of(tenant, only), escape(only))]
+        async for session, (day, *keys), counters in self._read(Key.SESSION_USAGE, tenant, rollups):
+            yield UsageEntry._make((day, unquote(session), *keys, counters))
 
     async def _find(self, tenant: str, **args: Any) -> list[tuple[int, str]]:
         everywhere = dict.fromkeys(range(PARTITIONS), 0)
-        found = await self._database.script_across("find_books", everywhere, tenant=escape(tenant), **args)
+        found = await self._database.script_across("find_rollups", everywhere, tenant=escape(tenant), **args)
         return [(partition, name.decode()) for partition, names in found.items() for name in names]
 
     async def _read(
-        self, key: Key, tenant: str, books: list[tuple[int, str]]
+        self, key: Key, tenant: str, rollups: list[tuple[int, str]]
     ) -> AsyncIterator[tuple[str, list[Any], list[int]]]:
-        database, unread = self._database, iter(books)
-        while some := list(itertools.islice(unread, _BOOKS_AT_ONCE)):
+        database, unread = self._database, iter(rollups)
+        while some := list(itertools.islice(unread, _ROLLUPS_AT_ONCE)):
             keys = (database.key(partition, key, escape(tenant), name) for partition, name in some)
             hashes = await asyncio.gather(*(database.command("HGETALL", one) for one in keys))
             for (_, name), fields in zip(some, hashes, strict=True):
@@ -84,7 +84,7 @@ class Ledger:
                     yield name, msgpack.unpackb(field), msgpack.unpackb(counters)
 
 
-def _spell(entry: FeedEntry, step: Step) -> tuple[int, bytes, bytes, tuple[int, ...]]:
+def _encode_step(entry: FeedEntry, step: Step) -> tuple[int, bytes, bytes, tuple[int, ...]]:
     usage, day, is_model = step.usage, step.start_time.seconds // 86400, step.kind == STEP_KIND_MODEL
     keys = (entry.user_id, entry.agent, *((step.name, step.parent_tool) if is_model else ("", step.name)))
     tokens = usage.input_tokens, usage.cached_tokens, usage.output_tokens, usage.total_tokens

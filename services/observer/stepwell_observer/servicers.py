@@ -14,7 +14,7 @@ from stepwell.v1 import feed_pb2
 from stepwell.v1.checkpoint_pb2 import Blob
 from stepwell.v1.run_state_pb2 import ReadRunRequest, RunRef, StoredRun
 from stepwell.v1.trace_pb2 import CONTENT_FULL, GetTraceRequest, GetTraceResponse
-from stepwell_observer.pages import Reading, fill_page
+from stepwell_observer.trace_reader import TraceReader, fill_page
 from stepwell_observer.traces import SessionTraces
 
 if TYPE_CHECKING:
@@ -24,9 +24,9 @@ _CATCH_UP_SECONDS = 1.0
 _POLL_SECONDS = 0.025
 
 
-class _Trace(NamedTuple):
+class _OpenedTrace(NamedTuple):
     stored: StoredRun
-    reading: Reading
+    reader: TraceReader
     positions: list[int]
     missing: int
 
@@ -40,7 +40,7 @@ class TraceServicer:
         run_id, start = parse_run_id(request.run_id), _parse_page_token(request.page_token)
         trace = await self._open(RunRef(tenant=caller.tenant, run_id=run_id))
         page = GetTraceResponse(run=trace.stored.run, phases=trace.stored.phases, missing_steps=trace.missing)
-        await fill_page(page, trace.reading, request, [position for position in trace.positions if position >= start])
+        await fill_page(page, trace.reader, request, [position for position in trace.positions if position >= start])
         return page
 
     async def ReadExchanges(
@@ -49,16 +49,16 @@ class TraceServicer:
         trace, name = await self._open(request.run), f"run {request.run.run_id}"
         if trace.missing:
             raise NotReplayable(f"part of the trace of {name} is missing: the observer is behind, or was down for long")
-        reading, run_id = trace.reading, request.run.run_id
-        records = [record async for found in reading.records(run_id, trace.positions) for record in found.values()]
+        reader, run_id = trace.reader, request.run.run_id
+        records = [record async for found in reader.records(run_id, trace.positions) for record in found.values()]
         if any(record.HasField("step") and record.step.content != CONTENT_FULL for record in records):
             raise NotReplayable(f'{name} was traced without its whole content; a replay needs traces.content = "full"')
         refs = [(one.shelf, ref) for one in records for ref in (one.exchange.asked_ref, one.exchange.got_ref)]
-        if not await reading.fetch(refs):
+        if not await reader.fetch(refs):
             raise NotReplayable(f"the content of {name} has passed traces.content_retention, or was lost in an outage")
         return feed_pb2.ReadExchangesResponse(
             exchanges=[record.exchange for record in records if record.HasField("exchange")],
-            blobs=[Blob(ref=ref, node=node) for ref, node in reading.nodes.items()],
+            blobs=[Blob(ref=ref, node=node) for ref, node in reader.nodes.items()],
         )
 
     async def ForgetTraces(
@@ -67,7 +67,7 @@ class TraceServicer:
         await SessionTraces(self._database, request.session.tenant, request.session.session_id).forget()
         return feed_pb2.ForgetTracesResponse()
 
-    async def _open(self, run: RunRef) -> _Trace:
+    async def _open(self, run: RunRef) -> _OpenedTrace:
         stored = (await self._runs.ReadRun(ReadRunRequest(run=run, with_phases=True))).run
         committed = stored.traced_records
         traces = SessionTraces(self._database, run.tenant, stored.run.session_id)
@@ -75,7 +75,7 @@ class TraceServicer:
             await _wait_for_record(traces, run.run_id, committed - 1)
         # Records committed since the run was read are left out, so that the trace agrees with the run.
         positions = [position for position in await traces.positions(run.run_id) if position < committed]
-        return _Trace(stored, Reading(traces), positions, committed - len(positions))
+        return _OpenedTrace(stored, TraceReader(traces), positions, committed - len(positions))
 
 
 def _parse_page_token(token: str) -> int:

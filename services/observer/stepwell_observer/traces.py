@@ -12,16 +12,16 @@ from stepwell_observer.keys import Key
 
 
 @dataclass(slots=True)
-class Addition:
+class TraceUpdate:
     """What a stretch of the feed holds for one session."""
 
     erased: bool = False
     """What was stored before is to be forgotten first."""
-    shelves: dict[int, dict[bytes, bytes]] = field(default_factory=lambda: defaultdict(dict))
+    buckets: dict[int, dict[bytes, bytes]] = field(default_factory=lambda: defaultdict(dict))
     runs: dict[str, dict[int, bytes]] = field(default_factory=dict)
 
     def add(self, run_id: str, position: int, batch: TraceBatch) -> None:
-        self.shelves[batch.shelf].update((blob.ref, blob.node) for blob in batch.blobs)
+        self.buckets[batch.shelf].update((blob.ref, blob.node) for blob in batch.blobs)
         for record in batch.records if batch.shelf else ():
             record.shelf = batch.shelf
         records = self.runs.setdefault(escape(run_id), {})
@@ -35,10 +35,10 @@ class SessionTraces:
         self._tenant = escape(tenant)
         self._session = escape(session_id)
 
-    async def store(self, addition: Addition) -> int:
+    async def store(self, update: TraceUpdate) -> int:
         """Returns how many of the records were new."""
-        shelves = {str(shelf): nodes for shelf, nodes in addition.shelves.items()}
-        return int(await self._script("store_records", erased=addition.erased, shelves=shelves, runs=addition.runs))
+        buckets = {str(bucket): nodes for bucket, nodes in update.buckets.items()}
+        return int(await self._script("store_records", erased=update.erased, buckets=buckets, runs=update.runs))
 
     async def forget(self) -> None:
         await self._script("forget_traces")
@@ -53,8 +53,8 @@ class SessionTraces:
         found = await self._database.command("HMGET", self._records_key(run_id), *positions)
         return {position: TraceRecord.FromString(one) for position, one in zip(positions, found, strict=True) if one}
 
-    async def read_blobs(self, shelf: int, refs: list[bytes]) -> dict[bytes, bytes]:
-        key = self._database.key(self._partition, Key.BLOBS, self._tenant, self._session, str(shelf))
+    async def read_blobs(self, bucket: int, refs: list[bytes]) -> dict[bytes, bytes]:
+        key = self._database.key(self._partition, Key.BLOBS, self._tenant, self._session, str(bucket))
         found = await self._database.command("HMGET", key, *refs)
         return {ref: node for ref, node in zip(refs, found, strict=True) if node}
 

@@ -46,21 +46,21 @@ class UsageServicer:
     ) -> dict[tuple[str, ...], list[int]]:
         first, last = _parse_day("since", request.since, _EPOCH), _parse_day("until", request.until, date.max)
         if first > last:
-            raise InvalidArgument(f"since is {_spell_day(first)}, which is after until; swap them")
+            raise InvalidArgument(f"since is {_format_day(first)}, which is after until; swap them")
         session = check_id("the session", request.session_id, required=True) if request.HasField("session_id") else None
         if session or "session" in by or "run" in by:
-            lines = self._ledger.sessions(tenant, first, session)
+            entries = self._ledger.sessions(tenant, first, session)
         else:
-            lines = self._ledger.days(tenant, first, last)
+            entries = self._ledger.days(tenant, first, last)
         user = request.user_id if request.HasField("user_id") else None
         agent = request.agent if request.HasField("agent") else None
         zeros = [0] * len(COUNTERS)
         sums: dict[tuple[str, ...], list[int]] = defaultdict(lambda: zeros, {} if by else {(): zeros})
-        async for line in lines:
-            if first <= line.day <= last and user in (None, line.user) and agent in (None, line.agent):
-                keys = line._asdict() | {"tenant": tenant, "day": _spell_day(line.day)}
+        async for entry in entries:
+            if first <= entry.day <= last and user in (None, entry.user) and agent in (None, entry.agent):
+                keys = entry._asdict() | {"tenant": tenant, "day": _format_day(entry.day)}
                 key = tuple(keys[name] for name in by)
-                sums[key] = [sum(pair) for pair in zip(sums[key], line.counters, strict=False)]
+                sums[key] = [sum(pair) for pair in zip(sums[key], entry.counters, strict=False)]
         return sums
 
 
@@ -72,7 +72,7 @@ def _parse_day(field: str, text: str, default: date) -> int:
 
 
 @functools.cache
-def _spell_day(day: int) -> str:
+def _format_day(day: int) -> str:
     return (_EPOCH + timedelta(days=day)).isoformat()
 
 

@@ -13,14 +13,14 @@ from stepwell.errors import CostBreakerOpen
 from stepwell.v1 import reservation_pb2 as pb
 from stepwell.v1.budget_pb2 import Budget
 from stepwell_state.keys import Key, tenant_tag
-from stepwell_state.limits import SHARED, Limits, account_name, word_for
+from stepwell_state.limits import SHARED, BudgetLimits, account_name, scope_name
 
 _REVIEW_COUNT = 500
 _PAGE_SIZE = 500
 
 
-class Accounts:
-    def __init__(self, database: Database, limits: Limits) -> None:
+class BudgetAccounts:
+    def __init__(self, database: Database, limits: BudgetLimits) -> None:
         self._database = database
         self.limits = limits
 
@@ -56,7 +56,7 @@ class Accounts:
             return None
         for budget in await self.read(tenant, _names(user, agent)):
             if budget.HasField("breaker_close_time"):
-                scope, closes = word_for(budget.scope), budget.breaker_close_time.ToDatetime()
+                scope, closes = scope_name(budget.scope), budget.breaker_close_time.ToDatetime()
                 return CostBreakerOpen(
                     f"{scope} {budget.id!r} has spent faster than budgets.{scope}.breaker allows, so new runs are "
                     f"refused until {closes:%Y-%m-%d %H:%M:%S} UTC; `stepwell budgets reset-breaker` ends that sooner"
@@ -65,7 +65,7 @@ class Accounts:
 
 
 class ReservationServicer:
-    def __init__(self, accounts: Accounts) -> None:
+    def __init__(self, accounts: BudgetAccounts) -> None:
         self._accounts = accounts
 
     async def Reserve(self, request: pb.ReserveRequest, caller: Principal) -> pb.ReserveResponse:

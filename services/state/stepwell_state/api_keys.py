@@ -26,7 +26,7 @@ class KeyServicer:
         self._database = database
 
     async def CreateKey(self, request: pb.CreateKeyRequest, caller: Principal) -> pb.CreateKeyResponse:
-        key, secret = _described(request, caller), new_key()
+        key, secret = _new_record(request, caller), new_key()
         key.id = id_of(secret) or ""
         await self._write(StoredKey(key=key, hash=hash_of(secret)), "an API key was made", caller)
         return pb.CreateKeyResponse(key=key, secret=secret)
@@ -77,7 +77,7 @@ class KeyServicer:
         )
 
 
-def _described(request: pb.CreateKeyRequest, caller: Principal) -> pb.ApiKey:
+def _new_record(request: pb.CreateKeyRequest, caller: Principal) -> pb.ApiKey:
     if request.role not in pb.Role.values():
         raise InvalidArgument("a key's role is caller, approver, admin or operator")
     key = pb.ApiKey(

@@ -19,31 +19,31 @@ from stepwell.v1.checkpoint_pb2 import SessionRef
 from stepwell.v1.run_pb2 import RUN_REASON_BUDGET, RUN_STATE_PAUSED
 from stepwell.v1.run_state_pb2 import RunRef
 from stepwell_state import records
-from stepwell_state.accounts import Accounts
-from stepwell_state.limits import SHARED, Scope, account_name, spell_amounts, word_for
-from stepwell_state.partitions import Partitions, refuse_if_busy
+from stepwell_state.accounts import BudgetAccounts
+from stepwell_state.limits import SHARED, Scope, account_name, encode_amounts, scope_name
+from stepwell_state.partitions import PartitionRouter, refuse_if_busy
 
 
 class Budgets:
     """A run's or a session's budget is in its own record, and the others are accounts under the tenant's hash tag."""
 
-    def __init__(self, partitions: Partitions, accounts: Accounts) -> None:
+    def __init__(self, partitions: PartitionRouter, accounts: BudgetAccounts) -> None:
         self._partitions = partitions
         self._accounts = accounts
 
     async def read(self, tenant: str, scope: Scope, id: str) -> pb.Budget:
         if scope not in SHARED:
-            return await self._visit_own(tenant, scope, id)
+            return await self._access_run_or_session(tenant, scope, id)
         await self._accounts.review(tenant)
         return (await self._accounts.read(tenant, [account_name(scope, id)]))[0]
 
     async def change(self, tenant: str, scope: Scope, id: str, **change: Any) -> pb.Budget:
         if scope not in SHARED:
-            return await self._visit_own(tenant, scope, id, **change)
+            return await self._access_run_or_session(tenant, scope, id, **change)
         # Before, so that no limit is ever stored that schedulers do not ask about; after, so that they ask again.
-        await self._revise(tenant)
+        await self._bump_revision(tenant)
         account = await self._accounts.script("change_account", tenant, account=account_name(scope, id), **change)
-        await self.wake(await self._revise(tenant, scope=scope, id=id))
+        await self.wake(await self._bump_revision(tenant, scope=scope, id=id))
         return self._accounts.limits.account(account)
 
     async def wake(self, shortfalls: Iterable[list[Any]]) -> None:
@@ -60,11 +60,13 @@ class Budgets:
         except (RunNotFound, SessionNotFound):
             pass  # It has been deleted since.
 
-    async def _visit_own(self, tenant: str, scope: Scope, id: str, **change: Any) -> pb.Budget:
+    async def _access_run_or_session(self, tenant: str, scope: Scope, id: str, **change: Any) -> pb.Budget:
         if scope == pb.BUDGET_SCOPE_RUN:
-            reply = await self._partitions.on_run("own_budget", RunRef(tenant=tenant, run_id=id), **change)
+            reply = await self._partitions.on_run("run_or_session_budget", RunRef(tenant=tenant, run_id=id), **change)
         else:
-            reply = await self._partitions.on_session("own_budget", SessionRef(tenant=tenant, session_id=id), **change)
+            reply = await self._partitions.on_session(
+                "run_or_session_budget", SessionRef(tenant=tenant, session_id=id), **change
+            )
         if reply is None:
             raise SessionNotFound(f"no session {id!r}")
         refuse_if_busy(id, reply)
@@ -72,16 +74,16 @@ class Budgets:
         # Lua packs an empty table as a list.
         return self._accounts.limits.budget(scope, id, records.unpack(reply[1]) or {})
 
-    async def _revise(self, tenant: str, **account: Any) -> Iterable[list[Any]]:
+    async def _bump_revision(self, tenant: str, **account: Any) -> Iterable[list[Any]]:
         everywhere = dict.fromkeys(range(PARTITIONS), 0)
         found = await self._partitions.database.script_across(
-            "revise_budgets", everywhere, tenant=escape(tenant), **account
+            "bump_budget_revision", everywhere, tenant=escape(tenant), **account
         )
         return itertools.chain.from_iterable(found.values())
 
 
 class BudgetServicer:
-    def __init__(self, budgets: Budgets, accounts: Accounts) -> None:
+    def __init__(self, budgets: Budgets, accounts: BudgetAccounts) -> None:
         self._budgets = budgets
         self._accounts = accounts
 
@@ -119,7 +121,7 @@ def _checked_id(scope: Scope, id: str) -> str:
     if scope == pb.BUDGET_SCOPE_TENANT and id:
         raise InvalidArgument("the tenant is the caller's own; leave its id out")
     required = scope not in (pb.BUDGET_SCOPE_USER, pb.BUDGET_SCOPE_TENANT)
-    check_id(f"the {word_for(scope)}'s id", id, required=required)
+    check_id(f"the {scope_name(scope)}'s id", id, required=required)
     return parse_run_id(id) if scope == pb.BUDGET_SCOPE_RUN else id
 
 
@@ -130,8 +132,8 @@ def _checked_changes(request: pb.SetBudgetRequest) -> dict[bytes, Any]:
     if request.per not in pb.BudgetPeriod.values() or request.on_limit not in pb.OnLimit.values():
         raise InvalidArgument("per is hour, day, month or total, and on_limit is fail or pause")
     if request.per and request.scope not in SHARED:
-        raise InvalidArgument(f"a {word_for(request.scope)}'s budget is for its whole life; leave per out")
-    changes = spell_amounts(
+        raise InvalidArgument(f"a {scope_name(request.scope)}'s budget is for its whole life; leave per out")
+    changes = encode_amounts(
         request.tokens if request.HasField("tokens") else None, request.usd if request.HasField("usd") else None
     )
     changes |= {field: value for field, value in ((b"per", request.per), (b"on_limit", request.on_limit)) if value}

@@ -20,8 +20,8 @@ from stepwell.v1.run_state_pb2 import RunRef
 from stepwell.v1.scheduler_pb2 import RingMember
 from stepwell_state import records
 from stepwell_state.budgets import Budgets
-from stepwell_state.hints import Hints
-from stepwell_state.partitions import Partitions, milliseconds
+from stepwell_state.hints import HintRelay
+from stepwell_state.partitions import PartitionRouter, milliseconds
 
 _LOST = Counter("stepwell_leases_lost", "Leases that a scheduler asked to renew after another had taken over.")
 
@@ -30,12 +30,16 @@ _SWEEP_COUNT = 100
 
 
 class ClusterServicer:
-    def __init__(self, partitions: Partitions, hints: Hints, budgets: Budgets, settings: Settings) -> None:
+    def __init__(self, partitions: PartitionRouter, hints: HintRelay, budgets: Budgets, settings: Settings) -> None:
         self._database = partitions.database
         self._hints = hints
         self._budgets = budgets
         self._idle_ms = milliseconds(settings.retention.idle) if settings.retention.idle else None
-        self._limits = {**partitions.bounds, "crash_limit": settings.queue.crash_limit, "idle_ms": self._idle_ms}
+        self._limits = {
+            **partitions.retention_args,
+            "crash_limit": settings.queue.crash_limit,
+            "idle_ms": self._idle_ms,
+        }
 
     async def Heartbeat(self, request: pb.HeartbeatRequest, caller: Principal) -> pb.HeartbeatResponse:
         response, members = await asyncio.gather(self._renew(request), self._announce(request))
@@ -70,8 +74,8 @@ class ClusterServicer:
         leases: dict[int, list[Lease]] = defaultdict(list)
         for lease in request.leases:
             leases[partition_of(lease.tenant, lease.session_id)].append(lease)
-        spelled = {partition: [_spell(lease) for lease in held] for partition, held in leases.items()}
-        verdicts = await self._database.script_across("renew_leases", spelled, lease_ms=request.lease_ms)
+        encoded = {partition: [_encode_lease(lease) for lease in held] for partition, held in leases.items()}
+        verdicts = await self._database.script_across("renew_leases", encoded, lease_ms=request.lease_ms)
         response = pb.HeartbeatResponse()
         for partition, held in leases.items():
             for lease, verdict in zip(held, verdicts[partition], strict=True):
@@ -84,7 +88,7 @@ class ClusterServicer:
 
     async def _sweep(self, partition: int, spare_leases: bool, response: pb.SweepResponse) -> None:
         cursor = response.cursors[partition]
-        tickets, revoked, condemned, shortfalls, more = await self._database.script(
+        tickets, revoked, deleting, shortfalls, more = await self._database.script(
             "sweep", partition, cursor=cursor, spare_leases=spare_leases, count=_SWEEP_COUNT, **self._limits
         )
         if tickets:
@@ -92,11 +96,11 @@ class ClusterServicer:
             response.cursors[partition] = response.tickets[-1].ready_us
         for tenant, session_id, epoch, run_id in revoked:
             response.revoked.add(tenant=unquote(tenant), session_id=unquote(session_id), epoch=epoch, run_id=run_id)
-        for tenant, session_id in condemned:
+        for tenant, session_id in deleting:
             response.condemned.add(tenant=unquote(tenant), session_id=unquote(session_id))
         response.more |= bool(more)
         await self._budgets.wake(shortfalls)
 
 
-def _spell(lease: Lease) -> list[Any]:
+def _encode_lease(lease: Lease) -> list[Any]:
     return [escape(lease.tenant), escape(lease.session_id), lease.epoch, escape(lease.run_id)]

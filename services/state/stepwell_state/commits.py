@@ -47,9 +47,9 @@ def commit_arguments(request: CommitRequest) -> dict[str, Any]:
     if request.attributes:
         args["attributes"] = records.attribute_changes(request.attributes)
     if request.tidied:
-        args["tidied"] = True
+        args["closed_open_calls"] = True
     if request.obeyed:
-        args["obeyed"] = True
+        args["applied_command"] = True
     if request.agent:
         args["agent"] = request.agent
     if request.HasField("release") and request.lease.run_id:

@@ -12,11 +12,11 @@ from stepwell.errors import InvalidArgument
 from stepwell.v1 import feed_pb2 as pb
 from stepwell_state import records
 
-_LOAN_MS = 5000
+_LEASE_MS = 5000
 _PARTITION_BYTES = 128 * 2**10
 _RESPONSE_BYTES = 8 * 2**20
 # A reader that waits looks again now and then. To wake it would cost every commit a message.
-_LOOKS, _LOOK_GAP = 5, 0.2
+_POLLS, _POLL_SECONDS = 5, 0.2
 
 
 class FeedServicer:
@@ -28,8 +28,8 @@ class FeedServicer:
         reader = check_id("reader", request.reader, required=True)
         keep_from = {partition: _next_id(cursor) for partition, cursor in request.acknowledged.items()}
         response = await self._read(reader, keep_from)
-        for _ in range(_LOOKS - 1):
-            if response.entries or await wait_for(self._closing, _LOOK_GAP):
+        for _ in range(_POLLS - 1):
+            if response.entries or await wait_for(self._closing, _POLL_SECONDS):
                 break
             response = await self._read(reader, {})
         return response
@@ -37,7 +37,7 @@ class FeedServicer:
     async def _read(self, reader: str, keep_from: dict[int, str]) -> pb.ReadFeedResponse:
         each = {partition: keep_from.get(partition, False) for partition in range(PARTITIONS)}
         replies = await self._database.script_across(
-            "read_feed", each, reader=reader, loan_ms=_LOAN_MS, size=_PARTITION_BYTES
+            "read_feed", each, reader=reader, lease_ms=_LEASE_MS, size=_PARTITION_BYTES
         )
         pages = [(partition, reply) for partition, reply in replies.items() if reply]
         # When not all fit, it must not always be the same partitions that wait.

@@ -38,7 +38,7 @@ class _Mailbox:
         return taken if self.open else None
 
 
-class Hints:
+class HintRelay:
     """A stream ends whenever it may have missed a hint. Its subscriber then starts another, and reads all again."""
 
     def __init__(self, database: Database) -> None:

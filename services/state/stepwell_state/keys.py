@@ -10,7 +10,7 @@ class Key(StrEnum):
     SESSION = "session:%s:%s"
     """By tenant and session: its record. `lua/lib/records.lua` describes the fields."""
 
-    LINE = "line:%s:%s"
+    SESSION_QUEUE = "line:%s:%s"
     """By tenant and session: a list of its runs that are not final, in the order of their turns."""
 
     DELAYED = "delayed:%s:%s"

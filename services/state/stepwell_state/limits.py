@@ -3,7 +3,7 @@
 from typing import Any, TypeAlias
 from urllib.parse import unquote
 
-from stepwell._config.budgets import BudgetsSettings, GuardedLimitSettings, LimitSettings, PeriodicLimitSettings
+from stepwell._config.budgets import BreakerLimitSettings, BudgetsSettings, LimitSettings, PeriodicLimitSettings
 from stepwell._wire.budgets import NANOS, to_nanos
 from stepwell._wire.spelling import name_of
 from stepwell.v1 import budget_pb2 as pb
@@ -16,7 +16,7 @@ Scope: TypeAlias = pb.BudgetScope.ValueType
 SHARED = (pb.BUDGET_SCOPE_USER, pb.BUDGET_SCOPE_AGENT, pb.BUDGET_SCOPE_TENANT)
 
 
-def word_for(scope: Scope) -> str:
+def scope_name(scope: Scope) -> str:
     return name_of(pb.BudgetScope.DESCRIPTOR, scope).lower()
 
 
@@ -24,10 +24,10 @@ def account_name(scope: Scope, id: str) -> str:
     return f"{scope}:{id}"
 
 
-class Limits:
+class BudgetLimits:
     def __init__(self, settings: BudgetsSettings) -> None:
         scopes = (pb.BUDGET_SCOPE_RUN, pb.BUDGET_SCOPE_SESSION, *SHARED)
-        self._limits = {scope: _spell(getattr(settings, word_for(scope))) for scope in scopes}
+        self._limits = {scope: _encode_limit(getattr(settings, scope_name(scope))) for scope in scopes}
         self.configured = {str(scope): self._limits[scope] for scope in SHARED}
         self.have_breakers = any(b"breaker" in limit for limit in self._limits.values())
         self._shared = any(limit.keys() & {b"tokens", b"nanos", b"breaker"} for limit in self.configured.values())
@@ -73,19 +73,19 @@ class Limits:
         )
 
 
-def spell_amounts(tokens: int | None, usd: float | None) -> dict[bytes, Any]:
+def encode_amounts(tokens: int | None, usd: float | None) -> dict[bytes, Any]:
     amounts = {b"tokens": tokens, b"nanos": None if usd is None else to_nanos(usd)}
     return {field: amount for field, amount in amounts.items() if amount is not None}
 
 
-def _spell(settings: LimitSettings) -> dict[bytes, Any]:
+def _encode_limit(settings: LimitSettings) -> dict[bytes, Any]:
     per = settings.per if isinstance(settings, PeriodicLimitSettings) else "total"
-    limit = spell_amounts(settings.tokens, settings.usd) | {
+    limit = encode_amounts(settings.tokens, settings.usd) | {
         b"per": pb.BudgetPeriod.Value(f"BUDGET_PERIOD_{per.upper()}"),
         b"on_limit": pb.OnLimit.Value(f"ON_LIMIT_{settings.on_limit.upper()}"),
         b"warn_at": settings.warn_at,
     }
-    if isinstance(settings, GuardedLimitSettings) and (breaker := settings.breaker):
+    if isinstance(settings, BreakerLimitSettings) and (breaker := settings.breaker):
         times = {b"window_ms": milliseconds(breaker.window), b"cooldown_ms": milliseconds(breaker.cooldown)}
-        limit[b"breaker"] = spell_amounts(breaker.tokens, breaker.usd) | times
+        limit[b"breaker"] = encode_amounts(breaker.tokens, breaker.usd) | times
     return limit

@@ -16,9 +16,9 @@ from stepwell.v1.webhook_pb2 import ListWebhooksRequest, ListWebhooksResponse
 from stepwell_state import records
 from stepwell_state.keys import Key, runs_with, sessions_of, sessions_with
 
-_FIRST_LOOK = 8
+_FIRST_READ_COUNT = 8
 """Ids are spread evenly, so a few from each partition usually make the page."""
-_LOOKED_AT_ONCE, _MAX_DEPTH = 12_800, 2000
+_SCANNED_AT_ONCE, _MAX_DEPTH = 12_800, 2000
 """How many runs one script tests against a search's other filters: in all, and in one partition."""
 _STATES = [state for state in run_pb2.RunState.values() if state]
 
@@ -80,11 +80,11 @@ async def _page(
     floors: dict[int, tuple[int, int]] = {}
     """For each partition, the place below which it has not been searched."""
 
-    async def look(where: list[int], count: int) -> list[_Entry]:
+    async def scan(where: list[int], count: int) -> list[_Entry]:
         highest = {partition: _highest(token, partition) for partition in where}
-        depth = max(count, min(_MAX_DEPTH, _LOOKED_AT_ONCE // len(where)))
+        depth = max(count, min(_MAX_DEPTH, _SCANNED_AT_ONCE // len(where)))
         replies = await database.script_across(
-            "read_indexes", highest, **search, lowest=lowest, count=count, look=depth
+            "read_indexes", highest, **search, lowest=lowest, count=count, depth=depth
         )
         for partition, (entries, floor) in replies.items():
             found[partition] = [_Entry(created_us, partition, member) for created_us, member in entries]
@@ -95,9 +95,9 @@ async def _page(
         needed = newest[-1][:2] if len(newest) > size else (0, PARTITIONS)
         return [partition for partition, floor in floors.items() if floor > needed]
 
-    newest = await look(list(partitions), _FIRST_LOOK)
+    newest = await scan(list(partitions), _FIRST_READ_COUNT)
     if crowded := unsearched(newest):
-        newest = await look(crowded, size + 1)
+        newest = await scan(crowded, size + 1)
     if unsearched(newest):
         end = max(floors.values())
         page = [entry for entry in newest if entry[:2] >= end]

@@ -16,24 +16,24 @@ RUN_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 # What a failover must not take back, under `redis_replicas`. A lost epoch would be given to a second writer, and a lost
 # checkpoint would give its tasks new ids, under which the journal would let their writes run again.
 _REPLICATED = {"accept_run", "start_child", "requeue_run", "stop_run", "claim_run", "open_session", "commit"}
-_REPLICATED |= {"condemn_session", "erase_session"}
-_CHECKED = {"accept_run", "open_session", "create_session", "write_attributes", "list_checkpoints"}
+_REPLICATED |= {"begin_deletion", "erase_session"}
+_CHECKED_FOR_LOSS = {"accept_run", "open_session", "create_session", "write_attributes", "list_checkpoints"}
 """These would take a session that Redis has lost for a new or an empty one."""
 
 
-class Partitions:
+class PartitionRouter:
     """Runs scripts with `tenant`, and `session` or `run`, among their arguments. One that is None is nil in Lua."""
 
     def __init__(self, database: Database, retention: RetentionSettings) -> None:
         self.database = database
-        self.bounds = {"events_ms": milliseconds(retention.events), "feed_entries": retention.feed_entries}
+        self.retention_args = {"events_ms": milliseconds(retention.events), "feed_entries": retention.feed_entries}
         """What any script that can end a run or add to the feed must be told."""
 
     async def on_session(self, script: str, ref: SessionRef | Lease, /, **args: Any) -> Any:
         tenant, session_id = ref.tenant, check_id("session_id", ref.session_id, required=True)
         partition = partition_of(tenant, session_id)
-        names = {"tenant": escape(tenant), "session": escape(session_id), "checks_parts": script in _CHECKED}
-        reply = await self._run(script, partition, **names, **self.bounds, **args)
+        names = {"tenant": escape(tenant), "session": escape(session_id), "checks_parts": script in _CHECKED_FOR_LOSS}
+        reply = await self._run(script, partition, **names, **self.retention_args, **args)
         if reply == [b"damaged"]:
             raise DataLost(f"Redis has lost part of session {session_id!r}; restore a backup, or delete the session")
         if reply == [b"doubtful"]:
@@ -46,7 +46,12 @@ class Partitions:
     async def on_run(self, script: str, ref: RunRef, /, **args: Any) -> Any:
         """Raises RunNotFound where the script replies nil."""
         reply = RUN_ID.fullmatch(ref.run_id) and await self._run(
-            script, partition_of_run(ref.run_id), tenant=escape(ref.tenant), run=ref.run_id, **self.bounds, **args
+            script,
+            partition_of_run(ref.run_id),
+            tenant=escape(ref.tenant),
+            run=ref.run_id,
+            **self.retention_args,
+            **args,
         )
         if reply is None:
             raise RunNotFound(f"no run {ref.run_id[:80]!r}")
@@ -69,7 +74,7 @@ def milliseconds(seconds: float) -> int:
 
 
 def refuse_if_busy(session_id: str, reply: list[Any]) -> None:
-    if reply[0] == b"condemned":
+    if reply[0] == b"deleting":
         raise SessionBusy(f"session {session_id!r} is being deleted; try again when it is gone")
     if reply[0] == b"busy":
         raise SessionBusy(f"session {session_id!r} is busy with run {reply[1].decode()}; wait for it, or cancel it")

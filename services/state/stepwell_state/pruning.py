@@ -10,29 +10,29 @@ from stepwell._redis.database import as_dict
 from stepwell._wire import blobs
 from stepwell.v1.checkpoint_pb2 import DropCheckpointsRequest, Lease, StoredCheckpoint
 from stepwell_state import records
-from stepwell_state.partitions import Partitions
+from stepwell_state.partitions import PartitionRouter
 
 _PAGE = 500
 _TRIES = 3
 """A holder that keeps committing keeps its garbage until the next pruning."""
 
 
-async def drop_checkpoints(partitions: Partitions, request: DropCheckpointsRequest) -> None:
+async def drop_checkpoints(partitions: PartitionRouter, request: DropCheckpointsRequest) -> None:
     lease = request.lease
     paths = [records.checkpoint_path(checkpoint.namespace, checkpoint.id) for checkpoint in request.checkpoints]
     # All at once, so that no reader sees a history with holes in it.
-    number = await partitions.on_lease("drop", lease, paths=paths, refs=[])
+    number = await partitions.on_lease("drop_checkpoints", lease, paths=paths, refs=[])
     for _ in range(_TRIES):
         marked_at = number
         garbage = await _find_garbage(partitions, lease, request.keep_refs)
         for start in range(0, len(garbage), _PAGE):
             refs = garbage[start : start + _PAGE]
-            number = await partitions.on_lease("drop", lease, paths=[], refs=refs, number=marked_at)
+            number = await partitions.on_lease("drop_checkpoints", lease, paths=[], refs=refs, number=marked_at)
         if number == marked_at:
             return
 
 
-async def _find_garbage(partitions: Partitions, lease: Lease, keep: Sequence[bytes]) -> list[bytes]:
+async def _find_garbage(partitions: PartitionRouter, lease: Lease, keep: Sequence[bytes]) -> list[bytes]:
     roots = set(keep)
     for parts in (await _scan(partitions, "scan_checkpoints", lease)).values():
         checkpoint = StoredCheckpoint.FromString(parts)
@@ -42,7 +42,7 @@ async def _find_garbage(partitions: Partitions, lease: Lease, keep: Sequence[byt
     return list(nodes.keys() - blobs.reachable(roots, nodes))
 
 
-async def _scan(partitions: Partitions, script: str, lease: Lease) -> dict[bytes, bytes]:
+async def _scan(partitions: PartitionRouter, script: str, lease: Lease) -> dict[bytes, bytes]:
     found: dict[bytes, bytes] = {}
     cursor = b"0"
     while True:

@@ -20,11 +20,11 @@ from stepwell.errors import (
 from stepwell.v1 import run_pb2
 from stepwell.v1 import run_state_pb2 as pb
 from stepwell.v1.checkpoint_pb2 import SessionRef
-from stepwell_state import families, listing, records
-from stepwell_state.accounts import Accounts
+from stepwell_state import child_runs, listing, records
+from stepwell_state.accounts import BudgetAccounts
 from stepwell_state.commits import commit_arguments
-from stepwell_state.partitions import RUN_ID, Partitions, no_session, refuse_if_busy
-from stepwell_state.queue_bound import QueueBound
+from stepwell_state.partitions import RUN_ID, PartitionRouter, no_session, refuse_if_busy
+from stepwell_state.queue_limit import QueueLimiter
 
 _ACCEPTED = Counter("stepwell_runs_accepted", "Runs stored. A repeated request counts once.")
 
@@ -36,9 +36,9 @@ _STOPS = (pb.STOP_KIND_PAUSE, pb.STOP_KIND_CANCEL, pb.STOP_KIND_TIMEOUT)
 
 
 class RunStateServicer:
-    def __init__(self, partitions: Partitions, bound: QueueBound, accounts: Accounts) -> None:
+    def __init__(self, partitions: PartitionRouter, queue_limiter: QueueLimiter, accounts: BudgetAccounts) -> None:
         self._partitions = partitions
-        self._bound = bound
+        self._queue_limiter = queue_limiter
         self._accounts = accounts
 
     async def AcceptRun(self, request: pb.AcceptRunRequest, caller: Principal) -> pb.AcceptRunResponse:
@@ -47,7 +47,7 @@ class RunStateServicer:
         # The script has the last word, since a repeat of a run that was accepted must still find it.
         if refusal := await self._accounts.breaker_refusal(request.tenant, run.user_id, run.agent):
             args["breaker_open"] = True
-        async with self._bound.place(request.tenant) as room:
+        async with self._queue_limiter.admit(request.tenant) as room:
             reply = await self._partitions.on_session("accept_run", session, room=room, **args)
         refuse_if_busy(run.session_id, reply)
         match reply[0]:
@@ -58,7 +58,7 @@ class RunStateServicer:
             case b"breaker_open" if refusal:
                 raise refusal
             case b"queue_full":
-                raise QueueFull(f"the queue is at its limit of {self._bound.limit:,} runs; submit again later")
+                raise QueueFull(f"the queue is at its limit of {self._queue_limiter.limit:,} runs; submit again later")
             case b"memory_full":
                 raise QueueFull("Redis is nearly out of memory; submit again later, delete sessions, or give it more")
             case b"evicting":
@@ -132,7 +132,7 @@ class RunStateServicer:
         run = records.to_run(packed).run
         if verdict == b"wrong_state":
             shown = run.state == request.state and request.segment > 0
-            found, wanted = (_spell(one.state, one.reason, one.segment * shown) for one in (run, request))
+            found, wanted = (_describe_state(one.state, one.reason, one.segment * shown) for one in (run, request))
             raise WrongRunState(f"run {run.id} is {found}, not {wanted}")
         if verdict == b"moved_on":
             raise WrongRunState(f"the session of run {run.id} has moved on since it failed; submit a new run")
@@ -147,12 +147,12 @@ class RunStateServicer:
         return pb.StopRunResponse(run=records.to_run(packed).run)
 
     async def StartChild(self, request: pb.StartChildRequest, caller: Principal) -> pb.StartChildResponse:
-        response = await families.start_child(self._partitions, request)
+        response = await child_runs.start_child(self._partitions, request)
         _ACCEPTED.inc(response.started)
         return response
 
     async def ShareLimits(self, request: pb.ShareLimitsRequest, caller: Principal) -> pb.ShareLimitsResponse:
-        return await families.share_limits(self._partitions, request)
+        return await child_runs.share_limits(self._partitions, request)
 
     def _to_claim(self, tenant: str, packed: bytes) -> pb.Claim:
         claim = records.to_claim(tenant, view := records.unpack(packed))
@@ -201,5 +201,5 @@ def _claimant(claimant: pb.Claimant) -> dict[str, Any]:
     }
 
 
-def _spell(state: run_pb2.RunState.ValueType, reason: run_pb2.RunReason.ValueType, segment: int) -> str:
+def _describe_state(state: run_pb2.RunState.ValueType, reason: run_pb2.RunReason.ValueType, segment: int) -> str:
     return state_name(state, reason) + (f" in segment {segment}" if segment else "")

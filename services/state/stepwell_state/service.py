@@ -3,7 +3,7 @@
 from stepwell._concurrency.tasks import wait_for
 from stepwell._redis.database import Database
 from stepwell._serving.host import Host
-from stepwell._serving.readings import read_at_each_scrape
+from stepwell._serving.scrape import read_at_each_scrape
 from stepwell._wire.ids import PARTITIONS
 from stepwell.v1 import (
     budget_pb2,
@@ -18,17 +18,17 @@ from stepwell.v1 import (
     store_pb2,
     webhook_pb2,
 )
-from stepwell_state.accounts import Accounts, ReservationServicer
+from stepwell_state.accounts import BudgetAccounts, ReservationServicer
 from stepwell_state.api_keys import KeyServicer
 from stepwell_state.backlog import measure_backlog
 from stepwell_state.budgets import Budgets, BudgetServicer
 from stepwell_state.cluster import ClusterServicer
 from stepwell_state.feed import FeedServicer
-from stepwell_state.hints import Hints
+from stepwell_state.hints import HintRelay
 from stepwell_state.keys import Key
-from stepwell_state.limits import Limits
-from stepwell_state.partitions import Partitions
-from stepwell_state.queue_bound import QueueBound
+from stepwell_state.limits import BudgetLimits
+from stepwell_state.partitions import PartitionRouter
+from stepwell_state.queue_limit import QueueLimiter
 from stepwell_state.runs import RunStateServicer
 from stepwell_state.sessions import CheckpointServicer
 from stepwell_state.store import StoreServicer
@@ -38,18 +38,18 @@ from stepwell_state.webhooks import WebhookServicer
 async def setup(host: Host) -> None:
     settings = host.settings
     database = await Database.open(host, "state", Key)
-    await database.script_across("mark_whole", dict.fromkeys(range(PARTITIONS), 0))
-    partitions = Partitions(database, settings.retention)
+    await database.script_across("mark_intact", dict.fromkeys(range(PARTITIONS), 0))
+    partitions = PartitionRouter(database, settings.retention)
     read_at_each_scrape(host, lambda: measure_backlog(database, settings.retention.feed_entries))
-    hints = Hints(database)
+    hints = HintRelay(database)
     host.tasks.repeat(hints.relay, 0)
     host.tasks.spawn(hints.end_streams_on(host.closing))
     # A stream that began before this would be ended at once, and have to begin again.
     await wait_for(hints.listening, 5)
 
-    accounts = Accounts(database, Limits(settings.budgets))
+    accounts = BudgetAccounts(database, BudgetLimits(settings.budgets))
     budgets = Budgets(partitions, accounts)
-    runs = RunStateServicer(partitions, QueueBound(database, settings.queue.max_runs), accounts)
+    runs = RunStateServicer(partitions, QueueLimiter(database, settings.queue.max_runs), accounts)
     cluster = ClusterServicer(partitions, hints, budgets, settings)
     keys = KeyServicer(database)
     host.serve(key_pb2.DESCRIPTOR, "KeyService", keys)

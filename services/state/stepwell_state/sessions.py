@@ -8,7 +8,7 @@ from stepwell.errors import SessionExists
 from stepwell.v1 import checkpoint_pb2 as pb
 from stepwell.v1.feed_pb2 import FeedEntry
 from stepwell_state import listing, pruning, records
-from stepwell_state.partitions import Partitions, no_session, refuse_if_busy
+from stepwell_state.partitions import PartitionRouter, no_session, refuse_if_busy
 
 _PAGE_BYTES = 4 * 2**20
 _PAGE_BLOBS = 4096
@@ -16,7 +16,7 @@ _RUNS_ERASED_AT_ONCE = 200
 
 
 class CheckpointServicer:
-    def __init__(self, partitions: Partitions) -> None:
+    def __init__(self, partitions: PartitionRouter) -> None:
         self._partitions = partitions
 
     async def ListCheckpoints(
@@ -49,7 +49,7 @@ class CheckpointServicer:
         session = request.session
         if await self._partitions.on_session("create_session", session, user=request.user_id, token=request.token):
             return pb.CreateSessionResponse()
-        raise _taken(session.session_id)
+        raise _session_exists(session.session_id)
 
     async def OpenSession(self, request: pb.OpenSessionRequest, caller: Principal) -> pb.OpenSessionResponse:
         session = request.session
@@ -86,7 +86,7 @@ class CheckpointServicer:
             "write_attributes", request.session, attributes=changes, token=request.token or None, **users
         )
         if request.token and reply[0] in (b"exists", b"foreign"):
-            raise _taken(request.session.session_id)
+            raise _session_exists(request.session.session_id)
         if reply[0] == b"foreign":
             raise no_session(request.session.session_id)
         refuse_if_busy(request.session.session_id, reply)
@@ -94,7 +94,7 @@ class CheckpointServicer:
 
     async def CondemnSession(self, request: pb.CondemnSessionRequest, caller: Principal) -> pb.CondemnSessionResponse:
         only_user = request.session.only_user_id or None
-        reply = await self._partitions.on_session("condemn_session", request.session, only_user=only_user)
+        reply = await self._partitions.on_session("begin_deletion", request.session, only_user=only_user)
         return pb.CondemnSessionResponse(epoch=0 if reply == [b"foreign"] else reply)
 
     async def EraseSession(self, request: pb.EraseSessionRequest, caller: Principal) -> pb.EraseSessionResponse:
@@ -107,5 +107,5 @@ class CheckpointServicer:
         return pb.EraseSessionResponse()
 
 
-def _taken(id: str) -> SessionExists:
+def _session_exists(id: str) -> SessionExists:
     return SessionExists(f"session {id!r} exists; choose another id, or leave it out")

@@ -25,7 +25,7 @@ class StoreServicer:
         self._database = database
 
     async def ReadItem(self, request: pb.ReadItemRequest, caller: Principal) -> pb.ReadItemResponse:
-        path = _path(_spell(request.namespace), request.key)
+        path = _path(_encode_namespace(request.namespace), request.key)
         record = await self._database.command("HGET", self._key(Key.STORE_ITEMS, request.tenant), path)
         return pb.ReadItemResponse(item=_item(path, record) if record else None)
 
@@ -37,7 +37,7 @@ class StoreServicer:
         return pb.WriteItemsResponse()
 
     async def ListItems(self, request: pb.ListItemsRequest, caller: Principal) -> pb.ListItemsResponse:
-        prefix = _spell(request.prefix)
+        prefix = _encode_namespace(request.prefix)
         more, page = await self._database.script(
             "store_list",
             tenant_tag(request.tenant),
@@ -53,14 +53,14 @@ class StoreServicer:
         )
 
     async def ListNamespaces(self, request: pb.ListNamespacesRequest, caller: Principal) -> pb.ListNamespacesResponse:
-        prefix = _spell(request.prefix)
+        prefix = _encode_namespace(request.prefix)
         start = b"[" + prefix
         if request.HasField("after"):
-            start = b"(" + _spell(request.after.labels) + (_END if request.skip_children else b"")
+            start = b"(" + _encode_namespace(request.after.labels) + (_END if request.skip_children else b"")
         key = self._key(Key.STORE_NAMESPACES, request.tenant)
         page = await self._database.command("ZRANGE", key, start, b"(" + prefix + _END, "BYLEX", "LIMIT", 0, _PAGE_SIZE)
         return pb.ListNamespacesResponse(
-            namespaces=[pb.StoreNamespace(labels=spelled.decode().split("\0")[:-1]) for spelled in page],
+            namespaces=[pb.StoreNamespace(labels=encoded.decode().split("\0")[:-1]) for encoded in page],
             more=len(page) == _PAGE_SIZE,
         )
 
@@ -68,7 +68,7 @@ class StoreServicer:
         return self._database.key(tenant_tag(tenant), key, escape(tenant))
 
 
-def _spell(labels: Sequence[str]) -> bytes:
+def _encode_namespace(labels: Sequence[str]) -> bytes:
     if any(not label or "\0" in label for label in labels):
         raise InvalidArgument(f"the namespace {tuple(labels)!r:.200} has a label that is empty or holds a NUL")
     return "".join(label + "\0" for label in labels).encode()
@@ -79,7 +79,7 @@ def _path(namespace: bytes, key: str) -> bytes:
 
 
 def _checked(write: pb.ItemWrite) -> dict[str, bytes | str]:
-    namespace = _spell(write.namespace)
+    namespace = _encode_namespace(write.namespace)
     path = _path(namespace, write.key)
     if not write.HasField("value_json"):
         return {"namespace": namespace, "path": path}

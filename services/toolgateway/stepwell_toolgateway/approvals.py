@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from stepwell.v1.run_state_pb2_grpc import RunStateServiceAsyncStub
 
 EXPIRY_SECONDS = 1.0
-_LISTING = re.compile("[0-9]{17}:[0-9a-f-]{36}:.{1,256}")
+_INDEX_ENTRY = re.compile("[0-9]{17}:[0-9a-f-]{36}:.{1,256}")
 """When a call asked, its run, and its id."""
 _MAX_COMMENT_BYTES = 16 * 2**10
 _ALIVE = (run_pb2.RUN_STATE_QUEUED, run_pb2.RUN_STATE_RUNNING, run_pb2.RUN_STATE_PAUSED)
@@ -41,16 +41,17 @@ class Approvals:
     async def pending(self, tenant: str, user: str, request: pb.ListApprovalsRequest) -> pb.ListApprovalsResponse:
         """One user's, or with none the whole tenant's."""
         size, after = page_size(request.page_size), request.page_token
-        if after and not _LISTING.fullmatch(after):
+        if after and not _INDEX_ENTRY.fullmatch(after):
             raise bad_page_token(after)
         if user:
             # A page's token names a call, so it too must be the user's.
-            listings = await self._listings_of(tenant, user, after, size + 1)
+            index_entries = await self._index_entries_of(tenant, user, after, size + 1)
         else:
-            listings = await self._listings(tenant, after, size + 1)
-        calls = await asyncio.gather(*(self._listed(tenant, listing) for listing in listings[:size]))
+            index_entries = await self._index_entries(tenant, after, size + 1)
+        calls = await asyncio.gather(*(self._listed(tenant, index_entry) for index_entry in index_entries[:size]))
         return pb.ListApprovalsResponse(
-            calls=[call for call in calls if call], next_page_token=listings[size - 1] if listings[size:] else ""
+            calls=[call for call in calls if call],
+            next_page_token=index_entries[size - 1] if index_entries[size:] else "",
         )
 
     async def decide(self, run: RunRef, call_id: str, request: pb.DecideApprovalRequest, by: str) -> pb.ToolCall:
@@ -76,32 +77,34 @@ class Approvals:
             pb.Approval(state=pb.APPROVAL_STATE_EXPIRED), "Not run: nobody approved this call in time."
         )
         counts = await self._database.script_across("expire_approvals", _EVERYWHERE, decision=decision)
-        await asyncio.gather(*(self._outbox.hurry(partition) for partition, count in counts.items() if count))
+        await asyncio.gather(*(self._outbox.deliver_now(partition) for partition, count in counts.items() if count))
 
-    async def _listings(self, tenant: str, after: str, count: int) -> list[str]:
+    async def _index_entries(self, tenant: str, after: str, count: int) -> list[str]:
         found = await self._database.script_across(
             "list_approvals", _EVERYWHERE, tenant=escape(tenant), after=after, count=count
         )
-        return [listing.decode() for listing in heapq.merge(*(some or () for some in found.values()))][:count]
+        return [index_entry.decode() for index_entry in heapq.merge(*(some or () for some in found.values()))][:count]
 
-    async def _listings_of(self, tenant: str, user: str, after: str, count: int) -> list[str]:
-        async def is_users(listing: str) -> bool:
-            _, run_id, call_id = listing.split(":", 2)
+    async def _index_entries_of(self, tenant: str, user: str, after: str, count: int) -> list[str]:
+        async def is_users(index_entry: str) -> bool:
+            _, run_id, call_id = index_entry.split(":", 2)
             try:
                 return (await self._script(RunRef(tenant=tenant, run_id=run_id), call_id))[1].approval.user_id == user
             except CallNotFound:
                 return False
 
         found: list[str] = []
-        while len(found) < count and (some := await self._listings(tenant, after, MAX_PAGE_SIZE)):
+        while len(found) < count and (some := await self._index_entries(tenant, after, MAX_PAGE_SIZE)):
             found += itertools.compress(some, await asyncio.gather(*map(is_users, some)))
             after = some[-1]
         return found
 
-    async def _listed(self, tenant: str, listing: str) -> pb.ToolCall | None:
-        _, run_id, call_id = listing.split(":", 2)
+    async def _listed(self, tenant: str, index_entry: str) -> pb.ToolCall | None:
+        _, run_id, call_id = index_entry.split(":", 2)
         try:
-            _, call, _ = await self._void_if_ended(RunRef(tenant=tenant, run_id=run_id), call_id, listing=listing)
+            _, call, _ = await self._void_if_ended(
+                RunRef(tenant=tenant, run_id=run_id), call_id, index_entry=index_entry
+            )
         except CallNotFound:
             return None
         return call if call.state == pb.TOOL_CALL_STATE_AWAITING_APPROVAL else None

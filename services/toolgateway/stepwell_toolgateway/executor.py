@@ -18,20 +18,20 @@ from stepwell._tools.secrets import scrub
 from stepwell.errors import Unavailable
 from stepwell.v1 import journal_pb2 as pb
 from stepwell.v1 import tool_pb2
-from stepwell_toolgateway.door import Door
+from stepwell_toolgateway.admission import CallAdmission
 from stepwell_toolgateway.hosted.catalog import HostedTool
 
 log = structlog.get_logger()
 
 DEFAULT_TIMEOUT = 60.0
-_REDIS_PATIENCE = 60.0
+_REDIS_OUTAGE_SECONDS = 60.0
 
 _T = TypeVar("_T")
 
 
-class Executor:
-    def __init__(self, door: Door, tasks: Tasks) -> None:
-        self._door = door
+class HostedToolExecutor:
+    def __init__(self, admission: CallAdmission, tasks: Tasks) -> None:
+        self._admission = admission
         self._tasks = tasks
         self._running: set[asyncio.Task[pb.CallOutcome]] = set()
 
@@ -50,10 +50,10 @@ class Executor:
 
     async def _execute(self, request: pb.ExecuteCallRequest) -> pb.CallOutcome:
         name, taker = request.begun.call.tool, secrets.token_hex(8)
-        if not await _patiently(lambda: self._door.journal.take(request.begun, taker)):
+        if not await _retry_through_outage(lambda: self._admission.journal.take(request.begun, taker)):
             await self._report(request, pb.FinishCallRequest(state=tool_pb2.TOOL_CALL_STATE_UNKNOWN))
             return failures.gateway_lost()
-        if (tool := (await self._door.catalog.tools(request.begun.lease.tenant)).get(name)) is None:
+        if (tool := (await self._admission.catalog.tools(request.begun.lease.tenant)).get(name)) is None:
             return await self._fail(request, ToolError("the gateway does not have this tool now", retryable=True))
         timeout = tool.policy.timeout or DEFAULT_TIMEOUT
         call = self._tasks.spawn(self._call(tool, request))
@@ -71,7 +71,7 @@ class Executor:
         context = ToolContext(
             lease.tenant, caller.user_id, *in_run, idempotency_key(request.begun), dict(request.secrets)
         )
-        renewal = self._tasks.spawn(permits.keep(request.permit, self._door.renew))
+        renewal = self._tasks.spawn(permits.keep(request.permit, self._admission.renew))
         try:
             with as_current_span(request.trace_id, request.step_id) if request.trace_id else contextlib.nullcontext():
                 return await tool.call(json.loads(call.arguments_json), context)
@@ -118,11 +118,11 @@ class Executor:
         end.MergeFrom(
             pb.FinishCallRequest(lease=begun.lease, call_id=begun.call.id, token=begun.token, permit=request.permit)
         )
-        await _patiently(lambda: self._door.finish(end))
+        await _retry_through_outage(lambda: self._admission.finish(end))
 
 
-async def _patiently(call: Callable[[], Awaitable[_T]]) -> _T:
-    give_up = asyncio.get_running_loop().time() + _REDIS_PATIENCE
+async def _retry_through_outage(call: Callable[[], Awaitable[_T]]) -> _T:
+    give_up = asyncio.get_running_loop().time() + _REDIS_OUTAGE_SECONDS
     while True:
         try:
             return await call()

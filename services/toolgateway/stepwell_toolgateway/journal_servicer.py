@@ -8,8 +8,8 @@ from stepwell._wire.ids import check_id
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import journal_pb2 as pb
 from stepwell.v1 import tool_pb2
-from stepwell_toolgateway.door import Door
-from stepwell_toolgateway.executor import Executor
+from stepwell_toolgateway.admission import CallAdmission
+from stepwell_toolgateway.executor import HostedToolExecutor
 
 _CALLS = Counter("stepwell_tool_calls", "Requests to begin a tool call, by the journal's verdict.", ["verdict"])
 _CALLS_BY_VERDICT = {
@@ -25,34 +25,34 @@ _REPORTED = (
 
 
 class JournalServicer:
-    def __init__(self, door: Door, executor: Executor) -> None:
-        self._door = door
-        self._journal = door.journal
+    def __init__(self, admission: CallAdmission, executor: HostedToolExecutor) -> None:
+        self._admission = admission
+        self._journal = admission.journal
         self._executor = executor
 
     async def BeginCall(self, request: pb.BeginCallRequest, caller: Principal) -> pb.BeginCallResponse:
         check_id("lease.run_id", request.lease.run_id, required=True)
         check_id("call.id", request.call.id, required=True)
         check_id("token", request.token, required=True)
-        response = await self._door.begin(request)
+        response = await self._admission.begin(request)
         _CALLS_BY_VERDICT[response.verdict].inc()
         return response
 
     async def FinishCall(self, request: pb.FinishCallRequest, caller: Principal) -> pb.FinishCallResponse:
         if request.state not in _REPORTED:
             raise InvalidArgument("a call is reported as RUNNING, FINISHED, FAILED, SUSPENDED or UNKNOWN")
-        await self._door.finish(request)
+        await self._admission.finish(request)
         return pb.FinishCallResponse()
 
     async def ExecuteCall(self, request: pb.ExecuteCallRequest, caller: Principal) -> pb.ExecuteCallResponse:
         return pb.ExecuteCallResponse(outcome=await self._executor.execute(request))
 
     async def RenewPermit(self, request: pb.RenewPermitRequest, caller: Principal) -> pb.RenewPermitResponse:
-        await self._door.renew(request.permit)
+        await self._admission.renew(request.permit)
         return pb.RenewPermitResponse()
 
     async def ReadCatalog(self, request: pb.ReadCatalogRequest, caller: Principal) -> pb.ReadCatalogResponse:
-        tools, keys = await self._door.catalog.tools(request.tenant), set(ToolPolicy.model_fields)
+        tools, keys = await self._admission.catalog.tools(request.tenant), set(ToolPolicy.model_fields)
         policies = {name: tool.policy.model_dump_json(include=keys) for name, tool in tools.items() if tool.registered}
         return pb.ReadCatalogResponse(tools=[tool.spec for tool in tools.values()], policies_json=policies)
 

@@ -41,7 +41,7 @@ class Key(StrEnum):
     LIMITER = "limiter"
     """A hash of a tool's breaker, its bucket, its fastest call, and each permit's start."""
 
-    LINE = "line"
+    WAIT_QUEUE = "line"
     """A sorted set of the calls that wait for a permit, by their place."""
 
     WAITERS = "waiters"

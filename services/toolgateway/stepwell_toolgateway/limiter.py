@@ -16,17 +16,17 @@ from stepwell.errors import Unavailable
 from stepwell.v1 import tool_pb2
 
 _REFUSALS = Counter("stepwell_tool_refusals", "Calls that got no permit.", ["reason"])
-_FULL, _BROKEN = _REFUSALS.labels("full"), _REFUSALS.labels("breaker")
+_FULL, _BREAKER_OPEN = _REFUSALS.labels("full"), _REFUSALS.labels("breaker")
 _ASK_SECONDS = 2.0
 _POLL_SECONDS = 0.02
 
 
-class Refusal(Exception):
+class PermitRefused(Exception):
     """Its text is for the model."""
 
 
 @dataclass(slots=True)
-class _Line:
+class _WaitQueue:
     """The calls that wait on this replica for one tool."""
 
     policy: ToolPolicy
@@ -42,31 +42,31 @@ class Limiter:
         self._database = database
         self._tasks = tasks
         self._ageing = ageing
-        self._lines: dict[str, _Line] = {}
+        self._queues: dict[str, _WaitQueue] = {}
 
     async def acquire(self, tag: str, policy: ToolPolicy, token: str, priority: int) -> bool:
         """False means that the call keeps its place if it asks again at once. Raises Refusal."""
-        if tag not in self._lines:
-            self._lines[tag] = _Line(policy)
+        if tag not in self._queues:
+            self._queues[tag] = _WaitQueue(policy)
             self._tasks.spawn(self._serve(tag))
-        line, turn = self._lines[tag], asyncio.get_running_loop().create_future()
-        line.policy, line.waiting[token] = policy, turn
-        line.joining.append((token, round(1000 * priority * self._ageing)))
-        line.changed.set()
+        queue, turn = self._queues[tag], asyncio.get_running_loop().create_future()
+        queue.policy, queue.waiting[token] = policy, turn
+        queue.joining.append((token, round(1000 * priority * self._ageing)))
+        queue.changed.set()
         try:
             await asyncio.wait([turn], timeout=_ASK_SECONDS)
             return turn.done() and turn.result() is None
         finally:
-            if line.waiting.get(token) is turn:
-                del line.waiting[token]
+            if queue.waiting.get(token) is turn:
+                del queue.waiting[token]
 
     async def renew(self, tag: str, token: str) -> None:
         await self._database.script("renew_permit", tag, token=token, permit_ms=1000 * PERMIT_SECONDS)
 
     async def release(self, tag: str, token: str, limits: dict[str, Any], health: str | None, *, keep: bool) -> None:
         await self._database.script("release_permit", tag, token=token, health=health, keep=keep, **limits)
-        if line := self._lines.get(tag):
-            line.changed.set()
+        if queue := self._queues.get(tag):
+            queue.changed.set()
 
     async def describe(self, tag: str, name: str, policy: ToolPolicy) -> tool_pb2.ToolLimits:
         running, waiting, failures, open_until, now = await self._database.script("read_limiter", tag)
@@ -80,24 +80,24 @@ class Limiter:
         return limits
 
     async def _serve(self, tag: str) -> None:
-        line = self._lines[tag]
+        queue = self._queues[tag]
         try:
-            while line.waiting:
-                line.changed.clear()
+            while queue.waiting:
+                queue.changed.clear()
                 # A call that this loses joins again when it next asks.
                 with contextlib.suppress(Unavailable):
-                    await self._admit(tag, line)
-                await wait_for(line.changed, _POLL_SECONDS)
+                    await self._admit(tag, queue)
+                await wait_for(queue.changed, _POLL_SECONDS)
         finally:
-            del self._lines[tag]
+            del self._queues[tag]
 
-    async def _admit(self, tag: str, line: _Line) -> None:
-        policy, joining, line.joining = line.policy, line.joining, []
+    async def _admit(self, tag: str, queue: _WaitQueue) -> None:
+        policy, joining, queue.joining = queue.policy, queue.joining, []
         granted, refused, open_ms = await self._database.script(
             "admit_calls",
             tag,
             joining=joining,
-            ready=list(line.waiting),
+            ready=list(queue.waiting),
             wait_ms=2000 * _ASK_SECONDS,
             permit_ms=1000 * PERMIT_SECONDS,
             concurrency=policy.max_concurrency,
@@ -107,13 +107,13 @@ class Limiter:
             **limits_of(policy),
         )
         for token in granted:
-            if turn := line.waiting.pop(token.decode(), None):
+            if turn := queue.waiting.pop(token.decode(), None):
                 turn.set_result(None)
         cause = f"it has been failing, so it is not being called for about {max(1, math.ceil(open_ms / 1000))} s"
         for token in refused:
-            if turn := line.waiting.pop(token.decode(), None):
-                (_FULL if open_ms < 0 else _BROKEN).inc()
-                turn.set_exception(Refusal("too many calls are waiting for it" if open_ms < 0 else cause))
+            if turn := queue.waiting.pop(token.decode(), None):
+                (_FULL if open_ms < 0 else _BREAKER_OPEN).inc()
+                turn.set_exception(PermitRefused("too many calls are waiting for it" if open_ms < 0 else cause))
 
 
 def limits_of(policy: ToolPolicy) -> dict[str, Any]:

@@ -4,17 +4,17 @@ from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
 
 from stepwell.v1.tool_pb2 import BREAKER_STATE_CLOSED, BREAKER_STATE_HALF_OPEN, BREAKER_STATE_OPEN
-from stepwell_toolgateway.door import Door
+from stepwell_toolgateway.admission import CallAdmission
 
 _LEVELS = {BREAKER_STATE_CLOSED: 0, BREAKER_STATE_HALF_OPEN: 1, BREAKER_STATE_OPEN: 2}
 
 
-async def measure_limiters(door: Door) -> list[Metric]:
+async def measure_limiters(admission: CallAdmission) -> list[Metric]:
     breakers = GaugeMetricFamily("stepwell_tool_breaker", "0 is closed, 1 half open and 2 open.", labels=["tool"])
     permits = GaugeMetricFamily("stepwell_tool_permits", "The tool's max_concurrency.", labels=["tool"])
     running = GaugeMetricFamily("stepwell_tool_permits_in_use", "Calls that hold a permit.", labels=["tool"])
     waiting = GaugeMetricFamily("stepwell_tool_calls_waiting", "Calls that wait for a permit.", labels=["tool"])
-    for limits in await door.limits(None):
+    for limits in await admission.limits(None):
         running.add_metric([limits.tool], limits.running)
         waiting.add_metric([limits.tool], limits.waiting)
         if limits.max_concurrency:

@@ -29,7 +29,7 @@ class Outbox:
         self._tasks = tasks
         self._handlers = handlers
 
-    async def hurry(self, partition: int) -> None:
+    async def deliver_now(self, partition: int) -> None:
         """Try to deliver a partition's messages now, and keep trying in the background for a moment."""
         if not await self._try(partition):
             self._tasks.spawn(self._retry(partition))

@@ -2,12 +2,12 @@
 
 from stepwell._redis.database import Database
 from stepwell._serving.host import Host
-from stepwell._serving.readings import read_at_each_scrape
+from stepwell._serving.scrape import read_at_each_scrape
 from stepwell.v1 import journal_pb2, tool_pb2
 from stepwell.v1.run_state_pb2_grpc import RunStateServiceStub
+from stepwell_toolgateway.admission import CallAdmission
 from stepwell_toolgateway.approvals import EXPIRY_SECONDS, Approvals
-from stepwell_toolgateway.door import Door
-from stepwell_toolgateway.executor import Executor
+from stepwell_toolgateway.executor import HostedToolExecutor
 from stepwell_toolgateway.hosted.catalog import Catalog
 from stepwell_toolgateway.journal import Journal
 from stepwell_toolgateway.journal_servicer import JournalServicer
@@ -15,27 +15,27 @@ from stepwell_toolgateway.keys import Key
 from stepwell_toolgateway.metrics import measure_limiters
 from stepwell_toolgateway.outbox import SWEEP_SECONDS, Outbox
 from stepwell_toolgateway.tool_servicer import ToolServicer
-from stepwell_toolgateway.waker import Waker
+from stepwell_toolgateway.waker import RunWaker
 
 
 async def setup(host: Host) -> None:
     database = await Database.open(host, "toolgateway", Key)
     runs = RunStateServiceStub(host.connect("state").batched)
     journal = Journal(database)
-    outbox = Outbox(database, host.tasks, {"wake": Waker(journal, runs).wake})
-    door = Door(host, database, journal, outbox, await Catalog.open(host, database))
-    executor, approvals = Executor(door, host.tasks), Approvals(database, outbox, runs)
-    host.serve(journal_pb2.DESCRIPTOR, "JournalService", JournalServicer(door, executor), internal=True)
+    outbox = Outbox(database, host.tasks, {"wake": RunWaker(journal, runs).wake})
+    admission = CallAdmission(host, database, journal, outbox, await Catalog.open(host, database))
+    executor, approvals = HostedToolExecutor(admission, host.tasks), Approvals(database, outbox, runs)
+    host.serve(journal_pb2.DESCRIPTOR, "JournalService", JournalServicer(admission, executor), internal=True)
     host.serve(
-        tool_pb2.DESCRIPTOR, "ToolService", ToolServicer(door, executor, approvals, runs, host.settings.end_users)
+        tool_pb2.DESCRIPTOR, "ToolService", ToolServicer(admission, executor, approvals, runs, host.settings.end_users)
     )
-    read_at_each_scrape(host, lambda: measure_limiters(door))
+    read_at_each_scrape(host, lambda: measure_limiters(admission))
     host.tasks.repeat(outbox.sweep, SWEEP_SECONDS)
     host.tasks.repeat(approvals.expire, EXPIRY_SECONDS)
 
     async def drain() -> None:
         # Under load, a gateway that took new calls would never be idle, and would cut off the last of them.
-        host.turn_away(host.settings.scheduler.grace)
+        host.stop_accepting(host.settings.scheduler.grace)
         await executor.drain(host.settings.scheduler.grace)
 
     host.drains.append(drain)

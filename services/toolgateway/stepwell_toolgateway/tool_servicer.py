@@ -13,10 +13,10 @@ from stepwell.errors import CallNotFound, InvalidArgument, RunNotFound
 from stepwell.v1 import journal_pb2 as pb
 from stepwell.v1 import tool_pb2
 from stepwell.v1.run_state_pb2 import ReadRunRequest, RunRef
+from stepwell_toolgateway.admission import CallAdmission
 from stepwell_toolgateway.approvals import Approvals
-from stepwell_toolgateway.direct import call_directly, is_direct_call_by, visible_tools
-from stepwell_toolgateway.door import Door
-from stepwell_toolgateway.executor import Executor
+from stepwell_toolgateway.direct_calls import call_directly, is_direct_call_by, visible_tools
+from stepwell_toolgateway.executor import HostedToolExecutor
 
 if TYPE_CHECKING:
     from stepwell.v1.run_state_pb2_grpc import RunStateServiceAsyncStub
@@ -27,46 +27,48 @@ _OPEN = (tool_pb2.TOOL_CALL_STATE_AWAITING_APPROVAL, tool_pb2.TOOL_CALL_STATE_UN
 class ToolServicer:
     def __init__(
         self,
-        door: Door,
-        executor: Executor,
+        admission: CallAdmission,
+        executor: HostedToolExecutor,
         approvals: Approvals,
         runs: "RunStateServiceAsyncStub",
         end_users: EndUserSettings,
     ) -> None:
-        self._door = door
-        self._journal = door.journal
-        self._outbox = door.outbox
+        self._admission = admission
+        self._journal = admission.journal
+        self._outbox = admission.outbox
         self._executor = executor
         self._approvals = approvals
         self._runs = runs
         self._end_users = end_users
 
     async def ListTools(self, request: tool_pb2.ListToolsRequest, caller: Principal) -> tool_pb2.ListToolsResponse:
-        return tool_pb2.ListToolsResponse(tools=[tool.spec for tool in await visible_tools(self._door, caller)])
+        return tool_pb2.ListToolsResponse(tools=[tool.spec for tool in await visible_tools(self._admission, caller)])
 
     async def ListToolLimits(
         self, request: tool_pb2.ListToolLimitsRequest, caller: Principal
     ) -> tool_pb2.ListToolLimitsResponse:
-        limits = await self._door.limits(caller.tenant)
+        limits = await self._admission.limits(caller.tenant)
         if not caller.has(Role.OPERATOR):
             # The limiter of a tool of the config counts every tenant's calls.
-            own = {name for name, tool in (await self._door.catalog.tools(caller.tenant)).items() if tool.registered}
+            own = {
+                name for name, tool in (await self._admission.catalog.tools(caller.tenant)).items() if tool.registered
+            }
             limits = [one for one in limits if one.tool in own]
         return tool_pb2.ListToolLimitsResponse(tools=limits)
 
     async def CallTool(self, request: tool_pb2.CallToolRequest, caller: Principal) -> tool_pb2.CallToolResponse:
-        return await call_directly(self._door, self._executor, request, caller)
+        return await call_directly(self._admission, self._executor, request, caller)
 
     async def RegisterTool(
         self, request: tool_pb2.RegisterToolRequest, caller: Principal
     ) -> tool_pb2.RegisterToolResponse:
-        tool = await self._door.catalog.register(caller.tenant, request.name, request.definition_json)
+        tool = await self._admission.catalog.register(caller.tenant, request.name, request.definition_json)
         return tool_pb2.RegisterToolResponse(tool=tool)
 
     async def UnregisterTool(
         self, request: tool_pb2.UnregisterToolRequest, caller: Principal
     ) -> tool_pb2.UnregisterToolResponse:
-        await self._door.catalog.unregister(caller.tenant, request.name)
+        await self._admission.catalog.unregister(caller.tenant, request.name)
         return tool_pb2.UnregisterToolResponse()
 
     async def GetToolResult(
@@ -87,8 +89,8 @@ class ToolServicer:
     ) -> tool_pb2.DecideApprovalResponse:
         run = RunRef(tenant=caller.tenant, run_id=parse_run_id(request.run_id))
         call_id, by = _call_id(request.call_id), caller.user or request.user_id
-        call = await self._here_or_below(run, lambda owner: self._approvals.decide(owner, call_id, request, by))
-        await self._outbox.hurry(partition_of_run(run.run_id))
+        call = await self._in_run_or_descendant(run, lambda owner: self._approvals.decide(owner, call_id, request, by))
+        await self._outbox.deliver_now(partition_of_run(run.run_id))
         return tool_pb2.DecideApprovalResponse(call=call)
 
     async def ListToolCalls(
@@ -97,7 +99,7 @@ class ToolServicer:
         run = await self._own_run(request.run_id, caller)
         calls = list(await self._journal.calls_of(run))
         try:
-            async for child in self._below(run):
+            async for child in self._descendants(run):
                 calls += (call for call in await self._journal.calls_of(child) if call.state in _OPEN)
         except RunNotFound:
             # Only state can tell a run with no calls from no run.
@@ -113,22 +115,22 @@ class ToolServicer:
         run = RunRef(tenant=caller.tenant, run_id=parse_run_id(request.run_id))
         call_id = _call_id(request.call_id)
         verdict = *_verdict(request), request.start_time.ToMilliseconds() or None
-        call = await self._here_or_below(run, lambda owner: self._journal.settle(owner, call_id, *verdict))
+        call = await self._in_run_or_descendant(run, lambda owner: self._journal.settle(owner, call_id, *verdict))
         # Awaited, so that a caller who then waits for the run does not get the pause that it has just ended.
-        await self._outbox.hurry(partition_of_run(run.run_id))
+        await self._outbox.deliver_now(partition_of_run(run.run_id))
         return tool_pb2.SettleToolCallResponse(call=call)
 
     async def _own_run(self, run_id: str, caller: Principal) -> RunRef:
         run = RunRef(tenant=caller.tenant, run_id=parse_run_id(run_id))
-        if caller.end_user and not await is_direct_call_by(self._door, run, caller.user):
+        if caller.end_user and not await is_direct_call_by(self._admission, run, caller.user):
             await check_run(run_id, caller, self._runs.ReadRun)
         return run
 
     async def _shows_calls(self, run: RunRef, caller: Principal) -> bool:
         """An agent's calls are part of its trace, since a node or a sub-agent makes some outside the conversation."""
-        return caller.grants(self._end_users).read_traces or await is_direct_call_by(self._door, run, caller.user)
+        return caller.grants(self._end_users).read_traces or await is_direct_call_by(self._admission, run, caller.user)
 
-    async def _here_or_below(
+    async def _in_run_or_descendant(
         self, run: RunRef, act: Callable[[RunRef], Awaitable[tool_pb2.ToolCall]]
     ) -> tool_pb2.ToolCall:
         """A parent shows its children's open calls, so its id will do for them."""
@@ -136,16 +138,16 @@ class ToolServicer:
             return await act(run)
         except CallNotFound:
             with contextlib.suppress(RunNotFound):
-                async for child in self._below(run):
+                async for child in self._descendants(run):
                     with contextlib.suppress(CallNotFound):
                         return await act(child)
             raise
 
-    async def _below(self, run: RunRef) -> AsyncIterator[RunRef]:
+    async def _descendants(self, run: RunRef) -> AsyncIterator[RunRef]:
         for id in (await self._runs.ReadRun(ReadRunRequest(run=run))).run.run.child_run_ids:
             yield (child := RunRef(tenant=run.tenant, run_id=id))
             with contextlib.suppress(RunNotFound):
-                async for lower in self._below(child):
+                async for lower in self._descendants(child):
                     yield lower
 
 

@@ -12,10 +12,10 @@ if TYPE_CHECKING:
     from stepwell.v1.run_state_pb2_grpc import RunStateServiceAsyncStub
 
 # Short, since a person's call waits for the first try, and the outbox tries again.
-_PATIENCE = 1.0
+_TIMEOUT_SECONDS = 1.0
 
 
-class Waker:
+class RunWaker:
     def __init__(self, journal: Journal, runs: "RunStateServiceAsyncStub") -> None:
         self._journal = journal
         self._runs = runs
@@ -24,7 +24,7 @@ class Waker:
         """Returns False while it is too early to tell whether the run needs waking."""
         ref = RunRef(tenant=tenant, run_id=run_id)
         with contextlib.suppress(RunNotFound):
-            run = (await self._runs.ReadRun(ReadRunRequest(run=ref), timeout=_PATIENCE)).run.run
+            run = (await self._runs.ReadRun(ReadRunRequest(run=ref), timeout=_TIMEOUT_SECONDS)).run.run
             # Its scheduler may have seen the call as unknown already, and be about to pause the run.
             if run.state in (run_pb2.RUN_STATE_QUEUED, run_pb2.RUN_STATE_RUNNING):
                 return False
@@ -43,7 +43,7 @@ class Waker:
             run=ref, state=run.state, reason=run.reason, segment=run.segment, request_id=f"settled-{run.segment}"
         )
         try:
-            await self._runs.RequeueRun(request, timeout=_PATIENCE)
+            await self._runs.RequeueRun(request, timeout=_TIMEOUT_SECONDS)
         except WrongRunState:
             return False
         return True

@@ -13,7 +13,7 @@ from google.protobuf.message import Message
 
 from stepwell._auth.dialer import CALLER_HEADER, CLAIMS_HEADER
 from stepwell._auth.principal import SERVICE, Principal, Role
-from stepwell._auth.rates import Rates
+from stepwell._auth.rates import TenantRateLimiter
 from stepwell._auth.redaction import redact_errors
 from stepwell._auth.rules import AskState, Rule
 from stepwell._concurrency.tasks import Tasks
@@ -36,14 +36,14 @@ class Access:
         self.ask_state = ask_state
         self._end_users = end_users
         self._secrets = [secret.encode() for secret in settings.secrets]
-        self._rates = Rates(settings)
+        self._rates = TenantRateLimiter(settings)
         self._trusted: TLRUCache[str, tuple[Principal, float]] = TLRUCache(_MAX_TRUSTED, lambda _, entry, __: entry[1])
         """Each credential's principal, and the time until which it is trusted."""
         self._tokens = None
         if settings.jwt and self.required:
-            from stepwell._auth.tokens import Tokens
+            from stepwell._auth.tokens import JwtVerifier
 
-            self._tokens = Tokens(settings.jwt, tasks)
+            self._tokens = JwtVerifier(settings.jwt, tasks)
 
     async def identify(self, bearer: str) -> Principal:
         """Whose API key or JWT this is. Raises Unauthenticated, or Unavailable if that cannot be told now."""
@@ -80,9 +80,9 @@ class Access:
         if caller.end_user:
             for guard in rule.guards:
                 await guard(request, caller, self.ask_state)
-            for closed in rule.closed:
-                if closed.applies(request):
-                    caller.grants(self._end_users).require(closed.grant, closed.action)
+            for gated in rule.gated:
+                if gated.applies(request):
+                    caller.grants(self._end_users).require(gated.grant, gated.action)
 
     def redact(self, response: Message, caller: Principal) -> None:
         """Takes the text of errors out of a response, if the caller may not read it."""

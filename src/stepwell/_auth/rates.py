@@ -7,7 +7,7 @@ from stepwell._config.access import AuthSettings
 from stepwell.errors import RateLimited
 
 
-class Rates:
+class TenantRateLimiter:
     """A token bucket for each tenant, kept as the time at which it will be full again."""
 
     def __init__(self, settings: AuthSettings) -> None:

@@ -23,7 +23,7 @@ Guard = Callable[[Any, Principal, AskState], Awaitable[None]]
 
 
 @dataclass(frozen=True)
-class Closed:
+class GatedAction:
     """Something that an end user may ask for only if a setting of `[end_users]` opens it."""
 
     grant: Grant
@@ -40,7 +40,7 @@ class Rule:
     """The answer can come long after the call, so the credential is checked again, as before a stream's messages."""
     counted: bool = True
     """Against the tenant's rate."""
-    closed: tuple[Closed, ...] = ()
+    gated: tuple[GatedAction, ...] = ()
 
 
 async def check_run(run_id: str, caller: Principal, ask: Callable[[ReadRunRequest], Awaitable[Any]]) -> None:
@@ -54,8 +54,8 @@ async def _own_run(request: Any, caller: Principal, ask: AskState) -> None:
     await check_run(request.run_id, caller, ask)
 
 
-async def _own_name(request: Any, caller: Principal, ask: AskState) -> None:
-    request.user_id = _themselves(request.user_id, caller)
+async def _own_user(request: Any, caller: Principal, ask: AskState) -> None:
+    request.user_id = _require_own_user(request.user_id, caller)
 
 
 async def _no_urgency(request: Any, caller: Principal, ask: AskState) -> None:
@@ -66,7 +66,7 @@ async def _no_urgency(request: Any, caller: Principal, ask: AskState) -> None:
 async def _own_budget(request: budget_pb2.GetBudgetRequest, caller: Principal, ask: AskState) -> None:
     match request.scope:
         case budget_pb2.BUDGET_SCOPE_USER:
-            request.id = _themselves(request.id, caller)
+            request.id = _require_own_user(request.id, caller)
         case budget_pb2.BUDGET_SCOPE_RUN:
             await check_run(request.id, caller, ask)
         case budget_pb2.BUDGET_SCOPE_SESSION:
@@ -76,7 +76,7 @@ async def _own_budget(request: budget_pb2.GetBudgetRequest, caller: Principal, a
             raise PermissionDenied("an end user can read its own budget, and those of its sessions and runs")
 
 
-def _themselves(named: str, caller: Principal) -> str:
+def _require_own_user(named: str, caller: Principal) -> str:
     if named not in ("", caller.user):
         raise PermissionDenied(
             f"this credential is for the user {caller.user!r}, not {named!r:.80}; leave the user out"
@@ -86,32 +86,34 @@ def _themselves(named: str, caller: Principal) -> str:
 
 INTERNAL = Rule(Role.SERVICE)
 _OWN_RUN = Rule(Role.CALLER, (_own_run,))
-_OWN_NAME = Rule(Role.CALLER, (_own_name,))
-_NEW_WORK = Rule(Role.CALLER, (_own_name, _no_urgency))
+_OWN_USER = Rule(Role.CALLER, (_own_user,))
+_NEW_WORK = Rule(Role.CALLER, (_own_user, _no_urgency))
 # Only the servicer can tell whose it is, or must do so in the same instant as it writes. It reads `caller.end_user`.
 _SERVICER_CONFINES = Rule(Role.CALLER)
 _NO_USERS_DATA = Rule(Role.CALLER)
 _STEP_KEYS = {usage_pb2.USAGE_KEY_MODEL, usage_pb2.USAGE_KEY_TOOL}
-_BY_STEP = Closed("read_traces", "list usage by model or by tool", lambda request: _STEP_KEYS & set(request.by))
-_BY_TOOL = Closed("read_traces", "search runs by tool", lambda request: request.tool)
+_BY_STEP = GatedAction("read_traces", "list usage by model or by tool", lambda request: _STEP_KEYS & set(request.by))
+_BY_TOOL = GatedAction("read_traces", "search runs by tool", lambda request: request.tool)
 # Front ends dismiss an interrupt with an edit as the end, which starts no node.
-_AS_NODE = Closed("choose_nodes", "edit the state as a node", lambda request: request.as_node not in ("", "__end__"))
+_AS_NODE = GatedAction(
+    "choose_nodes", "edit the state as a node", lambda request: request.as_node not in ("", "__end__")
+)
 # A leaked key that uses up the tenant's rate must not hold off its own revocation.
 _ALWAYS_OPEN_TO_ADMINS = Rule(Role.ADMIN, counted=False)
 
 RULES: dict[str, dict[str, Rule]] = {
     "SchedulerService": {
         "SubmitRun": _NEW_WORK,
-        "ListRuns": Rule(Role.CALLER, (_own_name,), closed=(_BY_TOOL,)),
+        "ListRuns": Rule(Role.CALLER, (_own_user,), gated=(_BY_TOOL,)),
         **dict.fromkeys(("GetRun", "WatchRun", "ResumeRun", "CancelRun", "PauseRun", "RetryRun"), _OWN_RUN),
         "WaitRun": Rule(Role.CALLER, (_own_run,), waits=True),
         "GetRecording": Rule(Role.ADMIN),
         "GetRing": _NO_USERS_DATA,
     },
     "SessionService": {
-        **dict.fromkeys(("ListSessions", "SetAttributes"), _OWN_NAME),
+        **dict.fromkeys(("ListSessions", "SetAttributes"), _OWN_USER),
         **dict.fromkeys(("GetSession", "GetState", "ListHistory", "ExportSession"), _SERVICER_CONFINES),
-        "UpdateState": Rule(Role.CALLER, closed=(_AS_NODE,)),
+        "UpdateState": Rule(Role.CALLER, gated=(_AS_NODE,)),
         **dict.fromkeys(("RollBackSession", "ForkSession", "DeleteSession"), _SERVICER_CONFINES),
     },
     "ToolService": {
@@ -121,8 +123,8 @@ RULES: dict[str, dict[str, Rule]] = {
         **dict.fromkeys(("DecideApproval", "SettleToolCall"), Rule(Role.APPROVER)),
         **dict.fromkeys(("ListToolLimits", "RegisterTool", "UnregisterTool"), Rule(Role.ADMIN)),
     },
-    "TraceService": {"GetTrace": Rule(Role.CALLER, (_own_run,), closed=(Closed("read_traces", "read a trace"),))},
-    "UsageService": {"ListUsage": Rule(Role.CALLER, (_own_name,), closed=(_BY_STEP,))},
+    "TraceService": {"GetTrace": Rule(Role.CALLER, (_own_run,), gated=(GatedAction("read_traces", "read a trace"),))},
+    "UsageService": {"ListUsage": Rule(Role.CALLER, (_own_user,), gated=(_BY_STEP,))},
     "BudgetService": {
         "GetBudget": Rule(Role.CALLER, (_own_budget,)),
         "ListBudgets": _SERVICER_CONFINES,

@@ -32,7 +32,7 @@ _SECRET_ALGORITHMS = ("HS256", "HS384", "HS512")
 _ROLES = (Role.ADMIN, Role.APPROVER)
 
 
-class Tokens:
+class JwtVerifier:
     def __init__(self, settings: JwtSettings, tasks: Tasks) -> None:
         self._algorithms = _PUBLIC_KEY_ALGORITHMS * bool(settings.jwks_url) + _SECRET_ALGORITHMS * bool(settings.secret)
         if not self._algorithms:

@@ -6,7 +6,7 @@ import typer
 
 from stepwell import Client, RunHandle, ToolCall, ToolCallState
 from stepwell._cli.arguments import JSON_SOURCE, AsJson, Limit, ListsByDefault, RunId, read_object
-from stepwell._cli.phrases import count
+from stepwell._cli.formatting import count
 from stepwell._cli.terminal import as_json, command, note, show, show_json, show_list
 from stepwell.errors import CallNotOpen, InvalidArgument
 

@@ -35,7 +35,7 @@ def bench(
     json: AsJson = False,
 ) -> None:
     """Load an agent with real runs, and report their speed. Exits with 0 if all succeed, and 1 otherwise."""
-    load = _Load(agent, read_input(text, input), runs, min(at_once, runs))
+    load = _LoadTest(agent, read_input(text, input), runs, min(at_once, runs))
     asyncio.run(load.apply())
     report = load.report()
     (show_json if json else _show)(report)
@@ -43,7 +43,7 @@ def bench(
 
 
 @dataclass
-class _Load:
+class _LoadTest:
     agent: str
     input: Any
     runs: int

@@ -18,8 +18,8 @@ Owner = Annotated[str | None, typer.Argument(metavar="[ID]", help="Whose budget.
 _COLUMNS: dict[str, Callable[[Budget], object]] = {
     "SCOPE": lambda budget: str(budget.scope).lower(),
     "ID": lambda budget: budget.id,
-    "TOKENS": lambda budget: _standing(budget.spent_tokens, budget.reserved_tokens, budget.tokens, ","),
-    "USD": lambda budget: _standing(budget.spent_usd, budget.reserved_usd, budget.usd, ",.4f"),
+    "TOKENS": lambda budget: _format_spending(budget.spent_tokens, budget.reserved_tokens, budget.tokens, ","),
+    "USD": lambda budget: _format_spending(budget.spent_usd, budget.reserved_usd, budget.usd, ",.4f"),
     "PER": lambda budget: str(budget.per).lower(),
     "ON LIMIT": lambda budget: str(budget.on_limit).lower(),
     "SET BY": lambda budget: "command" if budget.overridden else "config",
@@ -96,6 +96,6 @@ def _show(budget: Budget, json: bool) -> None:
         show_list([budget], _COLUMNS, empty="", json=False)
 
 
-def _standing(spent: float, reserved: float, limit: float | None, form: str) -> str:
+def _format_spending(spent: float, reserved: float, limit: float | None, form: str) -> str:
     held = f" + {reserved:{form}} reserved" if reserved else ""
     return f"{spent:{form}}{held}" + ("" if limit is None else f" of {limit:{form}}")

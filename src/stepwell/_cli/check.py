@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from stepwell._cli.arguments import AsJson, ConfigFile
-from stepwell._cli.phrases import count
+from stepwell._cli.formatting import count
 from stepwell._cli.terminal import one_line, show, show_json, show_table
 from stepwell.errors import ConfigError
 
@@ -35,7 +35,7 @@ def check(
         configure_logs("check", settings.model_copy(update={"log_format": "text", "log_level": "error"}))
         load_env(settings)
         sources = importlib.import_module("stepwell_toolgateway.hosted.sources")
-        hosted, problems = asyncio.run(sources.survey(settings))
+        hosted, problems = asyncio.run(sources.inspect_sources(settings))
         report = importlib.import_module("stepwell_scheduler.check").check(settings, hosted, problems)
     if json:
         show_json(report)

@@ -6,7 +6,7 @@ from typing import NoReturn
 import typer
 
 from stepwell import Run, RunHandle, RunReason, RunState, ToolCall, ToolCallState, ToolEffect
-from stepwell._cli.phrases import as_text, count, last_reply, tokens_of
+from stepwell._cli.formatting import as_text, count, last_reply, tokens_of
 from stepwell._cli.terminal import as_json, command, note, one_line, show, show_json
 from stepwell._cli.transcript import Transcript
 
@@ -21,7 +21,7 @@ _NEXT_STEPS = {
 _USUAL_NEXT_STEP = "`stepwell runs show {id}` has the details, and `stepwell runs retry {id}` tries the step again"
 
 
-class _Remarks(logging.Handler):
+class _TranscriptLogHandler(logging.Handler):
     def __init__(self, transcript: Transcript) -> None:
         super().__init__()
         self._transcript = transcript
@@ -36,7 +36,7 @@ def follow(handle: RunHandle, *, json: bool = False, detach: bool = False, segme
         show(as_json(handle.get(), indent=2) if json else handle.id)
         raise typer.Exit
     transcript = Transcript()
-    reconnections, remarks = logging.getLogger("stepwell.client"), _Remarks(transcript)
+    reconnections, remarks = logging.getLogger("stepwell.client"), _TranscriptLogHandler(transcript)
     reconnections.setLevel(logging.INFO)
     reconnections.addHandler(remarks)
     try:
@@ -124,7 +124,7 @@ def _ask_about_calls(handle: RunHandle) -> str:
         ToolCallState.HELD: "is held back, because its node made a different write before it was restarted",
     }
     questions = "\n".join(
-        f"The run is paused: {call.tool} {as_json(call.arguments)} {happened[call.state]}.\n{ways_on(call)}"
+        f"The run is paused: {call.tool} {as_json(call.arguments)} {happened[call.state]}.\n{next_steps_for(call)}"
         for call in handle.calls()
         if call.state in happened and waits_for_a_person(call)
     )
@@ -137,7 +137,7 @@ def waits_for_a_person(call: ToolCall) -> bool:
     return call.state in (ToolCallState.AWAITING_APPROVAL, ToolCallState.HELD)
 
 
-def ways_on(call: ToolCall) -> str:
+def next_steps_for(call: ToolCall) -> str:
     if call.state is ToolCallState.AWAITING_APPROVAL:
         decisions = ["approve", call.id], ["reject", call.id, "--comment", "WHY"]
         return f"To decide:\n{_commands(call.run_id, *decisions, group='approvals')}"

@@ -11,7 +11,7 @@ import typer
 
 from stepwell import Client, Content, Step, StepKind, Trace
 from stepwell._cli.arguments import AsJson, ConfigFile, UsageError
-from stepwell._cli.phrases import as_text, count, describe_message, excerpt, state_of
+from stepwell._cli.formatting import as_text, count, describe_message, excerpt, state_of
 from stepwell._cli.terminal import note, one_line, show, show_json
 from stepwell.errors import InvalidArgument
 
@@ -73,7 +73,7 @@ def _compare(recording: Path | bytes, config: Path | None, ignore_prompts: bool,
 def _walk(trace: Trace, indent: str = "") -> None:
     run = trace.run
     show(f"{indent}Run {run.id} of {run.agent}")
-    for time, subject, text in sorted(_moments(trace), key=lambda moment: moment[0]):
+    for time, subject, text in sorted(_timeline(trace), key=lambda moment: moment[0]):
         show(f"{indent}{(time - run.create_time).total_seconds():>9.3f}s  {subject:<10} {excerpt(text)}")
     for content, words in _NO_CONTENT.items():
         if any(step.content is content for step in trace.steps):
@@ -85,7 +85,7 @@ def _walk(trace: Trace, indent: str = "") -> None:
         _walk(child, indent + "    ")
 
 
-def _moments(trace: Trace) -> Iterator[tuple[datetime, str, str]]:
+def _timeline(trace: Trace) -> Iterator[tuple[datetime, str, str]]:
     attempt, run = 1, trace.run
     for phase in trace.phases:
         cause = ", after its scheduler was lost" if phase.attempt > attempt else ""

@@ -19,8 +19,8 @@ from stepwell._cli.arguments import (
     read_json,
     read_time,
 )
+from stepwell._cli.formatting import last_reply, state_of, tokens_of
 from stepwell._cli.outcome import advise, conclude, exit_as, follow
-from stepwell._cli.phrases import last_reply, state_of, tokens_of
 from stepwell._cli.terminal import as_json, show, show_json, show_list, show_table
 from stepwell.errors import InvalidArgument, RunNotFound
 

@@ -145,7 +145,7 @@ def edit(
 ) -> None:
     """Apply an update through the graph's reducers. It becomes a new checkpoint."""
     update = read_json("the update", values)
-    with Client() as client, _naming_the_flag():
+    with Client() as client, _suggesting_acknowledge_flag():
         session = client.session(id)
         now = session.update_state(update, as_node=as_node, checkpoint=checkpoint, acknowledge=acknowledge or ())
     show(as_json(now, indent=2) if json else f"Now at {_position(now)}.")
@@ -159,7 +159,7 @@ def rollback(
     json: AsJson = False,
 ) -> None:
     """Go back to a checkpoint's state and attributes. The history stays."""
-    with Client() as client, _naming_the_flag():
+    with Client() as client, _suggesting_acknowledge_flag():
         now = client.session(id).rollback(checkpoint, acknowledge=acknowledge or ())
     show(as_json(now, indent=2) if json else f"Now at {_position(now)}.")
 
@@ -173,7 +173,7 @@ def fork(
     json: AsJson = False,
 ) -> None:
     """Start a new session from this one's history, and print its id."""
-    with Client() as client, _naming_the_flag():
+    with Client() as client, _suggesting_acknowledge_flag():
         forked = client.session(id).fork(checkpoint, session=new, acknowledge=acknowledge or ())
         show(as_json(forked.get(), indent=2) if json else forked.id)
 
@@ -202,7 +202,7 @@ def _position(state: GraphState) -> str:
 
 
 @contextlib.contextmanager
-def _naming_the_flag() -> Iterator[None]:
+def _suggesting_acknowledge_flag() -> Iterator[None]:
     try:
         yield
     except WritesNotAcknowledged as error:

@@ -22,7 +22,7 @@ T = TypeVar("T")
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def harmless(text: str) -> str:
+def escape_controls(text: str) -> str:
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
@@ -31,11 +31,11 @@ def one_line(text: str) -> str:
 
 
 def show(text: str, end: str = "\n") -> None:
-    print(harmless(text), end=end, flush=True)
+    print(escape_controls(text), end=end, flush=True)
 
 
 def note(text: str) -> None:
-    print(harmless(text), file=sys.stderr, flush=True)
+    print(escape_controls(text), file=sys.stderr, flush=True)
 
 
 def command(*words: str) -> str:
@@ -72,7 +72,7 @@ def show_table(rows: Iterable[Sequence[object]]) -> None:
 def _cell(value: object) -> str:
     if isinstance(value, datetime):
         return f"{value.astimezone():%Y-%m-%d %H:%M:%S}"
-    return "-" if value in ("", None) else harmless(str(value)).replace("\n", "\\n").replace("\t", "\\t")
+    return "-" if value in ("", None) else escape_controls(str(value)).replace("\n", "\\n").replace("\t", "\\t")
 
 
 def show_list(

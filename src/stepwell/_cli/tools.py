@@ -20,7 +20,7 @@ from stepwell._cli.arguments import (
     read_object,
     read_secrets,
 )
-from stepwell._cli.outcome import waits_for_a_person, ways_on
+from stepwell._cli.outcome import next_steps_for, waits_for_a_person
 from stepwell._cli.terminal import note, one_line, show, show_json, show_list
 
 app = typer.Typer(cls=ListsByDefault, help="List, call and register hosted tools. With no command, lists them.")
@@ -74,7 +74,8 @@ def call(
     if not reply.is_error:
         return
     if reply.call and waits_for_a_person(reply.call):
-        note(f"{reply.text}\n{ways_on(reply.call)}\nThen repeat this call with --request-id {shlex.quote(request_id)}")
+        steps = next_steps_for(reply.call)
+        note(f"{reply.text}\n{steps}\nThen repeat this call with --request-id {shlex.quote(request_id)}")
         raise typer.Exit(3)
     note(f"error: {one_line(reply.text).removeprefix('Error: ')}")
     raise typer.Exit(1)

@@ -8,7 +8,7 @@ import typer
 
 from stepwell import Client, Content, Step, StepKind, Trace
 from stepwell._cli.arguments import AsJson, RunId
-from stepwell._cli.phrases import as_text, count, describe_message, excerpt, state_of, tokens_of
+from stepwell._cli.formatting import as_text, count, describe_message, excerpt, state_of, tokens_of
 from stepwell._cli.terminal import note, one_line, show, show_json
 from stepwell._wire.spelling import node_path
 

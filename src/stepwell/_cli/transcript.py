@@ -1,7 +1,7 @@
 """A run's events, as text that a person can follow."""
 
 from stepwell import Event, EventKind
-from stepwell._cli.phrases import as_text
+from stepwell._cli.formatting import as_text
 from stepwell._cli.terminal import note, one_line, show
 
 
@@ -31,7 +31,7 @@ class Transcript:
             case EventKind.NOTICE:
                 self.remark(f"{event.data['source']}: {event.data['message']}")
             case EventKind.RESET:
-                self._abandon(set(event.data["step_ids"]))
+                self._discard_steps(set(event.data["step_ids"]))
             case EventKind.GAP:
                 self.remark("some of this run's events have expired, so text may be missing")
 
@@ -61,7 +61,7 @@ class Transcript:
             if self._queue:
                 self._print("".join(self.replies[self._queue[0]]))
 
-    def _abandon(self, steps: set[str]) -> None:
+    def _discard_steps(self, steps: set[str]) -> None:
         printed = steps & (self.replies.keys() - self._queue[1:])
         advice = "; discard the reply that was cut off" if printed else ""
         self.remark(f"the run went back to its last checkpoint{advice}")

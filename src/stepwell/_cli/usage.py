@@ -10,8 +10,8 @@ import typer
 
 from stepwell import Client, UsageRow
 from stepwell._cli.arguments import AsJson, UsageError, read_day
-from stepwell._cli.phrases import count
-from stepwell._cli.terminal import harmless, note, show, show_json, show_table
+from stepwell._cli.formatting import count
+from stepwell._cli.terminal import escape_controls, note, show, show_json, show_table
 
 _TIME = "Such as 7d for seven days ago, or 2030-05-17."
 _COUNTERS = [field.name for field in dataclasses.fields(UsageRow) if field.type is not str]
@@ -70,7 +70,7 @@ def _show_csv(keys: list[str], rows: list[UsageRow]) -> None:
 
 
 def _as_text(value: str) -> str:
-    value = harmless(value)
+    value = escape_controls(value)
     return f"'{value}" if _NOT_PLAIN_TEXT.match(value) else value
 
 

@@ -20,9 +20,9 @@ U = TypeVar("U")
 P = ParamSpec("P")
 
 
-class _Twin(Generic[A]):
-    def __init__(self, twin: A) -> None:
-        self._twin = twin
+class _SyncWrapper(Generic[A]):
+    def __init__(self, inner: A) -> None:
+        self._inner = inner
 
 
 def _finish(awaitable: Awaitable[T]) -> T:
@@ -34,15 +34,15 @@ def _finish(awaitable: Awaitable[T]) -> T:
     raise AssertionError("a blocking call suspended")
 
 
-def _call(method: Callable[Concatenate[A, P], Awaitable[T]]) -> Callable[Concatenate[_Twin[A], P], T]:
+def _call(method: Callable[Concatenate[A, P], Awaitable[T]]) -> Callable[Concatenate[_SyncWrapper[A], P], T]:
     return _call_and_wrap(method, lambda result: result)
 
 
 def _call_and_wrap(
     method: Callable[Concatenate[A, P], Awaitable[T]], wrap: Callable[[T], U]
-) -> Callable[Concatenate[_Twin[A], P], U]:
-    def call(self: _Twin[A], /, *args: P.args, **kwargs: P.kwargs) -> U:
-        return wrap(_finish(method(self._twin, *args, **kwargs)))
+) -> Callable[Concatenate[_SyncWrapper[A], P], U]:
+    def call(self: _SyncWrapper[A], /, *args: P.args, **kwargs: P.kwargs) -> U:
+        return wrap(_finish(method(self._inner, *args, **kwargs)))
 
     functools.update_wrapper(call, method)
     return call
@@ -50,9 +50,9 @@ def _call_and_wrap(
 
 def _iterate(
     method: Callable[Concatenate[A, P], AsyncGenerator[T, None]],
-) -> Callable[Concatenate[_Twin[A], P], Generator[T, None, None]]:
-    def iterate(self: _Twin[A], /, *args: P.args, **kwargs: P.kwargs) -> Generator[T, None, None]:
-        items = method(self._twin, *args, **kwargs)
+) -> Callable[Concatenate[_SyncWrapper[A], P], Generator[T, None, None]]:
+    def iterate(self: _SyncWrapper[A], /, *args: P.args, **kwargs: P.kwargs) -> Generator[T, None, None]:
+        items = method(self._inner, *args, **kwargs)
         try:
             while True:
                 yield _finish(anext(items))
@@ -65,20 +65,20 @@ def _iterate(
     return iterate
 
 
-class RunHandle(_Twin[AsyncRunHandle]):
+class RunHandle(_SyncWrapper[AsyncRunHandle]):
     """A run's id, and what can be done with it."""
 
     def __repr__(self) -> str:
-        return repr(self._twin)
+        return repr(self._inner)
 
     @property
     def id(self) -> str:
-        return self._twin.id
+        return self._inner.id
 
     @property
     def session(self) -> str:
         """The id of the run's session. A handle from `client.run(id)` reads the run to learn it."""
-        return self._twin._session or _finish(self._twin._read()).session_id
+        return self._inner._session or _finish(self._inner._read()).session_id
 
     get = _call(AsyncRunHandle.get)
     wait = _call(AsyncRunHandle.wait)
@@ -97,19 +97,19 @@ class RunHandle(_Twin[AsyncRunHandle]):
     tool_result = _call(AsyncRunHandle.tool_result)
 
 
-def _session_handle(twin: AsyncSessionHandle) -> "SessionHandle":
-    return SessionHandle(twin)
+def _session_handle(inner: AsyncSessionHandle) -> "SessionHandle":
+    return SessionHandle(inner)
 
 
-class SessionHandle(_Twin[AsyncSessionHandle]):
+class SessionHandle(_SyncWrapper[AsyncSessionHandle]):
     __doc__ = AsyncSessionHandle.__doc__
 
     def __repr__(self) -> str:
-        return repr(self._twin)
+        return repr(self._inner)
 
     @property
     def id(self) -> str:
-        return self._twin.id
+        return self._inner.id
 
     get = _call(AsyncSessionHandle.get)
     set_attributes = _call(AsyncSessionHandle.set_attributes)
@@ -123,11 +123,11 @@ class SessionHandle(_Twin[AsyncSessionHandle]):
     delete = _call(AsyncSessionHandle.delete)
 
 
-class _UnsuspendingClient(AsyncClient):
+class _BlockingAsyncClient(AsyncClient):
     _transport = BlockingTransport
 
 
-class Client(_Twin[AsyncClient]):
+class Client(_SyncWrapper[AsyncClient]):
     """A connection to Stepwell, which threads may share.
 
     With no address, it takes STEPWELL_ADDRESS, then that of a `stepwell dev` in this folder, then 127.0.0.1:50051.
@@ -136,8 +136,8 @@ class Client(_Twin[AsyncClient]):
     """
 
     def __init__(self, address: str | None = None, api_key: str | None = None, *, tls: Tls | None = None) -> None:
-        super().__init__(_UnsuspendingClient(address, api_key, tls=tls))
-        self.address = self._twin.address
+        super().__init__(_BlockingAsyncClient(address, api_key, tls=tls))
+        self.address = self._inner.address
 
     def __enter__(self) -> Self:
         return self
@@ -147,11 +147,11 @@ class Client(_Twin[AsyncClient]):
 
     def run(self, id: str) -> RunHandle:
         """A handle on a run. This makes no call."""
-        return RunHandle(self._twin.run(id))
+        return RunHandle(self._inner.run(id))
 
     def session(self, id: str) -> SessionHandle:
         """A handle on a session. This makes no call."""
-        return SessionHandle(self._twin.session(id))
+        return SessionHandle(self._inner.session(id))
 
     close = _call(AsyncClient.close)
     submit = _call_and_wrap(AsyncClient.submit, RunHandle)

@@ -25,9 +25,9 @@ from stepwell.errors import Unavailable
 T = TypeVar("T")
 Reply = TypeVar("Reply", bound=Message)
 
-PATIENCE_SECONDS = 60.0
+RECONNECT_SECONDS = 60.0
 """How long a client goes on without an answer from a Stepwell that it has reached before."""
-_FIRST_PATIENCE_SECONDS = 0.5
+_FIRST_CONTACT_SECONDS = 0.5
 _HUNG_UP = re.compile("socket closed|reset by peer|broken pipe", re.IGNORECASE)
 
 log = logging.getLogger("stepwell.client")
@@ -48,13 +48,13 @@ class Connection:
 
     async def call(self, request: Message, reply: type[Reply], deadline: float = math.inf) -> Reply:
         """Make a call that is safe to repeat. A deadline is a time of `time.monotonic()`."""
-        deadline = min(deadline, time.monotonic() + 2 * PATIENCE_SECONDS)
+        deadline = min(deadline, time.monotonic() + 2 * RECONNECT_SECONDS)
         return await self.repeat(lambda: self.attempt(request, reply, deadline), deadline)
 
     async def call_once(self, request: Message, reply: type[Reply]) -> Reply:
         """Make a call that is not safe to repeat. Waiting for a connection before sending it is safe."""
         try:
-            return await self.attempt(request, reply, time.monotonic() + PATIENCE_SECONDS, wait_for_ready=self.reached)
+            return await self.attempt(request, reply, time.monotonic() + RECONNECT_SECONDS, wait_for_ready=self.reached)
         except Unavailable as error:
             if not self.reached:
                 raise
@@ -97,10 +97,12 @@ class Connection:
                     lost_at = time.monotonic()
                     if self.reached:
                         log.info("%s; reconnecting", error)
-                if not self.reached and time.monotonic() - lost_at > _FIRST_PATIENCE_SECONDS:
+                if not self.reached and time.monotonic() - lost_at > _FIRST_CONTACT_SECONDS:
                     raise
-                if time.monotonic() - lost_at > PATIENCE_SECONDS:
-                    raise Unavailable(f"{error}; gave up after {PATIENCE_SECONDS:g} s, so check that it runs") from None
+                if time.monotonic() - lost_at > RECONNECT_SECONDS:
+                    raise Unavailable(
+                        f"{error}; gave up after {RECONNECT_SECONDS:g} s, so check that it runs"
+                    ) from None
                 pause = next(pauses)
                 if time.monotonic() + pause >= deadline:
                     await self.sleep(max(deadline - time.monotonic(), 0))

@@ -41,15 +41,15 @@ class PeriodicLimitSettings(LimitSettings):
     per: Annotated[Literal["hour", "day", "month", "total"], AnyCase] = "total"
 
 
-class GuardedLimitSettings(PeriodicLimitSettings):
+class BreakerLimitSettings(PeriodicLimitSettings):
     breaker: BreakerSettings | None = None
 
 
 class BudgetsSettings(Section):
     run: RunLimitSettings = RunLimitSettings()
     session: LimitSettings = LimitSettings()
-    user: GuardedLimitSettings = GuardedLimitSettings()
-    agent: GuardedLimitSettings = GuardedLimitSettings()
+    user: BreakerLimitSettings = BreakerLimitSettings()
+    agent: BreakerLimitSettings = BreakerLimitSettings()
     tenant: PeriodicLimitSettings = PeriodicLimitSettings()
     reply_allowance: Tokens = 1000
 

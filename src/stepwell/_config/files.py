@@ -54,7 +54,7 @@ def _read(path: Path) -> dict[str, Any]:
     if path.suffix.lower() == ".json":
         values = _from_langgraph(path, values)
     elif (sibling := folder / "langgraph.json").is_file():
-        values = _lay_over(sibling, values)
+        values = _merge_with_langgraph_json(sibling, values)
     # BaseSettings would take these for its own arguments.
     if reserved := [key for key in values if key.startswith("_")]:
         raise ConfigError(f"{path}: {_unknown_key(reserved[:1], Settings.model_fields)}")
@@ -81,7 +81,7 @@ def _parse(path: Path) -> dict[str, Any]:
     return values
 
 
-def _lay_over(langgraph_json: Path, values: dict[str, Any]) -> dict[str, Any]:
+def _merge_with_langgraph_json(langgraph_json: Path, values: dict[str, Any]) -> dict[str, Any]:
     """A stepwell.toml that names no graph adds its policies to the graphs of the langgraph.json beside it."""
     agents = values.get("agents", {})
     if not isinstance(agents, dict) or any(not isinstance(one, dict) or "graph" in one for one in agents.values()):

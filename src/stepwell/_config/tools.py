@@ -103,9 +103,9 @@ DEFAULT_POLICY = ToolPolicy()
 
 def check_fallbacks(tools: dict[str, ToolSettings]) -> dict[str, ToolSettings]:
     for name in tools:
-        line = [name]
-        while line[-1] in tools and (fallback := tools[line[-1]].fallback_tool):
-            if fallback in line:
-                raise ValueError(f"the fallbacks go in a circle: {' > '.join([*line, fallback])}")
-            line.append(fallback)
+        chain = [name]
+        while chain[-1] in tools and (fallback := tools[chain[-1]].fallback_tool):
+            if fallback in chain:
+                raise ValueError(f"the fallbacks go in a circle: {' > '.join([*chain, fallback])}")
+            chain.append(fallback)
     return tools

@@ -13,7 +13,7 @@ from redis.retry import Retry
 from stepwell._dev.child import Program
 from stepwell._dev.data_dir import lack_of_room
 from stepwell._dev.ports import HOST
-from stepwell._redis.link import FAILURES, open_link
+from stepwell._redis.connection import FAILURES, open_connection
 from stepwell._redis.url import RedisUrl
 from stepwell.errors import ConfigError
 
@@ -55,7 +55,7 @@ def check_redis(text: str) -> None:
 
     async def reach() -> None:
         async with contextlib.AsyncExitStack() as resources:
-            await open_link(url, resources)
+            await open_connection(url, resources)
 
     try:
         asyncio.run(reach())

@@ -15,10 +15,10 @@ import structlog
 from prometheus_client import Histogram
 from redis import exceptions
 
-from stepwell._concurrency.gather import Gather
+from stepwell._concurrency.batch_queue import BatchQueue
 from stepwell._concurrency.tasks import Tasks
 from stepwell._config import Settings
-from stepwell._redis.link import FAILURES, Link, Words, is_outage, open_link
+from stepwell._redis.connection import FAILURES, Command, RedisConnection, is_outage, open_connection
 from stepwell._redis.scripts import load_scripts
 from stepwell._redis.server_settings import RedisSettings
 from stepwell._redis.sharding import ShardDetector
@@ -37,7 +37,7 @@ _WAIT = Histogram(
 
 _REPLICAS_WAIT_MS = 1000
 
-_Command = tuple[Words, asyncio.Future[Any], float]
+_PendingCommand = tuple[Command, asyncio.Future[Any], float]
 
 
 def escape(text: str) -> str:
@@ -62,14 +62,14 @@ class Database:
     lost request.
     """
 
-    def __init__(self, host: DatabaseOwner, link: Link, service: str, keys: type[StrEnum]) -> None:
-        self._link = link
+    def __init__(self, host: DatabaseOwner, connection: RedisConnection, service: str, keys: type[StrEnum]) -> None:
+        self._connection = connection
         self._service = service
         self._format_key = self.prefix("format") + "version"
         self._tasks = host.tasks
-        self._settings = RedisSettings(link, host.settings.redis_replicas)
-        self._commands: Gather[_Command] = Gather()
-        self._replicated: dict[str | None, Gather[_Command]] = {}
+        self._settings = RedisSettings(connection, host.settings.redis_replicas)
+        self._commands: BatchQueue[_PendingCommand] = BatchQueue()
+        self._replicated: dict[str | None, BatchQueue[_PendingCommand]] = {}
         self._sources = load_scripts(service, keys)
         self._hashes = {name: hashlib.sha1(source.encode()).hexdigest() for name, source in self._sources.items()}
 
@@ -77,22 +77,22 @@ class Database:
     async def open(cls, host: DatabaseOwner, service: str, keys: type[StrEnum]) -> "Database":
         url = RedisUrl.parse(host.settings.redis_url)
         try:
-            link = await open_link(url, host.resources)
-            database = cls(host, link, service, keys)
+            connection = await open_connection(url, host.resources)
+            database = cls(host, connection, service, keys)
             await database._settings.check()
             await database._check_format()
         except FAILURES as error:
             raise ConfigError(
                 f"cannot use Redis at {url.location} ({url.describe(error)}); start it, or correct STEPWELL_REDIS_URL"
             ) from None
-        host.tasks.spawn(link.follow())
+        host.tasks.spawn(connection.follow())
         host.tasks.spawn(database._settings.watch())
         for _ in range(host.settings.redis_pool_size):
             host.tasks.spawn(database._send_batches())
-        if not link.is_sharded:
-            shards = ShardDetector(link, database.command, database._format_key)
+        if not connection.is_sharded:
+            shards = ShardDetector(connection, database.command, database._format_key)
             await shards.check(host.settings.redis_replicas or 0)
-            if link.is_sharded:
+            if connection.is_sharded:
                 database._settings.stop_following_replicas("Redis is sharded behind one endpoint")
             host.tasks.spawn(shards.watch())
         return database
@@ -119,11 +119,11 @@ class Database:
             return await self.script(name, tag, **args)
         prefix = self.prefix(tag)
         try:
-            node = self._link.node_of(prefix)
+            node = self._connection.node_of(prefix)
         except FAILURES as error:
             raise self._unavailable(error) from None
         if node not in self._replicated:
-            self._replicated[node] = Gather()
+            self._replicated[node] = BatchQueue()
             self._tasks.spawn(self._send_replicated(node))
         return await self._evaluate(self._replicated[node], name, prefix, args)
 
@@ -132,7 +132,7 @@ class Database:
 
         It is atomic for each partition alone. A lone Redis does them all in one call, at a tenth of the cost.
         """
-        groups = [[tag] for tag in each] if self._link.is_sharded or not each else [list(each)]
+        groups = [[tag] for tag in each] if self._connection.is_sharded or not each else [list(each)]
         calls = (self.script(name, tags[0], **args, tags=tags, each=[each[tag] for tag in tags]) for tags in groups)
         return dict(zip(each, itertools.chain.from_iterable(await asyncio.gather(*calls)), strict=True))
 
@@ -140,7 +140,7 @@ class Database:
         """A channel's messages, for ever, on one connection. None marks each point where some may have been lost."""
         while True:
             try:
-                async with contextlib.aclosing(self._link.subscribe(channel)) as messages:
+                async with contextlib.aclosing(self._connection.subscribe(channel)) as messages:
                     async for message in messages:
                         yield message
             except FAILURES as error:
@@ -148,7 +148,7 @@ class Database:
                     raise
                 await asyncio.sleep(0.2)
 
-    async def _evaluate(self, queue: Gather[_Command], name: str, prefix: str, args: dict[str, Any]) -> Any:
+    async def _evaluate(self, queue: BatchQueue[_PendingCommand], name: str, prefix: str, args: dict[str, Any]) -> Any:
         # Redis's msgpack has strings only, and they hold any bytes.
         tail = (1, prefix, msgpack.packb(args, use_bin_type=False))
         try:
@@ -183,13 +183,13 @@ class Database:
                 results = [exceptions.TimeoutError(shortfall)] * len(batch)
             self._answer(batch, results)
 
-    async def _send(self, commands: list[Words], node: str | None = None) -> list[Any]:
+    async def _send(self, commands: list[Command], node: str | None = None) -> list[Any]:
         try:
-            return await self._link.send(commands, node)
+            return await self._connection.send(commands, node)
         except Exception as error:
             return [error] * len(commands)
 
-    def _answer(self, batch: list[_Command], results: list[Any]) -> None:
+    def _answer(self, batch: list[_PendingCommand], results: list[Any]) -> None:
         for (_, reply, _), result in zip(batch, results, strict=True):
             if reply.done():
                 continue
@@ -199,16 +199,16 @@ class Database:
                 reply.set_result(result)
 
     def _unavailable(self, error: Exception) -> Unavailable:
-        url = self._link.url
+        url = self._connection.url
         return Unavailable(f"cannot use Redis at {url.location}: {url.describe(error)}")
 
     async def _check_format(self) -> None:
-        redis, key = self._link.redis, self._format_key
+        redis, key = self._connection.redis, self._format_key
         # Read first, since a full Redis refuses every SET, and it takes the services to delete sessions.
         stored = await redis.get(key) or await redis.set(key, FORMAT_VERSION, nx=True, get=True)
         if int(stored or 0) > FORMAT_VERSION:
             raise ConfigError(
-                f"Redis at {self._link.url.location} holds data in format {int(stored)}, and this Stepwell reads "
+                f"Redis at {self._connection.url.location} holds data in format {int(stored)}, and this Stepwell reads "
                 f"format {FORMAT_VERSION}; upgrade Stepwell"
             )
         if stored and int(stored) < FORMAT_VERSION:
@@ -217,7 +217,7 @@ class Database:
                 await redis.set(key, FORMAT_VERSION)
 
 
-def _enqueue(queue: Gather[_Command], words: Words) -> asyncio.Future[Any]:
+def _enqueue(queue: BatchQueue[_PendingCommand], words: Command) -> asyncio.Future[Any]:
     reply = asyncio.get_running_loop().create_future()
     queue.add((words, reply, time.monotonic()), len(words[-1]) if isinstance(words[-1], bytes) else 0)
     return reply

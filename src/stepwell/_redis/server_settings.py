@@ -7,35 +7,35 @@ from typing import Any
 import structlog
 from prometheus_client import Gauge
 
-from stepwell._redis.link import FAILURES, Link
+from stepwell._redis.connection import FAILURES, RedisConnection
 from stepwell.errors import ConfigError
 
 log = structlog.get_logger()
 
 _EVICTING = Gauge("stepwell_redis_evicting", "1 while Redis's maxmemory-policy lets it delete keys.")
-_KEEPS = "noeviction"
+_NO_EVICTION = "noeviction"
 _WATCH_SECONDS = 2.0
 _MAX_LAG_SECONDS = 3
 
 
 class RedisSettings:
-    def __init__(self, link: Link, replicas: int | None) -> None:
+    def __init__(self, connection: RedisConnection, replicas: int | None) -> None:
         self.replicas = replicas or 0
         """How many must confirm a write that matters. Unless it is configured, 1 while each primary has a live one."""
         self.follows_replicas = replicas is None
-        self._link = link
+        self._connection = connection
         self._evicting = False
 
     async def check(self) -> None:
         """Raises ConfigError for a Redis that Stepwell cannot use."""
-        location = self._link.url.location
-        for info in (infos := await self._link.infos()):
+        location = self._connection.url.location
+        for info in (infos := await self._connection.infos()):
             if int(str(info["redis_version"]).partition(".")[0]) < 7:
                 raise ConfigError(f"Redis at {location} is version {info['redis_version']}; Stepwell needs 7 or later")
-            if (policy := _policy(info)) != _KEEPS:
+            if (policy := _policy(info)) != _NO_EVICTION:
                 raise ConfigError(
                     f"Redis at {location} has maxmemory-policy {policy}, which would delete sessions; "
-                    f"set it to {_KEEPS}"
+                    f"set it to {_NO_EVICTION}"
                 )
             if not info.get("aof_enabled"):
                 log.warning(
@@ -51,7 +51,7 @@ class RedisSettings:
         while True:
             await asyncio.sleep(_WATCH_SECONDS)
             with contextlib.suppress(*FAILURES):
-                self._take(await self._link.infos())
+                self._take(await self._connection.infos())
 
     def stop_following_replicas(self, cause: str) -> None:
         if self.follows_replicas and self.replicas:
@@ -62,15 +62,15 @@ class RedisSettings:
     def _take(self, infos: list[dict[str, Any]]) -> None:
         if self.follows_replicas:
             self.replicas = int(all(map(_has_live_replica, infos)))
-        if (policies := set(map(_policy, infos)) - {_KEEPS}) and not self._evicting:
-            message = f"Redis now evicts keys, so new runs are refused; set maxmemory-policy to {_KEEPS}"
-            log.error(message, redis=self._link.url.location, policy=min(policies))
+        if (policies := set(map(_policy, infos)) - {_NO_EVICTION}) and not self._evicting:
+            message = f"Redis now evicts keys, so new runs are refused; set maxmemory-policy to {_NO_EVICTION}"
+            log.error(message, redis=self._connection.url.location, policy=min(policies))
         self._evicting = bool(policies)
         _EVICTING.set(self._evicting)
 
 
 def _policy(info: dict[str, Any]) -> str:
-    return str(info.get("maxmemory_policy", _KEEPS))
+    return str(info.get("maxmemory_policy", _NO_EVICTION))
 
 
 def _has_live_replica(info: dict[str, Any]) -> bool:

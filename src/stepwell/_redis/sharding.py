@@ -13,7 +13,7 @@ from typing import Any
 import structlog
 from redis.exceptions import ResponseError
 
-from stepwell._redis.link import Link
+from stepwell._redis.connection import RedisConnection
 from stepwell.errors import ConfigError, Unavailable
 
 log = structlog.get_logger()
@@ -26,17 +26,17 @@ _SCRIPT = (resources.files(__package__) / "key_exists.lua").read_text()
 class ShardDetector:
     """Sets a link's `is_sharded`. It looks for `key`, which must exist, from scripts that declare other keys."""
 
-    def __init__(self, link: Link, command: Callable[..., Awaitable[Any]], key: str) -> None:
-        self._link = link
+    def __init__(self, connection: RedisConnection, command: Callable[..., Awaitable[Any]], key: str) -> None:
+        self._connection = connection
         self._command = command
         self._key = key
 
     async def check(self, replicas: int) -> None:
         """Raises ConfigError if Stepwell cannot work on this Redis."""
-        location = self._link.url.location
+        location = self._connection.url.location
         try:
             same_tag = await self._look_from(f"{self._key}:{number}" for number in _SAMPLES)
-            self._link.is_sharded = await self._has_shards()
+            self._connection.is_sharded = await self._has_shards()
         except Unavailable as error:
             raise ConfigError(f"{error}; start it, or correct STEPWELL_REDIS_URL") from None
         if faults := [reply for reply in same_tag if reply != 1]:
@@ -45,7 +45,7 @@ class ShardDetector:
                 f"a script in Redis at {location} cannot reach all the keys that share its hash tag ({cause}); "
                 "use the standard hashing policy, and let scripts use keys that they do not declare"
             )
-        if self._link.is_sharded and replicas:
+        if self._connection.is_sharded and replicas:
             raise ConfigError(
                 f"Redis at {location} is sharded behind one endpoint, so WAIT cannot be sent to the shard that took a "
                 "write; unset redis_replicas, or give the database the OSS cluster policy"
@@ -53,13 +53,13 @@ class ShardDetector:
 
     async def watch(self) -> None:
         """A managed database can gain shards while it serves."""
-        while not self._link.is_sharded:
+        while not self._connection.is_sharded:
             await asyncio.sleep(WATCH_SECONDS)
             with contextlib.suppress(Unavailable):
-                self._link.is_sharded = await self._has_shards()
+                self._connection.is_sharded = await self._has_shards()
         log.warning(
             "Redis is sharded behind one endpoint, so each partition gets a call of its own",
-            redis=self._link.url.location,
+            redis=self._connection.url.location,
         )
 
     async def _has_shards(self) -> bool:

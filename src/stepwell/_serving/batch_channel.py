@@ -14,7 +14,7 @@ from google.protobuf.message_factory import GetMessageClass
 from stepwell._auth.dialer import Dialer
 from stepwell._auth.principal import Principal
 from stepwell._concurrency.backoff import backoff
-from stepwell._concurrency.gather import Gather
+from stepwell._concurrency.batch_queue import BatchQueue
 from stepwell._concurrency.tasks import Tasks
 from stepwell._serving.batch_limit import check_batched
 from stepwell._wire.rpcs import method_of, path_of
@@ -108,7 +108,7 @@ class _Stream:
         self._call = BatchServiceStub(channel).Exchange()
         self._peer = peer
         self._ids = itertools.count()
-        self._calls: Gather[BatchedCall] = Gather()
+        self._calls: BatchQueue[BatchedCall] = BatchQueue()
         self._waiting: dict[int, asyncio.Future[BatchedReply]] = {}
         self._retire_at = time.monotonic() + _STREAM_LIFE
         tasks.spawn(self._write())

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Mapping
 
 from stepwell._auth.principal import Principal
-from stepwell._concurrency.gather import Gather
+from stepwell._concurrency.batch_queue import BatchQueue
 from stepwell._concurrency.tasks import Tasks
 from stepwell._serving.batch_limit import check_batched
 from stepwell._serving.methods import Method
@@ -20,8 +20,8 @@ class BatchServicer:
     async def Exchange(
         self, requests: AsyncIterator[ExchangeRequest], caller: Principal
     ) -> AsyncIterator[ExchangeResponse]:
-        replies: Gather[BatchedReply] = Gather()
-        calls, plumbing = Tasks(), Tasks()
+        replies: BatchQueue[BatchedReply] = BatchQueue()
+        calls, stream_tasks = Tasks(), Tasks()
 
         async def read() -> None:
             async for request in requests:
@@ -31,20 +31,20 @@ class BatchServicer:
                     calls.spawn(self._answer(call, caller, replies))
 
         async def end_when_done() -> None:
-            ends = [plumbing.spawn(read()), plumbing.spawn(self._closing.wait())]
+            ends = [stream_tasks.spawn(read()), stream_tasks.spawn(self._closing.wait())]
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             await calls.join()
             replies.close()
 
-        plumbing.spawn(end_when_done())
+        stream_tasks.spawn(end_when_done())
         try:
             while batch := await replies.take():
                 yield ExchangeResponse(replies=batch)
         finally:
-            await plumbing.close()
+            await stream_tasks.close()
             await calls.close()
 
-    async def _answer(self, call: BatchedCall, caller: Principal, replies: Gather[BatchedReply]) -> None:
+    async def _answer(self, call: BatchedCall, caller: Principal, replies: BatchQueue[BatchedReply]) -> None:
         try:
             if (method := self._methods.get(call.method)) is None:
                 raise StepwellError(f"this service has no {call.method}; check the services' addresses and versions")

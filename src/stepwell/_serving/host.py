@@ -23,8 +23,8 @@ from stepwell._serving.batch_channel import BatchChannel
 from stepwell._serving.batch_server import BatchServicer
 from stepwell._serving.lag import watch_lag
 from stepwell._serving.listening import listen
-from stepwell._serving.methods import Doorkeeper, Method, StreamCloser
-from stepwell._serving.origins import CheckOrigins
+from stepwell._serving.methods import AuthInterceptor, Method, StreamCloser
+from stepwell._serving.origins import OriginCheckMiddleware
 from stepwell._wire.channels import server_options
 from stepwell._wire.rpcs import method_of, path_of
 from stepwell._wire.tls import server_credentials
@@ -62,22 +62,22 @@ class Host:
         self._tls = tls_of(settings)
         self._batchable: dict[str, Method] = {}
         self._health = health.aio.HealthServicer()
-        doorkeepers = [Doorkeeper(ChainMap(self._public, self._batchable))] if self.access.required else []
+        authentication = [AuthInterceptor(ChainMap(self._public, self._batchable))] if self.access.required else []
         self._server = grpc.aio.server(
-            options=server_options(settings.keepalive), interceptors=[*doorkeepers, StreamCloser()]
+            options=server_options(settings.keepalive), interceptors=[*authentication, StreamCloser()]
         )
         listen(host, port, "--port", settings).close()
         if self._tls:
             credentials = server_credentials(self._tls, mutual=settings.tls.mutual)
-            self.address = _spell(host, self._server.add_secure_port(_spell(host, port), credentials))
+            self.address = _join_host_port(host, self._server.add_secure_port(_join_host_port(host, port), credentials))
         else:
-            self.address = _spell(host, self._server.add_insecure_port(_spell(host, port)))
+            self.address = _join_host_port(host, self._server.add_insecure_port(_join_host_port(host, port)))
         self._servers = [self._server]
         if health_port:
             # Kubernetes' gRPC probes speak no TLS.
             listen(host, health_port, "--health-port", settings).close()
             self._servers.append(grpc.aio.server(options=[("grpc.so_reuseport", 0)]))
-            self._servers[-1].add_insecure_port(_spell(host, health_port))
+            self._servers[-1].add_insecure_port(_join_host_port(host, health_port))
 
     def serve(self, file: FileDescriptor, name: str, servicer: object, *, internal: bool = False) -> None:
         service = file.services_by_name[name]
@@ -101,8 +101,8 @@ class Host:
         from stepwell._serving.http import serving_http
 
         listener = self.resources.enter_context(listen(*self._http_place, "--http-port", self.settings))
-        self.http_address = _spell(self._http_place[0], listener.getsockname()[1])
-        checked = CheckOrigins(app, self.settings.http, cors=cors)
+        self.http_address = _join_host_port(self._http_place[0], listener.getsockname()[1])
+        checked = OriginCheckMiddleware(app, self.settings.http, cors=cors)
         self._http = serving_http(checked, listener, self._tls, mutual=self.settings.tls.mutual)
 
     def connect(self, service: str) -> BatchChannel:
@@ -110,7 +110,7 @@ class Host:
         self.resources.push_async_callback(channel.close)
         return channel
 
-    def turn_away(self, grace: float) -> None:
+    def stop_accepting(self, grace: float) -> None:
         """For a drain: send callers to other replicas now. Open calls go on until the drains end, or for `grace`."""
         self.closing.set()
         self.tasks.spawn(self._server.stop(grace + _CLOSING_GRACE))
@@ -154,5 +154,5 @@ class Host:
         return await self._state.ask(request)
 
 
-def _spell(host: str, port: int) -> str:
+def _join_host_port(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

@@ -135,7 +135,7 @@ class Method:
             self._seconds.observe(time.perf_counter() - start)
 
 
-class Doorkeeper(grpc.aio.ServerInterceptor):
+class AuthInterceptor(grpc.aio.ServerInterceptor):
     """Refuses a stranger before its request is read, which gRPC does ahead of a unary handler, however large it is."""
 
     def __init__(self, methods: Mapping[str, Method]) -> None:

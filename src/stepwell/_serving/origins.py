@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from stepwell._config.access import HttpSettings
 
 
-class CheckOrigins:
+class OriginCheckMiddleware:
     """ASGI middleware. With `cors`, the pages of `http.cors_origins` may call too, though never with cookies."""
 
     def __init__(self, app: ASGIApp, settings: HttpSettings, *, cors: bool = False) -> None:

@@ -31,21 +31,21 @@ _SERVER_FAULTS = {"UNKNOWN", "DEADLINE_EXCEEDED", "UNIMPLEMENTED", "INTERNAL", "
 """The codes that make a server's span an error, by OpenTelemetry's conventions. The others are the caller's fault."""
 
 
-class _InPortions:
+class _SizeLimitedExporter:
     """The SDK bounds a request by the number of its spans, which says little once they hold conversations."""
 
     def __init__(self, exporter: "SpanExporter") -> None:
         self._exporter = exporter
 
     def export(self, spans: Sequence["ReadableSpan"]) -> None:
-        for portion in _portions(spans):
+        for portion in _split_by_size(spans):
             self._exporter.export(portion)
 
     def shutdown(self) -> None:
         self._exporter.shutdown()
 
 
-def _portions(spans: Sequence["ReadableSpan"]) -> Iterator[Sequence["ReadableSpan"]]:
+def _split_by_size(spans: Sequence["ReadableSpan"]) -> Iterator[Sequence["ReadableSpan"]]:
     start = size = 0
     for index, span in enumerate(spans):
         texts = (span.status.description, *(span.attributes or {}).values())
@@ -75,7 +75,7 @@ def exporting_provider(service: str, queue_size: int | None = None, **options: A
     module = importlib.import_module(f"opentelemetry.exporter.otlp.proto.{_PROTOCOLS[protocol]}.trace_exporter")
     name = OTELResourceDetector().detect().attributes.get("service.name") or service
     provider = TracerProvider(resource=Resource.create({"service.name": name}), **options)
-    exporter: Any = _InPortions(module.OTLPSpanExporter())
+    exporter: Any = _SizeLimitedExporter(module.OTLPSpanExporter())
     provider.add_span_processor(BatchSpanProcessor(exporter, queue_size))
     return provider
 

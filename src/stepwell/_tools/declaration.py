@@ -8,7 +8,7 @@ _ATTRIBUTE = "__stepwell_tool__"
 
 
 @dataclass(frozen=True, slots=True)
-class Declaration:
+class ToolDeclaration:
     effect: str
     description: str | None
 
@@ -23,5 +23,5 @@ class Declaration:
         return function
 
     @staticmethod
-    def of(function: object) -> "Declaration | None":
+    def of(function: object) -> "ToolDeclaration | None":
         return getattr(function, _ATTRIBUTE, None)

@@ -19,7 +19,7 @@ MAX_PAUSE_SECONDS = 60.0
 
 _MAX_MESSAGE_CHARACTERS = 2000
 _LISTED_TOOLS = 30
-_TURNED_AWAY = (408, 429, 503)
+_RETRYABLE_STATUSES = (408, 429, 503)
 # By their classes' names, since HTTP clients, database drivers and the SDKs built on them share no base class.
 _NEVER_SENT = re.compile(
     r"ConnectionRefused|gaierror|Connect(Error|Timeout)|PoolTimeout|ClientConnectorError|ConnectionTimeout"
@@ -52,12 +52,12 @@ def classify(error: BaseException, unrelated: Collection[BaseException | None] =
     unknown = (
         any(_is(one, _SENT) for one in chain)
         or (408 not in answered and any(_is(one, _NO_ANSWER) and not _is_part_of(one, never_sent) for one in chain))
-        or any(status >= 500 and status not in _TURNED_AWAY for status in answered)
+        or any(status >= 500 and status not in _RETRYABLE_STATUSES for status in answered)
         or any(map(_is_unanswered, chain))
     )
     if isinstance(error, ToolError):
         return ToolError(str(error), unknown=True) if unknown else error
-    retryable = not unknown and (bool(never_sent) or any(status in _TURNED_AWAY for status in answered))
+    retryable = not unknown and (bool(never_sent) or any(status in _RETRYABLE_STATUSES for status in answered))
     pause = max(map(retry_after, answered.values()), default=0)
     return ToolError(f"{type(error).__name__}: {error}", retryable=retryable, retry_after=pause, unknown=unknown)
 

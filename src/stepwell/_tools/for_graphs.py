@@ -23,8 +23,8 @@ from stepwell.errors import ConfigError, Unavailable
 from stepwell.v1.journal_pb2 import ReadCatalogRequest
 from stepwell.v1.journal_pb2_grpc import JournalServiceStub
 
-_GATEWAY_PATIENCE_SECONDS = 60.0
-_NAMED_PATIENCE_SECONDS = 5.0
+_GATEWAY_TIMEOUT_SECONDS = 60.0
+_NAMED_TOOL_TIMEOUT_SECONDS = 5.0
 _OPEN = (ToolCallState.AWAITING_APPROVAL, ToolCallState.UNKNOWN)
 
 
@@ -57,7 +57,7 @@ def rehearsing(tools: Sequence[Tool]) -> Iterator[Rehearsal]:
         _rehearsals.pop()
 
 
-class _Caller:
+class _RemoteToolCaller:
     """Calls tools for an agent that runs elsewhere."""
 
     def __init__(self, client: Client | None, user: str | None, secrets: Mapping[str, str] | None) -> None:
@@ -101,7 +101,7 @@ def make_tools(
     names: Iterable[str] | None, client: Client | None, user: str | None, secrets: Mapping[str, str] | None
 ) -> Iterator[BaseTool]:
     wanted = None if names is None else list(dict.fromkeys(names))
-    caller = _Caller(client, user, secrets)
+    caller = _RemoteToolCaller(client, user, secrets)
     if _rehearsals:
         found = {tool.name: tool for tool in _rehearsals[-1].tools}
         _rehearsals[-1].missing |= set(wanted or ()) - found.keys()
@@ -110,7 +110,7 @@ def make_tools(
         address, dialer, has_tenants = _gateway
         # A graph for all tenants gets a registered tool only if its author names it.
         tenant = TENANT.get() or ("" if has_tenants and wanted is None else DEFAULT_TENANT)
-        found = _find(lambda: _read_catalog(address, dialer, tenant), wanted or [], _NAMED_PATIENCE_SECONDS)
+        found = _find(lambda: _read_catalog(address, dialer, tenant), wanted or [], _NAMED_TOOL_TIMEOUT_SECONDS)
     else:
         found = _find(caller.client().tools, wanted or [], 0)
     for name in found if wanted is None else wanted:
@@ -126,14 +126,14 @@ def make_tools(
         yield tool
 
 
-def _find(read: Callable[[], list[Tool]], wanted: list[str], patience: float) -> dict[str, Tool]:
+def _find(read: Callable[[], list[Tool]], wanted: list[str], timeout: float) -> dict[str, Tool]:
     """A tool's server may be starting, beside this process."""
     give_up = None
     while True:
         found = {tool.name: tool for tool in read()}
         if not (missing := [name for name in wanted if name not in found]):
             return found
-        give_up = give_up or time.monotonic() + patience
+        give_up = give_up or time.monotonic() + timeout
         if time.monotonic() >= give_up:
             raise ConfigError(
                 f"the gateway hosts no tool {missing[0]!r}, or its server is down, which `stepwell check` tells; "
@@ -144,7 +144,7 @@ def _find(read: Callable[[], list[Tool]], wanted: list[str], patience: float) ->
 
 def _read_catalog(address: str, dialer: Dialer, tenant: str) -> list[Tool]:
     """Every tool, since those that are kept for some agents are not listed to a caller that is no agent."""
-    give_up = time.monotonic() + _GATEWAY_PATIENCE_SECONDS
+    give_up = time.monotonic() + _GATEWAY_TIMEOUT_SECONDS
     with dialer.blocking_channel(address) as channel:
         while (left := give_up - time.monotonic()) > 0:
             try:
@@ -156,4 +156,4 @@ def _read_catalog(address: str, dialer: Dialer, tenant: str) -> list[Tool]:
                 if error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
                     raise from_rpc_error(error, f"the tool gateway at {address}") from None
                 time.sleep(0.2)
-    raise Unavailable(f"the tool gateway at {address} did not answer for {_GATEWAY_PATIENCE_SECONDS:g} s; start it")
+    raise Unavailable(f"the tool gateway at {address} did not answer for {_GATEWAY_TIMEOUT_SECONDS:g} s; start it")

@@ -17,7 +17,7 @@ from stepwell.agents._plans import Step
 from stepwell.agents._replies import as_text, load_json
 
 
-class Round(TypedDict):
+class PlanState(TypedDict):
     plan: list[Step]
     replans: int
     steps: list[Outcome]
@@ -33,13 +33,13 @@ class PlannedCalls(ToolNode):
         self._reads = reads
         self._schemas = schemas
 
-    async def ainvoke(self, input: Round, config: RunnableConfig | None = None, **_: Any) -> dict[str, Any]:
+    async def ainvoke(self, input: PlanState, config: RunnableConfig | None = None, **_: Any) -> dict[str, Any]:
         written: list[Outcome] = []
 
         async def perform(planned: Step, earlier: dict[str, Outcome]) -> Outcome:
             try:
                 arguments = references.resolve(planned["input"], {id: one["result"] for id, one in earlier.items()})
-            except references.Dangling as error:
+            except references.DanglingReference as error:
                 return outcome(planned, "invalid", str(error))
             step: Step = {**planned, "input": arguments}
             if (ended := _from_earlier_plans(step, input["writes"])) is None:

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from langchain_core.runnables import ensure_config
 
 CONFIG_KEY = "__stepwell_children"
-"""Where a run's config holds its scheduler's `Starter`."""
+"""Where a run's config holds its scheduler's `ChildStarter`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +20,7 @@ class AgentResult:
     """Why it failed, or that it was cancelled."""
 
 
-class Starter(Protocol):
+class ChildStarter(Protocol):
     async def arun(self, agent: str, input: Any, key: str | None, context: Any) -> AgentResult: ...
 
     def run(self, agent: str, input: Any, key: str | None, context: Any) -> AgentResult: ...
@@ -41,8 +41,8 @@ def run_agent(agent: str, input: Any, *, key: str | None = None, context: Any = 
     return _starter().run(agent, input, key, context)
 
 
-def _starter() -> Starter:
-    starter: Starter | None = ensure_config()["configurable"].get(CONFIG_KEY)
+def _starter() -> ChildStarter:
+    starter: ChildStarter | None = ensure_config()["configurable"].get(CONFIG_KEY)
     if starter is None:
         raise RuntimeError(
             "a child run can start only in a node, task or tool of a graph that Stepwell is running; "

@@ -15,7 +15,7 @@ from stepwell._config.kinds import FALLBACK_ANSWER, MAX_PLAN_STEPS, MAX_REPLANS,
 from stepwell._tools.for_graphs import HostedTool
 from stepwell.agents import _audit as audits
 from stepwell.agents import _prompts as prompts
-from stepwell.agents._calls import PlannedCalls, Round
+from stepwell.agents._calls import PlannedCalls, PlanState
 from stepwell.agents._executor import Outcome
 from stepwell.agents._plans import Step, find_name, read_calls
 from stepwell.agents._replies import UnusableReply, ask, field, json_values
@@ -59,11 +59,13 @@ def create_pipeline(
         audit_rate: The share of turns whose results a model checks.
     """
     routes, result_schemas = routes or {}, result_schemas or {}
-    manuals = {tool.name: _manual(tool, result_schemas.get(tool.name)) for tool in tools}
+    descriptions = {tool.name: _describe_tool(tool, result_schemas.get(tool.name)) for tool in tools}
     routed = [name for route in routes.values() for name in route.tools or ()]
     for setting, names in {"routes": routed, "reads": reads, "result_schemas": result_schemas}.items():
-        if unknown := [name for name in names if name not in manuals]:
-            raise ConfigError(f"`{setting}` names {unknown[0]!r}, which is not among the tools: {', '.join(manuals)}")
+        if unknown := [name for name in names if name not in descriptions]:
+            raise ConfigError(
+                f"`{setting}` names {unknown[0]!r}, which is not among the tools: {', '.join(descriptions)}"
+            )
     if not 0 <= audit_rate <= 1:
         raise ConfigError(f"audit_rate is a share from 0 to 1, not {audit_rate}")
     schemas = {name: load_schema(f"result_schemas.{name}", schema) for name, schema in result_schemas.items()}
@@ -85,7 +87,11 @@ def create_pipeline(
 
     async def plan(state: State) -> dict[str, Any]:
         allowed = routes[state["intent"]].tools if state["intent"] else None
-        if not (usable := {name: manual for name, manual in manuals.items() if allowed is None or name in allowed}):
+        if not (
+            usable := {
+                name: description for name, description in descriptions.items() if allowed is None or name in allowed
+            }
+        ):
             return {"plan": []}
         again = bool(state["problems"])
         instructions = [*briefing(state), prompts.PLAN, prompts.listing("Tools", usable), prompts.REPLAN * again]
@@ -118,7 +124,7 @@ def create_pipeline(
         return "answer" if not state["problems"] else "plan" if state["replans"] < max_replans else "fallback"
 
     # A subgraph, so that loop detection sees each plan apart: replans are bounded, and must end in the fallback answer.
-    calls = StateGraph(Round).add_node("tools", PlannedCalls(tools, reads, schemas)).add_edge(START, "tools")
+    calls = StateGraph(PlanState).add_node("tools", PlannedCalls(tools, reads, schemas)).add_edge(START, "tools")
     graph = StateGraph(State, input_schema=MessagesState, output_schema=Output)
     graph.add_node(route).add_node(plan).add_node("execute", calls.compile())
     graph.add_node(audit).add_node(answer).add_node(fallback)
@@ -141,9 +147,9 @@ def _evidence(state: State) -> dict[str, Any]:
     return {"results": state["steps"], "earlier_writes": earlier}
 
 
-def _manual(tool: BaseTool, result_schema: Mapping[str, Any] | None) -> dict[str, Any]:
-    manual = {"description": tool.description, "arguments": convert_to_openai_function(tool).get("parameters", {})}
-    return manual | ({"result": result_schema} if result_schema else {})
+def _describe_tool(tool: BaseTool, result_schema: Mapping[str, Any] | None) -> dict[str, Any]:
+    description = {"description": tool.description, "arguments": convert_to_openai_function(tool).get("parameters", {})}
+    return description | ({"result": result_schema} if result_schema else {})
 
 
 def _read_intent(text: str, intents: Collection[str]) -> str:

@@ -14,7 +14,7 @@ _LOOSE = re.compile(rf"\$?\{{\{{{_LOOSE_PATH}\}}\}}|(?<!\$)\$\{{{_LOOSE_PATH}\}}
 _UNREADABLE = re.compile(rf"(?<!\$)\$\{{(?!{_PATH}\}})|(?<!\$)\{{\s*(?:steps?[._]?)?\d+(?:\.[^\W\d]|\[)")
 
 
-class Dangling(LookupError):
+class DanglingReference(LookupError):
     """A result lacks the part that a reference names."""
 
 
@@ -80,7 +80,7 @@ def _look_up(results: Mapping[str, Any], id: str, path: str) -> Any:
         elif isinstance(value, list) and key.isdecimal() and int(key) < len(value):
             value = value[int(key)]
         elif index or key not in ("result", "output"):
-            raise Dangling(f"${{{id}{path}}} names nothing: the result of step {id} has no {key!r}")
+            raise DanglingReference(f"${{{id}{path}}} names nothing: the result of step {id} has no {key!r}")
     return value
 
 

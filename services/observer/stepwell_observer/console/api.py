@@ -23,11 +23,11 @@ T = TypeVar("T")
 _TIMEOUT_SECONDS = 15.0
 
 
-class Api:
+class ApiClient:
     """Stubs whose calls carry the visitor's credential and no other, and raise the catalogue's errors."""
 
     def __init__(self, request: Request, credential: str | None = None) -> None:
-        visitor = _Visitor(request.app.state.scheduler, credential or credential_of(request))
+        visitor = _VisitorChannel(request.app.state.scheduler, credential or credential_of(request))
         channel = cast(grpc.aio.Channel, visitor)
         self.runs = SchedulerServiceStub(channel)
         self.sessions = SessionServiceStub(channel)
@@ -45,7 +45,7 @@ async def if_allowed(call: Awaitable[T]) -> T | None:
         return None
 
 
-class _Visitor:
+class _VisitorChannel:
     def __init__(self, scheduler: BatchChannel, credential: str) -> None:
         self._scheduler = scheduler
         self._metadata = (("authorization", f"Bearer {credential}"),) if credential else ()

@@ -8,13 +8,13 @@ from stepwell._wire.paging import pages
 from stepwell.errors import RunNotFound
 from stepwell.v1.trace_pb2 import CONTENT_FULL, STEP_KIND_TOOL, GetTraceRequest, GetTraceResponse, Step
 from stepwell_observer.console import messages
-from stepwell_observer.console.api import Api
+from stepwell_observer.console.api import ApiClient
 
 _MAX_RUNS = 60
 _MAX_SEARCHED_BYTES = 64 * 2**20
 
 
-async def read_family(api: Api, run_id: str) -> dict[str, GetTraceResponse]:
+async def read_family(api: ApiClient, run_id: str) -> dict[str, GetTraceResponse]:
     """Without their content, and the nearest first. The run itself leads."""
     root = await _read_outline(api, run_id)
     family, level = {root.run.id: root}, [root]
@@ -29,7 +29,7 @@ async def read_family(api: Api, run_id: str) -> dict[str, GetTraceResponse]:
     return family
 
 
-async def search(api: Api, run_ids: Iterable[str], text: str) -> tuple[set[str], bool]:
+async def search(api: ApiClient, run_ids: Iterable[str], text: str) -> tuple[set[str], bool]:
     """The ids of the steps that hold the text, and whether every step was read whole.
 
     A model's input is left out, since it repeats all that came before, and the point is to find where a fact began.
@@ -53,7 +53,7 @@ def _texts(step: Step) -> list[str]:
     return [*texts, step.input_json] if step.kind == STEP_KIND_TOOL else texts
 
 
-async def _read_outline(api: Api, run_id: str) -> GetTraceResponse:
+async def _read_outline(api: ApiClient, run_id: str) -> GetTraceResponse:
     first, *rest = [
         page async for page in pages(api.traces.GetTrace, GetTraceRequest(run_id=run_id, without_content=True))
     ]

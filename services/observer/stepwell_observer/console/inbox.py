@@ -13,7 +13,7 @@ from stepwell.v1 import tool_pb2 as pb
 from stepwell.v1.run_pb2 import RUN_REASON_OUTCOME_UNKNOWN, RUN_STATE_PAUSED, Run
 from stepwell.v1.scheduler_pb2 import ListRunsRequest
 from stepwell_observer.console import json_text
-from stepwell_observer.console.api import Api
+from stepwell_observer.console.api import ApiClient
 from stepwell_observer.console.cookies import read_form
 from stepwell_observer.console.rendering import render, status_of
 from stepwell_observer.console.runs import read_page
@@ -56,7 +56,7 @@ async def show(request: Request) -> Response:
 
 
 async def answer(request: Request) -> Response:
-    api, form, card = Api(request), await read_form(request), None
+    api, form, card = ApiClient(request), await read_form(request), None
     try:
         card = await _find(api, form.get("run", ""), form.get("call", ""))
         # For a call that is closed, the gateway tells a repeat of its decision from another decision.
@@ -70,7 +70,7 @@ async def answer(request: Request) -> Response:
         return render(request, "answer.html", status_of(error), card=card, typed=form, problem=str(error))
 
 
-async def _find(api: Api, run_id: str, call_id: str) -> Card:
+async def _find(api: ApiClient, run_id: str, call_id: str) -> Card:
     for call in (await api.tools.ListToolCalls(pb.ListToolCallsRequest(run_id=run_id))).calls:
         if call.id == call_id:
             return Card(call)
@@ -85,7 +85,7 @@ def _verdict(card: Card, form: dict[str, str]) -> str:
     return "approve" if verdict == "edit" and not edited else verdict
 
 
-async def _decide(api: Api, call: pb.ToolCall, verdict: str, form: dict[str, str]) -> pb.ToolCall:
+async def _decide(api: ApiClient, call: pb.ToolCall, verdict: str, form: dict[str, str]) -> pb.ToolCall:
     decision = pb.DecideApprovalRequest(
         run_id=call.run_id, call_id=call.id, approve=verdict != "reject", comment=form.get("comment", "")
     )
@@ -94,7 +94,7 @@ async def _decide(api: Api, call: pb.ToolCall, verdict: str, form: dict[str, str
     return (await api.tools.DecideApproval(decision)).call
 
 
-async def _settle(api: Api, call: pb.ToolCall, verdict: str, form: dict[str, str]) -> pb.ToolCall:
+async def _settle(api: ApiClient, call: pb.ToolCall, verdict: str, form: dict[str, str]) -> pb.ToolCall:
     settlement = pb.SettleToolCallRequest(run_id=call.run_id, call_id=call.id, start_time=call.start_time)
     match verdict:
         case "result" | "error":
@@ -109,7 +109,7 @@ async def _settle(api: Api, call: pb.ToolCall, verdict: str, form: dict[str, str
 
 
 async def _read(request: Request) -> dict[str, Any]:
-    api, query = Api(request), request.query_params
+    api, query = ApiClient(request), request.query_params
     if run_id := query.get("run"):
         calls = (await api.tools.ListToolCalls(pb.ListToolCallsRequest(run_id=run_id))).calls
         return {"waiting": [card for card in map(Card, calls) if card.is_open]}
@@ -134,7 +134,7 @@ async def _read(request: Request) -> dict[str, Any]:
     }
 
 
-async def _unsettled(api: Api, run_id: str) -> list[pb.ToolCall]:
+async def _unsettled(api: ApiClient, run_id: str) -> list[pb.ToolCall]:
     try:
         calls = (await api.tools.ListToolCalls(pb.ListToolCallsRequest(run_id=run_id))).calls
     except RunNotFound:

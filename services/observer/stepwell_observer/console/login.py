@@ -8,7 +8,7 @@ from starlette.responses import RedirectResponse, Response
 from stepwell.errors import Unauthenticated
 from stepwell.v1.scheduler_pb2 import ListRunsRequest
 from stepwell_observer.console import cookies
-from stepwell_observer.console.api import Api, if_allowed
+from stepwell_observer.console.api import ApiClient, if_allowed
 from stepwell_observer.console.rendering import here, render
 
 # A browser takes "//host" and "/\host" for another site, and drops tabs and line breaks before it looks.
@@ -38,7 +38,7 @@ async def log_in(request: Request) -> Response:
     try:
         if not cookies.WELL_FORMED.fullmatch(credential):
             raise Unauthenticated("a key or a token is one word of at most 4,000 characters; paste it again")
-        await if_allowed(Api(request, credential).runs.ListRuns(ListRunsRequest(page_size=1)))
+        await if_allowed(ApiClient(request, credential).runs.ListRuns(ListRunsRequest(page_size=1)))
     except Unauthenticated as error:
         return render(request, "login.html", 401, next=next, problem=str(error))
     response = RedirectResponse(next, 303)

@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from stepwell.errors import InvalidArgument, StepwellError
-from stepwell_observer.console import cookies, json_text, wording
+from stepwell_observer.console import cookies, formatting, json_text
 
 _STATUSES = {
     StatusCode.INVALID_ARGUMENT: 400,
@@ -63,19 +63,19 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals |= {"url": url, "word": wording.word}
+_templates.globals |= {"url": url, "word": formatting.word}
 _templates.filters |= {
     "as_json": json_text.highlight,
     "indented": json_text.indent,
     "is_json": json_text.is_structured,
-    "count": wording.count,
-    "dollars": wording.dollars,
-    "duration": wording.duration,
-    "elapsed": wording.elapsed,
-    "moment": wording.moment,
+    "count": formatting.count,
+    "dollars": formatting.dollars,
+    "duration": formatting.duration,
+    "elapsed": formatting.elapsed,
+    "moment": formatting.moment,
     "number": "{:,}".format,
-    "path": wording.path,
-    "seconds": wording.seconds,
-    "sentence": wording.sentence,
-    "status": wording.status,
+    "path": formatting.path,
+    "seconds": formatting.seconds,
+    "sentence": formatting.sentence,
+    "status": formatting.status,
 }

@@ -11,7 +11,7 @@ from stepwell.errors import InvalidArgument, RunNotFound, SessionNotFound
 from stepwell.v1.run_pb2 import Run, RunReason, RunState
 from stepwell.v1.scheduler_pb2 import GetRunRequest, ListRunsRequest
 from stepwell.v1.session_pb2 import GetSessionRequest
-from stepwell_observer.console.api import Api
+from stepwell_observer.console.api import ApiClient
 from stepwell_observer.console.rendering import render, url
 
 _PAGE_SIZE = 50
@@ -22,13 +22,13 @@ _CHOICES = {"state": numbers_of(RunState.DESCRIPTOR), "reason": numbers_of(RunRe
 
 async def show_list(request: Request) -> Response:
     try:
-        runs, older = await read_page(Api(request), _search(request))
+        runs, older = await read_page(ApiClient(request), _search(request))
     except InvalidArgument as error:
         return render(request, "runs.html", 400, choices=_CHOICES, problem=str(error))
     return render(request, "runs.html", runs=runs, older=older, choices=_CHOICES)
 
 
-async def read_page(api: Api, search: ListRunsRequest) -> tuple[list[Run], str]:
+async def read_page(api: ApiClient, search: ListRunsRequest) -> tuple[list[Run], str]:
     """The API's pages can be short or empty before the last, so several may go into one of the console's."""
     runs: list[Run] = []
     size = search.page_size
@@ -42,7 +42,7 @@ async def read_page(api: Api, search: ListRunsRequest) -> tuple[list[Run], str]:
 
 
 async def find(request: Request) -> Response:
-    api, text = Api(request), request.query_params.get("id", "")
+    api, text = ApiClient(request), request.query_params.get("id", "")
     if not text:
         return RedirectResponse("/", 303)
     with contextlib.suppress(RunNotFound):

@@ -9,7 +9,7 @@ from stepwell.errors import UnknownAgent
 from stepwell.v1 import session_pb2 as pb
 from stepwell.v1.scheduler_pb2 import ListRunsRequest
 from stepwell_observer.console import messages
-from stepwell_observer.console.api import Api
+from stepwell_observer.console.api import ApiClient
 from stepwell_observer.console.rendering import number_in, render
 from stepwell_observer.console.runs import read_page
 
@@ -20,12 +20,12 @@ _LATEST_RUNS = 8
 
 async def show_list(request: Request) -> Response:
     token = request.query_params.get("page", "")
-    page = await Api(request).sessions.ListSessions(pb.ListSessionsRequest(page_token=token))
+    page = await ApiClient(request).sessions.ListSessions(pb.ListSessionsRequest(page_token=token))
     return render(request, "sessions.html", sessions=page.sessions, older=page.next_page_token)
 
 
 async def show_session(request: Request) -> Response:
-    api, query = Api(request), request.query_params
+    api, query = ApiClient(request), request.query_params
     session = (await api.sessions.GetSession(pb.GetSessionRequest(session_id=query.get("id", "")))).session
     listing = pb.ListHistoryRequest(
         session_id=session.id, page_size=_PAGE_CHECKPOINTS, page_token=query.get("page", "")
@@ -66,4 +66,4 @@ async def export_state(request: Request) -> Response:
 async def _read_state(request: Request) -> pb.GraphState:
     query = request.query_params
     wanted = pb.GetStateRequest(session_id=query.get("id", ""), checkpoint_id=query.get("checkpoint", ""))
-    return (await Api(request).sessions.GetState(wanted)).state
+    return (await ApiClient(request).sessions.GetState(wanted)).state

@@ -6,12 +6,12 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from stepwell.v1.tool_pb2 import ListToolLimitsRequest, ListToolsRequest
-from stepwell_observer.console.api import Api, if_allowed
+from stepwell_observer.console.api import ApiClient, if_allowed
 from stepwell_observer.console.rendering import render
 
 
 async def show(request: Request) -> Response:
-    api = Api(request)
+    api = ApiClient(request)
     hosted, limits = await asyncio.gather(
         api.tools.ListTools(ListToolsRequest()), if_allowed(api.tools.ListToolLimits(ListToolLimitsRequest()))
     )

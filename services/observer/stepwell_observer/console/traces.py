@@ -11,18 +11,18 @@ from starlette.responses import Response
 from stepwell.v1.scheduler_pb2 import GetRunRequest
 from stepwell.v1.trace_pb2 import STEP_KIND_MODEL, GetTraceRequest, GetTraceResponse
 from stepwell_observer.console import messages
-from stepwell_observer.console.api import Api, if_allowed
+from stepwell_observer.console.api import ApiClient, if_allowed
 from stepwell_observer.console.family import read_family, search
+from stepwell_observer.console.formatting import FINAL
 from stepwell_observer.console.rendering import number_in, render
 from stepwell_observer.console.waterfall import Row, Waterfall
-from stepwell_observer.console.wording import FINAL
 
 _PAGE_ROWS = 1500
 _LATEST_MESSAGES = 20
 
 
 async def show_run(request: Request) -> Response:
-    api, query = Api(request), request.query_params
+    api, query = ApiClient(request), request.query_params
     traced = await if_allowed(read_family(api, request.path_params["run"]))
     current = (await api.runs.GetRun(GetRunRequest(run_id=request.path_params["run"]))).run
     family = traced or {current.id: GetTraceResponse(run=current)}
@@ -67,12 +67,14 @@ async def show_run(request: Request) -> Response:
 
 
 async def show_step(request: Request) -> Response:
-    trace = await _read_step(Api(request), request.path_params["run"], request.query_params.get("id", ""))
+    trace = await _read_step(ApiClient(request), request.path_params["run"], request.query_params.get("id", ""))
     return render(request, "step.html", **_detail(request, trace))
 
 
 async def export_step(request: Request) -> Response:
-    step = (await _read_step(Api(request), request.path_params["run"], request.query_params.get("id", ""))).steps[0]
+    step = (await _read_step(ApiClient(request), request.path_params["run"], request.query_params.get("id", ""))).steps[
+        0
+    ]
     fields = MessageToDict(step, preserving_proto_field_name=True)
     for name in ("input", "output"):
         fields[name] = messages.parse(fields.pop(f"{name}_json", "null"))
@@ -87,7 +89,7 @@ def _choose(steps: list[Row], id: str, found: set[str]) -> Row | None:
     return steps[-1] if steps else None
 
 
-async def _read_step(api: Api, run_id: str, step_id: str) -> GetTraceResponse:
+async def _read_step(api: ApiClient, run_id: str, step_id: str) -> GetTraceResponse:
     trace = await api.traces.GetTrace(GetTraceRequest(run_id=run_id, step_id=step_id or "none"))
     if not trace.steps:
         raise HTTPException(404, f"run {trace.run.id} has no step {step_id[:80]!r} in its trace")

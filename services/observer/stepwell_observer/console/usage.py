@@ -11,8 +11,8 @@ from starlette.responses import Response
 from stepwell._wire.paging import pages
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import usage_pb2 as pb
-from stepwell_observer.console import wording
-from stepwell_observer.console.api import Api
+from stepwell_observer.console import formatting
+from stepwell_observer.console.api import ApiClient
 from stepwell_observer.console.chart import Chart
 from stepwell_observer.console.rendering import render
 
@@ -32,7 +32,7 @@ async def show(request: Request) -> Response:
     measure = _choice(request, "measure", _MEASURES, "tokens")
     today, amount = datetime.now(UTC).date(), _MEASURES[measure]
     days = [today - timedelta(days=ago) for ago in reversed(range(int(period)))]
-    api, since = Api(request), days[0].isoformat()
+    api, since = ApiClient(request), days[0].isoformat()
     [total], rows, daily = await asyncio.gather(
         _read(api, since), _read(api, since, _KEYS[by]), _read(api, since, pb.USAGE_KEY_DAY, _KEYS[by])
     )
@@ -50,7 +50,7 @@ async def show(request: Request) -> Response:
         rows=rows[:_TABLE_ROWS],
         left_out=len(rows[_TABLE_ROWS:]),
         amount=amount,
-        spell=wording.dollars if measure == "cost" else "{:,.0f}".format,
+        spell=formatting.dollars if measure == "cost" else "{:,.0f}".format,
         names=[name or f"no {by}" for name in series] + ["others"] * (len(rows) > _SERIES),
         chart=Chart([(day, columns[day.isoformat()]) for day in days], smallest_step=1e-4 if measure == "cost" else 1),
     )
@@ -62,6 +62,6 @@ def _choice(request: Request, name: str, choices: Collection[str], default: str)
     return text
 
 
-async def _read(api: Api, since: str, *by: pb.UsageKey.ValueType) -> list[pb.UsageRow]:
+async def _read(api: ApiClient, since: str, *by: pb.UsageKey.ValueType) -> list[pb.UsageRow]:
     request = pb.ListUsageRequest(by=by, since=since)
     return [row async for page in pages(api.usage.ListUsage, request) for row in page.rows]

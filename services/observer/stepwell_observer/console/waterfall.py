@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from stepwell.v1.run_pb2 import RUN_STATE_QUEUED, RUN_STATE_RUNNING, Run
 from stepwell.v1.trace_pb2 import Decision, GetTraceResponse, Phase, Step
 from stepwell_observer.console.axis import Axis
-from stepwell_observer.console.wording import FINAL, elapsed, seconds, word
+from stepwell_observer.console.formatting import FINAL, elapsed, seconds, word
 
 
 @dataclass(frozen=True, slots=True)

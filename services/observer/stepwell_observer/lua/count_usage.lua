@@ -1,7 +1,7 @@
 -- Add feed entries to the ledger, in order, skipping those that it has counted. The feed repeats, but never reorders.
--- An entry is {cursor, tenant, session, lines}, with no lines if it erases the session. A line is
--- {day, its field in the day's book, its field in the session's, counters}.
--- Uses: books
+-- An entry is {cursor, tenant, session, increments}, with no increments if it erases the session.
+-- An increment is {day, its field in the day's rollup, its field in the session's, counters}.
+-- Uses: rollups
 -- Replies, for each partition: counted
 local function is_after(cursor, other)
   local time, number = string.match(cursor, "(%d+)-(%d+)")
@@ -9,17 +9,17 @@ local function is_after(cursor, other)
   return time == other_time and tonumber(number) > tonumber(other_number) or tonumber(time) > tonumber(other_time)
 end
 
-local function add(book, field, counters)
-  local sums = cmsgpack.unpack(call("HGET", book, field) or cmsgpack.pack({}))
+local function add(rollup, field, counters)
+  local sums = cmsgpack.unpack(call("HGET", rollup, field) or cmsgpack.pack({}))
   for i, counter in ipairs(counters) do sums[i] = (sums[i] or 0) + counter end
-  call("HSET", book, field, cmsgpack.pack(sums))
+  call("HSET", rollup, field, cmsgpack.pack(sums))
 end
 
 local function count(tenant, session, day, in_day, in_session, counters)
-  local days, book = key(KEY.USAGE_DAYS, tenant), key(KEY.DAY_USAGE, tenant, day)
-  add(book, in_day, counters)
+  local days, rollup = key(KEY.USAGE_DAYS, tenant), key(KEY.DAY_USAGE, tenant, day)
+  add(rollup, in_day, counters)
   if call("ZADD", days, day, day) == 1 then
-    call("EXPIRE", book, args.kept_days * 86400)
+    call("EXPIRE", rollup, args.kept_days * 86400)
     call("ZREMRANGEBYSCORE", days, "-inf", day - args.kept_days)
   end
   add(key(KEY.SESSION_USAGE, tenant, session), in_session, counters)
@@ -29,12 +29,12 @@ end
 return across(function(entries)
   local last, changed = call("GET", key(KEY.COUNTED)), false
   for _, entry in ipairs(entries) do
-    local cursor, tenant, session, lines = unpack(entry)
+    local cursor, tenant, session, increments = unpack(entry)
     if is_after(cursor, last or "0-0") then
-      if #lines == 0 then forget_usage(tenant, session) end
-      for _, line in ipairs(lines) do count(tenant, session, unpack(line)) end
+      if #increments == 0 then forget_usage(tenant, session) end
+      for _, increment in ipairs(increments) do count(tenant, session, unpack(increment)) end
       -- A partition that has never counted anything needs no mark.
-      if last or #lines > 0 then last, changed = cursor, true end
+      if last or #increments > 0 then last, changed = cursor, true end
     end
   end
   if changed then call("SET", key(KEY.COUNTED), last) end

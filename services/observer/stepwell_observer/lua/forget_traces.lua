@@ -1,5 +1,5 @@
--- Remove a session's steps, blobs and book.
--- Uses: forget, books
+-- Remove a session's steps, blobs and rollup.
+-- Uses: forget, rollups
 -- Replies: forgotten
 forget_session()
 forget_usage(args.tenant, args.session)

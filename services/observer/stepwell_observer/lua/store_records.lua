@@ -12,15 +12,15 @@ end
 
 if args.erased then forget_session() end
 
-for shelf, nodes in pairs(args.shelves) do
-  local blobs = key(KEY.BLOBS, args.tenant, args.session, shelf)
+for bucket, nodes in pairs(args.buckets) do
+  local blobs = key(KEY.BLOBS, args.tenant, args.session, bucket)
   put_all(blobs, nodes)
-  if shelf ~= "0" then
-    local shelves = key(KEY.SHELVES, args.tenant, args.session)
-    call("EXPIREAT", blobs, shelf)
-    call("ZADD", shelves, shelf, shelf)
-    call("EXPIREAT", shelves, call("ZRANGE", shelves, -1, -1)[1])
-    call("ZREMRANGEBYSCORE", shelves, 0, math.floor(now_ms() / 1000) - 1)
+  if bucket ~= "0" then
+    local buckets = key(KEY.CONTENT_BUCKETS, args.tenant, args.session)
+    call("EXPIREAT", blobs, bucket)
+    call("ZADD", buckets, bucket, bucket)
+    call("EXPIREAT", buckets, call("ZRANGE", buckets, -1, -1)[1])
+    call("ZREMRANGEBYSCORE", buckets, 0, math.floor(now_ms() / 1000) - 1)
   end
 end
 

@@ -1,6 +1,6 @@
 -- Store a new run, and claim it if there is a claimant and the run is first in its line.
--- Uses: records, hints, sessions, lifecycle, arrivals, claims
--- Replies: {accepted | repeated, run, claim or nil} | {reused} | {condemned} | {busy, run id} | {queue_full}
+-- Uses: records, hints, sessions, lifecycle, admission, claims
+-- Replies: {accepted | repeated, run, claim or nil} | {reused} | {deleting} | {busy, run id} | {queue_full}
 --   | {memory_full} | {evicting} | {breaker_open} | {foreign} | {other_agent}
 local tenant, claimant = args.tenant, args.claimant
 
@@ -16,10 +16,10 @@ if run then
   return {"repeated", describe_run(run), claimant and reclaim(run, claimant) and describe_claim(run) or false}
 end
 
-if is_condemned(tenant, args.session) then return {"condemned"} end
+if is_being_deleted(tenant, args.session) then return {"deleting"} end
 local found = args.only_same_agent and fetch(KEY.SESSION, tenant, args.session)
 if found and found.agent and found.agent ~= args.record.agent then return {"other_agent"} end
-local active = args.if_busy == IfBusy.REJECT and call("LINDEX", key(KEY.LINE, tenant, args.session), 0)
+local active = args.if_busy == IfBusy.REJECT and call("LINDEX", key(KEY.SESSION_QUEUE, tenant, args.session), 0)
 if active and not (args.record.supersedes and paused_run(tenant, args.session)) then return {"busy", active} end
 if args.breaker_open then return {"breaker_open"} end
 if not args.room then return {"queue_full"} end
@@ -37,8 +37,8 @@ if args.delay_ms > 0 then
   call("SADD", key_of(KEY.DELAYED, session), run.id)
   call("ZREM", key(KEY.IDLE), name_of(session))
   set_timer("start", run, math.ceil(run.start / 1000))
-elseif join_line(run, args.if_busy) then
-  if claimant then claim(run, claimant) else offer(run) end
+elseif join_session_queue(run, args.if_busy) then
+  if claimant then claim(run, claimant) else make_ready(run) end
 end
 save()
 return {"accepted", describe_run(run), run.state == RunState.RUNNING and describe_claim(run)}

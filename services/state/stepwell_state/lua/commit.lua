@@ -40,7 +40,7 @@ for _, checkpoint in ipairs(args.checkpoints) do
 end
 
 if args.attributes then write_attributes(session, args.attributes, run) end
-if args.tidied then
+if args.closed_open_calls then
   if run then run.undid = session.undo end
   session.unfinished, session.undo = nil, nil
 end
@@ -49,16 +49,16 @@ session.number, session.first = args.number, run and run.sequence + 1 or 0
 if not run then
   session.agent = args.agent or session.agent
   if #args.checkpoints > 0 then session.moved = session.epoch end
-  note_if_idle(session)
+  index_if_idle(session)
   save()
   return reply(0, false)
 end
 
 if #args.checkpoints > 0 then run.wrote_version = run.version end
-if args.obeyed then run.obeyed = true end
+if args.applied_command then run.obeyed = true end
 if args.root then run.checkpoint, run.crashes = args.root, nil end
 if args.trace then
-  feed("entry", args.trace, "position", run.traced or 0, "agent", run.agent, "user", run.user)
+  append_to_feed("entry", args.trace, "position", run.traced or 0, "agent", run.agent, "user", run.user)
   run.traced = (run.traced or 0) + args.traced
 end
 for _, tool in ipairs(args.tools or {}) do
@@ -88,7 +88,7 @@ if release then
       release = {state = RunState.QUEUED}
     end
   end
-  let_go(run, release.state, release.reason, release.state == RunState.FAILED and release.outcome or nil)
+  release_run(run, release.state, release.reason, release.state == RunState.FAILED and release.outcome or nil)
   if release.awaits and run.state == RunState.PAUSED then run.awaits = true end
   if release.outcome and run.state == release.state and run.state ~= RunState.QUEUED then
     call("HSET", key_of(KEY.DETAILS, run), "outcome", release.outcome)
@@ -99,7 +99,7 @@ if release then
     set_timer("budget", run, now_ms())
   end
 elseif #args.events > 0 then
-  tell_followers(run, session.holder)
+  notify_followers(run, session.holder)
 end
 save()
 return reply(session.first, release ~= nil)

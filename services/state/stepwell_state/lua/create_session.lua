@@ -5,7 +5,7 @@ local found = fetch(KEY.SESSION, args.tenant, args.session)
 if found then return found.maker == args.token and "created" end
 local session = ensure_session(args.tenant, args.session)
 session.maker = args.token
-settle_owner(session, args.user)
-note_if_idle(session)
+set_owner_once(session, args.user)
+index_if_idle(session)
 save()
 return "created"

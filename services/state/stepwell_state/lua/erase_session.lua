@@ -16,7 +16,7 @@ for i = 1, #runs, 2 do
   for tool in pairs(run.tools or {}) do call("ZREM", runs_with(run, "tool", tool), run.id) end
   for _, id in ipairs(run.children or {}) do
     local child = fetch(KEY.RUN, tenant, id)
-    if child and not session_of(child).condemned then condemn(session_of(child), now_ms()) end
+    if child and not session_of(child).condemned then begin_deletion(session_of(child), now_ms()) end
   end
   erase(KEY.RUN, run)
   call("UNLINK", key_of(KEY.DETAILS, run), key_of(KEY.EVENTS, run), key_of(KEY.REQUESTS, run), key_of(KEY.LABELS, run))
@@ -38,5 +38,5 @@ for _, id in ipairs(call("ZRANGE", key(KEY.FAILED_WEBHOOKS, tenant), 0, -1)) do
 end
 call("ZREM", owned_key(session), session.id)
 for _, kind in ipairs({"condemned", "revoked", "discard"}) do clear_timer(kind, session) end
-feed("entry", args.entry)
+append_to_feed("entry", args.entry)
 return "erased"

@@ -1,18 +1,18 @@
 -- Delete each partition's entries below an id, if one is given, then lend the reader the next ones.
 -- Replies, for each partition: {the last entry's id, {{id, its fields and values}, ...}} | nil
 return across(function(keep_from)
-  local feed, loan = key(KEY.FEED), key(KEY.FEED_READER)
+  local feed, lease = key(KEY.FEED), key(KEY.FEED_READER)
   if keep_from then call("XTRIM", feed, "MINID", keep_from) end
   if call("XLEN", feed) == 0 then
-    if keep_from then call("DEL", loan) end
+    if keep_from then call("DEL", lease) end
     return false
   end
-  if (call("GET", loan) or args.reader) ~= args.reader then
+  if (call("GET", lease) or args.reader) ~= args.reader then
     -- It would be longer than this only if the clock had gone back.
-    call("PEXPIRE", loan, args.loan_ms, "LT")
+    call("PEXPIRE", lease, args.lease_ms, "LT")
     return false
   end
-  call("SET", loan, args.reader, "PX", args.loan_ms)
+  call("SET", lease, args.reader, "PX", args.lease_ms)
 
   local last, entries, size = "0-0", {}, 0
   -- A few at a time, since one entry can be megabytes.

@@ -21,8 +21,8 @@ local function in_all(highest)
   local sets = {}
   for i, index in ipairs(args.all) do sets[i] = {name = key("%s", index), size = call("ZCARD", key("%s", index))} end
   table.sort(sets, function(one, other) return one.size < other.size end)
-  local found = newest(sets[1].name, highest, args.look)
-  local floor = #found == args.look and found[#found][1] or 0
+  local found = newest(sets[1].name, highest, args.depth)
+  local floor = #found == args.depth and found[#found][1] or 0
   for i = 2, #sets do
     local members, kept = {}, {}
     for j, entry in ipairs(found) do members[j] = entry[2] end

@@ -1,5 +1,5 @@
 -- Open the next segment of a paused or failed run, and of the children that are paused with it.
--- Uses: records, hints, sessions, lifecycle, arrivals
+-- Uses: records, hints, sessions, lifecycle, admission
 -- Replies: {requeued | amended | repeated | wrong_state | moved_on, run} | nil
 local run = fetch(KEY.RUN, args.tenant, args.run)
 if not run then return false end
@@ -11,7 +11,7 @@ if run.state ~= args.state or (args.reason and run.reason ~= args.reason)
   return {"wrong_state", describe_run(run)}
 end
 
-if run.state == RunState.FAILED and not rejoin_line(run) then return {"moved_on", describe_run(run)} end
+if run.state == RunState.FAILED and not rejoin_session_queue(run) then return {"moved_on", describe_run(run)} end
 
 if args.spec then
   call("HSET", key_of(KEY.DETAILS, run), "spec", args.spec)

@@ -1,5 +1,5 @@
 -- Store a child of the run that holds a lease, or find it. A retry of the parent continues a child that failed.
--- Uses: records, hints, sessions, lifecycle, arrivals
+-- Uses: records, hints, sessions, lifecycle, admission
 -- Replies: {started | found, child, the parent's pending stop} | {deleted} | {too_many} | nil (the lease is lost)
 local tenant = args.tenant
 if not is_held(fetch(KEY.SESSION, tenant, args.session), args.epoch, args.run) then return false end
@@ -18,8 +18,8 @@ if not child then
   record.trace, record.span, record.origin = parent.trace, args.span, args.origin
   child, session.child = create_run(session, args.child, record, args.spec, args.timeout_ms), true
   table.insert(parent.children, child.id)
-  if join_line(child) then offer(child) end
-elseif child.state == RunState.FAILED and child.parent_retries ~= parent.retries and rejoin_line(child) then
+  if join_session_queue(child) then make_ready(child) end
+elseif child.state == RunState.FAILED and child.parent_retries ~= parent.retries and rejoin_session_queue(child) then
   reopen(child)
 end
 -- A child that is still on its way to failing has not had this retry yet.

@@ -5,8 +5,8 @@
 -- The reply that reports a revocation can be lost.
 local REPORTS, REPORT_GAP_MS = 3, 1000
 -- A new period, a new config or a settlement can make room for a paused run, and none of them tells it.
-local BUDGET_LOOK_MS = 30000
-local revoked, condemned, shortfalls, fire = {}, {}, {}, {}
+local BUDGET_CHECK_MS = 30000
+local revoked, deleting, shortfalls, fire = {}, {}, {}, {}
 
 function fire.lease(tenant, id)
   local session = fetch(KEY.SESSION, tenant, id)
@@ -15,9 +15,9 @@ function fire.lease(tenant, id)
   session.revoked = {session.epoch, run.id, REPORTS}
   run.attempt, run.crashes = run.attempt + 1, (run.crashes or 0) + 1
   if run.crashes >= args.crash_limit and (not run.stop or run.stop == StopKind.PAUSE) then
-    let_go(run, RunState.FAILED, RunReason.CRASH_LIMIT)
+    release_run(run, RunState.FAILED, RunReason.CRASH_LIMIT)
   else
-    let_go(run, RunState.QUEUED)
+    release_run(run, RunState.QUEUED)
   end
   clear_timer("revoked", session)
   fire.revoked(tenant, id)
@@ -36,7 +36,7 @@ function fire.start(tenant, id)
   local if_busy = run.delayed
   run.delayed = nil
   call("SREM", key(KEY.DELAYED, tenant, run.session), id)
-  if join_line(run, if_busy) then offer(run) end
+  if join_session_queue(run, if_busy) then make_ready(run) end
 end
 
 function fire.deadline(tenant, id)
@@ -46,23 +46,23 @@ end
 function fire.budget(tenant, id)
   local run = fetch(KEY.RUN, tenant, id)
   shortfalls[#shortfalls + 1] = describe_shortfall(run)
-  set_timer("budget", run, now_ms() + BUDGET_LOOK_MS)
+  set_timer("budget", run, now_ms() + BUDGET_CHECK_MS)
 end
 
 -- A run that is under way again sets this timer again when it stops.
 function fire.discard(tenant, id)
   local session, paused = fetch(KEY.SESSION, tenant, id), paused_run(tenant, id)
-  local is_over = call("EXISTS", key_of(KEY.LINE, session)) == 0 or (paused and paused.reason == RunReason.INTERRUPT)
-  if session.ephemeral and is_over and not session.condemned then condemn(session, now_ms()) end
+  local is_over = call("EXISTS", key_of(KEY.SESSION_QUEUE, session)) == 0 or (paused and paused.reason == RunReason.INTERRUPT)
+  if session.ephemeral and is_over and not session.condemned then begin_deletion(session, now_ms()) end
 end
 
 function fire.condemned(tenant, id)
-  condemned[#condemned + 1] = {tenant, id}
-  set_timer("condemned", {tenant = tenant, id = id}, now_ms() + DELETION_PATIENCE_MS)
+  deleting[#deleting + 1] = {tenant, id}
+  set_timer("condemned", {tenant = tenant, id = id}, now_ms() + DELETION_TIMEOUT_MS)
 end
 
 -- Whether Redis still has the records that a timer is about.
-local function is_whole(kind, tenant, id)
+local function has_records(kind, tenant, id)
   if kind == "lease" or kind == "revoked" or kind == "discard" then
     local session = fetch(KEY.SESSION, tenant, id)
     return session and (kind ~= "lease" or (session.held and fetch(KEY.RUN, tenant, session.held)))
@@ -78,7 +78,7 @@ end
 local idle = args.idle_ms and up_to(KEY.IDLE, now_ms() - args.idle_ms, 0, args.count) or {}
 for _, name in ipairs(idle) do
   local session = fetch(KEY.SESSION, string.match(name, "(%S*) (%S*)"))
-  if session then condemn(session, now_ms()) else call("ZREM", key(KEY.IDLE), name) end
+  if session then begin_deletion(session, now_ms()) else call("ZREM", key(KEY.IDLE), name) end
 end
 
 -- One at a time, since firing a timer can clear another.
@@ -91,7 +91,7 @@ while fired < args.count do
     spared = spared + 1
   else
     call("ZREM", key(KEY.TIMERS), timer)
-    if kind == "condemned" or is_whole(kind, tenant, id) then fire[kind](tenant, id) end
+    if kind == "condemned" or has_records(kind, tenant, id) then fire[kind](tenant, id) end
     fired = fired + 1
   end
 end
@@ -109,4 +109,4 @@ for i = 1, #ready, 2 do
     call("ZREM", key(KEY.READY), ready[i])
   end
 end
-return {tickets, revoked, condemned, shortfalls, math.max(#idle, fired, #ready / 2) == args.count and 1 or 0}
+return {tickets, revoked, deleting, shortfalls, math.max(#idle, fired, #ready / 2) == args.count and 1 or 0}

@@ -7,7 +7,7 @@ for _, name in ipairs(call("ZRANGE", key(KEY.OUTBOX), "-inf", now_ms(), "BYSCORE
   if hook.abandoned then
     forget_webhook(hook)
   else
-    call("ZADD", key(KEY.OUTBOX), now_ms() + args.loan_ms, name)
+    call("ZADD", key(KEY.OUTBOX), now_ms() + args.lease_ms, name)
     taken[#taken + 1] = {hook.tenant, describe_webhook(hook)}
   end
 end

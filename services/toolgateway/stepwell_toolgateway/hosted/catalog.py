@@ -12,10 +12,10 @@ from stepwell._redis.database import Database, escape
 from stepwell._serving.host import Host
 from stepwell.errors import InvalidArgument, Unavailable
 from stepwell.v1.tool_pb2 import Tool
-from stepwell_toolgateway.hosted.listings import Listing
-from stepwell_toolgateway.hosted.offers import HostedTool, Offer
+from stepwell_toolgateway.hosted.definitions import HostedTool, ToolDefinition
+from stepwell_toolgateway.hosted.discovery import ServerTools
 from stepwell_toolgateway.hosted.registry import Registry
-from stepwell_toolgateway.hosted.sources import Sources
+from stepwell_toolgateway.hosted.sources import ToolSources
 from stepwell_toolgateway.keys import LISTINGS_TAG, Key
 
 __all__ = ["Catalog", "HostedTool"]
@@ -25,27 +25,27 @@ _LISTING_SECONDS = 30 * 86400
 
 
 class Catalog:
-    def __init__(self, host: Host, database: Database, sources: Sources) -> None:
+    def __init__(self, host: Host, database: Database, sources: ToolSources) -> None:
         self._database = database
         self._sources = sources
         self._tables = host.settings.tools
         self._registry = Registry(database, sources, self._tables, host.settings.auth)
         self._configured = sources.tools()
-        self._first_listings = [asyncio.Event() for _ in sources.listings]
+        self._first_refreshes = [asyncio.Event() for _ in sources.servers]
 
     @classmethod
     async def open(cls, host: Host, database: Database) -> "Catalog":
         """Waits for no server. Raises ConfigError for a source that can never work."""
-        sources = Sources(host.settings, host.resources, host.closing)
+        sources = ToolSources(host.settings, host.resources, host.closing)
         await sources.load()
         catalog = cls(host, database, sources)
-        for listing, asked in zip(sources.listings, catalog._first_listings, strict=True):
-            host.tasks.spawn(catalog._follow(listing, asked))
+        for server_tools, asked in zip(sources.servers, catalog._first_refreshes, strict=True):
+            host.tasks.spawn(catalog._follow(server_tools, asked))
         return catalog
 
     async def tools(self, tenant: str) -> Mapping[str, HostedTool]:
         """Just after the start, this waits until each server has listed its tools or failed to."""
-        for asked in self._first_listings:
+        for asked in self._first_refreshes:
             await asked.wait()
         registered = await self._registry.tools(tenant)
         return ChainMap(self._configured, registered) if registered else self._configured
@@ -64,23 +64,23 @@ class Catalog:
         if name in self._configured or (name in self._tables and self._tables[name].is_hosted):
             raise InvalidArgument(f"the tool {name!r} comes from the config, so it can be changed only there")
 
-    async def _follow(self, listing: Listing, asked: asyncio.Event) -> None:
-        failures, refresh = 0, listing.settings.refresh
+    async def _follow(self, server_tools: ServerTools, asked: asyncio.Event) -> None:
+        failures, refresh = 0, server_tools.settings.refresh
         while True:
             try:
-                await listing.refresh()
+                await server_tools.refresh()
                 with contextlib.suppress(Unavailable):
-                    await self._remember(listing)
+                    await self._remember(server_tools)
                 self._configured = self._sources.tools()
             finally:
                 asked.set()
-            failures = failures + 1 if listing.failure else 0
+            failures = failures + 1 if server_tools.failure else 0
             await asyncio.sleep(backoff(failures, first=_FIRST_PAUSE, longest=refresh) if failures else refresh)
 
-    async def _remember(self, listing: Listing) -> None:
-        key = self._database.key(LISTINGS_TAG, Key.LISTING, escape(listing.owner))
-        if not listing.failure:
-            offers = json.dumps([dataclasses.asdict(offer) for offer in listing.offers or ()])
-            await self._database.command("SET", key, offers, "EX", _LISTING_SECONDS)
-        elif listing.offers is None and (stored := await self._database.command("GET", key)):
-            listing.adopt([Offer(**offer) for offer in json.loads(stored)])
+    async def _remember(self, server_tools: ServerTools) -> None:
+        key = self._database.key(LISTINGS_TAG, Key.LISTING, escape(server_tools.owner))
+        if not server_tools.failure:
+            definitions = json.dumps([dataclasses.asdict(definition) for definition in server_tools.definitions or ()])
+            await self._database.command("SET", key, definitions, "EX", _LISTING_SECONDS)
+        elif server_tools.definitions is None and (stored := await self._database.command("GET", key)):
+            server_tools.adopt([ToolDefinition(**definition) for definition in json.loads(stored)])

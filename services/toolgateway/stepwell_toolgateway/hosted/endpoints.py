@@ -14,9 +14,9 @@ from stepwell._tools.interface import ToolContext, ToolError
 from stepwell._wire.spans import trace_headers
 from stepwell._wire.user_json import MAX_BYTES
 from stepwell.errors import ConfigError
-from stepwell_toolgateway.hosted.offers import Offer
+from stepwell_toolgateway.hosted.definitions import ToolDefinition
 from stepwell_toolgateway.hosted.statuses import status_error
-from stepwell_toolgateway.hosted.templates import Templates
+from stepwell_toolgateway.hosted.templates import ValueTemplates
 
 _MAX_REDIRECTS = 5
 _NOT_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.LocalProtocolError)
@@ -34,15 +34,15 @@ def open_client() -> httpx.AsyncClient:
     )
 
 
-class Endpoint:
-    def __init__(self, settings: HttpEndpoint, headers: Templates, client: httpx.AsyncClient) -> None:
+class HttpTool:
+    def __init__(self, settings: HttpEndpoint, headers: ValueTemplates, client: httpx.AsyncClient) -> None:
         self._method = settings.method
         self._path, _, self._query = settings.url.partition("?")
         self._in_url = list(dict.fromkeys(ARGUMENT.findall(settings.url)))
         self._headers = headers
         self._client = client
 
-    def offer(self, name: str, description: str, parameters: dict[str, Any] | None) -> Offer:
+    def definition(self, name: str, description: str, parameters: dict[str, Any] | None) -> ToolDefinition:
         schema = {"type": "object", "additionalProperties": False, **(parameters or {})}
         try:
             httpx.URL(self._path)
@@ -52,7 +52,7 @@ class Endpoint:
             raise ConfigError(f"tool {name!r}: its URL is invalid: {error}") from None
         except TypeError:
             raise ConfigError(f"tool {name!r}: `properties` must be a table, and `required` a list of names") from None
-        return Offer(name, description, schema)
+        return ToolDefinition(name, description, schema)
 
     async def call(self, arguments: dict[str, Any], context: ToolContext) -> str:
         request = self._build(arguments, context)

@@ -17,18 +17,18 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
 from stepwell._config.project import import_place
-from stepwell._tools.declaration import Declaration
+from stepwell._tools.declaration import ToolDeclaration
 from stepwell._tools.failures import classify
 from stepwell._tools.interface import ToolContext, ToolError
 from stepwell.errors import ConfigError
-from stepwell_toolgateway.hosted.offers import Offer
+from stepwell_toolgateway.hosted.definitions import ToolDefinition
 
 log = structlog.get_logger()
 
 _MAX_THREADS = 1024
 
 
-class Threads:
+class ToolThreadPool:
     def __init__(self, closing: asyncio.Event) -> None:
         self._closing = closing
         self._pool = ThreadPoolExecutor(_MAX_THREADS, "tool")
@@ -50,30 +50,30 @@ class Threads:
         return ended.result()
 
 
-class _Untitled(GenerateJsonSchema):
+class _SchemaWithoutTitles(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
 
 
-class Function:
-    def __init__(self, name: str, place: str, root: Path, threads: Threads) -> None:
+class PythonTool:
+    def __init__(self, name: str, place: str, root: Path, threads: ToolThreadPool) -> None:
         owner = f"tool {name!r}"
         module, attribute = import_place(owner, place, root)
         if not hasattr(module, attribute):
             raise ConfigError(f"{owner}: {place.rpartition(':')[0]} has no {attribute!r}")
         self._function = getattr(module, attribute)
-        if not (declaration := Declaration.of(self._function)):
+        if not (declaration := ToolDeclaration.of(self._function)):
             raise ConfigError(f"{owner}: {place} is not a Stepwell tool; decorate a function with stepwell.tools.tool")
         self._threads = threads
         self._context_parameters: list[str] = []
         try:
             self._model = self._read_signature()
-            schema = self._model.model_json_schema(schema_generator=_Untitled)
+            schema = self._model.model_json_schema(schema_generator=_SchemaWithoutTitles)
         except (NameError, TypeError, pydantic.PydanticUserError) as error:
             raise ConfigError(f"{owner}: its signature gives no schema: {str(error).splitlines()[0]:.300}") from None
         del schema["title"]
         description = declaration.description or inspect.getdoc(self._function) or ""
-        self.offer = Offer(name, description, schema, declaration.effect)
+        self.definition = ToolDefinition(name, description, schema, declaration.effect)
 
     def _read_signature(self) -> type[pydantic.BaseModel]:
         hints = get_type_hints(self._function, include_extras=True)
@@ -107,12 +107,17 @@ class Function:
             raise
         except (Exception, SystemExit) as error:
             # The message is left out of the log, since it can quote a secret.
-            log.warning("a tool raised an error", tool=self.offer.name, error=type(error).__name__, at=_place_of(error))
+            log.warning(
+                "a tool raised an error",
+                tool=self.definition.name,
+                error=type(error).__name__,
+                at=_source_line_of(error),
+            )
             raise classify(error) from None
         return _as_text(result)
 
 
-def _place_of(error: BaseException) -> str:
+def _source_line_of(error: BaseException) -> str:
     frame = traceback.extract_tb(error.__traceback__)[-1]
     return f"{frame.filename}:{frame.lineno}"
 

@@ -29,18 +29,18 @@ Transport = AbstractAsyncContextManager[Any]
 
 # The SDK gives the server a process group, and kills it only if the server refuses to exit. This also kills it when
 # the server dies, or its children would live on and hold its output open, and when the gateway does.
-_KEEPER = '{ cat; exec >&-; sleep 2; kill -s KILL 0; } | { "$@"; kill -s KILL 0; }'
+_KILL_GROUP_SCRIPT = '{ cat; exec >&-; sleep 2; kill -s KILL 0; } | { "$@"; kill -s KILL 0; }'
 
 
 @dataclass
-class Exchange:
+class PostStatus:
     """What became of a task's last POST, which the SDK's errors do not tell."""
 
     status: int = 0
     retry_after: str | None = None
 
 
-EXCHANGE: contextvars.ContextVar[Exchange] = contextvars.ContextVar("exchange")
+LAST_POST: contextvars.ContextVar[PostStatus] = contextvars.ContextVar("exchange")
 
 
 @contextlib.asynccontextmanager
@@ -49,7 +49,9 @@ async def over_stdio(command: list[str], env: dict[str, str], root: Path) -> Asy
     env = {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])} | env
     if not shutil.which(root / command[0] if "/" in command[0] else command[0], path=env["PATH"]):
         raise FileNotFoundError(f"there is no program {command[0]!r}")
-    parameters = StdioServerParameters(command="/bin/sh", args=["-c", _KEEPER, "mcp", *command], env=env, cwd=root)
+    parameters = StdioServerParameters(
+        command="/bin/sh", args=["-c", _KILL_GROUP_SCRIPT, "mcp", *command], env=env, cwd=root
+    )
     async with stdio_client(parameters, errlog=sys.__stderr__ or sys.stderr) as streams:
         yield streams
 
@@ -77,11 +79,11 @@ def _certificates() -> ssl.SSLContext:
 
 
 async def _note_response(response: httpx2.Response) -> None:
-    if response.request.method == "POST" and (exchange := EXCHANGE.get(None)):
-        exchange.status, exchange.retry_after = response.status_code, response.headers.get("retry-after")
+    if response.request.method == "POST" and (post := LAST_POST.get(None)):
+        post.status, post.retry_after = response.status_code, response.headers.get("retry-after")
 
 
-class Connection:
+class McpConnection:
     """The SDK's client lives in a task of its own, so that no caller's cancellation can end it for the others."""
 
     def __init__(self, name: str, transport: Transport, start_timeout: float, tasks: Tasks) -> None:
@@ -124,7 +126,7 @@ class Connection:
         self._scope.cancel()
 
     async def _hold(self, transport: Transport, start_timeout: float) -> None:
-        EXCHANGE.set(exchange := Exchange())
+        LAST_POST.set(post := PostStatus())
         try:
             with self._scope:
                 self._scope.deadline = anyio.current_time() + start_timeout
@@ -135,14 +137,14 @@ class Connection:
                     self._scope.deadline = anyio.current_time() + start_timeout
             self._failure = ToolError(f"{self._name} did not start within {start_timeout:g} s", retryable=True)
         except Exception as error:
-            self._failure = self._explain(error, exchange)
+            self._failure = self._explain(error, post)
         finally:
             self.retired, self._client = True, None
             self._settled.set()
 
-    def _explain(self, error: BaseException, exchange: Exchange) -> ToolError:
-        if exchange.status >= 400:
-            refusal = status_error(exchange.status, exchange.retry_after, "")
+    def _explain(self, error: BaseException, post: PostStatus) -> ToolError:
+        if post.status >= 400:
+            refusal = status_error(post.status, post.retry_after, "")
             cause, retryable, pause = str(refusal), refusal.retryable or refusal.unknown, refusal.retry_after
         else:
             while isinstance(error, BaseExceptionGroup):

@@ -15,10 +15,10 @@ from stepwell._concurrency.tasks import Tasks
 from stepwell._config.hosted import McpSettings
 from stepwell._tools.interface import ToolContext, ToolError
 from stepwell._wire.spans import trace_headers
-from stepwell_toolgateway.hosted.mcp_connection import EXCHANGE, Connection, Exchange, over_http, over_stdio
-from stepwell_toolgateway.hosted.offers import Offer
+from stepwell_toolgateway.hosted.definitions import ToolDefinition
+from stepwell_toolgateway.hosted.mcp_connection import LAST_POST, McpConnection, PostStatus, over_http, over_stdio
 from stepwell_toolgateway.hosted.statuses import status_error
-from stepwell_toolgateway.hosted.templates import Templates
+from stepwell_toolgateway.hosted.templates import ValueTemplates
 
 log = structlog.get_logger()
 
@@ -29,7 +29,7 @@ _NO_ANSWER = (types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT, types.PARSE_ERROR,
 
 class McpServer:
     def __init__(
-        self, name: str, settings: McpSettings, templates: Templates, list_headers: dict[str, str], root: Path
+        self, name: str, settings: McpSettings, templates: ValueTemplates, list_headers: dict[str, str], root: Path
     ) -> None:
         """`templates` are a URL's headers, or a command's environment."""
         self._name = f"the MCP server {name}"
@@ -38,19 +38,19 @@ class McpServer:
         self._list_headers = list_headers
         self._root = root
         self._tasks = Tasks()
-        self._connections: set[Connection] = set()
-        self._shared: Connection | None = None
+        self._connections: set[McpConnection] = set()
+        self._shared: McpConnection | None = None
 
     async def close(self) -> None:
         for connection in self._connections:
             connection.abort()
         await self._tasks.join()
 
-    async def offers(self) -> list[Offer]:
+    async def definitions(self) -> list[ToolDefinition]:
         own = self._templates.shared() | self._list_headers if self._list_headers else None
         async with self._connected(own) as (connection, client):
             try:
-                return [_offer(tool) for tool in await self._list(client)]
+                return [_definition_of(tool) for tool in await self._list(client)]
             except BaseException:
                 # A server that is hung, or has forgotten the session, gets a fresh start.
                 connection.retire()
@@ -78,13 +78,13 @@ class McpServer:
         while True:
             async with self._connected(own) as (connection, client):
                 has_session = client.protocol_version not in MODERN_PROTOCOL_VERSIONS
-                EXCHANGE.set(exchange := Exchange())
+                LAST_POST.set(post := PostStatus())
                 try:
                     result = await client.call_tool(tool, arguments, meta=meta)
                 except Exception as error:
                     # After a restart, servers answer an old session with 404, as specified, or with 400.
-                    if not (may_reconnect and has_session and exchange.status in (400, 404)):
-                        raise self._explain(error, exchange) from None
+                    if not (may_reconnect and has_session and post.status in (400, 404)):
+                        raise self._explain(error, post) from None
                     may_reconnect = False
                     connection.retire()
                     continue
@@ -92,17 +92,17 @@ class McpServer:
                 raise ToolError(_text_of(result) or "the tool failed, and did not say why")
             return _text_of(result)
 
-    def _explain(self, error: Exception, exchange: Exchange) -> ToolError:
-        if exchange.status >= 400:
-            return status_error(exchange.status, exchange.retry_after, str(error))
-        if not exchange.status and isinstance(error.__cause__, _NOT_SENT):
+    def _explain(self, error: Exception, post: PostStatus) -> ToolError:
+        if post.status >= 400:
+            return status_error(post.status, post.retry_after, str(error))
+        if not post.status and isinstance(error.__cause__, _NOT_SENT):
             return ToolError(f"cannot reach {self._name}", retryable=True)
         if isinstance(error, MCPError) and error.code not in _NO_ANSWER:
             return ToolError(f"{self._name} refused the call: {error}")
         return ToolError(f"{self._name} gave no result: {error}", unknown=True)
 
     @contextlib.asynccontextmanager
-    async def _connected(self, own_headers: dict[str, str] | None) -> AsyncIterator[tuple[Connection, Client]]:
+    async def _connected(self, own_headers: dict[str, str] | None) -> AsyncIterator[tuple[McpConnection, Client]]:
         if own_headers is not None:
             connection = self._connect(own_headers)
         elif self._shared and not self._shared.retired:
@@ -114,21 +114,21 @@ class McpServer:
                 connection.retire()
             yield connection, await connection.client()
 
-    def _connect(self, values: dict[str, str]) -> Connection:
+    def _connect(self, values: dict[str, str]) -> McpConnection:
         settings = self._settings
         transport = (
             over_http(settings.url, values) if settings.url else over_stdio(settings.command or [], values, self._root)
         )
-        connection = Connection(self._name, transport, settings.start_timeout, self._tasks)
+        connection = McpConnection(self._name, transport, settings.start_timeout, self._tasks)
         self._connections.add(connection)
         connection.task.add_done_callback(lambda _: self._connections.discard(connection))
         return connection
 
 
-def _offer(tool: types.Tool) -> Offer:
+def _definition_of(tool: types.Tool) -> ToolDefinition:
     hints = tool.annotations or types.ToolAnnotations()
     effect = "read" if hints.read_only_hint else "idempotent" if hints.idempotent_hint else "write"
-    return Offer(tool.name, tool.description or tool.title or "", tool.input_schema, effect)
+    return ToolDefinition(tool.name, tool.description or tool.title or "", tool.input_schema, effect)
 
 
 def _text_of(result: types.CallToolResult) -> str:

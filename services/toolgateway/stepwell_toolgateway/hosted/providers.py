@@ -17,8 +17,8 @@ from stepwell._wire.spans import trace_headers
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import provider_pb2, tool_pb2
 from stepwell.v1.provider_pb2_grpc import ToolProviderServiceStub
-from stepwell_toolgateway.hosted.offers import Offer
-from stepwell_toolgateway.hosted.templates import Templates
+from stepwell_toolgateway.hosted.definitions import ToolDefinition
+from stepwell_toolgateway.hosted.templates import ValueTemplates
 
 _CONNECT_SECONDS = 2.0
 _EFFECTS = {tool_pb2.TOOL_EFFECT_READ: "read", tool_pb2.TOOL_EFFECT_IDEMPOTENT: "idempotent"}
@@ -30,7 +30,7 @@ _REFUSALS = {
 _OPTIONS = list((dict(channel_options(keepalive=330)) | {"grpc.keepalive_permit_without_calls": 0}).items())
 
 
-class Channels:
+class ProviderChannels:
     """One for each provider, however many tools name it."""
 
     def __init__(self) -> None:
@@ -69,20 +69,24 @@ class Channels:
             await channel.close()
 
 
-class Provider:
+class ProviderClient:
     def __init__(
-        self, settings: ProviderEndpoint, headers: Templates, list_headers: dict[str, str], channels: Channels
+        self,
+        settings: ProviderEndpoint,
+        headers: ValueTemplates,
+        list_headers: dict[str, str],
+        channels: ProviderChannels,
     ) -> None:
         self._settings = settings
         self._headers = headers
         self._list_headers = list_headers
         self._channels = channels
 
-    async def offers(self) -> list[Offer]:
+    async def definitions(self) -> list[ToolDefinition]:
         request = provider_pb2.ListProvidedToolsRequest()
         listed = await self._send("ListProvidedTools", request, self._headers.shared() | self._list_headers)
         return [
-            Offer(tool.name, tool.description, _schema_of(tool), _EFFECTS.get(tool.effect, "write"))
+            ToolDefinition(tool.name, tool.description, _schema_of(tool), _EFFECTS.get(tool.effect, "write"))
             for tool in listed.tools
         ]
 

@@ -18,11 +18,11 @@ from stepwell._redis.database import Database
 from stepwell._tools.interface import ToolError
 from stepwell._wire import user_json
 from stepwell.errors import ConfigError, InvalidArgument
-from stepwell_toolgateway.hosted.bounds import check_host, check_references, check_template
-from stepwell_toolgateway.hosted.offers import HostedTool, Offer, check_name, host_tool
-from stepwell_toolgateway.hosted.providers import Provider
-from stepwell_toolgateway.hosted.sources import Sources
-from stepwell_toolgateway.hosted.templates import Templates
+from stepwell_toolgateway.hosted.definitions import HostedTool, ToolDefinition, check_name, host_tool
+from stepwell_toolgateway.hosted.providers import ProviderClient
+from stepwell_toolgateway.hosted.restrictions import check_host, check_references, check_template
+from stepwell_toolgateway.hosted.sources import ToolSources
+from stepwell_toolgateway.hosted.templates import ValueTemplates
 from stepwell_toolgateway.keys import Key, registry_tag
 
 log = structlog.get_logger()
@@ -33,33 +33,33 @@ _LIST_SECONDS = 10.0
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class _Copy:
+class _Snapshot:
     version: bytes
     definitions: dict[str, bytes]
     tools: dict[str, HostedTool]
 
 
-_EMPTY = _Copy(b"", {}, {})
+_EMPTY = _Snapshot(b"", {}, {})
 
 
 class Registry:
     def __init__(
-        self, database: Database, sources: Sources, tables: Mapping[str, ToolSettings], auth: AuthSettings
+        self, database: Database, sources: ToolSources, tables: Mapping[str, ToolSettings], auth: AuthSettings
     ) -> None:
         self._database = database
         self._sources = sources
         self._tables = tables
         self._auth = auth
-        self._copies: dict[str, _Copy] = {}
+        self._snapshots: dict[str, _Snapshot] = {}
 
     async def tools(self, tenant: str) -> dict[str, HostedTool]:
         """One small read, unless the tenant's tools have changed."""
         key = self._database.key(registry_tag(tenant), Key.REGISTRY)
-        copy = self._copies.get(tenant, _EMPTY)
-        if (await self._database.command("HGET", key, "") or b"") != copy.version:
+        snapshot = self._snapshots.get(tenant, _EMPTY)
+        if (await self._database.command("HGET", key, "") or b"") != snapshot.version:
             stored = await self._database.command("HGETALL", key)
-            copy = self._copies[tenant] = self._update(self._copies.get(tenant, _EMPTY), stored)
-        return copy.tools
+            snapshot = self._snapshots[tenant] = self._update(self._snapshots.get(tenant, _EMPTY), stored)
+        return snapshot.tools
 
     async def register(self, tenant: str, name: str, definition_json: str) -> HostedTool:
         definition = user_json.parse("the definition", definition_json, _MAX_DEFINITION_BYTES)
@@ -70,8 +70,8 @@ class Registry:
             if name in self._tables and (policy := sorted(table.model_fields_set - ToolSource.model_fields.keys())):
                 raise ConfigError(f"the config sets the policy of {name!r}; leave out {', '.join(policy)}")
             if table.provider and table.parameters is None:
-                offer = await self._ask_provider(name, table)
-                definition |= {"description": table.description or offer.description, "parameters": offer.schema}
+                offered = await self._ask_provider(name, table)
+                definition |= {"description": table.description or offered.description, "parameters": offered.schema}
             tool = self._build(name, definition)
         except ConfigError as error:
             raise InvalidArgument(str(error)) from None
@@ -100,7 +100,7 @@ class Registry:
         if reply == b"full":
             raise InvalidArgument(f"the tenant has {MAX_TOOLS} registered tools, which is the limit; unregister one")
 
-    def _update(self, old: _Copy, stored: dict[bytes, bytes]) -> _Copy:
+    def _update(self, old: _Snapshot, stored: dict[bytes, bytes]) -> _Snapshot:
         definitions = {name.decode(): definition for name, definition in sorted(stored.items()) if name}
         tools = {}
         for name, definition in definitions.items():
@@ -109,7 +109,7 @@ class Registry:
                 tools[name] = old.tools[name] if unchanged else self._build(name, json.loads(definition))
             except ConfigError as error:
                 log.warning("a registered tool is left out", tool=name, error=str(error))
-        return _Copy(stored.get(b"", b""), definitions, tools)
+        return _Snapshot(stored.get(b"", b""), definitions, tools)
 
     def _build(self, name: str, definition: object) -> HostedTool:
         table = _read_table(definition)
@@ -121,27 +121,29 @@ class Registry:
         if table.http:
             tool = self._sources.http_tool(name, table, may_read_env=False)
         else:
-            offer = Offer(name, "", table.parameters or {})
-            tool = host_tool(offer, "provider", functools.partial(self._provider(name, table).call, name), table)
+            offered = ToolDefinition(name, "", table.parameters or {})
+            tool = host_tool(offered, "provider", functools.partial(self._provider(name, table).call, name), table)
         check_references(json.loads(tool.spec.input_schema_json))
         return dataclasses.replace(tool, registered=True)
 
-    def _provider(self, name: str, table: ToolSettings) -> Provider:
+    def _provider(self, name: str, table: ToolSettings) -> ProviderClient:
         assert table.provider
-        headers = Templates(f"tool {name!r}", table.provider.headers, may_read_env=False)
-        return Provider(table.provider, headers, {}, self._sources.channels)
+        headers = ValueTemplates(f"tool {name!r}", table.provider.headers, may_read_env=False)
+        return ProviderClient(table.provider, headers, {}, self._sources.channels)
 
-    async def _ask_provider(self, name: str, table: ToolSettings) -> Offer:
+    async def _ask_provider(self, name: str, table: ToolSettings) -> ToolDefinition:
         try:
             async with asyncio.timeout(_LIST_SECONDS):
-                offers = await self._provider(name, table).offers()
+                offered_tools = await self._provider(name, table).definitions()
         except (ToolError, TimeoutError) as error:
             cause = str(error) or "the provider did not answer"
             raise ConfigError(f"{cause}; start it, or give the tool's description and parameters") from None
-        for offer in offers:
-            if offer.name == name:
-                return offer
-        raise ConfigError(f"the provider has no tool {name!r}; it lists: {', '.join(one.name for one in offers):.500}")
+        for offered in offered_tools:
+            if offered.name == name:
+                return offered
+        raise ConfigError(
+            f"the provider has no tool {name!r}; it lists: {', '.join(one.name for one in offered_tools):.500}"
+        )
 
 
 def _read_table(definition: object) -> ToolSettings:

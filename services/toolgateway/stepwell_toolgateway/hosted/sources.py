@@ -14,21 +14,21 @@ from stepwell._config.hosted import McpSettings, ProviderEndpoint, ServerSetting
 from stepwell._config.project import enter_project
 from stepwell._config.tools import ToolSettings
 from stepwell.v1.tool_pb2 import Tool
-from stepwell_toolgateway.hosted.endpoints import Endpoint, open_client
-from stepwell_toolgateway.hosted.functions import Function, Threads
-from stepwell_toolgateway.hosted.listings import Listing, Server
-from stepwell_toolgateway.hosted.offers import HostedTool, check_name, host_tool
-from stepwell_toolgateway.hosted.providers import Channels, Provider
-from stepwell_toolgateway.hosted.templates import Templates
+from stepwell_toolgateway.hosted.definitions import HostedTool, check_name, host_tool
+from stepwell_toolgateway.hosted.discovery import ServerTools, ToolServer
+from stepwell_toolgateway.hosted.endpoints import HttpTool, open_client
+from stepwell_toolgateway.hosted.functions import PythonTool, ToolThreadPool
+from stepwell_toolgateway.hosted.providers import ProviderChannels, ProviderClient
+from stepwell_toolgateway.hosted.templates import ValueTemplates
 
 
-class Sources:
+class ToolSources:
     def __init__(self, settings: Settings, resources: contextlib.AsyncExitStack, closing: asyncio.Event) -> None:
-        self.listings: list[Listing] = []
-        self.channels = Channels()
+        self.servers: list[ServerTools] = []
+        self.channels = ProviderChannels()
         self._settings = settings
         self._resources = resources
-        self._threads = Threads(closing)
+        self._threads = ToolThreadPool(closing)
         self._fixed: dict[str, HostedTool] = {}
         resources.callback(self._threads.close)
         resources.push_async_callback(self.channels.close)
@@ -40,8 +40,8 @@ class Sources:
         for name, table in settings.tools.items():
             if table.python is not None:
                 # With no event loop, as under `python file.py`: a module may call asyncio.run() while it loads.
-                function = await asyncio.to_thread(Function, name, table.python, settings.root, self._threads)
-                self._fixed[name] = host_tool(function.offer, "python", function.call, table)
+                function = await asyncio.to_thread(PythonTool, name, table.python, settings.root, self._threads)
+                self._fixed[name] = host_tool(function.definition, "python", function.call, table)
             elif table.http:
                 self._fixed[name] = self.http_tool(name, table, may_read_env=True)
             elif table.provider:
@@ -56,15 +56,15 @@ class Sources:
 
     def tools(self) -> dict[str, HostedTool]:
         """Of two with one name, a tool with a table of its own wins, and then the earlier server."""
-        listed = (item for listing in reversed(self.listings) for item in listing.tools.items())
+        listed = (item for server_tools in reversed(self.servers) for item in server_tools.tools.items())
         return dict(sorted((dict(listed) | self._fixed).items()))
 
     def http_tool(self, name: str, table: ToolSettings, *, may_read_env: bool) -> HostedTool:
         assert table.http
-        headers = Templates(f"tool {name!r}", table.http.headers, may_read_env=may_read_env)
-        endpoint = Endpoint(table.http, headers, self._http_client)
-        offer = endpoint.offer(name, table.description or "", table.parameters)
-        return host_tool(offer, "http", endpoint.call, table, headers.credentials)
+        headers = ValueTemplates(f"tool {name!r}", table.http.headers, may_read_env=may_read_env)
+        endpoint = HttpTool(table.http, headers, self._http_client)
+        definition = endpoint.definition(name, table.description or "", table.parameters)
+        return host_tool(definition, "http", endpoint.call, table, headers.credentials)
 
     @functools.cached_property
     def _http_client(self) -> httpx.AsyncClient:
@@ -73,10 +73,10 @@ class Sources:
         return client
 
     def _add_provider(self, owner: str, prefix: str, endpoint: ProviderEndpoint, settings: ServerSettings) -> None:
-        headers, list_headers = Templates(owner, endpoint.headers), Templates(owner, settings.list_headers)
-        provider = Provider(endpoint, headers, list_headers.shared(), self.channels)
+        headers, list_headers = ValueTemplates(owner, endpoint.headers), ValueTemplates(owner, settings.list_headers)
+        provider = ProviderClient(endpoint, headers, list_headers.shared(), self.channels)
 
-        async def server() -> Server:
+        async def server() -> ToolServer:
             return provider
 
         self._add(owner, "provider", prefix, settings, server, headers)
@@ -84,11 +84,11 @@ class Sources:
     def _add_mcp(self, name: str, settings: McpSettings) -> None:
         owner = f"mcp.{name}"
         require_extra("mcp", f"[{owner}]")
-        templates = Templates(owner, settings.headers or settings.env)
-        list_headers = Templates(owner, settings.list_headers).shared()
-        made: list[Server] = []
+        templates = ValueTemplates(owner, settings.headers or settings.env)
+        list_headers = ValueTemplates(owner, settings.list_headers).shared()
+        made: list[ToolServer] = []
 
-        async def server() -> Server:
+        async def server() -> ToolServer:
             if not made:
                 # The import takes a second or more, for which the journal must not wait.
                 module = await asyncio.to_thread(importlib.import_module, f"{__package__}.mcp_server")
@@ -104,18 +104,20 @@ class Sources:
         source: str,
         prefix: str,
         settings: ServerSettings,
-        server: Callable[[], Awaitable[Server]],
-        templates: Templates,
+        server: Callable[[], Awaitable[ToolServer]],
+        templates: ValueTemplates,
     ) -> None:
         tables = self._settings.tools
-        self.listings.append(Listing(owner, source, prefix, settings, server, tables, templates.credentials))
+        self.servers.append(ServerTools(owner, source, prefix, settings, server, tables, templates.credentials))
 
 
-async def survey(settings: Settings) -> tuple[list[Tool], list[str]]:
+async def inspect_sources(settings: Settings) -> tuple[list[Tool], list[str]]:
     """The config's hosted tools and what is wrong with their servers, with no gateway and no Redis."""
     async with contextlib.AsyncExitStack() as resources:
-        sources = Sources(settings, resources, asyncio.Event())
+        sources = ToolSources(settings, resources, asyncio.Event())
         await sources.load()
-        await asyncio.gather(*(listing.refresh() for listing in sources.listings))
-        problems = [text for listing in sources.listings for text in (listing.failure, *listing.omissions) if text]
+        await asyncio.gather(*(server_tools.refresh() for server_tools in sources.servers))
+        problems = [
+            text for server_tools in sources.servers for text in (server_tools.failure, *server_tools.omissions) if text
+        ]
         return [tool.spec for tool in sources.tools().values()], problems

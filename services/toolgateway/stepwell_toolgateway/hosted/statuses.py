@@ -7,13 +7,13 @@ from email.utils import parsedate_to_datetime
 
 from stepwell._tools.interface import ToolError
 
-_TURNED_AWAY = (408, 425, 429, 503)
+_RETRYABLE_STATUSES = (408, 425, 429, 503)
 _NOT_IMPLEMENTED = 501
 
 
 def status_error(status: int, retry_after: str | None, detail: str) -> ToolError:
     message = f"the server answered HTTP {status}" + (f": {detail.strip()}" if detail.strip() else "")
-    if status in _TURNED_AWAY:
+    if status in _RETRYABLE_STATUSES:
         return ToolError(message, retryable=True, retry_after=_seconds(retry_after or ""))
     # A server, or a proxy before it, can fail after the work is done.
     return ToolError(message, unknown=status >= 500 and status != _NOT_IMPLEMENTED)

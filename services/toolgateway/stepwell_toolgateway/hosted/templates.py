@@ -10,7 +10,7 @@ from stepwell._tools.interface import ToolContext, ToolError
 from stepwell.errors import ConfigError
 
 
-class Templates:
+class ValueTemplates:
     def __init__(self, owner: str, templates: Mapping[str, str], *, may_read_env: bool = True) -> None:
         self._templates = templates
         references = [match for value in templates.values() for match in REFERENCE.finditer(value)]

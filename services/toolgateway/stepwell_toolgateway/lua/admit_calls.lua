@@ -2,10 +2,10 @@
 -- `joining` has each new or returning call's token and head start; `ready` has the tokens of all the caller's calls.
 -- Replies: {granted tokens, refused tokens, the breaker's remaining ms or -1 if the line is full}
 local now, limiter = now_ms(), key(KEY.LIMITER)
-local line, waiters, permits, starts = key(KEY.LINE), key(KEY.WAITERS), key(KEY.PERMITS), key(KEY.STARTS)
+local queue, waiters, permits, starts = key(KEY.WAIT_QUEUE), key(KEY.WAITERS), key(KEY.PERMITS), key(KEY.STARTS)
 
 local function leave(token)
-  call("ZREM", line, token)
+  call("ZREM", queue, token)
   call("ZREM", waiters, token)
 end
 
@@ -23,7 +23,7 @@ for _, one in ipairs(args.joining) do
   if call("ZSCORE", permits, token) then
     granted[#granted + 1], ready[token] = token, nil
   else
-    if call("ZADD", line, "NX", digits(now_us() + #newcomers - 1000 * one[2]), token) == 1 then
+    if call("ZADD", queue, "NX", digits(now_us() + #newcomers - 1000 * one[2]), token) == 1 then
       newcomers[#newcomers + 1] = token
     end
     call("ZADD", waiters, now + args.wait_ms, token)
@@ -49,7 +49,7 @@ elseif args.starts then
   room = math.min(room, args.starts - call("ZCARD", starts))
 end
 
-for _, token in ipairs(room > 0 and call("ZRANGE", line, 0, room - 1) or {}) do
+for _, token in ipairs(room > 0 and call("ZRANGE", queue, 0, room - 1) or {}) do
   if ready[token] then
     granted[#granted + 1], ready[token] = token, nil
     leave(token)
@@ -70,7 +70,7 @@ end
 
 for index = #newcomers, 1, -1 do
   local token = newcomers[index]
-  if ready[token] and call("ZCARD", line) > args.max_waiting then
+  if ready[token] and call("ZCARD", queue) > args.max_waiting then
     refused[#refused + 1] = token
     leave(token)
   end

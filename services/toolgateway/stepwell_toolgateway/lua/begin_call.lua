@@ -16,7 +16,7 @@ local function reply(...)
   return {...}
 end
 
-local function go()
+local function run_reply()
   return {"run", record.approval == ApprovalState.APPROVED and describe(run, id, record, fence) or nil}
 end
 
@@ -24,7 +24,7 @@ local function supersede()
   changes.state, changes.token, changes.superseded = ToolCallState.FAILED, false, true
   call("HSET", calls, "o:" .. id, args.supersede)
   reply()
-  return go()
+  return run_reply()
 end
 
 local function start()
@@ -45,7 +45,7 @@ local function start()
   changes.state, changes.token, changes.epoch, changes.started = ToolCallState.RUNNING, args.token, args.epoch, now_ms()
   changes.delegates = false
   reply()
-  return go()
+  return run_reply()
 end
 
 if not record then
@@ -68,7 +68,7 @@ end
 if args.supersede and (record.state == ToolCallState.FAILED or record.effect ~= ToolEffect.WRITE) then
   return supersede()
 end
-if record.token == args.token then return go() end
+if record.token == args.token then return run_reply() end
 if is_awaiting(record) then return reply("approval") end
 if record.state == ToolCallState.RUNNING and args.busy_ms > 0 and now_ms() < record.started + args.busy_ms then
   return {"wait"}

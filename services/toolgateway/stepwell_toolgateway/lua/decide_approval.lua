@@ -4,8 +4,8 @@
 local run, id = args.run, args.id
 local record = read_call(run, id)
 if not record then
-  -- A call from outside a run expires, and leaves its listing behind.
-  if args.listing then call("ZREM", key(KEY.APPROVALS, args.tenant), args.listing) end
+  -- A call from outside a run expires, and leaves its index entry behind.
+  if args.index_entry then call("ZREM", key(KEY.APPROVALS, args.tenant), args.index_entry) end
   return false
 end
 

@@ -1,7 +1,7 @@
 -- Take a call out of its tool's line, or end its permit and count how it went. `health` is good, bad or absent.
 -- Replies: released
 local now, limiter, token = now_ms(), key(KEY.LIMITER), args.token
-call("ZREM", key(KEY.LINE), token)
+call("ZREM", key(KEY.WAIT_QUEUE), token)
 call("ZREM", key(KEY.WAITERS), token)
 if not args.keep then call("ZREM", key(KEY.PERMITS), token) end
 

@@ -6,7 +6,7 @@ An enum field is None when it is unspecified, or holds a value that is newer tha
 from enum import StrEnum
 
 
-class Named(StrEnum):
+class NamedEnum(StrEnum):
     """Each member's value is its own name."""
 
     @staticmethod

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import auto
 
-from stepwell._client.results import Named
+from stepwell._client.results import NamedEnum
 
 
-class BudgetScope(Named):
+class BudgetScope(NamedEnum):
     RUN = auto()
     SESSION = auto()
     USER = auto()
@@ -15,14 +15,14 @@ class BudgetScope(Named):
     TENANT = auto()
 
 
-class BudgetPeriod(Named):
+class BudgetPeriod(NamedEnum):
     HOUR = auto()
     DAY = auto()
     MONTH = auto()
     TOTAL = auto()
 
 
-class OnLimit(Named):
+class OnLimit(NamedEnum):
     FAIL = auto()
     PAUSE = auto()
 

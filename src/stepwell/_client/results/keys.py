@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import auto
 
-from stepwell._client.results import Named
+from stepwell._client.results import NamedEnum
 
 
-class Role(Named):
+class Role(NamedEnum):
     CALLER = auto()
     APPROVER = auto()
     ADMIN = auto()

@@ -5,10 +5,10 @@ from datetime import datetime
 from enum import auto
 from typing import Any
 
-from stepwell._client.results import Named
+from stepwell._client.results import NamedEnum
 
 
-class RunState(Named):
+class RunState(NamedEnum):
     QUEUED = auto()
     RUNNING = auto()
     PAUSED = auto()
@@ -17,7 +17,7 @@ class RunState(Named):
     CANCELLED = auto()
 
 
-class RunReason(Named):
+class RunReason(NamedEnum):
     INTERRUPT = auto()
     OUTCOME_UNKNOWN = auto()
     REQUESTED = auto()
@@ -33,7 +33,7 @@ class RunReason(Named):
     PARENT_FAILED = auto()
 
 
-class RunActivity(Named):
+class RunActivity(NamedEnum):
     SLOT = auto()
     MODEL = auto()
     TOOL = auto()
@@ -42,7 +42,7 @@ class RunActivity(Named):
     OVERDUE = auto()
 
 
-class EventKind(Named):
+class EventKind(NamedEnum):
     STATE = auto()
     TOKEN = auto()
     STEP = auto()

@@ -5,16 +5,16 @@ from datetime import datetime
 from enum import auto
 from typing import Any
 
-from stepwell._client.results import Named
+from stepwell._client.results import NamedEnum
 
 
-class ToolEffect(Named):
+class ToolEffect(NamedEnum):
     READ = auto()
     IDEMPOTENT = auto()
     WRITE = auto()
 
 
-class ToolCallState(Named):
+class ToolCallState(NamedEnum):
     RUNNING = auto()
     FINISHED = auto()
     FAILED = auto()
@@ -24,7 +24,7 @@ class ToolCallState(Named):
     AWAITING_APPROVAL = auto()
 
 
-class ApprovalState(Named):
+class ApprovalState(NamedEnum):
     PENDING = auto()
     APPROVED = auto()
     REJECTED = auto()

@@ -5,16 +5,16 @@ from datetime import datetime, timedelta
 from enum import auto
 from typing import Any
 
-from stepwell._client.results import Named
+from stepwell._client.results import NamedEnum
 from stepwell._client.results.runs import Run, RunError, RunReason, RunState, Usage
 
 
-class StepKind(Named):
+class StepKind(NamedEnum):
     MODEL = auto()
     TOOL = auto()
 
 
-class Content(Named):
+class Content(NamedEnum):
     FULL = auto()
     REDACTED = auto()
     OFF = auto()

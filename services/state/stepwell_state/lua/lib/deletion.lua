@@ -1,22 +1,22 @@
 -- The first half of a session's deletion.
 
 -- How long whoever is finishing a deletion has, before a sweep asks for it again.
-local DELETION_PATIENCE_MS = 5000
+local DELETION_TIMEOUT_MS = 5000
 
-local function condemn(session, report_ms)
+local function begin_deletion(session, report_ms)
   -- First, because a Redis that is out of memory lets a script go on only if its first write frees some.
   call("ZREM", key(KEY.IDLE), name_of(session))
   session.condemned = true
-  for _, id in ipairs(call("LRANGE", key_of(KEY.LINE, session), 0, -1)) do
-    if not fetch(KEY.RUN, session.tenant, id) then call("LREM", key_of(KEY.LINE, session), 0, id) end
+  for _, id in ipairs(call("LRANGE", key_of(KEY.SESSION_QUEUE, session), 0, -1)) do
+    if not fetch(KEY.RUN, session.tenant, id) then call("LREM", key_of(KEY.SESSION_QUEUE, session), 0, id) end
   end
   for _, id in ipairs(call("SMEMBERS", key_of(KEY.DELAYED, session))) do
     local run = fetch(KEY.RUN, session.tenant, id)
     if run then stop(run, StopKind.CANCEL) end
   end
-  cancel_line(session)
+  cancel_session_queue(session)
   local held = session.holder and fetch(KEY.RUN, session.tenant, session.held)
-  if held then let_go(held, RunState.CANCELLED) end
+  if held then release_run(held, RunState.CANCELLED) end
   raise_epoch(session)
   set_timer("condemned", session, report_ms)
 end

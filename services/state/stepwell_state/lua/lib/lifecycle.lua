@@ -10,7 +10,7 @@ end
 -- In the same script as the change that they tell of, so that neither can be stored without the other.
 local function post_webhooks(run)
   for i, url in ipairs(run.webhooks) do
-    local hook = adopt(KEY.WEBHOOK, run.tenant, table.concat({run.id, digits(run.sequence), i}, "_"), {
+    local hook = track_record(KEY.WEBHOOK, run.tenant, table.concat({run.id, digits(run.sequence), i}, "_"), {
       url = url, run = run.id, segment = run.segment, session = run.session, agent = run.agent,
       state = run.state, reason = run.reason, created = run.updated, failures = 0,
     })
@@ -39,7 +39,7 @@ local function set_state(run, state, reason)
   end
   -- No protobuf message begins with a NUL, which tells these events from those of a commit.
   append_events(run, {"\0" .. cmsgpack.pack({state, reason or RunReason.UNSPECIFIED, run.segment, run.attempt})})
-  tell_followers(run)
+  notify_followers(run)
   if state >= RunState.PAUSED then
     if run.webhooks then post_webhooks(run) end
     local session = session_of(run)
@@ -55,7 +55,7 @@ local function describe_ticket(tenant, id, run, ticket)
 end
 
 -- Give a queued run its turn.
-local function offer(run)
+local function make_ready(run)
   if run.stop == StopKind.PAUSE then return set_state(run, RunState.PAUSED, RunReason.REQUESTED) end
   -- A counter that keeps up with the clock stays ahead of the schedulers' cursors even if Redis loses writes.
   local ticket = math.max(now_us(), (tonumber(call("HGET", key(KEY.COUNTERS), "ticket")) or 0) + 1)
@@ -69,7 +69,7 @@ function reopen(run)
   call("HDEL", key_of(KEY.DETAILS, run), "outcome")
   run.segment = run.segment + 1
   set_state(run, RunState.QUEUED)
-  offer(run)
+  make_ready(run)
 end
 
 -- A child fails with its parent, rather than being cancelled, so that a retry of the parent can continue it.
@@ -78,27 +78,27 @@ local function stop_children(run, kind)
   for _, child in ipairs(live_children(run)) do stop(child, child_kind) end
 end
 
-local function leave_line(run, session)
-  local line = key_of(KEY.LINE, session)
+local function leave_session_queue(run, session)
+  local queue = key_of(KEY.SESSION_QUEUE, session)
   if run.delayed then
     run.delayed = nil
     call("SREM", key_of(KEY.DELAYED, session), run.id)
     clear_timer("start", run)
-  elseif call("LINDEX", line, 0) == run.id then
-    call("LPOP", line)
+  elseif call("LINDEX", queue, 0) == run.id then
+    call("LPOP", queue)
     call("ZREM", key(KEY.READY), name_of(run))
-    local next_id = call("LINDEX", line, 0)
-    if next_id then return offer(fetch(KEY.RUN, run.tenant, next_id)) end
+    local next_id = call("LINDEX", queue, 0)
+    if next_id then return make_ready(fetch(KEY.RUN, run.tenant, next_id)) end
   else
-    call("LREM", line, -1, run.id)
+    call("LREM", queue, -1, run.id)
   end
-  note_if_idle(session)
+  index_if_idle(session)
 end
 
 local function finish(run, state, reason, outcome)
   local session = session_of(run)
   set_state(run, state, reason)
-  feed("ended", cmsgpack.pack({id = run.id, tenant = run.tenant, record = run, outcome = outcome}))
+  append_to_feed("ended", cmsgpack.pack({id = run.id, tenant = run.tenant, record = run, outcome = outcome}))
   call("PEXPIRE", key_of(KEY.EVENTS, run), args.events_ms)
   if run.deadline then clear_timer("deadline", run) end
   if state == RunState.FAILED then
@@ -123,17 +123,17 @@ local function finish(run, state, reason, outcome)
   -- A parent reaches no checkpoint while it waits, so this is its progress.
   local parent = run.parent and state == RunState.SUCCEEDED and fetch(KEY.RUN, run.tenant, run.parent)
   if parent then parent.crashes = nil end
-  leave_line(run, session)
+  leave_session_queue(run, session)
 end
 
 local function is_superseded(run)
-  for _, id in ipairs(call("LRANGE", key(KEY.LINE, run.tenant, run.session), 1, 100)) do
+  for _, id in ipairs(call("LRANGE", key(KEY.SESSION_QUEUE, run.tenant, run.session), 1, 100)) do
     if fetch(KEY.RUN, run.tenant, id).supersedes then return true end
   end
 end
 
 -- Take a run from its holder, and put it in the given state unless a pending stop demands another.
-local function let_go(run, state, reason, outcome)
+local function release_run(run, state, reason, outcome)
   local session = session_of(run)
   session.held, session.holder, session.token = nil, nil, nil
   clear_timer("lease", session)
@@ -150,7 +150,7 @@ local function let_go(run, state, reason, outcome)
   end
   if is_final(state) then return finish(run, state, reason, outcome) end
   set_state(run, state, reason)
-  if state == RunState.QUEUED then offer(run) elseif is_superseded(run) then finish(run, RunState.CANCELLED) end
+  if state == RunState.QUEUED then make_ready(run) elseif is_superseded(run) then finish(run, RunState.CANCELLED) end
 end
 
 function stop(run, kind)
@@ -166,35 +166,35 @@ function stop(run, kind)
     finish(run, RunState.FAILED, RunReason.PARENT_FAILED)
   elseif run.state == RunState.QUEUED then
     run.stop = StopKind.PAUSE
-    if call("ZREM", key(KEY.READY), name_of(run)) == 1 then offer(run) end
+    if call("ZREM", key(KEY.READY), name_of(run)) == 1 then make_ready(run) end
   end
   -- At once, since the holder may be dead.
   if run.children and not is_final(run.state) then stop_children(run, kind) end
 end
 
-local function cancel_line(session, undo)
-  local line = call("LRANGE", key_of(KEY.LINE, session), 0, -1)
+local function cancel_session_queue(session, undo)
+  local queue = call("LRANGE", key_of(KEY.SESSION_QUEUE, session), 0, -1)
   -- From the back, so that no run gets a turn on its way out.
-  for i = #line, 1, -1 do
-    local run = fetch(KEY.RUN, session.tenant, line[i])
+  for i = #queue, 1, -1 do
+    local run = fetch(KEY.RUN, session.tenant, queue[i])
     run.undo = run.undo or undo or nil
     stop(run, StopKind.CANCEL)
   end
 end
 
 local function paused_run(tenant, session_id)
-  local id = call("LINDEX", key(KEY.LINE, tenant, session_id), 0)
+  local id = call("LINDEX", key(KEY.SESSION_QUEUE, tenant, session_id), 0)
   local run = id and fetch(KEY.RUN, tenant, id)
   return run and run.state == RunState.PAUSED and run
 end
 
 -- Returns whether the run is first.
-local function join_line(run, if_busy)
+local function join_session_queue(run, if_busy)
   local session = session_of(run)
   -- Before a rollback could mark it: to the HTTP API, a paused run has ended.
   local paused = run.supersedes and paused_run(run.tenant, run.session)
   if paused then stop(paused, StopKind.CANCEL) end
-  if if_busy == IfBusy.INTERRUPT or if_busy == IfBusy.ROLLBACK then cancel_line(session, if_busy == IfBusy.ROLLBACK) end
+  if if_busy == IfBusy.INTERRUPT or if_busy == IfBusy.ROLLBACK then cancel_session_queue(session, if_busy == IfBusy.ROLLBACK) end
   call("ZREM", key(KEY.IDLE), name_of(session))
-  return call("RPUSH", key_of(KEY.LINE, session), run.id) == 1
+  return call("RPUSH", key_of(KEY.SESSION_QUEUE, session), run.id) == 1
 end

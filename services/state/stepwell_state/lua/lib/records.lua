@@ -52,7 +52,7 @@ local PHASE, PHASE_SIZE, KEPT_PHASES = ">BBI4d", 14, 100
 local fetched = {}
 
 -- A record's `tenant` and `id` are in its key, so they are not stored again.
-local function adopt(format, tenant, id, record)
+local function track_record(format, tenant, id, record)
   fetched[key(format, tenant, id)] = setmetatable(record, {__index = {tenant = tenant, id = id}})
   return record
 end
@@ -61,7 +61,7 @@ local function fetch(format, tenant, id)
   local name = key(format, tenant, id)
   if fetched[name] then return fetched[name] end
   local packed = call("GET", name)
-  return packed and adopt(format, tenant, id, cmsgpack.unpack(packed))
+  return packed and track_record(format, tenant, id, cmsgpack.unpack(packed))
 end
 
 local function save()
@@ -158,7 +158,7 @@ end
 local function describe_run(run)
   local view = {id = run.id, record = run}
   if run.state == RunState.QUEUED and not run.delayed then
-    local first = call("LINDEX", key(KEY.LINE, run.tenant, run.session), 0)
+    local first = call("LINDEX", key(KEY.SESSION_QUEUE, run.tenant, run.session), 0)
     view.blocked_by = first ~= run.id and first or nil
   elseif run.state >= RunState.PAUSED then
     view.outcome = call("HGET", key_of(KEY.DETAILS, run), "outcome") or nil

@@ -6,14 +6,14 @@ if args.only_user then
   if session and session.user ~= args.only_user then return {"foreign"} end
 end
 
-local function has_remains(tenant, id)
+local function has_leftover_keys(tenant, id)
   local parts = {KEY.CHECKPOINTS, KEY.BLOBS, KEY.SESSION_RUNS, KEY.ATTRIBUTES}
   for i, format in ipairs(parts) do parts[i] = key(format, tenant, id) end
   return call("ZSCORE", key(KEY.SESSIONS, tenant), id) or call("EXISTS", unpack(parts)) > 0
 end
 
 -- Whether a session could have been evicted without a trace, together with the index that would show it.
-local function may_have_vanished(tenant)
+local function may_have_been_evicted(tenant)
   local whole, indexed = unpack(call("HMGET", key(KEY.COUNTERS), "whole", "sessions:" .. tenant))
   if whole and not (indexed and call("EXISTS", key(KEY.SESSIONS, tenant)) == 0) then return false end
   return string.match(call("INFO", "stats"), "\nevicted_keys:(%d+)") ~= "0"
@@ -24,7 +24,7 @@ local function has_lost_parts(session)
   if session.stored and call("EXISTS", unpack(parts)) < #parts then return true end
   if session.has_blobs and call("EXISTS", key_of(KEY.BLOBS, session)) == 0 then return true end
   if session.has_attributes and call("EXISTS", key_of(KEY.ATTRIBUTES, session)) == 0 then return true end
-  local first = call("LINDEX", key_of(KEY.LINE, session), 0)
+  local first = call("LINDEX", key_of(KEY.SESSION_QUEUE, session), 0)
   return first and call("EXISTS", key(KEY.RUN, session.tenant, first)) == 0
 end
 
@@ -34,9 +34,9 @@ if args.checks_parts then
   local session = fetch(KEY.SESSION, args.tenant, args.session)
   if session then
     if not session.condemned and has_lost_parts(session) then return {"damaged"} end
-  elseif has_remains(args.tenant, args.session) then
+  elseif has_leftover_keys(args.tenant, args.session) then
     return {"damaged"}
-  elseif may_have_vanished(args.tenant) then
+  elseif may_have_been_evicted(args.tenant) then
     return {"doubtful"}
   end
 end
@@ -51,17 +51,17 @@ local function ensure_session(tenant, id)
   if session then return session end
   call("ZADD", key(KEY.SESSIONS, tenant), now_us(), id)
   call("HSETNX", key(KEY.COUNTERS), "sessions:" .. tenant, 1)
-  return adopt(KEY.SESSION, tenant, id, {created = now_us(), bytes = 0})
+  return track_record(KEY.SESSION, tenant, id, {created = now_us(), bytes = 0})
 end
 
 -- Only the first call counts. The user "" is nobody, so that no end user can have the session.
-local function settle_owner(session, user)
+local function set_owner_once(session, user)
   if session.user then return end
   session.user = user
   if user ~= "" then call("ZADD", owned_key(session), session.created, session.id) end
 end
 
-local function is_condemned(tenant, id)
+local function is_being_deleted(tenant, id)
   local session = fetch(KEY.SESSION, tenant, id)
   return session and session.condemned
 end
@@ -89,9 +89,9 @@ local function clear_timer(kind, record)
 end
 
 -- Kept whether or not there is an idle lifetime, so that a change of that setting applies to every session.
-local function note_if_idle(session)
+local function index_if_idle(session)
   if session.condemned or session.child then return end
-  if call("EXISTS", key_of(KEY.LINE, session), key_of(KEY.DELAYED, session)) == 0 then
+  if call("EXISTS", key_of(KEY.SESSION_QUEUE, session), key_of(KEY.DELAYED, session)) == 0 then
     call("ZADD", key(KEY.IDLE), now_ms(), name_of(session))
   end
 end
@@ -123,6 +123,6 @@ local function describe_session(session)
     id = session.id,
     record = session,
     attributes = call("HGETALL", key_of(KEY.ATTRIBUTES, session)),
-    active = call("LINDEX", key_of(KEY.LINE, session), 0) or nil,
+    active = call("LINDEX", key_of(KEY.SESSION_QUEUE, session), 0) or nil,
   })
 end

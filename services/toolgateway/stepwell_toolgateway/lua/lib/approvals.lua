@@ -1,5 +1,5 @@
 -- A call's approval, and the indexes of those that are pending. Needs `calls` and `outbox` before it.
-local function listing(run, id, record)
+local function index_entry(run, id, record)
   return string.format("%017.0f:%s:%s", record.asked, run, id)
 end
 
@@ -11,12 +11,12 @@ local function ask_approval(run, id, changes)
   changes.state, changes.approval = ToolCallState.AWAITING_APPROVAL, ApprovalState.PENDING
   changes.asked, changes.decided = now_us(), false
   call("HSET", calls_key(run), "a:" .. id, args.approval, "s:" .. id, args.schema)
-  call("ZADD", key(KEY.APPROVALS, args.tenant), 0, listing(run, id, changes))
+  call("ZADD", key(KEY.APPROVALS, args.tenant), 0, index_entry(run, id, changes))
   if args.approval_ms > 0 then call("ZADD", key(KEY.EXPIRIES), now_ms() + args.approval_ms, expiry(run, id)) end
 end
 
 local function unlist_approval(run, id, record)
-  if record.asked then call("ZREM", key(KEY.APPROVALS, args.tenant), listing(run, id, record)) end
+  if record.asked then call("ZREM", key(KEY.APPROVALS, args.tenant), index_entry(run, id, record)) end
   call("ZREM", key(KEY.EXPIRIES), expiry(run, id))
 end
 

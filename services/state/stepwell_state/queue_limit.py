@@ -18,7 +18,7 @@ class _Estimate:
     counting: asyncio.Task[None] | None = None
 
 
-class QueueBound:
+class QueueLimiter:
     """Adds this replica's admissions to its last count, and counts again before it refuses.
 
     One replica never passes the limit. Each further one can pass it by a sixteenth, which is how many runs it admits
@@ -31,7 +31,7 @@ class QueueBound:
         self._estimates: dict[str, _Estimate] = {}
 
     @contextlib.asynccontextmanager
-    async def place(self, tenant: str) -> AsyncIterator[bool]:
+    async def admit(self, tenant: str) -> AsyncIterator[bool]:
         """Says whether the tenant has room for a run that is stored within the block."""
         if (estimate := self._estimates.get(tenant)) is None:
             estimate = self._estimates[tenant] = _Estimate(counted=self.limit)

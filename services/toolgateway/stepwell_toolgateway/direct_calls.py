@@ -17,8 +17,8 @@ from stepwell.v1 import journal_pb2 as pb
 from stepwell.v1.checkpoint_pb2 import Lease
 from stepwell.v1.run_state_pb2 import RunRef
 from stepwell.v1.tool_pb2 import TOOL_EFFECT_WRITE, CallToolRequest, CallToolResponse, ToolCall
-from stepwell_toolgateway.door import Door, denial
-from stepwell_toolgateway.executor import DEFAULT_TIMEOUT, Executor
+from stepwell_toolgateway.admission import CallAdmission, denial_reason
+from stepwell_toolgateway.executor import DEFAULT_TIMEOUT, HostedToolExecutor
 from stepwell_toolgateway.hosted.catalog import HostedTool
 
 _KEPT_SECONDS = 7 * 86_400
@@ -26,24 +26,24 @@ _BUSY_MARGIN_SECONDS = 5.0
 _BUSY_POLL_SECONDS = 0.1
 
 
-async def visible_tools(door: Door, caller: Principal) -> list[HostedTool]:
-    identity, tools = pb.CallerIdentity(role=caller.tool_role), await door.catalog.tools(caller.tenant)
+async def visible_tools(admission: CallAdmission, caller: Principal) -> list[HostedTool]:
+    identity, tools = pb.CallerIdentity(role=caller.tool_role), await admission.catalog.tools(caller.tenant)
     offered = (tools[name] for name in sorted(tools) if tools[name].policy.end_users or not caller.restricted)
-    return [tool for tool in offered if not denial(tool.policy, caller.tenant, identity)]
+    return [tool for tool in offered if not denial_reason(tool.policy, caller.tenant, identity)]
 
 
 async def call_directly(
-    door: Door, executor: Executor, request: CallToolRequest, caller: Principal
+    admission: CallAdmission, executor: HostedToolExecutor, request: CallToolRequest, caller: Principal
 ) -> CallToolResponse:
     check_priority(request.priority)
     check_secrets(request.secrets)
     if caller.restricted:
-        tool = (await door.catalog.tools(caller.tenant)).get(request.tool)
+        tool = (await admission.catalog.tools(caller.tenant)).get(request.tool)
         if tool is None or not tool.policy.end_users:
             raise PermissionDenied(
                 f"an end user cannot call {request.tool!r:.80}; it can call a tool whose policy has end_users = true"
             )
-    call = _Call(door, executor, request, caller)
+    call = _DirectCall(admission, executor, request, caller)
     try:
         arguments = user_json.parse("the arguments", request.arguments_json or "{}")
     except InputTooLarge:
@@ -53,18 +53,20 @@ async def call_directly(
     return await call.perform(request.tool, arguments)
 
 
-async def is_direct_call_by(door: Door, run: RunRef, user: str) -> bool:
+async def is_direct_call_by(admission: CallAdmission, run: RunRef, user: str) -> bool:
     """State knows nothing of such a run, but its first call's id is made from its user."""
-    return any(call.id == _call_id(run, user, 0) for call in await door.journal.calls_of(run))
+    return any(call.id == _call_id(run, user, 0) for call in await admission.journal.calls_of(run))
 
 
 def _call_id(run: RunRef, user: str, depth: int) -> str:
     return ids.digest(run.tenant, run.run_id, user, depth).hex()
 
 
-class _Call:
-    def __init__(self, door: Door, executor: Executor, request: CallToolRequest, caller: Principal) -> None:
-        self._door = door
+class _DirectCall:
+    def __init__(
+        self, admission: CallAdmission, executor: HostedToolExecutor, request: CallToolRequest, caller: Principal
+    ) -> None:
+        self._admission = admission
         self._executor = executor
         self._request = request
         self._caller = caller
@@ -77,9 +79,9 @@ class _Call:
         self._identity = pb.CallerIdentity(user_id=user, role=caller.tool_role)
 
     async def perform(self, name: str, given: object, depth: int = 0) -> CallToolResponse:
-        tools = await self._door.catalog.tools(self._caller.tenant)
+        tools = await self._admission.catalog.tools(self._caller.tenant)
         if (tool := tools.get(name)) is None:
-            names = [one.spec.name for one in await visible_tools(self._door, self._caller)]
+            names = [one.spec.name for one in await visible_tools(self._admission, self._caller)]
             return CallToolResponse(text=failures.no_such_tool(name, names), is_error=True)
         arguments, problem = schema_of(tool.spec.input_schema_json).check(name, given)
         if problem:
@@ -96,8 +98,8 @@ class _Call:
             elif tries.may_fall_back(outcome) and tool.policy.fallback_tool and depth < len(tools):
                 begin = self._begin(tool, asked, 0)
                 begin.supersede = True
-                approved = (await self._door.begin(begin)).arguments_json
-                await self._door.journal.expire(self._lease, _KEPT_SECONDS)
+                approved = (await self._admission.begin(begin)).arguments_json
+                await self._admission.journal.expire(self._lease, _KEPT_SECONDS)
                 return await self.perform(tool.policy.fallback_tool, json.loads(approved or text), depth + 1)
             elif tries.may_fall_back(outcome) and tool.policy.fallback_value is not None:
                 return CallToolResponse(call=await self._recorded(id), text=tool.policy.fallback_value)
@@ -109,14 +111,14 @@ class _Call:
         """The text and whether it is an error, or a failure for the policy to deal with."""
         begin = self._begin(tool, asked, failures_seen)
         try:
-            while (response := await self._door.begin(begin)).verdict == pb.CALL_VERDICT_WAIT:  # noqa: ASYNC110
+            while (response := await self._admission.begin(begin)).verdict == pb.CALL_VERDICT_WAIT:  # noqa: ASYNC110
                 await asyncio.sleep(0 if response.permit else _BUSY_POLL_SECONDS)
             if response.verdict == pb.CALL_VERDICT_RUN:
                 begin.call.arguments_json = response.arguments_json or asked.arguments_json
                 execute = pb.ExecuteCallRequest(begun=begin, secrets=self._request.secrets, permit=response.permit)
                 response.outcome.CopyFrom(await self._executor.execute(execute))
         finally:
-            await self._door.journal.expire(self._lease, _KEPT_SECONDS + round(tool.policy.approval_timeout or 0))
+            await self._admission.journal.expire(self._lease, _KEPT_SECONDS + round(tool.policy.approval_timeout or 0))
         match response.verdict:
             case pb.CALL_VERDICT_APPROVAL:
                 return f"{asked.tool} has not run: it awaits a person's approval.", True
@@ -147,4 +149,4 @@ class _Call:
         )
 
     async def _recorded(self, id: str) -> ToolCall | None:
-        return next((call for call in await self._door.journal.calls_of(self._run) if call.id == id), None)
+        return next((call for call in await self._admission.journal.calls_of(self._run) if call.id == id), None)

@@ -23,7 +23,7 @@ _RECORDS_PER_READ = 500
 _STEPS_PER_FETCH = 16
 
 
-class Reading:
+class TraceReader:
     """One reader's pass over a session's records, in which each blob is fetched once."""
 
     def __init__(self, traces: SessionTraces) -> None:
@@ -37,9 +37,9 @@ class Reading:
     async def fetch(self, wanted: Sequence[tuple[int, bytes]]) -> bool:
         """Takes shelves and refs. Returns whether all that they lead to is stored."""
         whole = True
-        for shelf in {shelf for shelf, _ in wanted}:
-            refs = [ref for its_shelf, ref in wanted if ref and its_shelf == shelf]
-            whole &= not await blobs.gather(refs, self.nodes, functools.partial(self._traces.read_blobs, shelf))
+        for bucket in {bucket for bucket, _ in wanted}:
+            refs = [ref for its_bucket, ref in wanted if ref and its_bucket == bucket]
+            whole &= not await blobs.gather(refs, self.nodes, functools.partial(self._traces.read_blobs, bucket))
         return whole
 
     async def fetch_steps(self, records: Sequence[TraceRecord], *, with_content: bool = True) -> None:
@@ -67,20 +67,22 @@ class Reading:
         return blobs.to_json(ref, self.nodes).decode(errors="replace")
 
 
-async def fill_page(page: GetTraceResponse, reading: Reading, request: GetTraceRequest, positions: list[int]) -> None:
+async def fill_page(
+    page: GetTraceResponse, reader: TraceReader, request: GetTraceRequest, positions: list[int]
+) -> None:
     size, with_content = 0, not request.without_content
     # A few steps at a time, since their size is unknown until their blobs are read.
     stride = _STEPS_PER_FETCH if with_content else _RECORDS_PER_READ
-    async for found in reading.records(page.run.id, positions):
+    async for found in reader.records(page.run.id, positions):
         shown = [(position, record) for position, record in found.items() if _is_shown(record, request.step_id)]
         for index, (position, record) in enumerate(shown):
             if size >= _PAGE_BYTES:
                 page.next_page_token = str(position)
                 return
             if index % stride == 0:
-                await reading.fetch_steps([one for _, one in shown[index : index + stride]], with_content=with_content)
+                await reader.fetch_steps([one for _, one in shown[index : index + stride]], with_content=with_content)
             if record.HasField("step"):
-                page.steps.append(reading.step(record, with_content=with_content))
+                page.steps.append(reader.step(record, with_content=with_content))
             else:
                 page.decisions.append(record.decision)
             size += record.ByteSize()

@@ -46,7 +46,7 @@ _SENTINEL_DEFAULTS = _DEFAULTS | {"retry": Retry(NoBackoff(), 0), "socket_timeou
 _SENTINEL_POLL_SECONDS = 0.5
 _QUIET_SECONDS = 5
 
-Words = tuple[Any, ...]
+Command = tuple[Any, ...]
 
 
 def is_outage(error: object) -> bool:
@@ -55,7 +55,7 @@ def is_outage(error: object) -> bool:
     )
 
 
-class Link:
+class RedisConnection:
     """To a lone Redis, or to a name that its operator points at the primary."""
 
     is_sharded = False
@@ -63,7 +63,7 @@ class Link:
     def __init__(self, redis: Any, url: RedisUrl) -> None:
         self.redis = redis
         self.url = url
-        self._exchanges: set[asyncio.Timeout] = set()
+        self._round_trips: set[asyncio.Timeout] = set()
 
     def node_of(self, key: str) -> str | None:
         """The name of the key's primary, where there are several."""
@@ -73,12 +73,12 @@ class Link:
         """Each primary's INFO."""
         return [await self.redis.info()]
 
-    async def send(self, commands: Sequence[Words], node: str | None = None) -> list[Any]:
+    async def send(self, commands: Sequence[Command], node: str | None = None) -> list[Any]:
         """Each command's reply or error. Commands for one node go in order, on one connection."""
         pipeline = self.redis.pipeline(transaction=False)
         for words in commands:
             pipeline.execute_command(*words)
-        async with self._exchange():
+        async with self._round_trip():
             results: list[Any] = await pipeline.execute(raise_on_error=False)
         if any(isinstance(result, exceptions.ReadOnlyError) for result in results):
             # The server has been demoted, and a new connection looks the name up again.
@@ -88,10 +88,10 @@ class Link:
     async def subscribe(self, channel: str) -> AsyncGenerator[bytes | None]:
         """A channel's messages, with None at each subscription. It ends if the server falls silent."""
         async with self.redis.pubsub() as subscription:
-            async with self._exchange():
+            async with self._round_trip():
                 await subscription.subscribe(channel)
             while True:
-                async with self._exchange():
+                async with self._round_trip():
                     # A read with its own timeout is not subject to the socket's, which a quiet channel would trip.
                     if (message := await subscription.get_message(timeout=_QUIET_SECONDS)) is None:
                         await subscription.ping()
@@ -104,17 +104,17 @@ class Link:
         """Watch for a new primary, where no reply would tell of one."""
 
     @contextlib.asynccontextmanager
-    async def _exchange(self) -> AsyncIterator[None]:
+    async def _round_trip(self) -> AsyncIterator[None]:
         """Raises TimeoutError if `follow` finds that the server has been replaced."""
         async with asyncio.timeout(None) as scope:
-            self._exchanges.add(scope)
+            self._round_trips.add(scope)
             try:
                 yield
             finally:
-                self._exchanges.discard(scope)
+                self._round_trips.discard(scope)
 
 
-class _SentinelLink(Link):
+class _SentinelConnection(RedisConnection):
     async def follow(self) -> None:
         """A replaced primary may hang, or go on taking writes that will be thrown away. Only the sentinels know."""
         pool = self.redis.connection_pool
@@ -126,8 +126,8 @@ class _SentinelLink(Link):
                 if (primary := await pool.get_master_address()) != known:
                     log.warning("Redis has a new primary", primary="{}:{}".format(*primary))
                     known = primary
-                    while self._exchanges:
-                        self._exchanges.pop().reschedule(0)
+                    while self._round_trips:
+                        self._round_trips.pop().reschedule(0)
 
 
 class _Sentinels(Sentinel):
@@ -143,7 +143,7 @@ class _Sentinels(Sentinel):
             ) from None
 
 
-class _ClusterLink(Link):
+class _ClusterConnection(RedisConnection):
     is_sharded = True
 
     def node_of(self, key: str) -> str | None:
@@ -152,7 +152,7 @@ class _ClusterLink(Link):
     async def infos(self) -> list[dict[str, Any]]:
         return [await self.redis.info(target_nodes=node) for node in self.redis.get_primaries()]
 
-    async def send(self, commands: Sequence[Words], node: str | None = None) -> list[Any]:
+    async def send(self, commands: Sequence[Command], node: str | None = None) -> list[Any]:
         target = node and self.redis.get_node(node_name=node)
         if node and not target:
             raise exceptions.ClusterError(f"{node} has left the cluster")
@@ -167,7 +167,7 @@ class _ClusterLink(Link):
         return results
 
 
-async def open_link(url: RedisUrl, resources: contextlib.AsyncExitStack) -> Link:
+async def open_connection(url: RedisUrl, resources: contextlib.AsyncExitStack) -> RedisConnection:
     """Raises one of FAILURES unless a server answers."""
     options = _DEFAULTS | url.options
     if url.primary_name:
@@ -176,20 +176,20 @@ async def open_link(url: RedisUrl, resources: contextlib.AsyncExitStack) -> Link
         primary = sentinels.master_for(url.primary_name, **options)
         resources.push_async_callback(primary.aclose)
         await primary.ping()
-        return _SentinelLink(primary, url)
+        return _SentinelConnection(primary, url)
     server, info = await _first_to_answer(url, options, resources)
     if "sentinel" in (info.get("redis_mode"), info.get("server_mode")):
         raise ConfigError(f"{url.location} is a sentinel; write redis+sentinel://one,two,three/mymaster")
     if not info.get("cluster_enabled"):
         if len(url.addresses) > 1:
             raise ConfigError(f"{url.location} is not a cluster; name its primary alone, or use redis+sentinel://")
-        return Link(server, url)
+        return RedisConnection(server, url)
     await server.aclose()
     # The seeds are kept, since a name can outlive every address that the cluster had.
     seeds = [ClusterNode(*address) for address in url.addresses]
     cluster = RedisCluster(startup_nodes=seeds, dynamic_startup_nodes=False, **options)
     resources.push_async_callback(cluster.aclose)
-    return _ClusterLink(await cluster.initialize(), url)
+    return _ClusterConnection(await cluster.initialize(), url)
 
 
 async def _first_to_answer(

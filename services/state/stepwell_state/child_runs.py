@@ -6,10 +6,10 @@ from stepwell._wire.ids import partition_of, partition_of_run
 from stepwell.errors import ChildLimitReached, InvalidArgument, RunNotFound
 from stepwell.v1 import run_state_pb2 as pb
 from stepwell_state import records
-from stepwell_state.partitions import RUN_ID, Partitions
+from stepwell_state.partitions import RUN_ID, PartitionRouter
 
 
-async def start_child(partitions: Partitions, request: pb.StartChildRequest) -> pb.StartChildResponse:
+async def start_child(partitions: PartitionRouter, request: pb.StartChildRequest) -> pb.StartChildResponse:
     """No bound on the queue and no breaker refuses a child, since it is part of a run that has been accepted."""
     lease, run = request.lease, request.run
     homes = {partition_of(lease.tenant, session_id) for session_id in (lease.session_id, run.session_id)}
@@ -34,7 +34,7 @@ async def start_child(partitions: Partitions, request: pb.StartChildRequest) -> 
     return pb.StartChildResponse(run=records.to_run(found[0]).run, started=verdict == b"started", stop=found[1])
 
 
-async def share_limits(partitions: Partitions, request: pb.ShareLimitsRequest) -> pb.ShareLimitsResponse:
+async def share_limits(partitions: PartitionRouter, request: pb.ShareLimitsRequest) -> pb.ShareLimitsResponse:
     own = request.share
     share = {
         "number": request.number,

@@ -9,7 +9,7 @@ T = TypeVar("T")
 _MAX_BATCH_BYTES = 4 * 2**20
 
 
-class Gather(Generic[T]):
+class BatchQueue(Generic[T]):
     """A queue whose reader takes all that waits. A lone item goes at once, with no timer."""
 
     def __init__(self) -> None:

@@ -10,13 +10,13 @@ from prometheus_client.registry import Collector
 from stepwell._serving.host import Host
 from stepwell.errors import Unavailable
 
-_PATIENCE = 3.0
+_TIMEOUT_SECONDS = 3.0
 """Well within a scrape's timeout, so that the process's other metrics still arrive."""
 
 Read = Callable[[], Coroutine[Any, Any, Iterable[Metric]]]
 
 
-class _Readings(Collector):
+class _ScrapeCollector(Collector):
     def __init__(self, read: Read) -> None:
         self._read = read
         self._loop = asyncio.get_running_loop()
@@ -29,12 +29,12 @@ class _Readings(Collector):
         """A reading that fails is left out: an autoscaler would act on an old value, or on a zero."""
         reading = asyncio.run_coroutine_threadsafe(self._read(), self._loop)
         try:
-            return reading.result(_PATIENCE)
+            return reading.result(_TIMEOUT_SECONDS)
         except (TimeoutError, Unavailable):
             reading.cancel()
             return ()
 
 
 def read_at_each_scrape(host: Host, read: Read) -> None:
-    REGISTRY.register(readings := _Readings(read))
-    host.resources.callback(REGISTRY.unregister, readings)
+    REGISTRY.register(collector := _ScrapeCollector(read))
+    host.resources.callback(REGISTRY.unregister, collector)

@@ -22,7 +22,7 @@ _CUT = f"\n[The tool ran. Its result is cut here, at {MAX_BYTES // 2**20} MiB.]"
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
+class ToolDefinition:
     name: str
     description: str
     schema: dict[str, Any]
@@ -44,37 +44,43 @@ def check_name(name: str) -> None:
 
 
 def host_tool(
-    offer: Offer, source: str, call: Call, table: ToolSettings | None, credentials: Mapping[str, str] | None = None
+    definition: ToolDefinition,
+    source: str,
+    call: Call,
+    table: ToolSettings | None,
+    credentials: Mapping[str, str] | None = None,
 ) -> HostedTool:
     """`credentials` are the gateway's own, which are hidden in whatever the tool says."""
-    check_name(offer.name)
-    _check_schema(offer)
+    check_name(definition.name)
+    _check_schema(definition)
     table = table or ToolSettings()
-    effect = table.effect or offer.effect
+    effect = table.effect or definition.effect
     if effect == "local":
-        raise ConfigError(f'tool {offer.name!r} runs in the gateway, so its effect cannot be "local"')
+        raise ConfigError(f'tool {definition.name!r} runs in the gateway, so its effect cannot be "local"')
     policy = table.model_dump(include=table.model_fields_set & ToolPolicy.model_fields.keys())
     spec = Tool(
-        name=offer.name,
-        description=table.description or offer.description,
-        input_schema_json=json.dumps(offer.schema),
+        name=definition.name,
+        description=table.description or definition.description,
+        input_schema_json=json.dumps(definition.schema),
         effect=ToolEffect.Value(f"TOOL_EFFECT_{effect.upper()}"),
         source=source,
     )
-    return HostedTool(spec, ToolPolicy(**policy | {"effect": effect}), _tidied(call, credentials or {}))
+    return HostedTool(spec, ToolPolicy(**policy | {"effect": effect}), _sanitised(call, credentials or {}))
 
 
-def _check_schema(offer: Offer) -> None:
-    if offer.schema.get("type") != "object":
-        raise ConfigError(f'tool {offer.name!r}: its schema must have type = "object"')
+def _check_schema(definition: ToolDefinition) -> None:
+    if definition.schema.get("type") != "object":
+        raise ConfigError(f'tool {definition.name!r}: its schema must have type = "object"')
     try:
-        jsonschema_rs.validator_for(offer.schema, retriever=refuse_reference)
+        jsonschema_rs.validator_for(definition.schema, retriever=refuse_reference)
     except (ValueError, jsonschema_rs.ReferencingError) as error:
-        raise ConfigError(f"tool {offer.name!r}: its schema is invalid: {str(error).splitlines()[0]:.300}") from None
+        raise ConfigError(
+            f"tool {definition.name!r}: its schema is invalid: {str(error).splitlines()[0]:.300}"
+        ) from None
 
 
-def _tidied(call: Call, credentials: Mapping[str, str]) -> Call:
-    async def tidied(arguments: dict[str, Any], context: ToolContext) -> str:
+def _sanitised(call: Call, credentials: Mapping[str, str]) -> Call:
+    async def sanitised(arguments: dict[str, Any], context: ToolContext) -> str:
         try:
             result = scrub(await call(arguments, context), credentials)
         except ToolError as error:
@@ -84,4 +90,4 @@ def _tidied(call: Call, credentials: Mapping[str, str]) -> Call:
         # An error here would invite the model to repeat a call that has taken effect.
         return data.decode() if len(data) <= MAX_BYTES else data[: MAX_BYTES - len(_CUT)].decode(errors="ignore") + _CUT
 
-    return tidied
+    return sanitised

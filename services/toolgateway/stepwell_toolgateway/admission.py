@@ -16,7 +16,7 @@ from stepwell.v1 import tool_pb2
 from stepwell_toolgateway.hosted.catalog import Catalog, HostedTool
 from stepwell_toolgateway.journal import Journal
 from stepwell_toolgateway.keys import Key
-from stepwell_toolgateway.limiter import Limiter, Refusal, limits_of
+from stepwell_toolgateway.limiter import Limiter, PermitRefused, limits_of
 from stepwell_toolgateway.outbox import Outbox
 
 
@@ -31,7 +31,7 @@ class _Permit:
     cache_ms: int = 0
 
 
-def denial(policy: ToolPolicy, tenant: str, caller: pb.CallerIdentity) -> str | None:
+def denial_reason(policy: ToolPolicy, tenant: str, caller: pb.CallerIdentity) -> str | None:
     for kind, allowed, given in (
         ("agent", policy.agents, caller.agent),
         ("tenant", policy.tenants, tenant),
@@ -42,7 +42,7 @@ def denial(policy: ToolPolicy, tenant: str, caller: pb.CallerIdentity) -> str | 
     return None
 
 
-class Door:
+class CallAdmission:
     def __init__(self, host: Host, database: Database, journal: Journal, outbox: Outbox, catalog: Catalog) -> None:
         self.journal = journal
         self.outbox = outbox
@@ -56,7 +56,7 @@ class Door:
         tenant, name = request.lease.tenant, request.call.tool
         hosted = (await self.catalog.tools(tenant)).get(name) if request.hosted else None
         policy = hosted.policy if hosted else self._policies.get(name, DEFAULT_POLICY)
-        if reason := denial(policy, tenant, request.caller):
+        if reason := denial_reason(policy, tenant, request.caller):
             return pb.BeginCallResponse(verdict=pb.CALL_VERDICT_DENIED, message=reason)
         if request.supersede or request.HasField("repeated_outcome"):
             return await self.journal.begin(request)
@@ -79,7 +79,7 @@ class Door:
             try:
                 if not await self._limiter.acquire(permit.tag, policy, request.token, request.priority):
                     return pb.BeginCallResponse(verdict=pb.CALL_VERDICT_WAIT, permit=orjson.dumps(permit).decode())
-            except Refusal as refusal:
+            except PermitRefused as refusal:
                 return pb.BeginCallResponse(verdict=pb.CALL_VERDICT_REFUSED, message=str(refusal))
         response = await self.journal.begin(request, approval)
         if response.verdict == pb.CALL_VERDICT_RUN:
@@ -110,7 +110,7 @@ class Door:
         if caches and word == b"forgotten":
             await self._database.command("UNLINK", permit.cache_key)
         if word == b"posted":
-            self._tasks.spawn(self.outbox.hurry(partition_of(request.lease.tenant, request.lease.session_id)))
+            self._tasks.spawn(self.outbox.deliver_now(partition_of(request.lease.tenant, request.lease.session_id)))
 
     async def limits(self, tenant: str | None) -> list[tool_pb2.ToolLimits]:
         """Of the tools that a tenant may call; with none, of all that the config names."""

@@ -13,28 +13,28 @@ from stepwell._config.hosted import ServerSettings
 from stepwell._config.tools import ToolSettings
 from stepwell._tools.interface import ToolContext
 from stepwell.errors import ConfigError
-from stepwell_toolgateway.hosted.offers import HostedTool, Offer, host_tool
+from stepwell_toolgateway.hosted.definitions import HostedTool, ToolDefinition, host_tool
 
 log = structlog.get_logger()
 
 
-class Server(Protocol):
-    async def offers(self) -> list[Offer]: ...
+class ToolServer(Protocol):
+    async def definitions(self) -> list[ToolDefinition]: ...
     async def call(self, tool: str, arguments: dict[str, Any], context: ToolContext) -> str: ...
 
 
 @dataclasses.dataclass
-class Listing:
+class ServerTools:
     owner: str
     """Its table in the config."""
     source: str
     prefix: str
     settings: ServerSettings
-    server: Callable[[], Awaitable[Server]]
+    server: Callable[[], Awaitable[ToolServer]]
     tables: Mapping[str, ToolSettings]
     credentials: dict[str, str]
 
-    offers: list[Offer] | None = None
+    definitions: list[ToolDefinition] | None = None
     tools: dict[str, HostedTool] = dataclasses.field(default_factory=dict)
     failure: str = ""
     """Why the server did not list its tools when it was last asked."""
@@ -45,7 +45,7 @@ class Listing:
         try:
             server = await self.server()
             async with asyncio.timeout(self.settings.start_timeout):
-                offers = await server.offers()
+                definitions = await server.definitions()
         except Exception as error:
             cause = f"no answer in {self.settings.start_timeout:g} s" if isinstance(error, TimeoutError) else error
             if not self.failure:
@@ -55,31 +55,33 @@ class Listing:
         if self.failure:
             log.info("a server lists its tools again", server=self.owner)
         self.failure = ""
-        self.adopt(offers)
+        self.adopt(definitions)
 
-    def adopt(self, offers: list[Offer]) -> None:
-        if offers == self.offers:
+    def adopt(self, definitions: list[ToolDefinition]) -> None:
+        if definitions == self.definitions:
             return
-        wanted, listed = self.settings.tools, {offer.name for offer in offers}
-        self.offers, self.tools = offers, {}
+        wanted, listed = self.settings.tools, {definition.name for definition in definitions}
+        self.definitions, self.tools = definitions, {}
         self.omissions = [f"{self.owner}: it has no tool {name!r}" for name in wanted or () if name not in listed]
-        for offer in offers:
-            if wanted is None or offer.name in wanted:
+        for definition in definitions:
+            if wanted is None or definition.name in wanted:
                 try:
-                    self._add(offer)
+                    self._add(definition)
                 except ConfigError as error:
                     self.omissions.append(f"{self.owner}: {error}")
         for omission in self.omissions:
             log.warning("a tool is left out", error=omission)
 
-    def _add(self, offer: Offer) -> None:
-        name = self.prefix + re.sub(r"[^A-Za-z0-9_-]", "_", offer.name)
+    def _add(self, definition: ToolDefinition) -> None:
+        name = self.prefix + re.sub(r"[^A-Za-z0-9_-]", "_", definition.name)
         if name in self.tools:
             raise ConfigError(f"two of its tools would be named {name!r}")
         table = self.tables.get(name)
-        schema = (table and table.parameters) or offer.schema
-        hosted = Offer(name, offer.description, schema, offer.effect if self.settings.trusted else "write")
-        call = functools.partial(self._call, offer.name)
+        schema = (table and table.parameters) or definition.schema
+        hosted = ToolDefinition(
+            name, definition.description, schema, definition.effect if self.settings.trusted else "write"
+        )
+        call = functools.partial(self._call, definition.name)
         self.tools[name] = host_tool(hosted, self.source, call, table, self.credentials)
 
     async def _call(self, tool: str, arguments: dict[str, Any], context: ToolContext) -> str:
