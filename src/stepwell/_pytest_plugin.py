@@ -15,7 +15,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.fixture(scope="session")
 def stepwell(pytestconfig: pytest.Config) -> Iterator["Deployment"]:
-    """A running Stepwell that serves this project's agents, with empty storage."""
+    """Provide a running Stepwell that serves this project's agents, with empty storage."""
     from stepwell._config.files import find_config
     from stepwell.testing import Deployment
 

@@ -41,7 +41,12 @@ __all__ = [
 
 
 class StepwellError(Exception):
-    """The base of all Stepwell's errors. Raised as itself, it is a fault in Stepwell."""
+    """All Stepwell's errors derive from this one. Raised as itself, it means a fault in Stepwell.
+
+    Attributes:
+        reason: The error's stable name, such as "RUN_NOT_FOUND".
+        code: The gRPC status with which it is sent.
+    """
 
     reason: ClassVar[str] = "INTERNAL"
     code: ClassVar[StatusCode] = StatusCode.INTERNAL
@@ -150,7 +155,7 @@ class WrongRunState(StepwellError):
 
 
 class CallNotOpen(StepwellError):
-    """The tool call's outcome is already known."""
+    """The tool call's outcome is already known, or its approval is already decided."""
 
     reason, code = "CALL_NOT_OPEN", StatusCode.FAILED_PRECONDITION
 

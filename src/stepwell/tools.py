@@ -1,4 +1,4 @@
-"""For writing tools that the gateway hosts, and for giving them to a graph."""
+"""Declares tools for the gateway to host, and gives hosted tools to a graph."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypeVar, overload
@@ -36,7 +36,7 @@ def hosted_tools(
     user: str | None = None,
     secrets: Mapping[str, str] | None = None,
 ) -> list[Any]:
-    """The gateway's tools, or those of them that are named, as LangChain tools.
+    """Return the gateway's tools, or those of them that are named, as LangChain tools.
 
     Inside a run, a call carries that run's identity and secrets. An agent that runs elsewhere calls through `client`,
     which is `Client()` unless given, as `user` and with `secrets`.

@@ -24,10 +24,13 @@ log = structlog.get_logger()
 _STORED = Counter("stepwell_trace_steps_stored", "Records added to traces. A redelivered one counts once.")
 
 PAUSE_SECONDS = 0.15
-"""Between passes. No run waits for the observer, so it lets entries gather and takes many with one call."""
+"""The pause between two passes. No run waits for the observer, so it lets entries gather and takes many with one call.
+"""
 
 
 class Collector:
+    """Reads state's feed, and writes its entries to the traces, the usage ledger and the exporter."""
+
     def __init__(self, database: Database, feed: "FeedServiceAsyncStub", exporter: "Exporter | None" = None) -> None:
         self._exporter = exporter
         self._database = database
@@ -41,7 +44,7 @@ class Collector:
         response = await self._feed.ReadFeed(ReadFeedRequest(reader=self._reader, acknowledged=self._stored))
         self._stored = {}
         entries = list(_parse_batches(response.entries))
-        # First, so that whoever has seen a step in its trace finds it in the ledger too.
+        # The ledger goes first, so that whoever has seen a step in its trace finds it in the ledger too.
         await self._ledger.count(entries)
         await asyncio.gather(*(self._store(*session, new) for session, new in _by_session(entries).items()))
         self._stored = dict(response.cursors)

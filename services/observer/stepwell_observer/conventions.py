@@ -14,6 +14,8 @@ ERROR_TYPE = "error.type"
 
 
 class SpanDescription(NamedTuple):
+    """Holds the name, the kind and the attributes of a span to export."""
+
     name: str
     kind: SpanKind
     attributes: dict[str, Any]
@@ -90,7 +92,10 @@ def _result(text: str) -> str:
 
 
 def _messages(text: str, step: Step | None = None) -> str:
-    """`step` is given with its replies, which must also say why they ended."""
+    """Convert messages to the conventions' JSON.
+
+    `step` is given with its replies, which must also say why they ended.
+    """
     found = orjson.loads(text)
     messages, reasons = [], iter(step.finish_reasons if step else ())
     for one in filter(None, found if isinstance(found, list) else [found]):

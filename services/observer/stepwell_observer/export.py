@@ -36,6 +36,8 @@ _QUEUE, _QUEUE_WITH_CONTENT = 32_768, 2048
 
 
 class _PresetIdGenerator(IdGenerator):
+    """Gives OpenTelemetry's SDK the ids that were set for the next span, in place of random ones."""
+
     trace_id = span_id = 0
 
     def generate_trace_id(self) -> int:
@@ -46,6 +48,8 @@ class _PresetIdGenerator(IdGenerator):
 
 
 class Exporter:
+    """Turns the feed's runs, steps and decisions into spans."""
+
     def __init__(self, database: Database, settings: TraceSettings, tracer: Tracer, ids: _PresetIdGenerator) -> None:
         self._database = database
         self._settings = settings
@@ -61,7 +65,10 @@ class Exporter:
         return cls(database, settings, provider.get_tracer("stepwell"), ids)
 
     async def export(self, entries: Sequence[tuple[FeedEntry, TraceBatch]]) -> None:
-        """The entries must have been stored, since a step's content may be in the blobs of an earlier one."""
+        """Export the spans of some entries.
+
+        The entries must have been stored, since a step's content may be in the blobs of an earlier one.
+        """
         for session, its_entries in itertools.groupby(entries, lambda pair: pair[0].session):
             reader = TraceReader(SessionTraces(self._database, session.tenant, session.session_id))
             for entry, batch in its_entries:
@@ -123,7 +130,10 @@ class Exporter:
 
 @contextlib.contextmanager
 def _skipping_on_error(entry: FeedEntry) -> Iterator[None]:
-    """The feed does not bring an entry again, so one span's failure must not cost the spans behind it."""
+    """Log and skip a span that fails.
+
+    The feed does not bring an entry again, so one span's failure must not cost the spans behind it.
+    """
     try:
         yield
     except Exception as error:
@@ -131,7 +141,7 @@ def _skipping_on_error(entry: FeedEntry) -> Iterator[None]:
 
 
 def _bounded(value: Any) -> Any:
-    """A cut would leave JSON that no receiver can read."""
+    """Replace an oversized attribute with a note. A cut would leave JSON that no receiver can read."""
     if isinstance(value, str) and (size := len(value.encode())) > _ATTRIBUTE_BYTES:
         return f"({size:,} bytes, left out)"
     return value

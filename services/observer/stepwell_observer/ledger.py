@@ -1,6 +1,6 @@
-"""The ledger of usage: a book for each day, and a finer one for each session, which goes when the session does.
+"""The usage ledger: a rollup for each day, and a finer one for each session, which is deleted with the session.
 
-A book is a hash. Each field is a packed list of keys, and its value the packed sums of COUNTERS.
+A rollup is a hash. Each field is a packed list of keys, and its value the packed sums of COUNTERS.
 """
 
 import asyncio
@@ -28,8 +28,10 @@ _ROLLUPS_AT_ONCE = 256
 
 
 class UsageEntry(NamedTuple):
+    """Holds the counters of one combination of keys in a rollup."""
+
     day: int
-    """Since 1970, in UTC."""
+    """The number of days since 1970, in UTC."""
     session: str
     run: str
     user: str
@@ -40,10 +42,13 @@ class UsageEntry(NamedTuple):
 
 
 class Ledger:
+    """Adds steps to the rollups, and reads them back."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     async def count(self, entries: Iterable[tuple[FeedEntry, TraceBatch]]) -> None:
+        """Add the entries' steps to the ledger. An entry that is delivered again is counted once."""
         each = defaultdict(list)
         for entry, batch in entries:
             steps = (record.step for record in batch.records)
@@ -54,12 +59,13 @@ class Ledger:
         await self._database.script_across("count_usage", each, kept_days=_KEPT_DAYS)
 
     async def days(self, tenant: str, first: int, last: int) -> AsyncIterator[UsageEntry]:
+        """Yield every entry of the days from `first` to `last`."""
         rollups = await self._find(tenant, first=first, last=last)
         async for day, keys, counters in self._read(Key.DAY_USAGE, tenant, rollups):
             yield UsageEntry._make((int(day), "", "", *keys, counters))
 
     async def sessions(self, tenant: str, first: int, only: str | None) -> AsyncIterator[UsageEntry]:
-        """Every line of one session, or of those that have taken a step since a day."""
+        """Yield every entry of one session, or of those that have taken a step since the day `first`."""
         if only is None:
             rollups = await self._find(tenant, first=first, last="+inf", sessions=True)
         else:

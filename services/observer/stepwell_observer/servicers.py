@@ -25,6 +25,8 @@ _POLL_SECONDS = 0.025
 
 
 class _OpenedTrace(NamedTuple):
+    """Holds a run, the positions of its stored records, and how many of its records are missing."""
+
     stored: StoredRun
     reader: TraceReader
     positions: list[int]
@@ -32,6 +34,8 @@ class _OpenedTrace(NamedTuple):
 
 
 class TraceServicer:
+    """Serves TraceService and TraceAdminService."""
+
     def __init__(self, database: Database, runs: "RunStateServiceAsyncStub") -> None:
         self._database = database
         self._runs = runs

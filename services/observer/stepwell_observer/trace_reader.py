@@ -1,4 +1,4 @@
-"""Turns stored records back into whole ones."""
+"""Joins stored trace records with their content, and cuts them into pages."""
 
 import functools
 import time
@@ -24,7 +24,7 @@ _STEPS_PER_FETCH = 16
 
 
 class TraceReader:
-    """One reader's pass over a session's records, in which each blob is fetched once."""
+    """Reads a session's records for one request or export, and fetches each blob once."""
 
     def __init__(self, traces: SessionTraces) -> None:
         self.nodes: dict[bytes, bytes] = {}
@@ -35,7 +35,7 @@ class TraceReader:
             yield await self._traces.read_records(run_id, positions[start : start + _RECORDS_PER_READ])
 
     async def fetch(self, wanted: Sequence[tuple[int, bytes]]) -> bool:
-        """Takes shelves and refs. Returns whether all that they lead to is stored."""
+        """Fetch the blobs that some pairs of content bucket and ref lead to, and say whether all of them are stored."""
         whole = True
         for bucket in {bucket for bucket, _ in wanted}:
             refs = [ref for its_bucket, ref in wanted if ref and its_bucket == bucket]

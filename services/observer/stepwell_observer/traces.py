@@ -13,10 +13,10 @@ from stepwell_observer.keys import Key
 
 @dataclass(slots=True)
 class TraceUpdate:
-    """What a stretch of the feed holds for one session."""
+    """Gathers what one read of the feed holds for one session."""
 
     erased: bool = False
-    """What was stored before is to be forgotten first."""
+    """Whether to delete first what was stored for the session before."""
     buckets: dict[int, dict[bytes, bytes]] = field(default_factory=lambda: defaultdict(dict))
     runs: dict[str, dict[int, bytes]] = field(default_factory=dict)
 
@@ -29,6 +29,8 @@ class TraceUpdate:
 
 
 class SessionTraces:
+    """Stores and reads the trace records and the content of one session."""
+
     def __init__(self, database: Database, tenant: str, session_id: str) -> None:
         self._database = database
         self._partition = partition_of(tenant, session_id)
@@ -36,7 +38,7 @@ class SessionTraces:
         self._session = escape(session_id)
 
     async def store(self, update: TraceUpdate) -> int:
-        """Returns how many of the records were new."""
+        """Store an update, and return how many of its records were new."""
         buckets = {str(bucket): nodes for bucket, nodes in update.buckets.items()}
         return int(await self._script("store_records", erased=update.erased, buckets=buckets, runs=update.runs))
 

@@ -22,6 +22,8 @@ _KEYS = {number: name.lower() for number, name in names_of(pb.UsageKey.DESCRIPTO
 
 
 class UsageServicer:
+    """Serves UsageService, by adding up the ledger's entries under the keys that a request names."""
+
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
 

@@ -20,6 +20,8 @@ _PAGE_SIZE = 500
 
 
 class BudgetAccounts:
+    """Reads and changes the budgets that many sessions share, which are stored under their tenant's hash tag."""
+
     def __init__(self, database: Database, limits: BudgetLimits) -> None:
         self._database = database
         self.limits = limits
@@ -52,6 +54,7 @@ class BudgetAccounts:
                 return
 
     async def breaker_refusal(self, tenant: str, user: str, agent: str) -> CostBreakerOpen | None:
+        """Return the error for a new run if its user's or its agent's cost breaker is open."""
         if not self.limits.have_breakers:
             return None
         for budget in await self.read(tenant, _names(user, agent)):
@@ -65,6 +68,8 @@ class BudgetAccounts:
 
 
 class ReservationServicer:
+    """Serves ReservationService, which sets a model call's cost aside and settles it afterwards."""
+
     def __init__(self, accounts: BudgetAccounts) -> None:
         self._accounts = accounts
 

@@ -22,6 +22,8 @@ _LONGEST_NS = 100 * 365 * 86_400 * 10**9
 
 
 class KeyServicer:
+    """Serves KeyService and KeyCheckService."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -52,7 +54,7 @@ class KeyServicer:
             raise KeyNotFound("no key has this id; `stepwell keys` lists them")
         if not stored.key.HasField("revoke_time"):
             stored.key.revoke_time.GetCurrentTime()
-        # Also for a repeat, since the first write may have reached no replica.
+        # A repeat writes too, since the first write may have reached no replica.
         await self._write(stored, "an API key was revoked", caller)
         return pb.RevokeKeyResponse(key=stored.key)
 

@@ -1,4 +1,4 @@
-"""What waits in the whole deployment. State reports it, since those who would take it up may all be down."""
+"""Measures the runs and the trace records that wait. State reports this, since their consumers may all be down."""
 
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily

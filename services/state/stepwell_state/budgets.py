@@ -25,7 +25,10 @@ from stepwell_state.partitions import PartitionRouter, refuse_if_busy
 
 
 class Budgets:
-    """A run's or a session's budget is in its own record, and the others are accounts under the tenant's hash tag."""
+    """Reads and changes a budget of any scope, and queues again the paused runs that then have room.
+
+    A run's or a session's budget is in its own record, and the others are accounts under the tenant's hash tag.
+    """
 
     def __init__(self, partitions: PartitionRouter, accounts: BudgetAccounts) -> None:
         self._partitions = partitions
@@ -40,7 +43,8 @@ class Budgets:
     async def change(self, tenant: str, scope: Scope, id: str, **change: Any) -> pb.Budget:
         if scope not in SHARED:
             return await self._access_run_or_session(tenant, scope, id, **change)
-        # Before, so that no limit is ever stored that schedulers do not ask about; after, so that they ask again.
+        # The revision rises before the change, so that no limit is ever stored that schedulers do not ask about. It
+        # rises again after the change, so that they ask again.
         await self._bump_revision(tenant)
         account = await self._accounts.script("change_account", tenant, account=account_name(scope, id), **change)
         await self.wake(await self._bump_revision(tenant, scope=scope, id=id))
@@ -83,6 +87,8 @@ class Budgets:
 
 
 class BudgetServicer:
+    """Serves BudgetService."""
+
     def __init__(self, budgets: Budgets, accounts: BudgetAccounts) -> None:
         self._budgets = budgets
         self._accounts = accounts

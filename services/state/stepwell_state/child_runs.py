@@ -10,7 +10,10 @@ from stepwell_state.partitions import RUN_ID, PartitionRouter
 
 
 async def start_child(partitions: PartitionRouter, request: pb.StartChildRequest) -> pb.StartChildResponse:
-    """No bound on the queue and no breaker refuses a child, since it is part of a run that has been accepted."""
+    """Store a child run, or find it.
+
+    No queue limit and no breaker refuses a child, since it is part of a run that has been accepted.
+    """
     lease, run = request.lease, request.run
     homes = {partition_of(lease.tenant, session_id) for session_id in (lease.session_id, run.session_id)}
     if not RUN_ID.fullmatch(run.id) or homes != {partition_of_run(run.id)} or run.session_id == lease.session_id:
@@ -35,6 +38,7 @@ async def start_child(partitions: PartitionRouter, request: pb.StartChildRequest
 
 
 async def share_limits(partitions: PartitionRouter, request: pb.ShareLimitsRequest) -> pb.ShareLimitsResponse:
+    """Record what a run takes of its root's limits, and return what the other runs under that root take."""
     own = request.share
     share = {
         "number": request.number,

@@ -26,10 +26,12 @@ from stepwell_state.partitions import PartitionRouter, milliseconds
 _LOST = Counter("stepwell_leases_lost", "Leases that a scheduler asked to renew after another had taken over.")
 
 _SWEEP_COUNT = 100
-"""Of timers and of tickets, in one partition at one sweep."""
+"""The most timers, and the most tickets, that one sweep handles in one partition."""
 
 
 class ClusterServicer:
+    """Serves ClusterService: schedulers' heartbeats, their sweeps for work, and their streams of hints."""
+
     def __init__(self, partitions: PartitionRouter, hints: HintRelay, budgets: Budgets, settings: Settings) -> None:
         self._database = partitions.database
         self._hints = hints

@@ -1,4 +1,4 @@
-"""A commit, as its script takes it. This is the hot path: a run makes one at each superstep."""
+"""Converts a commit to its script's arguments. This is the hot path: a run makes one at each superstep."""
 
 from typing import Any
 
@@ -15,7 +15,10 @@ _RELEASED_STATES = set(run_pb2.RunState.values()) - {run_pb2.RUN_STATE_UNSPECIFI
 
 
 def commit_arguments(request: CommitRequest) -> dict[str, Any]:
-    """Takes the request's checkpoints apart. All is checked here, since Redis cannot undo half a script."""
+    """Return the script's arguments, and empty the ids of the request's checkpoints on the way.
+
+    Everything is checked here, since Redis cannot undo half a script.
+    """
     if request.number < 1:
         raise InvalidArgument("a lease's commits are numbered from 1")
     args: dict[str, Any] = {

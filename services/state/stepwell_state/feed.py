@@ -15,11 +15,13 @@ from stepwell_state import records
 _LEASE_MS = 5000
 _PARTITION_BYTES = 128 * 2**10
 _RESPONSE_BYTES = 8 * 2**20
-# A reader that waits looks again now and then. To wake it would cost every commit a message.
+# A reader that waits polls the feed. To wake it would cost every commit a message.
 _POLLS, _POLL_SECONDS = 5, 0.2
 
 
 class FeedServicer:
+    """Serves FeedService, which leases each partition's trace records to one observer at a time."""
+
     def __init__(self, database: Database, closing: asyncio.Event) -> None:
         self._database = database
         self._closing = closing

@@ -12,6 +12,8 @@ _MAX_BACKLOG = 100_000
 
 
 class _Mailbox:
+    """Merges the hints that one subscriber has yet to take, and closes if it falls too far behind."""
+
     def __init__(self, holder: str) -> None:
         self.holder = holder.encode()
         self.open = True
@@ -39,7 +41,10 @@ class _Mailbox:
 
 
 class HintRelay:
-    """A stream ends whenever it may have missed a hint. Its subscriber then starts another, and reads all again."""
+    """Relays hints from Redis's channel to schedulers' streams.
+
+    A stream ends whenever it may have missed a hint. Its subscriber then starts another, and reads all again.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -77,7 +82,7 @@ class HintRelay:
 
 
 def _decode(message: bytes) -> tuple[bytes | None, SubscribeResponse]:
-    """A hint, and the holder that it is for, unless it is for all."""
+    """Return a hint, and the holder that it is for, unless it is for all."""
     match records.unpack(message):
         case [b"ticket", *ticket]:
             return None, SubscribeResponse(tickets=[records.to_ticket(ticket)])

@@ -7,6 +7,8 @@ from stepwell._redis.database import escape
 
 
 class Key(StrEnum):
+    """Gives the format of each key, after its prefix."""
+
     SESSION = "session:%s:%s"
     """By tenant and session: its record. `lua/lib/records.lua` describes the fields."""
 
@@ -14,7 +16,7 @@ class Key(StrEnum):
     """By tenant and session: a list of its runs that are not final, in the order of their turns."""
 
     DELAYED = "delayed:%s:%s"
-    """By tenant and session: the set of its runs that have yet to join the line."""
+    """By tenant and session: the set of its runs that have yet to join its queue."""
 
     SESSION_RUNS = "history:%s:%s"
     """By tenant and session: all its runs, scored by when they were accepted."""
@@ -65,7 +67,8 @@ class Key(StrEnum):
     """By tenant, a facet (agent, user, tool or reason) and the first 20 digits of its value's SHA-1: as RUNS."""
 
     READY = "ready"
-    """The admission queue: "tenant run" for each queued run that is first in its line, scored by its ticket."""
+    """The admission queue: "tenant run" for each queued run that is first in its session's queue, scored by its ticket.
+    """
 
     TIMERS = "timers"
     """Each "kind tenant id" that a sweep must act on, scored by when, in milliseconds."""
@@ -92,7 +95,7 @@ class Key(StrEnum):
     """A stream of the trace records that the observer has yet to acknowledge."""
 
     FEED_READER = "feed-reader"
-    """The reader to which the feed is lent, until this expires."""
+    """The reader that holds the lease on the feed, until this expires."""
 
     MEMBERS = "members"
     """Tagged "ring": a hash from a scheduler's name to its last announcement."""
@@ -126,17 +129,17 @@ class Key(StrEnum):
 
 
 def runs_with(escaped_tenant: str, facet: str, value: str) -> str:
-    """As `lua/lib/records.lua` spells it."""
+    """Return the key of an index of runs, as `lua/lib/records.lua` builds it."""
     return Key.RUNS_WITH % (escaped_tenant, facet, hashlib.sha1(value.encode()).hexdigest()[:20])
 
 
 def sessions_of(escaped_tenant: str, user: str) -> str:
-    """As `lua/lib/sessions.lua` spells it."""
+    """Return the key of a user's sessions, as `lua/lib/sessions.lua` builds it."""
     return Key.USER_SESSIONS % (escaped_tenant, hashlib.sha1(user.encode()).hexdigest())
 
 
 def sessions_with(escaped_tenant: str, name: str, value_json: str) -> str:
-    """As `lua/lib/sessions.lua` spells it."""
+    """Return the key of the sessions that have an attribute, as `lua/lib/sessions.lua` builds it."""
     return Key.SESSIONS_WITH % (escaped_tenant, hashlib.sha1(f"{name}\0{value_json}".encode()).hexdigest()[:20])
 
 

@@ -25,6 +25,8 @@ def account_name(scope: Scope, id: str) -> str:
 
 
 class BudgetLimits:
+    """Holds the config's limits, and combines them with what the scripts reply into Budget messages."""
+
     def __init__(self, settings: BudgetsSettings) -> None:
         scopes = (pb.BUDGET_SCOPE_RUN, pb.BUDGET_SCOPE_SESSION, *SHARED)
         self._limits = {scope: _encode_limit(getattr(settings, scope_name(scope))) for scope in scopes}
@@ -33,7 +35,7 @@ class BudgetLimits:
         self._shared = any(limit.keys() & {b"tokens", b"nanos", b"breaker"} for limit in self.configured.values())
 
     def budget(self, scope: Scope, id: str, view: dict[bytes, Any]) -> pb.Budget:
-        """The view is an account's, or the record of a run or a session."""
+        """Build a budget from a view, which is an account's, or the record of a run or a session."""
         limit = self._limits[scope] | view.get(b"override", {})
         spent, reserved = view.get(b"spent", (0, 0)), view.get(b"reserved", (0, 0))
         spent = [own + below for own, below in zip(spent[:2], view.get(b"delegated", (0, 0)), strict=True)]
@@ -61,6 +63,10 @@ class BudgetLimits:
         return self.budget(Scope(int(scope)), id, view)
 
     def terms(self, view: dict[bytes, Any], lease: Lease) -> BudgetTerms:
+        """Return the run's and the session's budgets that a lease's holder must keep.
+
+        A child gets those of its root.
+        """
         payer, run_id, session_id = view, lease.run_id, lease.session_id
         if b"payer" in view:
             payer = view[b"payer"]

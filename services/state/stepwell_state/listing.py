@@ -17,13 +17,17 @@ from stepwell_state import records
 from stepwell_state.keys import Key, runs_with, sessions_of, sessions_with
 
 _FIRST_READ_COUNT = 8
-"""Ids are spread evenly, so a few from each partition usually make the page."""
+"""How many entries are first read from each partition. Ids are spread evenly, so a few from each partition usually make
+the page.
+"""
 _SCANNED_AT_ONCE, _MAX_DEPTH = 12_800, 2000
 """How many runs one script tests against a search's other filters: in all, and in one partition."""
 _STATES = [state for state in run_pb2.RunState.values() if state]
 
 
 class _Entry(NamedTuple):
+    """Represents a member of one partition's index, which sorts by its time of creation."""
+
     created_us: int
     partition: int
     id: bytes
@@ -106,7 +110,7 @@ async def _page(
 
 
 def _highest(token: str, partition: int) -> str:
-    """The bound on a partition's scores. Two partitions can have entries of the same microsecond."""
+    """Return the bound on a partition's scores. Two partitions can have entries of the same microsecond."""
     if not token:
         return "+inf"
     if not (match := re.fullmatch(r"([0-9]{1,18})-([0-9]{1,3})", token)):

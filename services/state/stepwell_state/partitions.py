@@ -1,4 +1,4 @@
-"""Leads a request to the partition that holds its session or its run."""
+"""Routes a request to the partition that holds its session or its run."""
 
 import re
 from collections.abc import Awaitable
@@ -18,18 +18,22 @@ RUN_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _REPLICATED = {"accept_run", "start_child", "requeue_run", "stop_run", "claim_run", "open_session", "commit"}
 _REPLICATED |= {"begin_deletion", "erase_session"}
 _CHECKED_FOR_LOSS = {"accept_run", "open_session", "create_session", "write_attributes", "list_checkpoints"}
-"""These would take a session that Redis has lost for a new or an empty one."""
+"""These scripts would take a session that Redis has lost for a new or an empty one, so they check for that first."""
 
 
 class PartitionRouter:
-    """Runs scripts with `tenant`, and `session` or `run`, among their arguments. One that is None is nil in Lua."""
+    """Runs a script in the partition of a session or a run, and turns its common refusals into errors.
+
+    The script gets `tenant`, and `session` or `run`, among its arguments. One that is None is nil in Lua.
+    """
 
     def __init__(self, database: Database, retention: RetentionSettings) -> None:
         self.database = database
         self.retention_args = {"events_ms": milliseconds(retention.events), "feed_entries": retention.feed_entries}
-        """What any script that can end a run or add to the feed must be told."""
+        """The arguments that any script needs if it can end a run or add to the feed."""
 
     async def on_session(self, script: str, ref: SessionRef | Lease, /, **args: Any) -> Any:
+        """Run a script for a session. Raises DataLost if Redis has lost part of it, or may have."""
         tenant, session_id = ref.tenant, check_id("session_id", ref.session_id, required=True)
         partition = partition_of(tenant, session_id)
         names = {"tenant": escape(tenant), "session": escape(session_id), "checks_parts": script in _CHECKED_FOR_LOSS}
@@ -44,7 +48,7 @@ class PartitionRouter:
         return reply
 
     async def on_run(self, script: str, ref: RunRef, /, **args: Any) -> Any:
-        """Raises RunNotFound where the script replies nil."""
+        """Run a script for a run. Raises RunNotFound where the script replies nil."""
         reply = RUN_ID.fullmatch(ref.run_id) and await self._run(
             script,
             partition_of_run(ref.run_id),
@@ -58,7 +62,7 @@ class PartitionRouter:
         return reply
 
     async def on_lease(self, script: str, lease: Lease, /, **args: Any) -> Any:
-        """Raises LeaseLost where the script replies nil."""
+        """Run a script for the holder of a lease. Raises LeaseLost where the script replies nil."""
         reply = await self.on_session(script, lease, epoch=lease.epoch, run=escape(lease.run_id), **args)
         if reply is None:
             raise LeaseLost(f"epoch {lease.epoch} can no longer write to session {lease.session_id!r}")
@@ -81,5 +85,5 @@ def refuse_if_busy(session_id: str, reply: list[Any]) -> None:
 
 
 def no_session(id: str) -> SessionNotFound:
-    """Another user's session is refused in the same words as a missing one."""
+    """Return the error for a missing session. Another user's session is refused in the same words as a missing one."""
     return SessionNotFound(f"no session {id[:256]!r}")

@@ -14,7 +14,7 @@ from stepwell_state.partitions import PartitionRouter
 
 _PAGE = 500
 _TRIES = 3
-"""A holder that keeps committing keeps its garbage until the next pruning."""
+"""How many times the marking is tried. A holder that keeps committing keeps its garbage until the next pruning."""
 
 
 async def drop_checkpoints(partitions: PartitionRouter, request: DropCheckpointsRequest) -> None:

@@ -11,6 +11,8 @@ from stepwell._wire.ids import PARTITIONS
 
 @dataclass
 class _Estimate:
+    """Holds what this replica knows of the length of one tenant's queue."""
+
     counted: int
     admitted: int = 0
     """Admissions that the count may have missed."""
@@ -19,7 +21,9 @@ class _Estimate:
 
 
 class QueueLimiter:
-    """Adds this replica's admissions to its last count, and counts again before it refuses.
+    """Limits a tenant's queued runs, by adding this replica's admissions to its last count.
+
+    It counts again before it refuses.
 
     One replica never passes the limit. Each further one can pass it by a sixteenth, which is how many runs it admits
     before it counts again.

@@ -36,6 +36,8 @@ _STOPS = (pb.STOP_KIND_PAUSE, pb.STOP_KIND_CANCEL, pb.STOP_KIND_TIMEOUT)
 
 
 class RunStateServicer:
+    """Serves RunStateService, with one script for each transition of a run."""
+
     def __init__(self, partitions: PartitionRouter, queue_limiter: QueueLimiter, accounts: BudgetAccounts) -> None:
         self._partitions = partitions
         self._queue_limiter = queue_limiter

@@ -16,6 +16,8 @@ _RUNS_ERASED_AT_ONCE = 200
 
 
 class CheckpointServicer:
+    """Serves CheckpointService: sessions, their checkpoints and attributes, and their deletion."""
+
     def __init__(self, partitions: PartitionRouter) -> None:
         self._partitions = partitions
 

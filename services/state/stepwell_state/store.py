@@ -1,6 +1,6 @@
 """The long-term store: each tenant's items, kept in the order of their paths.
 
-A namespace is spelled as its labels, each ended by a NUL, and an item's path is its namespace, one more NUL, and its
+A namespace is encoded as its labels, each ended by a NUL, and an item's path is its namespace, one more NUL, and its
 key. Paths then sort as tuples do, and all that lies below a namespace is one range of them.
 """
 
@@ -21,6 +21,8 @@ _END = b"\xff"
 
 
 class StoreServicer:
+    """Serves StoreService, which backs LangGraph's long-term store."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 

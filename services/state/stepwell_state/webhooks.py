@@ -15,11 +15,13 @@ from stepwell_state import listing, records
 from stepwell_state.partitions import RUN_ID
 
 _KEPT_MS = 7 * 86_400_000
-"""How long one that was given up stays listed."""
+"""How long a webhook stays listed after Stepwell has given up on it."""
 _ID = re.compile(rf"{RUN_ID.pattern}(_[0-9]{{1,15}}){{2}}")
 
 
 class WebhookServicer:
+    """Serves WebhookService to admins, and OutboxService to the schedulers that deliver webhooks."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 

@@ -1,4 +1,4 @@
-"""What every tool call passes on its way in and out: authorise, approve, cache, permit, journal."""
+"""The checks that every tool call passes on its way in and out: authorisation, approval, cache, permit and journal."""
 
 import asyncio
 import dataclasses
@@ -22,7 +22,10 @@ from stepwell_toolgateway.outbox import Outbox
 
 @dataclasses.dataclass(slots=True)
 class _Permit:
-    """Travels with its call, so that any replica can end it."""
+    """Records what a call holds in its tool's limiter and cache.
+
+    It travels with its call, so that any replica can end it.
+    """
 
     token: str
     tag: str = ""
@@ -32,6 +35,7 @@ class _Permit:
 
 
 def denial_reason(policy: ToolPolicy, tenant: str, caller: pb.CallerIdentity) -> str | None:
+    """Return why a tool's policy forbids this caller, or None if it does not."""
     for kind, allowed, given in (
         ("agent", policy.agents, caller.agent),
         ("tenant", policy.tenants, tenant),
@@ -43,6 +47,8 @@ def denial_reason(policy: ToolPolicy, tenant: str, caller: pb.CallerIdentity) ->
 
 
 class CallAdmission:
+    """Decides whether a tool call may start, and records how it ended."""
+
     def __init__(self, host: Host, database: Database, journal: Journal, outbox: Outbox, catalog: Catalog) -> None:
         self.journal = journal
         self.outbox = outbox
@@ -53,6 +59,7 @@ class CallAdmission:
         self._limiter = Limiter(database, host.tasks, host.settings.scheduler.ageing)
 
     async def begin(self, request: pb.BeginCallRequest) -> pb.BeginCallResponse:
+        """Return the verdict on a call. If it is RUN, the call has its permit, and its intent is in the journal."""
         tenant, name = request.lease.tenant, request.call.tool
         hosted = (await self.catalog.tools(tenant)).get(name) if request.hosted else None
         policy = hosted.policy if hosted else self._policies.get(name, DEFAULT_POLICY)
@@ -64,7 +71,7 @@ class CallAdmission:
         approval = _approval(policy, request) if asks else None
         if not (policy.needs_permit or policy.cache):
             return await self.journal.begin(request, approval)
-        # The intent is recorded last, or a crash in the waiting line would leave an unknown outcome.
+        # The intent is recorded last, or a crash in the wait queue would leave an unknown outcome.
         if (seen := await self.journal.begin(request, approval, peek=True)).verdict not in _MAY_RUN:
             return seen
         permit = _Permit(request.token)
@@ -89,10 +96,12 @@ class CallAdmission:
         return response
 
     async def renew(self, text: str) -> None:
+        """Extend the permit of a call that is still running."""
         if (permit := _Permit(**orjson.loads(text))).tag:
             await self._limiter.renew(permit.tag, permit.token)
 
     async def finish(self, request: pb.FinishCallRequest) -> None:
+        """Release a call's permit, cache its result if the policy says so, and record its outcome."""
         has_ended = request.state != tool_pb2.TOOL_CALL_STATE_RUNNING
         permit = _Permit(**orjson.loads(request.permit)) if request.permit and has_ended else _Permit("")
         finished = request.state == tool_pb2.TOOL_CALL_STATE_FINISHED
@@ -113,7 +122,7 @@ class CallAdmission:
             self._tasks.spawn(self.outbox.deliver_now(partition_of(request.lease.tenant, request.lease.session_id)))
 
     async def limits(self, tenant: str | None) -> list[tool_pb2.ToolLimits]:
-        """Of the tools that a tenant may call; with none, of all that the config names."""
+        """Return the limiters of the tools that a tenant may call or, with no tenant, of all that the config names."""
         hosted = await self.catalog.tools(tenant or "")
         policies = {**self._policies, **{name: tool.policy for name, tool in hosted.items()}}
         return await asyncio.gather(
@@ -125,7 +134,10 @@ class CallAdmission:
         )
 
     def _cache_key(self, request: pb.BeginCallRequest) -> str:
-        """A result can depend on who asks, and a graph's tool answers a model and a node in different forms."""
+        """Return the key of a call's cached result.
+
+        A result can depend on who asks, and a graph's tool answers a model and a node in different forms.
+        """
         form = "hosted" if request.hosted else f"{request.caller.agent}/{bool(request.origin.model_call_id)}"
         form += request.cache_scope.hex()
         key = digest(request.lease.tenant, request.caller.user_id, form, request.call.tool, request.call.arguments_json)
@@ -136,7 +148,7 @@ _MAY_RUN = (pb.CALL_VERDICT_UNSPECIFIED, pb.CALL_VERDICT_RUN)
 
 
 def _limiter_tag(tenant: str | None, name: str, hosted: HostedTool | None) -> str:
-    """A tool of the config stands for one dependency, whoever calls it."""
+    """Return the hash tag of a tool's limiter. A tool of the config stands for one dependency, whoever calls it."""
     return f"tool-{digest(tenant if hosted and hosted.registered else None, name).hex()[:16]}"
 
 

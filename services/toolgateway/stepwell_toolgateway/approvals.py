@@ -26,20 +26,22 @@ if TYPE_CHECKING:
 
 EXPIRY_SECONDS = 1.0
 _INDEX_ENTRY = re.compile("[0-9]{17}:[0-9a-f-]{36}:.{1,256}")
-"""When a call asked, its run, and its id."""
+"""Matches an entry of the index of pending approvals: when a call asked, its run, and its id."""
 _MAX_COMMENT_BYTES = 16 * 2**10
 _ALIVE = (run_pb2.RUN_STATE_QUEUED, run_pb2.RUN_STATE_RUNNING, run_pb2.RUN_STATE_PAUSED)
 _EVERYWHERE = dict.fromkeys(range(PARTITIONS), 0)
 
 
 class Approvals:
+    """Keeps the tool calls that await approval, and has a run woken once its calls are decided."""
+
     def __init__(self, database: Database, outbox: Outbox, runs: "RunStateServiceAsyncStub") -> None:
         self._database = database
         self._outbox = outbox
         self._runs = runs
 
     async def pending(self, tenant: str, user: str, request: pb.ListApprovalsRequest) -> pb.ListApprovalsResponse:
-        """One user's, or with none the whole tenant's."""
+        """Return a page of one user's pending approvals or, with no user, of the whole tenant's."""
         size, after = page_size(request.page_size), request.page_token
         if after and not _INDEX_ENTRY.fullmatch(after):
             raise bad_page_token(after)
@@ -110,7 +112,7 @@ class Approvals:
         return call if call.state == pb.TOOL_CALL_STATE_AWAITING_APPROVAL else None
 
     async def _void_if_ended(self, run: RunRef, call_id: str, **args: object) -> tuple[bool, pb.ToolCall, str]:
-        """A void call asks again if its run is retried."""
+        """Read a call, and void its approval if its run has ended. A void call asks again if its run is retried."""
         found = _, call, _ = await self._script(run, call_id, **args)
         if call.state != pb.TOOL_CALL_STATE_AWAITING_APPROVAL or not call.approval.agent or await self._is_alive(run):
             return found

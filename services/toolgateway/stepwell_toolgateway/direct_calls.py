@@ -1,4 +1,4 @@
-"""A call from an agent that runs elsewhere. It is journalled as a run of its own, with one call."""
+"""Handles a call from an agent that runs elsewhere. It is journalled as a run of its own, with one call."""
 
 import asyncio
 import json
@@ -54,7 +54,10 @@ async def call_directly(
 
 
 async def is_direct_call_by(admission: CallAdmission, run: RunRef, user: str) -> bool:
-    """State knows nothing of such a run, but its first call's id is made from its user."""
+    """Say whether a run is a direct call by this user.
+
+    State knows nothing of such a run, but its first call's id is made from its user.
+    """
     return any(call.id == _call_id(run, user, 0) for call in await admission.journal.calls_of(run))
 
 
@@ -63,6 +66,8 @@ def _call_id(run: RunRef, user: str, depth: int) -> str:
 
 
 class _DirectCall:
+    """Takes one CallTool request through admission, execution, retries and fallbacks."""
+
     def __init__(
         self, admission: CallAdmission, executor: HostedToolExecutor, request: CallToolRequest, caller: Principal
     ) -> None:
@@ -108,7 +113,7 @@ class _DirectCall:
         return CallToolResponse(call=await self._recorded(id), text=outcome[0], is_error=outcome[1])
 
     async def _try(self, tool: HostedTool, asked: ToolCall, failures_seen: int) -> tuple[str, bool] | ToolError:
-        """The text and whether it is an error, or a failure for the policy to deal with."""
+        """Make one try. Return the text and whether it is an error, or else a failure for the policy to deal with."""
         begin = self._begin(tool, asked, failures_seen)
         try:
             while (response := await self._admission.begin(begin)).verdict == pb.CALL_VERDICT_WAIT:  # noqa: ASYNC110

@@ -30,13 +30,15 @@ _T = TypeVar("_T")
 
 
 class HostedToolExecutor:
+    """Runs hosted tools under their timeouts, each try at most once, and reports their outcomes."""
+
     def __init__(self, admission: CallAdmission, tasks: Tasks) -> None:
         self._admission = admission
         self._tasks = tasks
         self._running: set[asyncio.Task[pb.CallOutcome]] = set()
 
     async def execute(self, request: pb.ExecuteCallRequest) -> pb.CallOutcome:
-        """The call goes on if its caller dies, so that its outcome is known all the same."""
+        """Run a call that has begun. It goes on if its caller dies, so that its outcome is known all the same."""
         task = self._tasks.spawn(self._execute(request))
         self._running.add(task)
         task.add_done_callback(self._running.discard)
@@ -83,7 +85,10 @@ class HostedToolExecutor:
     async def _end_late(
         self, tool: HostedTool, request: pb.ExecuteCallRequest, call: asyncio.Task[str | ToolError]
     ) -> None:
-        """A thread cannot be cancelled. It keeps its permit, and its result settles an unknown outcome."""
+        """Report the end of a call that has timed out.
+
+        A thread cannot be cancelled. It keeps its permit, and its result settles an unknown outcome.
+        """
         await asyncio.wait([call])
         if call.cancelled():
             await self._report(request, pb.FinishCallRequest(state=tool_pb2.TOOL_CALL_STATE_UNKNOWN))

@@ -39,13 +39,18 @@ _SUPERSEDED = pb.CallOutcome(
 
 
 class Journal:
+    """Records each tool call before it runs and after it ends, so that a run that recovers does not repeat it."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     async def begin(
         self, request: pb.BeginCallRequest, approval: tool_pb2.Approval | None = None, *, peek: bool = False
     ) -> pb.BeginCallResponse:
-        """`approval` is what to ask for, unless the call has it. A peek at a call that would run gives no verdict."""
+        """Record the intent to run a call, or say why it must not run.
+
+        `approval` is what to ask for, unless the call has it. A peek at a call that would run gives no verdict.
+        """
         lease = request.lease
         entry = pb.JournalEntry(call=request.call, origin=request.origin)
         entry.call.run_id = lease.run_id
@@ -87,7 +92,7 @@ class Journal:
         return response
 
     async def take(self, begun: pb.BeginCallRequest, taker: str) -> bool:
-        """Whether this execution is the one that may run the try."""
+        """Claim a try for one execution, and say whether this is the one that may run it."""
         word: bytes = await self._in_session(
             "take_call",
             begun.lease,
@@ -100,7 +105,10 @@ class Journal:
         return word == b"yours"
 
     async def finish(self, request: pb.FinishCallRequest, cached: tuple[str, int] | None = None) -> bytes:
-        """`cached` is the key under which the result answers other calls, and for how long. Gives the script's word."""
+        """Record how a try ended, and return the script's reply.
+
+        `cached` is the key under which the result answers other calls, and for how long it does.
+        """
         ended = request.state in (tool_pb2.TOOL_CALL_STATE_FINISHED, tool_pb2.TOOL_CALL_STATE_FAILED)
         outcome = pb.CallOutcome(root=request.outcome.root, result=b"") if request.outcome.root else request.outcome
         word: bytes = await self._in_session(
@@ -126,6 +134,7 @@ class Journal:
         outcome: pb.CallOutcome | None,
         started_ms: int | None,
     ) -> ToolCall:
+        """Record a person's verdict on an unknown or held call."""
         stored = outcome.SerializeToString() if outcome else None
         digest = hashlib.blake2b(stored or b"", digest_size=16).digest()
         word, *row = await self._in_run(
@@ -168,7 +177,10 @@ class Journal:
         return str(text, "utf-8")
 
     async def expire(self, lease: Lease, seconds: int) -> None:
-        """For a call from outside a run, whose journal no session's deletion will remove."""
+        """Let a journal expire.
+
+        This is for a call from outside a run, whose journal no session's deletion will remove.
+        """
         await self._in_session("expire_journal", lease, run=escape(lease.run_id), seconds=seconds)
 
     async def forget(self, lease: Lease) -> None:
@@ -206,7 +218,7 @@ class Journal:
 
 
 def _milliseconds_left(approval: tool_pb2.Approval) -> int:
-    """Redis counts them on its own clock. 0 is for ever."""
+    """Return the time until an approval expires, which Redis counts on its own clock. 0 is for ever."""
     if not approval.HasField("expire_time"):
         return 0
     return max(1, approval.expire_time.ToMilliseconds() - round(1000 * time.time()))

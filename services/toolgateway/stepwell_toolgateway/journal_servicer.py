@@ -25,6 +25,8 @@ _REPORTED = (
 
 
 class JournalServicer:
+    """Serves JournalService."""
+
     def __init__(self, admission: CallAdmission, executor: HostedToolExecutor) -> None:
         self._admission = admission
         self._journal = admission.journal

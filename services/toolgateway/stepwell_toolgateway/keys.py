@@ -8,6 +8,8 @@ LISTINGS_TAG = "listings"
 
 
 class Key(StrEnum):
+    """Gives the format of each key, after its prefix."""
+
     FENCE = "fence:%s:%s"
     """By tenant and session: the highest epoch seen. It expires only once the session's journal is forgotten."""
 

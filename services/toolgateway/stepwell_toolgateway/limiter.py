@@ -22,12 +22,12 @@ _POLL_SECONDS = 0.02
 
 
 class PermitRefused(Exception):
-    """Its text is for the model."""
+    """Reports that a tool's breaker is open, or that its wait queue is full. Its text is for the model."""
 
 
 @dataclass(slots=True)
 class _WaitQueue:
-    """The calls that wait on this replica for one tool."""
+    """Holds the calls that wait on this replica for one tool."""
 
     policy: ToolPolicy
     waiting: dict[str, asyncio.Future[None]] = field(default_factory=dict)
@@ -36,7 +36,10 @@ class _WaitQueue:
 
 
 class Limiter:
-    """The line is in Redis. A replica asks for all its waiting calls at once, so they cost one script a tick."""
+    """Grants permits to start a tool, from a wait queue in Redis.
+
+    A replica asks for all its waiting calls at once, so they cost one script a tick.
+    """
 
     def __init__(self, database: Database, tasks: Tasks, ageing: float) -> None:
         self._database = database
@@ -45,7 +48,10 @@ class Limiter:
         self._queues: dict[str, _WaitQueue] = {}
 
     async def acquire(self, tag: str, policy: ToolPolicy, token: str, priority: int) -> bool:
-        """False means that the call keeps its place if it asks again at once. Raises Refusal."""
+        """Wait a moment for a permit, and say whether it was granted. Raises PermitRefused.
+
+        After False, the call keeps its place if it asks again at once.
+        """
         if tag not in self._queues:
             self._queues[tag] = _WaitQueue(policy)
             self._tasks.spawn(self._serve(tag))
@@ -117,7 +123,7 @@ class Limiter:
 
 
 def limits_of(policy: ToolPolicy) -> dict[str, Any]:
-    """What a permit's release must know of its policy."""
+    """Return what a permit's release must know of its policy."""
     breaker = policy.breaker
     return {
         "period": policy.rate and 1000 * policy.rate.seconds,

@@ -1,4 +1,7 @@
-"""The limiters of the config's tools, which all replicas share. Tools that tenants register are without number."""
+"""Reports the limiters of the config's tools, which all replicas share.
+
+Registered tools are left out, since there is no bound on their number.
+"""
 
 from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily

@@ -24,6 +24,8 @@ _QUICK_RETRIES = 6
 
 
 class Outbox:
+    """Passes the messages that scripts have posted to their handlers, at least once."""
+
     def __init__(self, database: Database, tasks: Tasks, handlers: Mapping[str, Handler]) -> None:
         self._database = database
         self._tasks = tasks

@@ -25,6 +25,8 @@ _OPEN = (tool_pb2.TOOL_CALL_STATE_AWAITING_APPROVAL, tool_pb2.TOOL_CALL_STATE_UN
 
 
 class ToolServicer:
+    """Serves ToolService."""
+
     def __init__(
         self,
         admission: CallAdmission,
@@ -127,13 +129,19 @@ class ToolServicer:
         return run
 
     async def _shows_calls(self, run: RunRef, caller: Principal) -> bool:
-        """An agent's calls are part of its trace, since a node or a sub-agent makes some outside the conversation."""
+        """Say whether the caller may see all of a run's calls.
+
+        An agent's calls are part of its trace, since a node or a sub-agent makes some outside the conversation.
+        """
         return caller.grants(self._end_users).read_traces or await is_direct_call_by(self._admission, run, caller.user)
 
     async def _in_run_or_descendant(
         self, run: RunRef, act: Callable[[RunRef], Awaitable[tool_pb2.ToolCall]]
     ) -> tool_pb2.ToolCall:
-        """A parent shows its children's open calls, so its id will do for them."""
+        """Act on a call of this run, or else of a run below it.
+
+        A parent shows its children's open calls, so its id will do for them.
+        """
         try:
             return await act(run)
         except CallNotFound:

@@ -11,17 +11,22 @@ from stepwell_toolgateway.journal import Journal
 if TYPE_CHECKING:
     from stepwell.v1.run_state_pb2_grpc import RunStateServiceAsyncStub
 
-# Short, since a person's call waits for the first try, and the outbox tries again.
+# This is short, since a person's call waits for the first try, and the outbox tries again.
 _TIMEOUT_SECONDS = 1.0
 
 
 class RunWaker:
+    """Handles the outbox's "wake" messages, by queueing a paused run again once it has no open call."""
+
     def __init__(self, journal: Journal, runs: "RunStateServiceAsyncStub") -> None:
         self._journal = journal
         self._runs = runs
 
     async def wake(self, tenant: str, run_id: str) -> bool:
-        """Returns False while it is too early to tell whether the run needs waking."""
+        """Queue a run again if it only waited for its calls.
+
+        Returns False while it is too early to tell whether the run needs waking.
+        """
         ref = RunRef(tenant=tenant, run_id=run_id)
         with contextlib.suppress(RunNotFound):
             run = (await self._runs.ReadRun(ReadRunRequest(run=ref), timeout=_TIMEOUT_SECONDS)).run.run

@@ -30,6 +30,8 @@ _MAX_TRUSTED = 20_000
 
 
 class Access:
+    """Authenticates a service's callers, and applies each RPC's rule to them."""
+
     def __init__(self, settings: AuthSettings, end_users: EndUserSettings, ask_state: AskState, tasks: Tasks) -> None:
         self.required = settings.secret is not None
         """Whether a caller needs a credential."""
@@ -46,7 +48,10 @@ class Access:
             self._tokens = JwtVerifier(settings.jwt, tasks)
 
     async def identify(self, bearer: str) -> Principal:
-        """Whose API key or JWT this is. Raises Unauthenticated, or Unavailable if that cannot be told now."""
+        """Return the principal of an API key or a JWT.
+
+        Raises Unauthenticated, or Unavailable if that cannot be told now.
+        """
         if not self.required:
             return SERVICE
         with contextlib.suppress(KeyError):
@@ -57,6 +62,7 @@ class Access:
         return caller
 
     async def identify_call(self, metadata: Iterable[tuple[str, Any]]) -> Principal:
+        """Return the principal of a gRPC call, which a service may be relaying for a client."""
         headers = dict(metadata)
         bearer = bearer_in(headers.get("authorization", ""))
         if CALLER_HEADER not in headers:
@@ -68,7 +74,7 @@ class Access:
         return Principal(tenant, user, Role(role), relayed=True, claims_json=claims, from_graph=from_graph)
 
     async def admit(self, name: str, rule: Rule, request: Any, caller: Principal) -> None:
-        """May narrow the request to what is the caller's."""
+        """Check a call against its rule and its tenant's rate. This may narrow the request to what is the caller's."""
         if not caller.has(rule.role):
             if rule.role is Role.SERVICE:
                 raise PermissionDenied(f"{name} is for Stepwell's own services")
@@ -123,6 +129,6 @@ class Access:
 
 
 def bearer_in(authorization: str) -> str:
-    """The credential in the value of an `authorization` header, or "" if it holds none."""
+    """Return the credential in the value of an `authorization` header, or "" if it holds none."""
     scheme, _, credential = authorization.strip().partition(" ")
     return credential.strip() if scheme.lower() == "bearer" else ""

@@ -18,6 +18,8 @@ Metadata = tuple[tuple[str, str | bytes], ...]
 
 
 class Dialer:
+    """Opens gRPC channels to other services, with this service's TLS files and secret."""
+
     def __init__(self, keepalive: float = KEEPALIVE_SECONDS, secret: str = "", tls: Tls | None = None) -> None:
         self._options = channel_options(keepalive)
         self._metadata: Metadata = (("authorization", f"Bearer {secret}"),) if secret else ()
@@ -28,14 +30,17 @@ class Dialer:
         return cls(settings.keepalive, next(iter(settings.auth.secrets), ""), tls_of(settings))
 
     def channel(self, address: str, *, certified_as: str = "") -> grpc.aio.Channel:
-        """`certified_as` is the address to look for in the certificate, where a replica is called by its own."""
+        """Open an async channel.
+
+        `certified_as` is the address to look for in the certificate, where a replica is called by its own.
+        """
         return cast(grpc.aio.Channel, self._open(grpc.aio, address, certified_as))
 
     def blocking_channel(self, address: str) -> grpc.Channel:
         return cast(grpc.Channel, self._open(grpc, address, ""))
 
     def metadata_for(self, caller: Principal) -> Metadata:
-        """Has a public RPC treated as the caller's own."""
+        """Return the metadata with which a relayed public RPC is treated as the caller's own."""
         claims = [(CLAIMS_HEADER, caller.claims_json.encode())] if caller.claims_json else []
         who = orjson.dumps([caller.tenant, caller.user, caller.role, caller.from_graph])
         return *self._metadata, (CALLER_HEADER, who), *claims

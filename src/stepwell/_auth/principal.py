@@ -8,7 +8,7 @@ from stepwell._wire.ids import DEFAULT_TENANT
 
 
 class Role(StrEnum):
-    """Each may do what those before it may."""
+    """Says what a principal may do. Each role may also do what those before it may."""
 
     CALLER = "caller"
     APPROVER = "approver"
@@ -22,8 +22,11 @@ _RANKS = {role: rank for rank, role in enumerate(Role)}
 
 @dataclass(frozen=True, slots=True)
 class Principal:
-    """A public handler takes the tenant from here alone. An internal request names its own, since a service acts
-    for every tenant."""
+    """Identifies who makes a call.
+
+    A public handler takes the tenant from here alone. An internal request names its own, since a service acts for every
+    tenant.
+    """
 
     tenant: str
     user: str
@@ -42,21 +45,24 @@ class Principal:
 
     @property
     def end_user(self) -> str:
-        """The only user whose things this caller may reach. Empty if it reaches the whole tenant's."""
+        """This is the only user whose things this caller may reach. Empty if it reaches the whole tenant's."""
         return self.user if self.role is Role.CALLER else ""
 
     @property
     def restricted(self) -> bool:
-        """Whether it gets only the conversation. A graph that acts for an end user is confined, but not restricted."""
+        """Say whether it gets only the conversation.
+
+        A graph that acts for an end user is confined, but not restricted.
+        """
         return bool(self.end_user) and not self.from_graph
 
     def grants(self, settings: EndUserSettings) -> EndUserSettings:
-        """Gives what it may do beyond the conversation."""
+        """Return what this caller may do beyond the conversation."""
         return settings if self.restricted else UNRESTRICTED
 
     @property
     def tool_role(self) -> Role:
-        """What a tool's `roles` are matched against."""
+        """This is the role that a tool's `roles` are matched against."""
         return Role.ADMIN if self.has(Role.ADMIN) else self.role
 
 

@@ -8,13 +8,14 @@ from stepwell.errors import RateLimited
 
 
 class TenantRateLimiter:
-    """A token bucket for each tenant, kept as the time at which it will be full again."""
+    """Limits each tenant's calls with a token bucket, which is kept as the time at which it will be full again."""
 
     def __init__(self, settings: AuthSettings) -> None:
         self._settings = settings
         self._full_at: dict[str, float] = {}
 
     def count(self, tenant: str) -> None:
+        """Count one call, or raise RateLimited."""
         if not (rate := self._settings.tenant_rates.get(tenant, self._settings.rate)):
             return
         now, each = time.monotonic(), rate.seconds / rate.starts

@@ -24,7 +24,7 @@ Guard = Callable[[Any, Principal, AskState], Awaitable[None]]
 
 @dataclass(frozen=True)
 class GatedAction:
-    """Something that an end user may ask for only if a setting of `[end_users]` opens it."""
+    """Describes something that an end user may ask for only if a setting of `[end_users]` allows it."""
 
     grant: Grant
     action: str
@@ -33,18 +33,20 @@ class GatedAction:
 
 @dataclass(frozen=True)
 class Rule:
+    """Says who may call an RPC, and what is checked before and after it."""
+
     role: Role
     guards: tuple[Guard, ...] = ()
-    """Run on an end user's request. Each refuses it or narrows it."""
+    """These run on an end user's request. Each refuses it or narrows it."""
     waits: bool = False
     """The answer can come long after the call, so the credential is checked again, as before a stream's messages."""
     counted: bool = True
-    """Against the tenant's rate."""
+    """Whether the call counts against the tenant's rate."""
     gated: tuple[GatedAction, ...] = ()
 
 
 async def check_run(run_id: str, caller: Principal, ask: Callable[[ReadRunRequest], Awaitable[Any]]) -> None:
-    """Another user's run is refused in the words that a missing one is."""
+    """Check that a run is the caller's. Another user's run is refused in the words that a missing one is."""
     ref = RunRef(tenant=caller.tenant, run_id=parse_run_id(run_id))
     if (await ask(ReadRunRequest(run=ref))).run.run.user_id != caller.user:
         raise RunNotFound(f"no run {ref.run_id!r}")

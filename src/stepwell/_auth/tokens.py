@@ -33,6 +33,8 @@ _ROLES = (Role.ADMIN, Role.APPROVER)
 
 
 class JwtVerifier:
+    """Verifies JWTs, and keeps a fresh copy of their issuer's public keys."""
+
     def __init__(self, settings: JwtSettings, tasks: Tasks) -> None:
         self._algorithms = _PUBLIC_KEY_ALGORITHMS * bool(settings.jwks_url) + _SECRET_ALGORITHMS * bool(settings.secret)
         if not self._algorithms:
@@ -46,7 +48,7 @@ class JwtVerifier:
         self._fetching: asyncio.Task[None] | None = None
 
     async def verify(self, token: str) -> tuple[Principal, float]:
-        """Whose it is, and when it expires."""
+        """Return the token's principal, and the time at which it expires."""
         try:
             if len(token) > _MAX_TOKEN_LENGTH:
                 raise jwt.InvalidTokenError(f"it is longer than {_MAX_TOKEN_LENGTH} characters")
@@ -69,7 +71,10 @@ class JwtVerifier:
             raise Unauthenticated(f"the token was refused: {error!s:.200}") from None
 
     async def _key(self, id: str | None, algorithm: str) -> Any:
-        """No published key is ever used as a secret. Only a token whose key is unknown waits for the issuer."""
+        """Return the key that verifies a token.
+
+        No published key is ever used as a secret. Only a token whose key is unknown waits for the issuer.
+        """
         if algorithm in _SECRET_ALGORITHMS:
             return self._settings.secret and self._settings.secret.get_secret_value()
         key, now = self._find(id, algorithm), time.monotonic()
@@ -120,7 +125,7 @@ def _signing_keys(published: list[dict[str, Any]]) -> list[tuple[dict[str, Any],
 
 
 def _claim(claims: Any, name: str) -> Any:
-    """A claim of this very name, such as a URL, or else one down a dotted path."""
+    """Return the claim of this very name, such as a URL, or else the one down a dotted path."""
     if not isinstance(claims, dict):
         return None
     head, _, rest = name.partition(".")

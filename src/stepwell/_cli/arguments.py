@@ -1,4 +1,4 @@
-"""What several commands take, and how its text becomes a value."""
+"""The arguments and options that several commands share, and the parsing of their text."""
 
 import contextlib
 import os
@@ -43,6 +43,8 @@ class UsageError(typer.BadParameter):
 
 
 class ListsByDefault(TyperGroup):
+    """Makes a group of commands run `list` when no command is named."""
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         names_no_command = not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names)
         return super().parse_args(ctx, ["list", *args] if names_no_command else args)
@@ -55,7 +57,7 @@ def read_input(text: str | None, input: str | None) -> Any:
 
 
 def read_json(name: str, given: str) -> Any:
-    """The value of JSON that is given in place, in a file as `@FILE`, or on standard input as `-`."""
+    """Read the value of JSON that is given in place, in a file as `@FILE`, or on standard input as `-`."""
     if given == "-":
         return user_json.parse(name, _read_text(name, sys.stdin.fileno()))
     if given.startswith("@"):
@@ -75,8 +77,10 @@ def read_object(name: str, given: str) -> dict[str, Any]:
 
 
 def read_secrets(names: list[str] | None) -> dict[str, str]:
-    """From the environment, since every user of the machine can read a command line. No error repeats what was given,
-    which may be the secret itself."""
+    """Read secrets from the environment, since every user of the machine can read a command line.
+
+    No error repeats what was given, which may be the secret itself.
+    """
     for place, name in enumerate(names or (), 1):
         if not os.environ.get(name):
             raise InvalidArgument(
@@ -108,7 +112,7 @@ def read_duration(name: str, given: str | None) -> float | None:
 
 
 def read_time(name: str, given: str | None) -> datetime | None:
-    """An ISO date or time, local unless it says otherwise; or how long ago."""
+    """Read an ISO date or time, which is local unless it says otherwise, or a duration that says how long ago."""
     if given is None:
         return None
     with contextlib.suppress(ValueError, OverflowError):
@@ -122,7 +126,7 @@ def read_time(name: str, given: str | None) -> datetime | None:
 
 
 def read_day(name: str, given: str | None) -> date | None:
-    """An ISO date, or the day in UTC of any time that `read_time` takes."""
+    """Read an ISO date, or the day in UTC of any time that `read_time` takes."""
     with contextlib.suppress(ValueError):
         return date.fromisoformat((given or "").strip())
     return time.date() if (time := read_time(name, given)) else None

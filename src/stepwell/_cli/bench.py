@@ -44,6 +44,8 @@ def bench(
 
 @dataclass
 class _LoadTest:
+    """Submits a number of runs at a fixed concurrency, and gathers their results."""
+
     agent: str
     input: Any
     runs: int

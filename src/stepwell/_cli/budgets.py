@@ -75,14 +75,17 @@ def reset_breaker(
 
 
 def _owner(scope: str, id: str | None) -> str:
-    """A forgotten id must not be taken for that of the anonymous user, or for all users."""
+    """Return the budget's id. A forgotten id must not be taken for that of the anonymous user, or for all users."""
     if id is None and scope.upper() == BudgetScope.USER:
         raise UsageError('name the user, or give "" for the runs that have none')
     return id or ""
 
 
 def _check_agent(client: Client, scope: str, name: str) -> None:
-    """Under a misspelt name, a change would seem to work, and leave the real agent as it was."""
+    """Refuse an agent that no scheduler serves.
+
+    Under a misspelt name, a change would seem to work, and leave the real agent as it was.
+    """
     if scope.upper() != BudgetScope.AGENT or not name:
         return
     if name not in (served := {agent for member in client.ring().members for agent in member.agents}):

@@ -1,4 +1,4 @@
-"""Runs and messages, put into words."""
+"""Formats runs and messages as text."""
 
 from typing import Any
 
@@ -35,7 +35,7 @@ def role_of(message: dict[str, Any]) -> str:
 
 
 def text_of(message: dict[str, Any]) -> str:
-    """Content is a string, or a list of strings and blocks, of which only some are text."""
+    """Return a message's text. Content is a string, or a list of strings and blocks, of which only some are text."""
     content = message["content"]
     blocks = content if isinstance(content, list) else [content]
     texts = (
@@ -45,7 +45,7 @@ def text_of(message: dict[str, Any]) -> str:
 
 
 def last_reply(output: Any) -> str:
-    """The text of the message that ends a graph's output, unless that is the user's own."""
+    """Return the text of the message that ends a graph's output, unless that is the user's own."""
     match output:
         case {"messages": [*_, last]} if is_message(last) and role_of(last) not in ("human", "user"):
             return text_of(last)

@@ -1,4 +1,4 @@
-"""Following a run until it stops, and saying how it stopped and how to go on."""
+"""Follows a run until it stops, then says how it stopped and how to go on."""
 
 import logging
 from typing import NoReturn
@@ -22,6 +22,8 @@ _USUAL_NEXT_STEP = "`stepwell runs show {id}` has the details, and `stepwell run
 
 
 class _TranscriptLogHandler(logging.Handler):
+    """Shows the client's log records, such as a reconnection, as remarks in the transcript."""
+
     def __init__(self, transcript: Transcript) -> None:
         super().__init__()
         self._transcript = transcript
@@ -94,7 +96,10 @@ def _explain_wait(run: Run) -> None:
 
 
 def _show_answer(run: Run, transcript: Transcript) -> None:
-    """The graph's answer need not be a model's, and a model's tokens can have expired."""
+    """Print the run's answer, unless the transcript has shown it.
+
+    The graph's answer need not be a model's, and a model's tokens can have expired.
+    """
     if reply := last_reply(run.output):
         if not transcript.has_shown(reply):
             show(reply)

@@ -1,4 +1,4 @@
-"""Printing, such that a model's or a user's text cannot drive the terminal.
+"""Prints text such that a model or a user cannot drive the terminal with it.
 
 Results go to standard output, and everything else to standard error.
 """
@@ -39,7 +39,7 @@ def note(text: str) -> None:
 
 
 def command(*words: str) -> str:
-    """A command line that reaches the same Stepwell when it is pasted into a shell."""
+    """Return a command line that reaches the same Stepwell when it is pasted into a shell."""
     address = os.environ.get("STEPWELL_ADDRESS")
     return (f"STEPWELL_ADDRESS={shlex.quote(address)} " if address else "") + shlex.join(["stepwell", *words])
 
@@ -62,7 +62,7 @@ def show_json(value: Any) -> None:
 
 
 def show_table(rows: Iterable[Sequence[object]]) -> None:
-    """Nothing is cut or wrapped, so that an id can be copied, and each row is one line."""
+    """Print aligned columns. Nothing is cut or wrapped, so that an id can be copied, and each row is one line."""
     table = [[_cell(value) for value in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
     for row in table:

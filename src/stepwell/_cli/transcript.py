@@ -1,4 +1,4 @@
-"""A run's events, as text that a person can follow."""
+"""Prints a run's events as text that a person can follow."""
 
 from stepwell import Event, EventKind
 from stepwell._cli.formatting import as_text

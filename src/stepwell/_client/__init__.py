@@ -1,1 +1,1 @@
-"""The SDK. Each operation is written once, as a coroutine over a `Connection`; `blocking` makes the sync twins."""
+"""The SDK. Each operation is written once, as a coroutine over a `Connection`; `blocking` derives the sync client."""

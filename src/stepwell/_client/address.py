@@ -1,4 +1,4 @@
-"""Where and how a client connects when it is not told."""
+"""Finds the address, the TLS files and the API key of a client that was not given them."""
 
 import json
 import os
@@ -29,7 +29,10 @@ def find_tls(given: Tls | None, address: str) -> Tls | None:
 
 
 def find_api_key(given: str | None) -> str:
-    """An empty key that was given stays empty, or a user's missing token would become the process's own key."""
+    """Return the given key, or else STEPWELL_API_KEY.
+
+    An empty key that was given stays empty, or a user's missing token would become the process's own key.
+    """
     key = (os.environ.get("STEPWELL_API_KEY", "") if given is None else given).removeprefix("\ufeff").strip()
     if not (key.isascii() and key.isprintable()):
         raise InvalidArgument("api_key has a line break or a character outside ASCII; copy it again")

@@ -1,4 +1,4 @@
-"""The sync client: the async one's coroutines, over a transport that blocks.
+"""The sync client, which runs the async client's coroutines over a transport that blocks.
 
 Such a coroutine never suspends, so one `send` runs it to its end on the caller's thread. There is no event loop to
 clash with one that is running, and no helper thread between Ctrl-C and the call.
@@ -21,11 +21,14 @@ P = ParamSpec("P")
 
 
 class _SyncWrapper(Generic[A]):
+    """Holds the async object whose methods a sync class exposes."""
+
     def __init__(self, inner: A) -> None:
         self._inner = inner
 
 
 def _finish(awaitable: Awaitable[T]) -> T:
+    """Run a coroutine that never suspends, and return its result."""
     try:
         next(awaitable.__await__())
     except StopIteration as end:
@@ -66,13 +69,17 @@ def _iterate(
 
 
 class RunHandle(_SyncWrapper[AsyncRunHandle]):
-    """A run's id, and what can be done with it."""
+    """Reads, follows and steers one run. Get one from `Client.submit` or `Client.run`.
+
+    It holds only the run's id, so it is cheap to make, and dropping it leaves the run alone.
+    """
 
     def __repr__(self) -> str:
         return repr(self._inner)
 
     @property
     def id(self) -> str:
+        """The run's id."""
         return self._inner.id
 
     @property
@@ -102,13 +109,18 @@ def _session_handle(inner: AsyncSessionHandle) -> "SessionHandle":
 
 
 class SessionHandle(_SyncWrapper[AsyncSessionHandle]):
-    __doc__ = AsyncSessionHandle.__doc__
+    """Reads, edits and deletes one session. Get one from `Client.session`.
+
+    An edit, rollback or fork makes the graph forget the writes after its checkpoint, which `state(checkpoint)` lists as
+    `later_writes`. It raises WritesNotAcknowledged until their ids are in `acknowledge`.
+    """
 
     def __repr__(self) -> str:
         return repr(self._inner)
 
     @property
     def id(self) -> str:
+        """The session's id."""
         return self._inner.id
 
     get = _call(AsyncSessionHandle.get)
@@ -124,11 +136,16 @@ class SessionHandle(_SyncWrapper[AsyncSessionHandle]):
 
 
 class _BlockingAsyncClient(AsyncClient):
+    """Runs the async client over a blocking transport, so that none of its coroutines suspends."""
+
     _transport = BlockingTransport
 
 
 class Client(_SyncWrapper[AsyncClient]):
-    """A connection to Stepwell, which threads may share.
+    """Connects to Stepwell, to submit runs and to manage sessions, tools, budgets and keys. Threads may share one.
+
+    Use it in a `with` block, or call `close`. While Stepwell is unreachable, a call that is safe to repeat is repeated
+    for up to a minute. Failures are raised as the classes of `stepwell.errors`.
 
     With no address, it takes STEPWELL_ADDRESS, then that of a `stepwell dev` in this folder, then 127.0.0.1:50051.
     `api_key` is an API key or a JWT, and defaults to STEPWELL_API_KEY. TLS is on with `tls`, with an address that
@@ -146,11 +163,11 @@ class Client(_SyncWrapper[AsyncClient]):
         self.close()
 
     def run(self, id: str) -> RunHandle:
-        """A handle on a run. This makes no call."""
+        """Return a handle on the run with this id. This makes no call, so it does not check that the run exists."""
         return RunHandle(self._inner.run(id))
 
     def session(self, id: str) -> SessionHandle:
-        """A handle on a session. This makes no call."""
+        """Return a handle on the session with this id. This makes no call, and creates nothing."""
         return SessionHandle(self._inner.session(id))
 
     close = _call(AsyncClient.close)

@@ -12,6 +12,8 @@ from stepwell.v1 import budget_pb2, usage_pb2
 
 
 class BudgetMethods:
+    """Gives the client its methods for budgets and usage."""
+
     _connection: Connection
 
     async def usage(
@@ -24,10 +26,10 @@ class BudgetMethods:
         agent: str | None = None,
         session: str | None = None,
     ) -> AsyncGenerator[UsageRow, None]:
-        """What steps have consumed, from one day to another in UTC, both included.
+        """Yield the totals of calls, tokens and dollars, from the day `since` to the day `until` in UTC, both included.
 
         There is a row for each combination of the keys in `by`: "day", "tenant", "user", "agent", "session", "run",
-        "model" and "tool". With none, there is one row.
+        "model" and "tool". With none, there is one row. `user`, `agent` and `session` narrow what is counted.
         """
         keys = [to_enum("by", usage_pb2.UsageKey, key) for key in ([by] if isinstance(by, str) else by)]
         request = usage_pb2.ListUsageRequest(
@@ -38,12 +40,12 @@ class BudgetMethods:
                 yield decode(UsageRow, row)
 
     async def budget(self, scope: str, id: str = "") -> Budget:
-        """The budget of a "run", a "session", a "user", an "agent" or the "tenant", which needs no id."""
+        """Return the budget of a "run", a "session", a "user", an "agent" or the "tenant", which needs no id."""
         request = budget_pb2.GetBudgetRequest(scope=to_enum("the scope", budget_pb2.BudgetScope, scope), id=id)
         return decode(Budget, (await self._connection.call(request, budget_pb2.GetBudgetResponse)).budget)
 
     async def budgets(self) -> AsyncGenerator[Budget, None]:
-        """The budgets of the tenant, its agents and its users that have been used or set."""
+        """Yield the budgets of the tenant, its agents and its users that have been used or set."""
         async for page in self._connection.pages(budget_pb2.ListBudgetsRequest(), budget_pb2.ListBudgetsResponse):
             for budget in page.budgets:
                 yield decode(Budget, budget)

@@ -26,7 +26,9 @@ from stepwell.v1 import run_pb2, scheduler_pb2, session_pb2
 
 
 class AsyncClient(BudgetMethods, KeyMethods, ToolMethods, WebhookMethods):
-    """A connection to Stepwell, for one event loop.
+    """Connects to Stepwell from async code, with the same methods as `Client`. It belongs to one event loop.
+
+    Use it in an `async with` block, or await `close`.
 
     With no address, it takes STEPWELL_ADDRESS, then that of a `stepwell dev` in this folder, then 127.0.0.1:50051.
     `api_key` is an API key or a JWT, and defaults to STEPWELL_API_KEY. TLS is on with `tls`, with an address that
@@ -46,7 +48,7 @@ class AsyncClient(BudgetMethods, KeyMethods, ToolMethods, WebhookMethods):
         await self.close()
 
     async def close(self) -> None:
-        """Drop the connection. Runs go on."""
+        """Close the connection. Runs that were submitted go on."""
         await self._connection.close()
 
     async def submit(
@@ -67,7 +69,7 @@ class AsyncClient(BudgetMethods, KeyMethods, ToolMethods, WebhookMethods):
         webhook: str | None = None,
         stream: bool = False,
     ) -> AsyncRunHandle:
-        """Store a run, and return at once.
+        """Queue a run of an agent, and return its handle at once. Use the handle's `wait` or `events` for the result.
 
         Args:
             agent: The agent's name.
@@ -107,7 +109,7 @@ class AsyncClient(BudgetMethods, KeyMethods, ToolMethods, WebhookMethods):
         return AsyncRunHandle(self._connection, run.id, run.session_id)
 
     def run(self, id: str) -> AsyncRunHandle:
-        """A handle on a run. This makes no call."""
+        """Return a handle on the run with this id. This makes no call, so it does not check that the run exists."""
         return AsyncRunHandle(self._connection, id)
 
     async def runs(
@@ -122,7 +124,18 @@ class AsyncClient(BudgetMethods, KeyMethods, ToolMethods, WebhookMethods):
         since: datetime | None = None,
         until: datetime | None = None,
     ) -> AsyncGenerator[Run, None]:
-        """The runs that match every filter given, newest first and without their output. A naive time is local."""
+        """Yield the runs that match every filter given, newest first and without their output.
+
+        Args:
+            session: Only the runs of this session.
+            state: The name of a `RunState`, in any case, such as "paused".
+            reason: The name of a `RunReason`, such as "approval".
+            user: Only this user's runs.
+            agent: Only this agent's runs.
+            tool: Only the runs that have called this tool.
+            since: Only the runs accepted at or after this time. A naive time is local.
+            until: Only the runs accepted before this time.
+        """
         request = scheduler_pb2.ListRunsRequest(
             session_id=session or "",
             user_id=user or "",
@@ -139,17 +152,17 @@ class AsyncClient(BudgetMethods, KeyMethods, ToolMethods, WebhookMethods):
                 yield decode(Run, run)
 
     def session(self, id: str) -> AsyncSessionHandle:
-        """A handle on a session. This makes no call."""
+        """Return a handle on the session with this id. This makes no call, and creates nothing."""
         return AsyncSessionHandle(self._connection, id)
 
     async def sessions(self, *, user: str | None = None) -> AsyncGenerator[Session, None]:
-        """The sessions, newest first; or only those that a user owns."""
+        """Yield the tenant's sessions, newest first. With `user`, yield only those that the user owns."""
         request = session_pb2.ListSessionsRequest(user_id=user or "")
         async for page in self._connection.pages(request, session_pb2.ListSessionsResponse):
             for session in page.sessions:
                 yield decode(Session, session)
 
     async def ring(self, session: str | None = None) -> Ring:
-        """The live schedulers and what each owns; with a session, also which of them owns it."""
+        """Return the live schedulers and the partitions that each owns. With `session`, also say which one owns it."""
         request = scheduler_pb2.GetRingRequest(session_id=session or "")
         return decode(Ring, await self._connection.call(request, scheduler_pb2.GetRingResponse))

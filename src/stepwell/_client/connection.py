@@ -34,6 +34,8 @@ log = logging.getLogger("stepwell.client")
 
 
 class Connection:
+    """Sends a client's calls to a scheduler, translates their errors, and repeats them through an outage."""
+
     def __init__(self, transport: type[Transport], address: str, api_key: str, tls: Tls | None) -> None:
         self.address = address
         self.reached = False
@@ -61,6 +63,7 @@ class Connection:
             raise Unavailable(f"{error}; the call may have taken effect, so look before you repeat it") from None
 
     async def attempt(self, request: Message, reply: type[Reply], deadline: float, **options: Any) -> Reply:
+        """Send a call once, and return its reply."""
         timeout = None if deadline == math.inf else deadline - time.monotonic()
         with self._translating():
             data = await self._transport.call(
@@ -87,7 +90,7 @@ class Connection:
         return pages(call, request)
 
     async def repeat(self, attempt: Callable[[], Awaitable[T]], deadline: float = math.inf) -> T:
-        """Attempt something until Stepwell is available, or patience or the caller's time runs out."""
+        """Repeat an attempt until Stepwell is available, or RECONNECT_SECONDS or the caller's deadline has passed."""
         lost_at, pauses = None, backoffs(first=0.05, longest=0.5)
         while True:
             try:

@@ -1,4 +1,4 @@
-"""Replies to results, by the names and types of the results' fields."""
+"""Converts protobuf replies to the SDK's result classes, by the names and types of their fields."""
 
 import dataclasses
 import functools

@@ -1,4 +1,4 @@
-"""Callers' values to the fields of requests. What the server would refuse for its size is never sent."""
+"""Converts callers' values to the fields of requests. What the server would refuse for its size is never sent."""
 
 import json
 from collections.abc import Mapping
@@ -40,7 +40,10 @@ def to_duration(field: str, seconds: float | None) -> Duration | None:
 
 
 def to_enum(field: str, enum: Any, word: str | None) -> Any:
-    """The number of a value that is written without its prefix, in any case. None is the unspecified one."""
+    """Return the number of an enum value that is written without its prefix, in any case.
+
+    None is the unspecified one.
+    """
     if word is None:
         return 0
     if word.lower() not in (numbers := numbers_of(enum.DESCRIPTOR)):
@@ -49,7 +52,7 @@ def to_enum(field: str, enum: Any, word: str | None) -> Any:
 
 
 def to_secrets(secrets: Mapping[str, str] | None) -> dict[str, str]:
-    """Protobuf's own error for a wrong value would quote it."""
+    """Check that each secret is text. Protobuf's own error for a wrong value would quote it."""
     for name, value in (secrets or {}).items():
         if not isinstance(name, str) or not isinstance(value, str) or value.encode(errors="replace").decode() != value:
             raise InvalidArgument(f"the secret {name!r:.80} must have text as its name and as its value")

@@ -11,6 +11,8 @@ from stepwell.v1 import key_pb2
 
 
 class KeyMethods:
+    """Gives the client its methods for API keys."""
+
     _connection: Connection
 
     async def create_key(
@@ -41,13 +43,13 @@ class KeyMethods:
 
     # Not `keys`, with which Python and linters would take the client for a mapping.
     async def api_keys(self, *, tenant: str | None = None) -> AsyncGenerator[ApiKey, None]:
-        """The tenant's keys, oldest first. An operator gets those of all tenants, unless it names one."""
+        """Yield the tenant's keys, oldest first. An operator gets those of all tenants, unless it names one."""
         request = key_pb2.ListKeysRequest(tenant=tenant or "")
         async for page in self._connection.pages(request, key_pb2.ListKeysResponse):
             for key in page.keys:
                 yield decode(ApiKey, key)
 
     async def revoke_key(self, id: str) -> ApiKey:
-        """End a key, everywhere within 5 seconds."""
+        """Revoke the key with this id, and return its record. Every service refuses it within 5 seconds."""
         reply = await self._connection.call(key_pb2.RevokeKeyRequest(key_id=id), key_pb2.RevokeKeyResponse)
         return decode(ApiKey, reply.key)

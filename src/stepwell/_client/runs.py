@@ -25,7 +25,10 @@ _PAUSE_SECONDS = 0.05
 
 
 class AsyncRunHandle:
-    """A run's id, and what can be done with it."""
+    """Reads, follows and steers one run from async code. Get one from `AsyncClient.submit` or `AsyncClient.run`.
+
+    It holds only the run's id, so it is cheap to make, and dropping it leaves the run alone.
+    """
 
     def __init__(self, connection: Connection, id: str, session: str = "") -> None:
         self.id = parse_run_id(id)
@@ -44,11 +47,14 @@ class AsyncRunHandle:
         return self._session
 
     async def get(self) -> Run:
-        """The run as it is now."""
+        """Return the run as it is now."""
         return self._see(await self._read())
 
     async def wait(self, timeout: float | None = None) -> Run:
-        """The run, once it is final or paused. After `timeout` seconds this raises TimeoutError; the run goes on."""
+        """Wait until the run is final or paused, and return it. A run that fails is returned too, so check its `state`.
+
+        After `timeout` seconds this raises TimeoutError, and the run goes on.
+        """
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         request = scheduler_pb2.WaitRunRequest(run_id=self.id)
         # A wait is silent, so it is a read that proves contact, and that rides out an outage.
@@ -67,7 +73,7 @@ class AsyncRunHandle:
                 await self._connection.sleep(_PAUSE_SECONDS)
 
     async def events(self, after: int = 0) -> AsyncGenerator[Event, None]:
-        """The events that follow sequence `after`, each once, until the run is final or paused.
+        """Yield the events that follow sequence `after`, each once, until the run is final or paused.
 
         The last is always the STATE in which the run stopped, even if `after` is that event's own sequence.
         """
@@ -112,22 +118,28 @@ class AsyncRunHandle:
         return decode(Run, (await self._connection.call(request, scheduler_pb2.ResumeRunResponse)).run)
 
     async def cancel(self) -> Run:
-        """Ask for the run to end. A running one ends soon after; `wait` tells when."""
+        """Ask for the run to end, and return at once. A running one ends soon after; `wait` tells when."""
         request = scheduler_pb2.CancelRunRequest(run_id=self.id)
         return self._see((await self._connection.call(request, scheduler_pb2.CancelRunResponse)).run)
 
     async def pause(self) -> Run:
-        """Ask for the run to pause at its next checkpoint; `wait` tells when."""
+        """Ask for the run to pause at its next checkpoint, and return at once. `wait` tells when it has paused."""
         request = scheduler_pb2.PauseRunRequest(run_id=self.id)
         return self._see((await self._connection.call(request, scheduler_pb2.PauseRunResponse)).run)
 
     async def retry(self) -> Run:
-        """Continue a failed run from the step that failed."""
+        """Continue a failed run from the step that failed, and return at once.
+
+        This raises WrongRunState if the run has not failed, or if its session has moved on since.
+        """
         request = scheduler_pb2.RetryRunRequest(run_id=self.id, request_id=str(uuid.uuid4()))
         return self._see((await self._connection.call(request, scheduler_pb2.RetryRunResponse)).run)
 
     async def trace(self) -> Trace:
-        """The run's steps, and its children's. This waits a few seconds for any on their way to the observer."""
+        """Return the run's model calls and tool calls, and those of its children.
+
+        This waits a few seconds for any on their way to the observer.
+        """
         give_up = time.monotonic() + _OBSERVER_LAG_SECONDS
         request = trace_pb2.GetTraceRequest(run_id=self.id)
         steps: list[Step] = []
@@ -149,12 +161,12 @@ class AsyncRunHandle:
             request.page_token = page.next_page_token
 
     async def recording(self) -> bytes:
-        """What `stepwell.testing.replay` needs to run other code on this run's replies and results."""
+        """Return the bytes that `stepwell.testing.replay` needs to run other code on this run's replies and results."""
         request = scheduler_pb2.GetRecordingRequest(run_id=self.id)
         return (await self._connection.call(request, scheduler_pb2.GetRecordingResponse)).recording
 
     async def children(self) -> list[Run]:
-        """The runs that this one has started, oldest first, but for any that have been deleted."""
+        """Return the runs that this one has started, oldest first, but for any that have been deleted."""
         children = []
         for id in (await self._read()).child_run_ids:
             with contextlib.suppress(RunNotFound):
@@ -162,7 +174,7 @@ class AsyncRunHandle:
         return children
 
     async def calls(self) -> list[ToolCall]:
-        """The run's journalled tool calls, oldest first, and then the open calls of the runs below it."""
+        """Return the run's journalled tool calls, oldest first, and then the open calls of the runs below it."""
         request = tool_pb2.ListToolCallsRequest(run_id=self.id)
         reply = await self._connection.call(request, tool_pb2.ListToolCallsResponse)
         return [decode(ToolCall, call) for call in reply.calls]
@@ -190,16 +202,23 @@ class AsyncRunHandle:
     async def approve(
         self, call_id: str, *, arguments: Mapping[str, Any] | None = None, comment: str = "", user: str | None = None
     ) -> ToolCall:
-        """Let a call run, with `arguments` in place of the model's if they are given. `user` is who decides."""
+        """Let a call that awaits approval run. The run continues once none of its calls awaits approval.
+
+        Args:
+            call_id: The call's id, from `calls` or from the client's `approvals`.
+            arguments: Arguments to use in place of the model's. They must fit the tool's schema.
+            comment: A note that is recorded with the decision.
+            user: Who decides, unless the credential names a user.
+        """
         edited = None if arguments is None else to_json("the arguments", arguments)
         return await self._decide(call_id, user, approve=True, arguments_json=edited, comment=comment)
 
     async def reject(self, call_id: str, *, comment: str = "", user: str | None = None) -> ToolCall:
-        """Refuse a call. The model reads the comment."""
+        """Refuse a call that awaits approval. The model is told so, with the `comment`, and the run continues."""
         return await self._decide(call_id, user, comment=comment)
 
     async def tool_result(self, call_id: str) -> str:
-        """The whole of a result of which the model got an excerpt."""
+        """Return the whole of a tool's result that was so long that the model got only an excerpt."""
         request = tool_pb2.GetToolResultRequest(run_id=self.id, call_id=call_id)
         return (await self._connection.call(request, tool_pb2.GetToolResultResponse)).text
 
@@ -212,6 +231,7 @@ class AsyncRunHandle:
         return (await self._connection.call(request, scheduler_pb2.GetRunResponse, deadline)).run
 
     def _see(self, message: run_pb2.Run) -> Run:
+        """Decode a run, and remember its session and its latest pause."""
         run = decode(Run, message)
         self._session = run.session
         self._note_pause(run)

@@ -13,10 +13,10 @@ from stepwell.v1 import session_pb2
 
 
 class AsyncSessionHandle:
-    """A session's id, and what can be done with it.
+    """Reads, edits and deletes one session from async code. Get one from `AsyncClient.session`.
 
-    An edit, rollback or fork makes the graph forget the writes after its checkpoint, which `state(checkpoint)` lists
-    as `later_writes`. It raises WritesNotAcknowledged until their ids are in `acknowledge`.
+    An edit, rollback or fork makes the graph forget the writes after its checkpoint, which `state(checkpoint)` lists as
+    `later_writes`. It raises WritesNotAcknowledged until their ids are in `acknowledge`.
     """
 
     def __init__(self, connection: Connection, id: str) -> None:
@@ -27,7 +27,7 @@ class AsyncSessionHandle:
         return f"<session {self.id!r}>"
 
     async def get(self) -> Session:
-        """The session as it is now."""
+        """Return the session as it is now."""
         request = session_pb2.GetSessionRequest(session_id=self.id)
         return decode(Session, (await self._connection.call(request, session_pb2.GetSessionResponse)).session)
 
@@ -51,12 +51,12 @@ class AsyncSessionHandle:
         return await self._change({name: session_pb2.Attribute() for name in names})
 
     async def state(self, checkpoint: str | None = None) -> GraphState:
-        """The graph's state at a checkpoint, or at the latest."""
+        """Return the graph's state at a checkpoint, or at the latest."""
         request = session_pb2.GetStateRequest(session_id=self.id, checkpoint_id=checkpoint or "")
         return decode(GraphState, (await self._connection.call(request, session_pb2.GetStateResponse)).state)
 
     async def history(self) -> AsyncGenerator[Checkpoint, None]:
-        """The root graph's checkpoints, newest first."""
+        """Yield the root graph's checkpoints, newest first."""
         request = session_pb2.ListHistoryRequest(session_id=self.id)
         async for page in self._connection.pages(request, session_pb2.ListHistoryResponse):
             for checkpoint in page.checkpoints:
@@ -65,7 +65,14 @@ class AsyncSessionHandle:
     async def update_state(
         self, values: Any, *, as_node: str | None = None, checkpoint: str | None = None, acknowledge: Iterable[str] = ()
     ) -> GraphState:
-        """Apply `values` through the graph's reducers, as a new checkpoint. The client never repeats this call."""
+        """Apply `values` through the graph's reducers, as a new checkpoint. The client never repeats this call.
+
+        Args:
+            values: The update, as a node would return it.
+            as_node: The node that the update counts as coming from. By default LangGraph infers it.
+            checkpoint: The id of the checkpoint to build on. By default it is the latest.
+            acknowledge: The ids of the later writes that the graph may forget.
+        """
         request = session_pb2.UpdateStateRequest(
             session_id=self.id,
             values_json=to_json("values", values),
@@ -85,7 +92,13 @@ class AsyncSessionHandle:
     async def fork(
         self, checkpoint: str | None = None, *, session: str | None = None, acknowledge: Iterable[str] = ()
     ) -> "AsyncSessionHandle":
-        """Start a new session from this one's history up to a checkpoint. The client never repeats this call."""
+        """Start a new session from this one's history, and return its handle. The client never repeats this call.
+
+        Args:
+            checkpoint: The id of the last checkpoint to copy. By default it is the latest.
+            session: The new session's id. By default Stepwell picks one.
+            acknowledge: The ids of the later writes that the graph may forget.
+        """
         request = session_pb2.ForkSessionRequest(
             session_id=self.id,
             checkpoint_id=checkpoint or "",
@@ -96,7 +109,9 @@ class AsyncSessionHandle:
         return AsyncSessionHandle(self._connection, reply.session.id)
 
     async def export(self) -> dict[str, Any]:
-        """The session, its state, its history, and its runs with their tool calls and steps."""
+        """Return the whole session as JSON values: its state, its history, and its runs with their tool calls and
+        steps.
+        """
         request = session_pb2.ExportSessionRequest(session_id=self.id)
 
         async def download() -> list[str]:
@@ -106,7 +121,7 @@ class AsyncSessionHandle:
         return document
 
     async def delete(self) -> None:
-        """Cancel the session's runs, and remove it from every service."""
+        """Cancel the session's runs, and remove it from every service. This cannot be undone."""
         request = session_pb2.DeleteSessionRequest(session_id=self.id)
         await self._connection.call(request, session_pb2.DeleteSessionResponse)
 

@@ -15,10 +15,12 @@ from stepwell.v1 import tool_pb2
 
 
 class ToolMethods:
+    """Gives the client its methods for hosted tools and approvals."""
+
     _connection: Connection
 
     async def tools(self) -> list[Tool]:
-        """The hosted tools that this caller may call."""
+        """Return the hosted tools that this caller may call."""
         reply = await self._connection.call(tool_pb2.ListToolsRequest(), tool_pb2.ListToolsResponse)
         return [decode(Tool, tool) for tool in reply.tools]
 
@@ -63,7 +65,10 @@ class ToolMethods:
         await self._connection.call(tool_pb2.UnregisterToolRequest(name=name), tool_pb2.UnregisterToolResponse)
 
     async def approvals(self) -> AsyncGenerator[ToolCall, None]:
-        """The calls that await approval, oldest first. Decide one with `client.run(call.run_id).approve(call.id)`."""
+        """Yield the calls that await approval, oldest first.
+
+        Decide one with `client.run(call.run_id).approve(call.id)`.
+        """
         async for page in self._connection.pages(tool_pb2.ListApprovalsRequest(), tool_pb2.ListApprovalsResponse):
             for call in page.calls:
                 yield decode(ToolCall, call)

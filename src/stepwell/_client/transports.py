@@ -17,6 +17,8 @@ _OPTIONS = [*channel_options(), ("grpc.min_reconnect_backoff_ms", 2000)]
 
 
 class Transport(Protocol):
+    """Carries a client's serialised calls, and does its sleeping."""
+
     def __init__(self, address: str, credentials: grpc.ChannelCredentials | None) -> None: ...
     async def call(self, path: str, request: bytes, **options: Any) -> bytes: ...
     def stream(self, path: str, request: bytes, **options: Any) -> AsyncGenerator[bytes, None]: ...
@@ -25,6 +27,8 @@ class Transport(Protocol):
 
 
 class LoopTransport:
+    """Makes calls through `grpc.aio`, on the running event loop."""
+
     def __init__(self, address: str, credentials: grpc.ChannelCredentials | None) -> None:
         self._address = address
         self._credentials = credentials
@@ -57,7 +61,7 @@ class LoopTransport:
 
 
 class BlockingTransport:
-    """Its coroutines block and never suspend, so they need no event loop."""
+    """Makes calls that block the calling thread. Its coroutines block and never suspend, so they need no event loop."""
 
     def __init__(self, address: str, credentials: grpc.ChannelCredentials | None) -> None:
         self._channel = (

@@ -9,15 +9,17 @@ from stepwell.v1 import webhook_pb2
 
 
 class WebhookMethods:
+    """Gives the client its methods for undelivered webhooks."""
+
     _connection: Connection
 
     async def webhooks(self) -> AsyncGenerator[Webhook, None]:
-        """The webhooks that have failed and are still undelivered, newest first. For admins."""
+        """Yield the webhooks that have failed and are still undelivered, newest first. This needs the admin role."""
         async for page in self._connection.pages(webhook_pb2.ListWebhooksRequest(), webhook_pb2.ListWebhooksResponse):
             for webhook in page.webhooks:
                 yield decode(Webhook, webhook)
 
     async def retry_webhook(self, id: str) -> Webhook:
-        """Send an undelivered webhook again now, with all its tries. For admins."""
+        """Send an undelivered webhook again now, with a fresh count of tries. This needs the admin role."""
         request = webhook_pb2.RetryWebhookRequest(webhook_id=id)
         return decode(Webhook, (await self._connection.call(request, webhook_pb2.RetryWebhookResponse)).webhook)

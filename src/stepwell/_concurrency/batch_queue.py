@@ -10,7 +10,10 @@ _MAX_BATCH_BYTES = 4 * 2**20
 
 
 class BatchQueue(Generic[T]):
-    """A queue whose reader takes all that waits. A lone item goes at once, with no timer."""
+    """Queues items for a reader that takes all that are waiting as one batch.
+
+    A lone item goes at once, with no timer.
+    """
 
     def __init__(self) -> None:
         self._items: deque[tuple[T, int]] = deque()
@@ -26,7 +29,7 @@ class BatchQueue(Generic[T]):
         self._ready.set()
 
     async def take(self) -> list[T]:
-        """The next batch, which is empty only once the queue is closed and drained."""
+        """Return the next batch, which is empty only once the queue is closed and drained."""
         while not self._items and not self._closed:
             self._ready.clear()
             await self._ready.wait()

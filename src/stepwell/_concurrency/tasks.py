@@ -26,7 +26,7 @@ class Tasks:
         return task
 
     def repeat(self, one_pass: Callable[[], Awaitable[object]], pause: float) -> None:
-        """Run passes for ever. An outage is logged when it begins, not at every pass."""
+        """Run passes for ever, with a pause after each. An outage is logged when it begins, not at every pass."""
 
         async def loop() -> None:
             down = False

@@ -65,6 +65,8 @@ def _check_origin(origin: str) -> str:
 
 
 class JwtSettings(Section):
+    """Holds `[auth.jwt]`: whose tokens are accepted, and which claims name the tenant, the user and the role."""
+
     jwks_url: Annotated[Url, AfterValidator(_check_jwks_url)] | None = None
     secret: Annotated[SecretStr, AfterValidator(_check_jwt_secret)] | None = None
     issuer: _Text
@@ -82,6 +84,8 @@ class JwtSettings(Section):
 
 
 class AuthSettings(Section):
+    """Holds `[auth]`: the services' secret, tenants' rates, and the hosts that registered tools may call."""
+
     secret: Annotated[SecretStr, AfterValidator(_check_secret)] | None = None
     jwt: JwtSettings | None = None
     rate: _Rate | None = None
@@ -90,7 +94,10 @@ class AuthSettings(Section):
 
     @property
     def secrets(self) -> list[str]:
-        """A service sends the first, and accepts any. With none, authentication is off."""
+        """These are the services' secrets.
+
+        A service sends the first, and accepts any. With none, authentication is off.
+        """
         return _split(self.secret) if self.secret else []
 
     @model_validator(mode="after")
@@ -101,6 +108,8 @@ class AuthSettings(Section):
 
 
 class TlsSettings(Section):
+    """Holds `[tls]`: the files with which services listen, and call each other."""
+
     cert: Path | None = None
     key: Path | None = None
     ca: Path | None = None
@@ -116,5 +125,7 @@ class TlsSettings(Section):
 
 
 class HttpSettings(Section):
+    """Holds `[http]`: the host names and the browser origins that the HTTP ports answer."""
+
     hosts: list[Annotated[str, AfterValidator(_check_host)]] = []
     cors_origins: list[Annotated[str, AfterValidator(_check_origin)]] = []

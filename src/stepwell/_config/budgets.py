@@ -14,6 +14,8 @@ Dollars = Annotated[float, Field(ge=0, le=MAX_USD)]
 
 
 class BreakerSettings(Section):
+    """Configures a cost breaker, which refuses new runs for `cooldown` once one `window` has spent too much."""
+
     tokens: Tokens | None = None
     usd: Dollars | None = None
     window: Duration = 300.0
@@ -27,6 +29,8 @@ class BreakerSettings(Section):
 
 
 class LimitSettings(Section):
+    """Configures a budget's limits, and what happens to a run that reaches them."""
+
     tokens: Tokens | None = None
     usd: Dollars | None = None
     warn_at: Annotated[float, Field(gt=0, le=1)] = 0.8
@@ -34,18 +38,26 @@ class LimitSettings(Section):
 
 
 class RunLimitSettings(LimitSettings):
+    """Configures a run's budget, which alone has a limit by default."""
+
     tokens: Tokens | None = 50_000_000
 
 
 class PeriodicLimitSettings(LimitSettings):
+    """Configures a budget whose count can start again each hour, day or month."""
+
     per: Annotated[Literal["hour", "day", "month", "total"], AnyCase] = "total"
 
 
 class BreakerLimitSettings(PeriodicLimitSettings):
+    """Configures a periodic budget that can also have a cost breaker."""
+
     breaker: BreakerSettings | None = None
 
 
 class BudgetsSettings(Section):
+    """Holds `[budgets]`, with one budget for each scope."""
+
     run: RunLimitSettings = RunLimitSettings()
     session: LimitSettings = LimitSettings()
     user: BreakerLimitSettings = BreakerLimitSettings()
@@ -55,7 +67,7 @@ class BudgetsSettings(Section):
 
 
 class PriceSettings(Section):
-    """US dollars for a million tokens."""
+    """Holds a model's prices, in US dollars for a million tokens."""
 
     input: Dollars
     output: Dollars

@@ -19,7 +19,7 @@ Grant = Literal[
 
 
 class EndUserSettings(Section):
-    """Each setting opens one thing. A list opens only the keys or the agents that it names."""
+    """Holds `[end_users]`. Each setting opens one thing. A list opens only the keys or the agents that it names."""
 
     agents: bool | list[str] | None = None
     read_traces: bool = False
@@ -48,4 +48,4 @@ def refusal(setting: Grant | Literal["agents"], action: str) -> PermissionDenied
 
 
 UNRESTRICTED = EndUserSettings.model_validate(dict.fromkeys(EndUserSettings.model_fields, True))
-"""What holds for every other caller."""
+"""The settings that hold for a caller that is not an end user."""

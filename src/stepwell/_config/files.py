@@ -23,7 +23,7 @@ log = structlog.get_logger()
 _READ_KEYS = {"graphs", "env", "dependencies", "auth"}
 _SERVER_KEYS = {"store", "checkpointer", "http", "webhooks", "encryption", "ui", "ui_config"}
 _TABLES = {"http": ("cors_origins", "cors", "allow_origins"), "webhooks": ("allowed_hosts", "url", "allowed_domains")}
-"""For a table of both files, Stepwell's key, and where langgraph.json has the same thing."""
+"""For each table that both files have: Stepwell's key, and the path of the same setting in langgraph.json."""
 _WARNED = "_STEPWELL_WARNED"
 _BUILD_KEYS = {
     *("$schema", "api_version", "base_image", "dockerfile_lines", "image_distro", "keep_pkg_tools"),
@@ -82,7 +82,7 @@ def _parse(path: Path) -> dict[str, Any]:
 
 
 def _merge_with_langgraph_json(langgraph_json: Path, values: dict[str, Any]) -> dict[str, Any]:
-    """A stepwell.toml that names no graph adds its policies to the graphs of the langgraph.json beside it."""
+    """Add the policies of a stepwell.toml that names no graph to the graphs of the langgraph.json beside it."""
     agents = values.get("agents", {})
     if not isinstance(agents, dict) or any(not isinstance(one, dict) or "graph" in one for one in agents.values()):
         return values

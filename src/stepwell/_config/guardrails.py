@@ -12,7 +12,7 @@ PiiKind = Literal["email", "phone", "credit_card", "iban", "us_ssn", "ip", "mac_
 
 MINILM = "minilm"
 MINILM_THRESHOLD = 0.47
-"""Picked by benchmarks/guardrails."""
+"""The default threshold of similarity, which benchmarks/guardrails picked."""
 
 _KINDS = ("keywords", "regex", "pii", "similar_to", "function")
 _OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
@@ -21,6 +21,8 @@ PiiKinds = Annotated[list[Annotated[PiiKind, AnyCase]], _OneOrMore]
 
 
 class GuardrailSettings(Section):
+    """Configures one guardrail: what it looks for, at which stages, and what it does on a match."""
+
     on: Annotated[list[Annotated[Stage, AnyCase]], _OneOrMore]
     action: Annotated[Literal["block", "redact", "flag"], AnyCase] = "block"
     tools: Texts = []

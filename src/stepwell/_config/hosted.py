@@ -10,9 +10,9 @@ from stepwell._config.section import Section
 from stepwell._config.units import Duration
 
 ARGUMENT = re.compile(r"\{([\w-]+)\}")
-"""In an HTTP tool's URL."""
+"""Matches the placeholder of an argument in an HTTP tool's URL."""
 REFERENCE = re.compile(r"\$\{(?:(env|secrets)\.([\w.-]+)|(user|tenant))\}")
-"""In a header, or in a server's environment."""
+"""Matches a reference such as `${env.NAME}` in a header, or in a server's environment."""
 
 _MANAGED_HEADERS = {"host", "content-length", "transfer-encoding", "connection"}
 
@@ -63,6 +63,8 @@ HeaderTemplates = Annotated[_Templates, AfterValidator(_check_headers)]
 
 
 class HttpEndpoint(Section):
+    """Describes the request that an HTTP tool sends."""
+
     url: Url
     method: Annotated[
         Literal["GET", "POST", "PUT", "PATCH", "DELETE"], BeforeValidator(lambda value: str(value).upper())
@@ -71,13 +73,15 @@ class HttpEndpoint(Section):
 
 
 class ProviderEndpoint(Section):
+    """Says how to reach a gRPC tool provider."""
+
     address: Annotated[str, AfterValidator(_check_address)]
     tls: bool = False
     headers: HeaderTemplates = {}
 
 
 class ToolSource(Section):
-    """The keys of a [tools.NAME] table that define a hosted tool. The rest are its policy."""
+    """Holds the keys of a [tools.NAME] table that define a hosted tool. The rest are its policy."""
 
     python: str | None = None
     http: HttpEndpoint | None = None
@@ -103,7 +107,7 @@ class ToolSource(Section):
 
 
 class ServerSettings(Section):
-    """What holds for any server that lists its own tools."""
+    """Holds the settings of any server that lists its own tools."""
 
     tools: list[str] | None = None
     trusted: bool = False
@@ -113,6 +117,8 @@ class ServerSettings(Section):
 
 
 class McpSettings(ServerSettings):
+    """Holds `[mcp.NAME]`: an MCP server, which is started as a command or reached at a URL."""
+
     command: Annotated[list[str], Field(min_length=1)] | None = None
     env: Annotated[_Templates, AfterValidator(_check_shared)] = {}
     url: Url | None = None
@@ -130,4 +136,4 @@ class McpSettings(ServerSettings):
 
 
 class ProviderSettings(ServerSettings, ProviderEndpoint):
-    pass
+    """Holds `[providers.NAME]`: a gRPC provider whose tools the gateway hosts."""

@@ -21,7 +21,13 @@ _KEYS = {
 
 
 class Route(Section):
-    """An intent of a pipeline. Without `tools` it may use all of the pipeline's; with none, it answers directly."""
+    """Describes one intent that a pipeline can choose for a request.
+
+    Attributes:
+        description: What the router is told about the intent.
+        tools: The names of the tools that it may use. None allows all the pipeline's, and with [] it answers directly.
+        prompt: Further instructions for the requests that have this intent.
+    """
 
     description: str
     tools: list[str] | None = None
@@ -29,7 +35,7 @@ class Route(Section):
 
 
 class AgentSource(Section):
-    """The keys of an [agents.NAME] table that say what the agent is. The rest say how it is run."""
+    """Holds the keys of an [agents.NAME] table that say what the agent is. The rest say how it is run."""
 
     graph: str | None = None
     kind: Annotated[Literal["react", "orchestrator", "pipeline"], AnyCase] | None = None

@@ -11,6 +11,8 @@ _Tokens = Annotated[int, Field(ge=50)]
 
 
 class MemorySettings(Section):
+    """Holds `[agents.NAME.memory]`: when a long conversation is compacted, and how."""
+
     context_window: _Window | None = None
     threshold: Annotated[float, Field(ge=0.1, le=0.9)] = 0.6
     every_turns: PositiveInt | None = None

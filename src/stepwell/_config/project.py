@@ -27,7 +27,10 @@ _SECRETS = {
 
 
 def enter_project(settings: Settings) -> None:
-    """Safe to repeat. As on LangGraph's server, an installed package wins over a file of the `dependencies`."""
+    """Load the project's environment, and put its folders on `sys.path`. This is safe to repeat.
+
+    As on LangGraph's server, an installed package wins over a file of the `dependencies`.
+    """
     load_env(settings)
     first, last = (
         [str((settings.root / path).resolve()) for path in paths]
@@ -37,7 +40,10 @@ def enter_project(settings: Settings) -> None:
 
 
 def load_env(settings: Settings) -> None:
-    """Call this before LangGraph is imported, which is when it reads its variables. Safe to repeat."""
+    """Load the config's `env`.
+
+    Call this before LangGraph is imported, which is when it reads its variables. It is safe to repeat.
+    """
     before = set(os.environ)
     _add_variables(settings)
     for name in drop_secrets(os.environ.keys() - before):
@@ -45,7 +51,10 @@ def load_env(settings: Settings) -> None:
 
 
 def drop_secrets(variables: Iterable[str]) -> list[str]:
-    """Users' code runs here, and may log its environment or hand it to a program."""
+    """Remove Stepwell's secrets among these variables from the environment, and return their names.
+
+    Users' code runs here, and may log its environment or hand it to a program.
+    """
     names = [one for one in variables if one.upper() in _SECRETS]
     for name in names:
         del os.environ[name]
@@ -53,7 +62,10 @@ def drop_secrets(variables: Iterable[str]) -> list[str]:
 
 
 def import_place(owner: str, name: str, root: Path) -> tuple[ModuleType, str]:
-    """The module of "file.py:name" or "module:name", and the name. `owner` says whose setting is wrong."""
+    """Import the module of "file.py:name" or "module:name", and return it with the name.
+
+    `owner` says whose setting is wrong.
+    """
     place, _, attribute = name.replace("\\", "/").rpartition(":")
     if not place or not attribute.isidentifier():
         raise ConfigError(f'{owner}: write "file.py:name" or "module:name", not {name!r}')
@@ -72,7 +84,7 @@ def _warn_once(text: str, **fields: str) -> None:
 
 
 def _add_variables(settings: Settings) -> None:
-    """A variable that the process already has wins."""
+    """Add the config's variables to the environment. A variable that the process already has wins."""
     if isinstance(settings.env, dict):
         os.environ.update({name: value for name, value in settings.env.items() if name not in os.environ})
     elif settings.env is not None:
@@ -88,7 +100,9 @@ def _add_variables(settings: Settings) -> None:
 
 
 def _import_file(path: Path, root: Path) -> ModuleType:
-    """Under the name that the user's own imports give it, since checkpoints store a class by its module's name."""
+    """Import a file under the name that the user's own imports give it, since checkpoints store a class by its module's
+    name.
+    """
     top = path.parent
     while (top / "__init__.py").is_file():
         top = top.parent

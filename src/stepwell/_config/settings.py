@@ -23,6 +23,8 @@ from stepwell._wire.channels import KEEPALIVE_SECONDS
 
 
 class ModelCallSettings(Section):
+    """Holds `[agents.NAME.models]`: how an agent's model calls are streamed, timed, retried and limited."""
+
     stream: bool | None = None
     timeout: Duration = 600.0
     retries: Annotated[int, Field(ge=0, le=20)] | None = None
@@ -32,6 +34,8 @@ class ModelCallSettings(Section):
 
 
 class AgentSettings(AgentSource):
+    """Holds `[agents.NAME]`: what an agent is, and the limits and policies under which it runs."""
+
     version: str | None = None
     max_steps: PositiveInt = 1000
     max_depth: PositiveInt = 4
@@ -49,6 +53,8 @@ class AgentSettings(AgentSource):
 
 
 class SchedulerSettings(Section):
+    """Holds `[scheduler]`: a scheduler's capacity and its timeouts."""
+
     name: str | None = None
     lease: Duration = 6.0
     grace: Duration = 25.0
@@ -63,11 +69,15 @@ class SchedulerSettings(Section):
 
 
 class QueueSettings(Section):
+    """Holds `[queue]`: how many runs a tenant may queue, and how many crashes a run may go through."""
+
     max_runs: PositiveInt = 100_000
     crash_limit: Annotated[int, Field(ge=3)] = 5
 
 
 class RetentionSettings(Section):
+    """Holds `[retention]`: how long events, idle sessions and unread trace records are kept."""
+
     events: Duration = 3600.0
     idle: Duration | None = None
     session_size: Size | None = None
@@ -75,6 +85,8 @@ class RetentionSettings(Section):
 
 
 class Settings(BaseSettings):
+    """Holds every setting of a deployment, from its config file and its STEPWELL_ variables."""
+
     model_config = SettingsConfigDict(
         env_prefix="STEPWELL_", env_nested_delimiter="__", extra="forbid", frozen=True, env_ignore_empty=True
     )
@@ -124,5 +136,5 @@ class Settings(BaseSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
-        """The environment overrides the file, whose values arrive as arguments."""
+        """Let the environment override the file, whose values arrive as arguments."""
         return env_settings, init_settings

@@ -16,6 +16,8 @@ def _check_prefix(labels: list[str]) -> list[str]:
 
 
 class StoreSettings(Section):
+    """Holds `[store]`: the namespaces of the long-term store that an end user may reach."""
+
     user_namespaces: list[Annotated[list[str], AfterValidator(_check_prefix)]] = []
 
     def namespaces_of(self, user: str) -> list[tuple[str, ...]]:

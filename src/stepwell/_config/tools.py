@@ -12,6 +12,8 @@ from stepwell._wire.user_json import MAX_BYTES
 
 
 class Rate(NamedTuple):
+    """Allows so many starts in so many seconds."""
+
     starts: PositiveInt
     seconds: Duration
 
@@ -26,11 +28,15 @@ def parse_rate(value: object) -> object:
 
 
 class BreakerSettings(Section):
+    """Configures a tool's circuit breaker, which refuses calls for `cooldown` after `failures` in a row."""
+
     failures: PositiveInt = 5
     cooldown: Duration = 30.0
 
 
 class ToolPolicy(Section):
+    """Holds the keys of a [tools.NAME] table that say how a tool's calls are admitted, retried and cut to size."""
+
     effect: Annotated[Literal["read", "idempotent", "write", "local"], AnyCase] | None = None
     on_unknown: Annotated[Literal["pause", "tell_model"], AnyCase] = "pause"
     priority: Priority = 0
@@ -67,12 +73,12 @@ class ToolPolicy(Section):
 
     @property
     def is_guarded(self) -> bool:
-        """Whether some calls of it must not run."""
+        """Say whether some calls of it must not run."""
         return self.approval or (self.agents, self.tenants, self.roles) != (None, None, None)
 
     @property
     def needs_gateway(self) -> bool:
-        """Whether it has a setting that only a journalled call can honour."""
+        """Say whether it has a setting that only a journalled call can honour."""
         return bool(
             self.is_guarded
             or self.needs_permit
@@ -95,7 +101,7 @@ class ToolPolicy(Section):
 
 
 class ToolSettings(ToolPolicy, ToolSource):
-    pass
+    """Holds a whole [tools.NAME] table: a tool's policy and, if the gateway hosts it, its source."""
 
 
 DEFAULT_POLICY = ToolPolicy()

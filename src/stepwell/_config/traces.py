@@ -10,6 +10,8 @@ TraceContent = Annotated[Literal["full", "redacted", "off"], AnyCase]
 
 
 class TraceSettings(Section):
+    """Holds `[traces]`: how much content a trace captures, keeps and exports."""
+
     content: TraceContent = "full"
     redact_pii: PiiKinds = list(get_args(PiiKind))
     redact_regex: Texts = []

@@ -9,7 +9,7 @@ _SECONDS = {"": 1.0, "ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0
 
 
 def parse_duration(value: object) -> float:
-    """Seconds, from a number or from text such as "250ms", "10s", "5m", "2h" or "30d"."""
+    """Return the seconds in a number, or in text such as "250ms", "10s", "5m", "2h" or "30d"."""
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d|)", str(value).strip().lower())
     if not match:
         raise ValueError(f'{value!r} is not a duration; write one such as "250ms", "10s", "5m", "2h" or "30d"')

@@ -16,7 +16,7 @@ _PREFIX = "whsec_"
 
 
 def _as_origin(entry: str) -> str:
-    """As `scheme://host:port`."""
+    """Normalise an allowed host to `scheme://host:port`."""
     pattern = r"(?:(https?)://)?((?:\*\.)?[a-z0-9_-]+(?:\.[a-z0-9_-]+)*|\[[\da-f:]+\])(?::(\d{1,5}))?/?"
     if not (match := re.fullmatch(pattern, entry.strip().lower())):
         raise ValueError(
@@ -41,6 +41,8 @@ def _check_secret(secret: SecretStr) -> SecretStr:
 
 
 class WebhookSettings(Section):
+    """Holds `[webhooks]`: where webhooks may go, their signing secret, and their retries."""
+
     secret: Annotated[SecretStr, AfterValidator(_check_secret)] | None = None
     url: Url | None = None
     allowed_hosts: list[Annotated[str, AfterValidator(_as_origin)]] = []
@@ -49,10 +51,13 @@ class WebhookSettings(Section):
     retries: Annotated[int, Field(ge=0, le=1000)] = 30
 
     def keys(self, tenant: str = DEFAULT_TENANT) -> list[bytes]:
-        """Each tenant has its own, so that none can forge another's webhooks, or send its own to another's receiver."""
+        """Return a tenant's signing keys.
+
+        Each tenant has its own, so that none can forge another's webhooks, or send its own to another's receiver.
+        """
         keys = _keys_in(self.secret) if self.secret else []
         return keys if tenant == DEFAULT_TENANT else [hmac.digest(key, tenant.encode(), "sha256") for key in keys]
 
     def secrets(self, tenant: str) -> list[str]:
-        """As a receiver's library takes them."""
+        """Return a tenant's signing keys in the form that a receiver's library takes."""
         return [_PREFIX + base64.b64encode(key).decode() for key in self.keys(tenant)]

@@ -56,7 +56,10 @@ def is_outage(error: object) -> bool:
 
 
 class RedisConnection:
-    """To a lone Redis, or to a name that its operator points at the primary."""
+    """Connects to a lone Redis, or to a name that its operator points at the primary.
+
+    Subclasses add the other topologies.
+    """
 
     is_sharded = False
 
@@ -66,15 +69,18 @@ class RedisConnection:
         self._round_trips: set[asyncio.Timeout] = set()
 
     def node_of(self, key: str) -> str | None:
-        """The name of the key's primary, where there are several."""
+        """Return the name of the key's primary, where there are several."""
         return None
 
     async def infos(self) -> list[dict[str, Any]]:
-        """Each primary's INFO."""
+        """Return each primary's INFO."""
         return [await self.redis.info()]
 
     async def send(self, commands: Sequence[Command], node: str | None = None) -> list[Any]:
-        """Each command's reply or error. Commands for one node go in order, on one connection."""
+        """Send commands as one pipeline, and return each one's reply or error.
+
+        Commands for one node go in order, on one connection.
+        """
         pipeline = self.redis.pipeline(transaction=False)
         for words in commands:
             pipeline.execute_command(*words)
@@ -86,7 +92,7 @@ class RedisConnection:
         return results
 
     async def subscribe(self, channel: str) -> AsyncGenerator[bytes | None]:
-        """A channel's messages, with None at each subscription. It ends if the server falls silent."""
+        """Yield a channel's messages, with None at each subscription. It ends if the server falls silent."""
         async with self.redis.pubsub() as subscription:
             async with self._round_trip():
                 await subscription.subscribe(channel)
@@ -105,7 +111,7 @@ class RedisConnection:
 
     @contextlib.asynccontextmanager
     async def _round_trip(self) -> AsyncIterator[None]:
-        """Raises TimeoutError if `follow` finds that the server has been replaced."""
+        """Wrap a wait for the server, which raises TimeoutError if `follow` finds that the server has been replaced."""
         async with asyncio.timeout(None) as scope:
             self._round_trips.add(scope)
             try:
@@ -115,8 +121,13 @@ class RedisConnection:
 
 
 class _SentinelConnection(RedisConnection):
+    """Connects to the primary that a group of sentinels names."""
+
     async def follow(self) -> None:
-        """A replaced primary may hang, or go on taking writes that will be thrown away. Only the sentinels know."""
+        """Poll the sentinels, and abort the round trips to a primary that they have replaced.
+
+        A replaced primary may hang, or go on taking writes that will be thrown away. Only the sentinels know.
+        """
         pool = self.redis.connection_pool
         known = pool.master_address
         while True:
@@ -131,6 +142,8 @@ class _SentinelConnection(RedisConnection):
 
 
 class _Sentinels(Sentinel):
+    """Extends redis-py's Sentinel client with an error that says why no primary was found."""
+
     async def discover_master(self, service_name: str) -> Any:
         try:
             return await super().discover_master(service_name)
@@ -144,6 +157,8 @@ class _Sentinels(Sentinel):
 
 
 class _ClusterConnection(RedisConnection):
+    """Connects to the primaries of a Redis Cluster."""
+
     is_sharded = True
 
     def node_of(self, key: str) -> str | None:
@@ -168,7 +183,7 @@ class _ClusterConnection(RedisConnection):
 
 
 async def open_connection(url: RedisUrl, resources: contextlib.AsyncExitStack) -> RedisConnection:
-    """Raises one of FAILURES unless a server answers."""
+    """Connect in the way that the URL and the server call for. Raises one of FAILURES unless a server answers."""
     options = _DEFAULTS | url.options
     if url.primary_name:
         sentinels = _Sentinels(url.addresses, sentinel_kwargs=_SENTINEL_DEFAULTS | url.sentinel_options)

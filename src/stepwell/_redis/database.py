@@ -41,12 +41,12 @@ _PendingCommand = tuple[Command, asyncio.Future[Any], float]
 
 
 def escape(text: str) -> str:
-    """A user's text as one part of a key: no colon, no brace, and no two texts alike."""
+    """Encode a user's text as one part of a key, with no colon and no brace. No two texts give the same part."""
     return quote(text, safe="")
 
 
 class DatabaseOwner(Protocol):
-    """The process that a database belongs to, which runs its background tasks and closes its connections."""
+    """Describes the process that a database belongs to, which runs its tasks and closes its connections."""
 
     settings: Settings
     tasks: Tasks
@@ -54,12 +54,10 @@ class DatabaseOwner(Protocol):
 
 
 class Database:
-    """The keys of one service, all under `stepwell:<service>:{<tag>}:`.
+    """Runs one service's commands and scripts, on keys that are all under `stepwell:<service>:{<tag>}:`.
 
-    A script is the file `lua/<name>.lua` of the service's package, after the files of `lua/lib/` that it names in a
-    line `-- Uses: a, b`. It gets the prefix as its one key, and its named arguments as the table `args`. Each
-    `KEY.NAME` in it is replaced by that key's format. Every script is safe to repeat, since a lost reply looks like a
-    lost request.
+    A script gets the prefix as its one key, and its named arguments as the table `args`; `scripts.py` says how its
+    source is assembled. Every script is safe to repeat, since a lost reply looks like a lost request.
     """
 
     def __init__(self, host: DatabaseOwner, connection: RedisConnection, service: str, keys: type[StrEnum]) -> None:
@@ -75,6 +73,7 @@ class Database:
 
     @classmethod
     async def open(cls, host: DatabaseOwner, service: str, keys: type[StrEnum]) -> "Database":
+        """Connect, check the server and the format of its data, and start the tasks that send commands."""
         url = RedisUrl.parse(host.settings.redis_url)
         try:
             connection = await open_connection(url, host.resources)
@@ -101,17 +100,18 @@ class Database:
         return f"stepwell:{self._service}:{{{tag}}}:"
 
     def key(self, tag: int | str, key: StrEnum, *parts: str) -> str:
-        """The parts must be escaped already."""
+        """Return a key's full name. The parts must be escaped already."""
         return self.prefix(tag) + key.value % parts
 
     async def command(self, *words: Any) -> Any:
         return await _enqueue(self._commands, words)
 
     async def script(self, name: str, tag: int | str, /, **args: Any) -> Any:
+        """Run a script on the keys of one hash tag, and return its reply."""
         return await self._evaluate(self._commands, name, self.prefix(tag), args)
 
     async def replicated_script(self, name: str, tag: int | str, /, **args: Any) -> Any:
-        """Like `script`, but it replies only once `redis_replicas` replicas have all that the script wrote or read.
+        """Run a script, and reply only once `redis_replicas` replicas have all that it wrote or read.
 
         Otherwise it raises Unavailable, though the script may have run.
         """
@@ -137,7 +137,10 @@ class Database:
         return dict(zip(each, itertools.chain.from_iterable(await asyncio.gather(*calls)), strict=True))
 
     async def listen(self, channel: str) -> AsyncIterator[bytes | None]:
-        """A channel's messages, for ever, on one connection. None marks each point where some may have been lost."""
+        """Yield a channel's messages for ever, from one connection.
+
+        None marks each point where some may have been lost.
+        """
         while True:
             try:
                 async with contextlib.aclosing(self._connection.subscribe(channel)) as messages:
@@ -157,17 +160,22 @@ class Database:
             return await _enqueue(queue, ("EVAL", self._sources[name], *tail))
 
     async def _send_batches(self) -> None:
-        """One pipeline is one read and one fsync for Redis, however many commands it holds."""
+        """Send the queued commands as pipelines.
+
+        One pipeline is one read and one fsync for Redis, however many commands it holds.
+        """
         while True:
             batch = await self._commands.take()
             _WAIT.observe(time.monotonic() - batch[0][2])
             self._answer(batch, await self._send([words for words, _, _ in batch]))
 
     async def _send_replicated(self, node: str | None) -> None:
-        """WAIT blocks its connection, so each primary's have one of their own, which no lease renewal is behind.
+        """Send one primary's replicated scripts, each batch followed by a WAIT.
 
-        It counts only its connection's writes, and a repeated script makes none, so a write goes before it. The
-        scripts are in the same pipeline, or a failover between the two would have the new primary vouch for the old.
+        WAIT blocks its connection, so each primary's have one of their own, which no lease renewal is behind.
+
+        It counts only its connection's writes, and a repeated script makes none, so a write goes before it. The scripts
+        are in the same pipeline, or a failover between the two would have the new primary vouch for the old.
         """
         while True:
             batch = await self._replicated[node].take()
@@ -224,5 +232,5 @@ def _enqueue(queue: BatchQueue[_PendingCommand], words: Command) -> asyncio.Futu
 
 
 def as_dict(flat: list[bytes]) -> dict[bytes, bytes]:
-    """A hash as a script returns it."""
+    """Convert a hash, which a script returns as a flat list, to a dict."""
     return dict(zip(flat[::2], flat[1::2], strict=True))

@@ -19,9 +19,13 @@ _MAX_LAG_SECONDS = 3
 
 
 class RedisSettings:
+    """Watches Redis's eviction policy and its replicas."""
+
     def __init__(self, connection: RedisConnection, replicas: int | None) -> None:
         self.replicas = replicas or 0
-        """How many must confirm a write that matters. Unless it is configured, 1 while each primary has a live one."""
+        """How many replicas must confirm a write that matters. Unless it is configured, it is 1 while each primary has
+        a live one.
+        """
         self.follows_replicas = replicas is None
         self._connection = connection
         self._evicting = False

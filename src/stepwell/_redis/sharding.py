@@ -24,7 +24,10 @@ _SCRIPT = (resources.files(__package__) / "key_exists.lua").read_text()
 
 
 class ShardDetector:
-    """Sets a link's `is_sharded`. It looks for `key`, which must exist, from scripts that declare other keys."""
+    """Finds out whether a connection's one endpoint hides several shards, and sets its `is_sharded`.
+
+    It looks for `key`, which must exist, from scripts that declare other keys.
+    """
 
     def __init__(self, connection: RedisConnection, command: Callable[..., Awaitable[Any]], key: str) -> None:
         self._connection = connection
@@ -52,7 +55,7 @@ class ShardDetector:
             )
 
     async def watch(self) -> None:
-        """A managed database can gain shards while it serves."""
+        """Keep checking until shards appear. A managed database can gain shards while it serves."""
         while not self._connection.is_sharded:
             await asyncio.sleep(WATCH_SECONDS)
             with contextlib.suppress(Unavailable):
@@ -68,7 +71,10 @@ class ShardDetector:
         return at_home == 1 and any(reply != 1 for reply in elsewhere)
 
     async def _look_from(self, declared: Iterable[str]) -> list[Any]:
-        """Each reply is 1, 0, or the error of a server that refuses to look."""
+        """Look for the key from scripts that declare each of these keys.
+
+        Each reply is 1, 0, or the error of a server that refuses to look.
+        """
         looks = (self._command("EVAL", _SCRIPT, 1, key, self._key) for key in declared)
         replies = await asyncio.gather(*looks, return_exceptions=True)
         for reply in replies:

@@ -1,4 +1,4 @@
-"""The setting `redis_url`, taken apart. No message here quotes it, since a typo can put a password anywhere in it."""
+"""Parses the setting `redis_url`. No message here quotes it, since a typo can put a password anywhere in it."""
 
 import dataclasses
 import re
@@ -42,6 +42,8 @@ _OPTIONS: dict[str, tuple[Callable[[str], object], str]] = {
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class RedisUrl:
+    """Holds the parts of a Redis URL: the servers, and redis-py's options for them."""
+
     location: str
     """The URL without its credentials and options, for messages."""
     addresses: list[tuple[str, int]]
@@ -77,7 +79,10 @@ class RedisUrl:
         return cls(location, addresses, name, options | {"db": int(database or 0)}, sentinel_options)
 
     def describe(self, error: BaseException) -> str:
-        """A server that does not know a command quotes its arguments, and so can quote a password."""
+        """Return an error's text without any password.
+
+        A server that does not know a command quotes its arguments, and so can quote a password.
+        """
         text = str(error).rstrip(".") or "no answer in time"
         for secret in filter(None, (self.options["password"], self.sentinel_options.get("password"))):
             text = text.replace(secret, "[secret]")

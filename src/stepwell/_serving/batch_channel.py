@@ -24,13 +24,13 @@ from stepwell.v1.batch_pb2 import BatchedCall, BatchedReply, ExchangeRequest
 from stepwell.v1.batch_pb2_grpc import BatchServiceStub
 
 PATIENCE = 10.0
-"""How long a call is repeated, by default, while its service or Redis is away."""
+"""For how many seconds a call is repeated, by default, while its service or Redis is unreachable."""
 # A stream stays with one replica, so it is replaced now and then to spread the load.
 _STREAM_LIFE = 5.0
 
 
 class BatchChannel:
-    """A channel for the generated stubs of internal services, whose unary calls share batches on one stream.
+    """Acts as a channel for the generated stubs of internal services, and batches their unary calls on one stream.
 
     A call raises the catalogue's errors. It is repeated until its timeout for as long as the error is `Unavailable`.
     """
@@ -44,7 +44,7 @@ class BatchChannel:
 
     @property
     def batched(self) -> grpc.aio.Channel:
-        """What to give a stub. Its streaming RPCs go by the direct channel."""
+        """This is the channel to give a stub. Its streaming RPCs go by the direct channel."""
         return cast(grpc.aio.Channel, self)
 
     def unary_unary(
@@ -104,6 +104,8 @@ class BatchChannel:
 
 
 class _Stream:
+    """Sends batches on one Exchange stream, and matches the replies to their callers."""
+
     def __init__(self, channel: grpc.aio.Channel, peer: str, tasks: Tasks) -> None:
         self._call = BatchServiceStub(channel).Exchange()
         self._peer = peer

@@ -13,6 +13,8 @@ from stepwell.v1.batch_pb2 import BatchedCall, BatchedReply, ExchangeRequest, Ex
 
 
 class BatchServicer:
+    """Serves BatchService, by running each call of a batch as a task of its own."""
+
     def __init__(self, methods: Mapping[str, Method], closing: asyncio.Event) -> None:
         self._methods = methods
         self._closing = closing

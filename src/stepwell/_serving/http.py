@@ -1,4 +1,4 @@
-"""An ASGI app on a service's own event loop."""
+"""Serves an ASGI app on a service's own event loop."""
 
 import asyncio
 import contextlib
@@ -21,6 +21,8 @@ logging.getLogger("uvicorn.error").addFilter(lambda record: "without completing 
 
 
 class _Server(uvicorn.Server):
+    """Runs uvicorn without its signal handlers."""
+
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         """Signals are the process's, which drains before it closes its ports."""

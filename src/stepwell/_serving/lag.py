@@ -1,4 +1,4 @@
-"""How late an event loop runs what is due."""
+"""Measures how late an event loop runs what is due."""
 
 import asyncio
 

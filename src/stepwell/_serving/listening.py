@@ -13,7 +13,9 @@ from stepwell.errors import ConfigError
 
 
 def listen(host: str, port: int, flag: str, settings: Settings) -> socket.socket:
-    """gRPC reports a busy port with no cause, and with noise of its own on standard error."""
+    """Open a listening socket, or raise a ConfigError that says why not. gRPC reports a busy port with no cause, and
+    with noise of its own on standard error.
+    """
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         require_authentication(host, settings, loopback=ipaddress.ip_address(address[0]).is_loopback)

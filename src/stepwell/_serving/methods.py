@@ -41,6 +41,8 @@ _Context = grpc.aio.ServicerContext[Any, Any]
 
 
 class Method:
+    """Runs one RPC of a servicer, with its access checks, span, metrics and error translation."""
+
     def __init__(self, descriptor: MethodDescriptor, servicer: object, rule: Rule, access: Access) -> None:
         self.descriptor = descriptor
         self.path = path_of(descriptor)
@@ -136,7 +138,10 @@ class Method:
 
 
 class AuthInterceptor(grpc.aio.ServerInterceptor):
-    """Refuses a stranger before its request is read, which gRPC does ahead of a unary handler, however large it is."""
+    """Refuses an unauthenticated call before its request is read.
+
+    gRPC reads a request, however large it is, before it calls a unary handler.
+    """
 
     def __init__(self, methods: Mapping[str, Method]) -> None:
         self._methods = methods

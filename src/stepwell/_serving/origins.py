@@ -17,7 +17,10 @@ from stepwell._config.access import HttpSettings
 
 
 class OriginCheckMiddleware:
-    """ASGI middleware. With `cors`, the pages of `http.cors_origins` may call too, though never with cookies."""
+    """Refuses an HTTP request whose Host or Origin is not one of the service's own.
+
+    With `cors`, the pages of `http.cors_origins` may call too, though never with cookies.
+    """
 
     def __init__(self, app: ASGIApp, settings: HttpSettings, *, cors: bool = False) -> None:
         self._settings = settings
@@ -48,7 +51,10 @@ class OriginCheckMiddleware:
 
 
 def host_refusal(header: str, settings: HttpSettings) -> str | None:
-    """An address is always good, since nobody can point one elsewhere."""
+    """Return why a Host header is refused, or None.
+
+    An IP address is always good, since nobody can point one elsewhere.
+    """
     name = re.sub(r"\.?(:\d*)?\Z", "", header.lower(), count=1)
     with contextlib.suppress(ValueError):
         ipaddress.ip_address(name.removeprefix("[").removesuffix("]"))

@@ -11,22 +11,27 @@ from stepwell._serving.host import Host
 from stepwell.errors import Unavailable
 
 _TIMEOUT_SECONDS = 3.0
-"""Well within a scrape's timeout, so that the process's other metrics still arrive."""
+"""This is well within a scrape's timeout, so that the process's other metrics still arrive."""
 
 Read = Callable[[], Coroutine[Any, Any, Iterable[Metric]]]
 
 
 class _ScrapeCollector(Collector):
+    """Reads metrics on the service's event loop, for the thread that answers a scrape."""
+
     def __init__(self, read: Read) -> None:
         self._read = read
         self._loop = asyncio.get_running_loop()
 
     def describe(self) -> Iterable[Metric]:
-        """Without this the registry would collect at once, on the very loop that must answer."""
+        """Describe nothing. Without this the registry would collect at once, on the very loop that must answer."""
         return ()
 
     def collect(self) -> Iterable[Metric]:
-        """A reading that fails is left out: an autoscaler would act on an old value, or on a zero."""
+        """Read the metrics.
+
+        If that fails they are left out, since an autoscaler would act on an old value or on a zero.
+        """
         reading = asyncio.run_coroutine_threadsafe(self._read(), self._loop)
         try:
             return reading.result(_TIMEOUT_SECONDS)

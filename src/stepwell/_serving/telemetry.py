@@ -26,13 +26,18 @@ if TYPE_CHECKING:
 
 _PROTOCOLS = {"grpc": "grpc", "http/protobuf": "http"}
 _REQUEST_BYTES = 2 * 2**20
-"""Of attributes. A gRPC receiver refuses a whole request of over 4 MiB, unless it is told otherwise."""
+"""The most bytes of attributes that one export request holds. A gRPC receiver refuses a whole request of over 4 MiB,
+unless it is told otherwise.
+"""
 _SERVER_FAULTS = {"UNKNOWN", "DEADLINE_EXCEEDED", "UNIMPLEMENTED", "INTERNAL", "UNAVAILABLE", "DATA_LOSS"}
 """The codes that make a server's span an error, by OpenTelemetry's conventions. The others are the caller's fault."""
 
 
 class _SizeLimitedExporter:
-    """The SDK bounds a request by the number of its spans, which says little once they hold conversations."""
+    """Splits each export into requests of a bounded size.
+
+    The SDK bounds a request by the number of its spans, which says little once they hold conversations.
+    """
 
     def __init__(self, exporter: "SpanExporter") -> None:
         self._exporter = exporter
@@ -58,7 +63,7 @@ def _split_by_size(spans: Sequence["ReadableSpan"]) -> Iterator[Sequence["Readab
 
 
 def exports_spans() -> bool:
-    """Whether an endpoint is set. Raises ConfigError if one is, and the exporters are not installed."""
+    """Say whether an endpoint is set. Raises ConfigError if one is, and the exporters are not installed."""
     if not _variable("ENDPOINT"):
         return False
     require_extra("otlp", "exporting spans to an OTLP endpoint")
@@ -123,14 +128,14 @@ def rpc_span(
 
 
 def span_context(trace_id: str, span_id: str) -> Context:
-    """For the children of a span that is exported from somewhere else."""
+    """Return a context for the children of a span that is exported from somewhere else."""
     span = trace.SpanContext(int(trace_id, 16), int(span_id, 16), True, trace.TraceFlags(trace.TraceFlags.SAMPLED))
     return trace.set_span_in_context(trace.NonRecordingSpan(span))
 
 
 @contextlib.contextmanager
 def as_current_span(trace_id: str, step_id: str) -> Iterator[None]:
-    """So that the spans which a tool makes, and the requests that it sends, join its run's trace."""
+    """Make a step's span current, so that the spans and the requests of a tool join its run's trace."""
     token = attach(span_context(trace_id, step_id))
     try:
         yield

@@ -21,6 +21,8 @@ _TYPES = {"integer": (int,), "number": (int, float), "boolean": (bool,), "array"
 
 
 class Schema:
+    """Validates a tool's arguments, or another value, against one JSON Schema."""
+
     def __init__(self, text: str) -> None:
         self.text = text
         self._schema = json.loads(text)
@@ -31,7 +33,7 @@ class Schema:
         )
 
     def check(self, tool: str, given: Any) -> tuple[Any, str | None]:
-        """The arguments to use, and what to tell the model if they are wrong."""
+        """Return the arguments to use, and what to tell the model if they are wrong."""
         arguments = {} if given is None else given
         if isinstance(arguments, str):
             arguments = _parsed(arguments or "{}", ["object"])
@@ -47,7 +49,7 @@ class Schema:
         return arguments, self._explain(tool, problems) if problems else None
 
     def problems(self, value: Any) -> list[str]:
-        """The first few ways in which a value, as it is, does not fit."""
+        """Return the first few ways in which a value, as it is, does not fit."""
         return [_describe(error) for error in itertools.islice(self._validator.iter_errors(value), _SHOWN_ERRORS)]
 
     def _coerce(self, arguments: dict[str, Any]) -> bool:
@@ -63,7 +65,7 @@ class Schema:
         return changed
 
     def _drop_placeholders(self, arguments: dict[str, Any]) -> bool:
-        """An empty string or null where the schema has no room for one, and does not require a value."""
+        """Remove an empty string or null where the schema has no room for one, and does not require a value."""
         errors = _with_branches(list(self._validator.iter_errors(arguments)))
         empty = (one for one in errors if one.instance in ("", None) and one.instance_path)
         changed = False
@@ -104,7 +106,10 @@ def refuse_reference(uri: str) -> NoReturn:
 
 
 def _parsed(value: Any, wanted: Iterable[str]) -> Any:
-    """Text as the JSON value that it spells, if that has a wanted type. "01234" spells none."""
+    """Return the JSON value that a text holds, if that has a wanted type, and otherwise the value as it is.
+
+    "01234" holds none.
+    """
     if isinstance(value, str):
         try:
             parsed = user_json.parse("", value.lower() if value in ("True", "False") else value)
@@ -123,7 +128,10 @@ def _with_branches(errors: Iterable[ValidationError]) -> Iterator[ValidationErro
 
 
 def _place(arguments: Any, error: ValidationError) -> tuple[Any, Any]:
-    """The list or dict that holds the value in error, and its index or key. A key of digits is reported as a number."""
+    """Return the list or dict that holds the value in error, and its index or key.
+
+    A key of digits is reported as a number.
+    """
     holder, key = None, None
     for part in error.instance_path:
         holder = arguments if holder is None else holder[key]

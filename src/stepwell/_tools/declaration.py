@@ -9,6 +9,8 @@ _ATTRIBUTE = "__stepwell_tool__"
 
 @dataclass(frozen=True, slots=True)
 class ToolDeclaration:
+    """Holds the options that the `tool` decorator was given."""
+
     effect: str
     description: str | None
 

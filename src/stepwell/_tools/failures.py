@@ -34,16 +34,19 @@ _NO_ANSWER = re.compile(
 )
 _TIMEOUT = re.compile("Timeout")
 _GAVE_UP = re.compile(r"too many (\d{3}) error responses")
-"""What urllib3 says, and keeps no more of, once its own retries are spent."""
+"""Matches urllib3's message once its own retries are spent, which is the only place where it keeps the status."""
 _UNANSWERED_RPC = {"DEADLINE_EXCEEDED", "UNAVAILABLE", "CANCELLED", "INTERNAL", "UNKNOWN"}
 
 
 class NotCalled(ToolError):
-    """The gateway gave the call no permit, or has seen it go to its fallback before."""
+    """Reports that the gateway gave the call no permit, or has seen it go to its fallback before."""
 
 
 def classify(error: BaseException, unrelated: Collection[BaseException | None] = ()) -> ToolError:
-    """What an error says of its call, with all that it wraps. The `unrelated` exceptions are not of this call."""
+    """Work out from an error, and all that it wraps, whether its call can be retried or may have taken effect.
+
+    The `unrelated` exceptions are not of this call.
+    """
     if isinstance(error, ToolError) and (error.retryable or error.unknown):
         return error
     chain = list(_chain(error, {id(one) for one in unrelated}))
@@ -63,7 +66,10 @@ def classify(error: BaseException, unrelated: Collection[BaseException | None] =
 
 
 def _chain(error: BaseException, seen: set[int]) -> Iterator[BaseException]:
-    """`raise ... from None` hides a cause from a traceback, and does not undo it."""
+    """Yield an error and all that it wraps.
+
+    `raise ... from None` hides a cause from a traceback, and does not undo it.
+    """
     pending: list[BaseException | None] = [error]
     for one in pending:
         if one is not None and id(one) not in seen:
@@ -81,7 +87,9 @@ def _is(error: BaseException, names: re.Pattern[str]) -> bool:
 
 
 def _is_part_of(error: BaseException, never_sent: list[BaseException]) -> bool:
-    """Whether it only reports one of these failures to connect, and is no other failure from before or after it."""
+    """Say whether an error only reports one of these failures to connect, and is no other failure from before or after
+    it.
+    """
 
     def causes(one: BaseException | None) -> list[int]:
         ids: list[int] = []
@@ -100,7 +108,7 @@ def _is_part_of(error: BaseException, never_sent: list[BaseException]) -> bool:
 
 
 def _status(error: BaseException) -> int | None:
-    """The HTTP status, wherever the client library keeps it."""
+    """Return the HTTP status, wherever the client library keeps it."""
     response = getattr(error, "response", None)
     gave_up = type(error).__module__.startswith("urllib3") and _GAVE_UP.search(str(error))
     found = (
@@ -120,7 +128,7 @@ def _is_unanswered(error: BaseException) -> bool:
 
 
 def retry_after(error: BaseException) -> float:
-    """The seconds that an HTTP error's Retry-After header asks for."""
+    """Return the seconds that an HTTP error's Retry-After header asks for."""
     headers = getattr(getattr(error, "response", None), "headers", None) or getattr(error, "headers", None) or {}
     value = str(headers.get("retry-after") or 0)
     try:
@@ -165,7 +173,7 @@ def no_such_tool(name: str, names: Sequence[str]) -> str:
 
 
 class Tries:
-    """The failures of one call, under its tool's policy."""
+    """Counts the failures of one tool call, and decides from the tool's policy whether to retry it or fall back."""
 
     def __init__(self, tool: str, policy: ToolPolicy, *, is_write: bool) -> None:
         self.count = 0
@@ -174,7 +182,7 @@ class Tries:
         self._is_write = is_write
 
     def pause_after(self, error: ToolError) -> float | None:
-        """How long to wait before another try, if there is to be one."""
+        """Return how long to wait before another try, if there is to be one."""
         self.count += not isinstance(error, NotCalled)
         if self.count > self._policy.retries or not self._is_transient(error):
             return None
@@ -182,10 +190,14 @@ class Tries:
         return pause if pause <= MAX_PAUSE_SECONDS else None
 
     def may_fall_back(self, error: ToolError) -> bool:
-        """Not for an answer such as "no such order", nor for a write that may have happened."""
+        """Say whether a fallback may answer.
+
+        It may not after an answer such as "no such order", or a write that may have happened.
+        """
         return isinstance(error, NotCalled) or self._is_transient(error)
 
     def explain(self, error: ToolError) -> str:
+        """Return what the model is told about the failure."""
         cause = str(error)[:_MAX_MESSAGE_CHARACTERS].rstrip(".")
         if error.unknown and self._is_write:
             return f"{UNKNOWN} The cause: {cause}."

@@ -39,17 +39,19 @@ class Rehearsal:
 _rehearsals: list[Rehearsal] = []
 _gateway: tuple[str, Dialer, bool] | None = None
 TENANT = ContextVar("tenant", default="")
-"""Whom a graph is built or run for. Empty while modules load, since their graphs serve every tenant."""
+"""The tenant that a graph is built or run for. It is empty while modules load, since their graphs serve every tenant.
+"""
 
 
 def use_gateway(address: str, dialer: Dialer, *, has_tenants: bool) -> None:
-    """For a scheduler, whose graphs' tools come straight from the gateway."""
+    """Have `hosted_tools` read the gateway's catalogue directly, as it does in a scheduler."""
     global _gateway
     _gateway = address, dialer, has_tenants
 
 
 @contextlib.contextmanager
 def rehearsing(tools: Sequence[Tool]) -> Iterator[Rehearsal]:
+    """Have `hosted_tools` choose from these tools, with no gateway, for the length of the block."""
     _rehearsals.append(Rehearsal(tools))
     try:
         yield _rehearsals[-1]
@@ -85,7 +87,10 @@ class _RemoteToolCaller:
 
 
 class HostedTool(BaseTool):
-    """Inside a run, the scheduler hands the call to the gateway, and neither method is reached."""
+    """Presents a hosted tool to LangChain.
+
+    Inside a run, the scheduler hands the call to the gateway, and neither method is reached.
+    """
 
     effect: ToolEffect | None = None
     _call: Callable[[str, dict[str, Any]], str] = PrivateAttr()
@@ -127,7 +132,10 @@ def make_tools(
 
 
 def _find(read: Callable[[], list[Tool]], wanted: list[str], timeout: float) -> dict[str, Tool]:
-    """A tool's server may be starting, beside this process."""
+    """Read the tools until the wanted ones are among them, or the timeout passes.
+
+    A tool's server may be starting, beside this process.
+    """
     give_up = None
     while True:
         found = {tool.name: tool for tool in read()}
@@ -143,7 +151,7 @@ def _find(read: Callable[[], list[Tool]], wanted: list[str], timeout: float) -> 
 
 
 def _read_catalog(address: str, dialer: Dialer, tenant: str) -> list[Tool]:
-    """Every tool, since those that are kept for some agents are not listed to a caller that is no agent."""
+    """Read every tool, since those that are kept for some agents are not listed to a caller that is no agent."""
     give_up = time.monotonic() + _GATEWAY_TIMEOUT_SECONDS
     with dialer.blocking_channel(address) as channel:
         while (left := give_up - time.monotonic()) > 0:

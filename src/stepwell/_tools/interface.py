@@ -6,7 +6,13 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True, slots=True)
 class ToolContext:
-    """Who calls a tool. The agent, the session and the run are empty for a call from outside a run."""
+    """Tells a hosted tool who is calling it. The gateway passes one to any parameter of this type.
+
+    Attributes:
+        agent: The calling agent. Like `session` and `run_id`, it is empty for a call from outside a run.
+        idempotency_key: The same for every try of one call. Pass it to the system that the tool changes.
+        secrets: The credentials that the caller gave with its run or its call.
+    """
 
     tenant: str
     user: str
@@ -18,7 +24,7 @@ class ToolContext:
 
 
 class ToolError(Exception):
-    """A failure whose message the model may read. A graph's own tool can raise it too.
+    """Reports a tool's failure, with a message that the model may read. A graph's own tool can raise it too.
 
     Args:
         retryable: Another try may work, and this one took no effect. It counts towards the tool's breaker.

@@ -5,5 +5,5 @@ from stepwell.v1.tool_pb2 import TOOL_EFFECT_IDEMPOTENT
 
 
 def idempotency_key(begun: BeginCallRequest) -> str:
-    """The call's id or, for an idempotent call that is made again after going back, that of the first one."""
+    """Return the call's id or, for an idempotent call that is made again after going back, that of the first one."""
     return (begun.call.effect == TOOL_EFFECT_IDEMPOTENT and begun.origin.repeats_call_id) or begun.call.id

@@ -10,7 +10,7 @@ PERMIT_SECONDS = 10
 
 
 async def keep(permit: str, renew: Callable[[str], Awaitable[object]]) -> None:
-    """Runs until it is cancelled."""
+    """Renew a permit until this is cancelled."""
     while permit:
         await asyncio.sleep(PERMIT_SECONDS / 5)
         with contextlib.suppress(Unavailable):

@@ -8,7 +8,10 @@ from stepwell._wire.user_json import MAX_BYTES
 
 
 def shape(text: str, policy: ToolPolicy, run_id: str, call_id: str) -> tuple[str, str | None]:
-    """What the model gets, and the whole to keep if that is only an excerpt. Both are within their limits."""
+    """Return the text that the model gets and, if that is only an excerpt, the whole to keep.
+
+    Both are within their limits.
+    """
     if policy.template is not None:
         text = string.Template(policy.template).safe_substitute({"result": text} | _fields(text))
     whole = text.encode(errors="replace")

@@ -26,7 +26,7 @@ def digest_secrets(secrets: Mapping[str, str]) -> bytes:
 
 
 def scrub(text: str, secrets: Mapping[str, str]) -> str:
-    """For a result or an error that repeats a credential, as it is or as a URL or JSON would spell it."""
+    """Hide each credential that a result or an error repeats, as it is or in its URL or JSON encoding."""
     for value in sorted(secrets.values(), key=len, reverse=True):
         if len(value) >= _MIN_SCRUBBED:
             in_json = (json.dumps(value, ensure_ascii=ascii)[1:-1] for ascii in (True, False))

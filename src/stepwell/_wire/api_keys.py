@@ -10,7 +10,7 @@ _KEY = re.compile(f"sw_({KEY_ID.pattern})_[0-9a-f]{{64}}")
 
 
 def new_key() -> str:
-    """Its id begins with the time, so that ids sort by age."""
+    """Make a key. Its id begins with the time, so that ids sort by age."""
     return f"sw_{time.time_ns() // 10**6:011x}{secrets.token_hex(5)[1:]}_{secrets.token_hex(32)}"
 
 
@@ -20,5 +20,8 @@ def id_of(key: str) -> str | None:
 
 
 def hash_of(key: str) -> bytes:
-    """A key is too random to guess, so a slow hash would add only delay."""
+    """Return the hash under which a key is stored.
+
+    A key is too random to guess, so a slow hash would add only delay.
+    """
     return hashlib.sha256(key.encode()).digest()

@@ -91,7 +91,7 @@ def _pieces(payload: bytes) -> Iterator[bytes]:
 
 
 def list_items(node: bytes, nodes: Mapping[bytes, bytes]) -> Iterator[bytes]:
-    """The refs of a list's items. An item that `nodes` lacks may be a span."""
+    """Return the refs of a list's items. An item that `nodes` lacks may be a span."""
     for ref in children_of(node):
         child = nodes.get(ref, b"")
         if child[_payload_start(child) :][:2] == SPAN:
@@ -101,7 +101,7 @@ def list_items(node: bytes, nodes: Mapping[bytes, bytes]) -> Iterator[bytes]:
 
 
 def reachable(roots: Iterable[bytes], nodes: Mapping[bytes, bytes]) -> set[bytes]:
-    """The refs that the roots lead to, as far as `nodes` shows."""
+    """Return the refs that the roots lead to, as far as `nodes` shows."""
     seen: set[bytes] = set()
     frontier = set(roots)
     while frontier:
@@ -130,7 +130,10 @@ async def gather(
 
 
 def to_json(ref: bytes, nodes: Mapping[bytes, bytes]) -> bytes:
-    """For a trace's node, which is a list, or `j` and JSON text. One that was lost when the feed overflowed is null."""
+    """Return the JSON of a trace's node, which is a list, or `j` and JSON text.
+
+    One that was lost when the feed overflowed is null.
+    """
     if (node := nodes.get(ref)) is None:
         return b"null"
     if payload_of(node) == LIST:
@@ -139,7 +142,7 @@ def to_json(ref: bytes, nodes: Mapping[bytes, bytes]) -> bytes:
 
 
 def whole_payload(node: bytes, nodes: Mapping[bytes, bytes]) -> bytes:
-    """That of a leaf, whether or not it is in pieces. It is empty if one of them was lost."""
+    """Return a leaf's payload, whether or not it is stored in pieces. It is empty if one of them was lost."""
     if (payload := payload_of(node)) != JOINED:
         return payload
     if (pieces := children_of(node)[0]) not in nodes:

@@ -10,7 +10,10 @@ Amount = tuple[int, int]
 
 
 def to_nanos(usd: float) -> int:
-    """Money is added and compared in whole billionths of a dollar, so that three times 0.1 fits in 0.3."""
+    """Convert dollars to billionths.
+
+    Money is added and compared in whole billionths of a dollar, so that three times 0.1 fits in 0.3.
+    """
     return round(usd * NANOS)
 
 
@@ -23,6 +26,6 @@ def to_cost(amount: Amount) -> Cost:
 
 
 def fits(budget: Budget, tokens: int, nanos: int) -> bool:
-    """Whether the budget's limits allow this much in all."""
+    """Say whether the budget's limits allow this much in all."""
     over = budget.HasField("tokens") and tokens > budget.tokens
     return not (over or (budget.HasField("usd") and nanos > to_nanos(budget.usd)))

@@ -10,7 +10,10 @@ KEEPALIVE_SECONDS = 10.0
 
 
 def channel_options(keepalive: float = KEEPALIVE_SECONDS) -> Options:
-    """Retries are left to callers, who know which calls are safe to repeat, and for how long."""
+    """Return the options of a client's channel.
+
+    Retries are left to callers, who know which calls are safe to repeat, and for how long.
+    """
     return [
         *_both_sides(keepalive),
         ("grpc.service_config", json.dumps({"loadBalancingConfig": [{"round_robin": {}}]})),

@@ -22,12 +22,12 @@ def partition_of(tenant: str, session_id: str) -> int:
 
 
 def derive_session_id(tenant: str, user_id: str, request_id: str) -> str:
-    """The id of a session that its request left unnamed, such that a repeated request finds it again."""
+    """Return the id of a session that its request left unnamed, such that a repeated request finds it again."""
     return str(uuid.UUID(bytes=digest("session", tenant, user_id, request_id), version=4))
 
 
 def derive_run_id(tenant: str, session_id: str, request_id: str) -> str:
-    """A UUID whose last byte is the session's partition, so that the id alone finds the run."""
+    """Return a UUID whose last byte is the session's partition, so that the id alone finds the run."""
     raw = digest("run", tenant, session_id, request_id)[:15] + bytes([partition_of(tenant, session_id)])
     return str(uuid.UUID(bytes=raw, version=4))
 
@@ -37,7 +37,7 @@ def partition_of_run(run_id: str) -> int:
 
 
 def parse_run_id(text: str) -> str:
-    """The canonical spelling of a run id that a person gave."""
+    """Return the canonical form of a run id that a person gave."""
     try:
         return str(uuid.UUID(text.strip()))
     except ValueError:

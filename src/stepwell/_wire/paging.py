@@ -10,10 +10,14 @@ MAX_PAGE_SIZE = 500
 
 
 class _Request(Protocol):
+    """Matches any request that takes a page token."""
+
     page_token: str
 
 
 class _Page(Protocol):
+    """Matches any response that gives the next page's token."""
+
     next_page_token: str
 
 
@@ -32,7 +36,7 @@ def bad_page_token(token: str) -> InvalidArgument:
 
 
 async def pages(call: Callable[[Request], Awaitable[Page]], request: Request) -> AsyncGenerator[Page, None]:
-    """Moves the request's `page_token` on as it goes."""
+    """Yield every page of a listing. This changes the request's `page_token` as it goes."""
     while True:
         yield (page := await call(request))
         if not page.next_page_token:

@@ -1,4 +1,4 @@
-"""Errors to and from their form on the wire."""
+"""Converts errors to and from their form on the wire."""
 
 import re
 from datetime import timedelta
@@ -20,7 +20,7 @@ _TLS_FAILURE = re.compile("ssl|tls handshake|certificate|verification", re.IGNOR
 
 
 class Status(NamedTuple):
-    """The arguments with which a servicer aborts a call."""
+    """Holds the arguments with which a servicer aborts a call."""
 
     code: grpc.StatusCode
     details: str
@@ -42,7 +42,7 @@ def to_status(error: errors.StepwellError) -> Status:
 
 
 def from_rpc_error(error: grpc.RpcError, peer: str) -> errors.StepwellError | TimeoutError:
-    """The error that a failed call stands for. `peer` names who was called, for when nobody answered."""
+    """Return the error that a failed call stands for. `peer` names who was called, for when nobody answered."""
     code, message = error.code(), error.details() or ""
     for key, value in error.trailing_metadata() or ():  # type: ignore[misc]
         if key == _DETAILS_KEY:  # type: ignore[has-type]

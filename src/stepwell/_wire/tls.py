@@ -15,8 +15,13 @@ _File = str | os.PathLike[str] | None
 
 @dataclass(frozen=True)
 class Tls:
-    """Paths of PEM files. `ca` signs the other side's certificate, and is the public authorities if left out. `cert`
-    and `key` are this side's own, which a client needs only for mutual TLS."""
+    """Names the PEM files with which a client or a service uses TLS.
+
+    Attributes:
+        ca: The authority that signs the other side's certificate. By default the public authorities are trusted.
+        cert: This side's own certificate, which a client needs only for mutual TLS.
+        key: The private key of `cert`, with no password.
+    """
 
     ca: _File = None
     cert: _File = None
@@ -34,7 +39,10 @@ def server_credentials(tls: Tls, *, mutual: bool) -> grpc.ServerCredentials:
 
 
 def _read_checked(tls: Tls) -> tuple[bytes | None, bytes | None, bytes | None]:
-    """Given a wrong file, gRPC would only fail to listen or to connect."""
+    """Read the files, and check that they fit together.
+
+    Given a wrong file, gRPC would only fail to listen or to connect.
+    """
     if (tls.cert is None) != (tls.key is None):
         raise ConfigError("TLS has only one of its cert and its key; give both")
     contents = _read("ca", tls.ca), _read("key", tls.key), _read("cert", tls.cert)

@@ -13,7 +13,9 @@ MAX_BYTES = 16 * 2**20
 MAX_DEPTH = 100
 MAX_VALUES = 500_000
 MAX_MESSAGES = 10_000
-"""In one list that is named `messages`. Each becomes an object of some kilobytes, however short its text."""
+"""The most items in one list that is named `messages`. Each becomes an object of some kilobytes, however short its
+text.
+"""
 
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
@@ -61,7 +63,7 @@ def parse(field: str, text: str, limit: int = MAX_BYTES) -> Any:
 
 
 def _has_too_many_values(text: str) -> bool:
-    """Without parsing: each value in a list or an object follows a comma or the opening bracket."""
+    """Count values without parsing, since each one in a list or an object follows a comma or the opening bracket."""
     if _separators(text) <= MAX_VALUES:
         return False
     # A key and its value are two strings.

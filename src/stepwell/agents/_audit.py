@@ -17,7 +17,7 @@ def invalid_steps(steps: Sequence[Outcome]) -> list[str]:
 
 
 def needs_model(steps: Sequence[Outcome], rate: float, replans: int) -> bool:
-    """A turn that has already shown trouble is always in the sample."""
+    """Say whether a model must audit this turn. A turn that has already shown trouble is always in the sample."""
     troubled = replans > 0 or any(step["status"] != "done" for step in steps)
     # The run's id decides, so that a replay makes the same choice.
     draw = random.Random(str(ensure_config()["configurable"].get("run_id") or "") or None).random()
@@ -25,7 +25,7 @@ def needs_model(steps: Sequence[Outcome], rate: float, replans: int) -> bool:
 
 
 def read_verdict(text: str) -> list[str]:
-    """The problems that the auditor found."""
+    """Return the problems that the auditor found."""
     verdicts: dict[bool, dict[str, Any]] = {}
     for value in json_values(text):
         if isinstance(value, dict):

@@ -18,6 +18,8 @@ from stepwell.agents._replies import as_text, load_json
 
 
 class PlanState(TypedDict):
+    """Holds the state of the subgraph that carries out one plan."""
+
     plan: list[Step]
     replans: int
     steps: list[Outcome]
@@ -26,7 +28,10 @@ class PlanState(TypedDict):
 
 
 class PlannedCalls(ToolNode):
-    """A ToolNode, since that is where `stepwell check` and `fallback_tool` look for a graph's tools."""
+    """Runs a plan's tool calls.
+
+    It is a ToolNode, since that is where `stepwell check` and `fallback_tool` look for a graph's tools.
+    """
 
     def __init__(self, tools: Sequence[BaseTool], reads: Collection[str], schemas: Mapping[str, Schema]) -> None:
         super().__init__(tools)
@@ -70,7 +75,10 @@ class PlannedCalls(ToolNode):
         return outcome(step, "done", self._read(step["name"], result) if isinstance(result, str) else result)
 
     def _read(self, tool: str, text: str) -> Any:
-        """A code such as "1.10" or "12E45" reads as a number too. The schema decides, or else what loses nothing."""
+        """Parse a tool's text as JSON, where it is JSON.
+
+        A code such as "1.10" or "12E45" reads as a number too. The schema decides, or else what loses nothing.
+        """
         try:
             value = load_json(text)
         except (ValueError, RecursionError):
@@ -82,7 +90,7 @@ class PlannedCalls(ToolNode):
         return value if as_text(value) == text.strip() else text
 
     def _checked(self, step: Outcome) -> Outcome:
-        """At once, so that a malformed result never becomes the argument of a write."""
+        """Check a result against its schema at once, so that a malformed one never becomes the argument of a write."""
         schema = self._schemas.get(step["name"])
         if step["status"] == "done" and schema and (problems := schema.problems(step["result"])):
             return outcome(step, "invalid", f"its result does not fit its schema: {'; '.join(problems)}")
@@ -90,7 +98,10 @@ class PlannedCalls(ToolNode):
 
 
 def _from_earlier_plans(step: Step, writes: Sequence[Outcome]) -> Outcome | None:
-    """Other arguments may only be other words for the same write, so a tool that may have acted is not called again."""
+    """Return the outcome that an earlier plan's writes give this step, or None if it may run.
+
+    Other arguments may only be other words for the same write, so a tool that may have acted is not called again.
+    """
     earlier = [write for write in writes if write["name"] == step["name"]]
     for write in earlier:
         if write["input"] == step["input"]:

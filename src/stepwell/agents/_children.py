@@ -6,12 +6,12 @@ from typing import Any, Protocol
 from langchain_core.runnables import ensure_config
 
 CONFIG_KEY = "__stepwell_children"
-"""Where a run's config holds its scheduler's `ChildStarter`."""
+"""The key under which a run's config holds its scheduler's `ChildStarter`."""
 
 
 @dataclass(frozen=True, slots=True)
 class AgentResult:
-    """How a child run ended."""
+    """Tells how a child run ended. `run_agent` and `arun_agent` return one."""
 
     run_id: str
     output: Any
@@ -21,6 +21,8 @@ class AgentResult:
 
 
 class ChildStarter(Protocol):
+    """Starts a child run and waits for it. The scheduler puts one in each run's config."""
+
     async def arun(self, agent: str, input: Any, key: str | None, context: Any) -> AgentResult: ...
 
     def run(self, agent: str, input: Any, key: str | None, context: Any) -> AgentResult: ...
@@ -37,7 +39,7 @@ async def arun_agent(agent: str, input: Any, *, key: str | None = None, context:
 
 
 def run_agent(agent: str, input: Any, *, key: str | None = None, context: Any = None) -> AgentResult:
-    """As `arun_agent`, for a sync node or tool."""
+    """Run an agent as a child of this run, and block until it ends. This is `arun_agent` for a sync node or tool."""
     return _starter().run(agent, input, key, context)
 
 

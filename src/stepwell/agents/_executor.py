@@ -10,9 +10,11 @@ Status = Literal["done", "failed", "invalid", "skipped"]
 
 
 class Outcome(Step):
+    """Represents a step of a plan together with how it ended."""
+
     status: Status
     result: Any
-    """Why not, unless the step is done."""
+    """The step's result if it is done, and otherwise the reason why it is not."""
 
 
 Perform = Callable[[Step, dict[str, Outcome]], Coroutine[Any, Any, Outcome]]
@@ -23,7 +25,10 @@ def outcome(step: Step, status: Status, result: Any) -> Outcome:
 
 
 async def execute(plan: Sequence[Step], perform: Perform) -> list[Outcome]:
-    """`perform` gets a step and the outcomes of its dependencies. A step that needs an undone one is skipped."""
+    """Run a plan's steps concurrently, and return their outcomes in order.
+
+    `perform` gets a step and the outcomes of its dependencies. A step that needs an undone one is skipped.
+    """
     tasks: dict[str, asyncio.Task[Outcome]] = {}
 
     async def follow(step: Step) -> Outcome:

@@ -16,21 +16,30 @@ from stepwell.errors import ConfigError
 
 
 class Output(MessagesState):
+    """Holds what an orchestrator returns. `degraded` says that some step did not succeed."""
+
     steps: list[Outcome]
     degraded: bool
 
 
 class State(Output):
+    """Represents an orchestrator's state, which adds the plan to its output."""
+
     plan: list[Step]
 
 
 def create_orchestrator(
     model: BaseChatModel, workers: Mapping[str, str], *, prompt: str | None = None, max_plan_steps: int = MAX_PLAN_STEPS
 ) -> StateGraph[Any, Any, Any, Any]:
-    """A graph of the nodes `plan`, `execute` and `answer`, which is not yet compiled.
+    """Build an agent that splits a request into tasks, gives each to another agent, and merges their results.
+
+    The graph has the nodes `plan`, `execute` and `answer`, and is not yet compiled. Each task runs as a child run.
 
     Args:
+        model: The model that plans and answers.
         workers: The names of agents of the deployment, each with what the planner is told about it.
+        prompt: Instructions that go before the planner's and the answerer's own.
+        max_plan_steps: The most tasks that a plan may have.
     """
     if not workers:
         raise ConfigError("an orchestrator needs at least one worker")

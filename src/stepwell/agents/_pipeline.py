@@ -24,6 +24,8 @@ from stepwell.errors import ConfigError
 
 
 class Output(MessagesState):
+    """Holds what a pipeline returns. `degraded` says that it gave the fallback answer."""
+
     intent: str | None
     steps: list[Outcome]
     writes: list[Outcome]
@@ -33,6 +35,8 @@ class Output(MessagesState):
 
 
 class State(Output):
+    """Represents a pipeline's state, which adds the plan to its output."""
+
     plan: list[Step]
 
 
@@ -50,13 +54,22 @@ def create_pipeline(
     max_plan_steps: int = MAX_PLAN_STEPS,
     fallback_answer: str = FALLBACK_ANSWER,
 ) -> StateGraph[Any, Any, Any, Any]:
-    """A graph of the nodes `route`, `plan`, `execute`, `audit`, `answer` and `fallback`, which is not yet compiled.
+    """Build an agent that picks an intent, plans its tool calls, runs them, and audits the results before it answers.
+
+    The graph has the nodes `route`, `plan`, `execute`, `audit`, `answer` and `fallback`, and is not yet compiled.
 
     Args:
+        model: The model that routes, plans and answers.
+        tools: The tools that a plan may call.
+        prompt: Instructions that go before those of each node.
         routes: The intents to choose from. Without any, every request may use every tool.
         reads: The graph's own tools that change nothing, which a replan may call again. A hosted tool says so itself.
         result_schemas: A JSON Schema for the result of each tool that has one.
         audit_rate: The share of turns whose results a model checks.
+        audit_model: The model that checks them, if it is not `model`.
+        max_replans: How many new plans may follow a failed audit.
+        max_plan_steps: The most calls that a plan may have.
+        fallback_answer: What the agent says when no plan passes.
     """
     routes, result_schemas = routes or {}, result_schemas or {}
     descriptions = {tool.name: _describe_tool(tool, result_schemas.get(tool.name)) for tool in tools}

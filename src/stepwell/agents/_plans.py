@@ -17,9 +17,11 @@ _NEEDS = ("depends_on", "depend_on", "dependencies", "depends", "deps", "after",
 
 
 class Step(TypedDict):
+    """Represents one step of a plan: a task for a worker, or a call of a tool."""
+
     id: str
     name: str
-    """Of the worker or the tool."""
+    """The name of the worker or of the tool."""
     input: Any
     """A worker's task, or a tool's arguments."""
     depends_on: list[str]
@@ -46,7 +48,7 @@ def read_calls(text: str, tools: Collection[str], limit: int) -> list[Step]:
 
 
 def find_name(given: object, names: Collection[str]) -> str | None:
-    """The name itself, or the only one that differs from it just in case or punctuation."""
+    """Return the name itself, or the only one that differs from it just in case or punctuation."""
     if isinstance(given, str) and given in names:
         return given
     alike = [name for name in names if _letters(name) == _letters(str(given).removeprefix("functions."))]
@@ -114,7 +116,7 @@ def _dependencies(item: dict[str, Any], ids: Collection[str]) -> list[str]:
 
 
 def _id(value: object) -> str:
-    """1, 1.0, "1" and "#1" are one id, in characters that a reference can spell."""
+    """Normalise a step's id, so that 1, 1.0, "1" and "#1" are one id, in characters that a reference can hold."""
     text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
     return re.sub(r"[^\w-]+", "_", text.strip("#${} "))[:64] or "_"
 

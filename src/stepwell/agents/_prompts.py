@@ -45,7 +45,10 @@ Say plainly what failed or was skipped, and claim nothing that was not done. Do 
 def request(
     instructions: Sequence[str | None], conversation: Sequence[BaseMessage], notes: Mapping[str, Any] | None = None
 ) -> list[BaseMessage]:
-    """Results go in a user's message, which lends them no authority, and last, which keeps summaries valid."""
+    """Build the messages of a model call.
+
+    Results go in a user's message, which lends them no authority, and last, which keeps summaries valid.
+    """
     system = SystemMessage("\n\n".join(filter(None, instructions)))
     given = {name: note for name, note in (notes or {}).items() if note}
     return [system, *conversation, *([HumanMessage(as_text(given))] if given else [])]

@@ -24,7 +24,17 @@ def create_react(
     output_schema: Mapping[str, Any] | type | None = None,
     middleware: Sequence[AgentMiddleware[Any, Any]] = (),
 ) -> CompiledStateGraph[Any, Any, Any, Any]:
-    """LangChain's `create_agent`, whose `structured_response` is also checked when `output_schema` is a JSON Schema."""
+    """Build an agent that calls tools in a loop until it can answer, and return its compiled graph.
+
+    It is LangChain's `create_agent`, except that an answer is also checked against a JSON Schema.
+
+    Args:
+        model: The chat model.
+        tools: The tools that the model may call.
+        prompt: The system prompt.
+        output_schema: A JSON Schema or a class for the answer, which is then the output's `structured_response`.
+        middleware: LangChain middleware, as for `create_agent`.
+    """
     response_format: Any = output_schema
     if isinstance(output_schema, Mapping):
         # The title names a tool. LangChain would make one up, and another in the next process.
@@ -39,7 +49,7 @@ def create_react(
 
 
 class _OutputCheck(AgentMiddleware[Any, Any]):
-    """LangChain accepts any answer for a JSON Schema. This sends one that does not fit back to the model."""
+    """Sends an answer that does not fit its JSON Schema back to the model. LangChain would accept any answer."""
 
     def __init__(self, title: str, schema: Mapping[str, Any]) -> None:
         self._title = title

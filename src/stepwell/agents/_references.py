@@ -15,7 +15,7 @@ _UNREADABLE = re.compile(rf"(?<!\$)\$\{{(?!{_PATH}\}})|(?<!\$)\{{\s*(?:steps?[._
 
 
 class DanglingReference(LookupError):
-    """A result lacks the part that a reference names."""
+    """Reports that a result lacks the part that a reference names."""
 
 
 def normalise(arguments: Any, ids: Collection[str], declared: Collection[str]) -> Any:
@@ -42,20 +42,23 @@ def normalise(arguments: Any, ids: Collection[str], declared: Collection[str]) -
 
 
 def find_id(name: str, ids: Collection[str]) -> str:
-    """A model numbers a step 1 and then calls it "step_1", or the other way round."""
+    """Return the id that a name means. A model numbers a step 1 and then calls it "step_1", or the other way round."""
     alike = [id for id in ids if _number(id) == _number(name)]
     return alike[0] if len(alike) == 1 else name
 
 
 def referred_to(arguments: Any, ids: Collection[str]) -> list[str]:
-    """`$${1.total}` is an amount of dollars, and no escape."""
+    """Return the ids of the steps that the arguments refer to. `$${1.total}` is an amount of dollars, and no escape."""
     found: list[re.Match[str]] = []
     _map_strings(arguments, lambda text: found.extend(_OPENING.finditer(text)))
     return [one[2] for one in found if not one["escape"] or (one[3] and one[2] in ids)]
 
 
 def resolve(arguments: Any, results: Mapping[str, Any]) -> Any:
-    """A reference that is a whole string keeps its value's type. What a result holds is never read as a reference."""
+    """Replace each reference with its value.
+
+    A reference that is a whole string keeps its value's type. What a result holds is never read as a reference.
+    """
 
     def spell(match: re.Match[str]) -> str:
         escape, id, path = match.groups("")

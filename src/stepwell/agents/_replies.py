@@ -29,11 +29,14 @@ _THINKING = re.compile(r"\A(?:\s*<(think|thinking|reasoning)>.*?(?:</\1>|\Z)|.*?
 
 
 class UnusableReply(ValueError):
-    """Its message tells the model what to correct."""
+    """Reports that a model's reply cannot be used. Its message tells the model what to correct."""
 
 
 async def ask(model: BaseChatModel, messages: Sequence[BaseMessage], read: Callable[[str], T]) -> T:
-    """What `read` makes of a reply that no watcher sees. An unusable one goes back to the model, twice at most."""
+    """Call the model, unseen by any watcher, and return what `read` makes of its reply.
+
+    An unusable one goes back to the model, twice at most.
+    """
     conversation = list(messages)
     while True:
         text = (await model.ainvoke(conversation, {"tags": [TAG_NOSTREAM]})).text
@@ -50,7 +53,10 @@ async def ask(model: BaseChatModel, messages: Sequence[BaseMessage], read: Calla
 
 
 def json_values(text: str) -> list[Any]:
-    """The outermost objects and lists of objects in a reply, the last first, since a revision follows its draft."""
+    """Return the outermost objects and lists of objects in a reply.
+
+    The last is first, since a revision follows its draft.
+    """
     values = [_parse(span) for span in _spans(text)]
     if values and values[-1] is None and any(values):
         raise UnusableReply("its last JSON value is malformed")
@@ -58,13 +64,13 @@ def json_values(text: str) -> list[Any]:
 
 
 def field(item: dict[str, Any], *names: str) -> Any:
-    """The value under the first of these names that is there, however it is capitalised or joined."""
+    """Return the value under the first of these names that is there, however it is capitalised or joined."""
     given = {_folded(key): value for key, value in item.items()}
     return next((given[key] for key in map(_folded, names) if given.get(key) is not None), None)
 
 
 def other_keys(item: dict[str, Any], *names: str) -> list[str]:
-    """Those that `field` would find under none of these names."""
+    """Return the keys that `field` would find under none of these names."""
     known = set(map(_folded, names))
     return [key for key in item if _folded(key) not in known]
 
@@ -74,7 +80,10 @@ def as_text(value: Any) -> str:
 
 
 def load_json(text: str) -> Any:
-    """A number that a checkpoint or a client could not hold stays text. Too deep a value is a ValueError."""
+    """Parse JSON text.
+
+    A number that a checkpoint or a client could not hold stays text. Too deep a value is a ValueError.
+    """
     value = json.loads(text, strict=False, parse_constant=str, parse_int=_whole_number, parse_float=_finite_number)
     if _is_deeper(value, MAX_DEPTH):
         raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
@@ -118,7 +127,7 @@ def _spans(text: str) -> Iterator[str]:
 
 
 def _parse(span: str) -> Any:
-    """JSON, perhaps with comments, trailing commas, or bare keys and references, or else a Python literal."""
+    """Parse JSON, perhaps with comments, trailing commas, or bare keys and references, or else a Python literal."""
     for stray in (_COMMENT, r",(?=\s*[}\]])"):
         span = re.sub(rf"({_STRING})|{stray}", lambda match: match[1] or "", span, flags=re.DOTALL)
     span = re.sub(rf"({_STRING})|{_BARE}", lambda match: match[1] or json.dumps(match[0]), span)

@@ -33,7 +33,8 @@ class _BudgetScopeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_BudgetSco
     BUDGET_SCOPE_AGENT: _BudgetScope.ValueType  # 4
     BUDGET_SCOPE_TENANT: _BudgetScope.ValueType  # 5
 
-class BudgetScope(_BudgetScope, metaclass=_BudgetScopeEnumTypeWrapper): ...
+class BudgetScope(_BudgetScope, metaclass=_BudgetScopeEnumTypeWrapper):
+    """Whose spending a budget limits."""
 
 BUDGET_SCOPE_UNSPECIFIED: BudgetScope.ValueType  # 0
 BUDGET_SCOPE_RUN: BudgetScope.ValueType  # 1
@@ -87,6 +88,8 @@ Global___OnLimit: _TypeAlias = OnLimit  # noqa: Y015
 
 @_typing.final
 class Budget(_message.Message):
+    """A limit on what model calls may spend, and what has been spent of it."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     SCOPE_FIELD_NUMBER: _builtins.int
@@ -113,10 +116,12 @@ class Budget(_message.Message):
     warn_at: _builtins.float
     """The share of a limit at which a warning is given."""
     spent_tokens: _builtins.int
-    """In this period. A user's, an agent's or a tenant's spending counts only while it has a limit or a breaker."""
+    """What has been spent in this period. A user's, an agent's or a tenant's spending counts only while it has a limit or
+    a breaker.
+    """
     spent_usd: _builtins.float
     reserved_tokens: _builtins.int
-    """For the calls that are under way. Always 0 for a run or a session, whose scheduler alone knows."""
+    """What is set aside for the calls that are under way. Always 0 for a run or a session, whose scheduler alone knows."""
     reserved_usd: _builtins.float
     overridden: _builtins.bool
     """SetBudget has changed it from what the config says."""
@@ -204,6 +209,7 @@ class ListBudgetsRequest(_message.Message):
 
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     page_token: _builtins.str
+    """The last page's `next_page_token`, or empty for the first page."""
     def __init__(
         self,
         *,
@@ -224,6 +230,7 @@ class ListBudgetsResponse(_message.Message):
     BUDGETS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
+    """Empty on the last page."""
     @_builtins.property
     def budgets(self) -> _containers.RepeatedCompositeFieldContainer[Global___Budget]: ...
     def __init__(
@@ -258,7 +265,7 @@ class SetBudgetRequest(_message.Message):
     tokens: _builtins.int
     usd: _builtins.float
     per: Global___BudgetPeriod.ValueType
-    """Not for a run or a session."""
+    """A run or a session has no period, so leave this out for them."""
     on_limit: Global___OnLimit.ValueType
     clear: _builtins.bool
     """First go back to what the config says."""

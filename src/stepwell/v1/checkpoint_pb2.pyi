@@ -294,7 +294,7 @@ class CreateSessionRequest(_message.Message):
     USER_ID_FIELD_NUMBER: _builtins.int
     TOKEN_FIELD_NUMBER: _builtins.int
     user_id: _builtins.str
-    """Its owner."""
+    """The session's owner."""
     token: _builtins.str
     @_builtins.property
     def session(self) -> Global___SessionRef: ...

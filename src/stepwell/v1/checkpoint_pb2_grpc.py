@@ -157,7 +157,7 @@ class CheckpointServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def EraseSession(self, request, context):
-        """Removes all that state holds of a condemned session, and tells the feed. Safe to repeat.
+        """Removes all that state holds of a session whose deletion has begun, and tells the feed. Safe to repeat.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

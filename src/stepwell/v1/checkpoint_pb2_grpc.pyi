@@ -56,7 +56,7 @@ class CheckpointServiceStub:
     session until it is erased. Safe to repeat.
     """
     EraseSession: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.EraseSessionRequest, _checkpoint_pb2.EraseSessionResponse]
-    """Removes all that state holds of a condemned session, and tells the feed. Safe to repeat."""
+    """Removes all that state holds of a session whose deletion has begun, and tells the feed. Safe to repeat."""
 
 @_typing.type_check_only
 class CheckpointServiceAsyncStub(CheckpointServiceStub):
@@ -86,7 +86,7 @@ class CheckpointServiceAsyncStub(CheckpointServiceStub):
     session until it is erased. Safe to repeat.
     """
     EraseSession: _aio.UnaryUnaryMultiCallable[_checkpoint_pb2.EraseSessionRequest, _checkpoint_pb2.EraseSessionResponse]  # type: ignore[assignment]
-    """Removes all that state holds of a condemned session, and tells the feed. Safe to repeat."""
+    """Removes all that state holds of a session whose deletion has begun, and tells the feed. Safe to repeat."""
 
 class CheckpointServiceServicer(metaclass=_abc_1.ABCMeta):
     """Internal, served by state. Keeps sessions and their checkpoints, whose values are opaque to it."""
@@ -173,6 +173,6 @@ class CheckpointServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _checkpoint_pb2.EraseSessionRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_checkpoint_pb2.EraseSessionResponse, _abc.Awaitable[_checkpoint_pb2.EraseSessionResponse]]:
-        """Removes all that state holds of a condemned session, and tells the feed. Safe to repeat."""
+        """Removes all that state holds of a session whose deletion has begun, and tells the feed. Safe to repeat."""
 
 def add_CheckpointServiceServicer_to_server(servicer: CheckpointServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -32,7 +32,7 @@ class HeartbeatRequest(_message.Message):
     """How long the membership and the leases last from now. 0 leaves the ring."""
     @_builtins.property
     def member(self) -> _scheduler_pb2.RingMember:
-        """Without its partitions, which each scheduler computes."""
+        """The scheduler, without its partitions, which each scheduler computes."""
 
     @_builtins.property
     def leases(self) -> _containers.RepeatedCompositeFieldContainer[_checkpoint_pb2.Lease]: ...
@@ -104,7 +104,7 @@ Global___StopOrder: _TypeAlias = StopOrder  # noqa: Y015
 
 @_typing.final
 class Ticket(_message.Message):
-    """A run that is first in its session's line, and waits for a scheduler."""
+    """A run that is first in its session's queue, and waits for a scheduler."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

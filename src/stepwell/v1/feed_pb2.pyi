@@ -34,7 +34,9 @@ class TraceBatch(_message.Message):
     TRACE_ID_FIELD_NUMBER: _builtins.int
     SPAN_ID_FIELD_NUMBER: _builtins.int
     shelf: _builtins.int
-    """When the blobs expire, in seconds since 1970, or 0. Records share only the blobs that expire together."""
+    """The content bucket, which is named by when its blobs expire, in seconds since 1970, or 0 for never. Records share
+    only the blobs that expire together.
+    """
     trace_id: _builtins.str
     """The W3C ids of the run's trace and of its span."""
     span_id: _builtins.str
@@ -72,16 +74,16 @@ class TraceRecord(_message.Message):
     ERROR_REF_FIELD_NUMBER: _builtins.int
     SHELF_FIELD_NUMBER: _builtins.int
     input_ref: _builtins.bytes
-    """Those of a step. Each is JSON, or a list of JSON."""
+    """The refs of a step's content. Each is JSON, or a list of JSON."""
     output_ref: _builtins.bytes
     reasoning_ref: _builtins.bytes
     error_ref: _builtins.bytes
     """A message and a traceback."""
     shelf: _builtins.int
-    """That of its batch."""
+    """The content bucket of its batch."""
     @_builtins.property
     def step(self) -> _trace_pb2.Step:
-        """Without its content, of which its error's text is part."""
+        """The step without its content, of which its error's text is part."""
 
     @_builtins.property
     def decision(self) -> _trace_pb2.Decision: ...
@@ -129,7 +131,7 @@ class FeedEntry(_message.Message):
     erased: _builtins.bool
     """The session was deleted: forget the entries before this one."""
     agent: _builtins.str
-    """Those of the run."""
+    """The run's agent and user."""
     user_id: _builtins.str
     cursor: _builtins.str
     """Its id in its partition's stream. Later entries have greater ones."""

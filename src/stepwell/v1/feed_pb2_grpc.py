@@ -47,7 +47,7 @@ class FeedServiceServicer(object):
     """
 
     def ReadFeed(self, request, context):
-        """Acknowledges what the caller has stored, then waits up to a second for more. A partition is lent to one reader
+        """Acknowledges what the caller has stored, then waits up to a second for more. A partition is leased to one reader
         at a time, for a few seconds. Safe to repeat.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

@@ -37,11 +37,11 @@ class _CallVerdictEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_CallVerdi
     CALL_VERDICT_APPROVAL: _CallVerdict.ValueType  # 5
     """A person must approve it first."""
     CALL_VERDICT_WAIT: _CallVerdict.ValueType  # 6
-    """It is in the tool's waiting line. Ask again at once with the same token, or lose the place."""
+    """It is in the tool's wait queue. Ask again at once with the same token, or lose the place."""
     CALL_VERDICT_DENIED: _CallVerdict.ValueType  # 7
     """The caller may not call this tool."""
     CALL_VERDICT_REFUSED: _CallVerdict.ValueType  # 8
-    """The tool's breaker is open, or its waiting line is full."""
+    """The tool's breaker is open, or its wait queue is full."""
 
 class CallVerdict(_CallVerdict, metaclass=_CallVerdictEnumTypeWrapper): ...
 
@@ -55,11 +55,11 @@ CALL_VERDICT_DIVERGED: CallVerdict.ValueType  # 4
 CALL_VERDICT_APPROVAL: CallVerdict.ValueType  # 5
 """A person must approve it first."""
 CALL_VERDICT_WAIT: CallVerdict.ValueType  # 6
-"""It is in the tool's waiting line. Ask again at once with the same token, or lose the place."""
+"""It is in the tool's wait queue. Ask again at once with the same token, or lose the place."""
 CALL_VERDICT_DENIED: CallVerdict.ValueType  # 7
 """The caller may not call this tool."""
 CALL_VERDICT_REFUSED: CallVerdict.ValueType  # 8
-"""The tool's breaker is open, or its waiting line is full."""
+"""The tool's breaker is open, or its wait queue is full."""
 Global___CallVerdict: _TypeAlias = CallVerdict  # noqa: Y015
 
 @_typing.final
@@ -202,7 +202,7 @@ class BeginCallRequest(_message.Message):
     hold: _builtins.bool
     """Record the call as HELD if it is still DIVERGED."""
     priority: _builtins.int
-    """Its place in the tool's waiting line."""
+    """Its place in the tool's wait queue."""
     needs_approval: _builtins.bool
     """Ask for approval whatever the policy says."""
     input_schema_json: _builtins.str

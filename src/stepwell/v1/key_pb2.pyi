@@ -38,7 +38,7 @@ class _RoleEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Role.ValueType],
     """Sees what tenants share, such as the ring, and manages the keys of all."""
 
 class Role(_Role, metaclass=_RoleEnumTypeWrapper):
-    """Each role may do what those before it may."""
+    """What a credential may do. Each role may also do what those before it may."""
 
 ROLE_UNSPECIFIED: Role.ValueType  # 0
 ROLE_CALLER: Role.ValueType  # 1
@@ -53,6 +53,8 @@ Global___Role: _TypeAlias = Role  # noqa: Y015
 
 @_typing.final
 class ApiKey(_message.Message):
+    """The record of an API key. It does not hold the key itself."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     ID_FIELD_NUMBER: _builtins.int
@@ -107,7 +109,7 @@ class CreateKeyRequest(_message.Message):
     LIFETIME_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     tenant: _builtins.str
-    """The caller's, if empty. A tenant needs no other setting up."""
+    """The key's tenant, which is the caller's if this is empty. A tenant needs no other setting up."""
     user_id: _builtins.str
     role: Global___Role.ValueType
     """CALLER, if unspecified."""
@@ -163,8 +165,9 @@ class ListKeysRequest(_message.Message):
     TENANT_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     tenant: _builtins.str
-    """If empty: the caller's, or for an operator every tenant."""
+    """Whose keys to list. If empty, those of the caller's tenant or, for an operator, of every tenant."""
     page_token: _builtins.str
+    """The last page's `next_page_token`, or empty for the first page."""
     def __init__(
         self,
         *,
@@ -186,6 +189,7 @@ class ListKeysResponse(_message.Message):
     KEYS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
+    """Empty on the last page."""
     @_builtins.property
     def keys(self) -> _containers.RepeatedCompositeFieldContainer[Global___ApiKey]: ...
     def __init__(

@@ -27,6 +27,7 @@ class TakeWebhooksRequest(_message.Message):
     COUNT_FIELD_NUMBER: _builtins.int
     LOAN_MS_FIELD_NUMBER: _builtins.int
     count: _builtins.int
+    """How long the lease on each lasts."""
     loan_ms: _builtins.int
     @_builtins.property
     def partitions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
@@ -101,7 +102,7 @@ class ReportWebhookRequest(_message.Message):
     """The pause before the next try. 0 gives up."""
     @_builtins.property
     def taken(self) -> Global___TakenWebhook:
-        """As it was taken."""
+        """The webhook as it was taken."""
 
     def __init__(
         self,

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class OutboxServiceStub(object):
-    """Internal, served by state. Lends schedulers the webhooks that changes of runs' states have recorded.
+    """Internal, served by state. Leases to schedulers the webhooks that changes of runs' states have recorded.
     """
 
     def __init__(self, channel):
@@ -48,11 +48,11 @@ class OutboxServiceStub(object):
 
 
 class OutboxServiceServicer(object):
-    """Internal, served by state. Lends schedulers the webhooks that changes of runs' states have recorded.
+    """Internal, served by state. Leases to schedulers the webhooks that changes of runs' states have recorded.
     """
 
     def TakeWebhooks(self, request, context):
-        """Takes webhooks that are due. Each is due again when its loan ends, so this is safe to repeat.
+        """Takes webhooks that are due. Each is due again when its lease ends, so this is safe to repeat.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -87,7 +87,7 @@ def add_OutboxServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class OutboxService(object):
-    """Internal, served by state. Lends schedulers the webhooks that changes of runs' states have recorded.
+    """Internal, served by state. Leases to schedulers the webhooks that changes of runs' states have recorded.
     """
 
     @staticmethod

@@ -27,29 +27,29 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class OutboxServiceStub:
-    """Internal, served by state. Lends schedulers the webhooks that changes of runs' states have recorded."""
+    """Internal, served by state. Leases to schedulers the webhooks that changes of runs' states have recorded."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> OutboxServiceAsyncStub: ...
     TakeWebhooks: _grpc.UnaryUnaryMultiCallable[_outbox_pb2.TakeWebhooksRequest, _outbox_pb2.TakeWebhooksResponse]
-    """Takes webhooks that are due. Each is due again when its loan ends, so this is safe to repeat."""
+    """Takes webhooks that are due. Each is due again when its lease ends, so this is safe to repeat."""
     ReportWebhook: _grpc.UnaryUnaryMultiCallable[_outbox_pb2.ReportWebhookRequest, _outbox_pb2.ReportWebhookResponse]
     """Records how a try went. Safe to repeat."""
 
 @_typing.type_check_only
 class OutboxServiceAsyncStub(OutboxServiceStub):
-    """Internal, served by state. Lends schedulers the webhooks that changes of runs' states have recorded."""
+    """Internal, served by state. Leases to schedulers the webhooks that changes of runs' states have recorded."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     TakeWebhooks: _aio.UnaryUnaryMultiCallable[_outbox_pb2.TakeWebhooksRequest, _outbox_pb2.TakeWebhooksResponse]  # type: ignore[assignment]
-    """Takes webhooks that are due. Each is due again when its loan ends, so this is safe to repeat."""
+    """Takes webhooks that are due. Each is due again when its lease ends, so this is safe to repeat."""
     ReportWebhook: _aio.UnaryUnaryMultiCallable[_outbox_pb2.ReportWebhookRequest, _outbox_pb2.ReportWebhookResponse]  # type: ignore[assignment]
     """Records how a try went. Safe to repeat."""
 
 class OutboxServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Internal, served by state. Lends schedulers the webhooks that changes of runs' states have recorded."""
+    """Internal, served by state. Leases to schedulers the webhooks that changes of runs' states have recorded."""
 
     @_abc_1.abstractmethod
     def TakeWebhooks(
@@ -57,7 +57,7 @@ class OutboxServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _outbox_pb2.TakeWebhooksRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_outbox_pb2.TakeWebhooksResponse, _abc.Awaitable[_outbox_pb2.TakeWebhooksResponse]]:
-        """Takes webhooks that are due. Each is due again when its loan ends, so this is safe to repeat."""
+        """Takes webhooks that are due. Each is due again when its lease ends, so this is safe to repeat."""
 
     @_abc_1.abstractmethod
     def ReportWebhook(

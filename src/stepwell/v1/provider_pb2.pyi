@@ -69,7 +69,7 @@ class InvokeToolRequest(_message.Message):
     SESSION_ID_FIELD_NUMBER: _builtins.int
     RUN_ID_FIELD_NUMBER: _builtins.int
     tool: _builtins.str
-    """As the provider listed it, with no prefix."""
+    """The tool's name as the provider listed it, with no prefix."""
     arguments_json: _builtins.str
     """A JSON object that fits the tool's schema."""
     idempotency_key: _builtins.str
@@ -107,7 +107,7 @@ class InvokeToolResponse(_message.Message):
     RESULT_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
     result: _builtins.str
-    """For the model to read."""
+    """Text for the model to read."""
     @_builtins.property
     def failure(self) -> Global___ToolFailure: ...
     def __init__(
@@ -128,6 +128,8 @@ Global___InvokeToolResponse: _TypeAlias = InvokeToolResponse  # noqa: Y015
 
 @_typing.final
 class ToolFailure(_message.Message):
+    """Why a tool gave no result, and whether it is safe to try again."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     MESSAGE_FIELD_NUMBER: _builtins.int
@@ -135,7 +137,7 @@ class ToolFailure(_message.Message):
     RETRY_AFTER_SECONDS_FIELD_NUMBER: _builtins.int
     UNKNOWN_FIELD_NUMBER: _builtins.int
     message: _builtins.str
-    """For the model to read."""
+    """Text for the model to read."""
     retryable: _builtins.bool
     """The call took no effect, and another try may work."""
     retry_after_seconds: _builtins.float

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class ToolProviderServiceStub(object):
-    """For tools in any language: you serve it, and the tool gateway calls it.
+    """Provides tools that are written in any language: you serve it, and the tool gateway calls it.
     The `headers` of the provider's config arrive as metadata, which is how credentials travel.
     """
 
@@ -49,7 +49,7 @@ class ToolProviderServiceStub(object):
 
 
 class ToolProviderServiceServicer(object):
-    """For tools in any language: you serve it, and the tool gateway calls it.
+    """Provides tools that are written in any language: you serve it, and the tool gateway calls it.
     The `headers` of the provider's config arrive as metadata, which is how credentials travel.
     """
 
@@ -61,9 +61,11 @@ class ToolProviderServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def InvokeTool(self, request, context):
-        """Runs a tool. The gateway cancels the call when the tool's time is up, and repeats it only as the tool's policy says.
+        """Runs a tool. The gateway cancels the call when the tool's time is up, and repeats it only as the tool's policy
+        says.
         Report a failure in the response. INVALID_ARGUMENT, NOT_FOUND, ALREADY_EXISTS, PERMISSION_DENIED, UNAUTHENTICATED,
-        FAILED_PRECONDITION, OUT_OF_RANGE and UNIMPLEMENTED count as refusals. After any other status, the outcome is unknown.
+        FAILED_PRECONDITION, OUT_OF_RANGE and UNIMPLEMENTED count as refusals. After any other status, the outcome is
+        unknown.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -91,7 +93,7 @@ def add_ToolProviderServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class ToolProviderService(object):
-    """For tools in any language: you serve it, and the tool gateway calls it.
+    """Provides tools that are written in any language: you serve it, and the tool gateway calls it.
     The `headers` of the provider's config arrive as metadata, which is how credentials travel.
     """
 

@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class ToolProviderServiceStub:
-    """For tools in any language: you serve it, and the tool gateway calls it.
+    """Provides tools that are written in any language: you serve it, and the tool gateway calls it.
     The `headers` of the provider's config arrive as metadata, which is how credentials travel.
     """
 
@@ -38,14 +38,16 @@ class ToolProviderServiceStub:
     ListProvidedTools: _grpc.UnaryUnaryMultiCallable[_provider_pb2.ListProvidedToolsRequest, _provider_pb2.ListProvidedToolsResponse]
     """Lists the provider's tools. It must have no effect. The gateway asks at its start, and again from time to time."""
     InvokeTool: _grpc.UnaryUnaryMultiCallable[_provider_pb2.InvokeToolRequest, _provider_pb2.InvokeToolResponse]
-    """Runs a tool. The gateway cancels the call when the tool's time is up, and repeats it only as the tool's policy says.
+    """Runs a tool. The gateway cancels the call when the tool's time is up, and repeats it only as the tool's policy
+    says.
     Report a failure in the response. INVALID_ARGUMENT, NOT_FOUND, ALREADY_EXISTS, PERMISSION_DENIED, UNAUTHENTICATED,
-    FAILED_PRECONDITION, OUT_OF_RANGE and UNIMPLEMENTED count as refusals. After any other status, the outcome is unknown.
+    FAILED_PRECONDITION, OUT_OF_RANGE and UNIMPLEMENTED count as refusals. After any other status, the outcome is
+    unknown.
     """
 
 @_typing.type_check_only
 class ToolProviderServiceAsyncStub(ToolProviderServiceStub):
-    """For tools in any language: you serve it, and the tool gateway calls it.
+    """Provides tools that are written in any language: you serve it, and the tool gateway calls it.
     The `headers` of the provider's config arrive as metadata, which is how credentials travel.
     """
 
@@ -53,13 +55,15 @@ class ToolProviderServiceAsyncStub(ToolProviderServiceStub):
     ListProvidedTools: _aio.UnaryUnaryMultiCallable[_provider_pb2.ListProvidedToolsRequest, _provider_pb2.ListProvidedToolsResponse]  # type: ignore[assignment]
     """Lists the provider's tools. It must have no effect. The gateway asks at its start, and again from time to time."""
     InvokeTool: _aio.UnaryUnaryMultiCallable[_provider_pb2.InvokeToolRequest, _provider_pb2.InvokeToolResponse]  # type: ignore[assignment]
-    """Runs a tool. The gateway cancels the call when the tool's time is up, and repeats it only as the tool's policy says.
+    """Runs a tool. The gateway cancels the call when the tool's time is up, and repeats it only as the tool's policy
+    says.
     Report a failure in the response. INVALID_ARGUMENT, NOT_FOUND, ALREADY_EXISTS, PERMISSION_DENIED, UNAUTHENTICATED,
-    FAILED_PRECONDITION, OUT_OF_RANGE and UNIMPLEMENTED count as refusals. After any other status, the outcome is unknown.
+    FAILED_PRECONDITION, OUT_OF_RANGE and UNIMPLEMENTED count as refusals. After any other status, the outcome is
+    unknown.
     """
 
 class ToolProviderServiceServicer(metaclass=_abc_1.ABCMeta):
-    """For tools in any language: you serve it, and the tool gateway calls it.
+    """Provides tools that are written in any language: you serve it, and the tool gateway calls it.
     The `headers` of the provider's config arrive as metadata, which is how credentials travel.
     """
 
@@ -77,9 +81,11 @@ class ToolProviderServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _provider_pb2.InvokeToolRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_provider_pb2.InvokeToolResponse, _abc.Awaitable[_provider_pb2.InvokeToolResponse]]:
-        """Runs a tool. The gateway cancels the call when the tool's time is up, and repeats it only as the tool's policy says.
+        """Runs a tool. The gateway cancels the call when the tool's time is up, and repeats it only as the tool's policy
+        says.
         Report a failure in the response. INVALID_ARGUMENT, NOT_FOUND, ALREADY_EXISTS, PERMISSION_DENIED, UNAUTHENTICATED,
-        FAILED_PRECONDITION, OUT_OF_RANGE and UNIMPLEMENTED count as refusals. After any other status, the outcome is unknown.
+        FAILED_PRECONDITION, OUT_OF_RANGE and UNIMPLEMENTED count as refusals. After any other status, the outcome is
+        unknown.
         """
 
 def add_ToolProviderServiceServicer_to_server(servicer: ToolProviderServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -93,7 +93,7 @@ class Recording(_message.Message):
     """The checkpoint that holds the run's input, with its values, and its metadata: a leaf payload of both."""
     @_builtins.property
     def run(self) -> _run_pb2.Run:
-        """With its output."""
+        """The run, with its output."""
 
     @_builtins.property
     def attributes(self) -> _containers.MessageMap[_builtins.str, _session_pb2.Attribute]: ...

@@ -124,7 +124,7 @@ class ReserveResponse(_message.Message):
     verdict: Global___ReserveVerdict.ValueType
     @_builtins.property
     def budget(self) -> _budget_pb2.Budget:
-        """The one that refused."""
+        """The budget that refused."""
 
     def __init__(
         self,

@@ -35,7 +35,8 @@ class _RunStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RunState.Val
     RUN_STATE_FAILED: _RunState.ValueType  # 5
     RUN_STATE_CANCELLED: _RunState.ValueType  # 6
 
-class RunState(_RunState, metaclass=_RunStateEnumTypeWrapper): ...
+class RunState(_RunState, metaclass=_RunStateEnumTypeWrapper):
+    """Where a run is in its life. SUCCEEDED, FAILED and CANCELLED are final, though a failed run can be retried."""
 
 RUN_STATE_UNSPECIFIED: RunState.ValueType  # 0
 RUN_STATE_QUEUED: RunState.ValueType  # 1
@@ -81,7 +82,8 @@ class _RunReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RunReason.V
     RUN_REASON_PARENT_FAILED: _RunReason.ValueType  # 13
     """FAILED: the run's parent failed first. Retrying the parent continues it."""
 
-class RunReason(_RunReason, metaclass=_RunReasonEnumTypeWrapper): ...
+class RunReason(_RunReason, metaclass=_RunReasonEnumTypeWrapper):
+    """Why a run is paused or has failed."""
 
 RUN_REASON_UNSPECIFIED: RunReason.ValueType  # 0
 RUN_REASON_INTERRUPT: RunReason.ValueType  # 1
@@ -129,7 +131,8 @@ class _RunActivityEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RunActivi
     RUN_ACTIVITY_OVERDUE: _RunActivity.ValueType  # 6
     """A tool or a node that has shown no progress for its agent's `overdue_after`."""
 
-class RunActivity(_RunActivity, metaclass=_RunActivityEnumTypeWrapper): ...
+class RunActivity(_RunActivity, metaclass=_RunActivityEnumTypeWrapper):
+    """What a running run waits for."""
 
 RUN_ACTIVITY_UNSPECIFIED: RunActivity.ValueType  # 0
 RUN_ACTIVITY_SLOT: RunActivity.ValueType  # 1
@@ -176,7 +179,7 @@ class _EventKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EventKind.V
     """Only in a run that came by HTTP: what that API needs to rebuild its stream. Its data is opaque."""
 
 class EventKind(_EventKind, metaclass=_EventKindEnumTypeWrapper):
-    """More kinds may be added. Skip those that you do not know."""
+    """What an event reports. More kinds may be added. Skip those that you do not know."""
 
 EVENT_KIND_UNSPECIFIED: EventKind.ValueType  # 0
 EVENT_KIND_STATE: EventKind.ValueType  # 1
@@ -287,7 +290,7 @@ class Run(_message.Message):
 
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp:
-        """When a delayed run joins its session's line."""
+        """When a delayed run joins its session's queue."""
 
     @_builtins.property
     def deadline_time(self) -> _timestamp_pb2.Timestamp:
@@ -386,7 +389,7 @@ Global___Usage: _TypeAlias = Usage  # noqa: Y015
 
 @_typing.final
 class RunError(_message.Message):
-    """An end user gets the type, and a fixed message."""
+    """The exception that ended a run or a step. An end user gets only its type, and a fixed message."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -172,7 +172,7 @@ class Turn(_message.Message):
     subgraphs: _builtins.bool
     """Record the states of subgraphs too."""
     command_json: _builtins.str
-    """The `update` and `goto` of LangGraph's Command. It is sent until a commit says that it was obeyed."""
+    """The `update` and `goto` of LangGraph's Command. It is sent until a commit says that it was applied."""
     @_builtins.property
     def interrupt_before(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -314,7 +314,7 @@ class StoredRun(_message.Message):
     def questions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Question]: ...
     @_builtins.property
     def phases(self) -> _containers.RepeatedCompositeFieldContainer[_trace_pb2.Phase]:
-        """Only when they are asked for."""
+        """These are set only when they are asked for."""
 
     def __init__(
         self,
@@ -663,7 +663,7 @@ class AcceptRunResponse(_message.Message):
     def run(self) -> _run_pb2.Run: ...
     @_builtins.property
     def claim(self) -> Global___Claim:
-        """Without its spec, which the caller has."""
+        """The claim without its spec, which the caller has."""
 
     def __init__(
         self,
@@ -796,7 +796,7 @@ class CommitRequest(_message.Message):
     """A TraceBatch for the feed, and the number of its records."""
     traced_records: _builtins.int
     tidied: _builtins.bool
-    """The writer has dealt with the claim's `unfinished_run_id` and `undo_run_ids`."""
+    """The writer has closed the open calls of the claim's `unfinished_run_id`, and undone its `undo_run_ids`."""
     agent: _builtins.str
     """From a writer that is not a run: the agent whose graph reads this session."""
     obeyed: _builtins.bool
@@ -1307,14 +1307,14 @@ class Share(_message.Message):
     SPENT_FIELD_NUMBER: _builtins.int
     RESERVED_FIELD_NUMBER: _builtins.int
     steps: _builtins.int
-    """Since the last retry, with those under way."""
+    """The steps since the last retry, with those under way."""
     @_builtins.property
     def spent(self) -> _reservation_pb2.Cost:
-        """Committed or not."""
+        """What the run has spent, committed or not."""
 
     @_builtins.property
     def reserved(self) -> _reservation_pb2.Cost:
-        """Dropped when the lease ends."""
+        """What it has reserved, which is dropped when the lease ends."""
 
     def __init__(
         self,

@@ -34,7 +34,7 @@ class RunStateServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> RunStateServiceAsyncStub: ...
     AcceptRun: _grpc.UnaryUnaryMultiCallable[_run_state_pb2.AcceptRunRequest, _run_state_pb2.AcceptRunResponse]
-    """Stores a run in its session's line, and claims it too if asked and if it is first there. Safe to repeat.
+    """Stores a run in its session's queue, and claims it too if asked and if it is first there. Safe to repeat.
     Fails with REQUEST_ID_REUSED, SESSION_BUSY, QUEUE_FULL or COST_BREAKER_OPEN.
     """
     ClaimRun: _grpc.UnaryUnaryMultiCallable[_run_state_pb2.ClaimRunRequest, _run_state_pb2.ClaimRunResponse]
@@ -70,7 +70,7 @@ class RunStateServiceAsyncStub(RunStateServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     AcceptRun: _aio.UnaryUnaryMultiCallable[_run_state_pb2.AcceptRunRequest, _run_state_pb2.AcceptRunResponse]  # type: ignore[assignment]
-    """Stores a run in its session's line, and claims it too if asked and if it is first there. Safe to repeat.
+    """Stores a run in its session's queue, and claims it too if asked and if it is first there. Safe to repeat.
     Fails with REQUEST_ID_REUSED, SESSION_BUSY, QUEUE_FULL or COST_BREAKER_OPEN.
     """
     ClaimRun: _aio.UnaryUnaryMultiCallable[_run_state_pb2.ClaimRunRequest, _run_state_pb2.ClaimRunResponse]  # type: ignore[assignment]
@@ -109,7 +109,7 @@ class RunStateServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _run_state_pb2.AcceptRunRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_run_state_pb2.AcceptRunResponse, _abc.Awaitable[_run_state_pb2.AcceptRunResponse]]:
-        """Stores a run in its session's line, and claims it too if asked and if it is first there. Safe to repeat.
+        """Stores a run in its session's queue, and claims it too if asked and if it is first there. Safe to repeat.
         Fails with REQUEST_ID_REUSED, SESSION_BUSY, QUEUE_FULL or COST_BREAKER_OPEN.
         """
 

@@ -96,7 +96,7 @@ class SubmitRunRequest(_message.Message):
     input_json: _builtins.str
     """The graph's input."""
     session_id: _builtins.str
-    """Any text of up to 256 characters. Empty starts a new session."""
+    """The conversation to start or continue: any text of up to 256 characters. Empty starts a new session."""
     user_id: _builtins.str
     priority: _builtins.int
     """From -100 to 100; higher goes first. Above 0 is urgent, and may use the room that schedulers keep free."""
@@ -121,7 +121,7 @@ class SubmitRunRequest(_message.Message):
 
     @_builtins.property
     def delay(self) -> _duration_pb2.Duration:
-        """How long to hold the run back. It takes its place in its session's line only then."""
+        """How long to hold the run back. It takes its place in its session's queue only then."""
 
     @_builtins.property
     def secrets(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
@@ -240,6 +240,7 @@ class ListRunsRequest(_message.Message):
     page_size: _builtins.int
     """50 if unset, and 500 at most."""
     page_token: _builtins.str
+    """The last page's `next_page_token`, or empty for the first page."""
     user_id: _builtins.str
     agent: _builtins.str
     tool: _builtins.str
@@ -673,6 +674,8 @@ Global___GetRingResponse: _TypeAlias = GetRingResponse  # noqa: Y015
 
 @_typing.final
 class RingMember(_message.Message):
+    """One live scheduler."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final

@@ -159,7 +159,7 @@ class SchedulerServiceServicer(object):
 
     def PauseRun(self, request, context):
         """Records that the run must pause, and answers at once; a running one pauses at its next checkpoint, and one that
-        waits in its session's line when its turn comes. Safe to repeat. Fails with RUN_NOT_FOUND or WRONG_RUN_STATE.
+        waits in its session's queue when its turn comes. Safe to repeat. Fails with RUN_NOT_FOUND or WRONG_RUN_STATE.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

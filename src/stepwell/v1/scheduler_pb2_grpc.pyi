@@ -64,7 +64,7 @@ class SchedulerServiceStub:
     """
     PauseRun: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.PauseRunRequest, _scheduler_pb2.PauseRunResponse]
     """Records that the run must pause, and answers at once; a running one pauses at its next checkpoint, and one that
-    waits in its session's line when its turn comes. Safe to repeat. Fails with RUN_NOT_FOUND or WRONG_RUN_STATE.
+    waits in its session's queue when its turn comes. Safe to repeat. Fails with RUN_NOT_FOUND or WRONG_RUN_STATE.
     """
     RetryRun: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.RetryRunRequest, _scheduler_pb2.RetryRunResponse]
     """Continues a failed run from the step that failed, in a new segment, with a fresh step limit and no deadline.
@@ -116,7 +116,7 @@ class SchedulerServiceAsyncStub(SchedulerServiceStub):
     """
     PauseRun: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.PauseRunRequest, _scheduler_pb2.PauseRunResponse]  # type: ignore[assignment]
     """Records that the run must pause, and answers at once; a running one pauses at its next checkpoint, and one that
-    waits in its session's line when its turn comes. Safe to repeat. Fails with RUN_NOT_FOUND or WRONG_RUN_STATE.
+    waits in its session's queue when its turn comes. Safe to repeat. Fails with RUN_NOT_FOUND or WRONG_RUN_STATE.
     """
     RetryRun: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.RetryRunRequest, _scheduler_pb2.RetryRunResponse]  # type: ignore[assignment]
     """Continues a failed run from the step that failed, in a new segment, with a fresh step limit and no deadline.
@@ -213,7 +213,7 @@ class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_scheduler_pb2.PauseRunResponse, _abc.Awaitable[_scheduler_pb2.PauseRunResponse]]:
         """Records that the run must pause, and answers at once; a running one pauses at its next checkpoint, and one that
-        waits in its session's line when its turn comes. Safe to repeat. Fails with RUN_NOT_FOUND or WRONG_RUN_STATE.
+        waits in its session's queue when its turn comes. Safe to repeat. Fails with RUN_NOT_FOUND or WRONG_RUN_STATE.
         """
 
     @_abc_1.abstractmethod

@@ -63,7 +63,7 @@ class Session(_message.Message):
     that SetAttributes named before its first run.
     """
     active_run_id: _builtins.str
-    """The queued, running or paused run at the front of its line."""
+    """The queued, running or paused run at the front of its queue."""
     checkpoint_bytes: _builtins.int
     """The size of its checkpoints."""
     last_run_id: _builtins.str
@@ -121,6 +121,8 @@ Global___Attribute: _TypeAlias = Attribute  # noqa: Y015
 
 @_typing.final
 class Checkpoint(_message.Message):
+    """One saved state in a session's history, without its values."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     ID_FIELD_NUMBER: _builtins.int
@@ -158,6 +160,8 @@ Global___Checkpoint: _TypeAlias = Checkpoint  # noqa: Y015
 
 @_typing.final
 class GraphState(_message.Message):
+    """A graph's values at one checkpoint."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     CHECKPOINT_FIELD_NUMBER: _builtins.int
@@ -242,6 +246,7 @@ class ListSessionsRequest(_message.Message):
     page_size: _builtins.int
     """50 if unset, and 500 at most."""
     page_token: _builtins.str
+    """The last page's `next_page_token`, or empty for the first page."""
     user_id: _builtins.str
     """Only the sessions that this user owns."""
     def __init__(
@@ -266,6 +271,7 @@ class ListSessionsResponse(_message.Message):
     SESSIONS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
+    """Empty on the last page."""
     @_builtins.property
     def sessions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Session]: ...
     def __init__(
@@ -360,7 +366,7 @@ class GetStateRequest(_message.Message):
     CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     checkpoint_id: _builtins.str
-    """The latest, if empty."""
+    """If this is empty, the latest checkpoint is used."""
     def __init__(
         self,
         *,
@@ -406,6 +412,7 @@ class ListHistoryRequest(_message.Message):
     page_size: _builtins.int
     """50 if unset, and 500 at most."""
     page_token: _builtins.str
+    """The last page's `next_page_token`, or empty for the first page."""
     def __init__(
         self,
         *,
@@ -428,6 +435,7 @@ class ListHistoryResponse(_message.Message):
     CHECKPOINTS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
+    """Empty on the last page."""
     @_builtins.property
     def checkpoints(self) -> _containers.RepeatedCompositeFieldContainer[Global___Checkpoint]: ...
     def __init__(
@@ -554,7 +562,7 @@ class ForkSessionRequest(_message.Message):
     ACKNOWLEDGED_CALL_IDS_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     checkpoint_id: _builtins.str
-    """The latest, if empty."""
+    """If this is empty, the latest checkpoint is used."""
     new_session_id: _builtins.str
     """Stepwell picks one, if empty."""
     @_builtins.property

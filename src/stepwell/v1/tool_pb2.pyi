@@ -35,7 +35,8 @@ class _ApprovalStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Approva
     APPROVAL_STATE_VOID: _ApprovalState.ValueType  # 5
     """Its run ended first."""
 
-class ApprovalState(_ApprovalState, metaclass=_ApprovalStateEnumTypeWrapper): ...
+class ApprovalState(_ApprovalState, metaclass=_ApprovalStateEnumTypeWrapper):
+    """What became of a request for approval."""
 
 APPROVAL_STATE_UNSPECIFIED: ApprovalState.ValueType  # 0
 APPROVAL_STATE_PENDING: ApprovalState.ValueType  # 1
@@ -61,7 +62,8 @@ class _ToolEffectEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ToolEffect
     TOOL_EFFECT_WRITE: _ToolEffect.ValueType  # 3
     """Must not run twice."""
 
-class ToolEffect(_ToolEffect, metaclass=_ToolEffectEnumTypeWrapper): ...
+class ToolEffect(_ToolEffect, metaclass=_ToolEffectEnumTypeWrapper):
+    """Whether a tool is safe to run again after a crash."""
 
 TOOL_EFFECT_UNSPECIFIED: ToolEffect.ValueType  # 0
 TOOL_EFFECT_READ: ToolEffect.ValueType  # 1
@@ -91,7 +93,8 @@ class _ToolCallStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ToolCal
     """It has not run: its node ran a second time and asked for this write in place of the one it made before."""
     TOOL_CALL_STATE_AWAITING_APPROVAL: _ToolCallState.ValueType  # 7
 
-class ToolCallState(_ToolCallState, metaclass=_ToolCallStateEnumTypeWrapper): ...
+class ToolCallState(_ToolCallState, metaclass=_ToolCallStateEnumTypeWrapper):
+    """How far a tool call has got."""
 
 TOOL_CALL_STATE_UNSPECIFIED: ToolCallState.ValueType  # 0
 TOOL_CALL_STATE_RUNNING: ToolCallState.ValueType  # 1
@@ -120,7 +123,8 @@ class _BreakerStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_BreakerS
     BREAKER_STATE_HALF_OPEN: _BreakerState.ValueType  # 3
     """Its cool-down is over, and the next call decides."""
 
-class BreakerState(_BreakerState, metaclass=_BreakerStateEnumTypeWrapper): ...
+class BreakerState(_BreakerState, metaclass=_BreakerStateEnumTypeWrapper):
+    """Whether a tool's circuit breaker lets calls through."""
 
 BREAKER_STATE_UNSPECIFIED: BreakerState.ValueType  # 0
 """The tool has no breaker."""
@@ -132,6 +136,8 @@ Global___BreakerState: _TypeAlias = BreakerState  # noqa: Y015
 
 @_typing.final
 class ToolCall(_message.Message):
+    """One call of a tool, as the journal records it."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     ID_FIELD_NUMBER: _builtins.int
@@ -184,6 +190,8 @@ Global___ToolCall: _TypeAlias = ToolCall  # noqa: Y015
 
 @_typing.final
 class Approval(_message.Message):
+    """A call's request for a person's approval, and the decision once there is one."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     STATE_FIELD_NUMBER: _builtins.int
@@ -421,7 +429,7 @@ class CallToolRequest(_message.Message):
     """Names this call among its user's."""
     user_id: _builtins.str
     priority: _builtins.int
-    """From -100 to 100; higher goes first in the tool's waiting line."""
+    """From -100 to 100; higher goes first in the tool's wait queue."""
     @_builtins.property
     def secrets(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Credentials for this call alone. They are not stored."""
@@ -600,6 +608,7 @@ class ListApprovalsRequest(_message.Message):
     page_size: _builtins.int
     """50 if unset, and 500 at most."""
     page_token: _builtins.str
+    """The last page's `next_page_token`, or empty for the first page."""
     def __init__(
         self,
         *,

@@ -26,7 +26,8 @@ if _version_not_supported:
 
 
 class ToolServiceStub(object):
-    """The one door for tools. Served by the tool gateway, and through any scheduler. Errors are as in SchedulerService.
+    """Lists, calls and registers hosted tools, and decides the calls that wait for a person. Served by the tool gateway,
+    and through any scheduler. Errors are as in SchedulerService.
     """
 
     def __init__(self, channel):
@@ -88,7 +89,8 @@ class ToolServiceStub(object):
 
 
 class ToolServiceServicer(object):
-    """The one door for tools. Served by the tool gateway, and through any scheduler. Errors are as in SchedulerService.
+    """Lists, calls and registers hosted tools, and decides the calls that wait for a person. Served by the tool gateway,
+    and through any scheduler. Errors are as in SchedulerService.
     """
 
     def ListTools(self, request, context):
@@ -231,7 +233,8 @@ def add_ToolServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class ToolService(object):
-    """The one door for tools. Served by the tool gateway, and through any scheduler. Errors are as in SchedulerService.
+    """Lists, calls and registers hosted tools, and decides the calls that wait for a person. Served by the tool gateway,
+    and through any scheduler. Errors are as in SchedulerService.
     """
 
     @staticmethod

@@ -27,7 +27,9 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class ToolServiceStub:
-    """The one door for tools. Served by the tool gateway, and through any scheduler. Errors are as in SchedulerService."""
+    """Lists, calls and registers hosted tools, and decides the calls that wait for a person. Served by the tool gateway,
+    and through any scheduler. Errors are as in SchedulerService.
+    """
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -70,7 +72,9 @@ class ToolServiceStub:
 
 @_typing.type_check_only
 class ToolServiceAsyncStub(ToolServiceStub):
-    """The one door for tools. Served by the tool gateway, and through any scheduler. Errors are as in SchedulerService."""
+    """Lists, calls and registers hosted tools, and decides the calls that wait for a person. Served by the tool gateway,
+    and through any scheduler. Errors are as in SchedulerService.
+    """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ListTools: _aio.UnaryUnaryMultiCallable[_tool_pb2.ListToolsRequest, _tool_pb2.ListToolsResponse]  # type: ignore[assignment]
@@ -109,7 +113,9 @@ class ToolServiceAsyncStub(ToolServiceStub):
     """
 
 class ToolServiceServicer(metaclass=_abc_1.ABCMeta):
-    """The one door for tools. Served by the tool gateway, and through any scheduler. Errors are as in SchedulerService."""
+    """Lists, calls and registers hosted tools, and decides the calls that wait for a person. Served by the tool gateway,
+    and through any scheduler. Errors are as in SchedulerService.
+    """
 
     @_abc_1.abstractmethod
     def ListTools(

@@ -60,7 +60,8 @@ class _StepKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_StepKind.Val
     STEP_KIND_MODEL: _StepKind.ValueType  # 1
     STEP_KIND_TOOL: _StepKind.ValueType  # 2
 
-class StepKind(_StepKind, metaclass=_StepKindEnumTypeWrapper): ...
+class StepKind(_StepKind, metaclass=_StepKindEnumTypeWrapper):
+    """Whether a step called a model or a tool."""
 
 STEP_KIND_UNSPECIFIED: StepKind.ValueType  # 0
 STEP_KIND_MODEL: StepKind.ValueType  # 1
@@ -262,6 +263,7 @@ class GetTraceRequest(_message.Message):
     STEP_ID_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     page_token: _builtins.str
+    """The last page's `next_page_token`, or empty for the first page."""
     without_content: _builtins.bool
     """Leave out each step's input, output and reasoning, which are most of a trace's size."""
     step_id: _builtins.str
@@ -293,6 +295,7 @@ class GetTraceResponse(_message.Message):
     DECISIONS_FIELD_NUMBER: _builtins.int
     PHASES_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
+    """Empty on the last page."""
     missing_steps: _builtins.int
     """How many committed records are not in the trace: the observer is behind, or the feed overflowed while it was down."""
     @_builtins.property
@@ -305,11 +308,11 @@ class GetTraceResponse(_message.Message):
 
     @_builtins.property
     def decisions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Decision]:
-        """Those that were committed among this page's steps."""
+        """The decisions that were committed among this page's steps."""
 
     @_builtins.property
     def phases(self) -> _containers.RepeatedCompositeFieldContainer[Global___Phase]:
-        """Oldest first: the first, and the latest 100."""
+        """The run's first phase and its latest 100, oldest first."""
 
     def __init__(
         self,

@@ -35,7 +35,8 @@ class _UsageKeyEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_UsageKey.Val
     USAGE_KEY_MODEL: _UsageKey.ValueType  # 7
     USAGE_KEY_TOOL: _UsageKey.ValueType  # 8
 
-class UsageKey(_UsageKey, metaclass=_UsageKeyEnumTypeWrapper): ...
+class UsageKey(_UsageKey, metaclass=_UsageKeyEnumTypeWrapper):
+    """What usage can be grouped by."""
 
 USAGE_KEY_UNSPECIFIED: UsageKey.ValueType  # 0
 USAGE_KEY_DAY: UsageKey.ValueType  # 1
@@ -67,6 +68,7 @@ class ListUsageRequest(_message.Message):
     agent: _builtins.str
     session_id: _builtins.str
     page_token: _builtins.str
+    """The last page's `next_page_token`, or empty for the first page."""
     @_builtins.property
     def by(self) -> _containers.RepeatedScalarFieldContainer[Global___UsageKey.ValueType]:
         """There is a row for each combination of these. With none, there is one row."""
@@ -108,6 +110,7 @@ class ListUsageResponse(_message.Message):
     ROWS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
+    """Empty on the last page."""
     @_builtins.property
     def rows(self) -> _containers.RepeatedCompositeFieldContainer[Global___UsageRow]:
         """In the order of their keys."""
@@ -128,7 +131,7 @@ Global___ListUsageResponse: _TypeAlias = ListUsageResponse  # noqa: Y015
 
 @_typing.final
 class UsageRow(_message.Message):
-    """A key that was not asked for is empty."""
+    """The totals for one combination of keys. A key that was not asked for is empty."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -91,6 +91,7 @@ class ListWebhooksRequest(_message.Message):
     page_size: _builtins.int
     """50 if unset, and 500 at most."""
     page_token: _builtins.str
+    """The last page's `next_page_token`, or empty for the first page."""
     def __init__(
         self,
         *,
@@ -112,6 +113,7 @@ class ListWebhooksResponse(_message.Message):
     WEBHOOKS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
+    """Empty on the last page."""
     @_builtins.property
     def webhooks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Webhook]: ...
     def __init__(

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class WebhookServiceStub(object):
-    """The webhooks that could not be delivered. For admins. Served by state, and through any scheduler.
+    """Lets admins list and retry the webhooks that could not be delivered. Served by state, and through any scheduler.
     """
 
     def __init__(self, channel):
@@ -48,18 +48,18 @@ class WebhookServiceStub(object):
 
 
 class WebhookServiceServicer(object):
-    """The webhooks that could not be delivered. For admins. Served by state, and through any scheduler.
+    """Lets admins list and retry the webhooks that could not be delivered. Served by state, and through any scheduler.
     """
 
     def ListWebhooks(self, request, context):
-        """Lists those that have failed and are still undelivered, newest first. No effect.
+        """Lists the webhooks that have failed and are still undelivered, newest first. No effect.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def RetryWebhook(self, request, context):
-        """Sends one again now, under the same id and with all its tries. Safe to repeat until it has been delivered.
+        """Sends a webhook again now, under the same id and with all its tries. Safe to repeat until it has been delivered.
         Fails with WEBHOOK_NOT_FOUND.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -88,7 +88,7 @@ def add_WebhookServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class WebhookService(object):
-    """The webhooks that could not be delivered. For admins. Served by state, and through any scheduler.
+    """Lets admins list and retry the webhooks that could not be delivered. Served by state, and through any scheduler.
     """
 
     @staticmethod

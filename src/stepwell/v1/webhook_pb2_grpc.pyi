@@ -27,33 +27,33 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class WebhookServiceStub:
-    """The webhooks that could not be delivered. For admins. Served by state, and through any scheduler."""
+    """Lets admins list and retry the webhooks that could not be delivered. Served by state, and through any scheduler."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> WebhookServiceAsyncStub: ...
     ListWebhooks: _grpc.UnaryUnaryMultiCallable[_webhook_pb2.ListWebhooksRequest, _webhook_pb2.ListWebhooksResponse]
-    """Lists those that have failed and are still undelivered, newest first. No effect."""
+    """Lists the webhooks that have failed and are still undelivered, newest first. No effect."""
     RetryWebhook: _grpc.UnaryUnaryMultiCallable[_webhook_pb2.RetryWebhookRequest, _webhook_pb2.RetryWebhookResponse]
-    """Sends one again now, under the same id and with all its tries. Safe to repeat until it has been delivered.
+    """Sends a webhook again now, under the same id and with all its tries. Safe to repeat until it has been delivered.
     Fails with WEBHOOK_NOT_FOUND.
     """
 
 @_typing.type_check_only
 class WebhookServiceAsyncStub(WebhookServiceStub):
-    """The webhooks that could not be delivered. For admins. Served by state, and through any scheduler."""
+    """Lets admins list and retry the webhooks that could not be delivered. Served by state, and through any scheduler."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ListWebhooks: _aio.UnaryUnaryMultiCallable[_webhook_pb2.ListWebhooksRequest, _webhook_pb2.ListWebhooksResponse]  # type: ignore[assignment]
-    """Lists those that have failed and are still undelivered, newest first. No effect."""
+    """Lists the webhooks that have failed and are still undelivered, newest first. No effect."""
     RetryWebhook: _aio.UnaryUnaryMultiCallable[_webhook_pb2.RetryWebhookRequest, _webhook_pb2.RetryWebhookResponse]  # type: ignore[assignment]
-    """Sends one again now, under the same id and with all its tries. Safe to repeat until it has been delivered.
+    """Sends a webhook again now, under the same id and with all its tries. Safe to repeat until it has been delivered.
     Fails with WEBHOOK_NOT_FOUND.
     """
 
 class WebhookServiceServicer(metaclass=_abc_1.ABCMeta):
-    """The webhooks that could not be delivered. For admins. Served by state, and through any scheduler."""
+    """Lets admins list and retry the webhooks that could not be delivered. Served by state, and through any scheduler."""
 
     @_abc_1.abstractmethod
     def ListWebhooks(
@@ -61,7 +61,7 @@ class WebhookServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _webhook_pb2.ListWebhooksRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_webhook_pb2.ListWebhooksResponse, _abc.Awaitable[_webhook_pb2.ListWebhooksResponse]]:
-        """Lists those that have failed and are still undelivered, newest first. No effect."""
+        """Lists the webhooks that have failed and are still undelivered, newest first. No effect."""
 
     @_abc_1.abstractmethod
     def RetryWebhook(
@@ -69,7 +69,7 @@ class WebhookServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _webhook_pb2.RetryWebhookRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_webhook_pb2.RetryWebhookResponse, _abc.Awaitable[_webhook_pb2.RetryWebhookResponse]]:
-        """Sends one again now, under the same id and with all its tries. Safe to repeat until it has been delivered.
+        """Sends a webhook again now, under the same id and with all its tries. Safe to repeat until it has been delivered.
         Fails with WEBHOOK_NOT_FOUND.
         """
 

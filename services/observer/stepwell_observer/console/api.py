@@ -1,4 +1,4 @@
-"""The public gRPC API, as one visitor."""
+"""Calls the public gRPC API on behalf of one visitor."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar, cast
@@ -24,7 +24,7 @@ _TIMEOUT_SECONDS = 15.0
 
 
 class ApiClient:
-    """Stubs whose calls carry the visitor's credential and no other, and raise the catalogue's errors."""
+    """Holds stubs whose calls carry the visitor's credential and no other, and raise the catalogue's errors."""
 
     def __init__(self, request: Request, credential: str | None = None) -> None:
         visitor = _VisitorChannel(request.app.state.scheduler, credential or credential_of(request))
@@ -38,7 +38,9 @@ class ApiClient:
 
 
 async def if_allowed(call: Awaitable[T]) -> T | None:
-    """For a part of a page that some roles go without."""
+    """Return a call's result, or None if the visitor's role forbids it, for a part of a page that some roles go
+    without.
+    """
     try:
         return await call
     except PermissionDenied:
@@ -46,6 +48,8 @@ async def if_allowed(call: Awaitable[T]) -> T | None:
 
 
 class _VisitorChannel:
+    """Acts as a gRPC channel that sends the visitor's credential with each call."""
+
     def __init__(self, scheduler: BatchChannel, credential: str) -> None:
         self._scheduler = scheduler
         self._metadata = (("authorization", f"Bearer {credential}"),) if credential else ()

@@ -29,13 +29,13 @@ class Axis:
         self.ticks = [(place, _between(place, self._places, self._times) - start) for place in _TICKS]
 
     def span(self, start: float, end: float) -> tuple[float, float]:
-        """A bar's left edge and its width."""
+        """Return a bar's left edge and its width."""
         left, right = (_between(time, self._times, self._places) for time in (start, end))
         return round(left, 2), round(max(right - left, 0), 2)
 
 
 def _between(value: float, known: list[float], mapped: list[float]) -> float:
-    """The clocks of two services can differ, so a value beyond an end counts as that end."""
+    """Interpolate linearly. The clocks of two services can differ, so a value beyond an end counts as that end."""
     index = bisect.bisect_right(known, value)
     if index in (0, len(known)):
         return mapped[-1 if index else 0]

@@ -11,6 +11,8 @@ _LABELS = 5
 
 @dataclass(frozen=True, slots=True)
 class Block:
+    """Represents the rectangle of one series in one day's column."""
+
     day: date
     series: int
     amount: float
@@ -20,6 +22,8 @@ class Block:
 
 
 class Chart:
+    """Lays out stacked columns, their grid lines and their labels."""
+
     def __init__(self, columns: Sequence[tuple[date, Mapping[int, float]]], smallest_step: float) -> None:
         highest = max(sum(amounts.values()) for _, amounts in columns)
         step = _round_up(max(highest / _STEPS, smallest_step))
@@ -42,6 +46,6 @@ class Chart:
 
 
 def _round_up(value: float) -> float:
-    """To 1, 2 or 5 times a power of ten."""
+    """Round up to 1, 2 or 5 times a power of ten."""
     power = 10.0 ** math.floor(math.log10(value))
     return next(factor * power for factor in (1, 2, 5, 10) if factor * power >= value)

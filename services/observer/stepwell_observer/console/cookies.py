@@ -24,7 +24,10 @@ def keep_credential(request: Request, response: Response, credential: str) -> No
 
 
 def form_token(request: Request, response: Response) -> str:
-    """Keyed by the credential too, so that a neighbouring site that can plant a nonce still cannot make a token."""
+    """Return the CSRF token of a form.
+
+    It is keyed by the credential too, so that a neighbouring site that can plant a nonce still cannot make one.
+    """
     if not (nonce := request.cookies.get(_NONCE)):
         nonce = secrets.token_urlsafe()
         # Under Strict, a link from another site would replace the nonce, and void the forms of other tabs.
@@ -33,7 +36,7 @@ def form_token(request: Request, response: Response) -> str:
 
 
 async def read_form(request: Request) -> dict[str, str]:
-    """The only way to a POST's fields."""
+    """Check a POST's CSRF token, and return its fields. No handler reads them in any other way."""
     async with request.form(max_files=0, max_fields=16) as form:
         # A browser sends each line break as CRLF.
         fields = {name: str(value).replace("\r\n", "\n") for name, value in form.items()}
@@ -48,6 +51,9 @@ def _sign(request: Request, nonce: str) -> str:
 
 
 def _is_secure(request: Request) -> bool:
-    """Behind a proxy that ends TLS, only the headers tell. To believe a false one costs its sender a cookie."""
+    """Say whether the browser uses HTTPS.
+
+    Behind a proxy that ends TLS, only the headers tell. To believe a false one costs its sender a cookie.
+    """
     told = (request.url.scheme, request.headers.get("x-forwarded-proto", ""), request.headers.get("origin", ""))
     return any(scheme.startswith("https") for scheme in told)

@@ -15,7 +15,7 @@ _MAX_SEARCHED_BYTES = 64 * 2**20
 
 
 async def read_family(api: ApiClient, run_id: str) -> dict[str, GetTraceResponse]:
-    """Without their content, and the nearest first. The run itself leads."""
+    """Read the traces without their content. The run's own comes first, and then those of the nearest runs below it."""
     root = await _read_outline(api, run_id)
     family, level = {root.run.id: root}, [root]
 
@@ -30,7 +30,7 @@ async def read_family(api: ApiClient, run_id: str) -> dict[str, GetTraceResponse
 
 
 async def search(api: ApiClient, run_ids: Iterable[str], text: str) -> tuple[set[str], bool]:
-    """The ids of the steps that hold the text, and whether every step was read whole.
+    """Return the ids of the steps that hold the text, and whether every step was read whole.
 
     A model's input is left out, since it repeats all that came before, and the point is to find where a fact began.
     """

@@ -1,4 +1,4 @@
-"""Numbers, times and states, put into words."""
+"""Formats numbers, times and states as text."""
 
 import time
 from datetime import UTC, datetime
@@ -16,13 +16,16 @@ FINAL = (run_pb2.RUN_STATE_SUCCEEDED, run_pb2.RUN_STATE_FAILED, run_pb2.RUN_STAT
 
 
 def word(message: Message, field: str) -> str:
-    """An enum field in lower case, such as "outcome unknown". Empty if it is unset, or newer than this code."""
+    """Return an enum field in lower case, such as "outcome unknown".
+
+    It is empty if it is unset, or newer than this code.
+    """
     enum: Any = message.DESCRIPTOR.fields_by_name[field].enum_type
     return name_of(enum, getattr(message, field)).lower().replace("_", " ")
 
 
 def status(run: run_pb2.Run) -> str:
-    """What qualifies the run's state."""
+    """Return the words that qualify a run's state, such as "waiting for a model"."""
     if activity := word(run, "activity"):
         return activity if run.activity == run_pb2.RUN_ACTIVITY_OVERDUE else f"waiting for a {activity}"
     return "behind another run" if run.blocked_by_run_id else word(run, "reason")

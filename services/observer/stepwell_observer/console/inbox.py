@@ -24,7 +24,7 @@ _UNSETTLED = (pb.TOOL_CALL_STATE_UNKNOWN, pb.TOOL_CALL_STATE_HELD)
 
 @dataclass(frozen=True)
 class Card:
-    """One call as the inbox shows it."""
+    """Holds one call as the inbox shows it."""
 
     call: pb.ToolCall
     run: Run | None = None
@@ -78,7 +78,10 @@ async def _find(api: ApiClient, run_id: str, call_id: str) -> Card:
 
 
 def _verdict(card: Card, form: dict[str, str]) -> str:
-    """The button must agree with the editor, which a browser without scripts can fold over an edit."""
+    """Return the form's verdict.
+
+    The button must agree with the editor, which a browser without scripts can fold over an edit.
+    """
     verdict, edited = form.get("verdict", ""), card.is_edited(form)
     if verdict == "approve" and edited:
         raise InvalidArgument("you have edited the arguments, so nothing was approved; approve them as edited")

@@ -64,7 +64,7 @@ def _refuse_rounding(text: str) -> None:
 
 
 def _lay_out(text: str, room: int) -> Iterator[tuple[str, str]]:
-    """Each piece and its class. Only white space and punctuation have none."""
+    """Yield each piece and its class. Only white space and punctuation have none."""
     tokens = _TOKENS.findall(text)
     # For each open bracket, what breaks the line between its items: nothing, if they fit in the room.
     breaks: list[str] = []
@@ -102,5 +102,8 @@ def _visible(token: str) -> str:
 
 
 def _is_hidden(character: str) -> bool:
-    """A character that has no shape, or that reverses its neighbours, could hide what an approver agrees to."""
+    """Say whether a character cannot be seen.
+
+    A character that has no shape, or that reverses its neighbours, could hide what an approver agrees to.
+    """
     return not character.isprintable() or bool(_BLANK.match(character))

@@ -1,4 +1,4 @@
-"""LangChain's and OpenAI's messages as JSON, read without LangChain. Any part may have any shape."""
+"""Reads LangChain's and OpenAI's messages from JSON, without LangChain. Any part may have any shape."""
 
 import json
 from dataclasses import dataclass, field
@@ -9,6 +9,8 @@ _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
 
 @dataclass(slots=True)
 class Part:
+    """Represents one piece of a message: text, reasoning, a tool call or another block."""
+
     kind: str
     """"text", "reasoning", "call", or "block" for the likes of an image."""
     text: str
@@ -17,6 +19,8 @@ class Part:
 
 @dataclass(slots=True)
 class Message:
+    """Holds a message in the one form that the templates show."""
+
     role: str
     name: str = ""
     failed: bool = False
@@ -43,7 +47,7 @@ def is_message(value: Any) -> bool:
 
 
 def split_state(values: Any) -> tuple[list[Any], str]:
-    """A graph's messages, and the rest of its state as JSON, if there is any."""
+    """Return a graph's messages, and the rest of its state as JSON, if there is any."""
     match values:
         case {"messages": list(messages), **rest}:
             return messages, dump(rest) if rest else ""
@@ -69,7 +73,7 @@ def read(value: Any) -> Message:
 
 
 def last_exchange(messages: list[Any]) -> list[Message]:
-    """The user's last message, and the last reply to it."""
+    """Return the user's last message, and the last reply to it."""
     exchange: list[Message] = []
     for message in map(read, reversed(messages)):
         if message.role == "user":

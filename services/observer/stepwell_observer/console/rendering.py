@@ -1,4 +1,4 @@
-"""Templates to responses, and the URLs in them."""
+"""Renders templates to responses, and builds the URLs in them."""
 
 from typing import Any
 from urllib.parse import quote, urlencode

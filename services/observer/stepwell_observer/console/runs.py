@@ -29,7 +29,10 @@ async def show_list(request: Request) -> Response:
 
 
 async def read_page(api: ApiClient, search: ListRunsRequest) -> tuple[list[Run], str]:
-    """The API's pages can be short or empty before the last, so several may go into one of the console's."""
+    """Return a page of runs, and the next page's token.
+
+    The API's pages can be short or empty before the last, so several may go into one of the console's.
+    """
     runs: list[Run] = []
     size = search.page_size
     for _ in range(_MAX_READS):

@@ -82,7 +82,7 @@ async def export_step(request: Request) -> Response:
 
 
 def _choose(steps: list[Row], id: str, found: set[str]) -> Row | None:
-    """The step asked for; or the first to end with the text, the first to fail, or the last."""
+    """Pick the step that was asked for; or else the first to end with the text, the first to fail, or the last."""
     for wanted in ({id}, found, {row.id for row in steps if row.step and row.step.HasField("error")}):
         if chosen := [row for row in steps if row.id in wanted]:
             return min(chosen, key=lambda row: row.working[1])

@@ -50,7 +50,7 @@ async def show(request: Request) -> Response:
         rows=rows[:_TABLE_ROWS],
         left_out=len(rows[_TABLE_ROWS:]),
         amount=amount,
-        spell=formatting.dollars if measure == "cost" else "{:,.0f}".format,
+        format_amount=formatting.dollars if measure == "cost" else "{:,.0f}".format,
         names=[name or f"no {by}" for name in series] + ["others"] * (len(rows) > _SERIES),
         chart=Chart([(day, columns[day.isoformat()]) for day in days], smallest_step=1e-4 if measure == "cost" else 1),
     )

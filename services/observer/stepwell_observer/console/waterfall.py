@@ -14,7 +14,7 @@ from stepwell_observer.console.formatting import FINAL, elapsed, seconds, word
 
 @dataclass(frozen=True, slots=True)
 class Stretch:
-    """A phase, with its end."""
+    """Represents the interval that a run spent in one state."""
 
     kind: str
     """A run's state, or "crashed" for the queue after a crash."""
@@ -25,7 +25,7 @@ class Stretch:
 
 @dataclass(slots=True, eq=False)
 class Row:
-    """A step, a decision, or else the run itself."""
+    """Represents one row of the waterfall, which shows a step, a decision, or else the run itself."""
 
     run: Run
     depth: int
@@ -45,6 +45,8 @@ class Row:
 
 
 class Waterfall:
+    """Lays out the traces of a run and its descendants as nested rows."""
+
     def __init__(self, family: Mapping[str, GetTraceResponse]) -> None:
         self._family = family
         self.rows = list(self._run_rows(next(iter(family.values())), 0))

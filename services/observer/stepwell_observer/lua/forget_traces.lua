@@ -1,4 +1,4 @@
--- Remove a session's steps, blobs and rollup.
+-- Remove a session's steps, blobs and usage rollup.
 -- Uses: forget, rollups
 -- Replies: forgotten
 forget_session()

@@ -1,4 +1,4 @@
--- Store a new run, and claim it if there is a claimant and the run is first in its line.
+-- Store a new run, and claim it if there is a claimant and the run is first in its session's queue.
 -- Uses: records, hints, sessions, lifecycle, admission, claims
 -- Replies: {accepted | repeated, run, claim or nil} | {reused} | {deleting} | {busy, run id} | {queue_full}
 --   | {memory_full} | {evicting} | {breaker_open} | {foreign} | {other_agent}

@@ -1,4 +1,4 @@
--- Tell each partition that one of a tenant's accounts has changed, and make the runs that wait on it due for a look.
+-- Tell each partition that one of a tenant's accounts has changed, and make the runs that wait on it due for a check.
 -- Uses: records, sessions
 -- Replies, for each partition: {shortfall, ...}
 return across(function()

@@ -95,7 +95,7 @@ if release then
   end
   if release.shortfall and run.state == RunState.PAUSED then
     run.shortfall = release.shortfall
-    -- Due at once, since the limit may have been raised while this was on its way.
+    -- The timer is due at once, since the limit may have been raised while this was on its way.
     set_timer("budget", run, now_ms())
   end
 elseif #args.events > 0 then

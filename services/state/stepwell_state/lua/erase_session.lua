@@ -1,4 +1,5 @@
--- Remove some runs of a condemned session or, once none is left, the session. Their children's sessions are condemned.
+-- Remove some runs of a session that is being deleted or, once none is left, the session itself.
+-- This begins the deletion of the sessions of those runs' children.
 -- Uses: records, hints, sessions, lifecycle, deletion, webhooks
 -- Replies: more | erased | spared (it is gone, or a new session has its id)
 local tenant = args.tenant

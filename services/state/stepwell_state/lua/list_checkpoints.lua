@@ -1,4 +1,4 @@
--- Read a page of a session's checkpoints, downwards between two bounds, spelled as ZRANGE BYLEX takes them.
+-- Read a page of a session's checkpoints, downwards between two bounds, written as ZRANGE BYLEX takes them.
 -- Uses: records, sessions
 -- Replies: {1 if more remain or else 0, {{path, parts}, ...}}
 local checkpoints = key(KEY.CHECKPOINTS, args.tenant, args.session)

@@ -1,4 +1,5 @@
--- Delete each partition's entries below an id, if one is given, then lend the reader the next ones.
+-- Delete each partition's entries below an id, if one is given, then lease the feed to the reader and read the next
+-- ones.
 -- Replies, for each partition: {the last entry's id, {{id, its fields and values}, ...}} | nil
 return across(function(keep_from)
   local feed, lease = key(KEY.FEED), key(KEY.FEED_READER)

@@ -16,7 +16,7 @@ local function in_any(highest)
   return found, 0
 end
 
--- The smallest index leads. The look is bounded, since Redis serves nobody else meanwhile.
+-- The smallest index leads. The scan is bounded, since Redis serves nobody else meanwhile.
 local function in_all(highest)
   local sets = {}
   for i, index in ipairs(args.all) do sets[i] = {name = key("%s", index), size = call("ZCARD", key("%s", index))} end

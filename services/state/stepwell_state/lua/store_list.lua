@@ -1,4 +1,4 @@
--- Read one page of the items whose paths lie between two bounds, which are spelled as ZRANGE BYLEX takes them.
+-- Read one page of the items whose paths lie between two bounds, which are written as ZRANGE BYLEX takes them.
 -- Replies: {1 if items remain or else 0, {{path, record}, ...}}
 local items, order = key(KEY.STORE_ITEMS, args.tenant), key(KEY.STORE_ORDER, args.tenant)
 

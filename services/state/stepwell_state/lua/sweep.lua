@@ -1,8 +1,8 @@
 -- Fire a partition's due timers, then read its admission queue from a cursor.
 -- Uses: records, hints, sessions, lifecycle, deletion
--- Replies: {tickets, revoked leases, condemned sessions, shortfalls, 1 if there is more to do or else 0}
+-- Replies: {tickets, revoked leases, sessions being deleted, shortfalls, 1 if there is more to do or else 0}
 
--- The reply that reports a revocation can be lost.
+-- A revocation is reported several times, since a reply can be lost.
 local REPORTS, REPORT_GAP_MS = 3, 1000
 -- A new period, a new config or a settlement can make room for a paused run, and none of them tells it.
 local BUDGET_CHECK_MS = 30000
@@ -56,6 +56,7 @@ function fire.discard(tenant, id)
   if session.ephemeral and is_over and not session.condemned then begin_deletion(session, now_ms()) end
 end
 
+-- Ask a scheduler to finish a deletion, and go on asking until the session is erased.
 function fire.condemned(tenant, id)
   deleting[#deleting + 1] = {tenant, id}
   set_timer("condemned", {tenant = tenant, id = id}, now_ms() + DELETION_TIMEOUT_MS)

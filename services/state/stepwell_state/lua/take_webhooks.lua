@@ -1,4 +1,4 @@
--- Lend out a partition's due webhooks, and forget those that were given up long ago.
+-- Lease a partition's due webhooks, and forget those that were given up long ago.
 -- Uses: records, webhooks
 -- Replies: {{tenant, webhook}, ...}
 local taken = {}

@@ -25,6 +25,8 @@ _LISTING_SECONDS = 30 * 86400
 
 
 class Catalog:
+    """Finds a tenant's hosted tools by name, and keeps the lists of the config's servers fresh."""
+
     def __init__(self, host: Host, database: Database, sources: ToolSources) -> None:
         self._database = database
         self._sources = sources
@@ -35,7 +37,7 @@ class Catalog:
 
     @classmethod
     async def open(cls, host: Host, database: Database) -> "Catalog":
-        """Waits for no server. Raises ConfigError for a source that can never work."""
+        """Load the config's sources, without waiting for any server. Raises ConfigError for one that can never work."""
         sources = ToolSources(host.settings, host.resources, host.closing)
         await sources.load()
         catalog = cls(host, database, sources)
@@ -44,7 +46,10 @@ class Catalog:
         return catalog
 
     async def tools(self, tenant: str) -> Mapping[str, HostedTool]:
-        """Just after the start, this waits until each server has listed its tools or failed to."""
+        """Return a tenant's tools by name.
+
+        Just after the start, this waits until each server has listed its tools or failed to.
+        """
         for asked in self._first_refreshes:
             await asked.wait()
         registered = await self._registry.tools(tenant)
@@ -78,6 +83,7 @@ class Catalog:
             await asyncio.sleep(backoff(failures, first=_FIRST_PAUSE, longest=refresh) if failures else refresh)
 
     async def _remember(self, server_tools: ServerTools) -> None:
+        """Store a server's tools in Redis or, if it has been down since the start, take the stored ones."""
         key = self._database.key(LISTINGS_TAG, Key.LISTING, escape(server_tools.owner))
         if not server_tools.failure:
             definitions = json.dumps([dataclasses.asdict(definition) for definition in server_tools.definitions or ()])

@@ -1,4 +1,4 @@
-"""A tool as its source offers it, and as the gateway hosts it."""
+"""A tool as its source defines it, and as the gateway hosts it."""
 
 import json
 import re
@@ -23,6 +23,8 @@ _CUT = f"\n[The tool ran. Its result is cut here, at {MAX_BYTES // 2**20} MiB.]"
 
 @dataclass(frozen=True, slots=True)
 class ToolDefinition:
+    """Describes a tool as its source defines it, before the config's table is applied."""
+
     name: str
     description: str
     schema: dict[str, Any]
@@ -31,6 +33,8 @@ class ToolDefinition:
 
 @dataclass(frozen=True, slots=True)
 class HostedTool:
+    """Holds all that the gateway needs to list and to call a tool."""
+
     spec: Tool
     policy: ToolPolicy
     call: Call
@@ -50,7 +54,10 @@ def host_tool(
     table: ToolSettings | None,
     credentials: Mapping[str, str] | None = None,
 ) -> HostedTool:
-    """`credentials` are the gateway's own, which are hidden in whatever the tool says."""
+    """Combine a tool's definition with its table in the config.
+
+    `credentials` are the gateway's own, which are hidden in whatever the tool says.
+    """
     check_name(definition.name)
     _check_schema(definition)
     table = table or ToolSettings()
@@ -80,6 +87,8 @@ def _check_schema(definition: ToolDefinition) -> None:
 
 
 def _sanitised(call: Call, credentials: Mapping[str, str]) -> Call:
+    """Wrap a call, so that its result and its errors hold no credential, and its result fits the size limit."""
+
     async def sanitised(arguments: dict[str, Any], context: ToolContext) -> str:
         try:
             result = scrub(await call(arguments, context), credentials)

@@ -1,4 +1,4 @@
-"""The tools of a server that lists its own."""
+"""Discovers the tools of a server that lists its own."""
 
 import asyncio
 import dataclasses
@@ -19,14 +19,18 @@ log = structlog.get_logger()
 
 
 class ToolServer(Protocol):
+    """Lists and calls tools, as an MCP server and a gRPC provider do."""
+
     async def definitions(self) -> list[ToolDefinition]: ...
     async def call(self, tool: str, arguments: dict[str, Any], context: ToolContext) -> str: ...
 
 
 @dataclasses.dataclass
 class ServerTools:
+    """Holds the tools that one server last listed, and why any are left out."""
+
     owner: str
-    """Its table in the config."""
+    """The name of the server's table in the config."""
     source: str
     prefix: str
     settings: ServerSettings
@@ -41,7 +45,10 @@ class ServerTools:
     omissions: list[str] = dataclasses.field(default_factory=list)
 
     async def refresh(self) -> None:
-        """A server that is down keeps its tools, so that calling one is an outage and not an unknown tool."""
+        """Ask the server for its tools.
+
+        A server that is down keeps its tools, so that calling one is an outage and not an unknown tool.
+        """
         try:
             server = await self.server()
             async with asyncio.timeout(self.settings.start_timeout):

@@ -35,6 +35,8 @@ def open_client() -> httpx.AsyncClient:
 
 
 class HttpTool:
+    """Turns a tool's arguments into a request to an HTTP endpoint, and the response into its result."""
+
     def __init__(self, settings: HttpEndpoint, headers: ValueTemplates, client: httpx.AsyncClient) -> None:
         self._method = settings.method
         self._path, _, self._query = settings.url.partition("?")

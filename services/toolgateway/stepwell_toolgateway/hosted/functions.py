@@ -29,6 +29,8 @@ _MAX_THREADS = 1024
 
 
 class ToolThreadPool:
+    """Runs sync tools on threads."""
+
     def __init__(self, closing: asyncio.Event) -> None:
         self._closing = closing
         self._pool = ThreadPoolExecutor(_MAX_THREADS, "tool")
@@ -37,7 +39,10 @@ class ToolThreadPool:
         self._pool.shutdown(wait=False, cancel_futures=True)
 
     async def run(self, work: Callable[[], Any]) -> Any:
-        """A thread cannot be cancelled. So this outlasts a cancellation, and gives what really happened."""
+        """Run work on a thread.
+
+        A thread cannot be cancelled, so this outlasts a cancellation, and gives what really happened.
+        """
         thread = self._pool.submit(contextvars.copy_context().run, work)
         ended = asyncio.wrap_future(thread)
         while not ended.done():
@@ -51,11 +56,15 @@ class ToolThreadPool:
 
 
 class _SchemaWithoutTitles(GenerateJsonSchema):
+    """Generates a JSON Schema whose fields have no titles."""
+
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
 
 
 class PythonTool:
+    """Imports a function that `@tool` has declared, derives its schema from its signature, and calls it."""
+
     def __init__(self, name: str, place: str, root: Path, threads: ToolThreadPool) -> None:
         owner = f"tool {name!r}"
         module, attribute = import_place(owner, place, root)

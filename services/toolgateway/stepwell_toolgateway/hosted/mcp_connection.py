@@ -34,7 +34,7 @@ _KILL_GROUP_SCRIPT = '{ cat; exec >&-; sleep 2; kill -s KILL 0; } | { "$@"; kill
 
 @dataclass
 class PostStatus:
-    """What became of a task's last POST, which the SDK's errors do not tell."""
+    """Records what became of a task's last POST, which the SDK's errors do not tell."""
 
     status: int = 0
     retry_after: str | None = None
@@ -84,7 +84,10 @@ async def _note_response(response: httpx2.Response) -> None:
 
 
 class McpConnection:
-    """The SDK's client lives in a task of its own, so that no caller's cancellation can end it for the others."""
+    """Holds one session with an MCP server, which many calls may share.
+
+    The SDK's client lives in a task of its own, so that no caller's cancellation can end it for the others.
+    """
 
     def __init__(self, name: str, transport: Transport, start_timeout: float, tasks: Tasks) -> None:
         self.retired = False
@@ -154,7 +157,10 @@ class McpConnection:
 
     @contextlib.asynccontextmanager
     async def _watched(self, transport: Transport) -> AsyncIterator[Any]:
-        """The SDK reports a server's exit only to the next call, which could not then tell that it was never sent."""
+        """Wrap a transport, so that the connection is retired as soon as it ends.
+
+        The SDK reports a server's exit only to the next call, which could not then tell that it was never sent.
+        """
         send, receive = anyio.create_memory_object_stream[Any]()
 
         async def relay(source: Any) -> None:

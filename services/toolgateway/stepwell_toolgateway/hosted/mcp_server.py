@@ -28,6 +28,8 @@ _NO_ANSWER = (types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT, types.PARSE_ERROR,
 
 
 class McpServer:
+    """Lists and calls the tools of one MCP server, and connects again when it must."""
+
     def __init__(
         self, name: str, settings: McpSettings, templates: ValueTemplates, list_headers: dict[str, str], root: Path
     ) -> None:

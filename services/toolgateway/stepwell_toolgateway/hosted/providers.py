@@ -31,7 +31,7 @@ _OPTIONS = list((dict(channel_options(keepalive=330)) | {"grpc.keepalive_permit_
 
 
 class ProviderChannels:
-    """One for each provider, however many tools name it."""
+    """Keeps one gRPC channel for each provider, however many tools name it."""
 
     def __init__(self) -> None:
         self._open: dict[tuple[str, bool], grpc.aio.Channel] = {}
@@ -57,7 +57,10 @@ class ProviderChannels:
                 await self._close_unconnected()
 
     async def _close_unconnected(self) -> None:
-        """Tenants can name addresses without end, and gRPC would go on dialling each of them."""
+        """Close the unused channels that are not connected.
+
+        Tenants can name addresses without end, and gRPC would go on dialling each of them.
+        """
         for key, channel in list(self._open.items()):
             unused = self._open.get(key) is channel and not self._calls[channel]
             if unused and channel.get_state() is not grpc.ChannelConnectivity.READY:
@@ -70,6 +73,8 @@ class ProviderChannels:
 
 
 class ProviderClient:
+    """Lists and calls the tools of one gRPC provider."""
+
     def __init__(
         self,
         settings: ProviderEndpoint,
@@ -129,7 +134,10 @@ class ProviderClient:
 
 
 def _schema_of(tool: tool_pb2.Tool) -> dict[str, Any]:
-    """A malformed one becomes an empty one, which is refused by itself, and not with the provider's other tools."""
+    """Parse a tool's schema.
+
+    A malformed one becomes an empty one, which is refused by itself, and not with the provider's other tools.
+    """
     try:
         schema = user_json.parse("the schema", tool.input_schema_json or '{"type": "object"}')
     except InvalidArgument:

@@ -34,6 +34,8 @@ _LIST_SECONDS = 10.0
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class _Snapshot:
+    """Holds one version of a tenant's registered tools, as this replica has built them."""
+
     version: bytes
     definitions: dict[str, bytes]
     tools: dict[str, HostedTool]
@@ -43,6 +45,8 @@ _EMPTY = _Snapshot(b"", {}, {})
 
 
 class Registry:
+    """Validates and stores the tools that tenants register, and keeps a snapshot of each tenant's."""
+
     def __init__(
         self, database: Database, sources: ToolSources, tables: Mapping[str, ToolSettings], auth: AuthSettings
     ) -> None:
@@ -53,7 +57,7 @@ class Registry:
         self._snapshots: dict[str, _Snapshot] = {}
 
     async def tools(self, tenant: str) -> dict[str, HostedTool]:
-        """One small read, unless the tenant's tools have changed."""
+        """Return a tenant's registered tools. This costs one small read, unless they have changed."""
         key = self._database.key(registry_tag(tenant), Key.REGISTRY)
         snapshot = self._snapshots.get(tenant, _EMPTY)
         if (await self._database.command("HGET", key, "") or b"") != snapshot.version:

@@ -1,4 +1,4 @@
-"""What a registered tool may ask of the gateway, which every tenant shares."""
+"""Restricts what a registered tool may ask of the gateway, which every tenant shares."""
 
 import string
 from collections import Counter
@@ -17,7 +17,10 @@ _MAX_REPEATS = 2
 
 
 def check_host(source: ToolSource, auth: AuthSettings) -> None:
-    """The gateway can reach what a tenant must not, such as the /metrics that name the others."""
+    """Refuse a host that the operator has not allowed.
+
+    The gateway can reach what a tenant must not, such as the /metrics that name the others.
+    """
     if not auth.secret:
         return
     try:
@@ -37,7 +40,10 @@ def check_template(template: str) -> None:
 
 
 def check_references(schema: dict[str, Any]) -> None:
-    """Forty definitions that each name the next twice make 2**40 checks of one argument."""
+    """Refuse a schema whose references expand too far.
+
+    Forty definitions that each name the next twice make 2**40 checks of one argument.
+    """
     pending: list[Any] = [schema]
     # The list grows as it is read.
     for part in pending:

@@ -23,6 +23,8 @@ from stepwell_toolgateway.hosted.templates import ValueTemplates
 
 
 class ToolSources:
+    """Builds the hosted tools that the config names, and owns their threads and connections."""
+
     def __init__(self, settings: Settings, resources: contextlib.AsyncExitStack, closing: asyncio.Event) -> None:
         self.servers: list[ServerTools] = []
         self.channels = ProviderChannels()
@@ -34,7 +36,7 @@ class ToolSources:
         resources.push_async_callback(self.channels.close)
 
     async def load(self) -> None:
-        """Raises ConfigError for what can never work. It contacts no server."""
+        """Build the tools, without contacting any server. Raises ConfigError for what can never work."""
         settings = self._settings
         enter_project(settings)
         for name, table in settings.tools.items():
@@ -55,7 +57,10 @@ class ToolSources:
             self._add_mcp(name, server)
 
     def tools(self) -> dict[str, HostedTool]:
-        """Of two with one name, a tool with a table of its own wins, and then the earlier server."""
+        """Return the tools by name.
+
+        Of two with one name, a tool with a table of its own wins, and then the earlier server.
+        """
         listed = (item for server_tools in reversed(self.servers) for item in server_tools.tools.items())
         return dict(sorted((dict(listed) | self._fixed).items()))
 
@@ -112,7 +117,7 @@ class ToolSources:
 
 
 async def inspect_sources(settings: Settings) -> tuple[list[Tool], list[str]]:
-    """The config's hosted tools and what is wrong with their servers, with no gateway and no Redis."""
+    """Return the config's hosted tools and what is wrong with their servers, with no gateway and no Redis."""
     async with contextlib.AsyncExitStack() as resources:
         sources = ToolSources(settings, resources, asyncio.Event())
         await sources.load()

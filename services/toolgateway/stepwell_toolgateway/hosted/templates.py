@@ -11,6 +11,8 @@ from stepwell.errors import ConfigError
 
 
 class ValueTemplates:
+    """Fills in references such as `${secrets.NAME}` in a tool's headers, or in a server's environment."""
+
     def __init__(self, owner: str, templates: Mapping[str, str], *, may_read_env: bool = True) -> None:
         self._templates = templates
         references = [match for value in templates.values() for match in REFERENCE.finditer(value)]
@@ -23,7 +25,7 @@ class ValueTemplates:
         self.credentials = {name: os.environ[name].strip() for name in variables}
 
     def shared(self) -> dict[str, str]:
-        """Those that need no caller."""
+        """Return the values that need no caller."""
         return {
             name: REFERENCE.sub(lambda match: self.credentials[match[2]], value)
             for name, value in self._templates.items()

@@ -1,6 +1,6 @@
--- Put calls in a tool's line, and give permits to those of the caller's that are far enough ahead.
+-- Put calls in a tool's wait queue, and give permits to those of the caller's that are far enough ahead.
 -- `joining` has each new or returning call's token and head start; `ready` has the tokens of all the caller's calls.
--- Replies: {granted tokens, refused tokens, the breaker's remaining ms or -1 if the line is full}
+-- Replies: {granted tokens, refused tokens, the breaker's remaining ms or -1 if the queue is full}
 local now, limiter = now_ms(), key(KEY.LIMITER)
 local queue, waiters, permits, starts = key(KEY.WAIT_QUEUE), key(KEY.WAITERS), key(KEY.PERMITS), key(KEY.STARTS)
 

@@ -84,7 +84,7 @@ if record.state == ToolCallState.FINISHED or record.state == ToolCallState.FAILE
   call("HDEL", calls, "o:" .. id)
   changes.state = ToolCallState.SUSPENDED
 elseif record.state ~= ToolCallState.SUSPENDED and changes.effect == ToolEffect.WRITE and not record.delegates then
-  -- Stored, so that a try under this very epoch can be settled too. Its token stays, for a late report.
+  -- The state is stored, so that a try under this very epoch can be settled too. Its token stays, for a late report.
   changes.state = ToolCallState.UNKNOWN
   return reply("unknown")
 end

@@ -1,4 +1,4 @@
--- Take a call out of its tool's line, or end its permit and count how it went. `health` is good, bad or absent.
+-- Take a call out of its tool's wait queue, or end its permit and count how it went. `health` is good, bad or absent.
 -- Replies: released
 local now, limiter, token = now_ms(), key(KEY.LIMITER), args.token
 call("ZREM", key(KEY.WAIT_QUEUE), token)

@@ -8,6 +8,8 @@ from stepwell._client.results import NamedEnum
 
 
 class BudgetScope(NamedEnum):
+    """Says whose spending a budget limits."""
+
     RUN = auto()
     SESSION = auto()
     USER = auto()
@@ -16,6 +18,8 @@ class BudgetScope(NamedEnum):
 
 
 class BudgetPeriod(NamedEnum):
+    """Names the calendar period, in UTC, after which a budget's count starts again. With TOTAL it never does."""
+
     HOUR = auto()
     DAY = auto()
     MONTH = auto()
@@ -23,13 +27,26 @@ class BudgetPeriod(NamedEnum):
 
 
 class OnLimit(NamedEnum):
+    """Says whether a run fails or pauses when its next model call does not fit in a budget."""
+
     FAIL = auto()
     PAUSE = auto()
 
 
 @dataclass(frozen=True, slots=True)
 class Budget:
-    """A limit on what model calls may spend, as it was when it was read."""
+    """Describes a limit on what model calls may spend, and what had been spent when it was read.
+
+    Attributes:
+        id: Whose budget it is. It is empty for the tenant, and for the runs that have no user.
+        tokens: The limit in tokens, or None for no limit.
+        usd: The limit in US dollars, or None for no limit.
+        warn_at: The share of a limit at which a warning is given.
+        spent_tokens: What this period has used, as is `spent_usd`.
+        reserved_tokens: What is set aside for calls under way, as is `reserved_usd`.
+        overridden: Whether `set_budget` has changed it from what the config says.
+        breaker_close_time: When the cost breaker will accept new runs again, or None if it does now.
+    """
 
     scope: BudgetScope | None
     id: str
@@ -48,6 +65,14 @@ class Budget:
 
 @dataclass(frozen=True, slots=True)
 class UsageRow:
+    """Holds the totals for one combination of the keys given to `Client.usage`. The other keys are empty.
+
+    Attributes:
+        cached_tokens: The part of the input that providers read from their caches.
+        estimated_calls: How many model calls have estimated tokens, because their provider reported none.
+        unpriced_calls: How many model calls `usd` leaves out, because their model has no known price.
+    """
+
     day: str
     tenant: str
     user: str

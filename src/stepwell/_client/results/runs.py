@@ -9,6 +9,11 @@ from stepwell._client.results import NamedEnum
 
 
 class RunState(NamedEnum):
+    """Says where a run is in its life.
+
+    SUCCEEDED, FAILED and CANCELLED are final, though a failed run can be retried.
+    """
+
     QUEUED = auto()
     RUNNING = auto()
     PAUSED = auto()
@@ -18,6 +23,12 @@ class RunState(NamedEnum):
 
 
 class RunReason(NamedEnum):
+    """Says why a run is paused or has failed.
+
+    A run pauses for INTERRUPT (the graph asked a question), APPROVAL, OUTCOME_UNKNOWN (a write was cut off) or
+    REQUESTED (by `pause`). BUDGET pauses it or fails it, as the budget says. The other reasons are failures.
+    """
+
     INTERRUPT = auto()
     OUTCOME_UNKNOWN = auto()
     REQUESTED = auto()
@@ -34,6 +45,8 @@ class RunReason(NamedEnum):
 
 
 class RunActivity(NamedEnum):
+    """Says what a running run waits for. OVERDUE means that a tool or a node has shown no progress for too long."""
+
     SLOT = auto()
     MODEL = auto()
     TOOL = auto()
@@ -43,6 +56,20 @@ class RunActivity(NamedEnum):
 
 
 class EventKind(NamedEnum):
+    """Says what an event reports, and so which of its fields are set. Skip the kinds that you do not know.
+
+    Attributes:
+        STATE: The run changed state; see `state` and `reason`.
+        TOKEN: A model produced `text`.
+        STEP: A model call or a tool call ended.
+        UPDATE: A node changed the graph's state, and `data` is what it returned.
+        CUSTOM: A node wrote `data` to LangGraph's stream writer.
+        RESET: Work is being done again, so discard the tokens of the steps in `data["step_ids"]`.
+        GAP: Some events have expired, and are left out.
+        NOTICE: A policy has acted, and `data` has its "source" and a "message".
+        DETAIL: The HTTP API keeps this for itself.
+    """
+
     STATE = auto()
     TOKEN = auto()
     STEP = auto()
@@ -56,6 +83,14 @@ class EventKind(NamedEnum):
 
 @dataclass(frozen=True, slots=True)
 class Usage:
+    """Counts what a run or a step consumed. A step is one model call or one tool call.
+
+    Attributes:
+        cached_tokens: The part of the input that the provider read from its cache.
+        usd: The cost in US dollars of the calls whose model has a known price.
+        estimated: Whether some of the tokens are estimates, because a provider reported none.
+    """
+
     steps: int
     input_tokens: int
     output_tokens: int
@@ -67,6 +102,8 @@ class Usage:
 
 @dataclass(frozen=True, slots=True)
 class RunError:
+    """Describes the exception that ended a run or a step. An end user gets only its `type`, and a fixed message."""
+
     type: str
     message: str
     traceback: str
@@ -74,13 +111,31 @@ class RunError:
 
 @dataclass(frozen=True, slots=True)
 class Interrupt:
+    """Holds a question that the graph asked with LangGraph's `interrupt(value)`. `RunHandle.resume` answers it."""
+
     id: str
     value: Any
 
 
 @dataclass(frozen=True, slots=True)
 class Run:
-    """One request to an agent, as it was when it was read."""
+    """Describes one request to an agent, as it was when it was read.
+
+    Attributes:
+        reason: Why the run is paused or has failed.
+        activity: What a running run waits for.
+        segment: 1 at first, and one more after each resume or retry.
+        attempt: 1 at first, and one more after each crash of the scheduler that held the run.
+        update_time: When its state last changed.
+        interrupts: The questions of a run that is paused for INTERRUPT.
+        unknown_call_ids: The tool calls to settle when it is paused for OUTCOME_UNKNOWN.
+        output: The graph's output as JSON values, once the run is final or paused. It is None in a list of runs.
+        blocked_by_run_id: The run of its session that a queued run waits behind.
+        start_time: When a delayed run joins its session's queue.
+        deadline_time: When the run fails with TIMEOUT, unless it is final by then.
+        paused_child_ids: The child runs whose pause has paused this run.
+        trace_id: The W3C id of its trace.
+    """
 
     id: str
     agent: str
@@ -111,6 +166,14 @@ class Run:
 
 @dataclass(frozen=True, slots=True)
 class Event:
+    """Represents one entry of a run's event log. Its `kind` says which of the other fields are set.
+
+    Attributes:
+        sequence: Its place in the log, from 1. Pass it to `events(after=...)` to continue from it.
+        namespace: The path to the subgraph that made it, which is empty for the root graph.
+        step_id: For TOKEN and STEP, the step's id in the trace.
+    """
+
     sequence: int
     segment: int
     attempt: int

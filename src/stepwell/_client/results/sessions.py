@@ -9,13 +9,23 @@ from stepwell._client.results.tools import ToolCall
 
 @dataclass(frozen=True, slots=True)
 class Attribute:
+    """Holds a fact about a session, such as an order number. The graph can read a pinned one, but not change it."""
+
     value: Any
     pinned: bool
 
 
 @dataclass(frozen=True, slots=True)
 class Session:
-    """One conversation, as it was when it was read."""
+    """Describes one conversation, which LangGraph calls a thread, as it was when it was read.
+
+    Attributes:
+        agent: The agent of its latest run.
+        user: Its owner, which never changes.
+        active_run_id: The queued, running or paused run whose turn it is, if there is one.
+        checkpoint_bytes: The size of its stored checkpoints.
+        last_run_id: The run that wrote to it last.
+    """
 
     id: str
     agent: str
@@ -29,6 +39,14 @@ class Session:
 
 @dataclass(frozen=True, slots=True)
 class Checkpoint:
+    """Identifies one saved state in a session's history. `SessionHandle.state` reads its values.
+
+    Attributes:
+        run_id: The run that wrote it, which is empty for an edit.
+        step: LangGraph's step number.
+        source: LangGraph's word for its cause: "input", "loop", "update" or "fork".
+    """
+
     id: str
     parent_id: str
     run_id: str
@@ -39,6 +57,14 @@ class Checkpoint:
 
 @dataclass(frozen=True, slots=True)
 class GraphState:
+    """Holds a graph's values at one checkpoint.
+
+    Attributes:
+        checkpoint: The checkpoint, or None if the session has none yet.
+        next_nodes: The nodes that would run next.
+        later_writes: The calls of write tools since the checkpoint, which going back to it must acknowledge.
+    """
+
     checkpoint: Checkpoint | None
     values: Any
     next_nodes: list[str]

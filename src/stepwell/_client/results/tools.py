@@ -9,12 +9,26 @@ from stepwell._client.results import NamedEnum
 
 
 class ToolEffect(NamedEnum):
+    """Says whether a tool is safe to run again after a crash.
+
+    READ changes nothing. IDEMPOTENT may run twice under one idempotency key. WRITE must not run twice.
+    """
+
     READ = auto()
     IDEMPOTENT = auto()
     WRITE = auto()
 
 
 class ToolCallState(NamedEnum):
+    """Says how far a tool call has got, as the journal records it.
+
+    Attributes:
+        SUSPENDED: It will be entered again, for example because it called `interrupt()`.
+        UNKNOWN: It began, and its end was never seen. `RunHandle.settle` says what became of it.
+        HELD: It has not run, because its node made a different write before a restart. It too must be settled.
+        AWAITING_APPROVAL: It waits for `RunHandle.approve` or `RunHandle.reject`.
+    """
+
     RUNNING = auto()
     FINISHED = auto()
     FAILED = auto()
@@ -25,6 +39,11 @@ class ToolCallState(NamedEnum):
 
 
 class ApprovalState(NamedEnum):
+    """Says what became of a request for approval.
+
+    EXPIRED counts as a rejection, and VOID means that the run ended first.
+    """
+
     PENDING = auto()
     APPROVED = auto()
     REJECTED = auto()
@@ -34,6 +53,12 @@ class ApprovalState(NamedEnum):
 
 @dataclass(frozen=True, slots=True)
 class Approval:
+    """Records that a tool call needed a person's approval, and the decision once there is one.
+
+    `agent`, `session` and `user` say whose call it is. `edited_arguments` are those that the approver put in place of
+    the model's, or None.
+    """
+
     state: ApprovalState | None
     agent: str
     session: str
@@ -49,6 +74,8 @@ class Approval:
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
+    """Describes one call of a tool, as the journal records it. Its `id` is also the tool's idempotency key."""
+
     id: str
     run_id: str
     tool: str
@@ -61,6 +88,8 @@ class ToolCall:
 
 @dataclass(frozen=True, slots=True)
 class Tool:
+    """Describes a tool that the gateway hosts. Its `source` is "python", "http", "mcp" or "provider"."""
+
     name: str
     description: str
     input_schema: Any
@@ -70,7 +99,11 @@ class Tool:
 
 @dataclass(frozen=True, slots=True)
 class ToolReply:
-    """What to tell the model of a call from outside a run. `call` is None if it was refused before it began."""
+    """Holds the answer of `Client.call_tool`.
+
+    `text` is what to tell the model: the result or, with `is_error`, why there is none. `call` is None if the call was
+    refused before it began.
+    """
 
     call: ToolCall | None
     text: str

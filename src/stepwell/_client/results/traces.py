@@ -10,11 +10,18 @@ from stepwell._client.results.runs import Run, RunError, RunReason, RunState, Us
 
 
 class StepKind(NamedEnum):
+    """Says whether a step called a model or a tool."""
+
     MODEL = auto()
     TOOL = auto()
 
 
 class Content(NamedEnum):
+    """Says how much of a step's input, output and reasoning the trace holds.
+
+    It holds nothing with OFF, when capture was turned off, and with EXPIRED, when they have passed their retention.
+    """
+
     FULL = auto()
     REDACTED = auto()
     OFF = auto()
@@ -23,7 +30,18 @@ class Content(NamedEnum):
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """One model call or one tool call."""
+    """Records one model call or one tool call of a run.
+
+    Attributes:
+        name: The model's or the tool's name.
+        start_time: When the graph asked for it. It then spent `wait` waiting, and `duration` working.
+        input: The messages that the model saw, or the tool's arguments.
+        output: The model's reply or the tool's result, or None if the call did not return.
+        replayed: Whether the journal gave the result, so that the tool did not run again.
+        call_id: A tool call's id in the journal.
+        parent_step_id: The step inside which this one ran, such as the tool that called a model.
+        try_number: 1 at first. Each further try at the same call is a step of its own.
+    """
 
     id: str
     kind: StepKind | None
@@ -49,7 +67,7 @@ class Step:
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    """What a policy did, and why."""
+    """Records what a policy did to a run, and why. `source` names the policy, such as "budget" or "guardrail"."""
 
     create_time: datetime
     source: str
@@ -59,7 +77,7 @@ class Decision:
 
 @dataclass(frozen=True, slots=True)
 class Phase:
-    """A stretch of a run's life in one state. It lasts until the next begins."""
+    """Records that a run entered a state. The phase lasts until the next one begins."""
 
     state: RunState | None
     reason: RunReason | None
@@ -69,6 +87,11 @@ class Phase:
 
 @dataclass(frozen=True, slots=True)
 class Trace:
+    """Holds all that a run did: its steps, its policies' decisions, its changes of state and its children's traces.
+
+    `missing_steps` counts the records that the observer has yet to receive, or has lost in a long outage.
+    """
+
     run: Run
     steps: list[Step]
     missing_steps: int

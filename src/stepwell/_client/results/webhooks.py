@@ -8,9 +8,15 @@ from stepwell._client.results.runs import RunReason, RunState
 
 @dataclass(frozen=True, slots=True)
 class Webhook:
+    """Describes an undelivered notice that a run has paused or ended.
+
+    `state` and `reason` are what the run became. `failures` counts the tries that failed, and `error` explains the
+    last.
+    """
+
     id: str
     url: str
-    """Empty for the config's `webhooks.url`."""
+    """It is empty for the config's `webhooks.url`."""
     run_id: str
     segment: int
     session: str
@@ -21,4 +27,4 @@ class Webhook:
     failures: int
     error: str
     retry_time: datetime | None
-    """None once Stepwell has given up."""
+    """When it is next tried, or None once Stepwell has given up."""

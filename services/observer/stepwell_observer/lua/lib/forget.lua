@@ -1,3 +1,4 @@
+-- Delete a session's trace records, and all its content buckets.
 local function forget_session()
   local runs, buckets = key(KEY.RUNS, args.tenant, args.session), key(KEY.CONTENT_BUCKETS, args.tenant, args.session)
   for _, run in ipairs(call("SMEMBERS", runs)) do call("UNLINK", key(KEY.RECORDS, args.tenant, run)) end

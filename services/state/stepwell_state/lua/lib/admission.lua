@@ -19,7 +19,7 @@ local function create_run(session, id, record, spec, lifetime_ms)
   return run
 end
 
--- Put a failed run back in its line, unless its session has moved on. Returns whether it did.
+-- Put a failed run back in its session's queue, unless its session has moved on. Returns whether it did.
 local function rejoin_session_queue(run)
   local session = session_of(run)
   local untouched = not session.condemned and session.moved == run.moved

@@ -4,7 +4,7 @@
 local DELETION_TIMEOUT_MS = 5000
 
 local function begin_deletion(session, report_ms)
-  -- First, because a Redis that is out of memory lets a script go on only if its first write frees some.
+  -- This goes first, because a Redis that is out of memory lets a script go on only if its first write frees some.
   call("ZREM", key(KEY.IDLE), name_of(session))
   session.condemned = true
   for _, id in ipairs(call("LRANGE", key_of(KEY.SESSION_QUEUE, session), 0, -1)) do

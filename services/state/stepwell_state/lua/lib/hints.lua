@@ -1,4 +1,4 @@
--- What schedulers learn at once, in place of at their next sweep or heartbeat. Nothing depends on its arrival.
+-- A hint tells schedulers at once what their next sweep or heartbeat would. Nothing depends on its arrival.
 local function hint(...)
   call("PUBLISH", KEY.HINTS, cmsgpack.pack({...}))
 end

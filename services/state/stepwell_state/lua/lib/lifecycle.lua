@@ -1,4 +1,5 @@
--- Every change of a run's state. Only the first run of a line is ever running, paused or in the admission queue.
+-- Every change of a run's state. Only the first run of a session's queue is ever running, paused or in the admission
+-- queue.
 local function append_events(run, events)
   -- Lua can unpack only so many values at once.
   for first = 1, #events, 1000 do
@@ -7,7 +8,8 @@ local function append_events(run, events)
   run.sequence = run.sequence + #events
 end
 
--- In the same script as the change that they tell of, so that neither can be stored without the other.
+-- Webhooks are posted in the same script as the change that they tell of, so that neither can be stored without the
+-- other.
 local function post_webhooks(run)
   for i, url in ipairs(run.webhooks) do
     local hook = track_record(KEY.WEBHOOK, run.tenant, table.concat({run.id, digits(run.sequence), i}, "_"), {
@@ -54,7 +56,7 @@ local function describe_ticket(tenant, id, run, ticket)
   return {tenant, id, run.agent, run.user, run.priority, run.crashes or 0, ticket, run.parent and 1 or 0}
 end
 
--- Give a queued run its turn.
+-- Put a run whose turn has come in the admission queue, unless it has been asked to pause.
 local function make_ready(run)
   if run.stop == StopKind.PAUSE then return set_state(run, RunState.PAUSED, RunReason.REQUESTED) end
   -- A counter that keeps up with the clock stays ahead of the schedulers' cursors even if Redis loses writes.
@@ -64,7 +66,7 @@ local function make_ready(run)
   hint("ticket", unpack(describe_ticket(run.tenant, run.id, run, ticket)))
 end
 
--- Open the next segment of a run that is first in its line.
+-- Open the next segment of a run that is first in its session's queue.
 function reopen(run)
   call("HDEL", key_of(KEY.DETAILS, run), "outcome")
   run.segment = run.segment + 1
@@ -109,9 +111,10 @@ local function finish(run, state, reason, outcome)
     call("UNLINK", key_of(KEY.DETAILS, run), key_of(KEY.FOLLOWERS, run))
   end
   if session.last_run == run.id then
-    -- A run that ends before it has tidied has changed nothing, so the open calls are still its predecessor's.
+    -- A run that ends before it has closed the open calls has changed nothing, so the open calls are still its
+    -- predecessor's.
     if state ~= RunState.SUCCEEDED then session.unfinished = session.unfinished or run.id end
-    -- Noted only now, or the run's own `tidied` could clear it.
+    -- This is noted only now, or the run's own commit with `closed_open_calls` could clear it.
     if run.undo then
       -- This run's checkpoints listed the writes of those that it undid, so the next must list them again.
       session.undo = session.undo or {unpack(run.undid or {})}
@@ -168,13 +171,13 @@ function stop(run, kind)
     run.stop = StopKind.PAUSE
     if call("ZREM", key(KEY.READY), name_of(run)) == 1 then make_ready(run) end
   end
-  -- At once, since the holder may be dead.
+  -- The children are stopped at once, since the holder may be dead.
   if run.children and not is_final(run.state) then stop_children(run, kind) end
 end
 
 local function cancel_session_queue(session, undo)
   local queue = call("LRANGE", key_of(KEY.SESSION_QUEUE, session), 0, -1)
-  -- From the back, so that no run gets a turn on its way out.
+  -- This goes from the back, so that no run gets a turn on its way out.
   for i = #queue, 1, -1 do
     local run = fetch(KEY.RUN, session.tenant, queue[i])
     run.undo = run.undo or undo or nil
@@ -188,10 +191,10 @@ local function paused_run(tenant, session_id)
   return run and run.state == RunState.PAUSED and run
 end
 
--- Returns whether the run is first.
+-- Add a run to its session's queue, as its IfBusy says. Returns whether the run is first.
 local function join_session_queue(run, if_busy)
   local session = session_of(run)
-  -- Before a rollback could mark it: to the HTTP API, a paused run has ended.
+  -- A paused run is cancelled before a rollback could mark it: to the HTTP API, a paused run has ended.
   local paused = run.supersedes and paused_run(run.tenant, run.session)
   if paused then stop(paused, StopKind.CANCEL) end
   if if_busy == IfBusy.INTERRUPT or if_busy == IfBusy.ROLLBACK then cancel_session_queue(session, if_busy == IfBusy.ROLLBACK) end

@@ -10,10 +10,10 @@
 --   number, first           the epoch's last commit, and the sequence of that commit's first event
 --   writer, previous        the epochs of the last claim or opening, and of the one before
 --   moved                   the epoch of the last claim or edit
---   unfinished, undo        what the next run must tidy
+--   unfinished, undo        the run whose open calls the next run must close, and the runs that it must undo
 --   revoked                 {epoch, run, reports left} of the last lease that lapsed
 --   stored, has_blobs, has_attributes   it has checkpoints, blobs or attributes, so their keys must exist
---   condemned
+--   condemned               its deletion has begun
 --   spent, override         its budget, as in `accounts.lua`, but with one amount for all time
 --   retuned                 its limit or that of one of its runs has been changed at run time
 --   child                   it was made for a child run, and so lasts as long as the session of that run's parent
@@ -26,7 +26,7 @@
 --   phases                  its first phase and its latest, each packed as PHASE
 --   tools                   the set of the tools that it has called
 --   fingerprint             of the request that made it
---   delayed                 its IfBusy, while it has yet to join the line
+--   delayed                 its IfBusy, while it has yet to join its session's queue
 --   stop                    the StopKind that it has yet to obey
 --   undo                    a rollback has cancelled it
 --   undid                   the runs that it has undone

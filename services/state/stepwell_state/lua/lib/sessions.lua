@@ -1,6 +1,7 @@
 -- A session's creation, owner, epoch, timers and attributes.
 
--- Any script that is told `only_user` replies {foreign}, and does nothing, if its session exists and is not that user's.
+-- Any script that is told `only_user` replies {foreign}, and does nothing, if its session exists and is not that
+-- user's.
 if args.only_user then
   local session = fetch(KEY.SESSION, args.tenant, args.session)
   if session and session.user ~= args.only_user then return {"foreign"} end
@@ -54,7 +55,7 @@ local function ensure_session(tenant, id)
   return track_record(KEY.SESSION, tenant, id, {created = now_us(), bytes = 0})
 end
 
--- Only the first call counts. The user "" is nobody, so that no end user can have the session.
+-- Set a session's owner, unless it has one. The user "" is nobody, so that no end user can have the session.
 local function set_owner_once(session, user)
   if session.user then return end
   session.user = user
@@ -88,7 +89,8 @@ local function clear_timer(kind, record)
   call("ZREM", key(KEY.TIMERS), kind .. " " .. name_of(record))
 end
 
--- Kept whether or not there is an idle lifetime, so that a change of that setting applies to every session.
+-- The index is kept whether or not there is an idle lifetime, so that a change of that setting applies to every
+-- session.
 local function index_if_idle(session)
   if session.condemned or session.child then return end
   if call("EXISTS", key_of(KEY.SESSION_QUEUE, session), key_of(KEY.DELAYED, session)) == 0 then

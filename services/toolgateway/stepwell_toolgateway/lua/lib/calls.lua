@@ -10,7 +10,7 @@
 --     state, effect, task, order, created
 --     token, epoch, started   of the last try that was told to run. A person's verdict removes the token.
 --     taken, taker     the token of the last try that a gateway set out to run, and the id of that execution
---     visit, retries   of the last request for it
+--     visit, retries   of the last request for it. A visit is one pass through a task.
 --     settled          a digest of the last verdict that a person gave
 --     delegates        that try only waits for a sub-agent, so it may run again if it is cut off
 --     superseded       it has gone to its fallback
