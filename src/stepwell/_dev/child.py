@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
+from stepwell._concurrency.backoff import backoff
 from stepwell._dev.output import Output
 from stepwell.errors import ConfigError
 
@@ -16,6 +17,8 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8.0
 
 @dataclass(frozen=True)
 class Program:
+    """Describes how to start one process, and how to tell that it is healthy."""
+
     service: str
     name: str
     command: list[str]
@@ -24,11 +27,13 @@ class Program:
     metrics: str | None = None
     env: Mapping[str, str] | None = None
     advice: str = "run it with `stepwell serve` to see all its output"
-    obstacle: Callable[[], str | None] = lambda: None
+    restart_blocker: Callable[[], str | None] = lambda: None
     """Says why a restart would be of no use now."""
 
 
 class Child:
+    """Runs one program, relays its output, and restarts it with back-off when it dies."""
+
     def __init__(self, program: Program, group: int, output: Output) -> None:
         self.program = program
         self.ready_pid: int | None = None
@@ -37,8 +42,9 @@ class Child:
         self._output = output
         self._last_lines: collections.deque[bytes] = collections.deque(maxlen=50)
         self._restart_at: float | None = None
-        self._pause = 0.0
-        self._obstacle: str | None = None
+        self._deaths = 0
+        """How many of its processes have died since one was last healthy."""
+        self._blocker: str | None = None
         self._spawn()
 
     @property
@@ -46,7 +52,7 @@ class Child:
         return self._process.poll() is None
 
     def started(self) -> bool:
-        """Whether the first process is healthy yet. Raises ConfigError if it has died."""
+        """Say whether the first process is healthy yet. Raises ConfigError if it has died."""
         if not self.alive:
             raise ConfigError(self._cause_of_death())
         self._check_health()
@@ -58,8 +64,9 @@ class Child:
             return self._check_health()
         if self._restart_at is None:
             self._output.say(f"{self.program.name} {self._ending()}; restarting it")
-            self._restart_at = time.monotonic() + self._pause
-            self._pause = min(max(2 * self._pause, _FIRST_PAUSE), _LONGEST_PAUSE)
+            failures = self._deaths
+            pause = backoff(failures, first=_FIRST_PAUSE, longest=_LONGEST_PAUSE) if failures else 0
+            self._restart_at, self._deaths = time.monotonic() + pause, failures + 1
         if time.monotonic() >= self._restart_at and not self._must_wait():
             self._restart_at = None
             self._spawn()
@@ -76,13 +83,13 @@ class Child:
         self._finish_reading()
 
     def _must_wait(self) -> bool:
-        known, self._obstacle = self._obstacle, self.program.obstacle()
-        if self._obstacle != known:
-            news = f"must wait: {self._obstacle}" if self._obstacle else "can start again"
+        known, self._blocker = self._blocker, self.program.restart_blocker()
+        if self._blocker != known:
+            news = f"must wait: {self._blocker}" if self._blocker else "can start again"
             self._output.say(f"{self.program.name} {news}.")
-        if self._obstacle:
+        if self._blocker:
             self._restart_at = time.monotonic() + _FIRST_PAUSE
-        return bool(self._obstacle)
+        return bool(self._blocker)
 
     def _spawn(self) -> None:
         try:
@@ -111,7 +118,7 @@ class Child:
     def _check_health(self) -> bool:
         if self.ready_pid == self._process.pid or not self.program.answers():
             return False
-        self.ready_pid, self._pause = self._process.pid, 0.0
+        self.ready_pid, self._deaths = self._process.pid, 0
         return True
 
     def _ending(self) -> str:

@@ -24,11 +24,16 @@ _ROOM = 32 * 2**20
 
 @dataclass(frozen=True)
 class DataDir:
+    """Holds the folder of Redis's data and of dev.json, and the descriptor that locks it."""
+
     path: Path
     lock: int
 
     def secrets_key(self) -> str:
-        """Kept with the data, so that a paused run's secrets outlive a restart."""
+        """Return the key that seals runs' secrets.
+
+        It is kept with the data, so that a paused run's secrets outlive a restart.
+        """
         file = self.path / "dev.key"
         file.touch(0o600)
         if not file.read_text():

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 @contextlib.contextmanager
 def mortal_group(hold: Sequence[int] = ()) -> Iterator[int]:
-    """The id of a new process group, all of which is killed when the block or this process ends, even by SIGKILL.
+    """Yield the id of a new process group, all of which is killed when the block or this process ends, even by SIGKILL.
 
     The group's leader waits for the end of a pipe that only this process holds, and keeps the descriptors in `hold`
     open until then. A terminal's Ctrl-C does not reach the group, so its owner decides the order of a stop.

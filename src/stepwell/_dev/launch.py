@@ -1,4 +1,4 @@
-"""The life of `stepwell dev`: check, start, announce, tend, stop."""
+"""The life of `stepwell dev`: check, start, announce, supervise, stop."""
 
 import contextlib
 import os
@@ -24,6 +24,8 @@ _CLIENTS_DEFAULT_PORT = 50051
 
 @dataclass(frozen=True)
 class Options:
+    """Holds the command-line options of `stepwell dev`."""
+
     config: Path | None
     port: int
     http_port: int
@@ -62,7 +64,7 @@ def launch(options: Options) -> None:
                 output.release()
                 with contextlib.suppress(OSError):
                     print(_banner(settings, port, places, options), flush=True)
-                supervisor.tend(publish)
+                supervisor.supervise(publish)
                 output.say("Stopping. Press Ctrl-C again to stop without waiting for runs.")
             supervisor.stop(settings.scheduler.grace)
         finally:

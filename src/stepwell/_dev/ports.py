@@ -12,8 +12,10 @@ _FREE_RANGE = range(20_000, 32_000)
 
 
 class Ports(contextlib.ExitStack):
+    """Reserves loopback ports for as long as it is open."""
+
     def claim(self, port: int, flag: str) -> int:
-        """The port that the user asked for, or a free one for 0."""
+        """Reserve the port that the user asked for, or a free one for 0."""
         if not port:
             return self.pick()
         try:

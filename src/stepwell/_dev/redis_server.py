@@ -46,8 +46,8 @@ def redis_program(folder: Path, port: int) -> Program:
         return True
 
     command = [server, *(word for name, value in options.items() for word in (f"--{name}", str(value)))]
-    advice, obstacle = f"see {folder / 'redis.log'}", functools.partial(lack_of_room, folder)
-    return Program("redis", "redis", command, f"{HOST}:{port}", answers, advice=advice, obstacle=obstacle)
+    advice, restart_blocker = f"see {folder / 'redis.log'}", functools.partial(lack_of_room, folder)
+    return Program("redis", "redis", command, f"{HOST}:{port}", answers, advice=advice, restart_blocker=restart_blocker)
 
 
 def check_redis(text: str) -> None:

@@ -20,7 +20,7 @@ STEPWELL = [sys.executable, "-P", "-m", "stepwell"]
 def service_programs(
     config: Path, redis_url: str, schedulers: list[tuple[int, int]], api_url: str, console_port: int, ports: Ports
 ) -> list[Program]:
-    """A scheduler for each pair of gRPC and HTTP ports, then the other three services."""
+    """Return a scheduler for each pair of gRPC and HTTP ports, then the other three services."""
     others = {service: ports.pick() for service in ("state", "toolgateway", "observer")}
     shared = {
         **os.environ,

@@ -14,7 +14,10 @@ _STOP_SECONDS = 10.0
 
 
 class Supervisor:
-    """The first SIGINT or SIGTERM ends `start` or `tend`, and the second ends `stop`."""
+    """Starts, restarts and stops a deployment's processes.
+
+    The first SIGINT or SIGTERM ends `start` or `supervise`, and the second ends `stop`.
+    """
 
     def __init__(self, group: int, output: Output) -> None:
         self.children: list[Child] = []
@@ -39,8 +42,11 @@ class Supervisor:
             time.sleep(_TICK)
         return False
 
-    def tend(self, publish: Callable[[], None]) -> None:
-        """Calls `publish` now and after each restart, and again for as long as it raises OSError."""
+    def supervise(self, publish: Callable[[], None]) -> None:
+        """Restart the children that die, until a signal comes.
+
+        This calls `publish` now and after each restart, and again for as long as it raises OSError.
+        """
         stale, complained = True, False
         while not self._signals:
             for child in self.children:
@@ -56,7 +62,10 @@ class Supervisor:
             time.sleep(_TICK)
 
     def stop(self, grace: float) -> None:
-        """Each service goes before those that it calls, so that a scheduler can hand its runs back."""
+        """Stop the children.
+
+        Each service goes before those that it calls, so that a scheduler can hand its runs back.
+        """
         for services in (["scheduler"], ["observer", "toolgateway"], ["state"], ["redis"]):
             children = [child for child in self.children if child.program.service in services]
             deadline = time.monotonic() + _STOP_SECONDS + (grace if "scheduler" in services else 0)

@@ -39,7 +39,7 @@ _CLOSING_GRACE = 2.0
 
 
 class Host:
-    """What a service's `setup(host)` builds on."""
+    """Runs one service's servers and background tasks. The service's `setup(host)` adds its servicers to it."""
 
     def __init__(self, settings: Settings, host: str, port: int, http_port: int = 0, health_port: int = 0) -> None:
         self.settings = settings
@@ -93,11 +93,14 @@ class Host:
         self._services.append(service.full_name)
 
     def method_for(self, request: Message) -> Method:
-        """The public RPC that takes this request, whose checks another protocol can then apply."""
+        """Return the public RPC that takes this request, whose checks another protocol can then apply."""
         return self._public[path_of(method_of(request.DESCRIPTOR))]
 
     def serve_http(self, app: "ASGIApp", *, cors: bool = False) -> None:
-        """On the service's HTTP port, for as long as its gRPC server answers. `cors` admits `http.cors_origins`."""
+        """Serve an app on the service's HTTP port, for as long as its gRPC server answers.
+
+        `cors` admits `http.cors_origins`.
+        """
         from stepwell._serving.http import serving_http
 
         listener = self.resources.enter_context(listen(*self._http_place, "--http-port", self.settings))
@@ -111,7 +114,10 @@ class Host:
         return channel
 
     def stop_accepting(self, grace: float) -> None:
-        """For a drain: send callers to other replicas now. Open calls go on until the drains end, or for `grace`."""
+        """Send callers to other replicas now, as a drain begins.
+
+        Open calls go on until the drains end, or for `grace`.
+        """
         self.closing.set()
         self.tasks.spawn(self._server.stop(grace + _CLOSING_GRACE))
 

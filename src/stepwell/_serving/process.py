@@ -23,6 +23,8 @@ DEFAULT_PORTS = {"scheduler": 50051, "state": 50052, "toolgateway": 50053, "obse
 
 
 class Ports(NamedTuple):
+    """Holds the ports on which one service listens."""
+
     grpc: int
     metrics: int
     http: int
@@ -30,7 +32,7 @@ class Ports(NamedTuple):
 
 
 def run_service(name: str, settings: Settings, host: str, ports: Ports) -> None:
-    """Raises ConfigError if the service cannot start."""
+    """Run a service until it is told to stop. Raises ConfigError if the service cannot start."""
     drop_secrets(os.environ)
     configure_logs(name, settings)
     export_rpc_spans(name)

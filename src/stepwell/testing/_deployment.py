@@ -39,9 +39,11 @@ class Deployment:
     console: str
     """The console's URL."""
     client: Client
+    """A client that is connected to the deployment."""
     api_key: str
     """With `auth`, the key of `client`: an operator's, of the tenant "default"."""
     redis_url: str
+    """The URL of the Redis that the deployment uses."""
 
     def __init__(
         self,
@@ -96,13 +98,15 @@ class Deployment:
         self._resources.close()
 
     def key(self, *, tenant: str = "default", role: str = "caller", user: str | None = None) -> str:
-        """Make an API key. It has an effect only with `auth`."""
+        """Make an API key for a tenant, a role and perhaps a user, and return it. It has an effect only with `auth`."""
         with Client(self.address, self._env[_SECRET].partition(",")[0], tls=self._tls) as operator:
             return operator.create_key(tenant=tenant, role=role, user=user)[0]
 
     def processes(self, service: str | None = None) -> list[dict[str, Any]]:
-        """Each process's `service`, `pid`, `address` and `metrics`. A replacement takes the dead one's place in the
-        list once it is healthy."""
+        """Return each process's `service`, `pid`, `address` and `metrics`.
+
+        A replacement takes the dead one's place in the list once it is healthy.
+        """
         processes = json.loads(self._manifest.read_text())["processes"]
         return [process for process in processes if service in (None, process["service"])]
 
@@ -122,7 +126,7 @@ class Deployment:
         self._wait_until(lambda: self.processes(service)[index]["pid"] != pid, f"the new {service}")
 
     def log(self) -> str:
-        """All that the processes have printed so far."""
+        """Return all that the processes have printed so far."""
         return self._log_file.read_text(errors="replace") if self._log_file else self._final_log
 
     def _wait_until(self, ready: Callable[[], bool], what: str) -> None:

@@ -16,6 +16,8 @@ from stepwell.errors import ConfigError
 
 @dataclass(frozen=True, slots=True)
 class Replay:
+    """Tells how today's graph behaved on a recorded run. `divergence` is None if it did the same."""
+
     divergence: str | None
     """The first thing that today's graph does differently, in words."""
     calls: int

@@ -24,12 +24,17 @@ _CHARACTERS_A_TOKEN = 4
 
 
 def tool_call(name: str, /, **args: Any) -> ToolCall:
-    """A reply that calls a tool. The call gets a new id each time that a model gives it."""
+    """Return a reply for a script, in which the model calls the tool `name` with these arguments.
+
+    The call gets a new id each time that a model gives it.
+    """
     return ToolCall(name=name, args=args, id=None, type="tool_call")
 
 
 class ScriptedChatModel(BaseChatModel):
-    """A model for tests and demos. Its script is a list of replies, or a function from the messages to a reply.
+    """Stands in for a chat model in tests and demos.
+
+    Its script is a list of replies, or a function from the messages to a reply.
 
     A reply is a string, an `AIMessage`, a `tool_call(...)`, a list of tool calls, or an exception to raise. A list
     starts again at each human message, and the number of AI messages since then picks the reply. The model keeps no
@@ -53,7 +58,7 @@ class ScriptedChatModel(BaseChatModel):
         return "scripted"
 
     def bind_tools(self, tools: Sequence[Any], **options: Any) -> Self:
-        """The script alone decides which tools are called."""
+        """Return the model as it is, since the script alone decides which tools are called."""
         return self
 
     def _generate(self, messages: list[BaseMessage], *_: Any, **options: Any) -> ChatResult:
@@ -107,7 +112,10 @@ def _pick(script: Sequence[Reply], messages: list[BaseMessage]) -> Reply:
 
 
 def _as_message(reply: Reply) -> AIMessage:
-    """Always a new message, since LangChain and graphs change the one that they are given."""
+    """Convert a reply to a message.
+
+    It is always a new one, since LangChain and graphs change the one that they are given.
+    """
     match reply:
         case str():
             return AIMessage(reply)
@@ -130,7 +138,7 @@ def _tokens(message: BaseMessage) -> int:
 
 
 def _pieces(answer: AIMessage) -> list[AIMessageChunk]:
-    """Text word by word, then each tool call as providers send it: its name first, and its arguments after."""
+    """Split an answer as providers stream it: text word by word, then each tool call's name, then its arguments."""
     contents: list[Any] = _WORDS.findall(answer.content) if isinstance(answer.content, str) else [answer.content]
     pieces = [AIMessageChunk(content=content, id=answer.id) for content in contents]
     calls = [(call["name"], call["id"], json.dumps(call["args"])) for call in answer.tool_calls]
