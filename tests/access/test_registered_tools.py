@@ -5,7 +5,7 @@ import pytest
 
 from stepwell._config.hosted import ProviderEndpoint
 from stepwell.errors import InvalidArgument
-from stepwell_toolgateway.hosted.providers import Channels
+from stepwell_toolgateway.hosted.providers import ProviderChannels
 from tests.hosted.provider import providing
 from tests.support.redis import free_port
 
@@ -66,7 +66,7 @@ def test_a_graph_is_offered_no_other_tenants_tools(stepwell, client_for):
 
 
 async def test_a_channel_is_kept_only_while_it_is_connected_or_in_use():
-    channels, absent = Channels(), ProviderEndpoint(address=ABSENT)
+    channels, absent = ProviderChannels(), ProviderEndpoint(address=ABSENT)
     async with providing() as address:
         async with channels.to(ProviderEndpoint(address=address)) as connected:
             await connected.channel_ready()

@@ -83,7 +83,7 @@ async def test_code_in_the_process_passes_the_same_checks_as_a_call_over_grpc(se
 
 
 def test_a_rate_allows_a_burst_and_then_refills_evenly(monkeypatch):
-    limits = rates.Rates(Settings(auth={"rate": "4/s"}).auth)
+    limits = rates.TenantRateLimiter(Settings(auth={"rate": "4/s"}).auth)
 
     def waits_at(now, calls, tenant="acme"):
         monkeypatch.setattr(rates, "time", SimpleNamespace(monotonic=lambda: now))

@@ -27,8 +27,8 @@ class TakeWebhooksRequest(_message.Message):
     COUNT_FIELD_NUMBER: _builtins.int
     LOAN_MS_FIELD_NUMBER: _builtins.int
     count: _builtins.int
-    """How long the lease on each lasts."""
     loan_ms: _builtins.int
+    """How long the lease on each lasts."""
     @_builtins.property
     def partitions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     def __init__(
