@@ -17,7 +17,6 @@ from pathlib import Path
 
 from google.protobuf.descriptor_pb2 import DescriptorProto, FieldDescriptorProto, FileDescriptorSet
 
-import stepwell._config  # noqa: F401 - stepwell._auth imports it in a circle, so it must come first
 from stepwell._auth.rules import RULES
 
 ROOT = Path(__file__).parents[1]
@@ -103,7 +102,9 @@ def describe_class(cls, neighbours, mirrored):
     # Only the library makes handles, and a dataclass's constructor would repeat its fields.
     if "__init__" in vars(cls) and not (name.endswith("Handle") or dataclasses.is_dataclass(cls) or is_enum(cls)):
         yield signature(name, cls.__init__)
-    yield prose(ast.get_docstring(definition(cls)) or (cls.__doc__ if "__doc__ =" in inspect.getsource(cls) else ""))
+    yield prose(
+        ast.get_docstring(definition(cls)) or (cls.__doc__ if "__doc__ =" in ast.unparse(definition(cls)) else "")
+    )
     if (twin := name.removeprefix("Async")) != name and twin in neighbours:
         yield f"It has the methods of [`{twin}`](#class-{twin.lower()}), for `await` and `async for`."
         return
@@ -153,6 +154,12 @@ def describe_function(heading, name, function):
 
 
 def definition(thing):
+    """A class that keeps the name of the module which exports it is found by its constructor's file."""
+    if inspect.isclass(thing) and inspect.isfunction(made_by := vars(thing).get("__init__")):
+        home = Path(inspect.unwrap(made_by).__code__.co_filename)
+        for node in ast.parse(home.read_text()).body if home.is_file() else ():
+            if isinstance(node, ast.ClassDef) and node.name == thing.__name__:
+                return node
     return ast.parse(textwrap.dedent(inspect.getsource(thing))).body[0]
 
 

@@ -50,7 +50,7 @@ def blocks_in(page, markdown):
 
 BLOCKS = [
     block
-    for pattern in ("README.md", "docs/**/*.md", "examples/**/README.md")
+    for pattern in ("README.md", "CONTRIBUTING.md", "docs/**/*.md", "examples/**/README.md")
     for path in sorted(ROOT.glob(pattern))
     if "node_modules" not in path.parts and path not in _GENERATED
     for block in blocks_in(path.relative_to(ROOT).as_posix(), path.read_text())

@@ -13,10 +13,7 @@ from stepwell._config import load_settings
 from tests.docs.pages import BLOCKS, ROOT, TUTORIAL, blocks_in, snippet
 
 CONFIGS = [block for block in BLOCKS if block.language == "toml"]
-DRAWINGS = [
-    snippet("docs/internals/architecture.md", "| scheduler  |"),
-    snippet("docs/internals/architecture.md", "model: latch >"),
-]
+DRAWINGS = [snippet("docs/internals/architecture.md", "| scheduler  |")]
 
 
 def taken_by(source):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-FOLDERS = ["src", "services/state", "services/toolgateway", "services/observer"]
+FOLDERS = ["src", "services"]
 PUBLIC_MODULES = ["stepwell", "stepwell.agents", "stepwell.errors", "stepwell.testing", "stepwell.tools"]
 
 

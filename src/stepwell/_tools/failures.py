@@ -130,12 +130,16 @@ def _is_unanswered(error: BaseException) -> bool:
 def retry_after(error: BaseException) -> float:
     """Return the seconds that an HTTP error's Retry-After header asks for."""
     headers = getattr(getattr(error, "response", None), "headers", None) or getattr(error, "headers", None) or {}
-    value = str(headers.get("retry-after") or 0)
+    return parse_retry_after(str(headers.get("retry-after") or ""))
+
+
+def parse_retry_after(value: str) -> float:
+    """Return the seconds that a Retry-After header asks for, as a number or as a date, or 0 if it is neither."""
+    if re.fullmatch(r"\d{1,9}(\.\d+)?", value):
+        return float(value)
     try:
-        return (
-            float(value) if value[0].isdigit() else email.utils.parsedate_to_datetime(value).timestamp() - time.time()
-        )
-    except ValueError:
+        return max(email.utils.parsedate_to_datetime(value).timestamp() - time.time(), 0)
+    except (ValueError, OverflowError):
         return 0
 
 

@@ -74,7 +74,7 @@ class _RootControl(RunControl):
 class Driver:
     """Prepares one claim's session, runs its graph, and turns what that streams into events."""
 
-    def __init__(self, active: ActiveRun, agent: Agent, children: _children.Starter, services: Services) -> None:
+    def __init__(self, active: ActiveRun, agent: Agent, children: _children.ChildStarter, services: Services) -> None:
         self.active = active
         self.output: Any = NOTHING
         self._asked: dict[str, None] | None = None

@@ -52,7 +52,9 @@ class Sender:
         with contextlib.suppress(Unavailable):
             error = await self._try(taken)
             if error and webhook.failures < settings.retries:
-                pause = backoff(webhook.failures + 1, first=settings.backoff, longest=_LONGEST_PAUSE_SECONDS)
+                pause = backoff(
+                    webhook.failures + 1, first=settings.backoff, longest=_LONGEST_PAUSE_SECONDS, jitter=(0.8, 1.2)
+                )
             elif error:
                 log.warning("gave up on a webhook", webhook=webhook.id, tenant=taken.tenant, error=error)
             await self._outbox.report(taken, error, pause)
