@@ -1,7 +1,11 @@
+import gc
+
 import pytest
 from hypothesis import settings
 
-pytest_plugins = ["tests.support.redis", "tests.support.services"]
+from tests.support.isolation import project_imports_undone
+
+pytest_plugins = ["tests.support.redis", "tests.support.services", "tests.support.deployments"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -22,6 +26,22 @@ _LONGEST_FIRST = (
 )
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "processes(why): this module's services each need a process of their own")
+    # As in a service. With LangChain's imports in memory, the default spends seconds on full collections.
+    gc.set_threshold(50_000, 10, 10)
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _forget_projects():
+    with project_imports_undone():
+        yield
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
@@ -34,7 +54,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_make_scheduler(config, log):
-    """A folder's tests share a deployment, which takes seconds to start, so they go to one worker."""
+    """A folder's tests share their fixtures, so they go to one worker."""
     from xdist.scheduler import LoadScopeScheduling
 
     class ByFolder(LoadScopeScheduling):
