@@ -11,10 +11,10 @@ import pytest
 
 from stepwell import Client
 from stepwell._dev.services import STEPWELL
-from stepwell.testing import Deployment
 from tests.access.certificates import Authority
 from tests.access.issuer import issuing
 from tests.cli.conftest import cli  # noqa: F401
+from tests.support.deployments import ForkedDeployment
 from tests.support.redis import free_port
 from tests.support.waiting import until
 
@@ -53,14 +53,14 @@ def service_env(authority, login):
     }
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def stepwell(service_env, tls):
     """With authentication, JWTs and mutual TLS all on."""
-    with Deployment(PROJECT / "stepwell.toml", auth=True, tls=tls, env=service_env) as deployment:
+    with ForkedDeployment(PROJECT / "stepwell.toml", auth=True, tls=tls, env=service_env) as deployment:
         yield deployment
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def bare(stepwell, service_env):
     """The address of a second scheduler, which has none of the agents."""
     others = {f"STEPWELL_{one['service'].upper()}_ADDRESS": one["address"] for one in stepwell.processes()}

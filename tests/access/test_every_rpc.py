@@ -73,7 +73,7 @@ class Rpc(NamedTuple):
 
 @pytest.fixture(scope="module")
 def rpcs(stepwell, bare, tls):
-    addresses = {one["service"]: one["address"] for one in stepwell.processes() if one["service"] != "redis"}
+    addresses = {one["service"]: one["address"] for one in stepwell.processes()}
     channels = {name: Dialer(tls=tls).blocking_channel(at) for name, at in (addresses | {"bare": bare}).items()}
     served = {name: set(ProtoReflectionDescriptorDatabase(one).get_services()) for name, one in channels.items()}
     # Users serve that one themselves.

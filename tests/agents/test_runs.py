@@ -4,13 +4,22 @@ from pathlib import Path
 import pytest
 
 from tests.client.talking import saying, texts
+from tests.support.deployments import ForkedDeployment
 from tests.support.probing import deploy
 from tests.support.waiting import until
+
+CONFIG = Path(__file__).with_name("project") / "stepwell.toml"
 
 
 @pytest.fixture(scope="module")
 def stepwell(tmp_path_factory):
-    with deploy(tmp_path_factory.mktemp("probes"), Path(__file__).with_name("project") / "stepwell.toml") as running:
+    with deploy(tmp_path_factory.mktemp("probes"), CONFIG) as running:
+        yield running
+
+
+@pytest.fixture
+def forked(tmp_path):
+    with deploy(tmp_path, CONFIG, using=ForkedDeployment) as running:
         yield running
 
 
@@ -98,18 +107,18 @@ def test_an_orchestrator_fails_if_no_plan_is_usable(stepwell):
     assert "unknown worker 'nobody'" in run.error.message
 
 
-def test_the_branches_of_a_diamond_overlap_and_a_kill_repeats_no_finished_child(stepwell):
-    (hold := stepwell.probe_dir / "b.hold").touch()
-    (last_hold := stepwell.probe_dir / "f.hold").touch()
-    run = submit(stepwell, "boss", Split=[tasks(a="", b="a", c="a", d="bc", e="c", f="e")])
+def test_the_branches_of_a_diamond_overlap_and_a_kill_repeats_no_finished_child(forked):
+    (hold := forked.probe_dir / "b.hold").touch()
+    (last_hold := forked.probe_dir / "f.hold").touch()
+    run = submit(forked, "boss", Split=[tasks(a="", b="a", c="a", d="bc", e="c", f="e")])
 
     # e and f follow c while b, which started beside c, is still held.
-    until(lambda: count(stepwell, "b") and count(stepwell, "f"))
-    assert count(stepwell, "d") == 0
-    stepwell.restart("scheduler")
+    until(lambda: count(forked, "b") and count(forked, "f"))
+    assert count(forked, "d") == 0
+    forked.restart("scheduler")
     hold.unlink()
     last_hold.unlink()
     steps = {step["id"]: step["result"] for step in finish(run)["steps"]}
 
-    assert {name: count(stepwell, name) for name in "acde"} == dict.fromkeys("acde", 1)
+    assert {name: count(forked, name) for name in "acde"} == dict.fromkeys("acde", 1)
     assert steps["b"] in steps["d"] and steps["c"] in steps["d"] and steps["a"] in steps["b"]

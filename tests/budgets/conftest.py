@@ -17,9 +17,10 @@ def shop():
         yield server
 
 
-@pytest.fixture(scope="session")
-def spending(tmp_path_factory, shop):
-    with deploy(tmp_path_factory.mktemp("probes"), CONFIG, shop.env | SETTINGS, schedulers=2) as running:
+@pytest.fixture(scope="module")
+def spending(tmp_path_factory, deployment_class, shop):
+    probes = tmp_path_factory.mktemp("probes")
+    with deploy(probes, CONFIG, shop.env | SETTINGS, schedulers=2, using=deployment_class) as running:
         yield running
 
 

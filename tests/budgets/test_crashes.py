@@ -3,13 +3,15 @@
 import pytest
 
 from tests.budgets.spending import CALL, CONFIG, ending, metric
+from tests.support.deployments import ForkedDeployment
 from tests.support.probing import Chat, deploy
 from tests.support.waiting import until
 
 
 @pytest.fixture(scope="module")
 def spending(tmp_path_factory, shop):
-    with deploy(tmp_path_factory.mktemp("probes"), CONFIG, shop.env | {"STEPWELL_SCHEDULER__LEASE": "2s"}) as running:
+    env = shop.env | {"STEPWELL_SCHEDULER__LEASE": "2s"}
+    with deploy(tmp_path_factory.mktemp("probes"), CONFIG, env, using=ForkedDeployment) as running:
         yield running
 
 

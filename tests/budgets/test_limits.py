@@ -10,6 +10,8 @@ from tests.budgets.spending import CALL, CALL_USD, ending, metric, notices
 from tests.support.probing import Chat, results, say
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.processes("it reads each scheduler's metrics")
+
 
 def test_a_session_counts_all_its_runs_and_has_no_limit_by_default(chat, client):
     for _ in range(2):

@@ -6,13 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from stepwell.testing import Deployment
 from tests.client.talking import CONFIG, paying
+from tests.support.deployments import ForkedDeployment
 
 
 @pytest.fixture(scope="module")
 def stepwell():
-    with Deployment(CONFIG, env={"STEPWELL_SCHEDULER__LEASE": "3s"}) as deployment:
+    with ForkedDeployment(CONFIG, env={"STEPWELL_SCHEDULER__LEASE": "3s"}) as deployment:
         yield deployment
 
 

@@ -5,15 +5,14 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from stepwell_observer.console.cookies import CREDENTIAL
-from tests.console.visiting import Tenant
+from tests.console.web_client import Tenant
 from tests.support.probing import deploy
 
 
 @pytest.fixture(scope="module")
-def deployment(tmp_path_factory):
-    with deploy(
-        tmp_path_factory.mktemp("probes"), Path(__file__).parent / "agents/stepwell.toml", auth=True
-    ) as running:
+def deployment(tmp_path_factory, deployment_class):
+    config = Path(__file__).parent / "agents/stepwell.toml"
+    with deploy(tmp_path_factory.mktemp("probes"), config, auth=True, using=deployment_class) as running:
         yield running
 
 

@@ -2,7 +2,7 @@ import socket
 
 import httpx
 
-from tests.console.visiting import words
+from tests.console.web_client import words
 
 
 async def test_a_page_says_that_the_scheduler_is_down(serve, standalone_url):

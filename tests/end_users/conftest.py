@@ -9,7 +9,7 @@ from langgraph_sdk import get_sync_client
 
 from stepwell import Client
 from stepwell._config.end_users import UNRESTRICTED
-from stepwell.testing import Deployment
+from tests.support.deployments import ForkedDeployment
 
 CONFIG = Path(__file__).with_name("project") / "stepwell.toml"
 
@@ -47,18 +47,18 @@ def refused(setting):
     assert error.response.status_code == 403 if isinstance(error, httpx.HTTPStatusError) else error.reason
 
 
-def deploy(end_users):
-    return Deployment(CONFIG, auth=True, env={"STEPWELL_END_USERS": json.dumps(end_users)})
+def deploy(end_users, using=ForkedDeployment):
+    return using(CONFIG, auth=True, env={"STEPWELL_END_USERS": json.dumps(end_users)})
 
 
-@pytest.fixture(scope="package")
-def stepwell():
+@pytest.fixture(scope="module")
+def stepwell(deployment_class):
     """Has the default settings."""
-    with deploy({}) as deployment:
+    with deploy({}, deployment_class) as deployment:
         yield deployment
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def opened():
     with deploy(UNRESTRICTED.model_dump()) as deployment:
         yield deployment

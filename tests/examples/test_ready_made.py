@@ -1,7 +1,8 @@
 from pathlib import Path
 
-from stepwell.testing import Deployment, tool_call
+from stepwell.testing import tool_call
 from tests.client.talking import saying, texts
+from tests.support.deployments import ForkedDeployment
 from tests.support.openai_server import OpenAIServer
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -14,7 +15,7 @@ def test_the_librarian_reaches_its_mcp_server_with_the_model_that_the_environmen
 
     with OpenAIServer(script) as api:
         env = {"STEPWELL_MODEL": "openai:any", "OPENAI_BASE_URL": api.url, "OPENAI_API_KEY": "unused"}
-        with Deployment(EXAMPLES / "library" / "stepwell.toml", env=env) as stepwell:
+        with ForkedDeployment(EXAMPLES / "library" / "stepwell.toml", env=env) as stepwell:
             run = stepwell.client.submit("librarian", saying("Anything by Jane?")).wait(30)
 
     assert texts(run.output)[-1] == "Yes: Persuasion, by Jane Austen, is on shelf 1."

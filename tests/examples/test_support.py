@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from stepwell.testing import Deployment, tool_call
+from stepwell.testing import tool_call
 from tests.client.talking import saying, texts
+from tests.support.deployments import ForkedDeployment
 from tests.support.openai_server import OpenAIServer
 
 ROOT = Path(__file__).parents[2]
@@ -37,7 +38,7 @@ def test_the_example_uses_the_model_that_the_environment_names(tmp_path):
 
     with OpenAIServer(script) as api:
         env = {"STEPWELL_MODEL": "openai:any", "OPENAI_BASE_URL": api.url, "OPENAI_API_KEY": "unused"}
-        with Deployment(CONFIG, env=env | {"SUPPORT_DB": str(tmp_path / "shop.db")}) as stepwell:
+        with ForkedDeployment(CONFIG, env=env | {"SUPPORT_DB": str(tmp_path / "shop.db")}) as stepwell:
             result = stepwell.client.submit("support", saying("The lamp is broken.")).wait(60)
 
     assert "support: using openai:any" in stepwell.log()

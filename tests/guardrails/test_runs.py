@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from langgraph_sdk import get_sync_client
 
+from tests.support.deployments import ForkedDeployment
 from tests.support.openai_server import OpenAIServer
 from tests.support.probing import Chat, deploy, results
 
@@ -35,8 +36,9 @@ def openai():
 
 @pytest.fixture(scope="module")
 def deployment(tmp_path_factory, openai):
+    """On processes, since the tests search all that the services print."""
     config, env = Path(__file__).parent / "agents/stepwell.toml", openai.env | {"STEPWELL_SCHEDULER__LEASE": "30s"}
-    with deploy(tmp_path_factory.mktemp("probes"), config, env) as running:
+    with deploy(tmp_path_factory.mktemp("probes"), config, env, using=ForkedDeployment) as running:
         yield running
 
 

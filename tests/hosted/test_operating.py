@@ -10,14 +10,14 @@ import pytest
 import redis
 
 from stepwell.errors import ConfigError, InvalidArgument
-from stepwell.testing import Deployment
 from stepwell.tools import hosted_tools
 from tests.hosted.calling import PROJECT
+from tests.support.deployments import ForkedDeployment
 
 
 @pytest.fixture(scope="module")
 def stepwell():
-    with Deployment(PROJECT / "stepwell.toml") as deployment:
+    with ForkedDeployment(PROJECT / "stepwell.toml") as deployment:
         yield deployment
 
 

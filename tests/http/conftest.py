@@ -5,15 +5,14 @@ import os
 import uuid
 from pathlib import Path
 
-import psutil
 import pytest
 from langgraph_sdk import get_sync_client
 
 from stepwell import Client
-from stepwell.testing import Deployment
 from tests.cli.conftest import cli  # noqa: F401
 from tests.http.receiver import receiving
 
+CONFIG = Path(__file__).with_name("project") / "stepwell.toml"
 SECRET = "whsec_" + base64.b64encode(os.urandom(32)).decode()
 
 
@@ -23,24 +22,16 @@ def receiver():
         yield receiver
 
 
-@pytest.fixture(scope="package")
-def stepwell(receiver):
+@pytest.fixture(scope="module")
+def stepwell(deployment_class, receiver):
     env = {
         "STEPWELL_WEBHOOKS__SECRET": SECRET,
         "STEPWELL_WEBHOOKS__URL": f"{receiver.url}/all",
         "STEPWELL_WEBHOOKS__ALLOWED_HOSTS": json.dumps([receiver.url]),
     }
-    with Deployment(Path(__file__).with_name("project") / "stepwell.toml", schedulers=2, auth=True, env=env) as one:
+    with deployment_class(CONFIG, schedulers=2, auth=True, env=env) as one:
         yield one
         assert "Traceback" not in one.log(), one.log()
-
-
-@pytest.fixture(scope="package")
-def doors(stepwell):
-    """Each scheduler's URL."""
-    commands = (psutil.Process(one["pid"]).cmdline() for one in stepwell.processes("scheduler"))
-    ports = (word.partition("=")[2] for command in commands for word in command if word.startswith("--http-port="))
-    return [f"http://127.0.0.1:{port}" for port in ports]
 
 
 @pytest.fixture

@@ -14,6 +14,8 @@ from tests.http.conftest import say, texts
 from tests.http.project import http_graphs
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.processes("it kills a scheduler")
+
 ALL_MODES = ["values", "updates", "messages", "messages-tuple", "custom"]
 
 
@@ -127,9 +129,9 @@ def test_a_run_shows_only_the_keys_of_the_output_schema(sdk, thread):
     assert sdk.threads.get_state(thread)["values"]["notes"] == "private"
 
 
-def test_a_stream_that_is_cut_anywhere_is_whole_on_any_scheduler(sdk, sdk_for, key, doors, thread):
+def test_a_stream_that_is_cut_anywhere_is_whole_on_any_scheduler(stepwell, sdk, sdk_for, key, thread):
     whole = list(sdk.runs.stream(thread, "chat", input=say("look up,ask sure?"), stream_mode=ALL_MODES))
-    run_id, others = whole[0].data["run_id"], [sdk_for(key, url) for url in doors]
+    run_id, others = whole[0].data["run_id"], [sdk_for(key, url) for url in stepwell.http_urls]
     sdk.runs.wait(thread, "chat", command={"resume": "yes"})
 
     assert whole[-2].data["__interrupt__"][0]["value"] == "sure?"
@@ -139,9 +141,7 @@ def test_a_stream_that_is_cut_anywhere_is_whole_on_any_scheduler(sdk, sdk_for, k
     assert (lost[0].data, lost[1:]) == ({"reason": "unknown_id"}, whole)
 
 
-def test_a_stream_outlives_the_schedulers_and_nothing_is_done_twice(
-    stepwell, grpc, sdk, sdk_for, key, tenant, doors, gate
-):
+def test_a_stream_outlives_the_schedulers_and_nothing_is_done_twice(stepwell, grpc, sdk, sdk_for, key, tenant, gate):
     """One scheduler holds two runs and is killed, and the SDK's stream goes through it."""
     owned = stepwell.client.ring().members[1].partitions
     talk, work, *_ = (name for name in map(str, range(100)) if partition_of(tenant, name) in owned)
@@ -150,7 +150,7 @@ def test_a_stream_outlives_the_schedulers_and_nothing_is_done_twice(
     command = sdk.runs.create(work, "flow", command={"resume": "yes", "update": {"log": ["note"]}}, config=halting)
     until(lambda: "note" in sdk.threads.get_state(work)["values"]["log"])
     options = {"config": halting, "stream_mode": ALL_MODES, "if_not_exists": "create", "on_disconnect": "cancel"}
-    stream = sdk_for(key, doors[1]).runs.stream(talk, "chat", input=say("hello"), **options)
+    stream = sdk_for(key, stepwell.http_urls[1]).runs.stream(talk, "chat", input=say("hello"), **options)
     parts = read_until(stream, is_token)
 
     stepwell.restart("scheduler", 1)

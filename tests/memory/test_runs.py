@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.deployments import ForkedDeployment
 from tests.support.model_server import HttpError
 from tests.support.openai_server import OpenAIServer
 from tests.support.probing import Chat, deploy, results
@@ -91,10 +92,20 @@ def provider(server):
     return server
 
 
+def deploy_talkers(folder, server, **options):
+    config, env = Path(__file__).parent / "agents/stepwell.toml", server.env | {"STEPWELL_SCHEDULER__LEASE": "30s"}
+    return deploy(folder, config, env, **options)
+
+
 @pytest.fixture(scope="module")
 def deployment(tmp_path_factory, server):
-    config, env = Path(__file__).parent / "agents/stepwell.toml", server.env | {"STEPWELL_SCHEDULER__LEASE": "30s"}
-    with deploy(tmp_path_factory.mktemp("probes"), config, env) as running:
+    with deploy_talkers(tmp_path_factory.mktemp("probes"), server) as running:
+        yield running
+
+
+@pytest.fixture
+def forked(tmp_path, server):
+    with deploy_talkers(tmp_path, server, using=ForkedDeployment) as running:
         yield running
 
 
@@ -232,12 +243,13 @@ def test_a_window_that_nothing_states_is_asked_for(chat):
     assert run.error.message == "scripted does not state its window; see agents.unknown.memory.context_window"
 
 
-def test_a_new_scheduler_extends_a_summary_that_no_checkpoint_followed(chat, provider, deployment):
+def test_a_new_scheduler_extends_a_summary_that_no_checkpoint_followed(forked, provider):
+    chat = Chat(forked)
     handle = chat.submit("by_turns", {"messages": [*history(7)["messages"][:-1], "hold"]})
     next(event for event in handle.events() if event.kind == "NOTICE")
     handle.cancel()
     assert handle.wait(60).state == "CANCELLED"
-    deployment.restart("scheduler")
+    forked.restart("scheduler")
     provider.released.set()
     provider.reset()
     talk(chat, "by_turns", range(7, 13))

@@ -20,9 +20,10 @@ def provider():
         yield server
 
 
-@pytest.fixture(scope="session")
-def deployment(tmp_path_factory, provider, policies_config):
-    with deploy(tmp_path_factory.mktemp("probes"), policies_config, env=provider.env) as running:
+@pytest.fixture(scope="module")
+def deployment(tmp_path_factory, deployment_class, provider, policies_config):
+    probes = tmp_path_factory.mktemp("probes")
+    with deploy(probes, policies_config, env=provider.env, using=deployment_class) as running:
         yield running
 
 

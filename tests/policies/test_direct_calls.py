@@ -7,6 +7,8 @@ import pytest
 
 from stepwell.v1 import tool_pb2 as pb
 
+pytestmark = pytest.mark.processes("hosted_tools() must find no scheduler in the test's process")
+
 
 def request(chat, tool, **arguments):
     return pb.CallToolRequest(tool=tool, arguments_json=json.dumps(arguments), user_id=chat.id, request_id="r")

@@ -9,6 +9,8 @@ from stepwell.v1 import tool_pb2 as pb
 from tests.support.probing import Chat, results, say
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.processes("it searches all that the services print for a secret")
+
 
 def call(chat, tool, agent="agent", options=None, **arguments):
     return chat.submit(agent, say([[tool, arguments]], "Done."), **options or {})

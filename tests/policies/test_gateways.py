@@ -9,6 +9,7 @@ from stepwell._auth.dialer import Dialer
 from stepwell._serving import batch_channel
 from stepwell.v1.journal_pb2 import BeginCallRequest
 from stepwell.v1.journal_pb2_grpc import JournalServiceStub
+from tests.support.deployments import ForkedDeployment
 from tests.support.probing import Chat, deploy, results, say
 from tests.support.redis import free_port
 from tests.support.waiting import eventually
@@ -17,7 +18,8 @@ from tests.toolgateway.callers import lease_for
 
 @pytest.mark.slow
 def test_an_approval_outlasts_restarts_and_a_gateway_that_is_down_is_not_bypassed(tmp_path, policies_config):
-    with deploy(tmp_path, policies_config, env={"STEPWELL_SCHEDULER__GATEWAY_PATIENCE": "2s"}) as deployment:
+    env = {"STEPWELL_SCHEDULER__GATEWAY_PATIENCE": "2s"}
+    with deploy(tmp_path, policies_config, env, using=ForkedDeployment) as deployment:
         payer, counter = Chat(deployment), Chat(deployment)
         waiting = payer.submit("agent", say([["pay", {"order": 1}]], "Done."))
         waiting.wait(30)

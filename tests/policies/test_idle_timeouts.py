@@ -9,6 +9,8 @@ from tests.support.model_server import HttpError
 from tests.support.probing import Chat
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.processes("it suspends services")
+
 
 def start(chat, wait, agent="timed", activity=None):
     run = chat.submit(agent, {"value": wait})

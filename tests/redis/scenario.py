@@ -4,17 +4,17 @@ import dataclasses
 import json
 from pathlib import Path
 
-from stepwell.testing import Deployment
+from tests.support.deployments import ForkedDeployment
 from tests.support.waiting import until
 
 ODD = "{a}:b 🙂"
 NOTE = {"id": 2**63 - 1, "whole": 3, "part": 3.0}
 
 
-def deploy(folder, redis_url=None, **env):
+def deploy(folder, redis_url=None, using=ForkedDeployment, **env):
     (folder / "ledger").touch()
     config = Path(__file__).with_name("project") / "stepwell.toml"
-    return Deployment(config, redis_url=redis_url, env={"LEDGER": str(folder / "ledger"), **env})
+    return using(config, redis_url=redis_url, env={"LEDGER": str(folder / "ledger"), **env})
 
 
 def ledger(folder):

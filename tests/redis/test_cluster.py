@@ -8,6 +8,7 @@ from redis.crc import key_slot
 
 from stepwell._wire.ids import partition_of
 from stepwell.errors import ConfigError
+from stepwell.testing import Deployment
 from tests.redis import scenario
 from tests.redis.servers import Farm, node_id, wait_for_replication
 from tests.state.driver import TENANT, checkpoint
@@ -26,7 +27,8 @@ def session_on(index):
 def test_every_kind_of_run_ends_on_valkey_with_ids_that_hold_braces_colons_and_emoji(tmp_path):
     with Farm("valkey", tmp_path) as farm:
         nodes = farm.cluster()
-        with scenario.deploy(tmp_path, farm.url(f"127.0.0.1:{free_port()}", nodes[1])) as stepwell:
+        url = farm.url(f"127.0.0.1:{free_port()}", nodes[1])
+        with scenario.deploy(tmp_path, url, using=Deployment) as stepwell:
             scenario.finish(stepwell.client, tmp_path, scenario.begin(stepwell.client))
             stepwell.client.session(scenario.ODD).delete()
 

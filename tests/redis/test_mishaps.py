@@ -9,6 +9,7 @@ import pytest
 import redis
 
 from stepwell.errors import DataLost
+from tests.support.deployments import ForkedDeployment
 from tests.support.probing import Chat, deploy, say
 from tests.support.redis import redis_server
 from tests.support.waiting import until
@@ -20,7 +21,10 @@ def test_a_run_is_recovered_although_the_clock_goes_back_as_its_scheduler_dies(t
     subprocess.run(["cc", "-shared", "-fPIC", "-o", library, Path(__file__).parent / "slow_clock.c"], check=True)
     server.write_text(f'#!/bin/sh\nLD_PRELOAD={library} STEP_BACK={switch} exec redis-server "$@"\n')
     server.chmod(0o700)
-    with redis_server(tmp_path, server=server) as url, deploy(tmp_path, redis_url=url) as deployment:
+    with (
+        redis_server(tmp_path, server=server) as url,
+        deploy(tmp_path, redis_url=url, using=ForkedDeployment) as deployment,
+    ):
         chat = Chat(deployment)
         chat.hold("look_up")
         run = chat.submit("agent", say([["look_up", {"order": 1}]], "Done."))

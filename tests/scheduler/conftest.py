@@ -18,10 +18,11 @@ def openai():
         yield server
 
 
-@pytest.fixture(scope="session")
-def deployment(tmp_path_factory, openai):
+@pytest.fixture(scope="module")
+def deployment(tmp_path_factory, deployment_class, openai):
     """Shared by the tests that kill nothing. Its lease is long, so that a busy machine causes no recovery."""
-    with deploy(tmp_path_factory.mktemp("probes"), env=openai.env | {"STEPWELL_SCHEDULER__LEASE": "30s"}) as running:
+    env = openai.env | {"STEPWELL_SCHEDULER__LEASE": "30s"}
+    with deploy(tmp_path_factory.mktemp("probes"), env=env, using=deployment_class) as running:
         yield running
 
 

@@ -4,11 +4,11 @@ import re
 
 import pytest
 
-from stepwell.testing import Deployment
+from tests.support.deployments import ForkedDeployment
 from tests.support.probing import say
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.processes("its graphs leave threads that never end")]
 
 GRAPH = """
 import asyncio, os, pathlib, time
@@ -67,7 +67,7 @@ payer = { graph = "bad.py:payer" }
 def stepwell(tmp_path):
     (tmp_path / "bad.py").write_text(GRAPH)
     (tmp_path / "stepwell.toml").write_text(CONFIG)
-    with Deployment(tmp_path / "stepwell.toml") as deployment:
+    with ForkedDeployment(tmp_path / "stepwell.toml") as deployment:
         yield deployment
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.deployments import ForkedDeployment
 from tests.support.probing import Chat, deploy, results, say
 from tests.support.waiting import until
 
@@ -30,7 +31,7 @@ CASES = {
 
 @pytest.fixture(scope="module")
 def crashed(tmp_path_factory, openai):
-    with deploy(tmp_path_factory.mktemp("probes"), env=openai.env) as deployment:
+    with deploy(tmp_path_factory.mktemp("probes"), env=openai.env, using=ForkedDeployment) as deployment:
         cases = {}
         for name, (agent, input, gate) in CASES.items():
             chat = Chat(deployment)

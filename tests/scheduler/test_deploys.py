@@ -9,10 +9,10 @@ import pytest
 
 from stepwell import errors
 from stepwell._config import load_settings
-from stepwell.testing import Deployment
 from stepwell.v1.tool_pb2 import DecideApprovalRequest
 from stepwell.v1.tool_pb2_grpc import ToolServiceStub
 from stepwell_scheduler.engine.agents import load_agents
+from tests.support.deployments import ForkedDeployment
 from tests.support.redis import free_port
 from tests.support.waiting import until
 
@@ -55,7 +55,7 @@ def project(tmp_path):
 
 
 def test_a_resume_that_the_new_version_cannot_honour_is_refused_and_loses_nothing(project):
-    with Deployment(project / "stepwell.toml") as deployment:
+    with ForkedDeployment(project / "stepwell.toml") as deployment:
         run = deployment.client.submit("shop", {"value": 1})
         version = run.wait(30).agent_version
         (project / "shop.py").write_text(GRAPH.replace("approve", "confirm").replace("Order", "Purchase"))
@@ -70,7 +70,7 @@ def test_a_resume_that_the_new_version_cannot_honour_is_refused_and_loses_nothin
 
 
 def test_a_run_that_kills_its_scheduler_fails_and_its_neighbours_finish(project):
-    with Deployment(project / "stepwell.toml", env={"STEPWELL_QUEUE__CRASH_LIMIT": "4"}) as deployment:
+    with ForkedDeployment(project / "stepwell.toml", env={"STEPWELL_QUEUE__CRASH_LIMIT": "4"}) as deployment:
         client = deployment.client
         neighbours = [client.submit("shop", {"value": "wait"}) for _ in range(3)]
         poison = client.submit("shop", {"value": "poison"})
@@ -81,7 +81,7 @@ def test_a_run_that_kills_its_scheduler_fails_and_its_neighbours_finish(project)
 
 
 def test_an_agent_that_only_a_newer_scheduler_has_is_served_through_any(project):
-    with Deployment(project / "stepwell.toml") as deployment:
+    with ForkedDeployment(project / "stepwell.toml") as deployment:
         (project / "new.toml").write_text(CONFIG.replace("agents.shop", "agents.newer"))
         names = ("state", "toolgateway", "observer")
         env = {f"STEPWELL_{name.upper()}_ADDRESS": deployment.processes(name)[0]["address"] for name in names}
@@ -187,7 +187,7 @@ def test_an_approved_call_runs_as_approved_or_the_run_says_why_not(project):
 
     (project / "shop.py").write_text(PAYING)
     (project / "stepwell.toml").write_text(CONFIG + "[tools.refund]\napproval = true\n")
-    with Deployment(project / "stepwell.toml") as deployment:
+    with ForkedDeployment(project / "stepwell.toml") as deployment:
         waiting, *raced = runs = [deployment.client.submit("shop", HELLO) for _ in range(3)]
         assert {run.wait(30).reason for run in runs} == {"APPROVAL"}
         for source, cause in (
@@ -217,7 +217,7 @@ time.time_ns = lambda: _real() + 600 * 10**9
 def test_a_turn_on_a_scheduler_whose_clock_is_fast_loses_no_later_turn(project):
     echo = PAYING.replace("(reply),", "(lambda messages: str(len(messages))),")
     (project / "shop.py").write_text(FAST_CLOCK + echo)
-    with Deployment(project / "stepwell.toml") as deployment:
+    with ForkedDeployment(project / "stepwell.toml") as deployment:
         session = deployment.client.session("s")
         deployment.client.submit("shop", HELLO, session="s").wait(30)
         (project / "shop.py").write_text(echo)

@@ -8,6 +8,7 @@ import redis
 
 from stepwell import errors
 from stepwell_scheduler.concurrency.slot_pool import SESSION_SHARE
+from tests.support.deployments import ForkedDeployment
 from tests.support.probing import Chat, deploy, say
 from tests.support.waiting import until
 
@@ -27,7 +28,7 @@ def deployment(tmp_path_factory):
         "TOOLS__UPSERT__PRIORITY": "5",
     }
     env = {f"STEPWELL_{name}": value for name, value in limits.items()}
-    with deploy(tmp_path_factory.mktemp("probes"), env=env) as running:
+    with deploy(tmp_path_factory.mktemp("probes"), env=env, using=ForkedDeployment) as running:
         yield running
 
 

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from stepwell import Client
+from tests.support.deployments import ForkedDeployment
 from tests.support.probing import Chat, deploy, say
 from tests.support.waiting import until
 
@@ -17,7 +18,8 @@ LEASE = 2
 
 @pytest.fixture(scope="module")
 def pair(tmp_path_factory):
-    with deploy(tmp_path_factory.mktemp("probes"), schedulers=2, env={"STEPWELL_SCHEDULER__GRACE": "3s"}) as running:
+    env = {"STEPWELL_SCHEDULER__GRACE": "3s"}
+    with deploy(tmp_path_factory.mktemp("probes"), schedulers=2, env=env, using=ForkedDeployment) as running:
         yield running
 
 
@@ -34,7 +36,7 @@ def chat(pair):
 def test_a_session_sticks_to_its_owner_whichever_scheduler_is_called(chat):
     for _ in range(3):
         chat.run("steps", {})
-    assert (chat.reach("one"), len(set(chat.notes("one")))) == (1, 1)
+    assert (chat.scheduler_at("one"), len(set(chat.notes("one")))) == (1, 1)
 
 
 def test_two_messages_at_two_schedulers_run_one_after_the_other(pair, chat):
@@ -59,7 +61,7 @@ def test_slow_is_not_dead(pair, chat):
 def test_a_scheduler_that_was_stopped_past_its_lease_can_do_nothing(pair, chat):
     chat.hold("model0")
     run = chat.submit("agent", say([["refund", {"order": 1}]], "Done."))
-    pair.kill("scheduler", chat.reach("model0"), signal.SIGSTOP)
+    pair.kill("scheduler", chat.scheduler_at("model0"), signal.SIGSTOP)
     try:
         chat.release("model0")
         done = chat.finish(run)
@@ -76,12 +78,12 @@ def test_a_drain_hands_runs_over_with_no_attempt_counted(pair, chat):
     chat.hold("two")
     stuck.hold("midway")
     short, long = chat.submit("steps", {}), stuck.submit("talking", say())
-    assert chat.reach("two") == stuck.reach("midway") == 1
+    assert chat.scheduler_at("two") == stuck.scheduler_at("midway") == 1
     pair.kill("scheduler", 1, signal.SIGTERM)
     until(lambda: pair.client.ring(chat.id).session_owner != name)
     chat.release("two")
-    assert (chat.finish(short).attempt, len(chat.notes("two")), chat.reach("three")) == (1, 1, 0)
-    assert stuck.reach("midway", 2) == 0
+    assert (chat.finish(short).attempt, len(chat.notes("two")), chat.scheduler_at("three")) == (1, 1, 0)
+    assert stuck.scheduler_at("midway", 2) == 0
     stuck.release("midway")
     assert stuck.finish(long).attempt == 1
     assert "RESET" in [event.kind for event in long.events()]
@@ -90,7 +92,7 @@ def test_a_drain_hands_runs_over_with_no_attempt_counted(pair, chat):
 def test_a_cancel_outlives_the_runs_owner(pair, chat):
     chat.hold("two")
     run = chat.submit("steps", {})
-    pair.kill("scheduler", chat.reach("two"))
+    pair.kill("scheduler", chat.scheduler_at("two"))
     run.cancel()
     assert (run.wait(30).state, len(chat.notes("two"))) == ("CANCELLED", 1)
     assert chat.run("uncompiled", {"value": 1}).output["log"] == ["one", 1]

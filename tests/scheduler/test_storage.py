@@ -5,6 +5,8 @@ import redis
 
 from tests.support.probing import Chat, deploy, results, say
 
+pytestmark = pytest.mark.processes("it turns the scheduler's garbage collector off")
+
 
 @pytest.mark.slow
 def test_a_session_of_500_turns_takes_at_most_8_megabytes(tmp_path):

@@ -5,11 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from stepwell.testing import Deployment
 from tests.support.anthropic_server import AnthropicServer
+from tests.support.deployments import InProcessDeployment
 from tests.support.model_server import Reply
 from tests.support.openai_server import OpenAIServer
 
+CONFIG = Path(__file__).parent / "project/stepwell.toml"
 HALF, WHOLE = {"name": "pay", "raw": '{"amount": 10'}, {"name": "pay", "args": {"amount": 1000, "to": "bob"}}
 CUT = Reply("You owe", breaks_off=True)
 WAYS = ["invoke", "stream", "events"]
@@ -20,7 +21,7 @@ def servers():
     with (
         OpenAIServer(None) as openai,
         AnthropicServer(None) as anthropic,
-        Deployment(Path(__file__).parent / "project/stepwell.toml", env=openai.env | anthropic.env) as deployment,
+        InProcessDeployment(CONFIG, env=openai.env | anthropic.env) as deployment,
     ):
         yield deployment, {"openai": openai, "anthropic": anthropic}
 

@@ -5,14 +5,14 @@ import signal
 import uuid
 from pathlib import Path
 
-from stepwell.testing import Deployment
+from tests.support.deployments import InProcessDeployment
 from tests.support.waiting import until
 
 CONFIG = Path(__file__).parents[1] / "scheduler/agents/stepwell.toml"
 
 
-def deploy(folder, config=CONFIG, env=None, **options):
-    deployment = Deployment(config, env={"PROBE_DIR": str(folder), **(env or {})}, **options)
+def deploy(folder, config=CONFIG, env=None, *, using=InProcessDeployment, **options):
+    deployment = using(config, env={"PROBE_DIR": str(folder), **(env or {})}, **options)
     deployment.probe_dir = folder
     return deployment
 
@@ -57,13 +57,17 @@ class Chat:
             self._file(f"{name}.hold").unlink()
 
     def reach(self, name, times=1):
-        """Wait until the graph has come to a gate, and give the index of the scheduler that runs it."""
+        """Wait until the graph has come to a gate."""
         until(lambda: len(self.notes(name)) >= times)
+
+    def scheduler_at(self, name, times=1):
+        """Wait until the graph has come to a gate, and give the index of the scheduler's process that runs it."""
+        self.reach(name, times)
         return [process["pid"] for process in self.deployment.processes("scheduler")].index(self.notes(name)[-1])
 
     def crash_at(self, name, signal=signal.SIGKILL):
         """Kill the scheduler that waits at a held gate, and open the gate for its successor."""
-        self.deployment.restart("scheduler", self.reach(name), signal)
+        self.deployment.restart("scheduler", self.scheduler_at(name), signal)
         self.release(name)
 
     def _file(self, name):

@@ -1,74 +1,26 @@
-"""One deployment serves the traces, their export and their replay, since each start takes seconds."""
+"""What a run's trace holds, and what it must not."""
 
 import json
-import signal
 from datetime import timedelta
-from pathlib import Path
 
 import pytest
 import redis
-from opentelemetry import trace as otel
 
 from stepwell._cli import execute
-from stepwell._serving.telemetry import span_context
-from stepwell.errors import InvalidArgument, NotReplayable
-from stepwell.testing import replay
-from tests.support.otlp import Receiver
-from tests.support.probing import Chat, deploy, say
-from tests.support.waiting import until
+from stepwell.errors import NotReplayable
+from tests.support.probing import say
+from tests.traces.recorded import approved, rerun, trace_of
 
-CONFIG = Path(__file__).parent / "agents/stepwell.toml"
 PRIVATE = "ann@example.com ACC-991"
-
-
-@pytest.fixture(scope="module")
-def receiver():
-    with Receiver() as running:
-        yield running
-
-
-@pytest.fixture(scope="module")
-def deployment(tmp_path_factory, receiver):
-    env = {"OTEL_EXPORTER_OTLP_ENDPOINT": receiver.grpc_url, "OTEL_BSP_SCHEDULE_DELAY": "50"}
-    with deploy(tmp_path_factory.mktemp("probes"), CONFIG, env) as running:
-        yield running
-
-
-@pytest.fixture
-def chat(deployment, monkeypatch):
-    monkeypatch.setenv("PROBE_DIR", str(deployment.probe_dir))
-    monkeypatch.setenv("STEPWELL_ADDRESS", deployment.address)
-    return Chat(deployment)
-
-
-def trace_of(chat, run):
-    return chat.client.run(run.id).trace()
 
 
 def decisions(trace):
     return [(decision.source, decision.message) for decision in trace.decisions]
 
 
-def rerun(chat, run, **options):
-    return replay(chat.client.run(run.id).recording(), CONFIG, **options)
-
-
 def stored_by_observer(chat):
     with redis.Redis.from_url(chat.deployment.redis_url) as client:
         return {key: (client.ttl(key), client.hvals(key)) for key in client.keys(f"*:observer:*:blobs:*:{chat.id}:*")}
-
-
-def approved(chat, **decision):
-    handle = chat.submit("clerk", say([["pay", {"amount": 90}], ["track", {"order": "7"}]], "Paid."), user="ann")
-    assert handle.wait(60).reason == "APPROVAL"
-    (call,) = (call for call in handle.calls() if call.approval)
-    handle.approve(call.id, **decision)
-    return chat.finish(handle)
-
-
-def worldly(chat):
-    chat.session.set_attributes({"tier": "gold"})
-    return chat.run("worldly", {"messages": []}, context={"shop": "north"}, config={"configurable": {"tone": "dry"}})
 
 
 class TestSteps:
@@ -186,167 +138,3 @@ class TestContent:
 
         assert 3500 < lifetime <= 4501
         assert stored_by_observer(chat) == {}
-
-
-class TestExport:
-    def test_parallel_nodes_a_pause_and_another_scheduler_make_one_trace_under_the_callers(self, chat, receiver):
-        trace_id, caller = chat.id, "00f067aa0ba902b7"
-        with otel.use_span(otel.get_current_span(span_context(trace_id, caller))):
-            handle = chat.submit("forked", {"messages": []})
-        assert handle.wait(60).reason == "INTERRUPT"
-        until(lambda: any(span.name.endswith("SubmitRun") for span in receiver.of(trace_id)))
-        chat.hold("confirmed")
-        handle.resume("7")
-        chat.crash_at("confirmed", signal.SIGKILL)
-        run = chat.finish(handle)
-        root = until(lambda: next((one for one in receiver.of(trace_id) if one.name == "invoke_agent forked"), None))
-        names = {span.id: span.name for span in receiver.of(trace_id)} | {caller: "caller"}
-
-        assert run.trace_id == trace_id
-        assert sorted((names[span.parent], span.name) for span in receiver.of(trace_id)) == [
-            ("/stepwell.v1.SchedulerService/SubmitRun", "invoke_agent forked"),
-            ("caller", "/stepwell.v1.SchedulerService/SubmitRun"),
-            ("execute_tool quote", "chat scripted"),
-            ("invoke_agent forked", "chat scripted"),
-            ("invoke_agent forked", "execute_tool quote"),
-            ("invoke_agent forked", "execute_tool track"),
-        ]
-        assert not any(span.failed for span in receiver.of(trace_id))
-        assert names[run.output["result"]] == "execute_tool quote"
-        assert root.events[2:] == ["PAUSED (INTERRUPT)", *["QUEUED", "RUNNING"] * 2, "SUCCEEDED"]
-        assert rerun(chat, run).divergence is None
-
-    def test_a_child_is_under_the_tool_that_started_it_and_spans_follow_the_conventions(self, chat, receiver):
-        run = chat.run("clerk", say([["hand_off", {"text": "Hi."}]], "Done."), user="ann")
-        until(lambda: sum(span.name == "invoke_agent clerk" for span in receiver.of(run.trace_id)) == 2)
-        spans = {span.id: span for span in receiver.of(run.trace_id)}
-        child = next(one for one in spans.values() if one.attributes.get("stepwell.run.id") != run.id and one.events)
-        last = spans[trace_of(chat, run).steps[-1].id].attributes
-
-        assert spans[child.parent].attributes["gen_ai.tool.call.result"] == "Hi."
-        assert (last["gen_ai.operation.name"], last["gen_ai.conversation.id"], last["user.id"]) == (
-            "chat",
-            chat.id,
-            "ann",
-        )
-        assert last["gen_ai.usage.output_tokens"] > 0
-        assert [one["parts"][0]["type"] for one in json.loads(last["gen_ai.input.messages"])] == [
-            *("text", "text", "tool_call", "tool_call_response")
-        ]
-        assert json.loads(last["gen_ai.output.messages"])[0]["parts"] == [
-            {"type": "reasoning", "content": "I should say Done."},
-            {"type": "text", "content": "Done."},
-        ]
-
-    def test_a_reply_that_is_cut_short_says_so(self, chat, receiver):
-        run = chat.run("clerk", say({"content": "It is", "response_metadata": {"stop_reason": "max_tokens"}}))
-        (span,) = until(lambda: [span for span in receiver.of(run.trace_id) if span.name == "chat scripted"])
-
-        assert span.attributes["gen_ai.response.finish_reasons"] == ["length"]
-        assert json.loads(span.attributes["gen_ai.output.messages"])[0]["finish_reason"] == "length"
-
-    def test_a_failed_run_and_its_retry_each_have_a_span(self, chat, receiver):
-        handle = chat.submit("parser", {"messages": []})
-        trace_id = handle.wait(60).trace_id
-        handle.retry()
-        handle.wait(60)
-        until(lambda: sum(span.failed for span in receiver.of(trace_id)) == 2)
-        roots = [span for span in receiver.of(trace_id) if span.failed]
-
-        assert [span.events for span in roots] == [["QUEUED", "RUNNING", "FAILED (ERROR)"]] * 2
-        assert [one.parent for one in receiver.of(trace_id) if one.name == "chat scripted"] == [one.id for one in roots]
-
-
-class TestReplay:
-    def test_the_same_code_does_not_diverge_and_calls_nothing(self, chat):
-        chat.run("forgetful", say("Earlier."))
-        runs = [
-            approved(chat, arguments={"amount": 9}),
-            chat.run("guarded", say([["flaky", {}], ["track", {"wrong": 1}], ["track", {"order": "7"}]], "Done.")),
-            chat.run("forgetful", say([["hand_off", {"text": "Hi."}]], "Done.")),
-            chat.run("clerk", say([["down", {"order": "7"}]], "Done.")),
-        ]
-        done = {name: chat.notes(name) for name in ("model_calls", "payments", "flaky", "track")}
-        results = [rerun(chat, run) for run in runs]
-
-        assert [(one.divergence, one.calls) for one in results] == [(None, 4), (None, 5), (None, 3), (None, 3)]
-        assert results[0].output["messages"][-3]["content"] == "paid 9"
-        assert {name: chat.notes(name) for name in done} == done
-
-    def test_the_store_the_context_the_config_and_the_attributes_are_as_they_were(self, chat):
-        run = worldly(chat)
-        chat.session.set_attributes({"tier": "lead"})
-
-        assert rerun(chat, run).output["result"] == [{"count": 1}, ["visits"], 7, "north", "dry", {"tier": "gold"}]
-
-    @pytest.mark.parametrize(
-        ("edition", "words"),
-        [
-            ("arguments", 'tool quote in the node everything differs, at arguments.item\n  recorded: "kettle"\n'),
-            ("more", "The recording does not have the call to the tool pay"),
-            ("thread", "calls a model or a tool on a bare thread"),
-            ("less", "Today's graph does not make the call to the tool quote"),
-            ("output", 'The output differs, at output.result[6]\n  recorded: (nothing)\n  today:    "extra"'),
-        ],
-    )
-    def test_the_first_divergence_is_named(self, chat, monkeypatch, edition, words):
-        run = worldly(chat)
-        monkeypatch.setenv("EDITION", edition)
-
-        assert words in rerun(chat, run).divergence
-        assert chat.notes("payments") == []
-
-    def test_a_changed_prompt_diverges_unless_prompts_are_ignored(self, chat, monkeypatch, capsys, tmp_path):
-        run, file = chat.run("clerk", say([["track", {"order": "7"}]], "Done.")), tmp_path / "incident.recording"
-        assert execute(["replay", run.id, f"--save={file}"]) == 0
-        monkeypatch.setenv("EDITION", "prompt")
-        monkeypatch.setenv("STEPWELL_ADDRESS", "127.0.0.1:1")
-        command = ["replay", str(file), "--against-current", f"--config={CONFIG}"]
-
-        assert (execute(command), execute([*command, "--ignore-prompts"])) == (1, 0)
-        assert capsys.readouterr().out.splitlines() == [
-            "Diverged after 0 matching calls.",
-            "The call to the model in the node model differs, at messages[0].content",
-            '  recorded: "You are a polite clerk."',
-            '  today:    "You are a rude clerk."',
-            "No divergence in 3 calls.",
-        ]
-
-    def test_an_incident_is_reproduced_and_then_shown_to_be_fixed(self, chat, monkeypatch):
-        run = chat.submit("parser", {"messages": []}).wait(60)
-        before = rerun(chat, run)
-        monkeypatch.setenv("EDITION", "fixed")
-        after = rerun(chat, run)
-
-        assert (before.divergence, before.error.partition(":")[0]) == (None, "ValueError")
-        assert (after.error, after.output["result"]) == (None, 3)
-        assert after.divergence.startswith("The run failed with ValueError")
-
-    def test_another_error_of_the_same_class_is_a_divergence(self, chat, monkeypatch):
-        run = chat.submit("parser", {"messages": []}).wait(60)
-        monkeypatch.setenv("EDITION", "broken")
-
-        assert rerun(chat, run).divergence == "Today's graph raises ValueError: another fault"
-
-    @pytest.mark.parametrize(
-        ("agent", "error"), [("racing", "ValueError"), ("spinner", "GraphRecursionError"), ("writer", "")]
-    )
-    def test_a_cut_off_branch_a_recursion_limit_and_a_files_time_are_no_divergence(self, chat, agent, error):
-        result = rerun(chat, chat.submit(agent, {"messages": []}, config={"recursion_limit": 3}).wait(60))
-
-        assert (result.divergence, (result.error or "").partition(":")[0]) == (None, error)
-
-    def test_a_paused_run_matches_as_far_as_it_went(self, chat):
-        runs = [chat.client.submit(*one).wait(60) for one in [("forked", {}), ("clerk", say([["pay", {"amount": 1}]]))]]
-
-        assert [(run.state, rerun(chat, run).divergence) for run in runs] == [("PAUSED", None)] * 2
-
-    def test_a_missing_file_is_not_taken_for_a_run(self, capsys):
-        assert execute(["replay", "gone.recording", "--against-current"]) == 1
-        assert "there is no file gone.recording" in capsys.readouterr().err
-
-    @pytest.mark.parametrize("content", [b"", b'{"run": 1}\r\n', b"\x08\x01"])
-    def test_a_file_that_is_no_recording_is_refused(self, tmp_path, content):
-        (file := tmp_path / "other").write_bytes(content)
-        with pytest.raises(InvalidArgument, match="other is not a recording"):
-            replay(file, CONFIG)

@@ -11,7 +11,7 @@ import { useStream } from "@langchain/langgraph-sdk/react";
 import React from "react";
 import renderer from "react-test-renderer";
 
-const [apiUrl, otherUrl] = process.env.DOORS.split(" ");
+const [apiUrl, otherUrl] = process.env.API_URLS.split(" ");
 const apiKey = process.env.KEY;
 const client = new Client({ apiUrl, apiKey });
 const say = (content) => ({ messages: [{ type: "human", content }] });
