@@ -20,6 +20,7 @@ from stepwell._wire.rpcs import path_of
 from stepwell._wire.status import from_rpc_error
 from stepwell.v1 import budget_pb2, session_pb2, usage_pb2
 from tests.access.conftest import NOWHERE
+from tests.support.checks import nonempty
 from tests.support.waiting import until
 
 FILES = [
@@ -176,7 +177,7 @@ def test_no_clients_credential_opens_an_internal_rpc(rpcs, stepwell, login):
 def test_no_client_can_speak_for_another(rpcs, stepwell):
     claim = CALLER_HEADER, json.dumps(["default", "", "service"]).encode()
 
-    assert [rpc for rpc in rpcs if rpc.call(stepwell.api_key, None, claim)[0] != "PERMISSION_DENIED"] == []
+    assert [rpc for rpc in nonempty(rpcs) if rpc.call(stepwell.api_key, None, claim)[0] != "PERMISSION_DENIED"] == []
 
 
 @pytest.mark.parametrize(
@@ -187,7 +188,7 @@ def test_each_role_opens_its_own_rpcs(rpcs, stepwell, tenant, role, closed):
 
     refused = [rpc for rpc in public if rpc.call(key)[0] == "PERMISSION_DENIED"]
 
-    assert refused == [rpc for rpc in public if rpc.method.name in closed]
+    assert refused == [rpc for rpc in nonempty(public) if rpc.method.name in closed]
 
 
 def test_the_walk_does_see_what_a_caller_may_see(rpcs, anns):
@@ -228,7 +229,7 @@ def test_a_stranger_sees_and_changes_nothing(rpcs, stepwell, anns, tenant, is_ne
 
     # Requests that name nothing go first, since a stranger's own session may later have the same id.
     for values in attempts:
-        for rpc in public:
+        for rpc in nonempty(public):
             for request in (one for one in rpc.requests(values) if is_new(rpc, one)):
                 mine = {anns.things[0]["session_id"], '"ann"'} if values and stranger != "another user" else own_name
                 if found := set(anns.shown_in(rpc.call(key, request)[1], request)) - mine:

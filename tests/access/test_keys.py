@@ -6,6 +6,7 @@ import redis
 from stepwell import Client
 from stepwell.errors import InvalidArgument, KeyNotFound, PermissionDenied, RateLimited, Unauthenticated
 from tests.access.conftest import SECRET
+from tests.support.checks import nonempty
 from tests.support.waiting import until
 
 
@@ -71,7 +72,7 @@ def test_neither_redis_nor_the_log_holds_a_key(stepwell):
         stored = repr(database.hgetall(name))
 
     assert record.id in stored
-    assert [one for one in (key[-64:], SECRET) if one in stored + stepwell.log()] == []
+    assert [one for one in (key[-64:], SECRET) if one in stored + nonempty(stepwell.log())] == []
 
 
 def test_a_revoked_key_ends_on_every_service_and_its_open_calls_get_nothing_more(stepwell, client_for, tenant, tls):

@@ -17,6 +17,7 @@ from stepwell.v1.cluster_pb2 import SweepRequest
 from stepwell.v1.cluster_pb2_grpc import ClusterServiceStub
 from stepwell.v1.reservation_pb2_grpc import ReservationServiceStub
 from stepwell.v1.run_state_pb2 import Release, Shortfall
+from tests.support.checks import nonempty
 from tests.support.waiting import eventually
 from tests.toolgateway.held_runs import hold_run
 
@@ -88,7 +89,7 @@ async def test_repeats_in_any_order_charge_once(open_bank):
     await bank.settle("overtaken", 0)
     await bank.reserve(run, "overtaken", 5)
     assert await bank.standing() == (85, 0)
-    assert all(bank.redis.ttl(key) > 0 for key in bank.redis.keys("*:reservation*"))
+    assert all(bank.redis.ttl(key) > 0 for key in nonempty(bank.redis.keys("*:reservation*")))
 
 
 async def test_an_estimate_is_reserved_in_every_scope_or_in_none(open_bank):
@@ -121,6 +122,7 @@ async def test_a_new_period_wakes_a_paused_run_and_the_other_periods_keep_their_
     await bank.sweep()
     assert (await run.read()).state == run_pb2.RUN_STATE_PAUSED
     bank.move_back(budget_pb2.BUDGET_PERIOD_DAY)
+    assert bank.redis.keys("*:timers")
     bank.make_due("*:timers")
     await bank.sweep()
     assert ((await run.read()).state, await bank.standing()) == (run_pb2.RUN_STATE_QUEUED, (0, 0))

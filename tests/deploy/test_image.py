@@ -12,6 +12,7 @@ import pytest
 from stepwell._config import Settings
 from tests.deploy.files import DOCKERFILE, IMAGE, ROOT, copy_deploy, instructions, own_environment, run
 from tests.docs.pages import snippet
+from tests.support.checks import nonempty
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 
@@ -32,7 +33,7 @@ def test_the_build_context_makes_a_whole_wheel(tmp_path):
     assert (tmp_path / re.search(r"--constraint (\S+)", install)[1]).is_file()
     with zipfile.ZipFile(next((tmp_path / "dist").glob("*.whl"))) as wheel:
         packed = set(wheel.namelist())
-    for package in PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]:
+    for package in nonempty(PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]):
         tracked = run(["git", "ls-files", package], cwd=ROOT).stdout.splitlines()
         assert tracked
         assert {str(Path(file).relative_to(Path(package).parent)) for file in tracked} <= packed

@@ -11,6 +11,7 @@ from stepwell._config import Settings
 from tests.deploy.files import DOCKERFILE, IMAGE, ROOT, run
 from tests.deploy.objects import COMPONENT
 from tests.monitoring.prometheus import DASHBOARDS, program
+from tests.support.checks import nonempty
 
 pytestmark = pytest.mark.timeout(400)
 
@@ -97,7 +98,7 @@ def test_each_address_names_a_headless_service_and_each_service_a_port_of_its_po
         assert (service["clusterIP"], namespace.selected({"matchLabels": service["selector"]})) == ("None", [name])
     for service in services.values():
         (pod,) = namespace.selected({"matchLabels": service["selector"]})
-        assert all(namespace.ports(pod)[port["targetPort"]] == port["port"] for port in service["ports"])
+        assert all(namespace.ports(pod)[port["targetPort"]] == port["port"] for port in nonempty(service["ports"]))
 
 
 @pytest.mark.parametrize("name", SERVICES)
@@ -119,7 +120,7 @@ def test_a_pod_has_time_to_drain_and_only_the_settings_that_it_needs(namespace, 
 
 def test_the_manifests_hold_no_secret(cluster, production):
     for overlay in ("dev", "mine"):
-        assert "Secret" not in {one["kind"] for one in cluster.render(f"deploy/k8s/overlays/{overlay}")}
+        assert "Secret" not in {one["kind"] for one in nonempty(cluster.render(f"deploy/k8s/overlays/{overlay}"))}
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from stepwell.errors import Unauthenticated
 from tests.deploy.containers import Container, runtime
 from tests.deploy.files import ENTRYPOINT, ROOT
 from tests.docs.pages import snippet
+from tests.support.checks import nonempty
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.timeout(400)
@@ -86,7 +87,7 @@ def test_production_serves_every_port_that_it_declares_and_completes_a_run_over_
             assert local.listening(name) == set(ports.values())
             metrics += httpx.get(f"http://{container.address}:{ports['metrics']}/metrics", trust_env=False).text
         query = production.all("ScaledObject")[0]["spec"]["triggers"][0]["metadata"]["query"]
-        assert [name for name in re.findall(r"stepwell_\w+", query) if f"\n{name} " not in metrics] == []
+        assert [name for name in nonempty(re.findall(r"stepwell_\w+", query)) if f"\n{name} " not in metrics] == []
 
         with httpx.Client(verify=ssl.create_default_context(cafile=authority), trust_env=False) as browser:
             page = browser.get(
@@ -117,7 +118,7 @@ def test_compose_completes_a_run(composed, starter, tmp_path):
             complete_a_run(client)
 
         scraped = yaml.safe_load((ROOT / "deploy/prometheus/prometheus.compose.yml").read_text())["scrape_configs"][0]
-        wanted = [(target["names"][0], target["port"]) for target in scraped["dns_sd_configs"]]
+        wanted = [(target["names"][0], target["port"]) for target in nonempty(scraped["dns_sd_configs"])]
         wanted += [(name, port["target"]) for name in SERVICES for port in composed[name].get("ports", [])]
         assert [(name, port) for name, port in wanted if port not in local.listening(name)] == []
         stop_all(local)

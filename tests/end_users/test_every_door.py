@@ -18,6 +18,7 @@ from stepwell_observer.console.cookies import CREDENTIAL
 from stepwell_scheduler.http_api.routes import ROUTES
 from tests.access.test_every_rpc import SERVICES, Rpc
 from tests.end_users.conftest import Caller, say
+from tests.support.checks import nonempty
 
 READS = "is read with nothing of the agent's insides"
 REFUSED = "is refused"
@@ -164,7 +165,8 @@ def test_what_is_read_holds_none_of_the_insides(visitor, walk, success):
     ("walk", "refusal"), [(Visitor.rpcs, "PERMISSION_DENIED"), (Visitor.routes, 403), (Visitor.pages, 403)]
 )
 def test_what_is_closed_is_refused(visitor, walk, refusal):
-    others = {(name, status) for name, status, text in walk(visitor, REFUSED) if status != refusal or insides(text)}
+    answers = nonempty(list(walk(visitor, REFUSED)))
+    others = {(name, status) for name, status, text in answers if status != refusal or insides(text)}
 
     # The inbox first looks for the call, which an end user cannot see.
     assert others == ({("POST /inbox", 404)} if walk is Visitor.pages else set())

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from langgraph_sdk import get_sync_client
 
+from tests.support.checks import nonempty
 from tests.support.deployments import ForkedDeployment
 from tests.support.openai_server import OpenAIServer
 from tests.support.probing import Chat, deploy, results
@@ -48,7 +49,8 @@ def chat(deployment):
 
 
 def all_that_shows(chat, handle):
-    return repr((handle.wait(60), list(handle.events()), handle.trace(), chat.session.state(), chat.deployment.log()))
+    run, events = handle.wait(60), nonempty(list(handle.events()))
+    return repr((run, events, handle.trace(), chat.session.state(), nonempty(chat.deployment.log())))
 
 
 def blocked(handle):

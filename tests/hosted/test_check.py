@@ -116,6 +116,7 @@ def test_it_says_whose_tools_it_could_not_see(check):
     report = json.loads(check(config, "--json").stdout)
 
     assert report["incomplete"] == list(gaps), report["warnings"]
+    assert len(report["warnings"]) >= len(gaps)
     for (name, gap), warning in zip(gaps.items(), report["warnings"], strict=False):
         assert warning.startswith(f"could not see all the tools of agent {name!r}")
         assert gap in warning

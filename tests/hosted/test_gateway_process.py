@@ -14,6 +14,7 @@ from stepwell._dev.services import STEPWELL
 from stepwell.errors import Unavailable
 from tests.hosted.calling import PROJECT, has_ended
 from tests.hosted.web import refusing_address
+from tests.support.checks import nonempty
 from tests.support.redis import free_port
 from tests.support.waiting import until
 
@@ -79,7 +80,7 @@ def test_a_server_with_a_child_is_replaced_twenty_times_under_traffic_and_no_pro
         process.kill()
 
     assert len(seen) == 42
-    until(lambda: all(map(has_ended, [*seen, *family])))
+    until(lambda: all(map(has_ended, [*seen, *nonempty(family)])))
 
 
 def test_a_gateway_with_no_mcp_server_loads_neither_mcp_nor_langchain(tmp_path, redis_url):

@@ -12,6 +12,7 @@ import redis
 from stepwell.errors import ConfigError, InvalidArgument
 from stepwell.tools import hosted_tools
 from tests.hosted.calling import PROJECT
+from tests.support.checks import nonempty
 from tests.support.deployments import ForkedDeployment
 
 
@@ -49,7 +50,7 @@ def test_each_run_gives_its_own_secrets_and_none_is_stored(stepwell):
         store.config_set("rdbcompression", "no")
         stored = b"".join(store.dump(key) or b"" for key in store.scan_iter())
     assert fingerprint(tokens["ann"]).encode() in stored
-    assert "token-of-" not in stored.decode(errors="ignore") + "".join(traces) + stepwell.log()
+    assert "token-of-" not in stored.decode(errors="ignore") + "".join(traces) + nonempty(stepwell.log())
 
 
 def test_a_secret_comes_from_the_environment_and_is_never_repeated(cli, stepwell, monkeypatch):

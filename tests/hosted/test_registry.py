@@ -24,10 +24,11 @@ async def test_every_replica_sees_a_change_at_once_and_no_other_tenant_does(host
     assert [request.target for request in site.requests] == ["/old", "/new"]
     assert (await other.all())["api"].registered
     assert await other.all("globex") == {}
-    for _ in range(2):
-        await one.catalog.unregister("acme", "api")
-    assert await other.effects() == {}
     with redis.Redis.from_url(url) as client:
+        assert client.keys("*registry*")
+        for _ in range(2):
+            await one.catalog.unregister("acme", "api")
+        assert await other.effects() == {}
         assert client.keys("*registry*") == []
 
 

@@ -11,6 +11,7 @@ from langgraph_sdk import get_sync_client
 from stepwell import Client
 from tests.cli.conftest import cli  # noqa: F401
 from tests.http.receiver import receiving
+from tests.support.checks import nonempty
 
 CONFIG = Path(__file__).with_name("project") / "stepwell.toml"
 SECRET = "whsec_" + base64.b64encode(os.urandom(32)).decode()
@@ -31,7 +32,7 @@ def stepwell(deployment_class, receiver):
     }
     with deployment_class(CONFIG, schedulers=2, auth=True, env=env) as one:
         yield one
-        assert "Traceback" not in one.log(), one.log()
+        assert "Traceback" not in nonempty(one.log()), one.log()
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.checks import nonempty
 from tests.support.deployments import ForkedDeployment
 from tests.support.model_server import HttpError
 from tests.support.openai_server import OpenAIServer
@@ -134,7 +135,7 @@ def test_two_hundred_turns_stay_in_the_window_with_what_was_pinned(chat, provide
         assert contents[-1] == turn(number)["content"]
     assert gist(provider.chats()[-1]).startswith("GIST turn1 to turn19")
     folded = [int(one) for asked in provider.summaries() for one in re.findall(r"User: turn(\d+)", asked)]
-    assert folded == list(range(1, len(folded) + 1)), "each turn is read once, though the session is pruned"
+    assert folded == list(range(1, len(nonempty(folded)) + 1)), "each turn is read once, though the session is pruned"
     assert len(provider.summaries()) < 60
     assert len(list(chat.session.history())) < 200
     assert [one["content"] for one in run.output["messages"][::2]] == [turn(n)["content"] for n in range(1, 201)]

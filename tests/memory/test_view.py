@@ -10,6 +10,7 @@ from stepwell_scheduler.policies.compaction.conversation import Conversation
 from stepwell_scheduler.policies.compaction.excerpts import excerpt
 from stepwell_scheduler.policies.compaction.planning import Plan
 from stepwell_scheduler.policies.compaction.view import View
+from tests.support.checks import nonempty
 from tests.support.openai_server import pairing_problem
 
 
@@ -38,7 +39,7 @@ def test_no_cut_parts_a_result_from_its_call_or_loses_what_must_stay(messages):
     conversation = Conversation(messages)
     questions = [one for one in messages if isinstance(one, HumanMessage)]
     marked = [one for one in messages if one.additional_kwargs.get("key_turn")]
-    for cut in range(len(conversation.groups)):
+    for cut in range(len(nonempty(conversation.groups))):
         view = View(conversation, [], 10_000, cut, "gist").messages()
         assert pairing_problem(convert_to_openai_messages(view)) is None
         assert view[-1] is messages[-1] or cut == 0

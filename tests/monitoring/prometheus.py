@@ -23,6 +23,7 @@ ALERTS = {
     for rule in group["rules"]
 }
 DASHBOARDS = {file.stem: json.loads(file.read_text()) for file in (DEPLOY / "grafana/dashboards").glob("*.json")}
+assert ALERTS and DASHBOARDS, "the tests that walk these would pass on nothing"
 
 
 def program(name):

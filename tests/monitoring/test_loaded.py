@@ -13,6 +13,7 @@ import pytest
 from stepwell.errors import QueueFull, UnknownAgent
 from stepwell.testing import Deployment
 from tests.monitoring.prometheus import ALERTS, DASHBOARDS, MANUAL, prometheus_server
+from tests.support.checks import nonempty
 
 pytestmark = pytest.mark.timeout(300)
 
@@ -141,7 +142,7 @@ def test_no_label_holds_a_user_a_session_a_run_or_an_invented_name(seen):
     series = seen.prometheus.ask("series", **{"match[]": '{__name__=~"stepwell_.*"}'})
 
     values = set(itertools.chain.from_iterable(labels.values() for labels in series))
-    assert [value for value in values if re.search(r"private|invented|[0-9a-f]{8}", value)] == []
+    assert [value for value in nonempty(values) if re.search(r"private|invented|[0-9a-f]{8}", value)] == []
     assert {
         labels["__name__"].removesuffix("_created").removesuffix("_total") for labels in series if "tenant" in labels
     } == {

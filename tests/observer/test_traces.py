@@ -198,6 +198,7 @@ async def test_forgetting_removes_one_tenants_session(observer, run, recorder, c
 async def test_an_erased_session_leaves_no_key(observer, run, recorder, connect, state, redis_url):
     await recorder.commit(run, recorder.step("stored", 1))
     await whole(observer, run)
+    assert stored_keys(redis_url)
     await recorder.commit(run, recorder.step("perhaps still in the feed", 2))
     sessions = CheckpointServiceStub(connect(state).batched)
     session = SessionRef(tenant=run.lease.tenant, session_id=run.lease.session_id)
@@ -228,11 +229,17 @@ async def test_one_step_can_be_read_alone_and_all_without_their_content(observer
 
 
 async def test_content_past_its_retention_is_gone_and_its_step_stays(observer, run, recorder, redis_url):
+    def content_keys():
+        return [key for key in stored_keys(redis_url) if b":blobs:" in key or b":shelves:" in key]
+
     await recorder.commit(run, recorder.step("old", "private", "private"), shelf=int(time.time()) - 1)
     (step,) = (await whole(observer, run)).steps
 
     assert (step.name, step.input_json, step.content) == ("old", "", CONTENT_EXPIRED)
-    assert not [key for key in stored_keys(redis_url) if b":blobs:" in key or b":shelves:" in key]
+    assert content_keys() == []
+
+    await recorder.commit(run, recorder.step("new", "kept", "kept"), shelf=int(time.time()) + 3600)
+    assert await eventually(content_keys)
 
 
 async def test_spans_go_over_http_too_and_by_default_without_content(start_observer, run, recorder, monkeypatch):

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.parity.normal_form import events
+from tests.support.checks import nonempty
 
 WEATHER = {"messages": [{"role": "user", "content": 'weather {"city": "Oslo"}'}]}
 HIDDEN = ["without_callbacks", "chain_without_callbacks", "in_a_thread_pool", "tagged_nostream"]
@@ -52,7 +53,7 @@ def test_a_subgraphs_reply_is_streamed_only_on_request(same, subgraphs):
 def test_a_hidden_reply_is_not_shown(same, way):
     seen = same(lambda server: stream(server, "calls", {"do": way}, ["messages-tuple"]))
 
-    assert "secret" not in json.dumps(seen)
+    assert "secret" not in json.dumps(nonempty(seen))
 
 
 @pytest.mark.parametrize("way", HIDDEN + NESTED + SHOWN)

@@ -6,6 +6,7 @@ import pytest
 import redis
 
 from stepwell.v1 import tool_pb2 as pb
+from tests.support.checks import nonempty
 from tests.support.probing import Chat, results, say
 from tests.support.waiting import until
 
@@ -168,7 +169,11 @@ def test_a_secret_reaches_its_tool_and_nothing_that_is_stored_or_logged(chat, de
     with redis.Redis.from_url(deployment.redis_url) as client:
         folder = client.config_get("dir")["dir"]
     stored = b"".join(file.read_bytes() for file in Path(folder).rglob("*.aof"))
-    assert (chat.id.encode() in stored, secret.encode() in stored, secret in deployment.log()) == (True, False, False)
+    assert (chat.id.encode() in stored, secret.encode() in stored, secret in nonempty(deployment.log())) == (
+        True,
+        False,
+        False,
+    )
     run.cancel()
 
 

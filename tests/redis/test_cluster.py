@@ -12,6 +12,7 @@ from stepwell.testing import Deployment
 from tests.redis import scenario
 from tests.redis.servers import Farm, node_id, wait_for_replication
 from tests.state.driver import TENANT, checkpoint
+from tests.support.checks import nonempty
 from tests.support.redis import free_port
 from tests.support.waiting import eventually
 
@@ -36,7 +37,7 @@ def test_every_kind_of_run_ends_on_valkey_with_ids_that_hold_braces_colons_and_e
             assert scenario.ODD not in left
         assert all(node.admin.keys("stepwell:state:*:run:*") for node in nodes)
         assert [node.denials() for node in nodes] == [[], [], []]
-        assert "hunter2" not in stepwell.log()
+        assert "hunter2" not in nonempty(stepwell.log())
 
 
 @pytest.fixture(scope="module")

@@ -9,6 +9,7 @@ from stepwell.v1.cluster_pb2 import SubscribeResponse
 from tests.redis import scenario
 from tests.redis.servers import Farm
 from tests.state.driver import checkpoint
+from tests.support.checks import nonempty
 from tests.support.redis import free_port
 from tests.support.waiting import eventually, until
 
@@ -42,7 +43,7 @@ def test_runs_under_way_end_with_each_write_made_once_when_the_primary_dies(tmp_
         assert scenario.ledger(tmp_path) == sorted(one for plan in writes for one in plan)
         assert sorted(one.admin.info()["role"] for one in replicas) == ["master", "slave"]
         assert [one.denials() for one in (*replicas, sentinel)] == [[], [], []]
-        assert not any(secret in stepwell.log() for secret in ("hunter2", "swordfish"))
+        assert not any(secret in nonempty(stepwell.log()) for secret in ("hunter2", "swordfish"))
 
 
 @pytest.mark.parametrize("fate", ["hangs", "goes on taking writes"])

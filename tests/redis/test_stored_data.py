@@ -59,6 +59,7 @@ async def test_a_service_starts_on_a_full_redis_so_that_sessions_can_be_deleted(
     with redis_server(tmp_path) as url, redis.Redis.from_url(url) as client:
         state, _ = await services(url)
         await state.release(await state.running())
+        assert client.keys("*:run:*")
         client.config_set("maxmemory", 1)
 
         restarted, _ = await services(url)

@@ -19,6 +19,7 @@ from stepwell._dev.group import mortal_group
 from stepwell._dev.services import STEPWELL
 from stepwell._serving.process import DEFAULT_PORTS
 from tests.deploy.network import is_serving, network
+from tests.support.checks import nonempty
 from tests.support.redis import redis_server
 from tests.support.waiting import until
 
@@ -120,7 +121,7 @@ def test_a_rolling_restart_of_every_service_fails_and_pauses_no_run(fleet):
     assert sorted(note[:3] for note in fleet.notes()) == sorted(
         itertools.product(["began", "ended"], TOOLS, [order for order, *_ in seen])
     )
-    for _, events, run in seen:
+    for _, events, run in nonempty(seen):
         assert [event.sequence for event in events] == list(range(1, len(events) + 1))
         assert "".join(event.text for event in events) == run.output["messages"][-1]["content"] == "done done done done"
         states = [event.state for event in events if event.kind == "STATE"]

@@ -123,6 +123,8 @@ def test_an_idle_session_leaves_no_key_and_a_paused_one_stays(tmp_path):
         waiting.wait()
         run = finished.run("agent", say([["refund", {"order": 1}]], "Done."))
         with redis.Redis.from_url(deployment.redis_url) as client:
+            assert client.keys(f"*{paused.id}*"), "keys are no longer named after their session"
+            assert client.keys(f"*{waiting.id}*"), "keys are no longer named after their run"
             until(lambda: all(client.ttl(key) > 0 for id in (finished.id, run.id) for key in client.keys(f"*{id}*")))
         waiting.resume(1)
         assert paused.finish(waiting).output["value"] == {"got": 1}

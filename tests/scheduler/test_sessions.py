@@ -130,12 +130,12 @@ def test_deleting_a_busy_session_leaves_nothing_in_any_service(chat, deployment)
     chat.hold("look_up")
     active = chat.submit("agent", say([["look_up", {"order": 1}]], "Done."))
     chat.reach("look_up")
-    chat.session.delete()
-    chat.release("look_up")
-    with pytest.raises(errors.RunNotFound):
-        active.wait(30)
+    patterns = [f"*{id}*" for id in (chat.id, done.id, active.id)]
     with redis.Redis.from_url(deployment.redis_url) as client:
-        until(
-            lambda: all(client.ttl(key) > 0 for id in (chat.id, done.id, active.id) for key in client.keys(f"*{id}*"))
-        )
+        assert all(map(client.keys, patterns))
+        chat.session.delete()
+        chat.release("look_up")
+        with pytest.raises(errors.RunNotFound):
+            active.wait(30)
+        until(lambda: all(client.ttl(key) > 0 for pattern in patterns for key in client.keys(pattern)))
     assert len(chat.run("agent", say("Hello.")).output["messages"]) == 2

@@ -8,6 +8,7 @@ from stepwell.errors import DataLost, LeaseLost, RunNotFound, SessionBusy, Sessi
 from stepwell.v1.run_state_pb2 import Question
 from stepwell.v1.session_pb2 import Attribute
 from tests.state.driver import blob, checkpoint, session_ref, status
+from tests.support.checks import nonempty
 
 
 def leftovers(state):
@@ -63,7 +64,7 @@ async def test_erasing_leaves_no_key(state):
     with pytest.raises(SessionNotFound):
         await state.session()
     *ends, last = (await state.feed()).entries
-    assert all(entry.HasField("ended") for entry in ends)
+    assert all(entry.HasField("ended") for entry in nonempty(ends))
     assert (last.session, last.erased) == (session_ref(), True)
 
 

@@ -9,6 +9,7 @@ from stepwell.v1.run_pb2 import Usage
 from stepwell.v1.run_state_pb2 import CommitRequest, ReadRunRequest, RunRef
 from stepwell.v1.run_state_pb2_grpc import RunStateServiceStub
 from tests.state.driver import TENANT, token_event
+from tests.support.checks import nonempty
 from tests.support.waiting import eventually
 
 
@@ -18,7 +19,7 @@ async def test_a_finished_run_takes_about_a_kilobyte_whatever_its_input(state):
         await state.release(lease, usage=Usage(steps=3, input_tokens=900, output_tokens=90, total_tokens=990))
 
     lasting = [key for key in state.redis.keys("*") if state.redis.ttl(key) == -1 and not key.endswith(b":feed")]
-    assert sum(state.redis.memory_usage(key, samples=0) for key in lasting) / 200 < 1100
+    assert sum(state.redis.memory_usage(key, samples=0) for key in nonempty(lasting)) / 200 < 1100
 
 
 async def test_cancelled_calls_and_many_watchers_leak_nothing_and_starve_no_lease(start, redis_url):

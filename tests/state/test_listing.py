@@ -4,6 +4,7 @@ from stepwell.errors import InvalidArgument
 from stepwell.v1.checkpoint_pb2 import FindSessionsRequest
 from stepwell_state import listing
 from tests.state.driver import TENANT, neighbours
+from tests.support.checks import nonempty
 
 
 async def all_runs(state, /, **fields):
@@ -31,7 +32,7 @@ async def test_sessions_of_the_same_microsecond_are_each_listed_once(state):
     names = ["a", "b", "c", *neighbours(1)]
     for name in names:
         await state.open(name)
-    for index in state.redis.keys("*:sessions:*"):
+    for index in nonempty(state.redis.keys("*:sessions:*")):
         state.redis.zadd(index, dict.fromkeys(state.redis.zrange(index, 0, -1), 1000))
 
     first = await state.checkpoints.FindSessions(FindSessionsRequest(tenant=TENANT, page_size=2))

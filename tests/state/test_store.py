@@ -51,6 +51,7 @@ async def test_a_namespace_goes_with_its_last_item_and_an_empty_store_leaves_no_
     assert await namespaces(state) == ["a", "a/b"]
     await write(state, (["a"], "2", None))
     assert await namespaces(state) == ["a/b"]
+    assert state.redis.keys("*store*")
     await write(state, (["a", "b"], "3", None))
     assert state.redis.keys("*store*") == []
 

@@ -8,6 +8,7 @@ import redis
 
 from stepwell._cli import execute
 from stepwell.errors import NotReplayable
+from tests.support.checks import nonempty
 from tests.support.probing import say
 from tests.traces.recorded import approved, rerun, trace_of
 
@@ -99,7 +100,7 @@ class TestContent:
         assert run.output["messages"][-1]["content"] == PRIVATE
         assert trace.steps[-1].reasoning == "I should say [REDACTED_EMAIL] [REDACTED]"
         assert [step.error.message for step in trace.steps if step.error] == ["[REDACTED_EMAIL] is busy"]
-        assert not any(word in repr(stored_by_observer(chat)) for word in PRIVATE.split())
+        assert not any(word in repr(nonempty(stored_by_observer(chat))) for word in PRIVATE.split())
         with pytest.raises(NotReplayable, match="whole content"):
             rerun(chat, run)
 
@@ -113,12 +114,12 @@ class TestContent:
             "[REDACTED_EMAIL]": 1,
             "[REDACTED_EMAIL] 2": "[REDACTED_CREDIT_CARD].0",
         }
-        assert "@example" not in repr(stored_by_observer(chat))
+        assert "@example" not in repr(nonempty(stored_by_observer(chat)))
 
     def test_a_session_that_changes_to_a_redacting_agent_shares_no_whole_message_with_it(self, chat):
         chat.run("clerk", say(PRIVATE))
 
-        assert "example.com" not in repr(trace_of(chat, chat.run("redacted", say("Bye."))).steps)
+        assert "example.com" not in repr(nonempty(trace_of(chat, chat.run("redacted", say("Bye."))).steps))
 
     def test_with_capture_off_a_step_keeps_its_figures(self, chat, capsys):
         run = chat.run("silent", say([["flaky", {}]], PRIVATE))

@@ -58,6 +58,7 @@ async def test_one_that_its_sender_never_reports_is_lent_again_even_after_a_dele
     (again,) = await outbox.take()
 
     assert again.webhook.id == lost.webhook.id
+    assert outbox.keys()
     await outbox.report(again)
     assert outbox.keys() == []
 

@@ -4,6 +4,7 @@ import pytest
 from stepwell import errors
 from stepwell._wire.channels import channel_options
 from stepwell._wire.status import from_reason, from_rpc_error, to_status
+from tests.support.checks import nonempty
 
 
 @pytest.fixture
@@ -32,7 +33,7 @@ async def through_grpc():
 
 
 async def test_every_error_arrives_as_itself(through_grpc):
-    for name in errors.__all__:
+    for name in nonempty(errors.__all__):
         arrived = await through_grpc(getattr(errors, name)("100% 雪\n"))
         assert (type(arrived).__name__, str(arrived)) == (name, "100% 雪\n")
 
