@@ -151,8 +151,8 @@ async def start_cluster(
             start(dataclasses.replace(program, env=env))
         for process in processes.values():
             await process.ready()
-        doors = [await connect("client", program.name) for program in services[:schedulers]]
-        address, clients = f"ipv4:{','.join(doors)}", {}
+        proxies = [await connect("client", program.name) for program in services[:schedulers]]
+        address, clients = f"ipv4:{','.join(proxies)}", {}
         operator = await stack.enter_async_context(AsyncClient(address, secret))
         for tenant in TENANTS:
             key, _ = await operator.create_key(tenant=tenant, role="admin")

@@ -79,14 +79,14 @@ def conversation(session: str, chance: random.Random) -> list[Plan]:
     turns = chance.randint(3, 6)
     plans = []
     for turn in range(turns):
-        mishaps = [
+        disruptions = [
             {"cancel_after": chance.randint(1, 14)},
             {"pause_after": chance.randint(1, 14)},
             {"timeout": round(chance.uniform(0.1, 1), 2)},
             {"fails": True},
             {},
         ]
-        (mishap,) = chance.choices(mishaps, [15, 6, 5, 4, 70]) if turn < turns - 1 else [{}]
+        (disruption,) = chance.choices(disruptions, [15, 6, 5, 4, 70]) if turn < turns - 1 else [{}]
         steps = chance.choices(_STEPS, k=chance.randint(0, 3))
-        plans.append(Plan(session, turn, steps, queued=chance.random() < 0.6, **mishap))
+        plans.append(Plan(session, turn, steps, queued=chance.random() < 0.6, **disruption))
     return plans

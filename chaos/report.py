@@ -23,19 +23,19 @@ def summary(records: list[Record]) -> dict[str, str]:
     times = [record["time"] for record in records]
     return {
         "seconds": f"{max(times, default=0) - min(times, default=0):.0f}",
-        "faults": _tally(record["action"] for record in records if record["type"] == "fault"),
+        "faults": _counted(record["action"] for record in records if record["type"] == "fault"),
         "sessions": str(len(sessions)),
-        "runs": _tally(one["reason"] or one["state"] for one in ended),
+        "runs": _counted(one["reason"] or one["state"] for one in ended),
         "taken over": str(sum(any(event.get("attempt", 1) > 1 for event in one["events"]) for one in watched)),
-        "pauses": _tally(event["reason"] for event in events if event.get("state") == "PAUSED"),
-        "verdicts": _tally(one["verdict"] for turn in turns for one in turn.settled),
+        "pauses": _counted(event["reason"] for event in events if event.get("state") == "PAUSED"),
+        "verdicts": _counted(one["verdict"] for turn in turns for one in turn.settled),
         "approvals": str(len({one["order"] for turn in turns for one in turn.approved})),
         "child runs": str(len({one["child"] for turn in turns for one in turn.ledger if "child" in one})),
-        "tools": _tally(tool for turn in turns for step in turn.plan.steps for tool in step),
+        "tools": _counted(tool for turn in turns for step in turn.plan.steps for tool in step),
         "writes": f"{len(writes)} ({sum(count > 1 for count in writes)} took effect twice)",
         "idempotent calls": f"{len(reserves)} ({sum(count > 1 for count in reserves)} ran again)",
-        "budgets": _tally(turn.balance["scope"] for turn in turns if turn.balance),
-        "events": _tally(event["kind"] for event in events),
+        "budgets": _counted(turn.balance["scope"] for turn in turns if turn.balance),
+        "events": _counted(event["kind"] for event in events),
         "watches": str(sum(one["connections"] for one in watched)),
         "traced steps": str(sum(len(turn.audited["steps"]) for turn in turns if turn.audited)),
     }
@@ -49,7 +49,7 @@ def verdict(violations: list[Violation]) -> dict[str, str]:
     return lines
 
 
-def _tally(names: Iterable[str]) -> str:
+def _counted(names: Iterable[str]) -> str:
     counts = Counter(names)
     parts = ", ".join(f"{count} {name.lower()}" for name, count in counts.most_common())
     return f"{counts.total()} ({parts})" if counts else "0"

@@ -237,15 +237,15 @@ def test_an_idempotent_call_may_run_again_and_so_may_a_write_that_a_person_sends
 
 
 @pytest.mark.parametrize(
-    ("mishap", "ending"),
+    ("disruption", "ending"),
     [
         ({"cancel_after": 3}, ["CANCELLED"]),
         ({"timeout": 0.5}, ["FAILED", "TIMEOUT"]),
         ({"fails": True}, ["FAILED", "ERROR", "ConnectionError: s/2 fails as planned"]),
     ],
 )
-def test_a_run_may_end_as_its_plan_asks(mishap, ending):
+def test_a_run_may_end_as_its_plan_asks(disruption, ending):
     story = Story()
-    story.add_turn(Plan("s", 2, STEPS, **mishap))
+    story.add_turn(Plan("s", 2, STEPS, **disruption))
     story.end_as(*ending)
     assert broken(story) == set()

@@ -16,7 +16,7 @@ from tests.support.redis import redis_server
 
 FOLDER = Path(__file__).with_name("fixtures")
 CURRENT = FOLDER / f"format-{FORMAT_VERSION}.json.gz"
-# A key that is about to expire is a loan or a mark, and would hold for ever without its expiry.
+# A key that is about to expire is a lease or a mark, and would hold for ever without its expiry.
 _PASSING_SECONDS = 60
 
 

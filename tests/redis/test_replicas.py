@@ -27,7 +27,7 @@ def farm(tmp_path_factory):
 
 
 @pytest.fixture
-async def patient(farm, services, monkeypatch):
+async def replicated(farm, services, monkeypatch):
     """Services that find the replica by themselves, have one connection each, and whose WAIT does not time out."""
     monkeypatch.setattr(database, "_REPLICAS_WAIT_MS", 600_000)
     monkeypatch.setattr(redis_settings, "_MAX_LAG_SECONDS", 600)
@@ -49,8 +49,8 @@ async def held_up(farm, call):
         await task
 
 
-async def test_a_submit_waits_for_the_replica_while_leases_are_renewed_and_reads_go_on(farm, patient):
-    state, caller = patient
+async def test_a_submit_waits_for_the_replica_while_leases_are_renewed_and_reads_go_on(farm, replicated):
+    state, caller = replicated
     lease = await state.running("other")
 
     async with held_up(farm, state.queued()) as submit:
@@ -61,8 +61,8 @@ async def test_a_submit_waits_for_the_replica_while_leases_are_renewed_and_reads
     assert farm.follower.admin.keys(f"*:run:*{submit.result()}")
 
 
-async def test_a_write_waits_for_its_claim_its_checkpoint_and_its_intent(farm, patient):
-    state, caller = patient
+async def test_a_write_waits_for_its_claim_its_checkpoint_and_its_intent(farm, replicated):
+    state, caller = replicated
 
     async with held_up(farm, state.claim(await state.queued())) as claim:
         pass
@@ -74,8 +74,8 @@ async def test_a_write_waits_for_its_claim_its_checkpoint_and_its_intent(farm, p
     assert begin.result() == "RUN"
 
 
-async def test_a_repeat_that_writes_nothing_waits_for_what_another_connection_wrote(farm, patient, services):
-    state, _ = patient
+async def test_a_repeat_that_writes_nothing_waits_for_what_another_connection_wrote(farm, replicated, services):
+    state, _ = replicated
     hasty, _ = await services(farm.url(farm.primary))
     await state.queued("loads the script")
 

@@ -35,18 +35,18 @@ async def test_a_waiting_reader_gets_an_entry_that_arrives_meanwhile(state):
     assert (await asyncio.gather(read_until_some(), state.commit(lease, trace=b"late")))[0] == [b"late"]
 
 
-async def test_a_partition_is_lent_to_one_reader_until_its_loan_expires(state):
+async def test_a_partition_is_leased_to_one_reader_until_its_lease_expires(state):
     await state.commit(await state.running("a"), trace=b"a")
     assert traces(await state.feed(reader="first")) == [b"a"]
-    [loan] = state.redis.keys("*:feed-reader")
-    assert state.redis.pttl(loan) > 0
-    state.redis.persist(loan)
+    [reader_lease] = state.redis.keys("*:feed-reader")
+    assert state.redis.pttl(reader_lease) > 0
+    state.redis.persist(reader_lease)
     await state.commit(await state.running("b"), trace=b"b")
 
     second = await state.feed(reader="second")
 
     assert traces(second) == [b"b"]
-    state.redis.delete(loan)
+    state.redis.delete(reader_lease)
     assert traces(await state.feed(dict(second.cursors), reader="second")) == [b"a"]
 
 

@@ -77,8 +77,8 @@ class TestSteps:
         result = trace_of(chat, runs[-1]).steps[1].output
 
         assert result["update"]["messages"] == runs[-1].output["messages"][:-2] + result["update"]["messages"][-1:]
-        # As a message, in a result, and in the result's replayable form. A second shelf may have begun.
-        assert max(repr(shelf).count("A long story.") for shelf in stored_by_observer(chat).values()) <= 3
+        # As a message, in a result, and in the result's replayable form. A second bucket may have begun.
+        assert max(repr(bucket).count("A long story.") for bucket in stored_by_observer(chat).values()) <= 3
         assert rerun(chat, runs[-1]).divergence is None
 
     def test_runs_are_found_by_user_agent_tool_and_time(self, chat, capsys):

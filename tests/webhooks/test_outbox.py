@@ -45,7 +45,7 @@ async def test_an_end_that_no_scheduler_saw_is_posted_too(outbox):
     assert await outbox.take() == []
 
 
-async def test_one_that_its_sender_never_reports_is_lent_again_even_after_a_deletion(outbox):
+async def test_one_that_its_sender_never_reports_is_leased_again_even_after_a_deletion(outbox):
     lease = await outbox.driver.running(webhooks=["one"])
     for _ in range(2):
         await outbox.driver.release(lease, number=1)

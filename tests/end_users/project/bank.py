@@ -117,11 +117,11 @@ class AliasedUser(BaseModel):
 
 
 async def remember(state, runtime: Runtime):
-    shelf = "memories", runtime.context.user_id
-    await runtime.store.aput(shelf, state["note"], {})
+    namespace = "memories", runtime.context.user_id
+    await runtime.store.aput(namespace, state["note"], {})
     if state["note"] == "ask":
         interrupt("sure?")
-    notes = sorted(item.key for item in await runtime.store.asearch(shelf))
+    notes = sorted(item.key for item in await runtime.store.asearch(namespace))
     return {"seen": [runtime.context.user_id, runtime.context.tone, *notes]}
 
 

@@ -135,9 +135,9 @@ def pay_if_allowed():
 
 
 def everything(state, runtime: Runtime[Context], config):
-    shelf = ("shelf", config["configurable"]["thread_id"])
-    runtime.store.put(shelf, "visits", {"count": note("visits")})
-    found = [runtime.store.get(shelf, "visits").value, [item.key for item in runtime.store.search(shelf)]]
+    namespace = ("visits", config["configurable"]["thread_id"])
+    runtime.store.put(namespace, "visits", {"count": note("visits")})
+    found = [runtime.store.get(namespace, "visits").value, [item.key for item in runtime.store.search(namespace)]]
     given = [runtime.context.shop, config["configurable"]["tone"], dict(config["configurable"]["session_attributes"])]
     if edition() != "less":
         found.append(quote.invoke({"item": "cup" if edition() == "arguments" else "kettle"}).price)

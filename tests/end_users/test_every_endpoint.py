@@ -22,7 +22,7 @@ from tests.support.checks import nonempty
 
 READS = "is read with nothing of the agent's insides"
 REFUSED = "is refused"
-CHANGES = "changes only what is the user's own, as test_powers.py and tests/access show"
+CHANGES = "changes only what is the user's own, as test_permissions.py and tests/access show"
 
 
 def decide(decision, names):
