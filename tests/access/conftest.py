@@ -3,18 +3,18 @@ import functools
 import json
 import os
 import secrets
-import subprocess
 import uuid
 from pathlib import Path
 
 import pytest
 
 from stepwell import Client
-from stepwell._dev.services import STEPWELL
+from stepwell._dev.group import mortal_group
 from tests.access.certificates import Authority
 from tests.access.issuer import issuing
 from tests.cli.conftest import cli  # noqa: F401
 from tests.support.deployments import ForkedDeployment
+from tests.support.fork_server import fork_server
 from tests.support.redis import free_port
 from tests.support.waiting import until
 
@@ -61,25 +61,16 @@ def stepwell(service_env, tls):
 
 
 @pytest.fixture(scope="module")
-def bare(stepwell, service_env):
+def bare(stepwell, service_env, tmp_path_factory):
     """The address of a second scheduler, which has none of the agents."""
     others = {f"STEPWELL_{one['service'].upper()}_ADDRESS": one["address"] for one in stepwell.processes()}
     port = free_port()
-    command = [
-        *STEPWELL,
-        "serve",
-        "scheduler",
-        "--config=bare.toml",
-        f"--port={port}",
-        "--metrics-port=0",
-        "--http-port=0",
-    ]
-    with subprocess.Popen(command, cwd=PROJECT, env=os.environ | service_env | others) as process:
-        try:
-            until(lambda: len(stepwell.client.ring().members) == 2, 90)
-            yield f"127.0.0.1:{port}"
-        finally:
-            process.kill()
+    words = ["serve", "scheduler", "--config=bare.toml", f"--port={port}", "--metrics-port=0", "--http-port=0"]
+    log = tmp_path_factory.mktemp("bare") / "scheduler.log"
+    with mortal_group() as group:
+        fork_server(0).start(words, cwd=PROJECT, env=os.environ | service_env | others, group=group, stdout=log)
+        until(lambda: len(stepwell.client.ring().members) == 2, 90)
+        yield f"127.0.0.1:{port}"
 
 
 @pytest.fixture

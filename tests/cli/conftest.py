@@ -4,6 +4,7 @@ from dataclasses import dataclass
 import pytest
 
 from stepwell._cli import execute
+from tests.client.talking import CONFIG
 
 
 @dataclass
@@ -22,6 +23,12 @@ class Ending:
         (line,) = self.err.splitlines()
         assert line.startswith("error: ")
         return line
+
+
+@pytest.fixture(scope="module")
+def stepwell(deployment_class):
+    with deployment_class(CONFIG) as deployment:
+        yield deployment
 
 
 @pytest.fixture

@@ -1,10 +1,9 @@
 import json
-import subprocess
 
 import pytest
 
-from stepwell._dev.services import STEPWELL
 from tests.hosted.calling import PROJECT
+from tests.support.fork_server import run_forked
 
 AGENT = '''
 from langchain.agents import create_agent
@@ -45,7 +44,7 @@ def check(tmp_path):
     def check(config, *options):
         (tmp_path / "agent.py").write_text(AGENT)
         (tmp_path / "stepwell.toml").write_text(config)
-        return subprocess.run([*STEPWELL, "check", *options], cwd=tmp_path, capture_output=True, text=True)
+        return run_forked("check", *options, cwd=tmp_path)
 
     return check
 

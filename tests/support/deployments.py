@@ -166,7 +166,7 @@ class ForkedDeployment(_LocalDeployment):
         until(lambda: self.processes(service)[index]["pid"] != pid, _START_SECONDS)
 
     def _start(self, programs, stack):
-        place = {"cwd": self._config.parent, "log": self._log_file, "group": stack.enter_context(mortal_group())}
+        place = {"cwd": self._config.parent, "stdout": self._log_file, "group": stack.enter_context(mortal_group())}
         self._services = [_ForkedService(one, env=one.env | self._env, **place) for one in programs]
 
         def all_are_healthy():

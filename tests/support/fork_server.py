@@ -13,7 +13,13 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
+from pathlib import Path
+
+import psutil
+
+from stepwell._dev.group import mortal_group
 
 _PRELOADED = (
     "stepwell._cli",
@@ -41,11 +47,14 @@ class ForkServer:
         self._process = subprocess.Popen([sys.executable, "-P", __file__], env=_ENVIRONMENT, process_group=0, **pipes)
         self._lock = threading.Lock()
 
-    def start(self, words, *, cwd, env, log, group):
-        """Run `stepwell WORDS` in a process group, with its output appended to the file `log`. Returns its pid."""
-        request = {"words": words, "cwd": str(cwd), "env": env, "log": str(log), "group": group}
+    def start(self, words, *, cwd, env, group, stdout, stderr=None, status=None):
+        """Start `stepwell WORDS` in a process group, and return its pid. The last three name files to append to.
+
+        With `status`, the pid is that of a parent, which writes the command's exit status there.
+        """
+        request = [words, cwd, env, group, stdout, stderr or stdout, status]
         with self._lock:
-            print(json.dumps(request), file=self._process.stdin, flush=True)
+            print(json.dumps(request, default=str), file=self._process.stdin, flush=True)
             reply = self._process.stdout.readline()
         assert reply, f"the fork server exited with status {self._process.wait()}; see its standard error"
         return int(reply)
@@ -59,6 +68,17 @@ def fork_server(number):
     """Forks of one server have the same hash seed and memory addresses, and forks of two servers do not."""
     atexit.register((server := ForkServer()).close)
     return server
+
+
+def run_forked(*words, cwd):
+    """Like `subprocess.run` of `stepwell WORDS`, with its output captured as text."""
+    with tempfile.TemporaryDirectory() as folder, mortal_group() as group:
+        files = {name: Path(folder, name) for name in ("status", "stdout", "stderr")}
+        pid = fork_server(0).start(words, cwd=cwd, env=dict(os.environ), group=group, **files)
+        with contextlib.suppress(psutil.NoSuchProcess):
+            psutil.Process(pid).wait()
+        status, stdout, stderr = (file.read_text() for file in files.values())
+    return subprocess.CompletedProcess(words, int(status), stdout, stderr)
 
 
 def _serve():
@@ -84,11 +104,14 @@ def _reap(*_):
             pass
 
 
-def _run(words, cwd, env, log, group):
+def _run(words, cwd, env, group, stdout, stderr, status):
     os.setpgid(0, group)
-    with open(os.devnull) as nothing, open(log, "a") as output:  # noqa: PTH123
-        for file, descriptor in ((nothing, 0), (output, 1), (output, 2)):
+    for descriptor, (path, mode) in enumerate([(os.devnull, "r"), (stdout, "a"), (stderr, "a")]):
+        with Path(path).open(mode) as file:
             os.dup2(file.fileno(), descriptor)
+    if status and (pid := os.fork()):
+        Path(status).write_text(str(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))
+        os._exit(0)
     sys.stdout.reconfigure(write_through=True)
     os.chdir(cwd)
     os.environ.clear()
@@ -98,4 +121,4 @@ def _run(words, cwd, env, log, group):
 
 
 if __name__ == "__main__":
-    _run(**_serve())
+    _run(*_serve())
