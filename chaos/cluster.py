@@ -17,7 +17,7 @@ from chaos.plans import TENANTS
 from stepwell import AsyncClient
 from stepwell._concurrency.tasks import wait_for
 from stepwell._dev.child import Child, Program
-from stepwell._dev.group import mortal_group
+from stepwell._dev.group import owned_process_group
 from stepwell._dev.output import Output
 from stepwell._dev.ports import Ports
 from stepwell._dev.redis_server import redis_program
@@ -83,13 +83,13 @@ class Process:
         self._held = False
         await self.ready()
 
-    async def tend(self) -> None:
+    async def supervise(self) -> None:
         while True:
             if self._healthy.is_set():
                 if not self.child.alive:
                     self._healthy.clear()
                     self._history.add("died", process=self.name)
-            elif not self._held and await asyncio.to_thread(self.child.tend):
+            elif not self._held and await asyncio.to_thread(self.child.supervise):
                 self._healthy.set()
             await asyncio.sleep(_TICK)
 
@@ -113,7 +113,7 @@ async def start_cluster(
     for name in ("ledger", "redis", "logs"):
         (folder / name).mkdir()
     async with contextlib.AsyncExitStack() as stack:
-        ports, group = stack.enter_context(Ports()), stack.enter_context(mortal_group())
+        ports, group = stack.enter_context(Ports()), stack.enter_context(owned_process_group())
         redis = redis_program(folder / "redis", ports.pick())
         pairs = [(ports.pick(), ports.pick()) for _ in range(schedulers)]
         services = service_programs(_CONFIG, "", pairs, "", 0, ports)
@@ -129,7 +129,7 @@ async def start_cluster(
             log = stack.enter_context((folder / "logs" / f"{program.name}.log").open("ab", buffering=0))
             process = processes[program.name] = Process(Child(program, group, _Log(log)), history)
             stack.callback(process.child.kill)
-            stack.callback(asyncio.create_task(process.tend()).cancel)
+            stack.callback(asyncio.create_task(process.supervise()).cancel)
             return process
 
         await start(redis).ready()

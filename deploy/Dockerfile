@@ -1,4 +1,4 @@
-# One image for all four services. Build it from the root of the checkout; docs/deploy.md adds your agents to it.
+# One image for all four services. Build it from the root of the checkout; docs/guides/deploy.md adds your agents to it.
 FROM python:3.11.14-slim-bookworm
 
 # As process 1, Stepwell would ignore a SIGTERM that came while it started, and nothing would reap its tools' orphans.

@@ -1,4 +1,4 @@
-# Stepwell on one machine, with Prometheus and Grafana. docs/deploy.md builds the image and makes the .env file.
+# Stepwell on one machine, with Prometheus and Grafana. docs/guides/deploy.md builds the image and makes the .env file.
 name: stepwell
 
 x-service: &service
@@ -25,7 +25,7 @@ x-service: &service
     start_period: 3m
 
 x-settings: &settings
-  STEPWELL_AUTH__SECRET: ${STEPWELL_AUTH__SECRET:?set it in deploy/.env, as docs/deploy.md shows}
+  STEPWELL_AUTH__SECRET: ${STEPWELL_AUTH__SECRET:?set it in deploy/.env, as docs/guides/deploy.md shows}
   STEPWELL_ADDRESS: scheduler:50051
   STEPWELL_SCHEDULER_ADDRESS: scheduler:50051
   STEPWELL_STATE_ADDRESS: state:50052
@@ -37,7 +37,7 @@ x-with-redis: &with-redis
   <<: *service
   environment:
     <<: *settings
-    STEPWELL_REDIS_URL: redis://:${REDIS_PASSWORD:?set it in deploy/.env, as docs/deploy.md shows}@redis:6379
+    STEPWELL_REDIS_URL: redis://:${REDIS_PASSWORD:?set it in deploy/.env, as docs/guides/deploy.md shows}@redis:6379
   depends_on:
     redis: {condition: service_healthy}
 
@@ -47,7 +47,7 @@ services:
     command: [serve, scheduler, --host=0.0.0.0, --health-port=50050]
     environment:
       <<: *settings
-      STEPWELL_SECRETS_KEY: ${STEPWELL_SECRETS_KEY:?set it in deploy/.env, as docs/deploy.md shows}
+      STEPWELL_SECRETS_KEY: ${STEPWELL_SECRETS_KEY:?set it in deploy/.env, as docs/guides/deploy.md shows}
       # Passed on from .env or the shell, if they are set.
       STEPWELL_MODEL:
       ANTHROPIC_API_KEY:
@@ -74,9 +74,9 @@ services:
     restart: unless-stopped
     command: >-
       redis-server --bind 0.0.0.0 --dir /data --appendonly yes --appendfsync always
-      --requirepass "${REDIS_PASSWORD:?set it in deploy/.env, as docs/deploy.md shows}"
+      --requirepass "${REDIS_PASSWORD:?set it in deploy/.env, as docs/guides/deploy.md shows}"
     environment:
-      REDISCLI_AUTH: ${REDIS_PASSWORD:?set it in deploy/.env, as docs/deploy.md shows}
+      REDISCLI_AUTH: ${REDIS_PASSWORD:?set it in deploy/.env, as docs/guides/deploy.md shows}
     volumes: ["redis:/data"]
     healthcheck:
       test: [CMD, redis-cli, -e, -h, localhost, ping]
@@ -94,7 +94,7 @@ services:
     image: grafana/grafana:12.2.0
     restart: unless-stopped
     environment:
-      GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?set it in deploy/.env, as docs/deploy.md shows}
+      GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?set it in deploy/.env, as docs/guides/deploy.md shows}
     volumes:
       - ./grafana/provisioning:/etc/grafana/provisioning:ro
       - ./grafana/dashboards:/etc/grafana/dashboards:ro

@@ -18,11 +18,11 @@ tests:
           - exp_labels: {severity: critical, service: state}
             exp_annotations:
               summary: No replica of state answers.
-              runbook: docs/monitoring.md#stepwellservicedown
+              runbook: docs/guides/monitoring.md#stepwellservicedown
           - exp_labels: {severity: critical, service: observer}
             exp_annotations:
               summary: No replica of observer answers.
-              runbook: docs/monitoring.md#stepwellservicedown
+              runbook: docs/guides/monitoring.md#stepwellservicedown
 
   - name: fires for a replica that stays down, but not a restart, nor a service that is down as a whole
     interval: 1m
@@ -39,7 +39,7 @@ tests:
           - exp_labels: {severity: warning, service: scheduler, instance: a}
             exp_annotations:
               summary: The scheduler at a does not answer.
-              runbook: docs/monitoring.md#stepwellreplicadown
+              runbook: docs/guides/monitoring.md#stepwellreplicadown
 
   - name: fires for a state that answers without its reading of the queue
     interval: 1m
@@ -57,7 +57,7 @@ tests:
           - exp_labels: {severity: critical, service: state, instance: a}
             exp_annotations:
               summary: The state service at a cannot read Redis.
-              runbook: docs/monitoring.md#stepwellredisunreachable
+              runbook: docs/guides/monitoring.md#stepwellredisunreachable
 
   - name: fires for a tenth of commands waiting long, but not one in a thousand
     interval: 1m
@@ -76,7 +76,7 @@ tests:
           - exp_labels: {severity: warning, service: state, instance: a}
             exp_annotations:
               summary: Commands of the state at a wait over 0.5 s for Redis.
-              runbook: docs/monitoring.md#stepwellredisslow
+              runbook: docs/guides/monitoring.md#stepwellredisslow
 
   - name: fires for the service's own errors, but not its callers'
     interval: 1m
@@ -95,7 +95,7 @@ tests:
           - exp_labels: {severity: critical, service: state}
             exp_annotations:
               summary: Over 5% of calls to state fail through no fault of the caller.
-              runbook: docs/monitoring.md#stepwellrpcerrors
+              runbook: docs/guides/monitoring.md#stepwellrpcerrors
 
   - name: fires for a slow loop and a blocked one
     interval: 1m
@@ -111,11 +111,11 @@ tests:
           - exp_labels: {severity: warning, service: scheduler, instance: a, loop: graphs}
             exp_annotations:
               summary: The graphs loop of the scheduler at a is over 0.25 s late.
-              runbook: docs/monitoring.md#stepwelllooplagging
+              runbook: docs/guides/monitoring.md#stepwelllooplagging
           - exp_labels: {severity: warning, service: scheduler, instance: b, loop: graphs}
             exp_annotations:
               summary: The graphs loop of the scheduler at b is over 0.25 s late.
-              runbook: docs/monitoring.md#stepwelllooplagging
+              runbook: docs/guides/monitoring.md#stepwelllooplagging
 
   - name: fires for a wait that grows, once for all replicas
     interval: 1m
@@ -130,7 +130,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: A run has waited over 2 minutes for a scheduler.
-              runbook: docs/monitoring.md#stepwellqueuestalled
+              runbook: docs/guides/monitoring.md#stepwellqueuestalled
 
   - name: fires for refusals that go on, but not one burst
     interval: 1m
@@ -144,7 +144,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: New runs are being refused.
-              runbook: docs/monitoring.md#stepwellqueuefull
+              runbook: docs/guides/monitoring.md#stepwellqueuefull
 
   - name: fires for a scheduler that keeps a share which another has taken
     interval: 1m
@@ -159,7 +159,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: The schedulers' shares do not add up to the 256 partitions.
-              runbook: docs/monitoring.md#stepwellringdisagrees
+              runbook: docs/guides/monitoring.md#stepwellringdisagrees
 
   - name: fires for a line that never empties
     interval: 1m
@@ -174,7 +174,7 @@ tests:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations:
               summary: Steps keep waiting for a slot on a.
-              runbook: docs/monitoring.md#stepwellslotsexhausted
+              runbook: docs/guides/monitoring.md#stepwellslotsexhausted
 
   - name: fires for the first recovery
     interval: 1m
@@ -188,7 +188,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: A scheduler died or stalled, and its runs were recovered.
-              runbook: docs/monitoring.md#stepwellrunsrecovered
+              runbook: docs/guides/monitoring.md#stepwellrunsrecovered
 
   - name: fires for errors, but not runs that a policy stopped
     interval: 1m
@@ -206,7 +206,7 @@ tests:
           - exp_labels: {severity: critical, agent: support}
             exp_annotations:
               summary: Over 10% of the runs of support fail.
-              runbook: docs/monitoring.md#stepwellrunsfailing
+              runbook: docs/guides/monitoring.md#stepwellrunsfailing
 
   - name: fires for the first such pause, but no other pause
     interval: 1m
@@ -221,7 +221,7 @@ tests:
           - exp_labels: {severity: warning, agent: support}
             exp_annotations:
               summary: A run of support waits for a person to say what became of a write.
-              runbook: docs/monitoring.md#stepwelloutcomeunknown
+              runbook: docs/guides/monitoring.md#stepwelloutcomeunknown
 
   - name: fires once a run has been overdue for a while
     interval: 1m
@@ -235,7 +235,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: A tool or a node has shown no progress for a long time.
-              runbook: docs/monitoring.md#stepwellrunsoverdue
+              runbook: docs/guides/monitoring.md#stepwellrunsoverdue
 
   - name: fires as soon as Redis may evict
     interval: 1m
@@ -249,7 +249,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: Redis is set to evict keys, so new runs are refused.
-              runbook: docs/monitoring.md#stepwellredisevicting
+              runbook: docs/guides/monitoring.md#stepwellredisevicting
 
   - name: fires for the one model or tool that fails often
     interval: 1m
@@ -266,7 +266,7 @@ tests:
           - exp_labels: {severity: warning, kind: model, name: large}
             exp_annotations:
               summary: Over 25% of calls to the model large fail.
-              runbook: docs/monitoring.md#stepwellstepsfailing
+              runbook: docs/guides/monitoring.md#stepwellstepsfailing
 
   - name: fires for a breaker whose probes fail, but not one that closed or awaits its probe
     interval: 1m
@@ -282,7 +282,7 @@ tests:
           - exp_labels: {severity: warning, tool: crm}
             exp_annotations:
               summary: The breaker of crm keeps opening.
-              runbook: docs/monitoring.md#stepwellbreakeropen
+              runbook: docs/guides/monitoring.md#stepwellbreakeropen
 
   - name: fires for a budget that many users share, but not one user's
     interval: 1m
@@ -297,7 +297,7 @@ tests:
           - exp_labels: {severity: critical, scope: tenant}
             exp_annotations:
               summary: A budget of a whole tenant is stopping runs.
-              runbook: docs/monitoring.md#stepwellbudgetexhausted
+              runbook: docs/guides/monitoring.md#stepwellbudgetexhausted
 
   - name: fires for the first breaker to open
     interval: 1m
@@ -312,7 +312,7 @@ tests:
           - exp_labels: {severity: warning, scope: user}
             exp_annotations:
               summary: One user spent so fast that its new runs are refused.
-              runbook: docs/monitoring.md#stepwellcostbreakeropened
+              runbook: docs/guides/monitoring.md#stepwellcostbreakeropened
 
   - name: fires for a lag that grows, once for all replicas
     interval: 1m
@@ -327,7 +327,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: Traces and usage are over a minute behind.
-              runbook: docs/monitoring.md#stepwellfeedlagging
+              runbook: docs/guides/monitoring.md#stepwellfeedlagging
 
   - name: fires for a new loss, but not an old one that a new replica reports
     interval: 1m
@@ -342,4 +342,4 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: The feed is full, and steps are being lost from traces and usage.
-              runbook: docs/monitoring.md#stepwellfeedoverflowing
+              runbook: docs/guides/monitoring.md#stepwellfeedoverflowing

@@ -11,7 +11,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No replica of {{ $labels.service }} answers.
-          runbook: docs/monitoring.md#stepwellservicedown
+          runbook: docs/guides/monitoring.md#stepwellservicedown
 
       - alert: StepwellReplicaDown
         expr: |
@@ -21,7 +21,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The {{ $labels.service }} at {{ $labels.instance }} does not answer.
-          runbook: docs/monitoring.md#stepwellreplicadown
+          runbook: docs/guides/monitoring.md#stepwellreplicadown
 
       # State leaves out a reading that it cannot take.
       - alert: StepwellRedisUnreachable
@@ -30,14 +30,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The state service at {{ $labels.instance }} cannot read Redis.
-          runbook: docs/monitoring.md#stepwellredisunreachable
+          runbook: docs/guides/monitoring.md#stepwellredisunreachable
 
       - alert: StepwellRedisEvicting
         expr: max(stepwell_redis_evicting) > 0
         labels: {severity: critical}
         annotations:
           summary: Redis is set to evict keys, so new runs are refused.
-          runbook: docs/monitoring.md#stepwellredisevicting
+          runbook: docs/guides/monitoring.md#stepwellredisevicting
 
       - alert: StepwellRedisSlow
         expr: |
@@ -46,7 +46,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Commands of the {{ $labels.service }} at {{ $labels.instance }} wait over 0.5 s for Redis.
-          runbook: docs/monitoring.md#stepwellredisslow
+          runbook: docs/guides/monitoring.md#stepwellredisslow
 
       - alert: StepwellRpcErrors
         expr: |
@@ -56,7 +56,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Over 5% of calls to {{ $labels.service }} fail through no fault of the caller.
-          runbook: docs/monitoring.md#stepwellrpcerrors
+          runbook: docs/guides/monitoring.md#stepwellrpcerrors
 
       # An idle loop's timer fires 4 times a second. Its count also shows a loop too blocked to report any lag.
       - alert: StepwellLoopLagging
@@ -65,7 +65,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The {{ $labels.loop }} loop of the {{ $labels.service }} at {{ $labels.instance }} is over 0.25 s late.
-          runbook: docs/monitoring.md#stepwelllooplagging
+          runbook: docs/guides/monitoring.md#stepwelllooplagging
 
   - name: stepwell-scheduling
     rules:
@@ -75,7 +75,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: A run has waited over 2 minutes for a scheduler.
-          runbook: docs/monitoring.md#stepwellqueuestalled
+          runbook: docs/guides/monitoring.md#stepwellqueuestalled
 
       - alert: StepwellQueueFull
         expr: sum(rate(stepwell_rpc_errors_total{method="SubmitRun", reason="QUEUE_FULL"}[1m])) > 0
@@ -83,7 +83,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: New runs are being refused.
-          runbook: docs/monitoring.md#stepwellqueuefull
+          runbook: docs/guides/monitoring.md#stepwellqueuefull
 
       - alert: StepwellRingDisagrees
         expr: sum(stepwell_ring_partitions) != 256
@@ -91,7 +91,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The schedulers' shares do not add up to the 256 partitions.
-          runbook: docs/monitoring.md#stepwellringdisagrees
+          runbook: docs/guides/monitoring.md#stepwellringdisagrees
 
       - alert: StepwellSlotsExhausted
         expr: stepwell_steps_waiting > 0
@@ -99,14 +99,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Steps keep waiting for a slot on {{ $labels.instance }}.
-          runbook: docs/monitoring.md#stepwellslotsexhausted
+          runbook: docs/guides/monitoring.md#stepwellslotsexhausted
 
       - alert: StepwellRunsRecovered
         expr: sum(increase(stepwell_runs_recovered_total[10m])) > 0
         labels: {severity: warning}
         annotations:
           summary: A scheduler died or stalled, and its runs were recovered.
-          runbook: docs/monitoring.md#stepwellrunsrecovered
+          runbook: docs/guides/monitoring.md#stepwellrunsrecovered
 
   - name: stepwell-runs
     rules:
@@ -119,14 +119,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Over 10% of the runs of {{ $labels.agent }} fail.
-          runbook: docs/monitoring.md#stepwellrunsfailing
+          runbook: docs/guides/monitoring.md#stepwellrunsfailing
 
       - alert: StepwellOutcomeUnknown
         expr: sum by (agent) (increase(stepwell_runs_released_total{reason="OUTCOME_UNKNOWN"}[30m])) > 0
         labels: {severity: warning}
         annotations:
           summary: A run of {{ $labels.agent }} waits for a person to say what became of a write.
-          runbook: docs/monitoring.md#stepwelloutcomeunknown
+          runbook: docs/guides/monitoring.md#stepwelloutcomeunknown
 
       - alert: StepwellRunsOverdue
         expr: sum(stepwell_runs_overdue) > 0
@@ -134,7 +134,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A tool or a node has shown no progress for a long time.
-          runbook: docs/monitoring.md#stepwellrunsoverdue
+          runbook: docs/guides/monitoring.md#stepwellrunsoverdue
 
       - alert: StepwellStepsFailing
         expr: |
@@ -144,7 +144,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Over 25% of calls to the {{ $labels.kind }} {{ $labels.name }} fail.
-          runbook: docs/monitoring.md#stepwellstepsfailing
+          runbook: docs/guides/monitoring.md#stepwellstepsfailing
 
       # The window bridges the moments in which a probe is out.
       - alert: StepwellBreakerOpen
@@ -153,7 +153,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The breaker of {{ $labels.tool }} keeps opening.
-          runbook: docs/monitoring.md#stepwellbreakeropen
+          runbook: docs/guides/monitoring.md#stepwellbreakeropen
 
   - name: stepwell-cost
     rules:
@@ -162,14 +162,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: A budget of a whole {{ $labels.scope }} is stopping runs.
-          runbook: docs/monitoring.md#stepwellbudgetexhausted
+          runbook: docs/guides/monitoring.md#stepwellbudgetexhausted
 
       - alert: StepwellCostBreakerOpened
         expr: sum by (scope) (increase(stepwell_cost_breakers_opened_total[15m])) > 0
         labels: {severity: warning}
         annotations:
           summary: One {{ $labels.scope }} spent so fast that its new runs are refused.
-          runbook: docs/monitoring.md#stepwellcostbreakeropened
+          runbook: docs/guides/monitoring.md#stepwellcostbreakeropened
 
   - name: stepwell-traces
     rules:
@@ -179,11 +179,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Traces and usage are over a minute behind.
-          runbook: docs/monitoring.md#stepwellfeedlagging
+          runbook: docs/guides/monitoring.md#stepwellfeedlagging
 
       - alert: StepwellFeedOverflowing
         expr: max(increase(stepwell_feed_dropped_total[10m])) > 0
         labels: {severity: critical}
         annotations:
           summary: The feed is full, and steps are being lost from traces and usage.
-          runbook: docs/monitoring.md#stepwellfeedoverflowing
+          runbook: docs/guides/monitoring.md#stepwellfeedoverflowing

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from stepwell import Client
-from stepwell._dev.group import mortal_group
+from stepwell._dev.group import owned_process_group
 from tests.access.certificates import Authority
 from tests.access.issuer import issuing
 from tests.cli.conftest import cli  # noqa: F401
@@ -67,7 +67,7 @@ def bare(stepwell, service_env, tmp_path_factory):
     port = free_port()
     words = ["serve", "scheduler", "--config=bare.toml", f"--port={port}", "--metrics-port=0", "--http-port=0"]
     log = tmp_path_factory.mktemp("bare") / "scheduler.log"
-    with mortal_group() as group:
+    with owned_process_group() as group:
         fork_server(0).start(words, cwd=PROJECT, env=os.environ | service_env | others, group=group, stdout=log)
         until(lambda: len(stepwell.client.ring().members) == 2, 90)
         yield f"127.0.0.1:{port}"

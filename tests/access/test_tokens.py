@@ -153,7 +153,7 @@ async def test_a_shared_secret_checks_only_its_own_algorithms(issuer, checker):
 @pytest.fixture
 def configured(tmp_path, monkeypatch):
     """`configured(secret)` gives the `identify` of the manual's config for Supabase, with that secret."""
-    (config := tmp_path / "stepwell.toml").write_text(snippet("docs/access.md", "supabase.co"))
+    (config := tmp_path / "stepwell.toml").write_text(snippet("docs/guides/access.md", "supabase.co"))
     monkeypatch.setenv("STEPWELL_AUTH__SECRET", SECRET)
 
     def load(secret):

@@ -4,7 +4,7 @@ import pytest
 
 from stepwell._auth.principal import Principal, Role
 from stepwell._redis.database import Database
-from stepwell.v1.checkpoint_pb2 import CondemnSessionRequest, EraseSessionRequest, SessionRef
+from stepwell.v1.checkpoint_pb2 import BeginDeletionRequest, EraseSessionRequest, SessionRef
 from stepwell.v1.checkpoint_pb2_grpc import CheckpointServiceStub
 from stepwell.v1.feed_pb2 import ReadFeedRequest, TraceBatch, TraceRecord
 from stepwell.v1.feed_pb2_grpc import FeedServiceStub
@@ -63,7 +63,7 @@ async def test_a_step_counts_once_however_often_the_feed_repeats_and_a_deletion_
     assert await books.tokens("session") == [("b", 10), ("{a}:🙂", 1)]
 
     state, session = CheckpointServiceStub(books.channel.batched), SessionRef(tenant="default", session_id="b")
-    await state.CondemnSession(CondemnSessionRequest(session=session))
+    await state.BeginDeletion(BeginDeletionRequest(session=session))
     await SessionTraces(books.database, "default", "b").forget()
     await state.EraseSession(EraseSessionRequest(session=session))
     await books.collect()

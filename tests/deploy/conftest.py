@@ -32,7 +32,7 @@ def read(cluster, namespace, pods):
 
 @pytest.fixture(scope="session")
 def dev(cluster):
-    cluster.follow(snippet("docs/deploy.md", "overlays/dev"))
+    cluster.follow(snippet("docs/guides/deploy.md", "overlays/dev"))
     return read(cluster, "stepwell-dev", 5)
 
 
@@ -40,9 +40,9 @@ def dev(cluster):
 def production(cluster, tmp_path_factory):
     """The manual's own overlay: production, with every component."""
     (overlay := cluster.folder / "deploy/k8s/overlays/mine").mkdir()
-    (overlay / "kustomization.yaml").write_text(snippet("docs/deploy.md", "../production"))
+    (overlay / "kustomization.yaml").write_text(snippet("docs/guides/deploy.md", "../production"))
     with redis_server(tmp_path_factory.mktemp("redis")) as url:
-        cluster.follow(snippet("docs/deploy.md", "overlays/mine"), REDIS_URL=url)
+        cluster.follow(snippet("docs/guides/deploy.md", "overlays/mine"), REDIS_URL=url)
         yield read(cluster, "stepwell", 4)
 
 
@@ -60,7 +60,8 @@ def composed(tmp_path_factory):
     """Compose's own reading of the services, with the manual's .env file."""
     folder = copy_deploy(tmp_path_factory.mktemp("compose"))
     script = (
-        snippet("docs/deploy.md", ">deploy/.env") + "docker-compose --file deploy/compose.yaml config --format json"
+        snippet("docs/guides/deploy.md", ">deploy/.env")
+        + "docker-compose --file deploy/compose.yaml config --format json"
     )
     result = run(script, cwd=folder, env=own_environment(folder))
     assert result.stderr == ""

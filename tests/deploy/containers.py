@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from stepwell._dev.group import mortal_group
+from stepwell._dev.group import owned_process_group
 from tests.deploy.files import ENTRYPOINT, IMAGE, own_environment, run
 from tests.deploy.network import is_serving, network
 
@@ -115,7 +115,7 @@ class Runtime:
 
 @contextlib.contextmanager
 def runtime(folder, containers):
-    with network() as dns, mortal_group() as group:
+    with network() as dns, owned_process_group() as group:
         try:
             yield Runtime(folder, containers, dns, group)
         finally:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from stepwell._dev.group import mortal_group
+from stepwell._dev.group import owned_process_group
 from tests.deploy.files import copy_deploy, own_environment, run
 from tests.support.redis import free_port
 from tests.support.waiting import until
@@ -52,7 +52,7 @@ def control_plane(folder):
     (folder / "kubeconfig").write_text(json.dumps(kubeconfig))
 
     with contextlib.ExitStack() as stack:
-        processes, group = [], stack.enter_context(mortal_group())
+        processes, group = [], stack.enter_context(owned_process_group())
 
         def start(program, **flags):
             words = [program, *(f"--{name.replace('_', '-')}={value}" for name, value in flags.items())]

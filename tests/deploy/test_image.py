@@ -49,14 +49,14 @@ def test_the_dockerfile_names_what_the_package_has():
 
 
 def test_every_file_names_the_image_of_this_version():
-    files = ["deploy/compose.yaml", "deploy/k8s/base/common/deployment.yaml", "docs/deploy.md"]
+    files = ["deploy/compose.yaml", "deploy/k8s/base/common/deployment.yaml", "docs/guides/deploy.md"]
 
     for file in files:
         assert set(re.findall(r"stepwell:(\d+\.[\d.]+)", (ROOT / file).read_text())) == {PROJECT["project"]["version"]}
 
 
 def test_an_image_with_ones_own_agents_is_not_root_and_leaves_the_starters_config_behind():
-    own = dict(instructions(snippet("docs/deploy.md", "FROM stepwell")))
+    own = dict(instructions(snippet("docs/guides/deploy.md", "FROM stepwell")))
 
     assert own["USER"] == IMAGE["USER"]
     assert own["WORKDIR"] != IMAGE["WORKDIR"]
@@ -79,10 +79,13 @@ def test_compose_listens_on_loopback_mounts_what_exists_and_waits_for_a_drain(co
     assert (folder["source"] / Path(config).relative_to(folder["target"])).is_file()
 
 
-@pytest.mark.parametrize("name", re.search(r"for name in (.*);", snippet("docs/deploy.md", ">deploy/.env"))[1].split())
+@pytest.mark.parametrize(
+    "name", re.search(r"for name in (.*);", snippet("docs/guides/deploy.md", ">deploy/.env"))[1].split()
+)
 def test_compose_names_a_missing_secret(tmp_path, name):
     script = (
-        snippet("docs/deploy.md", ">deploy/.env").replace(name, "") + "docker-compose --file deploy/compose.yaml config"
+        snippet("docs/guides/deploy.md", ">deploy/.env").replace(name, "")
+        + "docker-compose --file deploy/compose.yaml config"
     )
 
     result = run(script, cwd=copy_deploy(tmp_path), env=own_environment(tmp_path), check=False)

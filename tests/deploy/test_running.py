@@ -20,8 +20,8 @@ from tests.support.waiting import until
 pytestmark = pytest.mark.timeout(400)
 
 SERVICES = ["scheduler", "state", "toolgateway", "observer"]
-ON_KUBERNETES = snippet("docs/deploy.md", "exec deploy/")
-UNDER_COMPOSE = snippet("docs/deploy.md", "compose.yaml exec")
+ON_KUBERNETES = snippet("docs/guides/deploy.md", "exec deploy/")
+UNDER_COMPOSE = snippet("docs/guides/deploy.md", "compose.yaml exec")
 
 
 def first_key(local, block):

@@ -90,7 +90,7 @@ def test_the_guide_copies_a_thread_across(sdk, sdk_for, stepwell, thread, tenant
     sdk.runs.wait(thread, "chat", input=say("look up"))
     new = sdk_for(stepwell.key(tenant=f"{tenant}-new"))
 
-    snippet("docs/migrating.md", "for thread in").execute(old=sdk, new=new)
+    snippet("docs/start/migrating.md", "for thread in").execute(old=sdk, new=new)
 
     assert new.threads.get_state(thread)["next"] == []
     assert texts(new.runs.wait(thread, "chat", input=say("hi"))) == [

@@ -29,4 +29,4 @@ def test_each_alert_is_tested_both_firing_and_quiet_and_links_to_its_runbook_ent
         (name, alert["labels"]["severity"].title()) for name, alert in ALERTS.items()
     ]
     for name, alert in ALERTS.items():
-        assert alert["annotations"]["runbook"] == f"docs/monitoring.md#{name.lower()}"
+        assert alert["annotations"]["runbook"] == f"docs/guides/monitoring.md#{name.lower()}"

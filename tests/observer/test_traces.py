@@ -10,7 +10,7 @@ from stepwell._wire import blobs
 from stepwell._wire.spans import run_span_id
 from stepwell._wire.status import from_rpc_error
 from stepwell.errors import InvalidArgument, RunNotFound, Unavailable
-from stepwell.v1.checkpoint_pb2 import Blob, CondemnSessionRequest, EraseSessionRequest, SessionRef
+from stepwell.v1.checkpoint_pb2 import BeginDeletionRequest, Blob, EraseSessionRequest, SessionRef
 from stepwell.v1.checkpoint_pb2_grpc import CheckpointServiceStub
 from stepwell.v1.feed_pb2 import ForgetTracesRequest, TraceBatch, TraceRecord
 from stepwell.v1.feed_pb2_grpc import FeedServiceStub, TraceAdminServiceStub
@@ -202,7 +202,7 @@ async def test_an_erased_session_leaves_no_key(observer, run, recorder, connect,
     await recorder.commit(run, recorder.step("perhaps still in the feed", 2))
     sessions = CheckpointServiceStub(connect(state).batched)
     session = SessionRef(tenant=run.lease.tenant, session_id=run.lease.session_id)
-    await sessions.CondemnSession(CondemnSessionRequest(session=session))
+    await sessions.BeginDeletion(BeginDeletionRequest(session=session))
     await sessions.EraseSession(EraseSessionRequest(session=session))
 
     assert await eventually(lambda: not stored_keys(redis_url))
@@ -232,13 +232,13 @@ async def test_content_past_its_retention_is_gone_and_its_step_stays(observer, r
     def content_keys():
         return [key for key in stored_keys(redis_url) if b":blobs:" in key or b":shelves:" in key]
 
-    await recorder.commit(run, recorder.step("old", "private", "private"), shelf=int(time.time()) - 1)
+    await recorder.commit(run, recorder.step("old", "private", "private"), content_bucket=int(time.time()) - 1)
     (step,) = (await whole(observer, run)).steps
 
     assert (step.name, step.input_json, step.content) == ("old", "", CONTENT_EXPIRED)
     assert content_keys() == []
 
-    await recorder.commit(run, recorder.step("new", "kept", "kept"), shelf=int(time.time()) + 3600)
+    await recorder.commit(run, recorder.step("new", "kept", "kept"), content_bucket=int(time.time()) + 3600)
     assert await eventually(content_keys)
 
 

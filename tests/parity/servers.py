@@ -13,7 +13,7 @@ import httpx
 from langgraph_sdk import get_sync_client
 from langgraph_sdk.client import SyncLangGraphClient
 
-from stepwell._dev.group import mortal_group
+from stepwell._dev.group import owned_process_group
 from stepwell._dev.ports import HOST, Ports
 from stepwell.testing import Deployment, tool_call
 from tests.support.anthropic_server import AnthropicServer
@@ -81,7 +81,7 @@ def stepwell(folder, env):
 def langgraph_dev(folder, env):
     assert LANGGRAPH.exists(), "run `scripts/install_peers.sh langgraph_dev`"
     log = folder / "server.log"
-    with Ports() as ports, log.open("wb") as output, contextlib.ExitStack() as reaped, mortal_group() as group:
+    with Ports() as ports, log.open("wb") as output, contextlib.ExitStack() as reaped, owned_process_group() as group:
         port = ports.pick()
         command = [LANGGRAPH, "dev", f"--host={HOST}", f"--port={port}", "--no-browser", "--no-reload"]
         command += ["--allow-blocking", "--n-jobs-per-worker=10"]

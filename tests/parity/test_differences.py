@@ -129,6 +129,6 @@ def test_a_listed_difference_is_real(on_both, script, words, expected):
 
 @pytest.mark.parametrize("words", [*(one.values[1] for one in SHOWN), *(one.words for one in ERASED)])
 def test_the_migration_page_lists_each_difference(words):
-    page = (Path(__file__).parents[2] / "docs/migrating.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/start/migrating.md").read_text()
 
     assert words in " ".join(page.partition("## What differs")[2].split())

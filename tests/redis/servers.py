@@ -20,8 +20,11 @@ SENTINEL_PASSWORD = "swordfish+&="
 
 
 def documented_acl(user):
-    """The rules, after the password, that docs/operations.md gives a user."""
-    commands = [snippet("docs/operations.md", "SETUSER stepwell on"), snippet("docs/operations.md", "-sentinel on")]
+    """The rules, after the password, that docs/guides/operations.md gives a user."""
+    commands = [
+        snippet("docs/guides/operations.md", "SETUSER stepwell on"),
+        snippet("docs/guides/operations.md", "-sentinel on"),
+    ]
     (command,) = (one for one in commands if one.startswith(f"ACL SETUSER {user} on >PASSWORD "))
     return command.split()[5:]
 

@@ -74,4 +74,4 @@ def test_the_documented_acl_has_each_command_of_the_source_and_no_other():
         sent |= {name.lower() for name in re.findall(r'\b(?:call|command)\(\s*"([A-Z]+)"', path.read_text())}
 
     allowed = {rule[1:] for rule in documented_acl("stepwell") if rule[0] == "+"}
-    assert allowed == sent, "correct the ACL in docs/operations.md"
+    assert allowed == sent, "correct the ACL in docs/guides/operations.md"

@@ -33,9 +33,9 @@ def run_documented(block, folder, **variables):
 def test_a_fixture_is_whole_after_a_backup_and_a_restore_and_its_runs_continue(path, tmp_path):
     with redis_server(tmp_path) as url, redis.Redis.from_url(url) as client:
         stored = fixture.load(path, client)
-        run_documented(snippet("docs/operations.md", "--rdb"), tmp_path, URL=url)
+        run_documented(snippet("docs/guides/operations.md", "--rdb"), tmp_path, URL=url)
     (data := tmp_path / "data").mkdir()
-    run_documented(snippet("docs/operations.md", "appendonlydir"), tmp_path, DATA=data)
+    run_documented(snippet("docs/guides/operations.md", "appendonlydir"), tmp_path, DATA=data)
 
     with redis_server(data, *DURABLE, server=program("valkey")) as url, scenario.deploy(tmp_path, url) as stepwell:
         assert narrowed(scenario.view(stepwell.client), stored["view"]) == stored["view"]

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from stepwell import Client
-from stepwell._dev.group import mortal_group
+from stepwell._dev.group import owned_process_group
 from stepwell._dev.services import STEPWELL
 from stepwell._serving.process import DEFAULT_PORTS
 from tests.deploy.network import is_serving, network
@@ -84,7 +84,7 @@ class Fleet:
 
 @pytest.fixture
 def fleet(tmp_path):
-    with network() as dns, redis_server(tmp_path) as url, mortal_group() as group:
+    with network() as dns, redis_server(tmp_path) as url, owned_process_group() as group:
         yield Fleet(tmp_path, dns, url, group)
 
 

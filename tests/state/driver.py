@@ -161,8 +161,8 @@ class Driver:
         await self.checkpoints.DropCheckpoints(request)
 
     async def condemn(self, session="s", tenant=TENANT):
-        request = checkpoints.CondemnSessionRequest(session=session_ref(session, tenant))
-        return (await self.checkpoints.CondemnSession(request)).epoch
+        request = checkpoints.BeginDeletionRequest(session=session_ref(session, tenant))
+        return (await self.checkpoints.BeginDeletion(request)).epoch
 
     async def erase(self, session="s", tenant=TENANT):
         await self.checkpoints.EraseSession(checkpoints.EraseSessionRequest(session=session_ref(session, tenant)))

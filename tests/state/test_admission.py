@@ -99,7 +99,7 @@ async def test_rollback_replaces_a_paused_run_at_once(state):
     assert await state.ready() == []
 
 
-async def test_what_must_be_tidied_is_in_every_claim_until_a_commit_says_so(state):
+async def test_what_must_be_cleaned_up_is_in_every_claim_until_a_commit_says_so(state):
     first = await state.running()
     second = await state.queued(if_busy="ROLLBACK")
     await state.release(first, "CANCELLED", checkpoints=[checkpoint("1")])
@@ -107,7 +107,7 @@ async def test_what_must_be_tidied_is_in_every_claim_until_a_commit_says_so(stat
 
     claim = await state.claim(third := await state.queued())
     assert (claim.unfinished_run_id, claim.undo_run_ids) == (first.run_id, [first.run_id])
-    await state.release(claim.lease, "QUEUED", tidied=True)
+    await state.release(claim.lease, "QUEUED", cleaned_up=True)
     claim = await state.claim(third)
     assert (claim.unfinished_run_id, claim.undo_run_ids) == ("", [])
 
@@ -116,7 +116,7 @@ async def test_a_run_cannot_tidy_away_its_own_rollback(state):
     lease = await state.running()
     new = await state.queued(if_busy="ROLLBACK")
 
-    await state.release(lease, tidied=True)
+    await state.release(lease, cleaned_up=True)
 
     assert (await state.claim(new)).undo_run_ids == [lease.run_id]
 

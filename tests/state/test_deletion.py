@@ -38,9 +38,9 @@ async def test_sweeps_report_a_deletion_that_nobody_finishes(state):
     await state.open()
     await state.condemn()
 
-    assert [(await state.lapse()).condemned for _ in range(2)] == [[session_ref()]] * 2
+    assert [(await state.lapse()).deleting for _ in range(2)] == [[session_ref()]] * 2
     await state.erase()
-    assert not (await state.lapse()).condemned
+    assert not (await state.lapse()).deleting
 
 
 async def test_erasing_leaves_no_key(state):
@@ -94,8 +94,8 @@ async def test_retention_condemns_only_the_sessions_that_have_been_idle_for_long
     before.pass_time(301)
     await before.set_attributes("touched")
 
-    assert not (await before.sweep()).condemned
-    assert sorted(ref.session_id for ref in (await state.sweep()).condemned) == ["finished", "opened"]
+    assert not (await before.sweep()).deleting
+    assert sorted(ref.session_id for ref in (await state.sweep()).deleting) == ["finished", "opened"]
 
 
 async def test_a_session_can_be_deleted_from_a_redis_that_is_out_of_memory(state):
@@ -123,7 +123,7 @@ async def test_any_order_of_transitions_keeps_one_active_run_and_leaks_no_key(st
             case 2 | 3 if active and (claim := await state.claim(active[0].id)):
                 leases.append(claim.lease)
             case 4:
-                await state.release(leases[-1], dice.choice(ends), tidied=dice.random() < 0.5)
+                await state.release(leases[-1], dice.choice(ends), cleaned_up=dice.random() < 0.5)
             case 5:
                 await state.stop(run_id, dice.choice(["PAUSE", "CANCEL", "TIMEOUT"]))
             case 6:

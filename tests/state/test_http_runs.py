@@ -12,11 +12,11 @@ from tests.state.driver import TENANT
 )
 async def test_a_run_with_no_thread_goes_with_its_events_unless_a_person_must_act(state, end, deleted):
     await state.release(await state.running(ephemeral=True), end)
-    assert not (await state.sweep()).condemned
+    assert not (await state.sweep()).deleting
 
     state.pass_time(3601)
 
-    assert [one.session_id for one in (await state.sweep()).condemned] == ["s"] * deleted
+    assert [one.session_id for one in (await state.sweep()).deleting] == ["s"] * deleted
 
 
 async def test_its_thread_stays_once_it_is_used_again(state):
@@ -25,7 +25,7 @@ async def test_its_thread_stays_once_it_is_used_again(state):
 
     state.pass_time(3601)
 
-    assert not (await state.sweep()).condemned
+    assert not (await state.sweep()).deleting
 
 
 async def test_sessions_are_found_by_an_attribute_and_a_deletion_leaves_nothing(state):

@@ -42,4 +42,4 @@ async def test_ids_with_braces_colons_and_emoji_neither_collide_nor_leave_their_
         assert [run.session_id for run in (await state.find_runs(tenant, session_id=session)).runs] == [session]
         assert (await state.session(session, tenant)).id == session
         await state.condemn(session, tenant)
-        assert session_ref(session, tenant) in (await state.lapse()).condemned
+        assert session_ref(session, tenant) in (await state.lapse()).deleting

@@ -25,7 +25,7 @@ import uvloop
 
 from stepwell import Client
 from stepwell._config import load_settings
-from stepwell._dev.group import mortal_group
+from stepwell._dev.group import owned_process_group
 from stepwell._dev.ports import HOST, Ports
 from stepwell._dev.services import STEPWELL, service_programs
 from stepwell._serving.host import Host
@@ -166,7 +166,11 @@ class ForkedDeployment(_LocalDeployment):
         until(lambda: self.processes(service)[index]["pid"] != pid, _START_SECONDS)
 
     def _start(self, programs, stack):
-        place = {"cwd": self._config.parent, "stdout": self._log_file, "group": stack.enter_context(mortal_group())}
+        place = {
+            "cwd": self._config.parent,
+            "stdout": self._log_file,
+            "group": stack.enter_context(owned_process_group()),
+        }
         self._services = [_ForkedService(one, env=one.env | self._env, **place) for one in programs]
 
         def all_are_healthy():

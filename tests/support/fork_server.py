@@ -19,7 +19,7 @@ from pathlib import Path
 
 import psutil
 
-from stepwell._dev.group import mortal_group
+from stepwell._dev.group import owned_process_group
 
 _PRELOADED = (
     "stepwell._cli",
@@ -72,7 +72,7 @@ def fork_server(number):
 
 def run_forked(*words, cwd):
     """Like `subprocess.run` of `stepwell WORDS`, with its output captured as text."""
-    with tempfile.TemporaryDirectory() as folder, mortal_group() as group:
+    with tempfile.TemporaryDirectory() as folder, owned_process_group() as group:
         files = {name: Path(folder, name) for name in ("status", "stdout", "stderr")}
         pid = fork_server(0).start(words, cwd=cwd, env=dict(os.environ), group=group, **files)
         with contextlib.suppress(psutil.NoSuchProcess):

@@ -13,7 +13,7 @@ class Outbox:
         self.driver = driver
 
     async def take(self, count=10):
-        request = TakeWebhooksRequest(partitions=range(PARTITIONS), count=count, loan_ms=600_000)
+        request = TakeWebhooksRequest(partitions=range(PARTITIONS), count=count, lease_ms=600_000)
         return (await self.driver.channel.ask(request)).taken
 
     async def report(self, taken, **outcome):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import orjson
 from opentelemetry.trace import SpanKind
 
-from stepwell._wire.spelling import node_path, state_name
+from stepwell._wire.names import node_path, state_name
 from stepwell.v1.feed_pb2 import FeedEntry
 from stepwell.v1.trace_pb2 import STEP_KIND_MODEL, Decision, Step
 

@@ -19,8 +19,8 @@ from stepwell._redis.database import Database
 from stepwell._serving.host import Host
 from stepwell._serving.telemetry import exporting_provider, span_context
 from stepwell._wire.ids import digest
+from stepwell._wire.names import state_name
 from stepwell._wire.spans import run_span_id
-from stepwell._wire.spelling import state_name
 from stepwell.v1.feed_pb2 import FeedEntry, TraceBatch
 from stepwell.v1.run_pb2 import RUN_STATE_FAILED, RunError
 from stepwell.v1.trace_pb2 import Decision, Step

@@ -57,7 +57,7 @@ class TraceServicer:
         records = [record async for found in reader.records(run_id, trace.positions) for record in found.values()]
         if any(record.HasField("step") and record.step.content != CONTENT_FULL for record in records):
             raise NotReplayable(f'{name} was traced without its whole content; a replay needs traces.content = "full"')
-        refs = [(one.shelf, ref) for one in records for ref in (one.exchange.asked_ref, one.exchange.got_ref)]
+        refs = [(one.content_bucket, ref) for one in records for ref in (one.exchange.asked_ref, one.exchange.got_ref)]
         if not await reader.fetch(refs):
             raise NotReplayable(f"the content of {name} has passed traces.content_retention, or was lost in an outage")
         return feed_pb2.ReadExchangesResponse(

@@ -44,10 +44,10 @@ class TraceReader:
 
     async def fetch_steps(self, records: Sequence[TraceRecord], *, with_content: bool = True) -> None:
         names = ("error_ref", "input_ref", "output_ref", "reasoning_ref") if with_content else ("error_ref",)
-        await self.fetch([(record.shelf, getattr(record, name)) for record in records for name in names])
+        await self.fetch([(record.content_bucket, getattr(record, name)) for record in records for name in names])
 
     def step(self, record: TraceRecord, *, with_content: bool = True) -> Step:
-        step, expired = record.step, 0 < record.shelf <= time.time()
+        step, expired = record.step, 0 < record.content_bucket <= time.time()
         if record.error_ref and not expired:
             step.error.message, step.error.traceback = orjson.loads(self._json(record.error_ref)) or ("", "")
         if not with_content:

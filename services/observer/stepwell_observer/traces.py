@@ -21,9 +21,9 @@ class TraceUpdate:
     runs: dict[str, dict[int, bytes]] = field(default_factory=dict)
 
     def add(self, run_id: str, position: int, batch: TraceBatch) -> None:
-        self.buckets[batch.shelf].update((blob.ref, blob.node) for blob in batch.blobs)
-        for record in batch.records if batch.shelf else ():
-            record.shelf = batch.shelf
+        self.buckets[batch.content_bucket].update((blob.ref, blob.node) for blob in batch.blobs)
+        for record in batch.records if batch.content_bucket else ():
+            record.content_bucket = batch.content_bucket
         records = self.runs.setdefault(escape(run_id), {})
         records.update(enumerate(map(TraceRecord.SerializeToString, batch.records), position))
 

@@ -10,8 +10,8 @@ import orjson
 from stepwell._auth.principal import Principal
 from stepwell._wire.budgets import NANOS
 from stepwell._wire.ids import check_id
+from stepwell._wire.names import names_of
 from stepwell._wire.paging import bad_page_token
-from stepwell._wire.spelling import names_of
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import usage_pb2 as pb
 from stepwell_observer.ledger import COUNTERS, Ledger

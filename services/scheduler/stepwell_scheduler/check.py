@@ -14,7 +14,7 @@ from stepwell import Tool
 from stepwell._client.decoding import decode
 from stepwell._config import Settings
 from stepwell._config.tools import DEFAULT_POLICY, Rate, ToolPolicy
-from stepwell._tools.for_graphs import rehearsing
+from stepwell._tools.for_graphs import offline_catalog
 from stepwell.v1 import tool_pb2
 from stepwell_scheduler.calls.tool_call import is_hosted
 from stepwell_scheduler.engine.agents import Agent, load_agents
@@ -61,7 +61,7 @@ def check(settings: Settings, specs: Sequence[tool_pb2.Tool], problems: Sequence
             "the config has no agent and no hosted tool, so there is nothing to serve; add [agents.NAME] with "
             'graph = "agent.py:graph" to stepwell.toml, or an entry to "graphs" in langgraph.json'
         )
-    with rehearsing(tools) as rehearsal:
+    with offline_catalog(tools) as catalog:
         for name, agent in load_agents(settings).items():
             load_fallbacks(agent.spec, settings)
             try:
@@ -80,13 +80,13 @@ def check(settings: Settings, specs: Sequence[tool_pb2.Tool], problems: Sequence
     report.warnings += [
         f"a graph asks for the hosted tool {name!r}, which the config lacks{_hint(name, hosted)}; "
         "unless it is registered, the scheduler will not start"
-        for name in sorted(rehearsal.missing)
+        for name in sorted(catalog.missing)
     ]
     for name, entry in sorted((hosted | used).items()):
         # A Python tool's decorator declares its effect.
         if entry.effect == "write" and entry.source != "python" and name not in settings.tools:
             report.warnings.append(f"tool {name!r} is undeclared, so it counts as write; give [tools.{name}] an effect")
-    report.warnings += _stray_policies(settings, {*hosted, *used, *rehearsal.missing})
+    report.warnings += _stray_policies(settings, {*hosted, *used, *catalog.missing})
     for name, entries in report.agents.items():
         names = [entry.name for entry in entries]
         report.warnings += [*_forbidden_tools(settings, name, names), *_stray_guardrails(settings, name, names)]

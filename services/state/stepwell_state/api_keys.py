@@ -8,8 +8,8 @@ from stepwell._auth.principal import Principal, Role
 from stepwell._redis.database import Database, escape
 from stepwell._wire.api_keys import KEY_ID, hash_of, id_of, new_key
 from stepwell._wire.ids import check_id
+from stepwell._wire.names import name_of
 from stepwell._wire.paging import MAX_PAGE_SIZE, bad_page_token
-from stepwell._wire.spelling import name_of
 from stepwell.errors import InvalidArgument, KeyNotFound, PermissionDenied
 from stepwell.v1 import key_pb2 as pb
 from stepwell.v1.key_check_pb2 import CheckKeyRequest, CheckKeyResponse, StoredKey

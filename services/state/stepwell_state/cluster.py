@@ -99,7 +99,7 @@ class ClusterServicer:
         for tenant, session_id, epoch, run_id in revoked:
             response.revoked.add(tenant=unquote(tenant), session_id=unquote(session_id), epoch=epoch, run_id=run_id)
         for tenant, session_id in deleting:
-            response.condemned.add(tenant=unquote(tenant), session_id=unquote(session_id))
+            response.deleting.add(tenant=unquote(tenant), session_id=unquote(session_id))
         response.more |= bool(more)
         await self._budgets.wake(shortfalls)
 

@@ -49,9 +49,9 @@ def commit_arguments(request: CommitRequest) -> dict[str, Any]:
         args["tools"] = list(request.tools)
     if request.attributes:
         args["attributes"] = records.attribute_changes(request.attributes)
-    if request.tidied:
+    if request.cleaned_up:
         args["closed_open_calls"] = True
-    if request.obeyed:
+    if request.applied_command:
         args["applied_command"] = True
     if request.agent:
         args["agent"] = request.agent

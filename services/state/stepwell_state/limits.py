@@ -5,7 +5,7 @@ from urllib.parse import unquote
 
 from stepwell._config.budgets import BreakerLimitSettings, BudgetsSettings, LimitSettings, PeriodicLimitSettings
 from stepwell._wire.budgets import NANOS, to_nanos
-from stepwell._wire.spelling import name_of
+from stepwell._wire.names import name_of
 from stepwell.v1 import budget_pb2 as pb
 from stepwell.v1.checkpoint_pb2 import Lease
 from stepwell.v1.run_state_pb2 import BudgetTerms

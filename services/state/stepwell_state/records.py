@@ -57,7 +57,7 @@ def to_claim(tenant: str, view: _Fields) -> Claim:
         attributes=_to_attributes(view[b"attributes"]),
         previous_version=run.get(b"wrote_version"),
         pruned_bytes=session.get(b"pruned"),
-        obeyed=run.get(b"obeyed"),
+        applied_command=run.get(b"obeyed"),
     )
     _fill_run(claim.run, view)
     if b"spec" in view:

@@ -7,7 +7,7 @@ from prometheus_client import Counter
 from stepwell._auth.principal import Principal
 from stepwell._redis.database import as_dict
 from stepwell._wire.ids import digest, partition_of, partition_of_run
-from stepwell._wire.spelling import state_name
+from stepwell._wire.names import state_name
 from stepwell.errors import (
     DataLost,
     InvalidArgument,

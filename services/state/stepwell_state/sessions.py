@@ -94,10 +94,10 @@ class CheckpointServicer:
         refuse_if_busy(request.session.session_id, reply)
         return pb.WriteAttributesResponse(session=records.to_session(reply[1]))
 
-    async def CondemnSession(self, request: pb.CondemnSessionRequest, caller: Principal) -> pb.CondemnSessionResponse:
+    async def BeginDeletion(self, request: pb.BeginDeletionRequest, caller: Principal) -> pb.BeginDeletionResponse:
         only_user = request.session.only_user_id or None
         reply = await self._partitions.on_session("begin_deletion", request.session, only_user=only_user)
-        return pb.CondemnSessionResponse(epoch=0 if reply == [b"foreign"] else reply)
+        return pb.BeginDeletionResponse(epoch=0 if reply == [b"foreign"] else reply)
 
     async def EraseSession(self, request: pb.EraseSessionRequest, caller: Principal) -> pb.EraseSessionResponse:
         entry = FeedEntry(session=request.session, erased=True).SerializeToString()

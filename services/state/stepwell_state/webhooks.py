@@ -46,7 +46,7 @@ class WebhookServicer:
         for at, due in (await self._database.script_across("find_webhooks", dict.fromkeys(partitions, 0))).items():
             if count := min(due, room):
                 room -= count
-                takes.append(self._database.script("take_webhooks", at, count=count, lease_ms=request.loan_ms))
+                takes.append(self._database.script("take_webhooks", at, count=count, lease_ms=request.lease_ms))
         return outbox_pb2.TakeWebhooksResponse(
             taken=[
                 outbox_pb2.TakenWebhook(tenant=unquote(tenant), webhook=records.to_webhook(packed))

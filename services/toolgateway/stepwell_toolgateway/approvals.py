@@ -11,8 +11,8 @@ from stepwell._redis.database import Database, escape
 from stepwell._tools.arguments import schema_of
 from stepwell._wire import user_json
 from stepwell._wire.ids import PARTITIONS, check_id, digest, partition_of_run
+from stepwell._wire.names import name_of
 from stepwell._wire.paging import MAX_PAGE_SIZE, bad_page_token, page_size
-from stepwell._wire.spelling import name_of
 from stepwell.errors import CallNotFound, CallNotOpen, InvalidArgument, RunNotFound
 from stepwell.v1 import run_pb2
 from stepwell.v1 import tool_pb2 as pb

@@ -96,7 +96,7 @@ class _DirectCall:
         asked = ToolCall(id=id, tool=name, arguments_json=text, effect=tool.spec.effect)
         if (earlier := await self._recorded(id)) and (earlier.tool, earlier.arguments_json) != (name, text):
             raise RequestIdReused(f"the request id {self._request.request_id!r} names another call; use a new one")
-        tries = failures.Tries(name, tool.policy, is_write=tool.spec.effect == TOOL_EFFECT_WRITE)
+        tries = failures.RetryState(name, tool.policy, is_write=tool.spec.effect == TOOL_EFFECT_WRITE)
         while isinstance(outcome := await self._try(tool, asked, tries.count), ToolError):
             if (pause := tries.pause_after(outcome)) is not None:
                 await asyncio.sleep(pause)

@@ -73,7 +73,7 @@ class HostedToolExecutor:
         context = ToolContext(
             lease.tenant, caller.user_id, *in_run, idempotency_key(request.begun), dict(request.secrets)
         )
-        renewal = self._tasks.spawn(permits.keep(request.permit, self._admission.renew))
+        renewal = self._tasks.spawn(permits.keep_renewed(request.permit, self._admission.renew))
         try:
             with as_current_span(request.trace_id, request.step_id) if request.trace_id else contextlib.nullcontext():
                 return await tool.call(json.loads(call.arguments_json), context)
@@ -99,7 +99,9 @@ class HostedToolExecutor:
         if isinstance(result, ToolError):
             return await self._fail(request, result)
         begun = request.begun
-        text, full = results.shape(scrub(result, request.secrets), tool.policy, begun.lease.run_id, begun.call.id)
+        text, full = results.format_result(
+            scrub(result, request.secrets), tool.policy, begun.lease.run_id, begun.call.id
+        )
         outcome, state = pb.CallOutcome(settled_result=text), tool_pb2.TOOL_CALL_STATE_FINISHED
         await self._report(
             request, pb.FinishCallRequest(state=state, outcome=outcome, full_result=full, cacheable=True)

@@ -11,7 +11,7 @@ from google.protobuf.descriptor import EnumDescriptor
 from stepwell._redis.database import Database, escape
 from stepwell._wire import blobs
 from stepwell._wire.ids import partition_of, partition_of_run
-from stepwell._wire.spelling import numbers_of
+from stepwell._wire.names import numbers_of
 from stepwell.errors import CallNotFound, CallNotOpen, LeaseLost
 from stepwell.v1 import journal_pb2 as pb
 from stepwell.v1 import tool_pb2

@@ -10,7 +10,7 @@ from stepwell import Client, Content, Step, StepKind, Trace
 from stepwell._cli.arguments import AsJson, RunId
 from stepwell._cli.formatting import as_text, count, describe_message, excerpt, state_of, tokens_of
 from stepwell._cli.terminal import note, one_line, show, show_json
-from stepwell._wire.spelling import node_path
+from stepwell._wire.names import node_path
 
 _NOTABLE_WAIT_MS = 50
 _NO_CONTENT = {Content.OFF: "(not captured)", Content.EXPIRED: "(past its retention)"}

@@ -13,7 +13,7 @@ import orjson
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import Message
 
-from stepwell._wire.spelling import numbers_of
+from stepwell._wire.names import numbers_of
 
 T = TypeVar("T")
 _Convert = Callable[[Any], Any]

@@ -8,7 +8,7 @@ from typing import Any
 from google.protobuf.duration_pb2 import Duration
 
 from stepwell._wire import user_json
-from stepwell._wire.spelling import numbers_of
+from stepwell._wire.names import numbers_of
 from stepwell.errors import InputTooLarge, InvalidArgument
 
 

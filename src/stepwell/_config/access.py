@@ -1,4 +1,4 @@
-"""Who may call, how fast, and over what. docs/access.md describes these."""
+"""Who may call, how fast, and over what. docs/guides/access.md describes these."""
 
 import re
 from pathlib import Path

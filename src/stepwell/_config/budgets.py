@@ -1,4 +1,4 @@
-"""The settings of budgets and prices. docs/budgets.md describes them."""
+"""The settings of budgets and prices. docs/guides/budgets.md describes them."""
 
 from typing import Annotated, Literal, Self
 

@@ -1,4 +1,4 @@
-"""What an end user may do beyond its conversation. docs/access.md describes these."""
+"""What an end user may do beyond its conversation. docs/guides/access.md describes these."""
 
 from typing import Literal
 

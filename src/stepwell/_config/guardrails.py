@@ -1,4 +1,4 @@
-"""The settings of guardrails. docs/guardrails.md describes them."""
+"""The settings of guardrails. docs/guides/guardrails.md describes them."""
 
 from typing import Annotated, Literal, Self
 

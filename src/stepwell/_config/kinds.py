@@ -1,4 +1,4 @@
-"""The settings of the ready-made agents. docs/agents.md describes them."""
+"""The settings of the ready-made agents. docs/guides/agents.md describes them."""
 
 from typing import Annotated, Any, Literal, Self
 

@@ -1,4 +1,4 @@
-"""The settings of memory. docs/memory.md describes them."""
+"""The settings of memory. docs/guides/memory.md describes them."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Every setting, with its type and default. docs/configuration.md describes them."""
+"""Every setting, with its type and default. docs/reference/configuration.md describes them."""
 
 from pathlib import Path
 from typing import Annotated, Literal

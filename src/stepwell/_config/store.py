@@ -1,4 +1,4 @@
-"""What of the long-term store the HTTP API opens to an end user. docs/http.md describes it."""
+"""What of the long-term store the HTTP API opens to an end user. docs/reference/http.md describes it."""
 
 from typing import Annotated
 

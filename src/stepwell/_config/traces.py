@@ -1,4 +1,4 @@
-"""The settings of traces. docs/traces.md describes them."""
+"""The settings of traces. docs/guides/traces.md describes them."""
 
 from typing import Annotated, Literal, get_args
 

@@ -1,4 +1,4 @@
-"""Where webhooks may go, and how they are signed and tried. docs/webhooks.md describes these."""
+"""Where webhooks may go, and how they are signed and tried. docs/guides/webhooks.md describes these."""
 
 import base64
 import hmac

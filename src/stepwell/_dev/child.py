@@ -58,7 +58,7 @@ class Child:
         self._check_health()
         return self.ready_pid is not None
 
-    def tend(self) -> bool:
+    def supervise(self) -> bool:
         """Take the next step towards a healthy process, and say whether a new one has just become healthy."""
         if self.alive:
             return self._check_health()

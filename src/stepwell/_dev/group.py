@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 
 @contextlib.contextmanager
-def mortal_group(hold: Sequence[int] = ()) -> Iterator[int]:
+def owned_process_group(hold: Sequence[int] = ()) -> Iterator[int]:
     """Yield the id of a new process group, all of which is killed when the block or this process ends, even by SIGKILL.
 
     The group's leader waits for the end of a pipe that only this process holds, and keeps the descriptors in `hold`

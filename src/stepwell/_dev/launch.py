@@ -11,7 +11,7 @@ from stepwell._config import Settings, load_settings
 from stepwell._config.files import find_config
 from stepwell._dev.child import Child
 from stepwell._dev.data_dir import own_data_dir
-from stepwell._dev.group import mortal_group
+from stepwell._dev.group import owned_process_group
 from stepwell._dev.output import Output
 from stepwell._dev.ports import HOST, Ports
 from stepwell._dev.redis_server import check_redis, redis_program
@@ -40,7 +40,7 @@ def launch(options: Options) -> None:
         raise ConfigError(f"--port and --http-port are both {options.port}; give each its own")
     if options.redis_url:
         check_redis(options.redis_url)
-    with own_data_dir(options.data_dir) as data, Ports() as ports, mortal_group(hold=[data.lock]) as group:
+    with own_data_dir(options.data_dir) as data, Ports() as ports, owned_process_group(hold=[data.lock]) as group:
         port, http_port = ports.claim(options.port, "--port"), ports.claim(options.http_port, "--http-port")
         redis = [] if options.redis_url else [redis_program(data.path / "redis", ports.pick())]
         schedulers = [(port, http_port), *((ports.pick(), ports.pick()) for _ in range(options.schedulers - 1))]

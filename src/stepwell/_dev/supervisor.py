@@ -50,7 +50,7 @@ class Supervisor:
         stale, complained = True, False
         while not self._signals:
             for child in self.children:
-                stale |= child.tend()
+                stale |= child.supervise()
             if stale:
                 try:
                     publish()

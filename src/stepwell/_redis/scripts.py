@@ -13,7 +13,7 @@ import re
 from enum import StrEnum
 from importlib import resources
 
-from stepwell._wire.spelling import names_of
+from stepwell._wire.names import names_of
 from stepwell.v1.budget_pb2 import BudgetPeriod
 from stepwell.v1.run_pb2 import RunReason, RunState
 from stepwell.v1.run_state_pb2 import StopKind

@@ -23,7 +23,7 @@ from stepwell.errors import Unavailable
 from stepwell.v1.batch_pb2 import BatchedCall, BatchedReply, ExchangeRequest
 from stepwell.v1.batch_pb2_grpc import BatchServiceStub
 
-PATIENCE = 10.0
+DEFAULT_TIMEOUT_SECONDS = 10.0
 """For how many seconds a call is repeated, by default, while its service or Redis is unreachable."""
 # A stream stays with one replica, so it is replaced now and then to spread the load.
 _STREAM_LIFE = 5.0
@@ -54,7 +54,7 @@ class BatchChannel:
         response_deserializer: Callable[[bytes], Any],
         **_: object,
     ) -> Callable[..., Awaitable[Any]]:
-        async def call(request: Any, timeout: float = PATIENCE) -> Any:
+        async def call(request: Any, timeout: float = DEFAULT_TIMEOUT_SECONDS) -> Any:
             return response_deserializer(await self._call(method, request_serializer(request), timeout))
 
         return call
@@ -65,10 +65,10 @@ class BatchChannel:
     async def ask(self, request: Message) -> Any:
         """Call the internal RPC that takes this request."""
         method = method_of(request.DESCRIPTOR)
-        response = await self._call(path_of(method), request.SerializeToString(), PATIENCE)
+        response = await self._call(path_of(method), request.SerializeToString(), DEFAULT_TIMEOUT_SECONDS)
         return GetMessageClass(method.output_type).FromString(response)
 
-    async def relay(self, request: Message, caller: Principal, timeout: float | None = PATIENCE) -> Any:
+    async def relay(self, request: Message, caller: Principal, timeout: float | None = DEFAULT_TIMEOUT_SECONDS) -> Any:
         """Call, once, the public RPC that takes this request. The service checks it as the caller's own."""
         method = method_of(request.DESCRIPTOR)
         parse = GetMessageClass(method.output_type).FromString

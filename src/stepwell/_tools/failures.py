@@ -176,7 +176,7 @@ def no_such_tool(name: str, names: Sequence[str]) -> str:
     return f"Error: there is no tool {name!r:.80}. The tools are: {', '.join(nearest) or 'none'}{more}."
 
 
-class Tries:
+class RetryState:
     """Counts the failures of one tool call, and decides from the tool's policy whether to retry it or fall back."""
 
     def __init__(self, tool: str, policy: ToolPolicy, *, is_write: bool) -> None:

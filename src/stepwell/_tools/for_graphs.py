@@ -29,14 +29,14 @@ _OPEN = (ToolCallState.AWAITING_APPROVAL, ToolCallState.UNKNOWN)
 
 
 @dataclass
-class Rehearsal:
+class OfflineCatalog:
     """Stands in for the gateway while a project is checked."""
 
     tools: Sequence[Tool]
     missing: set[str] = field(default_factory=set)
 
 
-_rehearsals: list[Rehearsal] = []
+_offline_catalogs: list[OfflineCatalog] = []
 _gateway: tuple[str, Dialer, bool] | None = None
 TENANT = ContextVar("tenant", default="")
 """The tenant that a graph is built or run for. It is empty while modules load, since their graphs serve every tenant.
@@ -50,13 +50,13 @@ def use_gateway(address: str, dialer: Dialer, *, has_tenants: bool) -> None:
 
 
 @contextlib.contextmanager
-def rehearsing(tools: Sequence[Tool]) -> Iterator[Rehearsal]:
+def offline_catalog(tools: Sequence[Tool]) -> Iterator[OfflineCatalog]:
     """Have `hosted_tools` choose from these tools, with no gateway, for the length of the block."""
-    _rehearsals.append(Rehearsal(tools))
+    _offline_catalogs.append(OfflineCatalog(tools))
     try:
-        yield _rehearsals[-1]
+        yield _offline_catalogs[-1]
     finally:
-        _rehearsals.pop()
+        _offline_catalogs.pop()
 
 
 class _RemoteToolCaller:
@@ -107,9 +107,9 @@ def make_tools(
 ) -> Iterator[BaseTool]:
     wanted = None if names is None else list(dict.fromkeys(names))
     caller = _RemoteToolCaller(client, user, secrets)
-    if _rehearsals:
-        found = {tool.name: tool for tool in _rehearsals[-1].tools}
-        _rehearsals[-1].missing |= set(wanted or ()) - found.keys()
+    if _offline_catalogs:
+        found = {tool.name: tool for tool in _offline_catalogs[-1].tools}
+        _offline_catalogs[-1].missing |= set(wanted or ()) - found.keys()
         wanted = wanted and [name for name in wanted if name in found]
     elif not client and _gateway:
         address, dialer, has_tenants = _gateway

@@ -9,7 +9,7 @@ from stepwell.errors import Unavailable
 PERMIT_SECONDS = 10
 
 
-async def keep(permit: str, renew: Callable[[str], Awaitable[object]]) -> None:
+async def keep_renewed(permit: str, renew: Callable[[str], Awaitable[object]]) -> None:
     """Renew a permit until this is cancelled."""
     while permit:
         await asyncio.sleep(PERMIT_SECONDS / 5)

@@ -7,7 +7,7 @@ from stepwell._config.tools import ToolPolicy
 from stepwell._wire.user_json import MAX_BYTES
 
 
-def shape(text: str, policy: ToolPolicy, run_id: str, call_id: str) -> tuple[str, str | None]:
+def format_result(text: str, policy: ToolPolicy, run_id: str, call_id: str) -> tuple[str, str | None]:
     """Return the text that the model gets and, if that is only an excerpt, the whole to keep.
 
     Both are within their limits.

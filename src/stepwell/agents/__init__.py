@@ -1,4 +1,4 @@
-"""Ready-made agents as ordinary LangGraph graphs, and child runs for any graph. docs/agents.md describes them."""
+"""Ready-made agents as ordinary LangGraph graphs, and child runs for any graph. See docs/guides/agents.md."""
 
 from stepwell._config.kinds import Route
 from stepwell.agents._children import AgentResult, arun_agent, run_agent

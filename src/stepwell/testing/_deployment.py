@@ -14,7 +14,7 @@ from typing import Any, Self
 
 from stepwell import Client, Tls
 from stepwell._dev.data_dir import MANIFEST
-from stepwell._dev.group import mortal_group
+from stepwell._dev.group import owned_process_group
 from stepwell._dev.services import STEPWELL
 from stepwell.errors import ConfigError, InvalidArgument, Unavailable
 
@@ -81,7 +81,7 @@ class Deployment:
                 stdin=subprocess.DEVNULL,
                 stdout=stack.enter_context(self._log_file.open("ab")),
                 stderr=subprocess.STDOUT,
-                process_group=stack.enter_context(mortal_group()),
+                process_group=stack.enter_context(owned_process_group()),
             )
             stack.callback(self._stop)
             # A dev.json alone could be that of another `stepwell dev`, or of a killed one.

@@ -29,7 +29,7 @@ class SessionRef(_message.Message):
     tenant: _builtins.str
     session_id: _builtins.str
     only_user_id: _builtins.str
-    """If set, ReadSession, WriteAttributes and CondemnSession take a session that is not this user's for a missing one."""
+    """If set, ReadSession, WriteAttributes and BeginDeletion take a session that is not this user's for a missing one."""
     def __init__(
         self,
         *,
@@ -615,7 +615,7 @@ class WriteAttributesResponse(_message.Message):
 Global___WriteAttributesResponse: _TypeAlias = WriteAttributesResponse  # noqa: Y015
 
 @_typing.final
-class CondemnSessionRequest(_message.Message):
+class BeginDeletionRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SESSION_FIELD_NUMBER: _builtins.int
@@ -632,10 +632,10 @@ class CondemnSessionRequest(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___CondemnSessionRequest: _TypeAlias = CondemnSessionRequest  # noqa: Y015
+Global___BeginDeletionRequest: _TypeAlias = BeginDeletionRequest  # noqa: Y015
 
 @_typing.final
-class CondemnSessionResponse(_message.Message):
+class BeginDeletionResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     EPOCH_FIELD_NUMBER: _builtins.int
@@ -652,7 +652,7 @@ class CondemnSessionResponse(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___CondemnSessionResponse: _TypeAlias = CondemnSessionResponse  # noqa: Y015
+Global___BeginDeletionResponse: _TypeAlias = BeginDeletionResponse  # noqa: Y015
 
 @_typing.final
 class EraseSessionRequest(_message.Message):

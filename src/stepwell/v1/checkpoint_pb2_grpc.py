@@ -75,10 +75,10 @@ class CheckpointServiceStub(object):
                 request_serializer=stepwell_dot_v1_dot_checkpoint__pb2.WriteAttributesRequest.SerializeToString,
                 response_deserializer=stepwell_dot_v1_dot_checkpoint__pb2.WriteAttributesResponse.FromString,
                 _registered_method=True)
-        self.CondemnSession = channel.unary_unary(
-                '/stepwell.v1.CheckpointService/CondemnSession',
-                request_serializer=stepwell_dot_v1_dot_checkpoint__pb2.CondemnSessionRequest.SerializeToString,
-                response_deserializer=stepwell_dot_v1_dot_checkpoint__pb2.CondemnSessionResponse.FromString,
+        self.BeginDeletion = channel.unary_unary(
+                '/stepwell.v1.CheckpointService/BeginDeletion',
+                request_serializer=stepwell_dot_v1_dot_checkpoint__pb2.BeginDeletionRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_checkpoint__pb2.BeginDeletionResponse.FromString,
                 _registered_method=True)
         self.EraseSession = channel.unary_unary(
                 '/stepwell.v1.CheckpointService/EraseSession',
@@ -148,7 +148,7 @@ class CheckpointServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def CondemnSession(self, request, context):
+    def BeginDeletion(self, request, context):
         """Begins a deletion: cancels the session's runs, fences their writer, and refuses new runs. Sweeps report the
         session until it is erased. Safe to repeat.
         """
@@ -206,10 +206,10 @@ def add_CheckpointServiceServicer_to_server(servicer, server):
                     request_deserializer=stepwell_dot_v1_dot_checkpoint__pb2.WriteAttributesRequest.FromString,
                     response_serializer=stepwell_dot_v1_dot_checkpoint__pb2.WriteAttributesResponse.SerializeToString,
             ),
-            'CondemnSession': grpc.unary_unary_rpc_method_handler(
-                    servicer.CondemnSession,
-                    request_deserializer=stepwell_dot_v1_dot_checkpoint__pb2.CondemnSessionRequest.FromString,
-                    response_serializer=stepwell_dot_v1_dot_checkpoint__pb2.CondemnSessionResponse.SerializeToString,
+            'BeginDeletion': grpc.unary_unary_rpc_method_handler(
+                    servicer.BeginDeletion,
+                    request_deserializer=stepwell_dot_v1_dot_checkpoint__pb2.BeginDeletionRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_checkpoint__pb2.BeginDeletionResponse.SerializeToString,
             ),
             'EraseSession': grpc.unary_unary_rpc_method_handler(
                     servicer.EraseSession,
@@ -445,7 +445,7 @@ class CheckpointService(object):
             _registered_method=True)
 
     @staticmethod
-    def CondemnSession(request,
+    def BeginDeletion(request,
             target,
             options=(),
             channel_credentials=None,
@@ -458,9 +458,9 @@ class CheckpointService(object):
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/stepwell.v1.CheckpointService/CondemnSession',
-            stepwell_dot_v1_dot_checkpoint__pb2.CondemnSessionRequest.SerializeToString,
-            stepwell_dot_v1_dot_checkpoint__pb2.CondemnSessionResponse.FromString,
+            '/stepwell.v1.CheckpointService/BeginDeletion',
+            stepwell_dot_v1_dot_checkpoint__pb2.BeginDeletionRequest.SerializeToString,
+            stepwell_dot_v1_dot_checkpoint__pb2.BeginDeletionResponse.FromString,
             options,
             channel_credentials,
             insecure,

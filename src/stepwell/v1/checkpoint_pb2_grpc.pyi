@@ -51,7 +51,7 @@ class CheckpointServiceStub:
     """Lists a tenant's sessions, newest first. No effect."""
     WriteAttributes: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.WriteAttributesRequest, _checkpoint_pb2.WriteAttributesResponse]
     """Changes attributes, and creates the session if need be. Safe to repeat."""
-    CondemnSession: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.CondemnSessionRequest, _checkpoint_pb2.CondemnSessionResponse]
+    BeginDeletion: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.BeginDeletionRequest, _checkpoint_pb2.BeginDeletionResponse]
     """Begins a deletion: cancels the session's runs, fences their writer, and refuses new runs. Sweeps report the
     session until it is erased. Safe to repeat.
     """
@@ -81,7 +81,7 @@ class CheckpointServiceAsyncStub(CheckpointServiceStub):
     """Lists a tenant's sessions, newest first. No effect."""
     WriteAttributes: _aio.UnaryUnaryMultiCallable[_checkpoint_pb2.WriteAttributesRequest, _checkpoint_pb2.WriteAttributesResponse]  # type: ignore[assignment]
     """Changes attributes, and creates the session if need be. Safe to repeat."""
-    CondemnSession: _aio.UnaryUnaryMultiCallable[_checkpoint_pb2.CondemnSessionRequest, _checkpoint_pb2.CondemnSessionResponse]  # type: ignore[assignment]
+    BeginDeletion: _aio.UnaryUnaryMultiCallable[_checkpoint_pb2.BeginDeletionRequest, _checkpoint_pb2.BeginDeletionResponse]  # type: ignore[assignment]
     """Begins a deletion: cancels the session's runs, fences their writer, and refuses new runs. Sweeps report the
     session until it is erased. Safe to repeat.
     """
@@ -158,11 +158,11 @@ class CheckpointServiceServicer(metaclass=_abc_1.ABCMeta):
         """Changes attributes, and creates the session if need be. Safe to repeat."""
 
     @_abc_1.abstractmethod
-    def CondemnSession(
+    def BeginDeletion(
         self,
-        request: _checkpoint_pb2.CondemnSessionRequest,
+        request: _checkpoint_pb2.BeginDeletionRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_checkpoint_pb2.CondemnSessionResponse, _abc.Awaitable[_checkpoint_pb2.CondemnSessionResponse]]:
+    ) -> _typing.Union[_checkpoint_pb2.BeginDeletionResponse, _abc.Awaitable[_checkpoint_pb2.BeginDeletionResponse]]:
         """Begins a deletion: cancels the session's runs, fences their writer, and refuses new runs. Sweeps report the
         session until it is erased. Safe to repeat.
         """

@@ -218,7 +218,7 @@ class SweepResponse(_message.Message):
     TICKETS_FIELD_NUMBER: _builtins.int
     CURSORS_FIELD_NUMBER: _builtins.int
     REVOKED_FIELD_NUMBER: _builtins.int
-    CONDEMNED_FIELD_NUMBER: _builtins.int
+    DELETING_FIELD_NUMBER: _builtins.int
     MORE_FIELD_NUMBER: _builtins.int
     more: _builtins.bool
     """A partition has more than this response holds."""
@@ -231,7 +231,7 @@ class SweepResponse(_message.Message):
         """Sessions whose lapsed lease was revoked, each with the epoch that fences its old holder."""
 
     @_builtins.property
-    def condemned(self) -> _containers.RepeatedCompositeFieldContainer[_checkpoint_pb2.SessionRef]:
+    def deleting(self) -> _containers.RepeatedCompositeFieldContainer[_checkpoint_pb2.SessionRef]:
         """Sessions whose deletion the caller must finish."""
 
     def __init__(
@@ -240,12 +240,12 @@ class SweepResponse(_message.Message):
         tickets: _abc.Iterable[Global___Ticket] | None = ...,
         cursors: _abc.Mapping[_builtins.int, _builtins.int] | None = ...,
         revoked: _abc.Iterable[_checkpoint_pb2.Lease] | None = ...,
-        condemned: _abc.Iterable[_checkpoint_pb2.SessionRef] | None = ...,
+        deleting: _abc.Iterable[_checkpoint_pb2.SessionRef] | None = ...,
         more: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["condemned", b"condemned", "cursors", b"cursors", "more", b"more", "revoked", b"revoked", "tickets", b"tickets"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursors", b"cursors", "deleting", b"deleting", "more", b"more", "revoked", b"revoked", "tickets", b"tickets"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -30,10 +30,10 @@ class TraceBatch(_message.Message):
 
     RECORDS_FIELD_NUMBER: _builtins.int
     BLOBS_FIELD_NUMBER: _builtins.int
-    SHELF_FIELD_NUMBER: _builtins.int
+    CONTENT_BUCKET_FIELD_NUMBER: _builtins.int
     TRACE_ID_FIELD_NUMBER: _builtins.int
     SPAN_ID_FIELD_NUMBER: _builtins.int
-    shelf: _builtins.int
+    content_bucket: _builtins.int
     """The content bucket, which is named by when its blobs expire, in seconds since 1970, or 0 for never. Records share
     only the blobs that expire together.
     """
@@ -49,13 +49,13 @@ class TraceBatch(_message.Message):
         *,
         records: _abc.Iterable[Global___TraceRecord] | None = ...,
         blobs: _abc.Iterable[_checkpoint_pb2.Blob] | None = ...,
-        shelf: _builtins.int = ...,
+        content_bucket: _builtins.int = ...,
         trace_id: _builtins.str = ...,
         span_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blobs", b"blobs", "records", b"records", "shelf", b"shelf", "span_id", b"span_id", "trace_id", b"trace_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blobs", b"blobs", "content_bucket", b"content_bucket", "records", b"records", "span_id", b"span_id", "trace_id", b"trace_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -72,14 +72,14 @@ class TraceRecord(_message.Message):
     OUTPUT_REF_FIELD_NUMBER: _builtins.int
     REASONING_REF_FIELD_NUMBER: _builtins.int
     ERROR_REF_FIELD_NUMBER: _builtins.int
-    SHELF_FIELD_NUMBER: _builtins.int
+    CONTENT_BUCKET_FIELD_NUMBER: _builtins.int
     input_ref: _builtins.bytes
     """The refs of a step's content. Each is JSON, or a list of JSON."""
     output_ref: _builtins.bytes
     reasoning_ref: _builtins.bytes
     error_ref: _builtins.bytes
     """A message and a traceback."""
-    shelf: _builtins.int
+    content_bucket: _builtins.int
     """The content bucket of its batch."""
     @_builtins.property
     def step(self) -> _trace_pb2.Step:
@@ -99,11 +99,11 @@ class TraceRecord(_message.Message):
         output_ref: _builtins.bytes = ...,
         reasoning_ref: _builtins.bytes = ...,
         error_ref: _builtins.bytes = ...,
-        shelf: _builtins.int = ...,
+        content_bucket: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "exchange", b"exchange", "record", b"record", "step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "error_ref", b"error_ref", "exchange", b"exchange", "input_ref", b"input_ref", "output_ref", b"output_ref", "reasoning_ref", b"reasoning_ref", "record", b"record", "shelf", b"shelf", "step", b"step"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content_bucket", b"content_bucket", "decision", b"decision", "error_ref", b"error_ref", "exchange", b"exchange", "input_ref", b"input_ref", "output_ref", b"output_ref", "reasoning_ref", b"reasoning_ref", "record", b"record", "step", b"step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_record: _TypeAlias = _typing.Literal["step", "decision", "exchange"]  # noqa: Y015
     _WhichOneofArgType_record: _TypeAlias = _typing.Literal["record", b"record"]  # noqa: Y015

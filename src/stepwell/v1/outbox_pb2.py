@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from stepwell.v1 import webhook_pb2 as stepwell_dot_v1_dot_webhook__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18stepwell/v1/outbox.proto\x12\x0bstepwell.v1\x1a\x19stepwell/v1/webhook.proto\"I\n\x13TakeWebhooksRequest\x12\x12\n\npartitions\x18\x01 \x03(\x05\x12\r\n\x05\x63ount\x18\x02 \x01(\x05\x12\x0f\n\x07loan_ms\x18\x03 \x01(\x03\"E\n\x0cTakenWebhook\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12%\n\x07webhook\x18\x02 \x01(\x0b\x32\x14.stepwell.v1.Webhook\"@\n\x14TakeWebhooksResponse\x12(\n\x05taken\x18\x01 \x03(\x0b\x32\x19.stepwell.v1.TakenWebhook\"a\n\x14ReportWebhookRequest\x12(\n\x05taken\x18\x01 \x01(\x0b\x32\x19.stepwell.v1.TakenWebhook\x12\r\n\x05\x65rror\x18\x02 \x01(\t\x12\x10\n\x08retry_ms\x18\x03 \x01(\x03\"\x17\n\x15ReportWebhookResponse2\xbc\x01\n\rOutboxService\x12S\n\x0cTakeWebhooks\x12 .stepwell.v1.TakeWebhooksRequest\x1a!.stepwell.v1.TakeWebhooksResponse\x12V\n\rReportWebhook\x12!.stepwell.v1.ReportWebhookRequest\x1a\".stepwell.v1.ReportWebhookResponseBF\n\x0f\x64\x65v.stepwell.v1B\x0bOutboxProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18stepwell/v1/outbox.proto\x12\x0bstepwell.v1\x1a\x19stepwell/v1/webhook.proto\"J\n\x13TakeWebhooksRequest\x12\x12\n\npartitions\x18\x01 \x03(\x05\x12\r\n\x05\x63ount\x18\x02 \x01(\x05\x12\x10\n\x08lease_ms\x18\x03 \x01(\x03\"E\n\x0cTakenWebhook\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12%\n\x07webhook\x18\x02 \x01(\x0b\x32\x14.stepwell.v1.Webhook\"@\n\x14TakeWebhooksResponse\x12(\n\x05taken\x18\x01 \x03(\x0b\x32\x19.stepwell.v1.TakenWebhook\"a\n\x14ReportWebhookRequest\x12(\n\x05taken\x18\x01 \x01(\x0b\x32\x19.stepwell.v1.TakenWebhook\x12\r\n\x05\x65rror\x18\x02 \x01(\t\x12\x10\n\x08retry_ms\x18\x03 \x01(\x03\"\x17\n\x15ReportWebhookResponse2\xbc\x01\n\rOutboxService\x12S\n\x0cTakeWebhooks\x12 .stepwell.v1.TakeWebhooksRequest\x1a!.stepwell.v1.TakeWebhooksResponse\x12V\n\rReportWebhook\x12!.stepwell.v1.ReportWebhookRequest\x1a\".stepwell.v1.ReportWebhookResponseBF\n\x0f\x64\x65v.stepwell.v1B\x0bOutboxProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,15 +34,15 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\017dev.stepwell.v1B\013OutboxProtoP\001Z\026stepwell/v1;stepwellv1\252\002\013Stepwell.V1'
   _globals['_TAKEWEBHOOKSREQUEST']._serialized_start=68
-  _globals['_TAKEWEBHOOKSREQUEST']._serialized_end=141
-  _globals['_TAKENWEBHOOK']._serialized_start=143
-  _globals['_TAKENWEBHOOK']._serialized_end=212
-  _globals['_TAKEWEBHOOKSRESPONSE']._serialized_start=214
-  _globals['_TAKEWEBHOOKSRESPONSE']._serialized_end=278
-  _globals['_REPORTWEBHOOKREQUEST']._serialized_start=280
-  _globals['_REPORTWEBHOOKREQUEST']._serialized_end=377
-  _globals['_REPORTWEBHOOKRESPONSE']._serialized_start=379
-  _globals['_REPORTWEBHOOKRESPONSE']._serialized_end=402
-  _globals['_OUTBOXSERVICE']._serialized_start=405
-  _globals['_OUTBOXSERVICE']._serialized_end=593
+  _globals['_TAKEWEBHOOKSREQUEST']._serialized_end=142
+  _globals['_TAKENWEBHOOK']._serialized_start=144
+  _globals['_TAKENWEBHOOK']._serialized_end=213
+  _globals['_TAKEWEBHOOKSRESPONSE']._serialized_start=215
+  _globals['_TAKEWEBHOOKSRESPONSE']._serialized_end=279
+  _globals['_REPORTWEBHOOKREQUEST']._serialized_start=281
+  _globals['_REPORTWEBHOOKREQUEST']._serialized_end=378
+  _globals['_REPORTWEBHOOKRESPONSE']._serialized_start=380
+  _globals['_REPORTWEBHOOKRESPONSE']._serialized_end=403
+  _globals['_OUTBOXSERVICE']._serialized_start=406
+  _globals['_OUTBOXSERVICE']._serialized_end=594
 # @@protoc_insertion_point(module_scope)

@@ -25,9 +25,9 @@ class TakeWebhooksRequest(_message.Message):
 
     PARTITIONS_FIELD_NUMBER: _builtins.int
     COUNT_FIELD_NUMBER: _builtins.int
-    LOAN_MS_FIELD_NUMBER: _builtins.int
+    LEASE_MS_FIELD_NUMBER: _builtins.int
     count: _builtins.int
-    loan_ms: _builtins.int
+    lease_ms: _builtins.int
     """How long the lease on each lasts."""
     @_builtins.property
     def partitions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
@@ -36,11 +36,11 @@ class TakeWebhooksRequest(_message.Message):
         *,
         partitions: _abc.Iterable[_builtins.int] | None = ...,
         count: _builtins.int = ...,
-        loan_ms: _builtins.int = ...,
+        lease_ms: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "loan_ms", b"loan_ms", "partitions", b"partitions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "lease_ms", b"lease_ms", "partitions", b"partitions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -485,7 +485,7 @@ class Claim(_message.Message):
     PREVIOUS_VERSION_FIELD_NUMBER: _builtins.int
     PRUNED_BYTES_FIELD_NUMBER: _builtins.int
     BUDGETS_FIELD_NUMBER: _builtins.int
-    OBEYED_FIELD_NUMBER: _builtins.int
+    APPLIED_COMMAND_FIELD_NUMBER: _builtins.int
     previous_epoch: _builtins.int
     """The epoch of the session's last writer, or 0 for a new session. A cache from that epoch is still good."""
     crashes: _builtins.int
@@ -498,7 +498,7 @@ class Claim(_message.Message):
     """The agent's version when the run last committed, if it has."""
     pruned_bytes: _builtins.int
     """The size of the session's checkpoints after they were last pruned."""
-    obeyed: _builtins.bool
+    applied_command: _builtins.bool
     """The writes of its turn's command have been committed."""
     @_builtins.property
     def lease(self) -> _checkpoint_pb2.Lease: ...
@@ -534,11 +534,11 @@ class Claim(_message.Message):
         previous_version: _builtins.str = ...,
         pruned_bytes: _builtins.int = ...,
         budgets: Global___BudgetTerms | None = ...,
-        obeyed: _builtins.bool = ...,
+        applied_command: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["budgets", b"budgets", "lease", b"lease", "run", b"run", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "attributes", b"attributes", "budgets", b"budgets", "crashes", b"crashes", "lease", b"lease", "obeyed", b"obeyed", "previous_epoch", b"previous_epoch", "previous_version", b"previous_version", "pruned_bytes", b"pruned_bytes", "run", b"run", "spec", b"spec", "steps_before_retry", b"steps_before_retry", "undo_run_ids", b"undo_run_ids", "unfinished_run_id", b"unfinished_run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "applied_command", b"applied_command", "attributes", b"attributes", "budgets", b"budgets", "crashes", b"crashes", "lease", b"lease", "previous_epoch", b"previous_epoch", "previous_version", b"previous_version", "pruned_bytes", b"pruned_bytes", "run", b"run", "spec", b"spec", "steps_before_retry", b"steps_before_retry", "undo_run_ids", b"undo_run_ids", "unfinished_run_id", b"unfinished_run_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -784,22 +784,22 @@ class CommitRequest(_message.Message):
     TRACE_FIELD_NUMBER: _builtins.int
     TRACED_RECORDS_FIELD_NUMBER: _builtins.int
     ATTRIBUTES_FIELD_NUMBER: _builtins.int
-    TIDIED_FIELD_NUMBER: _builtins.int
+    CLEANED_UP_FIELD_NUMBER: _builtins.int
     RELEASE_FIELD_NUMBER: _builtins.int
     AGENT_FIELD_NUMBER: _builtins.int
     TOOLS_FIELD_NUMBER: _builtins.int
-    OBEYED_FIELD_NUMBER: _builtins.int
+    APPLIED_COMMAND_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """1, 2, 3 and so on within a lease."""
     activity: _run_pb2.RunActivity.ValueType
     trace: _builtins.bytes
     """A TraceBatch for the feed, and the number of its records."""
     traced_records: _builtins.int
-    tidied: _builtins.bool
+    cleaned_up: _builtins.bool
     """The writer has closed the open calls of the claim's `unfinished_run_id`, and undone its `undo_run_ids`."""
     agent: _builtins.str
     """From a writer that is not a run: the agent whose graph reads this session."""
-    obeyed: _builtins.bool
+    applied_command: _builtins.bool
     """It holds the writes of the turn's command."""
     @_builtins.property
     def lease(self) -> _checkpoint_pb2.Lease: ...
@@ -836,15 +836,15 @@ class CommitRequest(_message.Message):
         trace: _builtins.bytes = ...,
         traced_records: _builtins.int = ...,
         attributes: _abc.Mapping[_builtins.str, _session_pb2.Attribute] | None = ...,
-        tidied: _builtins.bool = ...,
+        cleaned_up: _builtins.bool = ...,
         release: Global___Release | None = ...,
         agent: _builtins.str = ...,
         tools: _abc.Iterable[_builtins.str] | None = ...,
-        obeyed: _builtins.bool = ...,
+        applied_command: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "release", b"release", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "agent", b"agent", "attributes", b"attributes", "blobs", b"blobs", "checkpoints", b"checkpoints", "events", b"events", "lease", b"lease", "number", b"number", "obeyed", b"obeyed", "release", b"release", "tidied", b"tidied", "tools", b"tools", "trace", b"trace", "traced_records", b"traced_records", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "agent", b"agent", "applied_command", b"applied_command", "attributes", b"attributes", "blobs", b"blobs", "checkpoints", b"checkpoints", "cleaned_up", b"cleaned_up", "events", b"events", "lease", b"lease", "number", b"number", "release", b"release", "tools", b"tools", "trace", b"trace", "traced_records", b"traced_records", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -8,7 +8,7 @@ from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from stepwell._wire.spelling import name_of, node_path
+from stepwell._wire.names import name_of, node_path
 from stepwell.v1 import run_pb2
 from stepwell.v1.trace_pb2 import Step
 

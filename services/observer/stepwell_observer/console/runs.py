@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from stepwell._wire.spelling import numbers_of
+from stepwell._wire.names import numbers_of
 from stepwell.errors import InvalidArgument, RunNotFound, SessionNotFound
 from stepwell.v1.run_pb2 import Run, RunReason, RunState
 from stepwell.v1.scheduler_pb2 import GetRunRequest, ListRunsRequest

@@ -22,7 +22,7 @@ class Outbox:
     async def take(self, count: int, lease_seconds: float) -> Sequence[TakenWebhook]:
         """A webhook that is not reported within its lease is due again."""
         partitions = self._membership.ring.partitions(self._membership.me.name)
-        request = TakeWebhooksRequest(partitions=partitions, count=count, loan_ms=math.ceil(1000 * lease_seconds))
+        request = TakeWebhooksRequest(partitions=partitions, count=count, lease_ms=math.ceil(1000 * lease_seconds))
         return (await self._peers.outbox.TakeWebhooks(request)).taken
 
     async def report(self, taken: TakenWebhook, error: str, retry_seconds: float) -> None:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from stepwell._auth.principal import Role
 from stepwell._wire.ids import digest
-from stepwell._wire.spelling import name_of
+from stepwell._wire.names import name_of
 from stepwell.errors import CheckpointNotFound, InvalidArgument, SessionNotFound, UnknownAgent
 from stepwell.v1 import run_pb2, tool_pb2
 from stepwell.v1.run_pb2 import Run

@@ -61,7 +61,7 @@ class WorkWatcher:
         for lease in response.revoked:
             self._tasks.spawn(self._fence(RaiseFenceRequest(lease=lease)))
         self._admission.offer(response.tickets)
-        for session in response.condemned:
+        for session in response.deleting:
             if (key := (session.tenant, session.session_id)) not in self._deleting:
                 self._deleting.add(key)
                 self._tasks.spawn(self._delete(session))

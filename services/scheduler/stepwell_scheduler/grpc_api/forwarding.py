@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from stepwell._serving.batch_channel import PATIENCE, BatchChannel
+from stepwell._serving.batch_channel import DEFAULT_TIMEOUT_SECONDS, BatchChannel
 
 
 class Forwarder:
@@ -13,4 +13,4 @@ class Forwarder:
         self._channel = channel
 
     def __getattr__(self, name: str) -> Any:
-        return functools.partial(self._channel.relay, timeout=None if name == "CallTool" else PATIENCE)
+        return functools.partial(self._channel.relay, timeout=None if name == "CallTool" else DEFAULT_TIMEOUT_SECONDS)

@@ -123,5 +123,6 @@ def _refusal(error: StepwellError) -> Response:
 
 async def _unserved(request: Request) -> Response:
     """Answer with 404 and not 501, which the JavaScript SDK would try again."""
-    detail = f"Stepwell does not support {request.method} {request.scope['path']:.200}; docs/http.md lists what it does"
+    asked = f"{request.method} {request.scope['path']:.200}"
+    detail = f"Stepwell does not support {asked}; docs/reference/http.md lists what it does"
     return reply({"detail": detail, "code": "UNSUPPORTED"}, 404)

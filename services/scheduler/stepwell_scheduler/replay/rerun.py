@@ -12,7 +12,7 @@ from stepwell import Tool
 from stepwell._client.decoding import decode
 from stepwell._concurrency.tasks import Tasks
 from stepwell._config import Settings
-from stepwell._tools.for_graphs import rehearsing
+from stepwell._tools.for_graphs import offline_catalog
 from stepwell.agents import _children
 from stepwell.errors import UnknownAgent
 from stepwell.testing._replay import Replay
@@ -44,7 +44,7 @@ def rerun(data: bytes, name: str, settings: Settings, ignore_prompts: bool) -> R
             f"the run is of the agent {agent!r}; this project has: {', '.join(settings.agents) or 'none'}"
         )
     instrument()
-    with rehearsing([decode(Tool, tool) for tool in recording.tools]):
+    with offline_catalog([decode(Tool, tool) for tool in recording.tools]):
         return asyncio.run(_on_graph_loop(recording, load_agents(settings, agent)[agent], settings, ignore_prompts))
 
 

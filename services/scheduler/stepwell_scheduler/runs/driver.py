@@ -164,7 +164,7 @@ class Driver:
             run.events.reset((), abandoned)
         answers = await self._guardrails.guard_input(run, await recovery.continuation(claim, checkpoints))
         exchanges.record_answers(run, answers)
-        if claim.spec.turn.command_json and not claim.obeyed:
+        if claim.spec.turn.command_json and not claim.applied_command:
             answers, self._saver.commanded = await turn.with_command(run, self._guardrails, answers), True
         return answers
 

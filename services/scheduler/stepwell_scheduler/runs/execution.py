@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 import structlog
 from prometheus_client import Counter
 
-from stepwell._wire.spelling import name_of
+from stepwell._wire.names import name_of
 from stepwell.errors import LeaseLost
 from stepwell.v1 import run_pb2
 from stepwell.v1 import run_state_pb2 as pb

@@ -88,8 +88,8 @@ class RunSaver(Saver):
             return
         if source is None:
             self._stop.finished_tasks.update(one.task_id for one in part.writes if one.channel not in CONTROL_CHANNELS)
-            obeyed, self.commanded = self.commanded, False
-            checkpoints.stage(part, obeyed=obeyed)
+            applied_command, self.commanded = self.commanded, False
+            checkpoints.stage(part, applied_command=applied_command)
             # Waiting here for the superstep's commit would deadlock a DeltaChannel, whose `put` waits for this.
             if any(write.index < 0 for write in part.writes):
                 self._committer.flush()

@@ -117,14 +117,14 @@ class CheckpointWriter(CheckpointReader):
         """The id of the root graph's newest checkpoint, or "" if there is none."""
         return self.cache.latest.get(ROOT, "")
 
-    def stage(self, part: pb.StoredCheckpoint, *, obeyed: bool = False) -> None:
-        """Add a checkpoint, or writes to one, to the next commit. `obeyed` says that they are a command's."""
+    def stage(self, part: pb.StoredCheckpoint, *, applied_command: bool = False) -> None:
+        """Add a checkpoint, or writes to one, to the next commit. `applied_command` says that they are a command's."""
         cache = self.cache
         with self.committer as draft:
             if self.committer.closed:
                 return
-            if obeyed:
-                draft.obeyed = True
+            if applied_command:
+                draft.applied_command = True
             last = draft.checkpoints[-1] if draft.checkpoints else None
             if last is not None and last.id == part.id and last.namespace == part.namespace:
                 last.MergeFrom(part)
@@ -154,7 +154,7 @@ class CheckpointWriter(CheckpointReader):
     def mark_cleaned_up(self) -> None:
         """Tell state that nothing which an earlier run left unfinished needs attention any more."""
         with self.committer as draft:
-            draft.tidied = True
+            draft.cleaned_up = True
 
     async def flush(self) -> None:
         await wait(self.committer.flush_checkpoints())

@@ -179,7 +179,7 @@ class Committer:
             if self.trace.records or (self.trace.blobs and self.closed):
                 request.trace, request.traced_records = self.trace.SerializeToString(), len(self.trace.records)
                 self.trace = TraceBatch(
-                    shelf=self.trace.shelf, trace_id=self.trace.trace_id, span_id=self.trace.span_id
+                    content_bucket=self.trace.content_bucket, trace_id=self.trace.trace_id, span_id=self.trace.span_id
                 )
         return request
 

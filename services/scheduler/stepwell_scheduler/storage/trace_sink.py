@@ -49,7 +49,7 @@ class TraceSink:
         cache, committer, bucket = checkpoints.cache, checkpoints.committer, _content_bucket(options.retention)
         self.content = options.content
         self.span_id = committer.trace.span_id = run_span_id(stored.run.id, stored.retries)
-        committer.trace.trace_id, committer.trace.shelf = stored.run.trace_id, bucket
+        committer.trace.trace_id, committer.trace.content_bucket = stored.run.trace_id, bucket
         if cache.traced_as != (bucket, self.content):
             cache.traced_as, cache.traced = (bucket, self.content), {}
         self._run = stored.run

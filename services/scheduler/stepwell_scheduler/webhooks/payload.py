@@ -6,7 +6,7 @@ from typing import Any
 import orjson
 from standardwebhooks import Webhook
 
-from stepwell._wire.spelling import name_of
+from stepwell._wire.names import name_of
 from stepwell.v1.outbox_pb2 import TakenWebhook
 from stepwell.v1.run_pb2 import RunReason, RunState
 from stepwell.v1.run_state_pb2 import ReadRunResponse

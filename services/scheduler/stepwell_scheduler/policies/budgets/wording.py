@@ -1,6 +1,6 @@
 """Budgets, put into words."""
 
-from stepwell._wire.spelling import name_of
+from stepwell._wire.names import name_of
 from stepwell.v1 import budget_pb2 as pb
 from stepwell.v1.reservation_pb2 import Cost
 

@@ -101,7 +101,7 @@ class Attempt:
     async def _run(self, next: Next, timeout: float | None) -> Any:
         writes = self._capture_writes()
         self._call.unrelated_errors.append(sys.exception())
-        renewal = self._bridge.start(permits.keep(self.permit, self._renew)) if self.permit else None
+        renewal = self._bridge.start(permits.keep_renewed(self.permit, self._renew)) if self.permit else None
         try:
             value = await (next() if timeout is None else self._within(timeout, next))
         except CutOff:
@@ -184,7 +184,7 @@ class Attempt:
         blocks = [] if isinstance(message.content, str) else message.content
         others = [one for one in blocks if isinstance(one, dict) and one.get("type") != "text"]
         before, begun = str(message.text), self._begun
-        text, full = results.shape(before, self._call.policy, begun.lease.run_id, begun.call.id)
+        text, full = results.format_result(before, self._call.policy, begun.lease.run_id, begun.call.id)
         if text != before:
             message.content = [{"type": "text", "text": text}, *others] if others else text
         return full

@@ -44,7 +44,7 @@ class ToolFailurePolicy(Policy):
 
     async def _try(self, call: ToolCall, next: Next) -> Any:
         policy, name = call.policy, call.step.name
-        failed = failures.Tries(name, policy, is_write=call.effect == "write")
+        failed = failures.RetryState(name, policy, is_write=call.effect == "write")
         while True:
             try:
                 return await next()

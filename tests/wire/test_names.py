@@ -1,4 +1,4 @@
-from stepwell._wire.spelling import name_of, node_path, numbers_of, state_name
+from stepwell._wire.names import name_of, node_path, numbers_of, state_name
 from stepwell.v1 import run_pb2, tool_pb2
 
 
