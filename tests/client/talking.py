@@ -1,4 +1,4 @@
-"""What the tests of the SDK and the CLI share. Their `stepwell` fixture serves `project/`."""
+"""What the tests of the SDK and the CLI share. Their `stepwell` fixtures serve `project/`."""
 
 import contextlib
 import socket

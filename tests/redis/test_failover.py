@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from stepwell.testing import Deployment
 from stepwell.v1.cluster_pb2 import SubscribeResponse
 from tests.redis import scenario
 from tests.redis.servers import Farm
@@ -26,7 +27,7 @@ def test_runs_under_way_end_with_each_write_made_once_when_the_primary_dies(tmp_
         replicas = [farm.replica(primary), farm.replica(primary)]
         sentinel = farm.sentinel(primary)
         url = farm.sentinel_url(sentinel)
-        with scenario.deploy(tmp_path, url, **env) as stepwell, ThreadPoolExecutor(RUNS) as pool:
+        with scenario.deploy(tmp_path, url, using=Deployment, **env) as stepwell, ThreadPoolExecutor(RUNS) as pool:
 
             def converse(plan):
                 run = stepwell.client.submit("shop", scenario.say(", ".join(plan)))

@@ -65,6 +65,7 @@ class _LocalDeployment:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="stepwell-")))
             self._log_file = scratch / "services.log"
             self._log_file.touch()
+            stack.callback(self._keep_log)
             self.redis_url = self.redis_url or stack.enter_context(redis_server(scratch, *_REDIS_OPTIONS))
             self._start(self._plan(stack.enter_context(Ports())), stack)
             self.api_key = self.key(role="operator") if self._env[_SECRET] else ""
@@ -80,7 +81,10 @@ class _LocalDeployment:
             return operator.create_key(tenant=tenant, role=role, user=user)[0]
 
     def log(self):
-        return self._log_file.read_text(errors="replace")
+        return self._log_file.read_text(errors="replace") if self._log_file else self._final_log
+
+    def _keep_log(self):
+        self._final_log, self._log_file = self.log(), None
 
     def _plan(self, ports):
         schedulers, console = [(ports.pick(), ports.pick()) for _ in range(self._schedulers)], ports.pick()
@@ -151,7 +155,10 @@ class InProcessDeployment(_LocalDeployment):
 
 
 class ForkedDeployment(_LocalDeployment):
-    """Runs each service as `stepwell serve` in a process of its own, and replaces any that dies."""
+    """Runs each service as `stepwell serve` in a process of its own, and replaces any that dies.
+
+    The block's end kills them, with no drain.
+    """
 
     def processes(self, service=None):
         """A replacement takes the dead one's place once it is healthy. Redis is not among them."""
