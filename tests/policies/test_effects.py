@@ -8,12 +8,16 @@ import urllib.error
 import urllib.request
 
 import httpx
+import langsmith
 import pytest
 import requests
 import urllib3
 from langchain.agents import create_agent
 from langchain_core.tools import tool
+from langgraph.pregel.remote import RemoteGraph
+from langsmith.sandbox import SandboxClient
 
+import stepwell
 from stepwell._tools.failures import classify
 from stepwell.testing import ScriptedChatModel
 from stepwell_scheduler.engine.effects import only_delegates
@@ -114,3 +118,18 @@ ACTING = [uses_a_library, uses_its_context, calls_an_argument, goes_round_a_tool
 @pytest.mark.parametrize("function", [waits, *ACTING])
 def test_a_tool_only_delegates_if_its_code_shows_no_other_effect(function):
     assert only_delegates(tool(function, description="Ask.")) == (function is waits)
+
+
+def delegating_beside(thing):
+    def delegate(request: str) -> str:
+        """Hand a request on."""
+        return str(thing) and create_agent(ScriptedChatModel(["Done."])).invoke({"messages": [request]})
+
+    return delegate
+
+
+def test_a_client_of_a_frameworks_own_counts_as_an_effect_and_its_tracing_does_not():
+    clients = [object.__new__(kind) for kind in (SandboxClient, langsmith.Client, RemoteGraph, stepwell.Client)]
+
+    assert [only_delegates(tool(delegating_beside(client))) for client in clients] == [False] * 4
+    assert only_delegates(tool(langsmith.traceable(delegating_beside("nothing"))))

@@ -53,3 +53,12 @@ def test_each_providers_finish_reasons_get_the_same_words(server, client, length
         model = client(model="any", max_tokens=100).bind_tools([look_up])
 
         assert [finish_reason(model.invoke("Where is it?")) for _ in replies] == list(replies)
+
+
+def test_a_client_that_a_project_has_wrapped_is_left_as_it_is():
+    model = ChatOpenAI(model="any", api_key="unused")
+    model.root_client = wrapped = SimpleNamespace()
+
+    copy = prepared(SimpleNamespace(model=model, detached=False, needs_usage=False))
+
+    assert (copy.root_client, copy.root_async_client.max_retries) == (wrapped, 0)

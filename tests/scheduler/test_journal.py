@@ -2,6 +2,10 @@
 
 import pytest
 
+from stepwell.tools import ToolError
+from stepwell.v1.journal_pb2 import CallOutcome
+from stepwell_scheduler.calls import outcomes
+from stepwell_scheduler.storage.values import pack
 from tests.support.probing import results, say
 
 EMAIL, CONFIRM = ["email", {"to": "ann"}], ["confirm", {"question": "sure?"}]
@@ -85,3 +89,10 @@ def test_the_trace_shows_each_steps_input_output_and_error(chat):
     assert [message["type"] for message in second.input] == ["human", "ai", "tool"]
     assert (charge.output, charge.error.message) == (None, "declined with 51")
     assert first.usage.total_tokens + second.usage.total_tokens == run.get().usage.total_tokens > 0
+
+
+def test_a_denial_that_format_1_stored_is_still_a_tool_error():
+    stored = pack(["stepwell_scheduler.calls.call", "Told", "Denied.", ["Denied."], {}])
+
+    with pytest.raises(ToolError, match="Denied"):
+        outcomes.restore(CallOutcome(exception=stored), None)

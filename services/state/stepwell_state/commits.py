@@ -50,7 +50,7 @@ def commit_arguments(request: CommitRequest) -> dict[str, Any]:
     if request.attributes:
         args["attributes"] = records.attribute_changes(request.attributes)
     if request.cleaned_up:
-        args["closed_open_calls"] = True
+        args["cleaned_up"] = True
     if request.applied_command:
         args["applied_command"] = True
     if request.agent:

@@ -1,10 +1,11 @@
 """Reads and edits a thread's state through its graph, with the tasks and interrupts that LangGraph's clients expect."""
 
 import contextlib
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.types import StateSnapshot
 
 from stepwell.errors import CheckpointNotFound, WrongRunState
 from stepwell.v1.run_pb2 import RUN_STATE_PAUSED
@@ -18,9 +19,12 @@ from stepwell_scheduler.app.threads import Thread, metadata_of
 from stepwell_scheduler.engine.agents import Graph
 from stepwell_scheduler.engine.saver import address
 from stepwell_scheduler.engine.upgrades import subgraph_at
+from stepwell_scheduler.storage.checkpoints import CheckpointReader
 from stepwell_scheduler.storage.records import ROOT
 
 T = TypeVar("T")
+
+_CACHE_BYTES = 32 * 2**20
 
 
 class ThreadState(NamedTuple):
@@ -34,6 +38,32 @@ class ThreadState(NamedTuple):
     interrupts: list[dict[str, Any]]
     """Those that a resume can answer: Stepwell's own too, and none that an edit has dropped."""
     to_json: Callable[[Any], bytes]
+
+    async def snapshot(self, *, subgraphs: bool) -> StateSnapshot:
+        return await self.graph.aget_state(self.config, subgraphs=subgraphs)
+
+    def history(self, metadata: dict[str, Any], before_id: str | None, limit: int) -> AsyncIterator[StateSnapshot]:
+        before: RunnableConfig | None = {"configurable": {"checkpoint_id": before_id}} if before_id else None
+        return self.graph.aget_state_history(self.config, filter=metadata, before=before, limit=limit)
+
+
+class StreamedStates:
+    """Reads the states that a run's events refer to, as one caller may see them."""
+
+    def __init__(self, client: ClientCall, session_id: str, view: View) -> None:
+        self._client = client
+        self._session_id = session_id
+        self._view = view
+        self._checkpoints: CheckpointReader | None = None
+
+    async def json(self, ref: bytes, select: Callable[[Any], Any]) -> bytes | None:
+        """Give the selected part of a state, or None once retention or a rollback has dropped it."""
+        if self._checkpoints is None or self._checkpoints.cache.size > _CACHE_BYTES:
+            self._checkpoints = await self._client.checkpoints(self._session_id)
+        with contextlib.suppress(CheckpointNotFound):
+            (state,) = await self._checkpoints.decode([ref])
+            return self._view.values(select(state), self._checkpoints.cache.values.shadows.to_json)
+        return None
 
 
 async def read_states(

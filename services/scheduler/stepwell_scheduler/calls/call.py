@@ -10,6 +10,7 @@ from langchain_core.messages import BaseMessage
 
 from stepwell.v1.trace_pb2 import STEP_KIND_UNSPECIFIED, Step
 from stepwell_scheduler.concurrency.blocking import is_blocking
+from stepwell_scheduler.concurrency.slot_pool import SlotPool
 from stepwell_scheduler.context.run_context import RunContext
 
 CURRENT_CALL: ContextVar["Call | None"] = ContextVar("stepwell_call", default=None)
@@ -56,6 +57,8 @@ class Call:
         self.input = input
         self.parent = CURRENT_CALL.get()
         self.priority = 0
+        self.slots: list[SlotPool] | None = None
+        """The pools in which it holds a slot, or None while it has not been given its turn."""
         self.ran = False
         """It has reached the model or the tool."""
         self.detached = False

@@ -19,10 +19,12 @@ from stepwell.v1.checkpoint_pb2 import Blob
 from stepwell.v1.journal_pb2 import CallOutcome
 from stepwell_scheduler import plain
 from stepwell_scheduler.calls import exact
-from stepwell_scheduler.calls.tool_call import ToolCall
+from stepwell_scheduler.calls.tool_call import CallRejected, ToolCall
 from stepwell_scheduler.storage.values import ValueTree, pack, unpack
 
 _SHARED_FROM_BYTES = 4096
+_FORMAT_1_CLASSES = {("stepwell_scheduler.calls.call", "Told"): CallRejected}
+"""The exceptions that stored journals name otherwise."""
 
 
 class Result(NamedTuple):
@@ -153,7 +155,7 @@ def _restore_exception(stored: bytes) -> Exception:
     def refuse(_: object, attribute: str) -> NoReturn:
         raise AttributeError(f"{name!r} object has no attribute {attribute!r}{lost.get(attribute, '')}")
 
-    found = getattr(sys.modules.get(module), name, None)
+    found = _FORMAT_1_CLASSES.get((module, name)) or getattr(sys.modules.get(module), name, None)
     base = found if isinstance(found, type) and issubclass(found, Exception) else Exception
     arguments = tuple(exact.decode(arguments))
     if base is found and not lost:

@@ -25,8 +25,10 @@ _HARMLESS_PACKAGES = {
     *("langchain", "langchain_core", "langgraph", "langsmith", "deepagents", "stepwell"),
     *("pydantic", "pydantic_core", "typing_extensions", "structlog", "loguru", "opentelemetry"),
 }
-_REMOTE_CLIENTS = ("langgraph.pregel.remote", "langsmith.client", "langsmith.async_client", "stepwell._client")
-"""The modules of those packages that reach other processes."""
+_REMOTE = ("langgraph.pregel.remote", "langsmith", "stepwell._client")
+"""The parts of those packages that reach other processes."""
+_TRACING = ("langsmith.run_helpers", "langsmith.run_trees", "langsmith.schemas", "langsmith.utils")
+"""What `@traceable` brings, which only reports on the code that it wraps."""
 _STANDARD_IO = {
     *("socket", "ssl", "http", "urllib", "smtplib", "ftplib", "imaplib", "xmlrpc", "sqlite3", "_sqlite3", "dbm"),
     *("shelve", "subprocess", "multiprocessing", "shutil", "tempfile", "ctypes", "importlib", "queue"),
@@ -82,7 +84,7 @@ def _may_act(walker: Walker, value: Any) -> bool:
     module = (type(value) is BuiltinFunctionType and value.__module__) or module_of(value)
     package = module.partition(".")[0]
     if package in _HARMLESS_PACKAGES:
-        return module.startswith(_REMOTE_CLIENTS)
+        return module.startswith(_REMOTE) and module not in _TRACING
     return package in _STANDARD_IO or package not in sys.stdlib_module_names
 
 

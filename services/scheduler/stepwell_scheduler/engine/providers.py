@@ -5,9 +5,10 @@ from typing import Any
 from stepwell_scheduler.calls.model_call import ModelCall
 from stepwell_scheduler.calls.providers import is_anthropic, is_openai
 from stepwell_scheduler.engine import compat
+from stepwell_scheduler.imports import loaded_class
 
-_OPENAI_CLIENTS = {"root_client": "client", "root_async_client": "async_client"}
-"""ChatOpenAI's SDK clients, each with the field for its chat completions."""
+_OPENAI_CLIENTS = (("OpenAI", "root_client", "client"), ("AsyncOpenAI", "root_async_client", "async_client"))
+"""The SDK's clients, each with ChatOpenAI's fields for it and for its chat completions."""
 
 
 def prepared(call: ModelCall) -> Any:
@@ -19,9 +20,10 @@ def prepared(call: ModelCall) -> Any:
         # ChatOpenAI asks for a stream's usage only from OpenAI's own address, since other servers may refuse that.
         if call.needs_usage and model.stream_usage is None:
             changes["stream_usage"] = True
-        for root, completions in _OPENAI_CLIENTS.items():
+        for kind, root, completions in _OPENAI_CLIENTS:
             # A project that has given the model a client of its own keeps it.
-            if (client := getattr(model, root)) and getattr(model, completions) is client.chat.completions:
+            is_the_sdks = loaded_class("openai", kind) in type(client := getattr(model, root)).__mro__
+            if is_the_sdks and getattr(model, completions) is client.chat.completions:
                 changes[root] = _without_retries(client)
                 changes[completions] = changes[root].chat.completions
     elif is_anthropic(model):

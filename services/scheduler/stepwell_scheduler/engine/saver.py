@@ -29,6 +29,10 @@ RESTART_KEY = "__stepwell_restart"
 """In `configurable`: the namespace of a subgraph that a retry starts from the beginning, whatever it has stored."""
 
 
+class RunCheckpointer:
+    """Marks the checkpointer of a run or a replay, under which a graph's task ids are the same when it starts again."""
+
+
 class Saver(BaseCheckpointSaver[int], ABC):
     """A LangGraph checkpointer that stores each value once, in its session's tree.
 

@@ -115,4 +115,6 @@ class Wait(_Following):
 
 def _as_event(name: str, data: object, id: str | None = None) -> bytes:
     # The name holds a subgraph's node, which is the user's text. Some clients end a line at more than SSE's own breaks.
-    return ServerSentEvent(plain.to_json(data).decode(), event=" ".join(name.splitlines()), id=id, sep="\n").encode()
+    event = ServerSentEvent(plain.to_json(data).decode(), event=" ".join(name.splitlines()), sep="\n").encode()
+    # The id goes last, since hand-written clients of LangGraph's server look for `event:` at the start of a frame.
+    return event.removesuffix(b"\n") + ServerSentEvent(id=id, sep="\n").encode()

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from stepwell.errors import CheckpointNotFound, Unavailable
+from stepwell.errors import Unavailable
 from stepwell.v1 import run_pb2
 from stepwell.v1.run_pb2 import Event, Run
 from stepwell.v1.scheduler_pb2 import GetRunRequest, WatchRunRequest
@@ -23,8 +23,8 @@ from stepwell_scheduler.app import pauses
 from stepwell_scheduler.app.client_call import ClientCall
 from stepwell_scheduler.app.end_users.view import View
 from stepwell_scheduler.app.segments import Segment, describe
+from stepwell_scheduler.app.thread_states import StreamedStates
 from stepwell_scheduler.http_api.messages import Messages, Piece
-from stepwell_scheduler.storage.checkpoints import CheckpointReader
 from stepwell_scheduler.storage.records import INTERRUPT
 
 Place = tuple[int, int, int]
@@ -33,7 +33,6 @@ Place = tuple[int, int, int]
 START: Place = (0, -1, 0)
 _RANKS = {"metadata": 0, "gap": 1, "messages-tuple": 2, "messages": 3, "custom": 4, "updates": 5, "values": 6, "end": 9}
 _ALWAYS = {"metadata", "gap", "end"}
-_MEMORY_BYTES = 32 * 2**20
 
 
 class Frame(NamedTuple):
@@ -81,7 +80,7 @@ class Frames:
         self._subgraphs = subgraphs
         self._wants_messages = not self._modes.isdisjoint(("messages", "messages-tuple"))
         self._messages = Messages(segment.id, segment.session_id, joins_chunks="messages" in modes)
-        self._checkpoints: CheckpointReader | None = None
+        self._states = StreamedStates(client, segment.session_id, view)
         self._state_ref = b""
         self._output_keys: list[str] | None = None
         """Of a graph whose output schema leaves out part of its state."""
@@ -237,15 +236,7 @@ class Frames:
         return [{"id": one.id, "value": json.loads(one.value_json)} for one in run.interrupts]
 
     async def _state(self, ref: bytes, *, whole: bool = False) -> bytes | None:
-        """Give a state as JSON, or None once retention or a rollback has dropped it."""
-        if self._checkpoints is None or self._checkpoints.cache.size > _MEMORY_BYTES:
-            self._checkpoints = await self._client.checkpoints(self._segment.session_id)
-        with contextlib.suppress(CheckpointNotFound):
-            (state,) = await self._checkpoints.decode([ref])
-            return self._view.values(
-                state if whole else self._as_output(state), self._checkpoints.cache.values.shadows.to_json
-            )
-        return None
+        return await self._states.json(ref, (lambda state: state) if whole else self._as_output)
 
     def _as_output(self, values: Any) -> Any:
         """Takes a state, an update, or a list of updates."""

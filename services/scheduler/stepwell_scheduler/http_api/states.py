@@ -75,8 +75,7 @@ async def get(request: HttpRequest) -> Response:
     name = options.checkpoint or CheckpointName(checkpoint_id=request.path.get("checkpoint"))
 
     async def read(thread: ThreadState) -> bytes:
-        snapshot = await thread.graph.aget_state(thread.config, subgraphs=options.subgraphs)
-        return _as_json(thread, snapshot, options.select)
+        return _as_json(thread, await thread.snapshot(subgraphs=options.subgraphs), options.select)
 
     if found := await _read(request, name, read):
         return reply(orjson.Fragment(found))
@@ -89,14 +88,11 @@ async def history(request: HttpRequest) -> Response:
     if request.method == "GET" and "limit" not in options.model_fields_set:
         options.limit = 1
     check_history_filter(request.client, options.metadata)
-    before_id = options.before and options.before.checkpoint_id
-    before: RunnableConfig | None = {"configurable": {"checkpoint_id": before_id}} if before_id else None
+    before_id = options.before.checkpoint_id if options.before else None
 
     async def read(thread: ThreadState) -> bytes:
         states, size = [], 0
-        async for one in thread.graph.aget_state_history(
-            thread.config, filter=options.metadata, before=before, limit=options.limit
-        ):
+        async for one in thread.history(options.metadata, before_id, options.limit):
             states.append(_as_json(thread, one, options.select))
             if (size := size + len(states[-1])) > MAX_LIST_BYTES and len(states) > 1:
                 raise InvalidArgument(f"these states are over {MAX_LIST_BYTES:,} bytes; lower the limit")

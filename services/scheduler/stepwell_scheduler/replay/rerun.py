@@ -27,6 +27,7 @@ from stepwell_scheduler.engine.factories import EXECUTION
 from stepwell_scheduler.engine.instrument import instrument
 from stepwell_scheduler.engine.outputs import output_of
 from stepwell_scheduler.engine.run_config import fit_context, make_config, make_context
+from stepwell_scheduler.engine.saver import RunCheckpointer
 from stepwell_scheduler.policies.tracing.exchanges import as_spec
 from stepwell_scheduler.replay import tape
 from stepwell_scheduler.replay.differences import essence
@@ -60,10 +61,8 @@ async def _on_graph_loop(recording: Recording, agent: Agent, settings: Settings,
         bridge.close()
 
 
-class _Saver(InMemorySaver):
+class _Saver(InMemorySaver, RunCheckpointer):
     """Keeps a replay's checkpoints in memory."""
-
-    lasts_for_the_run = True
 
     def get_next_version(self, current: Any, channel: None) -> Any:
         """Numbers, as in the recorded checkpoint."""

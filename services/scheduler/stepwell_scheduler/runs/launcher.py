@@ -15,6 +15,7 @@ from stepwell_scheduler.engine.agents import Agent
 from stepwell_scheduler.policies.chains import build_chains
 from stepwell_scheduler.policies.journal.quarantine import REPEATED_CRASHES, Quarantine
 from stepwell_scheduler.policies.policy import Services
+from stepwell_scheduler.policies.slots.pools import Slots
 from stepwell_scheduler.policies.tracing.redaction import trace_options
 from stepwell_scheduler.runs.children.starter import ChildStarter
 from stepwell_scheduler.runs.children.waiting import ChildRunServices
@@ -60,6 +61,7 @@ class Launcher:
         self._idle_sessions = idle_sessions
         self._timer = timer
         self._quarantine = services.shared(Quarantine)
+        self._slots = services.shared(Slots)
         declare_agents(agents)
 
     def start(self, claim: Claim) -> Execution:
@@ -92,5 +94,8 @@ class Launcher:
         finally:
             execution.progressed.set()
             self._quarantine.forget(run.stop)
+            # A stream that its node has dropped would keep its slot until the collector, which runs seldom, closed it.
+            for stream in list(execution.active.open_streams):
+                self._slots.free(stream)
             self._services.forget(run)
             self._held.remove(execution)

@@ -21,7 +21,7 @@ from stepwell_scheduler.concurrency.blocking import wait
 from stepwell_scheduler.context.run_context import RunContext
 from stepwell_scheduler.context.stop_signal import Stop, Stopped
 from stepwell_scheduler.engine import compat
-from stepwell_scheduler.engine.saver import RESTART_KEY, Saver
+from stepwell_scheduler.engine.saver import RESTART_KEY, RunCheckpointer, Saver
 from stepwell_scheduler.policies.journal import approvals
 from stepwell_scheduler.policies.journal.run_journal import RunJournal
 from stepwell_scheduler.runs.open_calls import OpenCalls
@@ -43,13 +43,11 @@ from stepwell_scheduler.storage.releases import failure, handed_back
 _WRITES_SECONDS = 0.05
 
 
-class RunSaver(Saver):
+class RunSaver(Saver, RunCheckpointer):
     """Stores a run's checkpoints, and decides when its graph must wait for them.
 
     Every thread id means the run's own session, so a graph can reach no other.
     """
-
-    lasts_for_the_run = True
 
     def __init__(
         self,

@@ -133,7 +133,8 @@ class Committer:
         return landed
 
     def flush_within(self, seconds: float) -> None:
-        self._timer.set(self, seconds)
+        if not self.closed:
+            self._timer.set(self, seconds)
 
     def flush_checkpoints(self) -> Future[None]:
         """Flush only if the draft holds a checkpoint or a write, since events alone are not worth a round trip."""

@@ -40,7 +40,7 @@ for _, checkpoint in ipairs(args.checkpoints) do
 end
 
 if args.attributes then write_attributes(session, args.attributes, run) end
-if args.closed_open_calls then
+if args.cleaned_up then
   if run then run.undid = session.undo end
   session.unfinished, session.undo = nil, nil
 end

@@ -17,7 +17,7 @@ from stepwell_scheduler.engine import compat
 from stepwell_scheduler.engine.active_run import ACTIVE_RUN, DURABLE_TASK_KEY, current_config
 from stepwell_scheduler.engine.instrument.retries import is_sole_call
 from stepwell_scheduler.engine.langchain_calls import LangChainToolCall, note_delegation
-from stepwell_scheduler.engine.saver import RESTART_KEY
+from stepwell_scheduler.engine.saver import RESTART_KEY, RunCheckpointer
 from stepwell_scheduler.storage.ids import new_id
 from stepwell_scheduler.storage.records import outlives_its_task
 
@@ -34,7 +34,7 @@ def instrument_graphs() -> None:
 def _wrap_start(original: compat.Function) -> compat.Function:
     def start(loop: Any, input: Any, **options: Any) -> None:
         outer, configurable, work = current_config().get("configurable"), options["config"]["configurable"], None
-        if (active := ACTIVE_RUN.get()) and hasattr(options["checkpointer"], "lasts_for_the_run"):
+        if (active := ACTIVE_RUN.get()) and isinstance(options["checkpointer"], RunCheckpointer):
             active.loops.append(weakref.ref(loop))
             note_delegation()
             work = _number_subgraph(configurable, list(options["nodes"]), input)
@@ -56,7 +56,7 @@ def _wrap_start(original: compat.Function) -> compat.Function:
 
 def _wrap_accept(original: compat.Function) -> compat.Function:
     def accept(loop: Any, task: Any, index: int, call: Any = None) -> Any:
-        if call is None or not hasattr(loop.checkpointer, "lasts_for_the_run"):
+        if call is None or not isinstance(loop.checkpointer, RunCheckpointer):
             return original(loop, task, index, call)
         work = _draw("task", task.id, _identity(getattr(call.func, "__qualname__", ""), call.input), lambda: index)
         if pushed := original(loop, task, work.number, call):

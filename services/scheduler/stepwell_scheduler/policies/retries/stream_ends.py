@@ -1,7 +1,7 @@
 """Fails a streamed reply that ends with no finish reason, if its server is one that sends them.
 
 LangChain checks this only at the providers' own addresses, since some compatible servers never send a reason. So each
-server's habit is learnt. While it is unknown, a reply with no reason is asked for once more to find out.
+server's behaviour is learnt. While it is unknown, a reply with no reason is asked for once more to find out.
 """
 
 import threading
@@ -14,7 +14,6 @@ from stepwell_scheduler.calls.chain import Next
 from stepwell_scheduler.calls.model_call import ModelCall
 from stepwell_scheduler.calls.providers import (
     has_tool_calls,
-    is_anthropic,
     is_compatible_client,
     is_openai,
     stop_reasons,
@@ -23,13 +22,14 @@ from stepwell_scheduler.context.run_context import AgentSpec
 from stepwell_scheduler.policies.policy import Links, Policy, Services
 
 _MAX_SERVERS = 10_000
+_ADDRESS_FIELDS = ("anthropic_api_url", "azure_endpoint", "base_url", "openai_api_base")
 
 
 class DoubtfulEnd(IncompleteStreamError):
     """A stream from an unknown server has ended with no finish reason. The next try checks it, and is no retry."""
 
 
-class _Habits:
+class _KnownServers:
     """Remembers whether a server sends finish reasons, by its address, the model, and whether tools are called."""
 
     def __init__(self, services: Services) -> None:
@@ -41,7 +41,7 @@ class StreamEndCheck(Policy):
     """Turns a stream that broke off into an error, which the model's retries then handle."""
 
     def __init__(self, agent: AgentSpec, services: Services) -> None:
-        self._habits = services.shared(_Habits)
+        self._servers = services.shared(_KnownServers)
 
     def links(self) -> Links:
         return Links(model=self._check)
@@ -51,8 +51,8 @@ class StreamEndCheck(Policy):
         if not (call.was_streamed and call.replies and _is_a_providers(call.model)) or call.checks_finish_reason():
             return result
         server = _address(call.model), call.step.name, has_tool_calls(call.replies[0])
-        has_reason, known = bool(stop_reasons(call.replies[0])), self._habits.sends_reasons
-        with self._habits.lock:
+        has_reason, known = bool(stop_reasons(call.replies[0])), self._servers.sends_reasons
+        with self._servers.lock:
             if has_reason:
                 known[server] = True
             elif server not in known and is_compatible_client(call.model):
@@ -78,7 +78,5 @@ def _is_a_providers(model: Any) -> bool:
 
 def _address(model: Any) -> str:
     if is_openai(model):
-        return str(model.root_async_client.base_url if model.root_async_client else model.openai_api_base)
-    if is_anthropic(model):
-        return str(model.anthropic_api_url)
-    return f"{type(model).__module__} {vars(model).get('base_url')}"
+        return str(getattr(model.root_async_client, "base_url", model.openai_api_base))
+    return f"{type(model).__module__} {[vars(model).get(name) for name in _ADDRESS_FIELDS]}"

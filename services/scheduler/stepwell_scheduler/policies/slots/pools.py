@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import threading
 from concurrent.futures import FIRST_COMPLETED, Future
 
 from prometheus_client import Gauge
@@ -31,7 +32,10 @@ class _RunPools:
 
 
 class Slots:
-    """Gives each step a slot in every pool that applies to it, and knows which steps hold theirs. Thread-safe."""
+    """Gives each step a slot in every pool that applies to it. Thread-safe.
+
+    It keeps no reference to a call. A stream that its reader has dropped must be free to be collected, and so closed.
+    """
 
     def __init__(self, services: Services) -> None:
         self._limits = limits = services.settings.scheduler
@@ -43,13 +47,13 @@ class Slots:
             for name, agent in services.settings.agents.items()
             if (size := agent.models.max_concurrency)
         }
-        self._held: dict[Call, list[SlotPool]] = {}
+        self._lock = threading.Lock()
         _SLOTS.set(limits.slots)
         _SLOTS_IN_USE.set_function(lambda: limits.slots - pool.free)
         _STEPS_WAITING.set_function(lambda: pool.waiting)
 
     def is_held_by(self, call: Call) -> bool:
-        return call in self._held
+        return call.slots is not None
 
     async def take(self, call: Call) -> None:
         entered: list[SlotPool] = []
@@ -61,10 +65,12 @@ class Slots:
             for pool in entered:
                 pool.leave(self._session(call))
             raise
-        self._held[call] = entered
+        call.slots = entered
 
     def free(self, call: Call) -> None:
-        for pool in reversed(self._held.pop(call, [])):
+        with self._lock:
+            held, call.slots = call.slots, None
+        for pool in reversed(held or ()):
             pool.leave(self._session(call))
 
     async def sleep_without(self, call: Call, seconds: float) -> None:
@@ -77,7 +83,7 @@ class Slots:
 
     def leave_permit_queue(self, call: ToolCall) -> None:
         """The call has its permit, so the run's next call of that tool may ask for one."""
-        if (pool := self._permit_queue(call)) and pool in (held := self._held.get(call, [])):
+        if (pool := self._permit_queue(call)) and pool in (held := call.slots or []):
             held.remove(pool)
             pool.leave(self._session(call))
 

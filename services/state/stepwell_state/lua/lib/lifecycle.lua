@@ -114,7 +114,7 @@ local function finish(run, state, reason, outcome)
     -- A run that ends before it has closed the open calls has changed nothing, so the open calls are still its
     -- predecessor's.
     if state ~= RunState.SUCCEEDED then session.unfinished = session.unfinished or run.id end
-    -- This is noted only now, or the run's own commit with `closed_open_calls` could clear it.
+    -- This is noted only now, or the run's own commit with `cleaned_up` could clear it.
     if run.undo then
       -- This run's checkpoints listed the writes of those that it undid, so the next must list them again.
       session.undo = session.undo or {unpack(run.undid or {})}
