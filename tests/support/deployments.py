@@ -1,10 +1,6 @@
 """Two quick ways to run the four real services, against a real Redis. Both are used like a `Deployment`.
 
-| A test that | Uses |
-|---|---|
-| only calls the API | `InProcessDeployment` |
-| signals a service, reads its metrics or all its output, or needs a second deployment | `ForkedDeployment` |
-| is about `stepwell dev`, start-up, imports, or variables that a library reads at import | `Deployment` |
+docs/internals/tests.md says which kind suits which test.
 """
 
 import asyncio
