@@ -20,7 +20,7 @@ def test_a_session_of_500_turns_takes_at_most_8_megabytes(tmp_path):
 
 
 def test_an_ended_run_is_freed_without_the_garbage_collector(chat):
-    # A scheduler's first run can hold up the graph loop with its imports, and the watchdog keeps the last run that did.
+    # A scheduler's first run can hold up the graph loop with its imports, and the watchdog then holds it for a second.
     Chat(chat.deployment).run("agent", say([["look_up", {"order": 1}]], "Done."))
     assert results(chat.run("watched", say([["leave_a_trail", {}]], "Done."))) == ["1"]
     assert chat.run("counting", say()).output["messages"][-1]["content"] == "0"

@@ -77,6 +77,8 @@ class Watchdog:
                 log.error("the graphs' event loop is blocked, so this scheduler stops", **_culprit(active, frames))
                 self._bridge.service_loop.call_soon_threadsafe(self._evacuate, active, self._error(frames))
                 break
+            # They would keep the run and its conversation in memory until the loop is next held up.
+            del frames, active
         faulthandler.cancel_dump_traceback_later()
 
     def _error(self, frames: list[FrameType]) -> RunError:
