@@ -1,6 +1,6 @@
 """The guide for contributors and the map of the code are true of today's source."""
 
-import ast
+import inspect
 import re
 import sys
 
@@ -31,10 +31,11 @@ def test_one_folder_and_one_line_add_the_guides_policy(tmp_path, monkeypatch):
     (folder := tmp_path / "policies/quota").mkdir(parents=True)
     (folder / "__init__.py").write_text('"""A quota."""')
     (folder / "policy.py").write_text(snippet("CONTRIBUTING.md", "class ToolQuota"))
-    (line,) = ast.literal_eval(snippet("CONTRIBUTING.md", '"quota.policy:').strip())
-    place = chains.POLICIES.index("steps.policy:StepLimit") + 1
+    before = '    "steps.policy:StepLimit",\n'
+    source = inspect.getsource(chains).replace(before, before + snippet("CONTRIBUTING.md", '"quota.policy:'))
+    exec(source, edited := {})
     monkeypatch.setattr(policies, "__path__", [*policies.__path__, str(folder.parent)])
-    monkeypatch.setattr(chains, "POLICIES", (*chains.POLICIES[:place], line, *chains.POLICIES[place:]))
+    monkeypatch.setattr(chains, "POLICIES", edited["POLICIES"])
     (tmp_path / "pinger.py").write_text(AGENT)
     (tmp_path / "stepwell.toml").write_text('[agents.pinger]\ngraph = "pinger.py:graph"\n')
 

@@ -26,6 +26,7 @@ from langgraph.errors import NodeTimeoutError
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
+from langgraph.prebuilt.tool_node import INVALID_TOOL_NAME_ERROR_TEMPLATE
 from langgraph.pregel.protocol import StreamProtocol
 from langgraph.runtime import Runtime
 from langgraph.store.memory import InMemoryStore
@@ -522,3 +523,16 @@ async def test_a_client_with_no_url_sends_through_the_transport_that_it_is_given
     compat.use_sdk_transport(Transport)
 
     assert await get_client().assistants.search() == ["/assistants/search"]
+
+
+@pytest.mark.parametrize("update", [{compat.OVERWRITE_KEY: [2]}, {"type": compat.OVERWRITE_KEY, "value": [2]}])
+def test_json_can_pass_by_a_reducer_in_two_spellings(update):
+    assert graph_of(lambda state: {"log": update}).invoke({"log": [1]}) == {"log": [2]}
+
+
+def test_a_tool_node_answers_a_call_of_an_unknown_tool_from_a_template():
+    asked = AIMessage("", tool_calls=[{"name": "invented", "args": {}, "id": "1"}])
+
+    answer = graph_of(ToolNode([]), state=MessagesState).invoke({"messages": [asked]})["messages"][-1]
+
+    assert answer.content == INVALID_TOOL_NAME_ERROR_TEMPLATE.format(requested_tool="invented", available_tools="")

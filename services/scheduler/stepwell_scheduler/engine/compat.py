@@ -1,4 +1,5 @@
-"""Every private name of LangGraph and LangChain that Stepwell uses. No other module spells one.
+"""Every private name of LangGraph and LangChain that Stepwell uses. The layers below the engine cannot import
+this, so `storage/records.py` spells the channels that are stored, and `policies/loops` imports one text.
 
 Each has a test in `tests/engine/test_compat.py` that says what we rely on. Those tests are what must pass before the
 upper bounds in `pyproject.toml` move.
@@ -44,6 +45,8 @@ TASKS_CHANNEL: str = _constants.TASKS
 BRANCH_PREFIX, JOIN_PREFIX = "branch:to:", "join:"
 ROOT_CHANNEL = "__root__"
 NULL_TASK_ID: str = _constants.NULL_TASK_ID
+OVERWRITE_KEY: str = _constants.OVERWRITE
+"""A JSON update with this key, or with it as its `type`, passes by a channel's reducer."""
 CACHED_UPDATE_KEY = "__metadata__"
 """It marks the update of a task that had finished before the graph was resumed."""
 

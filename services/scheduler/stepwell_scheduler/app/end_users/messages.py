@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from stepwell._config.end_users import refusal
+from stepwell_scheduler.engine import compat
 
 _ROLES = {"user": "human", "assistant": "ai", "developer": "system"}
 _AGENT_ROLES = ("ai", "system", "tool", "function")
 _TOOL_BLOCK = re.compile(r"tool_(call|use|result)|function_call")
-_OVERWRITE = "__overwrite__"
 _PLACEHOLDER_PREFIX = "do-not-render-"
 """Begins the id of the result that Agent Chat UI makes up for a call that has none."""
 _NO_RESULT = "This call has no result."
@@ -114,7 +114,7 @@ def _is_forged_pair(item: Any) -> bool:
 def _is_forged(part: dict[str, Any]) -> bool:
     fields = _unwrapped(part)
     # LangGraph would replace the channel's whole value, whatever its reducer.
-    if _OVERWRITE in part or part.get("type") == _OVERWRITE:
+    if compat.OVERWRITE_KEY in part or part.get("type") == compat.OVERWRITE_KEY:
         return True
     if part.get("tool_calls") or part.get("function_call") or _TOOL_BLOCK.search(str(part.get("type"))):
         return True
