@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import sys
+import time
 from types import FunctionType
 from unittest import mock
 
@@ -47,6 +48,13 @@ def scheduler_globals_undone():
     owners = {owner: dict(vars(owner)) for module in libraries for owner in _with_its_classes(module)}
     ours = [(module, *item) for module in _modules("stepwell") for item in vars(module).items()]
     unset = [(module, name) for module, name, value in ours if value is None]
+    # A test's project may give a module another clock.
+    imports = [
+        (module, name, value)
+        for module in _modules(("stepwell", *_INSTRUMENTED))
+        for name, value in vars(module).items()
+        if value is time
+    ]
     empty = [value for _, _, value in ours if type(value) in (dict, list, set) and not value]
     try:
         yield
@@ -57,6 +65,8 @@ def scheduler_globals_undone():
                     setattr(owner, name, before[name]) if name in before else delattr(owner, name)
         for module, name in unset:
             setattr(module, name, None)
+        for module, name, value in imports:
+            setattr(module, name, value)
         for container in empty:
             container.clear()
 
