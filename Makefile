@@ -1,30 +1,30 @@
-# Every target sets up what it needs: .venv, and Redis if there is none on PATH.
+# Every target sets up what it needs: .venv, and Redis and PostgreSQL if the machine has none.
 
 INSTALLED := .venv/installed
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test test-slow test-lowest test-deploy lint stubs reference constraints bench chaos test-model check-install redis bytecode
+.PHONY: demo test test-slow test-lowest test-deploy lint stubs reference constraints bench chaos test-model check-install redis postgresql bytecode
 
 demo: redis
 	.venv/bin/python examples/demo.py
 
 PYTEST := .venv/bin/pytest -n 2 --dist loadscope --no-loadscope-reorder
 
-test: redis bytecode
+test: redis postgresql bytecode
 	$(PYTEST) -m "not slow" $(ARGS)
 
-test-slow: redis bytecode
+test-slow: redis postgresql bytecode
 	@scripts/install.sh cc chromium clients prometheus valkey
 	@scripts/install_peers.sh langgraph_dev
 	$(PYTEST) -m slow $(ARGS)
 
 # CI has time for the folders that lean most on Stepwell's dependencies. `ARGS=tests` runs them all.
 test-lowest: ARGS ?= $(addprefix tests/,access client config http policies serving)
-test-lowest: redis bytecode
+test-lowest: redis postgresql bytecode
 	@scripts/install_lowest.sh
 	PATH="$(CURDIR)/.venv-lowest/bin:$$PATH" $(PYTEST:.venv/%=.venv-lowest/%) -m "not slow" $(ARGS)
 
-test-deploy: redis bytecode
+test-deploy: redis postgresql bytecode
 	@scripts/install.sh kubernetes prometheus
 	.venv/bin/pytest tests/deploy $(ARGS)
 
@@ -47,11 +47,11 @@ constraints: | .venv/bin/uv
 	.venv/bin/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --all-extras \
 		--no-header --no-annotate --output-file constraints.txt $(ARGS)
 
-bench: redis
+bench: redis postgresql
 	@scripts/install_peers.sh
 	.venv/bin/python -m benchmarks $(ARGS)
 
-chaos: redis
+chaos: redis postgresql
 	.venv/bin/python -m chaos $(ARGS)
 
 test-model: redis
@@ -62,6 +62,9 @@ check-install: redis
 
 redis: $(INSTALLED)
 	@scripts/install.sh redis
+
+postgresql: $(INSTALLED)
+	@scripts/install.sh postgresql
 
 # The tests start hundreds of processes, each of which would compile the source under PYTHONDONTWRITEBYTECODE.
 bytecode: $(INSTALLED)

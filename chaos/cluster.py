@@ -21,7 +21,7 @@ from stepwell._dev.group import owned_process_group
 from stepwell._dev.output import Output
 from stepwell._dev.ports import Ports
 from stepwell._dev.redis_server import redis_program
-from stepwell._dev.services import service_programs
+from stepwell._dev.services import Stores, service_programs
 from stepwell.errors import ConfigError
 
 _CONFIG = Path(__file__).with_name("stepwell.toml")
@@ -116,7 +116,7 @@ async def start_cluster(
         ports, group = stack.enter_context(Ports()), stack.enter_context(owned_process_group())
         redis = redis_program(folder / "redis", ports.pick())
         pairs = [(ports.pick(), ports.pick()) for _ in range(schedulers)]
-        services = service_programs(_CONFIG, "", pairs, "", 0, ports)
+        services = service_programs(_CONFIG, Stores("", ""), pairs, "", 0, ports)
         addresses = {program.name: program.address for program in (redis, *services)}
 
         async def connect(caller: str, callee: str) -> str:

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Install the programs that tests and benchmarks need, each unless it is there already. Run it once .venv exists.
-# Arguments: any of redis, valkey, prometheus, chromium, cc, mcp, langgraph_sdk, clients, kubernetes,
-# and for install_peers.sh, postgresql and python.
+# Arguments: any of redis, postgresql, valkey, prometheus, chromium, cc, mcp, langgraph_sdk, clients, kubernetes,
+# and for install_peers.sh, python.
 set -eu
 cd "$(dirname "$0")/.."
 PATH="$PWD/.venv/bin:$PATH"
@@ -120,8 +120,17 @@ install_kubernetes() {
 }
 
 install_postgresql() {
-    has initdb || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || [ -x .tools/peers/postgresql/bin/initdb ] ||
-        from_conda peers/postgresql postgresql=17
+    if has initdb || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || [ -x .tools/postgresql/bin/initdb ]; then
+        return
+    elif has brew; then
+        show brew install postgresql@17
+        ln -sf "$(brew --prefix postgresql@17)/bin/initdb" .venv/bin/
+    elif has_apt; then
+        echo "apt may also start PostgreSQL as a system service. The tests start their own, so you can disable that one."
+        from_apt postgresql
+    else
+        from_conda postgresql postgresql=17
+    fi
 }
 
 install_python() { [ -x .tools/peers/python/bin/python ] || from_conda peers/python python=3.12; }

@@ -5,7 +5,7 @@ from hypothesis import settings
 
 from tests.support.isolation import project_imports_undone
 
-pytest_plugins = ["tests.support.redis", "tests.support.services", "tests.support.deployments"]
+pytest_plugins = ["tests.support.redis", "tests.support.sql", "tests.support.services", "tests.support.deployments"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

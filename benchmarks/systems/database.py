@@ -65,7 +65,7 @@ class PostgreSql:
 
 def _postgresql_programs():
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
-    folders = os.pathsep.join(map(str, [os.environ["PATH"], *debian, PEERS / "postgresql/bin"]))
+    folders = os.pathsep.join(map(str, [os.environ["PATH"], *debian, PEERS.with_name("postgresql") / "bin"]))
     if not (initdb := shutil.which("initdb", path=folders)):
         raise RuntimeError("found no PostgreSQL; run scripts/install_peers.sh")
     return Path(initdb).resolve().parent

@@ -6,10 +6,11 @@ from importlib import resources
 
 import pytest
 
+from stepwell._archive.keys import ArchiveKey
 from stepwell._redis.scripts import fill_in_names, load_scripts
 from stepwell_state.keys import Key
 
-SERVICES = ["state", "toolgateway", "observer"]
+SERVICES = ["state", "toolgateway"]
 _ENUM_FIELD_BESIDE_A_LITERAL = re.compile(
     r'\b(?:state|reason|stop|if_busy|per|effect|approval)\s*(?:[=~<>]?=|[<>]|or)\s*(?:\d|"\w)'
 )
@@ -35,7 +36,7 @@ def test_comments_and_strings_are_left_alone():
 
 @pytest.mark.parametrize("service", SERVICES)
 def test_every_name_in_a_services_scripts_exists(service):
-    assert load_scripts(service, importlib.import_module(f"stepwell_{service}.keys").Key)
+    assert load_scripts(ArchiveKey, importlib.import_module(f"stepwell_{service}.keys").Key)
 
 
 @pytest.mark.parametrize("service", SERVICES)

@@ -23,11 +23,12 @@ from stepwell import Client
 from stepwell._config import load_settings
 from stepwell._dev.group import owned_process_group
 from stepwell._dev.ports import HOST, Ports
-from stepwell._dev.services import STEPWELL, service_programs
+from stepwell._dev.services import STEPWELL, Stores, service_programs
 from stepwell._serving.host import Host
 from tests.support.fork_server import fork_server
 from tests.support.isolation import logging_to, project_imports_undone, scheduler_globals_undone
 from tests.support.redis import redis_server
+from tests.support.sql import sqlite_in
 from tests.support.waiting import until
 
 _SECRET = "STEPWELL_AUTH__SECRET"
@@ -45,10 +46,11 @@ def deployment_class(request):
 class _LocalDeployment:
     """Gives the services the ports and variables that `stepwell dev` would. A subclass starts them."""
 
-    def __init__(self, config, *, schedulers=1, redis_url=None, env=None, auth=False, tls=None):
+    def __init__(self, config, *, schedulers=1, redis_url=None, database_url=None, env=None, auth=False, tls=None):
         self._config = Path(config).absolute()
         self._schedulers = schedulers
         self.redis_url = redis_url
+        self.database_url = database_url
         self._env = {
             _SECRET: secrets.token_hex(32) if auth else "",
             "STEPWELL_SECRETS_KEY": secrets.token_urlsafe(),
@@ -63,6 +65,7 @@ class _LocalDeployment:
             self._log_file.touch()
             stack.callback(self._keep_log)
             self.redis_url = self.redis_url or stack.enter_context(redis_server(scratch, *_REDIS_OPTIONS))
+            self.database_url = self.database_url or sqlite_in(scratch)
             self._start(self._plan(stack.enter_context(Ports())), stack)
             self.api_key = self.key(role="operator") if self._env[_SECRET] else ""
             self.client = stack.enter_context(Client(self.address, self.api_key, tls=self._tls))
@@ -88,7 +91,8 @@ class _LocalDeployment:
         self.addresses = [f"{HOST}:{port}" for port, _ in schedulers]
         self.http_urls = [f"{origin}:{port}" for _, port in schedulers]
         self.address, self.http, self.console = self.addresses[0], self.http_urls[0], f"{origin}:{console}"
-        return service_programs(self._config, self.redis_url, schedulers, self.http, console, ports)
+        stores = Stores(self.redis_url, self.database_url)
+        return service_programs(self._config, stores, schedulers, self.http, console, ports)
 
     def _start(self, programs, stack):
         """Return once all are healthy, and leave their stop to the stack."""

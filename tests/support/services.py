@@ -11,12 +11,12 @@ from stepwell._serving.host import Host
 
 
 @pytest.fixture
-async def serve():
+async def serve(database_url):
     """`await serve("state", redis_url=...)` starts a service, and gives its Host. All stop when the test ends."""
     async with contextlib.AsyncExitStack() as stack:
 
         async def start(name, port=0, **settings):
-            host = Host(Settings(**settings), "127.0.0.1", port)
+            host = Host(Settings(**{"database_url": database_url} | settings), "127.0.0.1", port)
             setup = importlib.import_module(f"stepwell_{name}.service").setup
             return await stack.enter_async_context(host.running(setup))
 

@@ -23,6 +23,7 @@ _SECRETS = {
     *(f"STEPWELL_{table}{key}" for table in ("AUTH", "AUTH__JWT", "WEBHOOKS") for key in ("", "__SECRET")),
     "STEPWELL_SECRETS_KEY",
     "STEPWELL_REDIS_URL",
+    "STEPWELL_DATABASE_URL",
 }
 
 

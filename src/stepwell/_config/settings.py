@@ -76,10 +76,13 @@ class QueueSettings(Section):
 
 
 class RetentionSettings(Section):
-    """Holds `[retention]`: how long events, idle sessions and unread trace records are kept."""
+    """Holds `[retention]`: how long a session stays in Redis, and how long each kind of history is kept."""
 
+    hot: Duration = 600.0
     events: Duration = 3600.0
     idle: Duration | None = None
+    traces: Duration | None = None
+    usage: Duration = 400 * 86_400.0
     session_size: Size | None = None
     feed_entries: PositiveInt = 4096
 
@@ -114,6 +117,7 @@ class Settings(BaseSettings):
     dependencies: list[str] = []
     env: str | dict[str, str] | None = None
 
+    database_url: SecretStr | None = None
     redis_url: str = "redis://127.0.0.1:6379"
     redis_pool_size: PositiveInt = 4
     redis_replicas: Annotated[int, Field(ge=0)] | None = None

@@ -16,6 +16,7 @@ from typing import Any
 from stepwell.errors import ConfigError
 
 MANIFEST = "dev.json"
+DATABASE = "dev.sqlite"
 # Not `*`: the folder may hold the user's files too.
 _IGNORED = "/.gitignore\n/dev.*\n/redis/\n"
 _ROOM = 32 * 2**20
@@ -24,7 +25,7 @@ _ROOM = 32 * 2**20
 
 @dataclass(frozen=True)
 class DataDir:
-    """Holds the folder of Redis's data and of dev.json, and the descriptor that locks it."""
+    """Holds the folder of Redis's data, of the database and of dev.json, and the descriptor that locks it."""
 
     path: Path
     lock: int

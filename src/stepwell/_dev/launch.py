@@ -10,12 +10,12 @@ from typing import Any
 from stepwell._config import Settings, load_settings
 from stepwell._config.files import find_config
 from stepwell._dev.child import Child
-from stepwell._dev.data_dir import own_data_dir
+from stepwell._dev.data_dir import DATABASE, own_data_dir
 from stepwell._dev.group import owned_process_group
 from stepwell._dev.output import Output
 from stepwell._dev.ports import HOST, Ports
 from stepwell._dev.redis_server import check_redis, redis_program
-from stepwell._dev.services import service_programs
+from stepwell._dev.services import Stores, service_programs
 from stepwell._dev.supervisor import Supervisor
 from stepwell.errors import ConfigError
 
@@ -32,6 +32,7 @@ class Options:
     data_dir: Path
     schedulers: int
     redis_url: str | None
+    database_url: str | None
 
 
 def launch(options: Options) -> None:
@@ -52,7 +53,8 @@ def launch(options: Options) -> None:
             "http": f"{scheme}://{HOST}:{http_port}",
             "console": f"{scheme}://{HOST}:{console_port}",
         }
-        services = service_programs(config, redis_url, schedulers, places["http"], console_port, ports)
+        stores = Stores(redis_url, options.database_url or f"sqlite:///{data.path / DATABASE}")
+        services = service_programs(config, stores, schedulers, places["http"], console_port, ports)
         output = Output()
         supervisor = Supervisor(group, output)
 
@@ -88,6 +90,12 @@ def _describe(child: Child) -> dict[str, Any]:
     return {"service": program.service, "pid": child.ready_pid, "address": program.address, "metrics": program.metrics}
 
 
+def _describe_data(options: Options) -> str:
+    live = "the Redis of --redis-url" if options.redis_url else str(options.data_dir)
+    history = "the database of --database-url" if options.database_url else str(options.data_dir)
+    return " and ".join(dict.fromkeys((live, history)))
+
+
 def _banner(settings: Settings, port: int, places: dict[str, str], options: Options) -> str:
     where = "" if port == _CLIENTS_DEFAULT_PORT else f"STEPWELL_ADDRESS={HOST}:{port} "
     if settings.auth.secret:
@@ -97,7 +105,7 @@ Stepwell is ready at {HOST}:{port}
   agents   {", ".join(settings.agents)}
   console  {places["console"]}
   http     {places["http"]}
-  data     {"the Redis of --redis-url" if options.redis_url else options.data_dir}
+  data     {_describe_data(options)}
 
 Try this in another terminal. Ctrl-C here stops everything.
   {where}stepwell run {shlex.quote(next(iter(settings.agents)))} "Hello"

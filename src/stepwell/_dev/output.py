@@ -4,9 +4,14 @@ import contextlib
 import sys
 import threading
 
+from stepwell._redis.migration import PROGRESS_EVENT
+
 
 class Output:
-    """Holds lines back until released, so that a failed start shows its cause alone."""
+    """Holds lines back until released, so that a failed start shows its cause alone.
+
+    A migration releases them, since it can take minutes.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -18,6 +23,8 @@ class Output:
                 _emit(line)
             else:
                 self._held.append(line)
+        if self._held and PROGRESS_EVENT.encode() in line:
+            self.release()
 
     def say(self, text: str) -> None:
         self.write(f"{text}\n".encode(errors="replace"))

@@ -4,6 +4,7 @@ import functools
 import os
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import grpc
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
@@ -17,8 +18,15 @@ from stepwell._wire.channels import channel_options
 STEPWELL = [sys.executable, "-P", "-m", "stepwell"]
 
 
+class Stores(NamedTuple):
+    """Holds the URLs of the two stores."""
+
+    redis_url: str
+    database_url: str
+
+
 def service_programs(
-    config: Path, redis_url: str, schedulers: list[tuple[int, int]], api_url: str, console_port: int, ports: Ports
+    config: Path, stores: Stores, schedulers: list[tuple[int, int]], api_url: str, console_port: int, ports: Ports
 ) -> list[Program]:
     """Return a scheduler for each pair of gRPC and HTTP ports, then the other three services."""
     others = {service: ports.pick() for service in ("state", "toolgateway", "observer")}
@@ -26,7 +34,8 @@ def service_programs(
         **os.environ,
         **{f"STEPWELL_{service.upper()}_ADDRESS": f"{HOST}:{port}" for service, port in others.items()},
         "STEPWELL_SCHEDULER_ADDRESS": f"{HOST}:{schedulers[0][0]}",
-        "STEPWELL_REDIS_URL": redis_url,
+        "STEPWELL_REDIS_URL": stores.redis_url,
+        "STEPWELL_DATABASE_URL": stores.database_url,
         "STEPWELL_LOG_FORMAT": os.environ.get("STEPWELL_LOG_FORMAT") or "text",
         # Only loopback is listened on, so a project whose config names a JWKS needs no secret here.
         "STEPWELL_ALLOW_UNAUTHENTICATED": "true",

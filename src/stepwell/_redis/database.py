@@ -19,6 +19,7 @@ from stepwell._concurrency.batch_queue import BatchQueue
 from stepwell._concurrency.tasks import Tasks
 from stepwell._config import Settings
 from stepwell._redis.connection import FAILURES, Command, RedisConnection, is_outage, open_connection
+from stepwell._redis.keys import FORMAT_TAG, FormatKey
 from stepwell._redis.scripts import load_scripts
 from stepwell._redis.server_settings import RedisSettings
 from stepwell._redis.sharding import ShardDetector
@@ -60,26 +61,27 @@ class Database:
     source is assembled. Every script is safe to repeat, since a lost reply looks like a lost request.
     """
 
-    def __init__(self, host: DatabaseOwner, connection: RedisConnection, service: str, keys: type[StrEnum]) -> None:
+    def __init__(self, host: DatabaseOwner, connection: RedisConnection, service: str, *keys: type[StrEnum]) -> None:
+        self.stage: bytes | None = None
+        """What `FormatKey.STAGE` held at the start."""
         self._connection = connection
         self._service = service
-        self._format_key = self.prefix("format") + "version"
+        self._format_key = self.key(FORMAT_TAG, FormatKey.VERSION)
         self._tasks = host.tasks
         self._settings = RedisSettings(connection, host.settings.redis_replicas)
         self._commands: BatchQueue[_PendingCommand] = BatchQueue()
         self._replicated: dict[str | None, BatchQueue[_PendingCommand]] = {}
-        self._sources = load_scripts(service, keys)
+        self._sources = load_scripts(FormatKey, *keys)
         self._hashes = {name: hashlib.sha1(source.encode()).hexdigest() for name, source in self._sources.items()}
 
     @classmethod
-    async def open(cls, host: DatabaseOwner, service: str, keys: type[StrEnum]) -> "Database":
+    async def open(cls, host: DatabaseOwner, service: str, *keys: type[StrEnum]) -> "Database":
         """Connect, check the server and the format of its data, and start the tasks that send commands."""
         url = RedisUrl.parse(host.settings.redis_url)
         try:
             connection = await open_connection(url, host.resources)
-            database = cls(host, connection, service, keys)
+            database = cls(host, connection, service, *keys)
             await database._settings.check()
-            await database._check_format()
         except FAILURES as error:
             raise ConfigError(
                 f"cannot use Redis at {url.location} ({url.describe(error)}); start it, or correct STEPWELL_REDIS_URL"
@@ -88,6 +90,7 @@ class Database:
         host.tasks.spawn(database._settings.watch())
         for _ in range(host.settings.redis_pool_size):
             host.tasks.spawn(database._send_batches())
+        await database._check_format()
         if not connection.is_sharded:
             shards = ShardDetector(connection, database.command, database._format_key)
             await shards.check(host.settings.redis_replicas or 0)
@@ -95,6 +98,11 @@ class Database:
                 database._settings.stop_following_replicas("Redis is sharded behind one endpoint")
             host.tasks.spawn(shards.watch())
         return database
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether the service had run before on this Redis, in the present format."""
+        return self.stage == b"ready"
 
     def prefix(self, tag: int | str) -> str:
         return f"stepwell:{self._service}:{{{tag}}}:"
@@ -127,14 +135,26 @@ class Database:
             self._tasks.spawn(self._send_replicated(node))
         return await self._evaluate(self._replicated[node], name, prefix, args)
 
-    async def script_across(self, name: str, each: Mapping[int, Any], /, **args: Any) -> dict[int, Any]:
+    async def script_across(
+        self, name: str, each: Mapping[int, Any], /, *, replicated: bool = False, **args: Any
+    ) -> dict[int, Any]:
         """Run a script whose body is `across(...)` on many partitions, each with its own argument and reply.
 
         It is atomic for each partition alone. A lone Redis does them all in one call, at a tenth of the cost.
         """
         groups = [[tag] for tag in each] if self._connection.is_sharded or not each else [list(each)]
-        calls = (self.script(name, tags[0], **args, tags=tags, each=[each[tag] for tag in tags]) for tags in groups)
+        run = self.replicated_script if replicated else self.script
+        calls = (run(name, tags[0], **args, tags=tags, each=[each[tag] for tag in tags]) for tags in groups)
         return dict(zip(each, itertools.chain.from_iterable(await asyncio.gather(*calls)), strict=True))
+
+    async def scan(self, pattern: str) -> AsyncIterator[tuple[str, str]]:
+        """Yield the tag and the rest of each key that matches after its prefix, at least once. It is for migrations."""
+        try:
+            async for key in self._connection.redis.scan_iter(self.prefix("*") + pattern, count=1000):
+                tag, _, rest = key.decode().partition("{")[2].partition("}:")
+                yield tag, rest
+        except FAILURES as error:
+            raise self._unavailable(error) from None
 
     async def listen(self, channel: str) -> AsyncIterator[bytes | None]:
         """Yield a channel's messages for ever, from one connection.
@@ -211,18 +231,12 @@ class Database:
         return Unavailable(f"cannot use Redis at {url.location}: {url.describe(error)}")
 
     async def _check_format(self) -> None:
-        redis, key = self._connection.redis, self._format_key
-        # Read first, since a full Redis refuses every SET, and it takes the services to delete sessions.
-        stored = await redis.get(key) or await redis.set(key, FORMAT_VERSION, nx=True, get=True)
-        if int(stored or 0) > FORMAT_VERSION:
+        version, self.stage = await self.script("read_format", FORMAT_TAG, version=FORMAT_VERSION)
+        if version > FORMAT_VERSION:
             raise ConfigError(
-                f"Redis at {self._connection.url.location} holds data in format {int(stored)}, and this Stepwell reads "
+                f"Redis at {self._connection.url.location} holds data in format {version}, and this Stepwell reads "
                 f"format {FORMAT_VERSION}; upgrade Stepwell"
             )
-        if stored and int(stored) < FORMAT_VERSION:
-            # An older release would misread what this one adds. A full Redis is marked at a later start.
-            with contextlib.suppress(exceptions.OutOfMemoryError):
-                await redis.set(key, FORMAT_VERSION)
 
 
 def _enqueue(queue: BatchQueue[_PendingCommand], words: Command) -> asyncio.Future[Any]:

@@ -59,3 +59,9 @@ local function read_hash(name)
   for i = 1, #flat, 2 do hash[flat[i]] = flat[i + 1] end
   return #flat > 0 and hash or nil
 end
+
+-- A Redis that is out of memory refuses a script's first write if that could take more, and none after it. This is for
+-- the scripts whose work leads to memory being freed.
+local function go_on_if_full()
+  call("DEL", key("nothing"))
+end

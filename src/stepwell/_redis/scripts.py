@@ -1,17 +1,20 @@
 """Assembles a service's Lua scripts from their files.
 
-A script is the file `lua/<name>.lua` of the service's package. It runs after `prelude.lua`, and after the files of
-`lua/lib/` that it names in a line `-- Uses: a, b`. Two kinds of name in it are replaced by literals as it loads:
+A service names one or more enums of keys, and its scripts are the files `lua/<name>.lua` beside their modules. A script
+runs after `prelude.lua`, and after the files of any `lua/lib/` that it names in a line `-- Uses: a, b`. Two kinds of
+name in it are replaced by literals as it loads:
 
-- `KEY.SESSION` becomes the format of that member of the service's `Key`.
+- `KEY.SESSION` becomes the format of that member of one of the enums.
 - `RunState.PAUSED` becomes that value of the protos' enum, in the form in which it is stored.
 
 A name that does not exist stops the service at its start. Lua would take it for nil, on whichever rare path holds it.
 """
 
 import re
+from collections.abc import Sequence
 from enum import StrEnum
 from importlib import resources
+from importlib.resources.abc import Traversable
 
 from stepwell._wire.names import names_of
 from stepwell.v1.budget_pb2 import BudgetPeriod
@@ -31,22 +34,25 @@ _ENUM_LITERALS = {
 _NAME = re.compile(r'--.*|"(?:[^"\\]|\\.)*"|(?P<name>\b[A-Z]\w*\.\w+)')
 
 
-def load_scripts(service: str, keys: type[StrEnum]) -> dict[str, str]:
+def load_scripts(*keys: type[StrEnum]) -> dict[str, str]:
     """Return the whole source of each of a service's scripts, by its name."""
-    folder = resources.files(f"stepwell_{service}") / "lua"
+    folders = [resources.files(one.__module__.rpartition(".")[0]) / "lua" for one in keys]
     prelude = (resources.files(__package__) / "prelude.lua").read_text()
-    libraries = {file.name: fill_in_names(file.read_text(), keys) for file in (folder / "lib").iterdir()}
+    libraries = _read_sources([folder / "lib" for folder in folders], keys)
     scripts = {}
-    for file in folder.iterdir():
-        if file.is_file():
-            body = fill_in_names(file.read_text(), keys)
-            uses = re.search(r"^-- Uses: (.*)", body, re.MULTILINE)
-            used = [libraries[f"{name}.lua"] for name in uses[1].split(", ")] if uses else []
-            scripts[file.name.removesuffix(".lua")] = "\n".join([prelude, *used, body])
+    for name, body in _read_sources(folders, keys).items():
+        uses = re.search(r"^-- Uses: (.*)", body, re.MULTILINE)
+        used = [libraries[one] for one in uses[1].split(", ")] if uses else []
+        scripts[name] = "\n".join([prelude, *used, body])
     return scripts
 
 
-def fill_in_names(source: str, keys: type[StrEnum]) -> str:
+def fill_in_names(source: str, *keys: type[StrEnum]) -> str:
     """Replace the names of keys and of enum values in Lua source by literals. Raises KeyError for an unknown one."""
-    literals = _ENUM_LITERALS | {f"KEY.{name}": f'"{key}"' for name, key in keys.__members__.items()}
+    literals = _ENUM_LITERALS | {f"KEY.{name}": f'"{key}"' for one in keys for name, key in one.__members__.items()}
     return _NAME.sub(lambda match: literals[match["name"]] if match["name"] else match[0], source)
+
+
+def _read_sources(folders: list[Traversable], keys: Sequence[type[StrEnum]]) -> dict[str, str]:
+    files = (file for folder in folders if folder.is_dir() for file in folder.iterdir() if file.is_file())
+    return {file.name.removesuffix(".lua"): fill_in_names(file.read_text(), *keys) for file in files}

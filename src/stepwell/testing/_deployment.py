@@ -13,7 +13,7 @@ from signal import SIGINT, SIGKILL
 from typing import Any, Self
 
 from stepwell import Client, Tls
-from stepwell._dev.data_dir import MANIFEST
+from stepwell._dev.data_dir import DATABASE, MANIFEST
 from stepwell._dev.group import owned_process_group
 from stepwell._dev.services import STEPWELL
 from stepwell.errors import ConfigError, InvalidArgument, Unavailable
@@ -26,8 +26,8 @@ _SECRET = "STEPWELL_AUTH__SECRET"
 class Deployment:
     """Runs `stepwell dev` on free ports, in the folder of `config`, for the length of a `with` block.
 
-    Data goes to a temporary folder unless `data_dir` or `redis_url` is given. `env` adds to this process's
-    environment. Entering the block raises ConfigError, with the cause, if Stepwell cannot start.
+    Data goes to a temporary folder unless `data_dir` is given, or `redis_url` and `database_url`. `env` adds to this
+    process's environment. Entering the block raises ConfigError, with the cause, if Stepwell cannot start.
 
     With `auth`, every call needs a credential. `tls` is how its own clients connect, if the config turns TLS on.
     """
@@ -44,6 +44,8 @@ class Deployment:
     """With `auth`, the key of `client`: an operator's, of the tenant "default"."""
     redis_url: str
     """The URL of the Redis that the deployment uses."""
+    database_url: str
+    """The URL of its database."""
 
     def __init__(
         self,
@@ -52,14 +54,16 @@ class Deployment:
         data_dir: str | os.PathLike[str] | None = None,
         schedulers: int = 1,
         redis_url: str | None = None,
+        database_url: str | None = None,
         env: Mapping[str, str] | None = None,
         auth: bool = False,
         tls: Tls | None = None,
     ) -> None:
         self._config = Path(config).absolute()
         self._data_dir = data_dir
-        self._options = [f"--schedulers={schedulers}", *([f"--redis-url={redis_url}"] if redis_url else [])]
-        self._given_redis_url = redis_url
+        given = {"schedulers": schedulers, "redis-url": redis_url, "database-url": database_url}
+        self._options = [f"--{name}={value}" for name, value in given.items() if value is not None]
+        self._given_redis_url, self._given_database_url = redis_url, database_url
         # A secret that is set in the developer's shell must not lock the tests out.
         self._env = {_SECRET: secrets.token_hex(32) if auth else "", **(env or {})}
         self._tls = tls
@@ -89,6 +93,7 @@ class Deployment:
             places = json.loads(self._manifest.read_text())
             self.address, self.http, self.console = places["address"], places["http"], places["console"]
             self.redis_url = self._given_redis_url or f"redis://{self.processes('redis')[0]['address']}"
+            self.database_url = self._given_database_url or f"sqlite:///{data_dir / DATABASE}"
             self.api_key = self.key(role="operator") if self._env[_SECRET] else ""
             self.client = stack.enter_context(Client(self.address, self.api_key, tls=self._tls))
             self._resources = stack.pop_all()

@@ -1,0 +1,1 @@
+"""How a service reaches its tables, in PostgreSQL or SQLite."""
