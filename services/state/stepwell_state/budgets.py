@@ -60,7 +60,7 @@ class Budgets:
             tokens, usd = budget.spent_tokens + budget.reserved_tokens, budget.spent_usd + budget.reserved_usd
             if fits(budget, tokens + need[0], to_nanos(usd) + need[1]):
                 paused = {"state": RUN_STATE_PAUSED, "reason": RUN_REASON_BUDGET, "segment": segment}
-                await self._partitions.on_run("requeue_run", records.to_ref(tenant, run), **paused)
+                await self._partitions.on_run("requeue_run", records.to_ref(tenant, run), only_live=True, **paused)
         except (RunNotFound, SessionNotFound):
             pass  # It has been deleted since.
 

@@ -21,7 +21,7 @@ from stepwell.v1.scheduler_pb2 import RingMember
 from stepwell_state import records
 from stepwell_state.budgets import Budgets
 from stepwell_state.hints import HintRelay
-from stepwell_state.partitions import PartitionRouter, milliseconds
+from stepwell_state.partitions import PartitionRouter
 
 _LOST = Counter("stepwell_leases_lost", "Leases that a scheduler asked to renew after another had taken over.")
 
@@ -36,12 +36,7 @@ class ClusterServicer:
         self._database = partitions.database
         self._hints = hints
         self._budgets = budgets
-        self._idle_ms = milliseconds(settings.retention.idle) if settings.retention.idle else None
-        self._limits = {
-            **partitions.retention_args,
-            "crash_limit": settings.queue.crash_limit,
-            "idle_ms": self._idle_ms,
-        }
+        self._limits = {**partitions.retention_args, "crash_limit": settings.queue.crash_limit}
 
     async def Heartbeat(self, request: pb.HeartbeatRequest, caller: Principal) -> pb.HeartbeatResponse:
         response, members = await asyncio.gather(self._renew(request), self._announce(request))
@@ -52,7 +47,7 @@ class ClusterServicer:
         cursors = dict(request.cursors)
         if not all(0 <= partition < PARTITIONS for partition in cursors):
             raise InvalidArgument(f"partitions are numbered from 0 to {PARTITIONS - 1}")
-        work = await self._database.script_across("find_work", cursors, idle_ms=self._idle_ms)
+        work = await self._database.script_across("find_work", cursors)
         response = pb.SweepResponse(cursors=cursors)
         await asyncio.gather(*(self._sweep(at, request.spare_leases, response) for at in cursors if work[at]))
         return response

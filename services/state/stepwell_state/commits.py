@@ -53,6 +53,10 @@ def commit_arguments(request: CommitRequest) -> dict[str, Any]:
         args["cleaned_up"] = True
     if request.applied_command:
         args["applied_command"] = True
+    if request.HasField("value_terms"):
+        if len(request.value_terms) % 8:
+            raise InvalidArgument("the value terms are malformed")
+        args["value_terms"] = request.value_terms
     if request.agent:
         args["agent"] = request.agent
     if request.HasField("release") and request.lease.run_id:

@@ -1,6 +1,8 @@
-"""Every key of the state service. Each is tagged with its session's partition, unless it says otherwise."""
+"""Every key of the state service. Each is tagged with its session's partition, unless it says otherwise.
 
-import hashlib
+Each partition also has the keys of `stepwell._archive.keys`.
+"""
+
 from enum import StrEnum
 
 from stepwell._redis.database import escape
@@ -51,20 +53,12 @@ class Key(StrEnum):
     REQUESTS = "requests:%s:%s"
     """By tenant and run: the set of the requests that have queued it again."""
 
-    SESSIONS = "sessions:%s"
-    """By tenant: its sessions, scored by when they were created."""
-
-    USER_SESSIONS = "user-sessions:%s:%s"
-    """By tenant and the SHA-1 of a user: the sessions that the user owns, scored by when they were created."""
-
-    SESSIONS_WITH = "sessions-with:%s:%s"
-    """By tenant and 20 digits of the SHA-1 of an attribute's name and short value: as SESSIONS."""
-
     RUNS = "runs:%s:%d"
-    """By tenant and state: its runs, scored by when they were accepted."""
+    """By tenant and state, which is QUEUED or PAUSED: its runs, scored by when they were accepted."""
 
-    RUNS_WITH = "runs-with:%s:%s:%s"
-    """By tenant, a facet (agent, user, tool or reason) and the first 20 digits of its value's SHA-1: as RUNS."""
+    CHANGED = "changed"
+    """Each "kind tenant id" whose row in the index is out of date. The kind is `run`, `session`, or `all` for a session
+    with its runs. The score is 0, or the generation in which it is being written."""
 
     READY = "ready"
     """The admission queue: "tenant run" for each queued run that is first in its session's queue, scored by its ticket.
@@ -73,14 +67,10 @@ class Key(StrEnum):
     TIMERS = "timers"
     """Each "kind tenant id" that a sweep must act on, scored by when, in milliseconds."""
 
-    IDLE = "idle"
-    """Each "tenant session" whose runs are all final, scored by its last write, in milliseconds."""
-
     COUNTERS = "counters"
     """A hash of the last `epoch` and the last `ticket`. It outlives sessions, so that neither is given twice.
     It also counts, as `budgets:TENANT`, the changes at run time to a tenant's accounts, and as `dropped` the
-    entries that a full feed has lost. It has `whole` from the state service's start, and `sessions:TENANT` for as
-    long as that tenant has an index of sessions, so that the loss of either shows."""
+    entries that a full feed has lost."""
 
     WEBHOOK = "webhook:%s:%s"
     """By tenant and id: the record of one that is undelivered. `lua/lib/webhooks.lua` describes the fields."""
@@ -100,15 +90,6 @@ class Key(StrEnum):
     MEMBERS = "members"
     """Tagged "ring": a hash from a scheduler's name to its last announcement."""
 
-    STORE_ITEMS = "store:%s"
-    """By tenant, and tagged with it: a hash from an item's path to its record."""
-
-    STORE_ORDER = "store-order:%s"
-    """By tenant, and tagged with it: the sorted paths of its items."""
-
-    STORE_NAMESPACES = "store-namespaces:%s"
-    """By tenant, and tagged with it: the sorted namespaces that hold an item."""
-
     ACCOUNTS = "accounts:%s"
     """By tenant, and tagged with it: a hash of the records that `lua/lib/accounts.lua` describes."""
 
@@ -126,21 +107,6 @@ class Key(StrEnum):
 
     HINTS = "stepwell:state:hints"
     """Not a key, and not tagged: the channel on which scripts tell every replica what has changed."""
-
-
-def runs_with(escaped_tenant: str, facet: str, value: str) -> str:
-    """Return the key of an index of runs, as `lua/lib/records.lua` builds it."""
-    return Key.RUNS_WITH % (escaped_tenant, facet, hashlib.sha1(value.encode()).hexdigest()[:20])
-
-
-def sessions_of(escaped_tenant: str, user: str) -> str:
-    """Return the key of a user's sessions, as `lua/lib/sessions.lua` builds it."""
-    return Key.USER_SESSIONS % (escaped_tenant, hashlib.sha1(user.encode()).hexdigest())
-
-
-def sessions_with(escaped_tenant: str, name: str, value_json: str) -> str:
-    """Return the key of the sessions that have an attribute, as `lua/lib/sessions.lua` builds it."""
-    return Key.SESSIONS_WITH % (escaped_tenant, hashlib.sha1(f"{name}\0{value_json}".encode()).hexdigest()[:20])
 
 
 def tenant_tag(tenant: str) -> str:

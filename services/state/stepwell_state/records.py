@@ -9,7 +9,7 @@ import msgpack
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from stepwell.errors import InvalidArgument
-from stepwell.v1 import run_pb2
+from stepwell.v1 import run_pb2, session_pb2
 from stepwell.v1.checkpoint_pb2 import Lease, StoredCheckpoint
 from stepwell.v1.cluster_pb2 import Ticket
 from stepwell.v1.run_state_pb2 import Claim, Outcome, RunRef, StoredEvent, StoredRun
@@ -27,10 +27,22 @@ _FAILURES = {
     ),
     run_pb2.RUN_REASON_PARENT_FAILED: run_pb2.RunError(type="ParentFailed", message="the run's parent failed"),
 }
+_STATUSES = {
+    run_pb2.RUN_STATE_QUEUED: session_pb2.SESSION_STATUS_BUSY,
+    run_pb2.RUN_STATE_RUNNING: session_pb2.SESSION_STATUS_BUSY,
+    run_pb2.RUN_STATE_PAUSED: session_pb2.SESSION_STATUS_INTERRUPTED,
+    run_pb2.RUN_STATE_FAILED: session_pb2.SESSION_STATUS_ERROR,
+}
 
 
 def unpack(packed: bytes) -> Any:
     return msgpack.unpackb(packed, raw=True)
+
+
+def pack(view: object) -> bytes:
+    """Pack a value as a script would."""
+    packed: bytes = msgpack.packb(view, use_bin_type=False)
+    return packed
 
 
 def to_run(packed: bytes, *, with_phases: bool = False) -> StoredRun:
@@ -58,6 +70,7 @@ def to_claim(tenant: str, view: _Fields) -> Claim:
         previous_version=run.get(b"wrote_version"),
         pruned_bytes=session.get(b"pruned"),
         applied_command=run.get(b"obeyed"),
+        recall_journal=session.get(b"recall"),
     )
     _fill_run(claim.run, view)
     if b"spec" in view:
@@ -67,19 +80,28 @@ def to_claim(tenant: str, view: _Fields) -> Claim:
     return claim
 
 
-def to_session(packed: bytes) -> Session:
-    view = unpack(packed)
-    record = view[b"record"]
+def to_session(view: _Fields) -> Session:
+    record, front = view[b"record"], view.get(b"front", {})
     return Session(
         id=unquote(view[b"id"]),
         agent=record.get(b"agent"),
         user_id=record.get(b"user"),
         create_time=_to_time(record[b"created"]),
         attributes=_to_attributes(view[b"attributes"]),
-        active_run_id=view.get(b"active"),
+        active_run_id=view.get(b"active", ""),
         checkpoint_bytes=record[b"bytes"],
         last_run_id=record.get(b"last_run"),
+        status=_STATUSES.get(front.get(b"state"), session_pb2.SESSION_STATUS_IDLE),
+        update_time=_to_time(front.get(b"updated", record[b"created"])),
     )
+
+
+def indexed_session(packed: bytes, status: session_pb2.SessionStatus.ValueType) -> Session:
+    """Return a session as its row has it. The view of one that Redis has lost is older than its status."""
+    session = to_session(unpack(packed))
+    if status != session.status:
+        session.status, session.active_run_id = status, ""
+    return session
 
 
 def to_webhook(packed: bytes) -> Webhook:

@@ -20,11 +20,13 @@ from stepwell.errors import (
 from stepwell.v1 import run_pb2
 from stepwell.v1 import run_state_pb2 as pb
 from stepwell.v1.checkpoint_pb2 import SessionRef
-from stepwell_state import child_runs, listing, records
+from stepwell_state import child_runs, records
 from stepwell_state.accounts import BudgetAccounts
 from stepwell_state.commits import commit_arguments
+from stepwell_state.indexer import Indexer
 from stepwell_state.partitions import RUN_ID, PartitionRouter, no_session, refuse_if_busy
 from stepwell_state.queue_limit import QueueLimiter
+from stepwell_state.run_search import find_runs
 
 _ACCEPTED = Counter("stepwell_runs_accepted", "Runs stored. A repeated request counts once.")
 
@@ -38,7 +40,10 @@ _STOPS = (pb.STOP_KIND_PAUSE, pb.STOP_KIND_CANCEL, pb.STOP_KIND_TIMEOUT)
 class RunStateServicer:
     """Serves RunStateService, with one script for each transition of a run."""
 
-    def __init__(self, partitions: PartitionRouter, queue_limiter: QueueLimiter, accounts: BudgetAccounts) -> None:
+    def __init__(
+        self, partitions: PartitionRouter, indexer: Indexer, queue_limiter: QueueLimiter, accounts: BudgetAccounts
+    ) -> None:
+        self._indexer = indexer
         self._partitions = partitions
         self._queue_limiter = queue_limiter
         self._accounts = accounts
@@ -78,7 +83,9 @@ class RunStateServicer:
 
     async def ClaimRun(self, request: pb.ClaimRunRequest, caller: Principal) -> pb.ClaimRunResponse:
         try:
-            packed = await self._partitions.on_run("claim_run", request.run, claimant=_claimant(request.claimant))
+            packed = await self._partitions.on_run(
+                "claim_run", request.run, only_live=True, claimant=_claimant(request.claimant)
+            )
         except RunNotFound:
             return pb.ClaimRunResponse()
         return pb.ClaimRunResponse(claim=self._to_claim(request.run.tenant, packed))
@@ -113,7 +120,7 @@ class RunStateServicer:
         )
 
     async def FindRuns(self, request: pb.FindRunsRequest, caller: Principal) -> pb.FindRunsResponse:
-        return await listing.find_runs(self._partitions.database, request)
+        return await find_runs(self._partitions.archive, self._indexer, request)
 
     async def RequeueRun(self, request: pb.RequeueRunRequest, caller: Principal) -> pb.RequeueRunResponse:
         if request.state not in (run_pb2.RUN_STATE_PAUSED, run_pb2.RUN_STATE_FAILED):

@@ -1,10 +1,16 @@
 """Puts the state service together."""
 
+import functools
+
+from stepwell._archive import mover
+from stepwell._archive.archive import Archive
+from stepwell._archive.keys import ArchiveKey
 from stepwell._concurrency.tasks import wait_for
 from stepwell._redis.database import Database
+from stepwell._redis.migration import migrate
 from stepwell._serving.host import Host
 from stepwell._serving.scrape import read_at_each_scrape
-from stepwell._wire.ids import PARTITIONS
+from stepwell._sql.database import SqlDatabase
 from stepwell.v1 import (
     budget_pb2,
     checkpoint_pb2,
@@ -18,6 +24,7 @@ from stepwell.v1 import (
     store_pb2,
     webhook_pb2,
 )
+from stepwell_state import indexer, retention
 from stepwell_state.accounts import BudgetAccounts, ReservationServicer
 from stepwell_state.api_keys import KeyServicer
 from stepwell_state.backlog import measure_backlog
@@ -27,19 +34,28 @@ from stepwell_state.feed import FeedServicer
 from stepwell_state.hints import HintRelay
 from stepwell_state.keys import Key
 from stepwell_state.limits import BudgetLimits
+from stepwell_state.migration import migrate_from_format_1
 from stepwell_state.partitions import PartitionRouter
 from stepwell_state.queue_limit import QueueLimiter
+from stepwell_state.repair import repair_partition
 from stepwell_state.runs import RunStateServicer
 from stepwell_state.sessions import CheckpointServicer
 from stepwell_state.store import StoreServicer
+from stepwell_state.tables import ARCHIVE
 from stepwell_state.webhooks import WebhookServicer
 
 
 async def setup(host: Host) -> None:
     settings = host.settings
-    database = await Database.open(host, "state", Key)
-    await database.script_across("mark_intact", dict.fromkeys(range(PARTITIONS), 0))
-    partitions = PartitionRouter(database, settings.retention)
+    database = await Database.open(host, "state", Key, ArchiveKey)
+    sql = await SqlDatabase.open(host, "state", required=not database.is_ready)
+    archive = Archive(database, sql, ARCHIVE)
+    partitions, index = PartitionRouter(archive, settings.retention), indexer.Indexer(archive)
+    await archive.start(functools.partial(repair_partition, partitions))
+    await migrate(database, lambda: migrate_from_format_1(archive, index))
+    host.tasks.repeat(index.catch_up, indexer.PAUSE_SECONDS)
+    host.tasks.repeat(mover.Mover(archive, settings.retention.hot).sweep, mover.PAUSE_SECONDS)
+    host.tasks.repeat(retention.Retention(partitions, settings.retention).sweep, retention.PAUSE_SECONDS)
     read_at_each_scrape(host, lambda: measure_backlog(database, settings.retention.feed_entries))
     hints = HintRelay(database)
     host.tasks.repeat(hints.relay, 0)
@@ -49,7 +65,7 @@ async def setup(host: Host) -> None:
 
     accounts = BudgetAccounts(database, BudgetLimits(settings.budgets))
     budgets = Budgets(partitions, accounts)
-    runs = RunStateServicer(partitions, QueueLimiter(database, settings.queue.max_runs), accounts)
+    runs = RunStateServicer(partitions, index, QueueLimiter(database, settings.queue.max_runs), accounts)
     cluster = ClusterServicer(partitions, hints, budgets, settings)
     keys = KeyServicer(database)
     host.serve(key_pb2.DESCRIPTOR, "KeyService", keys)
@@ -60,7 +76,7 @@ async def setup(host: Host) -> None:
     host.serve(budget_pb2.DESCRIPTOR, "BudgetService", BudgetServicer(budgets, accounts))
     host.serve(reservation_pb2.DESCRIPTOR, "ReservationService", ReservationServicer(accounts), internal=True)
     host.serve(run_state_pb2.DESCRIPTOR, "RunStateService", runs, internal=True)
-    host.serve(checkpoint_pb2.DESCRIPTOR, "CheckpointService", CheckpointServicer(partitions), internal=True)
+    host.serve(checkpoint_pb2.DESCRIPTOR, "CheckpointService", CheckpointServicer(partitions, index), internal=True)
     host.serve(cluster_pb2.DESCRIPTOR, "ClusterService", cluster, internal=True)
     host.serve(feed_pb2.DESCRIPTOR, "FeedService", FeedServicer(database, host.closing), internal=True)
-    host.serve(store_pb2.DESCRIPTOR, "StoreService", StoreServicer(database), internal=True)
+    host.serve(store_pb2.DESCRIPTOR, "StoreService", StoreServicer(sql), internal=True)

@@ -1,14 +1,22 @@
 """CheckpointService."""
 
+from collections import defaultdict
+
+from sqlalchemy import Connection, select
+
+from stepwell._archive.keys import SessionName
 from stepwell._auth.principal import Principal
 from stepwell._redis.database import as_dict, escape
-from stepwell._wire.ids import partition_of
 from stepwell._wire.paging import page_size
 from stepwell.errors import SessionExists
 from stepwell.v1 import checkpoint_pb2 as pb
 from stepwell.v1.feed_pb2 import FeedEntry
-from stepwell_state import listing, pruning, records
+from stepwell.v1.session_pb2 import SESSION_STATUS_ERROR
+from stepwell_state import index_rows, pruning, records
+from stepwell_state.indexer import Indexer
 from stepwell_state.partitions import PartitionRouter, no_session, refuse_if_busy
+from stepwell_state.session_search import find_sessions
+from stepwell_state.tables import SESSIONS
 
 _PAGE_BYTES = 4 * 2**20
 _PAGE_BLOBS = 4096
@@ -18,7 +26,9 @@ _RUNS_ERASED_AT_ONCE = 200
 class CheckpointServicer:
     """Serves CheckpointService: sessions, their checkpoints and attributes, and their deletion."""
 
-    def __init__(self, partitions: PartitionRouter) -> None:
+    def __init__(self, partitions: PartitionRouter, indexer: Indexer) -> None:
+        self._indexer = indexer
+        self._archive = partitions.archive
         self._partitions = partitions
 
     async def ListCheckpoints(
@@ -68,16 +78,47 @@ class CheckpointServicer:
         return pb.DropCheckpointsResponse()
 
     async def ReadSession(self, request: pb.ReadSessionRequest, caller: Principal) -> pb.ReadSessionResponse:
-        tenant, session_id = request.session.tenant, request.session.session_id
-        wanted = {partition_of(tenant, session_id): [escape(session_id)]}
-        replies = await self._partitions.database.script_across("read_sessions", wanted, tenant=escape(tenant))
-        [[packed]] = replies.values()
-        if not packed or request.session.only_user_id not in ("", (session := records.to_session(packed)).user_id):
-            raise no_session(session_id)
-        return pb.ReadSessionResponse(session=session)
+        ref, response = request.session, pb.ReadSessionResponse()
+        packed = await self._partitions.on_session("read_session", ref)
+        if packed == b"lost":
+            # Its row lets people see it, and delete it.
+            for (indexed,) in await self._archive.sql.fetch(
+                select(SESSIONS.c.view).where(SESSIONS.c.key == _name(ref).key)
+            ):
+                response.session.CopyFrom(records.indexed_session(indexed, SESSION_STATUS_ERROR))
+        elif packed:
+            response.session.CopyFrom(records.to_session(view := records.unpack(packed)))
+            response.newest_run_id = view[b"record"].get(b"newest", "")
+        if not response.HasField("session") or ref.only_user_id not in ("", response.session.user_id):
+            raise no_session(ref.session_id)
+        return response
 
     async def FindSessions(self, request: pb.FindSessionsRequest, caller: Principal) -> pb.FindSessionsResponse:
-        return await listing.find_sessions(self._partitions.database, request)
+        return await find_sessions(self._archive, self._indexer, request)
+
+    async def IndexValues(self, request: pb.IndexValuesRequest, caller: Principal) -> pb.IndexValuesResponse:
+        name = _name(request.session)
+
+        def write(connection: Connection) -> None:
+            self._archive.generations.lock(connection, [name.partition])
+            index_rows.write_value_terms(connection, name, request.revision, request.value_terms)
+
+        # The state was read after the revision, so it is that revision's only if no other has come by now.
+        await self._indexer.catch_up([name.partition])
+        await self._archive.sql.write(write)
+        return pb.IndexValuesResponse()
+
+    async def LocateSessions(self, request: pb.LocateSessionsRequest, caller: Principal) -> pb.LocateSessionsResponse:
+        names, each = list(map(_name, request.sessions)), defaultdict(list)
+        for name in names:
+            each[name.partition].append(name.in_redis)
+        words = await self._partitions.database.script_across("locate_sessions", each)
+        return pb.LocateSessionsResponse(
+            places=[
+                pb.SessionPlace.Value(f"SESSION_PLACE_{words[name.partition].pop(0).decode().upper()}")
+                for name in names
+            ]
+        )
 
     async def WriteAttributes(
         self, request: pb.WriteAttributesRequest, caller: Principal
@@ -92,7 +133,7 @@ class CheckpointServicer:
         if reply[0] == b"foreign":
             raise no_session(request.session.session_id)
         refuse_if_busy(request.session.session_id, reply)
-        return pb.WriteAttributesResponse(session=records.to_session(reply[1]))
+        return pb.WriteAttributesResponse(session=records.to_session(records.unpack(reply[1])))
 
     async def BeginDeletion(self, request: pb.BeginDeletionRequest, caller: Principal) -> pb.BeginDeletionResponse:
         only_user = request.session.only_user_id or None
@@ -100,13 +141,25 @@ class CheckpointServicer:
         return pb.BeginDeletionResponse(epoch=0 if reply == [b"foreign"] else reply)
 
     async def EraseSession(self, request: pb.EraseSessionRequest, caller: Principal) -> pb.EraseSessionResponse:
-        entry = FeedEntry(session=request.session, erased=True).SerializeToString()
-        verdict = b"more"
+        name, entry = _name(request.session), FeedEntry(session=request.session, erased=True).SerializeToString()
+        # SQL goes first, since sweeps report the session for as long as Redis has it.
+        is_condemned = await self._archive.forget(
+            name,
+            lambda stored: self._partitions.database.replicated_script(
+                "begin_erasure", name.partition, tenant=escape(name.tenant), session=escape(name.id), stored=stored
+            ),
+            lambda connection, generation: index_rows.delete_session(connection, name, generation),
+        )
+        verdict = b"more" if is_condemned else b"spared"
         while verdict == b"more":
             verdict = await self._partitions.on_session(
                 "erase_session", request.session, entry=entry, count=_RUNS_ERASED_AT_ONCE
             )
         return pb.EraseSessionResponse()
+
+
+def _name(ref: pb.SessionRef) -> SessionName:
+    return SessionName(ref.tenant, ref.session_id)
 
 
 def _session_exists(id: str) -> SessionExists:

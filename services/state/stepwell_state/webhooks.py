@@ -1,17 +1,20 @@
 """WebhookService and OutboxService."""
 
 import asyncio
+import heapq
 import random
 import re
+from collections import defaultdict
 from urllib.parse import unquote
 
 from stepwell._auth.principal import Principal
-from stepwell._redis.database import Database, escape
-from stepwell._wire.ids import partition_of_run
+from stepwell._redis.database import Database, as_dict, escape
+from stepwell._wire.ids import PARTITIONS, partition_of_run
+from stepwell._wire.paging import bad_page_token, page_size
 from stepwell.errors import WebhookNotFound
 from stepwell.v1 import outbox_pb2
 from stepwell.v1 import webhook_pb2 as pb
-from stepwell_state import listing, records
+from stepwell_state import records
 from stepwell_state.partitions import RUN_ID
 
 _KEPT_MS = 7 * 86_400_000
@@ -26,7 +29,18 @@ class WebhookServicer:
         self._database = database
 
     async def ListWebhooks(self, request: pb.ListWebhooksRequest, caller: Principal) -> pb.ListWebhooksResponse:
-        return await listing.find_webhooks(self._database, caller.tenant, request)
+        tenant, size = escape(caller.tenant), page_size(request.page_size)
+        highest = {partition: _highest(request.page_token, partition) for partition in range(PARTITIONS)}
+        found = await self._database.script_across("read_failed_webhooks", highest, tenant=tenant, count=size + 1)
+        entries = ((int(time), at, id) for at, flat in found.items() for id, time in as_dict(flat).items())
+        newest, ids = heapq.nlargest(size + 1, entries), defaultdict(list)
+        for _, at, id in newest[:size]:
+            ids[at].append(id)
+        views = await self._database.script_across("read_webhooks", ids, tenant=tenant)
+        return pb.ListWebhooksResponse(
+            webhooks=[records.to_webhook(view) for _, at, _ in newest[:size] if (view := views[at].pop(0))],
+            next_page_token="{}-{}".format(*newest[size - 1]) if newest[size:] else "",
+        )
 
     async def RetryWebhook(self, request: pb.RetryWebhookRequest, caller: Principal) -> pb.RetryWebhookResponse:
         id = request.webhook_id.strip().lower()
@@ -74,3 +88,12 @@ class WebhookServicer:
 
 def _partition(id: str) -> int:
     return partition_of_run(id.partition("_")[0])
+
+
+def _highest(token: str, partition: int) -> str:
+    """Return the bound on a partition's times. Two partitions can have webhooks of the same microsecond."""
+    if not token:
+        return "+inf"
+    if not (match := re.fullmatch(r"([0-9]{1,18})-([0-9]{1,3})", token)):
+        raise bad_page_token(token)
+    return match[1] if partition < int(match[2]) else f"({match[1]}"

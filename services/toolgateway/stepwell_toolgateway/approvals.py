@@ -7,7 +7,7 @@ import json
 import re
 from typing import TYPE_CHECKING, Any
 
-from stepwell._redis.database import Database, escape
+from stepwell._redis.database import escape
 from stepwell._tools.arguments import schema_of
 from stepwell._wire import user_json
 from stepwell._wire.ids import PARTITIONS, check_id, digest, partition_of_run
@@ -19,7 +19,9 @@ from stepwell.v1 import tool_pb2 as pb
 from stepwell.v1.journal_pb2 import CallOutcome
 from stepwell.v1.run_state_pb2 import ReadRunRequest, RunRef
 from stepwell_toolgateway.journal import read_entry
+from stepwell_toolgateway.keys import Key
 from stepwell_toolgateway.outbox import Outbox
+from stepwell_toolgateway.router import JournalRouter
 
 if TYPE_CHECKING:
     from stepwell.v1.run_state_pb2_grpc import RunStateServiceAsyncStub
@@ -35,8 +37,9 @@ _EVERYWHERE = dict.fromkeys(range(PARTITIONS), 0)
 class Approvals:
     """Keeps the tool calls that await approval, and has a run woken once its calls are decided."""
 
-    def __init__(self, database: Database, outbox: Outbox, runs: "RunStateServiceAsyncStub") -> None:
-        self._database = database
+    def __init__(self, router: JournalRouter, outbox: Outbox, runs: "RunStateServiceAsyncStub") -> None:
+        self._router = router
+        self._database = router.database
         self._outbox = outbox
         self._runs = runs
 
@@ -104,19 +107,20 @@ class Approvals:
     async def _listed(self, tenant: str, index_entry: str) -> pb.ToolCall | None:
         _, run_id, call_id = index_entry.split(":", 2)
         try:
-            _, call, _ = await self._void_if_ended(
-                RunRef(tenant=tenant, run_id=run_id), call_id, index_entry=index_entry
-            )
+            _, call, _ = await self._void_if_ended(RunRef(tenant=tenant, run_id=run_id), call_id)
         except CallNotFound:
+            # A call from outside a run expires, and leaves its entry behind.
+            index = self._database.key(partition_of_run(run_id), Key.APPROVALS, escape(tenant))
+            await self._database.command("ZREM", index, index_entry)
             return None
         return call if call.state == pb.TOOL_CALL_STATE_AWAITING_APPROVAL else None
 
-    async def _void_if_ended(self, run: RunRef, call_id: str, **args: object) -> tuple[bool, pb.ToolCall, str]:
+    async def _void_if_ended(self, run: RunRef, call_id: str) -> tuple[bool, pb.ToolCall, str]:
         """Read a call, and void its approval if its run has ended. A void call asks again if its run is retried."""
-        found = _, call, _ = await self._script(run, call_id, **args)
+        found = _, call, _ = await self._script(run, call_id)
         if call.state != pb.TOOL_CALL_STATE_AWAITING_APPROVAL or not call.approval.agent or await self._is_alive(run):
             return found
-        return await self._script(run, call_id, decision=_decision(pb.Approval(state=pb.APPROVAL_STATE_VOID), None))
+        return await self._script(run, call_id, decision=void_decision())
 
     async def _is_alive(self, run: RunRef) -> bool:
         try:
@@ -125,11 +129,15 @@ class Approvals:
             return False
 
     async def _script(self, run: RunRef, call_id: str, **args: object) -> tuple[bool, pb.ToolCall, str]:
-        names = {"tenant": escape(run.tenant), "run": escape(run.run_id), "id": call_id}
-        reply = await self._database.script("decide_approval", partition_of_run(run.run_id), **names, **args)
+        reply = await self._router.in_run("decide_approval", run, id=call_id, **args)
         if not reply:
             raise CallNotFound(f"run {run.run_id} has no tool call {call_id!r}; `stepwell runs calls` lists them")
         return bool(reply[0]), read_entry(*reply[1]).call, reply[2].decode()
+
+
+def void_decision() -> dict[str, Any]:
+    """Return the decision on a call whose run has ended."""
+    return _decision(pb.Approval(state=pb.APPROVAL_STATE_VOID), None)
 
 
 def _decision(record: pb.Approval, refusal: str | None, edit: str = "") -> dict[str, Any]:

@@ -14,7 +14,7 @@ from stepwell._wire import ids, user_json
 from stepwell._wire.priorities import check_priority
 from stepwell.errors import InputTooLarge, InvalidArgument, PermissionDenied, RequestIdReused
 from stepwell.v1 import journal_pb2 as pb
-from stepwell.v1.checkpoint_pb2 import Lease
+from stepwell.v1.checkpoint_pb2 import Lease, SessionRef
 from stepwell.v1.run_state_pb2 import RunRef
 from stepwell.v1.tool_pb2 import TOOL_EFFECT_WRITE, CallToolRequest, CallToolResponse, ToolCall
 from stepwell_toolgateway.admission import CallAdmission, denial_reason
@@ -154,4 +154,6 @@ class _DirectCall:
         )
 
     async def _recorded(self, id: str) -> ToolCall | None:
-        return next((call for call in await self._admission.journal.calls_of(self._run) if call.id == id), None)
+        session = SessionRef(tenant=self._lease.tenant, session_id=self._lease.session_id)
+        entries = await self._admission.journal.read(session, self._run.run_id, ())
+        return next((entry.call for entry in entries if entry.call.id == id), None)

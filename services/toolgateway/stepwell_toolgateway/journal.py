@@ -8,9 +8,9 @@ from typing import Any
 
 from google.protobuf.descriptor import EnumDescriptor
 
-from stepwell._redis.database import Database, escape
+from stepwell._archive.keys import SessionName
+from stepwell._redis.database import escape
 from stepwell._wire import blobs
-from stepwell._wire.ids import partition_of, partition_of_run
 from stepwell._wire.names import numbers_of
 from stepwell.errors import CallNotFound, CallNotOpen, LeaseLost
 from stepwell.v1 import journal_pb2 as pb
@@ -19,6 +19,7 @@ from stepwell.v1.checkpoint_pb2 import Blob, Lease, SessionRef
 from stepwell.v1.run_state_pb2 import RunRef
 from stepwell.v1.tool_pb2 import ToolCall, ToolCallState
 from stepwell_toolgateway.keys import Key
+from stepwell_toolgateway.router import JournalRouter
 
 _FORGOTTEN_FENCE_MS = 10 * 60_000
 
@@ -41,8 +42,9 @@ _SUPERSEDED = pb.CallOutcome(
 class Journal:
     """Records each tool call before it runs and after it ends, so that a run that recovers does not repeat it."""
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, router: JournalRouter) -> None:
+        self._router = router
+        self._database = router.database
 
     async def begin(
         self, request: pb.BeginCallRequest, approval: tool_pb2.Approval | None = None, *, peek: bool = False
@@ -55,7 +57,7 @@ class Journal:
         entry = pb.JournalEntry(call=request.call, origin=request.origin)
         entry.call.run_id = lease.run_id
         effect = _EFFECT_WORDS.get(request.call.effect, b"write")
-        word, *rest = await self._in_session(
+        word, *rest = await self._router.in_session(
             "begin_call",
             lease,
             # A failover that lost the intent would let the write run again.
@@ -93,7 +95,7 @@ class Journal:
 
     async def take(self, begun: pb.BeginCallRequest, taker: str) -> bool:
         """Claim a try for one execution, and say whether this is the one that may run it."""
-        word: bytes = await self._in_session(
+        word: bytes = await self._router.in_session(
             "take_call",
             begun.lease,
             replicated=begun.call.effect == tool_pb2.TOOL_EFFECT_WRITE,
@@ -111,7 +113,7 @@ class Journal:
         """
         ended = request.state in (tool_pb2.TOOL_CALL_STATE_FINISHED, tool_pb2.TOOL_CALL_STATE_FAILED)
         outcome = pb.CallOutcome(root=request.outcome.root, result=b"") if request.outcome.root else request.outcome
-        word: bytes = await self._in_session(
+        word: bytes = await self._router.in_session(
             "finish_call",
             request.lease,
             run=escape(request.lease.run_id),
@@ -137,9 +139,10 @@ class Journal:
         """Record a person's verdict on an unknown or held call."""
         stored = outcome.SerializeToString() if outcome else None
         digest = hashlib.blake2b(stored or b"", digest_size=16).digest()
-        word, *row = await self._in_run(
+        reply = await self._router.in_run(
             "settle_call", run, id=call_id, state=_STATE_WORDS[state], outcome=stored, digest=digest, started=started_ms
         )
+        word, *row = reply or [b"not_found"]
         if word == b"not_found":
             raise CallNotFound(f"run {run.run_id} has no tool call {call_id!r}; `stepwell runs calls` lists them")
         call = read_entry(*row[0]).call
@@ -151,26 +154,25 @@ class Journal:
         return call
 
     async def raise_fence(self, lease: Lease) -> None:
-        await self._in_session("raise_fence", lease, epoch=lease.epoch)
+        await self._router.in_session("raise_fence", lease, epoch=lease.epoch)
 
     async def read(self, session: SessionRef, run_id: str, call_ids: Sequence[str]) -> list[pb.JournalEntry]:
         only = dict.fromkeys(call_ids, True) or None
-        rows = await self._in_session("read_calls", session, run=escape(run_id) or None, only=only)
+        rows = await self._router.in_session("read_calls", session, run=escape(run_id) or None, only=only)
         entries = [read_entry(*row) for row in rows]
         for entry in entries:
             await self._add_nodes(session, entry.outcome)
         return entries
 
     async def calls_of(self, run: RunRef) -> list[ToolCall]:
-        return [read_entry(*row).call for row in await self._in_run("read_calls", run)]
+        return [read_entry(*row).call for row in await self._router.in_run("read_calls", run) or ()]
 
     async def has_open_calls(self, run: RunRef, *, approvals: bool) -> bool:
-        word: bytes = await self._in_run("check_open", run, approvals=approvals)
+        word: bytes = await self._router.in_run("check_open", run, approvals=approvals)
         return word == b"open"
 
     async def full_result(self, run: RunRef, call_id: str) -> str:
-        calls = self._database.key(partition_of_run(run.run_id), Key.CALLS, escape(run.tenant), escape(run.run_id))
-        if (text := await self._database.command("HGET", calls, f"f:{call_id}")) is None:
+        if (text := await self._router.in_run("read_full_result", run, id=call_id)) is None:
             raise CallNotFound(
                 f"run {run.run_id} has no call {call_id!r} whose result was cut; its trace has the others"
             )
@@ -181,40 +183,36 @@ class Journal:
 
         This is for a call from outside a run, whose journal no session's deletion will remove.
         """
-        await self._in_session("expire_journal", lease, run=escape(lease.run_id), seconds=seconds)
+        await self._router.in_session("expire_journal", lease, run=escape(lease.run_id), seconds=seconds)
+
+    async def recall(self, session: SessionRef) -> None:
+        await self._router.in_session("recall_journal", session)
 
     async def forget(self, lease: Lease) -> None:
         """Removes a session's journal, and the results that its calls have left in the cache."""
-        word = await self._in_session("forget_journal", lease, epoch=lease.epoch, fence_ms=_FORGOTTEN_FENCE_MS)
-        if word == b"forgotten":
-            index = self._session_key(lease, Key.CACHED_BY)
+        name, tenant, session = (
+            SessionName(lease.tenant, lease.session_id),
+            escape(lease.tenant),
+            escape(lease.session_id),
+        )
+        args = {"tenant": tenant, "session": session, "epoch": lease.epoch, "fence_ms": _FORGOTTEN_FENCE_MS}
+        if await self._router.archive.forget(
+            name,
+            lambda stored: self._database.replicated_script("forget_journal", name.partition, stored=stored, **args),
+        ):
+            index = self._database.key(name.partition, Key.CACHED_BY, tenant, session)
             keys = await self._database.command("ZRANGE", index, 0, -1)
             await asyncio.gather(*(self._database.command("UNLINK", key) for key in keys))
             await self._database.command("UNLINK", index)
 
     async def _add_nodes(self, session: Lease | SessionRef, outcome: pb.CallOutcome) -> None:
         async def read(refs: list[bytes]) -> dict[bytes, bytes]:
-            found = await self._database.command("HMGET", self._session_key(session, Key.NODES), *refs)
+            (found,) = await self._router.in_session("read_nodes", session, refs=refs)
             return {ref: node for ref, node in zip(refs, found, strict=True) if node is not None}
 
         if outcome.root and not outcome.nodes:
             await blobs.gather([outcome.root], nodes := dict[bytes, bytes](), read)
             outcome.nodes.extend(Blob(ref=ref, node=node) for ref, node in nodes.items())
-
-    def _session_key(self, of: Lease | SessionRef, key: Key) -> str:
-        return self._database.key(partition_of(of.tenant, of.session_id), key, escape(of.tenant), escape(of.session_id))
-
-    async def _in_session(
-        self, script: str, of: Lease | SessionRef, /, *, replicated: bool = False, **args: object
-    ) -> Any:
-        run = self._database.replicated_script if replicated else self._database.script
-        partition = partition_of(of.tenant, of.session_id)
-        return await run(script, partition, tenant=escape(of.tenant), session=escape(of.session_id), **args)
-
-    async def _in_run(self, script: str, of: RunRef, /, **args: object) -> Any:
-        return await self._database.script(
-            script, partition_of_run(of.run_id), tenant=escape(of.tenant), run=escape(of.run_id), **args
-        )
 
 
 def _milliseconds_left(approval: tool_pb2.Approval) -> int:

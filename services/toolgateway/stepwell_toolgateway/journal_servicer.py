@@ -66,6 +66,10 @@ class JournalServicer:
         entries = await self._journal.read(request.session, request.run_id, request.call_ids)
         return pb.ReadJournalResponse(entries=entries)
 
+    async def RecallJournal(self, request: pb.RecallJournalRequest, caller: Principal) -> pb.RecallJournalResponse:
+        await self._journal.recall(request.session)
+        return pb.RecallJournalResponse()
+
     async def ForgetJournal(self, request: pb.ForgetJournalRequest, caller: Principal) -> pb.ForgetJournalResponse:
         await self._journal.forget(request.lease)
         return pb.ForgetJournalResponse()

@@ -1,4 +1,7 @@
-"""The gateway's keys. The journal's are tagged with their session's partition, and a limiter's with its tool."""
+"""The gateway's keys. The journal's are tagged with their session's partition, and a limiter's with its tool.
+
+Each partition also has the keys of `stepwell._archive.keys`.
+"""
 
 from enum import StrEnum
 

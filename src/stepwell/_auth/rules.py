@@ -95,7 +95,7 @@ _SERVICER_CONFINES = Rule(Role.CALLER)
 _NO_USERS_DATA = Rule(Role.CALLER)
 _STEP_KEYS = {usage_pb2.USAGE_KEY_MODEL, usage_pb2.USAGE_KEY_TOOL}
 _BY_STEP = GatedAction("read_traces", "list usage by model or by tool", lambda request: _STEP_KEYS & set(request.by))
-_BY_TOOL = GatedAction("read_traces", "search runs by tool", lambda request: request.tool)
+_BY_TOOL = GatedAction("read_traces", "search by tool", lambda request: request.tool)
 # Front ends dismiss an interrupt with an edit as the end, which starts no node.
 _AS_NODE = GatedAction(
     "choose_nodes", "edit the state as a node", lambda request: request.as_node not in ("", "__end__")
@@ -113,7 +113,8 @@ RULES: dict[str, dict[str, Rule]] = {
         "GetRing": _NO_USERS_DATA,
     },
     "SessionService": {
-        **dict.fromkeys(("ListSessions", "SetAttributes"), _OWN_USER),
+        "ListSessions": Rule(Role.CALLER, (_own_user,), gated=(_BY_TOOL,)),
+        "SetAttributes": _OWN_USER,
         **dict.fromkeys(("GetSession", "GetState", "ListHistory", "ExportSession"), _SERVICER_CONFINES),
         "UpdateState": Rule(Role.CALLER, gated=(_AS_NODE,)),
         **dict.fromkeys(("RollBackSession", "ForkSession", "DeleteSession"), _SERVICER_CONFINES),

@@ -1,8 +1,8 @@
 """Assembles a service's Lua scripts from their files.
 
 A service names one or more enums of keys, and its scripts are the files `lua/<name>.lua` beside their modules. A script
-runs after `prelude.lua`, and after the files of any `lua/lib/` that it names in a line `-- Uses: a, b`. Two kinds of
-name in it are replaced by literals as it loads:
+runs after `prelude.lua`, and after the files of any `lua/lib/` that it, or one of them, names in a line
+`-- Uses: a, b`. Two kinds of name in it are replaced by literals as it loads:
 
 - `KEY.SESSION` becomes the format of that member of one of the enums.
 - `RunState.PAUSED` becomes that value of the protos' enum, in the form in which it is stored.
@@ -39,12 +39,15 @@ def load_scripts(*keys: type[StrEnum]) -> dict[str, str]:
     folders = [resources.files(one.__module__.rpartition(".")[0]) / "lua" for one in keys]
     prelude = (resources.files(__package__) / "prelude.lua").read_text()
     libraries = _read_sources([folder / "lib" for folder in folders], keys)
-    scripts = {}
-    for name, body in _read_sources(folders, keys).items():
-        uses = re.search(r"^-- Uses: (.*)", body, re.MULTILINE)
-        used = [libraries[one] for one in uses[1].split(", ")] if uses else []
-        scripts[name] = "\n".join([prelude, *used, body])
-    return scripts
+
+    def with_libraries(source: str) -> list[str]:
+        uses = re.search(r"^-- Uses: (.*)", source, re.MULTILINE)
+        return [part for name in (uses[1].split(", ") if uses else ()) for part in with_libraries(libraries[name])] + [
+            source
+        ]
+
+    scripts = _read_sources(folders, keys)
+    return {name: "\n".join([prelude, *dict.fromkeys(with_libraries(body))]) for name, body in scripts.items()}
 
 
 def fill_in_names(source: str, *keys: type[StrEnum]) -> str:

@@ -20,6 +20,10 @@ class Utf8(TypeDecorator[str]):
     impl = LargeBinary
     cache_ok = True
 
+    @property
+    def python_type(self) -> type[str]:
+        return str
+
     def process_bind_param(self, value: str | None, dialect: Dialect) -> bytes | None:
         return None if value is None else value.encode()
 

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from stepwell.v1 import session_pb2 as stepwell_dot_v1_dot_session__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cstepwell/v1/checkpoint.proto\x12\x0bstepwell.v1\x1a\x19stepwell/v1/session.proto\"F\n\nSessionRef\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x12\n\nsession_id\x18\x02 \x01(\t\x12\x14\n\x0conly_user_id\x18\x03 \x01(\t\"J\n\x05Lease\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x12\n\nsession_id\x18\x02 \x01(\t\x12\r\n\x05\x65poch\x18\x03 \x01(\x03\x12\x0e\n\x06run_id\x18\x04 \x01(\t\"!\n\x04\x42lob\x12\x0b\n\x03ref\x18\x01 \x01(\x0c\x12\x0c\n\x04node\x18\x02 \x01(\x0c\"\xb2\x01\n\x10StoredCheckpoint\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x11\n\tparent_id\x18\x03 \x01(\t\x12\x0e\n\x06run_id\x18\x04 \x01(\t\x12\x0e\n\x06header\x18\x05 \x01(\x0c\x12\x0e\n\x06values\x18\x06 \x01(\x0c\x12(\n\x06writes\x18\x07 \x03(\x0b\x32\x18.stepwell.v1.StoredWrite\x12\x12\n\nattributes\x18\x08 \x01(\x0c\"`\n\x0bStoredWrite\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x11\n\ttask_path\x18\x02 \x01(\t\x12\r\n\x05index\x18\x03 \x01(\x11\x12\x0f\n\x07\x63hannel\x18\x04 \x01(\t\x12\r\n\x05value\x18\x05 \x01(\x0c\"\xa0\x01\n\x16ListCheckpointsRequest\x12(\n\x07session\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.SessionRef\x12\x16\n\tnamespace\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x0f\n\x07\x66rom_id\x18\x03 \x01(\t\x12\x11\n\tpage_size\x18\x04 \x01(\x05\x12\x12\n\npage_token\x18\x05 \x01(\tB\x0c\n\n_namespace\"f\n\x17ListCheckpointsResponse\x12\x32\n\x0b\x63heckpoints\x18\x01 \x03(\x0b\x32\x1d.stepwell.v1.StoredCheckpoint\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"J\n\x10ReadBlobsRequest\x12(\n\x07session\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.SessionRef\x12\x0c\n\x04refs\x18\x02 \x03(\x0c\"5\n\x11ReadBlobsResponse\x12 \n\x05\x62lobs\x18\x01 \x03(\x0b\x32\x11.stepwell.v1.Blob\"`\n\x14\x43reateSessionRequest\x12(\n\x07session\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.SessionRef\x12\x0f\n\x07user_id\x18\x02 \x01(\t\x12\r\n\x05token\x18\x03 \x01(\t\"\x17\n\x15\x43reateSessionResponse\"h\n\x12OpenSessionRequest\x12(\n\x07session\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.SessionRef\x12\x18\n\x0bonly_run_id\x18\x02 \x01(\tH\x00\x88\x01\x01\x42\x0e\n\x0c_only_run_id\"8\n\x13OpenSessionResponse\x12!\n\x05lease\x18\x01 \x01(\x0b\x32\x12.stepwell.v1.Lease\"\x82\x01\n\x16\x44ropCheckpointsRequest\x12!\n\x05lease\x18\x01 \x01(\x0b\x32\x12.stepwell.v1.Lease\x12\x32\n\x0b\x63heckpoints\x18\x02 \x03(\x0b\x32\x1d.stepwell.v1.StoredCheckpoint\x12\x11\n\tkeep_refs\x18\x03 \x03(\x0c\"\x19\n\x17\x44ropCheckpointsResponse\">\n\x12ReadSessionRequest\x12(\n\x07session\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.SessionRef\"<\n\x13ReadSessionResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.stepwell.v1.Session\"\xca\x01\n\x13\x46indSessionsRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\x12\x0f\n\x07user_id\x18\x04 \x01(\t\x12<\n\x06having\x18\x05 \x03(\x0b\x32,.stepwell.v1.FindSessionsRequest.HavingEntry\x1a-\n\x0bHavingEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"W\n\x14\x46indSessionsResponse\x12&\n\x08sessions\x18\x01 \x03(\x0b\x32\x14.stepwell.v1.Session\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xf6\x01\n\x16WriteAttributesRequest\x12(\n\x07session\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.SessionRef\x12G\n\nattributes\x18\x02 \x03(\x0b\x32\x33.stepwell.v1.WriteAttributesRequest.AttributesEntry\x12\x0f\n\x07user_id\x18\x03 \x01(\t\x12\r\n\x05token\x18\x04 \x01(\t\x1aI\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.stepwell.v1.Attribute:\x02\x38\x01\"@\n\x17WriteAttributesResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.stepwell.v1.Session\"@\n\x14\x42\x65ginDeletionRequest\x12(\n\x07session\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.SessionRef\"&\n\x15\x42\x65ginDeletionResponse\x12\r\n\x05\x65poch\x18\x01 \x01(\x03\"?\n\x13\x45raseSessionRequest\x12(\n\x07session\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.SessionRef\"\x16\n\x14\x45raseSessionResponse2\xf7\x06\n\x11\x43heckpointService\x12\\\n\x0fListCheckpoints\x12#.stepwell.v1.ListCheckpointsRequest\x1a$.stepwell.v1.ListCheckpointsResponse\x12J\n\tReadBlobs\x12\x1d.stepwell.v1.ReadBlobsRequest\x1a\x1e.stepwell.v1.ReadBlobsResponse\x12V\n\rCreateSession\x12!.stepwell.v1.CreateSessionRequest\x1a\".stepwell.v1.CreateSessionResponse\x12P\n\x0bOpenSession\x12\x1f.stepwell.v1.OpenSessionRequest\x1a .stepwell.v1.OpenSessionResponse\x12\\\n\x0f\x44ropCheckpoints\x12#.stepwell.v1.DropCheckpointsRequest\x1a$.stepwell.v1.DropCheckpointsResponse\x12P\n\x0bReadSession\x12\x1f.stepwell.v1.ReadSessionRequest\x1a .stepwell.v1.ReadSessionResponse\x12S\n\x0c\x46indSessions\x12 .stepwell.v1.FindSessionsRequest\x1a!.stepwell.v1.FindSessionsResponse\x12\\\n\x0fWriteAttributes\x12#.stepwell.v1.WriteAttributesRequest\x1a$.stepwell.v1.WriteAttributesResponse\x12V\n\rBeginDeletion\x12!.stepwell.v1.BeginDeletionRequest\x1a\".stepwell.v1.BeginDeletionResponse\x12S\n\x0c\x45raseSession\x12 .stepwell.v1.EraseSessionRequest\x1a!.stepwell.v1.EraseSessionResponseBJ\n\x0f\x64\x65v.stepwell.v1B\x0f\x43heckpointProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cstepwell/v1/checkpoint.proto\x12\x0bstepwell.v1\x1a\x19stepwell/v1/session.proto\"F\n\nSessionRef\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x12\n\nsession_id\x18\x02 \x01(\t\x12\x14\n\x0conly_user_id\x18\x03 \x01(\t\"J\n\x05Lease\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x12\n\nsession_id\x18\x02 \x01(\t\x12\r\n\x05\x65poch\x18\x03 \x01(\x03\x12\x0e\n\x06run_id\x18\x04 \x01(\t\"!\n\x04\x42lob\x12\x0b\n\x03ref\x18\x01 \x01(\x0c\x12\x0c\n\x04node\x18\x02 \x01(\x0c\"\xb2\x01\n\x10StoredCheckpoint\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x11\n\tparent_id\x18\x03 \x01(\t\x12\x0e\n\x06run_id\x18\x04 \x01(\t\x12\x0e\n\x06header\x18\x05 \x01(\x0c\x12\x0e\n\x06values\x18\x06 \x01(\x0c\x12(\n\x06writes\x18\x07 \x03(\x0b\x32\x18.stepwell.v1.StoredWrite\x12\x12\n\nattributes\x18\x08 \x01(\x0c\"`\n\x0bStoredWrite\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x11\n\ttask_path\x18\x02 \x01(\t\x12\r\n\x05index\x18\x03 \x01(\x11\x12\x0f\n\x07\x63hannel\x18\x04 \x01(\t\x12\r\n\x05value\x18\x05 \x01(\x0c\"\xa0\x01\n\x16ListCheckpointsRequest\x12(\n\x07session\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.SessionRef\x12\x16\n\tnamespace\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x0f\n\x07\x66rom_id\x18\x03 \x01(\t\x12\x11\n\tpage_size\x18\x04 \x01(\x05\x12\x12\n\npage_token\x18\x05 \x01(\tB\x0c\n\n_namespace\"f\n\x17ListCheckpointsResponse\x12\x32\n\x0b\x63heckpoints\x18\x01 \x03(\x0b\x32\x1d.stepwell.v1.StoredCheckpoint\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"J\n\x10ReadBlobsRequest\x12(\n\x07session\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.SessionRef\x12\x0c\n\x04refs\x18\x02 \x03(\x0c\"5\n\x11ReadBlobsResponse\x12 \n\x05\x62lobs\x18\x01 \x03(\x0b\x32\x11.stepwell.v1.Blob\"`\n\x14\x43reateSessionRequest\x12(\n\x07session\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.SessionRef\x12\x0f\n\x07user_id\x18\x02 \x01(\t\x12\r\n\x05token\x18\x03 \x01(\t\"\x17\n\x15\x43reateSessionResponse\"h\n\x12OpenSessionRequest\x12(\n\x07session\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.SessionRef\x12\x18\n\x0bonly_run_id\x18\x02 \x01(\tH\x00\x88\x01\x01\x42\x0e\n\x0c_only_run_id\"8\n\x13OpenSessionResponse\x12!\n\x05lease\x18\x01 \x01(\x0b\x32\x12.stepwell.v1.Lease\"\x82\x01\n\x16\x44ropCheckpointsRequest\x12!\n\x05lease\x18\x01 \x01(\x0b\x32\x12.stepwell.v1.Lease\x12\x32\n\x0b\x63heckpoints\x18\x02 \x03(\x0b\x32\x1d.stepwell.v1.StoredCheckpoint\x12\x11\n\tkeep_refs\x18\x03 \x03(\x0c\"\x19\n\x17\x44ropCheckpointsResponse\">\n\x12ReadSessionRequest\x12(\n\x07session\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.SessionRef\"S\n\x13ReadSessionResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.stepwell.v1.Session\x12\x15\n\rnewest_run_id\x18\x02 \x01(\t\"\xab\x01\n\x13\x46indSessionsRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x30\n\x06\x66ilter\x18\x06 \x01(\x0b\x32 .stepwell.v1.ListSessionsRequest\x12$\n\x04only\x18\x07 \x01(\x0e\x32\x16.stepwell.v1.Certainty\x12\x0e\n\x06offset\x18\x08 \x01(\x03\x12\x16\n\x0ewithout_prefix\x18\t \x01(\tJ\x04\x08\x02\x10\x06\"\x83\x02\n\x14\x46indSessionsResponse\x12&\n\x08sessions\x18\x01 \x03(\x0b\x32\x14.stepwell.v1.Session\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\x03\x12\x10\n\x08\x61ll_sure\x18\x04 \x01(\x08\x12\x12\n\nunsure_ids\x18\x05 \x03(\t\x12\x43\n\tunindexed\x18\x06 \x03(\x0b\x32\x30.stepwell.v1.FindSessionsResponse.UnindexedEntry\x1a\x30\n\x0eUnindexedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"e\n\x12IndexValuesRequest\x12(\n\x07session\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.SessionRef\x12\x10\n\x08revision\x18\x02 \x01(\x03\x12\x13\n\x0bvalue_terms\x18\x03 \x01(\x0c\"\x15\n\x13IndexValuesResponse\"B\n\x15LocateSessionsRequest\x12)\n\x08sessions\x18\x01 \x03(\x0b\x32\x17.stepwell.v1.SessionRef\"C\n\x16LocateSessionsResponse\x12)\n\x06places\x18\x01 \x03(\x0e\x32\x19.stepwell.v1.SessionPlace\"\xf6\x01\n\x16WriteAttributesRequest\x12(\n\x07session\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.SessionRef\x12G\n\nattributes\x18\x02 \x03(\x0b\x32\x33.stepwell.v1.WriteAttributesRequest.AttributesEntry\x12\x0f\n\x07user_id\x18\x03 \x01(\t\x12\r\n\x05token\x18\x04 \x01(\t\x1aI\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.stepwell.v1.Attribute:\x02\x38\x01\"@\n\x17WriteAttributesResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.stepwell.v1.Session\"@\n\x14\x42\x65ginDeletionRequest\x12(\n\x07session\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.SessionRef\"&\n\x15\x42\x65ginDeletionResponse\x12\r\n\x05\x65poch\x18\x01 \x01(\x03\"?\n\x13\x45raseSessionRequest\x12(\n\x07session\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.SessionRef\"\x16\n\x14\x45raseSessionResponse*P\n\tCertainty\x12\x19\n\x15\x43\x45RTAINTY_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x43\x45RTAINTY_SURE\x10\x01\x12\x14\n\x10\x43\x45RTAINTY_UNSURE\x10\x02*y\n\x0cSessionPlace\x12\x1d\n\x19SESSION_PLACE_UNSPECIFIED\x10\x00\x12\x16\n\x12SESSION_PLACE_BUSY\x10\x01\x12\x16\n\x12SESSION_PLACE_IDLE\x10\x02\x12\x1a\n\x16SESSION_PLACE_ARCHIVED\x10\x03\x32\xa4\x08\n\x11\x43heckpointService\x12\\\n\x0fListCheckpoints\x12#.stepwell.v1.ListCheckpointsRequest\x1a$.stepwell.v1.ListCheckpointsResponse\x12J\n\tReadBlobs\x12\x1d.stepwell.v1.ReadBlobsRequest\x1a\x1e.stepwell.v1.ReadBlobsResponse\x12V\n\rCreateSession\x12!.stepwell.v1.CreateSessionRequest\x1a\".stepwell.v1.CreateSessionResponse\x12P\n\x0bOpenSession\x12\x1f.stepwell.v1.OpenSessionRequest\x1a .stepwell.v1.OpenSessionResponse\x12\\\n\x0f\x44ropCheckpoints\x12#.stepwell.v1.DropCheckpointsRequest\x1a$.stepwell.v1.DropCheckpointsResponse\x12P\n\x0bReadSession\x12\x1f.stepwell.v1.ReadSessionRequest\x1a .stepwell.v1.ReadSessionResponse\x12S\n\x0c\x46indSessions\x12 .stepwell.v1.FindSessionsRequest\x1a!.stepwell.v1.FindSessionsResponse\x12P\n\x0bIndexValues\x12\x1f.stepwell.v1.IndexValuesRequest\x1a .stepwell.v1.IndexValuesResponse\x12Y\n\x0eLocateSessions\x12\".stepwell.v1.LocateSessionsRequest\x1a#.stepwell.v1.LocateSessionsResponse\x12\\\n\x0fWriteAttributes\x12#.stepwell.v1.WriteAttributesRequest\x1a$.stepwell.v1.WriteAttributesResponse\x12V\n\rBeginDeletion\x12!.stepwell.v1.BeginDeletionRequest\x1a\".stepwell.v1.BeginDeletionResponse\x12S\n\x0c\x45raseSession\x12 .stepwell.v1.EraseSessionRequest\x1a!.stepwell.v1.EraseSessionResponseBJ\n\x0f\x64\x65v.stepwell.v1B\x0f\x43heckpointProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,10 +33,14 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'stepwell.v1.checkpoint_pb2'
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\017dev.stepwell.v1B\017CheckpointProtoP\001Z\026stepwell/v1;stepwellv1\252\002\013Stepwell.V1'
-  _globals['_FINDSESSIONSREQUEST_HAVINGENTRY']._loaded_options = None
-  _globals['_FINDSESSIONSREQUEST_HAVINGENTRY']._serialized_options = b'8\001'
+  _globals['_FINDSESSIONSRESPONSE_UNINDEXEDENTRY']._loaded_options = None
+  _globals['_FINDSESSIONSRESPONSE_UNINDEXEDENTRY']._serialized_options = b'8\001'
   _globals['_WRITEATTRIBUTESREQUEST_ATTRIBUTESENTRY']._loaded_options = None
   _globals['_WRITEATTRIBUTESREQUEST_ATTRIBUTESENTRY']._serialized_options = b'8\001'
+  _globals['_CERTAINTY']._serialized_start=2737
+  _globals['_CERTAINTY']._serialized_end=2817
+  _globals['_SESSIONPLACE']._serialized_start=2819
+  _globals['_SESSIONPLACE']._serialized_end=2940
   _globals['_SESSIONREF']._serialized_start=72
   _globals['_SESSIONREF']._serialized_end=142
   _globals['_LEASE']._serialized_start=144
@@ -70,27 +74,35 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_READSESSIONREQUEST']._serialized_start=1379
   _globals['_READSESSIONREQUEST']._serialized_end=1441
   _globals['_READSESSIONRESPONSE']._serialized_start=1443
-  _globals['_READSESSIONRESPONSE']._serialized_end=1503
-  _globals['_FINDSESSIONSREQUEST']._serialized_start=1506
-  _globals['_FINDSESSIONSREQUEST']._serialized_end=1708
-  _globals['_FINDSESSIONSREQUEST_HAVINGENTRY']._serialized_start=1663
-  _globals['_FINDSESSIONSREQUEST_HAVINGENTRY']._serialized_end=1708
-  _globals['_FINDSESSIONSRESPONSE']._serialized_start=1710
-  _globals['_FINDSESSIONSRESPONSE']._serialized_end=1797
-  _globals['_WRITEATTRIBUTESREQUEST']._serialized_start=1800
-  _globals['_WRITEATTRIBUTESREQUEST']._serialized_end=2046
-  _globals['_WRITEATTRIBUTESREQUEST_ATTRIBUTESENTRY']._serialized_start=1973
-  _globals['_WRITEATTRIBUTESREQUEST_ATTRIBUTESENTRY']._serialized_end=2046
-  _globals['_WRITEATTRIBUTESRESPONSE']._serialized_start=2048
-  _globals['_WRITEATTRIBUTESRESPONSE']._serialized_end=2112
-  _globals['_BEGINDELETIONREQUEST']._serialized_start=2114
-  _globals['_BEGINDELETIONREQUEST']._serialized_end=2178
-  _globals['_BEGINDELETIONRESPONSE']._serialized_start=2180
-  _globals['_BEGINDELETIONRESPONSE']._serialized_end=2218
-  _globals['_ERASESESSIONREQUEST']._serialized_start=2220
-  _globals['_ERASESESSIONREQUEST']._serialized_end=2283
-  _globals['_ERASESESSIONRESPONSE']._serialized_start=2285
-  _globals['_ERASESESSIONRESPONSE']._serialized_end=2307
-  _globals['_CHECKPOINTSERVICE']._serialized_start=2310
-  _globals['_CHECKPOINTSERVICE']._serialized_end=3197
+  _globals['_READSESSIONRESPONSE']._serialized_end=1526
+  _globals['_FINDSESSIONSREQUEST']._serialized_start=1529
+  _globals['_FINDSESSIONSREQUEST']._serialized_end=1700
+  _globals['_FINDSESSIONSRESPONSE']._serialized_start=1703
+  _globals['_FINDSESSIONSRESPONSE']._serialized_end=1962
+  _globals['_FINDSESSIONSRESPONSE_UNINDEXEDENTRY']._serialized_start=1914
+  _globals['_FINDSESSIONSRESPONSE_UNINDEXEDENTRY']._serialized_end=1962
+  _globals['_INDEXVALUESREQUEST']._serialized_start=1964
+  _globals['_INDEXVALUESREQUEST']._serialized_end=2065
+  _globals['_INDEXVALUESRESPONSE']._serialized_start=2067
+  _globals['_INDEXVALUESRESPONSE']._serialized_end=2088
+  _globals['_LOCATESESSIONSREQUEST']._serialized_start=2090
+  _globals['_LOCATESESSIONSREQUEST']._serialized_end=2156
+  _globals['_LOCATESESSIONSRESPONSE']._serialized_start=2158
+  _globals['_LOCATESESSIONSRESPONSE']._serialized_end=2225
+  _globals['_WRITEATTRIBUTESREQUEST']._serialized_start=2228
+  _globals['_WRITEATTRIBUTESREQUEST']._serialized_end=2474
+  _globals['_WRITEATTRIBUTESREQUEST_ATTRIBUTESENTRY']._serialized_start=2401
+  _globals['_WRITEATTRIBUTESREQUEST_ATTRIBUTESENTRY']._serialized_end=2474
+  _globals['_WRITEATTRIBUTESRESPONSE']._serialized_start=2476
+  _globals['_WRITEATTRIBUTESRESPONSE']._serialized_end=2540
+  _globals['_BEGINDELETIONREQUEST']._serialized_start=2542
+  _globals['_BEGINDELETIONREQUEST']._serialized_end=2606
+  _globals['_BEGINDELETIONRESPONSE']._serialized_start=2608
+  _globals['_BEGINDELETIONRESPONSE']._serialized_end=2646
+  _globals['_ERASESESSIONREQUEST']._serialized_start=2648
+  _globals['_ERASESESSIONREQUEST']._serialized_end=2711
+  _globals['_ERASESESSIONRESPONSE']._serialized_start=2713
+  _globals['_ERASESESSIONRESPONSE']._serialized_end=2735
+  _globals['_CHECKPOINTSERVICE']._serialized_start=2943
+  _globals['_CHECKPOINTSERVICE']._serialized_end=4003
 # @@protoc_insertion_point(module_scope)

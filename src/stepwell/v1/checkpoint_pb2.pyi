@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from stepwell.v1 import session_pb2 as _session_pb2
 import builtins as _builtins
 import sys
@@ -18,6 +19,54 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _Certainty:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _CertaintyEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Certainty.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    CERTAINTY_UNSPECIFIED: _Certainty.ValueType  # 0
+    CERTAINTY_SURE: _Certainty.ValueType  # 1
+    """The index shows that the session matches."""
+    CERTAINTY_UNSURE: _Certainty.ValueType  # 2
+    """Only its attributes and its state can show whether it matches."""
+
+class Certainty(_Certainty, metaclass=_CertaintyEnumTypeWrapper):
+    """The index holds a session's small values whole, and of the others only that they are there."""
+
+CERTAINTY_UNSPECIFIED: Certainty.ValueType  # 0
+CERTAINTY_SURE: Certainty.ValueType  # 1
+"""The index shows that the session matches."""
+CERTAINTY_UNSURE: Certainty.ValueType  # 2
+"""Only its attributes and its state can show whether it matches."""
+Global___Certainty: _TypeAlias = Certainty  # noqa: Y015
+
+class _SessionPlace:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _SessionPlaceEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_SessionPlace.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    SESSION_PLACE_UNSPECIFIED: _SessionPlace.ValueType  # 0
+    """There is no such session."""
+    SESSION_PLACE_BUSY: _SessionPlace.ValueType  # 1
+    """It is in Redis, with a run that is not final."""
+    SESSION_PLACE_IDLE: _SessionPlace.ValueType  # 2
+    """It is in Redis, with none."""
+    SESSION_PLACE_ARCHIVED: _SessionPlace.ValueType  # 3
+
+class SessionPlace(_SessionPlace, metaclass=_SessionPlaceEnumTypeWrapper):
+    """Where a session is."""
+
+SESSION_PLACE_UNSPECIFIED: SessionPlace.ValueType  # 0
+"""There is no such session."""
+SESSION_PLACE_BUSY: SessionPlace.ValueType  # 1
+"""It is in Redis, with a run that is not final."""
+SESSION_PLACE_IDLE: SessionPlace.ValueType  # 2
+"""It is in Redis, with none."""
+SESSION_PLACE_ARCHIVED: SessionPlace.ValueType  # 3
+Global___SessionPlace: _TypeAlias = SessionPlace  # noqa: Y015
 
 @_typing.final
 class SessionRef(_message.Message):
@@ -446,16 +495,20 @@ class ReadSessionResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SESSION_FIELD_NUMBER: _builtins.int
+    NEWEST_RUN_ID_FIELD_NUMBER: _builtins.int
+    newest_run_id: _builtins.str
+    """The run that it accepted last."""
     @_builtins.property
     def session(self) -> _session_pb2.Session: ...
     def __init__(
         self,
         *,
         session: _session_pb2.Session | None = ...,
+        newest_run_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["session", b"session"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["session", b"session"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["newest_run_id", b"newest_run_id", "session", b"session"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -465,52 +518,32 @@ Global___ReadSessionResponse: _TypeAlias = ReadSessionResponse  # noqa: Y015
 class FindSessionsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    @_typing.final
-    class HavingEntry(_message.Message):
-        DESCRIPTOR: _descriptor.Descriptor
-
-        KEY_FIELD_NUMBER: _builtins.int
-        VALUE_FIELD_NUMBER: _builtins.int
-        key: _builtins.str
-        value: _builtins.str
-        def __init__(
-            self,
-            *,
-            key: _builtins.str = ...,
-            value: _builtins.str = ...,
-        ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
-        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
-
     TENANT_FIELD_NUMBER: _builtins.int
-    PAGE_SIZE_FIELD_NUMBER: _builtins.int
-    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
-    USER_ID_FIELD_NUMBER: _builtins.int
-    HAVING_FIELD_NUMBER: _builtins.int
+    FILTER_FIELD_NUMBER: _builtins.int
+    ONLY_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    WITHOUT_PREFIX_FIELD_NUMBER: _builtins.int
     tenant: _builtins.str
-    page_size: _builtins.int
-    page_token: _builtins.str
-    user_id: _builtins.str
-    """Only this user's."""
+    only: Global___Certainty.ValueType
+    """If set, only the sessions of this certainty."""
+    offset: _builtins.int
+    """Sessions to pass over first. It applies only if every session is sure."""
+    without_prefix: _builtins.str
+    """Leave out the sessions whose ids begin with this."""
     @_builtins.property
-    def having(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """Only those with these attributes, each spelt as this JSON of up to 128 bytes."""
-
+    def filter(self) -> _session_pb2.ListSessionsRequest: ...
     def __init__(
         self,
         *,
         tenant: _builtins.str = ...,
-        page_size: _builtins.int = ...,
-        page_token: _builtins.str = ...,
-        user_id: _builtins.str = ...,
-        having: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        filter: _session_pb2.ListSessionsRequest | None = ...,
+        only: Global___Certainty.ValueType = ...,
+        offset: _builtins.int = ...,
+        without_prefix: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["having", b"having", "page_size", b"page_size", "page_token", b"page_token", "tenant", b"tenant", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter", "offset", b"offset", "only", b"only", "tenant", b"tenant", "without_prefix", b"without_prefix"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -520,24 +553,144 @@ Global___FindSessionsRequest: _TypeAlias = FindSessionsRequest  # noqa: Y015
 class FindSessionsResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class UnindexedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     SESSIONS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    ALL_SURE_FIELD_NUMBER: _builtins.int
+    UNSURE_IDS_FIELD_NUMBER: _builtins.int
+    UNINDEXED_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
+    count: _builtins.int
+    all_sure: _builtins.bool
+    """No session of the whole search is unsure."""
     @_builtins.property
     def sessions(self) -> _containers.RepeatedCompositeFieldContainer[_session_pb2.Session]: ...
+    @_builtins.property
+    def unsure_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The ids of those of this page that are."""
+
+    @_builtins.property
+    def unindexed(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """Those of them that rest in a state that the index lacks, each with the revision of that state."""
+
     def __init__(
         self,
         *,
         sessions: _abc.Iterable[_session_pb2.Session] | None = ...,
         next_page_token: _builtins.str = ...,
+        count: _builtins.int = ...,
+        all_sure: _builtins.bool = ...,
+        unsure_ids: _abc.Iterable[_builtins.str] | None = ...,
+        unindexed: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "sessions", b"sessions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_sure", b"all_sure", "count", b"count", "next_page_token", b"next_page_token", "sessions", b"sessions", "unindexed", b"unindexed", "unsure_ids", b"unsure_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___FindSessionsResponse: _TypeAlias = FindSessionsResponse  # noqa: Y015
+
+@_typing.final
+class IndexValuesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    VALUE_TERMS_FIELD_NUMBER: _builtins.int
+    revision: _builtins.int
+    value_terms: _builtins.bytes
+    @_builtins.property
+    def session(self) -> Global___SessionRef: ...
+    def __init__(
+        self,
+        *,
+        session: Global___SessionRef | None = ...,
+        revision: _builtins.int = ...,
+        value_terms: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["session", b"session"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["revision", b"revision", "session", b"session", "value_terms", b"value_terms"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___IndexValuesRequest: _TypeAlias = IndexValuesRequest  # noqa: Y015
+
+@_typing.final
+class IndexValuesResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___IndexValuesResponse: _TypeAlias = IndexValuesResponse  # noqa: Y015
+
+@_typing.final
+class LocateSessionsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSIONS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def sessions(self) -> _containers.RepeatedCompositeFieldContainer[Global___SessionRef]: ...
+    def __init__(
+        self,
+        *,
+        sessions: _abc.Iterable[Global___SessionRef] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["sessions", b"sessions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LocateSessionsRequest: _TypeAlias = LocateSessionsRequest  # noqa: Y015
+
+@_typing.final
+class LocateSessionsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PLACES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def places(self) -> _containers.RepeatedScalarFieldContainer[Global___SessionPlace.ValueType]: ...
+    def __init__(
+        self,
+        *,
+        places: _abc.Iterable[Global___SessionPlace.ValueType] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["places", b"places"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LocateSessionsResponse: _TypeAlias = LocateSessionsResponse  # noqa: Y015
 
 @_typing.final
 class WriteAttributesRequest(_message.Message):

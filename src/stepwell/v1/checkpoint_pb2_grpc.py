@@ -70,6 +70,16 @@ class CheckpointServiceStub(object):
                 request_serializer=stepwell_dot_v1_dot_checkpoint__pb2.FindSessionsRequest.SerializeToString,
                 response_deserializer=stepwell_dot_v1_dot_checkpoint__pb2.FindSessionsResponse.FromString,
                 _registered_method=True)
+        self.IndexValues = channel.unary_unary(
+                '/stepwell.v1.CheckpointService/IndexValues',
+                request_serializer=stepwell_dot_v1_dot_checkpoint__pb2.IndexValuesRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_checkpoint__pb2.IndexValuesResponse.FromString,
+                _registered_method=True)
+        self.LocateSessions = channel.unary_unary(
+                '/stepwell.v1.CheckpointService/LocateSessions',
+                request_serializer=stepwell_dot_v1_dot_checkpoint__pb2.LocateSessionsRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_checkpoint__pb2.LocateSessionsResponse.FromString,
+                _registered_method=True)
         self.WriteAttributes = channel.unary_unary(
                 '/stepwell.v1.CheckpointService/WriteAttributes',
                 request_serializer=stepwell_dot_v1_dot_checkpoint__pb2.WriteAttributesRequest.SerializeToString,
@@ -135,7 +145,21 @@ class CheckpointServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def FindSessions(self, request, context):
-        """Lists a tenant's sessions, newest first. No effect.
+        """Lists or counts the sessions that match a search, or may, from the index in SQL. No effect.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def IndexValues(self, request, context):
+        """Gives the index the search terms of a state that it lacked, unless that state has changed. Safe to repeat.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def LocateSessions(self, request, context):
+        """Says where each of some sessions is. No effect.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -200,6 +224,16 @@ def add_CheckpointServiceServicer_to_server(servicer, server):
                     servicer.FindSessions,
                     request_deserializer=stepwell_dot_v1_dot_checkpoint__pb2.FindSessionsRequest.FromString,
                     response_serializer=stepwell_dot_v1_dot_checkpoint__pb2.FindSessionsResponse.SerializeToString,
+            ),
+            'IndexValues': grpc.unary_unary_rpc_method_handler(
+                    servicer.IndexValues,
+                    request_deserializer=stepwell_dot_v1_dot_checkpoint__pb2.IndexValuesRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_checkpoint__pb2.IndexValuesResponse.SerializeToString,
+            ),
+            'LocateSessions': grpc.unary_unary_rpc_method_handler(
+                    servicer.LocateSessions,
+                    request_deserializer=stepwell_dot_v1_dot_checkpoint__pb2.LocateSessionsRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_checkpoint__pb2.LocateSessionsResponse.SerializeToString,
             ),
             'WriteAttributes': grpc.unary_unary_rpc_method_handler(
                     servicer.WriteAttributes,
@@ -407,6 +441,60 @@ class CheckpointService(object):
             '/stepwell.v1.CheckpointService/FindSessions',
             stepwell_dot_v1_dot_checkpoint__pb2.FindSessionsRequest.SerializeToString,
             stepwell_dot_v1_dot_checkpoint__pb2.FindSessionsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def IndexValues(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.CheckpointService/IndexValues',
+            stepwell_dot_v1_dot_checkpoint__pb2.IndexValuesRequest.SerializeToString,
+            stepwell_dot_v1_dot_checkpoint__pb2.IndexValuesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def LocateSessions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.CheckpointService/LocateSessions',
+            stepwell_dot_v1_dot_checkpoint__pb2.LocateSessionsRequest.SerializeToString,
+            stepwell_dot_v1_dot_checkpoint__pb2.LocateSessionsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -48,7 +48,11 @@ class CheckpointServiceStub:
     ReadSession: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.ReadSessionRequest, _checkpoint_pb2.ReadSessionResponse]
     """Reads a session. No effect. Fails with SESSION_NOT_FOUND."""
     FindSessions: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.FindSessionsRequest, _checkpoint_pb2.FindSessionsResponse]
-    """Lists a tenant's sessions, newest first. No effect."""
+    """Lists or counts the sessions that match a search, or may, from the index in SQL. No effect."""
+    IndexValues: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.IndexValuesRequest, _checkpoint_pb2.IndexValuesResponse]
+    """Gives the index the search terms of a state that it lacked, unless that state has changed. Safe to repeat."""
+    LocateSessions: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.LocateSessionsRequest, _checkpoint_pb2.LocateSessionsResponse]
+    """Says where each of some sessions is. No effect."""
     WriteAttributes: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.WriteAttributesRequest, _checkpoint_pb2.WriteAttributesResponse]
     """Changes attributes, and creates the session if need be. Safe to repeat."""
     BeginDeletion: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.BeginDeletionRequest, _checkpoint_pb2.BeginDeletionResponse]
@@ -78,7 +82,11 @@ class CheckpointServiceAsyncStub(CheckpointServiceStub):
     ReadSession: _aio.UnaryUnaryMultiCallable[_checkpoint_pb2.ReadSessionRequest, _checkpoint_pb2.ReadSessionResponse]  # type: ignore[assignment]
     """Reads a session. No effect. Fails with SESSION_NOT_FOUND."""
     FindSessions: _aio.UnaryUnaryMultiCallable[_checkpoint_pb2.FindSessionsRequest, _checkpoint_pb2.FindSessionsResponse]  # type: ignore[assignment]
-    """Lists a tenant's sessions, newest first. No effect."""
+    """Lists or counts the sessions that match a search, or may, from the index in SQL. No effect."""
+    IndexValues: _aio.UnaryUnaryMultiCallable[_checkpoint_pb2.IndexValuesRequest, _checkpoint_pb2.IndexValuesResponse]  # type: ignore[assignment]
+    """Gives the index the search terms of a state that it lacked, unless that state has changed. Safe to repeat."""
+    LocateSessions: _aio.UnaryUnaryMultiCallable[_checkpoint_pb2.LocateSessionsRequest, _checkpoint_pb2.LocateSessionsResponse]  # type: ignore[assignment]
+    """Says where each of some sessions is. No effect."""
     WriteAttributes: _aio.UnaryUnaryMultiCallable[_checkpoint_pb2.WriteAttributesRequest, _checkpoint_pb2.WriteAttributesResponse]  # type: ignore[assignment]
     """Changes attributes, and creates the session if need be. Safe to repeat."""
     BeginDeletion: _aio.UnaryUnaryMultiCallable[_checkpoint_pb2.BeginDeletionRequest, _checkpoint_pb2.BeginDeletionResponse]  # type: ignore[assignment]
@@ -147,7 +155,23 @@ class CheckpointServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _checkpoint_pb2.FindSessionsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_checkpoint_pb2.FindSessionsResponse, _abc.Awaitable[_checkpoint_pb2.FindSessionsResponse]]:
-        """Lists a tenant's sessions, newest first. No effect."""
+        """Lists or counts the sessions that match a search, or may, from the index in SQL. No effect."""
+
+    @_abc_1.abstractmethod
+    def IndexValues(
+        self,
+        request: _checkpoint_pb2.IndexValuesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_checkpoint_pb2.IndexValuesResponse, _abc.Awaitable[_checkpoint_pb2.IndexValuesResponse]]:
+        """Gives the index the search terms of a state that it lacked, unless that state has changed. Safe to repeat."""
+
+    @_abc_1.abstractmethod
+    def LocateSessions(
+        self,
+        request: _checkpoint_pb2.LocateSessionsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_checkpoint_pb2.LocateSessionsResponse, _abc.Awaitable[_checkpoint_pb2.LocateSessionsResponse]]:
+        """Says where each of some sessions is. No effect."""
 
     @_abc_1.abstractmethod
     def WriteAttributes(

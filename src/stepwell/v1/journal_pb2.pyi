@@ -734,6 +734,41 @@ class ReadJournalResponse(_message.Message):
 Global___ReadJournalResponse: _TypeAlias = ReadJournalResponse  # noqa: Y015
 
 @_typing.final
+class RecallJournalRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def session(self) -> _checkpoint_pb2.SessionRef: ...
+    def __init__(
+        self,
+        *,
+        session: _checkpoint_pb2.SessionRef | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["session", b"session"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["session", b"session"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RecallJournalRequest: _TypeAlias = RecallJournalRequest  # noqa: Y015
+
+@_typing.final
+class RecallJournalResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RecallJournalResponse: _TypeAlias = RecallJournalResponse  # noqa: Y015
+
+@_typing.final
 class ForgetJournalRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

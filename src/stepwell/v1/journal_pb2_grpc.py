@@ -70,6 +70,11 @@ class JournalServiceStub(object):
                 request_serializer=stepwell_dot_v1_dot_journal__pb2.ReadJournalRequest.SerializeToString,
                 response_deserializer=stepwell_dot_v1_dot_journal__pb2.ReadJournalResponse.FromString,
                 _registered_method=True)
+        self.RecallJournal = channel.unary_unary(
+                '/stepwell.v1.JournalService/RecallJournal',
+                request_serializer=stepwell_dot_v1_dot_journal__pb2.RecallJournalRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_journal__pb2.RecallJournalResponse.FromString,
+                _registered_method=True)
         self.ForgetJournal = channel.unary_unary(
                 '/stepwell.v1.JournalService/ForgetJournal',
                 request_serializer=stepwell_dot_v1_dot_journal__pb2.ForgetJournalRequest.SerializeToString,
@@ -133,6 +138,13 @@ class JournalServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RecallJournal(self, request, context):
+        """Brings a session's journal back from SQL, so that no call of the run that has begun waits for it. Safe to repeat.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ForgetJournal(self, request, context):
         """Removes a session's journal. Safe to repeat.
         """
@@ -177,6 +189,11 @@ def add_JournalServiceServicer_to_server(servicer, server):
                     servicer.ReadJournal,
                     request_deserializer=stepwell_dot_v1_dot_journal__pb2.ReadJournalRequest.FromString,
                     response_serializer=stepwell_dot_v1_dot_journal__pb2.ReadJournalResponse.SerializeToString,
+            ),
+            'RecallJournal': grpc.unary_unary_rpc_method_handler(
+                    servicer.RecallJournal,
+                    request_deserializer=stepwell_dot_v1_dot_journal__pb2.RecallJournalRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_journal__pb2.RecallJournalResponse.SerializeToString,
             ),
             'ForgetJournal': grpc.unary_unary_rpc_method_handler(
                     servicer.ForgetJournal,
@@ -374,6 +391,33 @@ class JournalService(object):
             '/stepwell.v1.JournalService/ReadJournal',
             stepwell_dot_v1_dot_journal__pb2.ReadJournalRequest.SerializeToString,
             stepwell_dot_v1_dot_journal__pb2.ReadJournalResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RecallJournal(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.JournalService/RecallJournal',
+            stepwell_dot_v1_dot_journal__pb2.RecallJournalRequest.SerializeToString,
+            stepwell_dot_v1_dot_journal__pb2.RecallJournalResponse.FromString,
             options,
             channel_credentials,
             insecure,

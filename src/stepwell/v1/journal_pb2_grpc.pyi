@@ -53,6 +53,8 @@ class JournalServiceStub:
     """Refuses calls from the session's earlier epochs, whose running calls become unknown. Safe to repeat."""
     ReadJournal: _grpc.UnaryUnaryMultiCallable[_journal_pb2.ReadJournalRequest, _journal_pb2.ReadJournalResponse]
     """Reads a session's calls, oldest first. No effect."""
+    RecallJournal: _grpc.UnaryUnaryMultiCallable[_journal_pb2.RecallJournalRequest, _journal_pb2.RecallJournalResponse]
+    """Brings a session's journal back from SQL, so that no call of the run that has begun waits for it. Safe to repeat."""
     ForgetJournal: _grpc.UnaryUnaryMultiCallable[_journal_pb2.ForgetJournalRequest, _journal_pb2.ForgetJournalResponse]
     """Removes a session's journal. Safe to repeat."""
 
@@ -81,6 +83,8 @@ class JournalServiceAsyncStub(JournalServiceStub):
     """Refuses calls from the session's earlier epochs, whose running calls become unknown. Safe to repeat."""
     ReadJournal: _aio.UnaryUnaryMultiCallable[_journal_pb2.ReadJournalRequest, _journal_pb2.ReadJournalResponse]  # type: ignore[assignment]
     """Reads a session's calls, oldest first. No effect."""
+    RecallJournal: _aio.UnaryUnaryMultiCallable[_journal_pb2.RecallJournalRequest, _journal_pb2.RecallJournalResponse]  # type: ignore[assignment]
+    """Brings a session's journal back from SQL, so that no call of the run that has begun waits for it. Safe to repeat."""
     ForgetJournal: _aio.UnaryUnaryMultiCallable[_journal_pb2.ForgetJournalRequest, _journal_pb2.ForgetJournalResponse]  # type: ignore[assignment]
     """Removes a session's journal. Safe to repeat."""
 
@@ -148,6 +152,14 @@ class JournalServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_journal_pb2.ReadJournalResponse, _abc.Awaitable[_journal_pb2.ReadJournalResponse]]:
         """Reads a session's calls, oldest first. No effect."""
+
+    @_abc_1.abstractmethod
+    def RecallJournal(
+        self,
+        request: _journal_pb2.RecallJournalRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_journal_pb2.RecallJournalResponse, _abc.Awaitable[_journal_pb2.RecallJournalResponse]]:
+        """Brings a session's journal back from SQL, so that no call of the run that has begun waits for it. Safe to repeat."""
 
     @_abc_1.abstractmethod
     def ForgetJournal(

@@ -81,6 +81,8 @@ class _RunReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RunReason.V
     """FAILED: a tool failed, and its policy is to end the run."""
     RUN_REASON_PARENT_FAILED: _RunReason.ValueType  # 13
     """FAILED: the run's parent failed first. Retrying the parent continues it."""
+    RUN_REASON_RESTORED: _RunReason.ValueType  # 14
+    """PAUSED: the data was restored from a backup, so the run may already have made the writes that it would make next."""
 
 class RunReason(_RunReason, metaclass=_RunReasonEnumTypeWrapper):
     """Why a run is paused or has failed."""
@@ -112,6 +114,8 @@ RUN_REASON_TOOL_ABORT: RunReason.ValueType  # 12
 """FAILED: a tool failed, and its policy is to end the run."""
 RUN_REASON_PARENT_FAILED: RunReason.ValueType  # 13
 """FAILED: the run's parent failed first. Retrying the parent continues it."""
+RUN_REASON_RESTORED: RunReason.ValueType  # 14
+"""PAUSED: the data was restored from a backup, so the run may already have made the writes that it would make next."""
 Global___RunReason: _TypeAlias = RunReason  # noqa: Y015
 
 class _RunActivity:

@@ -117,7 +117,7 @@ class RunStateServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def FindRuns(self, request, context):
-        """Lists runs, newest first. No effect.
+        """Lists or counts runs, from the index in SQL. No effect.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -46,7 +46,7 @@ class RunStateServiceStub:
     ReadRun: _grpc.UnaryUnaryMultiCallable[_run_state_pb2.ReadRunRequest, _run_state_pb2.ReadRunResponse]
     """Reads a run, and its events if asked. No effect but to register a follower. Fails with RUN_NOT_FOUND."""
     FindRuns: _grpc.UnaryUnaryMultiCallable[_run_state_pb2.FindRunsRequest, _run_state_pb2.FindRunsResponse]
-    """Lists runs, newest first. No effect."""
+    """Lists or counts runs, from the index in SQL. No effect."""
     RequeueRun: _grpc.UnaryUnaryMultiCallable[_run_state_pb2.RequeueRunRequest, _run_state_pb2.RequeueRunResponse]
     """Queues a paused or failed run again, in a new segment. Safe to repeat with the same request id.
     Fails with RUN_NOT_FOUND or WRONG_RUN_STATE.
@@ -82,7 +82,7 @@ class RunStateServiceAsyncStub(RunStateServiceStub):
     ReadRun: _aio.UnaryUnaryMultiCallable[_run_state_pb2.ReadRunRequest, _run_state_pb2.ReadRunResponse]  # type: ignore[assignment]
     """Reads a run, and its events if asked. No effect but to register a follower. Fails with RUN_NOT_FOUND."""
     FindRuns: _aio.UnaryUnaryMultiCallable[_run_state_pb2.FindRunsRequest, _run_state_pb2.FindRunsResponse]  # type: ignore[assignment]
-    """Lists runs, newest first. No effect."""
+    """Lists or counts runs, from the index in SQL. No effect."""
     RequeueRun: _aio.UnaryUnaryMultiCallable[_run_state_pb2.RequeueRunRequest, _run_state_pb2.RequeueRunResponse]  # type: ignore[assignment]
     """Queues a paused or failed run again, in a new segment. Safe to repeat with the same request id.
     Fails with RUN_NOT_FOUND or WRONG_RUN_STATE.
@@ -145,7 +145,7 @@ class RunStateServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _run_state_pb2.FindRunsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_run_state_pb2.FindRunsResponse, _abc.Awaitable[_run_state_pb2.FindRunsResponse]]:
-        """Lists runs, newest first. No effect."""
+        """Lists or counts runs, from the index in SQL. No effect."""
 
     @_abc_1.abstractmethod
     def RequeueRun(

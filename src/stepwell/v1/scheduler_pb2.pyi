@@ -233,6 +233,8 @@ class ListRunsRequest(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     SINCE_TIME_FIELD_NUMBER: _builtins.int
     UNTIL_TIME_FIELD_NUMBER: _builtins.int
+    ASCENDING_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """Only this session's runs."""
     state: _run_pb2.RunState.ValueType
@@ -247,6 +249,10 @@ class ListRunsRequest(_message.Message):
     """Only runs that have called this tool."""
     reason: _run_pb2.RunReason.ValueType
     """Only runs that are paused, or have failed, for this reason."""
+    ascending: _builtins.bool
+    """The oldest comes first. By default the newest does."""
+    count: _builtins.bool
+    """Count the runs, and list none."""
     @_builtins.property
     def since_time(self) -> _timestamp_pb2.Timestamp:
         """Only runs that were accepted at or after `since_time`, and before `until_time`."""
@@ -266,10 +272,12 @@ class ListRunsRequest(_message.Message):
         reason: _run_pb2.RunReason.ValueType = ...,
         since_time: _timestamp_pb2.Timestamp | None = ...,
         until_time: _timestamp_pb2.Timestamp | None = ...,
+        ascending: _builtins.bool = ...,
+        count: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["since_time", b"since_time", "until_time", b"until_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "page_size", b"page_size", "page_token", b"page_token", "reason", b"reason", "session_id", b"session_id", "since_time", b"since_time", "state", b"state", "tool", b"tool", "until_time", b"until_time", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "ascending", b"ascending", "count", b"count", "page_size", b"page_size", "page_token", b"page_token", "reason", b"reason", "session_id", b"session_id", "since_time", b"since_time", "state", b"state", "tool", b"tool", "until_time", b"until_time", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -281,8 +289,11 @@ class ListRunsResponse(_message.Message):
 
     RUNS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     """Empty on the last page. A page before the last can be short, or empty."""
+    count: _builtins.int
+    """With `count`, how many runs match."""
     @_builtins.property
     def runs(self) -> _containers.RepeatedCompositeFieldContainer[_run_pb2.Run]: ...
     def __init__(
@@ -290,10 +301,11 @@ class ListRunsResponse(_message.Message):
         *,
         runs: _abc.Iterable[_run_pb2.Run] | None = ...,
         next_page_token: _builtins.str = ...,
+        count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "runs", b"runs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "next_page_token", b"next_page_token", "runs", b"runs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from stepwell.v1 import tool_pb2 as _tool_pb2
 import builtins as _builtins
 import sys
@@ -19,6 +20,58 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _SessionStatus:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _SessionStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_SessionStatus.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    SESSION_STATUS_UNSPECIFIED: _SessionStatus.ValueType  # 0
+    SESSION_STATUS_BUSY: _SessionStatus.ValueType  # 1
+    """It is queued or running."""
+    SESSION_STATUS_ERROR: _SessionStatus.ValueType  # 2
+    """It has failed."""
+    SESSION_STATUS_IDLE: _SessionStatus.ValueType  # 3
+    """It has succeeded or was cancelled, or there has been none."""
+    SESSION_STATUS_INTERRUPTED: _SessionStatus.ValueType  # 4
+    """It is paused."""
+
+class SessionStatus(_SessionStatus, metaclass=_SessionStatusEnumTypeWrapper):
+    """What a session's active run is doing, or else how its last run ended."""
+
+SESSION_STATUS_UNSPECIFIED: SessionStatus.ValueType  # 0
+SESSION_STATUS_BUSY: SessionStatus.ValueType  # 1
+"""It is queued or running."""
+SESSION_STATUS_ERROR: SessionStatus.ValueType  # 2
+"""It has failed."""
+SESSION_STATUS_IDLE: SessionStatus.ValueType  # 3
+"""It has succeeded or was cancelled, or there has been none."""
+SESSION_STATUS_INTERRUPTED: SessionStatus.ValueType  # 4
+"""It is paused."""
+Global___SessionStatus: _TypeAlias = SessionStatus  # noqa: Y015
+
+class _SessionOrder:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _SessionOrderEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_SessionOrder.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    SESSION_ORDER_UNSPECIFIED: _SessionOrder.ValueType  # 0
+    """By `create_time`."""
+    SESSION_ORDER_UPDATE_TIME: _SessionOrder.ValueType  # 1
+    SESSION_ORDER_ID: _SessionOrder.ValueType  # 2
+    SESSION_ORDER_STATUS: _SessionOrder.ValueType  # 3
+
+class SessionOrder(_SessionOrder, metaclass=_SessionOrderEnumTypeWrapper):
+    """What a list of sessions is sorted by."""
+
+SESSION_ORDER_UNSPECIFIED: SessionOrder.ValueType  # 0
+"""By `create_time`."""
+SESSION_ORDER_UPDATE_TIME: SessionOrder.ValueType  # 1
+SESSION_ORDER_ID: SessionOrder.ValueType  # 2
+SESSION_ORDER_STATUS: SessionOrder.ValueType  # 3
+Global___SessionOrder: _TypeAlias = SessionOrder  # noqa: Y015
 
 @_typing.final
 class Session(_message.Message):
@@ -55,6 +108,8 @@ class Session(_message.Message):
     ACTIVE_RUN_ID_FIELD_NUMBER: _builtins.int
     CHECKPOINT_BYTES_FIELD_NUMBER: _builtins.int
     LAST_RUN_ID_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    UPDATE_TIME_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     agent: _builtins.str
     """The agent of its latest run."""
@@ -68,10 +123,15 @@ class Session(_message.Message):
     """The size of its checkpoints."""
     last_run_id: _builtins.str
     """The run that wrote to it last."""
+    status: Global___SessionStatus.ValueType
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def attributes(self) -> _containers.MessageMap[_builtins.str, Global___Attribute]: ...
+    @_builtins.property
+    def update_time(self) -> _timestamp_pb2.Timestamp:
+        """When its active run, or else its last, changed state. With no run, this is when it was created."""
+
     def __init__(
         self,
         *,
@@ -83,10 +143,12 @@ class Session(_message.Message):
         active_run_id: _builtins.str = ...,
         checkpoint_bytes: _builtins.int = ...,
         last_run_id: _builtins.str = ...,
+        status: Global___SessionStatus.ValueType = ...,
+        update_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "update_time", b"update_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_run_id", b"active_run_id", "agent", b"agent", "attributes", b"attributes", "checkpoint_bytes", b"checkpoint_bytes", "create_time", b"create_time", "id", b"id", "last_run_id", b"last_run_id", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_run_id", b"active_run_id", "agent", b"agent", "attributes", b"attributes", "checkpoint_bytes", b"checkpoint_bytes", "create_time", b"create_time", "id", b"id", "last_run_id", b"last_run_id", "status", b"status", "update_time", b"update_time", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -243,22 +305,70 @@ class ListSessionsRequest(_message.Message):
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     USER_ID_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    TOOL_FIELD_NUMBER: _builtins.int
+    SINCE_TIME_FIELD_NUMBER: _builtins.int
+    UNTIL_TIME_FIELD_NUMBER: _builtins.int
+    ATTRIBUTES_JSON_FIELD_NUMBER: _builtins.int
+    VALUES_JSON_FIELD_NUMBER: _builtins.int
+    SESSION_IDS_FIELD_NUMBER: _builtins.int
+    ORDER_FIELD_NUMBER: _builtins.int
+    ASCENDING_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
     page_size: _builtins.int
     """50 if unset, and 500 at most."""
     page_token: _builtins.str
     """The last page's `next_page_token`, or empty for the first page."""
     user_id: _builtins.str
     """Only the sessions that this user owns."""
+    agent: _builtins.str
+    """Only those whose latest run was of this agent."""
+    status: Global___SessionStatus.ValueType
+    tool: _builtins.str
+    """Only those in which a run has called this tool."""
+    attributes_json: _builtins.str
+    """A JSON object, of at most 100 values, that the attributes must contain. An object or a list contains another if it
+    has each of that one's parts, at any depth. `graph_id` and `assistant_id` stand for the session's agent.
+    """
+    values_json: _builtins.str
+    """The same, for the values of the graph's latest state."""
+    order: Global___SessionOrder.ValueType
+    ascending: _builtins.bool
+    """The lowest comes first. By default the highest does."""
+    count: _builtins.bool
+    """Count the sessions, and list none."""
+    @_builtins.property
+    def since_time(self) -> _timestamp_pb2.Timestamp:
+        """Only those that were created at or after `since_time`, and before `until_time`."""
+
+    @_builtins.property
+    def until_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def session_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Only those with these ids, of which there may be 1,000."""
+
     def __init__(
         self,
         *,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
         user_id: _builtins.str = ...,
+        agent: _builtins.str = ...,
+        status: Global___SessionStatus.ValueType = ...,
+        tool: _builtins.str = ...,
+        since_time: _timestamp_pb2.Timestamp | None = ...,
+        until_time: _timestamp_pb2.Timestamp | None = ...,
+        attributes_json: _builtins.str = ...,
+        values_json: _builtins.str = ...,
+        session_ids: _abc.Iterable[_builtins.str] | None = ...,
+        order: Global___SessionOrder.ValueType = ...,
+        ascending: _builtins.bool = ...,
+        count: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["since_time", b"since_time", "until_time", b"until_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "ascending", b"ascending", "attributes_json", b"attributes_json", "count", b"count", "order", b"order", "page_size", b"page_size", "page_token", b"page_token", "session_ids", b"session_ids", "since_time", b"since_time", "status", b"status", "tool", b"tool", "until_time", b"until_time", "user_id", b"user_id", "values_json", b"values_json"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -270,8 +380,11 @@ class ListSessionsResponse(_message.Message):
 
     SESSIONS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
-    """Empty on the last page."""
+    """Empty on the last page. A page before the last can be short, or empty."""
+    count: _builtins.int
+    """With `count`, how many sessions match."""
     @_builtins.property
     def sessions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Session]: ...
     def __init__(
@@ -279,10 +392,11 @@ class ListSessionsResponse(_message.Message):
         *,
         sessions: _abc.Iterable[Global___Session] | None = ...,
         next_page_token: _builtins.str = ...,
+        count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "sessions", b"sessions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "next_page_token", b"next_page_token", "sessions", b"sessions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

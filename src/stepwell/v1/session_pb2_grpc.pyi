@@ -41,7 +41,7 @@ class SessionServiceStub:
     GetSession: _grpc.UnaryUnaryMultiCallable[_session_pb2.GetSessionRequest, _session_pb2.GetSessionResponse]
     """Reads a session. No effect. Fails with SESSION_NOT_FOUND."""
     ListSessions: _grpc.UnaryUnaryMultiCallable[_session_pb2.ListSessionsRequest, _session_pb2.ListSessionsResponse]
-    """Lists sessions, newest first. No effect."""
+    """Lists, searches and counts sessions. It sees every change that was acknowledged before it. No effect."""
     SetAttributes: _grpc.UnaryUnaryMultiCallable[_session_pb2.SetAttributesRequest, _session_pb2.SetAttributesResponse]
     """Sets or removes attributes, and creates the session if need be. A run sees the attributes as they were when it
     last started or resumed, plus its own changes. An end user can neither pin an attribute nor change a pinned one.
@@ -90,7 +90,7 @@ class SessionServiceAsyncStub(SessionServiceStub):
     GetSession: _aio.UnaryUnaryMultiCallable[_session_pb2.GetSessionRequest, _session_pb2.GetSessionResponse]  # type: ignore[assignment]
     """Reads a session. No effect. Fails with SESSION_NOT_FOUND."""
     ListSessions: _aio.UnaryUnaryMultiCallable[_session_pb2.ListSessionsRequest, _session_pb2.ListSessionsResponse]  # type: ignore[assignment]
-    """Lists sessions, newest first. No effect."""
+    """Lists, searches and counts sessions. It sees every change that was acknowledged before it. No effect."""
     SetAttributes: _aio.UnaryUnaryMultiCallable[_session_pb2.SetAttributesRequest, _session_pb2.SetAttributesResponse]  # type: ignore[assignment]
     """Sets or removes attributes, and creates the session if need be. A run sees the attributes as they were when it
     last started or resumed, plus its own changes. An end user can neither pin an attribute nor change a pinned one.
@@ -148,7 +148,7 @@ class SessionServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _session_pb2.ListSessionsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_session_pb2.ListSessionsResponse, _abc.Awaitable[_session_pb2.ListSessionsResponse]]:
-        """Lists sessions, newest first. No effect."""
+        """Lists, searches and counts sessions. It sees every change that was acknowledged before it. No effect."""
 
     @_abc_1.abstractmethod
     def SetAttributes(

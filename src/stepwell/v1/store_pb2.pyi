@@ -30,7 +30,7 @@ class StoredItem(_message.Message):
     key: _builtins.str
     value_json: _builtins.str
     created_us: _builtins.int
-    """In microseconds of Redis's clock."""
+    """In microseconds since 1970."""
     updated_us: _builtins.int
     @_builtins.property
     def namespace(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...

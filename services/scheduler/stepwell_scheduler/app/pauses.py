@@ -23,6 +23,7 @@ _ADVICE = {
     run_pb2.RUN_REASON_APPROVAL: "A tool call needed approval, which has been decided.",
     run_pb2.RUN_REASON_OUTCOME_UNKNOWN: "A write was cut off. Say what became of it with `stepwell runs settle`.",
     run_pb2.RUN_REASON_BUDGET: "A budget has no room. The run continues by itself once it has.",
+    run_pb2.RUN_REASON_RESTORED: "The run is from a backup, and may repeat writes. A run with no input continues it.",
     run_pb2.RUN_REASON_REQUESTED: "The run was paused on request. A run with no input continues it.",
 }
 

@@ -79,7 +79,7 @@ class Runs:
 
     async def search(self, request: pb.ListRunsRequest, caller: Principal) -> pb.ListRunsResponse:
         page = await self._runs.FindRuns(state.FindRunsRequest(tenant=caller.tenant, filter=request))
-        return pb.ListRunsResponse(runs=page.runs, next_page_token=page.next_page_token)
+        return pb.ListRunsResponse(runs=page.runs, next_page_token=page.next_page_token, count=page.count)
 
     async def wait(self, request: pb.WaitRunRequest, caller: Principal) -> Run:
         return await self._filter_output(await self._reader.wait(_ref(request.run_id, caller)), caller)

@@ -15,6 +15,7 @@ from stepwell.v1 import session_pb2 as pb
 from stepwell_scheduler.app.export import export_session
 from stepwell_scheduler.app.graphs import Graphs
 from stepwell_scheduler.app.history import SessionHistory, describe
+from stepwell_scheduler.app.session_search import SessionSearch
 from stepwell_scheduler.cluster.routing import Router
 from stepwell_scheduler.peers import Peers
 from stepwell_scheduler.storage import attributes
@@ -40,18 +41,15 @@ class Sessions:
         return await self._read(request.session_id, caller)
 
     async def search(
-        self, request: pb.ListSessionsRequest, caller: Principal, having: Mapping[str, str] | None = None
+        self, request: pb.ListSessionsRequest, caller: Principal, without_prefix: str = "", offset: int | None = None
     ) -> pb.ListSessionsResponse:
-        """`having` gives attributes that a session must have, each with the exact JSON of its value."""
-        find = stored.FindSessionsRequest(
-            tenant=caller.tenant,
-            page_size=request.page_size,
-            page_token=request.page_token,
-            user_id=check_id("the user", request.user_id),
-            having=having,
-        )
-        page = await self._sessions.FindSessions(find)
-        return pb.ListSessionsResponse(sessions=page.sessions, next_page_token=page.next_page_token)
+        """With an `offset`, it passes over that many matches, and then fills its page."""
+        search = SessionSearch(self._peers, self.state, request, caller, without_prefix)
+        if request.count:
+            return pb.ListSessionsResponse(count=await search.count())
+        if offset is None:
+            return await search.page()
+        return pb.ListSessionsResponse(sessions=await search.window(offset, request.page_size))
 
     async def set_attributes(
         self, request: pb.SetAttributesRequest, caller: Principal, creates: bool = False

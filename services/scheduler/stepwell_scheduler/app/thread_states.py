@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import StateSnapshot
 
+from stepwell._wire.search import metadata_of
 from stepwell.errors import CheckpointNotFound, WrongRunState
 from stepwell.v1.run_pb2 import RUN_STATE_PAUSED
 from stepwell.v1.scheduler_pb2 import CancelRunRequest
@@ -15,7 +16,7 @@ from stepwell_scheduler.app import pauses
 from stepwell_scheduler.app.client_call import ClientCall
 from stepwell_scheduler.app.end_users.view import PUBLIC_METADATA, View
 from stepwell_scheduler.app.history import SessionHistory
-from stepwell_scheduler.app.threads import Thread, metadata_of
+from stepwell_scheduler.app.threads import Thread
 from stepwell_scheduler.engine.agents import Graph
 from stepwell_scheduler.engine.saver import address
 from stepwell_scheduler.engine.upgrades import subgraph_at

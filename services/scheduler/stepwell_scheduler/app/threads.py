@@ -1,5 +1,6 @@
 """Threads. A thread is a session with its foremost run, and its metadata is the session's attributes."""
 
+import asyncio
 import contextlib
 import json
 import uuid
@@ -7,23 +8,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from stepwell.errors import CheckpointNotFound, RunNotFound, SessionExists, SessionNotFound, UnknownAgent
-from stepwell.v1 import run_pb2
+from stepwell._wire.names import name_of
+from stepwell.errors import CheckpointNotFound, DataLost, RunNotFound, SessionExists
 from stepwell.v1 import session_pb2 as pb
 from stepwell.v1.run_state_pb2 import StoredRun
 from stepwell_scheduler.app.client_call import ClientCall
 from stepwell_scheduler.app.segments import labels_of
+from stepwell_scheduler.app.session_search import UNREADABLE
 
-AGENT_KEYS = ("graph_id", "assistant_id")
 STATELESS = "stateless-"
 """This begins the id of a thread that is deleted after its one run."""
-
-_STATUSES = {
-    run_pb2.RUN_STATE_QUEUED: "busy",
-    run_pb2.RUN_STATE_RUNNING: "busy",
-    run_pb2.RUN_STATE_PAUSED: "interrupted",
-    run_pb2.RUN_STATE_FAILED: "error",
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +33,7 @@ class Thread:
     @classmethod
     async def of(cls, client: ClientCall, session: pb.Session) -> Self:
         if run_id := session.active_run_id or session.last_run_id:
-            with contextlib.suppress(RunNotFound):
+            with contextlib.suppress(RunNotFound, DataLost):
                 found = await client.read_run(run_id, with_labels=True)
                 config = labels_of(found, found.run.run.segment).get("config", {})
                 return cls(session, found.run, config | {"configurable": {}})
@@ -47,24 +41,29 @@ class Thread:
 
     @property
     def status(self) -> str:
-        return _STATUSES.get(self.front.run.state, "idle")
+        return name_of(pb.SessionStatus.DESCRIPTOR, self.session.status).lower()
 
     async def values_json(self, client: ClientCall) -> str | None:
-        """Give None for a thread with no state that can be read. A list must outlast one's agent, or its deletion."""
+        """Give None for a thread with no state that can be read."""
         if self.session.agent:
-            with contextlib.suppress(UnknownAgent, SessionNotFound):
+            with contextlib.suppress(*UNREADABLE):
                 request = pb.GetStateRequest(session_id=self.session.id)
                 return (await client.ask(client.api.sessions.state, request)).values_json
         return None
 
 
-def metadata_of(session: pb.Session) -> dict[str, Any]:
-    attributes = {name: json.loads(one.value_json) for name, one in sorted(session.attributes.items())}
-    return attributes | (dict.fromkeys(AGENT_KEYS, session.agent) if session.agent else {})
-
-
 async def get_thread(client: ClientCall, id: str) -> Thread:
     return await Thread.of(client, await client.session(id))
+
+
+async def search_threads(client: ClientCall, request: pb.ListSessionsRequest, offset: int) -> list[Thread]:
+    found = await client.ask(client.api.sessions.search, request, STATELESS, offset)
+    return await asyncio.gather(*(Thread.of(client, session) for session in found.sessions))
+
+
+async def count_threads(client: ClientCall, request: pb.ListSessionsRequest) -> int:
+    request.count = True
+    return (await client.ask(client.api.sessions.search, request, STATELESS)).count
 
 
 async def create_thread(client: ClientCall, id: str, metadata: Mapping[str, Any], *, may_exist: bool) -> Thread:

@@ -7,9 +7,9 @@ from typing import Any, Literal
 from pydantic import TypeAdapter
 from starlette.responses import Response
 
+from stepwell._wire.search import contains
 from stepwell_scheduler.app.assistants import agent_version, agent_versions, read_graph
 from stepwell_scheduler.app.options import Options
-from stepwell_scheduler.app.thread_search import contains
 from stepwell_scheduler.engine.agents import Graph
 from stepwell_scheduler.http_api.options import Paged, selected
 from stepwell_scheduler.http_api.request import HttpRequest, reply

@@ -5,25 +5,13 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from stepwell._wire.search import check_filter
 from stepwell.errors import InvalidArgument
 from stepwell_scheduler.app.options import Options
 
 MAX_LIST_BYTES = 128 * 2**20
-_MAX_FILTER_VALUES = 100
 
-
-def _check_filter(wanted: dict[str, Any]) -> dict[str, Any]:
-    """Each of its values may be compared with each of a thread's, on the loop that serves all tenants."""
-    values = list(wanted.values())
-    for value in values:
-        if len(values) > _MAX_FILTER_VALUES:
-            raise InvalidArgument(f"the metadata filter has more than {_MAX_FILTER_VALUES} values; ask for fewer")
-        if isinstance(value, dict | list):
-            values += value.values() if isinstance(value, dict) else value
-    return wanted
-
-
-Wanted = Annotated[dict[str, Any], AfterValidator(_check_filter)]
+Wanted = Annotated[dict[str, Any], AfterValidator(check_filter)]
 AsList = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Names = Annotated[list[str], Field(max_length=1000), AsList]
 Limit = Annotated[int, Field(ge=1, le=1000)]

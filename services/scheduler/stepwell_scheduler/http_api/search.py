@@ -1,6 +1,7 @@
 """The routes that search and count threads."""
 
 import asyncio
+import json
 from typing import Annotated, Literal
 
 import orjson
@@ -8,25 +9,40 @@ from pydantic import Field
 from starlette.responses import Response
 
 from stepwell.errors import InvalidArgument
+from stepwell.v1 import session_pb2 as pb
 from stepwell_scheduler import plain
 from stepwell_scheduler.app.options import Options
-from stepwell_scheduler.app.thread_search import ThreadFilter, find_threads
+from stepwell_scheduler.app.threads import count_threads, search_threads
 from stepwell_scheduler.http_api.options import MAX_LIST_BYTES, Paged, Wanted
 from stepwell_scheduler.http_api.request import HttpRequest, reply
-from stepwell_scheduler.http_api.threads import describe_thread, summarise
+from stepwell_scheduler.http_api.threads import describe_thread
 
 _READ_AT_ONCE = 16
+_ORDERS = {
+    "thread_id": pb.SESSION_ORDER_ID,
+    "status": pb.SESSION_ORDER_STATUS,
+    "created_at": pb.SESSION_ORDER_UNSPECIFIED,
+    "updated_at": pb.SESSION_ORDER_UPDATE_TIME,
+    "state_updated_at": pb.SESSION_ORDER_UPDATE_TIME,
+}
 
 
 class _Filter(Options):
     """The body of a count of threads."""
 
     metadata: Wanted = {}
+    values: Wanted = {}
     status: Literal["idle", "busy", "interrupted", "error"] | None = None
     ids: Annotated[list[str], Field(max_length=1000)] | None = None
 
-    def as_filter(self) -> ThreadFilter:
-        return ThreadFilter(self.metadata, self.status, self.ids)
+    def as_request(self) -> pb.ListSessionsRequest:
+        return pb.ListSessionsRequest(
+            attributes_json=json.dumps(self.metadata),
+            values_json=json.dumps(self.values),
+            status=pb.SessionStatus.Value(f"SESSION_STATUS_{(self.status or 'unspecified').upper()}"),
+            # No session's id is empty, so an empty list finds none.
+            session_ids=[""] if self.ids == [] else self.ids,
+        )
 
 
 class _Search(_Filter, Paged):
@@ -38,12 +54,13 @@ class _Search(_Filter, Paged):
 
 async def search(request: HttpRequest) -> Response:
     options = await request.options(_Search)
-    in_order = (options.sort_by, options.sort_order, options.ids) == ("created_at", "desc", None)
-    found = await find_threads(
-        request.client, options.as_filter(), options.offset + options.limit if in_order else None
+    wanted = options.as_request()
+    wanted.order, wanted.ascending, wanted.page_size = (
+        _ORDERS[options.sort_by],
+        options.sort_order == "asc",
+        options.limit,
     )
-    found.sort(key=lambda thread: summarise(thread)[options.sort_by], reverse=options.sort_order == "desc")
-    page, described = options.page(found), list[bytes]()
+    page, described = await search_threads(request.client, wanted, options.offset), list[bytes]()
     for start in range(0, len(page), _READ_AT_ONCE):
         some = page[start : start + _READ_AT_ONCE]
         threads = await asyncio.gather(*(describe_thread(request.client, one, options.select) for one in some))
@@ -54,4 +71,4 @@ async def search(request: HttpRequest) -> Response:
 
 
 async def count(request: HttpRequest) -> Response:
-    return reply(len(await find_threads(request.client, (await request.options(_Filter)).as_filter(), None)))
+    return reply(await count_threads(request.client, (await request.options(_Filter)).as_request()))

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import orjson
 from starlette.responses import Response
 
+from stepwell._wire.search import metadata_of
 from stepwell_scheduler.app import pauses, threads
 from stepwell_scheduler.app.client_call import ClientCall
 from stepwell_scheduler.app.options import Options
@@ -62,23 +63,23 @@ async def copy(request: HttpRequest) -> Response:
     )
 
 
-def summarise(thread: Thread) -> dict[str, Any]:
+def _summarise(thread: Thread) -> dict[str, Any]:
     """Give the fields of a thread that take no further reading."""
     session, run = thread.session, thread.front.run
     return {
         "thread_id": session.id,
         "created_at": session.create_time.ToDatetime(UTC),
-        "updated_at": (updated := (run.update_time if run.id else session.create_time).ToDatetime(UTC)),
+        "updated_at": (updated := session.update_time.ToDatetime(UTC)),
         "state_updated_at": updated,
         "config": thread.config,
         "error": {"error": run.error.type, "message": run.error.message} if run.error.type else None,
-        "metadata": threads.metadata_of(session),
+        "metadata": metadata_of(session),
         "status": thread.status,
     }
 
 
 async def describe_thread(client: ClientCall, thread: Thread, select: Collection[str] = ()) -> dict[str, Any]:
-    whole: dict[str, Any] = summarise(thread) | {"values": None, "interrupts": {}}
+    whole: dict[str, Any] = _summarise(thread) | {"values": None, "interrupts": {}}
     if (not select or "values" in select) and (values := await thread.values_json(client)):
         whole["values"] = orjson.Fragment(values)
     if not select or "interrupts" in select:

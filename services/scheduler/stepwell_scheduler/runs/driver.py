@@ -17,7 +17,7 @@ from stepwell._tools.for_graphs import TENANT
 from stepwell.agents import _children
 from stepwell.errors import DataLost
 from stepwell.v1 import run_pb2
-from stepwell.v1.journal_pb2 import RaiseFenceRequest
+from stepwell.v1.journal_pb2 import RaiseFenceRequest, RecallJournalRequest
 from stepwell.v1.run_state_pb2 import Outcome, Release
 from stepwell_scheduler import plain
 from stepwell_scheduler.calls.call import SHARED_WORKER
@@ -45,6 +45,7 @@ from stepwell_scheduler.storage import attributes, details
 from stepwell_scheduler.storage.records import INTERRUPT
 from stepwell_scheduler.storage.releases import failure, handed_back, paused
 from stepwell_scheduler.storage.trace_sink import NOTHING
+from stepwell_scheduler.storage.value_terms import value_terms
 
 
 class _RootControl(RunControl):
@@ -142,6 +143,8 @@ class Driver:
         run, claim, checkpoints, bridge = self._run, self._claim, self._run.checkpoints, self.active.bridge
         if claim.run.run.attempt > 1 or claim.unfinished_run_id:
             await bridge.call(self._fence_earlier_holders())
+        if claim.recall_journal:
+            bridge.spawn(self._recall_journal())
         if claim.undo_run_ids:
             await undo.undo_runs(claim, checkpoints, self._attributes)
             self._saver.forgotten = await undo.forget_undone_writes(run, self._peers)
@@ -171,6 +174,9 @@ class Driver:
     async def _fence_earlier_holders(self) -> None:
         await self._peers.journal.RaiseFence(RaiseFenceRequest(lease=self._claim.lease))
 
+    async def _recall_journal(self) -> None:
+        await self._peers.journal.RecallJournal(RecallJournalRequest(session=self._run.checkpoints.session))
+
     async def _stream(self, graph: Graph, input: Any, config: Any) -> Release:
         run, values, keys = self._run, NOTHING, graph.output_channels
         modes: set[Any] = {"updates", "custom", "values"} if run.records_details else {"updates", "custom"}
@@ -199,6 +205,9 @@ class Driver:
         self.output = values if values is NOTHING else output_of(graph, values)
         if self._agent.is_dynamic and values is not NOTHING:
             self._saver.keep_output(self.output)
+        if values is not NOTHING and not run.stop.is_sealed:
+            with run.checkpoints.committer as draft:
+                draft.value_terms = value_terms(run.tenant, tracked(graph, values))
         return Release(state=run_pb2.RUN_STATE_SUCCEEDED)
 
     def _root_id(self) -> dict[str, Any]:

@@ -35,7 +35,7 @@ if args.labels then label(run, 1, args.labels) end
 if args.delay_ms > 0 then
   run.delayed, run.start = args.if_busy, now_us() + 1000 * args.delay_ms
   call("SADD", key_of(KEY.DELAYED, session), run.id)
-  call("ZREM", key(KEY.IDLE), name_of(session))
+  note_busy(session)
   set_timer("start", run, math.ceil(run.start / 1000))
 elseif join_session_queue(run, args.if_busy) then
   if claimant then claim(run, claimant) else make_ready(run) end

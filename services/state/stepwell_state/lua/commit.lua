@@ -39,6 +39,9 @@ for _, checkpoint in ipairs(args.checkpoints) do
   session.bytes = session.bytes + #part
 end
 
+if #args.checkpoints > 0 then note_new_state(session) end
+session.value_terms = args.value_terms or session.value_terms
+
 if args.attributes then write_attributes(session, args.attributes, run) end
 if args.cleaned_up then
   if run then run.undid = session.undo end
@@ -49,7 +52,7 @@ session.number, session.first = args.number, run and run.sequence + 1 or 0
 if not run then
   session.agent = args.agent or session.agent
   if #args.checkpoints > 0 then session.moved = session.epoch end
-  index_if_idle(session)
+  note_if_idle(session)
   save()
   return reply(0, false)
 end
@@ -64,7 +67,6 @@ end
 for _, tool in ipairs(args.tools or {}) do
   run.tools = run.tools or {}
   run.tools[tool] = true
-  call("ZADD", runs_with(run, "tool", tool), run.created, run.id)
 end
 run.usage, run.activity = args.usage or run.usage, args.activity or run.activity
 if args.spent then

@@ -6,6 +6,6 @@ if found then return found.maker == args.token and "created" end
 local session = ensure_session(args.tenant, args.session)
 session.maker = args.token
 set_owner_once(session, args.user)
-index_if_idle(session)
+note_if_idle(session)
 save()
 return "created"

@@ -9,12 +9,8 @@ if not (session and session.condemned) then return "spared" end
 local runs = call("ZPOPMIN", key_of(KEY.SESSION_RUNS, session), args.count)
 for i = 1, #runs, 2 do
   -- Redis may have lost the record, and kept the rest.
-  local run = fetch(KEY.RUN, tenant, runs[i]) or {tenant = tenant, id = runs[i], state = RunState.UNSPECIFIED}
-  call("ZREM", key(KEY.RUNS, tenant, run.state), run.id)
-  for facet, value in pairs({agent = run.agent, user = run.user, reason = run.reason}) do
-    call("ZREM", runs_with(run, facet, value), run.id)
-  end
-  for tool in pairs(run.tools or {}) do call("ZREM", runs_with(run, "tool", tool), run.id) end
+  local run = fetch(KEY.RUN, tenant, runs[i]) or {tenant = tenant, id = runs[i]}
+  for state in pairs(IS_LISTED) do call("ZREM", key(KEY.RUNS, tenant, state), run.id) end
   for _, id in ipairs(run.children or {}) do
     local child = fetch(KEY.RUN, tenant, id)
     if child and not session_of(child).condemned then begin_deletion(session_of(child), now_ms()) end
@@ -25,19 +21,14 @@ end
 save()
 if #runs == 2 * args.count then return "more" end
 
-for name, stored in pairs(read_hash(key_of(KEY.ATTRIBUTES, session)) or {}) do
-  index_attribute(session, name, stored, false)
-end
 for _, format in ipairs({KEY.SESSION, KEY.ATTRIBUTES, KEY.CHECKPOINTS, KEY.CHECKPOINT_ORDER, KEY.BLOBS}) do
   call("UNLINK", key_of(format, session))
 end
-call("ZREM", key(KEY.SESSIONS, tenant), session.id)
-if call("EXISTS", key(KEY.SESSIONS, tenant)) == 0 then call("HDEL", key(KEY.COUNTERS), "sessions:" .. tenant) end
+leave_directory(name_of(session))
 for _, id in ipairs(call("ZRANGE", key(KEY.FAILED_WEBHOOKS, tenant), 0, -1)) do
   local hook = fetch(KEY.WEBHOOK, tenant, id)
   if hook and hook.session == session.id and hook.abandoned then forget_webhook(hook) end
 end
-call("ZREM", owned_key(session), session.id)
-for _, kind in ipairs({"condemned", "revoked", "discard"}) do clear_timer(kind, session) end
+for _, kind in ipairs({"condemned", "revoked"}) do clear_timer(kind, session) end
 append_to_feed("entry", args.entry)
 return "erased"

@@ -10,6 +10,6 @@ if args.only_run then
   end
 end
 admit_writer(session, "")
-index_if_idle(session)
+note_if_idle(session)
 save()
 return {"opened", session.epoch}

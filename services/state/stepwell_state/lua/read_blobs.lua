@@ -1,5 +1,5 @@
 -- Read blobs and, breadth first, those that they lead to, until the page is full.
--- Uses: nodes
+-- Uses: records, nodes
 -- Replies: {ref, node, ref, node, ...}
 local blobs = key(KEY.BLOBS, args.tenant, args.session)
 local wanted, seen, page, size = args.refs, {}, {}, 0

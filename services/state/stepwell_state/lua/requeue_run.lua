@@ -25,22 +25,26 @@ end
 
 local resume
 
+local function was_told_to_pause(one)
+  return one.reason == RunReason.REQUESTED or one.reason == RunReason.RESTORED
+end
+
 -- Take back a pause that a child has yet to obey, and that its own children may have obeyed.
 local function unpause(child)
   if child.stop ~= StopKind.PAUSE then return end
-  child.stop = nil
+  child.stop, child.restored = nil, nil
   for _, below in ipairs(live_children(child)) do
-    if below.reason == RunReason.REQUESTED then resume(below) else unpause(below) end
+    if was_told_to_pause(below) then resume(below) else unpause(below) end
   end
 end
 
 -- Each run gets all the answers, and takes those to its own questions.
 function resume(one)
-  local awaits, requested = one.awaits, one.reason == RunReason.REQUESTED
+  local awaits, requested = one.awaits, was_told_to_pause(one)
   if args.answers then call("HSET", key_of(KEY.DETAILS, one), "answers", args.answers) end
   reopen(one)
   for _, child in ipairs((awaits or requested) and live_children(one) or {}) do
-    if child.state == RunState.PAUSED and (awaits or child.reason == RunReason.REQUESTED) then
+    if child.state == RunState.PAUSED and (awaits or was_told_to_pause(child)) then
       resume(child)
     else
       unpause(child)

@@ -11,7 +11,7 @@ elseif is_being_deleted(args.tenant, args.session) then
   return {"deleting"}
 else
   record = ensure_session(args.tenant, args.session)
-  index_if_idle(record)
+  note_if_idle(record)
 end
 if not record then return false end
 

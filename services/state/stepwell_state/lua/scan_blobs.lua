@@ -1,5 +1,5 @@
 -- Read some of a session's blobs without their payloads, which a collection has no use for.
--- Uses: nodes
+-- Uses: records, nodes
 -- Replies: {the next cursor, {ref, node, ref, node, ...}}
 local reply = call("HSCAN", key(KEY.BLOBS, args.tenant, args.session), args.cursor, "COUNT", args.count)
 local page = reply[2]

@@ -12,6 +12,8 @@ if not child then
     if id == args.child then return {"deleted"} end
   end
   if #parent.children >= args.max_children then return {"too_many"} end
+  local place = elsewhere(tenant .. " " .. args.child_session)
+  if place then return place end
   local session = ensure_session(tenant, args.child_session)
   local record = {agent = args.agent, user = parent.user, priority = parent.priority}
   record.parent, record.root = parent.id, parent.root or parent.id

@@ -49,13 +49,6 @@ function fire.budget(tenant, id)
   set_timer("budget", run, now_ms() + BUDGET_CHECK_MS)
 end
 
--- A run that is under way again sets this timer again when it stops.
-function fire.discard(tenant, id)
-  local session, paused = fetch(KEY.SESSION, tenant, id), paused_run(tenant, id)
-  local is_over = call("EXISTS", key_of(KEY.SESSION_QUEUE, session)) == 0 or (paused and paused.reason == RunReason.INTERRUPT)
-  if session.ephemeral and is_over and not session.condemned then begin_deletion(session, now_ms()) end
-end
-
 -- Ask a scheduler to finish a deletion, and go on asking until the session is erased.
 function fire.condemned(tenant, id)
   deleting[#deleting + 1] = {tenant, id}
@@ -64,7 +57,7 @@ end
 
 -- Whether Redis still has the records that a timer is about.
 local function has_records(kind, tenant, id)
-  if kind == "lease" or kind == "revoked" or kind == "discard" then
+  if kind == "lease" or kind == "revoked" then
     local session = fetch(KEY.SESSION, tenant, id)
     return session and (kind ~= "lease" or (session.held and fetch(KEY.RUN, tenant, session.held)))
   end
@@ -74,12 +67,6 @@ end
 
 local function up_to(name, score, skip, count)
   return call("ZRANGE", key(name), "-inf", score, "BYSCORE", "LIMIT", skip, count)
-end
-
-local idle = args.idle_ms and up_to(KEY.IDLE, now_ms() - args.idle_ms, 0, args.count) or {}
-for _, name in ipairs(idle) do
-  local session = fetch(KEY.SESSION, string.match(name, "(%S*) (%S*)"))
-  if session then begin_deletion(session, now_ms()) else call("ZREM", key(KEY.IDLE), name) end
 end
 
 -- One at a time, since firing a timer can clear another.
@@ -110,4 +97,4 @@ for i = 1, #ready, 2 do
     call("ZREM", key(KEY.READY), ready[i])
   end
 end
-return {tickets, revoked, deleting, shortfalls, math.max(#idle, fired, #ready / 2) == args.count and 1 or 0}
+return {tickets, revoked, deleting, shortfalls, math.max(fired, #ready / 2) == args.count and 1 or 0}

@@ -8,6 +8,6 @@ local session = ensure_session(args.tenant, args.session)
 session.maker = args.token or session.maker
 if args.user then set_owner_once(session, args.user) end
 write_attributes(session, args.attributes, args.only_user)
-index_if_idle(session)
+note_if_idle(session)
 save()
 return {"written", describe_session(session)}

@@ -3,11 +3,7 @@
 -- Replies: {whether this decision is the recorded one, call, schema} | nil
 local run, id = args.run, args.id
 local record = read_call(run, id)
-if not record then
-  -- A call from outside a run expires, and leaves its index entry behind.
-  if args.index_entry then call("ZREM", key(KEY.APPROVALS, args.tenant), args.index_entry) end
-  return false
-end
+if not record then return false end
 
 if args.decision and is_awaiting(record) then decide(run, id, record, args.decision) end
 local session, schema = unpack(call("HMGET", calls_key(run), "session", "s:" .. id))

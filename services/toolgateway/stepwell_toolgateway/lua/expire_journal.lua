@@ -1,4 +1,5 @@
--- Let the journal of a session that has one run expire.
+-- Let the journal of a session that has one run expire. It stays in Redis until then.
+-- Uses: fence
 -- Replies: set
 for _, name in ipairs({
   key(KEY.CALLS, args.tenant, args.run), key(KEY.PENDING, args.tenant, args.run),
@@ -6,4 +7,5 @@ for _, name in ipairs({
 }) do
   call("EXPIRE", name, args.seconds)
 end
+leave_directory(journal_name)
 return "set"

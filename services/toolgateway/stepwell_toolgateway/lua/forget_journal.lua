@@ -1,7 +1,10 @@
 -- Remove a session's journal. The fence stays for a while, so that a writer still in flight records nothing new.
 -- Uses: fence, calls, outbox, approvals
--- Replies: forgotten | superseded (a delayed request, and the journal is that of a later session of this name)
-if args.epoch < read_fence(args.session) then return "superseded" end
+-- Replies: the generation up to which SQL may forget it too | nil (a delayed request, and the journal is that of a later
+--   session of this name)
+if args.epoch < read_fence(args.session) then return false end
+local generation = next_generation(args.stored)
+if not generation then return {"out_of_step"} end
 
 local runs = key(KEY.RUNS, args.tenant, args.session)
 for _, run in ipairs(call("LRANGE", runs, 0, -1)) do
@@ -13,4 +16,5 @@ for _, run in ipairs(call("LRANGE", runs, 0, -1)) do
 end
 call("UNLINK", runs, key(KEY.NODES, args.tenant, args.session))
 write_fence(args.session, args.epoch, "PX", args.fence_ms)
-return "forgotten"
+leave_directory(journal_name)
+return generation

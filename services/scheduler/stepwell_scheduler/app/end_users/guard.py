@@ -11,11 +11,10 @@ from stepwell._auth.principal import Principal
 from stepwell._config.end_users import refusal
 from stepwell._wire import user_json
 from stepwell._wire.ids import check_id
-from stepwell.errors import SessionNotFound, Unavailable
+from stepwell.errors import RunNotFound, SessionNotFound, Unavailable
 from stepwell.v1.checkpoint_pb2 import ReadSessionRequest, SessionRef
 from stepwell.v1.run_pb2 import RUN_STATE_SUCCEEDED, Run
-from stepwell.v1.run_state_pb2 import FindRunsRequest, ReadRunRequest, RunRef, RunSpec
-from stepwell.v1.scheduler_pb2 import ListRunsRequest
+from stepwell.v1.run_state_pb2 import ReadRunRequest, RunRef, RunSpec
 from stepwell_scheduler import plain
 from stepwell_scheduler.app.end_users.keys import MESSAGES, input_keys, readable_keys, writable_keys
 from stepwell_scheduler.app.end_users.messages import check_no_forgery, screen_messages
@@ -183,6 +182,15 @@ class EndUserGuard:
 
     async def _newest_run(self, session_id: str) -> Run:
         """Gives an empty one for a session that has had none."""
-        newest = ListRunsRequest(session_id=session_id, page_size=1)
-        page = await self._peers.runs.FindRuns(FindRunsRequest(tenant=self._caller.tenant, filter=newest))
-        return page.runs[0] if page.runs else Run()
+        tenant = self._caller.tenant
+        with contextlib.suppress(SessionNotFound, RunNotFound):
+            found = await self._peers.checkpoints.ReadSession(
+                ReadSessionRequest(session=SessionRef(tenant=tenant, session_id=session_id))
+            )
+            if found.newest_run_id:
+                return (
+                    await self._peers.runs.ReadRun(
+                        ReadRunRequest(run=RunRef(tenant=tenant, run_id=found.newest_run_id))
+                    )
+                ).run.run
+        return Run()

@@ -4,6 +4,7 @@ local function claim(run, claimant)
   admit_writer(session, run.id)
   session.holder, session.token = claimant.holder, claimant.token
   session.last_run, session.moved = run.id, session.epoch
+  session.recall, session.journal_may_move = session.journal_may_move, nil
   run.version = claimant.version
   set_timer("lease", session, now_ms() + claimant.lease_ms)
   set_state(run, RunState.RUNNING)

@@ -3,9 +3,16 @@
 -- How long whoever is finishing a deletion has, before a sweep asks for it again.
 local DELETION_TIMEOUT_MS = 5000
 
+-- A session that Redis has lost gets a record again, so that what is left of it can be deleted.
+local function session_to_delete()
+  local session = fetch(KEY.SESSION, args.tenant, args.session)
+  if session or args.only_user or not has_leftover_keys(args.tenant, args.session) then return session end
+  return track_record(KEY.SESSION, args.tenant, args.session, {created = now_us(), bytes = 0, idle = 0})
+end
+
 local function begin_deletion(session, report_ms)
-  -- This goes first, because a Redis that is out of memory lets a script go on only if its first write frees some.
-  call("ZREM", key(KEY.IDLE), name_of(session))
+  go_on_if_full()
+  note_busy(session)
   session.condemned = true
   for _, id in ipairs(call("LRANGE", key_of(KEY.SESSION_QUEUE, session), 0, -1)) do
     if not fetch(KEY.RUN, session.tenant, id) then call("LREM", key_of(KEY.SESSION_QUEUE, session), 0, id) end

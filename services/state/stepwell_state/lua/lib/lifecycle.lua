@@ -20,20 +20,21 @@ local function post_webhooks(run)
   end
 end
 
+local IS_LISTED = {[RunState.QUEUED] = true, [RunState.PAUSED] = true}
+
 local reopen, stop
 
 local function set_state(run, state, reason)
   local parent = run.parent and run.state == RunState.PAUSED and fetch(KEY.RUN, run.tenant, run.parent)
-  if run.state then call("ZREM", key(KEY.RUNS, run.tenant, run.state), run.id) end
-  call("ZADD", key(KEY.RUNS, run.tenant, state), run.created, run.id)
-  if run.reason then call("ZREM", runs_with(run, "reason", run.reason), run.id) end
-  if reason then call("ZADD", runs_with(run, "reason", reason), run.created, run.id) end
+  if IS_LISTED[run.state] then call("ZREM", key(KEY.RUNS, run.tenant, run.state), run.id) end
+  if IS_LISTED[state] then call("ZADD", key(KEY.RUNS, run.tenant, state), run.created, run.id) end
+  if run.restored and reason == RunReason.REQUESTED then reason = RunReason.RESTORED end
   run.state, run.reason, run.activity, run.updated = state, reason, nil, now_us()
   local phase = struct.pack(PHASE, state, reason or RunReason.UNSPECIFIED, run.attempt, run.updated)
   local phases = (run.phases or "") .. phase
   local first_kept = math.max(PHASE_SIZE, #phases - KEPT_PHASES * PHASE_SIZE) + 1
   run.phases = string.sub(phases, 1, PHASE_SIZE) .. string.sub(phases, first_kept)
-  if state >= RunState.PAUSED then run.stop = nil end
+  if state >= RunState.PAUSED then run.stop, run.restored = nil, nil end
   run.awaits = nil
   if run.shortfall then
     run.shortfall = nil
@@ -46,7 +47,7 @@ local function set_state(run, state, reason)
     if run.webhooks then post_webhooks(run) end
     local session = session_of(run)
     if session.ephemeral and (state > RunState.PAUSED or reason == RunReason.INTERRUPT) then
-      set_timer("discard", session, now_ms() + args.events_ms)
+      session.discard = now_us() + 1000 * args.events_ms
     end
   end
   if parent and parent.awaits then reopen(parent) end
@@ -94,7 +95,7 @@ local function leave_session_queue(run, session)
   else
     call("LREM", queue, -1, run.id)
   end
-  index_if_idle(session)
+  note_if_idle(session)
 end
 
 local function finish(run, state, reason, outcome)
@@ -198,6 +199,6 @@ local function join_session_queue(run, if_busy)
   local paused = run.supersedes and paused_run(run.tenant, run.session)
   if paused then stop(paused, StopKind.CANCEL) end
   if if_busy == IfBusy.INTERRUPT or if_busy == IfBusy.ROLLBACK then cancel_session_queue(session, if_busy == IfBusy.ROLLBACK) end
-  call("ZREM", key(KEY.IDLE), name_of(session))
+  note_busy(session)
   return call("RPUSH", key_of(KEY.SESSION_QUEUE, session), run.id) == 1
 end

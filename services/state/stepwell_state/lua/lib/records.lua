@@ -3,6 +3,7 @@
 --
 -- A session has:
 --   created, agent, user, last_run, bytes, pruned   as in Session and Claim; times are in microseconds
+--   newest                  the run that it accepted last
 --   maker                   the token of the request that made it
 --   epoch                   what a writer must hold
 --   held                    the run that holds the epoch, or "" for a writer that is not a run
@@ -17,7 +18,10 @@
 --   spent, override         its budget, as in `accounts.lua`, but with one amount for all time
 --   retuned                 its limit or that of one of its runs has been changed at run time
 --   child                   it was made for a child run, and so lasts as long as the session of that run's parent
---   ephemeral               as in AcceptRunRequest, of its latest run
+--   ephemeral, discard      as in AcceptRunRequest, of its latest run; and when it is therefore to be deleted
+--   idle                    when it was last written, while all its runs are final
+--   revision, value_terms   how often its checkpoints have changed, and the search terms of its state, if known
+--   journal_may_move, recall   its journal may be in SQL; and the same, for the last claim
 --
 -- A run has:
 --   session, agent, user, priority, state, reason, activity, segment, attempt, created, updated, start, deadline,
@@ -44,7 +48,8 @@
 --   shares                  for a root, by run: {epoch, number, steps, spent, reserved}, as in ShareLimitsRequest
 --   webhooks, supersedes, obeyed   as in AcceptRunRequest and Claim
 --   labelled                it has labels
-
+--   restored                it is held, or is to be, since it was unfinished in a backup
+-- Uses: directory
 
 -- State, reason, attempt and time.
 local PHASE, PHASE_SIZE, KEPT_PHASES = ">BBI4d", 14, 100
@@ -53,7 +58,7 @@ local fetched = {}
 
 -- A record's `tenant` and `id` are in its key, so they are not stored again.
 local function track_record(format, tenant, id, record)
-  fetched[key(format, tenant, id)] = setmetatable(record, {__index = {tenant = tenant, id = id}})
+  fetched[key(format, tenant, id)] = setmetatable(record, {__index = {tenant = tenant, id = id, format = format}})
   return record
 end
 
@@ -64,8 +69,30 @@ local function fetch(format, tenant, id)
   return packed and track_record(format, tenant, id, cmsgpack.unpack(packed))
 end
 
+-- How a partition's sorted sets name a record. Neither part holds a space, since both are escaped.
+local function name_of(record)
+  return record.tenant .. " " .. record.id
+end
+
+local function note_change(kind, name)
+  call("ZADD", key(KEY.CHANGED), 0, kind .. " " .. name)
+end
+
 local function save()
-  for name, record in pairs(fetched) do call("SET", name, cmsgpack.pack(record)) end
+  local sessions = {}
+  for name, record in pairs(fetched) do
+    call("SET", name, cmsgpack.pack(record))
+    if record.format == KEY.RUN then
+      note_change("run", name_of(record))
+      sessions[record.tenant .. " " .. record.session] = true
+    elseif record.format == KEY.SESSION then
+      sessions[name_of(record)] = true
+    end
+  end
+  for name in pairs(sessions) do
+    note_change("session", name)
+    note_write(name)
+  end
 end
 
 local function key_of(format, record)
@@ -75,6 +102,13 @@ end
 local function erase(format, record)
   fetched[key_of(format, record)] = nil
   call("UNLINK", key_of(format, record))
+end
+
+-- Any script that is told its `session` replies as `elsewhere` says, and does nothing, unless that session is in Redis
+-- or does not exist.
+if args.session and not fetch(KEY.SESSION, args.tenant, args.session) then
+  local place = elsewhere(args.tenant .. " " .. args.session)
+  if place then return place end
 end
 
 -- The body of a script that reads some records of each partition.
@@ -87,15 +121,6 @@ local function read_each(format, describe)
     end
     return views
   end)
-end
-
--- How a partition's sorted sets name a record. Neither part holds a space, since both are escaped.
-local function name_of(record)
-  return record.tenant .. " " .. record.id
-end
-
-local function runs_with(run, facet, value)
-  return key(KEY.RUNS_WITH, run.tenant, facet, string.sub(redis.sha1hex(value), 1, 20))
 end
 
 local function session_of(run)

@@ -10,14 +10,7 @@ end
 local function has_leftover_keys(tenant, id)
   local parts = {KEY.CHECKPOINTS, KEY.BLOBS, KEY.SESSION_RUNS, KEY.ATTRIBUTES}
   for i, format in ipairs(parts) do parts[i] = key(format, tenant, id) end
-  return call("ZSCORE", key(KEY.SESSIONS, tenant), id) or call("EXISTS", unpack(parts)) > 0
-end
-
--- Whether a session could have been evicted without a trace, together with the index that would show it.
-local function may_have_been_evicted(tenant)
-  local whole, indexed = unpack(call("HMGET", key(KEY.COUNTERS), "whole", "sessions:" .. tenant))
-  if whole and not (indexed and call("EXISTS", key(KEY.SESSIONS, tenant)) == 0) then return false end
-  return string.match(call("INFO", "stats"), "\nevicted_keys:(%d+)") ~= "0"
+  return call("HEXISTS", key(KEY.DIRECTORY), tenant .. " " .. id) == 1 or call("EXISTS", unpack(parts)) > 0
 end
 
 local function has_lost_parts(session)
@@ -29,37 +22,27 @@ local function has_lost_parts(session)
   return first and call("EXISTS", key(KEY.RUN, session.tenant, first)) == 0
 end
 
--- Any script that is told `checks_parts` replies {damaged} or {doubtful}, and does nothing, where it would otherwise
--- take lost data for data that never was.
+-- Any script that is told `checks_parts` replies {damaged}, and does nothing, where it would otherwise take lost
+-- data for data that never was.
 if args.checks_parts then
   local session = fetch(KEY.SESSION, args.tenant, args.session)
   if session then
     if not session.condemned and has_lost_parts(session) then return {"damaged"} end
   elseif has_leftover_keys(args.tenant, args.session) then
     return {"damaged"}
-  elseif may_have_been_evicted(args.tenant) then
-    return {"doubtful"}
   end
-end
-
--- A record's user is not escaped, and may hold a brace.
-local function owned_key(session)
-  return key(KEY.USER_SESSIONS, session.tenant, redis.sha1hex(session.user or ""))
 end
 
 local function ensure_session(tenant, id)
   local session = fetch(KEY.SESSION, tenant, id)
   if session then return session end
-  call("ZADD", key(KEY.SESSIONS, tenant), now_us(), id)
-  call("HSETNX", key(KEY.COUNTERS), "sessions:" .. tenant, 1)
+  call("HSET", key(KEY.DIRECTORY), tenant .. " " .. id, "")
   return track_record(KEY.SESSION, tenant, id, {created = now_us(), bytes = 0})
 end
 
 -- Set a session's owner, unless it has one. The user "" is nobody, so that no end user can have the session.
 local function set_owner_once(session, user)
-  if session.user then return end
-  session.user = user
-  if user ~= "" then call("ZADD", owned_key(session), session.created, session.id) end
+  session.user = session.user or user
 end
 
 local function is_being_deleted(tenant, id)
@@ -89,21 +72,22 @@ local function clear_timer(kind, record)
   call("ZREM", key(KEY.TIMERS), kind .. " " .. name_of(record))
 end
 
--- The index is kept whether or not there is an idle lifetime, so that a change of that setting applies to every
--- session.
-local function index_if_idle(session)
+-- A child's session moves out, and is deleted, with that of its parent.
+local function note_if_idle(session)
   if session.condemned or session.child then return end
   if call("EXISTS", key_of(KEY.SESSION_QUEUE, session), key_of(KEY.DELAYED, session)) == 0 then
+    session.idle = now_us()
     call("ZADD", key(KEY.IDLE), now_ms(), name_of(session))
   end
 end
 
--- Searches find a session by its short attributes.
-local function index_attribute(session, name, stored, present)
-  if not stored or #stored > 129 then return end
-  local hash = redis.sha1hex(name .. "\0" .. string.sub(stored, 2))
-  local index = key(KEY.SESSIONS_WITH, session.tenant, string.sub(hash, 1, 20))
-  if present then call("ZADD", index, session.created, session.id) else call("ZREM", index, session.id) end
+local function note_busy(session)
+  session.idle = nil
+  call("ZREM", key(KEY.IDLE), name_of(session))
+end
+
+local function note_new_state(session)
+  session.revision, session.value_terms = (session.revision or 0) + 1, nil
 end
 
 -- A change is {name, stored form}, or {name} to remove it.
@@ -112,8 +96,6 @@ local function write_attributes(session, changes, spare_pinned)
   for _, change in ipairs(changes) do
     local before = call("HGET", attributes, change[1])
     if not (spare_pinned and string.sub(before or "", 1, 1) == "1") then
-      index_attribute(session, change[1], before, false)
-      index_attribute(session, change[1], change[2], true)
       if change[2] then call("HSET", attributes, change[1], change[2]) else call("HDEL", attributes, change[1]) end
     end
   end
@@ -121,10 +103,13 @@ local function write_attributes(session, changes, spare_pinned)
 end
 
 local function describe_session(session)
+  local active = call("LINDEX", key_of(KEY.SESSION_QUEUE, session), 0) or nil
+  local front = (active or session.last_run) and fetch(KEY.RUN, session.tenant, active or session.last_run)
   return cmsgpack.pack({
     id = session.id,
     record = session,
     attributes = call("HGETALL", key_of(KEY.ATTRIBUTES, session)),
-    active = call("LINDEX", key_of(KEY.SESSION_QUEUE, session), 0) or nil,
+    active = active,
+    front = front and {state = front.state, updated = front.updated} or nil,
   })
 end

@@ -72,6 +72,7 @@ end
 
 -- Apply changes to a record, which is empty for a new call, and keep the indexes in step. False removes a field.
 local function change_call(run, id, record, changes)
+  note_journal_write()
   local was_pending = is_write_in(PENDING, record) or is_awaiting(record)
   local old_visit = is_write_in(EFFECTIVE, record) and record.visit
   for field, value in pairs(changes) do record[field] = value or nil end

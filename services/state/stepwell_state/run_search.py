@@ -1,0 +1,60 @@
+"""Lists and counts a tenant's runs."""
+
+from collections import defaultdict
+from typing import Any
+
+from sqlalchemy import ColumnElement, FromClause, func, select
+
+from stepwell._archive.archive import Archive
+from stepwell._archive.keys import SessionName
+from stepwell._redis.database import escape
+from stepwell._wire.ids import PARTITIONS, check_id, partition_of_run
+from stepwell.v1.run_pb2 import RUN_STATE_SUCCEEDED, Run
+from stepwell.v1.run_state_pb2 import FindRunsRequest, FindRunsResponse
+from stepwell_state import keyset, records
+from stepwell_state.index_rows import tool_term
+from stepwell_state.indexer import Indexer
+from stepwell_state.tables import RUN_TOOLS, RUNS
+
+
+async def find_runs(archive: Archive, indexer: Indexer, request: FindRunsRequest) -> FindRunsResponse:
+    tenant, wanted = request.tenant, request.filter
+    session = SessionName(tenant, check_id("the session", wanted.session_id))
+    # A session's key has its tenant in it. Alone, it leaves the planner no worse index to choose.
+    where = [RUNS.c.session == session.key if session.id else RUNS.c.tenant == tenant]
+    asked = {"user_id": check_id("the user", wanted.user_id), "agent": check_id("the agent", wanted.agent)}
+    where += [
+        RUNS.c[name] == value
+        for name, value in (asked | {"state": wanted.state, "reason": wanted.reason}).items()
+        if value
+    ]
+    source: FromClause = RUNS
+    order: list[ColumnElement[Any]] = [RUNS.c.created_us, RUNS.c.key]
+    if check_id("the tool", wanted.tool):
+        source = RUNS.join(RUN_TOOLS, (RUN_TOOLS.c.run == RUNS.c.key) & (RUN_TOOLS.c.created_us == RUNS.c.created_us))
+        if len(where) == 1 and not session.id:
+            order = [RUN_TOOLS.c.created_us, RUN_TOOLS.c.run]
+        where.append(RUN_TOOLS.c.term == tool_term(tenant, wanted.tool))
+    where += keyset.time_bounds(order[0], wanted)
+    query = keyset.page_query(select(RUNS.c.view).select_from(source).where(*where), order, wanted)
+
+    await indexer.catch_up([session.partition] if session.id else range(PARTITIONS))
+    if wanted.count:
+        return FindRunsResponse(
+            count=(await archive.sql.fetch(select(func.count()).select_from(source).where(*where)))[0][0]
+        )
+    rows, token = keyset.cut_page(await archive.sql.fetch(query), wanted)
+    runs = await _refreshed(archive, tenant, [records.to_run(row.view).run for row in rows])
+    still = (run for run in runs if wanted.state in (0, run.state) and wanted.reason in (0, run.reason))
+    return FindRunsResponse(runs=still, next_page_token=token)
+
+
+async def _refreshed(archive: Archive, tenant: str, runs: list[Run]) -> list[Run]:
+    """Read the unfinished runs again from Redis, since what a run waits behind changes with no write to it."""
+    ids = defaultdict(list)
+    for run in runs:
+        if run.state < RUN_STATE_SUCCEEDED:
+            ids[partition_of_run(run.id)].append(run.id)
+    views = await archive.redis.script_across("read_runs", ids, tenant=escape(tenant))
+    live = {run.id: run for some in views.values() for run in (records.to_run(view).run for view in some if view)}
+    return [live.get(run.id, run) for run in runs]

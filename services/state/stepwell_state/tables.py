@@ -1,0 +1,100 @@
+"""Every table of the state service. A session's key is that of its `SessionName`, and times are in microseconds."""
+
+from sqlalchemy import BigInteger, Column, Index, LargeBinary, MetaData, SmallInteger, Table, text
+
+from stepwell._archive.tables import ArchiveTables
+from stepwell._sql.columns import Utf8
+
+METADATA = MetaData()
+ARCHIVE = ArchiveTables(METADATA, "state")
+
+
+def _sparse_index(name: str, column: str, *columns: str) -> Index:
+    """Index only the rows in which a column is set."""
+    is_set = text(f"{column} IS NOT NULL")
+    return Index(name, *(columns or [column]), postgresql_where=is_set, sqlite_where=is_set)
+
+
+SESSIONS = Table(
+    "stepwell_state_sessions",
+    METADATA,
+    Column("key", LargeBinary, primary_key=True),
+    Column("tenant", Utf8, nullable=False),
+    Column("id", Utf8, nullable=False),
+    Column("user_id", Utf8),
+    Column("agent", Utf8, nullable=False),
+    Column("status", SmallInteger, nullable=False),
+    Column("created_us", BigInteger, nullable=False),
+    Column("updated_us", BigInteger, nullable=False),
+    Column("idle_us", BigInteger),
+    Column("discard_us", BigInteger),
+    Column("generation", BigInteger, nullable=False),
+    Column("revision", BigInteger, nullable=False),
+    Column("attribute_terms", LargeBinary, nullable=False),
+    Column("value_terms", LargeBinary, nullable=False),
+    Column("view", LargeBinary, nullable=False),
+    Index("stepwell_state_sessions_by_creation", "tenant", "created_us"),
+    Index("stepwell_state_sessions_by_update", "tenant", "updated_us"),
+    Index("stepwell_state_sessions_by_id", "tenant", "id"),
+    Index("stepwell_state_sessions_by_status", "tenant", "status", "created_us"),
+    _sparse_index("stepwell_state_sessions_by_user", "user_id", "tenant", "user_id", "created_us"),
+    _sparse_index("stepwell_state_sessions_by_idleness", "idle_us"),
+    _sparse_index("stepwell_state_sessions_by_discard", "discard_us"),
+)
+"""The index of sessions, live and archived. `view` is as `describe_session` in `lua/lib/sessions.lua` packs it."""
+
+TERMS = Table(
+    "stepwell_state_terms",
+    METADATA,
+    Column("term", BigInteger, primary_key=True),
+    Column("created_us", BigInteger, primary_key=True),
+    Column("session", LargeBinary, primary_key=True),
+    sqlite_with_rowid=False,
+)
+"""The sessions that have each term of `stepwell._wire.search`, in the order of their creation."""
+
+RUNS = Table(
+    "stepwell_state_runs",
+    METADATA,
+    Column("key", LargeBinary, primary_key=True),
+    Column("tenant", Utf8, nullable=False),
+    Column("session", LargeBinary, nullable=False),
+    Column("user_id", Utf8),
+    Column("agent", Utf8, nullable=False),
+    Column("state", SmallInteger, nullable=False),
+    Column("reason", SmallInteger),
+    Column("created_us", BigInteger, nullable=False),
+    Column("view", LargeBinary, nullable=False),
+    Index("stepwell_state_runs_by_creation", "tenant", "created_us"),
+    Index("stepwell_state_runs_by_session", "session", "created_us"),
+    Index("stepwell_state_runs_by_state", "tenant", "state", "created_us"),
+    Index("stepwell_state_runs_by_agent", "tenant", "agent", "created_us"),
+    _sparse_index("stepwell_state_runs_by_user", "user_id", "tenant", "user_id", "created_us"),
+    _sparse_index("stepwell_state_runs_by_reason", "reason", "tenant", "reason", "created_us"),
+)
+"""The index of runs, by a digest of tenant and id. `view` is as `describe_run` in `lua/lib/records.lua` packs it."""
+
+RUN_TOOLS = Table(
+    "stepwell_state_run_tools",
+    METADATA,
+    Column("term", BigInteger, primary_key=True),
+    Column("created_us", BigInteger, primary_key=True),
+    Column("run", LargeBinary, primary_key=True),
+    Column("session", LargeBinary, nullable=False),
+    Index("stepwell_state_run_tools_by_session", "session", "term"),
+    sqlite_with_rowid=False,
+)
+"""The runs that have called each tool, by a term of tenant and tool, in the order of their creation."""
+
+STORE_ITEMS = Table(
+    "stepwell_state_store_items",
+    METADATA,
+    Column("key", LargeBinary, primary_key=True),
+    Column("head", LargeBinary, nullable=False),
+    Column("tail", LargeBinary, nullable=False),
+    Column("created_us", BigInteger, nullable=False),
+    Column("updated_us", BigInteger, nullable=False),
+    Column("value", Utf8, nullable=False),
+    Index("stepwell_state_store_items_by_path", "head"),
+)
+"""The long-term store. `store.py` describes the first three columns."""

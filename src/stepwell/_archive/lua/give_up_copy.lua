@@ -1,0 +1,8 @@
+-- Turn a session whose copy SQL has lost into a live one with no keys, so that it can be deleted.
+-- Uses: directory
+-- Replies: nil
+if call("HGET", key(KEY.DIRECTORY), marker_of(args.name)) == digits(args.version) then
+  call("HDEL", key(KEY.DIRECTORY), marker_of(args.name))
+  call("HSET", key(KEY.DIRECTORY), args.name, "")
+end
+return false
