@@ -1,5 +1,6 @@
 -- Measure the runs that wait for a scheduler, and the trace records that wait for the observer. It writes nothing.
--- Replies, for each partition: {runs, the oldest's age in ms, feed entries, the oldest's age in ms, entries dropped}
+-- Replies, for each partition: {runs, the oldest's age in ms, feed entries, the oldest's age in ms, entries dropped,
+--   changes that the index lacks}
 return across(function()
   local now = now_ms()
   local runs, since = call("ZCARD", key(KEY.READY)), now
@@ -15,5 +16,5 @@ return across(function()
   local entries, fed = call("XLEN", key(KEY.FEED)), now
   if entries > 0 then fed = string.match(call("XRANGE", key(KEY.FEED), "-", "+", "COUNT", 1)[1][1], "%d+") end
   local dropped = tonumber(call("HGET", key(KEY.COUNTERS), "dropped")) or 0
-  return {runs, math.max(now - since, 0), entries, math.max(now - fed, 0), dropped}
+  return {runs, math.max(now - since, 0), entries, math.max(now - fed, 0), dropped, call("ZCARD", key(KEY.CHANGED))}
 end)
