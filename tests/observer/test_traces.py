@@ -1,103 +1,21 @@
 import json
 import time
 
-import grpc
 import pytest
-import redis
 
-from stepwell._redis.database import Database
-from stepwell._wire import blobs
 from stepwell._wire.spans import run_span_id
-from stepwell._wire.status import from_rpc_error
 from stepwell.errors import InvalidArgument, RunNotFound, Unavailable
-from stepwell.v1.checkpoint_pb2 import BeginDeletionRequest, Blob, EraseSessionRequest, SessionRef
+from stepwell.v1.checkpoint_pb2 import BeginDeletionRequest, EraseSessionRequest, SessionRef
 from stepwell.v1.checkpoint_pb2_grpc import CheckpointServiceStub
-from stepwell.v1.feed_pb2 import ForgetTracesRequest, TraceBatch, TraceRecord
+from stepwell.v1.feed_pb2 import ForgetTracesRequest, TraceRecord
 from stepwell.v1.feed_pb2_grpc import FeedServiceStub, TraceAdminServiceStub
-from stepwell.v1.trace_pb2 import CONTENT_EXPIRED, CONTENT_FULL, STEP_KIND_MODEL, STEP_KIND_TOOL, GetTraceRequest, Step
-from stepwell.v1.trace_pb2_grpc import TraceServiceStub
+from stepwell.v1.trace_pb2 import CONTENT_EXPIRED, CONTENT_FULL, STEP_KIND_MODEL, STEP_KIND_TOOL
 from stepwell_observer.collector import Collector
-from stepwell_observer.keys import Key
+from stepwell_observer.tables import CONTENT
+from tests.observer.recording import Recorder, page, stored_rows, whole
 from tests.support.otlp import Receiver
 from tests.support.waiting import eventually
 from tests.toolgateway.held_runs import hold_run
-
-
-class Recorder:
-    """Writes a session's trace records as a scheduler does, sending each blob once."""
-
-    def __init__(self):
-        self.nodes = {}
-        self._sent = set()
-
-    def put(self, value):
-        if isinstance(value, list):
-            return blobs.put_list([self.put(item) for item in value], self._keep)
-        return self._keep(blobs.make_node(b"j" + json.dumps(value).encode()))
-
-    def step(self, name, input, *output):
-        return TraceRecord(step=Step(name=name), input_ref=self.put(input), output_ref=b"".join(map(self.put, output)))
-
-    async def commit(self, run, *steps, **batch):
-        new = [Blob(ref=ref, node=node) for ref, node in self.nodes.items() if ref not in self._sent]
-        self._sent.update(self.nodes)
-        await run.commit(
-            trace=TraceBatch(records=steps, blobs=new, **batch).SerializeToString(), traced_records=len(steps)
-        )
-
-    def _keep(self, node):
-        self.nodes[blobs.ref_of(node)] = node
-        return blobs.ref_of(node)
-
-
-@pytest.fixture
-async def state(serve, redis_url):
-    return await serve("state", redis_url=redis_url)
-
-
-@pytest.fixture
-def start_observer(serve, connect, redis_url, state):
-    async def start(**settings):
-        return connect(await serve("observer", redis_url=redis_url, state_address=state.address, **settings))
-
-    return start
-
-
-@pytest.fixture
-async def observer(start_observer):
-    return await start_observer()
-
-
-@pytest.fixture
-async def run(connect, state):
-    return await hold_run(connect(state), "{odd}:id 🙂")
-
-
-@pytest.fixture
-def recorder():
-    return Recorder()
-
-
-async def page(observer, run_id, token="", **fields):
-    try:
-        return await TraceServiceStub(observer.direct).GetTrace(
-            GetTraceRequest(run_id=run_id, page_token=token, **fields)
-        )
-    except grpc.RpcError as error:
-        raise from_rpc_error(error, "the observer") from None
-
-
-async def whole(observer, run, missing=0):
-    async def caught_up():
-        first = await page(observer, run.id)
-        return first.missing_steps == missing and first
-
-    return await eventually(caught_up)
-
-
-def stored_keys(redis_url):
-    with redis.Redis.from_url(redis_url) as client:
-        return [key for key in client.keys("stepwell:observer:*") if b"{format}" not in key]
 
 
 async def test_steps_come_back_whole_and_in_order(observer, run, recorder):
@@ -151,7 +69,9 @@ async def test_steps_committed_during_an_outage_arrive_after_it(start_observer, 
     assert [step.input_json for step in (await whole(await start_observer(), run)).steps] == list(map(str, range(30)))
 
 
-async def test_entries_that_are_delivered_twice_are_stored_once(start_observer, run, recorder, connect, state):
+async def test_entries_that_are_delivered_twice_are_stored_once(
+    start_observer, run, recorder, connect, state, database
+):
     feed, deliveries = FeedServiceStub(connect(state).batched), []
 
     class LosesAcknowledgements:
@@ -165,7 +85,7 @@ async def test_entries_that_are_delivered_twice_are_stored_once(start_observer, 
             return response
 
     await recorder.commit(run, recorder.step("only", 1))
-    collector = Collector(await Database.open(state, "observer", Key), LosesAcknowledgements())
+    collector = Collector(database, LosesAcknowledgements())
     while len(deliveries) < 2:
         await collector.collect()
 
@@ -180,32 +100,32 @@ async def test_a_malformed_record_is_counted_as_missing_and_holds_nothing_up(obs
     assert [step.name for step in (await whole(observer, run, missing=1)).steps] == ["after"]
 
 
-async def test_forgetting_removes_one_tenants_session(observer, run, recorder, connect, state, redis_url):
+async def test_forgetting_removes_one_tenants_session(observer, run, recorder, connect, state, database_url):
     await recorder.commit(run, recorder.step("ours", 1))
     await whole(observer, run)
-    ours = stored_keys(redis_url)
+    ours = stored_rows(database_url)
     foreign, other = await hold_run(connect(state), run.lease.session_id, tenant="other"), Recorder()
     await other.commit(foreign, other.step("theirs", 2))
-    await eventually(lambda: len(stored_keys(redis_url)) > len(ours))
+    await eventually(lambda: len(stored_rows(database_url)) > len(ours))
     with pytest.raises(RunNotFound):
         await page(observer, foreign.id)
 
     session = SessionRef(tenant="other", session_id=run.lease.session_id)
     await TraceAdminServiceStub(observer.batched).ForgetTraces(ForgetTracesRequest(session=session))
-    assert sorted(stored_keys(redis_url)) == sorted(ours)
+    assert stored_rows(database_url) == ours
 
 
-async def test_an_erased_session_leaves_no_key(observer, run, recorder, connect, state, redis_url):
+async def test_an_erased_session_leaves_no_row(observer, run, recorder, connect, state, database_url):
     await recorder.commit(run, recorder.step("stored", 1))
     await whole(observer, run)
-    assert stored_keys(redis_url)
+    assert stored_rows(database_url)
     await recorder.commit(run, recorder.step("perhaps still in the feed", 2))
     sessions = CheckpointServiceStub(connect(state).batched)
     session = SessionRef(tenant=run.lease.tenant, session_id=run.lease.session_id)
     await sessions.BeginDeletion(BeginDeletionRequest(session=session))
     await sessions.EraseSession(EraseSessionRequest(session=session))
 
-    assert await eventually(lambda: not stored_keys(redis_url))
+    assert await eventually(lambda: not stored_rows(database_url))
 
 
 async def test_a_run_without_steps_has_an_empty_trace_and_bad_requests_are_refused(observer, run):
@@ -228,18 +148,15 @@ async def test_one_step_can_be_read_alone_and_all_without_their_content(observer
     assert ([step.output_json for step in alone.steps], len(alone.decisions)) == (['"out"'], 1)
 
 
-async def test_content_past_its_retention_is_gone_and_its_step_stays(observer, run, recorder, redis_url):
-    def content_keys():
-        return [key for key in stored_keys(redis_url) if b":blobs:" in key or b":shelves:" in key]
-
+async def test_content_past_its_retention_is_gone_and_its_step_stays(observer, run, recorder, database_url):
     await recorder.commit(run, recorder.step("old", "private", "private"), content_bucket=int(time.time()) - 1)
     (step,) = (await whole(observer, run)).steps
 
     assert (step.name, step.input_json, step.content) == ("old", "", CONTENT_EXPIRED)
-    assert content_keys() == []
+    assert stored_rows(database_url, CONTENT) == []
 
     await recorder.commit(run, recorder.step("new", "kept", "kept"), content_bucket=int(time.time()) + 3600)
-    assert await eventually(content_keys)
+    assert await eventually(lambda: stored_rows(database_url, CONTENT))
 
 
 async def test_spans_go_over_http_too_and_by_default_without_content(start_observer, run, recorder, monkeypatch):

@@ -1,15 +1,20 @@
 """What a run's trace holds, and what it must not."""
 
 import json
+import time
 from datetime import timedelta
 
 import pytest
-import redis
+from sqlalchemy import select
 
+from stepwell._archive.keys import SessionName
 from stepwell._cli import execute
 from stepwell.errors import NotReplayable
+from stepwell_observer.packs import unpack
+from stepwell_observer.tables import CONTENT
 from tests.support.checks import nonempty
 from tests.support.probing import say
+from tests.support.sql import connected
 from tests.traces.recorded import approved, rerun, trace_of
 
 PRIVATE = "ann@example.com ACC-991"
@@ -20,8 +25,13 @@ def decisions(trace):
 
 
 def stored_by_observer(chat):
-    with redis.Redis.from_url(chat.deployment.redis_url) as client:
-        return {key: (client.ttl(key), client.hvals(key)) for key in client.keys(f"*:observer:*:blobs:*:{chat.id}:*")}
+    """The session's blobs, by their bucket."""
+    query = select(CONTENT.c.bucket, CONTENT.c.pack).where(CONTENT.c.session_key == SessionName("default", chat.id).key)
+    buckets = {}
+    with connected(chat.deployment.database_url) as connection:
+        for bucket, pack in connection.execute(query):
+            buckets.setdefault(bucket, []).extend(unpack(pack))
+    return buckets
 
 
 class TestSteps:
@@ -134,7 +144,8 @@ class TestContent:
 
     def test_content_expires_by_itself_and_goes_with_its_session(self, chat):
         trace_of(chat, chat.run("clerk", say("Hello.")))
-        ((lifetime, _),) = stored_by_observer(chat).values()
+        (bucket,) = stored_by_observer(chat)
+        lifetime = bucket - time.time()
         chat.session.delete()
 
         assert 3500 < lifetime <= 4501

@@ -14,10 +14,11 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from opentelemetry.trace import Span, StatusCode, Tracer
 
+from stepwell._archive.keys import SessionName
 from stepwell._config.traces import TraceSettings
-from stepwell._redis.database import Database
 from stepwell._serving.host import Host
 from stepwell._serving.telemetry import exporting_provider, span_context
+from stepwell._sql.database import SqlDatabase
 from stepwell._wire.ids import digest
 from stepwell._wire.names import state_name
 from stepwell._wire.spans import run_span_id
@@ -26,7 +27,7 @@ from stepwell.v1.run_pb2 import RUN_STATE_FAILED, RunError
 from stepwell.v1.trace_pb2 import Decision, Step
 from stepwell_observer import conventions
 from stepwell_observer.trace_reader import TraceReader
-from stepwell_observer.traces import SessionTraces
+from stepwell_observer.traces import SessionContent
 
 log = structlog.get_logger()
 
@@ -50,14 +51,14 @@ class _PresetIdGenerator(IdGenerator):
 class Exporter:
     """Turns the feed's runs, steps and decisions into spans."""
 
-    def __init__(self, database: Database, settings: TraceSettings, tracer: Tracer, ids: _PresetIdGenerator) -> None:
+    def __init__(self, database: SqlDatabase, settings: TraceSettings, tracer: Tracer, ids: _PresetIdGenerator) -> None:
         self._database = database
         self._settings = settings
         self._tracer = tracer
         self._ids = ids
 
     @classmethod
-    def open(cls, host: Host, database: Database) -> "Exporter":
+    def open(cls, host: Host, database: SqlDatabase) -> "Exporter":
         settings, ids = host.settings.traces, _PresetIdGenerator()
         queue = _QUEUE_WITH_CONTENT if settings.export_content else _QUEUE
         provider = exporting_provider("stepwell", queue, sampler=ALWAYS_ON, id_generator=ids)
@@ -70,7 +71,7 @@ class Exporter:
         The entries must have been stored, since a step's content may be in the blobs of an earlier one.
         """
         for session, its_entries in itertools.groupby(entries, lambda pair: pair[0].session):
-            reader = TraceReader(SessionTraces(self._database, session.tenant, session.session_id))
+            reader = TraceReader(SessionContent(self._database, SessionName(session.tenant, session.session_id)))
             for entry, batch in its_entries:
                 if entry.HasField("ended"):
                     with _skipping_on_error(entry):

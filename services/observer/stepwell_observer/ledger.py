@@ -1,98 +1,121 @@
-"""The usage ledger: a rollup for each day, and a finer one for each session, which is deleted with the session.
+"""Writes the usage ledger: a rollup by day, and a finer one by session, which is deleted with the session."""
 
-A rollup is a hash. Each field is a packed list of keys, and its value the packed sums of COUNTERS.
-"""
-
-import asyncio
-import itertools
+import operator
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
-import msgpack
+from sqlalchemy import Connection, Table, delete, select
 
-from stepwell._redis.database import Database, escape
+from stepwell._archive.keys import SessionName
+from stepwell._sql.columns import batches, insert_into
 from stepwell._wire.budgets import to_nanos
-from stepwell._wire.ids import PARTITIONS, partition_of
-from stepwell.v1.feed_pb2 import FeedEntry, TraceBatch
+from stepwell._wire.ids import digest
+from stepwell.v1.feed_pb2 import FeedEntry
 from stepwell.v1.trace_pb2 import STEP_KIND_MODEL, Step
-from stepwell_observer.keys import Key
+from stepwell_observer.tables import COUNTERS, DAY_USAGE, SESSION_USAGE
 
-COUNTERS = (
-    *("model_calls", "tool_calls", "input_tokens", "cached_tokens", "output_tokens", "total_tokens"),
-    *("estimated_calls", "unpriced_calls", "nanos"),
-)
-_KEPT_DAYS = 400
-_ROLLUPS_AT_ONCE = 256
+_LARGEST_AMOUNT = 10**15
+"""A provider's absurd figure must not overflow a column, since that would fail every later pass."""
 
 
-class UsageEntry(NamedTuple):
-    """Holds the counters of one combination of keys in a rollup."""
+class UsageKeys(NamedTuple):
+    """Holds the keys of one row of a rollup. In the rollup by day, the session and the run are empty."""
 
+    tenant: str
     day: int
-    """The number of days since 1970, in UTC."""
-    session: str
-    run: str
     user: str
     agent: str
     model: str
     tool: str
-    counters: list[int]
+    session: str = ""
+    run: str = ""
 
 
-class Ledger:
-    """Adds steps to the rollups, and reads them back."""
+class Rollup:
+    """Adds usage up in memory, so that a transaction writes each row of a table once."""
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, table: Table) -> None:
+        self.sums: dict[UsageKeys, Sequence[int]] = {}
+        self._table = table
 
-    async def count(self, entries: Iterable[tuple[FeedEntry, TraceBatch]]) -> None:
-        """Add the entries' steps to the ledger. An entry that is delivered again is counted once."""
-        each = defaultdict(list)
-        for entry, batch in entries:
-            steps = (record.step for record in batch.records)
-            increments = [_encode_step(entry, step) for step in steps if step.kind and not step.replayed]
-            if increments or entry.erased:
-                tenant, session = entry.session.tenant, entry.session.session_id
-                each[partition_of(tenant, session)].append((entry.cursor, escape(tenant), escape(session), increments))
-        await self._database.script_across("count_usage", each, kept_days=_KEPT_DAYS)
+    def add(self, keys: UsageKeys, amounts: Sequence[int]) -> None:
+        sums = self.sums.get(keys)
+        self.sums[keys] = list(map(operator.add, sums, amounts)) if sums else amounts
 
-    async def days(self, tenant: str, first: int, last: int) -> AsyncIterator[UsageEntry]:
-        """Yield every entry of the days from `first` to `last`."""
-        rollups = await self._find(tenant, first=first, last=last)
-        async for day, keys, counters in self._read(Key.DAY_USAGE, tenant, rollups):
-            yield UsageEntry._make((int(day), "", "", *keys, counters))
-
-    async def sessions(self, tenant: str, first: int, only: str | None) -> AsyncIterator[UsageEntry]:
-        """Yield every entry of one session, or of those that have taken a step since the day `first`."""
-        if only is None:
-            rollups = await self._find(tenant, first=first, last="+inf", sessions=True)
-        else:
-            rollups = [(partition_of(tenant, only), escape(only))]
-        async for session, (day, *keys), counters in self._read(Key.SESSION_USAGE, tenant, rollups):
-            yield UsageEntry._make((day, unquote(session), *keys, counters))
-
-    async def _find(self, tenant: str, **args: Any) -> list[tuple[int, str]]:
-        everywhere = dict.fromkeys(range(PARTITIONS), 0)
-        found = await self._database.script_across("find_rollups", everywhere, tenant=escape(tenant), **args)
-        return [(partition, name.decode()) for partition, names in found.items() for name in names]
-
-    async def _read(
-        self, key: Key, tenant: str, rollups: list[tuple[int, str]]
-    ) -> AsyncIterator[tuple[str, list[Any], list[int]]]:
-        database, unread = self._database, iter(rollups)
-        while some := list(itertools.islice(unread, _ROLLUPS_AT_ONCE)):
-            keys = (database.key(partition, key, escape(tenant), name) for partition, name in some)
-            hashes = await asyncio.gather(*(database.command("HGETALL", one) for one in keys))
-            for (_, name), fields in zip(some, hashes, strict=True):
-                for field, counters in fields.items():
-                    yield name, msgpack.unpackb(field), msgpack.unpackb(counters)
+    def write(self, connection: Connection) -> None:
+        if self.sums:
+            table, insert = self._table, insert_into(connection, self._table)
+            added = {name: table.c[name] + insert.excluded[name] for name in COUNTERS}
+            # Replicas share the rows of a day. They lock them in the same order, and so cannot deadlock.
+            rows = [to_row(keys, self.sums[keys]) for keys in sorted(self.sums)]
+            connection.execute(insert.on_conflict_do_update(index_elements=table.primary_key, set_=added), rows)
 
 
-def _encode_step(entry: FeedEntry, step: Step) -> tuple[int, bytes, bytes, tuple[int, ...]]:
-    usage, day, is_model = step.usage, step.start_time.seconds // 86400, step.kind == STEP_KIND_MODEL
-    keys = (entry.user_id, entry.agent, *((step.name, step.parent_tool) if is_model else ("", step.name)))
-    tokens = usage.input_tokens, usage.cached_tokens, usage.output_tokens, usage.total_tokens
-    counters = (is_model, not is_model, *tokens, usage.estimated, step.unpriced, to_nanos(usage.usd))
-    return day, msgpack.packb(keys), msgpack.packb((day, entry.run_id, *keys)), tuple(map(int, counters))
+class LedgerUpdate:
+    """Gathers what one transaction changes in the ledger, in the order of the feed."""
+
+    def __init__(self) -> None:
+        self._days = Rollup(DAY_USAGE)
+        self._sessions = Rollup(SESSION_USAGE)
+        self._erased: set[SessionName] = set()
+
+    def count(self, entry: FeedEntry, step: Step) -> None:
+        if not step.kind or step.replayed:
+            return
+        usage, day, is_model = step.usage, step.start_time.seconds // 86400, step.kind == STEP_KIND_MODEL
+        names = (step.name, step.parent_tool) if is_model else ("", step.name)
+        keys = (entry.session.tenant, day, entry.user_id, entry.agent, *names)
+        tokens = usage.input_tokens, usage.cached_tokens, usage.output_tokens, usage.total_tokens
+        amounts = bounded((is_model, not is_model, *tokens, usage.estimated, step.unpriced, to_nanos(usage.usd)))
+        self._days.add(UsageKeys(*keys), amounts)
+        self._sessions.add(UsageKeys(*keys, entry.session.session_id, entry.run_id), amounts)
+
+    def erase(self, session: SessionName) -> None:
+        self._erased.add(session)
+        sums = self._sessions.sums
+        self._sessions.sums = {keys: sums[keys] for keys in sums if (keys.tenant, keys.session) != session}
+
+    def write(self, connection: Connection) -> None:
+        delete_session_usage(connection, self._erased)
+        self._sessions.write(connection)
+        self._days.write(connection)
+
+
+def bounded(amounts: Iterable[float]) -> list[int]:
+    return [int(amount) if abs(amount) < _LARGEST_AMOUNT else _LARGEST_AMOUNT for amount in amounts]
+
+
+def user_key(tenant: str, user: str) -> bytes:
+    return digest(tenant, user)
+
+
+def to_row(keys: UsageKeys, amounts: Sequence[int]) -> dict[str, Any]:
+    row = dict(zip((*UsageKeys._fields, *COUNTERS), (*keys, *amounts), strict=True))
+    if not keys.session:
+        del row["session"], row["run"]
+    return row | {"id": digest(*keys), "user_key": user_key(keys.tenant, keys.user)}
+
+
+def delete_session_usage(connection: Connection, sessions: Iterable[SessionName]) -> None:
+    """Delete the sessions' own sums. What they spent stays in the rollup by day, which does not name them."""
+    by_tenant: Mapping[str, list[str]] = defaultdict(list)
+    for session in sessions:
+        by_tenant[session.tenant].append(session.id)
+    for tenant, ids in by_tenant.items():
+        for some in batches(ids):
+            of_sessions = SESSION_USAGE.c.tenant == tenant, SESSION_USAGE.c.session.in_(some)
+            connection.execute(delete(SESSION_USAGE).where(*of_sessions))
+
+
+def anonymize(connection: Connection, tenant: str, user: str) -> None:
+    """Merge a user's sums into those of the user "". The transaction must have locked every partition."""
+    if not user:
+        return
+    for table in (SESSION_USAGE, DAY_USAGE):
+        theirs, merged = table.c.user_key == user_key(tenant, user), Rollup(table)
+        for row in connection.execute(select(table).where(theirs)).mappings().all():
+            keys = UsageKeys(**{name: row[name] for name in UsageKeys._fields if name in row})
+            merged.add(keys._replace(user=""), [row[name] for name in COUNTERS])
+        connection.execute(delete(table).where(theirs))
+        merged.write(connection)

@@ -1,7 +1,6 @@
 """Joins stored trace records with their content, and cuts them into pages."""
 
 import functools
-import time
 from collections.abc import AsyncIterator, Sequence
 
 import orjson
@@ -12,11 +11,13 @@ from stepwell.v1.trace_pb2 import (
     CONTENT_EXPIRED,
     CONTENT_OFF,
     CONTENT_UNSPECIFIED,
+    Decision,
     GetTraceRequest,
     GetTraceResponse,
     Step,
 )
-from stepwell_observer.traces import SessionTraces
+from stepwell_observer.packs import has_expired
+from stepwell_observer.traces import RunRecords, SessionContent
 
 _PAGE_BYTES = 2 * 2**20
 _RECORDS_PER_READ = 500
@@ -24,30 +25,26 @@ _STEPS_PER_FETCH = 16
 
 
 class TraceReader:
-    """Reads a session's records for one request or export, and fetches each blob once."""
+    """Fills in a session's records with their content, for one request or export, and fetches each blob once."""
 
-    def __init__(self, traces: SessionTraces) -> None:
+    def __init__(self, content: SessionContent) -> None:
         self.nodes: dict[bytes, bytes] = {}
-        self._traces = traces
-
-    async def records(self, run_id: str, positions: Sequence[int]) -> AsyncIterator[dict[int, TraceRecord]]:
-        for start in range(0, len(positions), _RECORDS_PER_READ):
-            yield await self._traces.read_records(run_id, positions[start : start + _RECORDS_PER_READ])
+        self._content = content
 
     async def fetch(self, wanted: Sequence[tuple[int, bytes]]) -> bool:
         """Fetch the blobs that some pairs of content bucket and ref lead to, and say whether all of them are stored."""
         whole = True
         for bucket in {bucket for bucket, _ in wanted}:
             refs = [ref for its_bucket, ref in wanted if ref and its_bucket == bucket]
-            whole &= not await blobs.gather(refs, self.nodes, functools.partial(self._traces.read_blobs, bucket))
+            whole &= not await blobs.gather(refs, self.nodes, functools.partial(self._content.read, bucket))
         return whole
 
     async def fetch_steps(self, records: Sequence[TraceRecord], *, with_content: bool = True) -> None:
-        names = ("error_ref", "input_ref", "output_ref", "reasoning_ref") if with_content else ("error_ref",)
+        names = ["error_ref", "comment_ref", *(("input_ref", "output_ref", "reasoning_ref") if with_content else ())]
         await self.fetch([(record.content_bucket, getattr(record, name)) for record in records for name in names])
 
     def step(self, record: TraceRecord, *, with_content: bool = True) -> Step:
-        step, expired = record.step, 0 < record.content_bucket <= time.time()
+        step, expired = record.step, has_expired(record.content_bucket)
         if record.error_ref and not expired:
             step.error.message, step.error.traceback = orjson.loads(self._json(record.error_ref)) or ("", "")
         if not with_content:
@@ -63,17 +60,27 @@ class TraceReader:
                 step.reasoning = orjson.loads(self._json(record.reasoning_ref)) or ""
         return step
 
+    def decision(self, record: TraceRecord) -> Decision:
+        if record.comment_ref in self.nodes and not has_expired(record.content_bucket):
+            record.decision.message += f": {orjson.loads(self._json(record.comment_ref))}"
+        return record.decision
+
     def _json(self, ref: bytes) -> str:
         return blobs.to_json(ref, self.nodes).decode(errors="replace")
 
 
+async def read_records(records: RunRecords, positions: Sequence[int]) -> AsyncIterator[dict[int, TraceRecord]]:
+    for start in range(0, len(positions), _RECORDS_PER_READ):
+        yield await records.read(positions[start : start + _RECORDS_PER_READ])
+
+
 async def fill_page(
-    page: GetTraceResponse, reader: TraceReader, request: GetTraceRequest, positions: list[int]
+    page: GetTraceResponse, records: RunRecords, reader: TraceReader, request: GetTraceRequest, positions: list[int]
 ) -> None:
     size, with_content = 0, not request.without_content
     # A few steps at a time, since their size is unknown until their blobs are read.
     stride = _STEPS_PER_FETCH if with_content else _RECORDS_PER_READ
-    async for found in reader.records(page.run.id, positions):
+    async for found in read_records(records, positions):
         shown = [(position, record) for position, record in found.items() if _is_shown(record, request.step_id)]
         for index, (position, record) in enumerate(shown):
             if size >= _PAGE_BYTES:
@@ -84,7 +91,7 @@ async def fill_page(
             if record.HasField("step"):
                 page.steps.append(reader.step(record, with_content=with_content))
             else:
-                page.decisions.append(record.decision)
+                page.decisions.append(reader.decision(record))
             size += record.ByteSize()
 
 

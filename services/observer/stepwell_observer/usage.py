@@ -1,20 +1,22 @@
 """UsageService."""
 
 import base64
-import functools
-from collections import defaultdict
 from datetime import date, timedelta
+from typing import Any
 
 import orjson
+from sqlalchemy import Select, func, literal, select, tuple_
 
 from stepwell._auth.principal import Principal
+from stepwell._sql.database import SqlDatabase
 from stepwell._wire.budgets import NANOS
 from stepwell._wire.ids import check_id
 from stepwell._wire.names import names_of
 from stepwell._wire.paging import bad_page_token
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import usage_pb2 as pb
-from stepwell_observer.ledger import COUNTERS, Ledger
+from stepwell_observer.ledger import user_key
+from stepwell_observer.tables import COUNTERS, DAY_USAGE, SESSION_USAGE
 
 _EPOCH = date(1970, 1, 1)
 _PAGE_ROWS = 10_000
@@ -24,46 +26,49 @@ _KEYS = {number: name.lower() for number, name in names_of(pb.UsageKey.DESCRIPTO
 class UsageServicer:
     """Serves UsageService, by adding up the ledger's entries under the keys that a request names."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, database: SqlDatabase) -> None:
+        self._database = database
 
     async def ListUsage(self, request: pb.ListUsageRequest, caller: Principal) -> pb.ListUsageResponse:
         if not _KEYS.keys() >= set(request.by):
             raise InvalidArgument(f"usage can be grouped by: {', '.join(_KEYS.values())}")
-        by, after = [_KEYS[number] for number in dict.fromkeys(request.by)], _parse_page_token(request.page_token)
-        sums = await self._add_up(request, caller.tenant, by)
-        # The token is the last row's key, so rows that appear between two pages shift nothing.
-        keys = sorted(key for key in sums if after is None or key > after)
+        by = [_KEYS[number] for number in dict.fromkeys(request.by)]
+        rows = await self._database.fetch(_page_query(request, caller.tenant, by))
         response = pb.ListUsageResponse()
-        for key in keys[:_PAGE_ROWS]:
-            counters = dict(zip(COUNTERS, map(int, sums[key]), strict=True))
+        for row in rows[:_PAGE_ROWS]:
+            keys = {name: _format_day(key) if name == "day" else key for name, key in zip(by, row, strict=False)}
+            counters = {name: int(total or 0) for name, total in zip(COUNTERS, row[len(by) :], strict=True)}
             usd = counters.pop("nanos") / NANOS
-            response.rows.add(usd=usd, **dict(zip(by, key, strict=True)), **counters)
-        if len(keys) > _PAGE_ROWS:
-            response.next_page_token = base64.urlsafe_b64encode(orjson.dumps(keys[_PAGE_ROWS - 1])).decode()
+            response.rows.add(usd=usd, **keys, **counters)
+        if len(rows) > _PAGE_ROWS:
+            # The token is the last row's key, so rows that appear between two pages shift nothing.
+            last = [getattr(response.rows[-1], name) for name in by]
+            response.next_page_token = base64.urlsafe_b64encode(orjson.dumps(last)).decode()
         return response
 
-    async def _add_up(
-        self, request: pb.ListUsageRequest, tenant: str, by: list[str]
-    ) -> dict[tuple[str, ...], list[int]]:
-        first, last = _parse_day("since", request.since, _EPOCH), _parse_day("until", request.until, date.max)
-        if first > last:
-            raise InvalidArgument(f"since is {_format_day(first)}, which is after until; swap them")
-        session = check_id("the session", request.session_id, required=True) if request.HasField("session_id") else None
-        if session or "session" in by or "run" in by:
-            entries = self._ledger.sessions(tenant, first, session)
-        else:
-            entries = self._ledger.days(tenant, first, last)
-        user = request.user_id if request.HasField("user_id") else None
-        agent = request.agent if request.HasField("agent") else None
-        zeros = [0] * len(COUNTERS)
-        sums: dict[tuple[str, ...], list[int]] = defaultdict(lambda: zeros, {} if by else {(): zeros})
-        async for entry in entries:
-            if first <= entry.day <= last and user in (None, entry.user) and agent in (None, entry.agent):
-                keys = entry._asdict() | {"tenant": tenant, "day": _format_day(entry.day)}
-                key = tuple(keys[name] for name in by)
-                sums[key] = [sum(pair) for pair in zip(sums[key], entry.counters, strict=False)]
-        return sums
+
+def _page_query(request: pb.ListUsageRequest, tenant: str, by: list[str]) -> "Select[*tuple[Any, ...]]":
+    """Select the keys and the sums of a page's rows, and of one more if there is another page."""
+    first, last = _parse_day("since", request.since, _EPOCH), _parse_day("until", request.until, date.max)
+    if first > last:
+        raise InvalidArgument(f"since is {_format_day(first)}, which is after until; swap them")
+    session = check_id("the session", request.session_id, required=True) if request.HasField("session_id") else None
+    columns = (SESSION_USAGE if session or "session" in by or "run" in by else DAY_USAGE).c
+    keys = [columns[name] for name in by]
+    conditions = [columns.tenant == tenant, columns.day.between(first, last)]
+    if session:
+        conditions.append(columns.session == session)
+    if request.HasField("user_id"):
+        conditions.append(columns.user_key == user_key(tenant, request.user_id))
+    if request.HasField("agent"):
+        conditions.append(columns.agent == request.agent)
+    if request.page_token:
+        values = _parse_page_token(request.page_token, by)
+        after = [literal(value, key.type) for value, key in zip(values, keys, strict=True)]
+        # The first condition follows from the second, but an index can serve it.
+        conditions += [keys[0] >= after[0], tuple_(*keys) > tuple_(*after)]
+    sums = (func.sum(columns[name]) for name in COUNTERS)
+    return select(*keys, *sums).where(*conditions).group_by(*keys).order_by(*keys).limit(_PAGE_ROWS + 1)
 
 
 def _parse_day(field: str, text: str, default: date) -> int:
@@ -73,13 +78,16 @@ def _parse_day(field: str, text: str, default: date) -> int:
         raise InvalidArgument(f"{field} is {text[:80]!r}; write a day as YYYY-MM-DD") from None
 
 
-@functools.cache
 def _format_day(day: int) -> str:
     return (_EPOCH + timedelta(days=day)).isoformat()
 
 
-def _parse_page_token(token: str) -> tuple[str, ...] | None:
+def _parse_page_token(token: str, by: list[str]) -> list[str | int]:
     try:
-        return tuple(map(str, orjson.loads(base64.urlsafe_b64decode(token)))) if token else None
+        keys = zip(by, map(str, orjson.loads(base64.urlsafe_b64decode(token))), strict=True)
+        after = [(date.fromisoformat(key) - _EPOCH).days if name == "day" else key for name, key in keys]
     except (ValueError, TypeError):
-        raise bad_page_token(token) from None
+        after = []
+    if not after:
+        raise bad_page_token(token)
+    return after

@@ -48,7 +48,7 @@ class FeedServicer:
         for partition, (cursor, entries) in pages:
             response.cursors[partition] = cursor.decode()
             for id, fields in entries:
-                _fill(response.entries.add(cursor=id), as_dict(fields))
+                _fill(response.entries.add(cursor=id, partition=partition), as_dict(fields))
                 size += len(fields[1])
             if size >= _RESPONSE_BYTES:
                 break
@@ -62,7 +62,8 @@ def _fill(entry: pb.FeedEntry, fields: dict[bytes, bytes]) -> None:
     else:
         entry.MergeFromString(fields[b"entry"])
         entry.position = int(fields.get(b"position", 0))
-        entry.agent, entry.user_id = fields.get(b"agent", b"").decode(), fields.get(b"user", b"").decode()
+        entry.agent = fields.get(b"agent", b"").decode()
+        entry.user_id = fields.get(b"user", b"").decode() or entry.user_id
 
 
 def _next_id(cursor: str) -> str:

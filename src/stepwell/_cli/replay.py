@@ -78,6 +78,8 @@ def _walk(trace: Trace, indent: str = "") -> None:
     for content, words in _NO_CONTENT.items():
         if any(step.content is content for step in trace.steps):
             show(f"{indent}[{words}]")
+    if trace.expired_steps:
+        show(f"{indent}[records older than retention.traces have been deleted]")
     if trace.missing_steps:
         show(f"{indent}[part of the trace is missing: the observer is behind, or was down for too long]")
     for child in trace.children:

@@ -28,6 +28,8 @@ def trace(
         show_json(found)
     else:
         _show_trace(found, full)
+    if found.expired_steps:
+        note(f"[{count(found.expired_steps, 'record')} deleted: older than retention.traces]")
     if found.missing_steps:
         note(f"[{count(found.missing_steps, 'record')} missing: the observer is behind, or was down for too long]")
 

@@ -157,7 +157,8 @@ class AsyncRunHandle:
                     with contextlib.suppress(RunNotFound):
                         children.append(await AsyncRunHandle(self._connection, id).trace())
                 phases = [decode(Phase, phase) for phase in page.phases]
-                return Trace(self._see(page.run), steps, page.missing_steps, children, decisions, phases)
+                run = self._see(page.run)
+                return Trace(run, steps, page.missing_steps, children, decisions, phases, page.expired_steps)
             request.page_token = page.next_page_token
 
     async def recording(self) -> bytes:

@@ -73,6 +73,7 @@ class TraceRecord(_message.Message):
     REASONING_REF_FIELD_NUMBER: _builtins.int
     ERROR_REF_FIELD_NUMBER: _builtins.int
     CONTENT_BUCKET_FIELD_NUMBER: _builtins.int
+    COMMENT_REF_FIELD_NUMBER: _builtins.int
     input_ref: _builtins.bytes
     """The refs of a step's content. Each is JSON, or a list of JSON."""
     output_ref: _builtins.bytes
@@ -81,6 +82,8 @@ class TraceRecord(_message.Message):
     """A message and a traceback."""
     content_bucket: _builtins.int
     """The content bucket of its batch."""
+    comment_ref: _builtins.bytes
+    """The approver's comment, which the observer takes out of an approval's message so that it expires as content."""
     @_builtins.property
     def step(self) -> _trace_pb2.Step:
         """The step without its content, of which its error's text is part."""
@@ -100,10 +103,11 @@ class TraceRecord(_message.Message):
         reasoning_ref: _builtins.bytes = ...,
         error_ref: _builtins.bytes = ...,
         content_bucket: _builtins.int = ...,
+        comment_ref: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "exchange", b"exchange", "record", b"record", "step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content_bucket", b"content_bucket", "decision", b"decision", "error_ref", b"error_ref", "exchange", b"exchange", "input_ref", b"input_ref", "output_ref", b"output_ref", "reasoning_ref", b"reasoning_ref", "record", b"record", "step", b"step"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["comment_ref", b"comment_ref", "content_bucket", b"content_bucket", "decision", b"decision", "error_ref", b"error_ref", "exchange", b"exchange", "input_ref", b"input_ref", "output_ref", b"output_ref", "reasoning_ref", b"reasoning_ref", "record", b"record", "step", b"step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_record: _TypeAlias = _typing.Literal["step", "decision", "exchange"]  # noqa: Y015
     _WhichOneofArgType_record: _TypeAlias = _typing.Literal["record", b"record"]  # noqa: Y015
@@ -124,6 +128,8 @@ class FeedEntry(_message.Message):
     USER_ID_FIELD_NUMBER: _builtins.int
     CURSOR_FIELD_NUMBER: _builtins.int
     ENDED_FIELD_NUMBER: _builtins.int
+    ERASED_USER_FIELD_NUMBER: _builtins.int
+    PARTITION_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     trace: _builtins.bytes
     """A TraceBatch, and how many trace records its run had committed before it."""
@@ -135,6 +141,10 @@ class FeedEntry(_message.Message):
     user_id: _builtins.str
     cursor: _builtins.str
     """Its id in its partition's stream. Later entries have greater ones."""
+    erased_user: _builtins.bool
+    """In place of a trace: `user_id` of `session.tenant` was erased, so do as ForgetUser does. It names no session."""
+    partition: _builtins.int
+    """The partition whose feed it came from."""
     @_builtins.property
     def session(self) -> _checkpoint_pb2.SessionRef: ...
     @_builtins.property
@@ -153,10 +163,12 @@ class FeedEntry(_message.Message):
         user_id: _builtins.str = ...,
         cursor: _builtins.str = ...,
         ended: _run_state_pb2.StoredRun | None = ...,
+        erased_user: _builtins.bool = ...,
+        partition: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["ended", b"ended", "session", b"session"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "cursor", b"cursor", "ended", b"ended", "erased", b"erased", "position", b"position", "run_id", b"run_id", "session", b"session", "trace", b"trace", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "cursor", b"cursor", "ended", b"ended", "erased", b"erased", "erased_user", b"erased_user", "partition", b"partition", "position", b"position", "run_id", b"run_id", "session", b"session", "trace", b"trace", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -329,3 +341,40 @@ class ForgetTracesResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ForgetTracesResponse: _TypeAlias = ForgetTracesResponse  # noqa: Y015
+
+@_typing.final
+class ForgetUserRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TENANT_FIELD_NUMBER: _builtins.int
+    USER_ID_FIELD_NUMBER: _builtins.int
+    tenant: _builtins.str
+    user_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        tenant: _builtins.str = ...,
+        user_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["tenant", b"tenant", "user_id", b"user_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ForgetUserRequest: _TypeAlias = ForgetUserRequest  # noqa: Y015
+
+@_typing.final
+class ForgetUserResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ForgetUserResponse: _TypeAlias = ForgetUserResponse  # noqa: Y015

@@ -117,6 +117,11 @@ class TraceAdminServiceStub(object):
                 request_serializer=stepwell_dot_v1_dot_feed__pb2.ForgetTracesRequest.SerializeToString,
                 response_deserializer=stepwell_dot_v1_dot_feed__pb2.ForgetTracesResponse.FromString,
                 _registered_method=True)
+        self.ForgetUser = channel.unary_unary(
+                '/stepwell.v1.TraceAdminService/ForgetUser',
+                request_serializer=stepwell_dot_v1_dot_feed__pb2.ForgetUserRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_feed__pb2.ForgetUserResponse.FromString,
+                _registered_method=True)
         self.ReadExchanges = channel.unary_unary(
                 '/stepwell.v1.TraceAdminService/ReadExchanges',
                 request_serializer=stepwell_dot_v1_dot_feed__pb2.ReadExchangesRequest.SerializeToString,
@@ -130,6 +135,14 @@ class TraceAdminServiceServicer(object):
 
     def ForgetTraces(self, request, context):
         """Removes a session's traces. Safe to repeat.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ForgetUser(self, request, context):
+        """Merges a user's usage into that of the user "", so that totals stay and the name goes. Steps that are still in
+        the feed need an entry with `erased_user` behind them. Safe to repeat.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -149,6 +162,11 @@ def add_TraceAdminServiceServicer_to_server(servicer, server):
                     servicer.ForgetTraces,
                     request_deserializer=stepwell_dot_v1_dot_feed__pb2.ForgetTracesRequest.FromString,
                     response_serializer=stepwell_dot_v1_dot_feed__pb2.ForgetTracesResponse.SerializeToString,
+            ),
+            'ForgetUser': grpc.unary_unary_rpc_method_handler(
+                    servicer.ForgetUser,
+                    request_deserializer=stepwell_dot_v1_dot_feed__pb2.ForgetUserRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_feed__pb2.ForgetUserResponse.SerializeToString,
             ),
             'ReadExchanges': grpc.unary_unary_rpc_method_handler(
                     servicer.ReadExchanges,
@@ -184,6 +202,33 @@ class TraceAdminService(object):
             '/stepwell.v1.TraceAdminService/ForgetTraces',
             stepwell_dot_v1_dot_feed__pb2.ForgetTracesRequest.SerializeToString,
             stepwell_dot_v1_dot_feed__pb2.ForgetTracesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ForgetUser(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.TraceAdminService/ForgetUser',
+            stepwell_dot_v1_dot_feed__pb2.ForgetUserRequest.SerializeToString,
+            stepwell_dot_v1_dot_feed__pb2.ForgetUserResponse.FromString,
             options,
             channel_credentials,
             insecure,

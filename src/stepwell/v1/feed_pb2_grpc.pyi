@@ -72,6 +72,10 @@ class TraceAdminServiceStub:
     def __new__(cls, channel: _aio.Channel) -> TraceAdminServiceAsyncStub: ...
     ForgetTraces: _grpc.UnaryUnaryMultiCallable[_feed_pb2.ForgetTracesRequest, _feed_pb2.ForgetTracesResponse]
     """Removes a session's traces. Safe to repeat."""
+    ForgetUser: _grpc.UnaryUnaryMultiCallable[_feed_pb2.ForgetUserRequest, _feed_pb2.ForgetUserResponse]
+    """Merges a user's usage into that of the user "", so that totals stay and the name goes. Steps that are still in
+    the feed need an entry with `erased_user` behind them. Safe to repeat.
+    """
     ReadExchanges: _grpc.UnaryUnaryMultiCallable[_feed_pb2.ReadExchangesRequest, _feed_pb2.ReadExchangesResponse]
     """Reads what a replay needs of a run's trace. No effect. Fails with RUN_NOT_FOUND or NOT_REPLAYABLE."""
 
@@ -82,6 +86,10 @@ class TraceAdminServiceAsyncStub(TraceAdminServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     ForgetTraces: _aio.UnaryUnaryMultiCallable[_feed_pb2.ForgetTracesRequest, _feed_pb2.ForgetTracesResponse]  # type: ignore[assignment]
     """Removes a session's traces. Safe to repeat."""
+    ForgetUser: _aio.UnaryUnaryMultiCallable[_feed_pb2.ForgetUserRequest, _feed_pb2.ForgetUserResponse]  # type: ignore[assignment]
+    """Merges a user's usage into that of the user "", so that totals stay and the name goes. Steps that are still in
+    the feed need an entry with `erased_user` behind them. Safe to repeat.
+    """
     ReadExchanges: _aio.UnaryUnaryMultiCallable[_feed_pb2.ReadExchangesRequest, _feed_pb2.ReadExchangesResponse]  # type: ignore[assignment]
     """Reads what a replay needs of a run's trace. No effect. Fails with RUN_NOT_FOUND or NOT_REPLAYABLE."""
 
@@ -95,6 +103,16 @@ class TraceAdminServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_feed_pb2.ForgetTracesResponse, _abc.Awaitable[_feed_pb2.ForgetTracesResponse]]:
         """Removes a session's traces. Safe to repeat."""
+
+    @_abc_1.abstractmethod
+    def ForgetUser(
+        self,
+        request: _feed_pb2.ForgetUserRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_feed_pb2.ForgetUserResponse, _abc.Awaitable[_feed_pb2.ForgetUserResponse]]:
+        """Merges a user's usage into that of the user "", so that totals stay and the name goes. Steps that are still in
+        the feed need an entry with `erased_user` behind them. Safe to repeat.
+        """
 
     @_abc_1.abstractmethod
     def ReadExchanges(

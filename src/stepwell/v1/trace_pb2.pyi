@@ -294,10 +294,13 @@ class GetTraceResponse(_message.Message):
     MISSING_STEPS_FIELD_NUMBER: _builtins.int
     DECISIONS_FIELD_NUMBER: _builtins.int
     PHASES_FIELD_NUMBER: _builtins.int
+    EXPIRED_STEPS_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     """Empty on the last page."""
     missing_steps: _builtins.int
     """How many committed records are not in the trace: the observer is behind, or the feed overflowed while it was down."""
+    expired_steps: _builtins.int
+    """How many of the run's earliest records have passed `retention.traces`. They do not count as missing."""
     @_builtins.property
     def run(self) -> _run_pb2.Run:
         """The run as it is now, without its output."""
@@ -323,10 +326,11 @@ class GetTraceResponse(_message.Message):
         missing_steps: _builtins.int = ...,
         decisions: _abc.Iterable[Global___Decision] | None = ...,
         phases: _abc.Iterable[Global___Phase] | None = ...,
+        expired_steps: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decisions", b"decisions", "missing_steps", b"missing_steps", "next_page_token", b"next_page_token", "phases", b"phases", "run", b"run", "steps", b"steps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decisions", b"decisions", "expired_steps", b"expired_steps", "missing_steps", b"missing_steps", "next_page_token", b"next_page_token", "phases", b"phases", "run", b"run", "steps", b"steps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -53,6 +53,7 @@ async def show_run(request: Request) -> Response:
         rest=rest,
         spent=spent,
         missing=sum(trace.missing_steps for trace in family.values()),
+        expired=sum(trace.expired_steps for trace in family.values()),
         left_out=[id for trace in family.values() for id in trace.run.child_run_ids if id not in family],
         rows=rows[(page - 1) * _PAGE_ROWS : page * _PAGE_ROWS],
         axis=waterfall.axis,

@@ -90,6 +90,7 @@ class Trace:
     """Holds all that a run did: its steps, its policies' decisions, its changes of state and its children's traces.
 
     `missing_steps` counts the records that the observer has yet to receive, or has lost in a long outage.
+    `expired_steps` counts those that have passed `retention.traces`.
     """
 
     run: Run
@@ -98,3 +99,4 @@ class Trace:
     children: list["Trace"]
     decisions: list[Decision]
     phases: list[Phase]
+    expired_steps: int = 0

@@ -22,7 +22,9 @@ def trace_options(agent: AgentSpec, services: Services) -> TraceOptions:
     traces = services.settings.traces
     content = _CONTENTS[agent.settings.trace_content or traces.content]
     redactor = services.shared(_PatternRedactor)
-    return TraceOptions(content, traces.content_retention, redactor if content == CONTENT_REDACTED else None)
+    # Later steps share the blobs of earlier ones, so content can leave only by its bucket, and not with its records.
+    retention = min(filter(None, (traces.content_retention, services.settings.retention.traces)), default=None)
+    return TraceOptions(content, retention, redactor if content == CONTENT_REDACTED else None)
 
 
 class _PatternRedactor:

@@ -1,0 +1,1 @@
+"""The Alembic revisions that make and change the observer's tables."""
