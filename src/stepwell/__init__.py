@@ -16,9 +16,10 @@ from stepwell._client.results.runs import (
     RunState,
     Usage,
 )
-from stepwell._client.results.sessions import Attribute, Checkpoint, GraphState, Session
+from stepwell._client.results.sessions import Attribute, Checkpoint, GraphState, Session, SessionStatus
 from stepwell._client.results.tools import Approval, ApprovalState, Tool, ToolCall, ToolCallState, ToolEffect, ToolReply
 from stepwell._client.results.traces import Content, Decision, Phase, Step, StepKind, Trace
+from stepwell._client.results.users import Erasure
 from stepwell._client.results.webhooks import Webhook
 from stepwell._client.runs import AsyncRunHandle
 from stepwell._client.sessions import AsyncSessionHandle
@@ -40,6 +41,7 @@ __all__ = [
     "Client",
     "Content",
     "Decision",
+    "Erasure",
     "Event",
     "EventKind",
     "GraphState",
@@ -57,6 +59,7 @@ __all__ = [
     "RunState",
     "Session",
     "SessionHandle",
+    "SessionStatus",
     "Step",
     "StepKind",
     "StepwellError",

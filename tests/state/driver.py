@@ -6,6 +6,8 @@ import itertools
 import uuid
 from collections import Counter
 
+import msgpack
+
 from stepwell._wire import blobs
 from stepwell._wire.ids import PARTITIONS, derive_run_id, partition_of
 from stepwell.v1 import checkpoint_pb2 as checkpoints
@@ -18,6 +20,7 @@ from stepwell.v1.feed_pb2 import ReadFeedRequest
 from stepwell.v1.feed_pb2_grpc import FeedServiceStub
 from stepwell.v1.run_state_pb2_grpc import RunStateServiceStub
 from stepwell.v1.scheduler_pb2 import ListRunsRequest, RingMember
+from stepwell.v1.session_pb2 import ListSessionsRequest
 from stepwell.v1.store_pb2_grpc import StoreServiceStub
 
 TENANT = "acme"
@@ -181,11 +184,25 @@ class Driver:
     async def feed(self, acknowledged=None, reader="observer"):
         return await self._feed.ReadFeed(ReadFeedRequest(reader=reader, acknowledged=acknowledged))
 
+    async def find_sessions(self, tenant=TENANT, only=None, **fields):
+        request = checkpoints.FindSessionsRequest(tenant=tenant, filter=ListSessionsRequest(**fields), only=only)
+        return await self.checkpoints.FindSessions(request)
+
+    async def place(self, session="s", tenant=TENANT):
+        request = checkpoints.LocateSessionsRequest(sessions=[session_ref(session, tenant)])
+        (place,) = (await self.checkpoints.LocateSessions(request)).places
+        return checkpoints.SessionPlace.Name(place).removeprefix("SESSION_PLACE_")
+
     def pass_time(self, seconds):
         for name in self.redis.keys("*:timers") + self.redis.keys("*:idle"):
-            self.redis.zadd(
-                name, {member: due - 1000 * seconds for member, due in self.redis.zrange(name, 0, -1, withscores=True)}
-            )
+            for member, _ in self.redis.zrange(name, 0, -1, withscores=True):
+                self.redis.zadd(name, {member: -1000 * seconds}, xx=True, incr=True)
+        for name in self.redis.keys("*}:session:*"):
+            record = msgpack.unpackb(self.redis.get(name), raw=True)
+            record |= {field: record[field] - seconds * 10**6 for field in (b"idle", b"discard") if field in record}
+            self.redis.set(name, msgpack.packb(record, use_bin_type=False))
+            prefix, _, tenant, id = name.rsplit(b":", 3)
+            self.redis.zadd(prefix + b":changed", {b"session %b %b" % (tenant, id): 0})
 
     async def lapse(self):
         """Let every lease lapse, and sweep."""

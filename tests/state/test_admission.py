@@ -6,6 +6,7 @@ from stepwell.errors import InvalidArgument, QueueFull, RequestIdReused, Session
 from stepwell.v1.run_pb2 import Run
 from stepwell.v1.run_state_pb2 import STOP_KIND_CANCEL, AcceptRunRequest
 from tests.state.driver import TENANT, checkpoint, claimant, status
+from tests.support.leftovers import keys_left
 
 
 async def test_an_accepted_run_is_queued_with_a_ticket(state):
@@ -189,4 +190,4 @@ async def test_a_malformed_run_is_refused_and_leaves_nothing(state):
     for fields in ({"session": ""}, {"delay_ms": -1}, {"timeout_ms": 2**62}, {"claimant": claimant(lease_ms=0)}):
         with pytest.raises(InvalidArgument):
             await state.submit(**fields)
-    assert [key for key in state.redis.keys("*") if not key.endswith((b":version", b":counters", b":clock"))] == []
+    assert keys_left(state.redis) == []

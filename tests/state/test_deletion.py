@@ -9,13 +9,8 @@ from stepwell.v1.run_state_pb2 import Question
 from stepwell.v1.session_pb2 import Attribute
 from tests.state.driver import blob, checkpoint, session_ref, status
 from tests.support.checks import nonempty
-
-
-def leftovers(state):
-    """The keys that are not the service's own."""
-    return [
-        key for key in state.redis.keys("*") if not key.endswith((b"}:version", b"}:counters", b"}:feed", b"}:clock"))
-    ]
+from tests.support.leftovers import keys_left, rows_left
+from tests.support.waiting import eventually
 
 
 async def test_condemning_ends_every_run_and_refuses_every_writer(state):
@@ -43,7 +38,7 @@ async def test_sweeps_report_a_deletion_that_nobody_finishes(state):
     assert not (await state.lapse()).deleting
 
 
-async def test_erasing_leaves_no_key(state):
+async def test_erasing_leaves_no_key(state, database_url):
     await state.set_attributes(order=Attribute(value_json="7"))
     await state.release(await state.running(), "FAILED ERROR", blobs=[blob(b"a")], checkpoints=[checkpoint("1")])
     lease = await state.running(timeout_ms=10**9)
@@ -54,11 +49,12 @@ async def test_erasing_leaves_no_key(state):
     await state.claim(lease.run_id)
     await state.read(lease.run_id, follower="two")
     await asyncio.gather(state.queued(delay_ms=10**9), *(state.queued() for _ in range(250)))
+    assert len((await state.find_runs()).runs) == 50
 
     await state.condemn()
     await state.erase()
 
-    assert leftovers(state) == []
+    assert (keys_left(state.redis), rows_left(database_url)) == ([], {})
     with pytest.raises(RunNotFound):
         await state.read(lease.run_id)
     with pytest.raises(SessionNotFound):
@@ -83,7 +79,7 @@ async def test_a_new_session_with_an_erased_ones_id_is_safe_from_its_writers_and
 
 
 async def test_retention_condemns_only_the_sessions_that_have_been_idle_for_long(start):
-    before, state = await start(), await start(retention={"idle": "5m"})
+    before = await start()
     for session in ("finished", "paused", "running", "delayed", "touched", "retried"):
         await before.release(lease := await before.running(session), "FAILED ERROR")
     await before.requeue(lease.run_id, "FAILED")
@@ -95,10 +91,18 @@ async def test_retention_condemns_only_the_sessions_that_have_been_idle_for_long
     await before.set_attributes("touched")
 
     assert not (await before.sweep()).deleting
-    assert sorted(ref.session_id for ref in (await state.sweep()).deleting) == ["finished", "opened"]
+
+    state, deleting = await start(retention={"idle": "5m"}), set()
+
+    async def both_are_reported():
+        deleting.update(ref.session_id for ref in (await state.sweep()).deleting)
+        return len(deleting) >= 2
+
+    await eventually(both_are_reported)
+    assert deleting == {"finished", "opened"}
 
 
-async def test_a_session_can_be_deleted_from_a_redis_that_is_out_of_memory(state):
+async def test_a_session_can_be_deleted_from_a_redis_that_is_out_of_memory(state, database_url):
     await state.commit(await state.running(), checkpoints=[checkpoint("1")])
     state.redis.config_set("maxmemory", 1)
     try:
@@ -107,10 +111,10 @@ async def test_a_session_can_be_deleted_from_a_redis_that_is_out_of_memory(state
     finally:
         state.redis.config_set("maxmemory", 0)
 
-    assert leftovers(state) == []
+    assert (keys_left(state.redis), rows_left(database_url)) == ([], {})
 
 
-async def test_any_order_of_transitions_keeps_one_active_run_and_leaks_no_key(state):
+async def test_any_order_of_transitions_keeps_one_active_run_and_leaks_no_key(state, database_url):
     dice, leases, active = random.Random(1), [await state.running()], []
     ends = ["QUEUED", "PAUSED INTERRUPT", "SUCCEEDED", "FAILED ERROR", "CANCELLED"]
 
@@ -148,7 +152,7 @@ async def test_any_order_of_transitions_keeps_one_active_run_and_leaks_no_key(st
     assert len(leases) > 10
     await state.condemn()
     await state.erase()
-    assert leftovers(state) == []
+    assert (keys_left(state.redis), rows_left(database_url)) == ([], {})
 
 
 @pytest.mark.parametrize("lost", ["session", "checkpoints", "order", "blobs", "attributes", "run"])
@@ -160,7 +164,7 @@ async def test_a_session_that_has_lost_a_part_fails_by_name_and_can_be_deleted(s
     state.redis.delete(*state.redis.keys(f"*}}:{lost}:*"))
 
     for use in (state.submit, state.list_checkpoints, state.open):
-        with pytest.raises(DataLost, match="lost part of session 's'"):
+        with pytest.raises(DataLost, match="lost session 's', or part of it"):
             await use()
     await state.condemn()
     await state.erase()

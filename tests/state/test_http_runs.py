@@ -1,46 +1,32 @@
 """What state does for the HTTP API alone."""
 
-import pytest
-
-from stepwell.v1.checkpoint_pb2 import FindSessionsRequest
-from stepwell.v1.session_pb2 import Attribute
-from tests.state.driver import TENANT
+from tests.support.leftovers import keys_left, rows_left
+from tests.support.waiting import eventually
 
 
-@pytest.mark.parametrize(
-    ("end", "deleted"), [("SUCCEEDED", True), ("PAUSED INTERRUPT", True), ("PAUSED APPROVAL", False)]
-)
-async def test_a_run_with_no_thread_goes_with_its_events_unless_a_person_must_act(state, end, deleted):
-    await state.release(await state.running(ephemeral=True), end)
+async def test_a_run_with_no_thread_goes_with_its_events_unless_a_person_must_act_or_it_is_used_again(state):
+    for end in ("PAUSED APPROVAL", "PAUSED INTERRUPT", "SUCCEEDED"):
+        await state.release(await state.running(end, ephemeral=True), end)
+    await state.release(await state.running("used again", ephemeral=True))
+    await state.release(await state.running("used again"))
     assert not (await state.sweep()).deleting
+    deleting = set()
+
+    async def both_are_reported():
+        deleting.update(ref.session_id for ref in (await state.sweep()).deleting)
+        return len(deleting) >= 2
 
     state.pass_time(3601)
 
-    assert [one.session_id for one in (await state.sweep()).deleting] == ["s"] * deleted
+    await eventually(both_are_reported)
+    assert deleting == {"PAUSED INTERRUPT", "SUCCEEDED"}
 
 
-async def test_its_thread_stays_once_it_is_used_again(state):
-    await state.release(await state.running(ephemeral=True))
-    await state.release(await state.running())
-
-    state.pass_time(3601)
-
-    assert not (await state.sweep()).deleting
-
-
-async def test_sessions_are_found_by_an_attribute_and_a_deletion_leaves_nothing(state):
-    async def found(value):
-        request = FindSessionsRequest(tenant=TENANT, having={"topic": value})
-        return [one.id for one in (await state.checkpoints.FindSessions(request)).sessions]
-
-    await state.set_attributes(topic=Attribute(value_json='"tea"', pinned=True), mood=Attribute(value_json="1"))
-    await state.set_attributes("other")
-    assert await found('"tea"') == ["s"]
-    await state.set_attributes(topic=Attribute(value_json='"milk"'), mood=Attribute())
-    assert (await found('"tea"'), await found('"milk"')) == ([], ["s"])
+async def test_a_deletion_leaves_none_of_a_runs_labels(state, database_url):
     await state.running(ephemeral=True, labels_json="{}")
+    assert state.redis.keys("*:labels:*")
 
     await state.condemn()
     await state.erase()
 
-    assert [state.redis.keys(pattern) for pattern in ("*:sessions-with:*", "*:labels:*", "*:timers")] == [[], [], []]
+    assert (keys_left(state.redis), rows_left(database_url)) == ([], {})

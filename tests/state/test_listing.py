@@ -1,10 +1,11 @@
+import asyncio
+
 import pytest
+from sqlalchemy import update
 
 from stepwell.errors import InvalidArgument
-from stepwell.v1.checkpoint_pb2 import FindSessionsRequest
-from stepwell_state import listing
-from tests.state.driver import TENANT, neighbours
-from tests.support.checks import nonempty
+from stepwell_state.tables import SESSIONS
+from tests.support.sql import connected
 
 
 async def all_runs(state, /, **fields):
@@ -28,24 +29,22 @@ async def test_runs_are_listed_newest_first_however_they_are_spread(state):
     assert await all_runs(state, session_id="s4", state="RUN_STATE_QUEUED") == []
 
 
-async def test_sessions_of_the_same_microsecond_are_each_listed_once(state):
-    names = ["a", "b", "c", *neighbours(1)]
-    for name in names:
+async def test_sessions_of_the_same_microsecond_are_each_listed_once(state, database_url):
+    for name in "abcd":
         await state.open(name)
-    for index in nonempty(state.redis.keys("*:sessions:*")):
-        state.redis.zadd(index, dict.fromkeys(state.redis.zrange(index, 0, -1), 1000))
+    await state.find_sessions()
+    with connected(database_url) as connection:
+        assert connection.execute(update(SESSIONS).values(created_us=1000)).rowcount == 4
 
-    first = await state.checkpoints.FindSessions(FindSessionsRequest(tenant=TENANT, page_size=2))
-    second = await state.checkpoints.FindSessions(
-        FindSessionsRequest(tenant=TENANT, page_size=2, page_token=first.next_page_token)
-    )
+    first = await state.find_sessions(page_size=2)
+    second = await state.find_sessions(page_size=2, page_token=first.next_page_token)
 
-    assert sorted(session.id for session in [*first.sessions, *second.sessions]) == names
+    assert sorted(session.id for session in [*first.sessions, *second.sessions]) == list("abcd")
     assert second.next_page_token == ""
 
 
 async def test_a_malformed_page_is_refused(state):
-    for fields in ({"page_token": "(1 x"}, {"page_size": -1}):
+    for fields in ({"page_token": "(1 x"}, {"page_token": "kgEC"}, {"page_token": "é"}, {"page_size": -1}):
         with pytest.raises(InvalidArgument):
             await state.find_runs(**fields)
 
@@ -71,18 +70,20 @@ async def test_runs_are_found_by_each_facet_and_by_several(state):
         ({"until_time": middle, "tool": "pay"}, "a"),
     ]:
         assert await all_runs(state, page_size=1, **filters) == [ids[name] for name in names], filters
+        assert await all_runs(state, page_size=1, ascending=True, **filters) == [ids[name] for name in names[::-1]]
+        assert (await state.find_runs(count=True, **filters)).count == len(names)
 
 
-async def test_a_search_that_looks_only_so_deep_still_finds_each_run_once(state, monkeypatch):
-    monkeypatch.setattr(listing, "_MAX_DEPTH", 1)
-    runs = [(await state.queued(f"s{n % 2}", user=f"u{n % 3}"), n) for n in range(90)]
-    for run_id, n in runs:
-        if n % 5 == 0 or n % 3:
-            await state.stop(run_id, "CANCEL")
-    search = {"user_id": "u0", "state": "RUN_STATE_CANCELLED", "page_size": 5}
+async def test_each_replica_sees_what_the_other_has_just_acknowledged(start):
+    one, other = await start(), await start()
 
-    assert len((await state.find_runs(**search)).runs) < 5
-    assert await all_runs(state, **search) == [run_id for run_id, n in runs[::-1] if n % 15 == 0]
+    async def write_and_count(user):
+        for number in range(1, 9):
+            writer, reader = (one, other) if number % 2 else (other, one)
+            await writer.queued(f"{user}{number % 3}", user=user)
+            assert (await reader.find_runs(user_id=user, count=True)).count == number
+
+    await asyncio.gather(*map(write_and_count, "abcd"))
 
 
 async def test_a_run_keeps_its_first_phase_and_its_latest_hundred(state):

@@ -2,6 +2,7 @@ import pytest
 
 from stepwell.errors import InputTooLarge, InvalidArgument
 from stepwell.v1 import store_pb2 as pb
+from tests.support.leftovers import rows_left
 
 
 async def write(state, *writes, tenant="acme"):
@@ -46,14 +47,14 @@ async def test_items_and_namespaces_are_listed_label_by_label(state):
     assert await namespaces(state, after=pb.StoreNamespace(labels=["a"]), skip_children=True) == ["ab"]
 
 
-async def test_a_namespace_goes_with_its_last_item_and_an_empty_store_leaves_no_key(state):
+async def test_a_namespace_goes_with_its_last_item_and_an_empty_store_leaves_no_row(state, database_url):
     await write(state, (["a"], "1", "0"), (["a"], "2", "0"), (["a", "b"], "3", "0"), (["a"], "1", None))
     assert await namespaces(state) == ["a", "a/b"]
     await write(state, (["a"], "2", None))
     assert await namespaces(state) == ["a/b"]
-    assert state.redis.keys("*store*")
+    assert rows_left(database_url) == {"stepwell_state_store_items": 1}
     await write(state, (["a", "b"], "3", None))
-    assert state.redis.keys("*store*") == []
+    assert rows_left(database_url) == {}
 
 
 async def test_one_bad_write_refuses_them_all(state):
@@ -62,3 +63,21 @@ async def test_one_bad_write_refuses_them_all(state):
     with pytest.raises(InputTooLarge):
         await write(state, (["a"], "k", "0"), (["a"], "k" * 5000, "0"))
     assert await keys(state) == ([], b"")
+
+
+async def test_paths_too_long_for_an_index_keep_their_order(state):
+    long = "🙂" * 900
+    await write(state, *(([long, label], key, "0") for label in "ba" for key in "21"), ([long + "x"], "3", "0"))
+
+    page, token = await keys(state, prefix=[long], page_size=3)
+
+    assert (page, await keys(state, prefix=[long], page_token=token)) == (["1", "2", "1"], (["2"], b""))
+    assert await keys(state, prefix=[long, "b"]) == (["1", "2"], b"")
+    assert await namespaces(state) == [f"{long}/a", f"{long}/b", f"{long}x"]
+
+
+async def test_a_namespace_with_many_items_is_listed_once(state):
+    await write(state, *((["a"], str(key), "0") for key in range(1200)), (["a", "b"], "", "0"), (["c"], "", "0"))
+
+    assert await namespaces(state) == ["a", "a/b", "c"]
+    assert await namespaces(state, after=pb.StoreNamespace(labels=["a"])) == ["a/b", "c"]

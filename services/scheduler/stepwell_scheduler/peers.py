@@ -14,6 +14,7 @@ from stepwell.v1.outbox_pb2_grpc import OutboxServiceStub
 from stepwell.v1.reservation_pb2_grpc import ReservationServiceStub
 from stepwell.v1.run_state_pb2_grpc import RunStateServiceStub
 from stepwell.v1.store_pb2_grpc import StoreServiceStub
+from stepwell.v1.user_record_pb2_grpc import UserRecordServiceStub
 
 if TYPE_CHECKING:
     from stepwell.v1.run_state_pb2_grpc import RunStateServiceAsyncStub
@@ -35,6 +36,7 @@ class Peers:
         self.checkpoints = CheckpointServiceStub(channel(state))
         self.store = StoreServiceStub(channel(state))
         self.reservations = ReservationServiceStub(channel(state))
+        self.user_records = UserRecordServiceStub(channel(state))
         self.cluster = ClusterServiceStub(state.batched)
         self.outbox = OutboxServiceStub(state.batched)
         self.journal = JournalServiceStub(channel(gateway))

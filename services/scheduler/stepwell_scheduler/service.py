@@ -16,6 +16,7 @@ from stepwell_scheduler.app.outbox import Outbox
 from stepwell_scheduler.app.reader import RunReader
 from stepwell_scheduler.app.runs import Runs
 from stepwell_scheduler.app.sessions import Sessions
+from stepwell_scheduler.app.users import Users
 from stepwell_scheduler.cluster.admission import Admission
 from stepwell_scheduler.cluster.drain import drain
 from stepwell_scheduler.cluster.membership import Membership
@@ -67,10 +68,12 @@ async def setup(host: Host) -> None:
     launcher = Launcher(served, services, children, idle_sessions, timer)
     admission = Admission(limits, membership, held, launcher, peers, tasks)
 
+    sessions = Sessions(peers, graphs, router, idle_sessions, observer)
     api = ApiDependencies(
         host=host,
         runs=Runs(settings, peers, admission, router, graphs, reader),
-        sessions=Sessions(peers, graphs, router, idle_sessions, observer),
+        sessions=sessions,
+        users=Users(peers, sessions, observer, settings.store),
         approvals=Approvals(gateway, peers, graphs, router),
         agents=Agents(membership, graphs, peers),
         graphs=graphs,

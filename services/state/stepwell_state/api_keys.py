@@ -17,7 +17,7 @@ from stepwell_state.keys import Key
 
 log = structlog.get_logger()
 
-_TAG = "keys"
+TAG = "keys"
 _LONGEST_NS = 100 * 365 * 86_400 * 10**9
 
 
@@ -37,10 +37,7 @@ class KeyServicer:
         if request.page_token and not KEY_ID.fullmatch(request.page_token):
             raise bad_page_token(request.page_token)
         tenant = _tenant(request.tenant, caller) if request.tenant or not caller.has(Role.OPERATOR) else ""
-        page = await self._database.script(
-            "list_api_keys", _TAG, tenant=escape(tenant), after=request.page_token, count=MAX_PAGE_SIZE
-        )
-        keys = [StoredKey.FromString(record).key for record in page]
+        keys = await read_page(self._database, tenant, request.page_token)
         return pb.ListKeysResponse(
             keys=[key for key in keys if _manages(caller, key)],
             next_page_token=keys[-1].id if len(keys) == MAX_PAGE_SIZE else "",
@@ -65,18 +62,24 @@ class KeyServicer:
         return CheckKeyResponse(key=stored.key)
 
     async def _read(self, id: str) -> StoredKey | None:
-        keys = self._database.key(_TAG, Key.API_KEYS)
+        keys = self._database.key(TAG, Key.API_KEYS)
         record = KEY_ID.fullmatch(id) and await self._database.command("HGET", keys, id)
         return StoredKey.FromString(record) if record else None
 
     async def _write(self, stored: StoredKey, event: str, caller: Principal) -> None:
         key, record = stored.key, stored.SerializeToString()
         await self._database.replicated_script(
-            "write_api_key", _TAG, id=key.id, tenant=escape(key.tenant), record=record
+            "write_api_key", TAG, id=key.id, tenant=escape(key.tenant), record=record
         )
         log.info(
             event, key=key.id, tenant=key.tenant, role=name_of(pb.Role.DESCRIPTOR, key.role).lower(), by=repr(caller)
         )
+
+
+async def read_page(database: Database, tenant: str, after: str) -> list[pb.ApiKey]:
+    """Return the keys after an id, of one tenant or with "" of all."""
+    page = await database.script("list_api_keys", TAG, tenant=escape(tenant), after=after, count=MAX_PAGE_SIZE)
+    return [StoredKey.FromString(record).key for record in page]
 
 
 def _new_record(request: pb.CreateKeyRequest, caller: Principal) -> pb.ApiKey:

@@ -40,7 +40,10 @@ class PartitionRouter:
     def __init__(self, archive: Archive, retention: RetentionSettings) -> None:
         self.archive = archive
         self.database = archive.redis
-        self.retention_args = {"events_ms": milliseconds(retention.events), "feed_entries": retention.feed_entries}
+        self.retention_args: dict[str, Any] = {
+            "events_ms": milliseconds(retention.events),
+            "feed_entries": retention.feed_entries,
+        }
         """The arguments that any script needs if it can end a run or add to the feed."""
 
     async def on_session(self, script: str, ref: SessionRef | Lease, /, **args: Any) -> Any:

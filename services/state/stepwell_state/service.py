@@ -22,6 +22,7 @@ from stepwell.v1 import (
     reservation_pb2,
     run_state_pb2,
     store_pb2,
+    user_record_pb2,
     webhook_pb2,
 )
 from stepwell_state import indexer, retention
@@ -42,6 +43,7 @@ from stepwell_state.runs import RunStateServicer
 from stepwell_state.sessions import CheckpointServicer
 from stepwell_state.store import StoreServicer
 from stepwell_state.tables import ARCHIVE
+from stepwell_state.user_records import UserRecordServicer
 from stepwell_state.webhooks import WebhookServicer
 
 
@@ -80,3 +82,4 @@ async def setup(host: Host) -> None:
     host.serve(cluster_pb2.DESCRIPTOR, "ClusterService", cluster, internal=True)
     host.serve(feed_pb2.DESCRIPTOR, "FeedService", FeedServicer(database, host.closing), internal=True)
     host.serve(store_pb2.DESCRIPTOR, "StoreService", StoreServicer(sql), internal=True)
+    host.serve(user_record_pb2.DESCRIPTOR, "UserRecordService", UserRecordServicer(partitions, accounts), internal=True)

@@ -20,8 +20,10 @@ from stepwell.v1.tool_pb2 import TOOL_EFFECT_WRITE, CallToolRequest, CallToolRes
 from stepwell_toolgateway.admission import CallAdmission, denial_reason
 from stepwell_toolgateway.executor import DEFAULT_TIMEOUT, HostedToolExecutor
 from stepwell_toolgateway.hosted.catalog import HostedTool
+from stepwell_toolgateway.journal import Journal
 
 _KEPT_SECONDS = 7 * 86_400
+_PARTITIONS_A_PAGE = 16
 _BUSY_MARGIN_SECONDS = 5.0
 _BUSY_POLL_SECONDS = 0.1
 
@@ -61,6 +63,20 @@ async def is_direct_call_by(admission: CallAdmission, run: RunRef, user: str) ->
     return any(call.id == _call_id(run, user, 0) for call in await admission.journal.calls_of(run))
 
 
+async def list_direct_calls(journal: Journal, request: pb.ListDirectCallsRequest) -> pb.ListDirectCallsResponse:
+    first = int(request.page_token or 0)
+    end = first + _PARTITIONS_A_PAGE
+    names = await journal.direct_calls(request.tenant, request.user_id, range(first, end))
+    journals = (_lease_of(request.tenant, name) for name in names)
+    return pb.ListDirectCallsResponse(journals=journals, next_page_token=str(end) if end < ids.PARTITIONS else "")
+
+
+def _lease_of(tenant: str, name: str) -> Lease:
+    # Longer than any session's id can be, so that it is nobody's.
+    session = f"call-{name}".ljust(ids.MAX_ID_LENGTH + 1, "-")
+    return Lease(tenant=tenant, session_id=session, epoch=1, run_id=ids.derive_run_id(tenant, session, ""))
+
+
 def _call_id(run: RunRef, user: str, depth: int) -> str:
     return ids.digest(run.tenant, run.run_id, user, depth).hex()
 
@@ -77,10 +93,9 @@ class _DirectCall:
         self._caller = caller
         user = ids.check_id("the user", request.user_id or caller.user)
         request_id = ids.check_id("the request id", request.request_id) or uuid.uuid4().hex
-        # Longer than any session's id can be, so that it is nobody's.
-        session = f"call-{ids.digest(user, request_id).hex()}".ljust(ids.MAX_ID_LENGTH + 1, "-")
-        self._run = RunRef(tenant=caller.tenant, run_id=ids.derive_run_id(caller.tenant, session, ""))
-        self._lease = Lease(tenant=caller.tenant, session_id=session, epoch=1, run_id=self._run.run_id)
+        self._name = ids.digest(user, request_id).hex()
+        self._lease = _lease_of(caller.tenant, self._name)
+        self._run = RunRef(tenant=caller.tenant, run_id=self._lease.run_id)
         self._identity = pb.CallerIdentity(user_id=user, role=caller.tool_role)
 
     async def perform(self, name: str, given: object, depth: int = 0) -> CallToolResponse:
@@ -104,7 +119,7 @@ class _DirectCall:
                 begin = self._begin(tool, asked, 0)
                 begin.supersede = True
                 approved = (await self._admission.begin(begin)).arguments_json
-                await self._admission.journal.expire(self._lease, _KEPT_SECONDS)
+                await self._keep_for(_KEPT_SECONDS)
                 return await self.perform(tool.policy.fallback_tool, json.loads(approved or text), depth + 1)
             elif tries.may_fall_back(outcome) and tool.policy.fallback_value is not None:
                 return CallToolResponse(call=await self._recorded(id), text=tool.policy.fallback_value)
@@ -123,7 +138,7 @@ class _DirectCall:
                 execute = pb.ExecuteCallRequest(begun=begin, secrets=self._request.secrets, permit=response.permit)
                 response.outcome.CopyFrom(await self._executor.execute(execute))
         finally:
-            await self._admission.journal.expire(self._lease, _KEPT_SECONDS + round(tool.policy.approval_timeout or 0))
+            await self._keep_for(_KEPT_SECONDS + round(tool.policy.approval_timeout or 0))
         match response.verdict:
             case pb.CALL_VERDICT_APPROVAL:
                 return f"{asked.tool} has not run: it awaits a person's approval.", True
@@ -152,6 +167,9 @@ class _DirectCall:
             cache_scope=digest_secrets(self._request.secrets),
             busy_ms=round(1000 * ((tool.policy.timeout or DEFAULT_TIMEOUT) + _BUSY_MARGIN_SECONDS)),
         )
+
+    async def _keep_for(self, seconds: int) -> None:
+        await self._admission.journal.expire(self._lease, seconds, self._identity.user_id, self._name)
 
     async def _recorded(self, id: str) -> ToolCall | None:
         session = SessionRef(tenant=self._lease.tenant, session_id=self._lease.session_id)

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from google.protobuf.descriptor import EnumDescriptor
@@ -11,6 +11,7 @@ from google.protobuf.descriptor import EnumDescriptor
 from stepwell._archive.keys import SessionName
 from stepwell._redis.database import escape
 from stepwell._wire import blobs
+from stepwell._wire.ids import digest
 from stepwell._wire.names import numbers_of
 from stepwell.errors import CallNotFound, CallNotOpen, LeaseLost
 from stepwell.v1 import journal_pb2 as pb
@@ -138,9 +139,15 @@ class Journal:
     ) -> ToolCall:
         """Record a person's verdict on an unknown or held call."""
         stored = outcome.SerializeToString() if outcome else None
-        digest = hashlib.blake2b(stored or b"", digest_size=16).digest()
+        verdict = hashlib.blake2b(stored or b"", digest_size=16).digest()
         reply = await self._router.in_run(
-            "settle_call", run, id=call_id, state=_STATE_WORDS[state], outcome=stored, digest=digest, started=started_ms
+            "settle_call",
+            run,
+            id=call_id,
+            state=_STATE_WORDS[state],
+            outcome=stored,
+            digest=verdict,
+            started=started_ms,
         )
         word, *row = reply or [b"not_found"]
         if word == b"not_found":
@@ -178,12 +185,21 @@ class Journal:
             )
         return str(text, "utf-8")
 
-    async def expire(self, lease: Lease, seconds: int) -> None:
-        """Let a journal expire.
+    async def expire(self, lease: Lease, seconds: int, user: str, call: str) -> None:
+        """Let a journal expire, and list it as `call` under its user until then.
 
         This is for a call from outside a run, whose journal no session's deletion will remove.
         """
-        await self._router.in_session("expire_journal", lease, run=escape(lease.run_id), seconds=seconds)
+        listing: dict[str, Any] = {"user": digest(user).hex(), "call": call}
+        await self._router.in_session("expire_journal", lease, run=escape(lease.run_id), seconds=seconds, **listing)
+
+    async def direct_calls(self, tenant: str, user: str, partitions: Iterable[int]) -> list[str]:
+        """Return what `expire` has listed under a user."""
+        each = dict.fromkeys(partitions, 0)
+        found = await self._database.script_across(
+            "list_direct_calls", each, tenant=escape(tenant), user=digest(user).hex()
+        )
+        return [call.decode() for calls in found.values() for call in calls]
 
     async def recall(self, session: SessionRef) -> None:
         await self._router.in_session("recall_journal", session)

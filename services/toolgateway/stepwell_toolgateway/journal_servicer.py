@@ -9,6 +9,7 @@ from stepwell.errors import InvalidArgument
 from stepwell.v1 import journal_pb2 as pb
 from stepwell.v1 import tool_pb2
 from stepwell_toolgateway.admission import CallAdmission
+from stepwell_toolgateway.direct_calls import list_direct_calls
 from stepwell_toolgateway.executor import HostedToolExecutor
 
 _CALLS = Counter("stepwell_tool_calls", "Requests to begin a tool call, by the journal's verdict.", ["verdict"])
@@ -73,3 +74,8 @@ class JournalServicer:
     async def ForgetJournal(self, request: pb.ForgetJournalRequest, caller: Principal) -> pb.ForgetJournalResponse:
         await self._journal.forget(request.lease)
         return pb.ForgetJournalResponse()
+
+    async def ListDirectCalls(
+        self, request: pb.ListDirectCallsRequest, caller: Principal
+    ) -> pb.ListDirectCallsResponse:
+        return await list_direct_calls(self._journal, request)

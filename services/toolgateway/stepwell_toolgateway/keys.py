@@ -28,6 +28,10 @@ class Key(StrEnum):
     CACHED_BY = "cached-by:%s:%s"
     """By tenant and session: the keys of the results that it has left in the cache, scored by when they expire."""
 
+    DIRECT_CALLS = "direct-calls:%s:%s"
+    """By tenant and a digest of a user: the digests that name its calls from outside a run, scored by when they
+    expire. `direct_calls.py` makes a session's id of each."""
+
     PENDING = "pending:%s:%s"
     """By tenant and run: the set of the running, unknown or held writes, and of the calls that await approval."""
 

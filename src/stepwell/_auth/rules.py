@@ -133,6 +133,7 @@ RULES: dict[str, dict[str, Rule]] = {
         "ListBudgets": _SERVICER_CONFINES,
         **dict.fromkeys(("SetBudget", "ResetBreaker"), Rule(Role.ADMIN)),
     },
+    "UserService": dict.fromkeys(("ExportUser", "EraseUser"), Rule(Role.ADMIN)),
     "WebhookService": dict.fromkeys(("ListWebhooks", "RetryWebhook"), Rule(Role.ADMIN)),
     "KeyService": {"CreateKey": Rule(Role.ADMIN), **dict.fromkeys(("ListKeys", "RevokeKey"), _ALWAYS_OPEN_TO_ADMINS)},
 }

@@ -22,6 +22,7 @@ from stepwell._cli import (
     tools,
     trace,
     usage,
+    users,
     webhooks,
 )
 from stepwell._cli.terminal import note, one_line
@@ -48,6 +49,7 @@ for command in (
     app.command()(command)
 app.add_typer(runs.app, name="runs")
 app.add_typer(sessions.app, name="sessions")
+app.add_typer(users.app, name="users")
 app.add_typer(tools.app, name="tools")
 app.add_typer(approvals.app, name="approvals")
 app.add_typer(budgets.app, name="budgets")

@@ -22,6 +22,8 @@ Priority = Annotated[int, typer.Option(metavar="N", help="From -100 to 100; high
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
 CallId = Annotated[str, typer.Argument(metavar="CALL", help="The call's id.")]
 SessionId = Annotated[str, typer.Argument(metavar="SESSION", help="The session's id.")]
+TIME_HELP = "Such as 2h for two hours ago, or 2030-05-17T09:30."
+OnlyCount = Annotated[bool, typer.Option("--count", help="Print only how many there are.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Detach = Annotated[bool, typer.Option("--detach", help="Print the run's id, and return at once.")]
 ConfigFile = Annotated[

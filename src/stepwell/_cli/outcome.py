@@ -81,6 +81,11 @@ def advise(handle: RunHandle, run: Run) -> str:
             return _ask_about_calls(handle)
         case RunState.PAUSED, RunReason.BUDGET if run.error:
             return f"The run is paused until its budget has room: {run.error.message}"
+        case RunState.PAUSED, RunReason.RESTORED:
+            return (
+                "The run comes from a backup, and may have made its next writes already. Find out, then choose:\n"
+                + _commands(run.id, ["resume"], ["cancel"])
+            )
         case RunState.PAUSED, _:
             return _ask_for_answers(run)
     cause = str(run.reason)

@@ -1,18 +1,20 @@
 """`stepwell runs`."""
 
 import contextlib
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from stepwell import Client, Run, RunHandle, RunState
 from stepwell._cli.arguments import (
     JSON_SOURCE,
+    TIME_HELP,
     AsJson,
     CallId,
     Detach,
     Limit,
     ListsByDefault,
+    OnlyCount,
     RunId,
     UsageError,
     read_duration,
@@ -27,7 +29,6 @@ from stepwell.errors import InvalidArgument, RunNotFound
 app = typer.Typer(cls=ListsByDefault, help="List, follow and steer runs. With no command, lists them.")
 
 _STOP_SECONDS = 5.0
-_TIME = "Such as 2h for two hours ago, or 2030-05-17T09:30."
 
 
 @app.command("list")
@@ -40,18 +41,20 @@ def list_runs(
     user: Annotated[str | None, typer.Option(metavar="ID", help="Only this user's runs.")] = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's runs.")] = None,
     tool: Annotated[str | None, typer.Option(metavar="NAME", help="Only runs that have called this tool.")] = None,
-    since: Annotated[str | None, typer.Option(metavar="TIME", help=f"Only runs accepted since. {_TIME}")] = None,
-    until: Annotated[str | None, typer.Option(metavar="TIME", help=f"Only runs accepted before. {_TIME}")] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help=f"Only runs accepted since. {TIME_HELP}")] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help=f"Only runs accepted before. {TIME_HELP}")] = None,
+    count: OnlyCount = False,
     limit: Limit = 50,
     json: AsJson = False,
 ) -> None:
-    """List or search runs, newest first."""
-    first, last = read_time("--since", since), read_time("--until", until)
+    """List, search or count runs, newest first."""
+    filters: dict[str, Any] = {"session": session, "state": state, "reason": reason, "user": user, "agent": agent}
+    filters |= {"tool": tool, "since": read_time("--since", since), "until": read_time("--until", until)}
     with Client() as client:
-        show_list(
-            client.runs(
-                session=session, state=state, reason=reason, user=user, agent=agent, tool=tool, since=first, until=last
-            ),
+        if count:
+            return show(str(client.count_runs(**filters)))
+        return show_list(
+            client.runs(**filters),
             {
                 "RUN": lambda run: run.id,
                 "AGENT": lambda run: run.agent,

@@ -7,11 +7,23 @@ from typing import Annotated, Any
 import typer
 
 from stepwell import Client, GraphState, Session
-from stepwell._cli.arguments import JSON_SOURCE, AsJson, Limit, ListsByDefault, SessionId, read_json
+from stepwell._cli.arguments import (
+    JSON_SOURCE,
+    TIME_HELP,
+    AsJson,
+    Limit,
+    ListsByDefault,
+    OnlyCount,
+    SessionId,
+    read_json,
+    read_time,
+)
 from stepwell._cli.terminal import as_json, note, show, show_json, show_list, show_table
 from stepwell.errors import InvalidArgument, WritesNotAcknowledged
 
 app = typer.Typer(cls=ListsByDefault, help="List, read and edit sessions. With no command, lists them.")
+
+_PAIR = "NAME=TEXT|NAME:=JSON"
 
 AtCheckpoint = Annotated[str | None, typer.Option(metavar="ID", help="A checkpoint.", show_default="the latest")]
 Acknowledge = Annotated[
@@ -22,13 +34,33 @@ Acknowledge = Annotated[
 @app.command("list")
 def list_sessions(
     user: Annotated[str | None, typer.Option(metavar="ID", help="Only this user's sessions.")] = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's sessions.")] = None,
+    status: Annotated[
+        str | None,
+        typer.Option("--status", metavar="STATUS", help="Only those that are idle, busy, interrupted or error."),
+    ] = None,
+    tool: Annotated[str | None, typer.Option(metavar="NAME", help="Only those that have called this tool.")] = None,
+    attribute: Annotated[
+        list[str] | None, typer.Option(metavar=_PAIR, help="Only those whose attribute contains this. Repeatable.")
+    ] = None,
+    value: Annotated[
+        list[str] | None, typer.Option(metavar=_PAIR, help="Only those whose state contains this. Repeatable.")
+    ] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help=f"Only those created since. {TIME_HELP}")] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help=f"Only those created before. {TIME_HELP}")] = None,
+    count: OnlyCount = False,
     limit: Limit = 50,
     json: AsJson = False,
 ) -> None:
-    """List sessions, newest first."""
+    """List, search or count sessions, newest first."""
+    filters: dict[str, Any] = {"user": user, "agent": agent, "status": status, "tool": tool}
+    filters |= {"attributes": dict(map(_attribute, attribute or ())), "values": dict(map(_attribute, value or ()))}
+    filters |= {"since": read_time("--since", since), "until": read_time("--until", until)}
     with Client() as client:
-        show_list(
-            client.sessions(user=user),
+        if count:
+            return show(str(client.count_sessions(**filters)))
+        return show_list(
+            client.sessions(**filters),
             {
                 "SESSION": lambda session: session.id,
                 "AGENT": lambda session: session.agent,
@@ -52,7 +84,7 @@ def show_session(id: SessionId, json: AsJson = False) -> None:
 @app.command("set")
 def set_attributes(
     id: SessionId,
-    pairs: Annotated[list[str], typer.Argument(metavar="NAME=TEXT|NAME:=JSON...", help="As stage=paid order:=7.")],
+    pairs: Annotated[list[str], typer.Argument(metavar=f"{_PAIR}...", help="As stage=paid order:=7.")],
     pin: Annotated[bool, typer.Option("--pin", help="Keep the graph from changing them.")] = False,
     json: AsJson = False,
 ) -> None:

@@ -1,8 +1,7 @@
-"""The SDK's entry: submitting runs, and finding runs and sessions."""
+"""The SDK's entry: submitting runs, and getting handles on runs and sessions."""
 
 import uuid
-from collections.abc import AsyncGenerator, Mapping
-from datetime import datetime
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 from stepwell._client.address import find_address, find_api_key, find_tls
@@ -12,20 +11,20 @@ from stepwell._client.decoding import decode
 from stepwell._client.encoding import to_duration, to_enum, to_json, to_secrets
 from stepwell._client.keys import KeyMethods
 from stepwell._client.results.ring import Ring
-from stepwell._client.results.runs import Run
-from stepwell._client.results.sessions import Session
 from stepwell._client.runs import AsyncRunHandle
+from stepwell._client.search import SearchMethods
 from stepwell._client.sessions import AsyncSessionHandle
 from stepwell._client.tools import ToolMethods
 from stepwell._client.transports import LoopTransport, Transport
+from stepwell._client.users import UserMethods
 from stepwell._client.webhooks import WebhookMethods
 from stepwell._wire.priorities import check_priority
 from stepwell._wire.tls import Tls
 from stepwell.errors import InvalidArgument
-from stepwell.v1 import run_pb2, scheduler_pb2, session_pb2
+from stepwell.v1 import scheduler_pb2
 
 
-class AsyncClient(BudgetMethods, KeyMethods, ToolMethods, WebhookMethods):
+class AsyncClient(BudgetMethods, KeyMethods, SearchMethods, ToolMethods, UserMethods, WebhookMethods):
     """Connects to Stepwell from async code, with the same methods as `Client`. It belongs to one event loop.
 
     Use it in an `async with` block, or await `close`.
@@ -112,55 +111,9 @@ class AsyncClient(BudgetMethods, KeyMethods, ToolMethods, WebhookMethods):
         """Return a handle on the run with this id. This makes no call, so it does not check that the run exists."""
         return AsyncRunHandle(self._connection, id)
 
-    async def runs(
-        self,
-        *,
-        session: str | None = None,
-        state: str | None = None,
-        reason: str | None = None,
-        user: str | None = None,
-        agent: str | None = None,
-        tool: str | None = None,
-        since: datetime | None = None,
-        until: datetime | None = None,
-    ) -> AsyncGenerator[Run, None]:
-        """Yield the runs that match every filter given, newest first and without their output.
-
-        Args:
-            session: Only the runs of this session.
-            state: The name of a `RunState`, in any case, such as "paused".
-            reason: The name of a `RunReason`, such as "approval".
-            user: Only this user's runs.
-            agent: Only this agent's runs.
-            tool: Only the runs that have called this tool.
-            since: Only the runs accepted at or after this time. A naive time is local.
-            until: Only the runs accepted before this time.
-        """
-        request = scheduler_pb2.ListRunsRequest(
-            session_id=session or "",
-            user_id=user or "",
-            agent=agent or "",
-            tool=tool or "",
-            state=to_enum("state", run_pb2.RunState, state or None),
-            reason=to_enum("reason", run_pb2.RunReason, reason or None),
-        )
-        for field, time in ((request.since_time, since), (request.until_time, until)):
-            if time:
-                field.FromDatetime(time.astimezone())
-        async for page in self._connection.pages(request, scheduler_pb2.ListRunsResponse):
-            for run in page.runs:
-                yield decode(Run, run)
-
     def session(self, id: str) -> AsyncSessionHandle:
         """Return a handle on the session with this id. This makes no call, and creates nothing."""
         return AsyncSessionHandle(self._connection, id)
-
-    async def sessions(self, *, user: str | None = None) -> AsyncGenerator[Session, None]:
-        """Yield the tenant's sessions, newest first. With `user`, yield only those that the user owns."""
-        request = session_pb2.ListSessionsRequest(user_id=user or "")
-        async for page in self._connection.pages(request, session_pb2.ListSessionsResponse):
-            for session in page.sessions:
-                yield decode(Session, session)
 
     async def ring(self, session: str | None = None) -> Ring:
         """Return the live schedulers and the partitions that each owns. With `session`, also say which one owns it."""

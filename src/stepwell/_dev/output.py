@@ -4,7 +4,7 @@ import contextlib
 import sys
 import threading
 
-from stepwell._redis.migration import PROGRESS_EVENT
+from stepwell._wire.names import MIGRATION_EVENT
 
 
 class Output:
@@ -23,7 +23,7 @@ class Output:
                 _emit(line)
             else:
                 self._held.append(line)
-        if self._held and PROGRESS_EVENT.encode() in line:
+        if self._held and MIGRATION_EVENT.encode() in line:
             self.release()
 
     def say(self, text: str) -> None:

@@ -10,11 +10,10 @@ import structlog
 
 from stepwell._redis.database import FORMAT_VERSION, Database
 from stepwell._redis.keys import FORMAT_TAG
+from stepwell._wire.names import MIGRATION_EVENT
 from stepwell.errors import ConfigError, Unavailable
 
 log = structlog.get_logger()
-
-PROGRESS_EVENT = "migrating stored data"
 
 Migration = Callable[[], AsyncIterator[tuple[str, int]]]
 """Does the work in steps, each safe to repeat, and yields after each what it has moved, and how many."""
@@ -48,7 +47,7 @@ async def migrate(database: Database, migration: Migration) -> None:
 async def _wait_for_turn(lease: Callable[[], Awaitable[bytes]]) -> bool:
     """Say whether there is still work to do."""
     if (verdict := await lease()) == b"taken":
-        log.info(PROGRESS_EVENT, waiting_for="another replica")
+        log.info(MIGRATION_EVENT, waiting_for="another replica")
     while verdict == b"taken":
         await asyncio.sleep(_POLL_SECONDS)
         verdict = await lease()
@@ -57,13 +56,13 @@ async def _wait_for_turn(lease: Callable[[], Awaitable[bytes]]) -> bool:
 
 async def _run(migration: Migration, lease: Callable[[], Awaitable[bytes]]) -> None:
     moved, logged_at = Counter[str](), time.monotonic()
-    log.info(PROGRESS_EVENT, to_format=FORMAT_VERSION)
+    log.info(MIGRATION_EVENT, to_format=FORMAT_VERSION)
     async for what, count in migration():
         # A replica that has been held up must not copy old data over what the others have served since.
         if await lease() != b"yours":
             raise Unavailable("another replica has taken it over")
         moved[what] += count
         if time.monotonic() > logged_at + _PROGRESS_SECONDS:
-            log.info(PROGRESS_EVENT, **moved)
+            log.info(MIGRATION_EVENT, **moved)
             logged_at = time.monotonic()
     log.info("stored data is migrated", **moved)

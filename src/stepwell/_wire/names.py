@@ -34,3 +34,7 @@ def state_name(state: RunState.ValueType, reason: RunReason.ValueType) -> str:
 def node_path(namespace: Iterable[str], node: str) -> str:
     """Format a node's path, such as "research/tools". A namespace's parts are "node:task id"."""
     return "/".join([*(part.partition(":")[0] for part in namespace), node])
+
+
+MIGRATION_EVENT = "migrating stored data"
+"""What a service logs of a migration's progress, and `stepwell dev` watches for."""

@@ -80,6 +80,11 @@ class JournalServiceStub(object):
                 request_serializer=stepwell_dot_v1_dot_journal__pb2.ForgetJournalRequest.SerializeToString,
                 response_deserializer=stepwell_dot_v1_dot_journal__pb2.ForgetJournalResponse.FromString,
                 _registered_method=True)
+        self.ListDirectCalls = channel.unary_unary(
+                '/stepwell.v1.JournalService/ListDirectCalls',
+                request_serializer=stepwell_dot_v1_dot_journal__pb2.ListDirectCallsRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_journal__pb2.ListDirectCallsResponse.FromString,
+                _registered_method=True)
 
 
 class JournalServiceServicer(object):
@@ -152,6 +157,13 @@ class JournalServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListDirectCalls(self, request, context):
+        """Lists the journals of a user's calls from outside a run, in one partition or more. No effect.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_JournalServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -199,6 +211,11 @@ def add_JournalServiceServicer_to_server(servicer, server):
                     servicer.ForgetJournal,
                     request_deserializer=stepwell_dot_v1_dot_journal__pb2.ForgetJournalRequest.FromString,
                     response_serializer=stepwell_dot_v1_dot_journal__pb2.ForgetJournalResponse.SerializeToString,
+            ),
+            'ListDirectCalls': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListDirectCalls,
+                    request_deserializer=stepwell_dot_v1_dot_journal__pb2.ListDirectCallsRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_journal__pb2.ListDirectCallsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -445,6 +462,33 @@ class JournalService(object):
             '/stepwell.v1.JournalService/ForgetJournal',
             stepwell_dot_v1_dot_journal__pb2.ForgetJournalRequest.SerializeToString,
             stepwell_dot_v1_dot_journal__pb2.ForgetJournalResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListDirectCalls(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.JournalService/ListDirectCalls',
+            stepwell_dot_v1_dot_journal__pb2.ListDirectCallsRequest.SerializeToString,
+            stepwell_dot_v1_dot_journal__pb2.ListDirectCallsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -57,6 +57,8 @@ class JournalServiceStub:
     """Brings a session's journal back from SQL, so that no call of the run that has begun waits for it. Safe to repeat."""
     ForgetJournal: _grpc.UnaryUnaryMultiCallable[_journal_pb2.ForgetJournalRequest, _journal_pb2.ForgetJournalResponse]
     """Removes a session's journal. Safe to repeat."""
+    ListDirectCalls: _grpc.UnaryUnaryMultiCallable[_journal_pb2.ListDirectCallsRequest, _journal_pb2.ListDirectCallsResponse]
+    """Lists the journals of a user's calls from outside a run, in one partition or more. No effect."""
 
 @_typing.type_check_only
 class JournalServiceAsyncStub(JournalServiceStub):
@@ -87,6 +89,8 @@ class JournalServiceAsyncStub(JournalServiceStub):
     """Brings a session's journal back from SQL, so that no call of the run that has begun waits for it. Safe to repeat."""
     ForgetJournal: _aio.UnaryUnaryMultiCallable[_journal_pb2.ForgetJournalRequest, _journal_pb2.ForgetJournalResponse]  # type: ignore[assignment]
     """Removes a session's journal. Safe to repeat."""
+    ListDirectCalls: _aio.UnaryUnaryMultiCallable[_journal_pb2.ListDirectCallsRequest, _journal_pb2.ListDirectCallsResponse]  # type: ignore[assignment]
+    """Lists the journals of a user's calls from outside a run, in one partition or more. No effect."""
 
 class JournalServiceServicer(metaclass=_abc_1.ABCMeta):
     """Internal, served by the tool gateway. Records the calls of tools that run elsewhere, before and after."""
@@ -168,5 +172,13 @@ class JournalServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_journal_pb2.ForgetJournalResponse, _abc.Awaitable[_journal_pb2.ForgetJournalResponse]]:
         """Removes a session's journal. Safe to repeat."""
+
+    @_abc_1.abstractmethod
+    def ListDirectCalls(
+        self,
+        request: _journal_pb2.ListDirectCallsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_journal_pb2.ListDirectCallsResponse, _abc.Awaitable[_journal_pb2.ListDirectCallsResponse]]:
+        """Lists the journals of a user's calls from outside a run, in one partition or more. No effect."""
 
 def add_JournalServiceServicer_to_server(servicer: JournalServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

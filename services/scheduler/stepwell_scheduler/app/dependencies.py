@@ -8,6 +8,7 @@ from stepwell_scheduler.app.approvals import Approvals
 from stepwell_scheduler.app.graphs import Graphs
 from stepwell_scheduler.app.runs import Runs
 from stepwell_scheduler.app.sessions import Sessions
+from stepwell_scheduler.app.users import Users
 from stepwell_scheduler.cluster.routing import Router
 from stepwell_scheduler.peers import Peers
 
@@ -19,6 +20,7 @@ class ApiDependencies:
     host: Host
     runs: Runs
     sessions: Sessions
+    users: Users
     approvals: Approvals
     agents: Agents
     graphs: Graphs

@@ -26,8 +26,8 @@ async def export_session(
     history: SessionHistory, peers: Peers, observer: BatchChannel, caller: Principal
 ) -> AsyncIterator[str]:
     state, grants = await history.state(), history.guard.grants
-    checkpoints = ",".join([_json(describe(record)) async for record in (await history.checkpoints()).scan(ROOT)])
-    yield f'{{"format":{_FORMAT},"session":{_json(history.session)},"state":{_json(state)},'
+    checkpoints = ",".join([to_json(describe(record)) async for record in (await history.checkpoints()).scan(ROOT)])
+    yield f'{{"format":{_FORMAT},"session":{to_json(history.session)},"state":{to_json(state)},'
     yield f'"history":[{checkpoints}],"runs":['
     listing, comma = FindRunsRequest(tenant=caller.tenant, filter=ListRunsRequest(session_id=history.session.id)), ""
     while True:
@@ -36,11 +36,12 @@ async def export_session(
             if not grants.read_errors:
                 redact_errors(run)
             if not grants.read_traces:
-                yield comma + _json(run)
+                yield comma + to_json(run)
                 comma = ","
                 continue
             entries = await read_journal(peers, history.ref, run.id)
-            yield f'{comma}{_json(run)[:-1]},"tool_calls":[{",".join(_json(one.call) for one in entries)}],"steps":['
+            calls = ",".join(to_json(one.call) for one in entries)
+            yield f'{comma}{to_json(run)[:-1]},"tool_calls":[{calls}],"steps":['
             async for piece in _steps(run.id, observer, caller):
                 yield piece
             comma = ","
@@ -54,12 +55,13 @@ async def _steps(run_id: str, observer: BatchChannel, caller: Principal) -> Asyn
     comma = ""
     async for page in pages(lambda request: observer.relay(request, caller), GetTraceRequest(run_id=run_id)):
         if page.steps:
-            yield comma + ",".join(map(_json, page.steps))
+            yield comma + ",".join(map(to_json, page.steps))
             comma = ","
     yield f'],"missing_steps":{page.missing_steps}}}'
 
 
-def _json(message: Message) -> str:
+def to_json(message: Message) -> str:
+    """Give a message as an export shows it."""
     return orjson.dumps(_inline(MessageToDict(message, preserving_proto_field_name=True))).decode()
 
 

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 
 from stepwell._auth.principal import Principal
 from stepwell._serving.batch_channel import BatchChannel
-from stepwell.v1 import budget_pb2, key_pb2, tool_pb2, trace_pb2, usage_pb2, webhook_pb2
+from stepwell.v1 import budget_pb2, key_pb2, tool_pb2, trace_pb2, usage_pb2, user_pb2, webhook_pb2
 from stepwell.v1 import scheduler_pb2 as runs
 from stepwell.v1 import session_pb2 as sessions
 from stepwell_scheduler.app.dependencies import ApiDependencies
@@ -106,6 +106,23 @@ class SessionServicer:
         return sessions.DeleteSessionResponse()
 
 
+class UserServicer:
+    """Serves UserService."""
+
+    def __init__(self, api: ApiDependencies) -> None:
+        self._users = api.users
+
+    def ExportUser(
+        self, request: user_pb2.ExportUserRequest, caller: Principal
+    ) -> AsyncIterator[user_pb2.ExportUserResponse]:
+        return self._users.export(request, caller)
+
+    def EraseUser(
+        self, request: user_pb2.EraseUserRequest, caller: Principal
+    ) -> AsyncIterator[user_pb2.EraseUserResponse]:
+        return self._users.erase(request, caller)
+
+
 class ToolServicer(Forwarder):
     """Passes ToolService on to the gateway, except that an approval is first checked against today's graph."""
 
@@ -123,6 +140,7 @@ def serve_grpc(api: ApiDependencies, state: BatchChannel, gateway: BatchChannel,
     """Serve every public service, so that a client needs one address."""
     api.host.serve(runs.DESCRIPTOR, "SchedulerService", SchedulerServicer(api))
     api.host.serve(sessions.DESCRIPTOR, "SessionService", SessionServicer(api))
+    api.host.serve(user_pb2.DESCRIPTOR, "UserService", UserServicer(api))
     api.host.serve(tool_pb2.DESCRIPTOR, "ToolService", ToolServicer(api, gateway))
     api.host.serve(trace_pb2.DESCRIPTOR, "TraceService", Forwarder(observer))
     api.host.serve(budget_pb2.DESCRIPTOR, "BudgetService", Forwarder(state))

@@ -25,8 +25,9 @@ class RunState(NamedEnum):
 class RunReason(NamedEnum):
     """Says why a run is paused or has failed.
 
-    A run pauses for INTERRUPT (the graph asked a question), APPROVAL, OUTCOME_UNKNOWN (a write was cut off) or
-    REQUESTED (by `pause`). BUDGET pauses it or fails it, as the budget says. The other reasons are failures.
+    A run pauses for INTERRUPT (the graph asked a question), APPROVAL, OUTCOME_UNKNOWN (a write was cut off),
+    REQUESTED (by `pause`) or RESTORED (it comes from a backup). BUDGET pauses it or fails it, as the budget says. The
+    other reasons are failures.
     """
 
     INTERRUPT = auto()
@@ -42,6 +43,7 @@ class RunReason(NamedEnum):
     APPROVAL = auto()
     TOOL_ABORT = auto()
     PARENT_FAILED = auto()
+    RESTORED = auto()
 
 
 class RunActivity(NamedEnum):

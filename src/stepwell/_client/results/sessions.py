@@ -2,9 +2,20 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from enum import auto
 from typing import Any
 
+from stepwell._client.results import NamedEnum
 from stepwell._client.results.tools import ToolCall
+
+
+class SessionStatus(NamedEnum):
+    """Says what a session is doing. It is INTERRUPTED while its run is paused, and in ERROR if its last run failed."""
+
+    BUSY = auto()
+    ERROR = auto()
+    IDLE = auto()
+    INTERRUPTED = auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +36,7 @@ class Session:
         active_run_id: The queued, running or paused run whose turn it is, if there is one.
         checkpoint_bytes: The size of its stored checkpoints.
         last_run_id: The run that wrote to it last.
+        update_time: When its active run, or else its last, changed state.
     """
 
     id: str
@@ -35,6 +47,8 @@ class Session:
     active_run_id: str
     checkpoint_bytes: int
     last_run_id: str
+    status: SessionStatus
+    update_time: datetime
 
 
 @dataclass(frozen=True, slots=True)
