@@ -4,6 +4,8 @@ import redis
 from stepwell.errors import CallNotFound, LeaseLost
 from tests.toolgateway.callers import Caller, lease_for
 
+_OWN_KEYS = (":version", ":stage", ":clock", ":directory")
+
 
 @pytest.fixture
 async def gateway(serve, connect, redis_url):
@@ -14,7 +16,7 @@ async def gateway(serve, connect, redis_url):
 
 def lifetimes(redis_url):
     with redis.Redis.from_url(redis_url, decode_responses=True) as client:
-        keys = [key for key in client.scan_iter("stepwell:toolgateway:*") if not key.endswith((":version", ":clock"))]
+        keys = [key for key in client.scan_iter("stepwell:toolgateway:*") if not key.endswith(_OWN_KEYS)]
         return {key.partition("}:")[2]: client.ttl(key) for key in keys}
 
 

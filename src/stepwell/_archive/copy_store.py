@@ -57,10 +57,8 @@ class CopyStore:
 
         def write(connection: Connection) -> list[CopyWriter]:
             rows = self._generations.lock(connection, {one.root.partition for one in writers})
-            last = select(self._copies.c.key, self._copies.c.version)
-            versions = dict(
-                connection.execute(last.where(self._copies.c.key.in_([one.root.key for one in writers]))).tuples().all()
-            )
+            last = select(self._copies).where(self._copies.c.key.in_([one.root.key for one in writers]))
+            versions = {row.key: row.version for row in connection.execute(last)}
             saved = [
                 one
                 for one in writers

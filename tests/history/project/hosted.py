@@ -1,0 +1,7 @@
+from stepwell.tools import tool
+
+
+@tool(effect="read")
+def greet(name: str) -> str:
+    """Greet someone."""
+    return f"Hello, {name}."
