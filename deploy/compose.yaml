@@ -10,7 +10,7 @@ x-service: &service
   security_opt: ["no-new-privileges:true"]
   # STEPWELL_SCHEDULER__GRACE, and time to close.
   stop_grace_period: 70s
-  healthcheck:
+  healthcheck: &healthcheck
     test:
       - CMD
       - python
@@ -33,13 +33,19 @@ x-settings: &settings
   STEPWELL_OBSERVER_ADDRESS: observer:50054
   STEPWELL_SCHEDULER__GRACE: 60s
 
-x-with-redis: &with-redis
+x-with-stores: &with-stores
   <<: *service
   environment:
     <<: *settings
     STEPWELL_REDIS_URL: redis://:${REDIS_PASSWORD:?set it in deploy/.env, as docs/guides/deploy.md shows}@redis:6379
+    STEPWELL_DATABASE_URL: postgresql://stepwell:${POSTGRES_PASSWORD:?set it in deploy/.env, as docs/guides/deploy.md shows}@postgresql:5432/stepwell
+  healthcheck:
+    <<: *healthcheck
+    # These migrate an earlier release's data before they listen.
+    start_period: 1h
   depends_on:
     redis: {condition: service_healthy}
+    postgresql: {condition: service_healthy}
 
 services:
   scheduler:
@@ -53,19 +59,21 @@ services:
       ANTHROPIC_API_KEY:
       OPENAI_API_KEY:
     ports: ["127.0.0.1:50051:50051", "127.0.0.1:8123:8123"]
-    # Compose stops in the reverse order, so a scheduler can hand its runs back.
-    depends_on: [state, toolgateway]
+    # It waits out a migration. Compose stops in the reverse order, so a scheduler can hand its runs back.
+    depends_on:
+      state: {condition: service_healthy}
+      toolgateway: {condition: service_healthy}
 
   state:
-    <<: *with-redis
+    <<: *with-stores
     command: [serve, state, --host=0.0.0.0, --health-port=50050]
 
   toolgateway:
-    <<: *with-redis
+    <<: *with-stores
     command: [serve, toolgateway, --host=0.0.0.0, --health-port=50050]
 
   observer:
-    <<: *with-redis
+    <<: *with-stores
     command: [serve, observer, --host=0.0.0.0, --health-port=50050]
     ports: ["127.0.0.1:8124:8124"]
 
@@ -80,6 +88,27 @@ services:
     volumes: ["redis:/data"]
     healthcheck:
       test: [CMD, redis-cli, -e, -h, localhost, ping]
+      interval: 2s
+      start_period: 3m
+
+  postgresql:
+    image: pgvector/pgvector:0.8.1-pg17-bookworm
+    restart: unless-stopped
+    command: [postgres, --listen_addresses=0.0.0.0]
+    user: "999:999"
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    # Parallel queries and index builds can need more than the default of 64 MB.
+    shm_size: 256mb
+    stop_grace_period: 60s
+    environment:
+      POSTGRES_USER: stepwell
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set it in deploy/.env, as docs/guides/deploy.md shows}
+      PGDATA: /var/lib/postgresql/data
+    volumes: ["postgresql:/var/lib/postgresql/data"]
+    healthcheck:
+      # By TCP, since the server that the image runs while it makes the database answers on the Unix socket.
+      test: [CMD, pg_isready, --host=localhost, --username=stepwell]
       interval: 2s
       start_period: 3m
 
@@ -103,5 +132,6 @@ services:
 
 volumes:
   redis:
+  postgresql:
   prometheus:
   grafana:

@@ -1,10 +1,12 @@
 import json
+import shutil
 
 import pytest
 
 from tests.deploy.control_plane import control_plane
 from tests.deploy.files import DOCKERFILE, copy_deploy, own_environment, run
 from tests.deploy.objects import Namespace
+from tests.deploy.postgresql import server_with_tls
 from tests.docs.pages import snippet
 from tests.support.redis import redis_server
 from tests.support.waiting import until
@@ -33,16 +35,20 @@ def read(cluster, namespace, pods):
 @pytest.fixture(scope="session")
 def dev(cluster):
     cluster.follow(snippet("docs/guides/deploy.md", "overlays/dev"))
-    return read(cluster, "stepwell-dev", 5)
+    return read(cluster, "stepwell-dev", 6)
 
 
 @pytest.fixture(scope="session")
 def production(cluster, tmp_path_factory):
-    """The manual's own overlay: production, with every component."""
+    """The manual's own overlay: production, with its two components, and a Redis and a PostgreSQL outside."""
     (overlay := cluster.folder / "deploy/k8s/overlays/mine").mkdir()
     (overlay / "kustomization.yaml").write_text(snippet("docs/guides/deploy.md", "../production"))
-    with redis_server(tmp_path_factory.mktemp("redis")) as url:
-        cluster.follow(snippet("docs/guides/deploy.md", "overlays/mine"), REDIS_URL=url)
+    with redis_server(tmp_path_factory.mktemp("redis")) as url, server_with_tls() as (database, authority):
+        shutil.copy(authority, cluster.folder / "ca.crt")
+        options = snippet("docs/guides/deploy.md", "sslrootcert").strip().partition("?")[2]
+        urls = {"REDIS_URL": url, "DATABASE_URL": f"{database.url}?{options}"}
+        cluster.follow(snippet("docs/guides/deploy.md", "overlays/mine"), **urls)
+        cluster.follow(snippet("docs/guides/deploy.md", "generic stepwell-database-tls"))
         yield read(cluster, "stepwell", 4)
 
 

@@ -1,8 +1,13 @@
-"""Runs containers as local processes. `_local` and `_spell` are all that differs from what the manifests say."""
+"""Runs containers as local processes.
+
+`_local`, `_spell` and the stand-in for PostgreSQL's entrypoint are all that differs from what the manifests say.
+"""
 
 import contextlib
 import dataclasses
 import re
+import shutil
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -10,8 +15,10 @@ from pathlib import Path
 import psutil
 
 from stepwell._dev.group import owned_process_group
+from tests.deploy import postgresql
 from tests.deploy.files import ENTRYPOINT, IMAGE, own_environment, run
 from tests.deploy.network import is_serving, network
+from tests.support.sql import postgresql_program
 
 
 @dataclasses.dataclass
@@ -26,12 +33,17 @@ class Container:
     address: str = ""
     process: subprocess.Popen | None = None
 
+    @property
+    def is_postgresql(self):
+        return self.command[0] == "postgres"
+
 
 class Runtime:
-    def __init__(self, folder, containers, dns, group):
+    def __init__(self, folder, postgresql_folder, containers, dns, group):
         self.containers = containers
         self.dns = dns
         self._folder = folder
+        self._postgresql_folder = postgresql_folder
         self._group = group
         for container in containers.values():
             container.address = dns.new_address()
@@ -39,22 +51,28 @@ class Runtime:
                 dns.names[hostname].append(container.address)
             for path, files in container.mounts.items():
                 (place := self._mount(container, path)).mkdir(parents=True)
+                if container.is_postgresql and postgresql.USER:
+                    shutil.chown(place, **postgresql.USER)
                 for name, content in files.items():
                     (place / name).write_text(content)
 
     def start(self, workdir, *names):
         """Side by side, and return once all pass their probes."""
-        for container in (containers := [self.containers[name] for name in names]):
+        self.launch(workdir, *names)
+        self.wait_for_probes(*names)
+
+    def launch(self, workdir, *names):
+        for container in map(self.containers.get, names):
+            options = self._spell(container, container.command) | {"cwd": workdir}
+            if container.is_postgresql:
+                postgresql.initialize(options["env"])
+                options |= {"cwd": self._postgresql_folder, **postgresql.USER}
             with self._log(container).open("w") as log:
-                container.process = subprocess.Popen(
-                    **self._spell(container, container.command),
-                    cwd=workdir,
-                    stdout=log,
-                    stderr=log,
-                    process_group=self._group,
-                )
+                container.process = subprocess.Popen(**options, stdout=log, stderr=log, process_group=self._group)
+
+    def wait_for_probes(self, *names):
         deadline = time.monotonic() + 100
-        for container in containers:
+        for container in map(self.containers.get, names):
             while not all(self._passes(container, probe) for probe in container.probes):
                 assert container.process.poll() is None, self._log(container).read_text()
                 assert time.monotonic() < deadline, self._log(container).read_text()
@@ -71,6 +89,14 @@ class Runtime:
             self.containers[name].process.terminate()
         return {self.containers[name].process.wait(60) for name in names}
 
+    @contextlib.contextmanager
+    def frozen(self, name):
+        self.containers[name].process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.containers[name].process.send_signal(signal.SIGCONT)
+
     def listening(self, name):
         links = psutil.Process(self.containers[name].process.pid).net_connections("tcp")
         return {link.laddr.port for link in links if link.status == psutil.CONN_LISTEN}
@@ -81,6 +107,7 @@ class Runtime:
         return {
             (caller, names[link.raddr.ip.removeprefix("::ffff:")], link.raddr.port)
             for caller, container in self.containers.items()
+            if container.process
             for link in psutil.Process(container.process.pid).net_connections("tcp")
             if link.raddr and link.raddr.ip.removeprefix("::ffff:") in names
         }
@@ -90,14 +117,17 @@ class Runtime:
         text = re.sub(r"\b(0\.0\.0\.0|localhost)\b", container.address, text)
         if any(Path(text).is_relative_to(path) for path in container.mounts):
             return str(self._mount(container, text))
-        # gRPC can be told which DNS server to ask. The Redis client cannot, and gets the address.
-        if text.startswith("redis://"):
+        # gRPC can be told which DNS server to ask. The stores' clients cannot, and get the address.
+        if text.startswith(("redis://", "postgresql://")):
+            text = re.sub(r"(?<==)/[^&]+", lambda path: self._local(container, path[0]), text)
             return re.sub(r"(?<=@)[a-z-]+(?=:)", lambda name: self.dns.names[name[0]][0], text)
         return self.dns.target(text) if re.fullmatch(r"[a-z-]+:\d+", text) else text
 
     def _spell(self, container, command):
         # The image's programs are those of this environment, less tini.
         words = command[2:] if list(command[:2]) == ENTRYPOINT[:2] == ["tini", "--"] else command
+        if container.is_postgresql:
+            words = [str(postgresql_program(words[0])), *words[1:]]
         env = dict([IMAGE["ENV"].split("=")]) | {name: self._local(container, it) for name, it in container.env.items()}
         return {"args": [self._local(container, word) for word in words], "env": own_environment(self._folder) | env}
 
@@ -107,7 +137,8 @@ class Runtime:
         return run(**self._spell(container, probe["exec"]["command"]), check=False).returncode == 0
 
     def _mount(self, container, path):
-        return self._folder / container.address / Path(path).relative_to("/")
+        folder = self._postgresql_folder if container.is_postgresql else self._folder
+        return folder / container.address / Path(path).relative_to("/")
 
     def _log(self, container):
         return self._folder / f"{container.address}.log"
@@ -115,10 +146,12 @@ class Runtime:
 
 @contextlib.contextmanager
 def runtime(folder, containers):
-    with network() as dns, owned_process_group() as group:
+    with network() as dns, owned_process_group() as group, postgresql.server_folder() as postgresql_folder:
         try:
-            yield Runtime(folder, containers, dns, group)
+            yield Runtime(folder, postgresql_folder, containers, dns, group)
         finally:
-            for process in filter(None, (container.process for container in containers.values())):
-                process.kill()
-                process.wait()
+            for container in containers.values():
+                if container.process:
+                    # A killed PostgreSQL would leave its shared memory behind.
+                    container.process.send_signal(signal.SIGQUIT if container.is_postgresql else signal.SIGKILL)
+                    container.process.wait()

@@ -42,10 +42,15 @@ class Namespace:
             )
             env |= self._data(kind, reference["name"], reference.get("optional"))
         for variable in spec["env"]:
+            if "value" in variable:
+                env[variable["name"]] = variable["value"]
+                continue
             reference = variable["valueFrom"]["secretKeyRef"]
             assert not reference.get("optional")
             env[variable["name"]] = self._data("Secret", reference["name"])[reference["key"]]
         secrets = {volume["name"]: volume.get("secret") for volume in pod["volumes"]}
+        # PostgreSQL's entrypoint ends by running its arguments.
+        entrypoint = ENTRYPOINT if spec["name"] == "stepwell" else []
         return Container(
             hostnames=[
                 service["metadata"]["name"]
@@ -54,7 +59,7 @@ class Namespace:
             ],
             command=[
                 re.sub(r"\$\((\w+)\)", lambda variable: env[variable[1]], word)
-                for word in [*spec.get("command", ENTRYPOINT), *spec["args"]]
+                for word in [*spec.get("command", entrypoint), *spec["args"]]
             ],
             env=env,
             mounts={

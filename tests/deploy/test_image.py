@@ -44,6 +44,7 @@ def test_the_dockerfile_names_what_the_package_has():
     extras = IMAGE["ARG"].removeprefix("EXTRAS=").split(",")
 
     assert PROJECT["project"]["requires-python"] == f">={python}"
+    assert "postgres" in extras
     assert set(extras) <= PROJECT["project"]["optional-dependencies"].keys()
     assert json.loads(IMAGE["ENTRYPOINT"])[-1] in PROJECT["project"]["scripts"]
 
@@ -77,6 +78,20 @@ def test_compose_listens_on_loopback_mounts_what_exists_and_waits_for_a_drain(co
     (config,) = (word.partition("=")[2] for word in composed["prometheus"]["command"] if word.startswith("--config."))
     folder = composed["prometheus"]["volumes"][0]
     assert (folder["source"] / Path(config).relative_to(folder["target"])).is_file()
+
+
+def test_compose_gives_the_database_and_time_to_migrate_only_to_the_services_that_keep_data(composed):
+    given = {name: one for name, one in composed.items() if "STEPWELL_DATABASE_URL" in one.get("environment", {})}
+
+    assert given.keys() == {"state", "toolgateway", "observer"}
+    assert {one["healthcheck"]["start_period"] for one in given.values()} == {"1h0m0s"}
+    assert {one["depends_on"]["postgresql"]["condition"] for one in given.values()} == {"service_healthy"}
+
+
+def test_compose_and_kubernetes_have_the_same_postgresql(composed):
+    manifest = (ROOT / "deploy/k8s/components/postgresql/postgresql.yaml").read_text()
+
+    assert re.findall(r"image: (\S+)", manifest) == [composed["postgresql"]["image"]]
 
 
 @pytest.mark.parametrize(

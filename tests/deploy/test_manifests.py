@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from stepwell._config import Settings
+from stepwell._sql.engines import POOL_SIZE
 from tests.deploy.files import DOCKERFILE, IMAGE, ROOT, run
 from tests.deploy.objects import COMPONENT
 from tests.monitoring.prometheus import DASHBOARDS, program
@@ -44,9 +45,10 @@ def test_the_base_and_the_production_overlay_apply_as_they_are(cluster, producti
 
 
 @pytest.mark.parametrize("component", COMPONENTS)
-def test_each_component_applies_alone_on_the_dev_overlay(cluster, dev, component):
+def test_each_component_applies_alone_on_an_overlay_that_lacks_it(cluster, dev, production, component):
     (overlay := cluster.folder / f"deploy/k8s/overlays/with-{component}").mkdir()
-    spec = {"namespace": "stepwell-dev", "resources": ["../dev"], "components": [f"../../components/{component}"]}
+    base, namespace = ("production", "stepwell") if component == "postgresql" else ("dev", "stepwell-dev")
+    spec = {"namespace": namespace, "resources": [f"../{base}"], "components": [f"../../components/{component}"]}
     (overlay / "kustomization.yaml").write_text(json.dumps(spec))
 
     assert try_applying(cluster, overlay).count("deployment.apps/") == len(SERVICES)
@@ -115,7 +117,26 @@ def test_a_pod_has_time_to_drain_and_only_the_settings_that_it_needs(namespace, 
     # Stepwell ignores a variable that it does not know.
     known = {"ADDRESS", *map(str.upper, Settings.model_fields)}
     assert {variable.removeprefix("STEPWELL_").partition("__")[0] for variable in env} <= known
-    assert ("STEPWELL_SECRETS_KEY" in env, "STEPWELL_REDIS_URL" in env) == (name == "scheduler", name != "scheduler")
+    stores = {"STEPWELL_REDIS_URL", "STEPWELL_DATABASE_URL"}
+    assert env.keys() & {"STEPWELL_SECRETS_KEY", *stores} == (
+        {"STEPWELL_SECRETS_KEY"} if name == "scheduler" else stores
+    )
+
+
+@pytest.mark.parametrize("name", ["observer", "state", "toolgateway"])
+def test_a_pod_that_keeps_data_has_an_hour_to_migrate_it(namespace, name):
+    probe = namespace.pods[name]["spec"]["containers"][0]["startupProbe"]
+    (deployment,) = (one for one in namespace.all("Deployment") if one["metadata"]["name"] == f"stepwell-{name}")
+
+    assert 3600 <= probe["periodSeconds"] * probe["failureThreshold"] < deployment["spec"]["progressDeadlineSeconds"]
+
+
+def test_postgresql_has_connections_for_every_pod_of_a_rollout_at_full_scale(dev, production):
+    scalers = [one["spec"] for one in production.all("HorizontalPodAutoscaler")]
+    pods = sum(one["maxReplicas"] for one in scalers if one["scaleTargetRef"]["name"] != "stepwell-scheduler")
+    limit = re.search(r"max_connections=(\d+)", " ".join(dev.container("postgresql").command))[1]
+
+    assert 0 < 1.25 * pods * POOL_SIZE < int(limit)
 
 
 def test_the_manifests_hold_no_secret(cluster, production):
@@ -147,10 +168,11 @@ def test_another_namespace_reaches_only_what_its_labels_allow(production, labels
         ("203.0.113.7", 80, []),
         ("10.1.2.3", 443, []),
         ("10.1.2.3", 6379, ["observer", "state", "toolgateway"]),
+        ("10.1.2.3", 5432, ["observer", "state", "toolgateway"]),
         ("10.96.0.10", 53, SERVICES),
     ],
 )
-def test_policies_let_pods_out_only_to_dns_redis_and_public_https(production, address, port, callers):
+def test_policies_let_pods_out_only_to_dns_the_stores_and_public_https(production, address, port, callers):
     assert [pod for pod in SERVICES if production.admits(pod, IPv4Address(address), port)] == callers
 
 

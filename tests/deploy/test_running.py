@@ -20,6 +20,7 @@ from tests.support.waiting import until
 pytestmark = pytest.mark.timeout(400)
 
 SERVICES = ["scheduler", "state", "toolgateway", "observer"]
+STORES = ["redis", "postgresql"]
 ON_KUBERNETES = snippet("docs/guides/deploy.md", "exec deploy/")
 UNDER_COMPOSE = snippet("docs/guides/deploy.md", "compose.yaml exec")
 
@@ -41,8 +42,13 @@ def stop_all(local):
 
 def test_the_dev_overlay_completes_a_run_and_its_policies_admit_just_the_calls_that_it_makes(dev, starter, tmp_path):
     with runtime(tmp_path, {name: dev.container(name) for name in dev.pods}) as local:
-        local.start(starter, "redis")
-        local.start(starter, *SERVICES)
+        local.start(starter, *STORES)
+        # The observer calls Redis only as it starts. A Redis that does not answer keeps that connection in sight.
+        with local.frozen("redis"):
+            local.launch(starter, "observer")
+            at_start = until(local.calls, 100)
+        local.start(starter, "scheduler", "state", "toolgateway")
+        local.wait_for_probes("observer")
         key = first_key(local, ON_KUBERNETES)
         with Client(local.dns.target("stepwell:50051"), key) as client:
             complete_a_run(client)
@@ -58,7 +64,7 @@ def test_the_dev_overlay_completes_a_run_and_its_policies_admit_just_the_calls_t
         # A scheduler calls another at the address that the ring gives.
         host, port = member.address.split(":")
         assert host == local.containers["scheduler"].address
-        calls = local.calls() | {("scheduler", "scheduler", int(port))}
+        calls = at_start | local.calls() | {("scheduler", "scheduler", int(port))}
         assert calls == {
             (source, target, port)
             for source, target in itertools.product(dev.pods, repeat=2)
@@ -109,10 +115,10 @@ def test_compose_completes_a_run(composed, starter, tmp_path):
             probes=[{"exec": {"command": service["healthcheck"]["test"][1:]}}],
         )
         for name, service in composed.items()
-        if name in [*SERVICES, "redis"]
+        if name in [*SERVICES, *STORES]
     }
     with runtime(tmp_path, containers) as local:
-        local.start(starter, "redis")
+        local.start(starter, *STORES)
         local.start(starter, *SERVICES)
         with Client(local.dns.target("scheduler:50051"), first_key(local, UNDER_COMPOSE)) as client:
             complete_a_run(client)

@@ -16,6 +16,7 @@ resources:
 
 patches:
   - {path: common/deployment.yaml, target: {kind: Deployment}}
+  - {path: common/stores.yaml, target: {kind: Deployment, name: stepwell-(state|toolgateway|observer)}}
   - {path: common/autoscaler.yaml, target: {kind: HorizontalPodAutoscaler}}
   - {path: common/disruption.yaml, target: {kind: PodDisruptionBudget}}
 

@@ -13,10 +13,6 @@ spec:
       containers:
         - name: stepwell
           args: [serve, observer, --host=0.0.0.0, --health-port=50050]
-          env:
-            - name: STEPWELL_REDIS_URL
-              valueFrom:
-                secretKeyRef: {name: stepwell, key: redis-url}
           ports:
             - {name: grpc, containerPort: 50054}
             - {name: http, containerPort: 8124}

@@ -13,10 +13,6 @@ spec:
       containers:
         - name: stepwell
           args: [serve, state, --host=0.0.0.0, --health-port=50050]
-          env:
-            - name: STEPWELL_REDIS_URL
-              valueFrom:
-                secretKeyRef: {name: stepwell, key: redis-url}
           ports:
             - {name: grpc, containerPort: 50052}
             - {name: metrics, containerPort: 9462}

@@ -1,4 +1,4 @@
-# One small replica of each service, and a Redis with a volume. No TLS.
+# One small replica of each service, and a Redis and a PostgreSQL with volumes. No TLS.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 
@@ -7,6 +7,9 @@ resources:
   - ../../base
   - redis.yaml
   - network.yaml
+
+components:
+  - ../../components/postgresql
 
 patches:
   - target: {kind: HorizontalPodAutoscaler}

@@ -1,4 +1,4 @@
-# Two or more replicas of each service, TLS, and a Redis of your own.
+# Two or more replicas of each service, TLS, and a Redis and a PostgreSQL of your own.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 
@@ -11,5 +11,5 @@ components:
   - ../../components/tls
 
 patches:
-  - path: redis-tls.yaml
+  - path: stores-tls.yaml
     target: {kind: Deployment, name: stepwell-(state|toolgateway|observer)}
