@@ -78,6 +78,24 @@ tests:
               summary: Commands of the state at a wait over 0.5 s for Redis.
               runbook: docs/guides/monitoring.md#stepwellredisslow
 
+  - name: fires for a database that stays away, but not one that restarts, and ends when it is back
+    interval: 1m
+    input_series:
+      - {series: 'stepwell_sql_failures_total{service="state", instance="a"}', values: 0 40 60 60 60 60+50x5 310x3}
+      - {series: 'stepwell_sql_failures_total{service="state", instance="b"}', values: 0x14}
+      - {series: 'stepwell_sql_failures_total{service="toolgateway", instance="c"}', values: 3x14}
+    alert_rule_test:
+      - {alertname: StepwellDatabaseUnreachable, eval_time: 2m, exp_alerts: []}
+      - {alertname: StepwellDatabaseUnreachable, eval_time: 4m, exp_alerts: []}
+      - alertname: StepwellDatabaseUnreachable
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, service: state}
+            exp_annotations:
+              summary: The state service cannot use the SQL database.
+              runbook: docs/guides/monitoring.md#stepwelldatabaseunreachable
+      - {alertname: StepwellDatabaseUnreachable, eval_time: 13m, exp_alerts: []}
+
   - name: fires for the service's own errors, but not its callers'
     interval: 1m
     input_series:

@@ -5,6 +5,7 @@ import itertools
 import math
 import re
 import signal
+import sqlite3
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -45,6 +46,21 @@ def frozen(stepwell, service, index=0):
         stepwell.kill(service, index, signal.SIGCONT)
 
 
+def move_out_and_in(stepwell, prometheus):
+    """Wait until the five sessions so far are out of Redis, and bring one back with a message."""
+    moved = 'stepwell_sessions_moved_{}_total{{service="state"}}'
+    prometheus.wait_for(f"{moved.format('out')} - {moved.format('in')} >= 5")
+    assert submit(stepwell.client, "10", "talk").wait(60).state == "SUCCEEDED"
+
+
+def lock_the_database(stepwell, prometheus):
+    """Hold SQLite's write lock until a transaction has given up."""
+    with contextlib.closing(sqlite3.connect(stepwell.database_url.removeprefix("sqlite:///"), 30)) as connection:
+        connection.execute("BEGIN IMMEDIATE")
+        submit(stepwell.client, "10", "unindexed")
+        prometheus.wait_for("stepwell_index_backlog > 0", "stepwell_sql_failures_total > 0")
+
+
 def jam(stepwell, prometheus, hold_file):
     """Fill a tool's permits, the slots, the schedulers and the queue, and then stall a scheduler."""
     hold_file.touch()
@@ -76,6 +92,8 @@ def seen(tmp_path_factory):
             prometheus.wait_for("stepwell_feed_dropped_total > 0", "stepwell_feed_fill_ratio == 1")
         submit(stepwell.client, "2000000", "rich", user="private-rich").wait(60)
         worked = prometheus.scrape()
+        move_out_and_in(stepwell, prometheus)
+        lock_the_database(stepwell, prometheus)
         jam(stepwell, prometheus, folder / "hold")
         yield SimpleNamespace(prometheus=prometheus, idle=idle, worked=worked, end=prometheus.scrape())
 
@@ -122,7 +140,8 @@ def test_every_series_that_an_alert_selects_exists_and_all_but_one_before_any_ru
 
 
 def test_the_trouble_sets_off_its_alerts(seen):
-    names = ("RunsRecovered", "RunsFailing", "StepsFailing", "BreakerOpen", "CostBreakerOpened", "FeedOverflowing")
+    names = ["RunsRecovered", "RunsFailing", "StepsFailing", "BreakerOpen", "CostBreakerOpened", "FeedOverflowing"]
+    names += ["DatabaseUnreachable"]
 
     seen.prometheus.wait_for(*(f'last_over_time(ALERTS{{alertname="Stepwell{name}"}}[1h])' for name in names))
 

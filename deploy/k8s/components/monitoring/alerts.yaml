@@ -54,6 +54,15 @@ spec:
             summary: Commands of the {{ $labels.service }} at {{ $labels.instance }} wait over 0.5 s for Redis.
             runbook: docs/guides/monitoring.md#stepwellredisslow
 
+        # It waits for longer than its window, so that a restart or a failover of the database pages nobody.
+        - alert: StepwellDatabaseUnreachable
+          expr: sum by (service) (rate(stepwell_sql_failures_total[1m])) > 0
+          for: 3m
+          labels: {severity: critical}
+          annotations:
+            summary: The {{ $labels.service }} service cannot use the SQL database.
+            runbook: docs/guides/monitoring.md#stepwelldatabaseunreachable
+
         - alert: StepwellRpcErrors
           expr: |
             sum by (service) (rate(stepwell_rpc_errors_total{reason=~"INTERNAL|UNAVAILABLE"}[5m]))
