@@ -75,13 +75,34 @@ expect_refusal() {
     fi
 }
 
+# A run loads only some of the Lua, and Alembic finds its files by their paths, so no import would miss them.
+expect_data_files() {
+    installed=$(echo ../venv/lib/python*/site-packages)
+    git -C "$checkout" ls-files src services | grep -E '\.lua$|/(alembic|revisions)/' >../data.txt
+    sed -E 's,^(src|services/[^/]+)/,,' ../data.txt | while read -r file; do
+        [ -f "$installed/$file" ] || fail "the wheel lacks $file"
+    done
+}
+
+# Each service that keeps data must have applied its revisions to the SQLite file of `stepwell dev`.
+expect_tables() {
+    for service in state toolgateway observer; do
+        python -c 'import sqlite3, sys; assert sqlite3.connect(sys.argv[1]).execute(sys.argv[2]).fetchone()' \
+            .stepwell/dev.sqlite "SELECT * FROM stepwell_${service}_version" || fail "$service made no tables"
+    done
+}
+
 check_wheel() {
     add --constraints ../constraints.txt "$wheel"
+    expect_data_files
     run_starter
+    expect_tables
     expect_refusal mcp "not installed" stepwell check --config "$library"
     expect_refusal otlp "not installed" \
-        env OTEL_EXPORTER_OTLP_ENDPOINT="unix:$scratch/collector" STEPWELL_REDIS_URL="unix://$scratch/redis" \
-        stepwell serve observer --port 0 --http-port 0 --metrics-port 0
+        env OTEL_EXPORTER_OTLP_ENDPOINT="unix:$scratch/collector" stepwell dev --port 0 --http-port 0
+    # This also shows that the run above did without psycopg.
+    expect_refusal postgres "psycopg is not installed" \
+        stepwell dev --port 0 --http-port 0 --data-dir ../refused --database-url "postgresql:///stepwell?host=$scratch"
 }
 
 check_git() {
