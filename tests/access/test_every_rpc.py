@@ -35,6 +35,7 @@ MARK = "for-anns-eyes"
 FOR_APPROVERS = {"DecideApproval", "SettleToolCall"}
 FOR_ADMINS = {"ListToolLimits", "RegisterTool", "UnregisterTool", "SetBudget", "ResetBreaker"}
 FOR_ADMINS |= {"GetRecording", "CreateKey", "ListKeys", "RevokeKey", "ListWebhooks", "RetryWebhook"}
+FOR_OPERATORS = {"ImportThread", "ImportItems"}
 
 
 class Rpc(NamedTuple):
@@ -188,7 +189,7 @@ def test_each_role_opens_its_own_rpcs(rpcs, stepwell, tenant, role, closed):
 
     refused = [rpc for rpc in public if rpc.call(key)[0] == "PERMISSION_DENIED"]
 
-    assert refused == [rpc for rpc in nonempty(public) if rpc.method.name in closed]
+    assert refused == [rpc for rpc in nonempty(public) if rpc.method.name in closed | FOR_OPERATORS]
 
 
 def test_the_walk_does_see_what_a_caller_may_see(rpcs, anns):

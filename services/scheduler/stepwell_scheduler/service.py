@@ -12,6 +12,8 @@ from stepwell_scheduler.app.agents import Agents
 from stepwell_scheduler.app.approvals import Approvals
 from stepwell_scheduler.app.dependencies import ApiDependencies
 from stepwell_scheduler.app.graphs import Graphs
+from stepwell_scheduler.app.importing.items import ItemImporter
+from stepwell_scheduler.app.importing.threads import ThreadImporter
 from stepwell_scheduler.app.outbox import Outbox
 from stepwell_scheduler.app.reader import RunReader
 from stepwell_scheduler.app.runs import Runs
@@ -73,6 +75,8 @@ async def setup(host: Host) -> None:
         sessions=Sessions(peers, graphs, router, idle_sessions, observer),
         approvals=Approvals(gateway, peers, graphs, router),
         agents=Agents(membership, graphs, peers),
+        thread_importer=ThreadImporter(peers, graphs, router, membership, timer),
+        item_importer=ItemImporter(peers),
         graphs=graphs,
         router=router,
         peers=peers,

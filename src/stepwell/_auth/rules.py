@@ -132,6 +132,8 @@ RULES: dict[str, dict[str, Rule]] = {
         "ListBudgets": _SERVICER_CONFINES,
         **dict.fromkeys(("SetBudget", "ResetBreaker"), Rule(Role.ADMIN)),
     },
+    # A scheduler deserialises what is imported. A move of many threads must not use up a tenant's rate.
+    "ImportService": dict.fromkeys(("ImportThread", "ImportItems"), Rule(Role.OPERATOR, counted=False)),
     "WebhookService": dict.fromkeys(("ListWebhooks", "RetryWebhook"), Rule(Role.ADMIN)),
     "KeyService": {"CreateKey": Rule(Role.ADMIN), **dict.fromkeys(("ListKeys", "RevokeKey"), _ALWAYS_OPEN_TO_ADMINS)},
 }

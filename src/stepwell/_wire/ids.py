@@ -50,3 +50,9 @@ def check_id(field: str, value: str, *, required: bool = False) -> str:
     if len(value) > MAX_ID_LENGTH:
         raise InvalidArgument(f"{field} has {len(value)} characters; the limit is {MAX_ID_LENGTH}")
     return value
+
+
+def check_tenant(name: str) -> str:
+    if name != name.strip() or not name.isprintable():
+        raise InvalidArgument(f"the tenant {name!r:.80} has a space at one end, or a control character; remove it")
+    return check_id("the tenant", name)

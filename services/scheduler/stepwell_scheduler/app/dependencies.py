@@ -6,6 +6,8 @@ from stepwell._serving.host import Host
 from stepwell_scheduler.app.agents import Agents
 from stepwell_scheduler.app.approvals import Approvals
 from stepwell_scheduler.app.graphs import Graphs
+from stepwell_scheduler.app.importing.items import ItemImporter
+from stepwell_scheduler.app.importing.threads import ThreadImporter
 from stepwell_scheduler.app.runs import Runs
 from stepwell_scheduler.app.sessions import Sessions
 from stepwell_scheduler.cluster.routing import Router
@@ -21,6 +23,8 @@ class ApiDependencies:
     sessions: Sessions
     approvals: Approvals
     agents: Agents
+    thread_importer: ThreadImporter
+    item_importer: ItemImporter
     graphs: Graphs
     router: Router
     peers: Peers

@@ -41,6 +41,7 @@ from stepwell_scheduler.engine.users import identity_of
 from stepwell_scheduler.peers import Peers
 from stepwell_scheduler.storage import attributes, history
 from stepwell_scheduler.storage.checkpoints import CheckpointReader, CheckpointWriter
+from stepwell_scheduler.storage.import_marks import check_whole
 from stepwell_scheduler.storage.records import ROOT, read_header
 
 T = TypeVar("T")
@@ -69,6 +70,7 @@ class SessionHistory:
     def __init__(
         self, caller: Principal, session: pb.Session, peers: Peers, graphs: Graphs, guards_undeclared: bool = False
     ) -> None:
+        check_whole(session.id, session.attributes)
         self._policies = graphs.settings.tools if guards_undeclared else None
         self.session = session
         self.ref = SessionRef(tenant=caller.tenant, session_id=session.id)

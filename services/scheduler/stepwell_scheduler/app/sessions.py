@@ -19,6 +19,7 @@ from stepwell_scheduler.cluster.routing import Router
 from stepwell_scheduler.peers import Peers
 from stepwell_scheduler.storage import attributes
 from stepwell_scheduler.storage.deletion import delete_session
+from stepwell_scheduler.storage.import_marks import check_whole
 from stepwell_scheduler.storage.records import ROOT
 from stepwell_scheduler.storage.session_cache import IdleSessions
 
@@ -81,7 +82,7 @@ class Sessions:
     async def history(self, request: pb.ListHistoryRequest, caller: Principal) -> pb.ListHistoryResponse:
         if request.page_token and not request.page_token.startswith(f"{ROOT}\0"):
             raise bad_page_token(request.page_token)
-        await self._read(request.session_id, caller)
+        check_whole(request.session_id, (await self._read(request.session_id, caller)).attributes)
         page = await self._sessions.ListCheckpoints(
             stored.ListCheckpointsRequest(
                 session=_ref(request.session_id, caller),

@@ -7,12 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from stepwell.errors import CheckpointNotFound, RunNotFound, SessionExists, SessionNotFound, UnknownAgent
+from stepwell.errors import CheckpointNotFound, RunNotFound, SessionBusy, SessionExists, SessionNotFound, UnknownAgent
 from stepwell.v1 import run_pb2
 from stepwell.v1 import session_pb2 as pb
 from stepwell.v1.run_state_pb2 import StoredRun
 from stepwell_scheduler.app.client_call import ClientCall
 from stepwell_scheduler.app.segments import labels_of
+from stepwell_scheduler.storage.import_marks import is_partial
 
 AGENT_KEYS = ("graph_id", "assistant_id")
 STATELESS = "stateless-"
@@ -47,12 +48,14 @@ class Thread:
 
     @property
     def status(self) -> str:
+        if is_partial(self.session.attributes):
+            return "busy"
         return _STATUSES.get(self.front.run.state, "idle")
 
     async def values_json(self, client: ClientCall) -> str | None:
         """Give None for a thread with no state that can be read. A list must outlast one's agent, or its deletion."""
         if self.session.agent:
-            with contextlib.suppress(UnknownAgent, SessionNotFound):
+            with contextlib.suppress(UnknownAgent, SessionNotFound, SessionBusy):
                 request = pb.GetStateRequest(session_id=self.session.id)
                 return (await client.ask(client.api.sessions.state, request)).values_json
         return None

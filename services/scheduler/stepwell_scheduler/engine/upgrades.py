@@ -4,6 +4,7 @@ LangGraph would not say: it skips a pending node that no longer exists, and turn
 a dict.
 """
 
+import contextlib
 import importlib
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
@@ -28,16 +29,23 @@ def _note_class(event: SerdeEvent) -> None:
 register_serde_event_listener(_note_class)
 
 
+@contextlib.contextmanager
+def noting_classes() -> Iterator[set[tuple[str, str]]]:
+    """Collect the module and name of each class that the block decodes, other than LangGraph's and Python's own."""
+    token = _classes.set(classes := set[tuple[str, str]]())
+    try:
+        yield classes
+    finally:
+        _classes.reset(token)
+
+
 async def check_compatible(
     agent: Agent, graph: Graph, checkpoints: CheckpointReader, run: StoredRun, version: str
 ) -> None:
     """Checks the root graph, and the subgraphs in which the run waits for an answer."""
     namespaces = {ROOT} | {outer for question in run.questions for outer in _with_outer(question.namespace)}
-    token = _classes.set(classes := set[tuple[str, str]]())
-    try:
+    with noting_classes() as classes:
         nodes = [node for namespace in sorted(namespaces) for node in await _lost_nodes(graph, checkpoints, namespace)]
-    finally:
-        _classes.reset(token)
     lost = [f"the node {node!r}" for node in nodes] + [f"the class {name}" for name in _lost_classes(classes)]
     if lost:
         raise IncompatibleAgent(

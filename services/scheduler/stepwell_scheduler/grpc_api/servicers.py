@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from stepwell._auth.principal import Principal
 from stepwell._serving.batch_channel import BatchChannel
 from stepwell.v1 import budget_pb2, key_pb2, tool_pb2, trace_pb2, usage_pb2, webhook_pb2
+from stepwell.v1 import importing_pb2 as imports
 from stepwell.v1 import scheduler_pb2 as runs
 from stepwell.v1 import session_pb2 as sessions
 from stepwell_scheduler.app.dependencies import ApiDependencies
@@ -106,6 +107,22 @@ class SessionServicer:
         return sessions.DeleteSessionResponse()
 
 
+class ImportServicer:
+    """Translates ImportService."""
+
+    def __init__(self, api: ApiDependencies) -> None:
+        self._threads = api.thread_importer
+        self._items = api.item_importer
+
+    async def ImportThread(
+        self, request: imports.ImportThreadRequest, caller: Principal
+    ) -> imports.ImportThreadResponse:
+        return await self._threads.import_thread(request, caller)
+
+    async def ImportItems(self, request: imports.ImportItemsRequest, caller: Principal) -> imports.ImportItemsResponse:
+        return await self._items.import_items(request, caller)
+
+
 class ToolServicer(Forwarder):
     """Passes ToolService on to the gateway, except that an approval is first checked against today's graph."""
 
@@ -123,6 +140,7 @@ def serve_grpc(api: ApiDependencies, state: BatchChannel, gateway: BatchChannel,
     """Serve every public service, so that a client needs one address."""
     api.host.serve(runs.DESCRIPTOR, "SchedulerService", SchedulerServicer(api))
     api.host.serve(sessions.DESCRIPTOR, "SessionService", SessionServicer(api))
+    api.host.serve(imports.DESCRIPTOR, "ImportService", ImportServicer(api))
     api.host.serve(tool_pb2.DESCRIPTOR, "ToolService", ToolServicer(api, gateway))
     api.host.serve(trace_pb2.DESCRIPTOR, "TraceService", Forwarder(observer))
     api.host.serve(budget_pb2.DESCRIPTOR, "BudgetService", Forwarder(state))

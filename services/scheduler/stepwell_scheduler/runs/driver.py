@@ -42,6 +42,7 @@ from stepwell_scheduler.runs.open_calls import OpenCalls
 from stepwell_scheduler.runs.run_saver import RunSaver
 from stepwell_scheduler.runs.run_store import RunStore
 from stepwell_scheduler.storage import attributes, details
+from stepwell_scheduler.storage.import_marks import check_whole
 from stepwell_scheduler.storage.records import INTERRUPT
 from stepwell_scheduler.storage.releases import failure, handed_back, paused
 from stepwell_scheduler.storage.trace_sink import NOTHING
@@ -100,6 +101,7 @@ class Driver:
         try:
             if not claim.spec.input_json:
                 raise DataLost(f"Redis has lost the input of run {run.id}; submit it again")
+            check_whole(claim.lease.session_id, claim.attributes)
             if run.records_details:
                 add_thread_metadata(claim)
             handles = {

@@ -11,7 +11,7 @@ from langgraph.errors import NodeTimeoutError
 
 from stepwell.errors import InputTooLarge
 from stepwell.v1.checkpoint_pb2 import StoredCheckpoint, StoredWrite
-from stepwell.v1.run_pb2 import RUN_REASON_ERROR, Interrupt
+from stepwell.v1.run_pb2 import RUN_REASON_ERROR
 from stepwell.v1.run_state_pb2 import Question
 from stepwell_scheduler import plain
 from stepwell_scheduler.calls import tries
@@ -21,6 +21,7 @@ from stepwell_scheduler.concurrency.blocking import wait
 from stepwell_scheduler.context.run_context import RunContext
 from stepwell_scheduler.context.stop_signal import Stop, Stopped
 from stepwell_scheduler.engine import compat
+from stepwell_scheduler.engine.questions import as_question
 from stepwell_scheduler.engine.saver import RESTART_KEY, RunCheckpointer, Saver
 from stepwell_scheduler.policies.journal import approvals
 from stepwell_scheduler.policies.journal.run_journal import RunJournal
@@ -192,13 +193,7 @@ class RunSaver(Saver, RunCheckpointer):
             where, last = config["configurable"], dict(writes)
             # The task that asked writes first; the tasks around it repeat the interrupt as it passes through them.
             for interrupt in last[INTERRUPT]:
-                question = Question(
-                    interrupt=Interrupt(id=interrupt.id, value_json=plain.to_json(interrupt.value).decode()),
-                    namespace=where["checkpoint_ns"],
-                    checkpoint_id=where["checkpoint_id"],
-                    task_id=task_id,
-                    answered=len(last.get(RESUME, ())),
-                    schema_json=plain.to_json(schema).decode() if (schema := interrupt.response_schema) else "",
-                )
+                answered = len(last.get(RESUME, ()))
+                question = as_question(interrupt, where["checkpoint_ns"], where["checkpoint_id"], task_id, answered)
                 self.questions.setdefault(interrupt.id, question)
         await super().aput_writes(config, writes, task_id, task_path)

@@ -20,11 +20,13 @@ COPIED_WRITES = "__stepwell_copied_writes__"
 """The channel of a write that lists the write calls in the journal of a fork's source. It is repeated likewise."""
 OUTPUT = "__stepwell_output__"
 """The channel of a write that holds a run's output, where a factory may give a reader another graph than it ran."""
+IMPORTED = "__stepwell_imported__"
+"""The channel of a write that holds an import's receipt."""
 ORIGIN_KEY = "stepwell_origin"
 """In a rollback's metadata, this key holds the id of the checkpoint that it repeats."""
 CONTROL_CHANNELS = frozenset({ERROR, INTERRUPT, RESUME})
 """A task that wrote only to these has not finished."""
-_OWN_CHANNELS = (ATTRIBUTES, SUMMARIES, FORGOTTEN, COPIED_WRITES, OUTPUT)
+_OWN_CHANNELS = (ATTRIBUTES, SUMMARIES, FORGOTTEN, COPIED_WRITES, OUTPUT, IMPORTED)
 
 
 class Header(NamedTuple):

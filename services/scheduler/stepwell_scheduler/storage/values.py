@@ -86,6 +86,10 @@ class ValueTree:
         self._add(ref := blobs.ref_of(node), node)
         return ref
 
+    def put_serialised(self, encoding: str, data: bytes) -> bytes:
+        """Store a value that LangGraph has serialised already, as a leaf."""
+        return blobs.put_leaf(b"v%b:%b" % (encoding.encode(), data), self.put, _WHOLE_UP_TO)
+
     def encode(self, value: Any) -> bytes:
         """Raises InputTooLarge, and then has stored nothing."""
         return self.encode_all([value])[0]

@@ -1,0 +1,1 @@
+"""Takes in the threads and the store of LangGraph's own savers."""
