@@ -11,6 +11,7 @@ from stepwell._cli import (
     budgets,
     check,
     dev,
+    importing,
     init,
     keys,
     replay,
@@ -46,6 +47,7 @@ for command in (
     ring.ring,
 ):
     app.command()(command)
+app.command("import")(importing.import_source)
 app.add_typer(runs.app, name="runs")
 app.add_typer(sessions.app, name="sessions")
 app.add_typer(tools.app, name="tools")

@@ -1,0 +1,1 @@
+"""Reads the database of LangGraph's own savers and stores, and sends what it holds to a scheduler."""
