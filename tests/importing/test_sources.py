@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
+from stepwell._importing.databases import open_database
 from tests.docs.pages import snippet
 from tests.importing.conftest import on_both
 from tests.importing.sources import saying
@@ -115,6 +116,14 @@ def test_a_role_that_can_only_read_is_enough(source, cli, postgresql, label):
     url = source.url.replace("postgresql://stepwell@", f"postgresql+psycopg://reader_{label}@")
 
     assert cli("import", "--from", url).out == "Items: 1 imported.\nThreads: 1 imported.\n"
+
+
+@on_both
+def test_the_connection_could_not_write_even_where_its_user_may(source):
+    source.store.put(("notes",), "key", {})
+
+    with contextlib.closing(open_database(source.url)) as database, pytest.raises(database.error, match=r"read-?only"):
+        database.rows("DELETE FROM store RETURNING key")
 
 
 @pytest.mark.parametrize("journal", ["wal", "delete"])

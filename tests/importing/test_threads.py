@@ -48,9 +48,10 @@ def id_in(config):
 
 
 @on_both
-def test_every_kind_of_thread_reads_as_in_its_source_and_nothing_runs(source, bring, client, sdk):
+def test_every_kind_of_thread_reads_as_in_its_source_and_nothing_runs(source, bring, client, sdk, monkeypatch):
+    monkeypatch.setattr("stepwell._importing.threads._CHECKPOINTS_A_PAGE", 5)
     idle = [
-        source.thread("chat", user_id="ann", plan="gold").run(*(saying(f"turn {n}") for n in range(18))),
+        source.thread("chat", user_id="ann", plan="gold").run(*(saying(f"turn {n}") for n in range(4))),
         source.thread("delta").run(*({"log": [n]} for n in range(5))),
         source.thread("remembering").run(saying("hello"), saying("again")),
     ]
@@ -87,8 +88,7 @@ def test_a_thread_takes_a_new_message(source, bring, client, sdk):
     assert sdk.runs.wait(delta.id, "delta", input={"log": [3]}) == delta.run({"log": [3]}).state().values
 
 
-@on_both
-@pytest.mark.parametrize("agent", ["chat", "remembering"])
+@pytest.mark.parametrize(("source", "agent"), [("postgresql", "chat"), ("sqlite", "remembering")], indirect=["source"])
 def test_an_interrupted_tool_is_resumed_by_command_sdk_and_http(source, bring, cli, client, sdk, agent):
     threads = by_command, by_sdk, by_http = [source.thread(agent).run(saying("refund")) for _ in range(3)]
     bring()

@@ -11,7 +11,7 @@ import sqlite3
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from stepwell._importing.values import OpaqueSerializer
 from stepwell.errors import ConfigError
@@ -42,14 +42,9 @@ class Database(ABC):
     @abstractmethod
     def saver(self) -> "BaseCheckpointSaver[str]": ...
 
-    @contextlib.contextmanager
-    def snapshot(self) -> Iterator[None]:
+    @abstractmethod
+    def snapshot(self) -> contextlib.AbstractContextManager[None]:
         """Make the block's reads see one moment, however the source's own graphs write meanwhile."""
-        self._connection.execute("BEGIN")
-        try:
-            yield
-        finally:
-            self._connection.execute("ROLLBACK")
 
     def close(self) -> None:
         self._connection.close()
@@ -74,16 +69,22 @@ class _PostgreSql(Database):
             raise ConfigError("the source's URL is malformed; percent-encode its password, or set PGPASSWORD instead")
         parts.setdefault("connect_timeout", 10)
         try:
-            self._connection = psycopg.connect(autocommit=True, **parts)
-            self._connection.execute(
-                "SET SESSION CHARACTERISTICS AS TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
-            )
+            self._connection = psycopg.connect(autocommit=True, prepare_threshold=None, **parts)
         except psycopg.Error as error:
             cause = str(error).replace(parts["password"], "***") if parts.get("password") else error
             raise ConfigError(f"cannot connect to the source: {cause}") from None
+        # These go with each BEGIN. Behind a pooler, a setting of the session would reach the source's own clients.
+        self._connection.read_only = True
+        self._connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+
+    @contextlib.contextmanager
+    def snapshot(self) -> Iterator[None]:
+        with self._connection.transaction():
+            yield
 
     def rows(self, query: str, *parameters: object) -> list[tuple[Any, ...]]:
-        return list(self._connection.execute(query.replace("?", "%s"), parameters))
+        with self.snapshot():
+            return list(self._connection.execute(query.replace("?", "%s"), parameters))
 
     def columns(self, table: str) -> set[str]:
         return {
@@ -91,8 +92,7 @@ class _PostgreSql(Database):
         }
 
     def saver(self) -> "BaseCheckpointSaver[str]":
-        saver: BaseCheckpointSaver[str] = self._module.PostgresSaver(self._connection, serde=OpaqueSerializer())
-        return saver
+        return cast("BaseCheckpointSaver[str]", self._module.PostgresSaver(self._connection, serde=OpaqueSerializer()))
 
 
 class _Sqlite(Database):
@@ -115,6 +115,14 @@ class _Sqlite(Database):
             raise ConfigError(f"cannot open the source: {error}") from None
         self._connection.set_authorizer(_keep_journal_mode)
 
+    @contextlib.contextmanager
+    def snapshot(self) -> Iterator[None]:
+        self._connection.execute("BEGIN")
+        try:
+            yield
+        finally:
+            self._connection.execute("ROLLBACK")
+
     def rows(self, query: str, *parameters: object) -> list[tuple[Any, ...]]:
         return list(self._connection.execute(query, parameters))
 
@@ -122,8 +130,10 @@ class _Sqlite(Database):
         return {name for (name,) in self.rows("SELECT name FROM pragma_table_info(?)", table)}
 
     def saver(self) -> "BaseCheckpointSaver[str]":
-        saver: BaseCheckpointSaver[str] = self._module.SqliteSaver(self._connection, serde=OpaqueSerializer())
-        return saver
+        saver = self._module.SqliteSaver(self._connection, serde=OpaqueSerializer())
+        # It would do this at its first read, and so end a snapshot. On this connection it can change nothing.
+        saver.setup()
+        return cast("BaseCheckpointSaver[str]", saver)
 
 
 def open_database(source: str) -> Database:
@@ -145,5 +155,5 @@ def _require(module: str, packages: str) -> Any:
 
 
 def _keep_journal_mode(action: int, name: str | None, *_: object) -> int:
-    """The saver sets the journal's mode before it first reads, which fails on a read-only file that has another."""
+    """The saver sets the journal's mode as it sets itself up, which fails on a read-only file that has another."""
     return sqlite3.SQLITE_IGNORE if (action, name) == (sqlite3.SQLITE_PRAGMA, "journal_mode") else sqlite3.SQLITE_OK

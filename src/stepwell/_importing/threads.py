@@ -28,9 +28,9 @@ class ThreadReader:
         self._database = database
         self._saver = database.saver()
         self._has_paths = "task_path" in database.columns(database.writes_table)
-        # This fails at once for tables that no thread could be read from, and SQLite's saver sets itself up in it,
-        # which would end a snapshot.
-        self._saver.get_tuple({"configurable": {"thread_id": "", "checkpoint_id": "none"}})
+        # This fails at once for tables that no thread could be read from.
+        with database.snapshot():
+            self._saver.get_tuple({"configurable": {"thread_id": "", "checkpoint_id": "none"}})
 
     def count(self) -> int:
         return int(self._database.rows("SELECT count(DISTINCT thread_id) FROM checkpoints")[0][0])
