@@ -5,16 +5,18 @@ import json
 from pathlib import Path
 
 from tests.support.deployments import ForkedDeployment
+from tests.support.sql import sqlite_in
 from tests.support.waiting import until
 
 ODD = "{a}:b 🙂"
 NOTE = {"id": 2**63 - 1, "whole": 3, "part": 3.0}
 
 
-def deploy(folder, redis_url=None, using=ForkedDeployment, **env):
+def deploy(folder, redis_url=None, using=ForkedDeployment, database_url=None, **env):
     (folder / "ledger").touch()
     config = Path(__file__).with_name("project") / "stepwell.toml"
-    return using(config, redis_url=redis_url, env={"LEDGER": str(folder / "ledger"), **env})
+    stores = {"redis_url": redis_url, "database_url": database_url or sqlite_in(folder)}
+    return using(config, **stores, env={"LEDGER": str(folder / "ledger"), **env})
 
 
 def ledger(folder):
@@ -68,6 +70,12 @@ def begin(client):
     client.session(ODD).set_attributes({"plan": "gold"}, pinned=True)
     wait_for_usage(client)
     return {name: run.id for name, run in runs.items()}
+
+
+def archived(client, service):
+    """How many sessions a service has moved out of this Redis."""
+    fields = (field for name in client.keys(f"stepwell:{service}:*:directory") for field in client.hkeys(name))
+    return sum(len(field) == 20 and b" " not in field for field in fields)
 
 
 def finish(client, folder, ids):

@@ -134,6 +134,8 @@ RULES: dict[str, dict[str, Rule]] = {
         **dict.fromkeys(("SetBudget", "ResetBreaker"), Rule(Role.ADMIN)),
     },
     "UserService": dict.fromkeys(("ExportUser", "EraseUser"), Rule(Role.ADMIN)),
+    # A scheduler deserialises what is imported. A move of many threads must not use up a tenant's rate.
+    "ImportService": dict.fromkeys(("ImportThread", "ImportItems"), Rule(Role.OPERATOR, counted=False)),
     "WebhookService": dict.fromkeys(("ListWebhooks", "RetryWebhook"), Rule(Role.ADMIN)),
     "KeyService": {"CreateKey": Rule(Role.ADMIN), **dict.fromkeys(("ListKeys", "RevokeKey"), _ALWAYS_OPEN_TO_ADMINS)},
 }

@@ -57,7 +57,7 @@ async def _steps(run_id: str, observer: BatchChannel, caller: Principal) -> Asyn
         if page.steps:
             yield comma + ",".join(map(to_json, page.steps))
             comma = ","
-    yield f'],"missing_steps":{page.missing_steps}}}'
+    yield f'],"missing_steps":{page.missing_steps},"expired_steps":{page.expired_steps}}}'
 
 
 def to_json(message: Message) -> str:
