@@ -30,13 +30,14 @@ def chat(client, text, session=None, user=None, **values):
     return run
 
 
-def has_moved(shop, session, service="state", tenant="default"):
-    name = SessionName(tenant, session)
-    return shop.redis.hexists(f"stepwell:{service}:{{{name.partition}}}:directory", name.marker)
+def copy_of(shop, session, service="state"):
+    """The version of a session's copy, or None while it is not archived."""
+    name = SessionName("default", session)
+    return shop.redis.hget(f"stepwell:{service}:{{{name.partition}}}:directory", name.marker)
 
 
 def wait_until_moved(shop, session, *services):
-    until(lambda: all(has_moved(shop, session, service) for service in services or ["state"]))
+    until(lambda: all(copy_of(shop, session, service) for service in services or ["state"]))
 
 
 def paid(shop):

@@ -5,7 +5,8 @@ from langgraph_sdk import get_sync_client
 
 from stepwell import Client
 from stepwell.errors import PermissionDenied, WritesNotAcknowledged
-from tests.history.shop import chat, has_moved, paid, say, wait_until_moved
+from tests.history.shop import chat, copy_of, paid, say, wait_until_moved
+from tests.support.waiting import until
 
 
 def test_a_retry_repeats_no_write_that_is_in_an_archived_journal(shop):
@@ -33,25 +34,25 @@ def test_reads_an_export_a_fork_and_a_replay_move_nothing(shop):
 
     before = read()
     wait_until_moved(shop, "read", "state", "toolgateway")
+    copies = [copy_of(shop, "read", service) for service in ("state", "toolgateway")]
 
     assert read() == before
     with pytest.raises(WritesNotAcknowledged, match="pay"):
         session.fork(first)
     assert session.fork().state().values == session.state().values
-    assert has_moved(shop, "read") and has_moved(shop, "read", "toolgateway")
+    assert [copy_of(shop, "read", service) for service in ("state", "toolgateway")] == copies
 
 
 def test_a_new_message_goes_on_from_the_archive_and_brings_the_journal_back(shop):
     chat(shop.client, "One.", "again", order="again")
     wait_until_moved(shop, "again", "state", "toolgateway")
+    version = copy_of(shop, "again", "toolgateway")
 
-    run = chat(shop.client, "Two.", "again")
+    run = chat(shop.client, "Two.", "again", order=None)
 
     assert [one["content"] for one in run.output["messages"]] == ["One.", "Noted: One.", "Two.", "Noted: Two."]
-    wait_until_moved(shop, "again", "state", "toolgateway")
-    assert (
-        len(shop.client.session("again").state(list(shop.client.session("again").history())[-1].id).later_writes) == 4
-    )
+    # The run called no tool, so only its claim can have brought the journal back, to move out again.
+    until(lambda: copy_of(shop, "again", "toolgateway") not in (version, None))
 
 
 def test_threads_are_found_by_their_values_however_those_were_written(shop):

@@ -78,12 +78,15 @@ def archived(client, service):
     return sum(len(field) == 20 and b" " not in field for field in fields)
 
 
-def finish(client, folder, ids):
+def finish(client, folder, ids, restored=False):
     """Ends what `begin` began, and checks that only the writes which were still to come are made."""
     runs, before = {name: client.run(id) for name, id in ids.items()}, ledger(folder)
     (folder / "mended").touch()
     (call,) = client.approvals()
     runs["approval"].approve(call.id)
+    if restored:
+        assert ending(runs["queued"]) == "PAUSED RESTORED"
+        runs["queued"].resume()
     runs["unknown"].settle(*runs["unknown"].get().unknown_call_ids, result="settled")
     client.set_budget("user", "poor", tokens=1_000_000)
     runs["interrupt"].resume("that one")

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 
-from tests.history.shop import chat, has_moved, open_shop, paid, wait_until_moved
+from tests.history.shop import chat, copy_of, open_shop, paid, wait_until_moved
 from tests.support.deployments import ForkedDeployment
 from tests.support.sql import PostgreSql
 
@@ -30,7 +30,7 @@ def test_live_sessions_go_on_and_nothing_is_lost(tmp_path):
 
         assert history.result().status_code == 503
         assert f"cannot use the database at postgresql://127.0.0.1:{postgresql.port}" in history.result().text
-        assert not waiting.done() and not has_moved(shop, "live")
+        assert not waiting.done() and not copy_of(shop, "live")
 
         postgresql.start()
 

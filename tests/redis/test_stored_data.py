@@ -136,7 +136,7 @@ def test_a_restore_of_both_stores_has_all_the_history_and_holds_every_unfinished
             runs[name].resume()
         reasons = {name: runs[name].wait(90).reason for name in paused}
         assert reasons == {name: before[name].reason for name in paused}
-        scenario.finish(stepwell.client, tmp_path, ids)
+        scenario.finish(stepwell.client, tmp_path, ids, restored=True)
         assert scenario.ledger(tmp_path).count("pay once") == 1
 
 

@@ -36,7 +36,7 @@ class State(TypedDict, total=False):
 async def work(state):
     if "note" in state:
         await get_store().aput(tuple(state["note"]), "note", {"text": state["messages"][-1].text})
-    if "order" in state:
+    if state.get("order"):
         await price.ainvoke({"order": state["order"]})
         await pay.ainvoke({"order": state["order"]})
     if state["messages"][-1].text == "Fail." and not Path(os.environ["LEDGER"]).with_name("mended").exists():
