@@ -35,6 +35,7 @@ MARK = "for-anns-eyes"
 FOR_APPROVERS = {"DecideApproval", "SettleToolCall"}
 FOR_ADMINS = {"ListToolLimits", "RegisterTool", "UnregisterTool", "SetBudget", "ResetBreaker"}
 FOR_ADMINS |= {"GetRecording", "CreateKey", "ListKeys", "RevokeKey", "ListWebhooks", "RetryWebhook"}
+FOR_ADMINS |= {"ExportUser", "EraseUser"}
 FOR_OPERATORS = {"ImportThread", "ImportItems"}
 
 
@@ -198,7 +199,8 @@ def test_the_walk_does_see_what_a_caller_may_see(rpcs, anns):
 
     def shows_something(rpc):
         key = anns.admin_key if rpc.method.name in FOR_ADMINS else anns.key
-        requests = (request for thing in anns.things for request in rpc.requests(thing | {"user_id": ""}))
+        user = {"user_id": "ann" if rpc.method.name == "ExportUser" else ""}
+        requests = (request for thing in anns.things for request in rpc.requests(thing | user))
         return any(anns.shown_in(rpc.call(key, request)[1], request) for request in requests)
 
     assert {rpc.method.name for rpc in reads if not shows_something(rpc)} == nothing_of_a_user

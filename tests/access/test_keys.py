@@ -118,5 +118,5 @@ def test_users_code_does_not_inherit_the_services_secrets(stepwell):
 
     assert "STEPWELL_STATE_ADDRESS" in seen
     assert SECRET not in str(seen)
-    assert not {"STEPWELL_SECRETS_KEY", "STEPWELL_REDIS_URL"} & seen.keys()
+    assert not {"STEPWELL_SECRETS_KEY", "STEPWELL_REDIS_URL", "STEPWELL_DATABASE_URL"} & seen.keys()
     assert stepwell.client.call_tool("shell_variable", {"name": "STEPWELL_AUTH__SECRET"}).text == "unset"

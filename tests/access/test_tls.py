@@ -6,6 +6,7 @@ import grpc
 import httpx
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
+from pydantic import SecretStr
 from starlette.responses import PlainTextResponse
 
 from stepwell import AsyncClient, Client, Tls
@@ -74,9 +75,10 @@ async def test_the_http_port_has_the_same_tls(authority, tls, mutual):
     assert served == [True, not mutual, False]
 
 
-async def test_the_health_port_is_plain_and_serves_nothing_else(authority, standalone_url):
+async def test_the_health_port_is_plain_and_serves_nothing_else(authority, standalone_url, database_url):
     own, port = authority.identity("probed"), free_port()
-    settings = settings_for(own, mutual=True).model_copy(update={"redis_url": standalone_url})
+    stores = {"redis_url": standalone_url, "database_url": SecretStr(database_url)}
+    settings = settings_for(own, mutual=True).model_copy(update=stores)
     seen = []
 
     async def probe():

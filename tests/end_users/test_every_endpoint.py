@@ -37,6 +37,7 @@ RPC_DECISIONS = (
     | decide(REFUSED, "GetTrace, GetRecording, CallTool, GetToolResult, DecideApproval, SettleToolCall")
     | decide(REFUSED, "ListToolLimits, RegisterTool, UnregisterTool, SetBudget, ResetBreaker")
     | decide(REFUSED, "ListWebhooks, RetryWebhook, CreateKey, ListKeys, RevokeKey")
+    | decide(REFUSED, "ExportUser, EraseUser, ImportThread, ImportItems")
 )
 ROUTE_DECISIONS = (
     decide(READS, "POST /assistants/search, POST /assistants/count, GET /assistants/{agent}")

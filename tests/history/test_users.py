@@ -1,6 +1,8 @@
 """Exporting and erasing one user."""
 
 import json
+import os
+import subprocess
 
 import pytest
 
@@ -10,6 +12,7 @@ from stepwell.errors import PermissionDenied
 from stepwell_observer.tables import METADATA as OBSERVER
 from stepwell_state.tables import METADATA as STATE
 from stepwell_toolgateway.tables import METADATA as GATEWAY
+from tests.docs.pages import snippet
 from tests.history.shop import chat, wait_until_moved
 from tests.support.sql import connected
 from tests.support.waiting import until
@@ -106,3 +109,13 @@ def test_only_an_admin_of_the_same_tenant_reaches_a_user(shop):
     with Client(shop.address, shop.key(tenant="other", role="admin")) as foreign:
         assert (foreign.export_user("keeper")["sessions"], foreign.erase_user("keeper").sessions) == ([], 0)
     assert shop.client.count_sessions(user="keeper") == 1
+
+
+def test_the_guides_commands(shop):
+    chat(shop.client, "Hello.", "anns", "ann")
+    env = os.environ | {"STEPWELL_ADDRESS": shop.address, "STEPWELL_API_KEY": shop.api_key}
+
+    subprocess.run(["sh", "-ec", snippet("docs/guides/people.md", "users erase")], cwd=shop.folder, env=env, check=True)
+
+    assert [one["session"]["id"] for one in json.loads((shop.folder / "ann.json").read_text())["sessions"]] == ["anns"]
+    assert shop.client.count_sessions(user="ann") == 0

@@ -3,6 +3,7 @@ import contextlib
 import pytest
 import redis
 
+from stepwell._archive.keys import ArchiveKey
 from stepwell._config import Settings
 from stepwell._redis.database import Database
 from stepwell._serving.host import Host
@@ -29,7 +30,7 @@ async def hosting(redis_url):
             opened = []
 
             async def setup(host):
-                opened.append(await Catalog.open(host, await Database.open(host, "toolgateway", Key)))
+                opened.append(await Catalog.open(host, await Database.open(host, "toolgateway", Key, ArchiveKey)))
 
             stack = await replicas.enter_async_context(contextlib.AsyncExitStack())
             host = Host(Settings(**{"redis_url": redis_url, "root": PROJECT, **settings}), "127.0.0.1", 0)

@@ -16,6 +16,7 @@ from tests.hosted.calling import PROJECT, has_ended
 from tests.hosted.web import refusing_address
 from tests.support.checks import nonempty
 from tests.support.redis import free_port
+from tests.support.sql import sqlite_in
 from tests.support.waiting import until
 
 SERVER = """
@@ -36,6 +37,7 @@ def gateway(folder, redis_url, config):
     command = [*STEPWELL, "serve", "toolgateway", f"--port={port}", "--metrics-port=0"]
     with refusing_address() as state, Client(f"127.0.0.1:{port}") as client:
         env = os.environ | {"STEPWELL_REDIS_URL": redis_url, "STEPWELL_STATE_ADDRESS": state}
+        env["STEPWELL_DATABASE_URL"] = sqlite_in(folder)
 
         def lists_tools():
             with contextlib.suppress(Unavailable):

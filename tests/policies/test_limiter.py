@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from stepwell._archive.keys import ArchiveKey
 from stepwell._config import Settings
 from stepwell._config.tools import ToolPolicy
 from stepwell._redis.database import Database
@@ -18,7 +19,7 @@ async def replicas(redis_url, monkeypatch):
     made = []
 
     async def setup(host):
-        database = await Database.open(host, "toolgateway", Key)
+        database = await Database.open(host, "toolgateway", Key, ArchiveKey)
         made.extend(limiter.Limiter(database, host.tasks, ageing=30) for _ in range(2))
 
     async with Host(Settings(redis_url=redis_url), "127.0.0.1", 0).running(setup):

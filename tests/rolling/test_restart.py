@@ -21,6 +21,7 @@ from stepwell._serving.process import DEFAULT_PORTS
 from tests.deploy.network import is_serving, network
 from tests.support.checks import nonempty
 from tests.support.redis import redis_server
+from tests.support.sql import sqlite_in
 from tests.support.waiting import until
 
 pytestmark = [
@@ -45,6 +46,7 @@ class Fleet:
             **{name: value for name, value in os.environ.items() if not name.startswith("STEPWELL_")},
             **{f"STEPWELL_{name.upper()}_ADDRESS": target for name, target in self.targets.items()},
             "STEPWELL_REDIS_URL": redis_url,
+            "STEPWELL_DATABASE_URL": sqlite_in(folder),
             "LEDGER": str(self.ledger),
         }
 

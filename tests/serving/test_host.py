@@ -58,6 +58,7 @@ async def test_a_stopping_service_is_unhealthy_but_answers_while_it_drains(conne
 async def test_a_process_serves_metrics_and_ends_its_streams_cleanly_on_sigterm(standalone_url, tmp_path, monkeypatch):
     port, metrics_port = free_port(), free_port()
     monkeypatch.setenv("STEPWELL_REDIS_URL", standalone_url)
+    monkeypatch.setenv("STEPWELL_DATABASE_URL", "sqlite:///history.sqlite")
     command = ["-m", "stepwell", "serve", "state", "--port", str(port), "--metrics-port", str(metrics_port)]
     process = await asyncio.create_subprocess_exec(sys.executable, *command, cwd=tmp_path)
     channel = BatchChannel("state", f"127.0.0.1:{port}", Dialer())

@@ -33,3 +33,4 @@ def configure_logs(service: str, settings: Settings) -> None:
     # The OpenAI and Anthropic clients would log a line for every model call.
     for name in ("httpx", "httpx2"):
         logging.getLogger(name).setLevel(logging.WARNING)
+    logging.getLogger("alembic").setLevel(logging.WARNING)

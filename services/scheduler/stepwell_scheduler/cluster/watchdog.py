@@ -46,7 +46,8 @@ class Watchdog:
         self._closed = threading.Event()
 
     def start(self) -> None:
-        faulthandler.enable(sys.__stderr__ or 2)
+        if not faulthandler.is_enabled():
+            faulthandler.enable(sys.__stderr__ or 2)
         os._exit = _logged(os._exit)  # type: ignore[assignment]
         threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
 
@@ -54,6 +55,12 @@ class Watchdog:
         self._closed.set()
 
     def _watch(self) -> None:
+        try:
+            self._check_until_closed()
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+
+    def _check_until_closed(self) -> None:
         answered, task, blocked, warned = threading.Event(), None, 0.0, False
         answered.set()
         while not self._closed.wait(_CHECK_SECONDS) and not sys.modules.keys() & _DEBUGGERS:
@@ -79,7 +86,6 @@ class Watchdog:
                 break
             # They would keep the run and its conversation in memory until the loop is next held up.
             del frames, active
-        faulthandler.cancel_dump_traceback_later()
 
     def _error(self, frames: list[FrameType]) -> RunError:
         message = (
