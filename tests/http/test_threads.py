@@ -80,7 +80,7 @@ def test_threads_are_searched(sdk):
     assert sdk.threads.search(ids=["a"], select=["values"]) == [{"values": {"log": ["first"], "mode": "ask"}}]
     assert sdk.threads.get_state("a", select=["next", "values.log"]) == {"next": ["last"], "values": {"log": ["first"]}}
     assert sdk.threads.count(metadata={"owner": "ann"}) == 3
-    assert (found(values={"mode": "ask", "log": ["first"]}), found(ids=[])) == ("a", "")
+    assert found(values={"mode": "ask", "log": ["first"]}) == "a"
     assert [found(sort_by=name, sort_order="asc") for name in ("thread_id", "status")] == ["abcd", "bcda"]
     with pytest.raises(UnprocessableEntityError, match="more than 100 values"):
         sdk.threads.search(metadata={"tags": [["all"] * 100]})

@@ -42,8 +42,8 @@ async def test_a_service_has_health_and_reflection(serve, connect, standalone_ur
     assert b"AcceptRun" in described.file_descriptor_response.file_descriptor_proto[0]
 
 
-async def test_a_stopping_service_is_unhealthy_but_answers_while_it_drains(connect, standalone_url):
-    host, seen = Host(Settings(redis_url=standalone_url), "127.0.0.1", 0), []
+async def test_a_stopping_service_is_unhealthy_but_answers_while_it_drains(connect, standalone_url, database_url):
+    host, seen = Host(Settings(redis_url=standalone_url, database_url=database_url), "127.0.0.1", 0), []
     channel = connect(host)
 
     async def drain():

@@ -20,7 +20,7 @@ Shared = Annotated[
 
 @app.command()
 def export(user: User, shared: Shared = False) -> None:
-    """Print a user's sessions, tool calls, store items, keys, budget and usage as JSON."""
+    """Print a user's data as JSON. It has sessions, tool calls, store items, keys, budget and usage."""
     with Client() as client:
         show_json(document := client.export_user(user, shared=shared))
     if not shared and (document["shared_namespaces"] or document["runs_in_shared_sessions"]):

@@ -30,7 +30,6 @@ def configure_logs(service: str, settings: Settings) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(processor=renderer, foreign_pre_chain=shared))
     logging.basicConfig(handlers=[handler], level=settings.log_level.upper(), force=True)
-    # The OpenAI and Anthropic clients would log a line for every model call.
-    for name in ("httpx", "httpx2"):
+    # The OpenAI and Anthropic clients would log a line for every model call, and Alembic a dozen at each start.
+    for name in ("httpx", "httpx2", "alembic"):
         logging.getLogger(name).setLevel(logging.WARNING)
-    logging.getLogger("alembic").setLevel(logging.WARNING)
