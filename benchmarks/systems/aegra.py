@@ -8,7 +8,7 @@ from importlib.metadata import version
 from redis.asyncio import Redis, RedisError
 
 from benchmarks.systems.agent_server import AgentServer
-from benchmarks.systems.database import PostgreSql
+from benchmarks.systems.database import start_database
 from benchmarks.systems.servers import HOST, free_port, serving
 
 
@@ -38,7 +38,7 @@ async def _broker():
 
 @contextlib.asynccontextmanager
 async def start():
-    async with PostgreSql().running() as database, _broker() as (redis_pid, redis_url):
+    async with start_database() as database, _broker() as (redis_pid, redis_url):
         server = AgentServer()
         command = [sys.executable, "-m", "uvicorn", "aegra_api.main:app", f"--host={HOST}", f"--port={server.port}"]
         command += ["--loop=uvloop", "--no-access-log", "--timeout-keep-alive=600"]

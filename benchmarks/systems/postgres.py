@@ -6,7 +6,7 @@ from importlib.metadata import version
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from psycopg_pool import AsyncConnectionPool
 
-from benchmarks.systems.database import PostgreSql
+from benchmarks.systems.database import start_database
 from benchmarks.systems.memory import Library
 
 
@@ -33,12 +33,11 @@ class Postgres(Library):
             self.use([await keep(AsyncPostgresSaver.from_conn_string(url, pipeline=pipeline)) for _ in range(size)])
 
     async def stored_bytes(self):
-        """Tables and indexes, without the write-ahead log."""
-        return await self._database.ask("SELECT pg_database_size(current_database())")
+        return await self._database.stored_bytes()
 
 
 @contextlib.asynccontextmanager
 async def start(connections=64, mode="plain"):
     """With "plain" or "pipeline" each connection has a saver; with "pool" each caller has one."""
-    async with PostgreSql().running() as database, contextlib.AsyncExitStack() as resources:
+    async with start_database() as database, contextlib.AsyncExitStack() as resources:
         yield Postgres(database, resources, connections, mode)

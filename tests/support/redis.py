@@ -1,22 +1,13 @@
 """Real Redis servers on loopback."""
 
 import contextlib
-import random
-import socket
 import subprocess
 
 import pytest
 import redis
 
+from tests.support.ports import free_port
 from tests.support.waiting import until
-
-
-def free_port():
-    """A port below the range that the kernel gives to outgoing connections, one of which could take it first."""
-    while True:
-        port = random.SystemRandom().randrange(10_000, 20_000)
-        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            return port
 
 
 @contextlib.contextmanager
