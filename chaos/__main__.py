@@ -1,4 +1,7 @@
-"""Runs seeded traffic while processes and connections fail, and checks the history. Exits 1 if a promise is broken."""
+"""Runs seeded traffic while processes and connections fail, and checks the history.
+
+Exits 1 if a promise is broken, or if too few sessions moved between Redis and SQL to tell.
+"""
 
 import argparse
 import shutil
@@ -11,6 +14,7 @@ import uvloop
 
 from chaos import report
 from chaos.checker import check
+from chaos.coverage import shortfalls
 from chaos.history import History, read_history
 from chaos.recovery import measure_recovery
 from chaos.trial import run_trial
@@ -26,6 +30,7 @@ def main() -> int:
     parser.add_argument("--faults", type=int, default=100, help="this many faults (100)")
     parser.add_argument("--schedulers", type=int, default=3, help="this many schedulers (3)")
     parser.add_argument("--users", type=int, default=48, help="conversations at once (48)")
+    parser.add_argument("--sqlite", action="store_true", help="in place of PostgreSQL, and so with no outage of SQL")
     parser.add_argument("--out", type=Path, help="a new folder for the history and the logs (a temporary one)")
     modes = parser.add_mutually_exclusive_group()
     modes.add_argument("--check", type=Path, metavar="HISTORY", help="only check a recorded history")
@@ -56,7 +61,8 @@ def main() -> int:
 
 
 def run(folder: Path, options: argparse.Namespace) -> int:
-    path, shared = folder / "history.jsonl", {"seed": options.seed, "schedulers": options.schedulers}
+    path = folder / "history.jsonl"
+    shared = {"seed": options.seed, "schedulers": options.schedulers, "sqlite": options.sqlite}
     with path.open("w") as file:
         if options.recovery:
             delays = uvloop.run(measure_recovery(folder, History(file), rounds=options.recovery, **shared))
@@ -74,7 +80,9 @@ def judge(path: Path) -> int:
     violations = check(records)
     show(report.summary(records))
     show(report.verdict(violations))
-    return int(bool(violations))
+    if lacking := shortfalls(records):
+        show({"TOO FEW": "".join(f"\n    {one}" for one in lacking)})
+    return int(bool(violations or lacking))
 
 
 def spread(seconds: list[float]) -> str:

@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 import os
 import time
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TypedDict
 
 from langchain.agents import create_agent
+from langchain.agents.middleware import ToolCallRequest, wrap_tool_call
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langchain_core.tools import tool
 from langgraph.config import get_config
@@ -106,6 +108,23 @@ def stumble(job: Job) -> None:
         raise ConnectionError("the paperwork is late")
 
 
+@tool
+async def invoice(order: str) -> str:
+    """Send a bill, after which the run fails once."""
+    return await perform("invoice", order)
+
+
+@wrap_tool_call
+async def fail_after_invoice(
+    request: ToolCallRequest, call: Callable[[ToolCallRequest], Awaitable[ToolMessage]]
+) -> ToolMessage:
+    """The write is then in the journal and in no checkpoint, so only the journal keeps a retry from repeating it."""
+    result = await call(request)
+    if request.tool_call["name"] == "invoice":
+        stumble(request.tool_call["args"])
+    return result
+
+
 paperwork = StateGraph(Job).add_sequence([write, stumble]).add_edge(START, "write").compile()
 _RETRIES = RetryPolicy(initial_interval=0.05, jitter=False)
 office = StateGraph(Job).add_node("paperwork", paperwork, retry_policy=_RETRIES).add_edge(START, "paperwork").compile()
@@ -165,5 +184,6 @@ def follow_plan(messages: list[BaseMessage]) -> AIMessage | Exception:
 
 graph = create_agent(
     ScriptedChatModel(follow_plan, token_delay=0.01),
-    [charge, email, reserve, ask, refund, delegate, escalate, wire, ship, recall],
+    [charge, email, reserve, ask, refund, delegate, escalate, wire, ship, recall, invoice],
+    middleware=[fail_after_invoice],
 )

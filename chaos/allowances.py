@@ -4,6 +4,7 @@ import asyncio
 import functools
 import random
 import time
+from collections.abc import Mapping
 
 from chaos.history import History
 from chaos.plans import CALL_TOKENS, Plan
@@ -17,14 +18,22 @@ _POLL_SECONDS = 0.25
 class Allowance:
     """The session's user has the session's name. Its records go with the session's first turn."""
 
-    def __init__(self, plan: Plan, chance: random.Random, client: AsyncClient, history: History) -> None:
+    def __init__(self, plan: Plan, chance: random.Random, clients: Mapping[str, AsyncClient], history: History) -> None:
         self._scope = chance.choice(["session", "user", "user", ""])
         self._session = plan.session_id
         self._chance = chance
-        self._client = client
+        self._clients, self._tenant = clients, plan.tenant
         self._record = functools.partial(history.add, session=plan.session, turn=0, scope=self._scope)
         self._opened = time.time()
         self._first = _CHANGE + chance.randint(0, 4) * CALL_TOKENS
+
+    @property
+    def outlives_redis(self) -> bool:
+        return self._scope == "session"
+
+    @property
+    def _client(self) -> AsyncClient:
+        return self._clients[self._tenant]
 
     async def open(self) -> None:
         if self._scope:

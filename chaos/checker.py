@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from chaos.history import Record, Turn, sessions_of
 from chaos.plans import CALL_TOKENS, NEED_APPROVAL, WRITES, Plan, result_of
+from chaos.storage_checks import STORAGE_PROMISES
 
 _FINAL = ("SUCCEEDED", "FAILED", "CANCELLED")
 Findings = Iterator[tuple[Turn, str]]
@@ -23,9 +24,11 @@ def check(records: list[Record]) -> list[Violation]:
     violations = [
         Violation(promise, f"{turn.plan.name} (run {turn.run})", what)
         for session in sessions_of(records)
-        for promise, judge in PROMISES.items()
+        for promise, judge in _SESSION_PROMISES.items()
         for turn, what in judge(session)
     ]
+    for promise, judge in STORAGE_PROMISES.items():
+        violations += (Violation(promise, *finding) for finding in judge(records))
     for record in records:
         if record["type"] == "gave_up":
             where = f"{record['session']}/{record['turn']}"
@@ -81,6 +84,8 @@ def _no_repeated_effect(session: list[Turn]) -> Findings:
     said = _results(session)
     owners: dict[str, str] = {}
     for turn in session:
+        if others := {one["run"] for one in turn.repeated} - {turn.run}:
+            yield turn, f"its request was sent again, and gave the run {others.pop()}"
         entries = defaultdict(list)
         for entry in turn.ledger:
             if entry["tool"] != "model":
@@ -121,6 +126,9 @@ def _hard_budget(session: list[Turn]) -> Findings:
     first = session[0]
     if not first.granted:
         return
+    if first.granted[0]["scope"] == "user":
+        # A user's budget is kept in Redis alone.
+        session = [turn for turn in session if not turn.plan.after_loss]
     paid = [step for turn in session for step in _steps(turn) if step["tokens"] == CALL_TOKENS]
     started = [(turn, entry) for turn in session for entry in turn.ledger if entry["tool"] == "model"]
     # A scheduler that loses its run can have one call that it never reports, or that it starts late.
@@ -233,7 +241,7 @@ def _tenants_apart(session: list[Turn]) -> Findings:
             yield turn, f"the tenant {turn.exposed['tenant']} could read it"
 
 
-PROMISES: dict[str, Callable[[list[Turn]], Findings]] = {
+_SESSION_PROMISES: dict[str, Callable[[list[Turn]], Findings]] = {
     "NoLostRun": _no_lost_run,
     "OneWriter": _one_writer,
     "NoRepeatedEffect": _no_repeated_effect,
@@ -244,3 +252,4 @@ PROMISES: dict[str, Callable[[list[Turn]], Findings]] = {
     "TenantsApart": _tenants_apart,
     "NoCrossedContext": _no_crossed_context,
 }
+PROMISES = (*_SESSION_PROMISES, *STORAGE_PROMISES)

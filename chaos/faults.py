@@ -2,21 +2,29 @@
 
 import asyncio
 import random
+import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
+from chaos import database
 from chaos.cluster import Cluster
 from chaos.history import History
+from chaos.stores import MOVERS
+from chaos.traffic import Traffic
 
 LEASE_SECONDS = 2.0
 _AT_ONCE = 3
+# The longest outlasts the services' timeout for a query.
+_OUTAGE_SECONDS = (0.2, 2, 4, 10)
+# A client gives up after 60 s.
+_LONGEST_OUTAGE_SECONDS = 40
+_MOVE_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
 class Fault:
     action: str
-    """A method of `Process` or of `Link`."""
+    """A method of `Process`, of `DatabaseServer` or of `Link`."""
     target: str
     seconds: float
     after_runs: int
@@ -24,15 +32,18 @@ class Fault:
 
 
 def draw_faults(seed: int, count: int, processes: list[str], links: list[str]) -> list[Fault]:
-    """Faults of schedulers, of other processes and of links take turns. Each kind comes up before any comes twice."""
+    """Schedulers, other processes, links and SQL take turns. Each kind of fault comes up before any comes twice."""
     chance = random.Random(f"{seed}/faults")
-    signals = ("kill", "freeze", "terminate")
+    signals, breaks = ("kill", "freeze", "terminate"), ("cut", "stall", "mute")
     schedulers = [name for name in processes if name.startswith("scheduler")]
     kinds = [
         [(action, schedulers) for action in signals],
-        [(action, [name]) for action in signals for name in processes if name not in schedulers],
-        [(action, names) for action in ("cut", "stall", "mute") for names in _by_services(links)],
+        [(action, [name]) for action in signals for name in processes if name not in schedulers and not _is_sql(name)],
+        [(action, names) for action in breaks for names in _by_services(links) if not _is_sql(names[0])],
     ]
+    if database.NAME in processes:
+        to_sql = list(filter(_is_sql, links))
+        kinds.append([*((action, [database.NAME]) for action in signals), *((action, to_sql) for action in breaks)])
     decks: list[list[tuple[str, list[str]]]] = [[] for _ in kinds]
     faults = []
     for index in range(count):
@@ -45,8 +56,13 @@ def draw_faults(seed: int, count: int, processes: list[str], links: list[str]) -
         outlasts = chance.random() < (0.7 if target.startswith("scheduler") else 0.2)
         leases = chance.uniform(1.1, 2) if outlasts else chance.uniform(0.05, 0.4)
         after_runs = 0 if index and chance.random() < 0.2 else chance.randint(5, 25)
-        faults.append(Fault(action, target, round(leases * LEASE_SECONDS, 2), after_runs))
+        seconds = chance.choice(_OUTAGE_SECONDS) if _is_sql(target) else round(leases * LEASE_SECONDS, 2)
+        faults.append(Fault(action, target, seconds, after_runs))
     return faults
+
+
+def _is_sql(target: str) -> bool:
+    return target.endswith(database.NAME)
 
 
 def _by_services(links: list[str]) -> list[list[str]]:
@@ -56,22 +72,40 @@ def _by_services(links: list[str]) -> list[list[str]]:
     return list(groups.values())
 
 
-async def inject(
-    faults: list[Fault], cluster: Cluster, history: History, runs_end: Callable[[int], Awaitable[None]]
-) -> None:
+async def inject(faults: list[Fault], cluster: Cluster, history: History, traffic: Traffic) -> None:
     """Faults overlap, but never on one target. Returns once all is mended."""
     room, busy = asyncio.Semaphore(_AT_ONCE), defaultdict(asyncio.Lock)
-    targets = cluster.processes | cluster.links
+    targets = cluster.processes | cluster.databases | cluster.links
 
     async def apply(fault: Fault) -> None:
-        async with busy[fault.target]:
+        # Two outages of SQL in a row could outlast a client's patience.
+        async with busy[database.NAME if _is_sql(fault.target) else fault.target]:
+            move = await _aim(fault, cluster)
             history.add("fault", action=fault.action, target=fault.target, seconds=fault.seconds)
-            await getattr(targets[fault.target], fault.action)(fault.seconds)
+            async with getattr(targets[fault.target], fault.action)():
+                start, pause = time.time(), asyncio.create_task(asyncio.sleep(fault.seconds))
+                if await cluster.moves.is_under_way(move):
+                    history.add("met", place="moving", action=f"{fault.action} of {fault.target}")
+                if _is_sql(fault.target):
+                    # The outage waits for the runs, so that a slow machine does not look like a broken promise.
+                    await asyncio.wait([pause, group.create_task(traffic.probe())], timeout=_LONGEST_OUTAGE_SECONDS)
+                    history.add("outage", target=fault.target, start=start)
+                await pause
             history.add("mended", target=fault.target)
         room.release()
 
     async with asyncio.TaskGroup() as group:
         for fault in faults:
-            await runs_end(fault.after_runs)
+            await traffic.runs_end(fault.after_runs)
             await room.acquire()
             group.create_task(apply(fault))
+
+
+async def _aim(fault: Fault, cluster: Cluster) -> str | None:
+    """Hold back a fault that could cut a move short until one has begun, and return the key that lists the move."""
+    service = "state" if fault.target == database.NAME else fault.target.removesuffix(f">{database.NAME}")
+    if service not in MOVERS:
+        return None
+    move = await cluster.moves.next_move(service)
+    await asyncio.sleep(random.uniform(0, _MOVE_SECONDS))
+    return move

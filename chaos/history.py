@@ -15,6 +15,15 @@ Each record has a `type` and a `time`. Those about a run also have its `session`
 | exposed | Another `tenant` that could read the run |
 | granted | A limit in `tokens` for the session's budget or its user's, as `scope` says, before it is sent |
 | balance | What that budget had `spent` and `reserved` after the session's last run |
+| repeated | The `run` that was given when the turn's request was sent again |
+| met | An `action` of a user's or a fault's, which was about to meet a session at a `place`: "moving" or "archived" |
+| moved | How many sessions one `process` of a `service` had moved `out` and `in` so far |
+| outage | The end of a time since `start` in which SQL, or the link to it that `target` names, was down |
+| searched | What a `query` had `found`, and what was `expected` from the changes that had been acknowledged |
+| deleted | The deletion of a session, which has this many `sessions` with those of its child runs |
+| remains | The `places` that still had something of a deleted session |
+| read | A digest of each of a session's `parts`; `when` is "before" or "after" the loss of Redis |
+| wiped | The loss of Redis, and the sessions that were still `live` |
 | gave_up | The `error` of a call that failed, or of a wait that ran out |
 | ledger | One entry of the ledger, for a session |
 """
@@ -43,6 +52,10 @@ def read_history(path: Path) -> list[Record]:
         return [json.loads(line) for line in lines]
 
 
+def of_type(records: list[Record], type: str) -> list[Record]:
+    return [record for record in records if record["type"] == type]
+
+
 @dataclass
 class Turn:
     """All that a history holds about one accepted run."""
@@ -56,6 +69,7 @@ class Turn:
     exposed: Record | None = None
     granted: list[Record] = field(default_factory=list)
     approved: list[Record] = field(default_factory=list)
+    repeated: list[Record] = field(default_factory=list)
     settled: list[Record] = field(default_factory=list)
     ledger: list[Record] = field(default_factory=list)
 
@@ -83,7 +97,7 @@ def sessions_of(records: list[Record]) -> list[list[Turn]]:
             plan = Plan.parse(record["plan"])
             sessions.setdefault(plan.session, {})[plan.turn] = Turn(plan, record["run"])
         elif turn := sessions.get(record.get("session"), {}).get(record.get("turn")):
-            if record["type"] in ("granted", "approved", "settled", "ledger"):
+            if record["type"] in ("granted", "approved", "repeated", "settled", "ledger"):
                 getattr(turn, record["type"]).append(record)
             elif record["type"] in ("ended", "watched", "audited", "balance", "exposed"):
                 setattr(turn, record["type"], record)

@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
+from collections.abc import AsyncIterator
 
 from stepwell._dev.ports import HOST
 
 
 class Link:
-    """The way from one process to another."""
+    """The way from one process to another. Each fault lasts for a block."""
 
     def __init__(self, port: int, target: str) -> None:
         self.address = f"{HOST}:{port}"
@@ -29,24 +30,27 @@ class Link:
             relay.cancel()
         await asyncio.gather(*self._relays, return_exceptions=True)
 
-    async def cut(self, seconds: float) -> None:
+    @contextlib.asynccontextmanager
+    async def cut(self) -> AsyncIterator[None]:
         """Drop every connection, and each new one."""
         self._refusing = True
         self._drop_connections()
-        await asyncio.sleep(seconds)
+        yield
         self._mend()
 
-    async def stall(self, seconds: float) -> None:
+    @contextlib.asynccontextmanager
+    async def stall(self) -> AsyncIterator[None]:
         """Hold all bytes back, then deliver them late."""
         self._requests.clear()
         self._replies.clear()
-        await asyncio.sleep(seconds)
+        yield
         self._mend()
 
-    async def mute(self, seconds: float) -> None:
+    @contextlib.asynccontextmanager
+    async def mute(self) -> AsyncIterator[None]:
         """Deliver requests and lose their replies, so that callers repeat what has already taken effect."""
         self._replies.clear()
-        await asyncio.sleep(seconds)
+        yield
         self._drop_connections()
         self._mend()
 

@@ -5,7 +5,7 @@ import random
 from dataclasses import asdict, dataclass, field
 from typing import Self
 
-WRITES = ("charge", "email", "refund", "delegate", "escalate", "wire", "ship", "recall")
+WRITES = ("charge", "email", "refund", "delegate", "escalate", "wire", "ship", "recall", "invoice")
 NEED_APPROVAL = ("refund", "escalate", "recall")
 TENANTS = ("east", "west")
 CALL_TOKENS = 100_000
@@ -16,6 +16,8 @@ _STEPS = [
     *(["refund"], ["delegate"], ["escalate"], ["delegate", "escalate"], ["refund", "delegate"], ["escalate", "ask"]),
     *(["wire"], ["wire", "charge"], ["ship"], ["recall"], ["ship", "recall"], ["ship", "ask"]),
 ]
+_PLACES = ("moving", "archived", "archived")
+_FIRST_ACTIONS = ("message", "message", "repeat", "search")
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,16 @@ class Plan:
     pause_after: int | None = None
     queued: bool = False
     """The client does not wait for the earlier turns to end."""
+    meets: str = ""
+    """The client leaves the session idle until it is "moving" or "archived"."""
+    first: str = "message"
+    """What it does then. A "repeat" of the last request, or a "search", comes before the message."""
+    retried: str = ""
+    """The run fails once, after a write. The client retries it when the session is "moving" or "archived"."""
+    searched: bool = False
+    """The client searches for the run as soon as it has ended."""
+    after_loss: bool = False
+    """Redis has lost everything since the turn before."""
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -84,9 +96,16 @@ def conversation(session: str, chance: random.Random) -> list[Plan]:
             {"pause_after": chance.randint(1, 14)},
             {"timeout": round(chance.uniform(0.1, 1), 2)},
             {"fails": True},
+            {"retried": chance.choice(_PLACES)},
             {},
         ]
-        (disruption,) = chance.choices(disruptions, [15, 6, 5, 4, 70]) if turn < turns - 1 else [{}]
+        (disruption,) = chance.choices(disruptions, [15, 6, 5, 4, 8, 62]) if turn < turns - 1 else [{}]
         steps = chance.choices(_STEPS, k=chance.randint(0, 3))
-        plans.append(Plan(session, turn, steps, queued=chance.random() < 0.6, **disruption))
+        if "retried" in disruption:
+            steps.insert(chance.randint(0, len(steps)), ["invoice"])
+        # A run cannot be retried once the next has begun.
+        timing = {"queued": chance.random() < 0.55 and not (plans and plans[-1].retried)}
+        if turn and not timing["queued"] and chance.random() < 0.8:
+            timing |= {"meets": chance.choice(_PLACES), "first": chance.choice(_FIRST_ACTIONS)}
+        plans.append(Plan(session, turn, steps, searched=chance.random() < 0.25, **timing, **disruption))
     return plans

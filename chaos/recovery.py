@@ -17,12 +17,12 @@ _PATIENCE_SECONDS = 120
 
 
 async def measure_recovery(
-    folder: Path, history: History, *, seed: int, rounds: int, schedulers: int
+    folder: Path, history: History, *, seed: int, rounds: int, schedulers: int, sqlite: bool
 ) -> dict[signal.Signals, list[float]]:
     """For each run that moved, the seconds to its next step: from a SIGKILL, or from its step's end after a SIGTERM."""
     chance = random.Random(seed)
     delays: dict[signal.Signals, list[float]] = {signal.SIGKILL: [], signal.SIGTERM: []}
-    async with start_cluster(folder, history, schedulers, {}) as cluster:
+    async with start_cluster(folder, history, schedulers, {}, sqlite=sqlite) as cluster:
         for round in range(rounds):
             for number, taken in delays.items():
                 taken += await _lose_a_scheduler(cluster, number, f"{number.name}-{round}", chance)

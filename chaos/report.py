@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Iterable
 
 from chaos.checker import PROMISES, Violation
-from chaos.history import Record, sessions_of
+from chaos.coverage import moves
+from chaos.history import Record, of_type, sessions_of
 from chaos.plans import WRITES
+from chaos.stores import MOVERS
 
 _SHOWN = 5
 
@@ -21,6 +23,8 @@ def summary(records: list[Record]) -> dict[str, str]:
     writes = [count for (tool, _), count in applied.items() if tool in WRITES]
     reserves = [count for (tool, _), count in entered.items() if tool == "reserve"]
     times = [record["time"] for record in records]
+    moved, met = moves(records), of_type(records, "met")
+    reads = [one for one in of_type(records, "read") if one["when"] == "after"]
     return {
         "seconds": f"{max(times, default=0) - min(times, default=0):.0f}",
         "faults": _counted(record["action"] for record in records if record["type"] == "fault"),
@@ -38,6 +42,13 @@ def summary(records: list[Record]) -> dict[str, str]:
         "events": _counted(event["kind"] for event in events),
         "watches": str(sum(one["connections"] for one in watched)),
         "traced steps": str(sum(len(turn.audited["steps"]) for turn in turns if turn.audited)),
+        **{f"moved {way}": ", ".join(f"{moved[name, way]} by {name}" for name in MOVERS) for way in ("out", "in")},
+        "met archived": _counted(one["action"] for one in met if one["place"] == "archived"),
+        "met moving": _counted(one["action"] for one in met if one["place"] == "moving"),
+        "outages of SQL": _counted(one["target"] for one in of_type(records, "outage")),
+        "searches": str(len(of_type(records, "searched"))),
+        "deletions": str(len(of_type(records, "deleted"))),
+        "outlived Redis": f"{len(reads)} sessions, read in {sum(len(one['parts']) for one in reads)} parts",
     }
 
 

@@ -1,29 +1,23 @@
 """Users who hold conversations through the SDK, and write down what they see."""
 
 import asyncio
-import contextlib
-import dataclasses
-import functools
 import random
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Callable
 
 from chaos.allowances import Allowance
 from chaos.cluster import Cluster
-from chaos.history import History, Record
-from chaos.plans import TENANTS, Plan, answer_to, conversation, result_of
-from stepwell import AsyncRunHandle, Event, Run, RunReason, RunState, Step, StepwellError, ToolCallState
-from stepwell.errors import CallNotOpen, RunNotFound, WrongRunState
-
-FINAL = (RunState.SUCCEEDED, RunState.FAILED, RunState.CANCELLED)
-_PATIENCE_SECONDS = 120
-"""How long a run may take once it is first in its session's line."""
-_POLL_SECONDS = 0.1
+from chaos.history import History
+from chaos.plans import TENANTS, Plan, conversation
+from chaos.sessions import SessionUser
+from chaos.stores import Mentions
+from chaos.turns import TurnDriver
 
 
 class Traffic:
     def __init__(self, seed: int, cluster: Cluster, history: History) -> None:
         self.runs = 0
-        self.sessions: list[str] = []
+        self.conversations: list[Conversation] = []
+        self._begun = self._probes = 0
         self._seed = seed
         self._cluster = cluster
         self._history = history
@@ -40,198 +34,84 @@ class Traffic:
     async def run(self, users: int, enough: Callable[[], bool]) -> None:
         async def user() -> None:
             while not enough():
-                number, place = divmod(len(self.sessions), len(TENANTS))
-                self.sessions.append(session := f"{TENANTS[place]}:s{number}")
-                turns = await self._converse(session)
+                number, place = divmod(self._begun, len(TENANTS))
+                self._begun += 1
+                session = f"{TENANTS[place]}:s{number}"
+                held = await self._hold(conversation(session, random.Random(f"{self._seed}/{session}")))
                 # In the background, so that an outage of the observer holds no traffic up.
-                group.create_task(self._audit(turns))
+                self._group.create_task(held.finish())
 
-        async with asyncio.TaskGroup() as group:
+        async with asyncio.TaskGroup() as self._group:
             for _ in range(users):
-                group.create_task(user())
+                self._group.create_task(user())
 
-    async def _converse(self, session: str) -> list["_Turn"]:
-        plans = conversation(session, random.Random(f"{self._seed}/{session}"))
+    async def probe(self) -> None:
+        """Hold a short conversation that has no need of SQL, since the users may all be waiting for it."""
+        self._probes += 1
+        session = f"{TENANTS[0]}:probe{self._probes}"
+        held = await self._hold([Plan(session, 0, [["charge"]]), Plan(session, 1, [["delegate"]], queued=True)])
+        self._group.create_task(held.finish())
+
+    async def _hold(self, plans: list[Plan]) -> "Conversation":
         self.runs += len(plans)
-        chance = random.Random(f"{self._seed}/{session}/budget")
-        allowance = Allowance(plans[0], chance, self._cluster.clients[plans[0].tenant], self._history)
-        turns, following = [], []
-        for plan in plans:
-            if not plan.queued:
-                await asyncio.gather(*following)
-            turn = _Turn(plan, random.Random(f"{self._seed}/{plan.name}"), self._cluster, self._history, allowance)
-            if any(earlier.gave_up for earlier in turns) or not await turn.submit():
-                self._count_end()
-                break
-            turns.append(turn)
-            following.append(asyncio.create_task(turn.follow(following.copy())))
-            following[-1].add_done_callback(self._count_end)
-        await asyncio.gather(*following)
-        return turns
+        self.conversations.append(held := Conversation(plans[0], self._seed, self._cluster, self._history))
+        await held.hold(plans, self._count_end)
+        return held
 
     def _count_end(self, *_: object) -> None:
         self._ended += 1
         self._progress.set()
 
-    async def _audit(self, turns: list["_Turn"]) -> None:
-        for turn in turns:
-            if not turn.gave_up:
-                await turn.audit(last=turn is turns[-1])
 
+class Conversation:
+    """Takes one session through its turns and its audit, and then through its deletion or the loss of Redis."""
 
-class _Turn:
-    def __init__(
-        self, plan: Plan, chance: random.Random, cluster: Cluster, history: History, allowance: Allowance
-    ) -> None:
-        self.gave_up = False
-        self._allowance = allowance
-        self._plan = plan
-        self._chance = chance
+    def __init__(self, first: Plan, seed: int, cluster: Cluster, history: History) -> None:
+        self.session = first.session
+        self._seed = seed
         self._cluster = cluster
-        self._record = functools.partial(history.add, session=plan.session, turn=plan.turn)
-        self._id = ""
-        self._events: list[Event] = []
-        self._connections = 0
+        self._history = history
+        self._user = SessionUser(first, cluster, history)
+        self._allowance = Allowance(first, random.Random(f"{seed}/{self.session}/budget"), cluster.clients, history)
+        self._turns: list[TurnDriver] = []
 
-    async def submit(self) -> bool:
-        plan, client = self._plan, self._cluster.clients[self._plan.tenant]
-        async with self._patiently("submitting"):
-            input = {"messages": [{"role": "user", "content": plan.text}]}
-            if not plan.turn:
-                await self._allowance.open()
-            run = await client.submit(
-                "clerk", input, session=plan.session_id, user=plan.session_id, timeout=plan.timeout, stream=True
-            )
-            self._id = run.id
-            self._record("accepted", plan=plan.text, run=self._id)
-            if not plan.turn:
-                self._allowance.record_opening()
-        return not self.gave_up
+    @property
+    def gave_up(self) -> bool:
+        return any(turn.gave_up for turn in self._turns)
 
-    async def follow(self, earlier: Sequence[asyncio.Task[None]]) -> None:
-        async with self._patiently("following", earlier):
-            while (await self._watch()).state not in FINAL:
-                await self._attend()
-            run = await self._handle().wait()
-            error = run.error and f"{run.error.type}: {run.error.message}"
-            messages = [_message(message) for message in (run.output or {}).get("messages", [])]
-            self._record("ended", state=run.state, reason=run.reason, error=error, messages=messages)
-        self._record("watched", events=[_event(event) for event in self._events], connections=self._connections)
+    async def hold(self, plans: list[Plan], on_end: Callable[..., None] = lambda *_: None) -> None:
+        following = []
+        for plan in plans:
+            if not plan.queued:
+                await asyncio.gather(*following)
+            chance, previous = random.Random(f"{self._seed}/{plan.name}"), self._turns[-1] if self._turns else None
+            self._turns.append(TurnDriver(plan, chance, self._cluster, self._history, self._allowance, self._user))
+            if self.gave_up or not await self._turns[-1].submit(previous):
+                self._turns[-1].gave_up = True
+                on_end()
+                break
+            following.append(asyncio.create_task(self._turns[-1].follow(following.copy())))
+            following[-1].add_done_callback(on_end)
+        await asyncio.gather(*following)
 
-    async def audit(self, *, last: bool) -> None:
-        async with self._patiently("auditing"):
-            events = [_event(event) async for event in self._handle().events()]
-            # Each read waits some seconds for the observer.
-            for _ in range(5):
-                if not (trace := await self._handle().trace()).missing_steps:
-                    break
-            steps = [_step(step) for step in trace.steps]
-            self._record(
-                "audited", state=trace.run.state, events=events, steps=steps, missing_steps=trace.missing_steps
-            )
-            for tenant in set(TENANTS) - {self._plan.tenant}:
-                with contextlib.suppress(RunNotFound):
-                    await self._cluster.clients[tenant].run(self._id).get()
-                    self._record("exposed", tenant=tenant)
-            if last:
-                await self._allowance.audit()
+    async def finish(self) -> None:
+        chance, last = random.Random(f"{self._seed}/{self.session}/end"), self._turns[-1]
+        await self._user.idle(chance.choice(["", "archived"]), "read")
+        for turn in self._turns:
+            if not turn.gave_up:
+                await turn.audit(last=turn is last)
+        if chance.random() < 0.25 and not self.gave_up:
+            async with last.patiently("deleting"):
+                await self._user.delete(chance.choice(["", "moving", "moving", "archived"]))
 
-    def _handle(self) -> AsyncRunHandle:
-        return self._cluster.clients[self._plan.tenant].run(self._id)
+    async def inspect(self, when: str, mentions: Mentions) -> None:
+        async with self._turns[-1].patiently(f"reading {when} the loss of Redis"):
+            await (self._user.look_for_remains(mentions) if self._user.is_deleted else self._user.read_all(when))
+            await self._user.search()
 
-    @contextlib.asynccontextmanager
-    async def _patiently(self, doing: str, after: Sequence[asyncio.Task[None]] = ()) -> AsyncIterator[None]:
-        async def start_clock() -> None:
-            if after:
-                await asyncio.wait(after)
-            limit.reschedule(asyncio.get_running_loop().time() + _PATIENCE_SECONDS)
-
-        try:
-            async with asyncio.timeout(None) as limit:
-                clock = asyncio.create_task(start_clock())
-                try:
-                    yield
-                finally:
-                    clock.cancel()
-        except (StepwellError, TimeoutError) as error:
-            self.gave_up = True
-            self._record("gave_up", error=f"{doing}: {error!r}")
-
-    async def _watch(self) -> Event:
-        """Returns the event with which the run stops. Besides what faults do to it, the watcher hangs up by chance."""
-        while True:
-            self._connections += 1
-            cursor = self._events[-1].sequence if self._events else 0
-            async with contextlib.aclosing(self._handle().events(after=cursor)) as events:
-                first = True
-                async for event in events:
-                    # A watcher that is up to date with a stopped run is told its last event again.
-                    if not (first and self._events[-1:] == [event] and event.state in (*FINAL, RunState.PAUSED)):
-                        self._events.append(event)
-                        await self._meddle()
-                    first = False
-                    if self._chance.random() < 0.05:
-                        break
-                else:
-                    return self._events[-1]
-
-    async def _meddle(self) -> None:
-        if len(self._events) == self._plan.cancel_after:
-            await self._handle().cancel()
-        if len(self._events) == self._plan.pause_after:
-            with contextlib.suppress(WrongRunState):
-                await self._handle().pause()
-
-    async def _attend(self) -> None:
-        """Do what a paused run waits for. Its deadline, a cancel or a tool's late report may get there first."""
-        handle = self._handle()
-        run = await handle.get()
-        if run.state is RunState.PAUSED and run.reason in (RunReason.OUTCOME_UNKNOWN, RunReason.APPROVAL):
-            await (self._approve(handle) if run.reason is RunReason.APPROVAL else self._settle(handle, run))
-            # The run wakes a moment after the last verdict, and no call waits for a paused run to do that.
-            while ((now := await handle.get()).state, now.segment) == (run.state, run.segment):  # noqa: ASYNC110
-                await asyncio.sleep(_POLL_SECONDS)
-        elif run.state is RunState.PAUSED and run.reason is RunReason.BUDGET:
-            while ((now := await handle.get()).state, now.segment) == (run.state, run.segment):
-                await self._allowance.make_room()
-                await asyncio.sleep(_POLL_SECONDS)
-        elif run.state is RunState.PAUSED:
-            with contextlib.suppress(WrongRunState):
-                await handle.resume(answers={one.id: answer_to(one.value) for one in run.interrupts} or None)
-
-    async def _approve(self, handle: AsyncRunHandle) -> None:
-        for call in await handle.calls():
-            if call.state is ToolCallState.AWAITING_APPROVAL:
-                self._record("approved", order=call.arguments["order"])
-                with contextlib.suppress(CallNotOpen):
-                    await handle.approve(call.id)
-
-    async def _settle(self, handle: AsyncRunHandle, run: Run) -> None:
-        calls = {call.id: call for call in await handle.calls()}
-        # A child's call is listed only while it is open.
-        for call in filter(None, map(calls.get, run.unknown_call_ids)):
-            order = call.arguments["order"]
-            entries = self._cluster.ledger.read(self._plan.session)
-            if any((entry["order"], entry["event"]) == (order, "applied") for entry in entries):
-                verdict = {"result": result_of(call.tool, order)}
-            else:
-                verdict = self._chance.choice([{"run_again": True}, {"error": f"{order} was given up"}])
-            self._record("settled", order=order, verdict=next(iter(verdict)))
-            with contextlib.suppress(CallNotOpen):
-                await handle.settle(call.id, **verdict)
-
-
-def _event(event: Event) -> Record:
-    return {name: value for name, value in dataclasses.asdict(event).items() if value}
-
-
-def _message(message: Record) -> Record:
-    calls = {call["id"]: call["args"]["order"] for call in message.get("tool_calls", [])}
-    return {"role": message["type"], "text": message["content"], "calls": calls, "answers": message.get("tool_call_id")}
-
-
-def _step(step: Step) -> Record:
-    start = (step.start_time + step.wait).timestamp()
-    subject = step.input["order"] if step.kind == "TOOL" else (step.output or {}).get("content")
-    end = start + step.duration.total_seconds()
-    return {"id": step.id, "subject": subject, "start": start, "end": end, "tokens": step.usage.total_tokens}
+    async def go_on(self) -> None:
+        """Send the last request again, and then a new message, now that Redis has been lost."""
+        if not self._user.is_deleted:
+            await self.hold([Plan(self.session, len(self._turns), [["charge"]], first="repeat", after_loss=True)])
+            if not self.gave_up:
+                await self._turns[-1].audit(last=self._allowance.outlives_redis)

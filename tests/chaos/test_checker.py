@@ -5,9 +5,11 @@ import copy
 import pytest
 
 from chaos.checker import PROMISES, check
+from chaos.coverage import shortfalls
 from chaos.plans import CALL_TOKENS, Plan
 
 STEPS = [["charge", "reserve"]]
+PARTS = {"session s": "a1", "the journal of run-0": "b2"}
 
 
 def message(role, text, calls=None, answers=None):
@@ -58,8 +60,9 @@ class Story:
             {"id": id, "subject": subject, "start": at, "end": at + 1, "tokens": CALL_TOKENS * (id in "ad")}
             for at, (id, subject) in enumerate(subjects, 10 * plan.turn)
         ]
-        self.accepted = self.add("accepted", plan=plan.text, run=run)
+        self.accepted = self.add("accepted", plan=plan.text, run=run, time=10 * plan.turn)
         self.ended = self.add("ended", state="SUCCEEDED", reason=None, error=None, messages=self.messages)
+        self.ended["time"] = 10 * plan.turn + 4
         self.watched = self.add("watched", events=events_of(plan))
         self.audited = self.add("audited", state="SUCCEEDED", events=events_of(plan), steps=self.steps, missing_steps=0)
         self.ledger = {
@@ -97,6 +100,20 @@ class Story:
 
     def settle(self, verdict):
         self.add("settled", order="s/1/0.0", verdict=verdict)
+
+    def outage(self, start, end):
+        """The two runs last from 0 to 4, and from 10 to 14."""
+        self.records.append({"type": "outage", "target": "postgresql", "start": start, "time": end})
+
+    def search(self, expected, found):
+        self.add("searched", query="the mark 1", expected=expected, found=found)
+
+    def lose_redis(self, after=PARTS, live=()):
+        self.add("read", when="before", parts=PARTS)
+        self.add("wiped", live=live)
+        if after:
+            self.add("read", when="after", parts=after)
+        self.add_turn(Plan("s", 2, STEPS, after_loss=True))
 
 
 def deny_a_write(story):
@@ -151,6 +168,7 @@ SPOILERS = {
         "a write runs twice": lambda story: story.repeat("charge"),
         "a settled write runs again": lambda story: (story.settle("result"), story.repeat("charge")),
         "a write runs more than was asked": repeat_a_write_more_than_was_asked,
+        "a repeated request makes a new run": lambda story: story.add("repeated", run="another"),
         "a key changes": lambda story: story.repeat("reserve", key="new"),
         "a call has two child runs": lambda story: story.repeat("reserve", child="another"),
         "a call runs before its approval": refund_unasked,
@@ -198,6 +216,25 @@ SPOILERS = {
         "a tool gets another session": lambda story: story.ledger["charge", "applied"].update(thread="other"),
         "a tool gets another run": lambda story: story.ledger["charge", "applied"].update(run="run-0"),
     },
+    "LiveWithoutSql": {
+        "a run waits for SQL to be back": lambda story: story.outage(9, 13),
+        "only a run that was under way ends": lambda story: story.outage(11, 20),
+        "the only run fails": lambda story: (story.outage(9, 15), story.end_as("FAILED", "CRASH_LIMIT")),
+    },
+    "FreshSearch": {
+        "a change is missed": lambda story: story.search(["s"], []),
+        "an old value still matches": lambda story: story.search([], ["s"]),
+        "a session is found twice": lambda story: story.search(["s"], ["s", "s"]),
+    },
+    "StaysDeleted": {"a row is left": lambda story: story.add("remains", places=["the table stepwell_state_pages"])},
+    "OutlivesRedis": {
+        "a session never moves out": lambda story: story.lose_redis(live=["east s in state"]),
+        "a journal changes": lambda story: story.lose_redis(PARTS | {"the journal of run-0": "c3"}),
+        "a journal is gone": lambda story: story.lose_redis({"session s": "a1"}),
+        "a run appears": lambda story: story.lose_redis(PARTS | {"run run-7": "d4"}),
+        "a session cannot be read": lambda story: story.lose_redis(None),
+        "the next message fails": lambda story: (story.lose_redis(), story.end_as("FAILED", "CRASH_LIMIT")),
+    },
 }
 
 
@@ -221,6 +258,43 @@ def test_a_spoiled_history_breaks_its_promise(promise, how):
 def test_a_budget_may_be_raised_and_used_up(scope):
     (story := Story()).budget(scope, (0, 1), (2, 4))
     assert broken(story) == set()
+
+
+def test_a_sound_history_of_the_two_stores_breaks_no_promise():
+    story = Story()
+    story.add("repeated", run="run-1")
+    story.outage(9, 15)
+    story.search(["s"], ["s"])
+    story.add("remains", places=[])
+    story.lose_redis()
+    assert broken(story) == set()
+
+
+@pytest.mark.parametrize(("scope", "promises"), [("session", {"HardBudget"}), ("user", set())])
+def test_only_a_sessions_budget_must_count_on_after_the_loss_of_redis(scope, promises):
+    (story := Story()).budget(scope, (0, 9), spent=2 if scope == "user" else 4)
+    story.lose_redis()
+    assert broken(story) == promises
+
+
+def moved(service, process, out, back):
+    return {"type": "moved", "service": service, "process": process, "out": out, "in": back}
+
+
+def test_a_trial_needs_moves_each_way_in_proportion_to_its_runs():
+    records = [{"type": "read", "when": "before"}, *120 * [{"type": "accepted"}], moved("toolgateway", 1, 3, 3)]
+    records += [moved("state", 1, 1, 1), moved("state", 1, 3, 2)]
+    assert shortfalls(records) == ["2 moves in by state, where 3 are needed"]
+    assert shortfalls([*records, moved("state", 2, 0, 1)]) == []
+
+
+def test_a_long_trial_needs_each_kind_of_meeting_and_the_loss_of_redis():
+    records = [*500 * [{"type": "accepted"}], moved("state", 1, 99, 99), moved("toolgateway", 1, 99, 99)]
+    lacking = set(shortfalls(records))
+    assert "0 sessions read before the loss of Redis, where 1 are needed" in lacking
+    assert lacking - set(shortfalls([*records, {"type": "met", "place": "moving", "action": "deletion"}])) == {
+        "0 times that a deletion met a session moving, where 1 are needed"
+    }
 
 
 def test_a_violation_names_its_run_and_no_other_promise():

@@ -41,29 +41,26 @@ async def echoing(connect):
 async def test_a_cut_ends_connections_and_refuses_new_ones_while_it_lasts(echo):
     connect, link, _ = echo
     reader, _ = await echoing(connect)
-    cutting = asyncio.create_task(link.cut(3600))
-    assert await reader.read() == b""
-    assert await (await connect())[0].read() == b""
-    cutting.cancel()
-    await link.cut(0)
+    async with link.cut():
+        assert await reader.read() == b""
+        assert await (await connect())[0].read() == b""
     await echoing(connect)
 
 
 async def test_a_stall_delivers_everything_once_it_is_over(echo):
     connect, link, _ = echo
     reader, writer = await echoing(connect)
-    stalling = asyncio.create_task(link.stall(0.1))
-    writer.write(b"2")
+    async with link.stall():
+        writer.write(b"2")
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(reader.read(100), 0.1)
     assert await reader.read(100) == b"2"
-    assert stalling.done()
 
 
 async def test_a_muted_link_delivers_a_request_and_loses_its_reply(echo):
     connect, link, heard = echo
     reader, writer = await echoing(connect)
-    muting = asyncio.create_task(link.mute(3600))
-    writer.write(b"2")
-    assert [await heard.get(), await heard.get()] == [b"1", b"2"]
-    muting.cancel()
-    await link.mute(0)
+    async with link.mute():
+        writer.write(b"2")
+        assert [await heard.get(), await heard.get()] == [b"1", b"2"]
     assert await reader.read() == b""
