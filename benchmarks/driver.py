@@ -27,18 +27,20 @@ _QUIET = {
 _FOREIGN = ("LANGCHAIN_", "LANGSMITH_", "LANGGRAPH_", "LANGFUSE_", "OTEL_", "PG", "POSTGRES_", "DATABASE_", "REDIS_")
 
 
-def measure_apart(system, function, options=None, **arguments):
+def measure_apart(system, function, options=None, checkout=None, **arguments):
     """The system's description, and what `await function(started_system, **arguments)` returns.
 
-    `options` go to the system's `start`. All of these travel as JSON.
+    `options` go to the system's `start`. All of these travel as JSON. With a `checkout` of another commit, its code
+    and its environment are used.
     """
-    if not Path(SYSTEMS[system].python).exists():
+    python = checkout / ".venv/bin/python" if checkout else SYSTEMS[system].python
+    if not Path(python).exists():
         sys.exit(f"error: {system} is not installed; run scripts/install_peers.sh")
     job = [system, f"{function.__module__}:{function.__name__}", options or {}, arguments]
     env = {name: value for name, value in os.environ.items() if not name.startswith(_FOREIGN)} | _QUIET
     with tempfile.NamedTemporaryFile("r") as reply:
-        command = [SYSTEMS[system].python, "-m", __name__, reply.name, json.dumps(job)]
-        with subprocess.Popen(command, cwd=ROOT, env=env) as driver:
+        command = [python, "-m", __name__, reply.name, json.dumps(job)]
+        with subprocess.Popen(command, cwd=checkout or ROOT, env=env) as driver:
             try:
                 driver.wait()
             finally:

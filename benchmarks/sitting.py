@@ -3,7 +3,7 @@
 import sys
 from collections import defaultdict
 
-from benchmarks import scale, soak, streaming, workloads
+from benchmarks import archive, scale, search, soak, streaming, workloads
 from benchmarks.driver import measure_apart
 from benchmarks.systems import SYSTEMS
 
@@ -54,10 +54,39 @@ class Sitting:
         self._tenfold(scale.queued, self._of(1000, 300), room, runs=self._of(640, 128))
         self._tenfold(scale.stored, self._of(2000), runs=self._of(640))
 
+    def archiving(self):
+        """CPU a step while sessions move out to SQL, against that of --baseline, or with nothing moving."""
+        sizes = {"names": ["lean-64", "guarded-64"], "scale": 3 * self.options.scale}
+        if checkout := self.options.baseline:
+            print(f"  {checkout}", file=sys.stderr, flush=True)
+            self.systems["baseline"], usual = measure_apart(
+                "stepwell", workloads.each_workload, None, checkout, **sizes
+            )
+        else:
+            usual = self._measure("stepwell", workloads.each_workload, **sizes)
+        for name, sample in self._measure("stepwell", archive.under_way, archive.SOON, **sizes).items():
+            for label, one in (("baseline" if checkout else "nothing moves", usual[name]), ("archiving", sample)):
+                ratio = sum(one["cpu_ms_a_step"].values()) / sum(usual[name]["cpu_ms_a_step"].values())
+                self.samples[name][label].append({**one, "cpu_ratio": ratio})
+
+    def unarchiving(self):
+        """The first turn on an archived session of 50 turns, against a warm one."""
+        taken = self._measure("stepwell", archive.first_turn, archive.SOON, sessions=self._of(20, 3))
+        for label, sample in taken.items():
+            self.samples["unarchiving"][label].append(sample)
+
+    def search(self):
+        """First pages of lists and searches, with 20,000 sessions and with 200,000."""
+        for label, sample in self._measure("stepwell", search.measure, size=self._of(20_000, 100)).items():
+            self.samples["search"][label].append(sample)
+
     def soak(self):
-        """Ten minutes at 70% of the peak, with retention on."""
-        sample, self.memory_over_time = self._measure("stepwell", soak.measure, soak.RETENTION, seconds=self._of(600))
-        self.samples["soak"]["stepwell"].append(sample)
+        """Ten minutes at 70% of the peak, in which sessions move to SQL and nothing is deleted."""
+        self._soak("soak", soak.KEEPING)
+
+    def retention(self):
+        """The same, with sessions deleted after 30 s."""
+        self._soak("retention", soak.DELETING)
 
     def pool(self):
         """Stepwell with each redis_pool_size, to choose the default by p99."""
@@ -75,12 +104,18 @@ class Sitting:
         for name, sample in taken.items():
             self.samples[name][label].append(sample)
 
+    def _soak(self, section, settings):
+        sample, self.memory_over_time = self._measure("stepwell", soak.measure, settings, seconds=self._of(600))
+        self.samples[section]["stepwell"].append(sample)
+
     def _tenfold(self, function, size, settings=None, **arguments):
         few, many = (self._measure("stepwell", function, settings, size=n, **arguments) for n in (size, 10 * size))
         sample = {"size": size, "cpu_ms_a_step": few, "cpu_ms_at_ten_times": many, "cpu_ratio": many / few}
         self.samples[function.__name__]["stepwell"].append(sample)
 
     def _measure(self, system, function, settings=None, **arguments):
+        if system == "stepwell" and self.options.sqlite:
+            settings = {**(settings or {}), "sqlite": True}
         given = (f"{name}={value}" for name, value in (settings or {}).items())
         print(f"  {system}", *given, file=sys.stderr, flush=True)
         self.systems[system], result = measure_apart(system, function, settings, **arguments)

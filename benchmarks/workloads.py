@@ -35,14 +35,19 @@ WORKLOADS = {
 }
 
 
-async def measure(system, workload, scale=1.0):
+async def measure(system, workload, scale=1.0, finish=None):
+    """`finish` waits for any work that follows the runs after a pause, and that must count with them."""
     await system.prepare(workload.at_once)
     await drive(system, workload, min(workload.at_once, _WARM_UP_CALLERS), _WARM_UP_SECONDS)
+    if finish:
+        await finish()
     gc.collect()
     gc.freeze()
     before, start = await meter.settled_cpu_seconds(system.servers), time.perf_counter()
     latencies = await drive(system, workload, workload.at_once, workload.seconds * scale)
     seconds = time.perf_counter() - start
+    if finish:
+        await finish()
     return {
         "runs": len(latencies),
         "runs_a_second": len(latencies) / seconds,

@@ -41,4 +41,4 @@ class System(Protocol):
         """Run a graph of `graphs.py` to its end, and return the session's messages."""
 
     async def stored_bytes(self) -> int:
-        """The size of its store. Only the long session asks."""
+        """The size of its stores. Only the long session asks."""

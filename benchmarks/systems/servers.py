@@ -19,10 +19,10 @@ def free_port():
 
 
 @contextlib.asynccontextmanager
-async def serving(command, folder, ready, *, stop=signal.SIGINT, **options):
+async def serving(command, folder, ready, **options):
     """The pid of a server, once `await ready()` is true."""
     log = Path(folder, f"{Path(command[0]).name}.log")
-    with _process(command, folder, log, stop, options) as server:
+    with _process(command, folder, log, options) as server:
         deadline = time.monotonic() + _START_SECONDS
         while not await ready():
             if server.poll() is not None or time.monotonic() > deadline:
@@ -32,7 +32,7 @@ async def serving(command, folder, ready, *, stop=signal.SIGINT, **options):
 
 
 @contextlib.contextmanager
-def _process(command, folder, log, stop, options):
+def _process(command, folder, log, options):
     with log.open("w") as output:
         words = list(map(str, command))
         server = subprocess.Popen(words, cwd=folder, stdin=subprocess.DEVNULL, stdout=output, stderr=output, **options)
@@ -42,7 +42,7 @@ def _process(command, folder, log, stop, options):
         error.add_note(f"The end of {log.name}:\n{log.read_text(errors='replace')[-3000:]}")
         raise
     finally:
-        server.send_signal(stop)
+        server.send_signal(signal.SIGINT)
         with contextlib.suppress(subprocess.TimeoutExpired):
             server.wait(_STOP_SECONDS)
         server.kill()
