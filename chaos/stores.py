@@ -61,7 +61,8 @@ class StoreInspector:
         with engine.connect() as connection:
             metadata.reflect(connection)
             for name, table in metadata.tables.items():
-                for row in connection.execute(select(table)):
+                # A user's totals outlast a session, and the trial's users have their sessions' names and so their keys.
+                for row in connection.execute(select(*(one for one in table.c if one.name != "user_key"))):
                     mentions.add(f"the table {name}", [cell for cell in row if isinstance(cell, bytes)])
         engine.dispose()
 
