@@ -1,7 +1,7 @@
 """First pages of lists and searches, on two deployments of which one has ten times the sessions.
 
 Running that many graphs would take an hour. So one real session is copied, with other ids, times and attributes, into
-the index, by the code with which state writes it. A list reads nothing else.
+the index. State's own code makes the rows, and a list reads nothing else.
 """
 
 import asyncio
@@ -20,13 +20,13 @@ from stepwell._sql.engines import begin_writing, make_engine
 from stepwell._wire.ids import DEFAULT_TENANT
 from stepwell.v1 import session_pb2 as pb
 from stepwell_state import records
-from stepwell_state.index_rows import Change, write_changes
-from stepwell_state.tables import SESSIONS
+from stepwell_state.index_rows import Change, _session_row, _term_rows
+from stepwell_state.tables import SESSIONS, TERMS
 
 _PAGE = 20
 _PLANS = ("free", "team", "gold")
 _SESSIONS_OF_A_CUSTOMER = 10
-_WARM_UP, _TRIALS = 10, 40
+_WARM_UP, _TRIALS = 10, 20
 _FILTERS = {
     "all": ({}, _PAGE),
     "a common value": ({"plan": "gold"}, _PAGE),
@@ -82,8 +82,24 @@ def _copy_the_session(database_url, count):
     for numbers in batches(range(count), 5000):
         with engine.begin() as connection:
             begin_writing(connection)
-            write_changes(connection, [_copy(original, number, count - number) for number in numbers])
+            rows = [_copy(original, number, count - number) for number in numbers]
+            _load(connection, SESSIONS, rows)
+            _load(
+                connection,
+                TERMS,
+                [dict(zip(TERMS.c.keys(), term, strict=True)) for row in rows for term in _term_rows(row)],
+            )
     engine.dispose()
+
+
+def _load(connection, table, rows):
+    if connection.dialect.name == "sqlite":
+        connection.execute(table.insert(), rows)
+        return
+    # An INSERT for each row would take several times as long.
+    with connection.connection.cursor().copy(f"COPY {table.name} ({', '.join(rows[0])}) FROM STDIN") as copy:
+        for row in rows:
+            copy.write_row([cell.encode() if isinstance(cell, str) else cell for cell in row.values()])
 
 
 def _copy(original, number, age_seconds):
@@ -95,7 +111,7 @@ def _copy(original, number, age_seconds):
     created = original.created_us - age_seconds * 10**6
     view[b"record"][b"created"] = created
     view[b"front"][b"updated"] = random.randint(created, original.created_us)
-    return Change(original.generation, b"session", name.in_redis.encode(), records.pack(view))
+    return _session_row(name, Change(original.generation, b"session", name.in_redis.encode(), records.pack(view)), None)
 
 
 async def _time(system, request, expected):
