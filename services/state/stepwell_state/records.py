@@ -8,6 +8,7 @@ from urllib.parse import unquote
 import msgpack
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from stepwell._wire.importing import is_partial
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import run_pb2, session_pb2
 from stepwell.v1.checkpoint_pb2 import Lease, StoredCheckpoint
@@ -82,16 +83,18 @@ def to_claim(tenant: str, view: _Fields) -> Claim:
 
 def to_session(view: _Fields) -> Session:
     record, front = view[b"record"], view.get(b"front", {})
+    attributes = _to_attributes(view[b"attributes"])
+    status = _STATUSES.get(front.get(b"state"), session_pb2.SESSION_STATUS_IDLE)
     return Session(
         id=unquote(view[b"id"]),
         agent=record.get(b"agent"),
         user_id=record.get(b"user"),
         create_time=_to_time(record[b"created"]),
-        attributes=_to_attributes(view[b"attributes"]),
+        attributes=attributes,
         active_run_id=view.get(b"active", ""),
         checkpoint_bytes=record[b"bytes"],
         last_run_id=record.get(b"last_run"),
-        status=_STATUSES.get(front.get(b"state"), session_pb2.SESSION_STATUS_IDLE),
+        status=session_pb2.SESSION_STATUS_BUSY if is_partial(attributes) else status,
         update_time=_to_time(front.get(b"updated", record[b"created"])),
     )
 

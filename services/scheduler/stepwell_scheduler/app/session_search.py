@@ -10,15 +10,15 @@ from stepwell._auth.principal import Principal
 from stepwell._wire import search
 from stepwell._wire.paging import MAX_PAGE_SIZE, pages
 from stepwell._wire.search import Document
-from stepwell.errors import DataLost, SessionNotFound, UnknownAgent
+from stepwell.errors import DataLost, SessionBusy, SessionNotFound, UnknownAgent
 from stepwell.v1 import checkpoint_pb2 as stored
 from stepwell.v1 import session_pb2 as pb
 from stepwell_scheduler.peers import Peers
 
 StateReader = Callable[[pb.GetStateRequest, Principal], Awaitable[pb.GraphState]]
 
-UNREADABLE = (UnknownAgent, SessionNotFound, DataLost)
-"""A list must outlast a session's agent, its deletion and its loss."""
+UNREADABLE = (UnknownAgent, SessionNotFound, SessionBusy, DataLost)
+"""A list must outlast a session's agent, its deletion, its import and its loss."""
 _READ_AT_ONCE = 16
 
 

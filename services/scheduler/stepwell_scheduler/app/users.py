@@ -9,7 +9,7 @@ from stepwell._auth.principal import Principal
 from stepwell._config.store import StoreSettings
 from stepwell._serving.batch_channel import BatchChannel
 from stepwell._wire.paging import pages
-from stepwell.errors import DataLost, SessionNotFound, UnknownAgent
+from stepwell.errors import DataLost, SessionBusy, SessionNotFound, UnknownAgent
 from stepwell.v1 import store_pb2, usage_pb2
 from stepwell.v1 import user_pb2 as pb
 from stepwell.v1.checkpoint_pb2 import Lease, SessionRef
@@ -121,7 +121,7 @@ class Users:
             yield (await anext(pieces)).json
         except SessionNotFound:
             return
-        except (UnknownAgent, DataLost) as error:
+        except (UnknownAgent, SessionBusy, DataLost) as error:
             yield _dumps({"session": {"id": id}, "error": str(error)})
             return
         async for piece in pieces:
