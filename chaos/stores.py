@@ -9,7 +9,6 @@ from sqlalchemy import MetaData, select
 
 from stepwell._archive.keys import ArchiveKey, SessionName
 from stepwell._sql.engines import make_engine
-from stepwell._wire.ids import PARTITIONS
 
 MOVERS = ("state", "toolgateway")
 """The services that move sessions between Redis and SQL."""
@@ -28,16 +27,17 @@ class StoreInspector:
 
     async def is_archived(self, name: SessionName) -> bool:
         """Say whether a session has left Redis, and so has its journal if it has one."""
-        state, gateway = (archive_key(service, name.partition, ArchiveKey.DIRECTORY) for service in MOVERS)
-        return await self.redis.hexists(state, name.marker) and not await self.redis.hexists(gateway, name.in_redis)
+        if await self.redis.zscore(archive_key("toolgateway", name.partition, ArchiveKey.IDLE), name.in_redis):
+            return False
+        return await self.redis.hexists(archive_key("state", name.partition, ArchiveKey.DIRECTORY), name.marker)
 
     async def live_sessions(self) -> list[str]:
-        pipeline = self.redis.pipeline(transaction=False)
-        places = [(service, partition) for service in MOVERS for partition in range(PARTITIONS)]
-        for place in places:
-            pipeline.hkeys(archive_key(*place, ArchiveKey.DIRECTORY))
-        found = zip(places, await pipeline.execute(), strict=True)
-        return [f"{field.decode()} in {service}" for (service, _), fields in found for field in fields if b" " in field]
+        """List those whose record or whose journal is in Redis, by the keys themselves."""
+        keys = [
+            *await self.redis.keys("stepwell:state:*}:session:*"),
+            *await self.redis.keys("stepwell:toolgateway:*}:runs:*"),
+        ]
+        return [key.decode() for key in keys]
 
     async def mentions(self) -> "Mentions":
         """Read every key and every table, whichever there are, so that one which is added later is covered too."""
