@@ -26,7 +26,7 @@ from stepwell_state.tables import SESSIONS, TERMS
 _PAGE = 20
 _PLANS = ("free", "team", "gold")
 _SESSIONS_OF_A_CUSTOMER = 10
-_WARM_UP, _TRIALS = 10, 20
+_FEWEST_TRIALS, _SECONDS_EACH = 4, 2
 _FILTERS = {
     "all": ({}, _PAGE),
     "a common value": ({"plan": "gold"}, _PAGE),
@@ -48,10 +48,11 @@ async def measure(system, size):
         await fill(larger, 10 * size)
         samples = {}
         for name, request, expected in requests():
-            pairs = [
-                [await _time(one, request, expected) for one in (system, larger)] for _ in range(_WARM_UP + _TRIALS)
-            ]
-            few, many = map(median, zip(*pairs[_WARM_UP:], strict=True))
+            pairs, end = [], time.perf_counter() + _SECONDS_EACH
+            while len(pairs) < _FEWEST_TRIALS or time.perf_counter() < end:
+                pairs.append([await _time(one, request, expected) for one in (system, larger)])
+            # The first quarter fills caches, and has the statement prepared.
+            few, many = map(median, zip(*pairs[len(pairs) // 4 :], strict=True))
             samples[name] = {"size": size, "ms": few, "ms_at_ten_times": many, "ratio": many / few}
         return samples
 
