@@ -9,6 +9,7 @@ import pwd
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import uuid
 from pathlib import Path
@@ -20,6 +21,8 @@ from tests.support.ports import free_port
 from tests.support.waiting import until
 
 _QUICK = {"fsync": "off", "shared_buffers": "32MB", "jit": "off"}
+# With `user`, Popen makes a full fork, in which gRPC's fork handlers can abort the child.
+_AS_USER = "import os, sys; _, u, g, *c = sys.argv; os.setgid(int(g)); os.setuid(int(u)); os.execv(c[0], c)"
 
 
 def postgresql_program(name):
@@ -40,12 +43,12 @@ class PostgreSql:
         self.url = self.url_of("postgres")
         self._settings = {"listen_addresses": "127.0.0.1", "unix_socket_directories": "", **settings}
         # PostgreSQL refuses to run as root.
-        self._identity = {"user": "nobody", "group": pwd.getpwnam("nobody").pw_gid} if os.geteuid() == 0 else {}
+        self._owner = pwd.getpwnam("nobody")[2:4] if os.geteuid() == 0 else ()
 
     def __enter__(self):
         self._folder = tempfile.mkdtemp(prefix="stepwell-postgresql-")
-        if self._identity:
-            shutil.chown(self._folder, **self._identity)
+        if self._owner:
+            os.chown(self._folder, *self._owner)
         options = ["-D", "data", "-U", "stepwell", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]
         assert self._spawn("initdb", *options).wait() == 0
         self.start()
@@ -90,7 +93,9 @@ class PostgreSql:
 
     def _spawn(self, program, *words):
         command = [postgresql_program(program), *words]
-        return subprocess.Popen(command, cwd=self._folder, **self._options, **self._identity)
+        if self._owner:
+            command = [sys.executable, "-IS", "-c", _AS_USER, *map(str, self._owner), *command]
+        return subprocess.Popen(command, cwd=self._folder, **self._options)
 
     def _answers(self):
         assert self.process.poll() is None, "PostgreSQL ended while it started"
