@@ -59,5 +59,5 @@ async def open_mover(host):
     archive = Archive(
         await Database.open(host, "state", Key, ArchiveKey), await SqlDatabase.open(host, "state"), ARCHIVE
     )
-    await archive.start()
+    await archive.start(host.tasks)
     return HandMover(archive)

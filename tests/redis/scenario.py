@@ -92,6 +92,9 @@ def finish(client, folder, ids, restored=False):
     runs["interrupt"].resume("that one")
     runs["parent"].resume("this child")
     runs["failed"].retry()
+    if restored:
+        assert ending(runs["failed"]) == "PAUSED RESTORED"
+        runs["failed"].resume()
     runs["notes"] = client.submit("notes", {"given": {"new": {}}})
     until(lambda: all(run.get().state != "PAUSED" for run in runs.values()), timeout=90)
 

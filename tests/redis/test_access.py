@@ -70,8 +70,10 @@ async def test_a_unix_socket_serves(serve, tmp_path_factory):
 def test_the_documented_acl_has_each_command_of_the_source_and_no_other():
     """Redis cannot undo a script that it stops halfway, so even the rarest path must be allowed."""
     sent = {"ping", "info", "select", "eval", "evalsha", "subscribe", "wait", "command", "cluster|slots"}
-    for path in [*ROOT.glob("s[er]*/**/*.lua"), *ROOT.glob("services/**/*.py")]:
+    for path in [*ROOT.glob("s[er]*/**/*.lua"), *ROOT.glob("s[er]*/**/*.py")]:
         sent |= {name.lower() for name in re.findall(r'\b(?:call|command)\(\s*"([A-Z]+)"', path.read_text())}
+        # The archive looks commands up by a key's type.
+        sent |= {name.lower() for name in re.findall(r'\b(?:hash|set|zset|list) = "([A-Z]+)"', path.read_text())}
 
     allowed = {rule[1:] for rule in documented_acl("stepwell") if rule[0] == "+"}
     assert allowed == sent, "correct the ACL in docs/guides/operations.md"

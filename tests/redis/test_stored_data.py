@@ -13,8 +13,8 @@ from stepwell.errors import ConfigError, Unavailable
 from tests.docs.pages import snippet
 from tests.redis import fixture, scenario
 from tests.redis.servers import program
+from tests.support.postgresql import postgresql_program
 from tests.support.redis import redis_server
-from tests.support.sql import postgresql_program
 from tests.support.waiting import until
 
 DURABLE = "--appendonly", "yes"

@@ -4,7 +4,7 @@ from sqlalchemy import MetaData, func, select
 
 from tests.support.sql import connected
 
-_OWN_KEYS = (b"}:version", b"}:stage", b"}:counters", b"}:feed", b"}:clock", b"}:changed", b"}:directory")
+_OWN_KEYS = (b"}:version", b"}:stage", b"}:checked", b"}:counters", b"}:feed", b"}:clock", b"}:changed", b"}:directory")
 _OWN_TABLES = ("_partitions", "_version")
 
 

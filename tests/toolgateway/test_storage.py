@@ -4,7 +4,7 @@ import redis
 from stepwell.errors import CallNotFound, LeaseLost
 from tests.toolgateway.callers import Caller, lease_for
 
-_OWN_KEYS = (":version", ":stage", ":clock", ":directory")
+_OWN_KEYS = (":version", ":stage", ":checked", ":clock", ":directory")
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ from stepwell_state.index_rows import Change, write_changes
 
 PAUSE_SECONDS = 1.0
 
+_BUSY_CHANGES, _BUSY_PAUSE_SECONDS = 64, 2.0
 # One script reads a round's changes, and Redis serves nobody else meanwhile.
 _ROUND_CHANGES = 500
 _ROUND_BYTES = 4 * 2**20
@@ -28,6 +29,14 @@ class Indexer:
         self._archive = archive
         self._redis = archive.redis
         self._writing = asyncio.Lock()
+        self._written = 0
+
+    async def sweep(self) -> None:
+        """Catch up, and under load let changes gather, so that fewer runs are written once for each of their states."""
+        self._written = 0
+        await self.catch_up()
+        if self._written > _BUSY_CHANGES:
+            await asyncio.sleep(_BUSY_PAUSE_SECONDS)
 
     async def catch_up(self, partitions: Iterable[int] = range(PARTITIONS)) -> None:
         """Return once the index has every change that these partitions had when this was called."""
@@ -68,4 +77,5 @@ class Indexer:
 
         written = await self._archive.sql.write(write)
         await self._redis.script_across("confirm_changes", written)
+        self._written += sum(len(read[at][2]) for at in written)
         return [at for at in written if not read[at][1]]

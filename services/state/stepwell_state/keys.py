@@ -70,7 +70,7 @@ class Key(StrEnum):
     COUNTERS = "counters"
     """A hash of the last `epoch` and the last `ticket`. It outlives sessions, so that neither is given twice.
     It also counts, as `budgets:TENANT`, the changes at run time to a tenant's accounts, and as `dropped` the
-    entries that a full feed has lost."""
+    entries that a full feed has lost. `lost` is when Redis was last found to have lost writes."""
 
     WEBHOOK = "webhook:%s:%s"
     """By tenant and id: the record of one that is undelivered. `lua/lib/webhooks.lua` describes the fields."""

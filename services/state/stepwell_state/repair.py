@@ -29,7 +29,7 @@ async def repair_partition(partitions: PartitionRouter, rebuild: Rebuild) -> Non
     args = {
         "issued": rebuild.issued,
         "hold": rebuild.has_gone_back,
-        "has_lost_epochs": rebuild.has_gone_back or not rebuild.issued,
+        "has_lost_writes": rebuild.has_gone_back or not rebuild.issued,
     }
     for names in list(batches((name.in_redis for name in ahead | rebuild.live), _AT_ONCE)) or [[]]:
         await archive.redis.script(

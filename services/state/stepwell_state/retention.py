@@ -3,13 +3,17 @@
 import asyncio
 import time
 
+import structlog
 from sqlalchemy import select
 
 from stepwell._config.settings import RetentionSettings
 from stepwell._sql.columns import batches
+from stepwell.errors import Unavailable
 from stepwell.v1.checkpoint_pb2 import SessionRef
 from stepwell_state.partitions import PartitionRouter
 from stepwell_state.tables import SESSIONS
+
+log = structlog.get_logger()
 
 PAUSE_SECONDS = 1.0
 
@@ -40,4 +44,10 @@ class Retention:
         await self._archive.copies.delete_expired()
 
     async def _expire(self, session: SessionRef) -> None:
-        await self._partitions.on_session("expire_session", session, idle_us=self._idle_us)
+        try:
+            await self._partitions.on_session("expire_session", session, idle_us=self._idle_us)
+        except Unavailable:
+            raise
+        except Exception:
+            # It is the oldest at each pass, and would keep every other session from its turn.
+            log.exception("could not expire a session", tenant=session.tenant, session=session.session_id)

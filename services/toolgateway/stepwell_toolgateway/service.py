@@ -30,7 +30,7 @@ from stepwell_toolgateway.waker import RunWaker
 async def setup(host: Host) -> None:
     database, state = await Database.open(host, "toolgateway", Key, ArchiveKey), host.connect("state").batched
     archive = Archive(database, await SqlDatabase.open(host, "toolgateway", required=not database.is_ready), ARCHIVE)
-    await archive.start()
+    await archive.start(host.tasks)
     await migrate(database, lambda: migrate_from_format_1(database))
     runs, hot = RunStateServiceStub(state), host.settings.retention.hot
     router = JournalRouter(archive, runs, CheckpointServiceStub(state), hot)

@@ -13,14 +13,18 @@ from stepwell._archive.directory import Directory, Repair
 from stepwell._archive.generations import Generations
 from stepwell._archive.keys import SessionName
 from stepwell._archive.tables import ArchiveTables
+from stepwell._concurrency.tasks import Tasks
 from stepwell._redis.database import Database
+from stepwell._redis.keys import FORMAT_TAG
 from stepwell._sql.columns import batches
 from stepwell._sql.database import SqlDatabase
+from stepwell._wire.ids import PARTITIONS
 from stepwell.errors import ConfigError, DataLost, Unavailable
 
 _MOVED_IN = Counter("stepwell_sessions_moved_in", "Sessions that have come back from SQL to Redis.")
 
 _TRIES = 8
+_WATCH_SECONDS = 1.0
 _PAGES_AT_ONCE = 4
 
 CopyReader = Callable[[Copy], Awaitable[Any]]
@@ -37,17 +41,22 @@ class Archive:
         self._directory = Directory(redis, sql, tables, self.generations)
         self._repair: Repair | None = None
 
-    async def start(self, repair: Repair | None = None) -> None:
-        """Check the two stores against each other before the service serves, or else once the database is back.
+    async def start(self, tasks: Tasks, repair: Repair | None = None) -> None:
+        """Check the two stores against each other before the service serves, and again whenever Redis has restarted.
 
+        It starts while the database is away only on a Redis that has been checked, which cannot be a restored one.
         `repair` does the service's own part of a rebuild.
         """
         self._repair = repair
         try:
-            await self.check(())
+            await self._check_if_restarted()
         except Unavailable as error:
-            if not self.redis.is_ready:
-                raise ConfigError(str(error)) from None
+            raise ConfigError(
+                f"Redis has not been checked against the database since it began, and this service {error}"
+            ) from None
+        with contextlib.suppress(Unavailable):
+            await self.check(())
+        tasks.repeat(self._check_if_restarted, _WATCH_SECONDS)
 
     async def check(self, partitions: Iterable[int]) -> None:
         """Rebuild these partitions' directories if they disagree with SQL."""
@@ -86,7 +95,7 @@ class Archive:
                         copy = await self.copies.open(SessionName.parse(name), int(version))
                         if read and (answer := await read(copy)) is not NotImplemented:
                             return answer
-                        await self._load(SessionName.parse(name), copy)
+                        await self._load(SessionName.parse(name), copy, deletes)
                     except CopyMissing:
                         missing = reply
                 case _:
@@ -116,14 +125,25 @@ class Archive:
         with contextlib.suppress(CopyMissing):
             await self._load(name, await self.copies.open(name, version))
 
-    async def _load(self, name: SessionName, copy: Copy) -> None:
+    async def _check_if_restarted(self) -> None:
+        if (server := await self.redis.script("note_server", FORMAT_TAG)) is not None:
+            await self.check(range(PARTITIONS))
+            await self.redis.script("note_server", FORMAT_TAG, checked=server)
+
+    async def _load(self, name: SessionName, copy: Copy, deletes: bool = False) -> None:
         numbers, others = copy.lasting()
         *earlier, last = list(batches(numbers, _PAGES_AT_ONCE)) or [[]]
 
         async def load(some: list[int], **ending: object) -> Any:
             pages = [page.data for page in await copy.pages(some)]
             return await self.redis.script(
-                "load_copy", name.partition, name=name.in_redis, version=copy.version, pages=pages, **ending
+                "load_copy",
+                name.partition,
+                name=name.in_redis,
+                version=copy.version,
+                pages=pages,
+                deletes=deletes,
+                **ending,
             )
 
         for some in earlier:
@@ -134,6 +154,6 @@ class Archive:
 
     def _lost(self, name: SessionName) -> DataLost:
         return DataLost(
-            f"session {name.id!r} has moved to SQL, and the database at {self.sql.location} does not have it; correct "
-            "database_url, restore a backup, or delete the session"
+            f"session {name.id!r} has moved to SQL, and the database at {self.sql.location} does not have it whole; "
+            "correct database_url, restore a backup, or delete the session"
         )

@@ -29,7 +29,7 @@ class Page(NamedTuple):
 
 
 class CopyMissing(Exception):
-    """SQL lacks a page of a copy. A later copy may have replaced it since its marker was read."""
+    """SQL lacks a page of a copy, or has a damaged one. A later copy may have replaced it since its marker was read."""
 
 
 def _pack(value: object) -> bytes:

@@ -4,6 +4,8 @@ import functools
 import time
 from collections.abc import Callable, Sequence
 
+import structlog
+import zstandard
 from cachetools import LRUCache
 from sqlalchemy import Connection, bindparam, delete, select, tuple_
 
@@ -13,6 +15,8 @@ from stepwell._archive.keys import SessionName
 from stepwell._archive.tables import ArchiveTables
 from stepwell._sql.columns import add_rows, put_rows
 from stepwell._sql.database import SqlDatabase
+
+log = structlog.get_logger()
 
 CACHE_BYTES = 64 * 2**20
 _PAGES_WITH_THE_HEAD = 4
@@ -118,9 +122,12 @@ class CopyStore:
         found = {number: page for number in numbers if (page := self._contents.get((key, version, number)))}
         if wanted := [number for number in numbers if number not in found]:
             parameters = {"key": key, "version": version, "numbers": wanted}
-            for number, data in await self._sql.read(
-                lambda connection: connection.execute(self._read, parameters).all()
-            ):
+            try:
+                rows = await self._sql.read(lambda connection: connection.execute(self._read, parameters).all())
+            except zstandard.ZstdError as error:
+                log.error("a session's copy is damaged", version=version, error=str(error))
+                raise CopyMissing from None
+            for number, data in rows:
                 found[number] = page = PageContent(data)
                 if number != HEAD and len(data) <= CACHE_BYTES:
                     self._contents[key, version, number] = page

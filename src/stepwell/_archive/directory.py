@@ -84,12 +84,12 @@ class Directory:
         # Where SQL is the later of the two, a marker with no row is that of a deleted session. Otherwise its copy is
         # lost, or in another database, and the marker keeps the session from starting again empty.
         gone = markers - {name.marker for name in versions} if issued < stored else set()
-        for some in batches(rows):
-            await self._redis.script(
-                "rebuild_directory", partition, issued=issued, copies=list(map(tuple, some)), gone=[]
-            )
+        args = {"issued": issued, "is_restored": stored < 0}
+        for some in batches(map(tuple, rows)):
+            for name in await self._redis.script("rebuild_directory", partition, copies=some, gone=[], **args):
+                log.warning("a session has gone back to its restored copy", **SessionName.parse(name)._asdict())
         for dropped in batches(gone):
-            await self._redis.script("rebuild_directory", partition, issued=issued, copies=[], gone=dropped)
+            await self._redis.script("rebuild_directory", partition, copies=[], gone=dropped, **args)
         if repair:
             live = {SessionName.parse(field) for field in fields if b" " in field}
             await repair(Rebuild(partition, issued, live, versions, has_gone_back))

@@ -23,6 +23,9 @@ class ArchiveKey(StrEnum):
     MOVING = "moving"
     """A hash from the name of a session that is being copied to the copy's version. Any write removes its field."""
 
+    CHECKED = "checked"
+    """Tagged "format": the id of the last Redis process that was checked against SQL."""
+
 
 class SessionName(NamedTuple):
     """Identifies a session, in the forms that Redis and SQL use."""

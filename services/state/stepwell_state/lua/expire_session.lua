@@ -2,10 +2,10 @@
 -- The index named it, and may be behind.
 -- Uses: records, hints, sessions, lifecycle, deletion
 -- Replies: expired | spared
-local session = session_to_delete()
+local session, is_lost = session_to_delete()
 if not session or session.condemned then return "spared" end
 
-local is_due = args.idle_us and session.idle and session.idle <= now_us() - args.idle_us
+local is_due = is_lost or (args.idle_us and session.idle and session.idle <= now_us() - args.idle_us)
 if session.discard and session.discard <= now_us() then
   -- A run that is under way again sets this time again when it stops.
   session.discard = nil

@@ -5,8 +5,9 @@ if not is_still_out_of_step() then return false end
 go_on_if_full()
 
 -- Schedulers and the gateway remember epochs that Redis has forgotten, and none may be given again.
-if args.has_lost_epochs and (tonumber(call("HGET", key(KEY.COUNTERS), "epoch")) or 0) < now_ms() then
-  call("HSET", key(KEY.COUNTERS), "epoch", digits(now_ms()))
+if args.has_lost_writes then
+  local epoch = math.max(tonumber(call("HGET", key(KEY.COUNTERS), "epoch")) or 0, now_ms())
+  call("HSET", key(KEY.COUNTERS), "epoch", digits(epoch), "lost", digits(now_us()))
 end
 
 local function hold(run)

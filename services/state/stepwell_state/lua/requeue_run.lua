@@ -13,6 +13,11 @@ end
 
 if run.state == RunState.FAILED and not rejoin_session_queue(run) then return {"moved_on", describe_run(run)} end
 
+-- It may have been retried already, or its journal may not have outlived the loss.
+if run.state == RunState.FAILED and run.updated < (tonumber(call("HGET", key(KEY.COUNTERS), "lost")) or 0) then
+  run.restored, run.stop = true, StopKind.PAUSE
+end
+
 if args.spec then
   call("HSET", key_of(KEY.DETAILS, run), "spec", args.spec)
   label(run, run.segment + 1, args.labels)

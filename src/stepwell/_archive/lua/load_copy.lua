@@ -1,5 +1,5 @@
 -- Load some pages of a copy and, with its `records`, make its sessions live. Nothing sees the pages before that.
--- Uses: directory
+-- Uses: copying
 -- Replies: loaded | live | superseded (its marker is gone, or names another copy) | incomplete (load it all again)
 if call("HGET", key(KEY.DIRECTORY), marker_of(args.name)) ~= digits(args.version) then return "superseded" end
 
@@ -10,6 +10,7 @@ local GRACE_MS = 2000
 local WRITES = {hash = "HSET", set = "SADD", zset = "ZADD", list = "RPUSH"}
 local LENGTHS = {hash = "HLEN", set = "SCARD", zset = "ZCARD", list = "LLEN"}
 
+if args.deletes then go_on_if_full() end
 for _, page in ipairs(args.pages) do
   for _, fragment in ipairs(cmsgpack.unpack(page)) do
     local name, kind, cursor, values = prefix .. fragment[1], fragment[2], fragment[4], fragment[5]
@@ -38,8 +39,14 @@ for _, other in ipairs(args.others) do
 end
 for name, record in pairs(args.records) do call("SET", prefix .. name, record) end
 for _, name in ipairs(args.members) do
-  call("HDEL", key(KEY.DIRECTORY), marker_of(name))
-  call("HSET", key(KEY.DIRECTORY), name, "")
+  if call("HDEL", key(KEY.DIRECTORY), marker_of(name)) == 1 then
+    call("HSET", key(KEY.DIRECTORY), name, "")
+  else
+    -- It was deleted after this copy of its family was made, which has come back since Redis was lost.
+    local deleted = keys_of(name)
+    free_keys(deleted.records)
+    free_keys(deleted.others)
+  end
 end
 call("ZADD", key(KEY.IDLE), now_ms() + GRACE_MS, args.members[1])
 return "live"

@@ -3,11 +3,12 @@
 -- How long whoever is finishing a deletion has, before a sweep asks for it again.
 local DELETION_TIMEOUT_MS = 5000
 
--- A session that Redis has lost gets a record again, so that what is left of it can be deleted.
+-- A session that Redis has lost gets a record again, so that what is left of it can be deleted. The second result
+-- says so.
 local function session_to_delete()
   local session = fetch(KEY.SESSION, args.tenant, args.session)
   if session or args.only_user or not has_leftover_keys(args.tenant, args.session) then return session end
-  return track_record(KEY.SESSION, args.tenant, args.session, {created = now_us(), bytes = 0, idle = 0})
+  return track_record(KEY.SESSION, args.tenant, args.session, {created = now_us(), bytes = 0}), true
 end
 
 local function begin_deletion(session, report_ms)
