@@ -71,7 +71,7 @@ class Indexer:
         def write(connection: Connection) -> dict[int, int]:
             rows = self._archive.generations.lock(connection, read)
             latest = {at: read[at][0] for at, row in rows.items() if read[at][0] > row.generation}
-            self._archive.generations.advance(connection, latest)
+            self._archive.generations.advance(connection, rows, latest)
             write_changes(connection, [Change(latest[at], *one) for at in latest for one in read[at][2]])
             return latest
 

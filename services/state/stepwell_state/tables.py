@@ -3,7 +3,7 @@
 from sqlalchemy import BigInteger, Column, Index, LargeBinary, MetaData, SmallInteger, Table, text
 
 from stepwell._archive.tables import ArchiveTables
-from stepwell._sql.columns import Utf8
+from stepwell._sql.columns import SMALL_ROWS, Utf8
 
 METADATA = MetaData()
 ARCHIVE = ArchiveTables(METADATA, "state")
@@ -50,6 +50,7 @@ TERMS = Table(
     Column("created_us", BigInteger, primary_key=True),
     Column("session", LargeBinary, primary_key=True),
     sqlite_with_rowid=False,
+    info={SMALL_ROWS: True},
 )
 """The sessions that have each term of `stepwell._wire.search`, in the order of their creation."""
 
@@ -83,6 +84,7 @@ RUN_TOOLS = Table(
     Column("session", LargeBinary, nullable=False),
     Index("stepwell_state_run_tools_by_session", "session", "term"),
     sqlite_with_rowid=False,
+    info={SMALL_ROWS: True},
 )
 """The runs that have called each tool, by a term of tenant and tool, in the order of their creation."""
 

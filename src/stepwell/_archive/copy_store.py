@@ -39,7 +39,10 @@ class CopyStore:
             pages.c.version == bindparam("version"),
             pages.c.number.in_(bindparam("numbers", expanding=True)),
         )
-        self._drop_earlier = delete(pages).where(pages.c.root == bindparam("of"), pages.c.version < bindparam("before"))
+        last = select(copies.c.version).where(copies.c.key == pages.c.root).scalar_subquery()
+        self._drop_earlier = delete(pages).where(
+            pages.c.root.in_(bindparam("roots", expanding=True)), pages.c.version < last
+        )
 
     async def open(self, name: SessionName, version: int) -> Copy:
         """Raises CopyMissing."""
@@ -77,6 +80,7 @@ class CopyStore:
             add_rows(connection, self._pages, pages)
             if whole and saved:
                 self._replace_earlier(connection, saved)
+                self._generations.advance(connection, rows, {one.root.partition: one.version for one in saved})
             return saved
 
         saved = await self._sql.write(write)
@@ -88,9 +92,11 @@ class CopyStore:
         """Delete what was copied of a session before a generation, and fence off the writes that are on their way."""
 
         def write(connection: Connection) -> None:
-            self._generations.lock(connection, [name.partition])
-            self._generations.note_deletion(connection, name.partition, generation)
-            connection.execute(self._drop_earlier, {"of": name.key, "before": generation})
+            rows = self._generations.lock(connection, [name.partition])
+            self._generations.advance(connection, rows, {name.partition: generation}, deletes=True)
+            connection.execute(
+                delete(self._pages).where(self._pages.c.root == name.key, self._pages.c.version < generation)
+            )
             columns = self._copies.c
             is_its = (columns.key == name.key) | (columns.root == name.key)
             connection.execute(delete(self._copies).where(is_its, columns.version < generation))
@@ -115,8 +121,7 @@ class CopyStore:
             for name in one.members
         ]
         put_rows(connection, self._copies, members)
-        connection.execute(self._drop_earlier, [{"of": one.root.key, "before": one.version} for one in writers])
-        self._generations.advance(connection, {one.root.partition: one.version for one in writers})
+        connection.execute(self._drop_earlier, {"roots": [one.root.key for one in writers]})
 
     async def _read_pages(self, key: bytes, version: int, numbers: list[int]) -> dict[int, PageContent]:
         found = {number: page for number in numbers if (page := self._contents.get((key, version, number)))}

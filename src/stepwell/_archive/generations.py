@@ -6,8 +6,9 @@ A write is refused if a later one would make it wrong. So a replica that was fro
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from sqlalchemy import Connection, Row, Table, bindparam, select, update
+from sqlalchemy import Connection, Row, Table, bindparam, select
 
+from stepwell._sql.columns import put_rows
 from stepwell._sql.database import SqlDatabase
 
 
@@ -17,11 +18,9 @@ class Generations:
     def __init__(self, sql: SqlDatabase, table: Table) -> None:
         self._sql = sql
         self._table = table
-        self._wanted = table.c.number.in_(bindparam("numbers", expanding=True))
-        self._read = select(table.c.number, table.c.generation).where(self._wanted)
-        self._lock = select(table).where(self._wanted).order_by(table.c.number).with_for_update()
-        is_later = (table.c.number == bindparam("at")) & (table.c.generation < bindparam("to"))
-        self._advance = update(table).where(is_later).values(generation=bindparam("to"))
+        wanted = table.c.number.in_(bindparam("numbers", expanding=True))
+        self._read = select(table.c.number, table.c.generation).where(wanted)
+        self._lock = select(table).where(wanted).order_by(table.c.number).with_for_update()
 
     async def stored(self, partitions: Iterable[int]) -> dict[int, int]:
         """Return each partition's generation, or -1 where a restore has left it out."""
@@ -33,13 +32,21 @@ class Generations:
         """Keep other writers from these partitions until the transaction ends, and return their rows."""
         return {row.number: row for row in connection.execute(self._lock, {"numbers": list(partitions)})}
 
-    def advance(self, connection: Connection, generations: Mapping[int, int]) -> None:
-        if generations:
-            connection.execute(self._advance, [{"at": at, "to": to} for at, to in generations.items()])
+    def advance(
+        self,
+        connection: Connection,
+        locked: Mapping[int, Row[Any]],
+        generations: Mapping[int, int],
+        *,
+        deletes: bool = False,
+    ) -> None:
+        """Note writes of these generations, in the partitions that `lock` has found.
 
-    def note_deletion(self, connection: Connection, partition: int, generation: int) -> None:
-        """Refuse each write to the partition that was read before a deletion, which it might undo."""
-        self.advance(connection, {partition: generation})
-        columns = self._table.c
-        is_later = (columns.number == partition) & (columns.deleted < generation)
-        connection.execute(update(self._table).where(is_later).values(deleted=generation))
+        After one that `deletes`, each write that was read before it is refused, since it might undo the deletion.
+        """
+        rows = [
+            {"number": at, "generation": max(row.generation, to), "deleted": max(row.deleted, to if deletes else 0)}
+            for at, to in generations.items()
+            if (row := locked.get(at))
+        ]
+        put_rows(connection, self._table, rows)

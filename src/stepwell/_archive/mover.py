@@ -24,7 +24,7 @@ Screen = Callable[[Sequence[SessionName]], Awaitable[Sequence[int]]]
 
 _FOUND_IN_A_PARTITION = 8
 # One script copies a batch, and Redis serves nobody else meanwhile.
-_BATCH_SIZE = 32
+_BATCH_SIZE = 48
 _FIRST_BYTES, _PAGE_BYTES = 2**18, 2**20
 _UNSAVED_PAGES = 4
 

@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Column, ColumnElement, Index, Integer, LargeBinary, MetaData, Table, and_, text
 
-from stepwell._sql.columns import Compressed, Utf8
+from stepwell._sql.columns import SMALL_ROWS, Compressed, Utf8
 
 
 class ArchiveTables:
@@ -15,6 +15,7 @@ class ArchiveTables:
             Column("number", Integer, primary_key=True, autoincrement=False),
             Column("generation", BigInteger, nullable=False),
             Column("deleted", BigInteger, nullable=False),
+            info={SMALL_ROWS: True},
         )
         """The generation of each partition's last write, and that of its last deletion. A backup leaves the rows out,
         so that a restore shows."""
@@ -27,6 +28,7 @@ class ArchiveTables:
             Column("root", LargeBinary, nullable=False),
             Column("version", BigInteger, nullable=False),
             Index(f"stepwell_{service}_copies_by_root", "root"),
+            info={SMALL_ROWS: True},
         )
         """The last copy of each session that has ever moved out. A family has one copy, which its root holds."""
 

@@ -1,17 +1,37 @@
 """Column types and statements that mean the same on PostgreSQL and on SQLite."""
 
+import functools
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import zstandard
-from sqlalchemy import BigInteger, Connection, Dialect, Integer, LargeBinary, Table, TypeDecorator
+from sqlalchemy import (
+    ARRAY,
+    BigInteger,
+    Connection,
+    Dialect,
+    Executable,
+    Integer,
+    LargeBinary,
+    Table,
+    TypeDecorator,
+    bindparam,
+    func,
+    select,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 
 T = TypeVar("T")
 
 SERIAL = BigInteger().with_variant(Integer, "sqlite")
 """The type of a primary key that the database counts up by itself."""
+SMALL_ROWS = "small_rows"
+"""The key in a table's `info` that says that its rows are of a few dozen bytes."""
+_INSERTS: dict[str, Callable[[Table], postgresql.Insert | sqlite.Insert]] = {
+    "postgresql": postgresql.insert,
+    "sqlite": sqlite.insert,
+}
 
 
 class Utf8(TypeDecorator[str]):
@@ -46,22 +66,40 @@ class Compressed(TypeDecorator[bytes]):
 
 def insert_into(connection: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
     """Return an INSERT that can take an ON CONFLICT clause."""
-    return (sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert)(table)
+    return _INSERTS[connection.dialect.name](table)
 
 
 def add_rows(connection: Connection, table: Table, rows: list[dict[str, Any]]) -> None:
     """Insert the rows whose primary keys are new."""
     if rows:
-        connection.execute(insert_into(connection, table).on_conflict_do_nothing(), rows)
+        _insert(connection, table, rows, ())
 
 
 def put_rows(connection: Connection, table: Table, rows: list[dict[str, Any]], *, keep: Iterable[str] = ()) -> None:
-    """Insert rows, or overwrite those with the same primary keys, except for the columns to `keep`."""
+    """Insert rows, each with a key of its own, or overwrite those with the same keys but for the columns to `keep`."""
     if rows:
-        insert = insert_into(connection, table)
-        changed = rows[0].keys() - {*keep, *table.primary_key.columns.keys()}
-        changes = {name: insert.excluded[name] for name in sorted(changed)}
-        connection.execute(insert.on_conflict_do_update(index_elements=table.primary_key, set_=changes), rows)
+        _insert(connection, table, rows, tuple(sorted(rows[0].keys() - {*keep, *table.primary_key.columns.keys()})))
+
+
+def _insert(connection: Connection, table: Table, rows: list[dict[str, Any]], changed: tuple[str, ...]) -> None:
+    # For small rows, an array for each column costs PostgreSQL and its driver a third of what a statement for each
+    # row does. For large ones it costs more, since an array is sent as text.
+    names = tuple(rows[0]) if connection.dialect.name == "postgresql" and table.info.get(SMALL_ROWS) else ()
+    arrays = {f"each_{name}": [row[name] for row in rows] for name in names}
+    connection.execute(_upsert(connection.dialect.name, table, changed, names), arrays or rows)
+
+
+@functools.cache
+def _upsert(dialect: str, table: Table, changed: tuple[str, ...], arrays: tuple[str, ...]) -> Executable:
+    insert = _INSERTS[dialect](table)
+    if arrays:
+        columns = (func.unnest(bindparam(f"each_{name}", type_=ARRAY(table.c[name].type))) for name in arrays)
+        insert = insert.from_select(arrays, select(*columns))
+    if not changed:
+        return insert.on_conflict_do_nothing()
+    return insert.on_conflict_do_update(
+        index_elements=table.primary_key, set_={name: insert.excluded[name] for name in changed}
+    )
 
 
 def batches(items: Iterable[T], size: int = 500) -> Iterator[list[T]]:
