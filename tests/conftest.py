@@ -10,7 +10,7 @@ pytest_plugins = ["tests.support.redis", "tests.support.sql", "tests.support.ser
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
-_NEED_OTHER_PROGRAMS = ("clients", "console", "monitoring", "parity", "redis")
+_NEED_OTHER_PROGRAMS = ("clients", "console", "importing", "monitoring", "parity", "redis")
 _LONGEST_FIRST = (
     "scheduler",
     "redis",
@@ -20,6 +20,9 @@ _LONGEST_FIRST = (
     "console",
     "http",
     "access",
+    "archive",
+    "history",
+    "importing",
     "examples",
     "end_users",
     "chaos",
@@ -54,7 +57,8 @@ def _forget_projects():
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.path.parent.name in _NEED_OTHER_PROGRAMS:
+        is_on_a_cluster = getattr(item, "callspec", None) and item.callspec.params.get("redis_url") == "cluster"
+        if item.path.parent.name in _NEED_OTHER_PROGRAMS or is_on_a_cluster:
             item.add_marker("slow")
     # So that no worker starts a long folder when the other is nearly done.
     places = {folder: place for place, folder in enumerate(_LONGEST_FIRST)}
