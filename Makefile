@@ -10,8 +10,9 @@ demo: redis
 
 PYTEST := .venv/bin/pytest -n 2 --dist loadscope --no-loadscope-reorder
 
+# Three workers fill two cores, since these tests often wait for a service.
 test: redis postgresql bytecode
-	$(PYTEST) -m "not slow" $(ARGS)
+	$(PYTEST) -n 3 -m "not slow" $(ARGS)
 
 test-slow: redis postgresql bytecode
 	@scripts/install.sh cc chromium clients prometheus valkey

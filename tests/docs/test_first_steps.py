@@ -17,6 +17,8 @@ from tests.monitoring.prometheus import program
 from tests.support.redis import free_port
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 # A component whose body is the snippet.
 CHAT = """
 import { useStream } from "@langchain/langgraph-sdk/react";

@@ -23,6 +23,7 @@ def python(*words):
     return result.stdout
 
 
+@pytest.mark.slow
 def test_the_demo_survives_its_crash_with_one_refund():
     printed = python("examples/demo.py")
 

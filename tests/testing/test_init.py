@@ -3,6 +3,8 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from stepwell._config import load_settings
 
 PROJECT = [".dockerignore", ".gitignore", "stepwell.toml", "support.py", "test_support.py"]
@@ -13,6 +15,7 @@ def python(folder, *words):
     return subprocess.run([sys.executable, "-m", *words], cwd=folder, env=env, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_a_new_project_passes_its_own_test(tmp_path):
     printed = python(tmp_path, "stepwell", "init", "my shop").stdout
 
