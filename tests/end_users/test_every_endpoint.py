@@ -15,7 +15,7 @@ from stepwell._auth.rules import RULES
 from stepwell.v1 import usage_pb2
 from stepwell_observer.console.app import ROUTES as PAGES
 from stepwell_observer.console.cookies import CREDENTIAL
-from stepwell_scheduler.http_api.routes import ROUTES
+from stepwell_scheduler.http_api.route_table import ROUTES
 from tests.access.test_every_rpc import SERVICES, Rpc
 from tests.end_users.conftest import Caller, say
 from tests.support.checks import nonempty

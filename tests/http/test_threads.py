@@ -8,7 +8,7 @@ from langgraph_sdk.errors import (
     UnprocessableEntityError,
 )
 
-from stepwell_scheduler.http_api.routes import ROUTES
+from stepwell_scheduler.http_api.route_table import ROUTES
 from tests.docs.pages import snippet
 from tests.http.conftest import say, texts
 

@@ -10,6 +10,7 @@ from stepwell._tools.for_graphs import use_gateway
 from stepwell.v1.scheduler_pb2 import RingMember
 from stepwell_scheduler.app.agents import Agents
 from stepwell_scheduler.app.approvals import Approvals
+from stepwell_scheduler.app.authorization import Authorizer
 from stepwell_scheduler.app.dependencies import ApiDependencies
 from stepwell_scheduler.app.graphs import Graphs
 from stepwell_scheduler.app.importing.items import ItemImporter
@@ -70,9 +71,11 @@ async def setup(host: Host) -> None:
     launcher = Launcher(served, services, children, idle_sessions, timer)
     admission = Admission(limits, membership, held, launcher, peers, tasks)
 
+    authorizer = Authorizer()
     sessions = Sessions(peers, graphs, router, idle_sessions, observer)
     api = ApiDependencies(
         host=host,
+        authorizer=authorizer,
         runs=Runs(settings, peers, admission, router, graphs, reader),
         sessions=sessions,
         users=Users(peers, sessions, observer, settings.store),

@@ -44,7 +44,7 @@ def _check_jwks_url(url: str) -> str:
     return url
 
 
-def _check_host(name: str) -> str:
+def check_host(name: str) -> str:
     if not re.fullmatch(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*", host := name.lower().removesuffix(".")):
         raise ValueError(f'{name!r:.80} is not a host name; write one such as "agents.example.com", with no port')
     return host
@@ -53,15 +53,7 @@ def _check_host(name: str) -> str:
 def _check_host_pattern(pattern: str) -> str:
     if pattern == "*":
         return pattern
-    return "*." * pattern.startswith("*.") + _check_host(pattern.removeprefix("*."))
-
-
-def _check_origin(origin: str) -> str:
-    if not (match := re.fullmatch(r"(https?)://([a-z0-9_.-]+|\[[\da-f:]+\])(:\d{1,5})?/?", origin.lower())):
-        raise ValueError(f'{origin!r:.80} is not an origin; write one such as "https://app.example.com"')
-    # A browser leaves out the scheme's own port.
-    scheme, host, port = match.groups("")
-    return f"{scheme}://{host}{'' if (scheme, port) in (('http', ':80'), ('https', ':443')) else port}"
+    return "*." * pattern.startswith("*.") + check_host(pattern.removeprefix("*."))
 
 
 class JwtSettings(Section):
@@ -122,10 +114,3 @@ class TlsSettings(Section):
         if self.mutual and not (self.cert and self.ca):
             raise ValueError("mutual needs cert, key, and the ca that signs the callers' certificates")
         return self
-
-
-class HttpSettings(Section):
-    """Holds `[http]`: the host names and the browser origins that the HTTP ports answer."""
-
-    hosts: list[Annotated[str, AfterValidator(_check_host)]] = []
-    cors_origins: list[Annotated[str, AfterValidator(_check_origin)]] = []

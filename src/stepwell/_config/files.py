@@ -20,8 +20,10 @@ from stepwell.errors import ConfigError
 
 log = structlog.get_logger()
 
-_READ_KEYS = {"graphs", "env", "dependencies", "auth"}
-_SERVER_KEYS = {"store", "checkpointer", "http", "webhooks", "encryption", "ui", "ui_config"}
+_SAME_TABLES = {"auth", "checkpointer", "store"}
+"""These are written alike in both files."""
+_READ_KEYS = {"graphs", "env", "dependencies", *_SAME_TABLES}
+_SERVER_KEYS = {"http", "webhooks", "encryption", "ui", "ui_config"}
 _TABLES = {"http": ("cors_origins", "cors", "allow_origins"), "webhooks": ("allowed_hosts", "url", "allowed_domains")}
 """For each table that both files have: Stepwell's key, and the path of the same setting in langgraph.json."""
 _WARNED = "_STEPWELL_WARNED"
@@ -88,7 +90,8 @@ def _merge_with_langgraph_json(langgraph_json: Path, values: dict[str, Any]) -> 
         return values
     base = _from_langgraph(langgraph_json, _parse(langgraph_json))
     merged = {name: base["agents"].get(name, {}) | agents.get(name, {}) for name in base["agents"] | agents}
-    tables = {key: base[key] | values[key] for key in base.keys() & _TABLES if isinstance(values.get(key), dict)}
+    shared = base.keys() & {*_TABLES, *_SAME_TABLES}
+    tables = {key: base[key] | values[key] for key in shared if isinstance(values.get(key), dict)}
     return base | values | tables | {"agents": merged}
 
 
@@ -96,12 +99,11 @@ def _from_langgraph(path: Path, values: dict[str, Any]) -> dict[str, Any]:
     known = _READ_KEYS | _SERVER_KEYS | _BUILD_KEYS
     if unknown := [key for key in values if key not in known]:
         raise ConfigError(f"{path}: {_unknown_key(unknown[:1], known)}")
-    if values.get("auth"):
-        raise ConfigError(f"{path}: Stepwell would not enforce 'auth'; list the graphs in a stepwell.toml instead")
     server = {key: values[key] for key in sorted(_SERVER_KEYS) if values.get(key)}
     tables = {
         table: {key: found} for table, (key, *place) in _TABLES.items() if (found := _take(server, table, *place))
     }
+    tables |= {key: values[key] for key in _SAME_TABLES if values.get(key)}
     # The services that `stepwell dev` starts inherit the mark, and so do not say it again.
     if (ignored := list(_paths(server))) and os.environ.get(_WARNED) != (mark := f"{path.resolve()} {ignored}"):
         os.environ[_WARNED] = mark

@@ -6,11 +6,13 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, ByteSize, Field, PositiveInt, SecretStr
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
-from stepwell._config.access import AuthSettings, HttpSettings, TlsSettings
+from stepwell._config.access import AuthSettings, TlsSettings
 from stepwell._config.budgets import BudgetsSettings, PriceSettings
+from stepwell._config.checkpointer import CheckpointerSettings
 from stepwell._config.end_users import EndUserSettings
 from stepwell._config.guardrails import GuardrailSettings
 from stepwell._config.hosted import McpSettings, ProviderSettings
+from stepwell._config.http import HttpSettings
 from stepwell._config.kinds import AgentSource, check_workers
 from stepwell._config.memory import MemorySettings
 from stepwell._config.section import AnyCase, Priority, Section
@@ -110,6 +112,7 @@ class Settings(BaseSettings):
     tls: TlsSettings = TlsSettings()
     http: HttpSettings = HttpSettings()
     store: StoreSettings = StoreSettings()
+    checkpointer: CheckpointerSettings = CheckpointerSettings()
     webhooks: WebhookSettings = WebhookSettings()
 
     root: Path = Field(default_factory=Path.cwd)

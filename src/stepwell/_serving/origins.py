@@ -13,7 +13,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from stepwell._config.access import HttpSettings
+from stepwell._config.http import HttpSettings
 
 
 class OriginCheckMiddleware:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from stepwell._serving.host import Host
 from stepwell_scheduler.app.agents import Agents
 from stepwell_scheduler.app.approvals import Approvals
+from stepwell_scheduler.app.authorization import Authorizer
 from stepwell_scheduler.app.graphs import Graphs
 from stepwell_scheduler.app.importing.items import ItemImporter
 from stepwell_scheduler.app.importing.threads import ThreadImporter
@@ -20,6 +21,7 @@ class ApiDependencies:
     """The operations that a scheduler offers its clients, and the parts that they are made of."""
 
     host: Host
+    authorizer: Authorizer
     runs: Runs
     sessions: Sessions
     users: Users

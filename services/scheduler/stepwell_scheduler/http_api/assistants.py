@@ -44,8 +44,7 @@ class _Depth(Options):
     recurse: bool = False
 
 
-async def search(request: HttpRequest) -> Response:
-    options = await request.options(_Search)
+async def search(request: HttpRequest, options: _Search) -> Response:
     found = sorted(
         await _find(request, options), key=lambda one: one[options.sort_by], reverse=options.sort_order == "desc"
     )
@@ -54,18 +53,16 @@ async def search(request: HttpRequest) -> Response:
     return reply([selected(one, options.select) for one in options.page(found)], headers=headers)
 
 
-async def count(request: HttpRequest) -> Response:
-    return reply(len(await _find(request, await request.options(_Filter))))
+async def count(request: HttpRequest, options: _Filter) -> Response:
+    return reply(len(await _find(request, options)))
 
 
-async def get(request: HttpRequest) -> Response:
-    await request.options(Options)
+async def get(request: HttpRequest, _: Options) -> Response:
     name = request.path["agent"]
     return reply(_describe(request, name, await agent_version(request.client, name)))
 
 
-async def draw(request: HttpRequest) -> Response:
-    options = await request.options(_Drawing)
+async def draw(request: HttpRequest, options: _Drawing) -> Response:
 
     async def work(graph: Graph) -> Any:
         return (await graph.aget_graph(xray=options.xray)).to_json()
@@ -73,8 +70,7 @@ async def draw(request: HttpRequest) -> Response:
     return reply(await read_graph(request.client, request.path["agent"], work))
 
 
-async def schemas(request: HttpRequest) -> Response:
-    await request.options(Options)
+async def schemas(request: HttpRequest, _: Options) -> Response:
 
     async def work(graph: Graph) -> Any:
         return _schemas(request.path["agent"], graph)
@@ -82,8 +78,7 @@ async def schemas(request: HttpRequest) -> Response:
     return reply(await read_graph(request.client, request.path["agent"], work))
 
 
-async def subgraphs(request: HttpRequest) -> Response:
-    options = await request.options(_Depth)
+async def subgraphs(request: HttpRequest, options: _Depth) -> Response:
 
     async def work(graph: Graph) -> Any:
         found = graph.get_subgraphs(namespace=request.path.get("namespace"), recurse=options.recurse)

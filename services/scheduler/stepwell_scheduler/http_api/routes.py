@@ -1,4 +1,4 @@
-"""The routes, and what all requests share: the credential, the trace, and the form of an error."""
+"""What all requests share: the credential, the trace, and the form of an error."""
 
 import math
 from collections.abc import Awaitable, Callable
@@ -16,12 +16,10 @@ from stepwell.errors import InputTooLarge, StepwellError
 from stepwell_scheduler.app.client_call import ClientCall
 from stepwell_scheduler.app.dependencies import ApiDependencies
 from stepwell_scheduler.engine.loopback import CALLER_KEY
-from stepwell_scheduler.http_api import assistants, runs, search, states, store, threads
 from stepwell_scheduler.http_api.request import HttpRequest, reply
+from stepwell_scheduler.http_api.route_table import ROUTES, Handler, options_of
 
 log = structlog.get_logger()
-
-Handler = Callable[[HttpRequest], Awaitable[Response]]
 
 _STATUSES = {
     StatusCode.UNAUTHENTICATED: 401,
@@ -35,45 +33,6 @@ _STATUSES = {
     StatusCode.UNAVAILABLE: 503,
 }
 
-ROUTES: dict[str, Handler] = {
-    "POST /assistants/search": assistants.search,
-    "POST /assistants/count": assistants.count,
-    "GET /assistants/{agent}": assistants.get,
-    "GET /assistants/{agent}/graph": assistants.draw,
-    "GET /assistants/{agent}/schemas": assistants.schemas,
-    "GET /assistants/{agent}/subgraphs": assistants.subgraphs,
-    "GET /assistants/{agent}/subgraphs/{namespace}": assistants.subgraphs,
-    "POST /threads": threads.create,
-    "POST /threads/search": search.search,
-    "POST /threads/count": search.count,
-    "GET /threads/{thread}": threads.get,
-    "PATCH /threads/{thread}": threads.patch,
-    "DELETE /threads/{thread}": threads.delete,
-    "POST /threads/{thread}/copy": threads.copy,
-    "GET /threads/{thread}/state": states.get,
-    "GET /threads/{thread}/state/{checkpoint}": states.get,
-    "POST /threads/{thread}/state/checkpoint": states.get,
-    "POST /threads/{thread}/state": states.update,
-    "GET /threads/{thread}/history": states.history,
-    "POST /threads/{thread}/history": states.history,
-    "GET /threads/{thread}/runs": runs.list_runs,
-    "POST /threads/{thread}/runs": runs.create,
-    "POST /threads/{thread}/runs/stream": runs.stream,
-    "POST /threads/{thread}/runs/wait": runs.wait,
-    "GET /threads/{thread}/runs/{run}": runs.get,
-    "GET /threads/{thread}/runs/{run}/stream": runs.join_stream,
-    "GET /threads/{thread}/runs/{run}/join": runs.join,
-    "POST /threads/{thread}/runs/{run}/cancel": runs.cancel,
-    "POST /runs": runs.create,
-    "POST /runs/stream": runs.stream,
-    "POST /runs/wait": runs.wait,
-    "GET /runs/{run}/stream": runs.join_stream,
-    "PUT /store/items": store.put,
-    "GET /store/items": store.get,
-    "DELETE /store/items": store.delete,
-    "POST /store/items/search": store.search,
-    "POST /store/namespaces": store.namespaces,
-}
 _OPEN = {"/ok": {"ok": True}, "/info": {"flags": {"assistants": False, "crons": False, "strict_resume": True}}}
 
 
@@ -93,13 +52,16 @@ def make_app(api: ApiDependencies) -> ASGIApp:
 
 
 def _endpoint(api: ApiDependencies, handler: Handler) -> Callable[[Request], Awaitable[Response]]:
+    kind = options_of(handler)
+
     async def endpoint(request: Request) -> Response:
         headers, trace = request.headers, context.attach(propagate.extract(request.headers))
         try:
             # The SDKs fill x-api-key from LANGSMITH_API_KEY unasked, so the header that was set on purpose goes first.
             bearer = bearer_in(headers.get("authorization", "")) or headers.get("x-api-key", "")
             caller = request.scope.get(CALLER_KEY) or await api.host.access.identify(bearer)
-            return await handler(HttpRequest(request, ClientCall(api, caller)))
+            asked = HttpRequest(request, ClientCall(api, caller))
+            return await handler(asked, await asked.options(kind))
         except StepwellError as error:
             return _refusal(error)
         except ClientDisconnect:

@@ -45,37 +45,32 @@ class _Cancel(Options):
     action: Literal["interrupt"] = "interrupt"
 
 
-async def create(request: HttpRequest) -> Response:
-    segment = await _start(request, await request.options(RunOptions))
+async def create(request: HttpRequest, options: RunOptions) -> Response:
+    segment = await _start(request, options)
     return reply(await segments.read_segment(request.client, segment), headers={"Content-Location": url_of(segment)})
 
 
-async def stream(request: HttpRequest) -> Response:
-    options = await request.options(RunOptions)
+async def stream(request: HttpRequest, options: RunOptions) -> Response:
     segment, cancels = await _start(request, options), options.on_disconnect == "cancel"
     return await _stream(request.client, segment, options.stream_mode, options.stream_subgraphs, cancels)
 
 
-async def wait(request: HttpRequest) -> Response:
-    options = await request.options(RunOptions)
+async def wait(request: HttpRequest, options: RunOptions) -> Response:
     return await _wait(request.client, await _start(request, options), options.on_disconnect == "cancel")
 
 
-async def get(request: HttpRequest) -> Response:
-    await request.options(Options)
+async def get(request: HttpRequest, _: Options) -> Response:
     segment, found = await _find(request)
     return reply(segments.describe(found, segment.number))
 
 
-async def list_runs(request: HttpRequest) -> Response:
-    options = await request.options(_Listing)
+async def list_runs(request: HttpRequest, options: _Listing) -> Response:
     enough = options.offset + options.limit
     listed = await segments.list_segments(request.client, request.path["thread"], options.status, enough)
     return reply([selected(one, options.select) for one in options.page(listed)])
 
 
-async def join_stream(request: HttpRequest) -> Response:
-    options = await request.options(_JoinStream)
+async def join_stream(request: HttpRequest, options: _JoinStream) -> Response:
     segment, found = await _find(request)
     labels = segments.labels_of(found, segment.number)
     modes, subgraphs = options.stream_mode or labels.get("stream_mode", []), labels.get("stream_subgraphs", False)
@@ -85,13 +80,11 @@ async def join_stream(request: HttpRequest) -> Response:
     return response
 
 
-async def join(request: HttpRequest) -> Response:
-    options = await request.options(_Join)
+async def join(request: HttpRequest, options: _Join) -> Response:
     return await _wait(request.client, (await _find(request))[0], options.cancel_on_disconnect)
 
 
-async def cancel(request: HttpRequest) -> Response:
-    options = await request.options(_Cancel)
+async def cancel(request: HttpRequest, options: _Cancel) -> Response:
     await segments.cancel_segment(request.client, (await _find(request))[0], wait=options.wait)
     return Response(status_code=204 if options.wait else 202)
 

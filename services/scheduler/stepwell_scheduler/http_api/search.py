@@ -52,8 +52,7 @@ class _Search(_Filter, Paged):
     sort_order: Literal["asc", "desc"] = "desc"
 
 
-async def search(request: HttpRequest) -> Response:
-    options = await request.options(_Search)
+async def search(request: HttpRequest, options: _Search) -> Response:
     wanted = options.as_request()
     wanted.order, wanted.ascending, wanted.page_size = (
         _ORDERS[options.sort_by],
@@ -70,5 +69,5 @@ async def search(request: HttpRequest) -> Response:
     return reply(list(map(orjson.Fragment, described)))
 
 
-async def count(request: HttpRequest) -> Response:
-    return reply(await count_threads(request.client, (await request.options(_Filter)).as_request()))
+async def count(request: HttpRequest, options: _Filter) -> Response:
+    return reply(await count_threads(request.client, options.as_request()))

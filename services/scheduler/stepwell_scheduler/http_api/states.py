@@ -70,8 +70,7 @@ class _Update(Addressed):
     as_node: str = ""
 
 
-async def get(request: HttpRequest) -> Response:
-    options = await request.options(_State)
+async def get(request: HttpRequest, options: _State) -> Response:
     name = options.checkpoint or CheckpointName(checkpoint_id=request.path.get("checkpoint"))
 
     async def read(thread: ThreadState) -> bytes:
@@ -83,8 +82,7 @@ async def get(request: HttpRequest) -> Response:
     return reply(_selected(_describe(blank, View()), options.select))
 
 
-async def history(request: HttpRequest) -> Response:
-    options = await request.options(_History)
+async def history(request: HttpRequest, options: _History) -> Response:
     if request.method == "GET" and "limit" not in options.model_fields_set:
         options.limit = 1
     check_history_filter(request.client, options.metadata)
@@ -101,8 +99,7 @@ async def history(request: HttpRequest) -> Response:
     return reply(orjson.Fragment(await _read(request, options.checkpoint or CheckpointName(), read) or b"[]"))
 
 
-async def update(request: HttpRequest) -> Response:
-    options = await request.options(_Update)
+async def update(request: HttpRequest, options: _Update) -> Response:
     edit = UpdateStateRequest(
         session_id=request.path["thread"],
         values_json=json.dumps(options.values, ensure_ascii=False),

@@ -53,32 +53,27 @@ class _Listing(Options):
     offset: Offset = 0
 
 
-async def put(request: HttpRequest) -> Response:
-    item = await request.options(_Write)
+async def put(request: HttpRequest, item: _Write) -> Response:
     await use_store(request.client, item.namespace, PutOp(item.namespace, item.key, item.value))
     return Response(status_code=204)
 
 
-async def get(request: HttpRequest) -> Response:
-    item = await request.options(_Read)
+async def get(request: HttpRequest, item: _Read) -> Response:
     found = await use_store(request.client, item.namespace, GetOp(item.namespace, item.key))
     return reply(found and found.dict())
 
 
-async def delete(request: HttpRequest) -> Response:
-    item = await request.options(_Item)
+async def delete(request: HttpRequest, item: _Item) -> Response:
     await use_store(request.client, item.namespace, PutOp(item.namespace, item.key, None))
     return Response(status_code=204)
 
 
-async def search(request: HttpRequest) -> Response:
-    asked = await request.options(_Search)
+async def search(request: HttpRequest, asked: _Search) -> Response:
     op = SearchOp(asked.namespace_prefix, asked.filter, asked.limit, asked.offset)
     return reply({"items": [item.dict() for item in await use_store(request.client, asked.namespace_prefix, op)]})
 
 
-async def namespaces(request: HttpRequest) -> Response:
-    asked = await request.options(_Listing)
+async def namespaces(request: HttpRequest, asked: _Listing) -> Response:
     conditions = MatchCondition("prefix", asked.prefix), MatchCondition("suffix", asked.suffix)
     op = ListNamespacesOp(tuple(one for one in conditions if one.path), asked.max_depth, asked.limit, asked.offset)
     return reply({"namespaces": await use_store(request.client, asked.prefix, op)})

@@ -29,35 +29,32 @@ class _Creation(_Change):
     if_exists: Literal["raise", "do_nothing"] = "raise"
 
 
-async def create(request: HttpRequest) -> Response:
-    options, client = await request.options(_Creation), request.client
+async def create(request: HttpRequest, options: _Creation) -> Response:
+    client = request.client
     may_exist = options.if_exists != "raise"
     return await _reply(
         client, await threads.create_thread(client, options.thread_id, options.metadata, may_exist=may_exist)
     )
 
 
-async def get(request: HttpRequest) -> Response:
-    await request.options(Options)
+async def get(request: HttpRequest, _: Options) -> Response:
     return await _reply(request.client, await threads.get_thread(request.client, request.path["thread"]))
 
 
-async def patch(request: HttpRequest) -> Response:
-    options, client = await request.options(_Change), request.client
+async def patch(request: HttpRequest, options: _Change) -> Response:
+    client = request.client
     session = await threads.change_metadata(client, request.path["thread"], options.metadata)
     if "return=minimal" in request.headers.get("prefer", ""):
         return Response(status_code=204)
     return await _reply(client, await Thread.of(client, session))
 
 
-async def delete(request: HttpRequest) -> Response:
-    await request.options(Options)
+async def delete(request: HttpRequest, _: Options) -> Response:
     await threads.delete_thread(request.client, request.path["thread"])
     return Response(status_code=204)
 
 
-async def copy(request: HttpRequest) -> Response:
-    await request.options(Options)
+async def copy(request: HttpRequest, _: Options) -> Response:
     return await _reply(
         request.client, await threads.copy_thread(request.client, request.path["thread"], request.acknowledged)
     )

@@ -1,0 +1,56 @@
+"""Which things a caller may reach, as the project's `on` handlers or their owners decide it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from stepwell._wire.search import contains
+
+
+@dataclass(frozen=True, slots=True)
+class Permit:
+    """Admits the threads, assistants or crons that have this owner and pass this filter. The default admits all."""
+
+    owner: str = ""
+    """Where no handler has a say, an end user reaches only its own things."""
+    filter: Mapping[str, Any] = field(default_factory=dict)
+    """What a handler asks of their metadata, with the operators `$eq`, `$contains`, `$or` and `$and`."""
+
+    def admits(self, owner: str, metadata: Mapping[str, Any]) -> bool:
+        return self.owner in ("", owner) and _passes(metadata, self.filter)
+
+    @property
+    def required(self) -> dict[str, Any]:
+        """Give metadata that all that it admits contains, for an index to narrow a search by."""
+        return _required(self.filter)
+
+
+def _passes(metadata: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
+    for key, condition in wanted.items():
+        if key in ("$or", "$and"):
+            holds = (any if key == "$or" else all)(_passes(metadata, one) for one in condition)
+        else:
+            holds = key in metadata and all(
+                contains(metadata[key], value) and (operator == "$contains" or metadata[key] == value)
+                for operator, value in _operations(condition)
+            )
+        if not holds:
+            return False
+    return True
+
+
+def _required(wanted: Mapping[str, Any]) -> dict[str, Any]:
+    required = {key: _operations(one)[0][1] for key, one in wanted.items() if key not in ("$or", "$and")}
+    for one in wanted.get("$and", ()):
+        required |= _required(one)
+    return required
+
+
+def _operations(condition: Any) -> list[tuple[str, Any]]:
+    """Give each operator of a key's condition, with what the key's value must contain."""
+    if not isinstance(condition, dict):
+        return [("$eq", condition)]
+    return [
+        (operator, [value] if operator == "$contains" and not isinstance(value, list) else value)
+        for operator, value in condition.items()
+    ]

@@ -1,0 +1,59 @@
+"""Each route of the HTTP API, with its handler."""
+
+import typing
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from starlette.responses import Response
+
+from stepwell_scheduler.app.options import Options
+from stepwell_scheduler.http_api import assistants, runs, search, states, store, threads
+from stepwell_scheduler.http_api.request import HttpRequest
+
+Handler = Callable[[HttpRequest, Any], Awaitable[Response]]
+"""Takes a request, and the options of its query and its body. Their class is the second parameter's annotation."""
+
+ROUTES: dict[str, Handler] = {
+    "POST /assistants/search": assistants.search,
+    "POST /assistants/count": assistants.count,
+    "GET /assistants/{agent}": assistants.get,
+    "GET /assistants/{agent}/graph": assistants.draw,
+    "GET /assistants/{agent}/schemas": assistants.schemas,
+    "GET /assistants/{agent}/subgraphs": assistants.subgraphs,
+    "GET /assistants/{agent}/subgraphs/{namespace}": assistants.subgraphs,
+    "POST /threads": threads.create,
+    "POST /threads/search": search.search,
+    "POST /threads/count": search.count,
+    "GET /threads/{thread}": threads.get,
+    "PATCH /threads/{thread}": threads.patch,
+    "DELETE /threads/{thread}": threads.delete,
+    "POST /threads/{thread}/copy": threads.copy,
+    "GET /threads/{thread}/state": states.get,
+    "GET /threads/{thread}/state/{checkpoint}": states.get,
+    "POST /threads/{thread}/state/checkpoint": states.get,
+    "POST /threads/{thread}/state": states.update,
+    "GET /threads/{thread}/history": states.history,
+    "POST /threads/{thread}/history": states.history,
+    "GET /threads/{thread}/runs": runs.list_runs,
+    "POST /threads/{thread}/runs": runs.create,
+    "POST /threads/{thread}/runs/stream": runs.stream,
+    "POST /threads/{thread}/runs/wait": runs.wait,
+    "GET /threads/{thread}/runs/{run}": runs.get,
+    "GET /threads/{thread}/runs/{run}/stream": runs.join_stream,
+    "GET /threads/{thread}/runs/{run}/join": runs.join,
+    "POST /threads/{thread}/runs/{run}/cancel": runs.cancel,
+    "POST /runs": runs.create,
+    "POST /runs/stream": runs.stream,
+    "POST /runs/wait": runs.wait,
+    "GET /runs/{run}/stream": runs.join_stream,
+    "PUT /store/items": store.put,
+    "GET /store/items": store.get,
+    "DELETE /store/items": store.delete,
+    "POST /store/items/search": store.search,
+    "POST /store/namespaces": store.namespaces,
+}
+
+
+def options_of(handler: Handler) -> type[Options]:
+    kind: type[Options] = list(typing.get_type_hints(handler).values())[1]
+    return kind
