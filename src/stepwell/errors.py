@@ -50,6 +50,9 @@ class StepwellError(Exception):
 
     reason: ClassVar[str] = "INTERNAL"
     code: ClassVar[StatusCode] = StatusCode.INTERNAL
+    # The project's own sign-in may choose these for its refusal.
+    http_status: int | None = None
+    http_headers: dict[str, str] | None = None
 
 
 class ConfigError(StepwellError):

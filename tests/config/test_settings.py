@@ -147,7 +147,7 @@ def test_a_wrong_file_gets_one_line_with_its_name_and_the_cause(refusal, text, m
         ({"graph": {}}, "did you mean 'graphs'?"),
         ({"graphs": ["a.py:graph"]}, "'graphs' must be an object"),
         (GRAPHS | {"dependencies": "."}, "'dependencies' must be a list"),
-        (GRAPHS | {"auth": {"path": "auth.py:auth"}}, "would not enforce 'auth'"),
+        (GRAPHS | {"auth": {"path": "a.py:a", "allow_langsmith_api_keys": True}}, "auth.allow_langsmith_api_keys"),
         ([], "must hold an object"),
         ("", "is malformed"),
     ],

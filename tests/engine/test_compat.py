@@ -31,7 +31,7 @@ from langgraph.pregel.protocol import StreamProtocol
 from langgraph.runtime import Runtime
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, RetryPolicy, Send, TimeoutPolicy, interrupt
-from langgraph_sdk import get_client
+from langgraph_sdk import Auth, get_client
 from pydantic import ValidationError
 
 from stepwell_scheduler.engine import compat
@@ -536,3 +536,17 @@ def test_a_tool_node_answers_a_call_of_an_unknown_tool_from_a_template():
     answer = graph_of(ToolNode([]), state=MessagesState).invoke({"messages": [asked]})["messages"][-1]
 
     assert answer.content == INVALID_TOOL_NAME_ERROR_TEMPLATE.format(requested_tool="invented", available_tools="")
+
+
+def test_an_auth_keeps_its_authenticator_and_each_handler_under_what_it_covers():
+    async def anything(ctx, value): ...
+    async def threads(ctx, value): ...
+    async def reading(ctx, value): ...
+
+    auth = Auth()
+    assert (compat.authenticator_of(auth), compat.auth_handler_for(auth, "threads", "read")) == (None, None)
+    auth.authenticate(print), auth.on(anything), auth.on.threads(threads), auth.on.threads.read(reading)
+
+    asked = [("threads", "read"), ("threads", "delete"), ("store", "get")]
+    assert [compat.auth_handler_for(auth, *one) for one in asked] == [reading, threads, anything]
+    assert compat.authenticator_of(auth) is print

@@ -22,7 +22,7 @@ from tests.support.openai_server import OpenAIServer
 from tests.support.waiting import until
 
 LANGGRAPH = Path(__file__).parents[2] / ".tools/peers/langgraph-dev/bin/langgraph"
-_NO_TELEMETRY = {"LANGGRAPH_CLI_NO_ANALYTICS": "1", "LANGGRAPH_NO_VERSION_CHECK": "true", "LANGSMITH_TRACING": "false"}
+NO_TELEMETRY = {"LANGGRAPH_CLI_NO_ANALYTICS": "1", "LANGGRAPH_NO_VERSION_CHECK": "true", "LANGSMITH_TRACING": "false"}
 
 
 @dataclass
@@ -65,7 +65,7 @@ def serving(start, folder):
     with (
         OpenAIServer(script) as openai,
         AnthropicServer(script) as anthropic,
-        start(folder, openai.env | anthropic.env | _NO_TELEMETRY) as url,
+        start(folder, openai.env | anthropic.env | NO_TELEMETRY) as url,
         get_sync_client(url=url, api_key=None, timeout=60) as sdk,
     ):
         yield Server(sdk, [openai, anthropic])

@@ -21,6 +21,7 @@ from stepwell_scheduler.engine.agents import Agent, load_agents
 from stepwell_scheduler.engine.effects import preset_effect
 from stepwell_scheduler.engine.inventory import Inventory, take_inventory, tools_of
 from stepwell_scheduler.engine.loopback import instrument_sdk
+from stepwell_scheduler.engine.project_auth import ProjectAuthFunctions
 from stepwell_scheduler.policies.retries.models import load_fallbacks
 
 
@@ -62,6 +63,7 @@ def check(settings: Settings, specs: Sequence[tool_pb2.Tool], problems: Sequence
             'graph = "agent.py:graph" to stepwell.toml, or an entry to "graphs" in langgraph.json'
         )
     with offline_catalog(tools) as catalog:
+        ProjectAuthFunctions.load(settings)
         for name, agent in load_agents(settings).items():
             load_fallbacks(agent.spec, settings)
             try:

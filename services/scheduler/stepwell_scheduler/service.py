@@ -19,6 +19,8 @@ from stepwell_scheduler.app.outbox import Outbox
 from stepwell_scheduler.app.reader import RunReader
 from stepwell_scheduler.app.runs import Runs
 from stepwell_scheduler.app.sessions import Sessions
+from stepwell_scheduler.app.sign_in import SignIn
+from stepwell_scheduler.app.thread_access import ThreadAccess
 from stepwell_scheduler.app.users import Users
 from stepwell_scheduler.cluster.admission import Admission
 from stepwell_scheduler.cluster.drain import drain
@@ -31,6 +33,7 @@ from stepwell_scheduler.engine.agents import load_agents
 from stepwell_scheduler.engine.instrument import instrument
 from stepwell_scheduler.engine.instrument.tools import GUARDED_TOOLS
 from stepwell_scheduler.engine.loopback import serve_loopback
+from stepwell_scheduler.engine.project_auth import ProjectAuthFunctions
 from stepwell_scheduler.grpc_api.servicers import serve_grpc
 from stepwell_scheduler.http_api.routes import make_app
 from stepwell_scheduler.peers import Peers
@@ -54,6 +57,7 @@ async def setup(host: Host) -> None:
     services = Services(settings, Peers(state, gateway, observer, waits_out_outages=True), bridge)
     # On a thread with no event loop, as under `python file.py`: a module may call asyncio.run() while it loads.
     served = await asyncio.to_thread(_load, host, services)
+    auth_functions = await asyncio.to_thread(ProjectAuthFunctions.load, settings)
     agents = {name: one.agent for name, one in served.items()}
 
     me = RingMember(
@@ -71,15 +75,21 @@ async def setup(host: Host) -> None:
     launcher = Launcher(served, services, children, idle_sessions, timer)
     admission = Admission(limits, membership, held, launcher, peers, tasks)
 
-    authorizer = Authorizer()
-    sessions = Sessions(peers, graphs, router, idle_sessions, observer)
+    authorizer = Authorizer(auth_functions, bridge)
+    threads = ThreadAccess(authorizer, peers)
+    sign_in = SignIn(auth_functions, settings.auth.cache, threads, bridge) if auth_functions else None
+    if sign_in:
+        host.access.use_project_auth(sign_in)
+    sessions = Sessions(peers, graphs, router, idle_sessions, observer, threads)
     api = ApiDependencies(
         host=host,
         authorizer=authorizer,
-        runs=Runs(settings, peers, admission, router, graphs, reader),
+        thread_access=threads,
+        sign_in=sign_in,
+        runs=Runs(settings, peers, admission, router, graphs, reader, threads),
         sessions=sessions,
         users=Users(peers, sessions, observer, settings.store),
-        approvals=Approvals(gateway, peers, graphs, router),
+        approvals=Approvals(gateway, peers, graphs, router, threads),
         agents=Agents(membership, graphs, peers),
         thread_importer=ThreadImporter(peers, graphs, router, membership, timer),
         item_importer=ItemImporter(peers),

@@ -134,7 +134,7 @@ class RunStateServicer:
             request=digest(request.state, request.request_id) if request.request_id else None,
             answers=pb.Claim(answers=request.answers).SerializeToString() or None,
             spec=request.amendment.spec.SerializeToString() or None,
-            labels=request.amendment.labels_json,
+            labels=request.amendment.labels_json or None,
             webhooks=list(request.amendment.webhooks) or None,
             only_amend=request.only_amend and request.state == run_pb2.RUN_STATE_PAUSED,
         )
@@ -191,6 +191,7 @@ def _accept_arguments(request: pb.AcceptRunRequest) -> dict[str, Any]:
         "ephemeral": request.ephemeral or None,
         "spec": request.spec.SerializeToString(),
         "only_user": run.user_id if request.only_own_session else None,
+        "first_attributes": records.attribute_changes(request.first_attributes) or None,
         "only_same_agent": request.only_same_agent,
         "if_busy": request.if_busy,
         "delay_ms": request.delay_ms,

@@ -5,7 +5,7 @@ import hmac
 import math
 import time
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Protocol
 
 import orjson
 from cachetools import TLRUCache
@@ -15,7 +15,7 @@ from stepwell._auth.dialer import CALLER_HEADER, CLAIMS_HEADER
 from stepwell._auth.principal import SERVICE, Principal, Role
 from stepwell._auth.rates import TenantRateLimiter
 from stepwell._auth.redaction import redact_errors
-from stepwell._auth.rules import AskState, Rule
+from stepwell._auth.rules import AskState, Rule, ThreadAction
 from stepwell._concurrency.tasks import Tasks
 from stepwell._config.access import AuthSettings
 from stepwell._config.end_users import EndUserSettings
@@ -29,6 +29,16 @@ TRUSTED_SECONDS = 5.0
 _MAX_TRUSTED = 20_000
 
 
+class ProjectAuth(Protocol):
+    """The project's own sign-in. Only a scheduler has it, since only that loads the project."""
+
+    async def identify_call(self, metadata: Iterable[tuple[str, Any]]) -> Principal:
+        """Return the user that a gRPC call's metadata signs in."""
+
+    async def permit(self, action: ThreadAction, request: Any, caller: Principal) -> Principal:
+        """Apply the handlers to an end user's request. Return the caller, with the sessions that they open to it."""
+
+
 class Access:
     """Authenticates a service's callers, and applies each RPC's rule to them."""
 
@@ -37,6 +47,8 @@ class Access:
         """Whether a caller needs a credential."""
         self.ask_state = ask_state
         self._end_users = end_users
+        self._has_project_auth = settings.path is not None
+        self._project: ProjectAuth | None = None
         self._secrets = [secret.encode() for secret in settings.secrets]
         self._rates = TenantRateLimiter(settings)
         self._trusted: TLRUCache[str, tuple[Principal, float]] = TLRUCache(_MAX_TRUSTED, lambda _, entry, __: entry[1])
@@ -46,6 +58,13 @@ class Access:
             from stepwell._auth.tokens import JwtVerifier
 
             self._tokens = JwtVerifier(settings.jwt, tasks)
+
+    def use_project_auth(self, project: ProjectAuth) -> None:
+        self._project = project
+
+    def is_for_project(self, bearer: str) -> bool:
+        """Say whether the project signs this caller in, as it does all but those with a key or the secret."""
+        return self._has_project_auth and not (id_of(bearer) or self._is_secret(bearer))
 
     async def identify(self, bearer: str) -> Principal:
         """Return the principal of an API key or a JWT.
@@ -66,29 +85,41 @@ class Access:
         headers = dict(metadata)
         bearer = bearer_in(headers.get("authorization", ""))
         if CALLER_HEADER not in headers:
+            if self._project and self.is_for_project(bearer):
+                return await self._project.identify_call(metadata)
             return await self.identify(bearer)
         if self.required and not self._is_secret(bearer):
             raise PermissionDenied("only a service can call for another; check that all have one STEPWELL_AUTH__SECRET")
-        tenant, user, role, from_graph = orjson.loads(headers[CALLER_HEADER])
+        tenant, user, role, from_graph, permitted = orjson.loads(headers[CALLER_HEADER])
         claims = headers.get(CLAIMS_HEADER, b"").decode()
-        return Principal(tenant, user, Role(role), relayed=True, claims_json=claims, from_graph=from_graph)
+        return Principal(
+            tenant, user, Role(role), relayed=True, claims_json=claims, from_graph=from_graph, permitted=permitted
+        )
 
-    async def admit(self, name: str, rule: Rule, request: Any, caller: Principal) -> None:
-        """Check a call against its rule and its tenant's rate. This may narrow the request to what is the caller's."""
+    async def admit(self, name: str, rule: Rule, request: Any, caller: Principal) -> Principal:
+        """Check a call against its rule, its tenant's rate and the project's handlers, and return whom to do it for.
+
+        This may narrow the request to what is the caller's.
+        """
         if not caller.has(rule.role):
             if rule.role is Role.SERVICE:
                 raise PermissionDenied(f"{name} is for Stepwell's own services")
             raise PermissionDenied(f"{name} needs the role {rule.role}, and this credential has {caller.role}")
         if rule.role is Role.SERVICE:
-            return
+            return caller
         if rule.counted and not caller.relayed:
             self._rates.count(caller.tenant)
         if caller.end_user:
+            if self._project and rule.action:
+                caller = await self._project.permit(rule.action, request, caller)
+            elif self._has_project_auth and not (self._project or caller.relayed):
+                raise PermissionDenied("only a scheduler can ask the project's handlers; call a scheduler's address")
             for guard in rule.guards:
                 await guard(request, caller, self.ask_state)
             for gated in rule.gated:
                 if gated.applies(request):
                     caller.grants(self._end_users).require(gated.grant, gated.action)
+        return caller
 
     def redact(self, response: Message, caller: Principal) -> None:
         """Takes the text of errors out of a response, if the caller may not read it."""

@@ -1,7 +1,9 @@
 """Who is calling."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import Self
 
 from stepwell._config.end_users import UNRESTRICTED, EndUserSettings
 from stepwell._wire.ids import DEFAULT_TENANT
@@ -39,14 +41,26 @@ class Principal:
     """A token's claims, for the graph."""
     from_graph: bool = field(default=False, repr=False)
     """A graph's own code makes the call, in this caller's name."""
+    permitted: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
+    """The sessions that the project's handlers have opened to it for this call, each with its owner."""
+    account: object = field(default=None, repr=False, compare=False)
+    """The object that the project's `authenticate` returned, in the process that asked it."""
 
     def has(self, role: Role) -> bool:
         return _RANKS[self.role] >= _RANKS[role]
 
     @property
     def end_user(self) -> str:
-        """This is the only user whose things this caller may reach. Empty if it reaches the whole tenant's."""
+        """This is the user to whose things this caller is confined. Empty if it reaches the whole tenant's."""
         return self.user if self.role is Role.CALLER else ""
+
+    def owner_of(self, session_id: str) -> str:
+        """Return the owner that a session must have for this caller to reach it. Empty if any will do."""
+        return self.permitted.get(session_id, self.end_user)
+
+    def permit(self, owners: Mapping[str, str]) -> Self:
+        """Return this caller with these sessions opened to it."""
+        return replace(self, permitted={**self.permitted, **owners})
 
     @property
     def restricted(self) -> bool:

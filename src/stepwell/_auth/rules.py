@@ -5,7 +5,7 @@ A service does not start with a public RPC that is missing here. Internal RPCs a
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import Message
@@ -20,6 +20,7 @@ from stepwell.v1.run_state_pb2 import ReadRunRequest, RunRef
 
 AskState = Callable[[Message], Awaitable[Any]]
 Guard = Callable[[Any, Principal, AskState], Awaitable[None]]
+ThreadAction = Literal["read", "search", "update", "delete", "create_run"]
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,15 @@ class Rule:
     counted: bool = True
     """Whether the call counts against the tenant's rate."""
     gated: tuple[GatedAction, ...] = ()
+    action: ThreadAction | None = None
+    """What the project's handlers are asked about the session that the request names, or that of its run."""
 
 
 async def check_run(run_id: str, caller: Principal, ask: Callable[[ReadRunRequest], Awaitable[Any]]) -> None:
-    """Check that a run is the caller's. Another user's run is refused in the words that a missing one is."""
+    """Check that a run is the caller's, or open to it. Any other is refused in the words that a missing one is."""
     ref = RunRef(tenant=caller.tenant, run_id=parse_run_id(run_id))
-    if (await ask(ReadRunRequest(run=ref))).run.run.user_id != caller.user:
+    run = (await ask(ReadRunRequest(run=ref))).run.run
+    if run.user_id != caller.user and run.session_id not in caller.permitted:
         raise RunNotFound(f"no run {ref.run_id!r}")
 
 
@@ -57,7 +61,12 @@ async def _own_run(request: Any, caller: Principal, ask: AskState) -> None:
 
 
 async def _own_user(request: Any, caller: Principal, ask: AskState) -> None:
-    request.user_id = _require_own_user(request.user_id, caller)
+    request.user_id = require_own_user(request.user_id, caller)
+
+
+async def _own_runs(request: Any, caller: Principal, ask: AskState) -> None:
+    if request.session_id not in caller.permitted:
+        await _own_user(request, caller, ask)
 
 
 async def _no_urgency(request: Any, caller: Principal, ask: AskState) -> None:
@@ -68,7 +77,7 @@ async def _no_urgency(request: Any, caller: Principal, ask: AskState) -> None:
 async def _own_budget(request: budget_pb2.GetBudgetRequest, caller: Principal, ask: AskState) -> None:
     match request.scope:
         case budget_pb2.BUDGET_SCOPE_USER:
-            request.id = _require_own_user(request.id, caller)
+            request.id = require_own_user(request.id, caller)
         case budget_pb2.BUDGET_SCOPE_RUN:
             await check_run(request.id, caller, ask)
         case budget_pb2.BUDGET_SCOPE_SESSION:
@@ -78,7 +87,7 @@ async def _own_budget(request: budget_pb2.GetBudgetRequest, caller: Principal, a
             raise PermissionDenied("an end user can read its own budget, and those of its sessions and runs")
 
 
-def _require_own_user(named: str, caller: Principal) -> str:
+def require_own_user(named: str, caller: Principal) -> str:
     if named not in ("", caller.user):
         raise PermissionDenied(
             f"this credential is for the user {caller.user!r}, not {named!r:.80}; leave the user out"
@@ -87,14 +96,14 @@ def _require_own_user(named: str, caller: Principal) -> str:
 
 
 INTERNAL = Rule(Role.SERVICE)
-_OWN_RUN = Rule(Role.CALLER, (_own_run,))
-_OWN_USER = Rule(Role.CALLER, (_own_user,))
-_NEW_WORK = Rule(Role.CALLER, (_own_user, _no_urgency))
+_NEW_WORK = (_own_user, _no_urgency)
 # Only the servicer can tell whose it is, or must do so in the same instant as it writes. It reads `caller.end_user`.
 _SERVICER_CONFINES = Rule(Role.CALLER)
+_SERVICER_READS = Rule(Role.CALLER, action="read")
 _NO_USERS_DATA = Rule(Role.CALLER)
 _STEP_KEYS = {usage_pb2.USAGE_KEY_MODEL, usage_pb2.USAGE_KEY_TOOL}
 _BY_STEP = GatedAction("read_traces", "list usage by model or by tool", lambda request: _STEP_KEYS & set(request.by))
+_TRACE = GatedAction("read_traces", "read a trace")
 _BY_TOOL = GatedAction("read_traces", "search by tool", lambda request: request.tool)
 # Front ends dismiss an interrupt with an edit as the end, which starts no node.
 _AS_NODE = GatedAction(
@@ -105,28 +114,32 @@ _ALWAYS_OPEN_TO_ADMINS = Rule(Role.ADMIN, counted=False)
 
 RULES: dict[str, dict[str, Rule]] = {
     "SchedulerService": {
-        "SubmitRun": _NEW_WORK,
-        "ListRuns": Rule(Role.CALLER, (_own_user,), gated=(_BY_TOOL,)),
-        **dict.fromkeys(("GetRun", "WatchRun", "ResumeRun", "CancelRun", "PauseRun", "RetryRun"), _OWN_RUN),
-        "WaitRun": Rule(Role.CALLER, (_own_run,), waits=True),
+        "SubmitRun": Rule(Role.CALLER, _NEW_WORK, action="create_run"),
+        "ListRuns": Rule(Role.CALLER, (_own_runs,), gated=(_BY_TOOL,), action="search"),
+        **dict.fromkeys(("GetRun", "WatchRun"), Rule(Role.CALLER, (_own_run,), action="read")),
+        **dict.fromkeys(("ResumeRun", "RetryRun"), Rule(Role.CALLER, (_own_run,), action="create_run")),
+        **dict.fromkeys(("CancelRun", "PauseRun"), Rule(Role.CALLER, (_own_run,), action="update")),
+        "WaitRun": Rule(Role.CALLER, (_own_run,), waits=True, action="read"),
         "GetRecording": Rule(Role.ADMIN),
         "GetRing": _NO_USERS_DATA,
     },
     "SessionService": {
-        "ListSessions": Rule(Role.CALLER, (_own_user,), gated=(_BY_TOOL,)),
-        "SetAttributes": _OWN_USER,
-        **dict.fromkeys(("GetSession", "GetState", "ListHistory", "ExportSession"), _SERVICER_CONFINES),
-        "UpdateState": Rule(Role.CALLER, gated=(_AS_NODE,)),
-        **dict.fromkeys(("RollBackSession", "ForkSession", "DeleteSession"), _SERVICER_CONFINES),
+        "ListSessions": Rule(Role.CALLER, gated=(_BY_TOOL,)),
+        "SetAttributes": Rule(Role.CALLER, (_own_user,), action="update"),
+        **dict.fromkeys(("GetSession", "GetState", "ListHistory", "ExportSession", "ForkSession"), _SERVICER_READS),
+        "UpdateState": Rule(Role.CALLER, gated=(_AS_NODE,), action="update"),
+        "RollBackSession": Rule(Role.CALLER, action="update"),
+        "DeleteSession": Rule(Role.CALLER, action="delete"),
     },
     "ToolService": {
         "ListTools": _NO_USERS_DATA,
-        "CallTool": _NEW_WORK,
-        **dict.fromkeys(("GetToolResult", "ListToolCalls", "ListApprovals"), _SERVICER_CONFINES),
+        "CallTool": Rule(Role.CALLER, _NEW_WORK),
+        **dict.fromkeys(("GetToolResult", "ListToolCalls"), _SERVICER_READS),
+        "ListApprovals": _SERVICER_CONFINES,
         **dict.fromkeys(("DecideApproval", "SettleToolCall"), Rule(Role.APPROVER)),
         **dict.fromkeys(("ListToolLimits", "RegisterTool", "UnregisterTool"), Rule(Role.ADMIN)),
     },
-    "TraceService": {"GetTrace": Rule(Role.CALLER, (_own_run,), gated=(GatedAction("read_traces", "read a trace"),))},
+    "TraceService": {"GetTrace": Rule(Role.CALLER, (_own_run,), gated=(_TRACE,), action="read")},
     "UsageService": {"ListUsage": Rule(Role.CALLER, (_own_user,), gated=(_BY_STEP,))},
     "BudgetService": {
         "GetBudget": Rule(Role.CALLER, (_own_budget,)),

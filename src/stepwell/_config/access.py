@@ -2,13 +2,13 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr, model_validator
 
 from stepwell._config.hosted import Url
-from stepwell._config.section import Section
+from stepwell._config.section import AnyCase, Section
 from stepwell._config.tools import Rate, parse_rate
 
 _MIN_SECRET_LENGTH = 32
@@ -75,9 +75,22 @@ class JwtSettings(Section):
         return self
 
 
-class AuthSettings(Section):
-    """Holds `[auth]`: the services' secret, tenants' rates, and the hosts that registered tools may call."""
+class AuthCacheSettings(Section):
+    """Holds `[auth.cache]`: the headers for which the project's `authenticate` is asked only now and then."""
 
+    cache_keys: Annotated[list[Annotated[_Text, AnyCase]], Field(min_length=1)]
+    ttl_seconds: PositiveFloat = 60
+    max_size: PositiveInt = 1000
+
+
+class AuthSettings(Section):
+    """Holds `[auth]`: who signs users in, the services' secret, tenants' rates, and the hosts of registered tools."""
+
+    path: _Text | None = None
+    cache: AuthCacheSettings | None = None
+    openapi: dict[str, Any] | None = None
+    disable_studio_auth: bool = True
+    """Whatever it says, no header lets LangGraph's Studio past the project's sign-in."""
     secret: Annotated[SecretStr, AfterValidator(_check_secret)] | None = None
     jwt: JwtSettings | None = None
     rate: _Rate | None = None
@@ -96,6 +109,12 @@ class AuthSettings(Section):
     def _check_secrets_differ(self) -> Self:
         if self.jwt and self.jwt.secret and self.jwt.secret.get_secret_value() in self.secrets:
             raise ValueError("the issuer of JWTs must not hold the services' own secret; give each its own")
+        return self
+
+    @model_validator(mode="after")
+    def _check_one_sign_in(self) -> Self:
+        if self.path and self.jwt:
+            raise ValueError("path and jwt would each sign users in; keep one")
         return self
 
 

@@ -33,9 +33,9 @@ class EndUserSettings(Section):
     repeat_writes: bool = False
 
     def allows(self, grant: Grant, key: str | None = None) -> bool:
-        """Tells whether the setting is wholly open, or lists this key."""
+        """Tells whether the setting is wholly open, or lists this key or "*"."""
         value: bool | list[str] = getattr(self, grant)
-        return value if isinstance(value, bool) else key in value
+        return value if isinstance(value, bool) else key is not None and (key in value or "*" in value)
 
     def require(self, grant: Grant, action: str, key: str | None = None) -> None:
         """Refuses the action unless it is allowed, and names the setting that would allow it."""
@@ -49,3 +49,8 @@ def refusal(setting: Grant | Literal["agents"], action: str) -> PermissionDenied
 
 UNRESTRICTED = EndUserSettings.model_validate(dict.fromkeys(EndUserSettings.model_fields, True))
 """The settings that hold for a caller that is not an end user."""
+
+UNDER_PROJECT_AUTH = EndUserSettings(
+    read_graphs=True, read_state=True, write_state=["*"], set_context=True, switch_agents=True
+)
+"""The defaults where the project has a sign-in of its own, whose handlers see these requests and decide on them."""

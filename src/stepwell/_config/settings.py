@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, ByteSize, Field, PositiveInt, SecretStr
+from pydantic import AfterValidator, ByteSize, Field, PositiveInt, SecretStr, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from stepwell._config.access import AuthSettings, TlsSettings
 from stepwell._config.budgets import BudgetsSettings, PriceSettings
 from stepwell._config.checkpointer import CheckpointerSettings
-from stepwell._config.end_users import EndUserSettings
+from stepwell._config.end_users import UNDER_PROJECT_AUTH, EndUserSettings
 from stepwell._config.guardrails import GuardrailSettings
 from stepwell._config.hosted import McpSettings, ProviderSettings
 from stepwell._config.http import HttpSettings
@@ -133,6 +133,13 @@ class Settings(BaseSettings):
     allow_unauthenticated: bool = False
     log_format: Annotated[Literal["json", "text"], AnyCase] = "json"
     log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
+
+    @field_validator("end_users")
+    @classmethod
+    def _leave_to_handlers(cls, given: EndUserSettings, info: ValidationInfo) -> EndUserSettings:
+        if (auth := info.data.get("auth")) and auth.path:
+            return UNDER_PROJECT_AUTH.model_copy(update=given.model_dump(exclude_unset=True))
+        return given
 
     @classmethod
     def settings_customise_sources(

@@ -17,6 +17,8 @@ from stepwell.errors import ConfigError
 
 MANIFEST = "dev.json"
 DATABASE = "dev.sqlite"
+SEALING_KEY = "dev.key"
+SERVICES_SECRET = "dev.secret"
 # Not `*`: the folder may hold the user's files too.
 _IGNORED = "/.gitignore\n/dev.*\n/redis/\n"
 _ROOM = 32 * 2**20
@@ -30,12 +32,9 @@ class DataDir:
     path: Path
     lock: int
 
-    def secrets_key(self) -> str:
-        """Return the key that seals runs' secrets.
-
-        It is kept with the data, so that a paused run's secrets outlive a restart.
-        """
-        file = self.path / "dev.key"
+    def secret(self, name: str) -> str:
+        """Return the random text in a file that is made at first need, so that what it sealed outlives a restart."""
+        file = self.path / name
         file.touch(0o600)
         if not file.read_text():
             file.write_text(secrets.token_urlsafe())

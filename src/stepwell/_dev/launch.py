@@ -10,7 +10,7 @@ from typing import Any
 from stepwell._config import Settings, load_settings
 from stepwell._config.files import find_config
 from stepwell._dev.child import Child
-from stepwell._dev.data_dir import DATABASE, own_data_dir
+from stepwell._dev.data_dir import DATABASE, SEALING_KEY, SERVICES_SECRET, own_data_dir
 from stepwell._dev.group import owned_process_group
 from stepwell._dev.output import Output
 from stepwell._dev.ports import HOST, Ports
@@ -45,7 +45,9 @@ def launch(options: Options) -> None:
         port, http_port = ports.claim(options.port, "--port"), ports.claim(options.http_port, "--http-port")
         redis = [] if options.redis_url else [redis_program(data.path / "redis", ports.pick())]
         schedulers = [(port, http_port), *((ports.pick(), ports.pick()) for _ in range(options.schedulers - 1))]
-        os.environ.setdefault("STEPWELL_SECRETS_KEY", data.secrets_key())
+        os.environ.setdefault("STEPWELL_SECRETS_KEY", data.secret(SEALING_KEY))
+        if settings.auth.path and not settings.auth.secret:
+            os.environ["STEPWELL_AUTH__SECRET"] = data.secret(SERVICES_SECRET)
         redis_url, console_port = options.redis_url or f"redis://{redis[0].address}", ports.pick()
         scheme = "https" if settings.tls.cert else "http"
         places = {
@@ -100,6 +102,8 @@ def _banner(settings: Settings, port: int, places: dict[str, str], options: Opti
     where = "" if port == _CLIENTS_DEFAULT_PORT else f"STEPWELL_ADDRESS={HOST}:{port} "
     if settings.auth.secret:
         where += 'STEPWELL_API_KEY="$STEPWELL_AUTH__SECRET" '
+    elif settings.auth.path:
+        where += f'STEPWELL_API_KEY="$(cat {shlex.quote(str(options.data_dir / SERVICES_SECRET))})" '
     return f"""
 Stepwell is ready at {HOST}:{port}
   agents   {", ".join(settings.agents)}

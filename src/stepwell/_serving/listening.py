@@ -47,6 +47,8 @@ def serve_metrics(host: str, port: int, settings: Settings) -> int:
 
 
 def require_authentication(host: str, settings: Settings, *, loopback: bool) -> None:
+    if settings.auth.path and not settings.auth.secret:
+        raise ConfigError("anyone could go round auth.path by calling a service directly; set STEPWELL_AUTH__SECRET")
     if settings.auth.secret or settings.allow_unauthenticated:
         return
     if settings.auth.jwt:

@@ -7,6 +7,7 @@ import contextlib
 import inspect
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import grpc
@@ -37,6 +38,9 @@ _SECONDS = Histogram(
 )
 _ERRORS = Counter("stepwell_rpc_errors", "Calls that failed, by the error's reason.", ["method", "reason"])
 
+_IDENTIFIED: ContextVar[Principal] = ContextVar("stepwell_identified")
+"""Whom the interceptor has found, in the task of the one call. A project's `authenticate` must not be asked twice."""
+
 _Context = grpc.aio.ServicerContext[Any, Any]
 
 
@@ -58,13 +62,13 @@ class Method:
             _ERRORS.labels(descriptor.name, error.reason)
 
     async def call(self, request: Any, caller: Principal) -> Any:
-        return await self.perform(request, caller, lambda: self._handle(request, caller))
+        return await self.perform(request, caller, lambda admitted: self._handle(request, admitted))
 
-    async def perform(self, request: Any, caller: Principal, work: Callable[[], Awaitable[T]]) -> T:
+    async def perform(self, request: Any, caller: Principal, work: Callable[[Principal], Awaitable[T]]) -> T:
         """Do the work of a unary RPC, under its checks of role, rate and ownership. They may change the request."""
         with self._watched():
-            await self._access.admit(self._name, self._rule, request, caller)
-            response = await work()
+            caller = await self._access.admit(self._name, self._rule, request, caller)
+            response = await work(caller)
             if self._rule.waits:
                 await self._access.confirm(caller)
             if isinstance(response, Message):
@@ -76,7 +80,7 @@ class Method:
     ) -> AsyncGenerator[M, None]:
         """Do the same for an RPC whose answer is a stream. Close it, with `contextlib.aclosing`."""
         with self._watched():
-            await self._access.admit(self._name, self._rule, request, caller)
+            caller = await self._access.admit(self._name, self._rule, request, caller)
             async with contextlib.aclosing(work(request, caller)) as responses:
                 async for response in responses:
                     await self._access.confirm(caller)
@@ -101,19 +105,22 @@ class Method:
     async def _unary(self, request: Any, context: _Context) -> Any:
         try:
             with self._span(context):
-                return await self.call(request, await self.identify(context.invocation_metadata()))
+                return await self.call(request, await self._caller(context))
         except StepwellError as error:
             await _abort(context, error)
 
     async def _stream(self, request: Any, context: _Context) -> AsyncIterator[Any]:
         try:
             with self._span(context):
-                caller = await self.identify(context.invocation_metadata())
+                caller = await self._caller(context)
                 async with contextlib.aclosing(self.stream(request, caller, self._handle)) as responses:
                     async for response in responses:
                         yield response
         except StepwellError as error:
             await _abort(context, error)
+
+    async def _caller(self, context: _Context) -> Principal:
+        return _IDENTIFIED.get(None) or await self.identify(context.invocation_metadata())
 
     def _span(self, context: _Context) -> contextlib.AbstractContextManager[None]:
         # A span for a stream that carries thousands of runs' commits would say nothing.
@@ -149,7 +156,7 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
     async def intercept_service(self, continuation: Any, handler_call_details: grpc.HandlerCallDetails) -> Any:
         try:
             if method := self._methods.get(handler_call_details.method):
-                await method.identify(handler_call_details.invocation_metadata)
+                _IDENTIFIED.set(await method.identify(handler_call_details.invocation_metadata))
         except StepwellError as error:
             refusal = error
 

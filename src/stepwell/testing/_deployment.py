@@ -13,7 +13,7 @@ from signal import SIGINT, SIGKILL
 from typing import Any, Self
 
 from stepwell import Client, Tls
-from stepwell._dev.data_dir import DATABASE, MANIFEST
+from stepwell._dev.data_dir import DATABASE, MANIFEST, SERVICES_SECRET
 from stepwell._dev.group import owned_process_group
 from stepwell._dev.services import STEPWELL
 from stepwell.errors import ConfigError, InvalidArgument, Unavailable
@@ -29,7 +29,8 @@ class Deployment:
     Data goes to a temporary folder unless `data_dir` is given, or `redis_url` and `database_url`. `env` adds to this
     process's environment. Entering the block raises ConfigError, with the cause, if Stepwell cannot start.
 
-    With `auth`, every call needs a credential. `tls` is how its own clients connect, if the config turns TLS on.
+    With `auth`, or the project's own sign-in, every call needs a credential. `tls` is how its own clients connect, if
+    the config turns TLS on.
     """
 
     address: str
@@ -94,6 +95,8 @@ class Deployment:
             self.address, self.http, self.console = places["address"], places["http"], places["console"]
             self.redis_url = self._given_redis_url or f"redis://{self.processes('redis')[0]['address']}"
             self.database_url = self._given_database_url or f"sqlite:///{data_dir / DATABASE}"
+            if not self._env[_SECRET] and (made := data_dir / SERVICES_SECRET).exists():
+                self._env[_SECRET] = made.read_text()
             self.api_key = self.key(role="operator") if self._env[_SECRET] else ""
             self.client = stack.enter_context(Client(self.address, self.api_key, tls=self._tls))
             self._resources = stack.pop_all()

@@ -586,6 +586,27 @@ Global___BudgetTerms: _TypeAlias = BudgetTerms  # noqa: Y015
 class AcceptRunRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class FirstAttributesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _session_pb2.Attribute: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _session_pb2.Attribute | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     TENANT_FIELD_NUMBER: _builtins.int
     RUN_FIELD_NUMBER: _builtins.int
     SPEC_FIELD_NUMBER: _builtins.int
@@ -601,6 +622,7 @@ class AcceptRunRequest(_message.Message):
     SUPERSEDES_FIELD_NUMBER: _builtins.int
     EPHEMERAL_FIELD_NUMBER: _builtins.int
     ONLY_SAME_AGENT_FIELD_NUMBER: _builtins.int
+    FIRST_ATTRIBUTES_FIELD_NUMBER: _builtins.int
     tenant: _builtins.str
     fingerprint: _builtins.str
     """Tells a repeat from another request with the same id."""
@@ -630,6 +652,10 @@ class AcceptRunRequest(_message.Message):
     def webhooks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The URLs to tell of each pause and of its end. An empty one stands for the config's."""
 
+    @_builtins.property
+    def first_attributes(self) -> _containers.MessageMap[_builtins.str, _session_pb2.Attribute]:
+        """The attributes of its session, if that does not exist yet."""
+
     def __init__(
         self,
         *,
@@ -648,10 +674,11 @@ class AcceptRunRequest(_message.Message):
         supersedes: _builtins.bool = ...,
         ephemeral: _builtins.bool = ...,
         only_same_agent: _builtins.bool = ...,
+        first_attributes: _abc.Mapping[_builtins.str, _session_pb2.Attribute] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["claimant", b"claimant", "run", b"run", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["claimant", b"claimant", "delay_ms", b"delay_ms", "ephemeral", b"ephemeral", "fingerprint", b"fingerprint", "if_busy", b"if_busy", "labels_json", b"labels_json", "only_own_session", b"only_own_session", "only_same_agent", b"only_same_agent", "parent_span_id", b"parent_span_id", "run", b"run", "spec", b"spec", "supersedes", b"supersedes", "tenant", b"tenant", "timeout_ms", b"timeout_ms", "webhooks", b"webhooks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claimant", b"claimant", "delay_ms", b"delay_ms", "ephemeral", b"ephemeral", "fingerprint", b"fingerprint", "first_attributes", b"first_attributes", "if_busy", b"if_busy", "labels_json", b"labels_json", "only_own_session", b"only_own_session", "only_same_agent", b"only_same_agent", "parent_span_id", b"parent_span_id", "run", b"run", "spec", b"spec", "supersedes", b"supersedes", "tenant", b"tenant", "timeout_ms", b"timeout_ms", "webhooks", b"webhooks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -13,6 +13,7 @@ from stepwell.v1.journal_pb2 import JournalEntry
 from stepwell.v1.run_pb2 import RUN_STATE_PAUSED
 from stepwell.v1.run_state_pb2 import ReadRunRequest, ReadRunResponse, RunRef
 from stepwell_scheduler.app.graphs import Graphs
+from stepwell_scheduler.app.thread_access import ThreadAccess
 from stepwell_scheduler.cluster.routing import Router
 from stepwell_scheduler.engine.agents import Graph
 from stepwell_scheduler.engine.inventory import tools_of
@@ -26,7 +27,10 @@ from stepwell_scheduler.storage.journal import read_journal
 class Approvals:
     """Passes decisions on to the gateway, once it has checked that today's graph can run what is approved."""
 
-    def __init__(self, gateway: BatchChannel, peers: Peers, graphs: Graphs, router: Router) -> None:
+    def __init__(
+        self, gateway: BatchChannel, peers: Peers, graphs: Graphs, router: Router, threads: ThreadAccess
+    ) -> None:
+        self._threads = threads
         self._gateway = gateway
         self._router = router
         self._peers = peers
@@ -35,6 +39,11 @@ class Approvals:
     async def tool_calls(self, request: pb.ListToolCallsRequest, caller: Principal) -> pb.ListToolCallsResponse:
         response: pb.ListToolCallsResponse = await self._gateway.relay(request, caller)
         return response
+
+    async def pending(self, request: pb.ListApprovalsRequest, caller: Principal) -> pb.ListApprovalsResponse:
+        page: pb.ListApprovalsResponse = await self._gateway.relay(request, caller)
+        calls = await self._threads.readable(caller, page.calls)
+        return pb.ListApprovalsResponse(calls=calls, next_page_token=page.next_page_token)
 
     async def decide(self, request: pb.DecideApprovalRequest, caller: Principal) -> pb.DecideApprovalResponse:
         if request.approve and (found := await self._paused_run(request.run_id, caller)):

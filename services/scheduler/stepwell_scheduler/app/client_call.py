@@ -1,7 +1,8 @@
 """One request of a client that came by a protocol other than gRPC, and may take several operations."""
 
 import dataclasses
-from collections.abc import AsyncGenerator, Awaitable, Callable
+import functools
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from typing import Concatenate, ParamSpec, TypeVar
 
 from google.protobuf.message import Message
@@ -30,7 +31,14 @@ class ClientCall:
         self.api = api
         self.caller = caller
         self.settings = api.host.settings
-        self.guard = EndUserGuard(caller, api.graphs, api.peers)
+
+    @property
+    def guard(self) -> EndUserGuard:
+        return EndUserGuard(self.caller, self.api.graphs, self.api.peers)
+
+    def permit(self, owners: Mapping[str, str]) -> None:
+        """Note that the project's handlers have allowed this request for these sessions, so none is asked again."""
+        self.caller = self.caller.permit(owners)
 
     async def ask(
         self,
@@ -40,12 +48,12 @@ class ClientCall:
         **options: P.kwargs,
     ) -> T:
         caller, method = self._counted(), self.api.host.method_for(request)
-        return await method.perform(request, caller, lambda: operation(request, caller, *args, **options))
+        return await method.perform(request, caller, lambda admitted: operation(request, admitted, *args, **options))
 
     async def ask_as(self, role: Role, operation: Callable[[Q, Principal], Awaitable[T]], request: Q) -> T:
         """Lend the caller a role, for a request that has been checked by another rule."""
         caller = caller if (caller := self._counted()).has(role) else dataclasses.replace(caller, role=role)
-        return await self.api.host.method_for(request).perform(request, caller, lambda: operation(request, caller))
+        return await self.api.host.method_for(request).perform(request, caller, functools.partial(operation, request))
 
     def stream(
         self, operation: Callable[[Q, Principal], AsyncGenerator[M, None]], request: Q
@@ -54,7 +62,7 @@ class ClientCall:
 
     async def admit(self, name: str, rule: Rule, request: Message | None = None) -> None:
         """Apply an RPC's kind of checks to something that no RPC does."""
-        await self.api.host.access.admit(name, rule, request, self._counted())
+        self.permit((await self.api.host.access.admit(name, rule, request, self._counted())).permitted)
 
     async def session(self, session_id: str) -> Session:
         return await self.ask(self.api.sessions.get, GetSessionRequest(session_id=session_id))

@@ -11,6 +11,8 @@ from stepwell_scheduler.app.importing.items import ItemImporter
 from stepwell_scheduler.app.importing.threads import ThreadImporter
 from stepwell_scheduler.app.runs import Runs
 from stepwell_scheduler.app.sessions import Sessions
+from stepwell_scheduler.app.sign_in import SignIn
+from stepwell_scheduler.app.thread_access import ThreadAccess
 from stepwell_scheduler.app.users import Users
 from stepwell_scheduler.cluster.routing import Router
 from stepwell_scheduler.peers import Peers
@@ -22,6 +24,9 @@ class ApiDependencies:
 
     host: Host
     authorizer: Authorizer
+    thread_access: ThreadAccess
+    sign_in: SignIn | None
+    """The project's own, if it has one."""
     runs: Runs
     sessions: Sessions
     users: Users

@@ -79,6 +79,8 @@ class SessionHistory:
         self._peers = peers
         self._graphs = graphs
         self._saver = graphs.saver(caller.tenant)
+        self._attributes_give_access = graphs.settings.auth.path is not None
+        """Going back must then not bring back those who had access earlier."""
 
     async def checkpoints(self) -> CheckpointReader:
         return await self._saver.checkpoints_of(self.session.id)
@@ -142,6 +144,7 @@ class SessionHistory:
         writes = await self.check_rewind(record.id, request.acknowledged_call_ids)
         restored = dict.fromkeys(self.session.attributes, pb.Attribute()) | await attributes.as_of(checkpoints, record)
         kept = {name for name, one in self.session.attributes.items() if one.pinned}
+        keep_attributes = keep_attributes or self._attributes_give_access
         checkpoints.set_attributes({} if keep_attributes else {name: restored[name] for name in restored.keys() - kept})
         await history.roll_back(checkpoints, record, writes)
         return await self.state()
@@ -151,7 +154,9 @@ class SessionHistory:
         source, record = await self.checkpoints(), await self._find(request.checkpoint_id)
         rewind = await self._rewind(record.id, request.acknowledged_call_ids)
         writes = await rewind.check(request.acknowledged_call_ids, self._policies) + await rewind.copied_writes()
-        copied = await attributes.as_of(source, record) if request.checkpoint_id else self.session.attributes
+        goes_back = request.checkpoint_id and not self._attributes_give_access
+        copied = {**(await attributes.as_of(source, record) if goes_back else self.session.attributes)}
+        copied |= attributes.check_changes(copied, request.attributes, may_pin=not self._caller.end_user)
         new = SessionRef(tenant=self.ref.tenant, session_id=new_id)
         create = CreateSessionRequest(session=new, user_id=self.session.user_id, token=uuid.uuid4().hex[:16])
         await self._peers.checkpoints.CreateSession(create)

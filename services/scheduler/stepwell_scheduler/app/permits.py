@@ -24,6 +24,32 @@ class Permit:
         """Give metadata that all that it admits contains, for an index to narrow a search by."""
         return _required(self.filter)
 
+    @property
+    def is_just_required(self) -> bool:
+        """Say whether the filter admits all metadata that contains `required`."""
+        return all(
+            key not in ("$or", "$and")
+            and len(operations := _operations(condition)) == 1
+            and (operations[0][0] == "$contains" or not isinstance(operations[0][1], dict | list))
+            for key, condition in self.filter.items()
+        )
+
+
+def check_filter(wanted: Any) -> None:
+    """Raises ValueError for what is no filter, since a mistake in one must not admit anything."""
+    if not isinstance(wanted, dict):
+        raise ValueError(f"a filter is a dict, not {wanted!r:.80}")
+    for key, condition in wanted.items():
+        if key in ("$or", "$and"):
+            if not (isinstance(condition, list) and condition):
+                raise ValueError(f"{key} takes a list of filters")
+            for one in condition:
+                check_filter(one)
+        elif key.startswith("$"):
+            raise ValueError(f"{key!r:.80} joins no filters; $or and $and do")
+        elif isinstance(condition, dict) and not (condition and condition.keys() <= {"$eq", "$contains"}):
+            raise ValueError(f"the condition on {key!r:.80} is not a value, nor one with $eq or $contains")
+
 
 def _passes(metadata: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
     for key, condition in wanted.items():

@@ -21,9 +21,11 @@ from stepwell_scheduler.app.graphs import Graphs
 from stepwell_scheduler.app.reader import UNDER_WAY, RunReader
 from stepwell_scheduler.app.recording import gather_recording
 from stepwell_scheduler.app.submission import as_accept_request
+from stepwell_scheduler.app.thread_access import ThreadAccess
 from stepwell_scheduler.cluster.admission import Admission
 from stepwell_scheduler.cluster.routing import Router
 from stepwell_scheduler.engine.upgrades import check_compatible
+from stepwell_scheduler.engine.users import identity_of
 from stepwell_scheduler.peers import Peers
 from stepwell_scheduler.runs.recovery import check_continuable
 from stepwell_scheduler.storage.records import ROOT
@@ -49,7 +51,9 @@ class Runs:
         router: Router,
         graphs: Graphs,
         reader: RunReader,
+        threads: ThreadAccess,
     ) -> None:
+        self._threads = threads
         self._settings = settings
         self._peers = peers
         self._runs = peers.runs
@@ -79,7 +83,8 @@ class Runs:
 
     async def search(self, request: pb.ListRunsRequest, caller: Principal) -> pb.ListRunsResponse:
         page = await self._runs.FindRuns(state.FindRunsRequest(tenant=caller.tenant, filter=request))
-        return pb.ListRunsResponse(runs=page.runs, next_page_token=page.next_page_token, count=page.count)
+        runs = page.runs if request.session_id else await self._threads.readable(caller, page.runs)
+        return pb.ListRunsResponse(runs=runs, next_page_token=page.next_page_token, count=page.count)
 
     async def wait(self, request: pb.WaitRunRequest, caller: Principal) -> Run:
         return await self._filter_output(await self._reader.wait(_ref(request.run_id, caller)), caller)
@@ -97,6 +102,7 @@ class Runs:
         run = found.run.run
         if run.agent not in self._graphs.agents:
             return (await self._router.forward(run.agent, request, pb.ResumeRunResponse, caller)).run
+        amendment = amendment or _as_continued_by(caller, found.spec)
         requeue = _requeue(ref, run_pb2.RUN_STATE_PAUSED, request.request_id, request.segment or run.segment, amendment)
         # Anything else is state's to refuse, or to recognise as a repeat.
         if (run.state, run.segment) == (requeue.state, requeue.segment):
@@ -119,6 +125,7 @@ class Runs:
             return (await self._router.forward(run.agent, request, pb.RetryRunResponse, caller)).run
         if run.state == run_pb2.RUN_STATE_FAILED:
             await self._check_compatible(ref, found)
+        amendment = amendment or _as_continued_by(caller, found.spec)
         requeue = _requeue(ref, run_pb2.RUN_STATE_FAILED, request.request_id, run.segment, amendment)
         return (await self._runs.RequeueRun(requeue)).run
 
@@ -184,8 +191,8 @@ class Runs:
     async def _check_null_input(self, request: pb.SubmitRunRequest, caller: Principal) -> None:
         """Check here as well as in the run, since accepting it would end the chance to retry the run before."""
         checkpoints = await self._graphs.checkpoints(caller.tenant, ids.check_id("the session", request.session_id))
-        if caller.end_user:
-            own = SessionRef(tenant=caller.tenant, session_id=request.session_id, only_user_id=caller.end_user)
+        if owner := caller.owner_of(request.session_id):
+            own = SessionRef(tenant=caller.tenant, session_id=request.session_id, only_user_id=owner)
             await self._sessions.ReadSession(ReadSessionRequest(session=own))
         record = await checkpoints.get(ROOT)
         if record is None or record.run_id != ids.derive_run_id(caller.tenant, request.session_id, request.request_id):
@@ -208,6 +215,18 @@ class Runs:
 
 def _ref(run_id: str, caller: Principal) -> state.RunRef:
     return state.RunRef(tenant=caller.tenant, run_id=ids.parse_run_id(run_id))
+
+
+def _as_continued_by(caller: Principal, spec: state.RunSpec) -> state.Amendment | None:
+    """The graph sees the user who continues it, and so never acts with the claims of another who shares the session."""
+    if not caller.permitted or identity_of(caller) == spec.submitter:
+        return None
+    amendment = state.Amendment(spec=spec)
+    amendment.spec.submitter.CopyFrom(identity_of(caller))
+    # An amendment's command would be obeyed anew.
+    if spec.turn.command_json:
+        amendment.spec.turn.command_json = ""
+    return amendment
 
 
 def _requeue(

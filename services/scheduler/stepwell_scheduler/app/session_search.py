@@ -13,6 +13,7 @@ from stepwell._wire.search import Document
 from stepwell.errors import DataLost, SessionBusy, SessionNotFound, UnknownAgent
 from stepwell.v1 import checkpoint_pb2 as stored
 from stepwell.v1 import session_pb2 as pb
+from stepwell_scheduler.app.permits import Permit
 from stepwell_scheduler.peers import Peers
 
 StateReader = Callable[[pb.GetStateRequest, Principal], Awaitable[pb.GraphState]]
@@ -31,6 +32,7 @@ class SessionSearch:
         read_state: StateReader,
         request: pb.ListSessionsRequest,
         caller: Principal,
+        permit: Permit,
         without_prefix: str = "",
     ) -> None:
         self._sessions = peers.checkpoints
@@ -43,6 +45,12 @@ class SessionSearch:
         self._reads_each = bool(self._values and caller.end_user)
         if self._reads_each:
             self._find.filter.values_json = ""
+        self._permit = permit
+        if permit.filter:
+            required = permit.required
+            self._find.filter.attributes_json = json.dumps(self._attributes | required)
+            overridden = any(self._attributes.get(key, value) != value for key, value in required.items())
+            self._reads_each |= overridden or not permit.is_just_required
 
     async def page(self) -> pb.ListSessionsResponse:
         found = await self._sessions.FindSessions(self._find)
@@ -86,15 +94,15 @@ class SessionSearch:
         return [one for one in found.sessions if one.id not in failed]
 
     async def _check(self, session: pb.Session, unindexed_revision: int | None) -> bool:
-        if not search.contains(search.metadata_of(session), self._attributes):
+        metadata = search.metadata_of(session)
+        if not (search.contains(metadata, self._attributes) and self._permit.admits(session.user_id, metadata)):
             return False
         if not self._values:
             return True
         values: Any = None
+        reader = self._caller.permit({session.id: session.user_id})
         with contextlib.suppress(*UNREADABLE):
-            values = json.loads(
-                (await self._read_state(pb.GetStateRequest(session_id=session.id), self._caller)).values_json
-            )
+            values = json.loads((await self._read_state(pb.GetStateRequest(session_id=session.id), reader)).values_json)
             if unindexed_revision is not None:
                 # So a state that came from an edit, an import or an earlier release is read once.
                 tenant = self._caller.tenant

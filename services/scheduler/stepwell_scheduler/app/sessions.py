@@ -9,13 +9,14 @@ from stepwell._config.end_users import refusal
 from stepwell._serving.batch_channel import BatchChannel
 from stepwell._wire.ids import check_id
 from stepwell._wire.paging import bad_page_token
-from stepwell.errors import PermissionDenied, SessionNotFound
+from stepwell.errors import SessionNotFound
 from stepwell.v1 import checkpoint_pb2 as stored
 from stepwell.v1 import session_pb2 as pb
 from stepwell_scheduler.app.export import export_session
 from stepwell_scheduler.app.graphs import Graphs
 from stepwell_scheduler.app.history import SessionHistory, describe
 from stepwell_scheduler.app.session_search import SessionSearch
+from stepwell_scheduler.app.thread_access import ThreadAccess
 from stepwell_scheduler.cluster.routing import Router
 from stepwell_scheduler.peers import Peers
 from stepwell_scheduler.storage import attributes
@@ -29,8 +30,15 @@ class Sessions:
     """The operations on sessions. Each takes a public request, and confines an end user to its own."""
 
     def __init__(
-        self, peers: Peers, graphs: Graphs, router: Router, idle_sessions: IdleSessions, observer: BatchChannel
+        self,
+        peers: Peers,
+        graphs: Graphs,
+        router: Router,
+        idle_sessions: IdleSessions,
+        observer: BatchChannel,
+        threads: ThreadAccess,
     ) -> None:
+        self._threads = threads
         self._peers = peers
         self._sessions = peers.checkpoints
         self._graphs = graphs
@@ -45,7 +53,8 @@ class Sessions:
         self, request: pb.ListSessionsRequest, caller: Principal, without_prefix: str = "", offset: int | None = None
     ) -> pb.ListSessionsResponse:
         """With an `offset`, it passes over that many matches, and then fills its page."""
-        search = SessionSearch(self._peers, self.state, request, caller, without_prefix)
+        permit = await self._threads.permit_search(request, caller, offset or 0)
+        search = SessionSearch(self._peers, self.state, request, caller, permit, without_prefix)
         if request.count:
             return pb.ListSessionsResponse(count=await search.count())
         if offset is None:
@@ -59,14 +68,7 @@ class Sessions:
         before: Mapping[str, pb.Attribute] = {}
         with contextlib.suppress(SessionNotFound):
             before = (await self._read(request.session_id, caller)).attributes
-        names = before.keys() - request.attributes.keys()
-        attributes.check_count(len(names) + sum(one.HasField("value_json") for one in request.attributes.values()))
-        for name, attribute in request.attributes.items():
-            attributes.check_attribute(name, attribute)
-            if caller.end_user and (attribute.pinned or (name in before and before[name].pinned)):
-                raise PermissionDenied(f"an end user can neither pin the attribute {name!r} nor change it once pinned")
-            if attribute.value_json.startswith("\ufeff"):
-                attribute.value_json = attribute.value_json[1:]
+        attributes.check_changes(before, request.attributes, may_pin=not caller.end_user)
         write = stored.WriteAttributesRequest(session=_ref(request.session_id, caller), attributes=request.attributes)
         write.user_id, write.token = check_id("the user", request.user_id), uuid.uuid4().hex[:16] if creates else ""
         return (await self._sessions.WriteAttributes(write)).session
@@ -160,4 +162,4 @@ class Sessions:
 
 def _ref(session_id: str, caller: Principal) -> stored.SessionRef:
     check_id("the session", session_id, required=True)
-    return stored.SessionRef(tenant=caller.tenant, session_id=session_id, only_user_id=caller.end_user)
+    return stored.SessionRef(tenant=caller.tenant, session_id=session_id, only_user_id=caller.owner_of(session_id))

@@ -1,6 +1,7 @@
 """Checks a client's request for a run, and turns it into what state stores."""
 
 import hashlib
+import json
 import math
 import uuid
 
@@ -19,6 +20,7 @@ from stepwell_scheduler.app.webhook_targets import targets_for
 from stepwell_scheduler.context.secrets import seal
 from stepwell_scheduler.engine.run_config import check_config
 from stepwell_scheduler.engine.users import identity_of
+from stepwell_scheduler.storage import attributes
 
 _MAX_DAYS = 3650
 
@@ -55,10 +57,17 @@ def as_accept_request(request: SubmitRunRequest, caller: Principal, settings: Se
         if_busy=request.if_busy,
         webhooks=targets_for(request.webhook_url, caller, settings),
         # An end user who guesses a request id can work out the session's id, and take it first.
-        only_own_session=bool(caller.end_user) or not request.session_id,
+        only_own_session=not request.session_id or caller.owner_of(session) == caller.end_user != "",
         delay_ms=_milliseconds("the delay", request.delay),
         timeout_ms=min(filter(None, limits), default=0),
     )
+    if settings.auth.path and caller.end_user:
+        # The handlers will look for what they have put in the run's metadata in that of a session that it starts.
+        metadata = json.loads(spec.config_json or "{}").get("metadata", {})
+        attributes.check_count(len(metadata))
+        for name, value in metadata.items():
+            accept.first_attributes[name].value_json = json.dumps(value, ensure_ascii=False)
+            attributes.check_attribute(name, accept.first_attributes[name])
     if (span := trace.get_current_span().get_span_context()).is_valid:
         accept.run.trace_id, accept.parent_span_id = f"{span.trace_id:032x}", f"{span.span_id:016x}"
     return accept

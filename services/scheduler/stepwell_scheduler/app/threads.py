@@ -58,6 +58,8 @@ async def get_thread(client: ClientCall, id: str) -> Thread:
 
 async def search_threads(client: ClientCall, request: pb.ListSessionsRequest, offset: int) -> list[Thread]:
     found = await client.ask(client.api.sessions.search, request, STATELESS, offset)
+    if client.api.authorizer.applies_to(client.caller):
+        client.permit({session.id: session.user_id for session in found.sessions})
     return await asyncio.gather(*(Thread.of(client, session) for session in found.sessions))
 
 
@@ -71,8 +73,9 @@ async def create_thread(client: ClientCall, id: str, metadata: Mapping[str, Any]
     request, owner = _setting(id or str(uuid.uuid4()), metadata), metadata.get("user_id")
     if isinstance(owner, str) and not client.caller.end_user:
         request.user_id = owner
+    creating = ClientCall(client.api, await client.api.thread_access.permit_creation(request, client.caller, may_exist))
     try:
-        return await Thread.of(client, await client.ask(client.api.sessions.set_attributes, request, creates=True))
+        return await Thread.of(client, await creating.ask(client.api.sessions.set_attributes, request, creates=True))
     except SessionExists:
         if not may_exist:
             raise
@@ -90,7 +93,8 @@ async def copy_thread(client: ClientCall, id: str, acknowledged: Sequence[str]) 
         made = await client.ask(sessions.fork, fork, guards_undeclared=True)
     except CheckpointNotFound:
         blank = await client.session(id)
-        twin = pb.SetAttributesRequest(session_id=str(uuid.uuid4()), attributes=blank.attributes, user_id=blank.user_id)
+        twin = pb.SetAttributesRequest(session_id=str(uuid.uuid4()), attributes=blank.attributes)
+        twin.user_id = client.caller.end_user or blank.user_id
         made = await client.ask(sessions.set_attributes, twin)
     return await Thread.of(client, made)
 

@@ -26,6 +26,7 @@ from stepwell_scheduler.app.runs import TurnOptions
 from stepwell_scheduler.app.segments import Segment
 from stepwell_scheduler.app.submission import as_accept_request
 from stepwell_scheduler.app.threads import STATELESS, Thread, get_thread
+from stepwell_scheduler.app.turn_access import authorize_turn
 from stepwell_scheduler.app.turn_request import TurnRequest
 from stepwell_scheduler.app.webhook_targets import targets_for
 from stepwell_scheduler.engine import compat
@@ -38,6 +39,7 @@ _WAKING_SECONDS = 20.0
 
 
 async def start_turn(client: ClientCall, turn: TurnRequest) -> Segment:
+    await authorize_turn(client, turn)
     thread = await _thread(client, turn)
     client.guard.check_agent(turn.agent)
     await client.api.router.require_local(turn.agent)
@@ -69,7 +71,10 @@ async def start_turn(client: ClientCall, turn: TurnRequest) -> Segment:
 
 async def _thread(client: ClientCall, turn: TurnRequest) -> Thread:
     if turn.session_id is None:
-        return Thread(Session(id=STATELESS * (not turn.keeps_session) + str(uuid.uuid4())))
+        session = Session(id=STATELESS * (not turn.keeps_session) + str(uuid.uuid4()))
+        if client.api.authorizer.applies_to(client.caller):
+            client.permit({session.id: client.caller.user})
+        return Thread(session)
     try:
         return await get_thread(client, turn.session_id)
     except SessionNotFound:
@@ -183,6 +188,8 @@ async def _amendment(client: ClientCall, turn: TurnRequest, run: run_pb2.Run) ->
     if turn.context is not None:
         spec.context_json = json.dumps(turn.context, ensure_ascii=False)
     client.guard.screen_context(spec, earlier)
+    if client.caller.permitted:
+        spec.submitter.CopyFrom(identity_of(client.caller))
     spec.turn.CopyFrom(turn.turn())
     spec.stream = turn.streams_messages
     targets = targets_for(turn.webhook_url, client.caller, client.settings) if turn.webhook_url else []

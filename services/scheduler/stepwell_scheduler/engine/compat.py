@@ -10,7 +10,7 @@ import functools
 import inspect
 import os
 import traceback
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
@@ -27,6 +27,7 @@ from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import _checkpoint, _loop, _retry, _runner
 from langgraph.pregel._messages import StreamMessagesHandler as StreamMessagesHandler
+from langgraph_sdk import Auth
 from langgraph_sdk._async import client as sdk_client
 from langgraph_sdk.runtime import _ExecutionRuntime, _ReadRuntime
 
@@ -198,6 +199,18 @@ def came_from_argument_check(error: BaseException) -> bool:
     names = [one.f_code.co_qualname for one in frames if not one.f_globals.get("__name__", "").startswith("stepwell_")]
     inner = next((name for name in names if name not in ("BaseTool.run", "BaseTool.arun")), "")
     return inner.endswith("._to_args_and_kwargs")
+
+
+def authenticator_of(auth: Auth) -> Callable[..., Any] | None:
+    """Give the function that `@auth.authenticate` has registered."""
+    return auth._authenticate_handler
+
+
+def auth_handler_for(auth: Auth, resource: str, action: str) -> Callable[..., Awaitable[Any]] | None:
+    """Give the most specific of the `@auth.on` handlers that cover an action. Only that one is to be asked."""
+    keys = (resource, action), (resource, "*"), ("*", action), ("*", "*")
+    handlers = next((auth._handlers[key] for key in keys if key in auth._handlers), auth._global_handlers)
+    return handlers[-1] if handlers else None
 
 
 def use_sdk_transport(transport: type) -> None:

@@ -15,9 +15,10 @@ class User(dict[str, Any]):
 
     def __getattr__(self, name: str) -> Any:
         try:
-            return self[name]
+            value = self[name]
         except KeyError:
             raise AttributeError(f"the user has no {name!r}; it has: {', '.join(self)}") from None
+        return User(value) if type(value) is dict else value
 
     def model_dump(self) -> dict[str, Any]:
         return {**self}
@@ -31,10 +32,14 @@ def identity_of(caller: Principal) -> Identity:
 
 def as_configurable(identity: Identity) -> dict[str, Any]:
     claims = json.loads(identity.claims_json) if identity.claims_json else {}
-    granted = claims.get("permissions") or claims.get("scope") or claims.get("scp") or []
+    # Only the project's own sign-in gives an `identity`, and its permissions are as it has said.
+    names = ("permissions",) if "identity" in claims else ("permissions", "scope", "scp")
+    granted: Any = next(filter(None, map(claims.get, names)), [])
     permissions = granted if isinstance(granted, list) else str(granted).split()
     user = User({"display_name": claims.get("name") or identity.user_id} | claims)
-    user.update(identity=identity.user_id, is_authenticated=True, permissions=permissions)
+    user.update(
+        identity=identity.user_id, is_authenticated=claims.get("is_authenticated", True), permissions=permissions
+    )
     return {
         USER_KEY: user if identity.user_id else None,
         "langgraph_auth_user_id": identity.user_id,

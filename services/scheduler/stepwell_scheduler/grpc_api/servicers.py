@@ -141,11 +141,16 @@ class ImportServicer:
 
 
 class ToolServicer(Forwarder):
-    """Passes ToolService on to the gateway, except that an approval is first checked against today's graph."""
+    """Passes ToolService on to the gateway, but for approvals, which the project's graph and handlers have a say in."""
 
     def __init__(self, api: ApiDependencies, gateway: BatchChannel) -> None:
         super().__init__(gateway)
         self._approvals = api.approvals
+
+    async def ListApprovals(
+        self, request: tool_pb2.ListApprovalsRequest, caller: Principal
+    ) -> tool_pb2.ListApprovalsResponse:
+        return await self._approvals.pending(request, caller)
 
     async def DecideApproval(
         self, request: tool_pb2.DecideApprovalRequest, caller: Principal

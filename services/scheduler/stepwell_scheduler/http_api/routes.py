@@ -11,11 +11,10 @@ from starlette.responses import Response
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from stepwell._auth.access import bearer_in
 from stepwell.errors import InputTooLarge, StepwellError
 from stepwell_scheduler.app.client_call import ClientCall
 from stepwell_scheduler.app.dependencies import ApiDependencies
-from stepwell_scheduler.engine.loopback import CALLER_KEY
+from stepwell_scheduler.http_api.credentials import identify
 from stepwell_scheduler.http_api.request import HttpRequest, reply
 from stepwell_scheduler.http_api.route_table import ROUTES, Handler, options_of
 
@@ -55,11 +54,9 @@ def _endpoint(api: ApiDependencies, handler: Handler) -> Callable[[Request], Awa
     kind = options_of(handler)
 
     async def endpoint(request: Request) -> Response:
-        headers, trace = request.headers, context.attach(propagate.extract(request.headers))
+        trace = context.attach(propagate.extract(request.headers))
         try:
-            # The SDKs fill x-api-key from LANGSMITH_API_KEY unasked, so the header that was set on purpose goes first.
-            bearer = bearer_in(headers.get("authorization", "")) or headers.get("x-api-key", "")
-            caller = request.scope.get(CALLER_KEY) or await api.host.access.identify(bearer)
+            caller = await identify(api, request)
             asked = HttpRequest(request, ClientCall(api, caller))
             return await handler(asked, await asked.options(kind))
         except StepwellError as error:
@@ -78,6 +75,7 @@ def _endpoint(api: ApiDependencies, handler: Handler) -> Callable[[Request], Awa
 def _refusal(error: StepwellError) -> Response:
     status = 413 if isinstance(error, InputTooLarge) else _STATUSES.get(error.code, 500)
     headers = {"Retry-After": str(math.ceil(wait))} if (wait := getattr(error, "retry_after", 0)) else None
+    status, headers = error.http_status or status, error.http_headers or headers
     # Clients of LangGraph's server look for these words.
     detail = f"not found: {error}" if status == 404 else str(error)
     return reply({"detail": detail, "code": error.reason}, status, headers)

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from stepwell._wire import user_json
 from stepwell._wire.ids import check_id
-from stepwell.errors import InputTooLarge, InvalidArgument
+from stepwell.errors import InputTooLarge, InvalidArgument, PermissionDenied
 from stepwell.v1.checkpoint_pb2 import StoredCheckpoint
 from stepwell.v1.session_pb2 import Attribute
 from stepwell_scheduler.storage.checkpoints import CheckpointReader, CheckpointWriter
@@ -86,6 +86,20 @@ def check_attribute(name: str, attribute: Attribute) -> None:
     check_id("an attribute's name", name, required=True)
     if attribute.HasField("value_json"):
         user_json.parse(f"the attribute {name!r}", attribute.value_json, _MAX_VALUE_BYTES)
+
+
+def check_changes(
+    before: Mapping[str, Attribute], changes: Mapping[str, Attribute], *, may_pin: bool
+) -> dict[str, Attribute]:
+    """Check what a client asks to set and remove, and give it, with no byte-order mark in a value."""
+    check_count(len(before.keys() - changes.keys()) + sum(one.HasField("value_json") for one in changes.values()))
+    for name, attribute in changes.items():
+        check_attribute(name, attribute)
+        if not may_pin and (attribute.pinned or (name in before and before[name].pinned)):
+            raise PermissionDenied(f"an end user can neither pin the attribute {name!r} nor change it once pinned")
+        if attribute.value_json.startswith("\ufeff"):
+            attribute.value_json = attribute.value_json[1:]
+    return dict(changes)
 
 
 def check_count(count: int) -> None:

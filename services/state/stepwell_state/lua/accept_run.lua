@@ -27,7 +27,9 @@ local info = call("INFO", "memory")
 if (string.match(info, "\nmaxmemory_policy:(%S+)") or "noeviction") ~= "noeviction" then return {"evicting"} end
 if memory_is_short(info) then return {"memory_full"} end
 
+local attributes = args.first_attributes and not fetch(KEY.SESSION, tenant, args.session) and args.first_attributes
 local session = ensure_session(tenant, args.session)
+if attributes then write_attributes(session, attributes) end
 run = create_run(session, args.run, args.record, args.spec, args.timeout_ms > 0 and args.delay_ms + args.timeout_ms)
 session.ephemeral = args.ephemeral
 if args.labels then label(run, 1, args.labels) end

@@ -20,7 +20,7 @@ end
 
 if args.spec then
   call("HSET", key_of(KEY.DETAILS, run), "spec", args.spec)
-  label(run, run.segment + 1, args.labels)
+  if args.labels then label(run, run.segment + 1, args.labels) end
   run.webhooks, run.obeyed = args.webhooks or run.webhooks, nil
 end
 if args.only_amend then

@@ -81,7 +81,9 @@ class EndUserGuard:
         if not (self._caller.restricted and session_id):
             return None
         check_id("the session", session_id)
-        own = SessionRef(tenant=self._caller.tenant, session_id=session_id, only_user_id=self._caller.user)
+        own = SessionRef(
+            tenant=self._caller.tenant, session_id=session_id, only_user_id=self._caller.owner_of(session_id)
+        )
         with contextlib.suppress(SessionNotFound):
             session = (await self._peers.checkpoints.ReadSession(ReadSessionRequest(session=own))).session
             newest = await self._newest_run(session_id)

@@ -1,0 +1,141 @@
+"""Signs a caller in with the project's `authenticate`."""
+
+import dataclasses
+import uuid
+from collections.abc import Iterable, Mapping, MutableMapping
+from typing import Any
+
+import structlog
+from cachetools import TTLCache
+from starlette.requests import Request
+from starlette.types import Message
+
+from stepwell._auth.principal import Principal, Role
+from stepwell._auth.rules import ThreadAction
+from stepwell._config.access import AuthCacheSettings
+from stepwell._wire.ids import DEFAULT_TENANT, MAX_ID_LENGTH
+from stepwell.errors import StepwellError, Unauthenticated
+from stepwell_scheduler import plain
+from stepwell_scheduler.app.thread_access import ThreadAccess
+from stepwell_scheduler.concurrency.bridge import Bridge
+from stepwell_scheduler.engine.project_auth import ProjectAuthFunctions
+
+log = structlog.get_logger()
+
+_MAX_USER_BYTES = 32 * 2**10
+"""A user travels between services in a call's metadata."""
+_ABOUT_THE_OPERATION = {"method", "path", "raw_path", "root_path", "path_params", "query_string"}
+_CREDENTIAL_HEADERS = ("authorization", "cookie", "x-api-key")
+
+Headers = Iterable[tuple[bytes, bytes]]
+
+
+class SignIn:
+    """Makes an end user of the tenant `default` of each caller whom the project accepts."""
+
+    def __init__(
+        self, functions: ProjectAuthFunctions, cache: AuthCacheSettings | None, threads: ThreadAccess, bridge: Bridge
+    ) -> None:
+        self._functions = functions
+        self._threads = threads
+        self._bridge = bridge
+        # With the credential left out of the key, one user would be taken for another.
+        self._cache_keys = (*_CREDENTIAL_HEADERS, *cache.cache_keys) if cache else ()
+        self._cache: MutableMapping[tuple[str, ...], Principal] | None = None
+        if cache:
+            self._cache = TTLCache(cache.max_size, cache.ttl_seconds)
+
+    async def identify(self, request: Request) -> Principal:
+        """Sign in the sender of an HTTP request, whose body can be read again afterwards."""
+
+        async def receive() -> Message:
+            return {"type": "http.request", "body": await self._bridge.call(request.body())}
+
+        return await self._sign_in(Request(dict(request.scope), receive))
+
+    async def identify_call(self, metadata: Iterable[tuple[str, Any]]) -> Principal:
+        return await self.identify_by_headers((key.encode(), one.encode()) for key, one in metadata if type(one) is str)
+
+    async def identify_by_headers(self, headers: Headers) -> Principal:
+        """An `authenticate` that looks at the method, the URL or the body may base a refusal on it, so it gets none."""
+        scope = _HeadersAlone(type="http", headers=list(headers))
+        try:
+            caller = await self._sign_in(Request(scope, scope.receive))
+        except StepwellError:
+            if not scope.was_asked_for_more:
+                raise
+        if scope.was_asked_for_more:
+            raise NeedsHttp("the project's authenticate reads more of a request than its headers; use the HTTP API")
+        return caller
+
+    async def permit(self, action: ThreadAction, request: Any, caller: Principal) -> Principal:
+        return await self._threads.permit(action, request, caller)
+
+    async def _sign_in(self, request: Request) -> Principal:
+        key = tuple("\n".join(request.headers.getlist(name)) for name in self._cache_keys)
+        if self._cache is not None and (known := self._cache.get(key)):
+            return known
+        try:
+            caller = _as_principal(await self._functions.authenticate(request, self._bridge))
+        except (ValueError, TypeError) as error:
+            log.error("the project's authenticate has returned no user", cause=str(error))
+            raise StepwellError("the project's authenticate has returned no user; see the log") from None
+        if self._cache is not None and any(key):
+            self._cache[key] = caller
+        return caller
+
+
+class NeedsHttp(Unauthenticated):
+    """The project's `authenticate` cannot decide from headers alone."""
+
+
+class _HeadersAlone(dict[str, Any]):
+    """The ASGI scope of a call that did not come by HTTP. It notes an attempt to read what only HTTP has."""
+
+    was_asked_for_more = False
+
+    def __missing__(self, key: str) -> Any:
+        self.get(key)
+        raise KeyError(key)
+
+    def get(self, key: str, default: Any = None, /) -> Any:
+        if key in _ABOUT_THE_OPERATION:
+            self.was_asked_for_more = True
+            raise NeedsHttp
+        return super().get(key, default)
+
+    async def receive(self) -> Message:
+        self.was_asked_for_more = True
+        raise NeedsHttp
+
+
+def _as_principal(answer: Any) -> Principal:
+    """Take a name, a mapping or an object, alone or after a list of permissions."""
+    permissions, user = answer if isinstance(answer, tuple) and not hasattr(answer, "identity") else (None, answer)
+    fields = _fields_of(user)
+    identity = str(given) if type(given := fields.get("identity")) in (int, uuid.UUID) else given
+    # With no name, the caller would be a backend.
+    if not (isinstance(identity, str) and 0 < len(identity) <= MAX_ID_LENGTH):
+        raise ValueError(f"a user's identity is a string of 1 to {MAX_ID_LENGTH} characters")
+    granted = (fields.get("permissions") if permissions is None else permissions) or []
+    claims = plain.to_json(
+        fields | {"identity": identity, "permissions": [granted] if type(granted) is str else [*granted]}
+    )
+    if len(claims) > _MAX_USER_BYTES:
+        raise ValueError(f"the user has {len(claims):,} bytes as JSON, and the limit is {_MAX_USER_BYTES:,}")
+    account = None if isinstance(user, str | Mapping) else user
+    return Principal(DEFAULT_TENANT, identity, Role.CALLER, claims_json=claims.decode(), account=account)
+
+
+def _fields_of(user: Any) -> dict[str, Any]:
+    if isinstance(user, str):
+        return {"identity": user}
+    if isinstance(user, Mapping):
+        return dict(user)
+    if hasattr(user, "model_dump"):
+        own = user.model_dump(mode="json")
+    else:
+        names = [one.name for one in dataclasses.fields(user)] if dataclasses.is_dataclass(user) else []
+        own = {name: getattr(user, name) for name in names or getattr(user, "__dict__", []) if name[0] != "_"}
+    known = "identity", "display_name", "is_authenticated", "permissions"
+    return dict(own) | {name: getattr(user, name) for name in known if hasattr(user, name)}
