@@ -1,5 +1,6 @@
 """The index finds exactly the sessions that a filter's definition does."""
 
+import asyncio
 import json
 
 import pytest
@@ -92,3 +93,19 @@ async def test_sessions_are_found_by_each_facet_in_each_order_live_or_archived(s
 async def test_a_bad_filter_is_refused(state, text):
     with pytest.raises(InvalidArgument, match="filter"):
         await state.find_sessions(values_json=text)
+
+
+async def test_searches_that_wait_together_share_a_pass_however_busy_the_sessions_are(state, mover, monkeypatch):
+    sql, passes = mover.archive.sql, []
+    write = sql.write
+
+    async def write_and_change_again(work):
+        passes.append(written := await write(work))
+        await turn(state, "busy")
+        return written
+
+    monkeypatch.setattr(sql, "write", write_and_change_again)
+    await turn(state, "busy")
+    await asyncio.gather(*(mover.indexer.catch_up() for _ in range(30)))
+
+    assert len(passes) < 10

@@ -29,6 +29,8 @@ class Indexer:
         self._archive = archive
         self._redis = archive.redis
         self._writing = asyncio.Lock()
+        self._next_pass: set[int] = set()
+        """The partitions that are waited for, until a pass begins on them."""
         self._written = 0
 
     async def sweep(self) -> None:
@@ -40,13 +42,17 @@ class Indexer:
 
     async def catch_up(self, partitions: Iterable[int] = range(PARTITIONS)) -> None:
         """Return once the index has every change that these partitions had when this was called."""
-        behind = await self._count_changes(partitions)
-        while behind:
-            async with self._writing:
-                # Whoever had the lock may have done the work.
-                behind = await self._count_changes(behind)
-                for done in await self._write_round(behind) if behind else ():
-                    del behind[done]
+        if not (behind := await self._count_changes(partitions)):
+            return
+        # Those who wait share one pass. Under load there are always new changes, so with a pass for each, the queue
+        # would grow faster than it moved.
+        (shared := self._next_pass).update(behind)
+        async with self._writing:
+            if shared is self._next_pass:
+                self._next_pass = set()
+            while shared:
+                shared.intersection_update(behind := await self._count_changes(shared))
+                shared.difference_update(await self._write_round(behind) if behind else ())
 
     async def _count_changes(self, partitions: Iterable[int]) -> dict[int, int]:
         counts = await self._redis.script_across("find_changes", dict.fromkeys(partitions, 0))
