@@ -1,4 +1,5 @@
 import json
+import signal
 from dataclasses import dataclass
 
 import pytest
@@ -39,3 +40,11 @@ def cli(stepwell, capsys, monkeypatch):
         return Ending(execute([str(word) for word in words]), *capsys.readouterr())
 
     return cli
+
+
+@pytest.fixture
+def heeding_sigint():
+    """A shell's background job ignores SIGINT, and so would its children."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)

@@ -56,7 +56,7 @@ def test_paused_runs_are_counted_and_removed(cli, stepwell):
     assert bench_sessions(stepwell) == []
 
 
-def test_ctrl_c_removes_the_runs_under_way(stepwell, tmp_path):
+def test_ctrl_c_removes_the_runs_under_way(stepwell, tmp_path, heeding_sigint):
     words = ["bench", "gated", "--input", f'{{"value": "{tmp_path}/never"}}', "--runs", "50", "--at-once", "3"]
     env = os.environ | {"STEPWELL_ADDRESS": stepwell.address}
     with subprocess.Popen([sys.executable, "-m", "stepwell", *words], env=env, stderr=subprocess.PIPE) as bench:

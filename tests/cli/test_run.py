@@ -106,14 +106,6 @@ def test_runs_are_paused_and_cancelled(cli, stepwell, tmp_path):
     assert cli("runs", "resume", gated.id).json()["other"] == "done"
 
 
-@pytest.fixture
-def heeding_sigint():
-    """A shell's background job ignores SIGINT, and so would its children."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
-
-
 @pytest.mark.usefixtures("heeding_sigint")
 def test_ctrl_c_stops_the_watching_and_not_the_run(cli, stepwell, tmp_path):
     ahead = paying(stepwell.client, tmp_path / "gate")
