@@ -125,6 +125,8 @@ def _column_filters(request: pb.FindSessionsRequest) -> list[ColumnElement[bool]
                 select(RUN_TOOLS.c.session).where(RUN_TOOLS.c.term == tool_term(request.tenant, wanted.tool))
             )
         )
+    if terms := list(request.any_terms):
+        where.append(columns.key.in_(select(TERMS.c.session).where(TERMS.c.term.in_(terms))))
     if len(wanted.session_ids) > _MAX_IDS:
         raise InvalidArgument(f"a search can name {_MAX_IDS:,} sessions at most")
     if wanted.session_ids:

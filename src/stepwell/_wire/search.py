@@ -8,7 +8,7 @@ hashes.
 import hashlib
 import json
 import struct
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -95,6 +95,19 @@ def conditions_of(tenant: str, document: Document, wanted: Mapping[str, Any]) ->
         )
         for key, value in wanted.items()
     ]
+
+
+def terms_for_any(tenant: str, document: Document, filters: Iterable[Mapping[str, Any]]) -> set[int]:
+    """Return terms of which a document has one if it matches one of the filters, or none if there are no such terms."""
+    terms: set[int] = set()
+    for wanted in filters:
+        if not wanted:
+            return set()
+        key, condition = next(iter(wanted)), conditions_of(tenant, document, wanted)[0]
+        # Most documents have these, which say only what kind of value the key has.
+        common = {term((tenant, document, key), kind) for kind in ([], {})}
+        terms |= {*condition.opaque, *sorted(condition.terms or (), key=common.__contains__)[:1]}
+    return terms
 
 
 def unindexed_term(tenant: str, document: Document) -> int:

@@ -523,6 +523,7 @@ class FindSessionsRequest(_message.Message):
     ONLY_FIELD_NUMBER: _builtins.int
     OFFSET_FIELD_NUMBER: _builtins.int
     WITHOUT_PREFIX_FIELD_NUMBER: _builtins.int
+    ANY_TERMS_FIELD_NUMBER: _builtins.int
     tenant: _builtins.str
     only: Global___Certainty.ValueType
     """If set, only the sessions of this certainty."""
@@ -532,6 +533,10 @@ class FindSessionsRequest(_message.Message):
     """Leave out the sessions whose ids begin with this."""
     @_builtins.property
     def filter(self) -> _session_pb2.ListSessionsRequest: ...
+    @_builtins.property
+    def any_terms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """If there are any, only the sessions that have one of these terms."""
+
     def __init__(
         self,
         *,
@@ -540,10 +545,11 @@ class FindSessionsRequest(_message.Message):
         only: Global___Certainty.ValueType = ...,
         offset: _builtins.int = ...,
         without_prefix: _builtins.str = ...,
+        any_terms: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter", "offset", b"offset", "only", b"only", "tenant", b"tenant", "without_prefix", b"without_prefix"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["any_terms", b"any_terms", "filter", b"filter", "offset", b"offset", "only", b"only", "tenant", b"tenant", "without_prefix", b"without_prefix"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -25,6 +25,11 @@ class Permit:
         return _required(self.filter)
 
     @property
+    def alternatives(self) -> list[dict[str, Any]]:
+        """Give metadata of which all that it admits contains one, if its filter has an `$or`."""
+        return [_required(one) for one in self.filter.get("$or", ())]
+
+    @property
     def is_just_required(self) -> bool:
         """Say whether the filter admits all metadata that contains `required`."""
         return all(

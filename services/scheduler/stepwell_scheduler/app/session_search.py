@@ -49,6 +49,7 @@ class SessionSearch:
         if permit.filter:
             required = permit.required
             self._find.filter.attributes_json = json.dumps(self._attributes | required)
+            self._find.any_terms.extend(search.terms_for_any(caller.tenant, Document.ATTRIBUTES, permit.alternatives))
             overridden = any(self._attributes.get(key, value) != value for key, value in required.items())
             self._reads_each |= overridden or not permit.is_just_required
 
