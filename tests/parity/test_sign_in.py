@@ -18,6 +18,9 @@ def pair(tmp_path_factory):
     @contextlib.contextmanager
     def serving(start, folder):
         shutil.copytree(CONFIG.parent, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.toml"))
+        # LangGraph's server has no child runs.
+        source = (folder / "notes.py").read_text()
+        (folder / "notes.py").write_text(source.replace("from stepwell.agents import arun_agent", ""))
         with start(folder, servers.NO_TELEMETRY) as url, get_sync_client(url=url, api_key=None, timeout=60) as sdk:
             yield servers.Server(sdk, [])
 

@@ -17,6 +17,7 @@ from stepwell._concurrency.tasks import Tasks
 from stepwell._config import Settings
 from stepwell._config.access import AuthCacheSettings
 from stepwell.errors import ConfigError, StepwellError, Unauthenticated
+from stepwell_scheduler.app.authorization import Authorizer
 from stepwell_scheduler.app.sign_in import SignIn
 from stepwell_scheduler.concurrency.bridge import Bridge
 from stepwell_scheduler.engine.project_auth import ProjectAuthFunctions
@@ -28,7 +29,9 @@ async def sign_in():
 
     def make(function, cache=None):
         (auth := Auth()).authenticate(function)
-        return SignIn(ProjectAuthFunctions.of(auth), cache, None, bridge)
+        made = SignIn(functions := ProjectAuthFunctions.of(auth), cache, None, bridge)
+        made.auth, made.authorizer = auth, Authorizer(functions, bridge)
+        return made
 
     yield make
     await tasks.close()
@@ -134,11 +137,33 @@ async def test_one_that_reads_only_its_requests_headers_admits_a_grpc_call(sign_
 
 async def test_a_cache_never_takes_one_credential_for_another(sign_in):
     asked = []
-    cached = sign_in(lambda authorization: asked.append(1) or authorization, AuthCacheSettings(cache_keys=["Team"]))
+    cache = AuthCacheSettings(cache_keys=["Team"])
+    cached = sign_in(lambda headers: asked.append(1) or headers[b"x-token"].decode(), cache)
+    by_method = sign_in(lambda method: asked.append(1) or "ann", cache)
 
-    users = [(await cached.identify(request(token))).user for token in ("ann", "bob", "ann")]
+    users = [(await cached.identify_call([("x-token", token)])).user for token in ("ann", "bob", "ann")]
+    users += [(await by_method.identify(request())).user for _ in range(2)]
 
-    assert (users, len(asked)) == (["Bearer ann", "Bearer bob", "Bearer ann"], 2)
+    assert (users, len(asked)) == (["ann", "bob", "ann", "ann", "ann"], 4)
+
+
+async def test_a_handler_has_an_objects_own_methods_and_every_users_fields(sign_in):
+    class Member:
+        identity = "ann"
+        org = property(lambda _: "acme")
+
+        def may(self):
+            return True
+
+    signing = sign_in(lambda: Member())
+
+    @signing.auth.on
+    async def handler(ctx, value):
+        value["seen"] = ctx.user.may(), ctx.user.display_name, ctx.user["org"]
+
+    await signing.authorizer.authorize(await signing.identify(request()), "threads", "read", value := {})
+
+    assert value["seen"] == (True, "ann", "acme")
 
 
 def test_an_auth_that_cannot_work_stops_the_start():

@@ -59,7 +59,7 @@ def test_a_copy_is_made_as_a_new_thread_is(ann, bob):
     copy = bob.sdk.http.post(f"/threads/{thread}/copy", json={})
 
     assert (copy["metadata"]["owner"], copy["values"]["topic"]) == (bob.name, "plans")
-    assert ann.threads() == {thread}
+    assert (ann.threads(), bob.grpc.session(copy["thread_id"]).get().user) == ({thread}, bob.name)
 
 
 def test_a_member_who_is_removed_loses_even_its_own_runs(ann, bob):
@@ -81,8 +81,9 @@ def test_a_member_who_is_removed_loses_even_its_own_runs(ann, bob):
 
 
 @pytest.mark.parametrize("protocol", ["http", "grpc"])
-def test_a_graph_that_another_member_resumes_has_that_members_claims(ann, bob, protocol):
-    thread = ann.thread("ask", members=[bob.name])
+def test_a_graph_that_another_member_resumes_has_nothing_of_the_first(ann, bob, protocol):
+    thread = ann.thread(members=[bob.name])
+    ann.sdk.runs.wait(thread, "notes", input={"topic": "ask config"}, config={"configurable": {"model": "anns"}})
 
     if protocol == "http":
         seen = bob.sdk.runs.wait(thread, "notes", command={"resume": "yes"})["seen"]
@@ -90,7 +91,50 @@ def test_a_graph_that_another_member_resumes_has_that_members_claims(ann, bob, p
         (run := bob.grpc.run(next(bob.grpc.runs(session=thread)).id)).resume("yes")
         seen = run.wait().output["seen"]
 
-    assert (seen["user"], seen["token"], seen["answer"]) == (bob.name, "token-of-bob", "yes")
+    assert seen == {"user": bob.name, "token": "token-of-bob", "tier": "basic", "answer": {"user_id": bob.name}}
+
+
+def test_a_child_run_is_read_as_its_parent_is_and_continued_only_by_its_user(ann, bob, visitor):
+    thread = ann.thread(members=[bob.name])
+    run = ann.grpc.submit("parent", {}, session=thread)
+    run.wait()
+    (child,) = run.children()
+
+    assert bob.grpc.session(child.session).state().values["topic"] == "ask"
+    with pytest.raises(SessionNotFound):
+        visitor("eve").grpc.session(child.session).state()
+    for one in (run, child):
+        with pytest.raises(PermissionDenied, match="who alone can continue it"):
+            bob.grpc.run(one.id).resume("yes")
+    run.resume("yes")
+    assert run.wait().output["seen"]["user"] == ann.name
+
+
+def test_a_member_who_may_read_and_run_cannot_stop_anothers_run(ann, bob):
+    thread = ann.thread("ask", members=[bob.name])
+    run = next(ann.grpc.runs(session=thread))
+
+    cancel = bob.http.post(f"/threads/{thread}/runs/{run.id}/cancel")
+    body = {"assistant_id": "notes", "input": {}, "multitask_strategy": "interrupt"}
+
+    assert (cancel.status_code, bob.http.post(f"/threads/{thread}/runs", json=body).status_code) == (404, 403)
+    assert ann.grpc.run(run.id).get().state == "PAUSED"
+
+
+@pytest.mark.parametrize("place", [lambda one: {"context": one}, lambda one: {"config": {"configurable": one}}])
+def test_a_handler_sees_and_changes_a_key_in_the_context_as_in_the_config(ann, place):
+    given, dear = place({"model": "small", "discount": 99}), place({"model": "big"})
+    over_http = ann.sdk.runs.wait(None, "notes", input={"topic": "config"}, **given)
+    over_grpc = ann.grpc.submit("notes", {"topic": "config"}, **given).wait().output
+
+    assert over_http["seen"]["answer"] == over_grpc["seen"]["answer"] == {"user_id": ann.name, "model": "small"}
+    assert ann.http.post("/runs", json={"assistant_id": "notes", "input": {}} | dear).status_code == 403
+    with pytest.raises(PermissionDenied, match="too dear"):
+        ann.grpc.submit("notes", {}, **dear)
+
+
+def test_a_handler_can_change_the_input_and_call_the_api(ann):
+    assert ann.sdk.runs.wait(ann.thread(), "notes", input={"topic": "count"})["topic"] == "1"
 
 
 def test_searches_counts_and_pages_hold_only_what_the_filter_admits(ann, bob, visitor):

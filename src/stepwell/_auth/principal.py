@@ -41,8 +41,8 @@ class Principal:
     """A token's claims, for the graph."""
     from_graph: bool = field(default=False, repr=False)
     """A graph's own code makes the call, in this caller's name."""
-    permitted: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
-    """The sessions that the project's handlers have opened to it for this call, each with its owner."""
+    permitted: Mapping[str, tuple[str, str]] = field(default_factory=dict, repr=False, compare=False)
+    """The sessions that the project's handlers have opened to it for this call, each with its owner and the action."""
     account: object = field(default=None, repr=False, compare=False)
     """The object that the project's `authenticate` returned, in the process that asked it."""
 
@@ -56,11 +56,11 @@ class Principal:
 
     def owner_of(self, session_id: str) -> str:
         """Return the owner that a session must have for this caller to reach it. Empty if any will do."""
-        return self.permitted.get(session_id, self.end_user)
+        return self.permitted[session_id][0] if session_id in self.permitted else self.end_user
 
-    def permit(self, owners: Mapping[str, str]) -> Self:
-        """Return this caller with these sessions opened to it."""
-        return replace(self, permitted={**self.permitted, **owners})
+    def permit(self, owners: Mapping[str, str], action: str = "read") -> Self:
+        """Return this caller with these sessions opened to it, for one action of the project's handlers."""
+        return replace(self, permitted={**self.permitted, **{id: (owner, action) for id, owner in owners.items()}})
 
     @property
     def restricted(self) -> bool:

@@ -65,7 +65,7 @@ async def _own_user(request: Any, caller: Principal, ask: AskState) -> None:
 
 
 async def _own_runs(request: Any, caller: Principal, ask: AskState) -> None:
-    if request.session_id not in caller.permitted:
+    if not (request.session_id and request.session_id in caller.permitted):
         await _own_user(request, caller, ask)
 
 
@@ -117,7 +117,8 @@ RULES: dict[str, dict[str, Rule]] = {
         "SubmitRun": Rule(Role.CALLER, _NEW_WORK, action="create_run"),
         "ListRuns": Rule(Role.CALLER, (_own_runs,), gated=(_BY_TOOL,), action="search"),
         **dict.fromkeys(("GetRun", "WatchRun"), Rule(Role.CALLER, (_own_run,), action="read")),
-        **dict.fromkeys(("ResumeRun", "RetryRun"), Rule(Role.CALLER, (_own_run,), action="create_run")),
+        # The servicer also asks about `create_run`, since that handler can change the run's config.
+        **dict.fromkeys(("ResumeRun", "RetryRun"), Rule(Role.CALLER, (_own_run,), action="read")),
         **dict.fromkeys(("CancelRun", "PauseRun"), Rule(Role.CALLER, (_own_run,), action="update")),
         "WaitRun": Rule(Role.CALLER, (_own_run,), waits=True, action="read"),
         "GetRecording": Rule(Role.ADMIN),

@@ -76,9 +76,9 @@ class JwtSettings(Section):
 
 
 class AuthCacheSettings(Section):
-    """Holds `[auth.cache]`: the headers for which the project's `authenticate` is asked only now and then."""
+    """Holds `[auth.cache]`: how long an answer of the project's `authenticate` holds for the same headers."""
 
-    cache_keys: Annotated[list[Annotated[_Text, AnyCase]], Field(min_length=1)]
+    cache_keys: list[Annotated[_Text, AnyCase]] = []
     ttl_seconds: PositiveFloat = 60
     max_size: PositiveInt = 1000
 

@@ -105,7 +105,7 @@ def terms_for_any(tenant: str, document: Document, filters: Iterable[Mapping[str
             return set()
         key, condition = next(iter(wanted)), conditions_of(tenant, document, wanted)[0]
         # Most documents have these, which say only what kind of value the key has.
-        common = {term((tenant, document, key), kind) for kind in ([], {})}
+        common = {term((tenant, document, key), kind) for kind in (list[Any](), dict[str, Any]())}
         terms |= {*condition.opaque, *sorted(condition.terms or (), key=common.__contains__)[:1]}
     return terms
 

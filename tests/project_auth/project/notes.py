@@ -4,6 +4,8 @@ from langgraph.types import interrupt
 from langgraph_sdk import get_client
 from langgraph_sdk.runtime import ServerRuntime
 
+from stepwell.agents import arun_agent
+
 
 class State(MessagesState):
     topic: str
@@ -23,12 +25,21 @@ async def note(state, config):
         answer = await wire.ainvoke({"to": topic})
     if topic == "threads":
         answer = [one["thread_id"] for one in await get_client().threads.search(limit=100)]
+    if topic.endswith("config"):
+        answer = {key: given[key] for key in ("user_id", "model", "discount") if key in given}
     user = given["langgraph_auth_user"]
     seen = {"user": user and user.identity, "token": user and user.get("org") and user.org.token}
     return {"seen": seen | {"tier": given.get("tier"), "answer": answer}}
 
 
 graph = StateGraph(State).add_node(note).add_edge(START, "note").compile()
+
+
+async def delegate(state):
+    return {"seen": (await arun_agent("notes", {"topic": "ask"})).output["seen"]}
+
+
+parent = StateGraph(State).add_node(delegate).add_edge(START, "delegate").compile()
 
 
 def make(runtime: ServerRuntime):

@@ -1,6 +1,6 @@
 """Any name signs in as `Bearer NAME`. A thread is its owner's and its members', and an auditor reads them all."""
 
-from langgraph_sdk import Auth
+from langgraph_sdk import Auth, get_client
 
 auth = Auth()
 
@@ -42,6 +42,10 @@ async def create_run(ctx, value):
     """It filters nothing, as in some public projects."""
     if (value["kwargs"]["input"] or {}).get("topic") == "too much":
         raise Auth.exceptions.HTTPException(402, "pay first")
+    assert value["kwargs"]["config"]["configurable"].get("model") != "big", "too dear"
+    value["kwargs"]["config"]["configurable"].pop("discount", None)
+    if (value["kwargs"]["input"] or {}).get("topic") == "count":
+        value["kwargs"]["input"]["topic"] = str(await get_client().threads.count(metadata=mine(ctx)))
     value["metadata"] |= mine(ctx)
     value["kwargs"]["config"]["configurable"]["tier"] = "basic"
 

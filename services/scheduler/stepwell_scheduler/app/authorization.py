@@ -14,11 +14,26 @@ from stepwell_scheduler import plain
 from stepwell_scheduler.app.permits import Permit, check_filter
 from stepwell_scheduler.concurrency.bridge import Bridge
 from stepwell_scheduler.engine.project_auth import ProjectAuthFunctions
-from stepwell_scheduler.engine.users import USER_KEY, as_configurable, identity_of
+from stepwell_scheduler.engine.users import USER_KEY, User, as_configurable, identity_of
 
 log = structlog.get_logger()
 
 Resource = Literal["threads", "assistants", "crons", "store"]
+
+
+class _Account(User):
+    """A user whom `authenticate` gave as an object, whose own attributes and methods come first."""
+
+    def __init__(self, fields: User, account: object) -> None:
+        super().__init__(fields)
+        self._account = account
+
+    def __getattr__(self, name: str) -> Any:
+        return (
+            getattr(self._account, name)
+            if name != "identity" and hasattr(self._account, name)
+            else super().__getattr__(name)
+        )
 
 
 class Authorizer:
@@ -36,9 +51,9 @@ class Authorizer:
         if not (self._functions and caller.end_user and self._functions.has_handler(resource, action)):
             return Permit(owner=caller.end_user)
         known = as_configurable(identity_of(caller))[USER_KEY]
-        user: Any = known if caller.account is None else caller.account
+        user: Any = known if caller.account is None else _Account(known, caller.account)
         context = Auth.types.AuthContext(permissions=known.permissions, user=user, resource=resource, action=action)
-        answer = await self._functions.handle(context, value, self._bridge)
+        answer = await self._functions.handle(context, value, caller.tenant, self._bridge)
         if answer is False:
             raise PermissionDenied("Forbidden")
         try:

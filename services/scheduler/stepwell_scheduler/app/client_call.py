@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Concatenate, ParamSpec, TypeVar
 
 from google.protobuf.message import Message
@@ -36,10 +36,6 @@ class ClientCall:
     def guard(self) -> EndUserGuard:
         return EndUserGuard(self.caller, self.api.graphs, self.api.peers)
 
-    def permit(self, owners: Mapping[str, str]) -> None:
-        """Note that the project's handlers have allowed this request for these sessions, so none is asked again."""
-        self.caller = self.caller.permit(owners)
-
     async def ask(
         self,
         operation: Callable[Concatenate[Q, Principal, P], Awaitable[T]],
@@ -62,7 +58,8 @@ class ClientCall:
 
     async def admit(self, name: str, rule: Rule, request: Message | None = None) -> None:
         """Apply an RPC's kind of checks to something that no RPC does."""
-        self.permit((await self.api.host.access.admit(name, rule, request, self._counted())).permitted)
+        admitted = await self.api.host.access.admit(name, rule, request, self._counted())
+        self.caller = dataclasses.replace(self.caller, permitted={**self.caller.permitted, **admitted.permitted})
 
     async def session(self, session_id: str) -> Session:
         return await self.ask(self.api.sessions.get, GetSessionRequest(session_id=session_id))

@@ -1,14 +1,17 @@
 """What the project's handlers are shown of a request about a thread, and how their changes reach that request."""
 
+import copy
 import json
 from collections.abc import Mapping
 from typing import Any
 
 from stepwell._wire import user_json
 from stepwell._wire.names import name_of
+from stepwell.errors import InvalidArgument
 from stepwell.v1 import scheduler_pb2 as runs
 from stepwell.v1 import session_pb2 as sessions
 from stepwell.v1.run_pb2 import Run
+from stepwell.v1.run_state_pb2 import RunSpec
 from stepwell_scheduler import plain
 from stepwell_scheduler.app.authorization import as_handlers_id
 from stepwell_scheduler.engine.run_config import check_config, is_reserved
@@ -16,58 +19,103 @@ from stepwell_scheduler.engine.run_config import check_config, is_reserved
 WithAttributes = sessions.SetAttributesRequest | sessions.ForkSessionRequest
 
 
-def run_value(session_id: str | None, assistant: str, metadata: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
-    """Give a `RunsCreate`. As on LangGraph's server, its config always has both its sections."""
-    config: dict[str, Any] = {"configurable": {}, "metadata": {}} | (kwargs.get("config") or {})
-    return {
-        "thread_id": as_handlers_id(session_id),
-        "assistant_id": as_handlers_id(assistant),
-        "run_id": None,
-        "status": "pending",
-        "metadata": metadata,
-        "prevent_insert_if_inflight": False,
-        "multitask_strategy": "enqueue",
-        "if_not_exists": "create",
-        "after_seconds": 0,
-        "kwargs": {"input": None, "command": None, "context": None, **kwargs, "config": config},
-    }
+class RunValue:
+    """Holds a `RunsCreate` for a handler, and reads its changes afterwards.
+
+    A graph gets each key of the context in its `configurable` too, and the reverse. So the handler sees all the keys in
+    both, and what it does in one holds for the other.
+    """
+
+    def __init__(
+        self, session_id: str | None, assistant: str, metadata: Any, config: Any, context: Any, **kwargs: Any
+    ) -> None:
+        self._config, self._context = config or {}, context
+        own, given = self._config.get("configurable", {}), context if isinstance(context, dict) else {}
+        if clash := next((key for key in own if key in given and given[key] != own[key]), None):
+            raise InvalidArgument(f"context and config.configurable differ in {clash!r:.80}; give it in one of them")
+        self._both = given | own
+        shown: dict[str, Any] = {"metadata": {}} | self._config | {"configurable": self._both}
+        kwargs = {"input": None, "command": None, **kwargs, "config": copy.deepcopy(shown)}
+        self.value: dict[str, Any] = {
+            "thread_id": as_handlers_id(session_id),
+            "assistant_id": as_handlers_id(assistant),
+            "run_id": None,
+            "status": "pending",
+            "metadata": copy.deepcopy(metadata),
+            "prevent_insert_if_inflight": False,
+            "multitask_strategy": "enqueue",
+            "if_not_exists": "create",
+            "after_seconds": 0,
+            "kwargs": kwargs | {"context": copy.deepcopy(self._both if isinstance(context, dict | None) else context)},
+        }
+
+    def set_timing(self, if_busy: runs.IfBusy.ValueType, after_seconds: float) -> None:
+        strategy = name_of(runs.IfBusy.DESCRIPTOR, if_busy or runs.IF_BUSY_ENQUEUE).lower()
+        self.value |= {"multitask_strategy": strategy, "prevent_insert_if_inflight": strategy == "reject"}
+        self.value["after_seconds"] = after_seconds
+
+    @property
+    def input(self) -> Any:
+        return as_json(self.value["kwargs"].get("input"))
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return dict(as_json(self.value.get("metadata") or {}))
+
+    def config_and_context(self) -> tuple[dict[str, Any], Any]:
+        """Give both as the client did, but for the handler's changes. The config has no section that is empty."""
+        kwargs = self.value["kwargs"]
+        config, context = as_json(kwargs.get("config") or {}), as_json(kwargs.get("context"))
+        is_mirrored = isinstance(self._context, dict | None) and isinstance(context, dict | None)
+        sides = [config.get("configurable") or {}, *([context or {}] if is_mirrored else [])]
+        kept = {key for key in self._both if all(key in side for side in sides)}
+        changes = [{k: v for k, v in side.items() if k not in self._both or self._both[k] != v} for side in sides]
+        latest = {key: one for change in changes for key, one in change.items()}
+
+        def changed(own: dict[str, Any], change: dict[str, Any]) -> dict[str, Any]:
+            return {key: latest.get(key, one) for key, one in (own | change).items() if key in kept or key in latest}
+
+        config["configurable"] = changed(self._config.get("configurable", {}), changes[0])
+        if is_mirrored:
+            context = changed(self._context or {}, changes[1]) or (None if self._context is None else {})
+        return {key: one for key, one in config.items() if one != {}}, context
+
+    def write_to(self, target: runs.SubmitRunRequest | RunSpec, user: str) -> None:
+        config, context = self.config_and_context()
+        metadata = config.get("metadata", {}) | self.metadata
+        config["metadata"] = {key: one for key, one in metadata.items() if not is_reserved(key)}
+        target.config_json = json.dumps(config, ensure_ascii=False)
+        check_config(target.config_json, user)
+        if context is None:
+            target.ClearField("context_json")
+        else:
+            target.context_json = json.dumps(context, ensure_ascii=False)
 
 
-def submission_value(request: runs.SubmitRunRequest) -> dict[str, Any]:
+def submission_value(request: runs.SubmitRunRequest) -> RunValue:
     if request.HasField("config_json"):
         check_config(request.config_json, "")
     config = user_json.parse("the config", request.config_json or "{}")
-    return run_value(
+    shown = RunValue(
         request.session_id,
         request.agent,
         config.pop("metadata", {}),
+        config,
+        user_json.parse("the context", request.context_json or "null"),
         input=user_json.parse("the input", request.input_json),
-        context=user_json.parse("the context", request.context_json or "null"),
-        config=config,
         webhook=request.webhook_url or None,
-    ) | {
-        "prevent_insert_if_inflight": request.if_busy == runs.IF_BUSY_REJECT,
-        "multitask_strategy": name_of(runs.IfBusy.DESCRIPTOR, request.if_busy or runs.IF_BUSY_ENQUEUE).lower(),
-        "after_seconds": request.delay.ToSeconds(),
-    }
+    )
+    shown.set_timing(request.if_busy, request.delay.ToSeconds())
+    return shown
 
 
-def apply_to_submission(value: dict[str, Any], request: runs.SubmitRunRequest) -> None:
-    kwargs, config = value["kwargs"], as_json(value["kwargs"]["config"])
-    metadata = config.get("metadata", {}) | as_json(value.get("metadata") or {})
-    config["metadata"] = {key: one for key, one in metadata.items() if not is_reserved(key)}
-    request.config_json = json.dumps(config, ensure_ascii=False)
-    request.input_json = json.dumps(as_json(kwargs["input"]), ensure_ascii=False)
-    if kwargs["context"] is not None:
-        request.context_json = json.dumps(as_json(kwargs["context"]), ensure_ascii=False)
-
-
-def continuation_value(request: runs.ResumeRunRequest | runs.RetryRunRequest, run: Run) -> dict[str, Any]:
+def continuation_value(request: runs.ResumeRunRequest | runs.RetryRunRequest, run: Run, spec: RunSpec) -> RunValue:
     command = None
     if isinstance(request, runs.ResumeRunRequest):
         answers = {id: user_json.parse("the answer", one) for id, one in request.answers_json.items()}
         command = {"resume": answers or user_json.parse("the answer", request.value_json or "null")}
-    return run_value(run.session_id, run.agent, {}, command=command)
+    config, context = json.loads(spec.config_json or "{}"), json.loads(spec.context_json or "null")
+    return RunValue(run.session_id, run.agent, config.pop("metadata", {}), config, context, command=command)
 
 
 def metadata_in(attributes: Mapping[str, sessions.Attribute]) -> dict[str, Any]:

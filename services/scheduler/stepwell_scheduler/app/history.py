@@ -158,9 +158,10 @@ class SessionHistory:
         copied = {**(await attributes.as_of(source, record) if goes_back else self.session.attributes)}
         copied |= attributes.check_changes(copied, request.attributes, may_pin=not self._caller.end_user)
         new = SessionRef(tenant=self.ref.tenant, session_id=new_id)
-        create = CreateSessionRequest(session=new, user_id=self.session.user_id, token=uuid.uuid4().hex[:16])
+        owner = self._caller.end_user or self.session.user_id
+        create = CreateSessionRequest(session=new, user_id=owner, token=uuid.uuid4().hex[:16])
         await self._peers.checkpoints.CreateSession(create)
-        target = await self._open(new_id, "")
+        target = await self._open(new_id, "", owner)
         target.set_agent(self.session.agent)
         target.set_attributes(copied)
         await history.fork(source, record, target, writes)
@@ -182,10 +183,12 @@ class SessionHistory:
         if self.session.agent:
             await self.guard.check_session(self.session.id, self.session.agent)
 
-    async def _open(self, session_id: str, only_run_id: str) -> CheckpointWriter:
+    async def _open(self, session_id: str, only_run_id: str, owner: str = "") -> CheckpointWriter:
         """Another user may have taken the id since it was read. From here on, that would end the lease."""
         opened = await self._saver.open(session_id, only_run_id)
-        same_owner = SessionRef(tenant=self.ref.tenant, session_id=session_id, only_user_id=self.session.user_id)
+        same_owner = SessionRef(
+            tenant=self.ref.tenant, session_id=session_id, only_user_id=owner or self.session.user_id
+        )
         await self._peers.checkpoints.ReadSession(ReadSessionRequest(session=same_owner))
         # So that a new checkpoint's id sorts after this one's.
         await opened.get(ROOT)

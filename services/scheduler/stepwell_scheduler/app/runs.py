@@ -25,7 +25,6 @@ from stepwell_scheduler.app.thread_access import ThreadAccess
 from stepwell_scheduler.cluster.admission import Admission
 from stepwell_scheduler.cluster.routing import Router
 from stepwell_scheduler.engine.upgrades import check_compatible
-from stepwell_scheduler.engine.users import identity_of
 from stepwell_scheduler.peers import Peers
 from stepwell_scheduler.runs.recovery import check_continuable
 from stepwell_scheduler.storage.records import ROOT
@@ -102,7 +101,7 @@ class Runs:
         run = found.run.run
         if run.agent not in self._graphs.agents:
             return (await self._router.forward(run.agent, request, pb.ResumeRunResponse, caller)).run
-        amendment = amendment or _as_continued_by(caller, found.spec)
+        amendment = amendment or await self._threads.amendment(request, found, caller)
         requeue = _requeue(ref, run_pb2.RUN_STATE_PAUSED, request.request_id, request.segment or run.segment, amendment)
         # Anything else is state's to refuse, or to recognise as a repeat.
         if (run.state, run.segment) == (requeue.state, requeue.segment):
@@ -125,7 +124,7 @@ class Runs:
             return (await self._router.forward(run.agent, request, pb.RetryRunResponse, caller)).run
         if run.state == run_pb2.RUN_STATE_FAILED:
             await self._check_compatible(ref, found)
-        amendment = amendment or _as_continued_by(caller, found.spec)
+        amendment = amendment or await self._threads.amendment(request, found, caller)
         requeue = _requeue(ref, run_pb2.RUN_STATE_FAILED, request.request_id, run.segment, amendment)
         return (await self._runs.RequeueRun(requeue)).run
 
@@ -215,18 +214,6 @@ class Runs:
 
 def _ref(run_id: str, caller: Principal) -> state.RunRef:
     return state.RunRef(tenant=caller.tenant, run_id=ids.parse_run_id(run_id))
-
-
-def _as_continued_by(caller: Principal, spec: state.RunSpec) -> state.Amendment | None:
-    """The graph sees the user who continues it, and so never acts with the claims of another who shares the session."""
-    if not caller.permitted or identity_of(caller) == spec.submitter:
-        return None
-    amendment = state.Amendment(spec=spec)
-    amendment.spec.submitter.CopyFrom(identity_of(caller))
-    # An amendment's command would be obeyed anew.
-    if spec.turn.command_json:
-        amendment.spec.turn.command_json = ""
-    return amendment
 
 
 def _requeue(

@@ -1,6 +1,8 @@
 """Signs a caller in with the project's `authenticate`."""
 
+import contextlib
 import dataclasses
+import inspect
 import uuid
 from collections.abc import Iterable, Mapping, MutableMapping
 from typing import Any
@@ -25,7 +27,7 @@ log = structlog.get_logger()
 _MAX_USER_BYTES = 32 * 2**10
 """A user travels between services in a call's metadata."""
 _ABOUT_THE_OPERATION = {"method", "path", "raw_path", "root_path", "path_params", "query_string"}
-_CREDENTIAL_HEADERS = ("authorization", "cookie", "x-api-key")
+_NEW_IN_EACH_REQUEST = {"content-length", "content-type", "traceparent", "tracestate", "x-request-id", "grpc-timeout"}
 
 Headers = Iterable[tuple[bytes, bytes]]
 
@@ -39,10 +41,10 @@ class SignIn:
         self._functions = functions
         self._threads = threads
         self._bridge = bridge
-        # With the credential left out of the key, one user would be taken for another.
-        self._cache_keys = (*_CREDENTIAL_HEADERS, *cache.cache_keys) if cache else ()
-        self._cache: MutableMapping[tuple[str, ...], Principal] | None = None
-        if cache:
+        self._cache: MutableMapping[tuple[tuple[str, str], ...], Principal] | None = None
+        self._unkeyed = _NEW_IN_EACH_REQUEST - set(cache.cache_keys if cache else ())
+        # The key must hold all that the answer can depend on, or one user could be taken for another.
+        if cache and not functions.dependencies and set(functions.parameters) <= {"authorization", "headers"}:
             self._cache = TTLCache(cache.max_size, cache.ttl_seconds)
 
     async def identify(self, request: Request) -> Principal:
@@ -72,7 +74,7 @@ class SignIn:
         return await self._threads.permit(action, request, caller)
 
     async def _sign_in(self, request: Request) -> Principal:
-        key = tuple("\n".join(request.headers.getlist(name)) for name in self._cache_keys)
+        key = tuple(one for one in request.headers.items() if one[0] not in self._unkeyed)
         if self._cache is not None and (known := self._cache.get(key)):
             return known
         try:
@@ -80,7 +82,7 @@ class SignIn:
         except (ValueError, TypeError) as error:
             log.error("the project's authenticate has returned no user", cause=str(error))
             raise StepwellError("the project's authenticate has returned no user; see the log") from None
-        if self._cache is not None and any(key):
+        if self._cache is not None:
             self._cache[key] = caller
         return caller
 
@@ -137,5 +139,11 @@ def _fields_of(user: Any) -> dict[str, Any]:
     else:
         names = [one.name for one in dataclasses.fields(user)] if dataclasses.is_dataclass(user) else []
         own = {name: getattr(user, name) for name in names or getattr(user, "__dict__", []) if name[0] != "_"}
-    known = "identity", "display_name", "is_authenticated", "permissions"
-    return dict(own) | {name: getattr(user, name) for name in known if hasattr(user, name)}
+    properties = inspect.getmembers(type(user), lambda member: isinstance(member, property))
+    known = ["identity", "display_name", "is_authenticated", "permissions"]
+    known += [name for name, _ in properties if not name.startswith(("_", "model_"))]
+    for name in known:
+        # Starlette's own classes of users have properties that only raise.
+        with contextlib.suppress(AttributeError, NotImplementedError):
+            own[name] = getattr(user, name)
+    return dict(own)

@@ -22,10 +22,11 @@ from stepwell.v1 import scheduler_pb2 as runs
 from stepwell.v1 import session_pb2 as pb
 from stepwell.v1.checkpoint_pb2 import ReadSessionRequest, SessionRef
 from stepwell.v1.run_pb2 import Run
-from stepwell.v1.run_state_pb2 import ReadRunRequest, RunRef
+from stepwell.v1.run_state_pb2 import Amendment, ReadRunRequest, ReadRunResponse, RunRef
 from stepwell.v1.tool_pb2 import ToolCall
 from stepwell_scheduler.app import handler_values as values
 from stepwell_scheduler.app.authorization import Authorizer, as_handlers_id
+from stepwell_scheduler.app.continuation import taken_over
 from stepwell_scheduler.app.permits import Permit
 from stepwell_scheduler.peers import Peers
 
@@ -44,13 +45,15 @@ class ThreadAccess:
         if hasattr(request, "run_id"):
             return await self._permit_on_run(action, request, caller)
         id = ids.check_id("the session", request.session_id)
-        if id in caller.permitted:
+        if _is_permitted(caller, id, action):
             return _only(id, caller)
         value: dict[str, Any] = {"thread_id": as_handlers_id(id)}
         match request:
             case runs.SubmitRunRequest():
-                caller = await self.permit_run(id, value := values.submission_value(request), caller)
-                values.apply_to_submission(value, request)
+                shown = values.submission_value(request)
+                caller = await self.permit_run(id, shown.value, caller)
+                shown.write_to(request, caller.user)
+                request.input_json = json.dumps(shown.input, ensure_ascii=False)
                 return caller
             case pb.SetAttributesRequest():
                 return await self._permit_attributes(request, caller)
@@ -60,25 +63,47 @@ class ThreadAccess:
                 value["metadata"] = {}
         permit = await self._ask(caller, action, value)
         if session := await self._find(id, caller):
-            return await self._open(session, action, permit, caller)
+            await self._open(await self._parent_of(session, caller) or session, action, permit, caller)
+            return _only(None, caller).permit({id: session.user_id}, action)
         if id and action != "delete":
             raise _no_session(id)
         # A deletion is safe to repeat, and a list of runs that names no session holds the caller's own.
-        return _only("", caller)
+        return _only(None, caller)
 
-    async def permit_run(self, session_id: str | None, value: dict[str, Any], caller: Principal) -> Principal:
+    async def permit_run(self, session_id: str, value: dict[str, Any], caller: Principal) -> Principal:
         """Authorize a run, in a session that it may be the one to start."""
-        permit = await self._ask(caller, "create_run", value)
-        if session := await self._find(session_id or "", caller):
-            return await self._open(session, "create_run", permit, caller)
-        return caller.permit({session_id: caller.user}) if session_id else caller
+        strategy, permit = value["multitask_strategy"], await self._ask(caller, "create_run", value)
+        if not (session := await self._find(session_id, caller)):
+            return caller.permit({session_id: caller.user}, "create_run")
+        admitted = await self._open(session, "create_run", permit, caller)
+        if strategy in ("interrupt", "rollback") and session.active_run_id:
+            stopping = {"thread_id": as_handlers_id(session.id), "action": strategy, "metadata": {}}
+            if not (await self._ask(caller, "update", stopping)).admits(session.user_id, search.metadata_of(session)):
+                raise PermissionDenied("this user may not cancel the thread's run; use the strategy enqueue")
+        return admitted
+
+    async def amendment(
+        self, request: runs.ResumeRunRequest | runs.RetryRunRequest, found: ReadRunResponse, caller: Principal
+    ) -> Amendment | None:
+        """Authorize the continuation of a run that was read with its spec, and give the spec that it goes on with."""
+        if not self._authorizer.applies_to(caller):
+            return None
+        run = found.run.run
+        spec = taken_over(run, found.spec, caller)
+        shown = values.continuation_value(request, root := await self._root_of(run, caller), spec)
+        await self.permit_run(root.session_id, shown.value, caller)
+        shown.write_to(spec, caller.user)
+        # An amendment's command would be obeyed anew.
+        if spec.turn.command_json:
+            spec.turn.command_json = ""
+        return Amendment(spec=spec)
 
     async def permit_creation(self, request: pb.SetAttributesRequest, caller: Principal, may_exist: bool) -> Principal:
         if not self._authorizer.applies_to(caller):
             return caller
         shown = values.metadata_in(request.attributes)
         await self._ask_to_create(request.session_id, shown, request, caller, may_exist)
-        return caller.permit({request.session_id: caller.user})
+        return caller.permit({request.session_id: caller.user}, "update")
 
     async def permit_search(self, request: pb.ListSessionsRequest, caller: Principal, offset: int) -> Permit:
         """Give what a search may find. Where that is only the caller's own, the request is narrowed to it."""
@@ -114,26 +139,23 @@ class ThreadAccess:
 
     async def _permit_on_run(self, action: ThreadAction, request: Any, caller: Principal) -> Principal:
         try:
-            run = root = await self._read_run(request.run_id, caller)
+            run = await self._read_run(request.run_id, caller)
         except RunNotFound:
             # It may be a direct call of a tool. The RPC's own check refuses all but the caller's.
-            return _only("", caller)
-        if run.session_id in caller.permitted:
+            return _only(None, caller)
+        if _is_permitted(caller, run.session_id, action):
             return _only(run.session_id, caller)
-        # A child's session has no metadata, and is a part of its parent's.
-        while root.parent_run_id:
-            root = await self._read_run(root.parent_run_id, caller)
+        root = await self._root_of(run, caller)
         value: dict[str, Any] = {"thread_id": as_handlers_id(root.session_id), "run_id": as_handlers_id(run.id)}
-        if action == "create_run":
-            value = values.continuation_value(request, root)
-        elif action == "update":
+        if action == "update":
             rolls_back = getattr(request, "roll_back", False)
             value |= {"action": "rollback" if rolls_back else "interrupt", "metadata": {"run_ids": [value["run_id"]]}}
         permit = await self._ask(caller, action, value)
         with contextlib.suppress(SessionNotFound):
             if session := await self._find(root.session_id, caller):
                 await self._open(session, action, permit, caller)
-                return _only("", caller).permit({run.session_id: session.user_id if run is root else run.user_id})
+                owner = session.user_id if run is root else run.user_id
+                return _only(None, caller).permit({run.session_id: owner}, action)
         raise RunNotFound(f"no run {run.id!r}")
 
     async def _permit_attributes(self, request: pb.SetAttributesRequest, caller: Principal) -> Principal:
@@ -153,7 +175,7 @@ class ThreadAccess:
         request.new_session_id = request.new_session_id or str(uuid.uuid4())
         shown = values.metadata_in({**source.attributes, **request.attributes})
         await self._ask_to_create(request.new_session_id, shown, request, caller, may_exist=False)
-        return caller.permit({request.new_session_id: source.user_id})
+        return caller.permit({request.new_session_id: caller.user})
 
     async def _ask_to_create(
         self, id: str, shown: dict[str, Any], request: values.WithAttributes, caller: Principal, may_exist: bool
@@ -173,7 +195,7 @@ class ThreadAccess:
             is_admitted = reading.admits(session.user_id, metadata)
         if not is_admitted:
             raise _no_session(session.id)
-        return _only("", caller).permit({session.id: session.user_id})
+        return _only(None, caller).permit({session.id: session.user_id}, action)
 
     async def _ask(self, caller: Principal, action: str, value: dict[str, Any]) -> Permit:
         return await self._authorizer.authorize(caller, "threads", action, value)
@@ -185,14 +207,33 @@ class ThreadAccess:
                 return (await self._peers.checkpoints.ReadSession(request)).session
         return None
 
+    async def _root_of(self, run: Run, caller: Principal) -> Run:
+        """A child's session has no metadata, and counts as a part of its parent's."""
+        while run.parent_run_id:
+            run = await self._read_run(run.parent_run_id, caller)
+        return run
+
+    async def _parent_of(self, session: pb.Session, caller: Principal) -> pb.Session | None:
+        if not session.attributes and (run_id := session.active_run_id or session.last_run_id):
+            with contextlib.suppress(RunNotFound):
+                root = await self._root_of(await self._read_run(run_id, caller), caller)
+                return await self._find(root.session_id, caller)
+        return None
+
     async def _read_run(self, id: str, caller: Principal) -> Run:
         ref = RunRef(tenant=caller.tenant, run_id=ids.parse_run_id(id))
         return (await self._peers.runs.ReadRun(ReadRunRequest(run=ref))).run.run
 
 
-def _only(session_id: str, caller: Principal) -> Principal:
+def _is_permitted(caller: Principal, session_id: str, action: str) -> bool:
+    """Each action includes reading. A turn includes what it takes, such as going back to a checkpoint."""
+    _, given = caller.permitted.get(session_id, ("", ""))
+    return bool(given) and (action in ("read", given) or (given, action) == ("create_run", "update"))
+
+
+def _only(session_id: str | None, caller: Principal) -> Principal:
     """Keep no other session open, since a principal may be relayed, and a search opens a page of them."""
-    kept = {session_id: caller.permitted[session_id]} if session_id in caller.permitted else {}
+    kept = {id: one for id, one in caller.permitted.items() if id == session_id}
     return dataclasses.replace(caller, permitted=kept)
 
 

@@ -59,7 +59,7 @@ async def get_thread(client: ClientCall, id: str) -> Thread:
 async def search_threads(client: ClientCall, request: pb.ListSessionsRequest, offset: int) -> list[Thread]:
     found = await client.ask(client.api.sessions.search, request, STATELESS, offset)
     if client.api.authorizer.applies_to(client.caller):
-        client.permit({session.id: session.user_id for session in found.sessions})
+        client.caller = client.caller.permit({session.id: session.user_id for session in found.sessions})
     return await asyncio.gather(*(Thread.of(client, session) for session in found.sessions))
 
 

@@ -1,11 +1,9 @@
 """Asks the project's handlers about a turn once, however many operations it then takes."""
 
-from typing import Any
+import dataclasses
 
-from stepwell._wire.names import name_of
-from stepwell.v1.scheduler_pb2 import IF_BUSY_REJECT, IfBusy
 from stepwell_scheduler.app.client_call import ClientCall
-from stepwell_scheduler.app.handler_values import as_json, run_value
+from stepwell_scheduler.app.handler_values import RunValue
 from stepwell_scheduler.app.turn_request import TurnRequest
 
 
@@ -14,27 +12,23 @@ async def authorize_turn(client: ClientCall, turn: TurnRequest) -> None:
     if not client.api.authorizer.applies_to(client.caller):
         return
     command = {"resume": turn.resume, "update": turn.update, "goto": turn.goto}
-    value: dict[str, Any] = run_value(
+    shown = RunValue(
         turn.session_id,
         turn.agent,
-        as_json(turn.metadata),
+        turn.metadata,
+        turn.config,
+        turn.context,
         input=turn.input,
         command=command if turn.steers or turn.resume is not None else None,
-        config=as_json(turn.config),
-        context=turn.context,
         webhook=turn.webhook_url or None,
         interrupt_before=turn.interrupt_before or None,
         interrupt_after=turn.interrupt_after or None,
         temporary=not turn.keeps_session,
-    ) | {
-        "prevent_insert_if_inflight": turn.if_busy == IF_BUSY_REJECT,
-        "multitask_strategy": name_of(IfBusy.DESCRIPTOR, turn.if_busy).lower(),
-        "if_not_exists": "create" if turn.creates_session or turn.session_id is None else "reject",
-        "after_seconds": turn.delay_seconds,
-    }
-    client.permit((await client.api.thread_access.permit_run(turn.session_id, value, client.caller)).permitted)
-    kwargs = value["kwargs"]
-    turn.input, turn.context = as_json(kwargs["input"]), as_json(kwargs["context"])
-    turn.metadata = turn.labels["metadata"] = as_json(value.get("metadata") or {})
-    if (config := as_json(kwargs["config"])) != {"configurable": {}, "metadata": {}}:
-        turn.config = config
+    )
+    shown.set_timing(turn.if_busy, turn.delay_seconds)
+    shown.value["if_not_exists"] = "create" if turn.creates_session or turn.session_id is None else "reject"
+    admitted = await client.api.thread_access.permit_run(turn.session_id or "", shown.value, client.caller)
+    client.caller = dataclasses.replace(client.caller, permitted=admitted.permitted)
+    config, turn.context = shown.config_and_context()
+    turn.input, turn.config = shown.input, config if config or turn.config is not None else None
+    turn.metadata = turn.labels["metadata"] = shown.metadata

@@ -18,6 +18,7 @@ from stepwell.v1 import scheduler_pb2 as pb
 from stepwell.v1.session_pb2 import RollBackSessionRequest, Session
 from stepwell_scheduler.app import pauses
 from stepwell_scheduler.app.client_call import ClientCall
+from stepwell_scheduler.app.continuation import taken_over
 from stepwell_scheduler.app.end_users.messages import check_no_forgery
 from stepwell_scheduler.app.history import SessionHistory
 from stepwell_scheduler.app.reader import UNDER_WAY
@@ -73,7 +74,7 @@ async def _thread(client: ClientCall, turn: TurnRequest) -> Thread:
     if turn.session_id is None:
         session = Session(id=STATELESS * (not turn.keeps_session) + str(uuid.uuid4()))
         if client.api.authorizer.applies_to(client.caller):
-            client.permit({session.id: client.caller.user})
+            client.caller = client.caller.permit({session.id: client.caller.user}, "create_run")
         return Thread(session)
     try:
         return await get_thread(client, turn.session_id)
@@ -182,14 +183,14 @@ async def _continue(client: ClientCall, turn: TurnRequest, thread: Thread, resum
 async def _amendment(client: ClientCall, turn: TurnRequest, run: run_pb2.Run) -> state.Amendment:
     """A resume brings its own options. Where it gives no config or no context, the run's stay."""
     spec, earlier = state.RunSpec(), (await client.read_run(run.id, with_spec=True)).spec
+    if client.api.authorizer.applies_to(client.caller):
+        earlier = taken_over(run, earlier, client.caller)
     spec.CopyFrom(earlier)
     spec.config_json = turn.config_json(spec.config_json)
     check_config(spec.config_json, run.user_id)
     if turn.context is not None:
         spec.context_json = json.dumps(turn.context, ensure_ascii=False)
     client.guard.screen_context(spec, earlier)
-    if client.caller.permitted:
-        spec.submitter.CopyFrom(identity_of(client.caller))
     spec.turn.CopyFrom(turn.turn())
     spec.stream = turn.streams_messages
     targets = targets_for(turn.webhook_url, client.caller, client.settings) if turn.webhook_url else []

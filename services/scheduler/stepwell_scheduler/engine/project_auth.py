@@ -14,11 +14,13 @@ from starlette.authentication import AuthenticationError
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
+from stepwell._auth.principal import Principal, Role
 from stepwell._config import Settings
 from stepwell._config.project import enter_project, import_place
 from stepwell.errors import ConfigError, PermissionDenied, StepwellError, Unauthenticated, Unavailable
 from stepwell_scheduler.concurrency.bridge import Bridge
 from stepwell_scheduler.engine import compat
+from stepwell_scheduler.engine.loopback import ACTING_FOR
 
 log = structlog.get_logger()
 T = TypeVar("T")
@@ -98,10 +100,12 @@ class ProjectAuthFunctions:
     def has_handler(self, resource: str, action: str) -> bool:
         return compat.auth_handler_for(self.auth, resource, action) is not None
 
-    async def handle(self, context: Auth.types.AuthContext, value: dict[str, Any], bridge: Bridge) -> Any:
+    async def handle(self, context: Auth.types.AuthContext, value: dict[str, Any], tenant: str, bridge: Bridge) -> Any:
         """Give the answer of the handler for the context's action, or False if it has none."""
 
         async def call() -> Any:
+            # As a backend, since a request as the user would ask the handler again.
+            ACTING_FOR.set(Principal(tenant, "", Role.CALLER, from_graph=True))
             handler = compat.auth_handler_for(self.auth, context.resource, context.action)
             return await handler(ctx=context, value=value) if handler else False
 

@@ -64,7 +64,7 @@ def make_config(run: Run, spec: RunSpec, handles: Mapping[str, Any] | None = Non
     context, own = _unreserved(json.loads(spec.context_json or "null")), config.get("configurable", {})
     given = context | own
     ours = {"thread_id": run.session_id, "graph_id": run.agent, "assistant_id": run.agent}
-    ours |= {"user_id": run.user_id or given.get("user_id", "")} | as_configurable(spec.submitter)
+    ours |= {"user_id": _user_of(run, spec) or given.get("user_id", "")} | as_configurable(spec.submitter)
     config["configurable"] = (
         given | ours | dict(handles or {}) | {UNSTORED_KEY: tuple(context.keys() - own.keys() - ours.keys())}
     )
@@ -76,7 +76,7 @@ def make_config(run: Run, spec: RunSpec, handles: Mapping[str, Any] | None = Non
 
 def make_context(run: Run, spec: RunSpec) -> Any:
     """The run's user and the client's `configurable` fill in the context, in turn."""
-    context, user = json.loads(spec.context_json or "null"), {"user_id": run.user_id} if run.user_id else {}
+    context, user = json.loads(spec.context_json or "null"), {"user_id": _user_of(run, spec)} if run.user_id else {}
     return user | _configurable(spec) | (context or {}) if isinstance(context, dict | None) else context
 
 
@@ -116,6 +116,11 @@ def _unreserved(given: object) -> dict[str, Any]:
 
 def _is_end_users(spec: RunSpec) -> bool:
     return bool(spec.submitter.user_id) and spec.role == Role.CALLER
+
+
+def _user_of(run: Run, spec: RunSpec) -> str:
+    """Another user of a shared session may have continued the run."""
+    return spec.submitter.user_id if run.user_id and _is_end_users(spec) else run.user_id
 
 
 def _user_alias(schema: Any) -> str | None:
