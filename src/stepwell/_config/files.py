@@ -4,33 +4,34 @@ import difflib
 import json
 import os
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from types import NoneType
 from typing import Any, get_args
 
-import structlog
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 from pydantic_settings import SettingsError
 
+from stepwell._config.langgraph_webhooks import LangGraphWebhooks
 from stepwell._config.settings import Settings
 from stepwell._config.syntax import explain_syntax_error, find_hidden_character
 from stepwell.errors import ConfigError
 
-log = structlog.get_logger()
-
 _SAME_TABLES = {"auth", "checkpointer", "store"}
 """These are written alike in both files."""
-_READ_KEYS = {"graphs", "env", "dependencies", *_SAME_TABLES}
-_SERVER_KEYS = {"http", "webhooks", "encryption", "ui", "ui_config"}
-_TABLES = {"http": ("cors_origins", "cors", "allow_origins"), "webhooks": ("allowed_hosts", "url", "allowed_domains")}
-"""For each table that both files have: Stepwell's key, and the path of the same setting in langgraph.json."""
-_WARNED = "_STEPWELL_WARNED"
+_READ_KEYS = {"graphs", "env", "dependencies", "http", "webhooks", *_SAME_TABLES}
 _BUILD_KEYS = {
-    *("$schema", "api_version", "base_image", "dockerfile_lines", "image_distro", "keep_pkg_tools"),
-    *("node_version", "pip_config_file", "pip_installer", "python_version", "source"),
+    *("$schema", "_INTERNAL_docker_tag", "api_version", "base_image", "dockerfile_lines", "image_distro"),
+    *("keep_pkg_tools", "node_version", "pip_config_file", "pip_installer", "project_root", "python_version"),
+    *("source", "ui_config"),
 }
+_UNSUPPORTED_KEYS = {
+    "encryption": "its handlers would not run, so encrypt the disks of Redis and of the database",
+    "priority": "give a run its priority as you submit it",
+    "ui": "bundle the components into your front end",
+}
+"""For each key of langgraph.json that would change what a server does: what to do in its place."""
 
 
 def find_config(folder: Path) -> Path | None:
@@ -88,55 +89,61 @@ def _merge_with_langgraph_json(langgraph_json: Path, values: dict[str, Any]) -> 
     agents = values.get("agents", {})
     if not isinstance(agents, dict) or any(not isinstance(one, dict) or "graph" in one for one in agents.values()):
         return values
-    base = _from_langgraph(langgraph_json, _parse(langgraph_json))
-    merged = {name: base["agents"].get(name, {}) | agents.get(name, {}) for name in base["agents"] | agents}
-    shared = base.keys() & {*_TABLES, *_SAME_TABLES}
-    tables = {key: base[key] | values[key] for key in shared if isinstance(values.get(key), dict)}
-    return base | values | tables | {"agents": merged}
+    return dict(_laid_over(_from_langgraph(langgraph_json, _parse(langgraph_json)), values))
+
+
+def _laid_over(base: Any, over: Any) -> Any:
+    if isinstance(base, dict) and isinstance(over, dict):
+        return base | {key: _laid_over(base.get(key), value) for key, value in over.items()}
+    return over
 
 
 def _from_langgraph(path: Path, values: dict[str, Any]) -> dict[str, Any]:
-    known = _READ_KEYS | _SERVER_KEYS | _BUILD_KEYS
+    known = {*_READ_KEYS, *_BUILD_KEYS, *_UNSUPPORTED_KEYS}
     if unknown := [key for key in values if key not in known]:
         raise ConfigError(f"{path}: {_unknown_key(unknown[:1], known)}")
-    server = {key: values[key] for key in sorted(_SERVER_KEYS) if values.get(key)}
-    tables = {
-        table: {key: found} for table, (key, *place) in _TABLES.items() if (found := _take(server, table, *place))
-    }
-    tables |= {key: values[key] for key in _SAME_TABLES if values.get(key)}
-    # The services that `stepwell dev` starts inherit the mark, and so do not say it again.
-    if (ignored := list(_paths(server))) and os.environ.get(_WARNED) != (mark := f"{path.resolve()} {ignored}"):
-        os.environ[_WARNED] = mark
-        log.warning("these keys configure LangGraph's own server, and have no effect", file=str(path), keys=ignored)
+    tables = {key: values[key] for key in _SAME_TABLES if values.get(key)}
+    if http := values.get("http"):
+        tables["http"] = _without_nulls(http)
+    if webhooks := values.get("webhooks"):
+        tables["webhooks"] = _webhooks(path, _without_nulls(webhooks))
+    serves_no_ui = isinstance(http, dict) and http.get("disable_ui") is True
+    for key, advice in _UNSUPPORTED_KEYS.items():
+        if values.get(key) and not (key == "ui" and serves_no_ui):
+            raise ConfigError(f"{path}: Stepwell does not support {key!r}; {advice}, and remove the key")
     graphs, dependencies = values.get("graphs"), values.get("dependencies") or []
     if not isinstance(graphs, dict):
         raise ConfigError(f"""{path}: 'graphs' must be an object, such as {{"agent": "./agent.py:graph"}}""")
     if not isinstance(dependencies, list):
         raise ConfigError(f"""{path}: 'dependencies' must be a list, such as ["."]""")
     return tables | {
-        "agents": {name: _agent(entry) for name, entry in graphs.items()},
+        "agents": {name: _agent(path, name, entry) for name, entry in graphs.items()},
         "env": values.get("env"),
         "import_paths": [],
         "dependencies": [".", *(entry for entry in map(str, dependencies) if os.path.isdir(path.parent / entry))],  # noqa: PTH112
     }
 
 
-def _agent(entry: Any) -> dict[str, Any]:
-    if isinstance(entry, dict):
-        return {"graph": entry.get("path"), "description": entry.get("description")}
-    return {"graph": entry}
+def _agent(path: Path, name: str, entry: Any) -> dict[str, Any]:
+    if not isinstance(entry, dict):
+        return {"graph": entry}
+    if unknown := [key for key in entry if key not in ("path", "description")]:
+        raise ConfigError(f"{path}: {_unknown_key(['graphs', name, unknown[0]], ('path', 'description'))}")
+    return {"graph": entry.get("path"), "description": entry.get("description")}
 
 
-def _take(server: dict[str, Any], section: str, group: str, key: str) -> Any:
-    """Remove a list of hosts that Stepwell has a setting for. It has none that admits every host."""
-    holder = server[section].get(group) if isinstance(server.get(section), dict) else None
-    return holder.pop(key) if isinstance(holder, dict) and holder.get(key, ["*"]) != ["*"] else None
+def _webhooks(path: Path, section: Any) -> dict[str, Any]:
+    try:
+        return LangGraphWebhooks.model_validate({"webhooks": section}).as_settings()
+    except ValidationError as error:
+        raise ConfigError(f"{path}: {_explain(error, LangGraphWebhooks)}") from None
 
 
-def _paths(table: dict[str, Any], above: str = "") -> Iterator[str]:
-    for key, value in table.items():
-        nested = isinstance(value, dict) and (above + key in _TABLES or above.count(".") == 1)
-        yield from _paths(value, f"{above}{key}.") if nested else [above + key]
+def _without_nulls(value: Any) -> Any:
+    """In these sections, null is the same as absent."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(one) for key, one in value.items() if one is not None}
+    return value
 
 
 def _cause(error: ValidationError) -> ErrorDetails:
@@ -150,7 +157,7 @@ def _is_from_file(error: ValidationError) -> bool:
     return not any(value and name.upper() == variable.upper() for name, value in os.environ.items())
 
 
-def _explain(error: ValidationError) -> str:
+def _explain(error: ValidationError, root: type[BaseModel] = Settings) -> str:
     problem = _cause(error)
     location = [str(part) for part in problem["loc"]]
     if location == ["env", "str"]:
@@ -158,7 +165,7 @@ def _explain(error: ValidationError) -> str:
     if problem["type"] in ("model_type", "dict_type"):
         return f"{'.'.join(location)}: it should be a table, not {problem['input']!r:.80}"
     if problem["type"] == "extra_forbidden":
-        return _unknown_key(location, _section_at(location[:-1]).model_fields)
+        return _unknown_key(location, _section_at(root, location[:-1]).model_fields)
     if problem["type"] == "missing":
         return f"{'.'.join(location)} is missing; add it"
     if problem["type"] == "value_error":
@@ -166,8 +173,8 @@ def _explain(error: ValidationError) -> str:
     return f"{'.'.join(location)}: {problem['msg'].replace('Input should', 'it should')}, not {problem['input']!r:.80}"
 
 
-def _section_at(location: list[str]) -> type[BaseModel]:
-    section: Any = Settings
+def _section_at(root: type[BaseModel], location: list[str]) -> type[BaseModel]:
+    section: Any = root
     for part in location:
         section = get_args(section)[1] if get_args(section) else section.model_fields[part].annotation
         if NoneType in get_args(section):

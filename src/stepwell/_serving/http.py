@@ -30,11 +30,13 @@ class _Server(uvicorn.Server):
 
 
 @contextlib.asynccontextmanager
-async def serving_http(app: ASGIApp, listener: socket.socket, tls: Tls | None, *, mutual: bool) -> AsyncIterator[None]:
+async def serving_http(
+    app: ASGIApp, listener: socket.socket, tls: Tls | None, *, mutual: bool, websockets: bool = False
+) -> AsyncIterator[None]:
     config = uvicorn.Config(
         app,
         lifespan="off",
-        ws="none",
+        ws="auto" if websockets else "none",
         log_config=None,
         log_level="warning",
         access_log=False,

@@ -13,41 +13,79 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from stepwell._config.http import HttpSettings
+from stepwell._config.http import ANY, HttpSettings
+
+_EXPOSED = ["Content-Location", "Location", "Retry-After", "X-Pagination-Next", "X-Pagination-Total"]
+_LOCAL_ORIGIN = re.compile(r"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?")
+_STRANGERS = [f"{scheme}://a-stranger.{domain}" for scheme in ("http", "https") for domain in ("com", "invalid")]
+"""A pattern that matches one of these admits pages that anyone can put up, as "*" does."""
 
 
 class OriginCheckMiddleware:
-    """Refuses an HTTP request whose Host or Origin is not one of the service's own.
+    """Refuses a request whose Host or Origin is not one of the service's own.
 
-    With `cors`, the pages of `http.cors_origins` may call too, though never with cookies.
+    With `cors`, the pages that the settings name may call too. A setting that admits every page holds only where the
+    port `needs_credential`, and never with cookies: a page must then know a secret to get anything.
     """
 
-    def __init__(self, app: ASGIApp, settings: HttpSettings, *, cors: bool = False) -> None:
-        self._settings = settings
-        self._others = settings.cors_origins if cors else []
+    def __init__(
+        self, app: ASGIApp, settings: HttpSettings, *, cors: bool = False, needs_credential: bool = False
+    ) -> None:
         self._app = app
-        if self._others:
-            exposed = ["Content-Location", "Location", "Retry-After", "X-Pagination-Next", "X-Pagination-Total"]
-            self._app = CORSMiddleware(app, self._others, ["*"], ["*"], expose_headers=exposed)
+        self._settings = settings
+        self._cors = cors
+        self._needs_credential = needs_credential
+        rules = settings.cors
+        self._listed = {*settings.cors_origins, *rules.allow_origins}
+        self._pattern = re.compile(rules.allow_origin_regex or "(?!)")
+        self._is_pattern_open = any(map(self._pattern.fullmatch, ["null", *_STRANGERS]))
+        shared = rules.model_dump(include={"allow_methods", "allow_headers", "max_age"})
+        # These see only the origins that have been admitted.
+        shared |= {"allow_origin_regex": ".*", "expose_headers": [*_EXPOSED, *rules.expose_headers]}
+        self._for_named = CORSMiddleware(app, allow_credentials=rules.allow_credentials, **shared)
+        self._for_anyone = CORSMiddleware(app, **shared)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
-        if reason := host_refusal(headers.get("host", ""), self._settings) or self._origin_refusal(headers):
-            await PlainTextResponse(reason + "\n", 403, {"X-Content-Type-Options": "nosniff"})(scope, receive, send)
+        origin = headers.get("origin", "").lower()
+        if reason := host_refusal(headers.get("host", ""), self._settings):
+            app = _refusal(reason)
+        elif self._is_own(headers):
+            app = self._app
+        elif self._is_named(origin):
+            app = self._for_named
+        elif self._needs_credential and self._is_anyone_admitted(origin):
+            # A browser sends them with a form or a WebSocket, and asks nobody first.
+            scope = {**scope, "headers": [header for header in scope["headers"] if header[0] != b"cookie"]}
+            app = self._for_anyone
         else:
-            await self._app(scope, receive, send)
+            app = _refusal(f"Pages of {origin!r:.100} may not call this port; {self._advice(origin)}.")
+        await app(scope, receive, send)
 
-    def _origin_refusal(self, headers: Headers) -> str | None:
+    def _is_own(self, headers: Headers) -> bool:
         # A page that sends no referrer posts its own forms with the origin "null".
         if "origin" not in headers or headers.get("sec-fetch-site") == "same-origin":
-            return None
-        origin = headers["origin"].lower()
-        scheme, _, authority = origin.partition("://")
+            return True
+        scheme, _, authority = headers["origin"].lower().partition("://")
         # A proxy may have changed the Host.
-        is_own = authority == headers["host"].lower() or (scheme == "https" and authority in self._settings.hosts)
-        if is_own or origin in self._others:
-            return None
-        return f"Pages of {origin!r:.100} may not call this port; http.cors_origins lists those that may call the API."
+        return authority == headers["host"].lower() or (scheme == "https" and authority in self._settings.hosts)
+
+    def _is_named(self, origin: str) -> bool:
+        is_local = self._settings.local_origins and _LOCAL_ORIGIN.fullmatch(origin)
+        is_matched = not self._is_pattern_open and self._pattern.fullmatch(origin)
+        return self._cors and bool(origin in self._listed - {ANY} or is_local or is_matched)
+
+    def _is_anyone_admitted(self, origin: str) -> bool:
+        return self._cors and bool(ANY in self._listed or self._pattern.fullmatch(origin))
+
+    def _advice(self, origin: str) -> str:
+        if self._is_anyone_admitted(origin):
+            return "it needs no credential, so http.cors admits only the origins that it names, and not every one"
+        return "http.cors.allow_origins lists those that may call the API"
+
+
+def _refusal(reason: str) -> ASGIApp:
+    return PlainTextResponse(reason + "\n", 403, {"X-Content-Type-Options": "nosniff"})
 
 
 def host_refusal(header: str, settings: HttpSettings) -> str | None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextvars
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any
 
 import httpx
@@ -16,6 +16,11 @@ ACTING_FOR: contextvars.ContextVar[Principal | None] = contextvars.ContextVar("s
 """Whose requests the running code makes. Without one, a request needs a credential like any other."""
 CALLER_KEY = "stepwell.caller"
 """Where an ASGI scope holds that principal. No request from the network can set it."""
+
+FindCaller = Callable[[], Coroutine[Any, Any, Principal]]
+"""Gives the caller of the request that a project's route is answering. It runs on the service loop."""
+ON_BEHALF: contextvars.ContextVar[FindCaller | None] = contextvars.ContextVar("stepwell_on_behalf", default=None)
+ON_BEHALF_KEY = "stepwell.on_behalf"
 
 _served: list[tuple[ASGIApp, Bridge]] = []
 
@@ -40,7 +45,9 @@ class _Transport(httpx.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         if not _served:
-            raise httpx.ConnectError("get_client() with no URL works only in a graph that a scheduler serves")
+            raise httpx.ConnectError(
+                "get_client() with no URL works only in a graph or a route that a scheduler serves"
+            )
         response = _Response(*_served[0], request, await request.aread())
         start = await response.next_message()
         return httpx.Response(start["status"], headers=start["headers"], stream=response)
@@ -56,11 +63,19 @@ class _Response(httpx.AsyncByteStream):
         self._sent: asyncio.Queue[Message | None] = asyncio.Queue()
         scope = {
             "type": "http",
+            "asgi": {"version": "3.0"},
+            "http_version": "1.1",
+            "scheme": "http",
+            "client": None,
             "method": request.method,
+            "root_path": "",
+            "path": request.url.path,
             "raw_path": request.url.raw_path.partition(b"?")[0],
             "query_string": request.url.query,
             "headers": [(name.lower(), value) for name, value in request.headers.raw],
             CALLER_KEY: ACTING_FOR.get(),
+            # A route may bring a credential of its own, but not in x-api-key, which the SDK fills unasked.
+            ON_BEHALF_KEY: None if "authorization" in request.headers else ON_BEHALF.get(),
         }
         self._received.put_nowait({"type": "http.request", "body": body})
         # In an empty context, or the tasks of the runs that it starts would pass for the calling run's.

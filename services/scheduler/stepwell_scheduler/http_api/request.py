@@ -1,27 +1,41 @@
 """One HTTP request, and a JSON reply to it."""
 
+import math
 from typing import Any, TypeVar
-from urllib.parse import unquote
 
+from grpc import StatusCode
 from starlette.requests import Request
 from starlette.responses import Response
 
 from stepwell._wire import user_json
-from stepwell.errors import InputTooLarge, InvalidArgument
+from stepwell.errors import InputTooLarge, InvalidArgument, StepwellError
 from stepwell_scheduler import plain
 from stepwell_scheduler.app.client_call import ClientCall
 from stepwell_scheduler.app.options import Options, read_options
+from stepwell_scheduler.http_api.headers import configurable_headers
 
 T = TypeVar("T", bound=Options)
+
+_STATUSES = {
+    StatusCode.UNAUTHENTICATED: 401,
+    StatusCode.PERMISSION_DENIED: 403,
+    StatusCode.NOT_FOUND: 404,
+    StatusCode.ALREADY_EXISTS: 409,
+    StatusCode.FAILED_PRECONDITION: 409,
+    StatusCode.ABORTED: 409,
+    StatusCode.INVALID_ARGUMENT: 422,
+    StatusCode.RESOURCE_EXHAUSTED: 429,
+    StatusCode.UNAVAILABLE: 503,
+}
 
 
 class HttpRequest:
     """What an authenticated request says. `client` makes the operations that it asks for."""
 
-    def __init__(self, request: Request, client: ClientCall) -> None:
+    def __init__(self, request: Request, path: dict[str, str], client: ClientCall) -> None:
         self.client = client
         self.method, self.headers = request.method, request.headers
-        self.path = {name: unquote(value) for name, value in request.path_params.items()}
+        self.path = path
         self._request = request
 
     async def options(self, kind: type[T]) -> T:
@@ -37,17 +51,13 @@ class HttpRequest:
         """The write calls that the caller knows the graph will forget."""
         return self.headers.get("stepwell-acknowledge", "").replace(",", " ").split()
 
+    @property
+    def configurable(self) -> dict[str, Any]:
+        """The headers that a run's graph gets."""
+        return configurable_headers(self.headers, self.client.settings.http.configurable_headers, self.client.caller)
+
     async def _body(self) -> dict[str, Any]:
-        data, declared = bytearray(), int(self.headers.get("content-length", 0))
-        if declared <= user_json.MAX_BYTES:
-            async for piece in self._request.stream():
-                data += piece
-                if len(data) > user_json.MAX_BYTES:
-                    break
-        if max(declared, len(data)) > user_json.MAX_BYTES:
-            raise InputTooLarge(
-                f"the body is over the limit of {user_json.MAX_BYTES:,} bytes; pass a reference to the data instead"
-            )
+        data = await self._request.body()
         try:
             body = user_json.parse("the body", data.decode()) if data.strip() else {}
         except UnicodeDecodeError:
@@ -59,3 +69,14 @@ class HttpRequest:
 
 def reply(value: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
     return Response(plain.to_json(value), status, headers, "application/json")
+
+
+def refusal(error: StepwellError) -> Response:
+    """An error may bring its own `http_status` and `http_headers`, as one from a project's handler does."""
+    usual = 413 if isinstance(error, InputTooLarge) else _STATUSES.get(error.code, 500)
+    status = getattr(error, "http_status", None) or usual
+    headers = {"Retry-After": str(math.ceil(wait))} if (wait := getattr(error, "retry_after", 0)) else {}
+    headers.update(getattr(error, "http_headers", None) or {})
+    # Clients of LangGraph's server look for these words.
+    detail = f"not found: {error}" if usual == 404 else str(error)
+    return reply({"detail": detail, "code": error.reason}, status, headers)

@@ -1,90 +1,141 @@
-"""What all requests share: the credential, the trace, and the form of an error."""
+"""Finds a request's route in the API, and does what all requests share: the caller, the trace, and an error's form."""
 
-import math
+import re
 from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import unquote
 
 import structlog
-from grpc import StatusCode
 from opentelemetry import context, propagate
+from starlette.authentication import AuthCredentials
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.routing import Route, Router
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.routing import compile_path
+from starlette.types import Receive, Scope, Send
 
-from stepwell._auth.access import bearer_in
-from stepwell.errors import InputTooLarge, StepwellError
+from stepwell._auth.principal import Principal
+from stepwell.errors import StepwellError
 from stepwell_scheduler.app.client_call import ClientCall
 from stepwell_scheduler.app.dependencies import ApiDependencies
-from stepwell_scheduler.engine.loopback import CALLER_KEY
-from stepwell_scheduler.http_api.request import HttpRequest, reply
+from stepwell_scheduler.app.options import Options
+from stepwell_scheduler.concurrency.bridge import Bridge
+from stepwell_scheduler.engine.loopback import CALLER_KEY, ON_BEHALF_KEY
+from stepwell_scheduler.engine.users import USER_KEY, as_configurable, identity_of
+from stepwell_scheduler.http_api.body import SharedBody
+from stepwell_scheduler.http_api.credentials import identify
+from stepwell_scheduler.http_api.meta import DescribeProject, OpenPages, metrics
+from stepwell_scheduler.http_api.paths import escaped_path, public_name, switch_that_removes
+from stepwell_scheduler.http_api.request import HttpRequest, refusal, reply
 from stepwell_scheduler.http_api.route_table import ROUTES, Handler, options_of
 
 log = structlog.get_logger()
-
-_STATUSES = {
-    StatusCode.UNAUTHENTICATED: 401,
-    StatusCode.PERMISSION_DENIED: 403,
-    StatusCode.NOT_FOUND: 404,
-    StatusCode.ALREADY_EXISTS: 409,
-    StatusCode.FAILED_PRECONDITION: 409,
-    StatusCode.ABORTED: 409,
-    StatusCode.INVALID_ARGUMENT: 422,
-    StatusCode.RESOURCE_EXHAUSTED: 429,
-    StatusCode.UNAVAILABLE: 503,
-}
-
-_OPEN = {"/ok": {"ok": True}, "/info": {"flags": {"assistants": False, "crons": False, "strict_resume": True}}}
+T = TypeVar("T")
 
 
-def make_app(api: ApiDependencies) -> ASGIApp:
-    routes = [Route(path, reply(answer), methods=["GET"]) for path, answer in _OPEN.items()]
-    for route, handler in ROUTES.items():
-        method, path = route.split()
-        routes.append(Route(path, _endpoint(api, handler), methods=[method]))
-    routes.append(Route("/{rest:path}", _unserved, methods=["GET", "POST", "PUT", "PATCH", "DELETE"]))
-    router = Router(routes, redirect_slashes=False)
+class _Route(NamedTuple):
+    """One route that needs a credential."""
 
-    async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        # Still escaped, since a thread's id may hold a slash.
-        await router({**scope, "path": scope["raw_path"].decode()}, receive, send)
-
-    return app
+    pattern: re.Pattern[str]
+    handler: Handler
+    options: type[Options]
 
 
-def _endpoint(api: ApiDependencies, handler: Handler) -> Callable[[Request], Awaitable[Response]]:
-    kind = options_of(handler)
+class ApiRoutes:
+    """The ASGI app of the API's own routes, less those that the settings disable. It runs on the service loop."""
 
-    async def endpoint(request: Request) -> Response:
-        headers, trace = request.headers, context.attach(propagate.extract(request.headers))
+    def __init__(self, api: ApiDependencies, bridge: Bridge, describe_project: DescribeProject | None) -> None:
+        self._api = api
+        self._bridge = bridge
+        self._settings = api.host.settings.http
+        served = {
+            route: handler
+            for route, handler in (ROUTES | {"GET /metrics": metrics}).items()
+            if not switch_that_removes(route.split()[1], self._settings)
+        }
+        self._open_pages = OpenPages(api.host.settings, served, describe_project).by_path()
+        self._routes: dict[str, list[_Route]] = {}
+        for route, handler in served.items():
+            method, path = route.split()
+            self._routes.setdefault(method, []).append(_Route(compile_path(path)[0], handler, options_of(handler)))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        body = SharedBody(scope, receive, self._bridge)
+        trace = context.attach(propagate.extract(Request(scope).headers))
         try:
-            # The SDKs fill x-api-key from LANGSMITH_API_KEY unasked, so the header that was set on purpose goes first.
-            bearer = bearer_in(headers.get("authorization", "")) or headers.get("x-api-key", "")
-            caller = request.scope.get(CALLER_KEY) or await api.host.access.identify(bearer)
-            asked = HttpRequest(request, ClientCall(api, caller))
-            return await handler(asked, await asked.options(kind))
-        except StepwellError as error:
-            return _refusal(error)
-        except ClientDisconnect:
-            return Response(status_code=400)
-        except Exception as error:
-            log.exception("a request failed", handler=f"{handler.__module__}.{handler.__name__}")
-            return _refusal(StepwellError(f"the request failed with {type(error).__name__}; see the log"))
+            response = await or_refusal(lambda: self._answer(scope, body), scope)
         finally:
             context.detach(trace)
+        await response(scope, body.receive, send)
 
-    return endpoint
+    def serves(self, scope: Scope) -> bool:
+        return bool(self._open_page(scope) or self._find(scope))
+
+    def protected_parameters(self, scope: Scope) -> dict[str, str] | None:
+        """Give the path's parameters, by their public names, if the request is for a route that needs a credential."""
+        found = self._find(scope)
+        return found and _public(found[1])
+
+    async def authenticate(self, scope: Scope, body: SharedBody, parameters: dict[str, Any]) -> Principal:
+        """Identify a request's caller, unless that is known, and show it in the scope as Starlette's `user`."""
+        if not (caller := scope.get(CALLER_KEY)):
+            if on_behalf := scope.get(ON_BEHALF_KEY):
+                caller = await on_behalf()
+            else:
+                # A WebSocket opens with a GET.
+                opening = {"method": "GET", **scope, "type": "http", "path_params": parameters}
+                caller = await identify(self._api, Request(opening, body.whole))
+        if self._settings.app:
+            user = as_configurable(identity_of(caller))[USER_KEY]
+            scope.update({CALLER_KEY: caller}, user=user, auth=AuthCredentials(user.permissions if user else []))
+        return caller
+
+    async def _answer(self, scope: Scope, body: SharedBody) -> Response:
+        if page := self._open_page(scope):
+            return await page()
+        if not (found := self._find(scope)):
+            return self._unserved(scope)
+        route, path = found
+        caller = await self.authenticate(scope, body, _public(path))
+        asked = HttpRequest(Request(scope, body.whole), path, ClientCall(self._api, caller))
+        return await route.handler(asked, await asked.options(route.options))
+
+    def _open_page(self, scope: Scope) -> Callable[[], Awaitable[Response]] | None:
+        return self._open_pages.get(escaped_path(scope)) if _method(scope) == "GET" else None
+
+    def _find(self, scope: Scope) -> tuple[_Route, dict[str, str]] | None:
+        path = escaped_path(scope)
+        for route in self._routes.get(_method(scope), ()):
+            if match := route.pattern.match(path):
+                return route, {name: unquote(value) for name, value in match.groupdict().items()}
+        return None
+
+    def _unserved(self, scope: Scope) -> Response:
+        """Answer with 404 and not 501, which the JavaScript SDK would try again."""
+        path = escaped_path(scope)
+        asked = f"{scope['method']} {path:.200}"
+        if switch := switch_that_removes(path, self._settings):
+            return reply({"detail": f"http.{switch} has removed {asked}", "code": "DISABLED"}, 404)
+        detail = f"Stepwell does not support {asked}; docs/reference/http.md lists what it does"
+        return reply({"detail": detail, "code": "UNSUPPORTED"}, 404)
 
 
-def _refusal(error: StepwellError) -> Response:
-    status = 413 if isinstance(error, InputTooLarge) else _STATUSES.get(error.code, 500)
-    headers = {"Retry-After": str(math.ceil(wait))} if (wait := getattr(error, "retry_after", 0)) else None
-    # Clients of LangGraph's server look for these words.
-    detail = f"not found: {error}" if status == 404 else str(error)
-    return reply({"detail": detail, "code": error.reason}, status, headers)
+async def or_refusal(work: Callable[[], Awaitable[T]], scope: Scope) -> T | Response:
+    """Give the work's result, or else the response that reports its failure."""
+    try:
+        return await work()
+    except StepwellError as error:
+        return refusal(error)
+    except ClientDisconnect:
+        return Response(status_code=400)
+    except Exception as error:
+        log.exception("a request failed", method=scope.get("method"), path=scope["path"][:200])
+        return refusal(StepwellError(f"the request failed with {type(error).__name__}; see the log"))
 
 
-async def _unserved(request: Request) -> Response:
-    """Answer with 404 and not 501, which the JavaScript SDK would try again."""
-    asked = f"{request.method} {request.scope['path']:.200}"
-    detail = f"Stepwell does not support {asked}; docs/reference/http.md lists what it does"
-    return reply({"detail": detail, "code": "UNSUPPORTED"}, 404)
+def _method(scope: Scope) -> str:
+    method: str = scope.get("method", "")
+    return "GET" if method == "HEAD" else method
+
+
+def _public(parameters: dict[str, str]) -> dict[str, str]:
+    return {public_name(name): value for name, value in parameters.items()}
