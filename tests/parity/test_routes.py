@@ -1,6 +1,7 @@
 """The operations that each server has, a project's own routes, and the rest of a config's `http`."""
 
 import contextlib
+import json
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -11,8 +12,10 @@ from langgraph_sdk import get_sync_client
 
 from tests.parity import servers
 
-NOT_SERVED = re.compile(r"/mcp/?|/a2a/.*|/threads/\{\}/(stream|stream/events|commands)")
-"""The paths of protocols that Stepwell does not speak."""
+NOT_SERVED = {
+    *("GET /mcp/", "POST /mcp/", "DELETE /mcp/", "POST /a2a/{}"),
+    *("GET /threads/{}/stream", "POST /threads/{}/stream/events", "POST /threads/{}/commands"),
+}
 
 
 @pytest.fixture(scope="module")
@@ -34,15 +37,18 @@ def pair(tmp_path_factory):
         yield list(pool.map(stack.enter_context, both))
 
 
-def test_stepwell_lacks_only_the_listed_operations(on_both):
-    def operations(server):
-        paths = server.http.get("/openapi.json").json()["paths"]
-        return [f"{method.upper()} {re.sub(r'{[^}]*}', '{}', path)}" for path in paths for method in paths[path]]
+def test_stepwell_lacks_only_the_listed_operations(pair):
+    """This reads the document that LangGraph's server ships, to which `langgraph dev` adds routes for its own tools."""
 
-    ours, theirs = (set(side["answer"]) for side in on_both(operations))
+    def operations(spec):
+        paths = spec["paths"]
+        return {f"{method.upper()} {re.sub(r'{[^}]*}', '{}', path)}" for path in paths for method in paths[path]}
 
-    assert len(theirs) > 60
-    assert [one for one in sorted(theirs - ours) if not NOT_SERVED.fullmatch(one.split()[1])] == []
+    (shipped,) = servers.LANGGRAPH.parents[1].glob("lib/*/site-packages/openapi.json")
+
+    lacking = operations(json.loads(shipped.read_text())) - operations(pair[0].http.get("/openapi.json").json())
+
+    assert lacking == NOT_SERVED, f"Stepwell also lacks {sorted(lacking - NOT_SERVED)}"
 
 
 def test_the_same_routes_give_way_to_the_projects(same):

@@ -125,10 +125,8 @@ def _describe_routes(served: Mapping[str, Handler]) -> tuple[dict[str, Json], Js
                 for name, schema in options.get("properties", {}).items()
             ]
         elif options.get("properties") != {}:
-            operation["requestBody"] = {
-                "required": bool(required),
-                "content": {"application/json": {"schema": reference}},
-            }
+            content = {"application/json": {"schema": options.get("properties", {}).get("body", reference)}}
+            operation["requestBody"] = {"required": bool(required), "content": content}
     return paths, schemas
 
 

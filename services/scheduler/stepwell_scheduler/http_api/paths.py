@@ -40,4 +40,5 @@ def escaped_path(scope: Scope) -> str:
     raw: str = scope["raw_path"].decode("latin-1")
     # A project's middleware may have changed the path.
     path = raw if unquote(raw) == scope["path"] else quote(scope["path"])
-    return path.removeprefix(scope.get("root_path", "")) or "/"
+    root = scope.get("root_path", "")
+    return path.removeprefix(root) or "/" if f"{path}/".startswith(f"{root}/") else path

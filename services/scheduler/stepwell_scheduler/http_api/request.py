@@ -44,7 +44,7 @@ class HttpRequest:
         for name in self._request.query_params:
             values = self._request.query_params.getlist(name)
             given[name] = values if len(values) > 1 else values[0] or None
-        return read_options(kind, given | await self._body())
+        return read_options(kind, given | await self._body(is_list="body" in kind.model_fields))
 
     @property
     def acknowledged(self) -> list[str]:
@@ -56,12 +56,15 @@ class HttpRequest:
         """The headers that a run's graph gets."""
         return configurable_headers(self.headers, self.client.settings.http.configurable_headers, self.client.caller)
 
-    async def _body(self) -> dict[str, Any]:
+    async def _body(self, *, is_list: bool) -> dict[str, Any]:
+        """A body that `is_list` becomes the option `body`."""
         data = await self._request.body()
         try:
             body = user_json.parse("the body", data.decode()) if data.strip() else {}
         except UnicodeDecodeError:
             raise InvalidArgument("the body is not UTF-8 text; send JSON, uncompressed") from None
+        if is_list:
+            return {"body": body}
         if not isinstance(body, dict):
             raise InvalidArgument("the body must be a JSON object")
         return body

@@ -59,13 +59,12 @@ class ApiRoutes:
             self._routes.setdefault(method, []).append(_Route(compile_path(path)[0], handler, options_of(handler)))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        body = SharedBody(scope, receive, self._bridge)
         trace = context.attach(propagate.extract(Request(scope).headers))
         try:
-            response = await or_refusal(lambda: self._answer(scope, body), scope)
+            response = await or_refusal(lambda: self._answer(scope, receive), scope)
         finally:
             context.detach(trace)
-        await response(scope, body.receive, send)
+        await response(scope, receive, send)
 
     def serves(self, scope: Scope) -> bool:
         return bool(self._open_page(scope) or self._find(scope))
@@ -89,12 +88,12 @@ class ApiRoutes:
             scope.update({CALLER_KEY: caller}, user=user, auth=AuthCredentials(user.permissions if user else []))
         return caller
 
-    async def _answer(self, scope: Scope, body: SharedBody) -> Response:
+    async def _answer(self, scope: Scope, receive: Receive) -> Response:
         if page := self._open_page(scope):
             return await page()
         if not (found := self._find(scope)):
             return self._unserved(scope)
-        route, path = found
+        (route, path), body = found, SharedBody(scope, receive, self._bridge)
         caller = await self.authenticate(scope, body, _public(path))
         asked = HttpRequest(Request(scope, body.whole), path, ClientCall(self._api, caller))
         return await route.handler(asked, await asked.options(route.options))
