@@ -30,9 +30,9 @@ from stepwell_scheduler.concurrency.bridge import Bridge
 from stepwell_scheduler.engine.agents import load_agents
 from stepwell_scheduler.engine.instrument import instrument
 from stepwell_scheduler.engine.instrument.tools import GUARDED_TOOLS
-from stepwell_scheduler.engine.loopback import serve_loopback
 from stepwell_scheduler.grpc_api.servicers import serve_grpc
-from stepwell_scheduler.http_api.routes import make_app
+from stepwell_scheduler.http_api.project_app import ProjectApp
+from stepwell_scheduler.http_api.server import serve_http
 from stepwell_scheduler.peers import Peers
 from stepwell_scheduler.policies.policy import Services
 from stepwell_scheduler.runs import stalls
@@ -54,6 +54,7 @@ async def setup(host: Host) -> None:
     services = Services(settings, Peers(state, gateway, observer, waits_out_outages=True), bridge)
     # On a thread with no event loop, as under `python file.py`: a module may call asyncio.run() while it loads.
     served = await asyncio.to_thread(_load, host, services)
+    project = await asyncio.to_thread(ProjectApp.load, settings)
     agents = {name: one.agent for name, one in served.items()}
 
     me = RingMember(
@@ -88,8 +89,10 @@ async def setup(host: Host) -> None:
         peers=peers,
     )
     serve_grpc(api, state, gateway, observer)
-    host.serve_http(app := make_app(api), cors=True)
-    serve_loopback(app, bridge)
+    serve_http(api, bridge, project)
+    if project:
+        # Before any run is claimed, since a graph may need what the lifespan makes.
+        await host.resources.enter_async_context(project.lifespan(bridge))
     if settings.webhooks.secret or settings.webhooks.url:
         tasks.repeat(Sender(host, Outbox(peers, reader, membership)).send_due, 0)
 

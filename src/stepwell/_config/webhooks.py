@@ -46,6 +46,9 @@ class WebhookSettings(Section):
     secret: Annotated[SecretStr, AfterValidator(_check_secret)] | None = None
     url: Url | None = None
     allowed_hosts: list[Annotated[str, AfterValidator(_as_origin)]] = []
+    max_url_length: Annotated[int, Field(ge=1, le=16_384)] = 2048
+    headers: dict[str, str] = {}
+    env_prefix: str = "LG_WEBHOOK_"
     timeout: Duration = 15.0
     backoff: Duration = 5.0
     retries: Annotated[int, Field(ge=0, le=1000)] = 30

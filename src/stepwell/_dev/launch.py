@@ -46,11 +46,13 @@ def launch(options: Options) -> None:
         redis = [] if options.redis_url else [redis_program(data.path / "redis", ports.pick())]
         schedulers = [(port, http_port), *((ports.pick(), ports.pick()) for _ in range(options.schedulers - 1))]
         os.environ.setdefault("STEPWELL_SECRETS_KEY", data.secrets_key())
+        if "local_origins" not in settings.http.model_fields_set:
+            os.environ["STEPWELL_HTTP__LOCAL_ORIGINS"] = "true"
         redis_url, console_port = options.redis_url or f"redis://{redis[0].address}", ports.pick()
         scheme = "https" if settings.tls.cert else "http"
         places = {
             "address": f"{HOST}:{port}",
-            "http": f"{scheme}://{HOST}:{http_port}",
+            "http": f"{scheme}://{HOST}:{http_port}{settings.http.mount_prefix}",
             "console": f"{scheme}://{HOST}:{console_port}",
         }
         stores = Stores(redis_url, options.database_url or f"sqlite:///{data.path / DATABASE}")

@@ -96,17 +96,17 @@ class Host:
         """Return the public RPC that takes this request, whose checks another protocol can then apply."""
         return self._public[path_of(method_of(request.DESCRIPTOR))]
 
-    def serve_http(self, app: "ASGIApp", *, cors: bool = False) -> None:
+    def serve_http(self, app: "ASGIApp", *, cors: bool = False, websockets: bool = False) -> None:
         """Serve an app on the service's HTTP port, for as long as its gRPC server answers.
 
-        `cors` admits `http.cors_origins`.
+        `cors` admits the pages of other sites that `[http]` names.
         """
         from stepwell._serving.http import serving_http
 
         listener = self.resources.enter_context(listen(*self._http_place, "--http-port", self.settings))
         self.http_address = _join_host_port(self._http_place[0], listener.getsockname()[1])
-        checked = OriginCheckMiddleware(app, self.settings.http, cors=cors)
-        self._http = serving_http(checked, listener, self._tls, mutual=self.settings.tls.mutual)
+        checked = OriginCheckMiddleware(app, self.settings.http, cors=cors, needs_credential=self.access.required)
+        self._http = serving_http(checked, listener, self._tls, mutual=self.settings.tls.mutual, websockets=websockets)
 
     def connect(self, service: str) -> BatchChannel:
         channel = BatchChannel(service, getattr(self.settings, f"{service}_address"), self.dialer)

@@ -169,10 +169,13 @@ class Turn(_message.Message):
     COMMAND_JSON_FIELD_NUMBER: _builtins.int
     INTERRUPT_BEFORE_FIELD_NUMBER: _builtins.int
     INTERRUPT_AFTER_FIELD_NUMBER: _builtins.int
+    HEADERS_JSON_FIELD_NUMBER: _builtins.int
     subgraphs: _builtins.bool
     """Record the states of subgraphs too."""
     command_json: _builtins.str
     """The `update` and `goto` of LangGraph's Command. It is sent until a commit says that it was applied."""
+    headers_json: _builtins.str
+    """The request's headers for `configurable`. They may hold a token, so no checkpoint or trace gets them."""
     @_builtins.property
     def interrupt_before(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -184,10 +187,11 @@ class Turn(_message.Message):
         command_json: _builtins.str = ...,
         interrupt_before: _abc.Iterable[_builtins.str] | None = ...,
         interrupt_after: _abc.Iterable[_builtins.str] | None = ...,
+        headers_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["command_json", b"command_json", "interrupt_after", b"interrupt_after", "interrupt_before", b"interrupt_before", "subgraphs", b"subgraphs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["command_json", b"command_json", "headers_json", b"headers_json", "interrupt_after", b"interrupt_after", "interrupt_before", b"interrupt_before", "subgraphs", b"subgraphs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -52,6 +52,8 @@ class TurnRequest:
     """Where it gives no config, or no context, a run that continues keeps its own."""
     context: Any = None
     metadata: dict[str, Any] = field(default_factory=dict)
+    headers: dict[str, Any] = field(default_factory=dict)
+    """The request's headers that the graph finds in `configurable`."""
     labels: dict[str, Any] = field(default_factory=dict)
     """What the protocol wants back when the run is read."""
 
@@ -96,6 +98,7 @@ class TurnRequest:
             command_json=json.dumps(command, ensure_ascii=False) if self.steers else "",
             interrupt_before=self.interrupt_before,
             interrupt_after=self.interrupt_after,
+            headers_json=json.dumps(self.headers) if self.headers else "",
         )
 
     def labels_json(self) -> str:

@@ -184,6 +184,9 @@ async def _amendment(client: ClientCall, turn: TurnRequest, run: run_pb2.Run) ->
         spec.context_json = json.dumps(turn.context, ensure_ascii=False)
     client.guard.screen_context(spec, earlier)
     spec.turn.CopyFrom(turn.turn())
+    if client.caller.user != earlier.submitter.user_id:
+        # The run acts for its submitter, and must not get a token of whoever approves it.
+        spec.turn.headers_json = earlier.turn.headers_json
     spec.stream = turn.streams_messages
     targets = targets_for(turn.webhook_url, client.caller, client.settings) if turn.webhook_url else []
     return state.Amendment(spec=spec, labels_json=turn.labels_json(), webhooks=targets)

@@ -12,13 +12,12 @@ from stepwell.errors import InvalidArgument, PermissionDenied
 OPERATORS = ""
 """Stands for `webhooks.url`, which may hold a token that tenants must not read."""
 
-_MAX_URL_LENGTH = 2048
 # Narrower than the standard, so that no parser can find another host in it.
 _URL = re.compile(r"(https?)://([a-z0-9_.-]+|\[[\da-f:]+\])(?::(\d{1,5}))?([/?][!-~]*)?", re.ASCII | re.IGNORECASE)
 
 
 def targets_for(url: str, caller: Principal, settings: Settings) -> list[str]:
-    if url:
+    if url := "" if settings.http.disable_webhooks else url:
         if caller.end_user:
             raise PermissionDenied("an end user cannot name a webhook; submit the run from your backend")
         check_allowed(url, settings.webhooks)
@@ -26,10 +25,10 @@ def targets_for(url: str, caller: Principal, settings: Settings) -> list[str]:
 
 
 def check_allowed(url: str, settings: WebhookSettings) -> None:
-    if len(url) > _MAX_URL_LENGTH or not (match := _URL.fullmatch(url)) or not _has_sound_host(url):
+    if len(url) > settings.max_url_length or not (match := _URL.fullmatch(url)) or not _has_sound_host(url):
         raise InvalidArgument(
-            f"the webhook {url!r:.80} must be a whole URL of up to {_MAX_URL_LENGTH} ASCII characters, with no space "
-            'and no credentials, such as "https://hooks.example.com/runs"'
+            f"the webhook {url!r:.80} must be a whole URL of up to {settings.max_url_length} ASCII characters, with "
+            'no space and no credentials, such as "https://hooks.example.com/runs"'
         )
     scheme, host = match[1].lower(), match[2].lower()
     port = int(match[3] or (443 if scheme == "https" else 80))

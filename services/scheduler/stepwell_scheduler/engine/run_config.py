@@ -65,9 +65,9 @@ def make_config(run: Run, spec: RunSpec, handles: Mapping[str, Any] | None = Non
     given = context | own
     ours = {"thread_id": run.session_id, "graph_id": run.agent, "assistant_id": run.agent}
     ours |= {"user_id": run.user_id or given.get("user_id", "")} | as_configurable(spec.submitter)
-    config["configurable"] = (
-        given | ours | dict(handles or {}) | {UNSTORED_KEY: tuple(context.keys() - own.keys() - ours.keys())}
-    )
+    headers = _unreserved(json.loads(spec.turn.headers_json or "null"))
+    unstored = (context.keys() - own.keys() | headers.keys()) - ours.keys()
+    config["configurable"] = given | headers | ours | dict(handles or {}) | {UNSTORED_KEY: tuple(unstored)}
     if run.id:
         config["configurable"]["run_id"] = run.id
         config["metadata"] = config.get("metadata", {}) | {"run_id": run.id, SEGMENT_KEY: run.segment}

@@ -90,7 +90,9 @@ async def cancel(request: HttpRequest, options: _Cancel) -> Response:
 
 
 async def _start(request: HttpRequest, options: RunOptions) -> Segment:
-    return await start_turn(request.client, options.as_turn(request.path.get("thread"), request.acknowledged))
+    turn = options.as_turn(request.path.get("thread"), request.acknowledged)
+    turn.headers = request.configurable
+    return await start_turn(request.client, turn)
 
 
 async def _find(request: HttpRequest) -> tuple[Segment, ReadRunResponse]:

@@ -12,6 +12,7 @@ from stepwell.errors import ConfigError, InvalidArgument, Unavailable
 from stepwell.v1.outbox_pb2 import TakenWebhook
 from stepwell_scheduler.app.outbox import Outbox
 from stepwell_scheduler.app.webhook_targets import OPERATORS, check_allowed
+from stepwell_scheduler.webhooks.headers import fill_headers
 from stepwell_scheduler.webhooks.payload import make_body, sign
 
 log = structlog.get_logger()
@@ -30,6 +31,7 @@ class Sender:
         self._settings = host.settings.webhooks
         if self._settings.secret is None:
             raise ConfigError("webhooks.url needs STEPWELL_WEBHOOKS__SECRET, such as whsec_$(openssl rand -base64 32)")
+        self._headers = fill_headers(self._settings)
         self._tasks = host.tasks
         self._outbox = outbox
         self._sending: set[asyncio.Task[None]] = set()
@@ -72,7 +74,8 @@ class Sender:
                 return "the config has no webhooks.url"
             body = make_body(taken, await self._outbox.read_run(taken))
             # Not built by the client, which would add the cookies that another tenant's try was given.
-            request = httpx.Request("POST", url, headers=sign(taken.webhook.id, body, keys), content=body)
+            headers = self._headers | sign(taken.webhook.id, body, keys)
+            request = httpx.Request("POST", url, headers=headers, content=body)
             async with asyncio.timeout(self._settings.timeout):
                 response = await self._client.send(request, stream=True, follow_redirects=False)
                 await response.aclose()
