@@ -48,11 +48,13 @@ def launch(options: Options) -> None:
         os.environ.setdefault("STEPWELL_SECRETS_KEY", data.secret(SEALING_KEY))
         if settings.auth.path and not settings.auth.secret:
             os.environ["STEPWELL_AUTH__SECRET"] = data.secret(SERVICES_SECRET)
+        if "local_origins" not in settings.http.model_fields_set:
+            os.environ["STEPWELL_HTTP__LOCAL_ORIGINS"] = "true"
         redis_url, console_port = options.redis_url or f"redis://{redis[0].address}", ports.pick()
         scheme = "https" if settings.tls.cert else "http"
         places = {
             "address": f"{HOST}:{port}",
-            "http": f"{scheme}://{HOST}:{http_port}",
+            "http": f"{scheme}://{HOST}:{http_port}{settings.http.mount_prefix}",
             "console": f"{scheme}://{HOST}:{console_port}",
         }
         stores = Stores(redis_url, options.database_url or f"sqlite:///{data.path / DATABASE}")

@@ -48,12 +48,8 @@ class SignIn:
             self._cache = TTLCache(cache.max_size, cache.ttl_seconds)
 
     async def identify(self, request: Request) -> Principal:
-        """Sign in the sender of an HTTP request, whose body can be read again afterwards."""
-
-        async def receive() -> Message:
-            return {"type": "http.request", "body": await self._bridge.call(request.body())}
-
-        return await self._sign_in(Request(dict(request.scope), receive))
+        """Sign in the sender of an HTTP request, whose `receive` gives its body to any loop, and as often as asked."""
+        return await self._sign_in(Request(dict(request.scope), request.receive))
 
     async def identify_call(self, metadata: Iterable[tuple[str, Any]]) -> Principal:
         return await self.identify_by_headers((key.encode(), one.encode()) for key, one in metadata if type(one) is str)
