@@ -16,6 +16,8 @@ def taken_over(run: Run, earlier: RunSpec, caller: Principal) -> RunSpec:
         if run.child_run_ids or run.parent_run_id:
             raise PermissionDenied(f"run {run.id} has child runs that act for another user, who alone can continue it")
         spec.role, spec.sealed_secrets = caller.tool_role, b""
+        if spec.turn.headers_json:
+            spec.turn.headers_json = ""
         if earlier.submitter.user_id:
             spec.ClearField("config_json")
             spec.ClearField("context_json")
