@@ -246,6 +246,8 @@ class Run(_message.Message):
     CHILD_RUN_IDS_FIELD_NUMBER: _builtins.int
     PAUSED_CHILD_IDS_FIELD_NUMBER: _builtins.int
     TRACE_ID_FIELD_NUMBER: _builtins.int
+    ASSISTANT_ID_FIELD_NUMBER: _builtins.int
+    ASSISTANT_VERSION_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     agent: _builtins.str
     session_id: _builtins.str
@@ -272,6 +274,11 @@ class Run(_message.Message):
     """The run that started this one as its child."""
     trace_id: _builtins.str
     """The W3C id of its trace: that of the caller's `traceparent`, if there was one. A child has its parent's."""
+    assistant_id: _builtins.str
+    """The assistant that it named, and the version of that which it keeps to its end. Both are unset for a run of a plain
+    agent, or of its system assistant.
+    """
+    assistant_version: _builtins.int
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -338,10 +345,12 @@ class Run(_message.Message):
         child_run_ids: _abc.Iterable[_builtins.str] | None = ...,
         paused_child_ids: _abc.Iterable[_builtins.str] | None = ...,
         trace_id: _builtins.str = ...,
+        assistant_id: _builtins.str = ...,
+        assistant_version: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_output_json", b"_output_json", "create_time", b"create_time", "deadline_time", b"deadline_time", "error", b"error", "output_json", b"output_json", "start_time", b"start_time", "update_time", b"update_time", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_output_json", b"_output_json", "activity", b"activity", "agent", b"agent", "agent_version", b"agent_version", "attempt", b"attempt", "blocked_by_run_id", b"blocked_by_run_id", "child_run_ids", b"child_run_ids", "create_time", b"create_time", "deadline_time", b"deadline_time", "error", b"error", "id", b"id", "interrupts", b"interrupts", "output_json", b"output_json", "parent_run_id", b"parent_run_id", "paused_child_ids", b"paused_child_ids", "priority", b"priority", "reason", b"reason", "segment", b"segment", "session_id", b"session_id", "start_time", b"start_time", "state", b"state", "trace_id", b"trace_id", "unknown_call_ids", b"unknown_call_ids", "update_time", b"update_time", "usage", b"usage", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_output_json", b"_output_json", "activity", b"activity", "agent", b"agent", "agent_version", b"agent_version", "assistant_id", b"assistant_id", "assistant_version", b"assistant_version", "attempt", b"attempt", "blocked_by_run_id", b"blocked_by_run_id", "child_run_ids", b"child_run_ids", "create_time", b"create_time", "deadline_time", b"deadline_time", "error", b"error", "id", b"id", "interrupts", b"interrupts", "output_json", b"output_json", "parent_run_id", b"parent_run_id", "paused_child_ids", b"paused_child_ids", "priority", b"priority", "reason", b"reason", "segment", b"segment", "session_id", b"session_id", "start_time", b"start_time", "state", b"state", "trace_id", b"trace_id", "unknown_call_ids", b"unknown_call_ids", "update_time", b"update_time", "usage", b"usage", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__output_json: _TypeAlias = _typing.Literal["output_json"]  # noqa: Y015
     _WhichOneofArgType__output_json: _TypeAlias = _typing.Literal["_output_json", b"_output_json"]  # noqa: Y015

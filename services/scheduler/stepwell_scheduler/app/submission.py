@@ -12,6 +12,7 @@ from stepwell._config import Settings
 from stepwell._wire import ids, user_json
 from stepwell._wire.priorities import check_priority
 from stepwell.errors import InvalidArgument
+from stepwell.v1.assistant_pb2 import Assistant
 from stepwell.v1.run_pb2 import Run
 from stepwell.v1.run_state_pb2 import AcceptRunRequest, RunSpec
 from stepwell.v1.scheduler_pb2 import IfBusy, SubmitRunRequest
@@ -23,7 +24,10 @@ from stepwell_scheduler.engine.users import identity_of
 _MAX_DAYS = 3650
 
 
-def as_accept_request(request: SubmitRunRequest, caller: Principal, settings: Settings) -> AcceptRunRequest:
+def as_accept_request(
+    request: SubmitRunRequest, caller: Principal, settings: Settings, assistant: Assistant
+) -> AcceptRunRequest:
+    """`assistant` is the one that the request names."""
     user = ids.check_id("the user", request.user_id or caller.user)
     request_id = ids.check_id("the request id", request.request_id) or uuid.uuid4().hex
     session = ids.check_id("the session", request.session_id) or ids.derive_session_id(caller.tenant, user, request_id)
@@ -41,7 +45,7 @@ def as_accept_request(request: SubmitRunRequest, caller: Principal, settings: Se
         raise InvalidArgument("the timeout must be above 0; leave it out for none")
     limits = (
         _milliseconds("the timeout", request.timeout),
-        math.ceil(1000 * (settings.agents[request.agent].timeout or 0)),
+        math.ceil(1000 * (settings.agents[assistant.agent].timeout or 0)),
     )
     run_id = ids.derive_run_id(caller.tenant, session, request_id)
     spec.sealed_secrets = seal(request.secrets, run_id, settings.secrets_key)
@@ -49,7 +53,7 @@ def as_accept_request(request: SubmitRunRequest, caller: Principal, settings: Se
     request.ClearField("secrets")
     accept = AcceptRunRequest(
         tenant=caller.tenant,
-        run=Run(id=run_id, agent=request.agent, session_id=session, user_id=user, priority=request.priority),
+        run=Run(id=run_id, agent=assistant.agent, session_id=session, user_id=user, priority=request.priority),
         spec=spec,
         fingerprint=hashlib.blake2b(request.SerializeToString(deterministic=True), digest_size=8).hexdigest(),
         if_busy=request.if_busy,
@@ -59,6 +63,10 @@ def as_accept_request(request: SubmitRunRequest, caller: Principal, settings: Se
         delay_ms=_milliseconds("the delay", request.delay),
         timeout_ms=min(filter(None, limits), default=0),
     )
+    if not assistant.system:
+        # A copy, kept apart from what the caller gave, which a resume may replace and an end user's guard screens.
+        accept.spec.assistant.CopyFrom(assistant)
+        accept.run.assistant_id, accept.run.assistant_version = assistant.id, assistant.version
     if (span := trace.get_current_span().get_span_context()).is_valid:
         accept.run.trace_id, accept.parent_span_id = f"{span.trace_id:032x}", f"{span.span_id:016x}"
     return accept

@@ -8,9 +8,11 @@ from typing import Any, TypedDict
 from langgraph.graph import END
 
 from stepwell._wire import user_json
+from stepwell.v1.assistant_pb2 import Assistant
 from stepwell.v1.run_state_pb2 import Turn
 from stepwell.v1.scheduler_pb2 import IF_BUSY_ENQUEUE, IfBusy
 from stepwell_scheduler.app.recording import STEERED
+from stepwell_scheduler.engine import compat
 from stepwell_scheduler.engine.run_config import is_reserved
 
 _MAX_LABEL_BYTES = 64 * 2**10
@@ -30,6 +32,11 @@ class TurnRequest:
     """A new input, an answer, a command or nothing at all. The thread's state decides what kind of run that makes."""
 
     agent: str
+    """An agent's name or an assistant's id. Once that has been resolved, it is the agent's name."""
+    assistant: Assistant = field(default_factory=Assistant)
+    """What `agent` has been resolved to."""
+    has_kept_version: bool = False
+    """That is the version which the thread's run has kept, and it may no longer be current."""
     session_id: str | None = None
     """With None, the turn has a thread of its own."""
     creates_session: bool = False
@@ -66,6 +73,11 @@ class TurnRequest:
         return dict((self.config or {}).get("configurable", {}))
 
     @property
+    def may_continue(self) -> bool:
+        """Say whether it could continue a run that has stopped, and not start one."""
+        return self.input is None or bool(self.configurable.get(compat.RESUMING_KEY))
+
+    @property
     def steers(self) -> bool:
         return bool(self.update or self.goto)
 
@@ -100,4 +112,6 @@ class TurnRequest:
 
     def labels_json(self) -> str:
         labels = self.labels | ({STEERED: True} if self.steers else {})
+        if self.assistant.metadata_json and not self.assistant.system:
+            labels["metadata"] = json.loads(self.assistant.metadata_json) | labels.get("metadata", {})
         return user_json.check_size("a run's metadata", json.dumps(labels, ensure_ascii=False), _MAX_LABEL_BYTES)

@@ -12,6 +12,7 @@ from typing_extensions import is_typeddict
 
 from stepwell._auth.principal import Role
 from stepwell._wire import user_json
+from stepwell._wire.assistants import assistant_id_of
 from stepwell.errors import InvalidArgument
 from stepwell.v1.run_pb2 import Run
 from stepwell.v1.run_state_pb2 import Claim, RunSpec
@@ -59,11 +60,19 @@ def check_config(text: str, user_id: str) -> None:
 
 
 def make_config(run: Run, spec: RunSpec, handles: Mapping[str, Any] | None = None) -> RunnableConfig:
-    """As on LangGraph's server, the run's context fills in its `configurable`. So do Stepwell's `handles`."""
-    config = json.loads(spec.config_json) if spec.config_json else {}
-    context, own = _unreserved(json.loads(spec.context_json or "null")), config.get("configurable", {})
+    """As on LangGraph's server, the run's context fills in its `configurable`. So do Stepwell's `handles`.
+
+    What the run's assistant has goes under all that, key by key.
+    """
+    config = _over_the_assistants(run, spec)
+    context = _inherited(run, spec) | _unreserved(json.loads(spec.context_json or "null"))
+    own = config.get("configurable", {})
     given = context | own
-    ours = {"thread_id": run.session_id, "graph_id": run.agent, "assistant_id": run.agent}
+    ours = {
+        "thread_id": run.session_id,
+        "graph_id": run.agent,
+        "assistant_id": spec.assistant.id or assistant_id_of(run),
+    }
     ours |= {"user_id": run.user_id or given.get("user_id", "")} | as_configurable(spec.submitter)
     config["configurable"] = (
         given | ours | dict(handles or {}) | {UNSTORED_KEY: tuple(context.keys() - own.keys() - ours.keys())}
@@ -75,19 +84,21 @@ def make_config(run: Run, spec: RunSpec, handles: Mapping[str, Any] | None = Non
 
 
 def make_context(run: Run, spec: RunSpec) -> Any:
-    """The run's user and the client's `configurable` fill in the context, in turn."""
+    """The run's user, its assistant and the client's `configurable` fill in the context, in turn."""
     context, user = json.loads(spec.context_json or "null"), {"user_id": run.user_id} if run.user_id else {}
-    return user | _configurable(spec) | (context or {}) if isinstance(context, dict | None) else context
+    if not isinstance(context, dict | None):
+        return context
+    return user | _inherited(run, spec) | _configurable(spec) | (context or {})
 
 
 def fit_context(schema: Any, run: Run, spec: RunSpec, config: RunnableConfig) -> Any:
     """Give the context for a graph with this schema. Any other key is dropped, and so is its copy in `config`."""
-    fields = _fields_of(schema)
+    fields, configurable = _fields_of(schema), _inherited(Run(), spec) | _configurable(spec)
     # A graph with no schema may test whether it has been given a context at all.
-    context = make_context(run if fields or spec.context_json or _configurable(spec) else Run(), spec)
+    context = make_context(run if fields or spec.context_json or configurable else Run(), spec)
     if not fields or not isinstance(context, dict):
         return context
-    for key in _unreserved(context).keys() - fields.keys() - _configurable(spec).keys() - {"user_id"}:
+    for key in _unreserved(context).keys() - fields.keys() - configurable.keys() - {"user_id"}:
         config["configurable"].pop(key, None)
     if "user_id" in context and (alias := _user_alias(schema)) and (alias not in context or _is_end_users(spec)):
         context[alias] = context["user_id"]
@@ -102,8 +113,28 @@ def add_thread_metadata(claim: Claim) -> None:
     config = json.loads(claim.spec.config_json or "{}")
     thread = _unreserved({name: json.loads(one.value_json) for name, one in claim.attributes.items()})
     attempt = {"run_attempt": claim.run.run.attempt}
-    config["metadata"] = {"created_by": "system"} | thread | config.get("metadata", {}) | attempt
+    system = {} if claim.spec.HasField("assistant") else {"created_by": "system"}
+    config["metadata"] = system | thread | config.get("metadata", {}) | attempt
     claim.spec.config_json = json.dumps(config)
+
+
+def _over_the_assistants(run: Run, spec: RunSpec) -> dict[str, Any]:
+    config: dict[str, Any] = json.loads(spec.config_json) if spec.config_json else {}
+    if not spec.assistant.config_json:
+        return config
+    base = json.loads(spec.assistant.config_json)
+    metadata = _for_the_run(run, base.get("metadata", {}) | json.loads(spec.assistant.metadata_json))
+    return {**base, **config, "metadata": metadata | config.get("metadata", {})}
+
+
+def _inherited(run: Run, spec: RunSpec) -> dict[str, Any]:
+    """Give the context of the run's assistant."""
+    return _for_the_run(run, json.loads(spec.assistant.context_json)) if spec.assistant.context_json else {}
+
+
+def _for_the_run(run: Run, assistants: dict[str, Any]) -> dict[str, Any]:
+    """An assistant's `user_id` counts only for a run that has no user, since a graph trusts it."""
+    return {key: one for key, one in _unreserved(assistants).items() if key != "user_id" or not run.user_id}
 
 
 def _configurable(spec: RunSpec) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""Assistants: named and versioned configurations of an agent."""
