@@ -2,6 +2,7 @@
 
 import pytest
 
+from stepwell.testing import replay
 from tests.assistants.conftest import CONFIG
 from tests.end_users.conftest import Caller, refused
 from tests.support.deployments import ForkedDeployment
@@ -11,7 +12,7 @@ from tests.support.sql import sqlite_in
 pytestmark = pytest.mark.slow
 
 
-def test_a_run_keeps_its_version_through_a_crash(tmp_path):
+def test_a_run_keeps_its_version_through_a_crash_and_in_a_replay(tmp_path):
     with ForkedDeployment(CONFIG, env={"STEPWELL_SCHEDULER__LEASE": "2s"}) as stepwell:
         client = stepwell.client
         id = client.create_assistant("echo", context={"prompt": "pirate"}).id
@@ -22,8 +23,10 @@ def test_a_run_keeps_its_version_through_a_crash(tmp_path):
 
         client.run(run.get().blocked_by_run_id).cancel()
         done = run.wait(60)
+        replayed = replay(run.recording(), CONFIG)
 
     assert (done.attempt, done.assistant_version, done.output["saw"]["context"]) == (2, 1, {"prompt": "pirate"})
+    assert replayed.output["saw"]["configurable"] == done.output["saw"]["configurable"]
 
 
 def test_an_end_users_assistant_stops_working_when_its_key_is_closed(tmp_path, deployment_class):

@@ -51,7 +51,7 @@ def test_a_search_is_filtered_sorted_selected_and_paged(same):
         return [
             [page(), page(sort_by="name"), *(page(**order) for order in orders)],
             [page(limit=1), page(limit=2, offset=1), page(offset=5), page(name="ALP"), page(graph_id="config")],
-            [sdk.count(metadata=ours), sdk.count(name="mm"), sdk.count(metadata={"tags": ["beta"]})],
+            [sdk.count(metadata=ours), sdk.count(name="mm"), sdk.count(metadata={"tags": ["beta", "all"]})],
         ]
 
     assert same(script)[-1] == [3, 1, 1]

@@ -98,7 +98,9 @@ def fit_context(schema: Any, run: Run, spec: RunSpec, config: RunnableConfig) ->
     context = make_context(run if fields or spec.context_json or configurable else Run(), spec)
     if not fields or not isinstance(context, dict):
         return context
-    for key in _unreserved(context).keys() - fields.keys() - configurable.keys() - {"user_id"}:
+    # As on LangGraph's server, a run that gives a context loses its assistant's other keys too.
+    spared = _configurable(spec) if json.loads(spec.context_json or "null") else configurable
+    for key in _unreserved(context).keys() - fields.keys() - spared.keys() - {"user_id"}:
         config["configurable"].pop(key, None)
     if "user_id" in context and (alias := _user_alias(schema)) and (alias not in context or _is_end_users(spec)):
         context[alias] = context["user_id"]
