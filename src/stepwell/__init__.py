@@ -2,6 +2,7 @@
 
 from stepwell._client.blocking import Client, RunHandle, SessionHandle
 from stepwell._client.client import AsyncClient
+from stepwell._client.results.assistants import Assistant
 from stepwell._client.results.budgets import Budget, BudgetPeriod, BudgetScope, OnLimit, UsageRow
 from stepwell._client.results.keys import ApiKey, Role
 from stepwell._client.results.ring import Ring, RingMember
@@ -30,6 +31,7 @@ __all__ = [
     "ApiKey",
     "Approval",
     "ApprovalState",
+    "Assistant",
     "AsyncClient",
     "AsyncRunHandle",
     "AsyncSessionHandle",

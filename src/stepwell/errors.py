@@ -9,6 +9,8 @@ from typing import ClassVar
 from grpc import StatusCode
 
 __all__ = [
+    "AssistantExists",
+    "AssistantNotFound",
     "CallNotFound",
     "CallNotOpen",
     "CheckpointNotFound",
@@ -31,6 +33,7 @@ __all__ = [
     "SessionExists",
     "SessionNotFound",
     "StepwellError",
+    "TooManyAssistants",
     "Unauthenticated",
     "Unavailable",
     "UnknownAgent",
@@ -92,6 +95,24 @@ class UnknownAgent(StepwellError):
     """No scheduler serves an agent of this name."""
 
     reason, code = "UNKNOWN_AGENT", StatusCode.NOT_FOUND
+
+
+class AssistantNotFound(StepwellError):
+    """The tenant has no assistant with this id, or the assistant has no such version."""
+
+    reason, code = "ASSISTANT_NOT_FOUND", StatusCode.NOT_FOUND
+
+
+class AssistantExists(StepwellError):
+    """The id for a new assistant is taken."""
+
+    reason, code = "ASSISTANT_EXISTS", StatusCode.ALREADY_EXISTS
+
+
+class TooManyAssistants(StepwellError):
+    """The user, or the tenant, has as many assistants as it may."""
+
+    reason, code = "TOO_MANY_ASSISTANTS", StatusCode.FAILED_PRECONDITION
 
 
 class RunNotFound(StepwellError):

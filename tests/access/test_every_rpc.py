@@ -65,6 +65,8 @@ class Rpc(NamedTuple):
         ids = {name for name in fields if name.endswith("_id")} - {"request_id", "new_session_id", "step_id"}
         assert not values or ids <= values.keys(), f"give this walk a value for each of {ids}, to try {self}"
         given = {name: value for name, value in values.items() if name in fields}
+        if "agent" in given and "assistant_id" in given:
+            return [make(**given | {"assistant_id": ""}), make(**given)]
         if "by" in fields:
             return [make(**given), make(**given, by=usage_pb2.UsageKey.values()[1:])]
         if "scope" in fields and values:
@@ -109,11 +111,12 @@ def anns(stepwell, tls):
         checkpoint = ann.session(session).state().checkpoint.id
         common = {"tenant": tenant, "session_id": session, "checkpoint_id": checkpoint, "key_id": record.id}
         common["webhook_id"] = until(lambda: list(admin.webhooks()))[0].id
+        common["assistant_id"] = ann.create_assistant("clerk", name=MARK).id
         things = [{**common, "run_id": one.run_id, "call_id": one.id} for one in (*run.calls(), *direct)]
 
         def snapshot():
             kept = ann.session(session).export(), list(admin.approvals()), list(admin.api_keys()), ann.budget("user")
-            kept += (list(admin.webhooks()),)
+            kept += (list(admin.webhooks()), list(admin.assistants(user="ann")))
             return repr([*kept, [one.id for one in ann.sessions()], [one.id for one in ann.runs()]])
 
         yield Owner(tenant, key, admin_key, things, snapshot)
@@ -246,13 +249,14 @@ def test_another_users_things_look_exactly_like_missing_ones(rpcs, stepwell, ann
     key, differing = stepwell.key(tenant=anns.tenant, user="bob"), {}
 
     for thing in anns.things:
-        missing = {name: str(uuid.uuid4()) for name in ("run_id", "session_id")}
+        missing = {name: str(uuid.uuid4()) for name in ("run_id", "session_id", "assistant_id")}
         for rpc in (one for one in rpcs if one.public):
             both = (rpc.requests(REST | thing | ids | {"user_id": ""}) for ids in ({}, missing))
             for theirs, absent in zip(*both, strict=True):
                 if theirs != absent and is_new(rpc, theirs):
                     answer, expected = rpc.call(key, theirs), rpc.call(key, absent)
                     words = expected[1].replace(missing["run_id"], thing["run_id"])
+                    words = words.replace(missing["assistant_id"], thing["assistant_id"])
                     if answer != (expected[0], words.replace(missing["session_id"], thing["session_id"])):
                         differing[rpc.method.name] = answer[0], expected[0]
                     missing["session_id"] = missing["session_id"] if expected[0] != "OK" else str(uuid.uuid4())

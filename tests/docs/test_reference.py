@@ -97,6 +97,12 @@ def test_keys_are_made_listed_and_revoked(shop, client):
         revoked.tools()
 
 
+def test_a_run_of_an_assistant_records_its_version(client, capsys):
+    brief = snippet("docs/guides/assistants.md", "create_assistant").execute()["brief"]
+
+    assert (capsys.readouterr().out, client.assistant(brief.id).context) == ("support 2\n", {"style": "one line"})
+
+
 def test_both_clients_and_the_langgraph_sdk_get_the_answer(shop, client, capsys, monkeypatch):
     monkeypatch.setenv("LANGGRAPH_API_KEY", shop.env["STEPWELL_API_KEY"])
 

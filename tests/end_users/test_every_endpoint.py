@@ -32,6 +32,8 @@ def decide(decision, names):
 RPC_DECISIONS = (
     decide(READS, "GetRun, ListRuns, WaitRun, WatchRun, GetRing, GetSession, ListSessions, GetState, ListHistory")
     | decide(READS, "ExportSession, ListTools, ListToolCalls, ListApprovals, ListUsage, GetBudget, ListBudgets")
+    | decide(READS, "GetAssistant, ListAssistants, ListAssistantVersions")
+    | decide(CHANGES, "CreateAssistant, UpdateAssistant, SetAssistantVersion, DeleteAssistant")
     | decide(CHANGES, "SubmitRun, ResumeRun, CancelRun, PauseRun, RetryRun")
     | decide(CHANGES, "SetAttributes, UpdateState, RollBackSession, ForkSession, DeleteSession")
     | decide(REFUSED, "GetTrace, GetRecording, CallTool, GetToolResult, DecideApproval, SettleToolCall")
@@ -40,7 +42,10 @@ RPC_DECISIONS = (
     | decide(REFUSED, "ExportUser, EraseUser, ImportThread, ImportItems")
 )
 ROUTE_DECISIONS = (
-    decide(READS, "POST /assistants/search, POST /assistants/count, GET /assistants/{agent}")
+    decide(READS, "POST /assistants/search, POST /assistants/count, GET /assistants/{assistant}")
+    | decide(READS, "POST /assistants/{assistant}/versions")
+    | decide(CHANGES, "POST /assistants, PATCH /assistants/{assistant}, DELETE /assistants/{assistant}")
+    | decide(CHANGES, "POST /assistants/{assistant}/latest")
     | decide(READS, "POST /threads/search, POST /threads/count, GET /threads/{thread}")
     | decide(READS, "GET /threads/{thread}/state, GET /threads/{thread}/state/{checkpoint}")
     | decide(READS, "POST /threads/{thread}/state/checkpoint")
@@ -52,8 +57,8 @@ ROUTE_DECISIONS = (
     | decide(CHANGES, "POST /threads/{thread}/runs, POST /threads/{thread}/runs/stream")
     | decide(CHANGES, "POST /threads/{thread}/runs/wait, POST /threads/{thread}/runs/{run}/cancel")
     | decide(CHANGES, "POST /runs, POST /runs/stream, POST /runs/wait")
-    | decide(REFUSED, "GET /assistants/{agent}/graph, GET /assistants/{agent}/schemas")
-    | decide(REFUSED, "GET /assistants/{agent}/subgraphs, GET /assistants/{agent}/subgraphs/{namespace}")
+    | decide(REFUSED, "GET /assistants/{assistant}/graph, GET /assistants/{assistant}/schemas")
+    | decide(REFUSED, "GET /assistants/{assistant}/subgraphs, GET /assistants/{assistant}/subgraphs/{namespace}")
     | decide(REFUSED, "PUT /store/items, GET /store/items, DELETE /store/items")
     | decide(REFUSED, "POST /store/items/search, POST /store/namespaces")
 )
@@ -65,6 +70,7 @@ PAGE_DECISIONS = (
 )
 MODES = ["values", "updates", "messages", "messages-tuple", "custom"]
 INSIDES = {"prompt", "system", "config", "default", "arguments", "result", "note", "subgraph", "child", "task", "error"}
+INSIDES |= {"assistant"}
 
 
 def insides(text):
@@ -73,6 +79,7 @@ def insides(text):
 
 class Thing(NamedTuple):
     agent: str
+    assistant: str
     thread: str
     run: str
     checkpoint: str
@@ -88,7 +95,8 @@ class Visitor(Caller):
         super().__init__(deployment, tenant=tenant, user="ann")
         self.deployment, backend = deployment, self.enter_context(Caller(deployment, tenant=tenant))
         config = {"configurable": {"user_id": "ann", "prompt": "INSIDE-config"}}
-        inputs = [("desk", say(text)) for text in ("look x", "crash now", "ask sure?", "wire it")] + [("lookup", "x")]
+        desk = backend.grpc.create_assistant("desk", context={"brief": "INSIDE-assistant"}).id
+        inputs = [(desk, say(text)) for text in ("look x", "crash now", "ask sure?", "wire it")] + [("lookup", "x")]
         for agent, input in inputs:
             thread = self.thread()
             options = {"input": input, "config": config, "stream_mode": MODES, "stream_subgraphs": True}
@@ -99,7 +107,14 @@ class Visitor(Caller):
             calls, steps = [call.id for call in handle.calls()], [step.id for step in handle.trace().steps]
             head = backend.grpc.session(run.session).state().checkpoint.id
             self.things.append(
-                Thing(run.agent, run.session, run.id, head, *(f[0] if f else "1" for f in (calls, steps)))
+                Thing(
+                    run.agent,
+                    run.assistant or run.agent,
+                    run.session,
+                    run.id,
+                    head,
+                    *(f[0] if f else "1" for f in (calls, steps)),
+                )
             )
 
     def rpcs(self, decision):
@@ -111,6 +126,7 @@ class Visitor(Caller):
                 for thing in self.things:
                     values = {"run_id": thing.run, "session_id": thing.thread, "checkpoint_id": thing.checkpoint}
                     values |= {"call_id": thing.call, "user_id": "", "key_id": "1", "webhook_id": "1"}
+                    values |= {"assistant_id": thing.assistant}
                     reason, text = rpc.call(self.key, rpc.requests(values)[0])
                     yield method.name, reason, text
 

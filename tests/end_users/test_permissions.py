@@ -242,7 +242,7 @@ def test_an_orchestrators_worker_is_not_run_directly(ann, opened, caller):
     with refused("agents"):
         ann.grpc.submit("worker", say("hello"))
 
-    listed = {one["assistant_id"] for one in ann.sdk.assistants.search(limit=100)}
+    listed = {one["graph_id"] for one in ann.sdk.assistants.search(limit=100)}
     assert ("team" in listed, "worker" in listed) == (True, False)
     assert ann.grpc.submit("team", say("hello")).wait(60).state == "SUCCEEDED"
     assert caller(opened, "ann").grpc.submit("worker", say("hello")).wait(60).state == "SUCCEEDED"

@@ -1,5 +1,4 @@
 import json
-import uuid
 
 import httpx
 import pytest
@@ -29,7 +28,11 @@ def test_a_background_run_can_be_read_listed_and_joined(sdk, thread, gate):
 
     assert sdk.runs.join(thread, run["run_id"])["log"] == ["first", "last"]
     (listed,) = sdk.runs.list(thread)
-    assert (listed["status"], listed["metadata"], listed["assistant_id"]) == ("success", {"ticket": 7}, "flow")
+    assert (listed["status"], listed["metadata"], listed["assistant_id"]) == (
+        "success",
+        {"ticket": 7},
+        sdk.assistants.get("flow")["assistant_id"],
+    )
     assert listed["created_at"] < listed["updated_at"]
     assert sdk.runs.list(thread, status="error") == []
     assert sdk.threads.get_state(thread)["metadata"]["ticket"] == 7
@@ -276,7 +279,7 @@ def test_what_cannot_be_honoured_is_refused_by_name_and_starts_nothing(sdk, thre
     with pytest.raises(NotFoundError, match="does not support POST /runs/crons"):
         sdk.crons.create("flow", schedule="* * * * *")
     with pytest.raises(NotFoundError, match="serves: boss, chat, delta, desk, flow, sum"):
-        sdk.runs.create(thread, str(uuid.uuid4()), input={})
+        sdk.runs.create(thread, "nobody", input={})
 
     assert sdk.runs.list(thread) == []
 

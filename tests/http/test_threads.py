@@ -14,9 +14,9 @@ from tests.http.conftest import say, texts
 
 
 def test_each_agent_is_an_assistant(sdk):
-    page = sdk.assistants.search(limit=3, response_format="object")
+    page = sdk.assistants.search(limit=3, sort_by="name", sort_order="asc", response_format="object")
 
-    assert ([one["assistant_id"] for one in page["assistants"]], page["next"]) == (["boss", "chat", "delta"], "3")
+    assert ([one["name"] for one in page["assistants"]], page["next"]) == (["boss", "chat", "delta"], "3")
     assert sdk.assistants.search(graph_id="flow") == [sdk.assistants.get("flow")]
     assert sdk.assistants.count(name="LT") == 1
     assert "middle:inside" in [node["id"] for node in sdk.assistants.get_graph("flow", xray=True)["nodes"]]
@@ -44,7 +44,8 @@ def test_a_thread_is_made_changed_copied_and_deleted(sdk, grpc):
     copy = sdk.threads.copy("t")
     sdk.threads.delete("t")
 
-    metadata = {"title": "Coffee", "big": 2**63 - 1, "graph_id": "chat", "assistant_id": "chat"}
+    metadata = {"title": "Coffee", "big": 2**63 - 1, "graph_id": "chat"}
+    metadata["assistant_id"] = sdk.assistants.get("chat")["assistant_id"]
     assert changed["metadata"] == copy["metadata"] == metadata
     assert texts(sdk.runs.wait(copy["thread_id"], "chat", input=say("again")))[::2] == ["hello", "again"]
     assert [one.id for one in grpc.sessions()] == [copy["thread_id"]]
@@ -149,7 +150,8 @@ def test_no_route_shows_or_changes_a_strangers_things(stepwell, sdk_for, tenant,
     thread = ann.threads.create(metadata={"title": "private"})["thread_id"]
     ann.runs.wait(thread, "flow", input={"mode": "ask", "log": ["private"]})
     ann.store.put_item(["notes", "ann"], "k", {"text": "private"})
-    place = {"thread": thread, "run": ann.runs.list(thread)[0]["run_id"], "agent": "flow", "namespace": "middle"}
+    place = {"thread": thread, "run": ann.runs.list(thread)[0]["run_id"], "namespace": "middle"}
+    place["assistant"] = ann.assistants.create("flow", name="private")["assistant_id"]
     place["checkpoint"] = ann.threads.get_state(thread)["checkpoint"]["checkpoint_id"]
     item = {"namespace": ["notes", "ann"], "key": "k"}
     resume = {"assistant_id": "flow", "command": {"resume": "forged"}}
@@ -161,7 +163,8 @@ def test_no_route_shows_or_changes_a_strangers_things(stepwell, sdk_for, tenant,
     headers = {"x-api-key": stepwell.key(**keys[stranger])} if stranger in keys else {}
 
     def snapshot():
-        return ann.threads.get(thread), ann.runs.list(thread), ann.store.get_item(["notes", "ann"], "k")
+        assistant = ann.assistants.get(place["assistant"])
+        return assistant, ann.threads.get(thread), ann.runs.list(thread), ann.store.get_item(["notes", "ann"], "k")
 
     before = snapshot()
     with httpx.Client(base_url=stepwell.http, headers=headers, timeout=60) as client:

@@ -53,8 +53,11 @@ def test_a_pause_and_an_end_are_each_told_and_signed(grpc, receiver, tenant, cli
 
 
 def test_a_receiver_written_for_langgraph_finds_the_run(sdk, thread, receiver):
-    sdk.runs.wait(thread, "flow", input={"mode": "nested"})
-    run = sdk.runs.create(thread, "flow", command={"resume": "fail"}, webhook=f"{receiver.url}/lg", metadata={"n": 1})
+    assistant = sdk.assistants.create("flow")["assistant_id"]
+    sdk.runs.wait(thread, assistant, input={"mode": "nested"})
+    run = sdk.runs.create(
+        thread, assistant, command={"resume": "fail"}, webhook=f"{receiver.url}/lg", metadata={"n": 1}
+    )
 
     (told,) = arrived(receiver, run["run_id"].partition(".")[0], "/lg", 1)
 

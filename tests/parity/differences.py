@@ -32,11 +32,6 @@ def _without_empty(*keys):
     return erase
 
 
-def _name_the_assistant(found):
-    if "assistant_id" in found:
-        found["assistant_id"] = "<assistant>"
-
-
 def _keep_the_states_keys(found):
     if schema := found.get("state_schema"):
         found["state_schema"] = sorted(schema["properties"])
@@ -59,11 +54,6 @@ ERASED = [
         _without("session_attributes"),
     ),
     Difference("`agent_version`", "It tells which code serves an assistant.", _without("agent_version")),
-    Difference(
-        "An assistant's id is its name",
-        "An assistant is an agent of the config, and has the same name on every deployment.",
-        _name_the_assistant,
-    ),
     Difference(
         "`state_schema`",
         "It is the schema of the state's own class, which keeps its title and says which keys are required.",

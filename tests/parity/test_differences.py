@@ -38,6 +38,21 @@ def resumed_ids(server):
     return [run["run_id"][36:] for run in server.sdk.runs.list(thread)]
 
 
+@differs("A system assistant cannot be changed", ours=403, theirs=200)
+def change_to_a_system_assistant(server):
+    """A run of a plain agent must not wait for SQL to learn its config."""
+    (assistant,) = server.sdk.assistants.search(graph_id="endless")
+    return server.http.patch(f"/assistants/{assistant['assistant_id']}", json={"name": "endless"}).status_code
+
+
+@differs("keeps its `tags`", ours=[["a"], {"model": "small"}], theirs=[None, {"model": "large"}])
+def changed_and_restored_context(server):
+    """A change must not lose what it does not name, and a version must come back whole."""
+    sdk = server.sdk.assistants
+    id = sdk.create("config", config={"tags": ["a"], "configurable": {"model": "small"}})["assistant_id"]
+    return [sdk.update(id, context={"model": "large"})["config"].get("tags"), sdk.set_latest(id, 1)["context"]]
+
+
 @differs("A run that pauses", ours="interrupted", theirs="success")
 def status_of_a_pause(server):
     """The run has not ended, and a webhook or a dashboard must not count it as done."""

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, cast
 import grpc
 
 from stepwell._serving.batch_channel import BatchChannel
+from stepwell.v1.assistant_record_pb2_grpc import AssistantRecordServiceStub
 from stepwell.v1.checkpoint_pb2_grpc import CheckpointServiceStub
 from stepwell.v1.cluster_pb2_grpc import ClusterServiceStub
 from stepwell.v1.feed_pb2_grpc import TraceAdminServiceStub
@@ -33,6 +34,7 @@ class Peers:
             return cast(grpc.aio.Channel, _WithoutDeadline(peer)) if waits_out_outages else peer.batched
 
         self.runs: RunStateServiceAsyncStub = RunStateServiceStub(channel(state))
+        self.assistants = AssistantRecordServiceStub(channel(state))
         self.checkpoints = CheckpointServiceStub(channel(state))
         self.store = StoreServiceStub(channel(state))
         self.reservations = ReservationServiceStub(channel(state))

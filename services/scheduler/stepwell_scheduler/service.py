@@ -10,6 +10,7 @@ from stepwell._tools.for_graphs import use_gateway
 from stepwell.v1.scheduler_pb2 import RingMember
 from stepwell_scheduler.app.agents import Agents
 from stepwell_scheduler.app.approvals import Approvals
+from stepwell_scheduler.app.assistants.operations import Assistants
 from stepwell_scheduler.app.authorization import Authorizer
 from stepwell_scheduler.app.dependencies import ApiDependencies
 from stepwell_scheduler.app.graphs import Graphs
@@ -72,15 +73,17 @@ async def setup(host: Host) -> None:
     admission = Admission(limits, membership, held, launcher, peers, tasks)
 
     authorizer = Authorizer()
+    assistants = Assistants(authorizer, membership, router, graphs, peers)
     sessions = Sessions(peers, graphs, router, idle_sessions, observer)
     api = ApiDependencies(
         host=host,
         authorizer=authorizer,
-        runs=Runs(settings, peers, admission, router, graphs, reader),
+        runs=Runs(settings, peers, admission, router, graphs, reader, assistants),
         sessions=sessions,
         users=Users(peers, sessions, observer, settings.store),
         approvals=Approvals(gateway, peers, graphs, router),
         agents=Agents(membership, graphs, peers),
+        assistants=assistants,
         thread_importer=ThreadImporter(peers, graphs, router, membership, timer),
         item_importer=ItemImporter(peers),
         graphs=graphs,

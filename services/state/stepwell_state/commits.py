@@ -58,7 +58,7 @@ def commit_arguments(request: CommitRequest) -> dict[str, Any]:
             raise InvalidArgument("the value terms are malformed")
         args["value_terms"] = request.value_terms
     if request.agent:
-        args["agent"] = request.agent
+        args["agent"], args["assistant"] = request.agent, request.assistant_id or None
     if request.HasField("release") and request.lease.run_id:
         args["release"] = _release(request.release)
     return args

@@ -100,7 +100,7 @@ def _session_row(name: SessionName, change: Change, old: Row[Any] | None) -> dic
         "generation": change.generation,
         "revision": revision,
         "attribute_terms": search.pack_terms(
-            search.terms_of(name.tenant, Document.ATTRIBUTES, search.metadata_of(session))
+            search.terms_of(name.tenant, Document.ATTRIBUTES, search.by_assistant_id(search.metadata_of(session)))
         ),
         "value_terms": value_terms,
         "view": change.view,

@@ -179,6 +179,8 @@ def _accept_arguments(request: pb.AcceptRunRequest) -> dict[str, Any]:
         "run": run.id,
         "record": {
             "agent": run.agent,
+            "assistant": run.assistant_id or None,
+            "assistant_version": run.assistant_version or None,
             "user": run.user_id,
             "priority": run.priority,
             "fingerprint": digest(request.fingerprint),

@@ -12,6 +12,7 @@ from stepwell._serving.host import Host
 from stepwell._serving.scrape import read_at_each_scrape
 from stepwell._sql.database import SqlDatabase
 from stepwell.v1 import (
+    assistant_record_pb2,
     budget_pb2,
     checkpoint_pb2,
     cluster_pb2,
@@ -28,6 +29,7 @@ from stepwell.v1 import (
 from stepwell_state import indexer, retention
 from stepwell_state.accounts import BudgetAccounts, ReservationServicer
 from stepwell_state.api_keys import KeyServicer
+from stepwell_state.assistants import AssistantRecordServicer
 from stepwell_state.backlog import measure_backlog
 from stepwell_state.budgets import Budgets, BudgetServicer
 from stepwell_state.cluster import ClusterServicer
@@ -79,6 +81,7 @@ async def setup(host: Host) -> None:
     host.serve(reservation_pb2.DESCRIPTOR, "ReservationService", ReservationServicer(accounts), internal=True)
     host.serve(run_state_pb2.DESCRIPTOR, "RunStateService", runs, internal=True)
     host.serve(checkpoint_pb2.DESCRIPTOR, "CheckpointService", CheckpointServicer(partitions, index), internal=True)
+    host.serve(assistant_record_pb2.DESCRIPTOR, "AssistantRecordService", AssistantRecordServicer(sql), internal=True)
     host.serve(cluster_pb2.DESCRIPTOR, "ClusterService", cluster, internal=True)
     host.serve(feed_pb2.DESCRIPTOR, "FeedService", FeedServicer(database, host.closing), internal=True)
     host.serve(store_pb2.DESCRIPTOR, "StoreService", StoreServicer(sql), internal=True)

@@ -88,6 +88,44 @@ RUN_TOOLS = Table(
 )
 """The runs that have called each tool, by a term of tenant and tool, in the order of their creation."""
 
+ASSISTANTS = Table(
+    "stepwell_state_assistants",
+    METADATA,
+    Column("key", LargeBinary, primary_key=True),
+    Column("tenant", Utf8, nullable=False),
+    Column("id", Utf8, nullable=False),
+    Column("user_id", Utf8, nullable=False),
+    Column("agent", Utf8, nullable=False),
+    Column("name", Utf8, nullable=False),
+    Column("created_us", BigInteger, nullable=False),
+    Column("updated_us", BigInteger, nullable=False),
+    Column("record", LargeBinary, nullable=False),
+    Index("stepwell_state_assistants_by_creation", "tenant", "created_us"),
+    Index("stepwell_state_assistants_by_name", "tenant", "name"),
+    Index("stepwell_state_assistants_by_user", "tenant", "user_id"),
+)
+"""Each assistant's current version, as a StoredAssistant, by a digest of tenant and id. `name` is case-folded."""
+
+ASSISTANT_VERSIONS = Table(
+    "stepwell_state_assistant_versions",
+    METADATA,
+    Column("key", LargeBinary, primary_key=True),
+    Column("version", BigInteger, primary_key=True),
+    Column("record", LargeBinary, nullable=False),
+)
+"""Each version of an assistant, as it was when it was made."""
+
+ASSISTANT_TERMS = Table(
+    "stepwell_state_assistant_terms",
+    METADATA,
+    Column("term", BigInteger, primary_key=True),
+    Column("key", LargeBinary, primary_key=True),
+    Index("stepwell_state_assistant_terms_by_key", "key"),
+    sqlite_with_rowid=False,
+    info={SMALL_ROWS: True},
+)
+"""The assistants whose current metadata has each term of `stepwell._wire.search`."""
+
 STORE_ITEMS = Table(
     "stepwell_state_store_items",
     METADATA,

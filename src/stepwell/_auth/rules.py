@@ -119,6 +119,11 @@ RULES: dict[str, dict[str, Rule]] = {
         "UpdateState": Rule(Role.CALLER, gated=(_AS_NODE,)),
         **dict.fromkeys(("RollBackSession", "ForkSession", "DeleteSession"), _SERVICER_CONFINES),
     },
+    "AssistantService": {
+        "CreateAssistant": _OWN_USER,
+        **dict.fromkeys(("GetAssistant", "ListAssistants", "ListAssistantVersions"), _SERVICER_CONFINES),
+        **dict.fromkeys(("UpdateAssistant", "SetAssistantVersion", "DeleteAssistant"), _SERVICER_CONFINES),
+    },
     "ToolService": {
         "ListTools": _NO_USERS_DATA,
         "CallTool": _NEW_WORK,

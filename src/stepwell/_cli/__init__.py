@@ -7,6 +7,7 @@ import typer
 
 from stepwell._cli import (
     approvals,
+    assistants,
     bench,
     budgets,
     check,
@@ -51,6 +52,7 @@ for command in (
 app.command("import")(importing.import_source)
 app.add_typer(runs.app, name="runs")
 app.add_typer(sessions.app, name="sessions")
+app.add_typer(assistants.app, name="assistants")
 app.add_typer(users.app, name="users")
 app.add_typer(tools.app, name="tools")
 app.add_typer(approvals.app, name="approvals")

@@ -15,7 +15,7 @@ from stepwell.errors import InputTooLarge, InvalidArgument
 
 JSON_SOURCE = "JSON|@FILE|-"
 
-AgentName = Annotated[str, typer.Argument(metavar="AGENT", help="The agent's name.")]
+AgentName = Annotated[str, typer.Argument(metavar="AGENT", help="The agent's name, or an assistant's id.")]
 Message = Annotated[str | None, typer.Argument(metavar="[TEXT]", help="The user's message.")]
 Input = Annotated[str | None, typer.Option(metavar=JSON_SOURCE, help="The graph's input, in place of TEXT.")]
 Priority = Annotated[int, typer.Option(metavar="N", help="From -100 to 100; higher goes first.")]

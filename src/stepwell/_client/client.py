@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 from stepwell._client.address import find_address, find_api_key, find_tls
+from stepwell._client.assistants import AssistantMethods
 from stepwell._client.budgets import BudgetMethods
 from stepwell._client.connection import Connection
 from stepwell._client.decoding import decode
@@ -18,13 +19,14 @@ from stepwell._client.tools import ToolMethods
 from stepwell._client.transports import LoopTransport, Transport
 from stepwell._client.users import UserMethods
 from stepwell._client.webhooks import WebhookMethods
+from stepwell._wire.assistants import as_uuid
 from stepwell._wire.priorities import check_priority
 from stepwell._wire.tls import Tls
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import scheduler_pb2
 
 
-class AsyncClient(BudgetMethods, KeyMethods, SearchMethods, ToolMethods, UserMethods, WebhookMethods):
+class AsyncClient(AssistantMethods, BudgetMethods, KeyMethods, SearchMethods, ToolMethods, UserMethods, WebhookMethods):
     """Connects to Stepwell from async code, with the same methods as `Client`. It belongs to one event loop.
 
     Use it in an `async with` block, or await `close`.
@@ -71,7 +73,7 @@ class AsyncClient(BudgetMethods, KeyMethods, SearchMethods, ToolMethods, UserMet
         """Queue a run of an agent, and return its handle at once. Use the handle's `wait` or `events` for the result.
 
         Args:
-            agent: The agent's name.
+            agent: The agent's name, or the id of an assistant, whose config and context then go under the run's.
             input: The graph's input: JSON values, LangChain messages or pydantic models.
             session: The conversation to start or continue. None starts a new one.
             user: Whose run it is, and so whose session, if it starts one. Defaults to the credential's user.
@@ -89,7 +91,8 @@ class AsyncClient(BudgetMethods, KeyMethods, SearchMethods, ToolMethods, UserMet
         if session == "":
             raise InvalidArgument("the session's id is empty; name one, or leave it out to start a new session")
         request = scheduler_pb2.SubmitRunRequest(
-            agent=agent,
+            agent="" if as_uuid(agent) else agent,
+            assistant_id=as_uuid(agent) or "",
             input_json=to_json("input", input),
             stream=stream,
             session_id=session or "",

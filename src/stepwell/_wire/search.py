@@ -13,10 +13,10 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from stepwell._wire import user_json
+from stepwell._wire.assistants import assistant_id_of, to_assistant_id
 from stepwell.errors import InvalidArgument
 from stepwell.v1.session_pb2 import Session
 
-AGENT_KEYS = ("graph_id", "assistant_id")
 MAX_KEY_TERMS = 64
 """A top-level key whose value has more parts than this is opaque."""
 OPAQUE: Any = object()
@@ -44,9 +44,20 @@ class Condition(NamedTuple):
 
 
 def metadata_of(session: Session) -> dict[str, Any]:
-    """Return a session's attributes as a search sees them, and as LangGraph's clients do."""
+    """Return a session's attributes as LangGraph's clients see them."""
     attributes = {name: json.loads(one.value_json) for name, one in sorted(session.attributes.items())}
-    return attributes | (dict.fromkeys(AGENT_KEYS, session.agent) if session.agent else {})
+    if not session.agent:
+        return attributes
+    # An edit gives a session an agent, and only a run gives it an assistant.
+    is_settled = session.assistant_id or session.last_run_id or session.active_run_id
+    assistant = (not is_settled and attributes.get("assistant_id")) or assistant_id_of(session)
+    return attributes | {"graph_id": session.agent, "assistant_id": assistant}
+
+
+def by_assistant_id(metadata: dict[str, Any]) -> dict[str, Any]:
+    """Return metadata, or a filter of it, as a search compares it: an agent's name is its system assistant's id."""
+    name = metadata.get("assistant_id")
+    return metadata | {"assistant_id": to_assistant_id(name)} if isinstance(name, str) else metadata
 
 
 def contains(whole: Any, part: Any) -> bool:
@@ -62,7 +73,7 @@ def parse_filter(document: Document, text: str) -> dict[str, Any]:
     wanted = user_json.parse(f"the filter of {document}", text) if text else {}
     if not isinstance(wanted, dict):
         raise InvalidArgument(f'the filter of {document} must be a JSON object, such as {{"plan": "gold"}}')
-    return check_filter(wanted)
+    return check_filter(by_assistant_id(wanted) if document is Document.ATTRIBUTES else wanted)
 
 
 def check_filter(wanted: dict[str, Any]) -> dict[str, Any]:

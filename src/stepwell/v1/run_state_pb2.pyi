@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from stepwell.v1 import assistant_pb2 as _assistant_pb2
 from stepwell.v1 import budget_pb2 as _budget_pb2
 from stepwell.v1 import checkpoint_pb2 as _checkpoint_pb2
 from stepwell.v1 import reservation_pb2 as _reservation_pb2
@@ -84,6 +85,7 @@ class RunSpec(_message.Message):
     TURN_FIELD_NUMBER: _builtins.int
     STREAM_FIELD_NUMBER: _builtins.int
     SUBMITTER_FIELD_NUMBER: _builtins.int
+    ASSISTANT_FIELD_NUMBER: _builtins.int
     input_json: _builtins.str
     context_json: _builtins.str
     config_json: _builtins.str
@@ -105,6 +107,10 @@ class RunSpec(_message.Message):
     def submitter(self) -> Global___Identity:
         """Whose credential submitted the run. A run of format 1 has none."""
 
+    @_builtins.property
+    def assistant(self) -> _assistant_pb2.Assistant:
+        """The version of the assistant that the run named, unless that is a system assistant."""
+
     def __init__(
         self,
         *,
@@ -117,10 +123,11 @@ class RunSpec(_message.Message):
         turn: Global___Turn | None = ...,
         stream: _builtins.bool = ...,
         submitter: Global___Identity | None = ...,
+        assistant: _assistant_pb2.Assistant | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_config_json", b"_config_json", "_context_json", b"_context_json", "config_json", b"config_json", "context_json", b"context_json", "lineage", b"lineage", "submitter", b"submitter", "turn", b"turn"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_config_json", b"_config_json", "_context_json", b"_context_json", "assistant", b"assistant", "config_json", b"config_json", "context_json", b"context_json", "lineage", b"lineage", "submitter", b"submitter", "turn", b"turn"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_config_json", b"_config_json", "_context_json", b"_context_json", "config_json", b"config_json", "context_json", b"context_json", "input_json", b"input_json", "lineage", b"lineage", "role", b"role", "sealed_secrets", b"sealed_secrets", "stream", b"stream", "submitter", b"submitter", "turn", b"turn"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_config_json", b"_config_json", "_context_json", b"_context_json", "assistant", b"assistant", "config_json", b"config_json", "context_json", b"context_json", "input_json", b"input_json", "lineage", b"lineage", "role", b"role", "sealed_secrets", b"sealed_secrets", "stream", b"stream", "submitter", b"submitter", "turn", b"turn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__config_json: _TypeAlias = _typing.Literal["config_json"]  # noqa: Y015
     _WhichOneofArgType__config_json: _TypeAlias = _typing.Literal["_config_json", b"_config_json"]  # noqa: Y015
@@ -791,6 +798,7 @@ class CommitRequest(_message.Message):
     CLEANED_UP_FIELD_NUMBER: _builtins.int
     RELEASE_FIELD_NUMBER: _builtins.int
     AGENT_FIELD_NUMBER: _builtins.int
+    ASSISTANT_ID_FIELD_NUMBER: _builtins.int
     TOOLS_FIELD_NUMBER: _builtins.int
     APPLIED_COMMAND_FIELD_NUMBER: _builtins.int
     VALUE_TERMS_FIELD_NUMBER: _builtins.int
@@ -804,6 +812,8 @@ class CommitRequest(_message.Message):
     """The writer has closed the open calls of the claim's `unfinished_run_id`, and undone its `undo_run_ids`."""
     agent: _builtins.str
     """From a writer that is not a run: the agent whose graph reads this session."""
+    assistant_id: _builtins.str
+    """With `agent`, the assistant that the session is then of."""
     applied_command: _builtins.bool
     """It holds the writes of the turn's command."""
     value_terms: _builtins.bytes
@@ -846,13 +856,14 @@ class CommitRequest(_message.Message):
         cleaned_up: _builtins.bool = ...,
         release: Global___Release | None = ...,
         agent: _builtins.str = ...,
+        assistant_id: _builtins.str = ...,
         tools: _abc.Iterable[_builtins.str] | None = ...,
         applied_command: _builtins.bool = ...,
         value_terms: _builtins.bytes | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_value_terms", b"_value_terms", "lease", b"lease", "release", b"release", "usage", b"usage", "value_terms", b"value_terms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_value_terms", b"_value_terms", "activity", b"activity", "agent", b"agent", "applied_command", b"applied_command", "attributes", b"attributes", "blobs", b"blobs", "checkpoints", b"checkpoints", "cleaned_up", b"cleaned_up", "events", b"events", "lease", b"lease", "number", b"number", "release", b"release", "tools", b"tools", "trace", b"trace", "traced_records", b"traced_records", "usage", b"usage", "value_terms", b"value_terms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_value_terms", b"_value_terms", "activity", b"activity", "agent", b"agent", "applied_command", b"applied_command", "assistant_id", b"assistant_id", "attributes", b"attributes", "blobs", b"blobs", "checkpoints", b"checkpoints", "cleaned_up", b"cleaned_up", "events", b"events", "lease", b"lease", "number", b"number", "release", b"release", "tools", b"tools", "trace", b"trace", "traced_records", b"traced_records", "usage", b"usage", "value_terms", b"value_terms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__value_terms: _TypeAlias = _typing.Literal["value_terms"]  # noqa: Y015
     _WhichOneofArgType__value_terms: _TypeAlias = _typing.Literal["_value_terms", b"_value_terms"]  # noqa: Y015

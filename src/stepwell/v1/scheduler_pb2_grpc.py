@@ -104,8 +104,8 @@ class SchedulerServiceServicer(object):
 
     def SubmitRun(self, request, context):
         """Stores a run and answers at once. Safe to repeat with the same `request_id`.
-        Fails with UNKNOWN_AGENT, INPUT_TOO_LARGE, REQUEST_ID_REUSED, SESSION_BUSY or QUEUE_FULL (which has a
-        google.rpc.RetryInfo).
+        Fails with UNKNOWN_AGENT, ASSISTANT_NOT_FOUND, INPUT_TOO_LARGE, REQUEST_ID_REUSED, SESSION_BUSY or QUEUE_FULL
+        (which has a google.rpc.RetryInfo).
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -39,8 +39,8 @@ class SchedulerServiceStub:
     def __new__(cls, channel: _aio.Channel) -> SchedulerServiceAsyncStub: ...
     SubmitRun: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.SubmitRunRequest, _scheduler_pb2.SubmitRunResponse]
     """Stores a run and answers at once. Safe to repeat with the same `request_id`.
-    Fails with UNKNOWN_AGENT, INPUT_TOO_LARGE, REQUEST_ID_REUSED, SESSION_BUSY or QUEUE_FULL (which has a
-    google.rpc.RetryInfo).
+    Fails with UNKNOWN_AGENT, ASSISTANT_NOT_FOUND, INPUT_TOO_LARGE, REQUEST_ID_REUSED, SESSION_BUSY or QUEUE_FULL
+    (which has a google.rpc.RetryInfo).
     """
     GetRun: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.GetRunRequest, _scheduler_pb2.GetRunResponse]
     """Reads a run. No effect. Fails with RUN_NOT_FOUND."""
@@ -91,8 +91,8 @@ class SchedulerServiceAsyncStub(SchedulerServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     SubmitRun: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.SubmitRunRequest, _scheduler_pb2.SubmitRunResponse]  # type: ignore[assignment]
     """Stores a run and answers at once. Safe to repeat with the same `request_id`.
-    Fails with UNKNOWN_AGENT, INPUT_TOO_LARGE, REQUEST_ID_REUSED, SESSION_BUSY or QUEUE_FULL (which has a
-    google.rpc.RetryInfo).
+    Fails with UNKNOWN_AGENT, ASSISTANT_NOT_FOUND, INPUT_TOO_LARGE, REQUEST_ID_REUSED, SESSION_BUSY or QUEUE_FULL
+    (which has a google.rpc.RetryInfo).
     """
     GetRun: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.GetRunRequest, _scheduler_pb2.GetRunResponse]  # type: ignore[assignment]
     """Reads a run. No effect. Fails with RUN_NOT_FOUND."""
@@ -146,8 +146,8 @@ class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_scheduler_pb2.SubmitRunResponse, _abc.Awaitable[_scheduler_pb2.SubmitRunResponse]]:
         """Stores a run and answers at once. Safe to repeat with the same `request_id`.
-        Fails with UNKNOWN_AGENT, INPUT_TOO_LARGE, REQUEST_ID_REUSED, SESSION_BUSY or QUEUE_FULL (which has a
-        google.rpc.RetryInfo).
+        Fails with UNKNOWN_AGENT, ASSISTANT_NOT_FOUND, INPUT_TOO_LARGE, REQUEST_ID_REUSED, SESSION_BUSY or QUEUE_FULL
+        (which has a google.rpc.RetryInfo).
         """
 
     @_abc_1.abstractmethod

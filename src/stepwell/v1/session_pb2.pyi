@@ -110,6 +110,7 @@ class Session(_message.Message):
     LAST_RUN_ID_FIELD_NUMBER: _builtins.int
     STATUS_FIELD_NUMBER: _builtins.int
     UPDATE_TIME_FIELD_NUMBER: _builtins.int
+    ASSISTANT_ID_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     agent: _builtins.str
     """The agent of its latest run."""
@@ -124,6 +125,8 @@ class Session(_message.Message):
     last_run_id: _builtins.str
     """The run that wrote to it last."""
     status: Global___SessionStatus.ValueType
+    assistant_id: _builtins.str
+    """The assistant of its latest run. Empty for a plain agent."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -145,10 +148,11 @@ class Session(_message.Message):
         last_run_id: _builtins.str = ...,
         status: Global___SessionStatus.ValueType = ...,
         update_time: _timestamp_pb2.Timestamp | None = ...,
+        assistant_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "update_time", b"update_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_run_id", b"active_run_id", "agent", b"agent", "attributes", b"attributes", "checkpoint_bytes", b"checkpoint_bytes", "create_time", b"create_time", "id", b"id", "last_run_id", b"last_run_id", "status", b"status", "update_time", b"update_time", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_run_id", b"active_run_id", "agent", b"agent", "assistant_id", b"assistant_id", "attributes", b"attributes", "checkpoint_bytes", b"checkpoint_bytes", "create_time", b"create_time", "id", b"id", "last_run_id", b"last_run_id", "status", b"status", "update_time", b"update_time", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -329,7 +333,8 @@ class ListSessionsRequest(_message.Message):
     """Only those in which a run has called this tool."""
     attributes_json: _builtins.str
     """A JSON object, of at most 100 values, that the attributes must contain. An object or a list contains another if it
-    has each of that one's parts, at any depth. `graph_id` and `assistant_id` stand for the session's agent.
+    has each of that one's parts, at any depth. `graph_id` stands for the session's agent, and `assistant_id` for
+    its assistant, which an agent's name can name too.
     """
     values_json: _builtins.str
     """The same, for the values of the graph's latest state."""

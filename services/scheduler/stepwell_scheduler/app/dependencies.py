@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from stepwell._serving.host import Host
 from stepwell_scheduler.app.agents import Agents
 from stepwell_scheduler.app.approvals import Approvals
+from stepwell_scheduler.app.assistants.operations import Assistants
 from stepwell_scheduler.app.authorization import Authorizer
 from stepwell_scheduler.app.graphs import Graphs
 from stepwell_scheduler.app.importing.items import ItemImporter
@@ -27,6 +28,7 @@ class ApiDependencies:
     users: Users
     approvals: Approvals
     agents: Agents
+    assistants: Assistants
     thread_importer: ThreadImporter
     item_importer: ItemImporter
     graphs: Graphs

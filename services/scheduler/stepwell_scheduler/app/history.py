@@ -113,7 +113,7 @@ class SessionHistory:
         if request.checkpoint_id or await checkpoints.get(ROOT):
             self._saver.writes = await self.check_rewind(request.checkpoint_id, request.acknowledged_call_ids)
         else:
-            checkpoints.set_agent(self.session.agent)
+            checkpoints.set_agent(self.session.agent, self.session.assistant_id)
         self._saver.attributes = attributes.encode(checkpoints, self.session.attributes)
         config = address(checkpoints, ROOT, request.checkpoint_id)
 
@@ -156,7 +156,7 @@ class SessionHistory:
         create = CreateSessionRequest(session=new, user_id=self.session.user_id, token=uuid.uuid4().hex[:16])
         await self._peers.checkpoints.CreateSession(create)
         target = await self._open(new_id, "")
-        target.set_agent(self.session.agent)
+        target.set_agent(self.session.agent, self.session.assistant_id)
         target.set_attributes(copied)
         await history.fork(source, record, target, writes)
         await wait(target.committer.flush())

@@ -13,8 +13,10 @@ from stepwell.errors import InvalidArgument, UnknownAgent, WrongRunState
 from stepwell.v1 import run_pb2
 from stepwell.v1 import run_state_pb2 as state
 from stepwell.v1 import scheduler_pb2 as pb
+from stepwell.v1.assistant_pb2 import Assistant
 from stepwell.v1.checkpoint_pb2 import ReadSessionRequest, SessionRef
 from stepwell.v1.run_pb2 import Run
+from stepwell_scheduler.app.assistants.operations import Assistants
 from stepwell_scheduler.app.end_users.guard import EndUserGuard
 from stepwell_scheduler.app.end_users.messages import check_answer
 from stepwell_scheduler.app.graphs import Graphs
@@ -36,6 +38,8 @@ class TurnOptions(NamedTuple):
     labels_json: str
     ephemeral: bool
     """Its session is deleted when it ends."""
+    assistant: Assistant | None = None
+    """The request's assistant, if it has been resolved for this caller already."""
 
 
 class Runs:
@@ -49,6 +53,7 @@ class Runs:
         router: Router,
         graphs: Graphs,
         reader: RunReader,
+        assistants: Assistants,
     ) -> None:
         self._settings = settings
         self._peers = peers
@@ -58,16 +63,17 @@ class Runs:
         self._router = router
         self._graphs = graphs
         self._reader = reader
+        self._assistants = assistants
 
     async def submit(self, request: pb.SubmitRunRequest, caller: Principal, turn: TurnOptions | None = None) -> Run:
         guard = self._guard(caller)
-        guard.check_agent(request.agent)
-        if request.agent not in self._graphs.agents:
-            return (await self._router.forward(request.agent, request, pb.SubmitRunResponse, caller)).run
+        assistant = (turn and turn.assistant) or await self._assistants.named_by(request, caller)
+        if assistant.agent not in self._graphs.agents:
+            return (await self._router.forward(assistant.agent, request, pb.SubmitRunResponse, caller)).run
         if request.input_json.strip() == "null":
             await self._check_null_input(request, caller)
-        accept = as_accept_request(request, caller, self._settings)
-        await guard.screen_input(request.agent, accept.run.session_id, accept.spec)
+        accept = as_accept_request(request, caller, self._settings, assistant)
+        await guard.screen_input(assistant.agent, accept.run.session_id, accept.spec)
         accept.only_same_agent = not guard.grants.allows("switch_agents")
         if turn is not None:
             accept.spec.turn.CopyFrom(turn.turn)

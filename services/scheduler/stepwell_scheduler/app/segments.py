@@ -7,6 +7,7 @@ from datetime import UTC
 from typing import Any, NamedTuple
 
 from stepwell._auth.rules import RULES
+from stepwell._wire.assistants import assistant_id_of
 from stepwell._wire.ids import parse_run_id
 from stepwell.errors import RunNotFound
 from stepwell.v1 import run_pb2
@@ -61,7 +62,7 @@ def describe(found: ReadRunResponse, number: int) -> dict[str, Any]:
     return {
         "run_id": Segment(run.session_id, run.id, number).id,
         "thread_id": run.session_id,
-        "assistant_id": run.agent,
+        "assistant_id": assistant_id_of(run),
         "created_at": start.start_time.ToDatetime(UTC),
         "updated_at": end.start_time.ToDatetime(UTC),
         "status": status_of(end.state, end.reason) if phases else "interrupted",

@@ -86,7 +86,7 @@ class SessionSearch:
         return [one for one in found.sessions if one.id not in failed]
 
     async def _check(self, session: pb.Session, unindexed_revision: int | None) -> bool:
-        if not search.contains(search.metadata_of(session), self._attributes):
+        if not search.contains(search.by_assistant_id(search.metadata_of(session)), self._attributes):
             return False
         if not self._values:
             return True

@@ -17,6 +17,7 @@ from stepwell.v1 import run_state_pb2 as state
 from stepwell.v1 import scheduler_pb2 as pb
 from stepwell.v1.session_pb2 import RollBackSessionRequest, Session
 from stepwell_scheduler.app import pauses
+from stepwell_scheduler.app.assistant_uses import check_continues, take_assistant, take_current_version
 from stepwell_scheduler.app.client_call import ClientCall
 from stepwell_scheduler.app.end_users.messages import check_no_forgery
 from stepwell_scheduler.app.history import SessionHistory
@@ -39,6 +40,7 @@ _WAKING_SECONDS = 20.0
 
 async def start_turn(client: ClientCall, turn: TurnRequest) -> Segment:
     thread = await _thread(client, turn)
+    await take_assistant(client, turn, thread.front.run)
     client.guard.check_agent(turn.agent)
     await client.api.router.require_local(turn.agent)
     await _screen_command(client, turn, thread.session)
@@ -107,14 +109,17 @@ async def _check_names(client: ClientCall, turn: TurnRequest, session: Session) 
         run = run_pb2.Run(agent=turn.agent, session_id=session.id, user_id=client.caller.end_user)
         spec = state.RunSpec(config_json=turn.config_json(), submitter=identity_of(client.caller))
         spec.context_json = json.dumps(turn.context)
+        spec.assistant.CopyFrom(turn.assistant)
         client.guard.screen_context(spec)
         await client.api.graphs.verify(client.api.graphs.saver(client.caller.tenant), run, spec, check)
 
 
 async def _submit(client: ClientCall, turn: TurnRequest, thread: Thread, checkpoint_id: str) -> Segment:
+    await take_current_version(client, turn)
     user = turn.configurable.get("user_id")
     request = pb.SubmitRunRequest(
         agent=turn.agent,
+        assistant_id=turn.assistant.id,
         input_json=json.dumps(turn.input, ensure_ascii=False),
         session_id=thread.session.id,
         user_id=user if isinstance(user, str) else "",
@@ -125,10 +130,10 @@ async def _submit(client: ClientCall, turn: TurnRequest, thread: Thread, checkpo
         stream=turn.streams_messages,
     )
     request.delay.FromMicroseconds(round(turn.delay_seconds * 1e6))
-    options = TurnOptions(turn.turn(), turn.labels_json(), ephemeral=not turn.keeps_session)
+    options = TurnOptions(turn.turn(), turn.labels_json(), ephemeral=not turn.keeps_session, assistant=turn.assistant)
     if checkpoint_id:
         # Checked first, so that a request that is refused leaves the thread as it was.
-        spec = as_accept_request(request, client.caller, client.settings).spec
+        spec = as_accept_request(request, client.caller, client.settings, turn.assistant).spec
         await client.guard.screen_input(request.agent, request.session_id, spec, checkpoint_id)
         await _go_back(client, turn, thread, checkpoint_id)
     run = await client.ask(client.api.runs.submit, request, options)
@@ -154,8 +159,7 @@ async def _go_back(client: ClientCall, turn: TurnRequest, thread: Thread, checkp
 
 async def _continue(client: ClientCall, turn: TurnRequest, thread: Thread, resume: Any) -> Segment:
     run = thread.front.run
-    if run.agent != turn.agent:
-        raise WrongRunState(f"the thread's run is of the agent {run.agent!r}; continue it with that assistant")
+    check_continues(turn, run)
     if turn.delay_seconds:
         raise InvalidArgument("Stepwell does not support after_seconds on a resume")
     amendment = await _amendment(client, turn, run)

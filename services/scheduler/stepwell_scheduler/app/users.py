@@ -17,6 +17,7 @@ from stepwell.v1.feed_pb2 import ForgetUserRequest
 from stepwell.v1.journal_pb2 import ForgetJournalRequest
 from stepwell.v1.session_pb2 import DeleteSessionRequest, ExportSessionRequest
 from stepwell.v1.user_record_pb2 import EraseUserRecordsRequest
+from stepwell_scheduler.app.assistants.records import AssistantRecords
 from stepwell_scheduler.app.export import to_json
 from stepwell_scheduler.app.sessions import Sessions
 from stepwell_scheduler.app.user_data import UserData
@@ -50,6 +51,7 @@ class Users:
     ) -> AsyncGenerator[pb.EraseUserResponse, None]:
         data, done = UserData(self._peers, self._store, caller, request.user_id), pb.EraseUserResponse()
         owned = set[str]()
+        done.assistants = await AssistantRecords(self._peers, data.tenant).erase_owned_by(data.user)
         async for ids in data.session_ids():
             owned.update(ids)
             done.sessions += await self._delete_sessions(ids, caller)
@@ -93,6 +95,8 @@ class Users:
         yield f'{{"format":{_FORMAT},"user":{_dumps(data.user)},"keys":{_list(map(to_json, records.keys))},'
         yield f'"budget":{to_json(records.budget)},"usage":{_list(map(to_json, usage))},'
         yield f'"shared_namespaces":{_dumps(prefixes)},"runs_in_shared_sessions":{_list(map(to_json, elsewhere))},'
+        async for piece in AssistantRecords(self._peers, data.tenant).export_owned_by(data.user):
+            yield piece
         yield '"sessions":['
         comma = ""
         for id in [*ids, *dict.fromkeys(run.session_id for run in elsewhere if shared)]:

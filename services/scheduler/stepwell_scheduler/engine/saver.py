@@ -16,6 +16,7 @@ from langgraph.checkpoint.base import (
     get_checkpoint_metadata,
 )
 
+from stepwell._wire.search import by_assistant_id
 from stepwell.v1.checkpoint_pb2 import StoredCheckpoint
 from stepwell_scheduler.concurrency.blocking import run_blocking
 from stepwell_scheduler.engine import compat
@@ -78,8 +79,8 @@ class Saver(BaseCheckpointSaver[int], ABC):
                 return
             if (before_id and record.id >= before_id) or (only_id and record.id != only_id):
                 continue
-            metadata = read_header(record).metadata
-            if all(metadata.get(key) == value for key, value in (filter or {}).items()):
+            metadata = by_assistant_id(read_header(record).metadata)
+            if all(metadata.get(key) == value for key, value in by_assistant_id(filter or {}).items()):
                 count += 1
                 yield await self._as_tuple(checkpoints, record)
 

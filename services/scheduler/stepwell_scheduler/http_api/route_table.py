@@ -14,13 +14,18 @@ Handler = Callable[[HttpRequest, Any], Awaitable[Response]]
 """Takes a request, and the options of its query and its body. Their class is the second parameter's annotation."""
 
 ROUTES: dict[str, Handler] = {
+    "POST /assistants": assistants.create,
     "POST /assistants/search": assistants.search,
     "POST /assistants/count": assistants.count,
-    "GET /assistants/{agent}": assistants.get,
-    "GET /assistants/{agent}/graph": assistants.draw,
-    "GET /assistants/{agent}/schemas": assistants.schemas,
-    "GET /assistants/{agent}/subgraphs": assistants.subgraphs,
-    "GET /assistants/{agent}/subgraphs/{namespace}": assistants.subgraphs,
+    "GET /assistants/{assistant}": assistants.get,
+    "PATCH /assistants/{assistant}": assistants.patch,
+    "DELETE /assistants/{assistant}": assistants.delete,
+    "POST /assistants/{assistant}/versions": assistants.versions,
+    "POST /assistants/{assistant}/latest": assistants.set_latest,
+    "GET /assistants/{assistant}/graph": assistants.draw,
+    "GET /assistants/{assistant}/schemas": assistants.schemas,
+    "GET /assistants/{assistant}/subgraphs": assistants.subgraphs,
+    "GET /assistants/{assistant}/subgraphs/{namespace}": assistants.subgraphs,
     "POST /threads": threads.create,
     "POST /threads/search": search.search,
     "POST /threads/count": search.count,

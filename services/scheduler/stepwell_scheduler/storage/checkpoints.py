@@ -147,9 +147,9 @@ class CheckpointWriter(CheckpointReader):
             for name, attribute in attributes.items():
                 draft.attributes[name].CopyFrom(attribute)
 
-    def set_agent(self, agent: str) -> None:
+    def set_agent(self, agent: str, assistant_id: str = "") -> None:
         with self.committer as draft:
-            draft.agent = agent
+            draft.agent, draft.assistant_id = agent, assistant_id
 
     def mark_cleaned_up(self) -> None:
         """Tell state that nothing which an earlier run left unfinished needs attention any more."""

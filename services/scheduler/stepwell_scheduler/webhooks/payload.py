@@ -6,6 +6,7 @@ from typing import Any
 import orjson
 from standardwebhooks import Webhook
 
+from stepwell._wire.assistants import assistant_id_of
 from stepwell._wire.names import name_of
 from stepwell.v1.outbox_pb2 import TakenWebhook
 from stepwell.v1.run_pb2 import RunReason, RunState
@@ -39,7 +40,7 @@ def make_body(taken: TakenWebhook, found: ReadRunResponse) -> bytes:
         # Where a receiver that was written for LangGraph's server looks.
         "run_id": Segment(webhook.session_id, webhook.run_id, webhook.segment).id,
         "thread_id": webhook.session_id,
-        "assistant_id": webhook.agent,
+        "assistant_id": assistant_id_of(webhook),
         "status": status_of(webhook.state, webhook.reason),
         "metadata": labels_of(found, webhook.segment).get("metadata", {}),
         "values": orjson.Fragment(run.output_json) if has_values else None,

@@ -50,7 +50,7 @@ end
 session.number, session.first = args.number, run and run.sequence + 1 or 0
 
 if not run then
-  session.agent = args.agent or session.agent
+  if args.agent then session.agent, session.assistant = args.agent, args.assistant end
   if #args.checkpoints > 0 then session.moved = session.epoch end
   note_if_idle(session)
   save()

@@ -9,12 +9,45 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "stepwell_state_assistant_terms",
+        sa.Column("term", sa.BigInteger(), nullable=False),
+        sa.Column("key", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("term", "key"),
+        info={"small_rows": True},
+        sqlite_with_rowid=False,
+    )
+    op.create_index("stepwell_state_assistant_terms_by_key", "stepwell_state_assistant_terms", ["key"])
+    op.create_table(
+        "stepwell_state_assistant_versions",
+        sa.Column("key", sa.LargeBinary(), nullable=False),
+        sa.Column("version", sa.BigInteger(), nullable=False),
+        sa.Column("record", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("key", "version"),
+    )
+    op.create_table(
+        "stepwell_state_assistants",
+        sa.Column("key", sa.LargeBinary(), nullable=False),
+        sa.Column("tenant", sa.LargeBinary(), nullable=False),
+        sa.Column("id", sa.LargeBinary(), nullable=False),
+        sa.Column("user_id", sa.LargeBinary(), nullable=False),
+        sa.Column("agent", sa.LargeBinary(), nullable=False),
+        sa.Column("name", sa.LargeBinary(), nullable=False),
+        sa.Column("created_us", sa.BigInteger(), nullable=False),
+        sa.Column("updated_us", sa.BigInteger(), nullable=False),
+        sa.Column("record", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("key"),
+    )
+    op.create_index("stepwell_state_assistants_by_creation", "stepwell_state_assistants", ["tenant", "created_us"])
+    op.create_index("stepwell_state_assistants_by_name", "stepwell_state_assistants", ["tenant", "name"])
+    op.create_index("stepwell_state_assistants_by_user", "stepwell_state_assistants", ["tenant", "user_id"])
+    op.create_table(
         "stepwell_state_copies",
         sa.Column("key", sa.LargeBinary(), nullable=False),
         sa.Column("name", sa.LargeBinary(), nullable=False),
         sa.Column("root", sa.LargeBinary(), nullable=False),
         sa.Column("version", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("key"),
+        info={"small_rows": True},
     )
     op.create_index("stepwell_state_copies_by_root", "stepwell_state_copies", ["root"])
     op.create_table(
@@ -39,6 +72,7 @@ def upgrade() -> None:
         sa.Column("generation", sa.BigInteger(), nullable=False),
         sa.Column("deleted", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("number"),
+        info={"small_rows": True},
     )
     op.create_table(
         "stepwell_state_run_tools",
@@ -47,6 +81,7 @@ def upgrade() -> None:
         sa.Column("run", sa.LargeBinary(), nullable=False),
         sa.Column("session", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("term", "created_us", "run"),
+        info={"small_rows": True},
         sqlite_with_rowid=False,
     )
     op.create_index("stepwell_state_run_tools_by_session", "stepwell_state_run_tools", ["session", "term"])
@@ -142,6 +177,7 @@ def upgrade() -> None:
         sa.Column("created_us", sa.BigInteger(), nullable=False),
         sa.Column("session", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("term", "created_us", "session"),
+        info={"small_rows": True},
         sqlite_with_rowid=False,
     )
     op.bulk_insert(partitions, [{"number": number, "generation": 0, "deleted": 0} for number in range(256)])

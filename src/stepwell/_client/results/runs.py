@@ -137,6 +137,8 @@ class Run:
         deadline_time: When the run fails with TIMEOUT, unless it is final by then.
         paused_child_ids: The child runs whose pause has paused this run.
         trace_id: The W3C id of its trace.
+        assistant: The id of the assistant that it named, which is empty for a plain agent.
+        assistant_version: The version of that assistant which it keeps to its end.
     """
 
     id: str
@@ -164,6 +166,8 @@ class Run:
     child_run_ids: list[str]
     paused_child_ids: list[str]
     trace_id: str
+    assistant: str
+    assistant_version: int
 
 
 @dataclass(frozen=True, slots=True)

@@ -32,6 +32,7 @@ class Session:
 
     Attributes:
         agent: The agent of its latest run.
+        assistant: The id of the assistant of that run, which is empty for a plain agent.
         user: Its owner, which never changes.
         active_run_id: The queued, running or paused run whose turn it is, if there is one.
         checkpoint_bytes: The size of its stored checkpoints.
@@ -49,6 +50,7 @@ class Session:
     last_run_id: str
     status: SessionStatus
     update_time: datetime
+    assistant: str
 
 
 @dataclass(frozen=True, slots=True)

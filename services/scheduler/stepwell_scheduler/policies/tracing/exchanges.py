@@ -5,6 +5,7 @@ import time
 from contextvars import ContextVar
 from typing import Any
 
+from google.protobuf.json_format import MessageToDict, ParseDict
 from langchain_core.messages import ToolMessage
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Command
@@ -12,6 +13,7 @@ from langgraph.types import Command
 from stepwell._config import Settings
 from stepwell._wire.ids import digest
 from stepwell.v1 import recording_pb2 as pb
+from stepwell.v1.assistant_pb2 import Assistant
 from stepwell.v1.run_state_pb2 import Identity, RunSpec
 from stepwell.v1.trace_pb2 import CONTENT_FULL
 from stepwell_scheduler.calls import outcomes
@@ -62,6 +64,8 @@ def record_settings(run: RunContext) -> None:
     spec = run.claim.spec
     texts = {"context": spec.context_json, "config": spec.config_json, "claims": spec.submitter.claims_json}
     given = {name: json.loads(text) for name, text in texts.items() if text}
+    if spec.HasField("assistant"):
+        given["assistant"] = MessageToDict(spec.assistant)
     if given := given | ({"submitter": spec.submitter.user_id} if spec.submitter.user_id else {}):
         _record_given(run, pb.EXCHANGE_KIND_SETTINGS, "", None, given)
 
@@ -122,6 +126,7 @@ def as_spec(given: dict[str, Any]) -> RunSpec:
     return RunSpec(
         config_json=json.dumps(given.get("config", {})),
         context_json=json.dumps(given.get("context")),
+        assistant=ParseDict(given.get("assistant", {}), Assistant()),
         submitter=Identity(user_id=given.get("submitter", ""), claims_json=json.dumps(given.get("claims", {}))),
     )
 

@@ -14,7 +14,7 @@ local function post_webhooks(run)
   for i, url in ipairs(run.webhooks) do
     local hook = track_record(KEY.WEBHOOK, run.tenant, table.concat({run.id, digits(run.sequence), i}, "_"), {
       url = url, run = run.id, segment = run.segment, session = run.session, agent = run.agent,
-      state = run.state, reason = run.reason, created = run.updated, failures = 0,
+      state = run.state, reason = run.reason, created = run.updated, failures = 0, assistant = run.assistant,
     })
     call("ZADD", key(KEY.OUTBOX), now_ms(), name_of(hook))
   end

@@ -2,7 +2,7 @@
 -- A script changes the tables that `fetch` gives it, and ends with `save`. A field that does not apply is absent.
 --
 -- A session has:
---   created, agent, user, last_run, bytes, pruned   as in Session and Claim; times are in microseconds
+--   created, agent, assistant, user, last_run, bytes, pruned   as in Session and Claim; times are in microseconds
 --   newest                  the run that it accepted last
 --   maker                   the token of the request that made it
 --   epoch                   what a writer must hold
@@ -26,6 +26,7 @@
 -- A run has:
 --   session, agent, user, priority, state, reason, activity, segment, attempt, created, updated, start, deadline,
 --   version, usage, checkpoint, sequence, traced, crashes, retries   as in Run, StoredRun and Claim
+--   assistant, assistant_version   as in Run
 --   trace, span             the trace that it has joined, and the span that started it
 --   phases                  its first phase and its latest, each packed as PHASE
 --   tools                   the set of the tools that it has called
