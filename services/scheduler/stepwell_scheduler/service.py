@@ -10,6 +10,7 @@ from stepwell._tools.for_graphs import use_gateway
 from stepwell.v1.scheduler_pb2 import RingMember
 from stepwell_scheduler.app.agents import Agents
 from stepwell_scheduler.app.approvals import Approvals
+from stepwell_scheduler.app.assistants.operations import Assistants
 from stepwell_scheduler.app.authorization import Authorizer
 from stepwell_scheduler.app.dependencies import ApiDependencies
 from stepwell_scheduler.app.graphs import Graphs
@@ -81,17 +82,19 @@ async def setup(host: Host) -> None:
     sign_in = SignIn(auth_functions, settings.auth.cache, threads, bridge) if auth_functions else None
     if sign_in:
         host.access.use_project_auth(sign_in)
+    assistants = Assistants(authorizer, membership, router, graphs, peers)
     sessions = Sessions(peers, graphs, router, idle_sessions, observer, threads)
     api = ApiDependencies(
         host=host,
         authorizer=authorizer,
         thread_access=threads,
         sign_in=sign_in,
-        runs=Runs(settings, peers, admission, router, graphs, reader, threads),
+        runs=Runs(settings, peers, admission, router, graphs, reader, threads, assistants),
         sessions=sessions,
         users=Users(peers, sessions, observer, settings.store),
         approvals=Approvals(gateway, peers, graphs, router, threads),
         agents=Agents(membership, graphs, peers),
+        assistants=assistants,
         thread_importer=ThreadImporter(peers, graphs, router, membership, timer),
         item_importer=ItemImporter(peers),
         graphs=graphs,

@@ -132,6 +132,11 @@ RULES: dict[str, dict[str, Rule]] = {
         "RollBackSession": Rule(Role.CALLER, action="update"),
         "DeleteSession": Rule(Role.CALLER, action="delete"),
     },
+    "AssistantService": {
+        "CreateAssistant": Rule(Role.CALLER, (_own_user,)),
+        **dict.fromkeys(("GetAssistant", "ListAssistants", "ListAssistantVersions"), _SERVICER_CONFINES),
+        **dict.fromkeys(("UpdateAssistant", "SetAssistantVersion", "DeleteAssistant"), _SERVICER_CONFINES),
+    },
     "ToolService": {
         "ListTools": _NO_USERS_DATA,
         "CallTool": Rule(Role.CALLER, _NEW_WORK),

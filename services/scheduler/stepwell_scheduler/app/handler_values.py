@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from stepwell._wire import user_json
+from stepwell._wire.assistants import assistant_id_of, to_assistant_id
 from stepwell._wire.names import name_of
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import scheduler_pb2 as runs
@@ -38,7 +39,7 @@ class RunValue:
         kwargs = {"input": None, "command": None, **kwargs, "config": copy.deepcopy(shown)}
         self.value: dict[str, Any] = {
             "thread_id": as_handlers_id(session_id),
-            "assistant_id": as_handlers_id(assistant),
+            "assistant_id": as_handlers_id(to_assistant_id(assistant)),
             "run_id": None,
             "status": "pending",
             "metadata": copy.deepcopy(metadata),
@@ -98,7 +99,7 @@ def submission_value(request: runs.SubmitRunRequest) -> RunValue:
     config = user_json.parse("the config", request.config_json or "{}")
     shown = RunValue(
         request.session_id,
-        request.agent,
+        request.assistant_id or request.agent,
         config.pop("metadata", {}),
         config,
         user_json.parse("the context", request.context_json or "null"),
@@ -115,7 +116,7 @@ def continuation_value(request: runs.ResumeRunRequest | runs.RetryRunRequest, ru
         answers = {id: user_json.parse("the answer", one) for id, one in request.answers_json.items()}
         command = {"resume": answers or user_json.parse("the answer", request.value_json or "null")}
     config, context = json.loads(spec.config_json or "{}"), json.loads(spec.context_json or "null")
-    return RunValue(run.session_id, run.agent, config.pop("metadata", {}), config, context, command=command)
+    return RunValue(run.session_id, assistant_id_of(run), config.pop("metadata", {}), config, context, command=command)
 
 
 def metadata_in(attributes: Mapping[str, sessions.Attribute]) -> dict[str, Any]:

@@ -96,7 +96,8 @@ class SessionSearch:
 
     async def _check(self, session: pb.Session, unindexed_revision: int | None) -> bool:
         metadata = search.metadata_of(session)
-        if not (search.contains(metadata, self._attributes) and self._permit.admits(session.user_id, metadata)):
+        is_wanted = search.contains(search.by_assistant_id(metadata), self._attributes)
+        if not (is_wanted and self._permit.admits(session.user_id, metadata)):
             return False
         if not self._values:
             return True
