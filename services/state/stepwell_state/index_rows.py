@@ -86,6 +86,8 @@ def _session_row(name: SessionName, change: Change, old: Row[Any] | None) -> dic
         else:
             unindexed = [search.unindexed_term(name.tenant, Document.VALUES)] if record.get(b"stored") else []
             value_terms = search.pack_terms(unindexed)
+    # A busy session is not due, and must not take up the room of those that are.
+    due_us = record.get(b"expires") if b"idle" in record else None
     return {
         "key": name.key,
         "tenant": name.tenant,
@@ -97,6 +99,8 @@ def _session_row(name: SessionName, change: Change, old: Row[Any] | None) -> dic
         "updated_us": session.update_time.ToMicroseconds(),
         "idle_us": record.get(b"idle"),
         "discard_us": record.get(b"discard"),
+        "expire_us": None if b"keeps_latest" in record else due_us,
+        "prune_us": due_us if b"keeps_latest" in record else None,
         "generation": change.generation,
         "revision": revision,
         "attribute_terms": search.pack_terms(
@@ -110,7 +114,7 @@ def _session_row(name: SessionName, change: Change, old: Row[Any] | None) -> dic
 def _mark_lost(connection: Connection, change: Change) -> None:
     """Keep the row of a session that Redis has lost, so that people, and retention, can find it and delete it."""
     lost = update(SESSIONS).where(SESSIONS.c.key == SessionName.parse(change.name).key)
-    connection.execute(lost.values(status=SESSION_STATUS_ERROR, idle_us=SESSIONS.c.updated_us))
+    connection.execute(lost.values(status=SESSION_STATUS_ERROR, idle_us=SESSIONS.c.updated_us, prune_us=None))
 
 
 def _write_runs(connection: Connection, changes: Iterable[Change]) -> None:

@@ -8,13 +8,16 @@ from stepwell._archive.keys import SessionName
 from stepwell._auth.principal import Principal
 from stepwell._redis.database import as_dict, escape
 from stepwell._wire.paging import page_size
-from stepwell.errors import SessionExists
+from stepwell.errors import InvalidArgument, SessionExists
 from stepwell.v1 import checkpoint_pb2 as pb
 from stepwell.v1.feed_pb2 import FeedEntry
+from stepwell.v1.run_state_pb2 import CommitRequest
 from stepwell.v1.session_pb2 import SESSION_STATUS_ERROR
 from stepwell_state import index_rows, pruning, records
+from stepwell_state.commits import commit_arguments
 from stepwell_state.indexer import Indexer
 from stepwell_state.partitions import PartitionRouter, no_session, refuse_if_busy
+from stepwell_state.retention import find_due
 from stepwell_state.session_search import find_sessions
 from stepwell_state.tables import SESSIONS
 
@@ -58,10 +61,21 @@ class CheckpointServicer:
         return pb.ReadBlobsResponse(blobs=[pb.Blob(ref=ref, node=node) for ref, node in as_dict(page).items()])
 
     async def CreateSession(self, request: pb.CreateSessionRequest, caller: Principal) -> pb.CreateSessionResponse:
-        session = request.session
-        if await self._partitions.on_session("create_session", session, user=request.user_id, token=request.token):
-            return pb.CreateSessionResponse()
-        raise _session_exists(session.session_id)
+        args = commit_arguments(CommitRequest(number=1, blobs=request.blobs, checkpoints=request.checkpoints))
+        packed = await self._partitions.on_session(
+            "create_session",
+            request.session,
+            token=request.token,
+            user=request.user_id if request.HasField("user_id") else None,
+            agent=request.agent or None,
+            attributes=records.attribute_changes(request.attributes),
+            ttl=_ttl_of(request),
+            blobs=args["blobs"],
+            checkpoints=args["checkpoints"],
+        )
+        if not packed:
+            raise _session_exists(request.session.session_id)
+        return pb.CreateSessionResponse(session=records.to_session(records.unpack(packed)))
 
     async def OpenSession(self, request: pb.OpenSessionRequest, caller: Principal) -> pb.OpenSessionResponse:
         session = request.session
@@ -76,6 +90,29 @@ class CheckpointServicer:
     ) -> pb.DropCheckpointsResponse:
         await pruning.drop_checkpoints(self._partitions, request)
         return pb.DropCheckpointsResponse()
+
+    async def FindSessionsToPrune(
+        self, request: pb.FindSessionsToPruneRequest, caller: Principal
+    ) -> pb.FindSessionsToPruneResponse:
+        due = await find_due(self._archive.sql, SESSIONS.c.prune_us, max(1, request.limit))
+        return pb.FindSessionsToPruneResponse(sessions=due)
+
+    async def BeginPruning(self, request: pb.BeginPruningRequest, caller: Principal) -> pb.BeginPruningResponse:
+        ref = request.session
+        reply = await self._partitions.on_session(
+            "begin_pruning", ref, only_if_due=request.only_if_due, only_user=ref.only_user_id or None
+        )
+        if reply[0] in (b"missing", b"foreign"):
+            raise no_session(ref.session_id)
+        refuse_if_busy(ref.session_id, reply)
+        if reply[0] == b"spared":
+            return pb.BeginPruningResponse()
+        lease = pb.Lease(tenant=ref.tenant, session_id=ref.session_id, epoch=reply[1])
+        return pb.BeginPruningResponse(lease=lease, spared_run_ids=reply[2])
+
+    async def FinishPruning(self, request: pb.FinishPruningRequest, caller: Principal) -> pb.FinishPruningResponse:
+        await self._partitions.on_lease("finish_pruning", request.lease)
+        return pb.FinishPruningResponse()
 
     async def ReadSession(self, request: pb.ReadSessionRequest, caller: Principal) -> pb.ReadSessionResponse:
         ref, response = request.session, pb.ReadSessionResponse()
@@ -126,8 +163,15 @@ class CheckpointServicer:
         changes = records.attribute_changes(request.attributes)
         users = {"user": request.user_id or None, "only_user": request.session.only_user_id or None}
         reply = await self._partitions.on_session(
-            "write_attributes", request.session, attributes=changes, token=request.token or None, **users
+            "write_attributes",
+            request.session,
+            attributes=changes,
+            token=request.token or None,
+            ttl=_ttl_of(request),
+            **users,
         )
+        if reply[0] == b"child":
+            raise InvalidArgument("ttl: a child run's session lasts as long as its parent's; set the TTL there")
         if request.token and reply[0] in (b"exists", b"foreign"):
             raise _session_exists(request.session.session_id)
         if reply[0] == b"foreign":
@@ -160,6 +204,10 @@ class CheckpointServicer:
 
 def _name(ref: pb.SessionRef) -> SessionName:
     return SessionName(ref.tenant, ref.session_id)
+
+
+def _ttl_of(request: pb.CreateSessionRequest | pb.WriteAttributesRequest) -> list[int | bool] | None:
+    return records.ttl_fields(request.ttl) if request.HasField("ttl") else None
 
 
 def _session_exists(id: str) -> SessionExists:

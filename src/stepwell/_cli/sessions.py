@@ -1,6 +1,7 @@
 """`stepwell sessions`."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -15,6 +16,7 @@ from stepwell._cli.arguments import (
     ListsByDefault,
     OnlyCount,
     SessionId,
+    read_duration,
     read_json,
     read_time,
 )
@@ -26,6 +28,9 @@ app = typer.Typer(cls=ListsByDefault, help="List, read and edit sessions. With n
 _PAIR = "NAME=TEXT|NAME:=JSON"
 
 AtCheckpoint = Annotated[str | None, typer.Option(metavar="ID", help="A checkpoint.", show_default="the latest")]
+Strategy = Annotated[
+    str, typer.Option(metavar="delete|keep_latest", help="Whether the TTL deletes the session, or prunes it.")
+]
 Acknowledge = Annotated[
     list[str] | None, typer.Option(metavar="CALL", help="A later write that the graph may forget. Repeatable.")
 ]
@@ -48,6 +53,10 @@ def list_sessions(
     ] = None,
     since: Annotated[str | None, typer.Option(metavar="TIME", help=f"Only those created since. {TIME_HELP}")] = None,
     until: Annotated[str | None, typer.Option(metavar="TIME", help=f"Only those created before. {TIME_HELP}")] = None,
+    extract: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=PATH", help="Add a column, as last=values.messages[-1].content. Repeatable."),
+    ] = None,
     count: OnlyCount = False,
     limit: Limit = 50,
     json: AsJson = False,
@@ -56,22 +65,69 @@ def list_sessions(
     filters: dict[str, Any] = {"user": user, "agent": agent, "status": status, "tool": tool}
     filters |= {"attributes": dict(map(_attribute, attribute or ())), "values": dict(map(_attribute, value or ()))}
     filters |= {"since": read_time("--since", since), "until": read_time("--until", until)}
+    paths = {name: path for name, _, path in (pair.partition("=") for pair in extract or ())}
     with Client() as client:
         if count:
             return show(str(client.count_sessions(**filters)))
         return show_list(
-            client.sessions(**filters),
+            client.sessions(**filters, extract=paths),
             {
                 "SESSION": lambda session: session.id,
                 "AGENT": lambda session: session.agent,
                 "USER": lambda session: session.user,
                 "CREATED": lambda session: session.create_time,
                 "ACTIVE RUN": lambda session: session.active_run_id,
+                **{name: functools.partial(_extracted, name) for name in paths},
             },
             empty="No sessions.",
             json=json,
             limit=limit,
         )
+
+
+def _extracted(name: str, session: Session) -> str:
+    return as_json(session.extracted[name])
+
+
+@app.command()
+def create(
+    id: SessionId,
+    pairs: Annotated[list[str] | None, typer.Argument(metavar=f"[{_PAIR}]...", help="Its attributes.")] = None,
+    user: Annotated[str | None, typer.Option(metavar="ID", help="Its owner.")] = None,
+    ttl: Annotated[str | None, typer.Option(metavar="DURATION", help="Its time to live, such as 30d.")] = None,
+    strategy: Strategy = "delete",
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="The agent that applies the supersteps.")] = None,
+    supersteps: Annotated[
+        str,
+        typer.Option(
+            metavar=JSON_SOURCE, help='Its first history, as [[{"values": ..., "as_node": ...}]].', show_default=False
+        ),
+    ] = "[]",
+    json: AsJson = False,
+) -> None:
+    """Create a session, with attributes, a TTL and a first state."""
+    attributes, steps = dict(map(_attribute, pairs or ())), read_json("--supersteps", supersteps)
+    seconds = read_duration("--ttl", ttl)
+    with Client() as client:
+        made = client.session(id).create(
+            attributes, user=user, ttl=seconds, strategy=strategy, agent=agent, supersteps=steps
+        )
+    _show_session(made, json)
+
+
+@app.command("ttl")
+def set_ttl(
+    id: SessionId,
+    ttl: Annotated[str, typer.Argument(metavar="DURATION|none", help="Such as 90m or 30d.")],
+    strategy: Strategy = "delete",
+    json: AsJson = False,
+) -> None:
+    """Set or remove a session's time to live."""
+    seconds = None if ttl.lower() == "none" else read_duration("the TTL", ttl)
+    with Client() as client:
+        session = client.session(id)
+        session.get()
+        _show_session(session.set_ttl(seconds, strategy), json)
 
 
 @app.command("show")
@@ -127,6 +183,8 @@ def _show_session(session: Session, json: bool) -> None:
         "active run": session.active_run_id,
         "last run": session.last_run_id,
         "checkpoints": f"{session.checkpoint_bytes:,} bytes",
+        "ttl": session.ttl and f"{session.ttl.duration} ({session.ttl.strategy.lower()})",
+        "expires": session.expire_time,
     }
     show_table(fact for fact in facts.items() if fact[1])
     if session.attributes:
@@ -215,6 +273,26 @@ def export(id: SessionId) -> None:
     """Print a whole session as JSON. It has the state, history, runs, tool calls and steps."""
     with Client() as client:
         show_json(client.session(id).export())
+
+
+@app.command()
+def storage(id: SessionId, json: AsJson = False) -> None:
+    """Show how many bytes a session's checkpoints take, and for what."""
+    with Client() as client:
+        found = client.session(id).storage()
+    if json:
+        return show_json(found)
+    parts = {"checkpoints": found.checkpoints, "writes": found.writes}
+    parts |= {f"channel {name}": one for name, one in found.channels.items()}
+    rows = ([name, f"{one.count:,}", f"{one.size_bytes:,}"] for name, one in parts.items())
+    return show_table([["PART", "COUNT", "BYTES"], *rows, ["total", "", f"{found.total_bytes:,}"]])
+
+
+@app.command()
+def prune(id: SessionId) -> None:
+    """Drop the checkpoints that a session's latest state does not need. This cannot be undone."""
+    with Client() as client:
+        show(f"Checkpoints dropped from session {id}: {client.session(id).prune():,}.")
 
 
 @app.command()

@@ -78,7 +78,9 @@ class SessionRef(_message.Message):
     tenant: _builtins.str
     session_id: _builtins.str
     only_user_id: _builtins.str
-    """If set, ReadSession, WriteAttributes and BeginDeletion take a session that is not this user's for a missing one."""
+    """If set, ReadSession, WriteAttributes, BeginPruning and BeginDeletion take a session that is not this user's for a
+    missing one.
+    """
     def __init__(
         self,
         *,
@@ -339,26 +341,70 @@ Global___ReadBlobsResponse: _TypeAlias = ReadBlobsResponse  # noqa: Y015
 class CreateSessionRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class AttributesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _session_pb2.Attribute: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _session_pb2.Attribute | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     SESSION_FIELD_NUMBER: _builtins.int
     USER_ID_FIELD_NUMBER: _builtins.int
     TOKEN_FIELD_NUMBER: _builtins.int
+    ATTRIBUTES_FIELD_NUMBER: _builtins.int
+    TTL_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    CHECKPOINTS_FIELD_NUMBER: _builtins.int
+    BLOBS_FIELD_NUMBER: _builtins.int
     user_id: _builtins.str
-    """The session's owner."""
+    """The session's owner. If absent, that is left to its first run."""
     token: _builtins.str
+    agent: _builtins.str
     @_builtins.property
     def session(self) -> Global___SessionRef: ...
+    @_builtins.property
+    def attributes(self) -> _containers.MessageMap[_builtins.str, _session_pb2.Attribute]: ...
+    @_builtins.property
+    def ttl(self) -> _session_pb2.Ttl:
+        """As in StartSessionRequest."""
+
+    @_builtins.property
+    def checkpoints(self) -> _containers.RepeatedCompositeFieldContainer[Global___StoredCheckpoint]: ...
+    @_builtins.property
+    def blobs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Blob]: ...
     def __init__(
         self,
         *,
         session: Global___SessionRef | None = ...,
-        user_id: _builtins.str = ...,
+        user_id: _builtins.str | None = ...,
         token: _builtins.str = ...,
+        attributes: _abc.Mapping[_builtins.str, _session_pb2.Attribute] | None = ...,
+        ttl: _session_pb2.Ttl | None = ...,
+        agent: _builtins.str = ...,
+        checkpoints: _abc.Iterable[Global___StoredCheckpoint] | None = ...,
+        blobs: _abc.Iterable[Global___Blob] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["session", b"session"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_user_id", b"_user_id", "session", b"session", "ttl", b"ttl", "user_id", b"user_id"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["session", b"session", "token", b"token", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_user_id", b"_user_id", "agent", b"agent", "attributes", b"attributes", "blobs", b"blobs", "checkpoints", b"checkpoints", "session", b"session", "token", b"token", "ttl", b"ttl", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__user_id: _TypeAlias = _typing.Literal["user_id"]  # noqa: Y015
+    _WhichOneofArgType__user_id: _TypeAlias = _typing.Literal["_user_id", b"_user_id"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__user_id) -> _WhichOneofReturnType__user_id | None: ...
 
 Global___CreateSessionRequest: _TypeAlias = CreateSessionRequest  # noqa: Y015
 
@@ -366,12 +412,17 @@ Global___CreateSessionRequest: _TypeAlias = CreateSessionRequest  # noqa: Y015
 class CreateSessionResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    SESSION_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def session(self) -> _session_pb2.Session: ...
     def __init__(
         self,
+        *,
+        session: _session_pb2.Session | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["session", b"session"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["session", b"session"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -469,6 +520,132 @@ class DropCheckpointsResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DropCheckpointsResponse: _TypeAlias = DropCheckpointsResponse  # noqa: Y015
+
+@_typing.final
+class FindSessionsToPruneRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LIMIT_FIELD_NUMBER: _builtins.int
+    limit: _builtins.int
+    def __init__(
+        self,
+        *,
+        limit: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["limit", b"limit"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FindSessionsToPruneRequest: _TypeAlias = FindSessionsToPruneRequest  # noqa: Y015
+
+@_typing.final
+class FindSessionsToPruneResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSIONS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def sessions(self) -> _containers.RepeatedCompositeFieldContainer[Global___SessionRef]: ...
+    def __init__(
+        self,
+        *,
+        sessions: _abc.Iterable[Global___SessionRef] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["sessions", b"sessions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FindSessionsToPruneResponse: _TypeAlias = FindSessionsToPruneResponse  # noqa: Y015
+
+@_typing.final
+class BeginPruningRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_FIELD_NUMBER: _builtins.int
+    ONLY_IF_DUE_FIELD_NUMBER: _builtins.int
+    only_if_due: _builtins.bool
+    """Begin only if its TTL has made it due. It is then not due for some minutes, so that one scheduler has it."""
+    @_builtins.property
+    def session(self) -> Global___SessionRef: ...
+    def __init__(
+        self,
+        *,
+        session: Global___SessionRef | None = ...,
+        only_if_due: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["session", b"session"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["only_if_due", b"only_if_due", "session", b"session"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BeginPruningRequest: _TypeAlias = BeginPruningRequest  # noqa: Y015
+
+@_typing.final
+class BeginPruningResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LEASE_FIELD_NUMBER: _builtins.int
+    SPARED_RUN_IDS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def lease(self) -> Global___Lease:
+        """Absent if the session is not due."""
+
+    @_builtins.property
+    def spared_run_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The runs that a retry can continue or a rollback undo, whose checkpoints must stay."""
+
+    def __init__(
+        self,
+        *,
+        lease: Global___Lease | None = ...,
+        spared_run_ids: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "spared_run_ids", b"spared_run_ids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BeginPruningResponse: _TypeAlias = BeginPruningResponse  # noqa: Y015
+
+@_typing.final
+class FinishPruningRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LEASE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def lease(self) -> Global___Lease: ...
+    def __init__(
+        self,
+        *,
+        lease: Global___Lease | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FinishPruningRequest: _TypeAlias = FinishPruningRequest  # noqa: Y015
+
+@_typing.final
+class FinishPruningResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FinishPruningResponse: _TypeAlias = FinishPruningResponse  # noqa: Y015
 
 @_typing.final
 class ReadSessionRequest(_message.Message):
@@ -721,6 +898,7 @@ class WriteAttributesRequest(_message.Message):
     ATTRIBUTES_FIELD_NUMBER: _builtins.int
     USER_ID_FIELD_NUMBER: _builtins.int
     TOKEN_FIELD_NUMBER: _builtins.int
+    TTL_FIELD_NUMBER: _builtins.int
     user_id: _builtins.str
     """The session's owner, unless it has one."""
     token: _builtins.str
@@ -731,6 +909,10 @@ class WriteAttributesRequest(_message.Message):
     def attributes(self) -> _containers.MessageMap[_builtins.str, _session_pb2.Attribute]:
         """An attribute with no `value_json` is removed."""
 
+    @_builtins.property
+    def ttl(self) -> _session_pb2.Ttl:
+        """As in SetAttributesRequest."""
+
     def __init__(
         self,
         *,
@@ -738,10 +920,11 @@ class WriteAttributesRequest(_message.Message):
         attributes: _abc.Mapping[_builtins.str, _session_pb2.Attribute] | None = ...,
         user_id: _builtins.str = ...,
         token: _builtins.str = ...,
+        ttl: _session_pb2.Ttl | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["session", b"session"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["session", b"session", "ttl", b"ttl"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attributes", b"attributes", "session", b"session", "token", b"token", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attributes", b"attributes", "session", b"session", "token", b"token", "ttl", b"ttl", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

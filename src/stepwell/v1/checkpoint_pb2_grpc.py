@@ -60,6 +60,21 @@ class CheckpointServiceStub(object):
                 request_serializer=stepwell_dot_v1_dot_checkpoint__pb2.DropCheckpointsRequest.SerializeToString,
                 response_deserializer=stepwell_dot_v1_dot_checkpoint__pb2.DropCheckpointsResponse.FromString,
                 _registered_method=True)
+        self.FindSessionsToPrune = channel.unary_unary(
+                '/stepwell.v1.CheckpointService/FindSessionsToPrune',
+                request_serializer=stepwell_dot_v1_dot_checkpoint__pb2.FindSessionsToPruneRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_checkpoint__pb2.FindSessionsToPruneResponse.FromString,
+                _registered_method=True)
+        self.BeginPruning = channel.unary_unary(
+                '/stepwell.v1.CheckpointService/BeginPruning',
+                request_serializer=stepwell_dot_v1_dot_checkpoint__pb2.BeginPruningRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_checkpoint__pb2.BeginPruningResponse.FromString,
+                _registered_method=True)
+        self.FinishPruning = channel.unary_unary(
+                '/stepwell.v1.CheckpointService/FinishPruning',
+                request_serializer=stepwell_dot_v1_dot_checkpoint__pb2.FinishPruningRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_checkpoint__pb2.FinishPruningResponse.FromString,
+                _registered_method=True)
         self.ReadSession = channel.unary_unary(
                 '/stepwell.v1.CheckpointService/ReadSession',
                 request_serializer=stepwell_dot_v1_dot_checkpoint__pb2.ReadSessionRequest.SerializeToString,
@@ -116,7 +131,7 @@ class CheckpointServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def CreateSession(self, request, context):
-        """Makes an empty session. Safe to repeat with the same `token`. Fails with SESSION_EXISTS.
+        """Makes a session, with all that it starts with, in one step. Safe to repeat with the same `token`. Fails with SESSION_EXISTS.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -132,6 +147,28 @@ class CheckpointServiceServicer(object):
 
     def DropCheckpoints(self, request, context):
         """Drops checkpoints, then the blobs that nothing refers to. Safe to repeat. Fails with LEASE_LOST.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FindSessionsToPrune(self, request, context):
+        """Lists the sessions of every tenant that a KEEP_LATEST TTL has made due, by the index, oldest first. No effect.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def BeginPruning(self, request, context):
+        """Raises the epoch as OpenSession does, but does not count as a use of the session. Safe to repeat.
+        Fails with SESSION_NOT_FOUND, or SESSION_BUSY while a run is queued, running or paused.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FinishPruning(self, request, context):
+        """Notes that a KEEP_LATEST TTL has nothing to do until the state changes. Safe to repeat. Fails with LEASE_LOST.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -214,6 +251,21 @@ def add_CheckpointServiceServicer_to_server(servicer, server):
                     servicer.DropCheckpoints,
                     request_deserializer=stepwell_dot_v1_dot_checkpoint__pb2.DropCheckpointsRequest.FromString,
                     response_serializer=stepwell_dot_v1_dot_checkpoint__pb2.DropCheckpointsResponse.SerializeToString,
+            ),
+            'FindSessionsToPrune': grpc.unary_unary_rpc_method_handler(
+                    servicer.FindSessionsToPrune,
+                    request_deserializer=stepwell_dot_v1_dot_checkpoint__pb2.FindSessionsToPruneRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_checkpoint__pb2.FindSessionsToPruneResponse.SerializeToString,
+            ),
+            'BeginPruning': grpc.unary_unary_rpc_method_handler(
+                    servicer.BeginPruning,
+                    request_deserializer=stepwell_dot_v1_dot_checkpoint__pb2.BeginPruningRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_checkpoint__pb2.BeginPruningResponse.SerializeToString,
+            ),
+            'FinishPruning': grpc.unary_unary_rpc_method_handler(
+                    servicer.FinishPruning,
+                    request_deserializer=stepwell_dot_v1_dot_checkpoint__pb2.FinishPruningRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_checkpoint__pb2.FinishPruningResponse.SerializeToString,
             ),
             'ReadSession': grpc.unary_unary_rpc_method_handler(
                     servicer.ReadSession,
@@ -387,6 +439,87 @@ class CheckpointService(object):
             '/stepwell.v1.CheckpointService/DropCheckpoints',
             stepwell_dot_v1_dot_checkpoint__pb2.DropCheckpointsRequest.SerializeToString,
             stepwell_dot_v1_dot_checkpoint__pb2.DropCheckpointsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FindSessionsToPrune(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.CheckpointService/FindSessionsToPrune',
+            stepwell_dot_v1_dot_checkpoint__pb2.FindSessionsToPruneRequest.SerializeToString,
+            stepwell_dot_v1_dot_checkpoint__pb2.FindSessionsToPruneResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def BeginPruning(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.CheckpointService/BeginPruning',
+            stepwell_dot_v1_dot_checkpoint__pb2.BeginPruningRequest.SerializeToString,
+            stepwell_dot_v1_dot_checkpoint__pb2.BeginPruningResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FinishPruning(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.CheckpointService/FinishPruning',
+            stepwell_dot_v1_dot_checkpoint__pb2.FinishPruningRequest.SerializeToString,
+            stepwell_dot_v1_dot_checkpoint__pb2.FinishPruningResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -38,13 +38,21 @@ class CheckpointServiceStub:
     ReadBlobs: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.ReadBlobsRequest, _checkpoint_pb2.ReadBlobsResponse]
     """Reads blobs and what they refer to, up to a few megabytes; ask again for the rest. No effect."""
     CreateSession: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.CreateSessionRequest, _checkpoint_pb2.CreateSessionResponse]
-    """Makes an empty session. Safe to repeat with the same `token`. Fails with SESSION_EXISTS."""
+    """Makes a session, with all that it starts with, in one step. Safe to repeat with the same `token`. Fails with SESSION_EXISTS."""
     OpenSession: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.OpenSessionRequest, _checkpoint_pb2.OpenSessionResponse]
     """Raises the session's epoch for a writer that is not a run. The next claim or opening fences that writer out.
     Safe to repeat. Fails with SESSION_BUSY while a run is running.
     """
     DropCheckpoints: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.DropCheckpointsRequest, _checkpoint_pb2.DropCheckpointsResponse]
     """Drops checkpoints, then the blobs that nothing refers to. Safe to repeat. Fails with LEASE_LOST."""
+    FindSessionsToPrune: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.FindSessionsToPruneRequest, _checkpoint_pb2.FindSessionsToPruneResponse]
+    """Lists the sessions of every tenant that a KEEP_LATEST TTL has made due, by the index, oldest first. No effect."""
+    BeginPruning: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.BeginPruningRequest, _checkpoint_pb2.BeginPruningResponse]
+    """Raises the epoch as OpenSession does, but does not count as a use of the session. Safe to repeat.
+    Fails with SESSION_NOT_FOUND, or SESSION_BUSY while a run is queued, running or paused.
+    """
+    FinishPruning: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.FinishPruningRequest, _checkpoint_pb2.FinishPruningResponse]
+    """Notes that a KEEP_LATEST TTL has nothing to do until the state changes. Safe to repeat. Fails with LEASE_LOST."""
     ReadSession: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.ReadSessionRequest, _checkpoint_pb2.ReadSessionResponse]
     """Reads a session. No effect. Fails with SESSION_NOT_FOUND."""
     FindSessions: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.FindSessionsRequest, _checkpoint_pb2.FindSessionsResponse]
@@ -72,13 +80,21 @@ class CheckpointServiceAsyncStub(CheckpointServiceStub):
     ReadBlobs: _aio.UnaryUnaryMultiCallable[_checkpoint_pb2.ReadBlobsRequest, _checkpoint_pb2.ReadBlobsResponse]  # type: ignore[assignment]
     """Reads blobs and what they refer to, up to a few megabytes; ask again for the rest. No effect."""
     CreateSession: _aio.UnaryUnaryMultiCallable[_checkpoint_pb2.CreateSessionRequest, _checkpoint_pb2.CreateSessionResponse]  # type: ignore[assignment]
-    """Makes an empty session. Safe to repeat with the same `token`. Fails with SESSION_EXISTS."""
+    """Makes a session, with all that it starts with, in one step. Safe to repeat with the same `token`. Fails with SESSION_EXISTS."""
     OpenSession: _aio.UnaryUnaryMultiCallable[_checkpoint_pb2.OpenSessionRequest, _checkpoint_pb2.OpenSessionResponse]  # type: ignore[assignment]
     """Raises the session's epoch for a writer that is not a run. The next claim or opening fences that writer out.
     Safe to repeat. Fails with SESSION_BUSY while a run is running.
     """
     DropCheckpoints: _aio.UnaryUnaryMultiCallable[_checkpoint_pb2.DropCheckpointsRequest, _checkpoint_pb2.DropCheckpointsResponse]  # type: ignore[assignment]
     """Drops checkpoints, then the blobs that nothing refers to. Safe to repeat. Fails with LEASE_LOST."""
+    FindSessionsToPrune: _aio.UnaryUnaryMultiCallable[_checkpoint_pb2.FindSessionsToPruneRequest, _checkpoint_pb2.FindSessionsToPruneResponse]  # type: ignore[assignment]
+    """Lists the sessions of every tenant that a KEEP_LATEST TTL has made due, by the index, oldest first. No effect."""
+    BeginPruning: _aio.UnaryUnaryMultiCallable[_checkpoint_pb2.BeginPruningRequest, _checkpoint_pb2.BeginPruningResponse]  # type: ignore[assignment]
+    """Raises the epoch as OpenSession does, but does not count as a use of the session. Safe to repeat.
+    Fails with SESSION_NOT_FOUND, or SESSION_BUSY while a run is queued, running or paused.
+    """
+    FinishPruning: _aio.UnaryUnaryMultiCallable[_checkpoint_pb2.FinishPruningRequest, _checkpoint_pb2.FinishPruningResponse]  # type: ignore[assignment]
+    """Notes that a KEEP_LATEST TTL has nothing to do until the state changes. Safe to repeat. Fails with LEASE_LOST."""
     ReadSession: _aio.UnaryUnaryMultiCallable[_checkpoint_pb2.ReadSessionRequest, _checkpoint_pb2.ReadSessionResponse]  # type: ignore[assignment]
     """Reads a session. No effect. Fails with SESSION_NOT_FOUND."""
     FindSessions: _aio.UnaryUnaryMultiCallable[_checkpoint_pb2.FindSessionsRequest, _checkpoint_pb2.FindSessionsResponse]  # type: ignore[assignment]
@@ -121,7 +137,7 @@ class CheckpointServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _checkpoint_pb2.CreateSessionRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_checkpoint_pb2.CreateSessionResponse, _abc.Awaitable[_checkpoint_pb2.CreateSessionResponse]]:
-        """Makes an empty session. Safe to repeat with the same `token`. Fails with SESSION_EXISTS."""
+        """Makes a session, with all that it starts with, in one step. Safe to repeat with the same `token`. Fails with SESSION_EXISTS."""
 
     @_abc_1.abstractmethod
     def OpenSession(
@@ -140,6 +156,32 @@ class CheckpointServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_checkpoint_pb2.DropCheckpointsResponse, _abc.Awaitable[_checkpoint_pb2.DropCheckpointsResponse]]:
         """Drops checkpoints, then the blobs that nothing refers to. Safe to repeat. Fails with LEASE_LOST."""
+
+    @_abc_1.abstractmethod
+    def FindSessionsToPrune(
+        self,
+        request: _checkpoint_pb2.FindSessionsToPruneRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_checkpoint_pb2.FindSessionsToPruneResponse, _abc.Awaitable[_checkpoint_pb2.FindSessionsToPruneResponse]]:
+        """Lists the sessions of every tenant that a KEEP_LATEST TTL has made due, by the index, oldest first. No effect."""
+
+    @_abc_1.abstractmethod
+    def BeginPruning(
+        self,
+        request: _checkpoint_pb2.BeginPruningRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_checkpoint_pb2.BeginPruningResponse, _abc.Awaitable[_checkpoint_pb2.BeginPruningResponse]]:
+        """Raises the epoch as OpenSession does, but does not count as a use of the session. Safe to repeat.
+        Fails with SESSION_NOT_FOUND, or SESSION_BUSY while a run is queued, running or paused.
+        """
+
+    @_abc_1.abstractmethod
+    def FinishPruning(
+        self,
+        request: _checkpoint_pb2.FinishPruningRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_checkpoint_pb2.FinishPruningResponse, _abc.Awaitable[_checkpoint_pb2.FinishPruningResponse]]:
+        """Notes that a KEEP_LATEST TTL has nothing to do until the state changes. Safe to repeat. Fails with LEASE_LOST."""
 
     @_abc_1.abstractmethod
     def ReadSession(

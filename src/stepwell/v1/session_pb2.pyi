@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
+from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
@@ -20,6 +21,28 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _TtlStrategy:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _TtlStrategyEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_TtlStrategy.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    TTL_STRATEGY_UNSPECIFIED: _TtlStrategy.ValueType  # 0
+    TTL_STRATEGY_DELETE: _TtlStrategy.ValueType  # 1
+    """It is deleted. The time counts from when the TTL was set."""
+    TTL_STRATEGY_KEEP_LATEST: _TtlStrategy.ValueType  # 2
+    """It is pruned, as by PruneSession. The time counts from its last change, so this happens again after each use."""
+
+class TtlStrategy(_TtlStrategy, metaclass=_TtlStrategyEnumTypeWrapper):
+    """What becomes of a session when its TTL runs out."""
+
+TTL_STRATEGY_UNSPECIFIED: TtlStrategy.ValueType  # 0
+TTL_STRATEGY_DELETE: TtlStrategy.ValueType  # 1
+"""It is deleted. The time counts from when the TTL was set."""
+TTL_STRATEGY_KEEP_LATEST: TtlStrategy.ValueType  # 2
+"""It is pruned, as by PruneSession. The time counts from its last change, so this happens again after each use."""
+Global___TtlStrategy: _TypeAlias = TtlStrategy  # noqa: Y015
 
 class _SessionStatus:
     ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -110,6 +133,9 @@ class Session(_message.Message):
     LAST_RUN_ID_FIELD_NUMBER: _builtins.int
     STATUS_FIELD_NUMBER: _builtins.int
     UPDATE_TIME_FIELD_NUMBER: _builtins.int
+    TTL_FIELD_NUMBER: _builtins.int
+    EXPIRE_TIME_FIELD_NUMBER: _builtins.int
+    EXTRACTED_JSON_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     agent: _builtins.str
     """The agent of its latest run."""
@@ -124,6 +150,8 @@ class Session(_message.Message):
     last_run_id: _builtins.str
     """The run that wrote to it last."""
     status: Global___SessionStatus.ValueType
+    extracted_json: _builtins.str
+    """In a list that asked for `extract`, an object with the value at each of its paths, or null where there is none."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -131,6 +159,14 @@ class Session(_message.Message):
     @_builtins.property
     def update_time(self) -> _timestamp_pb2.Timestamp:
         """When its active run, or else its last, changed state. With no run, this is when it was created."""
+
+    @_builtins.property
+    def ttl(self) -> Global___Ttl:
+        """Absent if it has none."""
+
+    @_builtins.property
+    def expire_time(self) -> _timestamp_pb2.Timestamp:
+        """When the TTL runs out. Under KEEP_LATEST it is absent while a run is not final, and once the session is pruned."""
 
     def __init__(
         self,
@@ -145,14 +181,45 @@ class Session(_message.Message):
         last_run_id: _builtins.str = ...,
         status: Global___SessionStatus.ValueType = ...,
         update_time: _timestamp_pb2.Timestamp | None = ...,
+        ttl: Global___Ttl | None = ...,
+        expire_time: _timestamp_pb2.Timestamp | None = ...,
+        extracted_json: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "update_time", b"update_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "expire_time", b"expire_time", "ttl", b"ttl", "update_time", b"update_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_run_id", b"active_run_id", "agent", b"agent", "attributes", b"attributes", "checkpoint_bytes", b"checkpoint_bytes", "create_time", b"create_time", "id", b"id", "last_run_id", b"last_run_id", "status", b"status", "update_time", b"update_time", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_run_id", b"active_run_id", "agent", b"agent", "attributes", b"attributes", "checkpoint_bytes", b"checkpoint_bytes", "create_time", b"create_time", "expire_time", b"expire_time", "extracted_json", b"extracted_json", "id", b"id", "last_run_id", b"last_run_id", "status", b"status", "ttl", b"ttl", "update_time", b"update_time", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Session: _TypeAlias = Session  # noqa: Y015
+
+@_typing.final
+class Ttl(_message.Message):
+    """A session's time to live. It never takes effect while one of the session's runs is queued, running or paused."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DURATION_FIELD_NUMBER: _builtins.int
+    STRATEGY_FIELD_NUMBER: _builtins.int
+    strategy: Global___TtlStrategy.ValueType
+    """DELETE, if unspecified."""
+    @_builtins.property
+    def duration(self) -> _duration_pb2.Duration:
+        """From a millisecond to 100 years."""
+
+    def __init__(
+        self,
+        *,
+        duration: _duration_pb2.Duration | None = ...,
+        strategy: Global___TtlStrategy.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["duration", b"duration"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["duration", b"duration", "strategy", b"strategy"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Ttl: _TypeAlias = Ttl  # noqa: Y015
 
 @_typing.final
 class Attribute(_message.Message):
@@ -260,6 +327,257 @@ class GraphState(_message.Message):
 Global___GraphState: _TypeAlias = GraphState  # noqa: Y015
 
 @_typing.final
+class Superstep(_message.Message):
+    """Updates that are applied together, as if their nodes had run side by side. They make one checkpoint."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    UPDATES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def updates(self) -> _containers.RepeatedCompositeFieldContainer[Global___StateUpdate]: ...
+    def __init__(
+        self,
+        *,
+        updates: _abc.Iterable[Global___StateUpdate] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["updates", b"updates"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Superstep: _TypeAlias = Superstep  # noqa: Y015
+
+@_typing.final
+class StateUpdate(_message.Message):
+    """What a node is taken to have returned."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VALUES_JSON_FIELD_NUMBER: _builtins.int
+    AS_NODE_FIELD_NUMBER: _builtins.int
+    GOTO_FIELD_NUMBER: _builtins.int
+    values_json: _builtins.str
+    """If this is empty, the node wrote nothing."""
+    as_node: _builtins.str
+    """LangGraph infers it, if it is empty and the update is alone in its superstep."""
+    @_builtins.property
+    def goto(self) -> _containers.RepeatedCompositeFieldContainer[Global___Destination]:
+        """Where to go next, as in a `Command`."""
+
+    def __init__(
+        self,
+        *,
+        values_json: _builtins.str = ...,
+        as_node: _builtins.str = ...,
+        goto: _abc.Iterable[Global___Destination] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_node", b"as_node", "goto", b"goto", "values_json", b"values_json"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StateUpdate: _TypeAlias = StateUpdate  # noqa: Y015
+
+@_typing.final
+class Destination(_message.Message):
+    """A node to run next."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_FIELD_NUMBER: _builtins.int
+    INPUT_JSON_FIELD_NUMBER: _builtins.int
+    node: _builtins.str
+    input_json: _builtins.str
+    """An input of its own, as in a `Send`."""
+    def __init__(
+        self,
+        *,
+        node: _builtins.str = ...,
+        input_json: _builtins.str | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_input_json", b"_input_json", "input_json", b"input_json"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_input_json", b"_input_json", "input_json", b"input_json", "node", b"node"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__input_json: _TypeAlias = _typing.Literal["input_json"]  # noqa: Y015
+    _WhichOneofArgType__input_json: _TypeAlias = _typing.Literal["_input_json", b"_input_json"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__input_json) -> _WhichOneofReturnType__input_json | None: ...
+
+Global___Destination: _TypeAlias = Destination  # noqa: Y015
+
+@_typing.final
+class SessionStorage(_message.Message):
+    """The size of a session's checkpoints. What several of them share is stored once, and counted once."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ChannelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___StorageUse: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___StorageUse | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    TOTAL_BYTES_FIELD_NUMBER: _builtins.int
+    CHECKPOINTS_FIELD_NUMBER: _builtins.int
+    CHANNELS_FIELD_NUMBER: _builtins.int
+    WRITES_FIELD_NUMBER: _builtins.int
+    total_bytes: _builtins.int
+    """The sum of `checkpoints`, `channels` and `writes`."""
+    @_builtins.property
+    def checkpoints(self) -> Global___StorageUse:
+        """The checkpoints themselves, those of subgraphs too, with their metadata and attributes."""
+
+    @_builtins.property
+    def channels(self) -> _containers.MessageMap[_builtins.str, Global___StorageUse]:
+        """By channel, its different values."""
+
+    @_builtins.property
+    def writes(self) -> Global___StorageUse:
+        """What tasks wrote, less what a channel's value also holds. A DeltaChannel is mostly here."""
+
+    def __init__(
+        self,
+        *,
+        total_bytes: _builtins.int = ...,
+        checkpoints: Global___StorageUse | None = ...,
+        channels: _abc.Mapping[_builtins.str, Global___StorageUse] | None = ...,
+        writes: Global___StorageUse | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["checkpoints", b"checkpoints", "writes", b"writes"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["channels", b"channels", "checkpoints", b"checkpoints", "total_bytes", b"total_bytes", "writes", b"writes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SessionStorage: _TypeAlias = SessionStorage  # noqa: Y015
+
+@_typing.final
+class StorageUse(_message.Message):
+    """How many things of one kind are stored, and their size."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COUNT_FIELD_NUMBER: _builtins.int
+    SIZE_BYTES_FIELD_NUMBER: _builtins.int
+    count: _builtins.int
+    size_bytes: _builtins.int
+    def __init__(
+        self,
+        *,
+        count: _builtins.int = ...,
+        size_bytes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "size_bytes", b"size_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StorageUse: _TypeAlias = StorageUse  # noqa: Y015
+
+@_typing.final
+class StartSessionRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class AttributesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Attribute: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Attribute | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    ATTRIBUTES_FIELD_NUMBER: _builtins.int
+    USER_ID_FIELD_NUMBER: _builtins.int
+    TTL_FIELD_NUMBER: _builtins.int
+    SUPERSTEPS_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    """Stepwell picks one, if empty."""
+    user_id: _builtins.str
+    """Its owner. If this is empty, that is the user of its first run."""
+    agent: _builtins.str
+    """The agent whose graph applies them."""
+    @_builtins.property
+    def attributes(self) -> _containers.MessageMap[_builtins.str, Global___Attribute]: ...
+    @_builtins.property
+    def ttl(self) -> Global___Ttl:
+        """If absent, it is that of `checkpointer.ttl`. With no `duration`, the session has none."""
+
+    @_builtins.property
+    def supersteps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Superstep]:
+        """Applied in order. They may hold 1,000 updates, and make 16 MiB of checkpoints."""
+
+    def __init__(
+        self,
+        *,
+        session_id: _builtins.str = ...,
+        attributes: _abc.Mapping[_builtins.str, Global___Attribute] | None = ...,
+        user_id: _builtins.str = ...,
+        ttl: Global___Ttl | None = ...,
+        supersteps: _abc.Iterable[Global___Superstep] | None = ...,
+        agent: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ttl", b"ttl"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "attributes", b"attributes", "session_id", b"session_id", "supersteps", b"supersteps", "ttl", b"ttl", "user_id", b"user_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StartSessionRequest: _TypeAlias = StartSessionRequest  # noqa: Y015
+
+@_typing.final
+class StartSessionResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def session(self) -> Global___Session: ...
+    def __init__(
+        self,
+        *,
+        session: Global___Session | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["session", b"session"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["session", b"session"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StartSessionResponse: _TypeAlias = StartSessionResponse  # noqa: Y015
+
+@_typing.final
 class GetSessionRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -302,6 +620,26 @@ Global___GetSessionResponse: _TypeAlias = GetSessionResponse  # noqa: Y015
 class ListSessionsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class ExtractEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     USER_ID_FIELD_NUMBER: _builtins.int
@@ -316,6 +654,7 @@ class ListSessionsRequest(_message.Message):
     ORDER_FIELD_NUMBER: _builtins.int
     ASCENDING_FIELD_NUMBER: _builtins.int
     COUNT_FIELD_NUMBER: _builtins.int
+    EXTRACT_FIELD_NUMBER: _builtins.int
     page_size: _builtins.int
     """50 if unset, and 500 at most."""
     page_token: _builtins.str
@@ -348,6 +687,10 @@ class ListSessionsRequest(_message.Message):
     def session_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Only those with these ids, of which there may be 1,000."""
 
+    @_builtins.property
+    def extract(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Up to 10 paths by name, such as "values.messages[-1].content" or "attributes.topic", for each `extracted_json`."""
+
     def __init__(
         self,
         *,
@@ -365,10 +708,11 @@ class ListSessionsRequest(_message.Message):
         order: Global___SessionOrder.ValueType = ...,
         ascending: _builtins.bool = ...,
         count: _builtins.bool = ...,
+        extract: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["since_time", b"since_time", "until_time", b"until_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "ascending", b"ascending", "attributes_json", b"attributes_json", "count", b"count", "order", b"order", "page_size", b"page_size", "page_token", b"page_token", "session_ids", b"session_ids", "since_time", b"since_time", "status", b"status", "tool", b"tool", "until_time", b"until_time", "user_id", b"user_id", "values_json", b"values_json"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "ascending", b"ascending", "attributes_json", b"attributes_json", "count", b"count", "extract", b"extract", "order", b"order", "page_size", b"page_size", "page_token", b"page_token", "session_ids", b"session_ids", "since_time", b"since_time", "status", b"status", "tool", b"tool", "until_time", b"until_time", "user_id", b"user_id", "values_json", b"values_json"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -430,6 +774,7 @@ class SetAttributesRequest(_message.Message):
     SESSION_ID_FIELD_NUMBER: _builtins.int
     ATTRIBUTES_FIELD_NUMBER: _builtins.int
     USER_ID_FIELD_NUMBER: _builtins.int
+    TTL_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     user_id: _builtins.str
     """The session's owner, if it has had neither an owner nor a run."""
@@ -437,16 +782,21 @@ class SetAttributesRequest(_message.Message):
     def attributes(self) -> _containers.MessageMap[_builtins.str, Global___Attribute]:
         """An attribute with no `value_json` is removed. Those not named stay."""
 
+    @_builtins.property
+    def ttl(self) -> Global___Ttl:
+        """If present, it replaces the session's TTL. With no `duration`, it removes it. A child run's session can have none."""
+
     def __init__(
         self,
         *,
         session_id: _builtins.str = ...,
         attributes: _abc.Mapping[_builtins.str, Global___Attribute] | None = ...,
         user_id: _builtins.str = ...,
+        ttl: Global___Ttl | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ttl", b"ttl"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attributes", b"attributes", "session_id", b"session_id", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attributes", b"attributes", "session_id", b"session_id", "ttl", b"ttl", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -755,6 +1105,84 @@ class ExportSessionResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ExportSessionResponse: _TypeAlias = ExportSessionResponse  # noqa: Y015
+
+@_typing.final
+class GetSessionStorageRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        session_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["session_id", b"session_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetSessionStorageRequest: _TypeAlias = GetSessionStorageRequest  # noqa: Y015
+
+@_typing.final
+class GetSessionStorageResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STORAGE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def storage(self) -> Global___SessionStorage: ...
+    def __init__(
+        self,
+        *,
+        storage: Global___SessionStorage | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["storage", b"storage"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["storage", b"storage"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetSessionStorageResponse: _TypeAlias = GetSessionStorageResponse  # noqa: Y015
+
+@_typing.final
+class PruneSessionRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        session_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["session_id", b"session_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PruneSessionRequest: _TypeAlias = PruneSessionRequest  # noqa: Y015
+
+@_typing.final
+class PruneSessionResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DROPPED_CHECKPOINTS_FIELD_NUMBER: _builtins.int
+    dropped_checkpoints: _builtins.int
+    """How many checkpoints were dropped, those of subgraphs too."""
+    def __init__(
+        self,
+        *,
+        dropped_checkpoints: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dropped_checkpoints", b"dropped_checkpoints"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PruneSessionResponse: _TypeAlias = PruneSessionResponse  # noqa: Y015
 
 @_typing.final
 class DeleteSessionRequest(_message.Message):

@@ -39,6 +39,11 @@ class SessionServiceStub(object):
         Args:
             channel: A grpc.Channel.
         """
+        self.StartSession = channel.unary_unary(
+                '/stepwell.v1.SessionService/StartSession',
+                request_serializer=stepwell_dot_v1_dot_session__pb2.StartSessionRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_session__pb2.StartSessionResponse.FromString,
+                _registered_method=True)
         self.GetSession = channel.unary_unary(
                 '/stepwell.v1.SessionService/GetSession',
                 request_serializer=stepwell_dot_v1_dot_session__pb2.GetSessionRequest.SerializeToString,
@@ -84,6 +89,16 @@ class SessionServiceStub(object):
                 request_serializer=stepwell_dot_v1_dot_session__pb2.ExportSessionRequest.SerializeToString,
                 response_deserializer=stepwell_dot_v1_dot_session__pb2.ExportSessionResponse.FromString,
                 _registered_method=True)
+        self.GetSessionStorage = channel.unary_unary(
+                '/stepwell.v1.SessionService/GetSessionStorage',
+                request_serializer=stepwell_dot_v1_dot_session__pb2.GetSessionStorageRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_session__pb2.GetSessionStorageResponse.FromString,
+                _registered_method=True)
+        self.PruneSession = channel.unary_unary(
+                '/stepwell.v1.SessionService/PruneSession',
+                request_serializer=stepwell_dot_v1_dot_session__pb2.PruneSessionRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_session__pb2.PruneSessionResponse.FromString,
+                _registered_method=True)
         self.DeleteSession = channel.unary_unary(
                 '/stepwell.v1.SessionService/DeleteSession',
                 request_serializer=stepwell_dot_v1_dot_session__pb2.DeleteSessionRequest.SerializeToString,
@@ -98,6 +113,15 @@ class SessionServiceServicer(object):
     again. If any of them is a write, the call fails with WRITES_NOT_ACKNOWLEDGED, which names them, until their ids
     are in `acknowledged_call_ids`.
     """
+
+    def StartSession(self, request, context):
+        """Creates a session with its attributes, its TTL and a first state, all at once or not at all. A run or SetAttributes
+        also creates its session, so this is needed only for a first state, or to know that the id was free. Each update is
+        checked as UpdateState checks one. Fails with SESSION_EXISTS, as a repeat does, or UNKNOWN_AGENT.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
     def GetSession(self, request, context):
         """Reads a session. No effect. Fails with SESSION_NOT_FOUND.
@@ -114,9 +138,9 @@ class SessionServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def SetAttributes(self, request, context):
-        """Sets or removes attributes, and creates the session if need be. A run sees the attributes as they were when it
-        last started or resumed, plus its own changes. An end user can neither pin an attribute nor change a pinned one.
-        Safe to repeat.
+        """Sets or removes attributes and the TTL, and creates the session if need be. A run sees the attributes as they were
+        when it last started or resumed, plus its own changes. An end user can neither pin an attribute nor change a pinned
+        one. Safe to repeat.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -171,6 +195,22 @@ class SessionServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetSessionStorage(self, request, context):
+        """Says how many bytes the session's checkpoints take, and for what. No effect. Fails with SESSION_NOT_FOUND.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PruneSession(self, request, context):
+        """Drops the checkpoints that the latest state does not need. Runs, tool calls and traces stay, and so do the
+        checkpoints of a run that can still be retried or undone. Safe to repeat.
+        Fails with SESSION_NOT_FOUND, or SESSION_BUSY while a run is queued, running or paused.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def DeleteSession(self, request, context):
         """Cancels the session's runs, and removes it from every service. Safe to repeat; a deletion that has begun is
         finished even if this call fails. The long-term store belongs to no session, and is left alone.
@@ -182,6 +222,11 @@ class SessionServiceServicer(object):
 
 def add_SessionServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'StartSession': grpc.unary_unary_rpc_method_handler(
+                    servicer.StartSession,
+                    request_deserializer=stepwell_dot_v1_dot_session__pb2.StartSessionRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_session__pb2.StartSessionResponse.SerializeToString,
+            ),
             'GetSession': grpc.unary_unary_rpc_method_handler(
                     servicer.GetSession,
                     request_deserializer=stepwell_dot_v1_dot_session__pb2.GetSessionRequest.FromString,
@@ -227,6 +272,16 @@ def add_SessionServiceServicer_to_server(servicer, server):
                     request_deserializer=stepwell_dot_v1_dot_session__pb2.ExportSessionRequest.FromString,
                     response_serializer=stepwell_dot_v1_dot_session__pb2.ExportSessionResponse.SerializeToString,
             ),
+            'GetSessionStorage': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetSessionStorage,
+                    request_deserializer=stepwell_dot_v1_dot_session__pb2.GetSessionStorageRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_session__pb2.GetSessionStorageResponse.SerializeToString,
+            ),
+            'PruneSession': grpc.unary_unary_rpc_method_handler(
+                    servicer.PruneSession,
+                    request_deserializer=stepwell_dot_v1_dot_session__pb2.PruneSessionRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_session__pb2.PruneSessionResponse.SerializeToString,
+            ),
             'DeleteSession': grpc.unary_unary_rpc_method_handler(
                     servicer.DeleteSession,
                     request_deserializer=stepwell_dot_v1_dot_session__pb2.DeleteSessionRequest.FromString,
@@ -247,6 +302,33 @@ class SessionService(object):
     again. If any of them is a write, the call fails with WRITES_NOT_ACKNOWLEDGED, which names them, until their ids
     are in `acknowledged_call_ids`.
     """
+
+    @staticmethod
+    def StartSession(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.SessionService/StartSession',
+            stepwell_dot_v1_dot_session__pb2.StartSessionRequest.SerializeToString,
+            stepwell_dot_v1_dot_session__pb2.StartSessionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
 
     @staticmethod
     def GetSession(request,
@@ -481,6 +563,60 @@ class SessionService(object):
             '/stepwell.v1.SessionService/ExportSession',
             stepwell_dot_v1_dot_session__pb2.ExportSessionRequest.SerializeToString,
             stepwell_dot_v1_dot_session__pb2.ExportSessionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetSessionStorage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.SessionService/GetSessionStorage',
+            stepwell_dot_v1_dot_session__pb2.GetSessionStorageRequest.SerializeToString,
+            stepwell_dot_v1_dot_session__pb2.GetSessionStorageResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PruneSession(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.SessionService/PruneSession',
+            stepwell_dot_v1_dot_session__pb2.PruneSessionRequest.SerializeToString,
+            stepwell_dot_v1_dot_session__pb2.PruneSessionResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -38,14 +38,19 @@ class SessionServiceStub:
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> SessionServiceAsyncStub: ...
+    StartSession: _grpc.UnaryUnaryMultiCallable[_session_pb2.StartSessionRequest, _session_pb2.StartSessionResponse]
+    """Creates a session with its attributes, its TTL and a first state, all at once or not at all. A run or SetAttributes
+    also creates its session, so this is needed only for a first state, or to know that the id was free. Each update is
+    checked as UpdateState checks one. Fails with SESSION_EXISTS, as a repeat does, or UNKNOWN_AGENT.
+    """
     GetSession: _grpc.UnaryUnaryMultiCallable[_session_pb2.GetSessionRequest, _session_pb2.GetSessionResponse]
     """Reads a session. No effect. Fails with SESSION_NOT_FOUND."""
     ListSessions: _grpc.UnaryUnaryMultiCallable[_session_pb2.ListSessionsRequest, _session_pb2.ListSessionsResponse]
     """Lists, searches and counts sessions. It sees every change that was acknowledged before it. No effect."""
     SetAttributes: _grpc.UnaryUnaryMultiCallable[_session_pb2.SetAttributesRequest, _session_pb2.SetAttributesResponse]
-    """Sets or removes attributes, and creates the session if need be. A run sees the attributes as they were when it
-    last started or resumed, plus its own changes. An end user can neither pin an attribute nor change a pinned one.
-    Safe to repeat.
+    """Sets or removes attributes and the TTL, and creates the session if need be. A run sees the attributes as they were
+    when it last started or resumed, plus its own changes. An end user can neither pin an attribute nor change a pinned
+    one. Safe to repeat.
     """
     GetState: _grpc.UnaryUnaryMultiCallable[_session_pb2.GetStateRequest, _session_pb2.GetStateResponse]
     """Reads the graph's state at a checkpoint. No effect.
@@ -72,6 +77,13 @@ class SessionServiceStub:
     """Streams one JSON document with the session, its state, its history, and its runs with their tool calls and
     steps. No effect. Fails with SESSION_NOT_FOUND or UNKNOWN_AGENT.
     """
+    GetSessionStorage: _grpc.UnaryUnaryMultiCallable[_session_pb2.GetSessionStorageRequest, _session_pb2.GetSessionStorageResponse]
+    """Says how many bytes the session's checkpoints take, and for what. No effect. Fails with SESSION_NOT_FOUND."""
+    PruneSession: _grpc.UnaryUnaryMultiCallable[_session_pb2.PruneSessionRequest, _session_pb2.PruneSessionResponse]
+    """Drops the checkpoints that the latest state does not need. Runs, tool calls and traces stay, and so do the
+    checkpoints of a run that can still be retried or undone. Safe to repeat.
+    Fails with SESSION_NOT_FOUND, or SESSION_BUSY while a run is queued, running or paused.
+    """
     DeleteSession: _grpc.UnaryUnaryMultiCallable[_session_pb2.DeleteSessionRequest, _session_pb2.DeleteSessionResponse]
     """Cancels the session's runs, and removes it from every service. Safe to repeat; a deletion that has begun is
     finished even if this call fails. The long-term store belongs to no session, and is left alone.
@@ -87,14 +99,19 @@ class SessionServiceAsyncStub(SessionServiceStub):
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
+    StartSession: _aio.UnaryUnaryMultiCallable[_session_pb2.StartSessionRequest, _session_pb2.StartSessionResponse]  # type: ignore[assignment]
+    """Creates a session with its attributes, its TTL and a first state, all at once or not at all. A run or SetAttributes
+    also creates its session, so this is needed only for a first state, or to know that the id was free. Each update is
+    checked as UpdateState checks one. Fails with SESSION_EXISTS, as a repeat does, or UNKNOWN_AGENT.
+    """
     GetSession: _aio.UnaryUnaryMultiCallable[_session_pb2.GetSessionRequest, _session_pb2.GetSessionResponse]  # type: ignore[assignment]
     """Reads a session. No effect. Fails with SESSION_NOT_FOUND."""
     ListSessions: _aio.UnaryUnaryMultiCallable[_session_pb2.ListSessionsRequest, _session_pb2.ListSessionsResponse]  # type: ignore[assignment]
     """Lists, searches and counts sessions. It sees every change that was acknowledged before it. No effect."""
     SetAttributes: _aio.UnaryUnaryMultiCallable[_session_pb2.SetAttributesRequest, _session_pb2.SetAttributesResponse]  # type: ignore[assignment]
-    """Sets or removes attributes, and creates the session if need be. A run sees the attributes as they were when it
-    last started or resumed, plus its own changes. An end user can neither pin an attribute nor change a pinned one.
-    Safe to repeat.
+    """Sets or removes attributes and the TTL, and creates the session if need be. A run sees the attributes as they were
+    when it last started or resumed, plus its own changes. An end user can neither pin an attribute nor change a pinned
+    one. Safe to repeat.
     """
     GetState: _aio.UnaryUnaryMultiCallable[_session_pb2.GetStateRequest, _session_pb2.GetStateResponse]  # type: ignore[assignment]
     """Reads the graph's state at a checkpoint. No effect.
@@ -121,6 +138,13 @@ class SessionServiceAsyncStub(SessionServiceStub):
     """Streams one JSON document with the session, its state, its history, and its runs with their tool calls and
     steps. No effect. Fails with SESSION_NOT_FOUND or UNKNOWN_AGENT.
     """
+    GetSessionStorage: _aio.UnaryUnaryMultiCallable[_session_pb2.GetSessionStorageRequest, _session_pb2.GetSessionStorageResponse]  # type: ignore[assignment]
+    """Says how many bytes the session's checkpoints take, and for what. No effect. Fails with SESSION_NOT_FOUND."""
+    PruneSession: _aio.UnaryUnaryMultiCallable[_session_pb2.PruneSessionRequest, _session_pb2.PruneSessionResponse]  # type: ignore[assignment]
+    """Drops the checkpoints that the latest state does not need. Runs, tool calls and traces stay, and so do the
+    checkpoints of a run that can still be retried or undone. Safe to repeat.
+    Fails with SESSION_NOT_FOUND, or SESSION_BUSY while a run is queued, running or paused.
+    """
     DeleteSession: _aio.UnaryUnaryMultiCallable[_session_pb2.DeleteSessionRequest, _session_pb2.DeleteSessionResponse]  # type: ignore[assignment]
     """Cancels the session's runs, and removes it from every service. Safe to repeat; a deletion that has begun is
     finished even if this call fails. The long-term store belongs to no session, and is left alone.
@@ -133,6 +157,17 @@ class SessionServiceServicer(metaclass=_abc_1.ABCMeta):
     again. If any of them is a write, the call fails with WRITES_NOT_ACKNOWLEDGED, which names them, until their ids
     are in `acknowledged_call_ids`.
     """
+
+    @_abc_1.abstractmethod
+    def StartSession(
+        self,
+        request: _session_pb2.StartSessionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_session_pb2.StartSessionResponse, _abc.Awaitable[_session_pb2.StartSessionResponse]]:
+        """Creates a session with its attributes, its TTL and a first state, all at once or not at all. A run or SetAttributes
+        also creates its session, so this is needed only for a first state, or to know that the id was free. Each update is
+        checked as UpdateState checks one. Fails with SESSION_EXISTS, as a repeat does, or UNKNOWN_AGENT.
+        """
 
     @_abc_1.abstractmethod
     def GetSession(
@@ -156,9 +191,9 @@ class SessionServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _session_pb2.SetAttributesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_session_pb2.SetAttributesResponse, _abc.Awaitable[_session_pb2.SetAttributesResponse]]:
-        """Sets or removes attributes, and creates the session if need be. A run sees the attributes as they were when it
-        last started or resumed, plus its own changes. An end user can neither pin an attribute nor change a pinned one.
-        Safe to repeat.
+        """Sets or removes attributes and the TTL, and creates the session if need be. A run sees the attributes as they were
+        when it last started or resumed, plus its own changes. An end user can neither pin an attribute nor change a pinned
+        one. Safe to repeat.
         """
 
     @_abc_1.abstractmethod
@@ -220,6 +255,25 @@ class SessionServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_session_pb2.ExportSessionResponse], _abc.AsyncIterator[_session_pb2.ExportSessionResponse]]:
         """Streams one JSON document with the session, its state, its history, and its runs with their tool calls and
         steps. No effect. Fails with SESSION_NOT_FOUND or UNKNOWN_AGENT.
+        """
+
+    @_abc_1.abstractmethod
+    def GetSessionStorage(
+        self,
+        request: _session_pb2.GetSessionStorageRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_session_pb2.GetSessionStorageResponse, _abc.Awaitable[_session_pb2.GetSessionStorageResponse]]:
+        """Says how many bytes the session's checkpoints take, and for what. No effect. Fails with SESSION_NOT_FOUND."""
+
+    @_abc_1.abstractmethod
+    def PruneSession(
+        self,
+        request: _session_pb2.PruneSessionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_session_pb2.PruneSessionResponse, _abc.Awaitable[_session_pb2.PruneSessionResponse]]:
+        """Drops the checkpoints that the latest state does not need. Runs, tool calls and traces stay, and so do the
+        checkpoints of a run that can still be retried or undone. Safe to repeat.
+        Fails with SESSION_NOT_FOUND, or SESSION_BUSY while a run is queued, running or paused.
         """
 
     @_abc_1.abstractmethod

@@ -1,7 +1,8 @@
 """Reads and rewrites the checkpoints of one session, for one client's call."""
 
+import contextlib
 import uuid
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from datetime import datetime
 from typing import Any, TypeVar
 
@@ -11,6 +12,7 @@ from langgraph_sdk.runtime import AccessContext
 
 from stepwell._auth.principal import Principal
 from stepwell._auth.redaction import public_message
+from stepwell._config.end_users import EndUserSettings
 from stepwell._wire import user_json
 from stepwell.errors import (
     CheckpointNotFound,
@@ -42,6 +44,7 @@ from stepwell_scheduler.peers import Peers
 from stepwell_scheduler.storage import attributes, history
 from stepwell_scheduler.storage.checkpoints import CheckpointReader, CheckpointWriter
 from stepwell_scheduler.storage.import_marks import check_whole
+from stepwell_scheduler.storage.pruning import is_whole
 from stepwell_scheduler.storage.records import ROOT, read_header
 
 T = TypeVar("T")
@@ -59,6 +62,25 @@ def describe(record: StoredCheckpoint) -> pb.Checkpoint:
         step=header.metadata["step"],
         source=header.metadata["source"],
     )
+
+
+def check_keys(graph: Graph, values: Any) -> None:
+    """LangGraph would drop an update's misspelt key without a word."""
+    keys = graph.stream_channels_asis
+    if isinstance(values, dict) and not isinstance(keys, str) and (unknown := values.keys() - keys):
+        raise InvalidArgument(f"the state has no key {min(unknown)!r:.80}; its keys are: {', '.join(keys)}")
+
+
+@contextlib.contextmanager
+def refusals_of_graph(grants: EndUserSettings) -> Iterator[None]:
+    """Take what a graph raises as it applies an update for the update's fault."""
+    try:
+        yield
+    except StepwellError:
+        raise
+    except Exception as error:
+        cause = error if grants.read_errors else public_message(type(error).__name__)
+        raise InvalidArgument(f"the graph refused the update: {type(error).__name__}: {cause}") from None
 
 
 class SessionHistory:
@@ -118,19 +140,11 @@ class SessionHistory:
         config = address(checkpoints, ROOT, request.checkpoint_id)
 
         async def edit(graph: Graph) -> None:
-            # LangGraph would drop a misspelt key without a word.
-            keys = graph.stream_channels_asis
-            if isinstance(values, dict) and not isinstance(keys, str) and (unknown := values.keys() - keys):
-                raise InvalidArgument(f"the state has no key {min(unknown)!r:.80}; its keys are: {', '.join(keys)}")
+            check_keys(graph, values)
             await graph.aupdate_state(config, values, as_node=request.as_node or None)
 
-        try:
+        with refusals_of_graph(self.guard.grants):
             await self.with_graph(edit, "threads.update")
-        except StepwellError:
-            raise
-        except Exception as error:
-            cause = error if self.guard.grants.read_errors else public_message(type(error).__name__)
-            raise InvalidArgument(f"the graph refused the update: {type(error).__name__}: {cause}") from None
         return await self.state()
 
     async def roll_back(self, request: pb.RollBackSessionRequest, keep_attributes: bool) -> pb.GraphState:
@@ -187,9 +201,14 @@ class SessionHistory:
         return opened
 
     async def _find(self, checkpoint_id: str) -> StoredCheckpoint:
-        if (record := await (await self.checkpoints()).get(ROOT, checkpoint_id.strip().lower())) is None:
+        checkpoints = await self.checkpoints()
+        if (record := await checkpoints.get(ROOT, checkpoint_id.strip().lower())) is None:
             which = f"checkpoint {checkpoint_id!r:.80}; its history lists them" if checkpoint_id else "checkpoint yet"
             raise CheckpointNotFound(f"session {self.session.id!r} has no {which}")
+        if checkpoint_id and not await is_whole(checkpoints, record) and record != await checkpoints.get(ROOT):
+            raise CheckpointNotFound(
+                f"checkpoint {record.id} was pruned, and only its writes are kept; name a later one"
+            )
         return record
 
     async def _paused_run(self) -> str:

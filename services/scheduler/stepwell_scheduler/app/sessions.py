@@ -1,42 +1,81 @@
-"""Reads, edits, copies and deletes sessions."""
+"""Creates, reads, edits, copies, prunes and deletes sessions."""
 
+import asyncio
 import contextlib
+import json
 import uuid
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Mapping, Sequence
 
 from stepwell._auth.principal import Principal
 from stepwell._config.end_users import refusal
 from stepwell._serving.batch_channel import BatchChannel
 from stepwell._wire.ids import check_id
 from stepwell._wire.paging import bad_page_token
-from stepwell.errors import PermissionDenied, SessionNotFound
+from stepwell._wire.ttl import check_ttl
+from stepwell.errors import InvalidArgument, PermissionDenied, SessionNotFound
 from stepwell.v1 import checkpoint_pb2 as stored
 from stepwell.v1 import session_pb2 as pb
+from stepwell_scheduler.app.end_users.guard import EndUserGuard
 from stepwell_scheduler.app.export import export_session
+from stepwell_scheduler.app.extraction import Extraction
 from stepwell_scheduler.app.graphs import Graphs
 from stepwell_scheduler.app.history import SessionHistory, describe
-from stepwell_scheduler.app.session_search import SessionSearch
+from stepwell_scheduler.app.pruning import SessionPruner
+from stepwell_scheduler.app.session_search import UNREADABLE, SessionSearch
+from stepwell_scheduler.app.supersteps import FirstCheckpoints
 from stepwell_scheduler.cluster.routing import Router
 from stepwell_scheduler.peers import Peers
 from stepwell_scheduler.storage import attributes
+from stepwell_scheduler.storage.committer import CommitTimer
 from stepwell_scheduler.storage.deletion import delete_session
 from stepwell_scheduler.storage.import_marks import check_whole
 from stepwell_scheduler.storage.records import ROOT
 from stepwell_scheduler.storage.session_cache import IdleSessions
+from stepwell_scheduler.storage.sizes import measure
+
+_READ_AT_ONCE = 16
+_MAX_PAGE_BYTES = 128 * 2**20
 
 
 class Sessions:
     """The operations on sessions. Each takes a public request, and confines an end user to its own."""
 
     def __init__(
-        self, peers: Peers, graphs: Graphs, router: Router, idle_sessions: IdleSessions, observer: BatchChannel
+        self,
+        peers: Peers,
+        graphs: Graphs,
+        router: Router,
+        idle_sessions: IdleSessions,
+        observer: BatchChannel,
+        timer: CommitTimer,
     ) -> None:
+        self.pruner = SessionPruner(peers, timer)
+        self._timer = timer
         self._peers = peers
         self._sessions = peers.checkpoints
         self._graphs = graphs
         self._router = router
         self._idle_sessions = idle_sessions
         self._observer = observer
+
+    async def start(self, request: pb.StartSessionRequest, caller: Principal) -> pb.Session:
+        request.session_id = request.session_id or str(uuid.uuid4())
+        _check_attributes(request.attributes, {}, caller)
+        create = stored.CreateSessionRequest(
+            session=_ref(request.session_id, caller),
+            user_id=check_id("the user", request.user_id) or None,
+            token=uuid.uuid4().hex[:16],
+            attributes={name: one for name, one in request.attributes.items() if one.HasField("value_json")},
+            ttl=check_ttl(request.ttl) if request.HasField("ttl") else None,
+        )
+        if request.supersteps:
+            if not request.agent:
+                raise InvalidArgument("supersteps need a graph to apply them; name the agent")
+            EndUserGuard(caller, self._graphs, self._peers).check_agent(request.agent)
+            if request.agent not in self._graphs.agents:
+                return (await self._router.forward(request.agent, request, pb.StartSessionResponse, caller)).session
+            await FirstCheckpoints(caller, self._graphs, self._peers, self._timer).add(request, create)
+        return (await self._sessions.CreateSession(create)).session
 
     async def get(self, request: pb.GetSessionRequest, caller: Principal) -> pb.Session:
         return await self._read(request.session_id, caller)
@@ -46,29 +85,27 @@ class Sessions:
     ) -> pb.ListSessionsResponse:
         """With an `offset`, it passes over that many matches, and then fills its page."""
         search = SessionSearch(self._peers, self.state, request, caller, without_prefix)
+        extraction = Extraction(request.extract, ("values", "attributes"))
         if request.count:
             return pb.ListSessionsResponse(count=await search.count())
         if offset is None:
-            return await search.page()
+            page = await search.page()
+            if request.extract:
+                await self._extract(page.sessions, extraction, caller)
+            return page
         return pb.ListSessionsResponse(sessions=await search.window(offset, request.page_size))
 
-    async def set_attributes(
-        self, request: pb.SetAttributesRequest, caller: Principal, creates: bool = False
-    ) -> pb.Session:
-        """With `creates`, it raises SessionExists unless the session is new."""
+    async def set_attributes(self, request: pb.SetAttributesRequest, caller: Principal) -> pb.Session:
         before: Mapping[str, pb.Attribute] = {}
         with contextlib.suppress(SessionNotFound):
             before = (await self._read(request.session_id, caller)).attributes
-        names = before.keys() - request.attributes.keys()
-        attributes.check_count(len(names) + sum(one.HasField("value_json") for one in request.attributes.values()))
-        for name, attribute in request.attributes.items():
-            attributes.check_attribute(name, attribute)
-            if caller.end_user and (attribute.pinned or (name in before and before[name].pinned)):
-                raise PermissionDenied(f"an end user can neither pin the attribute {name!r} nor change it once pinned")
-            if attribute.value_json.startswith("\ufeff"):
-                attribute.value_json = attribute.value_json[1:]
-        write = stored.WriteAttributesRequest(session=_ref(request.session_id, caller), attributes=request.attributes)
-        write.user_id, write.token = check_id("the user", request.user_id), uuid.uuid4().hex[:16] if creates else ""
+        _check_attributes(request.attributes, before, caller)
+        write = stored.WriteAttributesRequest(
+            session=_ref(request.session_id, caller),
+            attributes=request.attributes,
+            user_id=check_id("the user", request.user_id),
+            ttl=check_ttl(request.ttl) if request.HasField("ttl") else None,
+        )
         return (await self._sessions.WriteAttributes(write)).session
 
     async def state(self, request: pb.GetStateRequest, caller: Principal) -> pb.GraphState:
@@ -141,9 +178,38 @@ class Sessions:
                     await self._read(request.session_id, caller)
                 yield pb.ExportSessionResponse(json=piece)
 
+    async def storage(self, request: pb.GetSessionStorageRequest, caller: Principal) -> pb.SessionStorage:
+        history = await self._history(request.session_id, caller)
+        history.guard.grants.require("read_state", "measure a session, since that names every key of its state")
+        return await measure(await history.checkpoints(), self._peers)
+
+    async def prune(self, request: pb.PruneSessionRequest, caller: Principal) -> pb.PruneSessionResponse:
+        return pb.PruneSessionResponse(dropped_checkpoints=await self.pruner.prune(_ref(request.session_id, caller)))
+
     async def delete(self, request: pb.DeleteSessionRequest, caller: Principal) -> None:
         await delete_session(self._peers, _ref(request.session_id, caller))
         self._idle_sessions.forget(caller.tenant, request.session_id)
+
+    async def _readable_values(self, session: pb.Session, caller: Principal) -> str:
+        """Give the latest values as JSON, or null for a session with no state that can be read."""
+        if session.agent:
+            with contextlib.suppress(*UNREADABLE):
+                return (await self.state(pb.GetStateRequest(session_id=session.id), caller)).values_json
+        return "null"
+
+    async def _extract(self, sessions: Sequence[pb.Session], extraction: Extraction, caller: Principal) -> None:
+        async def fill(session: pb.Session) -> int:
+            values = await self._readable_values(session, caller) if "values" in extraction.roots else "null"
+            named = {name: json.loads(one.value_json) for name, one in session.attributes.items()}
+            found = extraction.of({"values": json.loads(values), "attributes": named})
+            session.extracted_json = json.dumps(found, ensure_ascii=False)
+            return session.ByteSize()
+
+        size = 0
+        for start in range(0, len(sessions), _READ_AT_ONCE):
+            size += sum(await asyncio.gather(*map(fill, sessions[start : start + _READ_AT_ONCE])))
+            if size > _MAX_PAGE_BYTES:
+                raise InvalidArgument(f"extract: this page is over {_MAX_PAGE_BYTES:,} bytes; extract less")
 
     async def _read(self, session_id: str, caller: Principal) -> pb.Session:
         return (await self._sessions.ReadSession(stored.ReadSessionRequest(session=_ref(session_id, caller)))).session
@@ -156,6 +222,19 @@ class Sessions:
     def _foreign_agent(self, history: SessionHistory) -> str:
         """Give the session's agent, if only another scheduler could read its state."""
         return "" if history.session.agent in self._graphs.agents else history.session.agent
+
+
+def _check_attributes(
+    changes: Mapping[str, pb.Attribute], before: Mapping[str, pb.Attribute], caller: Principal
+) -> None:
+    names = before.keys() - changes.keys()
+    attributes.check_count(len(names) + sum(one.HasField("value_json") for one in changes.values()))
+    for name, attribute in changes.items():
+        attributes.check_attribute(name, attribute)
+        if caller.end_user and (attribute.pinned or (name in before and before[name].pinned)):
+            raise PermissionDenied(f"an end user can neither pin the attribute {name!r} nor change it once pinned")
+        if attribute.value_json.startswith("\ufeff"):
+            attribute.value_json = attribute.value_json[1:]
 
 
 def _ref(session_id: str, caller: Principal) -> stored.SessionRef:

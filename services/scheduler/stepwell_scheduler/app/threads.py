@@ -8,8 +8,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from stepwell._wire.ids import check_id
 from stepwell._wire.names import name_of
-from stepwell.errors import CheckpointNotFound, DataLost, RunNotFound, SessionExists
+from stepwell._wire.ttl import Strategy
+from stepwell.errors import (
+    CheckpointNotFound,
+    DataLost,
+    InvalidArgument,
+    RunNotFound,
+    SessionBusy,
+    SessionExists,
+    SessionNotFound,
+)
 from stepwell.v1 import session_pb2 as pb
 from stepwell.v1.run_state_pb2 import StoredRun
 from stepwell_scheduler.app.client_call import ClientCall
@@ -18,6 +28,7 @@ from stepwell_scheduler.app.session_search import UNREADABLE
 
 STATELESS = "stateless-"
 """This begins the id of a thread that is deleted after its one run."""
+_PRUNED_AT_ONCE = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,22 +77,39 @@ async def count_threads(client: ClientCall, request: pb.ListSessionsRequest) -> 
     return (await client.ask(client.api.sessions.search, request, STATELESS)).count
 
 
-async def create_thread(client: ClientCall, id: str, metadata: Mapping[str, Any], *, may_exist: bool) -> Thread:
-    """A backend that names a `user_id` in the metadata makes the thread that user's."""
-    request, owner = _setting(id or str(uuid.uuid4()), metadata), metadata.get("user_id")
-    if isinstance(owner, str) and not client.caller.end_user:
+async def create_thread(
+    client: ClientCall,
+    id: str,
+    metadata: Mapping[str, Any],
+    *,
+    may_exist: bool,
+    ttl: pb.Ttl | None = None,
+    supersteps: Sequence[pb.Superstep] = (),
+) -> Thread:
+    """A backend that names a `user_id` in the metadata makes the thread that user's. `graph_id` applies supersteps."""
+    request = pb.StartSessionRequest(
+        session_id=id or str(uuid.uuid4()), attributes=_as_attributes(metadata), ttl=ttl, supersteps=supersteps
+    )
+    if isinstance(owner := metadata.get("user_id"), str) and not client.caller.end_user:
         request.user_id = owner
+    if supersteps:
+        if not (agent := metadata.get("graph_id")) or not isinstance(agent, str):
+            raise InvalidArgument("supersteps need a graph to apply them; name it as metadata.graph_id")
+        request.agent = agent
     try:
-        return await Thread.of(client, await client.ask(client.api.sessions.set_attributes, request, creates=True))
+        return await Thread.of(client, await client.ask(client.api.sessions.start, request))
     except SessionExists:
         if not may_exist:
             raise
     return await get_thread(client, request.session_id)
 
 
-async def change_metadata(client: ClientCall, id: str, metadata: Mapping[str, Any]) -> pb.Session:
+async def change_metadata(
+    client: ClientCall, id: str, metadata: Mapping[str, Any], ttl: pb.Ttl | None = None
+) -> pb.Session:
     await client.session(id)
-    return await client.ask(client.api.sessions.set_attributes, _setting(id, metadata))
+    request = pb.SetAttributesRequest(session_id=id, attributes=_as_attributes(metadata), ttl=ttl)
+    return await client.ask(client.api.sessions.set_attributes, request)
 
 
 async def copy_thread(client: ClientCall, id: str, acknowledged: Sequence[str]) -> Thread:
@@ -99,6 +127,29 @@ async def delete_thread(client: ClientCall, id: str) -> None:
     await client.ask(client.api.sessions.delete, pb.DeleteSessionRequest(session_id=(await client.session(id)).id))
 
 
-def _setting(id: str, metadata: Mapping[str, Any]) -> pb.SetAttributesRequest:
-    attributes = {name: pb.Attribute(value_json=json.dumps(one, ensure_ascii=False)) for name, one in metadata.items()}
-    return pb.SetAttributesRequest(session_id=id, attributes=attributes)
+async def prune_threads(client: ClientCall, ids: Sequence[str], strategy: Strategy) -> int:
+    """Say how many were deleted or pruned. One that is missing or another's is passed over, as is one too busy."""
+    unique = list(dict.fromkeys(check_id("an id of thread_ids", id, required=True) for id in ids))
+
+    async def prune(id: str) -> bool:
+        with contextlib.suppress(SessionNotFound, SessionBusy):
+            if strategy == "delete":
+                await delete_thread(client, id)
+            else:
+                await client.ask(client.api.sessions.prune, pb.PruneSessionRequest(session_id=id))
+            return True
+        return False
+
+    # The first goes alone, since it is the one that counts against the tenant's rate, which may refuse the request.
+    count = sum([await prune(id) for id in unique[:1]])
+    for start in range(1, len(unique), _PRUNED_AT_ONCE):
+        count += sum(await asyncio.gather(*map(prune, unique[start : start + _PRUNED_AT_ONCE])))
+    return count
+
+
+async def measure_thread(client: ClientCall, id: str) -> pb.SessionStorage:
+    return await client.ask(client.api.sessions.storage, pb.GetSessionStorageRequest(session_id=id))
+
+
+def _as_attributes(metadata: Mapping[str, Any]) -> dict[str, pb.Attribute]:
+    return {name: pb.Attribute(value_json=json.dumps(one, ensure_ascii=False)) for name, one in metadata.items()}

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import orjson
 from pydantic import Field
@@ -11,13 +11,15 @@ from starlette.responses import Response
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import session_pb2 as pb
 from stepwell_scheduler import plain
+from stepwell_scheduler.app.extraction import Extraction
 from stepwell_scheduler.app.options import Options
-from stepwell_scheduler.app.threads import count_threads, search_threads
-from stepwell_scheduler.http_api.options import MAX_LIST_BYTES, Paged, Wanted
+from stepwell_scheduler.app.threads import Thread, count_threads, search_threads
+from stepwell_scheduler.http_api.options import MAX_LIST_BYTES, Paged, Wanted, selected
 from stepwell_scheduler.http_api.request import HttpRequest, reply
 from stepwell_scheduler.http_api.threads import describe_thread
 
 _READ_AT_ONCE = 16
+_EXTRACTED_FROM = ("values", "metadata", "config", "interrupts")
 _ORDERS = {
     "thread_id": pb.SESSION_ORDER_ID,
     "status": pb.SESSION_ORDER_STATUS,
@@ -50,10 +52,19 @@ class _Search(_Filter, Paged):
 
     sort_by: Literal["thread_id", "status", "created_at", "updated_at", "state_updated_at"] = "created_at"
     sort_order: Literal["asc", "desc"] = "desc"
+    extract: dict[str, str] = {}
 
 
 async def search(request: HttpRequest, options: _Search) -> Response:
-    wanted = options.as_request()
+    wanted, extraction = options.as_request(), Extraction(options.extract, _EXTRACTED_FROM)
+
+    async def describe(thread: Thread) -> dict[str, Any]:
+        if not options.extract:
+            return await describe_thread(request.client, thread, options.select)
+        whole = await describe_thread(request.client, thread, options.select and [*options.select, *extraction.roots])
+        extracted = extraction.of(json.loads(plain.to_json({root: whole[root] for root in extraction.roots})))
+        return selected(whole, options.select) | {"extracted": extracted}
+
     wanted.order, wanted.ascending, wanted.page_size = (
         _ORDERS[options.sort_by],
         options.sort_order == "asc",
@@ -62,8 +73,7 @@ async def search(request: HttpRequest, options: _Search) -> Response:
     page, described = await search_threads(request.client, wanted, options.offset), list[bytes]()
     for start in range(0, len(page), _READ_AT_ONCE):
         some = page[start : start + _READ_AT_ONCE]
-        threads = await asyncio.gather(*(describe_thread(request.client, one, options.select) for one in some))
-        described += map(plain.to_json, threads)
+        described += map(plain.to_json, await asyncio.gather(*map(describe, some)))
         if sum(map(len, described)) > MAX_LIST_BYTES and len(described) > 1:
             raise InvalidArgument(f"these threads are over {MAX_LIST_BYTES:,} bytes; lower the limit, or select less")
     return reply(list(map(orjson.Fragment, described)))

@@ -1,7 +1,7 @@
 """Sessions and their checkpoints."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import auto
 from typing import Any
 
@@ -16,6 +16,21 @@ class SessionStatus(NamedEnum):
     ERROR = auto()
     IDLE = auto()
     INTERRUPTED = auto()
+
+
+class TtlStrategy(NamedEnum):
+    """Says what becomes of a session when its TTL runs out: it is deleted, or pruned down to its latest state."""
+
+    DELETE = auto()
+    KEEP_LATEST = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Ttl:
+    """Holds a session's time to live. DELETE counts it from when it was set, and KEEP_LATEST from the last change."""
+
+    duration: timedelta
+    strategy: TtlStrategy
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +52,8 @@ class Session:
         checkpoint_bytes: The size of its stored checkpoints.
         last_run_id: The run that wrote to it last.
         update_time: When its active run, or else its last, changed state.
+        expire_time: When its TTL next runs out, if it will.
+        extracted: From `sessions(extract=...)`, the value at each path.
     """
 
     id: str
@@ -49,6 +66,9 @@ class Session:
     last_run_id: str
     status: SessionStatus
     update_time: datetime
+    ttl: Ttl | None
+    expire_time: datetime | None
+    extracted: Any
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,3 +103,27 @@ class GraphState:
     values: Any
     next_nodes: list[str]
     later_writes: list[ToolCall]
+
+
+@dataclass(frozen=True, slots=True)
+class StorageUse:
+    """Says how many things of one kind a session stores, and their size."""
+
+    count: int
+    size_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class SessionStorage:
+    """Says what a session's checkpoints take. What several of them share is stored once, and counted once.
+
+    Attributes:
+        checkpoints: The checkpoints themselves, those of subgraphs too, with their metadata.
+        channels: By channel, its different values.
+        writes: What tasks wrote, less what a channel's value also holds.
+    """
+
+    total_bytes: int
+    checkpoints: StorageUse
+    channels: dict[str, StorageUse]
+    writes: StorageUse

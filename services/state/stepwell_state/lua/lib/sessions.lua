@@ -1,4 +1,4 @@
--- A session's creation, owner, epoch, timers and attributes.
+-- A session's creation, owner, epoch, timers, TTL, checkpoints and attributes.
 
 -- Any script that is told `only_user` replies {foreign}, and does nothing, if its session exists and is not that
 -- user's.
@@ -33,11 +33,19 @@ if args.checks_parts then
   end
 end
 
+-- A TTL is {microseconds, whether it keeps the latest state}, or {} for none. `note_if_idle` must follow.
+local function set_ttl(session, ttl)
+  session.ttl, session.keeps_latest, session.swept = ttl[1], ttl[2] or nil, nil
+  session.expires = session.ttl and not session.keeps_latest and now_us() + session.ttl or nil
+end
+
 local function ensure_session(tenant, id)
   local session = fetch(KEY.SESSION, tenant, id)
   if session then return session end
   call("HSET", key(KEY.DIRECTORY), tenant .. " " .. id, "")
-  return track_record(KEY.SESSION, tenant, id, {created = now_us(), bytes = 0})
+  session = track_record(KEY.SESSION, tenant, id, {created = now_us(), bytes = 0})
+  if args.default_ttl then set_ttl(session, args.default_ttl) end
+  return session
 end
 
 -- Set a session's owner, unless it has one. The user "" is nobody, so that no end user can have the session.
@@ -77,17 +85,40 @@ local function note_if_idle(session)
   if session.condemned or session.child then return end
   if call("EXISTS", key_of(KEY.SESSION_QUEUE, session), key_of(KEY.DELAYED, session)) == 0 then
     session.idle = now_us()
+    if session.keeps_latest and session.swept ~= (session.revision or 0) then
+      session.expires = session.idle + session.ttl
+    end
     call("ZADD", key(KEY.IDLE), now_ms(), name_of(session))
   end
 end
 
 local function note_busy(session)
   session.idle = nil
+  if session.keeps_latest then session.expires = nil end
   call("ZREM", key(KEY.IDLE), name_of(session))
 end
 
 local function note_new_state(session)
   session.revision, session.value_terms = (session.revision or 0) + 1, nil
+end
+
+-- A blob is {ref, node}, and a checkpoint is {path, part, whether the part has its header}.
+local function store_checkpoints(session, new_blobs, new_checkpoints)
+  local blobs = key_of(KEY.BLOBS, session)
+  for _, blob in ipairs(new_blobs) do
+    if call("HSETNX", blobs, blob[1], blob[2]) == 1 then session.bytes = session.bytes + #blob[1] + #blob[2] end
+  end
+  if #new_blobs > 0 then session.has_blobs = true end
+
+  local checkpoints = key_of(KEY.CHECKPOINTS, session)
+  for _, checkpoint in ipairs(new_checkpoints) do
+    local path, part, listed = unpack(checkpoint)
+    call("HSET", checkpoints, path, (call("HGET", checkpoints, path) or "") .. part)
+    if listed then call("ZADD", key_of(KEY.CHECKPOINT_ORDER, session), 0, path) end
+    session.stored = listed or session.stored
+    session.bytes = session.bytes + #part
+  end
+  if #new_checkpoints > 0 then note_new_state(session) end
 end
 
 -- A change is {name, stored form}, or {name} to remove it.
