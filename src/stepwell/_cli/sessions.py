@@ -290,7 +290,7 @@ def storage(id: SessionId, json: AsJson = False) -> None:
 
 @app.command()
 def prune(id: SessionId) -> None:
-    """Drop the checkpoints that a session's latest state does not need. This cannot be undone."""
+    """Drop all history that the latest state does not need. This cannot be undone."""
     with Client() as client:
         show(f"Checkpoints dropped from session {id}: {client.session(id).prune():,}.")
 
