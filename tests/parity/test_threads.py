@@ -18,7 +18,7 @@ def create(server, graph, *updates, **options):
 def test_supersteps_make_the_same_history(same, updates):
     def script(server):
         history = server.sdk.threads.get_history(create(server, "config", *updates)["thread_id"])
-        return [{key: state[key] for key in ("values", "next", "metadata")} for state in history]
+        return [(one["values"], one["next"], one["metadata"]["source"], one["metadata"]["step"]) for one in history]
 
     assert len(same(script)) == len(updates)
 

@@ -95,6 +95,19 @@ def test_a_failed_run_is_retried_after_a_pruning_and_repeats_no_write(stepwell, 
     assert paid(stepwell, order) == 1
 
 
+def test_a_failed_run_can_still_be_undone_after_a_pruning(stepwell, backend, id):
+    run(backend, "payer", id, {"orders": ["first"]})
+    failed = run(backend, "payer", id, {"orders": [order := f"broken-asking-{id}"]}, "FAILED")
+    backend.grpc.session(id).prune()
+    stepwell.ledger.with_name(order).touch()
+    failed.retry()
+    assert failed.wait(60).state == "PAUSED"
+
+    undoing = run(backend, "payer", id, {"orders": ["free"]}, if_busy="rollback")
+
+    assert undoing.get().output == {"orders": ["first", "free"]}
+
+
 def test_a_cancelled_runs_write_is_still_guarded_after_a_pruning(stepwell, backend, id):
     run(backend, "payer", id, {"orders": [order := f"asking-{id}"]}, "PAUSED").cancel()
     session = backend.grpc.session(id)

@@ -39,6 +39,17 @@ def test_every_new_session_gets_the_default(backend):
     assert {backend.grpc.session(one).get().ttl for one in sessions} == {Ttl(timedelta(days=30), "DELETE")}
 
 
+def test_a_child_runs_session_has_no_ttl_and_takes_none(backend):
+    parent = backend.grpc.submit("boss", {})
+    parent.wait(60)
+    child = backend.grpc.session(parent.children()[0].session)
+
+    with pytest.raises(InvalidArgument, match="as long as its parent's"):
+        child.set_ttl(1)
+
+    assert child.get().ttl is None
+
+
 def test_an_expired_thread_is_deleted_with_its_runs_but_not_while_one_is_paused(backend):
     paused, idle = backend.thread("chat", "Ask."), backend.thread("chat", "Hi.")
     for thread in (paused, idle):

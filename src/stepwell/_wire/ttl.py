@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from stepwell._wire.names import numbers_of
 from stepwell.errors import InvalidArgument
 from stepwell.v1.session_pb2 import Ttl, TtlStrategy
 
@@ -16,8 +15,9 @@ Strategy = Literal["delete", "keep_latest"]
 
 
 def ttl_in_minutes(minutes: float, strategy: Strategy) -> Ttl:
-    number = numbers_of(TtlStrategy.DESCRIPTOR)[strategy]
-    return Ttl(duration=max(timedelta(minutes=minutes), _SHORTEST), strategy=TtlStrategy.ValueType(number))
+    ttl = Ttl(strategy=TtlStrategy.Value(f"TTL_STRATEGY_{strategy.upper()}"))
+    ttl.duration.FromTimedelta(max(timedelta(minutes=minutes), _SHORTEST))
+    return ttl
 
 
 def check_ttl(ttl: Ttl) -> Ttl:

@@ -11,6 +11,8 @@ from langgraph.channels import DeltaChannel
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
 
+from stepwell.agents import run_agent
+
 
 def one_step(state, node, **options):
     return StateGraph(state).add_node(node).add_edge(START, node.__name__).compile(**options)
@@ -89,7 +91,7 @@ def confirm(state):
     order = state["orders"][-1]
     if order.startswith("broken") and not Path(os.environ["LEDGER"]).with_name(order).exists():
         raise RuntimeError("not mended")
-    if order.startswith("asking"):
+    if "asking" in order:
         interrupt("Sure?")
 
 
@@ -116,3 +118,10 @@ def keep(state):
 
 
 keeper = one_step(Kept, keep)
+
+
+def delegate(state):
+    run_agent("chat", {"messages": ["Hi."]})
+
+
+boss = one_step(Kept, delegate)
