@@ -16,7 +16,17 @@ from stepwell._client.results.runs import (
     RunState,
     Usage,
 )
-from stepwell._client.results.sessions import Attribute, Checkpoint, GraphState, Session, SessionStatus
+from stepwell._client.results.sessions import (
+    Attribute,
+    Checkpoint,
+    GraphState,
+    Session,
+    SessionStatus,
+    SessionStorage,
+    StorageUse,
+    Ttl,
+    TtlStrategy,
+)
 from stepwell._client.results.tools import Approval, ApprovalState, Tool, ToolCall, ToolCallState, ToolEffect, ToolReply
 from stepwell._client.results.traces import Content, Decision, Phase, Step, StepKind, Trace
 from stepwell._client.results.users import Erasure
@@ -60,9 +70,11 @@ __all__ = [
     "Session",
     "SessionHandle",
     "SessionStatus",
+    "SessionStorage",
     "Step",
     "StepKind",
     "StepwellError",
+    "StorageUse",
     "Tls",
     "Tool",
     "ToolCall",
@@ -70,6 +82,8 @@ __all__ = [
     "ToolEffect",
     "ToolReply",
     "Trace",
+    "Ttl",
+    "TtlStrategy",
     "Usage",
     "UsageRow",
     "Webhook",

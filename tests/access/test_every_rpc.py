@@ -195,7 +195,7 @@ def test_each_role_opens_its_own_rpcs(rpcs, stepwell, tenant, role, closed):
 
 def test_the_walk_does_see_what_a_caller_may_see(rpcs, anns):
     reads = [rpc for rpc in rpcs if rpc.public and rpc.method.name.startswith(("Get", "List", "Wa", "Export"))]
-    nothing_of_a_user = {"GetRing", "ListTools", "ListToolLimits"}
+    nothing_of_a_user = {"GetRing", "ListTools", "ListToolLimits", "GetSessionStorage"}
 
     def shows_something(rpc):
         key = anns.admin_key if rpc.method.name in FOR_ADMINS else anns.key
@@ -257,5 +257,6 @@ def test_another_users_things_look_exactly_like_missing_ones(rpcs, stepwell, ann
                         differing[rpc.method.name] = answer[0], expected[0]
                     missing["session_id"] = missing["session_id"] if expected[0] != "OK" else str(uuid.uuid4())
 
-    # These two make a session that is missing.
+    # These three make a session that is missing.
+    assert differing.pop("StartSession") == ("SESSION_EXISTS", "OK")
     assert differing == dict.fromkeys(("SubmitRun", "SetAttributes"), ("SESSION_NOT_FOUND", "OK"))

@@ -49,7 +49,7 @@ def test_a_value_that_only_pickle_could_store_is_refused(tmp_path):
         pack(MakesFile(tmp_path))
 
 
-def test_the_source_imports_no_pickler_and_asks_for_none():
+def test_the_source_imports_no_pickler_and_asks_for_one_only_by_the_setting():
     files = [file for folder in ("src", "services") for file in (ROOT / folder).rglob("*.py")]
     nodes = [node for file in files for node in ast.walk(ast.parse(file.read_text()))]
 
@@ -57,4 +57,5 @@ def test_the_source_imports_no_pickler_and_asks_for_none():
     imported |= {node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)}
 
     assert {name.partition(".")[0] for name in imported} & {"msgpack", *PICKLERS} == {"msgpack"}
-    assert [node.arg for node in nodes if isinstance(node, ast.keyword) and "pickle" in (node.arg or "")] == []
+    asking = [ast.unparse(node) for node in nodes if isinstance(node, ast.keyword) and "pickle" in (node.arg or "")]
+    assert asking == ["pickle_fallback=settings.pickle_fallback"]

@@ -21,7 +21,7 @@ from stepwell.v1.checkpoint_pb2 import Lease
 from stepwell_scheduler.concurrency.bridge import Bridge
 from stepwell_scheduler.engine.tenant_saver import TenantSaver
 from stepwell_scheduler.peers import Peers
-from stepwell_scheduler.storage import history
+from stepwell_scheduler.storage import history, pruning
 from stepwell_scheduler.storage.committer import CommitTimer
 from stepwell_scheduler.storage.session_cache import IdleSessions, SessionCache
 from stepwell_scheduler.storage.values import ValueTree
@@ -73,7 +73,7 @@ async def test_a_delta_channel_that_is_pruned_and_forked_matches_langgraphs_own_
     for turn in range(turns):
         for graph in (ours, theirs):
             await graph.ainvoke({"log": [f"turn {turn}"]}, _thread("a"), durability="sync")
-    await history.prune(await new_saver().open("a"), keep=1)
+    await pruning.prune(await new_saver().open("a"), keep=1)
     saver = new_saver()
     source, target = await saver.checkpoints_of("a"), await saver.open("b")
     await history.fork(source, await source.get(""), target)

@@ -72,7 +72,7 @@ async def setup(host: Host) -> None:
     admission = Admission(limits, membership, held, launcher, peers, tasks)
 
     authorizer = Authorizer()
-    sessions = Sessions(peers, graphs, router, idle_sessions, observer)
+    sessions = Sessions(peers, graphs, router, idle_sessions, observer, timer)
     api = ApiDependencies(
         host=host,
         authorizer=authorizer,
@@ -101,6 +101,8 @@ async def setup(host: Host) -> None:
     watchdog.start()
     host.resources.callback(watchdog.close)
     tasks.repeat(stalls.StallWatcher(held, services).check, stalls.CHECK_SECONDS)
+    ttl = settings.checkpointer.ttl
+    tasks.repeat(lambda: sessions.pruner.sweep(ttl.sweep_limit), 60 * ttl.sweep_interval_minutes)
     membership.start()
     host.resources.push_async_callback(membership.stop)
     watcher = WorkWatcher(membership, admission, held, idle_sessions, peers, tasks)

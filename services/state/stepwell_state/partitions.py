@@ -8,9 +8,11 @@ from typing import Any
 from sqlalchemy import select
 
 from stepwell._archive.archive import Archive
+from stepwell._config.checkpointer import TtlSettings
 from stepwell._config.settings import RetentionSettings
 from stepwell._redis.database import escape
 from stepwell._wire.ids import check_id, partition_of, partition_of_run
+from stepwell._wire.ttl import ttl_in_minutes
 from stepwell.errors import DataLost, LeaseLost, RunNotFound, SessionBusy, SessionNotFound
 from stepwell.v1.checkpoint_pb2 import Lease, SessionRef
 from stepwell.v1.run_state_pb2 import RunRef
@@ -24,8 +26,9 @@ RUN_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 # What a failover must not take back, under `redis_replicas`. A lost epoch would be given to a second writer, and a lost
 # checkpoint would give its tasks new ids, under which the journal would let their writes run again.
 _REPLICATED = {"accept_run", "start_child", "requeue_run", "stop_run", "claim_run", "open_session", "commit"}
-_REPLICATED |= {"begin_deletion", "erase_session"}
+_REPLICATED |= {"begin_deletion", "erase_session", "create_session", "begin_pruning"}
 _CHECKED_FOR_LOSS = {"accept_run", "open_session", "create_session", "write_attributes", "list_checkpoints"}
+_CHECKED_FOR_LOSS |= {"begin_pruning"}
 """These scripts would take a session that Redis has lost for a new or an empty one, so they check for that first."""
 _DELETING = {"begin_deletion", "expire_session"}
 
@@ -37,14 +40,16 @@ class PartitionRouter:
     cannot tell whether the session was archived, except that they get Unavailable while SQL is down.
     """
 
-    def __init__(self, archive: Archive, retention: RetentionSettings) -> None:
+    def __init__(self, archive: Archive, retention: RetentionSettings, ttl: TtlSettings) -> None:
         self.archive = archive
         self.database = archive.redis
         self.retention_args: dict[str, Any] = {
             "events_ms": milliseconds(retention.events),
             "feed_entries": retention.feed_entries,
         }
-        """The arguments that any script needs if it can end a run or add to the feed."""
+        """The arguments that any script needs if it can end a run, add to the feed, or make a session."""
+        if ttl.default_ttl:
+            self.retention_args["default_ttl"] = records.ttl_fields(ttl_in_minutes(ttl.default_ttl, ttl.strategy))
 
     async def on_session(self, script: str, ref: SessionRef | Lease, /, **args: Any) -> Any:
         """Run a script for a session. Raises DataLost if part of it is lost."""

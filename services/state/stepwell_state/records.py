@@ -14,7 +14,7 @@ from stepwell.v1 import run_pb2, session_pb2
 from stepwell.v1.checkpoint_pb2 import Lease, StoredCheckpoint
 from stepwell.v1.cluster_pb2 import Ticket
 from stepwell.v1.run_state_pb2 import Claim, Outcome, RunRef, StoredEvent, StoredRun
-from stepwell.v1.session_pb2 import Attribute, Session
+from stepwell.v1.session_pb2 import TTL_STRATEGY_DELETE, TTL_STRATEGY_KEEP_LATEST, Attribute, Session, Ttl
 from stepwell.v1.webhook_pb2 import Webhook
 
 _Fields = dict[bytes, Any]
@@ -85,7 +85,7 @@ def to_session(view: _Fields) -> Session:
     record, front = view[b"record"], view.get(b"front", {})
     attributes = _to_attributes(view[b"attributes"])
     status = _STATUSES.get(front.get(b"state"), session_pb2.SESSION_STATUS_IDLE)
-    return Session(
+    session = Session(
         id=unquote(view[b"id"]),
         agent=record.get(b"agent"),
         user_id=record.get(b"user"),
@@ -97,6 +97,18 @@ def to_session(view: _Fields) -> Session:
         status=session_pb2.SESSION_STATUS_BUSY if is_partial(attributes) else status,
         update_time=_to_time(front.get(b"updated", record[b"created"])),
     )
+    # A child's session lasts as long as its parent's, whatever the default was.
+    if b"ttl" in record and b"child" not in record:
+        session.ttl.duration.FromMicroseconds(record[b"ttl"])
+        session.ttl.strategy = TTL_STRATEGY_KEEP_LATEST if b"keeps_latest" in record else TTL_STRATEGY_DELETE
+        if b"expires" in record:
+            session.expire_time.FromMicroseconds(record[b"expires"])
+    return session
+
+
+def ttl_fields(ttl: Ttl) -> list[int | bool]:
+    """Return a TTL as `set_ttl` in `lua/lib/sessions.lua` takes it."""
+    return [ttl.duration.ToMicroseconds(), ttl.strategy == TTL_STRATEGY_KEEP_LATEST] if ttl.HasField("duration") else []
 
 
 def indexed_session(packed: bytes, status: session_pb2.SessionStatus.ValueType) -> Session:

@@ -28,6 +28,8 @@ SESSIONS = Table(
     Column("updated_us", BigInteger, nullable=False),
     Column("idle_us", BigInteger),
     Column("discard_us", BigInteger),
+    Column("expire_us", BigInteger),
+    Column("prune_us", BigInteger),
     Column("generation", BigInteger, nullable=False),
     Column("revision", BigInteger, nullable=False),
     Column("attribute_terms", LargeBinary, nullable=False),
@@ -40,6 +42,8 @@ SESSIONS = Table(
     _sparse_index("stepwell_state_sessions_by_user", "user_id", "tenant", "user_id", "created_us"),
     _sparse_index("stepwell_state_sessions_by_idleness", "idle_us"),
     _sparse_index("stepwell_state_sessions_by_discard", "discard_us"),
+    _sparse_index("stepwell_state_sessions_by_expiry", "expire_us"),
+    _sparse_index("stepwell_state_sessions_by_pruning", "prune_us"),
 )
 """The index of sessions, live and archived. `view` is as `describe_session` in `lua/lib/sessions.lua` packs it."""
 

@@ -114,7 +114,8 @@ RULES: dict[str, dict[str, Rule]] = {
     },
     "SessionService": {
         "ListSessions": Rule(Role.CALLER, (_own_user,), gated=(_BY_TOOL,)),
-        "SetAttributes": _OWN_USER,
+        **dict.fromkeys(("StartSession", "SetAttributes"), _OWN_USER),
+        **dict.fromkeys(("GetSessionStorage", "PruneSession"), _SERVICER_CONFINES),
         **dict.fromkeys(("GetSession", "GetState", "ListHistory", "ExportSession"), _SERVICER_CONFINES),
         "UpdateState": Rule(Role.CALLER, gated=(_AS_NODE,)),
         **dict.fromkeys(("RollBackSession", "ForkSession", "DeleteSession"), _SERVICER_CONFINES),

@@ -123,7 +123,9 @@ class SessionHandle(_SyncWrapper[AsyncSessionHandle]):
         """The session's id."""
         return self._inner.id
 
+    create = _call(AsyncSessionHandle.create)
     get = _call(AsyncSessionHandle.get)
+    set_ttl = _call(AsyncSessionHandle.set_ttl)
     set_attributes = _call(AsyncSessionHandle.set_attributes)
     remove_attributes = _call(AsyncSessionHandle.remove_attributes)
     state = _call(AsyncSessionHandle.state)
@@ -132,6 +134,8 @@ class SessionHandle(_SyncWrapper[AsyncSessionHandle]):
     rollback = _call(AsyncSessionHandle.rollback)
     fork = _call_and_wrap(AsyncSessionHandle.fork, _session_handle)
     export = _call(AsyncSessionHandle.export)
+    storage = _call(AsyncSessionHandle.storage)
+    prune = _call(AsyncSessionHandle.prune)
     delete = _call(AsyncSessionHandle.delete)
 
 

@@ -70,6 +70,7 @@ class SearchMethods:
         until: datetime | None = None,
         order: str | None = None,
         ascending: bool = False,
+        extract: Mapping[str, str] | None = None,
     ) -> AsyncGenerator[Session, None]:
         """Yield the sessions that match every filter given, newest first.
 
@@ -84,6 +85,7 @@ class SearchMethods:
             until: Only those created before this time.
             order: Sort by "update_time", "id" or "status", and not by the time of creation.
             ascending: Yield the lowest first.
+            extract: Paths by name, such as "values.messages[-1].content" or "attributes.topic", for `extracted`.
         """
         request = _session_search(
             user=user,
@@ -96,6 +98,7 @@ class SearchMethods:
             until=until,
         )
         request.order, request.ascending = to_enum("order", session_pb2.SessionOrder, order or None), ascending
+        request.extract.update(extract or {})
         async for page in self._connection.pages(request, session_pb2.ListSessionsResponse):
             for session in page.sessions:
                 yield decode(Session, session)

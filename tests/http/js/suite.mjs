@@ -73,7 +73,7 @@ test("the client covers assistants, threads, runs and the store", async () => {
   assert.deepEqual((await client.store.searchItems(["js"])).items[0].value, { n: 1 });
   assert.equal(await client.store.getItem(["js"], "missing"), null);
   await assert.rejects(client.runs.wait(null, "flow", { input: { mode: "fail" } }), /ValueError: it broke/);
-  await assert.rejects(client.threads.create({ ttl: 5 }), /does not support the option 'ttl'/);
+  await assert.rejects(client.threads.create({ ttl: -5 }), /ttl.ttl: it should be greater than 0/);
   await client.threads.delete(thread);
 });
 

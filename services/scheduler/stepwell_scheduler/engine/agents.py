@@ -24,6 +24,7 @@ from stepwell.errors import ConfigError
 from stepwell_scheduler.context.run_context import AgentSpec
 from stepwell_scheduler.engine import kinds
 from stepwell_scheduler.engine.factories import Factory
+from stepwell_scheduler.engine.serde import configure_serde
 from stepwell_scheduler.imports import import_object
 
 log = structlog.get_logger()
@@ -98,6 +99,7 @@ class Agent:
 
 def load_agents(settings: Settings, only: str | None = None) -> dict[str, Agent]:
     enter_project(settings)
+    configure_serde(settings.checkpointer.serde)
     return {name: _load_agent(name, agent, settings) for name, agent in settings.agents.items() if only in (None, name)}
 
 

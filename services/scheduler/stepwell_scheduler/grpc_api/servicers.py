@@ -59,6 +59,11 @@ class SessionServicer:
     def __init__(self, api: ApiDependencies) -> None:
         self._sessions = api.sessions
 
+    async def StartSession(
+        self, request: sessions.StartSessionRequest, caller: Principal
+    ) -> sessions.StartSessionResponse:
+        return sessions.StartSessionResponse(session=await self._sessions.start(request, caller))
+
     async def GetSession(self, request: sessions.GetSessionRequest, caller: Principal) -> sessions.GetSessionResponse:
         return sessions.GetSessionResponse(session=await self._sessions.get(request, caller))
 
@@ -99,6 +104,16 @@ class SessionServicer:
         self, request: sessions.ExportSessionRequest, caller: Principal
     ) -> AsyncIterator[sessions.ExportSessionResponse]:
         return self._sessions.export(request, caller)
+
+    async def GetSessionStorage(
+        self, request: sessions.GetSessionStorageRequest, caller: Principal
+    ) -> sessions.GetSessionStorageResponse:
+        return sessions.GetSessionStorageResponse(storage=await self._sessions.storage(request, caller))
+
+    async def PruneSession(
+        self, request: sessions.PruneSessionRequest, caller: Principal
+    ) -> sessions.PruneSessionResponse:
+        return await self._sessions.prune(request, caller)
 
     async def DeleteSession(
         self, request: sessions.DeleteSessionRequest, caller: Principal

@@ -24,6 +24,8 @@ ROUTES: dict[str, Handler] = {
     "POST /threads": threads.create,
     "POST /threads/search": search.search,
     "POST /threads/count": search.count,
+    "POST /threads/prune": threads.prune,
+    "GET /threads/{thread}/storage": threads.storage,
     "GET /threads/{thread}": threads.get,
     "PATCH /threads/{thread}": threads.patch,
     "DELETE /threads/{thread}": threads.delete,

@@ -25,7 +25,7 @@ class _Send(Options):
     """LangGraph's JavaScript classes carry their names."""
 
 
-class _Command(Options):
+class CommandOptions(Options):
     """A `Command`, as the SDKs send one."""
 
     resume: Any = None
@@ -50,7 +50,7 @@ class RunOptions(Addressed):
 
     assistant_id: str
     input: Any = None
-    command: _Command = Field(default_factory=_Command)
+    command: CommandOptions = Field(default_factory=CommandOptions)
     config: _Config | None = None
     context: Any = None
     metadata: dict[str, Any] = {}

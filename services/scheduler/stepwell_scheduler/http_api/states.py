@@ -11,7 +11,7 @@ from langgraph.types import PregelTask, StateSnapshot
 from pydantic import BeforeValidator
 from starlette.responses import Response
 
-from stepwell.errors import InvalidArgument
+from stepwell.errors import CheckpointNotFound, InvalidArgument
 from stepwell.v1.session_pb2 import UpdateStateRequest
 from stepwell_scheduler import plain
 from stepwell_scheduler.app.end_users.view import View
@@ -96,7 +96,13 @@ async def history(request: HttpRequest, options: _History) -> Response:
                 raise InvalidArgument(f"these states are over {MAX_LIST_BYTES:,} bytes; lower the limit")
         return b"[%b]" % b",".join(states)
 
-    return reply(orjson.Fragment(await _read(request, options.checkpoint or CheckpointName(), read) or b"[]"))
+    name = options.checkpoint or CheckpointName()
+    try:
+        found = await _read(request, name, read)
+    except CheckpointNotFound:
+        # The thread's TTL may have pruned it meanwhile.
+        found = await _read(request, name, read)
+    return reply(orjson.Fragment(found or b"[]"))
 
 
 async def update(request: HttpRequest, options: _Update) -> Response:

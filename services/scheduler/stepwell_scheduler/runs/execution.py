@@ -22,8 +22,8 @@ from stepwell_scheduler.runs.driver import Driver
 from stepwell_scheduler.runs.followers import Followers
 from stepwell_scheduler.storage import details
 from stepwell_scheduler.storage.committer import CommitListener
-from stepwell_scheduler.storage.history import prune
 from stepwell_scheduler.storage.journal import read_journal
+from stepwell_scheduler.storage.pruning import prune
 from stepwell_scheduler.storage.records import ROOT
 from stepwell_scheduler.storage.releases import handed_back
 from stepwell_scheduler.storage.trace_sink import NOTHING
@@ -166,7 +166,7 @@ class Execution:
             release.outcome.unknown_call_ids[:] = await self._unsettled_calls()
         try:
             if release.state == run_pb2.RUN_STATE_SUCCEEDED and await self._is_oversized():
-                await prune(run.checkpoints, _KEPT_CHECKPOINTS, finished_tasks=True)
+                await prune(run.checkpoints, _KEPT_CHECKPOINTS)
             if run.records_details:
                 details.note_outcome(run.events, release.outcome)
             await wait(self.committer.release(release))

@@ -1,4 +1,4 @@
-"""Pruning, undoing, rolling back and copying a session's checkpoints, with no need for its graph."""
+"""Undoing, rolling back and copying a session's checkpoints, with no need for its graph."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -30,21 +30,6 @@ async def read_all(checkpoints: CheckpointReader) -> Namespaces:
     async for record in checkpoints.scan():
         namespaces[record.namespace][record.id] = record
     return namespaces
-
-
-async def prune(checkpoints: CheckpointWriter, keep: int, *, finished_tasks: bool = False) -> None:
-    """Keep each namespace's last checkpoints. With `finished_tasks`, a subgraph's stay only if they are as recent
-    as the root graph's that stay."""
-    namespaces = await read_all(checkpoints)
-    horizon = min(list(namespaces[ROOT])[:keep], default="")
-    dropped: list[StoredCheckpoint] = []
-    for namespace, records in namespaces.items():
-        heads = list(records.values())[:keep]
-        if finished_tasks and not outlives_its_task(namespace):
-            heads = [head for head in heads if head.id > horizon]
-        needed = {record.id for head in heads for record in _with_delta_ancestors(head, records)}
-        dropped += [record for record in records.values() if record.id not in needed]
-    await checkpoints.drop(dropped)
 
 
 async def drop_runs(checkpoints: CheckpointWriter, run_ids: Collection[str]) -> None:
@@ -118,16 +103,3 @@ def _as_fork(record: StoredCheckpoint, id: str, root_writes: Sequence[StoredWrit
 def _ancestors(record: StoredCheckpoint, records: dict[str, StoredCheckpoint]) -> Iterator[StoredCheckpoint]:
     while record.parent_id in records:
         yield (record := records[record.parent_id])
-
-
-def _with_delta_ancestors(head: StoredCheckpoint, records: dict[str, StoredCheckpoint]) -> Iterator[StoredCheckpoint]:
-    """A DeltaChannel's value is its last snapshot plus every write since."""
-    yield head
-    header = read_header(head)
-    deltas = header.metadata.get("counters_since_delta_snapshot", {}).keys() & header.checkpoint["channel_versions"]
-    unseeded = deltas - header.refs.keys()
-    for ancestor in _ancestors(head, records):
-        if not unseeded:
-            return
-        yield ancestor
-        unseeded -= read_header(ancestor).refs.keys()

@@ -23,23 +23,7 @@ if args.number <= session.number then return reply(session.first, false) end
 -- Redis has lost a commit, and this one may refer to its blobs. Recovery starts from what is stored.
 if args.number > session.number + 1 then return false end
 
-local blobs = key_of(KEY.BLOBS, session)
-for _, blob in ipairs(args.blobs) do
-  if call("HSETNX", blobs, blob[1], blob[2]) == 1 then session.bytes = session.bytes + #blob[1] + #blob[2] end
-end
-
-if #args.blobs > 0 then session.has_blobs = true end
-
-local checkpoints = key_of(KEY.CHECKPOINTS, session)
-for _, checkpoint in ipairs(args.checkpoints) do
-  local path, part, listed = unpack(checkpoint)
-  call("HSET", checkpoints, path, (call("HGET", checkpoints, path) or "") .. part)
-  if listed then call("ZADD", key_of(KEY.CHECKPOINT_ORDER, session), 0, path) end
-  session.stored = listed or session.stored
-  session.bytes = session.bytes + #part
-end
-
-if #args.checkpoints > 0 then note_new_state(session) end
+store_checkpoints(session, args.blobs, args.checkpoints)
 session.value_terms = args.value_terms or session.value_terms
 
 if args.attributes then write_attributes(session, args.attributes, run) end

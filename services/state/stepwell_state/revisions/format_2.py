@@ -15,6 +15,7 @@ def upgrade() -> None:
         sa.Column("root", sa.LargeBinary(), nullable=False),
         sa.Column("version", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("key"),
+        info={"small_rows": True},
     )
     op.create_index("stepwell_state_copies_by_root", "stepwell_state_copies", ["root"])
     op.create_table(
@@ -39,6 +40,7 @@ def upgrade() -> None:
         sa.Column("generation", sa.BigInteger(), nullable=False),
         sa.Column("deleted", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("number"),
+        info={"small_rows": True},
     )
     op.create_table(
         "stepwell_state_run_tools",
@@ -47,6 +49,7 @@ def upgrade() -> None:
         sa.Column("run", sa.LargeBinary(), nullable=False),
         sa.Column("session", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("term", "created_us", "run"),
+        info={"small_rows": True},
         sqlite_with_rowid=False,
     )
     op.create_index("stepwell_state_run_tools_by_session", "stepwell_state_run_tools", ["session", "term"])
@@ -93,6 +96,8 @@ def upgrade() -> None:
         sa.Column("updated_us", sa.BigInteger(), nullable=False),
         sa.Column("idle_us", sa.BigInteger(), nullable=True),
         sa.Column("discard_us", sa.BigInteger(), nullable=True),
+        sa.Column("expire_us", sa.BigInteger(), nullable=True),
+        sa.Column("prune_us", sa.BigInteger(), nullable=True),
         sa.Column("generation", sa.BigInteger(), nullable=False),
         sa.Column("revision", sa.BigInteger(), nullable=False),
         sa.Column("attribute_terms", sa.LargeBinary(), nullable=False),
@@ -108,6 +113,13 @@ def upgrade() -> None:
         postgresql_where=sa.text("discard_us IS NOT NULL"),
         sqlite_where=sa.text("discard_us IS NOT NULL"),
     )
+    op.create_index(
+        "stepwell_state_sessions_by_expiry",
+        "stepwell_state_sessions",
+        ["expire_us"],
+        postgresql_where=sa.text("expire_us IS NOT NULL"),
+        sqlite_where=sa.text("expire_us IS NOT NULL"),
+    )
     op.create_index("stepwell_state_sessions_by_id", "stepwell_state_sessions", ["tenant", "id"])
     op.create_index(
         "stepwell_state_sessions_by_idleness",
@@ -115,6 +127,13 @@ def upgrade() -> None:
         ["idle_us"],
         postgresql_where=sa.text("idle_us IS NOT NULL"),
         sqlite_where=sa.text("idle_us IS NOT NULL"),
+    )
+    op.create_index(
+        "stepwell_state_sessions_by_pruning",
+        "stepwell_state_sessions",
+        ["prune_us"],
+        postgresql_where=sa.text("prune_us IS NOT NULL"),
+        sqlite_where=sa.text("prune_us IS NOT NULL"),
     )
     op.create_index("stepwell_state_sessions_by_status", "stepwell_state_sessions", ["tenant", "status", "created_us"])
     op.create_index("stepwell_state_sessions_by_update", "stepwell_state_sessions", ["tenant", "updated_us"])
@@ -142,6 +161,7 @@ def upgrade() -> None:
         sa.Column("created_us", sa.BigInteger(), nullable=False),
         sa.Column("session", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("term", "created_us", "session"),
+        info={"small_rows": True},
         sqlite_with_rowid=False,
     )
     op.bulk_insert(partitions, [{"number": number, "generation": 0, "deleted": 0} for number in range(256)])

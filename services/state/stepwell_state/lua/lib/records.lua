@@ -20,6 +20,8 @@
 --   child                   it was made for a child run, and so lasts as long as the session of that run's parent
 --   ephemeral, discard      as in AcceptRunRequest, of its latest run; and when it is therefore to be deleted
 --   idle                    when it was last written, while all its runs are final
+--   ttl, keeps_latest       its time to live, and whether that prunes it instead of deleting it
+--   expires, swept          when that is next due; and the `revision` that the last pruning left
 --   revision, value_terms   how often its checkpoints have changed, and the search terms of its state, if known
 --   journal_may_move, recall   its journal may be in SQL; and the same, for the last claim
 --
