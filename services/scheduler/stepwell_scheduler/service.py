@@ -83,7 +83,7 @@ async def setup(host: Host) -> None:
     if sign_in:
         host.access.use_project_auth(sign_in)
     assistants = Assistants(authorizer, membership, router, graphs, peers)
-    sessions = Sessions(peers, graphs, router, idle_sessions, observer, threads)
+    sessions = Sessions(peers, graphs, router, idle_sessions, observer, threads, timer)
     api = ApiDependencies(
         host=host,
         authorizer=authorizer,
@@ -117,6 +117,8 @@ async def setup(host: Host) -> None:
     watchdog.start()
     host.resources.callback(watchdog.close)
     tasks.repeat(stalls.StallWatcher(held, services).check, stalls.CHECK_SECONDS)
+    ttl = settings.checkpointer.ttl
+    tasks.repeat(lambda: sessions.pruner.sweep(ttl.sweep_limit), 60 * ttl.sweep_interval_minutes)
     membership.start()
     host.resources.push_async_callback(membership.stop)
     watcher = WorkWatcher(membership, admission, held, idle_sessions, peers, tasks)

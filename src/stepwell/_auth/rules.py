@@ -20,7 +20,7 @@ from stepwell.v1.run_state_pb2 import ReadRunRequest, RunRef
 
 AskState = Callable[[Message], Awaitable[Any]]
 Guard = Callable[[Any, Principal, AskState], Awaitable[None]]
-ThreadAction = Literal["read", "search", "update", "delete", "create_run"]
+ThreadAction = Literal["create", "read", "search", "update", "delete", "create_run"]
 
 
 @dataclass(frozen=True)
@@ -126,11 +126,13 @@ RULES: dict[str, dict[str, Rule]] = {
     },
     "SessionService": {
         "ListSessions": Rule(Role.CALLER, gated=(_BY_TOOL,)),
+        "StartSession": Rule(Role.CALLER, (_own_user,), action="create"),
         "SetAttributes": Rule(Role.CALLER, (_own_user,), action="update"),
         **dict.fromkeys(("GetSession", "GetState", "ListHistory", "ExportSession", "ForkSession"), _SERVICER_READS),
         "UpdateState": Rule(Role.CALLER, gated=(_AS_NODE,), action="update"),
         "RollBackSession": Rule(Role.CALLER, action="update"),
-        "DeleteSession": Rule(Role.CALLER, action="delete"),
+        "GetSessionStorage": _SERVICER_READS,
+        **dict.fromkeys(("DeleteSession", "PruneSession"), Rule(Role.CALLER, action="delete")),
     },
     "AssistantService": {
         "CreateAssistant": Rule(Role.CALLER, (_own_user,)),

@@ -17,7 +17,7 @@ from stepwell_scheduler import plain
 from stepwell_scheduler.app.authorization import as_handlers_id
 from stepwell_scheduler.engine.run_config import check_config, is_reserved
 
-WithAttributes = sessions.SetAttributesRequest | sessions.ForkSessionRequest
+WithAttributes = sessions.StartSessionRequest | sessions.SetAttributesRequest | sessions.ForkSessionRequest
 
 
 class RunValue:

@@ -55,6 +55,9 @@ class ThreadAccess:
                 shown.write_to(request, caller.user)
                 request.input_json = json.dumps(shown.input, ensure_ascii=False)
                 return caller
+            case pb.StartSessionRequest():
+                request.session_id = id or str(uuid.uuid4())
+                return await self.permit_creation(request, caller, may_exist=False)
             case pb.SetAttributesRequest():
                 return await self._permit_attributes(request, caller)
             case pb.ForkSessionRequest():
@@ -98,12 +101,14 @@ class ThreadAccess:
             spec.turn.command_json = ""
         return Amendment(spec=spec)
 
-    async def permit_creation(self, request: pb.SetAttributesRequest, caller: Principal, may_exist: bool) -> Principal:
+    async def permit_creation(
+        self, request: pb.StartSessionRequest | pb.SetAttributesRequest, caller: Principal, may_exist: bool
+    ) -> Principal:
         if not self._authorizer.applies_to(caller):
             return caller
         shown = values.metadata_in(request.attributes)
         await self._ask_to_create(request.session_id, shown, request, caller, may_exist)
-        return caller.permit({request.session_id: caller.user}, "update")
+        return caller.permit({request.session_id: caller.user}, "create")
 
     async def permit_search(self, request: pb.ListSessionsRequest, caller: Principal, offset: int) -> Permit:
         """Give what a search may find. Where that is only the caller's own, the request is narrowed to it."""

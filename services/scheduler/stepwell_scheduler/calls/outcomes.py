@@ -1,4 +1,4 @@
-"""What a call returned or raised, in the form in which the journal and recordings store it. Nothing is pickled.
+"""What a call returned or raised, in the form in which the journal and recordings store it. It pickles only if asked.
 
 A result is [value, channel writes, interrupts answered], as `exact.py` encodes it: a leaf payload, or a tree if it is
 large, since a handoff's holds the whole conversation. Format 1 has a fourth item, which says that the value is a tuple.

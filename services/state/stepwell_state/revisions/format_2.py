@@ -128,6 +128,8 @@ def upgrade() -> None:
         sa.Column("updated_us", sa.BigInteger(), nullable=False),
         sa.Column("idle_us", sa.BigInteger(), nullable=True),
         sa.Column("discard_us", sa.BigInteger(), nullable=True),
+        sa.Column("expire_us", sa.BigInteger(), nullable=True),
+        sa.Column("prune_us", sa.BigInteger(), nullable=True),
         sa.Column("generation", sa.BigInteger(), nullable=False),
         sa.Column("revision", sa.BigInteger(), nullable=False),
         sa.Column("attribute_terms", sa.LargeBinary(), nullable=False),
@@ -143,6 +145,13 @@ def upgrade() -> None:
         postgresql_where=sa.text("discard_us IS NOT NULL"),
         sqlite_where=sa.text("discard_us IS NOT NULL"),
     )
+    op.create_index(
+        "stepwell_state_sessions_by_expiry",
+        "stepwell_state_sessions",
+        ["expire_us"],
+        postgresql_where=sa.text("expire_us IS NOT NULL"),
+        sqlite_where=sa.text("expire_us IS NOT NULL"),
+    )
     op.create_index("stepwell_state_sessions_by_id", "stepwell_state_sessions", ["tenant", "id"])
     op.create_index(
         "stepwell_state_sessions_by_idleness",
@@ -150,6 +159,13 @@ def upgrade() -> None:
         ["idle_us"],
         postgresql_where=sa.text("idle_us IS NOT NULL"),
         sqlite_where=sa.text("idle_us IS NOT NULL"),
+    )
+    op.create_index(
+        "stepwell_state_sessions_by_pruning",
+        "stepwell_state_sessions",
+        ["prune_us"],
+        postgresql_where=sa.text("prune_us IS NOT NULL"),
+        sqlite_where=sa.text("prune_us IS NOT NULL"),
     )
     op.create_index("stepwell_state_sessions_by_status", "stepwell_state_sessions", ["tenant", "status", "created_us"])
     op.create_index("stepwell_state_sessions_by_update", "stepwell_state_sessions", ["tenant", "updated_us"])
