@@ -1,6 +1,7 @@
 import contextlib
 import json
 import time
+import tomllib
 import uuid
 from datetime import UTC, datetime, timedelta
 
@@ -10,6 +11,7 @@ from prometheus_client import REGISTRY
 
 from stepwell import Client
 from stepwell._cli import execute
+from stepwell._config.crons import CronSettings
 from stepwell.errors import (
     CronLimitReached,
     CronNotFound,
@@ -24,6 +26,7 @@ from stepwell_scheduler.app.permits import Permit
 from stepwell_scheduler.cluster.admission import Admission
 from tests.cli.conftest import Ending
 from tests.crons.ticking import CONFIG, LEAP_DAY, Ticks
+from tests.docs.pages import snippet
 from tests.end_users.conftest import Caller
 from tests.support.deployments import InProcessDeployment
 from tests.support.waiting import until
@@ -380,6 +383,10 @@ def test_lists_page_and_a_request_is_safe_to_repeat(admin, monkeypatch):
     for cron in admin.crons():
         admin.delete_cron(cron.id)
     assert admin.count_crons() == 0
+
+
+def test_the_guide_gives_the_defaults():
+    assert CronSettings(**tomllib.loads(snippet("docs/guides/crons.md", "[crons]"))["crons"]) == CronSettings()
 
 
 def test_the_commands(stepwell, caller, ticks, capsys, monkeypatch):

@@ -1,6 +1,5 @@
 """Real schedulers, of which one dies at the worst point."""
 
-
 import pytest
 
 from stepwell import Client

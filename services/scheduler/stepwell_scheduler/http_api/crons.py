@@ -164,7 +164,7 @@ def _describe(cron: pb.Cron) -> dict[str, Any]:
         "cron_id": cron.id,
         "assistant_id": assistant,
         "thread_id": cron.session_id or None,
-        "user_id": cron.user_id or None,
+        "user_id": cron.user_id,
         "schedule": cron.schedule,
         "timezone": cron.timezone or None,
         "end_time": cron.end_time.ToDatetime(UTC) if cron.HasField("end_time") else None,

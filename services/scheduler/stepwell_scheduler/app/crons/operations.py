@@ -19,7 +19,7 @@ from stepwell_scheduler.app import delegation
 from stepwell_scheduler.app.client_call import ClientCall
 from stepwell_scheduler.app.cron_search import scan
 from stepwell_scheduler.app.crons.payloads import RUN_FIELDS, as_turn, check_fields, fields_of, metadata_of, payload_of
-from stepwell_scheduler.app.crons.targets import agent_of, bind_session
+from stepwell_scheduler.app.crons.targets import bind_agent, bind_session
 from stepwell_scheduler.app.dependencies import ApiDependencies
 from stepwell_scheduler.app.permits import Permit
 from stepwell_scheduler.app.turns import start_turn
@@ -53,7 +53,7 @@ class Crons:
         _assign(cron, given, _CHANGEABLE)
         cron.user_id = cron.user_id or caller.user
         check_fields(cron)
-        cron.agent = await agent_of(self._client(caller), cron)
+        await bind_agent(self._client(caller), cron)
         if not self._api.router.is_local(cron.agent):
             return (await self._api.router.forward(cron.agent, request, pb.CreateCronResponse, caller)).cron
         fingerprint = ids.digest(given.SerializeToString(deterministic=True).hex()).hex()
@@ -122,7 +122,7 @@ class Crons:
                 _assign(cron, change, paths)
                 cron.metadata_json = json.dumps(metadata_of(before) | metadata_of(change), ensure_ascii=False)
                 runs_as = await self._choose_creator(record, before, caller)
-                cron.agent = await agent_of(self._client(runs_as), cron)
+                await bind_agent(self._client(runs_as), cron)
                 if not self._api.router.is_local(cron.agent):
                     return (await self._api.router.forward(cron.agent, request, pb.UpdateCronResponse, caller)).cron
                 await self._check_run(record, runs_as)

@@ -6,12 +6,12 @@ from stepwell.v1.cron_record_pb2 import CronRecord
 from stepwell_scheduler.app.client_call import ClientCall
 
 
-async def agent_of(client: ClientCall, cron: Cron) -> str:
-    """Give the agent that a cron runs now. Raises if its assistant or its agent does not exist."""
+async def bind_agent(client: ClientCall, cron: Cron) -> None:
+    """Note which agent a cron runs now. Raises if its assistant or its agent does not exist."""
     agent = cron.assistant_id or cron.agent
     client.guard.check_agent(agent)
     await client.api.router.require(agent)
-    return agent
+    cron.agent = agent
 
 
 async def bind_session(client: ClientCall, record: CronRecord) -> None:

@@ -22,7 +22,7 @@ from stepwell.v1.run_state_pb2 import ReadRunRequest, RunRef
 from stepwell_scheduler.app import delegation
 from stepwell_scheduler.app.client_call import ClientCall
 from stepwell_scheduler.app.crons.payloads import as_turn
-from stepwell_scheduler.app.crons.targets import agent_of, bind_session
+from stepwell_scheduler.app.crons.targets import bind_agent, bind_session
 from stepwell_scheduler.app.dependencies import ApiDependencies
 from stepwell_scheduler.app.reader import UNDER_WAY
 from stepwell_scheduler.app.threads import STATELESS
@@ -125,7 +125,8 @@ async def _start(api: ApiDependencies, taken: TakenTick, report: ReportTickReque
         message = "a try was cut off so long ago that its run may have started, ended and been deleted"
         return pb.CronTick(outcome=pb.TICK_OUTCOME_MISSED, message=message)
     client = ClientCall(api, await delegation.recall(api.host, record.tenant, record.creator))
-    report.agent = await agent_of(client, cron)
+    await bind_agent(client, cron)
+    report.agent = cron.agent
     await bind_session(client, record)
     await _make_way(client, record)
     turn = as_turn(client, cron, session_id, progress.keeps_session)
