@@ -267,7 +267,7 @@ def test_a_cron_stops_with_its_thread(admin, ticks, made_again):
 
 def test_a_users_crons_are_exported_and_erased(caller, admin):
     own = caller(user="ann").grpc.create_cron("clerk", LEAP_DAY, {"do": "remind"})
-    admin.create_cron("clerk", LEAP_DAY, user="ann")
+    admin.create_cron("clerk", LEAP_DAY, config={"configurable": {"user_id": "ann"}})
     for_bob = caller(user="ann", role="admin").grpc.create_cron("clerk", LEAP_DAY, user="bob")
 
     exported = admin.export_user("ann")["crons"]

@@ -68,9 +68,6 @@ class _Change(Options):
         fields = fields_of(given) | {name: given[name] for name in given.keys() & _SAME_NAME}
         if self.metadata is not None:
             fields["metadata_json"] = json.dumps(self.metadata, ensure_ascii=False)
-        configurable = (self.config or {}).get("configurable")
-        if isinstance(configurable, dict) and isinstance(user := configurable.get("user_id"), str):
-            fields["user_id"] = user
         return fields
 
 

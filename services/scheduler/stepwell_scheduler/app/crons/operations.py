@@ -18,7 +18,15 @@ from stepwell.v1 import cron_record_pb2 as stored
 from stepwell_scheduler.app import delegation
 from stepwell_scheduler.app.client_call import ClientCall
 from stepwell_scheduler.app.cron_search import scan
-from stepwell_scheduler.app.crons.payloads import RUN_FIELDS, as_turn, check_fields, fields_of, metadata_of, payload_of
+from stepwell_scheduler.app.crons.payloads import (
+    RUN_FIELDS,
+    as_turn,
+    check_fields,
+    fields_of,
+    metadata_of,
+    payload_of,
+    user_in_config,
+)
 from stepwell_scheduler.app.crons.targets import bind_agent, bind_session
 from stepwell_scheduler.app.dependencies import ApiDependencies
 from stepwell_scheduler.app.permits import Permit
@@ -51,8 +59,8 @@ class Crons:
         id = uuid.UUID(bytes=ids.digest("cron", caller.tenant, caller.user, caller.role, request_id), version=4)
         cron = pb.Cron(id=str(id), agent=given.agent, assistant_id=given.assistant_id, session_id=given.session_id)
         _assign(cron, given, _CHANGEABLE)
-        cron.user_id = cron.user_id or caller.user
         check_fields(cron)
+        cron.user_id = cron.user_id or user_in_config(cron) or caller.user
         await bind_agent(self._client(caller), cron)
         if not self._api.router.is_local(cron.agent):
             return (await self._api.router.forward(cron.agent, request, pb.CreateCronResponse, caller)).cron
@@ -111,6 +119,8 @@ class Crons:
             raise InvalidArgument("the request changes nothing; give a field, such as the schedule")
         _assign(change, request.cron, paths)
         check_fields(change)
+        if not change.user_id and (user := user_in_config(change)):
+            change.user_id, paths = user, paths | {"user_id"}
         only_disables = paths == {"enabled"} and not change.enabled
         known = {"enabled": change.enabled if "enabled" in paths else None}
         permit = await self._authorize_write(caller, "update", change, known)
@@ -145,7 +155,7 @@ class Crons:
             except Unauthenticated as error:
                 raise PermissionDenied(f"cron {cron.id} cannot run, since {error}; make a new one") from None
         if cron.user_id in ("", before.user_id):
-            cron.user_id = caller.end_user or cron.user_id
+            cron.user_id = caller.end_user or cron.user_id or caller.user
         self._hand_over(record, caller)
         return caller
 
@@ -174,10 +184,9 @@ class Crons:
         permit = await self._api.authorizer.authorize(caller, "crons", action, value)
         payload = value.get("payload") or {}
         _assign(cron, pb.Cron(**fields_of(payload)), RUN_FIELDS)
-        # A handler may have put a new object in either place, and the caller's own must not then overrule it.
-        places = (payload.get("metadata") or {}, value.get("metadata") or {})
-        for changed in sorted(places, key=lambda one: one is not metadata):
-            metadata = metadata | changed
+        # A handler may have changed the metadata in either place, and the caller's own must not overrule that.
+        given, nested = metadata_of(cron), payload.get("metadata") or {}
+        metadata = (value.get("metadata") or {}) | {key: one for key, one in nested.items() if given.get(key) != one}
         cron.metadata_json = json.dumps(metadata, ensure_ascii=False, default=str)
         return permit
 

@@ -92,13 +92,19 @@ def check_fields(cron: Cron) -> None:
         raise InvalidArgument("end_time must lie between the years 1 and 9999") from None
 
 
+def user_in_config(cron: Cron) -> str:
+    """LangGraph's clients name a run's user in its config."""
+    user = payload_of(cron).get("config", {}).get("configurable", {}).get("user_id")
+    return user if isinstance(user, str) else ""
+
+
 def as_turn(client: ClientCall, cron: Cron, new_session_id: str, keeps_session: bool) -> TurnRequest:
     """`new_session_id` and `keeps_session` are for a cron with no session."""
     payload, metadata = payload_of(cron), metadata_of(cron) | {"cron_id": cron.id}
     config = payload.get("config", {})
     # A reserved key could make the turn a resume.
     configurable = {key: one for key, one in config.get("configurable", {}).items() if not is_reserved(key)}
-    if cron.user_id:
+    if cron.user_id or user_in_config(cron):
         configurable["user_id"] = cron.user_id
     if client.guard.grants.allows("set_context", "cron_id"):
         configurable["cron_id"] = cron.id
