@@ -53,8 +53,8 @@ class Records:
 
     async def report(self, record, outcome=TICK_OUTCOME_STARTED):
         tick = CronTick(time=record.cron.next_time, outcome=outcome, run_id="run" * (outcome == TICK_OUTCOME_STARTED))
-        report = pb.ReportTickRequest(tenant="acme", cron_id=record.cron.id, revision=record.revision, tick=tick)
-        await self.state.ReportTick(report, SERVICE)
+        report = pb.TickReport(tenant="acme", cron_id=record.cron.id, revision=record.revision, tick=tick)
+        await self.state.ReportTicks(pb.ReportTicksRequest(reports=[report]), SERVICE)
         return await self.read(record)
 
     async def find(self, **fields):

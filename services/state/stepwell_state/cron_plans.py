@@ -4,7 +4,7 @@ import uuid
 
 from stepwell._concurrency.backoff import backoff
 from stepwell.v1 import cron_pb2
-from stepwell.v1.cron_record_pb2 import CronRecord, ReportTickRequest, TakenTick
+from stepwell.v1.cron_record_pb2 import CronRecord, TakenTick, TickReport
 from stepwell_state.schedules import Schedule
 
 _LATE_END_US = 60 * 10**6
@@ -35,7 +35,7 @@ def take(record: CronRecord, now: int, lease_us: int) -> TakenTick:
     return TakenTick(record=record, since_last_try_us=since, has_ended=_has_ended(record.cron, now - _LATE_END_US))
 
 
-def settle(record: CronRecord, report: ReportTickRequest, now: int) -> None:
+def settle(record: CronRecord, report: TickReport, now: int) -> None:
     cron, progress, tick = record.cron, record.progress, report.tick
     is_next = cron.HasField("next_time") and cron.next_time == tick.time
     if tick.run_id and tick.time.ToMicroseconds() == progress.taken_tick_us:

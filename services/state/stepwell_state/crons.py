@@ -132,14 +132,16 @@ class CronRecordServicer:
             return pb.TakeTicksResponse(ticks=ticks)
         return pb.TakeTicksResponse(wait_us=max(first - self._now(), 0))
 
-    async def ReportTick(self, request: pb.ReportTickRequest, caller: Principal) -> pb.ReportTickResponse:
-        def report(connection: Connection) -> None:
-            for record in _locked(connection, *_named(request.tenant, request.cron_id)):
-                cron_plans.settle(record, request, self._now())
-                _save(connection, record)
+    async def ReportTicks(self, request: pb.ReportTicksRequest, caller: Principal) -> pb.ReportTicksResponse:
+        def settle(connection: Connection) -> None:
+            # Two transactions that lock rows in one order cannot deadlock.
+            for report in sorted(request.reports, key=lambda one: (one.tenant, one.cron_id)):
+                for record in _locked(connection, *_named(report.tenant, report.cron_id)):
+                    cron_plans.settle(record, report, self._now())
+                    _save(connection, record)
 
-        await self._sql.write(report)
-        return pb.ReportTickResponse()
+        await self._sql.write(settle)
+        return pb.ReportTicksResponse()
 
     def _now(self) -> int:
         return self._clock() // 1000
@@ -173,7 +175,7 @@ def _records(connection: Connection, query: Select[Any]) -> list[pb.CronRecord]:
 
 
 def _locked(connection: Connection, *where: ColumnElement[bool]) -> list[pb.CronRecord]:
-    return _records(connection, select(_CRONS.record).where(*where).with_for_update())
+    return _records(connection, select(_CRONS.record).where(*where).order_by(_CRONS.id).with_for_update())
 
 
 def _count(connection: Connection, *where: ColumnElement[bool]) -> int:

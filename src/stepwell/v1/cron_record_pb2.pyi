@@ -505,7 +505,9 @@ class TakeTicksResponse(_message.Message):
 Global___TakeTicksResponse: _TypeAlias = TakeTicksResponse  # noqa: Y015
 
 @_typing.final
-class ReportTickRequest(_message.Message):
+class TickReport(_message.Message):
+    """What became of one try of a tick."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     TENANT_FIELD_NUMBER: _builtins.int
@@ -536,10 +538,30 @@ class ReportTickRequest(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___ReportTickRequest: _TypeAlias = ReportTickRequest  # noqa: Y015
+Global___TickReport: _TypeAlias = TickReport  # noqa: Y015
 
 @_typing.final
-class ReportTickResponse(_message.Message):
+class ReportTicksRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REPORTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def reports(self) -> _containers.RepeatedCompositeFieldContainer[Global___TickReport]: ...
+    def __init__(
+        self,
+        *,
+        reports: _abc.Iterable[Global___TickReport] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["reports", b"reports"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReportTicksRequest: _TypeAlias = ReportTicksRequest  # noqa: Y015
+
+@_typing.final
+class ReportTicksResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     def __init__(
@@ -551,4 +573,4 @@ class ReportTickResponse(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___ReportTickResponse: _TypeAlias = ReportTickResponse  # noqa: Y015
+Global___ReportTicksResponse: _TypeAlias = ReportTicksResponse  # noqa: Y015

@@ -65,10 +65,10 @@ class CronRecordServiceStub(object):
                 request_serializer=stepwell_dot_v1_dot_cron__record__pb2.TakeTicksRequest.SerializeToString,
                 response_deserializer=stepwell_dot_v1_dot_cron__record__pb2.TakeTicksResponse.FromString,
                 _registered_method=True)
-        self.ReportTick = channel.unary_unary(
-                '/stepwell.v1.CronRecordService/ReportTick',
-                request_serializer=stepwell_dot_v1_dot_cron__record__pb2.ReportTickRequest.SerializeToString,
-                response_deserializer=stepwell_dot_v1_dot_cron__record__pb2.ReportTickResponse.FromString,
+        self.ReportTicks = channel.unary_unary(
+                '/stepwell.v1.CronRecordService/ReportTicks',
+                request_serializer=stepwell_dot_v1_dot_cron__record__pb2.ReportTicksRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_cron__record__pb2.ReportTicksResponse.FromString,
                 _registered_method=True)
 
 
@@ -119,8 +119,8 @@ class CronRecordServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def ReportTick(self, request, context):
-        """Records what became of a tick, and plans the next. Safe to repeat, and no effect once the cron has moved on.
+    def ReportTicks(self, request, context):
+        """Records what became of ticks, and plans the next of each. Safe to repeat, and no effect on a cron that has moved on.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -159,10 +159,10 @@ def add_CronRecordServiceServicer_to_server(servicer, server):
                     request_deserializer=stepwell_dot_v1_dot_cron__record__pb2.TakeTicksRequest.FromString,
                     response_serializer=stepwell_dot_v1_dot_cron__record__pb2.TakeTicksResponse.SerializeToString,
             ),
-            'ReportTick': grpc.unary_unary_rpc_method_handler(
-                    servicer.ReportTick,
-                    request_deserializer=stepwell_dot_v1_dot_cron__record__pb2.ReportTickRequest.FromString,
-                    response_serializer=stepwell_dot_v1_dot_cron__record__pb2.ReportTickResponse.SerializeToString,
+            'ReportTicks': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReportTicks,
+                    request_deserializer=stepwell_dot_v1_dot_cron__record__pb2.ReportTicksRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_cron__record__pb2.ReportTicksResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -339,7 +339,7 @@ class CronRecordService(object):
             _registered_method=True)
 
     @staticmethod
-    def ReportTick(request,
+    def ReportTicks(request,
             target,
             options=(),
             channel_credentials=None,
@@ -352,9 +352,9 @@ class CronRecordService(object):
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/stepwell.v1.CronRecordService/ReportTick',
-            stepwell_dot_v1_dot_cron__record__pb2.ReportTickRequest.SerializeToString,
-            stepwell_dot_v1_dot_cron__record__pb2.ReportTickResponse.FromString,
+            '/stepwell.v1.CronRecordService/ReportTicks',
+            stepwell_dot_v1_dot_cron__record__pb2.ReportTicksRequest.SerializeToString,
+            stepwell_dot_v1_dot_cron__record__pb2.ReportTicksResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -47,8 +47,8 @@ class CronRecordServiceStub:
     """Deletes the crons that run for a user, and stops those that it has made for others. Safe to repeat."""
     TakeTicks: _grpc.UnaryUnaryMultiCallable[_cron_record_pb2.TakeTicksRequest, _cron_record_pb2.TakeTicksResponse]
     """Leases due ticks. One that is not reported within its lease is due again, with the same time and session."""
-    ReportTick: _grpc.UnaryUnaryMultiCallable[_cron_record_pb2.ReportTickRequest, _cron_record_pb2.ReportTickResponse]
-    """Records what became of a tick, and plans the next. Safe to repeat, and no effect once the cron has moved on."""
+    ReportTicks: _grpc.UnaryUnaryMultiCallable[_cron_record_pb2.ReportTicksRequest, _cron_record_pb2.ReportTicksResponse]
+    """Records what became of ticks, and plans the next of each. Safe to repeat, and no effect on a cron that has moved on."""
 
 @_typing.type_check_only
 class CronRecordServiceAsyncStub(CronRecordServiceStub):
@@ -69,8 +69,8 @@ class CronRecordServiceAsyncStub(CronRecordServiceStub):
     """Deletes the crons that run for a user, and stops those that it has made for others. Safe to repeat."""
     TakeTicks: _aio.UnaryUnaryMultiCallable[_cron_record_pb2.TakeTicksRequest, _cron_record_pb2.TakeTicksResponse]  # type: ignore[assignment]
     """Leases due ticks. One that is not reported within its lease is due again, with the same time and session."""
-    ReportTick: _aio.UnaryUnaryMultiCallable[_cron_record_pb2.ReportTickRequest, _cron_record_pb2.ReportTickResponse]  # type: ignore[assignment]
-    """Records what became of a tick, and plans the next. Safe to repeat, and no effect once the cron has moved on."""
+    ReportTicks: _aio.UnaryUnaryMultiCallable[_cron_record_pb2.ReportTicksRequest, _cron_record_pb2.ReportTicksResponse]  # type: ignore[assignment]
+    """Records what became of ticks, and plans the next of each. Safe to repeat, and no effect on a cron that has moved on."""
 
 class CronRecordServiceServicer(metaclass=_abc_1.ABCMeta):
     """Internal, served by state. Keeps crons in SQL, and says by its own clock which ticks are due."""
@@ -126,11 +126,11 @@ class CronRecordServiceServicer(metaclass=_abc_1.ABCMeta):
         """Leases due ticks. One that is not reported within its lease is due again, with the same time and session."""
 
     @_abc_1.abstractmethod
-    def ReportTick(
+    def ReportTicks(
         self,
-        request: _cron_record_pb2.ReportTickRequest,
+        request: _cron_record_pb2.ReportTicksRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_cron_record_pb2.ReportTickResponse, _abc.Awaitable[_cron_record_pb2.ReportTickResponse]]:
-        """Records what became of a tick, and plans the next. Safe to repeat, and no effect once the cron has moved on."""
+    ) -> _typing.Union[_cron_record_pb2.ReportTicksResponse, _abc.Awaitable[_cron_record_pb2.ReportTicksResponse]]:
+        """Records what became of ticks, and plans the next of each. Safe to repeat, and no effect on a cron that has moved on."""
 
 def add_CronRecordServiceServicer_to_server(servicer: CronRecordServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

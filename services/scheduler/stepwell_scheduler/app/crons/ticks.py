@@ -17,7 +17,7 @@ from stepwell._wire.names import name_of, names_of, state_name
 from stepwell.errors import RequestIdReused, RunNotFound, SessionBusy, StepwellError, Unavailable, UnknownAgent
 from stepwell.v1 import cron_pb2 as pb
 from stepwell.v1 import run_pb2, scheduler_pb2
-from stepwell.v1.cron_record_pb2 import CronRecord, ReportTickRequest, TakenTick, TakeTicksRequest
+from stepwell.v1.cron_record_pb2 import CronRecord, ReportTicksRequest, TakenTick, TakeTicksRequest, TickReport
 from stepwell.v1.run_state_pb2 import ReadRunRequest, RunRef
 from stepwell_scheduler.app import delegation
 from stepwell_scheduler.app.client_call import ClientCall
@@ -53,43 +53,53 @@ class CronTicker:
         self._api = api
         self._tasks = tasks
         self._trying = 0
+        self._reports: list[TickReport] = []
         for outcome in names_of(pb.TickOutcome.DESCRIPTOR).values():
             _TICKS.labels(outcome.lower())
 
     async def take_due(self) -> None:
-        api, pause = self._api, IDLE_SECONDS
-        api.crons_changed.clear()
-        if (room := _AT_ONCE - self._trying) and not api.host.closing.is_set():
-            lease_ms = int(api.host.settings.scheduler.lease * 1000)
-            try:
-                due = await api.peers.crons.TakeTicks(
-                    TakeTicksRequest(agents=api.graphs.agents, lease_ms=lease_ms, limit=room)
-                )
-            except Unavailable:
-                await asyncio.sleep(_OUTAGE_SECONDS)
-                raise
-            for taken in due.ticks:
-                self._trying += 1
-                self._tasks.spawn(self._try(taken))
-            if due.ticks or due.HasField("wait_us"):
-                pause = min(max(due.wait_us / 1e6, _CONTENDED_SECONDS), pause)
-        await wait_for(api.crons_changed, pause)
+        self._api.crons_changed.clear()
+        try:
+            await self._report()
+            pause = await self._take()
+        except Unavailable:
+            await asyncio.sleep(_OUTAGE_SECONDS)
+            raise
+        await wait_for(self._api.crons_changed, pause)
+
+    async def _report(self) -> None:
+        """A tick whose report is lost is due again when its lease ends."""
+        reports, self._reports = self._reports, []
+        if reports:
+            await self._api.peers.crons.ReportTicks(ReportTicksRequest(reports=reports))
+
+    async def _take(self) -> float:
+        """Start to try the ticks that are due, and give the seconds until there may be more."""
+        api, room = self._api, _AT_ONCE - self._trying
+        if not room or api.host.closing.is_set():
+            return IDLE_SECONDS
+        lease_ms = int(api.host.settings.scheduler.lease * 1000)
+        due = await api.peers.crons.TakeTicks(TakeTicksRequest(agents=api.graphs.agents, lease_ms=lease_ms, limit=room))
+        for taken in due.ticks:
+            self._trying += 1
+            self._tasks.spawn(self._try(taken))
+        if due.ticks or due.HasField("wait_us"):
+            return min(max(due.wait_us / 1e6, _CONTENDED_SECONDS), IDLE_SECONDS)
+        return IDLE_SECONDS
 
     async def _try(self, taken: TakenTick) -> None:
         try:
             report = await try_tick(self._api, taken)
-            # The tick is then due again when its lease ends.
-            with contextlib.suppress(Unavailable):
-                await self._api.peers.crons.ReportTick(report)
+            self._reports.append(report)
         finally:
             self._trying -= 1
             self._api.crons_changed.set()
 
 
-async def try_tick(api: ApiDependencies, taken: TakenTick) -> ReportTickRequest:
+async def try_tick(api: ApiDependencies, taken: TakenTick) -> TickReport:
     """Start a tick's run unless it has started, and say what became of it. Safe to repeat, on any scheduler."""
     record = taken.record
-    report = ReportTickRequest(tenant=record.tenant, cron_id=record.cron.id, revision=record.revision)
+    report = TickReport(tenant=record.tenant, cron_id=record.cron.id, revision=record.revision)
     try:
         async with asyncio.timeout(_TRY_SECONDS):
             tick = await _start(api, taken, report)
@@ -109,7 +119,7 @@ async def try_tick(api: ApiDependencies, taken: TakenTick) -> ReportTickRequest:
     return report
 
 
-async def _start(api: ApiDependencies, taken: TakenTick, report: ReportTickRequest) -> pb.CronTick:
+async def _start(api: ApiDependencies, taken: TakenTick, report: TickReport) -> pb.CronTick:
     record, cron, progress = taken.record, taken.record.cron, taken.record.progress
     is_temporary = not (cron.session_id or progress.keeps_session)
     session_id = cron.session_id or STATELESS * is_temporary + progress.new_session_id
