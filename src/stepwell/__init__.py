@@ -3,6 +3,7 @@
 from stepwell._client.blocking import Client, RunHandle, SessionHandle
 from stepwell._client.client import AsyncClient
 from stepwell._client.results.budgets import Budget, BudgetPeriod, BudgetScope, OnLimit, UsageRow
+from stepwell._client.results.crons import Cron, CronTick, IfBusy, TickOutcome
 from stepwell._client.results.keys import ApiKey, Role
 from stepwell._client.results.ring import Ring, RingMember
 from stepwell._client.results.runs import (
@@ -40,11 +41,14 @@ __all__ = [
     "Checkpoint",
     "Client",
     "Content",
+    "Cron",
+    "CronTick",
     "Decision",
     "Erasure",
     "Event",
     "EventKind",
     "GraphState",
+    "IfBusy",
     "Interrupt",
     "OnLimit",
     "Phase",
@@ -63,6 +67,7 @@ __all__ = [
     "Step",
     "StepKind",
     "StepwellError",
+    "TickOutcome",
     "Tls",
     "Tool",
     "ToolCall",

@@ -15,6 +15,8 @@ __all__ = [
     "ChildLimitReached",
     "ConfigError",
     "CostBreakerOpen",
+    "CronLimitReached",
+    "CronNotFound",
     "DataLost",
     "IncompatibleAgent",
     "InputTooLarge",
@@ -128,6 +130,18 @@ class WebhookNotFound(StepwellError):
     """The tenant has no undelivered webhook with this id."""
 
     reason, code = "WEBHOOK_NOT_FOUND", StatusCode.NOT_FOUND
+
+
+class CronNotFound(StepwellError):
+    """The tenant has no cron with this id."""
+
+    reason, code = "CRON_NOT_FOUND", StatusCode.NOT_FOUND
+
+
+class CronLimitReached(StepwellError):
+    """The user or the tenant has as many crons as it may."""
+
+    reason, code = "CRON_LIMIT_REACHED", StatusCode.FAILED_PRECONDITION
 
 
 class RequestIdReused(StepwellError):

@@ -18,6 +18,7 @@ from stepwell import Client
 from stepwell._auth.dialer import CALLER_HEADER, Dialer
 from stepwell._wire.rpcs import path_of
 from stepwell._wire.status import from_rpc_error
+from stepwell.errors import PermissionDenied
 from stepwell.v1 import budget_pb2, session_pb2, usage_pb2
 from tests.access.conftest import NOWHERE
 from tests.support.checks import nonempty
@@ -109,11 +110,12 @@ def anns(stepwell, tls):
         checkpoint = ann.session(session).state().checkpoint.id
         common = {"tenant": tenant, "session_id": session, "checkpoint_id": checkpoint, "key_id": record.id}
         common["webhook_id"] = until(lambda: list(admin.webhooks()))[0].id
+        common["cron_id"] = ann.create_cron("clerk", "0 0 29 2 *", session=session, metadata={"topic": MARK}).id
         things = [{**common, "run_id": one.run_id, "call_id": one.id} for one in (*run.calls(), *direct)]
 
         def snapshot():
             kept = ann.session(session).export(), list(admin.approvals()), list(admin.api_keys()), ann.budget("user")
-            kept += (list(admin.webhooks()),)
+            kept += (list(admin.webhooks()), list(admin.crons()))
             return repr([*kept, [one.id for one in ann.sessions()], [one.id for one in ann.runs()]])
 
         yield Owner(tenant, key, admin_key, things, snapshot)
@@ -133,6 +135,7 @@ class Owner(NamedTuple):
 
 
 REST = {"agent": "clerk", "input_json": '{"messages": ["whoami"]}', "values_json": "{}", "approve": True, "tokens": 1}
+REST |= {"update_mask": {"paths": ["enabled"]}}
 REST |= {"result": "forged", "attributes": {"topic": session_pb2.Attribute(value_json="1")}}
 
 
@@ -146,6 +149,17 @@ def is_new():
         return tried[rpc].count(request) == 1
 
     return check
+
+
+def test_a_scheduler_without_the_agent_takes_a_cron_that_still_stops_with_its_key(stepwell, bare, tls, tenant):
+    key, record = stepwell.client.create_key(tenant=tenant, user="ann")
+    with Client(bare, key, tls=tls) as ann, Client(bare, stepwell.key(tenant=tenant), tls=tls) as backend:
+        cron = ann.create_cron("clerk", "0 0 29 2 *")
+        assert backend.update_cron(cron.id, timezone="Asia/Tokyo").timezone == "Asia/Tokyo"
+        stepwell.client.revoke_key(record.id)
+
+        with pytest.raises(PermissionDenied, match="has been revoked"):
+            backend.update_cron(cron.id, enabled=True)
 
 
 def test_a_call_with_no_valid_credential_is_refused(rpcs, stepwell):
@@ -246,13 +260,14 @@ def test_another_users_things_look_exactly_like_missing_ones(rpcs, stepwell, ann
     key, differing = stepwell.key(tenant=anns.tenant, user="bob"), {}
 
     for thing in anns.things:
-        missing = {name: str(uuid.uuid4()) for name in ("run_id", "session_id")}
+        missing = {name: str(uuid.uuid4()) for name in ("run_id", "session_id", "cron_id")}
         for rpc in (one for one in rpcs if one.public):
             both = (rpc.requests(REST | thing | ids | {"user_id": ""}) for ids in ({}, missing))
             for theirs, absent in zip(*both, strict=True):
                 if theirs != absent and is_new(rpc, theirs):
                     answer, expected = rpc.call(key, theirs), rpc.call(key, absent)
                     words = expected[1].replace(missing["run_id"], thing["run_id"])
+                    words = words.replace(missing["cron_id"], thing["cron_id"])
                     if answer != (expected[0], words.replace(missing["session_id"], thing["session_id"])):
                         differing[rpc.method.name] = answer[0], expected[0]
                     missing["session_id"] = missing["session_id"] if expected[0] != "OK" else str(uuid.uuid4())

@@ -246,6 +246,16 @@ def test_a_webhook_has_the_body_shown_is_signed_and_is_sent_again(shop, client, 
         check.execute(body=delivery.body + b" ", **given)
 
 
+def test_crons_are_made_listed_and_disabled(shop, client):
+    cron = snippet("docs/guides/crons.md", "create_cron(").execute()["cron"]
+
+    made, listed, _ = shop.run(snippet("docs/guides/crons.md", "stepwell crons").local(), CRON=cron.id)
+
+    assert (cron.next_time.minute, client.cron(cron.id).enabled) == (30, False)
+    assert made.out.strip() in listed.out and cron.id in listed.out
+    client.delete_cron(made.out.strip())
+
+
 def test_a_run_is_found_read_and_replayed(shop, client):
     run = client.submit("support", saying("Where is order 7?"), user="ann")
     run.wait(60)

@@ -34,6 +34,8 @@ RPC_DECISIONS = (
     | decide(READS, "ExportSession, ListTools, ListToolCalls, ListApprovals, ListUsage, GetBudget, ListBudgets")
     | decide(CHANGES, "SubmitRun, ResumeRun, CancelRun, PauseRun, RetryRun")
     | decide(CHANGES, "SetAttributes, UpdateState, RollBackSession, ForkSession, DeleteSession")
+    | decide(READS, "GetCron, ListCrons")
+    | decide(CHANGES, "CreateCron, UpdateCron, DeleteCron")
     | decide(REFUSED, "GetTrace, GetRecording, CallTool, GetToolResult, DecideApproval, SettleToolCall")
     | decide(REFUSED, "ListToolLimits, RegisterTool, UnregisterTool, SetBudget, ResetBreaker")
     | decide(REFUSED, "ListWebhooks, RetryWebhook, CreateKey, ListKeys, RevokeKey")
@@ -52,6 +54,9 @@ ROUTE_DECISIONS = (
     | decide(CHANGES, "POST /threads/{thread}/runs, POST /threads/{thread}/runs/stream")
     | decide(CHANGES, "POST /threads/{thread}/runs/wait, POST /threads/{thread}/runs/{run}/cancel")
     | decide(CHANGES, "POST /runs, POST /runs/stream, POST /runs/wait")
+    | decide(READS, "POST /runs/crons/search, POST /runs/crons/count, GET /runs/crons/{cron}")
+    | decide(CHANGES, "POST /runs/crons, POST /threads/{thread}/runs/crons")
+    | decide(CHANGES, "PATCH /runs/crons/{cron}, DELETE /runs/crons/{cron}")
     | decide(REFUSED, "GET /assistants/{agent}/graph, GET /assistants/{agent}/schemas")
     | decide(REFUSED, "GET /assistants/{agent}/subgraphs, GET /assistants/{agent}/subgraphs/{namespace}")
     | decide(REFUSED, "PUT /store/items, GET /store/items, DELETE /store/items")
@@ -93,6 +98,8 @@ class Visitor(Caller):
             thread = self.thread()
             options = {"input": input, "config": config, "stream_mode": MODES, "stream_subgraphs": True}
             list(backend.sdk.runs.stream(thread, agent, **options))
+        backend.sdk.crons.create("desk", schedule="0 0 29 2 *", config=config)
+        self.cron = self.grpc.create_cron("desk", "0 0 29 2 *").id
         self.things = []
         for run in backend.grpc.runs():
             handle = backend.grpc.run(run.id)
@@ -111,6 +118,7 @@ class Visitor(Caller):
                 for thing in self.things:
                     values = {"run_id": thing.run, "session_id": thing.thread, "checkpoint_id": thing.checkpoint}
                     values |= {"call_id": thing.call, "user_id": "", "key_id": "1", "webhook_id": "1"}
+                    values |= {"cron_id": self.cron}
                     reason, text = rpc.call(self.key, rpc.requests(values)[0])
                     yield method.name, reason, text
 
@@ -123,7 +131,8 @@ class Visitor(Caller):
             options |= {"subgraphs": True} if "/state" in path else {}
             options |= (item | ({"value": {}} if method == "PUT" else {})) if path == "/store/items" else {}
             for thing in self.things:
-                answer = self.http.request(method, path.format(**thing._asdict(), namespace="chat"), json=options)
+                url = path.format(**thing._asdict(), namespace="chat", cron=self.cron)
+                answer = self.http.request(method, url, json=options)
                 yield route, answer.status_code, answer.text
 
     def pages(self, decision):

@@ -273,8 +273,8 @@ def test_what_cannot_be_honoured_is_refused_by_name_and_starts_nothing(sdk, thre
     for name, options in refused.items():
         with pytest.raises(UnprocessableEntityError, match=name):
             list(sdk.runs.stream(thread, "flow", **{"input": {}} | options))
-    with pytest.raises(NotFoundError, match="does not support POST /runs/crons"):
-        sdk.crons.create("flow", schedule="* * * * *")
+    with pytest.raises(NotFoundError, match="does not support POST /runs/unheard-of"):
+        sdk.http.post("/runs/unheard-of", json={})
     with pytest.raises(NotFoundError, match="serves: boss, chat, delta, desk, flow, sum"):
         sdk.runs.create(thread, str(uuid.uuid4()), input={})
 

@@ -8,6 +8,7 @@ import grpc
 from stepwell._serving.batch_channel import BatchChannel
 from stepwell.v1.checkpoint_pb2_grpc import CheckpointServiceStub
 from stepwell.v1.cluster_pb2_grpc import ClusterServiceStub
+from stepwell.v1.cron_record_pb2_grpc import CronRecordServiceStub
 from stepwell.v1.feed_pb2_grpc import TraceAdminServiceStub
 from stepwell.v1.journal_pb2_grpc import JournalServiceStub
 from stepwell.v1.outbox_pb2_grpc import OutboxServiceStub
@@ -37,6 +38,7 @@ class Peers:
         self.store = StoreServiceStub(channel(state))
         self.reservations = ReservationServiceStub(channel(state))
         self.user_records = UserRecordServiceStub(channel(state))
+        self.crons = CronRecordServiceStub(channel(state))
         self.cluster = ClusterServiceStub(state.batched)
         self.outbox = OutboxServiceStub(state.batched)
         self.journal = JournalServiceStub(channel(gateway))

@@ -11,6 +11,7 @@ from stepwell.v1.scheduler_pb2 import RingMember
 from stepwell_scheduler.app.agents import Agents
 from stepwell_scheduler.app.approvals import Approvals
 from stepwell_scheduler.app.authorization import Authorizer
+from stepwell_scheduler.app.crons.ticks import CronTicker
 from stepwell_scheduler.app.dependencies import ApiDependencies
 from stepwell_scheduler.app.graphs import Graphs
 from stepwell_scheduler.app.importing.items import ItemImporter
@@ -106,6 +107,7 @@ async def setup(host: Host) -> None:
     watcher = WorkWatcher(membership, admission, held, idle_sessions, peers, tasks)
     for one_pass in (watcher.listen, watcher.sweep, watcher.follow_ring, admission.admit_when_room_frees):
         tasks.repeat(one_pass, 0)
+    tasks.repeat(CronTicker(api, tasks).take_due, 0)
     tasks.spawn(end_long_calls())
     host.drains.append(functools.partial(drain, limits.grace, membership, admission, held, watchdog))
 

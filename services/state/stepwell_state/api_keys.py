@@ -12,7 +12,7 @@ from stepwell._wire.names import name_of
 from stepwell._wire.paging import MAX_PAGE_SIZE, bad_page_token
 from stepwell.errors import InvalidArgument, KeyNotFound, PermissionDenied
 from stepwell.v1 import key_pb2 as pb
-from stepwell.v1.key_check_pb2 import CheckKeyRequest, CheckKeyResponse, StoredKey
+from stepwell.v1.key_check_pb2 import CheckKeyRequest, CheckKeyResponse, ReadKeyRequest, ReadKeyResponse, StoredKey
 from stepwell_state.keys import Key
 
 log = structlog.get_logger()
@@ -60,6 +60,11 @@ class KeyServicer:
         if not stored or not hmac.compare_digest(stored.hash, request.hash):
             raise KeyNotFound("no key has this id and hash")
         return CheckKeyResponse(key=stored.key)
+
+    async def ReadKey(self, request: ReadKeyRequest, caller: Principal) -> ReadKeyResponse:
+        if not (stored := await self._read(request.key_id)):
+            raise KeyNotFound("no key has this id")
+        return ReadKeyResponse(key=stored.key)
 
     async def _read(self, id: str) -> StoredKey | None:
         keys = self._database.key(TAG, Key.API_KEYS)

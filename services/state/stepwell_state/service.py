@@ -15,6 +15,7 @@ from stepwell.v1 import (
     budget_pb2,
     checkpoint_pb2,
     cluster_pb2,
+    cron_record_pb2,
     feed_pb2,
     key_check_pb2,
     key_pb2,
@@ -31,6 +32,7 @@ from stepwell_state.api_keys import KeyServicer
 from stepwell_state.backlog import measure_backlog
 from stepwell_state.budgets import Budgets, BudgetServicer
 from stepwell_state.cluster import ClusterServicer
+from stepwell_state.crons import CronRecordServicer
 from stepwell_state.feed import FeedServicer
 from stepwell_state.hints import HintRelay
 from stepwell_state.keys import Key
@@ -82,4 +84,5 @@ async def setup(host: Host) -> None:
     host.serve(cluster_pb2.DESCRIPTOR, "ClusterService", cluster, internal=True)
     host.serve(feed_pb2.DESCRIPTOR, "FeedService", FeedServicer(database, host.closing), internal=True)
     host.serve(store_pb2.DESCRIPTOR, "StoreService", StoreServicer(sql), internal=True)
+    host.serve(cron_record_pb2.DESCRIPTOR, "CronRecordService", CronRecordServicer(sql, settings.crons), internal=True)
     host.serve(user_record_pb2.DESCRIPTOR, "UserRecordService", UserRecordServicer(partitions, accounts), internal=True)

@@ -1,6 +1,6 @@
 """Every table of the state service. A session's key is that of its `SessionName`, and times are in microseconds."""
 
-from sqlalchemy import BigInteger, Column, Index, LargeBinary, MetaData, SmallInteger, Table, text
+from sqlalchemy import BigInteger, Boolean, Column, Index, LargeBinary, MetaData, SmallInteger, Table, text
 
 from stepwell._archive.tables import ArchiveTables
 from stepwell._sql.columns import SMALL_ROWS, Utf8
@@ -100,3 +100,27 @@ STORE_ITEMS = Table(
     Index("stepwell_state_store_items_by_path", "head"),
 )
 """The long-term store. `store.py` describes the first three columns."""
+
+CRONS = Table(
+    "stepwell_state_crons",
+    METADATA,
+    Column("tenant", Utf8, primary_key=True),
+    Column("id", Utf8, primary_key=True),
+    Column("user_id", Utf8, nullable=False),
+    Column("creator", Utf8, nullable=False),
+    Column("owner", Utf8, nullable=False),
+    Column("agent", Utf8, nullable=False),
+    Column("assistant_id", Utf8, nullable=False),
+    Column("session_id", Utf8),
+    Column("enabled", Boolean, nullable=False),
+    Column("created_us", BigInteger, nullable=False),
+    Column("updated_us", BigInteger, nullable=False),
+    Column("next_us", BigInteger),
+    Column("end_us", BigInteger),
+    Column("due_us", BigInteger),
+    Column("record", LargeBinary, nullable=False),
+    Index("stepwell_state_crons_by_creation", "tenant", "created_us"),
+    Index("stepwell_state_crons_by_user", "tenant", "user_id"),
+    _sparse_index("stepwell_state_crons_by_due_time", "due_us"),
+)
+"""The crons. `record` is a `CronRecord`, of which the other columns are copies."""

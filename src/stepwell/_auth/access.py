@@ -69,9 +69,11 @@ class Access:
             return await self.identify(bearer)
         if self.required and not self._is_secret(bearer):
             raise PermissionDenied("only a service can call for another; check that all have one STEPWELL_AUTH__SECRET")
-        tenant, user, role, from_graph = orjson.loads(headers[CALLER_HEADER])
+        tenant, user, role, from_graph, key_id = orjson.loads(headers[CALLER_HEADER])
         claims = headers.get(CLAIMS_HEADER, b"").decode()
-        return Principal(tenant, user, Role(role), relayed=True, claims_json=claims, from_graph=from_graph)
+        return Principal(
+            tenant, user, Role(role), relayed=True, claims_json=claims, from_graph=from_graph, key_id=key_id
+        )
 
     async def admit(self, name: str, rule: Rule, request: Any, caller: Principal) -> None:
         """Check a call against its rule and its tenant's rate. This may narrow the request to what is the caller's."""
@@ -122,7 +124,7 @@ class Access:
         if (revoked := key.HasField("revoke_time")) or expiry <= time.time():
             raise Unauthenticated(f"the API key {id} has {'been revoked' if revoked else 'expired'}; get a new one")
         role = Role[key_pb2.Role.Name(key.role).removeprefix("ROLE_")]
-        return Principal(key.tenant, key.user_id, role, bearer), expiry
+        return Principal(key.tenant, key.user_id, role, bearer, key_id=id), expiry
 
     def _is_secret(self, bearer: str) -> bool:
         return any(hmac.compare_digest(bearer.encode(errors="replace"), secret) for secret in self._secrets)

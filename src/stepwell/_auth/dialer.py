@@ -42,7 +42,7 @@ class Dialer:
     def metadata_for(self, caller: Principal) -> Metadata:
         """Return the metadata with which a relayed public RPC is treated as the caller's own."""
         claims = [(CLAIMS_HEADER, caller.claims_json.encode())] if caller.claims_json else []
-        who = orjson.dumps([caller.tenant, caller.user, caller.role, caller.from_graph])
+        who = orjson.dumps([caller.tenant, caller.user, caller.role, caller.from_graph, caller.key_id])
         return *self._metadata, (CALLER_HEADER, who), *claims
 
     def _open(self, api: Any, address: str, certified_as: str) -> Any:

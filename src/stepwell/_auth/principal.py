@@ -39,6 +39,8 @@ class Principal:
     """A token's claims, for the graph."""
     from_graph: bool = field(default=False, repr=False)
     """A graph's own code makes the call, in this caller's name."""
+    key_id: str = field(default="", repr=False, compare=False)
+    """The API key that it comes from, also where a service or a graph calls in its name."""
 
     def has(self, role: Role) -> bool:
         return _RANKS[self.role] >= _RANKS[role]

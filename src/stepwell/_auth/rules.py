@@ -119,6 +119,9 @@ RULES: dict[str, dict[str, Rule]] = {
         "UpdateState": Rule(Role.CALLER, gated=(_AS_NODE,)),
         **dict.fromkeys(("RollBackSession", "ForkSession", "DeleteSession"), _SERVICER_CONFINES),
     },
+    "CronService": dict.fromkeys(
+        ("CreateCron", "GetCron", "ListCrons", "UpdateCron", "DeleteCron"), _SERVICER_CONFINES
+    ),
     "ToolService": {
         "ListTools": _NO_USERS_DATA,
         "CallTool": _NEW_WORK,

@@ -10,6 +10,7 @@ from stepwell._cli import (
     bench,
     budgets,
     check,
+    crons,
     dev,
     importing,
     init,
@@ -51,6 +52,7 @@ for command in (
 app.command("import")(importing.import_source)
 app.add_typer(runs.app, name="runs")
 app.add_typer(sessions.app, name="sessions")
+app.add_typer(crons.app, name="crons")
 app.add_typer(users.app, name="users")
 app.add_typer(tools.app, name="tools")
 app.add_typer(approvals.app, name="approvals")

@@ -37,6 +37,7 @@ def erase(user: User, shared: Shared = False, json: AsJson = False) -> None:
         "direct call": erased.direct_calls,
         "store item": erased.store_items,
         "key": erased.keys,
+        "cron": erased.crons,
     }
     summary = ", ".join(count(number, noun) for noun, number in counts.items())
     show(as_json(erased, indent=2) if json else f"Erased user {one_line(user)}: {summary}.")

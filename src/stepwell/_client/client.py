@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 from stepwell._client.address import find_address, find_api_key, find_tls
 from stepwell._client.budgets import BudgetMethods
 from stepwell._client.connection import Connection
+from stepwell._client.crons import CronMethods
 from stepwell._client.decoding import decode
 from stepwell._client.encoding import to_duration, to_enum, to_json, to_secrets
 from stepwell._client.keys import KeyMethods
@@ -24,7 +25,7 @@ from stepwell.errors import InvalidArgument
 from stepwell.v1 import scheduler_pb2
 
 
-class AsyncClient(BudgetMethods, KeyMethods, SearchMethods, ToolMethods, UserMethods, WebhookMethods):
+class AsyncClient(BudgetMethods, CronMethods, KeyMethods, SearchMethods, ToolMethods, UserMethods, WebhookMethods):
     """Connects to Stepwell from async code, with the same methods as `Client`. It belongs to one event loop.
 
     Use it in an `async with` block, or await `close`.

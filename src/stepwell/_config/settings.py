@@ -9,6 +9,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 from stepwell._config.access import AuthSettings, TlsSettings
 from stepwell._config.budgets import BudgetsSettings, PriceSettings
 from stepwell._config.checkpointer import CheckpointerSettings
+from stepwell._config.crons import CronSettings
 from stepwell._config.end_users import EndUserSettings
 from stepwell._config.guardrails import GuardrailSettings
 from stepwell._config.hosted import McpSettings, ProviderSettings
@@ -114,6 +115,7 @@ class Settings(BaseSettings):
     store: StoreSettings = StoreSettings()
     checkpointer: CheckpointerSettings = CheckpointerSettings()
     webhooks: WebhookSettings = WebhookSettings()
+    crons: CronSettings = CronSettings()
 
     root: Path = Field(default_factory=Path.cwd)
     import_paths: list[str] = ["."]

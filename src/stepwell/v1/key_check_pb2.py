@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from stepwell.v1 import key_pb2 as stepwell_dot_v1_dot_key__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bstepwell/v1/key_check.proto\x12\x0bstepwell.v1\x1a\x15stepwell/v1/key.proto\"/\n\x0f\x43heckKeyRequest\x12\x0e\n\x06key_id\x18\x01 \x01(\t\x12\x0c\n\x04hash\x18\x02 \x01(\x0c\"4\n\x10\x43heckKeyResponse\x12 \n\x03key\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.ApiKey\";\n\tStoredKey\x12 \n\x03key\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.ApiKey\x12\x0c\n\x04hash\x18\x02 \x01(\x0c\x32Z\n\x0fKeyCheckService\x12G\n\x08\x43heckKey\x12\x1c.stepwell.v1.CheckKeyRequest\x1a\x1d.stepwell.v1.CheckKeyResponseBH\n\x0f\x64\x65v.stepwell.v1B\rKeyCheckProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bstepwell/v1/key_check.proto\x12\x0bstepwell.v1\x1a\x15stepwell/v1/key.proto\"/\n\x0f\x43heckKeyRequest\x12\x0e\n\x06key_id\x18\x01 \x01(\t\x12\x0c\n\x04hash\x18\x02 \x01(\x0c\"4\n\x10\x43heckKeyResponse\x12 \n\x03key\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.ApiKey\" \n\x0eReadKeyRequest\x12\x0e\n\x06key_id\x18\x01 \x01(\t\"3\n\x0fReadKeyResponse\x12 \n\x03key\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.ApiKey\";\n\tStoredKey\x12 \n\x03key\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.ApiKey\x12\x0c\n\x04hash\x18\x02 \x01(\x0c\x32\xa0\x01\n\x0fKeyCheckService\x12G\n\x08\x43heckKey\x12\x1c.stepwell.v1.CheckKeyRequest\x1a\x1d.stepwell.v1.CheckKeyResponse\x12\x44\n\x07ReadKey\x12\x1b.stepwell.v1.ReadKeyRequest\x1a\x1c.stepwell.v1.ReadKeyResponseBH\n\x0f\x64\x65v.stepwell.v1B\rKeyCheckProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,8 +37,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CHECKKEYREQUEST']._serialized_end=114
   _globals['_CHECKKEYRESPONSE']._serialized_start=116
   _globals['_CHECKKEYRESPONSE']._serialized_end=168
-  _globals['_STOREDKEY']._serialized_start=170
-  _globals['_STOREDKEY']._serialized_end=229
-  _globals['_KEYCHECKSERVICE']._serialized_start=231
-  _globals['_KEYCHECKSERVICE']._serialized_end=321
+  _globals['_READKEYREQUEST']._serialized_start=170
+  _globals['_READKEYREQUEST']._serialized_end=202
+  _globals['_READKEYRESPONSE']._serialized_start=204
+  _globals['_READKEYRESPONSE']._serialized_end=255
+  _globals['_STOREDKEY']._serialized_start=257
+  _globals['_STOREDKEY']._serialized_end=316
+  _globals['_KEYCHECKSERVICE']._serialized_start=319
+  _globals['_KEYCHECKSERVICE']._serialized_end=479
 # @@protoc_insertion_point(module_scope)

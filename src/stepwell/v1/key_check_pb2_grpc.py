@@ -40,6 +40,11 @@ class KeyCheckServiceStub(object):
                 request_serializer=stepwell_dot_v1_dot_key__check__pb2.CheckKeyRequest.SerializeToString,
                 response_deserializer=stepwell_dot_v1_dot_key__check__pb2.CheckKeyResponse.FromString,
                 _registered_method=True)
+        self.ReadKey = channel.unary_unary(
+                '/stepwell.v1.KeyCheckService/ReadKey',
+                request_serializer=stepwell_dot_v1_dot_key__check__pb2.ReadKeyRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_key__check__pb2.ReadKeyResponse.FromString,
+                _registered_method=True)
 
 
 class KeyCheckServiceServicer(object):
@@ -53,6 +58,13 @@ class KeyCheckServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReadKey(self, request, context):
+        """Finds a key that was checked earlier, by its id. No effect. Fails with KEY_NOT_FOUND.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_KeyCheckServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -60,6 +72,11 @@ def add_KeyCheckServiceServicer_to_server(servicer, server):
                     servicer.CheckKey,
                     request_deserializer=stepwell_dot_v1_dot_key__check__pb2.CheckKeyRequest.FromString,
                     response_serializer=stepwell_dot_v1_dot_key__check__pb2.CheckKeyResponse.SerializeToString,
+            ),
+            'ReadKey': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadKey,
+                    request_deserializer=stepwell_dot_v1_dot_key__check__pb2.ReadKeyRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_key__check__pb2.ReadKeyResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -90,6 +107,33 @@ class KeyCheckService(object):
             '/stepwell.v1.KeyCheckService/CheckKey',
             stepwell_dot_v1_dot_key__check__pb2.CheckKeyRequest.SerializeToString,
             stepwell_dot_v1_dot_key__check__pb2.CheckKeyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadKey(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.KeyCheckService/ReadKey',
+            stepwell_dot_v1_dot_key__check__pb2.ReadKeyRequest.SerializeToString,
+            stepwell_dot_v1_dot_key__check__pb2.ReadKeyResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -35,6 +35,8 @@ class KeyCheckServiceStub:
     def __new__(cls, channel: _aio.Channel) -> KeyCheckServiceAsyncStub: ...
     CheckKey: _grpc.UnaryUnaryMultiCallable[_key_check_pb2.CheckKeyRequest, _key_check_pb2.CheckKeyResponse]
     """Finds a key, revoked or not, by its hash. No effect. Fails with KEY_NOT_FOUND."""
+    ReadKey: _grpc.UnaryUnaryMultiCallable[_key_check_pb2.ReadKeyRequest, _key_check_pb2.ReadKeyResponse]
+    """Finds a key that was checked earlier, by its id. No effect. Fails with KEY_NOT_FOUND."""
 
 @_typing.type_check_only
 class KeyCheckServiceAsyncStub(KeyCheckServiceStub):
@@ -43,6 +45,8 @@ class KeyCheckServiceAsyncStub(KeyCheckServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     CheckKey: _aio.UnaryUnaryMultiCallable[_key_check_pb2.CheckKeyRequest, _key_check_pb2.CheckKeyResponse]  # type: ignore[assignment]
     """Finds a key, revoked or not, by its hash. No effect. Fails with KEY_NOT_FOUND."""
+    ReadKey: _aio.UnaryUnaryMultiCallable[_key_check_pb2.ReadKeyRequest, _key_check_pb2.ReadKeyResponse]  # type: ignore[assignment]
+    """Finds a key that was checked earlier, by its id. No effect. Fails with KEY_NOT_FOUND."""
 
 class KeyCheckServiceServicer(metaclass=_abc_1.ABCMeta):
     """Internal, served by state. Tells the other services whose an API key is."""
@@ -54,5 +58,13 @@ class KeyCheckServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_key_check_pb2.CheckKeyResponse, _abc.Awaitable[_key_check_pb2.CheckKeyResponse]]:
         """Finds a key, revoked or not, by its hash. No effect. Fails with KEY_NOT_FOUND."""
+
+    @_abc_1.abstractmethod
+    def ReadKey(
+        self,
+        request: _key_check_pb2.ReadKeyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_key_check_pb2.ReadKeyResponse, _abc.Awaitable[_key_check_pb2.ReadKeyResponse]]:
+        """Finds a key that was checked earlier, by its id. No effect. Fails with KEY_NOT_FOUND."""
 
 def add_KeyCheckServiceServicer_to_server(servicer: KeyCheckServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

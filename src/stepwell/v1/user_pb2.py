@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16stepwell/v1/user.proto\x12\x0bstepwell.v1\"4\n\x11\x45xportUserRequest\x12\x0f\n\x07user_id\x18\x01 \x01(\t\x12\x0e\n\x06shared\x18\x02 \x01(\x08\"\"\n\x12\x45xportUserResponse\x12\x0c\n\x04json\x18\x01 \x01(\t\"3\n\x10\x45raseUserRequest\x12\x0f\n\x07user_id\x18\x01 \x01(\t\x12\x0e\n\x06shared\x18\x02 \x01(\x08\"\x9a\x01\n\x11\x45raseUserResponse\x12\x10\n\x08sessions\x18\x01 \x01(\x03\x12\x14\n\x0c\x64irect_calls\x18\x02 \x01(\x03\x12\x13\n\x0bstore_items\x18\x03 \x01(\x03\x12\x0c\n\x04keys\x18\x04 \x01(\x03\x12\x1a\n\x12shared_session_ids\x18\x05 \x03(\t\x12\x1e\n\x16shared_namespaces_json\x18\x06 \x01(\t2\xac\x01\n\x0bUserService\x12O\n\nExportUser\x12\x1e.stepwell.v1.ExportUserRequest\x1a\x1f.stepwell.v1.ExportUserResponse0\x01\x12L\n\tEraseUser\x12\x1d.stepwell.v1.EraseUserRequest\x1a\x1e.stepwell.v1.EraseUserResponse0\x01\x42\x44\n\x0f\x64\x65v.stepwell.v1B\tUserProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16stepwell/v1/user.proto\x12\x0bstepwell.v1\"4\n\x11\x45xportUserRequest\x12\x0f\n\x07user_id\x18\x01 \x01(\t\x12\x0e\n\x06shared\x18\x02 \x01(\x08\"\"\n\x12\x45xportUserResponse\x12\x0c\n\x04json\x18\x01 \x01(\t\"3\n\x10\x45raseUserRequest\x12\x0f\n\x07user_id\x18\x01 \x01(\t\x12\x0e\n\x06shared\x18\x02 \x01(\x08\"\xa9\x01\n\x11\x45raseUserResponse\x12\x10\n\x08sessions\x18\x01 \x01(\x03\x12\x14\n\x0c\x64irect_calls\x18\x02 \x01(\x03\x12\x13\n\x0bstore_items\x18\x03 \x01(\x03\x12\x0c\n\x04keys\x18\x04 \x01(\x03\x12\x1a\n\x12shared_session_ids\x18\x05 \x03(\t\x12\x1e\n\x16shared_namespaces_json\x18\x06 \x01(\t\x12\r\n\x05\x63rons\x18\x07 \x01(\x03\x32\xac\x01\n\x0bUserService\x12O\n\nExportUser\x12\x1e.stepwell.v1.ExportUserRequest\x1a\x1f.stepwell.v1.ExportUserResponse0\x01\x12L\n\tEraseUser\x12\x1d.stepwell.v1.EraseUserRequest\x1a\x1e.stepwell.v1.EraseUserResponse0\x01\x42\x44\n\x0f\x64\x65v.stepwell.v1B\tUserProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,7 +39,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ERASEUSERREQUEST']._serialized_start=129
   _globals['_ERASEUSERREQUEST']._serialized_end=180
   _globals['_ERASEUSERRESPONSE']._serialized_start=183
-  _globals['_ERASEUSERRESPONSE']._serialized_end=337
-  _globals['_USERSERVICE']._serialized_start=340
-  _globals['_USERSERVICE']._serialized_end=512
+  _globals['_ERASEUSERRESPONSE']._serialized_end=352
+  _globals['_USERSERVICE']._serialized_start=355
+  _globals['_USERSERVICE']._serialized_end=527
 # @@protoc_insertion_point(module_scope)

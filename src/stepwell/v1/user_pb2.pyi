@@ -94,6 +94,7 @@ class EraseUserResponse(_message.Message):
     KEYS_FIELD_NUMBER: _builtins.int
     SHARED_SESSION_IDS_FIELD_NUMBER: _builtins.int
     SHARED_NAMESPACES_JSON_FIELD_NUMBER: _builtins.int
+    CRONS_FIELD_NUMBER: _builtins.int
     sessions: _builtins.int
     """How many of each this call has deleted. A child run's session goes with its parent's, and may not be counted."""
     direct_calls: _builtins.int
@@ -101,6 +102,7 @@ class EraseUserResponse(_message.Message):
     keys: _builtins.int
     shared_namespaces_json: _builtins.str
     """The shared namespaces that were left, as a JSON list of lists of labels."""
+    crons: _builtins.int
     @_builtins.property
     def shared_session_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The shared sessions that were left."""
@@ -114,10 +116,11 @@ class EraseUserResponse(_message.Message):
         keys: _builtins.int = ...,
         shared_session_ids: _abc.Iterable[_builtins.str] | None = ...,
         shared_namespaces_json: _builtins.str = ...,
+        crons: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["direct_calls", b"direct_calls", "keys", b"keys", "sessions", b"sessions", "shared_namespaces_json", b"shared_namespaces_json", "shared_session_ids", b"shared_session_ids", "store_items", b"store_items"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["crons", b"crons", "direct_calls", b"direct_calls", "keys", b"keys", "sessions", b"sessions", "shared_namespaces_json", b"shared_namespaces_json", "shared_session_ids", b"shared_session_ids", "store_items", b"store_items"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

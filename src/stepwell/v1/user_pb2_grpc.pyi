@@ -30,8 +30,8 @@ class UserServiceStub:
     """Exports and erases all that a tenant holds about one user. It needs the role admin. Errors are as in SchedulerService.
 
     A user's data is its sessions, with their runs, traces, tool calls and cached results; its calls of hosted tools; its
-    API keys, budget and usage; and its items under `store.user_namespaces`. Shared data may also be someone else's: a
-    session of another owner in which the user has had a run, and any other namespace that has the user's id as a label.
+    crons, API keys, budget and usage; and its items under `store.user_namespaces`. Shared data may also be someone else's:
+    a session of another owner in which the user has had a run, and any other namespace that has the user's id as a label.
     """
 
     @_typing.overload
@@ -50,8 +50,8 @@ class UserServiceAsyncStub(UserServiceStub):
     """Exports and erases all that a tenant holds about one user. It needs the role admin. Errors are as in SchedulerService.
 
     A user's data is its sessions, with their runs, traces, tool calls and cached results; its calls of hosted tools; its
-    API keys, budget and usage; and its items under `store.user_namespaces`. Shared data may also be someone else's: a
-    session of another owner in which the user has had a run, and any other namespace that has the user's id as a label.
+    crons, API keys, budget and usage; and its items under `store.user_namespaces`. Shared data may also be someone else's:
+    a session of another owner in which the user has had a run, and any other namespace that has the user's id as a label.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -66,8 +66,8 @@ class UserServiceServicer(metaclass=_abc_1.ABCMeta):
     """Exports and erases all that a tenant holds about one user. It needs the role admin. Errors are as in SchedulerService.
 
     A user's data is its sessions, with their runs, traces, tool calls and cached results; its calls of hosted tools; its
-    API keys, budget and usage; and its items under `store.user_namespaces`. Shared data may also be someone else's: a
-    session of another owner in which the user has had a run, and any other namespace that has the user's id as a label.
+    crons, API keys, budget and usage; and its items under `store.user_namespaces`. Shared data may also be someone else's:
+    a session of another owner in which the user has had a run, and any other namespace that has the user's id as a label.
     """
 
     @_abc_1.abstractmethod

@@ -1,6 +1,7 @@
 """What the protocols are given."""
 
-from dataclasses import dataclass
+import asyncio
+from dataclasses import dataclass, field
 
 from stepwell._serving.host import Host
 from stepwell_scheduler.app.agents import Agents
@@ -32,3 +33,5 @@ class ApiDependencies:
     graphs: Graphs
     router: Router
     peers: Peers
+    crons_changed: asyncio.Event = field(default_factory=asyncio.Event)
+    """Wakes this scheduler's `CronTicker`."""

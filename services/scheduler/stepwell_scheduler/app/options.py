@@ -1,13 +1,13 @@
 """How options that a client sends as JSON are read. One that is not declared is refused by name, and never ignored."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from stepwell.errors import InvalidArgument
 
-T = TypeVar("T", bound=BaseModel)
+T = TypeVar("T", bound="Options")
 
 
 class Options(BaseModel):
@@ -15,12 +15,16 @@ class Options(BaseModel):
 
     # Built at the first request that needs one, so that a scheduler starts no slower.
     model_config = ConfigDict(extra="forbid", defer_build=True)
+    nullable: ClassVar[tuple[str, ...]] = ()
+    """The options for which null means something other than absent."""
 
 
 def read_options(kind: type[T], given: Mapping[str, Any]) -> T:
     """To the SDKs, null is the same as absent."""
     try:
-        return kind.model_validate({name: value for name, value in given.items() if value is not None})
+        return kind.model_validate(
+            {name: one for name, one in given.items() if one is not None or name in kind.nullable}
+        )
     except ValidationError as error:
         problem = error.errors()[0]
     name = ".".join(part for part in problem["loc"] if isinstance(part, str))[:100]

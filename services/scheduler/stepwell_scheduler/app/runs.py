@@ -36,6 +36,8 @@ class TurnOptions(NamedTuple):
     labels_json: str
     ephemeral: bool
     """Its session is deleted when it ends."""
+    only_checks: bool = False
+    """It passes every check of the scheduler's, and is not stored."""
 
 
 class Runs:
@@ -72,6 +74,8 @@ class Runs:
         if turn is not None:
             accept.spec.turn.CopyFrom(turn.turn)
             accept.labels_json, accept.ephemeral, accept.supersedes = turn.labels_json, turn.ephemeral, True
+            if turn.only_checks:
+                return accept.run
         return await self._admission.accept(accept)
 
     async def get(self, request: pb.GetRunRequest, caller: Principal) -> Run:

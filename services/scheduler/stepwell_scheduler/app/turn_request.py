@@ -55,6 +55,10 @@ class TurnRequest:
     labels: dict[str, Any] = field(default_factory=dict)
     """What the protocol wants back when the run is read."""
 
+    request_id: str = ""
+    """Makes a turn with an input safe to repeat."""
+    only_checks: bool = False
+    """A turn with an input is refused as it would be, and otherwise has no effect."""
     if_busy: IfBusy.ValueType = IF_BUSY_ENQUEUE
     delay_seconds: float = 0
     webhook_url: str = ""

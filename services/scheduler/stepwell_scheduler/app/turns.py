@@ -118,6 +118,7 @@ async def _submit(client: ClientCall, turn: TurnRequest, thread: Thread, checkpo
         input_json=json.dumps(turn.input, ensure_ascii=False),
         session_id=thread.session.id,
         user_id=user if isinstance(user, str) else "",
+        request_id=turn.request_id,
         if_busy=turn.if_busy,
         context_json=None if turn.context is None else json.dumps(turn.context, ensure_ascii=False),
         config_json=turn.config_json(),
@@ -125,7 +126,9 @@ async def _submit(client: ClientCall, turn: TurnRequest, thread: Thread, checkpo
         stream=turn.streams_messages,
     )
     request.delay.FromMicroseconds(round(turn.delay_seconds * 1e6))
-    options = TurnOptions(turn.turn(), turn.labels_json(), ephemeral=not turn.keeps_session)
+    options = TurnOptions(
+        turn.turn(), turn.labels_json(), ephemeral=not turn.keeps_session, only_checks=turn.only_checks
+    )
     if checkpoint_id:
         # Checked first, so that a request that is refused leaves the thread as it was.
         spec = as_accept_request(request, client.caller, client.settings).spec

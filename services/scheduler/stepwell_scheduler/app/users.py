@@ -13,10 +13,13 @@ from stepwell.errors import DataLost, SessionBusy, SessionNotFound, UnknownAgent
 from stepwell.v1 import store_pb2, usage_pb2
 from stepwell.v1 import user_pb2 as pb
 from stepwell.v1.checkpoint_pb2 import Lease, SessionRef
+from stepwell.v1.cron_pb2 import ListCronsRequest
+from stepwell.v1.cron_record_pb2 import EraseCronsRequest, FindCronsRequest
 from stepwell.v1.feed_pb2 import ForgetUserRequest
 from stepwell.v1.journal_pb2 import ForgetJournalRequest
 from stepwell.v1.session_pb2 import DeleteSessionRequest, ExportSessionRequest
 from stepwell.v1.user_record_pb2 import EraseUserRecordsRequest
+from stepwell_scheduler.app.cron_search import scan
 from stepwell_scheduler.app.export import to_json
 from stepwell_scheduler.app.sessions import Sessions
 from stepwell_scheduler.app.user_data import UserData
@@ -49,6 +52,10 @@ class Users:
         self, request: pb.EraseUserRequest, caller: Principal
     ) -> AsyncGenerator[pb.EraseUserResponse, None]:
         data, done = UserData(self._peers, self._store, caller, request.user_id), pb.EraseUserResponse()
+        # First, since their ticks would start new sessions.
+        done.crons = (
+            await self._peers.crons.EraseCrons(EraseCronsRequest(tenant=data.tenant, user_id=data.user))
+        ).deleted
         owned = set[str]()
         async for ids in data.session_ids():
             owned.update(ids)
@@ -93,6 +100,8 @@ class Users:
         yield f'{{"format":{_FORMAT},"user":{_dumps(data.user)},"keys":{_list(map(to_json, records.keys))},'
         yield f'"budget":{to_json(records.budget)},"usage":{_list(map(to_json, usage))},'
         yield f'"shared_namespaces":{_dumps(prefixes)},"runs_in_shared_sessions":{_list(map(to_json, elsewhere))},'
+        crons = scan(self._peers, FindCronsRequest(tenant=data.tenant, filter=ListCronsRequest(user_id=data.user)))
+        yield f'"crons":{_list([to_json(record.cron) async for record in crons])},'
         yield '"sessions":['
         comma = ""
         for id in [*ids, *dict.fromkeys(run.session_id for run in elsewhere if shared)]:

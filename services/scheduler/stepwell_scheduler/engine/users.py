@@ -26,7 +26,7 @@ class User(dict[str, Any]):
 
 
 def identity_of(caller: Principal) -> Identity:
-    return Identity(user_id=caller.user, claims_json=caller.claims_json)
+    return Identity(user_id=caller.user, claims_json=caller.claims_json, key_id=caller.key_id)
 
 
 def as_configurable(identity: Identity) -> dict[str, Any]:
@@ -45,4 +45,5 @@ def as_configurable(identity: Identity) -> dict[str, Any]:
 def acting_for(tenant: str, run: Run, spec: RunSpec) -> Principal:
     """Give what a graph may do through `get_client()`: what its submitter may as a caller, and so never an approval."""
     user = spec.submitter.user_id if spec.HasField("submitter") else run.user_id
-    return Principal(tenant, user, Role.CALLER, claims_json=spec.submitter.claims_json, from_graph=True)
+    claims, key_id = spec.submitter.claims_json, spec.submitter.key_id
+    return Principal(tenant, user, Role.CALLER, claims_json=claims, from_graph=True, key_id=key_id)

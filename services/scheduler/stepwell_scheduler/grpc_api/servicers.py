@@ -4,11 +4,12 @@ from collections.abc import AsyncIterator
 
 from stepwell._auth.principal import Principal
 from stepwell._serving.batch_channel import BatchChannel
-from stepwell.v1 import budget_pb2, key_pb2, tool_pb2, trace_pb2, usage_pb2, user_pb2, webhook_pb2
+from stepwell.v1 import budget_pb2, cron_pb2, key_pb2, tool_pb2, trace_pb2, usage_pb2, user_pb2, webhook_pb2
 from stepwell.v1 import importing_pb2 as imports
 from stepwell.v1 import scheduler_pb2 as runs
 from stepwell.v1 import session_pb2 as sessions
 from stepwell_scheduler.app.dependencies import ApiDependencies
+from stepwell_scheduler.grpc_api.crons import CronServicer
 from stepwell_scheduler.grpc_api.forwarding import Forwarder
 
 
@@ -157,6 +158,7 @@ def serve_grpc(api: ApiDependencies, state: BatchChannel, gateway: BatchChannel,
     """Serve every public service, so that a client needs one address."""
     api.host.serve(runs.DESCRIPTOR, "SchedulerService", SchedulerServicer(api))
     api.host.serve(sessions.DESCRIPTOR, "SessionService", SessionServicer(api))
+    api.host.serve(cron_pb2.DESCRIPTOR, "CronService", CronServicer(api))
     api.host.serve(user_pb2.DESCRIPTOR, "UserService", UserServicer(api))
     api.host.serve(imports.DESCRIPTOR, "ImportService", ImportServicer(api))
     api.host.serve(tool_pb2.DESCRIPTOR, "ToolService", ToolServicer(api, gateway))

@@ -7,7 +7,7 @@ from typing import Any
 from starlette.responses import Response
 
 from stepwell_scheduler.app.options import Options
-from stepwell_scheduler.http_api import assistants, runs, search, states, store, threads
+from stepwell_scheduler.http_api import assistants, crons, runs, search, states, store, threads
 from stepwell_scheduler.http_api.request import HttpRequest
 
 Handler = Callable[[HttpRequest, Any], Awaitable[Response]]
@@ -45,6 +45,13 @@ ROUTES: dict[str, Handler] = {
     "POST /runs": runs.create,
     "POST /runs/stream": runs.stream,
     "POST /runs/wait": runs.wait,
+    "POST /threads/{thread}/runs/crons": crons.create,
+    "POST /runs/crons": crons.create,
+    "POST /runs/crons/search": crons.search,
+    "POST /runs/crons/count": crons.count,
+    "GET /runs/crons/{cron}": crons.get,
+    "PATCH /runs/crons/{cron}": crons.patch,
+    "DELETE /runs/crons/{cron}": crons.delete,
     "GET /runs/{run}/stream": runs.join_stream,
     "PUT /store/items": store.put,
     "GET /store/items": store.get,

@@ -33,7 +33,7 @@ _STATUSES = {
     StatusCode.UNAVAILABLE: 503,
 }
 
-_OPEN = {"/ok": {"ok": True}, "/info": {"flags": {"assistants": False, "crons": False, "strict_resume": True}}}
+_OPEN = {"/ok": {"ok": True}, "/info": {"flags": {"assistants": False, "crons": True, "strict_resume": True}}}
 
 
 def make_app(api: ApiDependencies) -> ASGIApp:

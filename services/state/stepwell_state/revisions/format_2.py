@@ -15,8 +15,37 @@ def upgrade() -> None:
         sa.Column("root", sa.LargeBinary(), nullable=False),
         sa.Column("version", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("key"),
+        info={"small_rows": True},
     )
     op.create_index("stepwell_state_copies_by_root", "stepwell_state_copies", ["root"])
+    op.create_table(
+        "stepwell_state_crons",
+        sa.Column("tenant", sa.LargeBinary(), nullable=False),
+        sa.Column("id", sa.LargeBinary(), nullable=False),
+        sa.Column("user_id", sa.LargeBinary(), nullable=False),
+        sa.Column("creator", sa.LargeBinary(), nullable=False),
+        sa.Column("owner", sa.LargeBinary(), nullable=False),
+        sa.Column("agent", sa.LargeBinary(), nullable=False),
+        sa.Column("assistant_id", sa.LargeBinary(), nullable=False),
+        sa.Column("session_id", sa.LargeBinary(), nullable=True),
+        sa.Column("enabled", sa.Boolean(), nullable=False),
+        sa.Column("created_us", sa.BigInteger(), nullable=False),
+        sa.Column("updated_us", sa.BigInteger(), nullable=False),
+        sa.Column("next_us", sa.BigInteger(), nullable=True),
+        sa.Column("end_us", sa.BigInteger(), nullable=True),
+        sa.Column("due_us", sa.BigInteger(), nullable=True),
+        sa.Column("record", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("tenant", "id"),
+    )
+    op.create_index("stepwell_state_crons_by_creation", "stepwell_state_crons", ["tenant", "created_us"])
+    op.create_index(
+        "stepwell_state_crons_by_due_time",
+        "stepwell_state_crons",
+        ["due_us"],
+        postgresql_where=sa.text("due_us IS NOT NULL"),
+        sqlite_where=sa.text("due_us IS NOT NULL"),
+    )
+    op.create_index("stepwell_state_crons_by_user", "stepwell_state_crons", ["tenant", "user_id"])
     op.create_table(
         "stepwell_state_pages",
         sa.Column("root", sa.LargeBinary(), nullable=False),
@@ -39,6 +68,7 @@ def upgrade() -> None:
         sa.Column("generation", sa.BigInteger(), nullable=False),
         sa.Column("deleted", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("number"),
+        info={"small_rows": True},
     )
     op.create_table(
         "stepwell_state_run_tools",
@@ -47,6 +77,7 @@ def upgrade() -> None:
         sa.Column("run", sa.LargeBinary(), nullable=False),
         sa.Column("session", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("term", "created_us", "run"),
+        info={"small_rows": True},
         sqlite_with_rowid=False,
     )
     op.create_index("stepwell_state_run_tools_by_session", "stepwell_state_run_tools", ["session", "term"])
@@ -142,6 +173,7 @@ def upgrade() -> None:
         sa.Column("created_us", sa.BigInteger(), nullable=False),
         sa.Column("session", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("term", "created_us", "session"),
+        info={"small_rows": True},
         sqlite_with_rowid=False,
     )
     op.bulk_insert(partitions, [{"number": number, "generation": 0, "deleted": 0} for number in range(256)])

@@ -18,5 +18,6 @@ class Erasure:
     direct_calls: int
     store_items: int
     keys: int
+    crons: int
     shared_session_ids: list[str]
     shared_namespaces: list[list[str]]
