@@ -4,6 +4,7 @@ from stepwell._client.blocking import Client, RunHandle, SessionHandle
 from stepwell._client.client import AsyncClient
 from stepwell._client.results.assistants import Assistant
 from stepwell._client.results.budgets import Budget, BudgetPeriod, BudgetScope, OnLimit, UsageRow
+from stepwell._client.results.crons import Cron, CronTick, IfBusy, TickOutcome
 from stepwell._client.results.keys import ApiKey, Role
 from stepwell._client.results.ring import Ring, RingMember
 from stepwell._client.results.runs import (
@@ -52,11 +53,14 @@ __all__ = [
     "Checkpoint",
     "Client",
     "Content",
+    "Cron",
+    "CronTick",
     "Decision",
     "Erasure",
     "Event",
     "EventKind",
     "GraphState",
+    "IfBusy",
     "Interrupt",
     "OnLimit",
     "Phase",
@@ -77,6 +81,7 @@ __all__ = [
     "StepKind",
     "StepwellError",
     "StorageUse",
+    "TickOutcome",
     "Tls",
     "Tool",
     "ToolCall",

@@ -45,6 +45,8 @@ class Principal:
     """The sessions that the project's handlers have opened to it for this call, each with its owner and the action."""
     account: object = field(default=None, repr=False, compare=False)
     """The object that the project's `authenticate` returned, in the process that asked it."""
+    key_id: str = field(default="", repr=False, compare=False)
+    """The API key that it comes from, also where a service or a graph calls in its name."""
 
     def has(self, role: Role) -> bool:
         return _RANKS[self.role] >= _RANKS[role]

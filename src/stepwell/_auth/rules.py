@@ -139,6 +139,9 @@ RULES: dict[str, dict[str, Rule]] = {
         **dict.fromkeys(("GetAssistant", "ListAssistants", "ListAssistantVersions"), _SERVICER_CONFINES),
         **dict.fromkeys(("UpdateAssistant", "SetAssistantVersion", "DeleteAssistant"), _SERVICER_CONFINES),
     },
+    "CronService": dict.fromkeys(
+        ("CreateCron", "GetCron", "ListCrons", "UpdateCron", "DeleteCron"), _SERVICER_CONFINES
+    ),
     "ToolService": {
         "ListTools": _NO_USERS_DATA,
         "CallTool": Rule(Role.CALLER, _NEW_WORK),

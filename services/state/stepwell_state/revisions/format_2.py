@@ -51,6 +51,34 @@ def upgrade() -> None:
     )
     op.create_index("stepwell_state_copies_by_root", "stepwell_state_copies", ["root"])
     op.create_table(
+        "stepwell_state_crons",
+        sa.Column("tenant", sa.LargeBinary(), nullable=False),
+        sa.Column("id", sa.LargeBinary(), nullable=False),
+        sa.Column("user_id", sa.LargeBinary(), nullable=False),
+        sa.Column("creator", sa.LargeBinary(), nullable=False),
+        sa.Column("owner", sa.LargeBinary(), nullable=False),
+        sa.Column("agent", sa.LargeBinary(), nullable=False),
+        sa.Column("assistant_id", sa.LargeBinary(), nullable=False),
+        sa.Column("session_id", sa.LargeBinary(), nullable=True),
+        sa.Column("enabled", sa.Boolean(), nullable=False),
+        sa.Column("created_us", sa.BigInteger(), nullable=False),
+        sa.Column("updated_us", sa.BigInteger(), nullable=False),
+        sa.Column("next_us", sa.BigInteger(), nullable=True),
+        sa.Column("end_us", sa.BigInteger(), nullable=True),
+        sa.Column("due_us", sa.BigInteger(), nullable=True),
+        sa.Column("record", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("tenant", "id"),
+    )
+    op.create_index("stepwell_state_crons_by_creation", "stepwell_state_crons", ["tenant", "created_us"])
+    op.create_index(
+        "stepwell_state_crons_by_due_time",
+        "stepwell_state_crons",
+        ["due_us"],
+        postgresql_where=sa.text("due_us IS NOT NULL"),
+        sqlite_where=sa.text("due_us IS NOT NULL"),
+    )
+    op.create_index("stepwell_state_crons_by_user", "stepwell_state_crons", ["tenant", "user_id"])
+    op.create_table(
         "stepwell_state_pages",
         sa.Column("root", sa.LargeBinary(), nullable=False),
         sa.Column("version", sa.BigInteger(), nullable=False),

@@ -19,5 +19,6 @@ class Erasure:
     store_items: int
     keys: int
     assistants: int
+    crons: int
     shared_session_ids: list[str]
     shared_namespaces: list[list[str]]
