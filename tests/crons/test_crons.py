@@ -241,7 +241,7 @@ def test_a_tokens_cron_lasts_while_its_user_comes_back(stepwell, tenant, admin, 
         record = ticks.due((cron := ann.create_cron("clerk", LEAP_DAY)).id)
         record.creator.granted_us -= 31 * 86_400 * 10**6
         ticks.run(record)
-        assert "crons.jwt_lifetime" in stop_of(ann.cron(cron.id))[1]
+        assert "crons.token_lifetime" in stop_of(ann.cron(cron.id))[1]
         ann.update_cron(cron.id, enabled=True)
 
     record = ticks.due(cron.id)

@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Select, case, delete, func, in
 from stepwell._auth.principal import Principal
 from stepwell._config.crons import CronSettings
 from stepwell._sql.database import SqlDatabase
+from stepwell._wire.assistants import assistant_id_of
 from stepwell._wire.search import term
 from stepwell.errors import CronLimitReached, CronNotFound, InvalidArgument, Unauthenticated
 from stepwell.v1 import cron_record_pb2 as pb
@@ -193,7 +194,7 @@ def _columns(record: pb.CronRecord) -> dict[str, Any]:
         "creator": record.creator.user_id,
         "owner": record.owner,
         "agent": cron.agent,
-        "assistant_id": cron.assistant_id or cron.agent,
+        "assistant_id": assistant_id_of(cron),
         "session_id": cron.session_id or None,
         "enabled": cron.enabled,
         "created_us": cron.create_time.ToMicroseconds(),

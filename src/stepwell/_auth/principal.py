@@ -43,6 +43,8 @@ class Principal:
     """A graph's own code makes the call, in this caller's name."""
     permitted: Mapping[str, tuple[str, str]] = field(default_factory=dict, repr=False, compare=False)
     """The sessions that the project's handlers have opened to it for this call, each with its owner and the action."""
+    headers: tuple[tuple[str, str], ...] = field(default=(), repr=False, compare=False)
+    """Those of the request that the project's `authenticate` accepted, in the process that asked it."""
     account: object = field(default=None, repr=False, compare=False)
     """The object that the project's `authenticate` returned, in the process that asked it."""
     key_id: str = field(default="", repr=False, compare=False)

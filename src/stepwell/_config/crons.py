@@ -12,4 +12,4 @@ class CronSettings(Section):
     max_per_user: NonNegativeInt = 50
     max_per_tenant: NonNegativeInt = 10_000
     allow_seconds: bool = False
-    jwt_lifetime: Duration = 30 * 86_400.0
+    token_lifetime: Duration = 30 * 86_400.0

@@ -5,6 +5,7 @@ import uuid
 
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import assistant_pb2 as pb
+from stepwell.v1.cron_pb2 import Cron
 from stepwell.v1.run_pb2 import Run
 from stepwell.v1.session_pb2 import Session
 from stepwell.v1.webhook_pb2 import Webhook
@@ -38,7 +39,7 @@ def to_assistant_id(name: str) -> str:
     return as_uuid(name) or str(uuid.uuid5(_GRAPH_NAMESPACE, name))
 
 
-def assistant_id_of(thing: Run | Session | Webhook) -> str:
+def assistant_id_of(thing: Cron | Run | Session | Webhook) -> str:
     return thing.assistant_id or system_assistant_id(thing.agent)
 
 

@@ -50,7 +50,7 @@ Global___CronOrder: _TypeAlias = CronOrder  # noqa: Y015
 
 @_typing.final
 class Delegation(_message.Message):
-    """A caller, remembered so that work can be done in its name later. It holds no credential."""
+    """A caller, remembered so that work can be done in its name later. It holds no credential in clear."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -61,6 +61,7 @@ class Delegation(_message.Message):
     FROM_GRAPH_FIELD_NUMBER: _builtins.int
     UNAUTHENTICATED_FIELD_NUMBER: _builtins.int
     GRANTED_US_FIELD_NUMBER: _builtins.int
+    SEALED_HEADERS_FIELD_NUMBER: _builtins.int
     user_id: _builtins.str
     role: _builtins.str
     key_id: _builtins.str
@@ -71,6 +72,8 @@ class Delegation(_message.Message):
     unauthenticated: _builtins.bool
     """It called while authentication was off."""
     granted_us: _builtins.int
+    sealed_headers: _builtins.bytes
+    """The headers with which the project's own sign-in accepted it, encrypted."""
     def __init__(
         self,
         *,
@@ -81,10 +84,11 @@ class Delegation(_message.Message):
         from_graph: _builtins.bool = ...,
         unauthenticated: _builtins.bool = ...,
         granted_us: _builtins.int = ...,
+        sealed_headers: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["claims_json", b"claims_json", "from_graph", b"from_graph", "granted_us", b"granted_us", "key_id", b"key_id", "role", b"role", "unauthenticated", b"unauthenticated", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claims_json", b"claims_json", "from_graph", b"from_graph", "granted_us", b"granted_us", "key_id", b"key_id", "role", b"role", "sealed_headers", b"sealed_headers", "unauthenticated", b"unauthenticated", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

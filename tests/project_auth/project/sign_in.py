@@ -3,13 +3,14 @@
 from langgraph_sdk import Auth, get_client
 
 auth = Auth()
+BANNED = set()
 
 
 @auth.authenticate
 async def authenticate(authorization):
     assert authorization, "sign in"
     name, _, token = authorization.removeprefix("Bearer ").partition(":")
-    if name == "stranger":
+    if name == "stranger" or name in BANNED:
         raise Auth.exceptions.HTTPException(401, "who?", {"WWW-Authenticate": "Bearer"})
     return {"identity": name, "permissions": ["audit"] * name.startswith("auditor"), "org": {"token": token}}
 

@@ -1,12 +1,25 @@
 """Remembers a caller, so that work can be done in its name later, for as long as its access stands."""
 
+import contextlib
+import json
+import re
 import time
+
+import jwt
+from pydantic import SecretStr
 
 from stepwell._auth.principal import Principal, Role
 from stepwell._serving.host import Host
-from stepwell.errors import KeyNotFound, Unauthenticated
+from stepwell.errors import ConfigError, KeyNotFound, PermissionDenied, Unauthenticated
 from stepwell.v1.cron_record_pb2 import Delegation
 from stepwell.v1.key_check_pb2 import ReadKeyRequest
+from stepwell_scheduler.app.dependencies import ApiDependencies
+from stepwell_scheduler.app.sign_in import NeedsHttp, SignIn
+from stepwell_scheduler.context.secrets import Secrets, seal
+
+_HEADERS = "headers"
+_JWT = re.compile(r"(?<![\w-])eyJ[\w-]+\.[\w-]+\.[\w-]*")
+_CLOCK_SKEW_SECONDS = 60
 
 
 def remember(host: Host, caller: Principal) -> Delegation:
@@ -18,6 +31,7 @@ def remember(host: Host, caller: Principal) -> Delegation:
         from_graph=caller.from_graph,
         unauthenticated=not host.access.required,
         granted_us=time.time_ns() // 1000,
+        sealed_headers=seal({_HEADERS: json.dumps(caller.headers)} if caller.headers else {}, caller.user, _key(host)),
     )
 
 
@@ -33,14 +47,17 @@ def principal_of(tenant: str, delegation: Delegation) -> Principal:
     )
 
 
-async def recall(host: Host, tenant: str, delegation: Delegation) -> Principal:
+async def recall(api: ApiDependencies, tenant: str, delegation: Delegation) -> Principal:
     """Give the caller, or raise Unauthenticated if its access has ended. Unavailable means that nobody can tell now."""
+    host = api.host
     if not delegation.role:
         raise Unauthenticated("its creator has been erased")
     if delegation.unauthenticated and host.access.required:
         raise Unauthenticated("it was made before authentication was turned on")
     if delegation.key_id:
         await _check_key(host, delegation.key_id)
+    elif api.sign_in and (again := await _sign_in_again(api.sign_in, host, delegation)):
+        return again
     elif delegation.claims_json:
         _check_token(host, delegation)
     return principal_of(tenant, delegation)
@@ -57,9 +74,39 @@ async def _check_key(host: Host, id: str) -> None:
         raise Unauthenticated(f"its creator's API key {id} has expired")
 
 
+async def _sign_in_again(sign_in: SignIn, host: Host, delegation: Delegation) -> Principal | None:
+    """Give the user as the project knows it now, or None if its credential can say nothing about that any more."""
+    try:
+        sealed = Secrets(delegation.sealed_headers, delegation.user_id, _key(host))
+        headers: list[tuple[str, str]] = json.loads(sealed.get(_HEADERS, "[]"))
+        if not headers or _has_expired_token(headers):
+            return None
+        caller = await sign_in.identify_by_headers((name.encode(), one.encode("latin-1")) for name, one in headers)
+    except (ConfigError, NeedsHttp):
+        return None
+    except (Unauthenticated, PermissionDenied) as error:
+        raise Unauthenticated(f"the project no longer signs its creator in: {error}") from None
+    if caller.user != delegation.user_id:
+        raise Unauthenticated("its creator's credential is now another user's")
+    return caller
+
+
+def _has_expired_token(headers: list[tuple[str, str]]) -> bool:
+    """A token's expiry does not end its user's access. The project has checked its signature."""
+    for token in (one for _, value in headers for one in _JWT.findall(value)):
+        with contextlib.suppress(jwt.PyJWTError, KeyError, TypeError):
+            if jwt.decode(token, options={"verify_signature": False})["exp"] < time.time() + _CLOCK_SKEW_SECONDS:
+                return True
+    return False
+
+
+def _key(host: Host) -> SecretStr | None:
+    return host.settings.secrets_key or host.settings.auth.secret
+
+
 def _check_token(host: Host, delegation: Delegation) -> None:
     """A token lasts minutes, and its issuer cannot be asked about its user. So the user must come back in time."""
-    if not host.settings.auth.jwt:
-        raise Unauthenticated("it was made with a JWT, and this Stepwell no longer accepts any")
-    if time.time() > delegation.granted_us / 1e6 + host.settings.crons.jwt_lifetime:
-        raise Unauthenticated("it was made with a JWT, and has not been changed for crons.jwt_lifetime")
+    if not (host.settings.auth.jwt or host.settings.auth.path):
+        raise Unauthenticated("it was made with a token, and this Stepwell no longer accepts any")
+    if time.time() > delegation.granted_us / 1e6 + host.settings.crons.token_lifetime:
+        raise Unauthenticated("it was made with a token, and has not been changed for crons.token_lifetime")

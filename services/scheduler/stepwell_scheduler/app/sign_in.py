@@ -78,6 +78,7 @@ class SignIn:
         except (ValueError, TypeError) as error:
             log.error("the project's authenticate has returned no user", cause=str(error))
             raise StepwellError("the project's authenticate has returned no user; see the log") from None
+        caller = dataclasses.replace(caller, headers=key)
         if self._cache is not None:
             self._cache[key] = caller
         return caller

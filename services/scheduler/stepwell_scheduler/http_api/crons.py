@@ -8,6 +8,7 @@ from google.protobuf.field_mask_pb2 import FieldMask
 from pydantic import AfterValidator
 from starlette.responses import Response
 
+from stepwell._wire.assistants import assistant_id_of
 from stepwell._wire.names import name_of
 from stepwell.v1 import cron_pb2 as pb
 from stepwell.v1 import cron_record_pb2 as stored
@@ -146,7 +147,7 @@ def _crons(request: HttpRequest) -> Crons:
 
 
 def _describe(cron: pb.Cron) -> dict[str, Any]:
-    assistant, payload, tick = cron.assistant_id or cron.agent, payload_of(cron), cron.last_tick
+    assistant, payload, tick = assistant_id_of(cron), payload_of(cron), cron.last_tick
     config = payload.get("config", {})
     config["configurable"] = config.get("configurable", {}) | {"cron_id": cron.id}
     last_tick = {

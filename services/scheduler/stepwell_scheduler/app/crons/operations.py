@@ -1,6 +1,5 @@
 """Makes, reads, changes and deletes crons."""
 
-import contextlib
 import dataclasses
 import json
 import uuid
@@ -10,12 +9,14 @@ from typing import Any, NamedTuple
 
 from stepwell._auth.principal import Principal
 from stepwell._wire import ids
+from stepwell._wire.assistants import assistant_id_of, to_assistant_id
 from stepwell._wire.paging import bad_page_token, page_size
 from stepwell._wire.search import check_filter, contains
 from stepwell.errors import CronNotFound, InvalidArgument, PermissionDenied, RequestIdReused, Unauthenticated
 from stepwell.v1 import cron_pb2 as pb
 from stepwell.v1 import cron_record_pb2 as stored
 from stepwell_scheduler.app import delegation
+from stepwell_scheduler.app.authorization import as_handlers_id
 from stepwell_scheduler.app.client_call import ClientCall
 from stepwell_scheduler.app.cron_search import scan
 from stepwell_scheduler.app.crons.payloads import (
@@ -65,7 +66,7 @@ class Crons:
         if not self._api.router.is_local(cron.agent):
             return (await self._api.router.forward(cron.agent, request, pb.CreateCronResponse, caller)).cron
         fingerprint = ids.digest(given.SerializeToString(deterministic=True).hex()).hex()
-        known = {"thread_id": _as_uuid(cron.session_id), "user_id": caller.user or None}
+        known = {"thread_id": as_handlers_id(cron.session_id), "user_id": caller.user or None}
         await self._authorize_write(caller, "create", cron, known)
         record = stored.CronRecord(tenant=caller.tenant, cron=cron, fingerprint=fingerprint)
         self._hand_over(record, caller)
@@ -85,7 +86,8 @@ class Crons:
         token, window = request.page_token, window or Window(0, page_size(request.page_size))
         if token and not (token.isascii() and token.isdigit() and len(token) < 19):
             raise bad_page_token(token)
-        value: dict[str, Any] = {"assistant_id": _as_uuid(request.agent), "thread_id": _as_uuid(request.session_id)}
+        value: dict[str, Any] = {"thread_id": as_handlers_id(request.session_id)}
+        value["assistant_id"] = uuid.UUID(to_assistant_id(request.agent)) if request.agent else None
         value |= {"limit": window.limit, "offset": window.offset, "metadata": _metadata_filter(request)}
         permit = await self._api.authorizer.authorize(caller, "crons", "search", value)
         find = stored.FindCronsRequest(tenant=caller.tenant, filter=request, owner=permit.owner)
@@ -151,7 +153,7 @@ class Crons:
         keeps_run = cron.user_id == before.user_id and payload_of(cron) == payload_of(before)
         if outranks and keeps_run and record.creator.role and not record.creator.unauthenticated:
             try:
-                return await delegation.recall(self._api.host, record.tenant, record.creator)
+                return await delegation.recall(self._api, record.tenant, record.creator)
             except Unauthenticated as error:
                 raise PermissionDenied(f"cron {cron.id} cannot run, since {error}; make a new one") from None
         if cron.user_id in ("", before.user_id):
@@ -173,7 +175,7 @@ class Crons:
     async def _authorize_write(self, caller: Principal, action: str, cron: pb.Cron, known: dict[str, Any]) -> Permit:
         """Ask the project's handler, and take what it has changed of the metadata and the payload into the cron."""
         metadata, payload = metadata_of(cron), payload_of(cron)
-        named = {"assistant_id": cron.assistant_id or cron.agent} if cron.agent else {}
+        named = {"assistant_id": assistant_id_of(cron)} if cron.agent else {}
         value: dict[str, Any] = known | {
             "cron_id": uuid.UUID(cron.id),
             "schedule": cron.schedule or None,
@@ -238,12 +240,6 @@ def _metadata_filter(request: pb.ListCronsRequest) -> dict[str, Any]:
 
 
 def _parse_id(text: str) -> str:
-    if not isinstance(id := _as_uuid(text.strip()), uuid.UUID):
+    if not isinstance(id := as_handlers_id(text.strip().lower()), uuid.UUID):
         raise InvalidArgument(f"cron_id is {text!r:.80}; a cron's id is a UUID, as `stepwell crons` lists")
     return str(id)
-
-
-def _as_uuid(text: str) -> uuid.UUID | str | None:
-    with contextlib.suppress(ValueError):
-        return uuid.UUID(text)
-    return text or None

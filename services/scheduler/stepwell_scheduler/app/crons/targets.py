@@ -7,11 +7,13 @@ from stepwell_scheduler.app.client_call import ClientCall
 
 
 async def bind_agent(client: ClientCall, cron: Cron) -> None:
-    """Note which agent a cron runs now. Raises if its assistant or its agent does not exist."""
-    agent = cron.assistant_id or cron.agent
-    client.guard.check_agent(agent)
-    await client.api.router.require(agent)
-    cron.agent = agent
+    """Note which agent a cron runs now. Raises if its assistant or its agent does not exist.
+
+    Of a system assistant only the agent is kept, so that the cron outlasts a deploy in which no scheduler has it.
+    """
+    assistant = await client.api.assistants.resolve(cron.assistant_id or cron.agent, client.caller)
+    await client.api.router.require(assistant.agent)
+    cron.agent, cron.assistant_id = assistant.agent, "" if assistant.system else assistant.id
 
 
 async def bind_session(client: ClientCall, record: CronRecord) -> None:

@@ -134,7 +134,7 @@ async def _start(api: ApiDependencies, taken: TakenTick, report: TickReport) -> 
     if is_temporary and taken.since_last_try_us / 1e6 > api.host.settings.retention.events:
         message = "a try was cut off so long ago that its run may have started, ended and been deleted"
         return pb.CronTick(outcome=pb.TICK_OUTCOME_MISSED, message=message)
-    client = ClientCall(api, await delegation.recall(api.host, record.tenant, record.creator))
+    client = ClientCall(api, await delegation.recall(api, record.tenant, record.creator))
     await bind_agent(client, cron)
     report.agent = cron.agent
     await bind_session(client, record)
