@@ -8,6 +8,7 @@ from stepwell._auth.principal import Principal
 from stepwell._redis.database import as_dict
 from stepwell._wire.ids import digest, partition_of, partition_of_run
 from stepwell._wire.names import state_name
+from stepwell._wire.segment_ids import segment_number
 from stepwell.errors import (
     DataLost,
     InvalidArgument,
@@ -26,7 +27,7 @@ from stepwell_state.commits import commit_arguments
 from stepwell_state.indexer import Indexer
 from stepwell_state.partitions import RUN_ID, PartitionRouter, no_session, refuse_if_busy
 from stepwell_state.queue_limit import QueueLimiter
-from stepwell_state.run_search import find_runs
+from stepwell_state.run_search import find_run_of_segment, find_runs
 
 _ACCEPTED = Counter("stepwell_runs_accepted", "Runs stored. A repeated request counts once.")
 
@@ -62,6 +63,8 @@ class RunStateServicer:
                 raise no_session(run.session_id)
             case b"reused":
                 raise RequestIdReused(f"this request_id made run {run.id} from a different request; use a new one")
+            case b"deleted":
+                raise RequestIdReused(f"this request_id made run {run.id}, which has been deleted; use a new one")
             case b"breaker_open" if refusal:
                 raise refusal
             case b"queue_full":
@@ -102,9 +105,13 @@ class RunStateServicer:
         )
 
     async def ReadRun(self, request: pb.ReadRunRequest, caller: Principal) -> pb.ReadRunResponse:
+        ref = request.run
+        segment = segment_number(ref.run_id) if RUN_ID.fullmatch(ref.run_id) else 1
+        if segment > 1:
+            ref = await find_run_of_segment(self._partitions.archive, self._indexer, ref)
         run, spec, first, events, labels = await self._partitions.on_run(
             "read_run",
-            request.run,
+            ref,
             after=request.after_sequence if request.HasField("after_sequence") else None,
             follower=request.follower or None,
             with_spec=request.with_spec,
@@ -112,8 +119,11 @@ class RunStateServicer:
             count=_PAGE_EVENTS,
             size=_PAGE_BYTES,
         )
+        stored = records.to_run(run, with_phases=request.with_phases)
+        if segment > stored.run.segment or (stored.deleted and not request.with_deleted):
+            raise _no_run(request.run)
         return pb.ReadRunResponse(
-            run=records.to_run(run, with_phases=request.with_phases),
+            run=stored,
             events=[records.to_event(sequence, event) for sequence, event in enumerate(events, first)],
             spec=None if spec is None else pb.RunSpec.FromString(spec),
             labels_json={int(segment): text.decode() for segment, text in as_dict(labels).items()},
@@ -151,9 +161,20 @@ class RunStateServicer:
         if request.stop not in _STOPS:
             raise InvalidArgument("a stop is PAUSE, CANCEL or TIMEOUT")
         packed = await self._partitions.on_run(
-            "stop_run", request.run, stop=request.stop, segment=request.segment or None
+            "stop_run", request.run, stop=request.stop, segment=request.segment or None, undo=request.undo
         )
-        return pb.StopRunResponse(run=records.to_run(packed).run)
+        if (stored := records.to_run(packed)).deleted:
+            raise _no_run(request.run)
+        return pb.StopRunResponse(run=stored.run, undone=stored.undone)
+
+    async def RemoveRun(self, request: pb.RemoveRunRequest, caller: Principal) -> pb.RemoveRunResponse:
+        run_id = request.run.run_id
+        match await self._partitions.on_run("remove_run", request.run, segment=request.segment or None):
+            case b"child":
+                raise WrongRunState(f"run {run_id} is a child, which its parent may need; delete the parent")
+            case b"unfinished":
+                raise WrongRunState(f"run {run_id} or a child of it has not ended; wait for it, or cancel it")
+        return pb.RemoveRunResponse()
 
     async def StartChild(self, request: pb.StartChildRequest, caller: Principal) -> pb.StartChildResponse:
         response = await child_runs.start_child(self._partitions, request)
@@ -197,6 +218,10 @@ def _accept_arguments(request: pb.AcceptRunRequest) -> dict[str, Any]:
         "timeout_ms": request.timeout_ms,
         "claimant": _claimant(request.claimant) if request.HasField("claimant") else None,
     }
+
+
+def _no_run(ref: pb.RunRef) -> RunNotFound:
+    return RunNotFound(f"no run {ref.run_id!r}")
 
 
 def _claimant(claimant: pb.Claimant) -> dict[str, Any]:

@@ -41,6 +41,9 @@ def run(
     run_config: Annotated[
         str | None, typer.Option(metavar=JSON_SOURCE, help="LangGraph's config: configurable, metadata, tags.")
     ] = None,
+    durability: Annotated[
+        str | None, typer.Option(metavar="MODE", help="When its state is stored: sync, async or exit.")
+    ] = None,
     secret: Secrets = None,
     detach: Detach = False,
     json: AsJson = False,
@@ -62,5 +65,6 @@ def run(
             delay=read_duration("--delay", delay),
             secrets=read_secrets(secret),
             stream=True,
+            durability=durability,
         )
         follow(handle, json=json, detach=detach)

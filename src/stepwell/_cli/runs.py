@@ -1,6 +1,7 @@
 """`stepwell runs`."""
 
 import contextlib
+import time
 from typing import Annotated, Any
 
 import typer
@@ -23,12 +24,16 @@ from stepwell._cli.arguments import (
 )
 from stepwell._cli.formatting import last_reply, state_of, tokens_of
 from stepwell._cli.outcome import advise, conclude, exit_as, follow
-from stepwell._cli.terminal import as_json, show, show_json, show_list, show_table
-from stepwell.errors import InvalidArgument, RunNotFound
+from stepwell._cli.terminal import as_json, note, show, show_json, show_list, show_table
+from stepwell._client.connection import RECONNECT_SECONDS
+from stepwell.errors import InvalidArgument, RunNotFound, Unavailable
 
 app = typer.Typer(cls=ListsByDefault, help="List, follow and steer runs. With no command, lists them.")
 
 _STOP_SECONDS = 5.0
+_Rollback = Annotated[
+    bool, typer.Option("--rollback", help="Put the session back as it was before the run, and delete the run.")
+]
 
 
 @app.command("list")
@@ -132,9 +137,25 @@ def wait(
     json: AsJson = False,
 ) -> None:
     """Wait until a run stops, and print its answer. Exits as `stepwell run` does."""
+    seconds = read_duration("--timeout", timeout)
     with Client() as client:
         handle = client.run(id)
-        conclude(handle, handle.wait(read_duration("--timeout", timeout)), json=json)
+        conclude(handle, _wait_through_restart(handle, seconds), json=json)
+
+
+def _wait_through_restart(handle: RunHandle, timeout: float | None) -> Run:
+    """A new client gives up on a Stepwell that it has never reached, which here may only be restarting."""
+    start, left, is_first = time.monotonic(), timeout, True
+    patience = RECONNECT_SECONDS if timeout is None else min(timeout, RECONNECT_SECONDS)
+    while True:
+        try:
+            return handle.wait(left)
+        except Unavailable as error:
+            if (spent := time.monotonic() - start) >= patience:
+                raise
+            if is_first:
+                note(f"[{error}; trying again for up to {patience:g} s]")
+            left, is_first = timeout and round(timeout - spent, 1), False
 
 
 @app.command()
@@ -172,11 +193,57 @@ def retry(id: RunId, detach: Detach = False, json: AsJson = False) -> None:
 
 
 @app.command()
-def cancel(id: RunId, json: AsJson = False) -> None:
-    """End a run. What it has done so far is kept."""
+def batch(
+    runs: Annotated[
+        str, typer.Argument(metavar=JSON_SOURCE, help='A list of runs, such as [{"agent": "support", "input": {}}].')
+    ],
+    json: AsJson = False,
+) -> None:
+    """Queue many runs, and print their ids. If one is malformed, none is queued."""
+    if not isinstance(members := read_json("the batch", runs), list):
+        raise InvalidArgument("""the batch must be a list, such as '[{"agent": "support", "input": {}}]'""")
+    with Client() as client:
+        ids = [handle.id for handle in client.submit_batch(members)]
+    show(as_json(ids) if json else "\n".join(ids))
+
+
+@app.command()
+def cancel(id: RunId, rollback: _Rollback = False, json: AsJson = False) -> None:
+    """End a run. What it has done so far is kept, unless it is rolled back."""
     with Client() as client:
         handle = client.run(id)
-        _report_stop(handle, handle.cancel(), json)
+        run = handle.cancel(rollback=rollback)
+        if not rollback:
+            _report_stop(handle, run, json)
+        else:
+            show(as_json(run, indent=2) if json else f"Run {run.id} is rolled back, and deleted.")
+
+
+@app.command()
+def cancel_many(
+    ids: Annotated[list[str] | None, typer.Argument(metavar="[RUN]...", help="The runs' ids.")] = None,
+    state: Annotated[
+        list[str] | None,
+        typer.Option("--state", metavar="STATE", help="In place of ids: queued, running or paused. Repeatable."),
+    ] = None,
+    session: Annotated[str | None, typer.Option(metavar="ID", help="Only this session's runs.")] = None,
+    rollback: _Rollback = False,
+    json: AsJson = False,
+) -> None:
+    """End many runs, by their ids or their states, and print the ids of those that were cancelled."""
+    if bool(ids) == bool(state):
+        raise UsageError("give either the runs' ids or --state")
+    with Client() as client:
+        cancelled = client.cancel_runs(ids or (), states=state or (), session=session, rollback=rollback)
+    show(as_json(cancelled) if json else "\n".join(cancelled) or "No runs.")
+
+
+@app.command()
+def delete(id: RunId) -> None:
+    """Delete a run that has ended or is queued, with its trace. Its session keeps its state."""
+    with Client() as client:
+        client.run(id).delete()
+    show(f"Run {id} is deleted.")
 
 
 @app.command()

@@ -117,10 +117,18 @@ class AsyncRunHandle:
         # The reply to a repeated request can show the next pause, which the caller has not yet looked at.
         return decode(Run, (await self._connection.call(request, scheduler_pb2.ResumeRunResponse)).run)
 
-    async def cancel(self) -> Run:
-        """Ask for the run to end, and return at once. A running one ends soon after; `wait` tells when."""
-        request = scheduler_pb2.CancelRunRequest(run_id=self.id)
+    async def cancel(self, *, rollback: bool = False) -> Run:
+        """Ask for the run to end, and return at once. A running one ends soon after; `wait` tells when.
+
+        With `rollback`, this returns once the run has ended, its session is as it was before it, and it is deleted.
+        What its tools did stays done, and is not repeated unasked.
+        """
+        request = scheduler_pb2.CancelRunRequest(run_id=self.id, rollback=rollback)
         return self._see((await self._connection.call(request, scheduler_pb2.CancelRunResponse)).run)
+
+    async def delete(self) -> None:
+        """Delete a run that has ended or is queued, with its children and its trace. Its session keeps its state."""
+        await self._connection.call(scheduler_pb2.DeleteRunRequest(run_id=self.id), scheduler_pb2.DeleteRunResponse)
 
     async def pause(self) -> Run:
         """Ask for the run to pause at its next checkpoint, and return at once. `wait` tells when it has paused."""
@@ -232,9 +240,9 @@ class AsyncRunHandle:
         return (await self._connection.call(request, scheduler_pb2.GetRunResponse, deadline)).run
 
     def _see(self, message: run_pb2.Run) -> Run:
-        """Decode a run, and remember its session and its latest pause."""
+        """Decode a run, and remember its session, its latest pause and its own id, where a segment's was given."""
         run = decode(Run, message)
-        self._session = run.session
+        self.id, self._session = run.id, run.session
         self._note_pause(run)
         return run
 

@@ -84,6 +84,7 @@ class RunSpec(_message.Message):
     TURN_FIELD_NUMBER: _builtins.int
     STREAM_FIELD_NUMBER: _builtins.int
     SUBMITTER_FIELD_NUMBER: _builtins.int
+    DURABILITY_FIELD_NUMBER: _builtins.int
     input_json: _builtins.str
     context_json: _builtins.str
     config_json: _builtins.str
@@ -93,6 +94,7 @@ class RunSpec(_message.Message):
     """Encrypted with a key that only schedulers have."""
     stream: _builtins.bool
     """Watchers want each reply as it is written. With a turn, they want all of LangGraph's `messages` mode."""
+    durability: _scheduler_pb2.Durability.ValueType
     @_builtins.property
     def lineage(self) -> Global___Lineage:
         """Set for a child run."""
@@ -117,10 +119,11 @@ class RunSpec(_message.Message):
         turn: Global___Turn | None = ...,
         stream: _builtins.bool = ...,
         submitter: Global___Identity | None = ...,
+        durability: _scheduler_pb2.Durability.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_config_json", b"_config_json", "_context_json", b"_context_json", "config_json", b"config_json", "context_json", b"context_json", "lineage", b"lineage", "submitter", b"submitter", "turn", b"turn"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_config_json", b"_config_json", "_context_json", b"_context_json", "config_json", b"config_json", "context_json", b"context_json", "input_json", b"input_json", "lineage", b"lineage", "role", b"role", "sealed_secrets", b"sealed_secrets", "stream", b"stream", "submitter", b"submitter", "turn", b"turn"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_config_json", b"_config_json", "_context_json", b"_context_json", "config_json", b"config_json", "context_json", b"context_json", "durability", b"durability", "input_json", b"input_json", "lineage", b"lineage", "role", b"role", "sealed_secrets", b"sealed_secrets", "stream", b"stream", "submitter", b"submitter", "turn", b"turn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__config_json: _TypeAlias = _typing.Literal["config_json"]  # noqa: Y015
     _WhichOneofArgType__config_json: _TypeAlias = _typing.Literal["_config_json", b"_config_json"]  # noqa: Y015
@@ -297,6 +300,9 @@ class StoredRun(_message.Message):
     RETRIES_FIELD_NUMBER: _builtins.int
     PHASES_FIELD_NUMBER: _builtins.int
     PARENT_CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
+    UNDONE_FIELD_NUMBER: _builtins.int
+    DELETED_SEGMENTS_FIELD_NUMBER: _builtins.int
+    DELETED_FIELD_NUMBER: _builtins.int
     checkpoint_id: _builtins.str
     """The root checkpoint that it committed last."""
     last_sequence: _builtins.int
@@ -308,6 +314,10 @@ class StoredRun(_message.Message):
     retries: _builtins.int
     parent_checkpoint_id: _builtins.str
     """For a child, the root checkpoint of its parent's session from which it was started."""
+    undone: _builtins.bool
+    """A cancel has asked for it to be rolled back."""
+    deleted: _builtins.bool
+    """Only what keeps its writes guarded is left of it."""
     @_builtins.property
     def run(self) -> _run_pb2.Run: ...
     @_builtins.property
@@ -315,6 +325,10 @@ class StoredRun(_message.Message):
     @_builtins.property
     def phases(self) -> _containers.RepeatedCompositeFieldContainer[_trace_pb2.Phase]:
         """These are set only when they are asked for."""
+
+    @_builtins.property
+    def deleted_segments(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The segments that the HTTP API has deleted."""
 
     def __init__(
         self,
@@ -328,10 +342,13 @@ class StoredRun(_message.Message):
         retries: _builtins.int = ...,
         phases: _abc.Iterable[_trace_pb2.Phase] | None = ...,
         parent_checkpoint_id: _builtins.str = ...,
+        undone: _builtins.bool = ...,
+        deleted_segments: _abc.Iterable[_builtins.int] | None = ...,
+        deleted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint_id", b"checkpoint_id", "last_sequence", b"last_sequence", "parent_checkpoint_id", b"parent_checkpoint_id", "parent_span_id", b"parent_span_id", "phases", b"phases", "questions", b"questions", "retries", b"retries", "run", b"run", "traced_records", b"traced_records"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint_id", b"checkpoint_id", "deleted", b"deleted", "deleted_segments", b"deleted_segments", "last_sequence", b"last_sequence", "parent_checkpoint_id", b"parent_checkpoint_id", "parent_span_id", b"parent_span_id", "phases", b"phases", "questions", b"questions", "retries", b"retries", "run", b"run", "traced_records", b"traced_records", "undone", b"undone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -994,6 +1011,7 @@ class ReadRunRequest(_message.Message):
     WITH_SPEC_FIELD_NUMBER: _builtins.int
     WITH_PHASES_FIELD_NUMBER: _builtins.int
     WITH_LABELS_FIELD_NUMBER: _builtins.int
+    WITH_DELETED_FIELD_NUMBER: _builtins.int
     after_sequence: _builtins.int
     """If set, read a page of the events after this sequence, or from the oldest one kept."""
     follower: _builtins.str
@@ -1001,6 +1019,8 @@ class ReadRunRequest(_message.Message):
     with_spec: _builtins.bool
     with_phases: _builtins.bool
     with_labels: _builtins.bool
+    with_deleted: _builtins.bool
+    """Read what is left of a deleted run too. Once its session is archived, only a parent's or a child's is found."""
     @_builtins.property
     def run(self) -> Global___RunRef: ...
     def __init__(
@@ -1012,10 +1032,11 @@ class ReadRunRequest(_message.Message):
         with_spec: _builtins.bool = ...,
         with_phases: _builtins.bool = ...,
         with_labels: _builtins.bool = ...,
+        with_deleted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_after_sequence", b"_after_sequence", "after_sequence", b"after_sequence", "run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after_sequence", b"_after_sequence", "after_sequence", b"after_sequence", "follower", b"follower", "run", b"run", "with_labels", b"with_labels", "with_phases", b"with_phases", "with_spec", b"with_spec"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after_sequence", b"_after_sequence", "after_sequence", b"after_sequence", "follower", b"follower", "run", b"run", "with_deleted", b"with_deleted", "with_labels", b"with_labels", "with_phases", b"with_phases", "with_spec", b"with_spec"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__after_sequence: _TypeAlias = _typing.Literal["after_sequence"]  # noqa: Y015
     _WhichOneofArgType__after_sequence: _TypeAlias = _typing.Literal["_after_sequence", b"_after_sequence"]  # noqa: Y015
@@ -1201,9 +1222,12 @@ class StopRunRequest(_message.Message):
     RUN_FIELD_NUMBER: _builtins.int
     STOP_FIELD_NUMBER: _builtins.int
     SEGMENT_FIELD_NUMBER: _builtins.int
+    UNDO_FIELD_NUMBER: _builtins.int
     stop: Global___StopKind.ValueType
     segment: _builtins.int
     """If set, the run is stopped only if it is queued or running in this segment."""
+    undo: _builtins.bool
+    """Have the session's next run undo this one. A child is then left as it is."""
     @_builtins.property
     def run(self) -> Global___RunRef: ...
     def __init__(
@@ -1212,10 +1236,11 @@ class StopRunRequest(_message.Message):
         run: Global___RunRef | None = ...,
         stop: Global___StopKind.ValueType = ...,
         segment: _builtins.int = ...,
+        undo: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["run", b"run", "segment", b"segment", "stop", b"stop"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["run", b"run", "segment", b"segment", "stop", b"stop", "undo", b"undo"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1226,20 +1251,63 @@ class StopRunResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     RUN_FIELD_NUMBER: _builtins.int
+    UNDONE_FIELD_NUMBER: _builtins.int
+    undone: _builtins.bool
+    """This request or an earlier one has asked to undo it."""
     @_builtins.property
     def run(self) -> _run_pb2.Run: ...
     def __init__(
         self,
         *,
         run: _run_pb2.Run | None = ...,
+        undone: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["run", b"run", "undone", b"undone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___StopRunResponse: _TypeAlias = StopRunResponse  # noqa: Y015
+
+@_typing.final
+class RemoveRunRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_FIELD_NUMBER: _builtins.int
+    SEGMENT_FIELD_NUMBER: _builtins.int
+    segment: _builtins.int
+    """If set, only this segment is hidden. The run goes when the last of them is, if it is final then."""
+    @_builtins.property
+    def run(self) -> Global___RunRef: ...
+    def __init__(
+        self,
+        *,
+        run: Global___RunRef | None = ...,
+        segment: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["run", b"run", "segment", b"segment"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RemoveRunRequest: _TypeAlias = RemoveRunRequest  # noqa: Y015
+
+@_typing.final
+class RemoveRunResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RemoveRunResponse: _TypeAlias = RemoveRunResponse  # noqa: Y015
 
 @_typing.final
 class StartChildRequest(_message.Message):

@@ -70,6 +70,11 @@ class RunStateServiceStub(object):
                 request_serializer=stepwell_dot_v1_dot_run__state__pb2.StopRunRequest.SerializeToString,
                 response_deserializer=stepwell_dot_v1_dot_run__state__pb2.StopRunResponse.FromString,
                 _registered_method=True)
+        self.RemoveRun = channel.unary_unary(
+                '/stepwell.v1.RunStateService/RemoveRun',
+                request_serializer=stepwell_dot_v1_dot_run__state__pb2.RemoveRunRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_run__state__pb2.RemoveRunResponse.FromString,
+                _registered_method=True)
         self.StartChild = channel.unary_unary(
                 '/stepwell.v1.RunStateService/StartChild',
                 request_serializer=stepwell_dot_v1_dot_run__state__pb2.StartChildRequest.SerializeToString,
@@ -110,7 +115,8 @@ class RunStateServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ReadRun(self, request, context):
-        """Reads a run, and its events if asked. No effect but to register a follower. Fails with RUN_NOT_FOUND.
+        """Reads a run, and its events if asked. It alone takes a segment's id for the run's. No effect but to register a
+        follower. Fails with RUN_NOT_FOUND.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -134,6 +140,14 @@ class RunStateServiceServicer(object):
     def StopRun(self, request, context):
         """Stops a run that nobody holds, or records the request and tells its holder. Safe to repeat.
         Fails with RUN_NOT_FOUND.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RemoveRun(self, request, context):
+        """Deletes a run and its descendants, or hides one segment. Fails with RUN_NOT_FOUND, as a repeat does, or with
+        WRONG_RUN_STATE.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -192,6 +206,11 @@ def add_RunStateServiceServicer_to_server(servicer, server):
                     servicer.StopRun,
                     request_deserializer=stepwell_dot_v1_dot_run__state__pb2.StopRunRequest.FromString,
                     response_serializer=stepwell_dot_v1_dot_run__state__pb2.StopRunResponse.SerializeToString,
+            ),
+            'RemoveRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.RemoveRun,
+                    request_deserializer=stepwell_dot_v1_dot_run__state__pb2.RemoveRunRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_run__state__pb2.RemoveRunResponse.SerializeToString,
             ),
             'StartChild': grpc.unary_unary_rpc_method_handler(
                     servicer.StartChild,
@@ -394,6 +413,33 @@ class RunStateService(object):
             '/stepwell.v1.RunStateService/StopRun',
             stepwell_dot_v1_dot_run__state__pb2.StopRunRequest.SerializeToString,
             stepwell_dot_v1_dot_run__state__pb2.StopRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RemoveRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.RunStateService/RemoveRun',
+            stepwell_dot_v1_dot_run__state__pb2.RemoveRunRequest.SerializeToString,
+            stepwell_dot_v1_dot_run__state__pb2.RemoveRunResponse.FromString,
             options,
             channel_credentials,
             insecure,

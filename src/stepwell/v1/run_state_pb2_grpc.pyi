@@ -44,7 +44,9 @@ class RunStateServiceStub:
     with the same number. Fails with LEASE_LOST.
     """
     ReadRun: _grpc.UnaryUnaryMultiCallable[_run_state_pb2.ReadRunRequest, _run_state_pb2.ReadRunResponse]
-    """Reads a run, and its events if asked. No effect but to register a follower. Fails with RUN_NOT_FOUND."""
+    """Reads a run, and its events if asked. It alone takes a segment's id for the run's. No effect but to register a
+    follower. Fails with RUN_NOT_FOUND.
+    """
     FindRuns: _grpc.UnaryUnaryMultiCallable[_run_state_pb2.FindRunsRequest, _run_state_pb2.FindRunsResponse]
     """Lists or counts runs, from the index in SQL. No effect."""
     RequeueRun: _grpc.UnaryUnaryMultiCallable[_run_state_pb2.RequeueRunRequest, _run_state_pb2.RequeueRunResponse]
@@ -54,6 +56,10 @@ class RunStateServiceStub:
     StopRun: _grpc.UnaryUnaryMultiCallable[_run_state_pb2.StopRunRequest, _run_state_pb2.StopRunResponse]
     """Stops a run that nobody holds, or records the request and tells its holder. Safe to repeat.
     Fails with RUN_NOT_FOUND.
+    """
+    RemoveRun: _grpc.UnaryUnaryMultiCallable[_run_state_pb2.RemoveRunRequest, _run_state_pb2.RemoveRunResponse]
+    """Deletes a run and its descendants, or hides one segment. Fails with RUN_NOT_FOUND, as a repeat does, or with
+    WRONG_RUN_STATE.
     """
     StartChild: _grpc.UnaryUnaryMultiCallable[_run_state_pb2.StartChildRequest, _run_state_pb2.StartChildResponse]
     """Stores a child of the lease's run, or finds it. One that has failed is queued again if its parent has been retried
@@ -80,7 +86,9 @@ class RunStateServiceAsyncStub(RunStateServiceStub):
     with the same number. Fails with LEASE_LOST.
     """
     ReadRun: _aio.UnaryUnaryMultiCallable[_run_state_pb2.ReadRunRequest, _run_state_pb2.ReadRunResponse]  # type: ignore[assignment]
-    """Reads a run, and its events if asked. No effect but to register a follower. Fails with RUN_NOT_FOUND."""
+    """Reads a run, and its events if asked. It alone takes a segment's id for the run's. No effect but to register a
+    follower. Fails with RUN_NOT_FOUND.
+    """
     FindRuns: _aio.UnaryUnaryMultiCallable[_run_state_pb2.FindRunsRequest, _run_state_pb2.FindRunsResponse]  # type: ignore[assignment]
     """Lists or counts runs, from the index in SQL. No effect."""
     RequeueRun: _aio.UnaryUnaryMultiCallable[_run_state_pb2.RequeueRunRequest, _run_state_pb2.RequeueRunResponse]  # type: ignore[assignment]
@@ -90,6 +98,10 @@ class RunStateServiceAsyncStub(RunStateServiceStub):
     StopRun: _aio.UnaryUnaryMultiCallable[_run_state_pb2.StopRunRequest, _run_state_pb2.StopRunResponse]  # type: ignore[assignment]
     """Stops a run that nobody holds, or records the request and tells its holder. Safe to repeat.
     Fails with RUN_NOT_FOUND.
+    """
+    RemoveRun: _aio.UnaryUnaryMultiCallable[_run_state_pb2.RemoveRunRequest, _run_state_pb2.RemoveRunResponse]  # type: ignore[assignment]
+    """Deletes a run and its descendants, or hides one segment. Fails with RUN_NOT_FOUND, as a repeat does, or with
+    WRONG_RUN_STATE.
     """
     StartChild: _aio.UnaryUnaryMultiCallable[_run_state_pb2.StartChildRequest, _run_state_pb2.StartChildResponse]  # type: ignore[assignment]
     """Stores a child of the lease's run, or finds it. One that has failed is queued again if its parent has been retried
@@ -137,7 +149,9 @@ class RunStateServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _run_state_pb2.ReadRunRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_run_state_pb2.ReadRunResponse, _abc.Awaitable[_run_state_pb2.ReadRunResponse]]:
-        """Reads a run, and its events if asked. No effect but to register a follower. Fails with RUN_NOT_FOUND."""
+        """Reads a run, and its events if asked. It alone takes a segment's id for the run's. No effect but to register a
+        follower. Fails with RUN_NOT_FOUND.
+        """
 
     @_abc_1.abstractmethod
     def FindRuns(
@@ -165,6 +179,16 @@ class RunStateServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_run_state_pb2.StopRunResponse, _abc.Awaitable[_run_state_pb2.StopRunResponse]]:
         """Stops a run that nobody holds, or records the request and tells its holder. Safe to repeat.
         Fails with RUN_NOT_FOUND.
+        """
+
+    @_abc_1.abstractmethod
+    def RemoveRun(
+        self,
+        request: _run_state_pb2.RemoveRunRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_run_state_pb2.RemoveRunResponse, _abc.Awaitable[_run_state_pb2.RemoveRunResponse]]:
+        """Deletes a run and its descendants, or hides one segment. Fails with RUN_NOT_FOUND, as a repeat does, or with
+        WRONG_RUN_STATE.
         """
 
     @_abc_1.abstractmethod

@@ -30,6 +30,8 @@ class SchedulerServiceStub(object):
 
     A failure carries a google.rpc.ErrorInfo in the domain "stepwell". The comments name its stable `reason`. Besides
     those, any call can fail with INVALID_ARGUMENT, or with UNAVAILABLE, which is worth repeating.
+
+    Wherever a public RPC takes a run's id, the id that the HTTP API gave one of its segments will do.
     """
 
     def __init__(self, channel):
@@ -42,6 +44,11 @@ class SchedulerServiceStub(object):
                 '/stepwell.v1.SchedulerService/SubmitRun',
                 request_serializer=stepwell_dot_v1_dot_scheduler__pb2.SubmitRunRequest.SerializeToString,
                 response_deserializer=stepwell_dot_v1_dot_scheduler__pb2.SubmitRunResponse.FromString,
+                _registered_method=True)
+        self.SubmitRuns = channel.unary_unary(
+                '/stepwell.v1.SchedulerService/SubmitRuns',
+                request_serializer=stepwell_dot_v1_dot_scheduler__pb2.SubmitRunsRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_scheduler__pb2.SubmitRunsResponse.FromString,
                 _registered_method=True)
         self.GetRun = channel.unary_unary(
                 '/stepwell.v1.SchedulerService/GetRun',
@@ -73,6 +80,16 @@ class SchedulerServiceStub(object):
                 request_serializer=stepwell_dot_v1_dot_scheduler__pb2.CancelRunRequest.SerializeToString,
                 response_deserializer=stepwell_dot_v1_dot_scheduler__pb2.CancelRunResponse.FromString,
                 _registered_method=True)
+        self.CancelRuns = channel.unary_unary(
+                '/stepwell.v1.SchedulerService/CancelRuns',
+                request_serializer=stepwell_dot_v1_dot_scheduler__pb2.CancelRunsRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_scheduler__pb2.CancelRunsResponse.FromString,
+                _registered_method=True)
+        self.DeleteRun = channel.unary_unary(
+                '/stepwell.v1.SchedulerService/DeleteRun',
+                request_serializer=stepwell_dot_v1_dot_scheduler__pb2.DeleteRunRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_scheduler__pb2.DeleteRunResponse.FromString,
+                _registered_method=True)
         self.PauseRun = channel.unary_unary(
                 '/stepwell.v1.SchedulerService/PauseRun',
                 request_serializer=stepwell_dot_v1_dot_scheduler__pb2.PauseRunRequest.SerializeToString,
@@ -100,12 +117,23 @@ class SchedulerServiceServicer(object):
 
     A failure carries a google.rpc.ErrorInfo in the domain "stepwell". The comments name its stable `reason`. Besides
     those, any call can fail with INVALID_ARGUMENT, or with UNAVAILABLE, which is worth repeating.
+
+    Wherever a public RPC takes a run's id, the id that the HTTP API gave one of its segments will do.
     """
 
     def SubmitRun(self, request, context):
         """Stores a run and answers at once. Safe to repeat with the same `request_id`.
         Fails with UNKNOWN_AGENT, INPUT_TOO_LARGE, REQUEST_ID_REUSED, SESSION_BUSY or QUEUE_FULL (which has a
         google.rpc.RetryInfo).
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SubmitRuns(self, request, context):
+        """Checks from 1 to 1,000 requests as SubmitRun does, and then stores them in order. Each counts against the tenant's
+        rate. A failure's message begins with its request, as "runs[2]". If a check fails, nothing is stored. If storing
+        fails, as with SESSION_BUSY or QUEUE_FULL, the runs before that one stay. Safe to repeat if each has a `request_id`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -151,7 +179,24 @@ class SchedulerServiceServicer(object):
 
     def CancelRun(self, request, context):
         """Records that the run must end, and answers at once; a running one ends soon after, keeping its partial output.
-        Safe to repeat, and no effect on a final run. Fails with RUN_NOT_FOUND.
+        Safe to repeat, and no effect on a final run. Fails with RUN_NOT_FOUND or, for a rollback, WRONG_RUN_STATE.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CancelRuns(self, request, context):
+        """Cancels runs as CancelRun does, by their ids or by their states. It passes over any that are missing or final, and
+        an end user reaches only its own. Safe to repeat.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteRun(self, request, context):
+        """Deletes a final or a queued run and its children, with their events and traces. Its session keeps its state, its
+        usage and its journal, and its `request_id` stays used. Fails with RUN_NOT_FOUND, as a repeat does, or with
+        WRONG_RUN_STATE for a running run, a paused one or a child.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -198,6 +243,11 @@ def add_SchedulerServiceServicer_to_server(servicer, server):
                     request_deserializer=stepwell_dot_v1_dot_scheduler__pb2.SubmitRunRequest.FromString,
                     response_serializer=stepwell_dot_v1_dot_scheduler__pb2.SubmitRunResponse.SerializeToString,
             ),
+            'SubmitRuns': grpc.unary_unary_rpc_method_handler(
+                    servicer.SubmitRuns,
+                    request_deserializer=stepwell_dot_v1_dot_scheduler__pb2.SubmitRunsRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_scheduler__pb2.SubmitRunsResponse.SerializeToString,
+            ),
             'GetRun': grpc.unary_unary_rpc_method_handler(
                     servicer.GetRun,
                     request_deserializer=stepwell_dot_v1_dot_scheduler__pb2.GetRunRequest.FromString,
@@ -227,6 +277,16 @@ def add_SchedulerServiceServicer_to_server(servicer, server):
                     servicer.CancelRun,
                     request_deserializer=stepwell_dot_v1_dot_scheduler__pb2.CancelRunRequest.FromString,
                     response_serializer=stepwell_dot_v1_dot_scheduler__pb2.CancelRunResponse.SerializeToString,
+            ),
+            'CancelRuns': grpc.unary_unary_rpc_method_handler(
+                    servicer.CancelRuns,
+                    request_deserializer=stepwell_dot_v1_dot_scheduler__pb2.CancelRunsRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_scheduler__pb2.CancelRunsResponse.SerializeToString,
+            ),
+            'DeleteRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteRun,
+                    request_deserializer=stepwell_dot_v1_dot_scheduler__pb2.DeleteRunRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_scheduler__pb2.DeleteRunResponse.SerializeToString,
             ),
             'PauseRun': grpc.unary_unary_rpc_method_handler(
                     servicer.PauseRun,
@@ -261,6 +321,8 @@ class SchedulerService(object):
 
     A failure carries a google.rpc.ErrorInfo in the domain "stepwell". The comments name its stable `reason`. Besides
     those, any call can fail with INVALID_ARGUMENT, or with UNAVAILABLE, which is worth repeating.
+
+    Wherever a public RPC takes a run's id, the id that the HTTP API gave one of its segments will do.
     """
 
     @staticmethod
@@ -280,6 +342,33 @@ class SchedulerService(object):
             '/stepwell.v1.SchedulerService/SubmitRun',
             stepwell_dot_v1_dot_scheduler__pb2.SubmitRunRequest.SerializeToString,
             stepwell_dot_v1_dot_scheduler__pb2.SubmitRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SubmitRuns(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.SchedulerService/SubmitRuns',
+            stepwell_dot_v1_dot_scheduler__pb2.SubmitRunsRequest.SerializeToString,
+            stepwell_dot_v1_dot_scheduler__pb2.SubmitRunsResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -442,6 +531,60 @@ class SchedulerService(object):
             '/stepwell.v1.SchedulerService/CancelRun',
             stepwell_dot_v1_dot_scheduler__pb2.CancelRunRequest.SerializeToString,
             stepwell_dot_v1_dot_scheduler__pb2.CancelRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CancelRuns(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.SchedulerService/CancelRuns',
+            stepwell_dot_v1_dot_scheduler__pb2.CancelRunsRequest.SerializeToString,
+            stepwell_dot_v1_dot_scheduler__pb2.CancelRunsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.SchedulerService/DeleteRun',
+            stepwell_dot_v1_dot_scheduler__pb2.DeleteRunRequest.SerializeToString,
+            stepwell_dot_v1_dot_scheduler__pb2.DeleteRunResponse.FromString,
             options,
             channel_credentials,
             insecure,

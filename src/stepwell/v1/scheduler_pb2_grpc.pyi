@@ -31,6 +31,8 @@ class SchedulerServiceStub:
 
     A failure carries a google.rpc.ErrorInfo in the domain "stepwell". The comments name its stable `reason`. Besides
     those, any call can fail with INVALID_ARGUMENT, or with UNAVAILABLE, which is worth repeating.
+
+    Wherever a public RPC takes a run's id, the id that the HTTP API gave one of its segments will do.
     """
 
     @_typing.overload
@@ -41,6 +43,11 @@ class SchedulerServiceStub:
     """Stores a run and answers at once. Safe to repeat with the same `request_id`.
     Fails with UNKNOWN_AGENT, INPUT_TOO_LARGE, REQUEST_ID_REUSED, SESSION_BUSY or QUEUE_FULL (which has a
     google.rpc.RetryInfo).
+    """
+    SubmitRuns: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.SubmitRunsRequest, _scheduler_pb2.SubmitRunsResponse]
+    """Checks from 1 to 1,000 requests as SubmitRun does, and then stores them in order. Each counts against the tenant's
+    rate. A failure's message begins with its request, as "runs[2]". If a check fails, nothing is stored. If storing
+    fails, as with SESSION_BUSY or QUEUE_FULL, the runs before that one stay. Safe to repeat if each has a `request_id`.
     """
     GetRun: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.GetRunRequest, _scheduler_pb2.GetRunResponse]
     """Reads a run. No effect. Fails with RUN_NOT_FOUND."""
@@ -60,7 +67,16 @@ class SchedulerServiceStub:
     """
     CancelRun: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.CancelRunRequest, _scheduler_pb2.CancelRunResponse]
     """Records that the run must end, and answers at once; a running one ends soon after, keeping its partial output.
-    Safe to repeat, and no effect on a final run. Fails with RUN_NOT_FOUND.
+    Safe to repeat, and no effect on a final run. Fails with RUN_NOT_FOUND or, for a rollback, WRONG_RUN_STATE.
+    """
+    CancelRuns: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.CancelRunsRequest, _scheduler_pb2.CancelRunsResponse]
+    """Cancels runs as CancelRun does, by their ids or by their states. It passes over any that are missing or final, and
+    an end user reaches only its own. Safe to repeat.
+    """
+    DeleteRun: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.DeleteRunRequest, _scheduler_pb2.DeleteRunResponse]
+    """Deletes a final or a queued run and its children, with their events and traces. Its session keeps its state, its
+    usage and its journal, and its `request_id` stays used. Fails with RUN_NOT_FOUND, as a repeat does, or with
+    WRONG_RUN_STATE for a running run, a paused one or a child.
     """
     PauseRun: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.PauseRunRequest, _scheduler_pb2.PauseRunResponse]
     """Records that the run must pause, and answers at once; a running one pauses at its next checkpoint, and one that
@@ -86,6 +102,8 @@ class SchedulerServiceAsyncStub(SchedulerServiceStub):
 
     A failure carries a google.rpc.ErrorInfo in the domain "stepwell". The comments name its stable `reason`. Besides
     those, any call can fail with INVALID_ARGUMENT, or with UNAVAILABLE, which is worth repeating.
+
+    Wherever a public RPC takes a run's id, the id that the HTTP API gave one of its segments will do.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -93,6 +111,11 @@ class SchedulerServiceAsyncStub(SchedulerServiceStub):
     """Stores a run and answers at once. Safe to repeat with the same `request_id`.
     Fails with UNKNOWN_AGENT, INPUT_TOO_LARGE, REQUEST_ID_REUSED, SESSION_BUSY or QUEUE_FULL (which has a
     google.rpc.RetryInfo).
+    """
+    SubmitRuns: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.SubmitRunsRequest, _scheduler_pb2.SubmitRunsResponse]  # type: ignore[assignment]
+    """Checks from 1 to 1,000 requests as SubmitRun does, and then stores them in order. Each counts against the tenant's
+    rate. A failure's message begins with its request, as "runs[2]". If a check fails, nothing is stored. If storing
+    fails, as with SESSION_BUSY or QUEUE_FULL, the runs before that one stay. Safe to repeat if each has a `request_id`.
     """
     GetRun: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.GetRunRequest, _scheduler_pb2.GetRunResponse]  # type: ignore[assignment]
     """Reads a run. No effect. Fails with RUN_NOT_FOUND."""
@@ -112,7 +135,16 @@ class SchedulerServiceAsyncStub(SchedulerServiceStub):
     """
     CancelRun: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.CancelRunRequest, _scheduler_pb2.CancelRunResponse]  # type: ignore[assignment]
     """Records that the run must end, and answers at once; a running one ends soon after, keeping its partial output.
-    Safe to repeat, and no effect on a final run. Fails with RUN_NOT_FOUND.
+    Safe to repeat, and no effect on a final run. Fails with RUN_NOT_FOUND or, for a rollback, WRONG_RUN_STATE.
+    """
+    CancelRuns: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.CancelRunsRequest, _scheduler_pb2.CancelRunsResponse]  # type: ignore[assignment]
+    """Cancels runs as CancelRun does, by their ids or by their states. It passes over any that are missing or final, and
+    an end user reaches only its own. Safe to repeat.
+    """
+    DeleteRun: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.DeleteRunRequest, _scheduler_pb2.DeleteRunResponse]  # type: ignore[assignment]
+    """Deletes a final or a queued run and its children, with their events and traces. Its session keeps its state, its
+    usage and its journal, and its `request_id` stays used. Fails with RUN_NOT_FOUND, as a repeat does, or with
+    WRONG_RUN_STATE for a running run, a paused one or a child.
     """
     PauseRun: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.PauseRunRequest, _scheduler_pb2.PauseRunResponse]  # type: ignore[assignment]
     """Records that the run must pause, and answers at once; a running one pauses at its next checkpoint, and one that
@@ -137,6 +169,8 @@ class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
 
     A failure carries a google.rpc.ErrorInfo in the domain "stepwell". The comments name its stable `reason`. Besides
     those, any call can fail with INVALID_ARGUMENT, or with UNAVAILABLE, which is worth repeating.
+
+    Wherever a public RPC takes a run's id, the id that the HTTP API gave one of its segments will do.
     """
 
     @_abc_1.abstractmethod
@@ -148,6 +182,17 @@ class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
         """Stores a run and answers at once. Safe to repeat with the same `request_id`.
         Fails with UNKNOWN_AGENT, INPUT_TOO_LARGE, REQUEST_ID_REUSED, SESSION_BUSY or QUEUE_FULL (which has a
         google.rpc.RetryInfo).
+        """
+
+    @_abc_1.abstractmethod
+    def SubmitRuns(
+        self,
+        request: _scheduler_pb2.SubmitRunsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scheduler_pb2.SubmitRunsResponse, _abc.Awaitable[_scheduler_pb2.SubmitRunsResponse]]:
+        """Checks from 1 to 1,000 requests as SubmitRun does, and then stores them in order. Each counts against the tenant's
+        rate. A failure's message begins with its request, as "runs[2]". If a check fails, nothing is stored. If storing
+        fails, as with SESSION_BUSY or QUEUE_FULL, the runs before that one stay. Safe to repeat if each has a `request_id`.
         """
 
     @_abc_1.abstractmethod
@@ -203,7 +248,28 @@ class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_scheduler_pb2.CancelRunResponse, _abc.Awaitable[_scheduler_pb2.CancelRunResponse]]:
         """Records that the run must end, and answers at once; a running one ends soon after, keeping its partial output.
-        Safe to repeat, and no effect on a final run. Fails with RUN_NOT_FOUND.
+        Safe to repeat, and no effect on a final run. Fails with RUN_NOT_FOUND or, for a rollback, WRONG_RUN_STATE.
+        """
+
+    @_abc_1.abstractmethod
+    def CancelRuns(
+        self,
+        request: _scheduler_pb2.CancelRunsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scheduler_pb2.CancelRunsResponse, _abc.Awaitable[_scheduler_pb2.CancelRunsResponse]]:
+        """Cancels runs as CancelRun does, by their ids or by their states. It passes over any that are missing or final, and
+        an end user reaches only its own. Safe to repeat.
+        """
+
+    @_abc_1.abstractmethod
+    def DeleteRun(
+        self,
+        request: _scheduler_pb2.DeleteRunRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scheduler_pb2.DeleteRunResponse, _abc.Awaitable[_scheduler_pb2.DeleteRunResponse]]:
+        """Deletes a final or a queued run and its children, with their events and traces. Its session keeps its state, its
+        usage and its journal, and its `request_id` stays used. Fails with RUN_NOT_FOUND, as a repeat does, or with
+        WRONG_RUN_STATE for a running run, a paused one or a child.
         """
 
     @_abc_1.abstractmethod

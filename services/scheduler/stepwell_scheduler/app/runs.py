@@ -1,9 +1,10 @@
 """Submits, reads, continues and stops runs."""
 
 import contextlib
+import functools
 import json
 import uuid
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import NamedTuple
 
 from stepwell._auth.principal import Principal
@@ -20,6 +21,7 @@ from stepwell_scheduler.app.end_users.messages import check_answer
 from stepwell_scheduler.app.graphs import Graphs
 from stepwell_scheduler.app.reader import UNDER_WAY, RunReader
 from stepwell_scheduler.app.recording import gather_recording
+from stepwell_scheduler.app.rollback import Rollback
 from stepwell_scheduler.app.submission import as_accept_request
 from stepwell_scheduler.cluster.admission import Admission
 from stepwell_scheduler.cluster.routing import Router
@@ -27,6 +29,9 @@ from stepwell_scheduler.engine.upgrades import check_compatible
 from stepwell_scheduler.peers import Peers
 from stepwell_scheduler.runs.recovery import check_continuable
 from stepwell_scheduler.storage.records import ROOT
+
+Batch = list[Callable[[], Awaitable[Run]]]
+"""Runs that have been checked and not yet stored. Calling one stores it."""
 
 
 class TurnOptions(NamedTuple):
@@ -58,21 +63,45 @@ class Runs:
         self._router = router
         self._graphs = graphs
         self._reader = reader
+        self._rollback = Rollback(peers, graphs, reader)
 
-    async def submit(self, request: pb.SubmitRunRequest, caller: Principal, turn: TurnOptions | None = None) -> Run:
+    async def submit(
+        self,
+        request: pb.SubmitRunRequest,
+        caller: Principal,
+        turn: TurnOptions | None = None,
+        batch: Batch | None = None,
+    ) -> Run:
+        """With a `batch`, the run is only checked and added to that, and the result is blank."""
+        store = await self._check_submission(request, caller, turn)
+        if batch is None:
+            return await store()
+        batch.append(store)
+        return Run()
+
+    async def _check_submission(
+        self, request: pb.SubmitRunRequest, caller: Principal, turn: TurnOptions | None
+    ) -> Callable[[], Awaitable[Run]]:
+        if request.durability not in pb.Durability.values():
+            raise InvalidArgument(f"durability is {request.durability}; choose from: sync, async, exit")
         guard = self._guard(caller)
         guard.check_agent(request.agent)
         if request.agent not in self._graphs.agents:
-            return (await self._router.forward(request.agent, request, pb.SubmitRunResponse, caller)).run
+            await self._router.require(request.agent)
+            return functools.partial(self._submit_elsewhere, request, caller)
         if request.input_json.strip() == "null":
             await self._check_null_input(request, caller)
         accept = as_accept_request(request, caller, self._settings)
         await guard.screen_input(request.agent, accept.run.session_id, accept.spec)
         accept.only_same_agent = not guard.grants.allows("switch_agents")
+        accept.spec.durability = request.durability
         if turn is not None:
             accept.spec.turn.CopyFrom(turn.turn)
             accept.labels_json, accept.ephemeral, accept.supersedes = turn.labels_json, turn.ephemeral, True
-        return await self._admission.accept(accept)
+        return functools.partial(self._admission.accept, accept)
+
+    async def _submit_elsewhere(self, request: pb.SubmitRunRequest, caller: Principal) -> Run:
+        return (await self._router.forward(request.agent, request, pb.SubmitRunResponse, caller)).run
 
     async def get(self, request: pb.GetRunRequest, caller: Principal) -> Run:
         return await self._filter_output(await self._reader.get(_ref(request.run_id, caller)), caller)
@@ -124,8 +153,26 @@ class Runs:
 
     async def cancel(self, request: pb.CancelRunRequest, caller: Principal, segment: int = 0) -> Run:
         """With a `segment`, the run is left alone if it has gone on to another."""
-        stop = state.StopRunRequest(run=_ref(request.run_id, caller), stop=state.STOP_KIND_CANCEL, segment=segment)
-        return (await self._runs.StopRun(stop)).run
+        run = await self.begin_cancel(request, caller, segment)
+        return await self.finish_rollback(run.id, caller) if request.rollback else run
+
+    async def begin_cancel(self, request: pb.CancelRunRequest, caller: Principal, segment: int = 0) -> Run:
+        """Record a cancel. A rollback then needs `finish_rollback`."""
+        ref = _ref(request.run_id, caller)
+        stop = state.StopRunRequest(run=ref, stop=state.STOP_KIND_CANCEL, segment=segment, undo=request.rollback)
+        stopped = await self._runs.StopRun(stop)
+        if request.rollback and stopped.run.parent_run_id:
+            raise WrongRunState(f"run {ref.run_id} is a child, which its parent may need; roll the parent back")
+        if request.rollback and not stopped.undone:
+            raise WrongRunState(f"run {ref.run_id} has stopped already; go back to a checkpoint from before it")
+        return stopped.run
+
+    async def finish_rollback(self, run_id: str, caller: Principal) -> Run:
+        return (await self._rollback.finish(_ref(run_id, caller))).run
+
+    async def delete(self, request: pb.DeleteRunRequest, caller: Principal, segment: int = 0) -> None:
+        """With a `segment`, only that is deleted, until none is left."""
+        await self._runs.RemoveRun(state.RemoveRunRequest(run=_ref(request.run_id, caller), segment=segment))
 
     async def pause(self, request: pb.PauseRunRequest, caller: Principal) -> Run:
         stop = state.StopRunRequest(run=_ref(request.run_id, caller), stop=state.STOP_KIND_PAUSE)

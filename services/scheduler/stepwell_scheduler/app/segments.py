@@ -1,6 +1,7 @@
-"""What LangGraph calls a run is one segment of a Stepwell run. The first has the run's id, and a later one `ID.N`."""
+"""What LangGraph calls a run is one segment of a Stepwell run. Each segment has a UUID of its own."""
 
 import asyncio
+import contextlib
 import json
 import re
 from datetime import UTC
@@ -8,10 +9,11 @@ from typing import Any, NamedTuple
 
 from stepwell._auth.rules import RULES
 from stepwell._wire.ids import parse_run_id
-from stepwell.errors import RunNotFound
+from stepwell._wire.segment_ids import segment_id, segment_number
+from stepwell.errors import RunNotFound, SessionNotFound
 from stepwell.v1 import run_pb2
 from stepwell.v1.run_state_pb2 import ReadRunResponse
-from stepwell.v1.scheduler_pb2 import CancelRunRequest, GetRunRequest, ListRunsRequest, WaitRunRequest
+from stepwell.v1.scheduler_pb2 import CancelRunRequest, DeleteRunRequest, GetRunRequest, ListRunsRequest, WaitRunRequest
 from stepwell_scheduler.app.client_call import ClientCall
 from stepwell_scheduler.app.end_users.view import View
 
@@ -36,12 +38,22 @@ class Segment(NamedTuple):
 
     @property
     def id(self) -> str:
-        return self.run_id if self.number == 1 else f"{self.run_id}.{self.number}"
+        return segment_id(self.run_id, self.number)
 
 
-def _split_id(text: str) -> tuple[str, int]:
-    match = re.fullmatch(r"(.*)\.([1-9][0-9]{0,8})", text)
-    return (parse_run_id(match[1]), int(match[2])) if match else (parse_run_id(text), 1)
+async def _split_id(client: ClientCall, text: str, session_id: str | None) -> tuple[str, int]:
+    """Give an id by which state finds the run, and the segment's number. Clients may have stored the form `RUN.2`."""
+    if match := re.fullmatch(r"(.*)\.([1-9][0-9]{0,8})", text):
+        return parse_run_id(match[1]), int(match[2])
+    number = segment_number(id := parse_run_id(text))
+    if number > 1 and session_id:
+        # State would ask SQL, and a thread's present run must stay in reach through an outage of that.
+        with contextlib.suppress(SessionNotFound):
+            session = await client.session(session_id)
+            for run_id in filter(None, (session.active_run_id, session.last_run_id)):
+                if segment_id(run_id, number) == id:
+                    return run_id, number
+    return id, number
 
 
 def status_of(state: run_pb2.RunState.ValueType, reason: run_pb2.RunReason.ValueType) -> str:
@@ -86,11 +98,12 @@ def _phases(found: ReadRunResponse, number: int) -> list[Any]:
 
 async def find_segment(client: ClientCall, id: str, session_id: str | None) -> tuple[Segment, ReadRunResponse]:
     """Give the segment with this id, and its run, which must be of this session if one is named."""
-    run_id, number = _split_id(id)
-    await client.admit("reading a run", RULES["SchedulerService"]["GetRun"], GetRunRequest(run_id=run_id))
-    found = await _read(client, run_id)
+    run_id, number = await _split_id(client, id, session_id)
+    request = GetRunRequest(run_id=run_id)
+    await client.admit("reading a run", RULES["SchedulerService"]["GetRun"], request)
+    found = await _read(client, request.run_id)
     run = found.run.run
-    if number > run.segment or session_id not in (None, run.session_id):
+    if number > run.segment or number in found.run.deleted_segments or session_id not in (None, run.session_id):
         raise RunNotFound(f"this thread has no run {id!r}")
     return Segment(run.session_id, run.id, number), found
 
@@ -104,8 +117,7 @@ async def list_segments(client: ClientCall, session_id: str, status: str | None,
     request, listed = ListRunsRequest(session_id=(await client.session(session_id)).id), list[dict[str, Any]]()
     while len(listed) < enough:
         page = await client.ask(client.api.runs.search, request)
-        for found in await asyncio.gather(*(_read(client, run.id) for run in page.runs)):
-            segments = (describe(found, number) for number in range(found.run.run.segment, 0, -1))
+        for segments in await asyncio.gather(*(_describe_all(client, run.id) for run in page.runs)):
             listed += [one for one in segments if status in (None, one["status"])]
         if not page.next_page_token:
             break
@@ -113,11 +125,26 @@ async def list_segments(client: ClientCall, session_id: str, status: str | None,
     return listed
 
 
-async def cancel_segment(client: ClientCall, segment: Segment, *, wait: bool = False) -> None:
+async def _describe_all(client: ClientCall, run_id: str) -> list[dict[str, Any]]:
+    """Give none for a run that has been deleted since it was listed."""
+    try:
+        found = await _read(client, run_id)
+    except RunNotFound:
+        return []
+    deleted = set(found.run.deleted_segments)
+    return [describe(found, number) for number in range(found.run.run.segment, 0, -1) if number not in deleted]
+
+
+async def cancel_segment(client: ClientCall, segment: Segment, *, wait: bool = False, rollback: bool = False) -> None:
     """Cancel the run, unless it has gone on to another segment."""
-    run = await client.ask(client.api.runs.cancel, CancelRunRequest(run_id=segment.run_id), segment=segment.number)
-    if wait and run.segment == segment.number:
+    request = CancelRunRequest(run_id=segment.run_id, rollback=rollback)
+    run = await client.ask(client.api.runs.cancel, request, segment=segment.number)
+    if wait and not rollback and run.segment == segment.number:
         await client.ask(client.api.runs.wait, WaitRunRequest(run_id=run.id))
+
+
+async def delete_segment(client: ClientCall, segment: Segment) -> None:
+    await client.ask(client.api.runs.delete, DeleteRunRequest(run_id=segment.run_id), segment=segment.number)
 
 
 async def view_of(client: ClientCall, segment: Segment) -> View:

@@ -22,7 +22,7 @@ from stepwell_scheduler.app.end_users.messages import check_no_forgery
 from stepwell_scheduler.app.history import SessionHistory
 from stepwell_scheduler.app.reader import UNDER_WAY
 from stepwell_scheduler.app.rewind import declared_tools
-from stepwell_scheduler.app.runs import TurnOptions
+from stepwell_scheduler.app.runs import Batch, TurnOptions
 from stepwell_scheduler.app.segments import Segment
 from stepwell_scheduler.app.submission import as_accept_request
 from stepwell_scheduler.app.threads import STATELESS, Thread, get_thread
@@ -37,7 +37,8 @@ from stepwell_scheduler.storage.records import ROOT
 _WAKING_SECONDS = 20.0
 
 
-async def start_turn(client: ClientCall, turn: TurnRequest) -> Segment:
+async def start_turn(client: ClientCall, turn: TurnRequest, batch: Batch | None = None) -> Segment:
+    """A `batch` is as in `Runs.submit`, and is only for a turn with a thread of its own."""
     thread = await _thread(client, turn)
     client.guard.check_agent(turn.agent)
     await client.api.router.require_local(turn.agent)
@@ -64,7 +65,7 @@ async def start_turn(client: ClientCall, turn: TurnRequest) -> Segment:
             return await _continue(client, turn, thread, None)
         # Another run's unfinished tasks can only be started afresh, as after a rollback.
         target = head.id if head.run_id else ""
-    return await _submit(client, turn, thread, target)
+    return await _submit(client, turn, thread, target, batch)
 
 
 async def _thread(client: ClientCall, turn: TurnRequest) -> Thread:
@@ -111,7 +112,9 @@ async def _check_names(client: ClientCall, turn: TurnRequest, session: Session) 
         await client.api.graphs.verify(client.api.graphs.saver(client.caller.tenant), run, spec, check)
 
 
-async def _submit(client: ClientCall, turn: TurnRequest, thread: Thread, checkpoint_id: str) -> Segment:
+async def _submit(
+    client: ClientCall, turn: TurnRequest, thread: Thread, checkpoint_id: str, batch: Batch | None
+) -> Segment:
     user = turn.configurable.get("user_id")
     request = pb.SubmitRunRequest(
         agent=turn.agent,
@@ -123,6 +126,7 @@ async def _submit(client: ClientCall, turn: TurnRequest, thread: Thread, checkpo
         config_json=turn.config_json(),
         webhook_url=turn.webhook_url,
         stream=turn.streams_messages,
+        durability=turn.durability,
     )
     request.delay.FromMicroseconds(round(turn.delay_seconds * 1e6))
     options = TurnOptions(turn.turn(), turn.labels_json(), ephemeral=not turn.keeps_session)
@@ -131,7 +135,7 @@ async def _submit(client: ClientCall, turn: TurnRequest, thread: Thread, checkpo
         spec = as_accept_request(request, client.caller, client.settings).spec
         await client.guard.screen_input(request.agent, request.session_id, spec, checkpoint_id)
         await _go_back(client, turn, thread, checkpoint_id)
-    run = await client.ask(client.api.runs.submit, request, options)
+    run = await client.ask(client.api.runs.submit, request, options, batch)
     return Segment(run.session_id, run.id, 1)
 
 
@@ -184,7 +188,7 @@ async def _amendment(client: ClientCall, turn: TurnRequest, run: run_pb2.Run) ->
         spec.context_json = json.dumps(turn.context, ensure_ascii=False)
     client.guard.screen_context(spec, earlier)
     spec.turn.CopyFrom(turn.turn())
-    spec.stream = turn.streams_messages
+    spec.stream, spec.durability = turn.streams_messages, turn.durability
     targets = targets_for(turn.webhook_url, client.caller, client.settings) if turn.webhook_url else []
     return state.Amendment(spec=spec, labels_json=turn.labels_json(), webhooks=targets)
 

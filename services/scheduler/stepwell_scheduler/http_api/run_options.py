@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
 from stepwell.errors import InvalidArgument
-from stepwell.v1.scheduler_pb2 import IfBusy
+from stepwell.v1.scheduler_pb2 import DURABILITY_UNSPECIFIED, Durability, IfBusy
 from stepwell_scheduler.app.options import Options
 from stepwell_scheduler.app.turn_request import ACKNOWLEDGED_KEY, Destination, TurnRequest
 from stepwell_scheduler.http_api.options import AsList, Names
@@ -64,10 +64,11 @@ class RunOptions(Addressed):
     on_completion: Literal["delete", "keep"] | None = None
     after_seconds: Annotated[float, Field(ge=0, le=1e9)] = 0
     webhook: str = ""
+    durability: Literal["sync", "async", "exit"] | None = None
+    checkpoint_during: bool | None = None
+    """The older name of the choice between "async" and "exit". `durability` goes before it."""
     # Stepwell always does at least what these ask for.
     stream_resumable: bool = True
-    durability: Literal["sync", "async"] = "sync"
-    checkpoint_during: Literal[True] = True
     strict_resume: Literal[True] = True
 
     @model_validator(mode="after")
@@ -88,6 +89,11 @@ class RunOptions(Addressed):
     @property
     def configurable(self) -> dict[str, Any]:
         return self.config.configurable if self.config else {}
+
+    @property
+    def _durability(self) -> Durability.ValueType:
+        name = self.durability or {True: "async", False: "exit", None: ""}[self.checkpoint_during]
+        return Durability.Value(f"DURABILITY_{name.upper()}") if name else DURABILITY_UNSPECIFIED
 
     def as_turn(self, session_id: str | None, acknowledged: Sequence[str]) -> TurnRequest:
         if session_id is not None and self.on_completion == "delete":
@@ -114,6 +120,7 @@ class RunOptions(Addressed):
             metadata=self.metadata,
             labels=labels,
             if_busy=IfBusy.Value(f"IF_BUSY_{self.multitask_strategy.upper()}"),
+            durability=self._durability,
             delay_seconds=self.after_seconds,
             webhook_url=self.webhook,
             streams_messages=not {"messages", "messages-tuple"}.isdisjoint(self.stream_mode),

@@ -1,14 +1,19 @@
-"""The routes that start, read, follow and cancel runs."""
+"""The routes that start, read, follow, cancel and delete runs."""
 
-from typing import Literal
+from typing import Any, Literal, Self
 from urllib.parse import urlencode
 
+from pydantic import model_validator
 from starlette.responses import Response
 
+from stepwell.errors import InvalidArgument, RunNotFound
+from stepwell.v1.run_pb2 import RUN_STATE_QUEUED, RUN_STATE_RUNNING
 from stepwell.v1.run_state_pb2 import ReadRunResponse
-from stepwell_scheduler.app import segments
+from stepwell.v1.scheduler_pb2 import CancelRunsRequest
+from stepwell_scheduler.app import bulk_runs, segments
 from stepwell_scheduler.app.client_call import ClientCall
-from stepwell_scheduler.app.options import Options
+from stepwell_scheduler.app.options import Options, read_options
+from stepwell_scheduler.app.runs import Batch
 from stepwell_scheduler.app.segments import Segment
 from stepwell_scheduler.app.turns import start_turn
 from stepwell_scheduler.http_api.following import EventStream, Wait, url_of
@@ -16,6 +21,8 @@ from stepwell_scheduler.http_api.frames import Frames, read_place
 from stepwell_scheduler.http_api.options import Paged, selected
 from stepwell_scheduler.http_api.request import HttpRequest, reply
 from stepwell_scheduler.http_api.run_options import Modes, RunOptions
+
+_STATES = {"pending": [RUN_STATE_QUEUED], "running": [RUN_STATE_RUNNING], "all": [RUN_STATE_QUEUED, RUN_STATE_RUNNING]}
 
 
 class _Listing(Paged):
@@ -42,12 +49,45 @@ class _Cancel(Options):
     """The options of a cancel."""
 
     wait: bool = False
-    action: Literal["interrupt"] = "interrupt"
+    action: Literal["interrupt", "rollback"] = "interrupt"
+
+
+class _CancelMany(Options):
+    """The options of a cancel of a thread's runs by their ids, or of all runs by their status."""
+
+    status: Literal["pending", "running", "all"] | None = None
+    thread_id: str = ""
+    run_ids: list[str] = []
+    action: Literal["interrupt", "rollback"] = "interrupt"
+
+    @model_validator(mode="after")
+    def _take_status_or_ids(self) -> Self:
+        if (self.thread_id or self.run_ids) if self.status else not (self.thread_id and self.run_ids):
+            raise InvalidArgument("give either a status, or both a thread_id and run_ids")
+        return self
+
+
+class _Batch(Options):
+    """A body that is a list of requests for runs, each with a thread of its own."""
+
+    body: list[Any]
 
 
 async def create(request: HttpRequest, options: RunOptions) -> Response:
     segment = await _start(request, options)
     return reply(await segments.read_segment(request.client, segment), headers={"Content-Location": url_of(segment)})
+
+
+async def create_batch(request: HttpRequest, options: _Batch) -> Response:
+    async def check(client: ClientCall, member: Any, batch: Batch) -> None:
+        if not isinstance(member, dict):
+            raise InvalidArgument("it must be a JSON object")
+        # The JavaScript SDK sends the assistant under both its names.
+        member.pop("assistantId", None)
+        await start_turn(client, read_options(RunOptions, member).as_turn(None, ()), batch)
+
+    runs = await bulk_runs.submit_batch(request.client, options.body, check, takes_back=True)
+    return reply([await segments.read_segment(request.client, Segment(run.session_id, run.id, 1)) for run in runs])
 
 
 async def stream(request: HttpRequest, options: RunOptions) -> Response:
@@ -85,8 +125,26 @@ async def join(request: HttpRequest, options: _Join) -> Response:
 
 
 async def cancel(request: HttpRequest, options: _Cancel) -> Response:
-    await segments.cancel_segment(request.client, (await _find(request))[0], wait=options.wait)
+    segment, _ = await _find(request)
+    await segments.cancel_segment(request.client, segment, wait=options.wait, rollback=options.action == "rollback")
     return Response(status_code=204 if options.wait else 202)
+
+
+async def cancel_many(request: HttpRequest, options: _CancelMany) -> Response:
+    wanted = CancelRunsRequest(
+        run_ids=options.run_ids,
+        states=_STATES[options.status] if options.status else (),
+        session_id=options.thread_id,
+        rollback=options.action == "rollback",
+    )
+    if not await bulk_runs.cancel_runs(request.client, wanted, by_segment=True):
+        raise RunNotFound("no pending or running run matches")
+    return Response(status_code=204)
+
+
+async def delete(request: HttpRequest, _: Options) -> Response:
+    await segments.delete_segment(request.client, (await _find(request))[0])
+    return Response(status_code=204)
 
 
 async def _start(request: HttpRequest, options: RunOptions) -> Segment:

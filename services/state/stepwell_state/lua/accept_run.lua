@@ -1,7 +1,7 @@
 -- Store a new run, and claim it if there is a claimant and the run is first in its session's queue.
 -- Uses: records, hints, sessions, lifecycle, admission, claims
 -- Replies: {accepted | repeated, run, claim or nil} | {reused} | {deleting} | {busy, run id} | {queue_full}
---   | {memory_full} | {evicting} | {breaker_open} | {foreign} | {other_agent}
+--   | {memory_full} | {evicting} | {breaker_open} | {foreign} | {other_agent} | {deleted}
 local tenant, claimant = args.tenant, args.claimant
 
 -- The last tenth is left to the runs that have been accepted, so that they can finish.
@@ -12,6 +12,7 @@ end
 
 local run = fetch(KEY.RUN, tenant, args.run)
 if run then
+  if run.deleted then return {"deleted"} end
   if run.fingerprint ~= args.record.fingerprint then return {"reused"} end
   return {"repeated", describe_run(run), claimant and reclaim(run, claimant) and describe_claim(run) or false}
 end

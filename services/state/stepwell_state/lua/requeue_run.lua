@@ -2,7 +2,7 @@
 -- Uses: records, hints, sessions, lifecycle, admission
 -- Replies: {requeued | amended | repeated | wrong_state | moved_on, run} | nil
 local run = fetch(KEY.RUN, args.tenant, args.run)
-if not run then return false end
+if not run or run.deleted then return false end
 local requests = key_of(KEY.REQUESTS, run)
 
 if args.request and call("SISMEMBER", requests, args.request) == 1 then return {"repeated", describe_run(run)} end
@@ -11,7 +11,9 @@ if run.state ~= args.state or (args.reason and run.reason ~= args.reason)
   return {"wrong_state", describe_run(run)}
 end
 
-if run.state == RunState.FAILED and not rejoin_session_queue(run) then return {"moved_on", describe_run(run)} end
+if run.state == RunState.FAILED and (run.undone or not rejoin_session_queue(run)) then
+  return {"moved_on", describe_run(run)}
+end
 
 -- It may have been retried already, or its journal may not have outlived the loss.
 if run.state == RunState.FAILED and run.updated < (tonumber(call("HGET", key(KEY.COUNTERS), "lost")) or 0) then

@@ -136,11 +136,21 @@ local function is_superseded(run)
   end
 end
 
+-- Have the observer drop the content that only deleted runs' traces used. A scheduler's cache remembers what it has
+-- sent, so this waits until no run is held, and then makes every cache of the session look out of date.
+local function collect_trace_content(session)
+  session.trace_garbage = session.holder and true or nil
+  if session.holder then return end
+  session.writer = call("HINCRBY", key(KEY.COUNTERS), "epoch", 1)
+  append_to_feed("deleted", cmsgpack.pack({session.tenant, session.id, ""}))
+end
+
 -- Take a run from its holder, and put it in the given state unless a pending stop demands another.
 local function release_run(run, state, reason, outcome)
   local session = session_of(run)
   session.held, session.holder, session.token = nil, nil, nil
   clear_timer("lease", session)
+  if session.trace_garbage then collect_trace_content(session) end
   local share = (root_of(run).shares or {})[run.id]
   if share then share.spent, share.reserved = run.spent or {0, 0}, {0, 0} end
   if run.stop == StopKind.CANCEL and not is_final(state) then

@@ -1,0 +1,405 @@
+"""Segments' ids, batches, cancelling, deleting and durability, by each way in."""
+
+import contextlib
+import json
+import uuid
+
+import httpx
+import pytest
+
+from stepwell import Client, errors
+from tests.runs.jobs import job, log_of, start_and_hold
+from tests.support.waiting import until
+
+YES = {"resume": True}
+
+
+def refusal(call, *args, **options):
+    with pytest.raises(httpx.HTTPStatusError) as caught:
+        call(*args, **options)
+    return caught.value.response.status_code, caught.value.response.json()["detail"]
+
+
+def ids_in(sdk, thread):
+    return [run["run_id"] for run in reversed(sdk.runs.list(thread))]
+
+
+def resumed(sdk, thread, asks=1):
+    sdk.runs.wait(thread, "clerk", input=job(asks=asks))
+    for _ in range(asks):
+        sdk.runs.wait(thread, "clerk", command=YES)
+    return ids_in(sdk, thread)
+
+
+@pytest.fixture
+def user(stepwell, tenant, sdk_for):
+    """Gives an end user's two clients."""
+    with contextlib.ExitStack() as stack:
+
+        def make(name):
+            key = stepwell.key(tenant=tenant, user=name)
+            return sdk_for(key), stack.enter_context(Client(stepwell.address, key))
+
+        yield make
+
+
+@pytest.fixture
+def runs(cli, key, monkeypatch):
+    monkeypatch.setenv("STEPWELL_API_KEY", key)
+    return lambda *words: cli("runs", *words)
+
+
+class TestIds:
+    def test_each_resume_has_one_uuid_wherever_it_shows(self, sdk, thread):
+        ids = resumed(sdk, thread, asks=2)
+        state = sdk.threads.get_state(thread)
+
+        assert [str(uuid.UUID(id)) for id in ids] == ids
+        assert len(set(ids)) == 3
+        assert state["values"]["log"][1] == state["metadata"]["run_id"] == ids[2]
+        assert next(sdk.runs.join_stream(thread, ids[1])).data["run_id"] == ids[1]
+
+    def test_an_earlier_runs_segment_is_found_by_its_uuid_and_by_its_older_form(self, sdk, thread):
+        first, second = resumed(sdk, thread)
+        sdk.runs.wait(thread, "clerk", input=job())
+
+        assert sdk.runs.get(thread, second)["run_id"] == sdk.runs.get(thread, f"{first}.2")["run_id"] == second
+        assert refusal(sdk.runs.get, thread, second[:33] + "3" + second[34:])[0] == 404
+        assert refusal(sdk.runs.get, sdk.threads.create()["thread_id"], second)[0] == 404
+
+    def test_a_segments_uuid_finds_its_run_in_every_service_and_the_cli(self, sdk, grpc, runs, thread):
+        first, second = resumed(sdk, thread)
+        grpc.set_budget("run", second, tokens=5)
+
+        assert {grpc.run(second).wait(60).id, grpc.run(second).trace().run.id} == {first}
+        assert runs("show", second, "--json").json()["id"] == first
+        assert grpc.budget("run", first).tokens == 5
+
+    def test_another_user_and_another_tenant_learn_nothing_from_it(self, stepwell, user):
+        ann, _ = user("ann")
+        _, second = resumed(ann, ann.threads.create()["thread_id"])
+
+        for client in (user("bob")[1], stepwell.client):
+            with pytest.raises(errors.RunNotFound, match=f"^no run '{second}'$"):
+                client.run(second).get()
+
+
+class TestBatches:
+    def test_each_member_runs_on_a_thread_of_its_own(self, sdk):
+        members = [{"assistant_id": "clerk", "input": job(), "metadata": {"n": n}} for n in range(3)]
+
+        made = sdk.runs.create_batch(members)
+
+        assert [run["metadata"]["n"] for run in made] == [0, 1, 2]
+        assert [sdk.runs.join(run["thread_id"], run["run_id"])["log"] for run in made] == [["worked", "done"]] * 3
+
+    @pytest.mark.parametrize(
+        ("bad", "named"),
+        [
+            ({"assistant_id": "nobody"}, "nobody"),
+            ({"durability": "never"}, "durability"),
+            ({"thread_id": "t"}, "thread_id"),
+            ({"interrupt_before": ["nowhere"]}, "nowhere"),
+            ({"config": {"recursion_limit": 0}}, "recursion_limit"),
+            ({"checkpoint_id": str(uuid.uuid4())}, "checkpoint"),
+            ({"input": None}, "input"),
+        ],
+    )
+    def test_a_bad_member_is_named_and_nothing_is_stored(self, sdk, grpc, bad, named):
+        good = {"assistant_id": "clerk", "input": job()}
+
+        status, detail = refusal(sdk.runs.create_batch, [good, good | bad, good])
+
+        assert (status, detail[:9], named in detail) == (422, "runs[1]: ", True)
+        assert grpc.count_runs() == grpc.count_sessions() == 0
+
+    @pytest.mark.parametrize("body", [[], [7], {"assistant_id": "clerk"}, [{}] * 1001])
+    def test_a_body_that_is_no_batch_is_refused(self, sdk, body):
+        assert refusal(sdk.http.post, "/runs/batch", json=body)[0] == 422
+
+    def test_a_member_may_name_its_assistant_twice_as_the_javascript_sdk_does(self, sdk):
+        (run,) = sdk.runs.create_batch([{"assistant_id": "clerk", "assistantId": "clerk", "input": job()}])
+
+        assert sdk.runs.join(run["thread_id"], run["run_id"])["log"] == ["worked", "done"]
+
+    def test_a_batch_keeps_its_order_in_a_session_and_is_safe_to_repeat(self, grpc):
+        members = [
+            {"agent": "clerk", "input": job() | {"log": [n]}, "session": "s", "request_id": str(n)} for n in range(3)
+        ]
+
+        first, again = grpc.submit_batch(members), grpc.submit_batch(members)
+
+        assert [one.id for one in first] == [one.id for one in again]
+        assert first[-1].wait(60).output["log"][::3] == [0, 1, 2]
+
+    def test_a_member_that_cannot_be_stored_leaves_those_before_it(self, grpc, gate):
+        member = {"agent": "clerk", "input": job(gate=gate), "session": "s", "if_busy": "reject"}
+
+        with pytest.raises(errors.SessionBusy, match=r"^runs\[1\]: "):
+            grpc.submit_batch([member] * 3)
+
+        assert grpc.count_runs() == 1
+
+    def test_an_end_user_cannot_slip_in_a_run_for_another(self, user, grpc):
+        member = {"agent": "clerk", "input": job()}
+
+        with pytest.raises(errors.PermissionDenied, match=r"^runs\[1\]: "):
+            user("ann")[1].submit_batch([member, member | {"user": "bob"}])
+
+        assert grpc.count_runs() == 0
+
+    def test_the_cli_queues_a_list_and_names_a_wrong_field(self, runs, grpc):
+        member = {"agent": "clerk", "input": job(), "durability": "exit"}
+
+        assert "runs[1]: priority" in runs("batch", json.dumps([member, member | {"priority": "high"}])).error()
+        ids = runs("batch", json.dumps([member, member])).out.split()
+
+        assert [grpc.run(id).wait(60).state for id in ids] == ["SUCCEEDED"] * 2 == [one.state for one in grpc.runs()]
+
+
+class TestCancellingMany:
+    def test_by_status(self, sdk, grpc, thread, gate):
+        sdk.runs.wait(paused := sdk.threads.create()["thread_id"], "clerk", input=job(asks=1))
+        running = start_and_hold(sdk, thread, gate)
+        pending = [sdk.runs.create(thread, "clerk", input=job())["run_id"] for _ in range(2)]
+
+        sdk.runs.cancel_many(status="pending")
+        assert [grpc.run(id).get().state for id in (running, *pending)] == ["RUNNING", "CANCELLED", "CANCELLED"]
+        sdk.runs.cancel_many(status="all")
+
+        assert grpc.run(running).wait(60).state == "CANCELLED"
+        assert refusal(sdk.runs.cancel_many, status="all")[0] == 404
+        assert sdk.threads.get(paused)["status"] == "interrupted"
+
+    def test_by_ids_it_passes_over_what_is_missing_or_of_another_thread(self, sdk, grpc, thread):
+        here, spared, there = (
+            sdk.runs.create(one, "clerk", input=job(), after_seconds=600)["run_id"] for one in (thread, thread, None)
+        )
+
+        sdk.runs.cancel_many(thread_id=thread, run_ids=[here, there, str(uuid.uuid4()), "nonsense"])
+
+        assert [grpc.run(id).get().state for id in (here, spared, there)] == ["CANCELLED", "QUEUED", "QUEUED"]
+
+    def test_an_end_user_reaches_only_its_own(self, user, grpc):
+        (sdk, ann), (_, bob) = user("ann"), user("bob")
+        own, other = (one.submit("clerk", job(), delay=600).id for one in (ann, bob))
+
+        assert ann.cancel_runs([other]) == []
+        sdk.runs.cancel_many(status="all")
+        with pytest.raises(errors.RunNotFound):
+            ann.run(other).delete()
+
+        assert [grpc.run(id).get().state for id in (own, other)] == ["CANCELLED", "QUEUED"]
+
+    @pytest.mark.parametrize(
+        "body", [{}, {"run_ids": ["a"]}, {"status": "all", "thread_id": "t"}, {"status": "done"}, {"thread_id": "t"}]
+    )
+    def test_a_request_that_does_not_say_which_is_refused(self, sdk, body):
+        status, detail = refusal(sdk.http.post, "/runs/cancel", json=body)
+
+        assert (status, "status" in detail) == (422, True)
+
+    def test_the_cli_cancels_paused_runs_of_one_session(self, runs, grpc):
+        wanted, spared = (grpc.submit("clerk", job(asks=1)).wait(60) for _ in range(2))
+
+        assert "SUCCEEDED" in runs("cancel-many", "--state", "succeeded").error()
+        assert runs("cancel-many", "--state", "paused", "--session", wanted.session).out.split() == [wanted.id]
+
+        assert [one.id for one in grpc.runs(state="paused")] == [spared.id]
+
+
+class TestRollingBack:
+    def test_the_thread_is_at_once_as_it_was_and_the_run_is_gone(self, sdk, thread, gate):
+        sdk.runs.wait(thread, "clerk", input=job(attributes={"mood": "calm"}))
+        before, history = ids_in(sdk, thread), sdk.threads.get_history(thread)
+        run = start_and_hold(sdk, thread, gate, attributes={"mood": "wild"})
+
+        sdk.runs.cancel(thread, run, action="rollback")
+
+        found = sdk.threads.get(thread)
+        assert (found["status"], found["metadata"]["mood"]) == ("idle", "calm")
+        assert (ids_in(sdk, thread), sdk.threads.get_history(thread)) == (before, history)
+        assert sdk.runs.wait(thread, "clerk", input=job())["log"] == ["worked", "done"] * 2
+
+    @pytest.mark.parametrize("earlier_runs", [0, 1])
+    def test_the_next_run_gets_an_undone_writes_result(self, sdk, thread, gate, outbox, earlier_runs):
+        for _ in range(earlier_runs):
+            sdk.runs.wait(thread, "clerk", input=job())
+        sdk.runs.cancel(thread, start_and_hold(sdk, thread, gate, mail=outbox), action="rollback")
+
+        result = sdk.runs.wait(thread, "clerk", input=job(mail=outbox))
+
+        assert (result["log"], outbox.read_text()) == (["worked", "done"] * earlier_runs + ["mailed", "done"], "sent\n")
+
+    def test_a_copy_of_the_thread_asks_before_it_repeats_the_write(self, sdk, grpc, thread, gate, outbox):
+        sdk.runs.wait(thread, "clerk", input=job())
+        sdk.runs.cancel(thread, start_and_hold(sdk, thread, gate, mail=outbox), action="rollback")
+
+        run = grpc.submit("clerk", job(mail=outbox), session=grpc.session(thread).fork().id).wait(60)
+
+        assert (run.reason, outbox.read_text()) == ("APPROVAL", "sent\n")
+
+    def test_a_childs_write_is_guarded_too(self, grpc, gate, outbox):
+        run = grpc.submit("boss", job(mail=outbox, gate=gate), session="s")
+        until(outbox.read_text)
+        with pytest.raises(errors.WrongRunState, match="parent"):
+            grpc.run(run.get().child_run_ids[0]).cancel(rollback=True)
+
+        assert run.cancel(rollback=True).state == "CANCELLED"
+
+        assert grpc.count_runs() == 0
+        assert grpc.submit("boss", job(mail=outbox), session="s").wait(60).reason == "APPROVAL"
+        assert outbox.read_text() == "sent\n"
+
+    def test_a_run_that_waited_behind_it_starts_from_before_it(self, sdk, thread, gate):
+        run = start_and_hold(sdk, thread, gate)
+        behind = sdk.runs.create(thread, "clerk", input=job())["run_id"]
+
+        sdk.runs.cancel(thread, run, action="rollback")
+
+        assert sdk.runs.join(thread, behind)["log"] == ["worked", "done"]
+
+    def test_many_are_rolled_back_together(self, sdk, thread, gate):
+        ids = [start_and_hold(sdk, thread, gate), sdk.runs.create(thread, "clerk", input=job())["run_id"]]
+
+        sdk.runs.cancel_many(thread_id=thread, run_ids=ids, action="rollback")
+
+        assert ids_in(sdk, thread) == sdk.threads.get_history(thread) == []
+
+    def test_a_paused_run_takes_the_edits_of_its_pause_with_it(self, runs, grpc):
+        grpc.submit("clerk", job(), session="s")
+        run = grpc.submit("clerk", job(asks=1), session="s").wait(60)
+        grpc.session("s").update_state({"log": ["edited"]})
+
+        assert "rolled back" in runs("cancel", run.id, "--rollback").out
+
+        assert grpc.session("s").state().values["log"] == ["worked", "done"]
+
+    def test_a_run_that_has_ended_is_not_rolled_back(self, sdk, thread):
+        sdk.runs.wait(thread, "clerk", input=job())
+
+        assert refusal(sdk.runs.cancel, thread, ids_in(sdk, thread)[0], action="rollback")[0] == 409
+        assert log_of(sdk, thread) == ["worked", "done"]
+
+
+class TestDeleting:
+    @pytest.mark.parametrize("agent", ["clerk", "made"])
+    def test_the_run_goes_and_the_state_and_the_usage_stay(self, sdk, grpc, thread, outbox, agent):
+        sdk.runs.wait(thread, agent, input=job(prompts=["hello"], mail=outbox))
+        (run,) = ids_in(sdk, thread)
+        grpc.run(run).trace()
+
+        def kept():
+            return sdk.threads.get_history(thread), list(grpc.usage()), sdk.threads.get(thread)["updated_at"]
+
+        before = kept()
+        sdk.runs.delete(thread, run)
+
+        assert kept() == before
+        assert (ids_in(sdk, thread), grpc.count_runs(), grpc.count_runs(tool="mail")) == ([], 0, 0)
+        assert [one["tool"] for one in grpc.session(thread).export()["tool_calls_of_deleted_runs"]] == ["mail"]
+        for call in ("get", "trace", "cancel", "retry", "delete"):
+            with pytest.raises(errors.RunNotFound):
+                getattr(grpc.run(run), call)()
+
+    def test_its_request_id_stays_used(self, runs, grpc, outbox):
+        request = {"agent": "clerk", "input": job(mail=outbox), "request_id": "once"}
+        assert runs("delete", grpc.submit(**request).wait(60).id).status == 0
+
+        with pytest.raises(errors.RequestIdReused, match="deleted"):
+            grpc.submit(**request)
+
+    def test_going_on_after_a_deleted_failure_repeats_no_write(self, sdk, thread, outbox):
+        sdk.runs.wait(thread, "clerk", input=job(mail=outbox, fails=True), raise_error=False)
+        sdk.runs.delete(thread, ids_in(sdk, thread)[0])
+        first = sdk.threads.get_history(thread)[-1]["checkpoint_id"]
+
+        sdk.runs.wait(thread, "clerk", raise_error=False)
+
+        assert refusal(sdk.runs.wait, thread, "clerk", checkpoint_id=first)[0] == 409
+        assert outbox.read_text() == "sent\n"
+
+    def test_segments_go_one_at_a_time(self, sdk, grpc, thread):
+        first, second = resumed(sdk, thread)
+
+        sdk.runs.delete(thread, first)
+        assert (ids_in(sdk, thread), refusal(sdk.runs.delete, thread, first)[0]) == ([second], 404)
+        sdk.runs.delete(thread, second)
+
+        assert grpc.count_runs() == 0
+
+    def test_an_interrupt_can_be_answered_after_its_run_is_deleted(self, sdk, thread):
+        sdk.runs.wait(thread, "clerk", input=job(asks=1))
+        sdk.runs.delete(thread, ids_in(sdk, thread)[0])
+
+        assert sdk.runs.wait(thread, "clerk", command=YES)["log"] == ["worked", *ids_in(sdk, thread), "done"]
+
+    def test_a_queued_run_never_starts_and_a_running_one_is_refused(self, sdk, thread, gate):
+        running = start_and_hold(sdk, thread, gate)
+        sdk.runs.delete(thread, sdk.runs.create(thread, "clerk", input=job())["run_id"])
+
+        assert refusal(sdk.runs.delete, thread, running)[0] == 409
+        gate.touch()
+        sdk.runs.join(thread, running)
+        assert (sdk.threads.get(thread)["status"], log_of(sdk, thread)) == ("idle", ["worked", "done"])
+
+    def test_a_childs_session_stays_closed_to_the_end_user_who_deletes_its_parent(self, user):
+        _, ann = user("ann")
+        run = ann.submit("boss", job())
+        run.wait(60)
+        (child,) = run.children()
+        with pytest.raises(errors.WrongRunState, match="parent"):
+            ann.run(child.id).delete()
+
+        run.delete()
+
+        assert (ann.count_runs(), ann.session(child.session).state().values) == (0, {})
+
+
+class TestDurability:
+    @pytest.mark.parametrize(
+        ("options", "steps"),
+        [
+            ({"durability": "sync"}, [2, 1, 0, -1]),
+            ({"durability": "exit"}, [2]),
+            ({"checkpoint_during": False}, [2]),
+            ({"checkpoint_during": False, "durability": "async"}, [2, 1, 0, -1]),
+        ],
+    )
+    def test_it_decides_what_the_history_shows(self, sdk, thread, options, steps):
+        sdk.http.post(f"/threads/{thread}/runs/wait", json={"assistant_id": "clerk", "input": job(), **options})
+
+        assert [one["metadata"]["step"] for one in sdk.threads.get_history(thread)] == steps
+
+    def test_each_stop_follows_the_one_before_it_on_any_page(self, sdk, thread):
+        for request in ({"input": job()}, {"input": job(asks=1)}, {"command": YES}):
+            sdk.runs.wait(thread, "clerk", durability="exit", **request)
+
+        history = sdk.threads.get_history(thread)
+
+        ids = [one["checkpoint_id"] for one in history]
+        assert [one["metadata"]["step"] for one in history] == [6, 5, 2]
+        assert [one["parent_checkpoint_id"] for one in history] == [*ids[1:], None]
+        assert sdk.threads.get_history(thread, before=ids[1], limit=1) == history[2:]
+
+    def test_a_run_by_grpc_shows_its_pause_and_its_end(self, sdk, grpc, thread):
+        run = grpc.submit("clerk", job(asks=1), session=thread, durability="exit")
+        run.wait(60)
+        run.resume(True)
+        run.wait(60)
+
+        assert [one["metadata"]["step"] for one in sdk.threads.get_history(thread)] == [2, 1]
+
+    def test_a_watcher_does_not_wait_for_the_exit(self, sdk, thread, gate):
+        parts = sdk.runs.stream(thread, "clerk", input=job(gate=gate), stream_mode="updates", durability="exit")
+
+        assert next(one.data for one in parts if one.event == "updates") == {"work": {"log": ["worked"]}}
+
+    def test_going_back_past_a_write_that_the_history_hides_is_refused(self, sdk, thread, outbox):
+        for what in (job(), job(mail=outbox)):
+            sdk.runs.wait(thread, "clerk", input=what, durability="exit")
+        earlier = sdk.threads.get_state(thread)["parent_checkpoint_id"]
+
+        status, detail = refusal(sdk.runs.wait, thread, "clerk", input=job(mail=outbox), checkpoint_id=earlier)
+
+        assert (status, "(mail)" in detail) == (409, True)
