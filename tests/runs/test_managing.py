@@ -8,6 +8,7 @@ import httpx
 import pytest
 
 from stepwell import Client, errors
+from tests.docs.pages import snippet
 from tests.runs.jobs import job, log_of, start_and_hold
 from tests.support.waiting import until
 
@@ -47,6 +48,15 @@ def user(stepwell, tenant, sdk_for):
 def runs(cli, key, monkeypatch):
     monkeypatch.setenv("STEPWELL_API_KEY", key)
     return lambda *words: cli("runs", *words)
+
+
+def test_the_guides_example_cancels_its_batch_and_deletes_a_run(stepwell, key, grpc, monkeypatch):
+    monkeypatch.setenv("STEPWELL_ADDRESS", stepwell.address)
+    monkeypatch.setenv("STEPWELL_API_KEY", key)
+
+    snippet("docs/guides/runs.md", "submit_batch").execute({'"support"': '"clerk"'})
+
+    assert [run.state for run in grpc.runs()] == ["CANCELLED"]
 
 
 class TestIds:
@@ -202,8 +212,8 @@ class TestCancellingMany:
     def test_the_cli_cancels_paused_runs_of_one_session(self, runs, grpc):
         wanted, spared = (grpc.submit("clerk", job(asks=1)).wait(60) for _ in range(2))
 
-        assert "SUCCEEDED" in runs("cancel-many", "--state", "succeeded").error()
-        assert runs("cancel-many", "--state", "paused", "--session", wanted.session).out.split() == [wanted.id]
+        assert "SUCCEEDED" in runs("cancel", "--state", "succeeded").error()
+        assert runs("cancel", "--state", "paused", "--session", wanted.session).out.split() == [wanted.id]
 
         assert [one.id for one in grpc.runs(state="paused")] == [spared.id]
 

@@ -43,7 +43,7 @@ def collect_content(connection: Connection, session: SessionName) -> None:
 
 def _roots(connection: Connection, session: SessionName) -> dict[int, set[bytes]]:
     """Give the refs that the session's records hold, by bucket."""
-    roots = defaultdict(set)
+    roots: dict[int, set[bytes]] = defaultdict(set)
     for pack in connection.scalars(select(RECORDS.c.pack).where(RECORDS.c.session_key == session.key)):
         for record in map(TraceRecord.FromString, unpack(pack)):
             fields = (*record.ListFields(), *record.exchange.ListFields())

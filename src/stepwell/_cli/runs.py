@@ -31,9 +31,6 @@ from stepwell.errors import InvalidArgument, RunNotFound, Unavailable
 app = typer.Typer(cls=ListsByDefault, help="List, follow and steer runs. With no command, lists them.")
 
 _STOP_SECONDS = 5.0
-_Rollback = Annotated[
-    bool, typer.Option("--rollback", help="Put the session back as it was before the run, and delete the run.")
-]
 
 
 @app.command("list")
@@ -208,34 +205,35 @@ def batch(
 
 
 @app.command()
-def cancel(id: RunId, rollback: _Rollback = False, json: AsJson = False) -> None:
-    """End a run. What it has done so far is kept, unless it is rolled back."""
-    with Client() as client:
-        handle = client.run(id)
-        run = handle.cancel(rollback=rollback)
-        if not rollback:
-            _report_stop(handle, run, json)
-        else:
-            show(as_json(run, indent=2) if json else f"Run {run.id} is rolled back, and deleted.")
-
-
-@app.command()
-def cancel_many(
+def cancel(
     ids: Annotated[list[str] | None, typer.Argument(metavar="[RUN]...", help="The runs' ids.")] = None,
     state: Annotated[
         list[str] | None,
         typer.Option("--state", metavar="STATE", help="In place of ids: queued, running or paused. Repeatable."),
     ] = None,
     session: Annotated[str | None, typer.Option(metavar="ID", help="Only this session's runs.")] = None,
-    rollback: _Rollback = False,
+    rollback: Annotated[
+        bool, typer.Option("--rollback", help="Put the session back as it was before the run, and delete the run.")
+    ] = False,
     json: AsJson = False,
 ) -> None:
-    """End many runs, by their ids or their states, and print the ids of those that were cancelled."""
+    """End runs, by their ids or their states. What each has done so far is kept, unless it is rolled back."""
     if bool(ids) == bool(state):
         raise UsageError("give either the runs' ids or --state")
     with Client() as client:
-        cancelled = client.cancel_runs(ids or (), states=state or (), session=session, rollback=rollback)
-    show(as_json(cancelled) if json else "\n".join(cancelled) or "No runs.")
+        if ids and len(ids) == 1 and session is None:
+            _cancel_one(client.run(ids[0]), rollback, json)
+        else:
+            cancelled = client.cancel_runs(ids or (), states=state or (), session=session, rollback=rollback)
+            show(as_json(cancelled) if json else "\n".join(cancelled) or "No runs.")
+
+
+def _cancel_one(handle: RunHandle, rollback: bool, json: bool) -> None:
+    run = handle.cancel(rollback=rollback)
+    if rollback:
+        show(as_json(run, indent=2) if json else f"Run {run.id} is rolled back, and deleted.")
+    else:
+        _report_stop(handle, run, json)
 
 
 @app.command()
