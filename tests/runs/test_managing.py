@@ -150,6 +150,14 @@ class TestBatches:
 
         assert grpc.count_runs() == 1
 
+    def test_over_http_a_full_queue_cancels_those_before_it(self, sdk, grpc):
+        member = {"assistant_id": "clerk", "input": job(), "after_seconds": 600}
+
+        status, detail = refusal(sdk.runs.create_batch, [member] * 21)
+
+        assert (status, detail[:10]) == (429, "runs[20]: ")
+        assert grpc.count_runs() == grpc.count_runs(state="cancelled") == 20
+
     def test_an_end_user_cannot_slip_in_a_run_for_another(self, user, grpc):
         member = {"agent": "clerk", "input": job()}
 
