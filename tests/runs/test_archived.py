@@ -15,11 +15,11 @@ from tests.history.shop import wait_until_moved
 from tests.runs.conftest import CONFIG
 from tests.runs.jobs import job
 from tests.support.deployments import InProcessDeployment
-from tests.support.sql import DATABASES, connected
+from tests.support.sql import connected
 from tests.support.waiting import until
 
 
-@pytest.fixture(scope="module", params=DATABASES)
+@pytest.fixture(scope="module", params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
 def stepwell(request):
     with contextlib.ExitStack() as stack:
         url = None
