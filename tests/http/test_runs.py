@@ -5,6 +5,7 @@ import httpx
 import pytest
 from langgraph_sdk.errors import ConflictError, NotFoundError, UnprocessableEntityError
 
+from stepwell._wire.segment_ids import segment_id
 from stepwell.errors import NotReplayable
 from tests.http.conftest import say, texts
 from tests.support.waiting import until
@@ -64,7 +65,7 @@ def test_a_resume_is_a_new_run_here_and_a_segment_over_grpc(sdk, grpc, thread):
     assert done["log"] == ["first", "yes", "calm", "dry"]
     (run,) = grpc.runs(session=thread)
     assert [(one["run_id"], one["status"], one["metadata"]) for one in sdk.runs.list(thread)] == [
-        (f"{run.id}.2", "success", {"by": "ann"}),
+        (segment_id(run.id, 2), "success", {"by": "ann"}),
         (run.id, "interrupted", {}),
     ]
     assert sdk.runs.join(thread, run.id) == {"log": ["first"], "mode": "ask", "__interrupt__": [asked]}
@@ -259,7 +260,7 @@ def test_what_cannot_be_honoured_is_refused_by_name_and_starts_nothing(sdk, thre
         "feedback_keys": {"feedback_keys": ["thumbs"]},
         "langsmith_tracer": {"langsmith_tracing": {"project_name": "p"}},
         "stream_mode='events'": {"stream_mode": ["values", "events"]},
-        "durability='exit'": {"durability": "exit"},
+        "durability='never'": {"durability": "never"},
         "on_completion='delete'": {"on_completion": "delete"},
         "command.graph": {"input": None, "command": {"graph": "__parent__"}},
         "config.callbacks": {"config": {"callbacks": []}},

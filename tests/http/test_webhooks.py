@@ -56,7 +56,7 @@ def test_a_receiver_written_for_langgraph_finds_the_run(sdk, thread, receiver):
     sdk.runs.wait(thread, "flow", input={"mode": "nested"})
     run = sdk.runs.create(thread, "flow", command={"resume": "fail"}, webhook=f"{receiver.url}/lg", metadata={"n": 1})
 
-    (told,) = arrived(receiver, run["run_id"].partition(".")[0], "/lg", 1)
+    (told,) = arrived(receiver, sdk.runs.list(thread)[-1]["run_id"], "/lg", 1)
 
     same = ("run_id", "thread_id", "assistant_id", "metadata")
     assert [told.json[name] for name in same] == [run[name] for name in same]

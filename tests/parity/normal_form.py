@@ -6,7 +6,7 @@ import re
 
 from langchain_core.messages import AIMessageChunk
 
-_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}(\.\d+)?|[0-9a-f]{32}")
+_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{32}")
 _TIME = re.compile(r"(?!2026-01-02)\d{4}-\d\d-\d\dT[\d:.]+(\+00:00|Z)")
 
 

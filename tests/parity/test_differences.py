@@ -29,13 +29,12 @@ def last_event(server):
     return last.event
 
 
-@differs("A resume's run id", ours=[".2", ""], theirs=["", ""])
-def resumed_ids(server):
-    """A resume goes on with the same run, under its budget, journal and trace."""
-    thread = server.thread()
-    server.sdk.runs.wait(thread, "reviewed", input=WEATHER)
-    server.sdk.runs.wait(thread, "reviewed", command=APPROVE)
-    return [run["run_id"][36:] for run in server.sdk.runs.list(thread)]
+@differs("Deleting a run", ours=True, theirs=False)
+def state_after_deleting_a_run(server):
+    """The next run would repeat the writes of a run whose checkpoints were gone."""
+    server.sdk.runs.wait(thread := server.thread(), "config", input={"do": ""})
+    server.sdk.runs.delete(thread, server.sdk.runs.list(thread)[0]["run_id"])
+    return bool(server.sdk.threads.get_state(thread)["values"])
 
 
 @differs("A run that pauses", ours="interrupted", theirs="success")

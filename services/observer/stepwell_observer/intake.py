@@ -10,6 +10,7 @@ from stepwell.v1.feed_pb2 import FeedEntry, TraceBatch
 from stepwell_observer.cursors import EVERY_PARTITION, Cursors, lock_partitions, move_cursors, sortable
 from stepwell_observer.ledger import LedgerUpdate, anonymize, delete_session_usage
 from stepwell_observer.packs import SessionPacker, store_packs
+from stepwell_observer.run_deletion import collect_content, delete_run_records
 from stepwell_observer.traces import delete_traces
 
 
@@ -21,7 +22,10 @@ def take_in(connection: Connection, entries: Sequence[tuple[FeedEntry, TraceBatc
     for entry, batch in entries:
         cursor, (stored, counted) = sortable(entry.cursor), cursors[entry.partition]
         if cursor > stored:
-            update.store(entry, batch, cursor)
+            if entry.deleted_run_id or entry.collects_content:
+                update.delete(connection, entry)
+            else:
+                update.store(entry, batch, cursor)
             if cursor > counted:
                 update.count(entry, batch)
             moved[entry.partition] = Cursors(cursor, max(cursor, counted))
@@ -46,6 +50,7 @@ class _Update:
     def __init__(self) -> None:
         self._now = int(time.time())
         self._packers: dict[SessionName, SessionPacker] = {}
+        self._stored_early = 0
         self._ledger = LedgerUpdate()
         self._erased_sessions: set[SessionName] = set()
         self._erased_users: set[tuple[str, str]] = set()
@@ -62,6 +67,17 @@ class _Update:
             for position, record in enumerate(batch.records, entry.position):
                 packer.add_record(entry.run_id, position, record, cursor, self._now)
 
+    def delete(self, connection: Connection, entry: FeedEntry) -> None:
+        """This acts at once, since it applies to the entries before it and to none after."""
+        session = SessionName(entry.session.tenant, entry.session.session_id)
+        if packer := self._packers.pop(session, None):
+            store_packs(connection, [packer])
+            self._stored_early += packer.record_count
+        if entry.deleted_run_id:
+            delete_run_records(connection, session, entry.deleted_run_id)
+        else:
+            collect_content(connection, session)
+
     def count(self, entry: FeedEntry, batch: TraceBatch) -> None:
         if entry.erased:
             self._ledger.erase(SessionName(entry.session.tenant, entry.session.session_id))
@@ -77,4 +93,4 @@ class _Update:
         self._ledger.write(connection)
         for tenant, user in self._erased_users:
             anonymize(connection, tenant, user)
-        return sum(packer.record_count for packer in self._packers.values())
+        return self._stored_early + sum(packer.record_count for packer in self._packers.values())

@@ -3,6 +3,7 @@
 import asyncio
 import random
 import re
+from urllib.parse import unquote
 
 from stepwell._auth.principal import Principal
 from stepwell._concurrency.tasks import wait_for
@@ -59,6 +60,9 @@ def _fill(entry: pb.FeedEntry, fields: dict[bytes, bytes]) -> None:
     if ended := fields.get(b"ended"):
         entry.ended.CopyFrom(records.to_run(ended, with_phases=True))
         entry.session.tenant, entry.session.session_id = records.tenant_of(ended), entry.ended.run.session_id
+    elif deleted := fields.get(b"deleted"):
+        entry.session.tenant, entry.session.session_id, entry.deleted_run_id = map(unquote, records.unpack(deleted))
+        entry.collects_content = not entry.deleted_run_id
     else:
         entry.MergeFromString(fields[b"entry"])
         entry.position = int(fields.get(b"position", 0))

@@ -11,6 +11,7 @@ from stepwell._sql.columns import add_rows, batches, put_rows
 from stepwell._wire import search
 from stepwell._wire.ids import digest
 from stepwell._wire.search import Document
+from stepwell._wire.segment_ids import stem_of
 from stepwell.v1.session_pb2 import SESSION_STATUS_ERROR
 from stepwell_state import records
 from stepwell_state.tables import RUN_TOOLS, RUNS, SESSIONS, TERMS
@@ -33,7 +34,8 @@ class Change(NamedTuple):
 
 
 def run_key(tenant: str, run_id: str) -> bytes:
-    return digest("run", tenant, run_id)
+    """The ids of all of a run's segments give the same key."""
+    return digest("run", tenant, stem_of(run_id))
 
 
 def tool_term(tenant: str, tool: str) -> int:
@@ -119,10 +121,16 @@ def _write_runs(connection: Connection, changes: Iterable[Change]) -> None:
         (tenant, id), record = SessionName.parse(change.name), records.unpack(change.view)[b"record"]
         key, created_us = run_key(tenant, id), record[b"created"]
         session = SessionName(tenant, unquote(record[b"session"])).key
+        if is_deleted := b"deleted" in record:
+            connection.execute(delete(RUN_TOOLS).where(RUN_TOOLS.c.session == session, RUN_TOOLS.c.run == key))
+            if not record.keys() & {b"parent", b"children"}:
+                connection.execute(delete(RUNS).where(RUNS.c.key == key))
+                continue
         rows.append(
             {
                 "key": key,
-                "tenant": tenant,
+                # A deleted parent or child keeps a row that no search finds. Going back follows it to their writes.
+                "tenant": "" if is_deleted else tenant,
                 "session": session,
                 "user_id": record[b"user"].decode() or None,
                 "agent": record[b"agent"].decode(),
@@ -132,7 +140,7 @@ def _write_runs(connection: Connection, changes: Iterable[Change]) -> None:
                 "view": change.view,
             }
         )
-        for tool in record.get(b"tools", ()):
+        for tool in () if is_deleted else record.get(b"tools", ()):
             tools.append(
                 {"term": tool_term(tenant, tool.decode()), "created_us": created_us, "run": key, "session": session}
             )

@@ -95,7 +95,7 @@ def to_session(view: _Fields) -> Session:
         checkpoint_bytes=record[b"bytes"],
         last_run_id=record.get(b"last_run"),
         status=session_pb2.SESSION_STATUS_BUSY if is_partial(attributes) else status,
-        update_time=_to_time(front.get(b"updated", record[b"created"])),
+        update_time=_to_time(front.get(b"updated") or record.get(b"updated", record[b"created"])),
     )
 
 
@@ -229,3 +229,5 @@ def _fill_run(stored: StoredRun, view: _Fields) -> None:
     stored.parent_span_id = record.get(b"span", "")
     stored.parent_checkpoint_id = record.get(b"origin", "")
     stored.retries = record.get(b"retries", 0)
+    stored.undone, stored.deleted = b"undone" in record, b"deleted" in record
+    stored.deleted_segments.extend(record.get(b"hidden", ()))

@@ -10,9 +10,9 @@ from stepwell._archive.keys import SessionName
 from stepwell._redis.database import escape
 from stepwell._wire.ids import PARTITIONS, check_id, partition_of_run
 from stepwell.v1.run_pb2 import RUN_STATE_SUCCEEDED, Run
-from stepwell.v1.run_state_pb2 import FindRunsRequest, FindRunsResponse
+from stepwell.v1.run_state_pb2 import FindRunsRequest, FindRunsResponse, RunRef
 from stepwell_state import keyset, records
-from stepwell_state.index_rows import tool_term
+from stepwell_state.index_rows import run_key, tool_term
 from stepwell_state.indexer import Indexer
 from stepwell_state.tables import RUN_TOOLS, RUNS
 
@@ -21,7 +21,7 @@ async def find_runs(archive: Archive, indexer: Indexer, request: FindRunsRequest
     tenant, wanted = request.tenant, request.filter
     session = SessionName(tenant, check_id("the session", wanted.session_id))
     # A session's key has its tenant in it. Alone, it leaves the planner no worse index to choose.
-    where = [RUNS.c.session == session.key if session.id else RUNS.c.tenant == tenant]
+    where = [(RUNS.c.session == session.key) & (RUNS.c.tenant != "") if session.id else RUNS.c.tenant == tenant]
     asked = {"user_id": check_id("the user", wanted.user_id), "agent": check_id("the agent", wanted.agent)}
     where += [
         RUNS.c[name] == value
@@ -47,6 +47,15 @@ async def find_runs(archive: Archive, indexer: Indexer, request: FindRunsRequest
     runs = await _refreshed(archive, tenant, [records.to_run(row.view).run for row in rows])
     still = (run for run in runs if wanted.state in (0, run.state) and wanted.reason in (0, run.reason))
     return FindRunsResponse(runs=still, next_page_token=token)
+
+
+async def find_run_of_segment(archive: Archive, indexer: Indexer, segment: RunRef) -> RunRef:
+    """Name the run whose segment has this id, or give the id back if there is none."""
+    query = select(RUNS.c.view).where(RUNS.c.key == run_key(segment.tenant, segment.run_id))
+    if not (rows := await archive.sql.fetch(query)):
+        await indexer.catch_up([partition_of_run(segment.run_id)])
+        rows = await archive.sql.fetch(query)
+    return RunRef(tenant=segment.tenant, run_id=records.to_run(rows[0].view).run.id) if rows else segment
 
 
 async def _refreshed(archive: Archive, tenant: str, runs: list[Run]) -> list[Run]:

@@ -16,6 +16,7 @@ from stepwell._auth.principal import SERVICE, Principal, Role
 from stepwell._auth.rates import TenantRateLimiter
 from stepwell._auth.redaction import redact_errors
 from stepwell._auth.rules import AskState, Rule
+from stepwell._auth.run_ids import resolve_run_id
 from stepwell._concurrency.tasks import Tasks
 from stepwell._config.access import AuthSettings
 from stepwell._config.end_users import EndUserSettings
@@ -89,6 +90,7 @@ class Access:
             for gated in rule.gated:
                 if gated.applies(request):
                     caller.grants(self._end_users).require(gated.grant, gated.action)
+        await resolve_run_id(request, caller.tenant, self.ask_state)
 
     def redact(self, response: Message, caller: Principal) -> None:
         """Takes the text of errors out of a response, if the caller may not read it."""

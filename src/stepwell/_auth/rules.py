@@ -92,6 +92,8 @@ _OWN_USER = Rule(Role.CALLER, (_own_user,))
 _NEW_WORK = Rule(Role.CALLER, (_own_user, _no_urgency))
 # Only the servicer can tell whose it is, or must do so in the same instant as it writes. It reads `caller.end_user`.
 _SERVICER_CONFINES = Rule(Role.CALLER)
+# Each member passes the rule of the RPC that takes one, and is counted there.
+_EACH_AS_ITS_OWN_RPC = Rule(Role.CALLER, counted=False)
 _NO_USERS_DATA = Rule(Role.CALLER)
 _STEP_KEYS = {usage_pb2.USAGE_KEY_MODEL, usage_pb2.USAGE_KEY_TOOL}
 _BY_STEP = GatedAction("read_traces", "list usage by model or by tool", lambda request: _STEP_KEYS & set(request.by))
@@ -108,6 +110,8 @@ RULES: dict[str, dict[str, Rule]] = {
         "SubmitRun": _NEW_WORK,
         "ListRuns": Rule(Role.CALLER, (_own_user,), gated=(_BY_TOOL,)),
         **dict.fromkeys(("GetRun", "WatchRun", "ResumeRun", "CancelRun", "PauseRun", "RetryRun"), _OWN_RUN),
+        "DeleteRun": _OWN_RUN,
+        **dict.fromkeys(("SubmitRuns", "CancelRuns"), _EACH_AS_ITS_OWN_RPC),
         "WaitRun": Rule(Role.CALLER, (_own_run,), waits=True),
         "GetRecording": Rule(Role.ADMIN),
         "GetRing": _NO_USERS_DATA,

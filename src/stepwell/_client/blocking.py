@@ -92,6 +92,7 @@ class RunHandle(_SyncWrapper[AsyncRunHandle]):
     events = _iterate(AsyncRunHandle.events)
     resume = _call(AsyncRunHandle.resume)
     cancel = _call(AsyncRunHandle.cancel)
+    delete = _call(AsyncRunHandle.delete)
     pause = _call(AsyncRunHandle.pause)
     retry = _call(AsyncRunHandle.retry)
     trace = _call(AsyncRunHandle.trace)
@@ -102,6 +103,10 @@ class RunHandle(_SyncWrapper[AsyncRunHandle]):
     approve = _call(AsyncRunHandle.approve)
     reject = _call(AsyncRunHandle.reject)
     tool_result = _call(AsyncRunHandle.tool_result)
+
+
+def _run_handles(inner: list[AsyncRunHandle]) -> list[RunHandle]:
+    return list(map(RunHandle, inner))
 
 
 def _session_handle(inner: AsyncSessionHandle) -> "SessionHandle":
@@ -172,6 +177,8 @@ class Client(_SyncWrapper[AsyncClient]):
 
     close = _call(AsyncClient.close)
     submit = _call_and_wrap(AsyncClient.submit, RunHandle)
+    submit_batch = _call_and_wrap(AsyncClient.submit_batch, _run_handles)
+    cancel_runs = _call(AsyncClient.cancel_runs)
     runs = _iterate(AsyncClient.runs)
     sessions = _iterate(AsyncClient.sessions)
     count_runs = _call(AsyncClient.count_runs)

@@ -1,30 +1,28 @@
 """The SDK's entry: submitting runs, and getting handles on runs and sessions."""
 
-import uuid
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 from stepwell._client.address import find_address, find_api_key, find_tls
 from stepwell._client.budgets import BudgetMethods
+from stepwell._client.bulk_runs import BulkRunMethods
 from stepwell._client.connection import Connection
 from stepwell._client.decoding import decode
-from stepwell._client.encoding import to_duration, to_enum, to_json, to_secrets
 from stepwell._client.keys import KeyMethods
 from stepwell._client.results.ring import Ring
 from stepwell._client.runs import AsyncRunHandle
 from stepwell._client.search import SearchMethods
 from stepwell._client.sessions import AsyncSessionHandle
+from stepwell._client.submission import submit_request
 from stepwell._client.tools import ToolMethods
 from stepwell._client.transports import LoopTransport, Transport
 from stepwell._client.users import UserMethods
 from stepwell._client.webhooks import WebhookMethods
-from stepwell._wire.priorities import check_priority
 from stepwell._wire.tls import Tls
-from stepwell.errors import InvalidArgument
 from stepwell.v1 import scheduler_pb2
 
 
-class AsyncClient(BudgetMethods, KeyMethods, SearchMethods, ToolMethods, UserMethods, WebhookMethods):
+class AsyncClient(BudgetMethods, BulkRunMethods, KeyMethods, SearchMethods, ToolMethods, UserMethods, WebhookMethods):
     """Connects to Stepwell from async code, with the same methods as `Client`. It belongs to one event loop.
 
     Use it in an `async with` block, or await `close`.
@@ -67,6 +65,7 @@ class AsyncClient(BudgetMethods, KeyMethods, SearchMethods, ToolMethods, UserMet
         secrets: Mapping[str, str] | None = None,
         webhook: str | None = None,
         stream: bool = False,
+        durability: str | None = None,
     ) -> AsyncRunHandle:
         """Queue a run of an agent, and return its handle at once. Use the handle's `wait` or `events` for the result.
 
@@ -85,24 +84,24 @@ class AsyncClient(BudgetMethods, KeyMethods, SearchMethods, ToolMethods, UserMet
             secrets: Credentials for the run's tools. They reach no checkpoint, trace or log.
             webhook: A URL to tell each time that the run pauses or ends, on a host that the operator has allowed.
             stream: Have the models stream, so that `events()` gives each reply as it is written, and not whole.
+            durability: When the run's state is stored, in place of its agent's `commit`: "sync", "async" or "exit".
         """
-        if session == "":
-            raise InvalidArgument("the session's id is empty; name one, or leave it out to start a new session")
-        request = scheduler_pb2.SubmitRunRequest(
-            agent=agent,
-            input_json=to_json("input", input),
+        request = submit_request(
+            agent,
+            input,
+            session=session,
+            user=user,
+            priority=priority,
+            request_id=request_id,
+            if_busy=if_busy,
+            context=context,
+            config=config,
+            timeout=timeout,
+            delay=delay,
+            secrets=secrets,
+            webhook=webhook,
             stream=stream,
-            session_id=session or "",
-            user_id=user or "",
-            priority=check_priority(priority),
-            request_id=request_id or str(uuid.uuid4()),
-            if_busy=to_enum("if_busy", scheduler_pb2.IfBusy, if_busy),
-            context_json=None if context is None else to_json("context", context),
-            config_json=None if config is None else to_json("config", config),
-            timeout=to_duration("timeout", timeout),
-            delay=to_duration("delay", delay),
-            secrets=to_secrets(secrets),
-            webhook_url=webhook or "",
+            durability=durability,
         )
         run = (await self._connection.call(request, scheduler_pb2.SubmitRunResponse)).run
         return AsyncRunHandle(self._connection, run.id, run.session_id)

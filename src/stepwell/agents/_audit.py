@@ -6,6 +6,7 @@ from typing import Any
 
 from langchain_core.runnables import ensure_config
 
+from stepwell._wire.segment_ids import RUN_ID_KEY
 from stepwell.agents._executor import Outcome
 from stepwell.agents._replies import UnusableReply, as_text, field, json_values
 
@@ -20,7 +21,8 @@ def needs_model(steps: Sequence[Outcome], rate: float, replans: int) -> bool:
     """Say whether a model must audit this turn. A turn that has already shown trouble is always in the sample."""
     troubled = replans > 0 or any(step["status"] != "done" for step in steps)
     # The run's id decides, so that a replay makes the same choice.
-    draw = random.Random(str(ensure_config()["configurable"].get("run_id") or "") or None).random()
+    given = ensure_config()["configurable"]
+    draw = random.Random(str(given.get(RUN_ID_KEY) or given.get("run_id") or "") or None).random()
     return rate > 0 and (troubled or draw < rate)
 
 

@@ -130,6 +130,8 @@ class FeedEntry(_message.Message):
     ENDED_FIELD_NUMBER: _builtins.int
     ERASED_USER_FIELD_NUMBER: _builtins.int
     PARTITION_FIELD_NUMBER: _builtins.int
+    DELETED_RUN_ID_FIELD_NUMBER: _builtins.int
+    COLLECTS_CONTENT_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     trace: _builtins.bytes
     """A TraceBatch, and how many trace records its run had committed before it."""
@@ -145,6 +147,10 @@ class FeedEntry(_message.Message):
     """In place of a trace: `user_id` of `session.tenant` was erased, so do as ForgetUser does. It names no session."""
     partition: _builtins.int
     """The partition whose feed it came from."""
+    deleted_run_id: _builtins.str
+    """In place of a trace: this run of the session was deleted, so forget its records. Its usage stays."""
+    collects_content: _builtins.bool
+    """In place of a trace: no later entry relies on the session's content so far, so drop what no record refers to."""
     @_builtins.property
     def session(self) -> _checkpoint_pb2.SessionRef: ...
     @_builtins.property
@@ -165,10 +171,12 @@ class FeedEntry(_message.Message):
         ended: _run_state_pb2.StoredRun | None = ...,
         erased_user: _builtins.bool = ...,
         partition: _builtins.int = ...,
+        deleted_run_id: _builtins.str = ...,
+        collects_content: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["ended", b"ended", "session", b"session"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "cursor", b"cursor", "ended", b"ended", "erased", b"erased", "erased_user", b"erased_user", "partition", b"partition", "position", b"position", "run_id", b"run_id", "session", b"session", "trace", b"trace", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "collects_content", b"collects_content", "cursor", b"cursor", "deleted_run_id", b"deleted_run_id", "ended", b"ended", "erased", b"erased", "erased_user", b"erased_user", "partition", b"partition", "position", b"position", "run_id", b"run_id", "session", b"session", "trace", b"trace", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

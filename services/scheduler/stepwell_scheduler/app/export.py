@@ -30,9 +30,11 @@ async def export_session(
     yield f'{{"format":{_FORMAT},"session":{to_json(history.session)},"state":{to_json(state)},'
     yield f'"history":[{checkpoints}],"runs":['
     listing, comma = FindRunsRequest(tenant=caller.tenant, filter=ListRunsRequest(session_id=history.session.id)), ""
+    listed = set()
     while True:
         page = await peers.runs.FindRuns(listing)
         for run in page.runs:
+            listed.add(run.id)
             if not grants.read_errors:
                 redact_errors(run)
             if not grants.read_traces:
@@ -48,6 +50,9 @@ async def export_session(
         if not page.next_page_token:
             break
         listing.filter.page_token = page.next_page_token
+    journal = await read_journal(peers, history.ref) if grants.read_traces else ()
+    if left := [to_json(one.call) for one in journal if one.call.run_id not in listed]:
+        yield f'],"tool_calls_of_deleted_runs":[{",".join(left)}'
     yield "]}"
 
 

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from stepwell._auth.principal import Role
 from stepwell._wire.ids import digest
 from stepwell._wire.names import name_of
+from stepwell._wire.segment_ids import segment_id
 from stepwell.errors import CheckpointNotFound, InvalidArgument, SessionNotFound, UnknownAgent
 from stepwell.v1 import run_pb2, tool_pb2
 from stepwell.v1.run_pb2 import Run
@@ -100,7 +101,7 @@ def plain_interrupt(run: Run) -> dict[str, Any]:
     value = {
         "stepwell": name_of(run_pb2.RunReason.DESCRIPTOR, run.reason),
         "message": run.error.message or _ADVICE.get(run.reason, ""),
-        "run_id": run.id,
+        "run_id": segment_id(run.id, run.segment),
         "call_ids": list(run.unknown_call_ids),
     }
     return {"id": digest(run.id, run.segment).hex(), "value": value}

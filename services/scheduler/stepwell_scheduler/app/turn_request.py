@@ -9,7 +9,7 @@ from langgraph.graph import END
 
 from stepwell._wire import user_json
 from stepwell.v1.run_state_pb2 import Turn
-from stepwell.v1.scheduler_pb2 import IF_BUSY_ENQUEUE, IfBusy
+from stepwell.v1.scheduler_pb2 import DURABILITY_UNSPECIFIED, IF_BUSY_ENQUEUE, Durability, IfBusy
 from stepwell_scheduler.app.recording import STEERED
 from stepwell_scheduler.engine.run_config import is_reserved
 
@@ -56,6 +56,7 @@ class TurnRequest:
     """What the protocol wants back when the run is read."""
 
     if_busy: IfBusy.ValueType = IF_BUSY_ENQUEUE
+    durability: Durability.ValueType = DURABILITY_UNSPECIFIED
     delay_seconds: float = 0
     webhook_url: str = ""
     streams_messages: bool = False

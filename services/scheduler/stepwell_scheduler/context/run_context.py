@@ -7,6 +7,7 @@ from pydantic import SecretStr
 
 from stepwell._config import AgentSettings
 from stepwell.v1.run_state_pb2 import Claim
+from stepwell.v1.scheduler_pb2 import DURABILITY_EXIT
 from stepwell_scheduler.context.secrets import Secrets
 from stepwell_scheduler.context.stop_signal import StopSignal
 from stepwell_scheduler.storage.checkpoints import CheckpointWriter
@@ -41,7 +42,8 @@ class RunContext:
         cls, claim: Claim, agent: AgentSpec, checkpoints: CheckpointWriter, tracing: TraceOptions, key: SecretStr | None
     ) -> Self:
         """`key` is the one that the run's secrets were sealed with."""
-        events = EventSink(claim.run.run, checkpoints, buffered=agent.settings.commit == "buffered")
+        buffered = agent.settings.commit == "buffered" and not claim.spec.durability
+        events = EventSink(claim.run.run, checkpoints, buffered=buffered)
         secrets = Secrets(claim.spec.sealed_secrets, claim.lease.run_id, key)
         return cls(claim, agent, secrets, checkpoints, events, TraceSink(claim.run, tracing, checkpoints, events))
 
@@ -73,4 +75,6 @@ class RunContext:
 
     @property
     def is_buffered(self) -> bool:
-        return self.agent.settings.commit == "buffered"
+        """Whether its graph goes on without waiting for each superstep's commit."""
+        asked = self.claim.spec.durability
+        return asked == DURABILITY_EXIT if asked else self.agent.settings.commit == "buffered"

@@ -12,6 +12,7 @@ from typing_extensions import is_typeddict
 
 from stepwell._auth.principal import Role
 from stepwell._wire import user_json
+from stepwell._wire.segment_ids import RUN_ID_KEY, segment_id
 from stepwell.errors import InvalidArgument
 from stepwell.v1.run_pb2 import Run
 from stepwell.v1.run_state_pb2 import Claim, RunSpec
@@ -69,9 +70,15 @@ def make_config(run: Run, spec: RunSpec, handles: Mapping[str, Any] | None = Non
         given | ours | dict(handles or {}) | {UNSTORED_KEY: tuple(context.keys() - own.keys() - ours.keys())}
     )
     if run.id:
-        config["configurable"]["run_id"] = run.id
-        config["metadata"] = config.get("metadata", {}) | {"run_id": run.id, SEGMENT_KEY: run.segment}
+        shown = shown_run_id(run, spec)
+        config["configurable"] |= {"run_id": shown, RUN_ID_KEY: run.id}
+        config["metadata"] = config.get("metadata", {}) | {"run_id": shown, SEGMENT_KEY: run.segment}
     return cast(RunnableConfig, config)
+
+
+def shown_run_id(run: Run, spec: RunSpec) -> str:
+    """Give the id by which the run's client knows it. To the HTTP API, each segment is a run."""
+    return segment_id(run.id, run.segment or 1) if spec.HasField("turn") else run.id
 
 
 def make_context(run: Run, spec: RunSpec) -> Any:

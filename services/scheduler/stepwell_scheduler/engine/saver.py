@@ -20,6 +20,7 @@ from stepwell.v1.checkpoint_pb2 import StoredCheckpoint
 from stepwell_scheduler.concurrency.blocking import run_blocking
 from stepwell_scheduler.engine import compat
 from stepwell_scheduler.storage.checkpoints import CheckpointReader
+from stepwell_scheduler.storage.durability import is_passed_over
 from stepwell_scheduler.storage.records import ROOT, Header, read_header, write_header, writes_of
 from stepwell_scheduler.storage.values import SERDE, Snapshot
 
@@ -73,12 +74,15 @@ class Saver(BaseCheckpointSaver[int], ABC):
         where, before_id = config["configurable"], before["configurable"]["checkpoint_id"] if before else None
         checkpoints, only_id = await self.checkpoints_of(where["thread_id"]), where.get("checkpoint_id")
         namespace, count = where.get("checkpoint_ns"), 0
+        metadata: dict[str, Any] = {}
         async for record in checkpoints.scan(namespace, "" if namespace is None else only_id or before_id or ""):
             if count == limit:
                 return
-            if (before_id and record.id >= before_id) or (only_id and record.id != only_id):
+            newer, metadata = metadata, read_header(record).metadata
+            if before_id and record.id >= before_id:
                 continue
-            metadata = read_header(record).metadata
+            if record.id != only_id if only_id else is_passed_over(metadata, newer):
+                continue
             if all(metadata.get(key) == value for key, value in (filter or {}).items()):
                 count += 1
                 yield await self._as_tuple(checkpoints, record)

@@ -8,6 +8,8 @@ from stepwell.v1 import budget_pb2, key_pb2, tool_pb2, trace_pb2, usage_pb2, use
 from stepwell.v1 import importing_pb2 as imports
 from stepwell.v1 import scheduler_pb2 as runs
 from stepwell.v1 import session_pb2 as sessions
+from stepwell_scheduler.app.bulk_runs import cancel_runs, submit_runs
+from stepwell_scheduler.app.client_call import ClientCall
 from stepwell_scheduler.app.dependencies import ApiDependencies
 from stepwell_scheduler.grpc_api.forwarding import Forwarder
 
@@ -16,11 +18,15 @@ class SchedulerServicer:
     """Translates SchedulerService."""
 
     def __init__(self, api: ApiDependencies) -> None:
+        self._api = api
         self._runs = api.runs
         self._agents = api.agents
 
     async def SubmitRun(self, request: runs.SubmitRunRequest, caller: Principal) -> runs.SubmitRunResponse:
         return runs.SubmitRunResponse(run=await self._runs.submit(request, caller))
+
+    async def SubmitRuns(self, request: runs.SubmitRunsRequest, caller: Principal) -> runs.SubmitRunsResponse:
+        return runs.SubmitRunsResponse(runs=await submit_runs(ClientCall(self._api, caller), request.runs))
 
     async def GetRun(self, request: runs.GetRunRequest, caller: Principal) -> runs.GetRunResponse:
         return runs.GetRunResponse(run=await self._runs.get(request, caller))
@@ -42,6 +48,13 @@ class SchedulerServicer:
 
     async def CancelRun(self, request: runs.CancelRunRequest, caller: Principal) -> runs.CancelRunResponse:
         return runs.CancelRunResponse(run=await self._runs.cancel(request, caller))
+
+    async def CancelRuns(self, request: runs.CancelRunsRequest, caller: Principal) -> runs.CancelRunsResponse:
+        return runs.CancelRunsResponse(run_ids=await cancel_runs(ClientCall(self._api, caller), request))
+
+    async def DeleteRun(self, request: runs.DeleteRunRequest, caller: Principal) -> runs.DeleteRunResponse:
+        await self._runs.delete(request, caller)
+        return runs.DeleteRunResponse()
 
     async def PauseRun(self, request: runs.PauseRunRequest, caller: Principal) -> runs.PauseRunResponse:
         return runs.PauseRunResponse(run=await self._runs.pause(request, caller))

@@ -30,14 +30,15 @@ class HttpRequest:
         for name in self._request.query_params:
             values = self._request.query_params.getlist(name)
             given[name] = values if len(values) > 1 else values[0] or None
-        return read_options(kind, given | await self._body())
+        return read_options(kind, given | await self._body(is_list="body" in kind.model_fields))
 
     @property
     def acknowledged(self) -> list[str]:
         """The write calls that the caller knows the graph will forget."""
         return self.headers.get("stepwell-acknowledge", "").replace(",", " ").split()
 
-    async def _body(self) -> dict[str, Any]:
+    async def _body(self, *, is_list: bool) -> dict[str, Any]:
+        """A body that `is_list` becomes the option `body`."""
         data, declared = bytearray(), int(self.headers.get("content-length", 0))
         if declared <= user_json.MAX_BYTES:
             async for piece in self._request.stream():
@@ -52,6 +53,8 @@ class HttpRequest:
             body = user_json.parse("the body", data.decode()) if data.strip() else {}
         except UnicodeDecodeError:
             raise InvalidArgument("the body is not UTF-8 text; send JSON, uncompressed") from None
+        if is_list:
+            return {"body": body}
         if not isinstance(body, dict):
             raise InvalidArgument("the body must be a JSON object")
         return body

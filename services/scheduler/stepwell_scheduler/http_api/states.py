@@ -19,6 +19,7 @@ from stepwell_scheduler.app.options import Options
 from stepwell_scheduler.app.thread_states import ThreadState, check_history_filter, edit_state, read_states
 from stepwell_scheduler.http_api.options import MAX_LIST_BYTES, CheckpointName, Limit, Names, Wanted, selected
 from stepwell_scheduler.http_api.request import HttpRequest, reply
+from stepwell_scheduler.storage.durability import BASE_KEY
 from stepwell_scheduler.storage.records import ORIGIN_KEY, ROOT
 
 
@@ -148,6 +149,8 @@ def _selected(state: dict[str, Any], select: Collection[str]) -> dict[str, Any]:
 
 def _describe(snapshot: StateSnapshot, view: View) -> dict[str, Any]:
     metadata, parent = dict(snapshot.metadata or {}), snapshot.parent_config
+    if (base := metadata.pop(BASE_KEY, None)) is not None:
+        parent = {"configurable": snapshot.config["configurable"] | {"checkpoint_id": base}} if base else None
     # A rollback stores a sibling of the checkpoint that it repeats, where LangGraph's clients expect a child.
     if origin := metadata.pop(ORIGIN_KEY, None):
         parent = {"configurable": snapshot.config["configurable"] | {"checkpoint_id": origin}}

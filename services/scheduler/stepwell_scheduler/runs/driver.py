@@ -148,8 +148,8 @@ class Driver:
         if claim.recall_journal:
             bridge.spawn(self._recall_journal())
         if claim.undo_run_ids:
-            await undo.undo_runs(claim, checkpoints, self._attributes)
-            self._saver.forgotten = await undo.forget_undone_writes(run, self._peers)
+            await undo.undo_runs(claim.undo_run_ids, checkpoints, self._attributes)
+            self._saver.forgotten = await undo.forget_undone_writes(claim.undo_run_ids, checkpoints, self._peers)
         if not claim.run.checkpoint_id:
             exchanges.record_settings(run)
             input = await self._guardrails.guard_input(run, json.loads(claim.spec.input_json))

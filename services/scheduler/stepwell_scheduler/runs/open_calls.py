@@ -88,7 +88,7 @@ class OpenCalls:
         return await self._bridge.call(read_journal(self._peers, self._run.checkpoints.session, run_id, call_ids))
 
     async def _had_children(self, run_id: str) -> bool:
-        request = ReadRunRequest(run=RunRef(tenant=self._run.tenant, run_id=run_id))
+        request = ReadRunRequest(run=RunRef(tenant=self._run.tenant, run_id=run_id), with_deleted=True)
         with contextlib.suppress(RunNotFound):
             return bool((await self._peers.runs.ReadRun(request)).run.run.child_run_ids)
         return False

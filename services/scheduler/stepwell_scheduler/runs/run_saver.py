@@ -6,13 +6,15 @@ from collections.abc import Iterable, Sequence, Set
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointTuple
 from langgraph.errors import NodeTimeoutError
 
+from stepwell._wire.segment_ids import stem_of
 from stepwell.errors import InputTooLarge
 from stepwell.v1.checkpoint_pb2 import StoredCheckpoint, StoredWrite
 from stepwell.v1.run_pb2 import RUN_REASON_ERROR
 from stepwell.v1.run_state_pb2 import Question
+from stepwell.v1.scheduler_pb2 import DURABILITY_EXIT
 from stepwell_scheduler import plain
 from stepwell_scheduler.calls import tries
 from stepwell_scheduler.calls.call import running_calls
@@ -22,12 +24,14 @@ from stepwell_scheduler.context.run_context import RunContext
 from stepwell_scheduler.context.stop_signal import Stop, Stopped
 from stepwell_scheduler.engine import compat
 from stepwell_scheduler.engine.questions import as_question
+from stepwell_scheduler.engine.run_config import SEGMENT_KEY, shown_run_id
 from stepwell_scheduler.engine.saver import RESTART_KEY, RunCheckpointer, Saver
 from stepwell_scheduler.policies.journal import approvals
 from stepwell_scheduler.policies.journal.run_journal import RunJournal
 from stepwell_scheduler.runs.open_calls import OpenCalls
 from stepwell_scheduler.storage import attributes
 from stepwell_scheduler.storage.checkpoints import CheckpointReader
+from stepwell_scheduler.storage.durability import BASE_KEY, base_of
 from stepwell_scheduler.storage.forgotten import sign_forgotten
 from stepwell_scheduler.storage.records import (
     CONTROL_CHANNELS,
@@ -75,10 +79,24 @@ class RunSaver(Saver, RunCheckpointer):
         self._approved_calls = journal.approved
         self._attributes = session_attributes
         self._buffered = run.is_buffered
+        self._shows_only_stops = run.claim.spec.durability == DURABILITY_EXIT
+        self._segment = {
+            "run_id": shown_run_id(run.claim.run.run, run.claim.spec),
+            SEGMENT_KEY: run.claim.run.run.segment,
+        }
         self._namespace = ROOT
 
     async def checkpoints_of(self, thread_id: str) -> CheckpointReader:
         return self._checkpoints
+
+    async def aput(
+        self, config: RunnableConfig, checkpoint: Checkpoint, metadata: Any, new_versions: ChannelVersions
+    ) -> RunnableConfig:
+        where = config["configurable"]
+        if self._shows_only_stops and where.get("checkpoint_ns", ROOT) == ROOT:
+            parent = self._headers[ROOT][1].metadata if ROOT in self._headers else {}
+            metadata = metadata | {BASE_KEY: base_of(self._segment, where.get("checkpoint_id") or "", parent)}
+        return await super().aput(config, checkpoint, metadata, new_versions)
 
     async def save(self, session_id: str, part: StoredCheckpoint, source: str | None) -> None:
         checkpoints = self._checkpoints
@@ -170,9 +188,10 @@ class RunSaver(Saver, RunCheckpointer):
             and outlives_its_task(namespace)
             and not config["configurable"].get("checkpoint_id")
         ):
-            run_id = str(found.metadata.get("run_id") or "")
-            if run_id != self._committer.lease.run_id and await self._open_calls.close_in_place(
-                found.checkpoint["channel_values"], run_id
+            is_own = stem_of(str(found.metadata.get("run_id") or "")) == stem_of(self._committer.lease.run_id)
+            record = await self._checkpoints.get(namespace, found.checkpoint["id"])
+            if not is_own and await self._open_calls.close_in_place(
+                found.checkpoint["channel_values"], record.run_id if record else ""
             ):
                 self._headers.pop(namespace, None)
         return found

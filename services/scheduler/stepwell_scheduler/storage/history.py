@@ -48,8 +48,10 @@ async def prune(checkpoints: CheckpointWriter, keep: int, *, finished_tasks: boo
 
 
 async def drop_runs(checkpoints: CheckpointWriter, run_ids: Collection[str]) -> None:
-    if dropped := [record async for record in checkpoints.scan() if record.run_id in run_ids]:
-        await checkpoints.drop(dropped)
+    """An edit that was made during a run's pause rests on the run's checkpoints, and goes with them."""
+    records = [record async for record in checkpoints.scan()]
+    if first := min((one.id for one in records if one.run_id in run_ids), default=""):
+        await checkpoints.drop(one for one in records if one.run_id in run_ids or (not one.run_id and one.id > first))
 
 
 async def roll_back(

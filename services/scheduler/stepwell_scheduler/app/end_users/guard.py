@@ -190,7 +190,7 @@ class EndUserGuard:
             if found.newest_run_id:
                 return (
                     await self._peers.runs.ReadRun(
-                        ReadRunRequest(run=RunRef(tenant=tenant, run_id=found.newest_run_id))
+                        ReadRunRequest(run=RunRef(tenant=tenant, run_id=found.newest_run_id), with_deleted=True)
                     )
                 ).run.run
         return Run()

@@ -4,6 +4,8 @@
 -- A session has:
 --   created, agent, user, last_run, bytes, pruned   as in Session and Claim; times are in microseconds
 --   newest                  the run that it accepted last
+--   updated                 when its last run last changed, if that run has been deleted
+--   trace_garbage           a run of it was deleted while another was held, as in `collect_trace_content`
 --   maker                   the token of the request that made it
 --   epoch                   what a writer must hold
 --   held                    the run that holds the epoch, or "" for a writer that is not a run
@@ -33,6 +35,8 @@
 --   delayed                 its IfBusy, while it has yet to join its session's queue
 --   stop                    the StopKind that it has yet to obey
 --   undo                    a rollback has cancelled it
+--   undone                  a cancel has asked for its rollback; unlike `undo`, this outlasts its end
+--   hidden, deleted         its segments that the HTTP API has deleted; and it is deleted, as in `remove_run.lua`
 --   undid                   the runs that it has undone
 --   wrote_version           the agent's version at its last checkpoint
 --   usage_before            its usage at the last retry
