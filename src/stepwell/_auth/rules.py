@@ -100,6 +100,8 @@ _NEW_WORK = (_own_user, _no_urgency)
 # Only the servicer can tell whose it is, or must do so in the same instant as it writes. It reads `caller.end_user`.
 _SERVICER_CONFINES = Rule(Role.CALLER)
 _SERVICER_READS = Rule(Role.CALLER, action="read")
+# Each member passes the rule of the RPC that takes one, and is counted there.
+_EACH_AS_ITS_OWN_RPC = Rule(Role.CALLER, counted=False)
 _NO_USERS_DATA = Rule(Role.CALLER)
 _STEP_KEYS = {usage_pb2.USAGE_KEY_MODEL, usage_pb2.USAGE_KEY_TOOL}
 _BY_STEP = GatedAction("read_traces", "list usage by model or by tool", lambda request: _STEP_KEYS & set(request.by))
@@ -121,6 +123,8 @@ RULES: dict[str, dict[str, Rule]] = {
         **dict.fromkeys(("ResumeRun", "RetryRun"), Rule(Role.CALLER, (_own_run,), action="read")),
         **dict.fromkeys(("CancelRun", "PauseRun"), Rule(Role.CALLER, (_own_run,), action="update")),
         "WaitRun": Rule(Role.CALLER, (_own_run,), waits=True, action="read"),
+        "DeleteRun": Rule(Role.CALLER, (_own_run,), action="delete"),
+        **dict.fromkeys(("SubmitRuns", "CancelRuns"), _EACH_AS_ITS_OWN_RPC),
         "GetRecording": Rule(Role.ADMIN),
         "GetRing": _NO_USERS_DATA,
     },

@@ -153,7 +153,7 @@ class ThreadAccess:
         root = await self._root_of(run, caller)
         value: dict[str, Any] = {"thread_id": as_handlers_id(root.session_id), "run_id": as_handlers_id(run.id)}
         if action == "update":
-            rolls_back = getattr(request, "roll_back", False)
+            rolls_back = getattr(request, "rollback", False)
             value |= {"action": "rollback" if rolls_back else "interrupt", "metadata": {"run_ids": [value["run_id"]]}}
         permit = await self._ask(caller, action, value)
         with contextlib.suppress(SessionNotFound):
@@ -161,7 +161,7 @@ class ThreadAccess:
                 await self._open(session, action, permit, caller)
                 owner = session.user_id if run is root else run.user_id
                 return _only(None, caller).permit({run.session_id: owner}, action)
-        raise RunNotFound(f"no run {run.id!r}")
+        raise RunNotFound(f"no run {ids.parse_run_id(request.run_id)!r}")
 
     async def _permit_attributes(self, request: pb.SetAttributesRequest, caller: Principal) -> Principal:
         if not (session := await self._find(request.session_id, caller)):

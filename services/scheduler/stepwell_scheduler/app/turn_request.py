@@ -10,7 +10,7 @@ from langgraph.graph import END
 from stepwell._wire import user_json
 from stepwell.v1.assistant_pb2 import Assistant
 from stepwell.v1.run_state_pb2 import Turn
-from stepwell.v1.scheduler_pb2 import IF_BUSY_ENQUEUE, IfBusy
+from stepwell.v1.scheduler_pb2 import DURABILITY_UNSPECIFIED, IF_BUSY_ENQUEUE, Durability, IfBusy
 from stepwell_scheduler.app.recording import STEERED
 from stepwell_scheduler.engine import compat
 from stepwell_scheduler.engine.run_config import is_reserved
@@ -66,9 +66,8 @@ class TurnRequest:
 
     request_id: str = ""
     """Makes a turn with an input safe to repeat."""
-    only_checks: bool = False
-    """A turn with an input is refused as it would be, and otherwise has no effect."""
     if_busy: IfBusy.ValueType = IF_BUSY_ENQUEUE
+    durability: Durability.ValueType = DURABILITY_UNSPECIFIED
     delay_seconds: float = 0
     webhook_url: str = ""
     streams_messages: bool = False

@@ -24,7 +24,7 @@ from stepwell_scheduler.app.end_users.messages import check_no_forgery
 from stepwell_scheduler.app.history import SessionHistory
 from stepwell_scheduler.app.reader import UNDER_WAY
 from stepwell_scheduler.app.rewind import declared_tools
-from stepwell_scheduler.app.runs import TurnOptions
+from stepwell_scheduler.app.runs import Batch, TurnOptions
 from stepwell_scheduler.app.segments import Segment
 from stepwell_scheduler.app.submission import as_accept_request
 from stepwell_scheduler.app.threads import STATELESS, Thread, get_thread
@@ -40,7 +40,8 @@ from stepwell_scheduler.storage.records import ROOT
 _WAKING_SECONDS = 20.0
 
 
-async def start_turn(client: ClientCall, turn: TurnRequest) -> Segment:
+async def start_turn(client: ClientCall, turn: TurnRequest, batch: Batch | None = None) -> Segment:
+    """A `batch` is as in `Runs.submit`, and is only for a turn with a thread of its own."""
     await authorize_turn(client, turn)
     thread = await _thread(client, turn)
     await take_assistant(client, turn, thread.front.run)
@@ -69,7 +70,7 @@ async def start_turn(client: ClientCall, turn: TurnRequest) -> Segment:
             return await _continue(client, turn, thread, None)
         # Another run's unfinished tasks can only be started afresh, as after a rollback.
         target = head.id if head.run_id else ""
-    return await _submit(client, turn, thread, target)
+    return await _submit(client, turn, thread, target, batch)
 
 
 async def _thread(client: ClientCall, turn: TurnRequest) -> Thread:
@@ -120,7 +121,9 @@ async def _check_names(client: ClientCall, turn: TurnRequest, session: Session) 
         await client.api.graphs.verify(client.api.graphs.saver(client.caller.tenant), run, spec, check)
 
 
-async def _submit(client: ClientCall, turn: TurnRequest, thread: Thread, checkpoint_id: str) -> Segment:
+async def _submit(
+    client: ClientCall, turn: TurnRequest, thread: Thread, checkpoint_id: str, batch: Batch | None
+) -> Segment:
     await take_current_version(client, turn)
     user = turn.configurable.get("user_id")
     request = pb.SubmitRunRequest(
@@ -135,21 +138,16 @@ async def _submit(client: ClientCall, turn: TurnRequest, thread: Thread, checkpo
         config_json=turn.config_json(),
         webhook_url=turn.webhook_url,
         stream=turn.streams_messages,
+        durability=turn.durability,
     )
     request.delay.FromMicroseconds(round(turn.delay_seconds * 1e6))
-    options = TurnOptions(
-        turn.turn(),
-        turn.labels_json(),
-        ephemeral=not turn.keeps_session,
-        assistant=turn.assistant,
-        only_checks=turn.only_checks,
-    )
+    options = TurnOptions(turn.turn(), turn.labels_json(), ephemeral=not turn.keeps_session, assistant=turn.assistant)
     if checkpoint_id:
         # Checked first, so that a request that is refused leaves the thread as it was.
         spec = as_accept_request(request, client.caller, client.settings, turn.assistant).spec
         await client.guard.screen_input(request.agent, request.session_id, spec, checkpoint_id)
         await _go_back(client, turn, thread, checkpoint_id)
-    run = await client.ask(client.api.runs.submit, request, options)
+    run = await client.ask(client.api.runs.submit, request, options, batch)
     return Segment(run.session_id, run.id, 1)
 
 
@@ -206,7 +204,7 @@ async def _amendment(client: ClientCall, turn: TurnRequest, run: run_pb2.Run) ->
     if client.caller.user != earlier.submitter.user_id:
         # The run acts for its submitter, and must not get a token of whoever approves it.
         spec.turn.headers_json = earlier.turn.headers_json
-    spec.stream = turn.streams_messages
+    spec.stream, spec.durability = turn.streams_messages, turn.durability
     targets = targets_for(turn.webhook_url, client.caller, client.settings) if turn.webhook_url else []
     return state.Amendment(spec=spec, labels_json=turn.labels_json(), webhooks=targets)
 

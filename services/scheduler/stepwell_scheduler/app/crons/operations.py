@@ -31,6 +31,7 @@ from stepwell_scheduler.app.crons.payloads import (
 from stepwell_scheduler.app.crons.targets import bind_agent, bind_session
 from stepwell_scheduler.app.dependencies import ApiDependencies
 from stepwell_scheduler.app.permits import Permit
+from stepwell_scheduler.app.runs import Batch
 from stepwell_scheduler.app.turns import start_turn
 
 _CHANGEABLE = ("schedule", "timezone", "end_time", "enabled", "metadata_json", "user_id", *RUN_FIELDS)
@@ -170,7 +171,7 @@ class Crons:
         check_fields(record.cron)
         await bind_session(client := self._client(creator), record)
         turn = as_turn(client, record.cron, str(uuid.uuid4()), record.cron.keep_sessions)
-        await start_turn(client, dataclasses.replace(turn, only_checks=True))
+        await start_turn(client, turn, Batch())
 
     async def _authorize_write(self, caller: Principal, action: str, cron: pb.Cron, known: dict[str, Any]) -> Permit:
         """Ask the project's handler, and take what it has changed of the metadata and the payload into the cron."""

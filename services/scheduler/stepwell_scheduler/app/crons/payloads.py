@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 from stepwell._wire import user_json
 from stepwell._wire.names import name_of, numbers_of
 from stepwell.errors import InputTooLarge, InvalidArgument
+from stepwell.v1 import scheduler_pb2
 from stepwell.v1.cron_pb2 import Cron
 from stepwell.v1.scheduler_pb2 import IF_BUSY_ENQUEUE, IfBusy
 from stepwell_scheduler.app.client_call import ClientCall
@@ -30,7 +31,7 @@ _FIELDS = {
 """The fields of a cron that describe its run, by the names that LangGraph's clients and handlers know."""
 RUN_FIELDS = tuple(_FIELDS.values())
 _CONFIG_SECTIONS = ("configurable", "metadata")
-Durability = Literal["sync", "async"]
+Durability = Literal["sync", "async", "exit"]
 
 
 def payload_of(cron: Cron) -> dict[str, Any]:
@@ -126,6 +127,7 @@ def as_turn(client: ClientCall, cron: Cron, new_session_id: str, keeps_session: 
         labels=labels,
         if_busy=cron.if_busy or IF_BUSY_ENQUEUE,
         webhook_url=cron.webhook_url,
+        durability=scheduler_pb2.Durability.Value(f"DURABILITY_{cron.durability.upper() or 'UNSPECIFIED'}"),
         streams_messages=not {"messages", "messages-tuple"}.isdisjoint(cron.stream_mode),
         streams_subgraphs=cron.stream_subgraphs,
     )
