@@ -1,7 +1,7 @@
 #!/bin/sh
 # Install the programs that tests and benchmarks need, each unless it is there already. Run it once .venv exists.
-# Arguments: any of redis, postgresql, valkey, prometheus, chromium, cc, mcp, langgraph_sdk, clients, kubernetes,
-# and for install_peers.sh, python.
+# Arguments: any of redis, postgresql, pgvector, valkey, prometheus, chromium, cc, mcp, langgraph_sdk, clients,
+# kubernetes, and for install_peers.sh, python.
 set -eu
 cd "$(dirname "$0")/.."
 PATH="$PWD/.venv/bin:$PATH"
@@ -131,6 +131,12 @@ install_postgresql() {
     else
         from_conda postgresql postgresql=17
     fi
+}
+
+# A second PostgreSQL, unless the first has pgvector. The tests also need to see one that lacks it.
+install_pgvector() {
+    python -c 'from tests.support.postgresql import postgresql_folder as f; exit(not f(vectors=True))' && return
+    from_conda pgvector postgresql 'pgvector>=0.8'
 }
 
 install_python() { [ -x .tools/peers/python/bin/python ] || from_conda peers/python python=3.12; }

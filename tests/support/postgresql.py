@@ -4,8 +4,10 @@ The benchmarks' peers import this in their own environments, which have neither 
 """
 
 import contextlib
+import functools
 import os
 import pwd
+import re
 import shutil
 import signal
 import subprocess
@@ -25,19 +27,36 @@ _QUICK = {"fsync": "off", "shared_buffers": "32MB", "jit": "off"}
 _AS_USER = "import os, sys; _, u, g, *c = sys.argv; os.setgid(int(g)); os.setuid(int(u)); os.execv(c[0], c)"
 
 
-def postgresql_program(name):
+@functools.cache
+def postgresql_folder(*, vectors=False):
+    """Gives the folder of the first PostgreSQL's programs, or of the first that has pgvector 0.8 or later, or None."""
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
-    folders = [os.environ["PATH"], *debian, Path(__file__).parents[2] / ".tools/postgresql/bin"]
-    initdb = shutil.which("initdb", path=os.pathsep.join(map(str, folders)))
-    assert initdb, "found no PostgreSQL; run scripts/install.sh postgresql"
-    return Path(initdb).resolve().with_name(name)
+    ours = [Path(__file__).parents[2] / ".tools" / name / "bin" for name in ("postgresql", "pgvector")]
+    programs = (shutil.which("initdb", path=folder) for folder in (os.environ["PATH"], *debian, *ours))
+    folders = (Path(initdb).resolve().parent for initdb in programs if initdb)
+    return next((folder for folder in folders if not vectors or _has_pgvector(folder)), None)
+
+
+def postgresql_program(name, *, vectors=False):
+    folder = postgresql_folder(vectors=vectors)
+    assert folder, f"found no such PostgreSQL; run scripts/install.sh {'pgvector' if vectors else 'postgresql'}"
+    return folder / name
+
+
+def _has_pgvector(folder):
+    if not (folder / "pg_config").exists():
+        return False
+    shared = subprocess.check_output([folder / "pg_config", "--sharedir"], text=True).strip()
+    control = Path(shared, "extension/vector.control")
+    return control.exists() and not re.search(r"default_version = '0\.[0-7]\.", control.read_text())
 
 
 class PostgreSql:
     """A server for the length of a `with` block, which can be killed or frozen, and started again on its data."""
 
-    def __init__(self, settings=_QUICK, **options):
-        """`options` are for `subprocess.Popen`."""
+    def __init__(self, settings=_QUICK, *, vectors=False, **options):
+        """With `vectors`, it has pgvector. `options` are for `subprocess.Popen`."""
+        self._vectors = vectors
         self._options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.STDOUT, **options}
         self.port = free_port()
         self.url = self.url_of("postgres")
@@ -92,7 +111,7 @@ class PostgreSql:
         self.execute(f"DROP SCHEMA {name} CASCADE")
 
     def _spawn(self, program, *words):
-        command = [postgresql_program(program), *words]
+        command = [postgresql_program(program, vectors=self._vectors), *words]
         if self._owner:
             command = [sys.executable, "-IS", "-c", _AS_USER, *map(str, self._owner), *command]
         return subprocess.Popen(command, cwd=self._folder, **self._options)

@@ -1,94 +1,121 @@
-"""The long-term store: each tenant's items, kept in the order of their paths.
+"""The long-term store: each tenant's items, with their vectors and their times to live."""
 
-A namespace is encoded as its labels, each ended by a NUL, and an item's path is its namespace, one more NUL, and its
-key. Paths then sort as tuples do, and all that lies below a namespace is one range of them.
-
-A row's `key` is a hash of its tenant and its path. PostgreSQL cannot index a long path, so the row's `head` is a hash
-of the tenant and the path's start, and its `tail` is the rest.
-"""
-
-import hashlib
-import time
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, LargeBinary, Row, Select, delete, func, literal, select, tuple_
+import structlog
+from sqlalchemy import Connection, Row, bindparam, delete, func, select, update
 
 from stepwell._auth.principal import Principal
+from stepwell._concurrency.tasks import Tasks
 from stepwell._sql.columns import put_rows
 from stepwell._sql.database import SqlDatabase
 from stepwell._wire import user_json
-from stepwell._wire.ids import digest
-from stepwell.errors import InputTooLarge, InvalidArgument
+from stepwell.errors import InputTooLarge, InvalidArgument, Unavailable
 from stepwell.v1 import store_pb2 as pb
+from stepwell_state.store_ranking import ItemRanker
+from stepwell_state.store_rows import (
+    END,
+    IS_LIVE,
+    IS_LIVE_IN_RANGE,
+    NOW,
+    PAGE_BYTES,
+    encode_namespace,
+    encode_path,
+    item_of,
+    now_us,
+    path_of,
+    place_of,
+    range_of,
+)
+from stepwell_state.store_vectors import VectorTable, delete_vectors
 from stepwell_state.tables import STORE_ITEMS
 
+log = structlog.get_logger()
+
+SWEEP_MINUTES = 5
 _MAX_PATH_BYTES = 4096
-_TENANT_BYTES, _HEAD_BYTES = 16, 1024
 _PAGE_SIZE = 500
-_PAGE_BYTES = 2 * 2**20
 _NAMESPACE_QUERIES = 16
-_END = b"\xff"
-"""Sorts after any text, since UTF-8 never holds it."""
 _ITEMS = STORE_ITEMS.c
+_KEYS = bindparam("keys", expanding=True)
+_PLACES = select(_ITEMS.head, _ITEMS.tail).where(IS_LIVE_IN_RANGE).order_by(_ITEMS.head, _ITEMS.tail)
+_SIZES = _PLACES.add_columns(_ITEMS.key, func.length(_ITEMS.value).label("size"))
+_READ = select(STORE_ITEMS).where(_ITEMS.key.in_(_KEYS), IS_LIVE)
+_DELETE = delete(STORE_ITEMS).where(_ITEMS.key.in_(_KEYS))
+_UPDATE = update(STORE_ITEMS).where(_ITEMS.key == bindparam("id"), IS_LIVE)
 
 
 class StoreServicer:
-    """Serves StoreService, which backs LangGraph's long-term store."""
+    """Serves StoreService, which backs LangGraph's long-term store.
 
-    def __init__(self, sql: SqlDatabase) -> None:
+    A transaction changes an item's row before its vectors, so the row's lock guards both. It takes rows in the order
+    of their keys, so that two cannot deadlock.
+    """
+
+    def __init__(self, sql: SqlDatabase, tasks: Tasks) -> None:
+        self._tasks = tasks
+        self._checked_indexes: set[int] = set()
         self._sql = sql
+        self.vectors = VectorTable(sql)
+        self._ranker = ItemRanker()
 
     async def ReadItem(self, request: pb.ReadItemRequest, caller: Principal) -> pb.ReadItemResponse:
-        key = place_of(request.tenant, _path(_encode_namespace(request.namespace), request.key))["key"]
-        rows = await self._sql.fetch(select(STORE_ITEMS).where(_ITEMS.key == key))
-        return pb.ReadItemResponse(item=_item(rows[0]) if rows else None)
+        key = place_of(request.tenant, encode_path(request.namespace, request.key))["key"]
+        row = await self._sql.read(lambda connection: connection.execute(_READ, {"keys": [key]}).first())
+        return pb.ReadItemResponse(item=item_of(row) if row else None)
 
     async def WriteItems(self, request: pb.WriteItemsRequest, caller: Principal) -> pb.WriteItemsResponse:
-        times = dict.fromkeys(("created_us", "updated_us"), time.time_ns() // 1000)
-        last = {row["key"]: row | times for row in (_checked(request.tenant, write) for write in request.writes)}
-        # Two transactions that lock rows in one order cannot deadlock.
-        rows = [last[key] for key in sorted(last)]
+        now, index = now_us(), request.index if request.HasField("index") else None
+        last = {(row := _checked(request.tenant, one, now))["key"]: (row, one.vectors) for one in request.writes}
+        puts = [last[key][0] | {"indexed": index and index.id} for key in sorted(last) if "value" in last[key][0]]
+        column = await self.vectors.prepare(index) if index else None
 
         def write(connection: Connection) -> None:
-            put_rows(connection, STORE_ITEMS, [row for row in rows if "value" in row], keep=["created_us"])
-            if deleted := [row["key"] for row in rows if "value" not in row]:
-                connection.execute(delete(STORE_ITEMS).where(_ITEMS.key.in_(deleted)))
+            if puts:
+                # What replaces an expired item is new, and does not keep its time of creation.
+                connection.execute(_DELETE.where(_ITEMS.expires_us <= NOW), {"keys": [row["key"] for row in puts]})
+                put_rows(connection, STORE_ITEMS, puts, keep=["created_us"])
+            if deleted := [key for key, (row, _) in last.items() if "value" not in row]:
+                connection.execute(_DELETE, {"keys": deleted})
+            delete_vectors(connection, list(last))
+            if column:
+                column.insert(connection, {row["key"]: last[row["key"]][1] for row in puts})
 
         await self._sql.write(write)
         return pb.WriteItemsResponse()
 
     async def ListItems(self, request: pb.ListItemsRequest, caller: Principal) -> pb.ListItemsResponse:
-        prefix, count = _encode_namespace(request.prefix), min(request.page_size or _PAGE_SIZE, _PAGE_SIZE)
-        places = _between(request.tenant, max(prefix, request.page_token), prefix + _END)
-        sizes = places.add_columns(_ITEMS.key, func.length(_ITEMS.value).label("size"))
+        within = range_of(request.tenant, encode_namespace(request.prefix), request.page_token)
+        count, sizes = min(request.page_size or _PAGE_SIZE, _PAGE_SIZE), _SIZES
+        if request.HasField("not_indexed_by"):
+            sizes = sizes.where(_ITEMS.indexed.is_distinct_from(request.not_indexed_by))
 
         def read(connection: Connection) -> pb.ListItemsResponse:
-            found = connection.execute(sizes.offset(min(request.skip, 2**62)).limit(count + 1)).all()
-            page, size = list[Row[Any]](), 0
-            while len(page) < min(len(found), count) and size < _PAGE_BYTES:
-                page.append(row := found[len(page)])
-                size += row.size
-            whole = select(STORE_ITEMS).where(_ITEMS.key.in_([row.key for row in page]))
+            found = connection.execute(sizes.offset(min(request.skip, 2**62)).limit(count + 1), within).all()
+            page = _first_page(found[:count])
+            counting = sizes.order_by(None).with_only_columns(func.count())
             return pb.ListItemsResponse(
-                items=map(_item, sorted(connection.execute(whole), key=_path_of)),
-                next_page_token=_path_of(page[-1]) if len(page) < len(found) else b"",
+                items=map(item_of, sorted(connection.execute(_READ, {"keys": [one.key for one in page]}), key=path_of)),
+                next_page_token=path_of(page[-1]) if len(page) < len(found) else b"",
+                total=connection.scalar(counting, within) if request.with_total else 0,
             )
 
         return await self._sql.read(read)
 
     async def ListNamespaces(self, request: pb.ListNamespacesRequest, caller: Principal) -> pb.ListNamespacesResponse:
-        prefix = start = _encode_namespace(request.prefix)
+        prefix = start = encode_namespace(request.prefix)
         if request.HasField("after"):
-            start = _encode_namespace(request.after.labels) + (_END if request.skip_children else b"\0" + _END)
+            start = encode_namespace(request.after.labels) + (END if request.skip_children else b"\0" + END)
 
         def read(connection: Connection) -> pb.ListNamespacesResponse:
             found: list[bytes] = []
             for _ in range(_NAMESPACE_QUERIES):
                 # Each query skips the rest of the items of the last namespace, however many they are.
-                after = found[-1] + b"\0\0" + _END if found else start
-                rows = connection.execute(_between(request.tenant, after, prefix + _END).limit(_PAGE_SIZE)).all()
-                found += dict.fromkeys(_path_of(row).partition(b"\0\0")[0] for row in rows)
+                after = found[-1] + b"\0\0" + END if found else start
+                rows = connection.execute(_PLACES.limit(_PAGE_SIZE), range_of(request.tenant, prefix, after)).all()
+                found += dict.fromkeys(path_of(row).partition(b"\0\0")[0] for row in rows)
                 if len(rows) < _PAGE_SIZE or len(found) >= _PAGE_SIZE:
                     break
             namespaces = [pb.StoreNamespace(labels=encoded.decode().split("\0")) for encoded in found]
@@ -96,56 +123,97 @@ class StoreServicer:
 
         return await self._sql.read(read)
 
+    async def RankItems(self, request: pb.RankItemsRequest, caller: Principal) -> pb.RankItemsResponse:
+        column = await self.vectors.prepare(request.index)
+        if request.index.id not in self._checked_indexes:
+            self._checked_indexes.add(request.index.id)
+            self._tasks.spawn(self._warn_of_unindexed(request.index.id))
+        return await self._sql.read(lambda connection: self._ranker.rank(connection, column, request))
 
-def place_of(tenant: str, path: bytes) -> dict[str, Any]:
-    """Return the `key`, the `head` and the `tail` of an item's row."""
-    whole = digest(tenant) + path
-    return {
-        "key": hashlib.blake2b(whole, digest_size=16).digest(),
-        "head": whole[:_HEAD_BYTES],
-        "tail": whole[_HEAD_BYTES:],
-    }
+    async def FetchItems(self, request: pb.FetchItemsRequest, caller: Principal) -> pb.FetchItemsResponse:
+        ids = request.ids[:_PAGE_SIZE]
+
+        def read(connection: Connection) -> pb.FetchItemsResponse:
+            sizes = _SIZES.where(_ITEMS.key.in_(ids)).order_by(None)
+            found = sorted(connection.execute(sizes, range_of(request.tenant, b"")), key=lambda row: ids.index(row.key))
+            page = _first_page(found)
+            return pb.FetchItemsResponse(
+                items=map(item_of, connection.execute(_READ, {"keys": [row.key for row in page]})),
+                covered=ids.index(found[len(page)].key) if len(page) < len(found) else len(ids),
+            )
+
+        return await self._sql.read(read)
+
+    async def RefreshItems(self, request: pb.RefreshItemsRequest, caller: Principal) -> pb.RefreshItemsResponse:
+        if rows := [{"id": id} for id in sorted(request.ids)]:
+            until = request.until_us or _ITEMS.ttl_us + now_us()
+            refresh = _UPDATE.where(_ITEMS.expires_us < until).values(expires_us=until)
+            await self._sql.write(lambda connection: connection.execute(refresh, rows))
+        return pb.RefreshItemsResponse()
+
+    async def WriteVectors(self, request: pb.WriteVectorsRequest, caller: Principal) -> pb.WriteVectorsResponse:
+        column = await self.vectors.prepare(request.index)
+        mark = _UPDATE.where(_ITEMS.updated_us == bindparam("read_us")).values(indexed=request.index.id)
+
+        def write(connection: Connection) -> int:
+            unchanged = {
+                item.id: item.vectors
+                for item in sorted(request.items, key=lambda item: item.id)
+                if connection.execute(mark, {"id": item.id, "read_us": item.updated_us}).rowcount
+            }
+            delete_vectors(connection, list(unchanged))
+            column.insert(connection, unchanged)
+            return len(unchanged)
+
+        return pb.WriteVectorsResponse(written=await self._sql.write(write))
+
+    async def SweepItems(self, request: pb.SweepItemsRequest, caller: Principal) -> pb.SweepItemsResponse:
+        await self.sweep()
+        return pb.SweepItemsResponse()
+
+    async def sweep(self) -> None:
+        """Delete the items that have expired, with their vectors."""
+        due = select(_ITEMS.key).where(_ITEMS.expires_us <= now_us()).limit(_PAGE_SIZE)
+
+        def write(connection: Connection) -> None:
+            locking = due.where(_ITEMS.key.in_(found)).order_by(_ITEMS.key).with_for_update()
+            keys = connection.scalars(locking).all()
+            connection.execute(_DELETE, {"keys": keys})
+            delete_vectors(connection, keys)
+
+        while found := [row.key for row in await self._sql.fetch(due)]:
+            await self._sql.write(write)
+
+    async def _warn_of_unindexed(self, index_id: int) -> None:
+        with contextlib.suppress(Unavailable):
+            if await self._sql.fetch(
+                select(_ITEMS.key).where(_ITEMS.indexed.is_distinct_from(index_id), IS_LIVE).limit(1)
+            ):
+                log.warning("some items were stored without today's store.index; run `stepwell store index`")
 
 
-def _between(tenant: str, after: bytes, before: bytes) -> Select[Any]:
-    low, high, path = place_of(tenant, after), place_of(tenant, before), tuple_(_ITEMS.head, _ITEMS.tail)
-    bounds = [tuple_(literal(one["head"], LargeBinary), literal(one["tail"], LargeBinary)) for one in (low, high)]
-    within = _ITEMS.head.between(low["head"], high["head"]), path > bounds[0], path < bounds[1]
-    return select(_ITEMS.head, _ITEMS.tail).where(*within).order_by(_ITEMS.head, _ITEMS.tail)
+def _first_page(rows: Sequence[Row[Any]]) -> Sequence[Row[Any]]:
+    """Give the rows up to the one whose value fills a page."""
+    size = 0
+    for count, row in enumerate(rows, 1):
+        if (size := size + row.size) >= PAGE_BYTES:
+            return rows[:count]
+    return rows
 
 
-def _path_of(row: Row[Any]) -> bytes:
-    return bytes(row.head[_TENANT_BYTES:] + row.tail)
-
-
-def _encode_namespace(labels: Sequence[str]) -> bytes:
-    if any(not label or "\0" in label for label in labels):
-        raise InvalidArgument(f"the namespace {tuple(labels)!r:.200} has a label that is empty or holds a NUL")
-    return "".join(label + "\0" for label in labels).encode()
-
-
-def _path(namespace: bytes, key: str) -> bytes:
-    return namespace + b"\0" + key.encode()
-
-
-def _checked(tenant: str, write: pb.ItemWrite) -> dict[str, Any]:
-    namespace = _encode_namespace(write.namespace)
-    path = _path(namespace, write.key)
+def _checked(tenant: str, write: pb.ItemWrite, now: int) -> dict[str, Any]:
+    path = encode_path(write.namespace, write.key)
     if not write.HasField("value_json"):
         return place_of(tenant, path)
-    if not namespace:
+    if not write.namespace:
         raise InvalidArgument("a store item's namespace needs at least one label")
     if len(path) > _MAX_PATH_BYTES:
         raise InputTooLarge(f"a store item's namespace and key are over the limit of {_MAX_PATH_BYTES:,} bytes")
-    return place_of(tenant, path) | {"value": user_json.check_size("a store value", write.value_json)}
-
-
-def _item(row: Row[Any]) -> pb.StoredItem:
-    namespace, _, key = _path_of(row).decode().partition("\0\0")
-    return pb.StoredItem(
-        namespace=namespace.split("\0"),
-        key=key,
-        value_json=row.value,
-        created_us=row.created_us,
-        updated_us=row.updated_us,
-    )
+    return place_of(tenant, path) | {
+        "value": user_json.check_size("a store value", write.value_json),
+        "created_us": now,
+        "updated_us": now,
+        "fields": write.fields_json or None,
+        "ttl_us": write.ttl_us or None,
+        "expires_us": write.expires_us or (now + write.ttl_us if write.ttl_us else None),
+    }

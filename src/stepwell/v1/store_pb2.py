@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17stepwell/v1/store.proto\x12\x0bstepwell.v1\"h\n\nStoredItem\x12\x11\n\tnamespace\x18\x01 \x03(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x12\n\nvalue_json\x18\x03 \x01(\t\x12\x12\n\ncreated_us\x18\x04 \x01(\x03\x12\x12\n\nupdated_us\x18\x05 \x01(\x03\"A\n\x0fReadItemRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x03(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\"9\n\x10ReadItemResponse\x12%\n\x04item\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.StoredItem\"S\n\tItemWrite\x12\x11\n\tnamespace\x18\x01 \x03(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x17\n\nvalue_json\x18\x03 \x01(\tH\x00\x88\x01\x01\x42\r\n\x0b_value_json\"K\n\x11WriteItemsRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12&\n\x06writes\x18\x02 \x03(\x0b\x32\x16.stepwell.v1.ItemWrite\"\x14\n\x12WriteItemsResponse\"g\n\x10ListItemsRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x0e\n\x06prefix\x18\x02 \x03(\t\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12\x12\n\npage_token\x18\x04 \x01(\x0c\x12\x0c\n\x04skip\x18\x05 \x01(\x04\"T\n\x11ListItemsResponse\x12&\n\x05items\x18\x01 \x03(\x0b\x32\x17.stepwell.v1.StoredItem\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\x0c\" \n\x0eStoreNamespace\x12\x0e\n\x06labels\x18\x01 \x03(\t\"z\n\x15ListNamespacesRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x0e\n\x06prefix\x18\x02 \x03(\t\x12*\n\x05\x61\x66ter\x18\x03 \x01(\x0b\x32\x1b.stepwell.v1.StoreNamespace\x12\x15\n\rskip_children\x18\x04 \x01(\x08\"W\n\x16ListNamespacesResponse\x12/\n\nnamespaces\x18\x01 \x03(\x0b\x32\x1b.stepwell.v1.StoreNamespace\x12\x0c\n\x04more\x18\x02 \x01(\x08\x32\xcd\x02\n\x0cStoreService\x12G\n\x08ReadItem\x12\x1c.stepwell.v1.ReadItemRequest\x1a\x1d.stepwell.v1.ReadItemResponse\x12M\n\nWriteItems\x12\x1e.stepwell.v1.WriteItemsRequest\x1a\x1f.stepwell.v1.WriteItemsResponse\x12J\n\tListItems\x12\x1d.stepwell.v1.ListItemsRequest\x1a\x1e.stepwell.v1.ListItemsResponse\x12Y\n\x0eListNamespaces\x12\".stepwell.v1.ListNamespacesRequest\x1a#.stepwell.v1.ListNamespacesResponseBE\n\x0f\x64\x65v.stepwell.v1B\nStoreProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17stepwell/v1/store.proto\x12\x0bstepwell.v1\"6\n\x0bVectorIndex\x12\n\n\x02id\x18\x01 \x01(\x03\x12\r\n\x05model\x18\x02 \x01(\x03\x12\x0c\n\x04\x64ims\x18\x03 \x01(\x05\"\x99\x01\n\nStoredItem\x12\x11\n\tnamespace\x18\x01 \x03(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x12\n\nvalue_json\x18\x03 \x01(\t\x12\x12\n\ncreated_us\x18\x04 \x01(\x03\x12\x12\n\nupdated_us\x18\x05 \x01(\x03\x12\n\n\x02id\x18\x06 \x01(\x0c\x12\x0e\n\x06ttl_us\x18\x07 \x01(\x03\x12\x13\n\x0b\x66ields_json\x18\x08 \x01(\t\"A\n\x0fReadItemRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x03(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\"9\n\x10ReadItemResponse\x12%\n\x04item\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.StoredItem\"\x9d\x01\n\tItemWrite\x12\x11\n\tnamespace\x18\x01 \x03(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x17\n\nvalue_json\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x0e\n\x06ttl_us\x18\x04 \x01(\x03\x12\x12\n\nexpires_us\x18\x05 \x01(\x03\x12\x13\n\x0b\x66ields_json\x18\x06 \x01(\t\x12\x0f\n\x07vectors\x18\x07 \x03(\x0c\x42\r\n\x0b_value_json\"t\n\x11WriteItemsRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12&\n\x06writes\x18\x02 \x03(\x0b\x32\x16.stepwell.v1.ItemWrite\x12\'\n\x05index\x18\x03 \x01(\x0b\x32\x18.stepwell.v1.VectorIndex\"\x14\n\x12WriteItemsResponse\"\xab\x01\n\x10ListItemsRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x0e\n\x06prefix\x18\x02 \x03(\t\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12\x12\n\npage_token\x18\x04 \x01(\x0c\x12\x0c\n\x04skip\x18\x05 \x01(\x04\x12\x1b\n\x0enot_indexed_by\x18\x06 \x01(\x03H\x00\x88\x01\x01\x12\x12\n\nwith_total\x18\x07 \x01(\x08\x42\x11\n\x0f_not_indexed_by\"c\n\x11ListItemsResponse\x12&\n\x05items\x18\x01 \x03(\x0b\x32\x17.stepwell.v1.StoredItem\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\x0c\x12\r\n\x05total\x18\x03 \x01(\x03\" \n\x0eStoreNamespace\x12\x0e\n\x06labels\x18\x01 \x03(\t\"z\n\x15ListNamespacesRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x0e\n\x06prefix\x18\x02 \x03(\t\x12*\n\x05\x61\x66ter\x18\x03 \x01(\x0b\x32\x1b.stepwell.v1.StoreNamespace\x12\x15\n\rskip_children\x18\x04 \x01(\x08\"W\n\x16ListNamespacesResponse\x12/\n\nnamespaces\x18\x01 \x03(\x0b\x32\x1b.stepwell.v1.StoreNamespace\x12\x0c\n\x04more\x18\x02 \x01(\x08\"\x8e\x01\n\x10RankItemsRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x0e\n\x06prefix\x18\x02 \x03(\t\x12\'\n\x05index\x18\x03 \x01(\x0b\x32\x18.stepwell.v1.VectorIndex\x12\x0e\n\x06vector\x18\x04 \x01(\x0c\x12\r\n\x05\x63ount\x18\x05 \x01(\x05\x12\x12\n\ncontaining\x18\x06 \x03(\x0c\"]\n\nRankedItem\x12\n\n\x02id\x18\x01 \x01(\x0c\x12\x12\n\x05score\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12%\n\x04item\x18\x03 \x01(\x0b\x32\x17.stepwell.v1.StoredItemB\x08\n\x06_score\";\n\x11RankItemsResponse\x12&\n\x05items\x18\x01 \x03(\x0b\x32\x17.stepwell.v1.RankedItem\"0\n\x11\x46\x65tchItemsRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x0b\n\x03ids\x18\x02 \x03(\x0c\"M\n\x12\x46\x65tchItemsResponse\x12&\n\x05items\x18\x01 \x03(\x0b\x32\x17.stepwell.v1.StoredItem\x12\x0f\n\x07\x63overed\x18\x02 \x01(\x05\"4\n\x13RefreshItemsRequest\x12\x0b\n\x03ids\x18\x01 \x03(\x0c\x12\x10\n\x08until_us\x18\x02 \x01(\x03\"\x16\n\x14RefreshItemsResponse\">\n\x0bItemVectors\x12\n\n\x02id\x18\x01 \x01(\x0c\x12\x12\n\nupdated_us\x18\x02 \x01(\x03\x12\x0f\n\x07vectors\x18\x03 \x03(\x0c\"g\n\x13WriteVectorsRequest\x12\'\n\x05index\x18\x01 \x01(\x0b\x32\x18.stepwell.v1.VectorIndex\x12\'\n\x05items\x18\x02 \x03(\x0b\x32\x18.stepwell.v1.ItemVectors\"\'\n\x14WriteVectorsResponse\x12\x0f\n\x07written\x18\x01 \x01(\x05\"\x13\n\x11SweepItemsRequest\"\x14\n\x12SweepItemsResponse2\xe1\x05\n\x0cStoreService\x12G\n\x08ReadItem\x12\x1c.stepwell.v1.ReadItemRequest\x1a\x1d.stepwell.v1.ReadItemResponse\x12M\n\nWriteItems\x12\x1e.stepwell.v1.WriteItemsRequest\x1a\x1f.stepwell.v1.WriteItemsResponse\x12J\n\tListItems\x12\x1d.stepwell.v1.ListItemsRequest\x1a\x1e.stepwell.v1.ListItemsResponse\x12Y\n\x0eListNamespaces\x12\".stepwell.v1.ListNamespacesRequest\x1a#.stepwell.v1.ListNamespacesResponse\x12J\n\tRankItems\x12\x1d.stepwell.v1.RankItemsRequest\x1a\x1e.stepwell.v1.RankItemsResponse\x12M\n\nFetchItems\x12\x1e.stepwell.v1.FetchItemsRequest\x1a\x1f.stepwell.v1.FetchItemsResponse\x12S\n\x0cRefreshItems\x12 .stepwell.v1.RefreshItemsRequest\x1a!.stepwell.v1.RefreshItemsResponse\x12S\n\x0cWriteVectors\x12 .stepwell.v1.WriteVectorsRequest\x1a!.stepwell.v1.WriteVectorsResponse\x12M\n\nSweepItems\x12\x1e.stepwell.v1.SweepItemsRequest\x1a\x1f.stepwell.v1.SweepItemsResponseBE\n\x0f\x64\x65v.stepwell.v1B\nStoreProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,28 +32,54 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'stepwell.v1.store_pb2', _gl
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\017dev.stepwell.v1B\nStoreProtoP\001Z\026stepwell/v1;stepwellv1\252\002\013Stepwell.V1'
-  _globals['_STOREDITEM']._serialized_start=40
-  _globals['_STOREDITEM']._serialized_end=144
-  _globals['_READITEMREQUEST']._serialized_start=146
-  _globals['_READITEMREQUEST']._serialized_end=211
-  _globals['_READITEMRESPONSE']._serialized_start=213
-  _globals['_READITEMRESPONSE']._serialized_end=270
-  _globals['_ITEMWRITE']._serialized_start=272
-  _globals['_ITEMWRITE']._serialized_end=355
-  _globals['_WRITEITEMSREQUEST']._serialized_start=357
-  _globals['_WRITEITEMSREQUEST']._serialized_end=432
-  _globals['_WRITEITEMSRESPONSE']._serialized_start=434
-  _globals['_WRITEITEMSRESPONSE']._serialized_end=454
-  _globals['_LISTITEMSREQUEST']._serialized_start=456
-  _globals['_LISTITEMSREQUEST']._serialized_end=559
-  _globals['_LISTITEMSRESPONSE']._serialized_start=561
-  _globals['_LISTITEMSRESPONSE']._serialized_end=645
-  _globals['_STORENAMESPACE']._serialized_start=647
-  _globals['_STORENAMESPACE']._serialized_end=679
-  _globals['_LISTNAMESPACESREQUEST']._serialized_start=681
-  _globals['_LISTNAMESPACESREQUEST']._serialized_end=803
-  _globals['_LISTNAMESPACESRESPONSE']._serialized_start=805
-  _globals['_LISTNAMESPACESRESPONSE']._serialized_end=892
-  _globals['_STORESERVICE']._serialized_start=895
-  _globals['_STORESERVICE']._serialized_end=1228
+  _globals['_VECTORINDEX']._serialized_start=40
+  _globals['_VECTORINDEX']._serialized_end=94
+  _globals['_STOREDITEM']._serialized_start=97
+  _globals['_STOREDITEM']._serialized_end=250
+  _globals['_READITEMREQUEST']._serialized_start=252
+  _globals['_READITEMREQUEST']._serialized_end=317
+  _globals['_READITEMRESPONSE']._serialized_start=319
+  _globals['_READITEMRESPONSE']._serialized_end=376
+  _globals['_ITEMWRITE']._serialized_start=379
+  _globals['_ITEMWRITE']._serialized_end=536
+  _globals['_WRITEITEMSREQUEST']._serialized_start=538
+  _globals['_WRITEITEMSREQUEST']._serialized_end=654
+  _globals['_WRITEITEMSRESPONSE']._serialized_start=656
+  _globals['_WRITEITEMSRESPONSE']._serialized_end=676
+  _globals['_LISTITEMSREQUEST']._serialized_start=679
+  _globals['_LISTITEMSREQUEST']._serialized_end=850
+  _globals['_LISTITEMSRESPONSE']._serialized_start=852
+  _globals['_LISTITEMSRESPONSE']._serialized_end=951
+  _globals['_STORENAMESPACE']._serialized_start=953
+  _globals['_STORENAMESPACE']._serialized_end=985
+  _globals['_LISTNAMESPACESREQUEST']._serialized_start=987
+  _globals['_LISTNAMESPACESREQUEST']._serialized_end=1109
+  _globals['_LISTNAMESPACESRESPONSE']._serialized_start=1111
+  _globals['_LISTNAMESPACESRESPONSE']._serialized_end=1198
+  _globals['_RANKITEMSREQUEST']._serialized_start=1201
+  _globals['_RANKITEMSREQUEST']._serialized_end=1343
+  _globals['_RANKEDITEM']._serialized_start=1345
+  _globals['_RANKEDITEM']._serialized_end=1438
+  _globals['_RANKITEMSRESPONSE']._serialized_start=1440
+  _globals['_RANKITEMSRESPONSE']._serialized_end=1499
+  _globals['_FETCHITEMSREQUEST']._serialized_start=1501
+  _globals['_FETCHITEMSREQUEST']._serialized_end=1549
+  _globals['_FETCHITEMSRESPONSE']._serialized_start=1551
+  _globals['_FETCHITEMSRESPONSE']._serialized_end=1628
+  _globals['_REFRESHITEMSREQUEST']._serialized_start=1630
+  _globals['_REFRESHITEMSREQUEST']._serialized_end=1682
+  _globals['_REFRESHITEMSRESPONSE']._serialized_start=1684
+  _globals['_REFRESHITEMSRESPONSE']._serialized_end=1706
+  _globals['_ITEMVECTORS']._serialized_start=1708
+  _globals['_ITEMVECTORS']._serialized_end=1770
+  _globals['_WRITEVECTORSREQUEST']._serialized_start=1772
+  _globals['_WRITEVECTORSREQUEST']._serialized_end=1875
+  _globals['_WRITEVECTORSRESPONSE']._serialized_start=1877
+  _globals['_WRITEVECTORSRESPONSE']._serialized_end=1916
+  _globals['_SWEEPITEMSREQUEST']._serialized_start=1918
+  _globals['_SWEEPITEMSREQUEST']._serialized_end=1937
+  _globals['_SWEEPITEMSRESPONSE']._serialized_start=1939
+  _globals['_SWEEPITEMSRESPONSE']._serialized_end=1959
+  _globals['_STORESERVICE']._serialized_start=1962
+  _globals['_STORESERVICE']._serialized_end=2699
 # @@protoc_insertion_point(module_scope)

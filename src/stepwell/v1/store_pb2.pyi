@@ -19,6 +19,35 @@ else:
 DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
+class VectorIndex(_message.Message):
+    """Says how vectors were made. Each is `dims` 32-bit floats in little-endian order, and has a length of 1 or 0."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    DIMS_FIELD_NUMBER: _builtins.int
+    id: _builtins.int
+    """A hash of what decides an item's vectors: the model, and the fields that are embedded by default."""
+    model: _builtins.int
+    """A hash of the model and `dims`. Only the vectors of one model are compared."""
+    dims: _builtins.int
+    def __init__(
+        self,
+        *,
+        id: _builtins.int = ...,
+        model: _builtins.int = ...,
+        dims: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dims", b"dims", "id", b"id", "model", b"model"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___VectorIndex: _TypeAlias = VectorIndex  # noqa: Y015
+
+@_typing.final
 class StoredItem(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -27,11 +56,18 @@ class StoredItem(_message.Message):
     VALUE_JSON_FIELD_NUMBER: _builtins.int
     CREATED_US_FIELD_NUMBER: _builtins.int
     UPDATED_US_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    TTL_US_FIELD_NUMBER: _builtins.int
+    FIELDS_JSON_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     value_json: _builtins.str
     created_us: _builtins.int
     """In microseconds since 1970."""
     updated_us: _builtins.int
+    id: _builtins.bytes
+    ttl_us: _builtins.int
+    """As in ItemWrite."""
+    fields_json: _builtins.str
     @_builtins.property
     def namespace(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -42,10 +78,13 @@ class StoredItem(_message.Message):
         value_json: _builtins.str = ...,
         created_us: _builtins.int = ...,
         updated_us: _builtins.int = ...,
+        id: _builtins.bytes = ...,
+        ttl_us: _builtins.int = ...,
+        fields_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["created_us", b"created_us", "key", b"key", "namespace", b"namespace", "updated_us", b"updated_us", "value_json", b"value_json"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["created_us", b"created_us", "fields_json", b"fields_json", "id", b"id", "key", b"key", "namespace", b"namespace", "ttl_us", b"ttl_us", "updated_us", b"updated_us", "value_json", b"value_json"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -106,21 +145,39 @@ class ItemWrite(_message.Message):
     NAMESPACE_FIELD_NUMBER: _builtins.int
     KEY_FIELD_NUMBER: _builtins.int
     VALUE_JSON_FIELD_NUMBER: _builtins.int
+    TTL_US_FIELD_NUMBER: _builtins.int
+    EXPIRES_US_FIELD_NUMBER: _builtins.int
+    FIELDS_JSON_FIELD_NUMBER: _builtins.int
+    VECTORS_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     value_json: _builtins.str
     """Absent deletes the item."""
+    ttl_us: _builtins.int
+    """How long the item lasts after it is written or refreshed. 0 is for ever."""
+    expires_us: _builtins.int
+    """When it expires, if that is not a whole `ttl_us` from now."""
+    fields_json: _builtins.str
+    """A JSON list of the paths to embed, or empty for those of the settings."""
     @_builtins.property
     def namespace(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def vectors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """These replace all that the item had."""
+
     def __init__(
         self,
         *,
         namespace: _abc.Iterable[_builtins.str] | None = ...,
         key: _builtins.str = ...,
         value_json: _builtins.str | None = ...,
+        ttl_us: _builtins.int = ...,
+        expires_us: _builtins.int = ...,
+        fields_json: _builtins.str = ...,
+        vectors: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_value_json", b"_value_json", "value_json", b"value_json"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_value_json", b"_value_json", "key", b"key", "namespace", b"namespace", "value_json", b"value_json"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_value_json", b"_value_json", "expires_us", b"expires_us", "fields_json", b"fields_json", "key", b"key", "namespace", b"namespace", "ttl_us", b"ttl_us", "value_json", b"value_json", "vectors", b"vectors"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__value_json: _TypeAlias = _typing.Literal["value_json"]  # noqa: Y015
     _WhichOneofArgType__value_json: _TypeAlias = _typing.Literal["_value_json", b"_value_json"]  # noqa: Y015
@@ -134,18 +191,24 @@ class WriteItemsRequest(_message.Message):
 
     TENANT_FIELD_NUMBER: _builtins.int
     WRITES_FIELD_NUMBER: _builtins.int
+    INDEX_FIELD_NUMBER: _builtins.int
     tenant: _builtins.str
     @_builtins.property
     def writes(self) -> _containers.RepeatedCompositeFieldContainer[Global___ItemWrite]: ...
+    @_builtins.property
+    def index(self) -> Global___VectorIndex:
+        """Absent leaves the items with no vectors, and yet to be indexed."""
+
     def __init__(
         self,
         *,
         tenant: _builtins.str = ...,
         writes: _abc.Iterable[Global___ItemWrite] | None = ...,
+        index: Global___VectorIndex | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["index", b"index"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["tenant", b"tenant", "writes", b"writes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["index", b"index", "tenant", b"tenant", "writes", b"writes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -175,12 +238,17 @@ class ListItemsRequest(_message.Message):
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     SKIP_FIELD_NUMBER: _builtins.int
+    NOT_INDEXED_BY_FIELD_NUMBER: _builtins.int
+    WITH_TOTAL_FIELD_NUMBER: _builtins.int
     tenant: _builtins.str
     page_size: _builtins.int
     """At most 500, which is also what 0 means. A page ends early once it holds about 2 MB."""
     page_token: _builtins.bytes
     skip: _builtins.int
     """Items to pass over, without reading them, before the page begins."""
+    not_indexed_by: _builtins.int
+    """Only the items that were not embedded under the VectorIndex with this id."""
+    with_total: _builtins.bool
     @_builtins.property
     def prefix(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -191,12 +259,16 @@ class ListItemsRequest(_message.Message):
         page_size: _builtins.int = ...,
         page_token: _builtins.bytes = ...,
         skip: _builtins.int = ...,
+        not_indexed_by: _builtins.int | None = ...,
+        with_total: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_not_indexed_by", b"_not_indexed_by", "not_indexed_by", b"not_indexed_by"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token", "prefix", b"prefix", "skip", b"skip", "tenant", b"tenant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_not_indexed_by", b"_not_indexed_by", "not_indexed_by", b"not_indexed_by", "page_size", b"page_size", "page_token", b"page_token", "prefix", b"prefix", "skip", b"skip", "tenant", b"tenant", "with_total", b"with_total"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__not_indexed_by: _TypeAlias = _typing.Literal["not_indexed_by"]  # noqa: Y015
+    _WhichOneofArgType__not_indexed_by: _TypeAlias = _typing.Literal["_not_indexed_by", b"_not_indexed_by"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__not_indexed_by) -> _WhichOneofReturnType__not_indexed_by | None: ...
 
 Global___ListItemsRequest: _TypeAlias = ListItemsRequest  # noqa: Y015
 
@@ -206,7 +278,10 @@ class ListItemsResponse(_message.Message):
 
     ITEMS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    TOTAL_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.bytes
+    total: _builtins.int
+    """If asked for: how many items this page and the later ones hold."""
     @_builtins.property
     def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___StoredItem]: ...
     def __init__(
@@ -214,10 +289,11 @@ class ListItemsResponse(_message.Message):
         *,
         items: _abc.Iterable[Global___StoredItem] | None = ...,
         next_page_token: _builtins.bytes = ...,
+        total: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["items", b"items", "next_page_token", b"next_page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["items", b"items", "next_page_token", b"next_page_token", "total", b"total"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -298,3 +374,282 @@ class ListNamespacesResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListNamespacesResponse: _TypeAlias = ListNamespacesResponse  # noqa: Y015
+
+@_typing.final
+class RankItemsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TENANT_FIELD_NUMBER: _builtins.int
+    PREFIX_FIELD_NUMBER: _builtins.int
+    INDEX_FIELD_NUMBER: _builtins.int
+    VECTOR_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    CONTAINING_FIELD_NUMBER: _builtins.int
+    tenant: _builtins.str
+    vector: _builtins.bytes
+    count: _builtins.int
+    """Fewer come back only if there are no more."""
+    @_builtins.property
+    def prefix(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def index(self) -> Global___VectorIndex: ...
+    @_builtins.property
+    def containing(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """Only the items whose JSON holds each of these."""
+
+    def __init__(
+        self,
+        *,
+        tenant: _builtins.str = ...,
+        prefix: _abc.Iterable[_builtins.str] | None = ...,
+        index: Global___VectorIndex | None = ...,
+        vector: _builtins.bytes = ...,
+        count: _builtins.int = ...,
+        containing: _abc.Iterable[_builtins.bytes] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["index", b"index"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["containing", b"containing", "count", b"count", "index", b"index", "prefix", b"prefix", "tenant", b"tenant", "vector", b"vector"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RankItemsRequest: _TypeAlias = RankItemsRequest  # noqa: Y015
+
+@_typing.final
+class RankedItem(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    SCORE_FIELD_NUMBER: _builtins.int
+    ITEM_FIELD_NUMBER: _builtins.int
+    id: _builtins.bytes
+    score: _builtins.float
+    """The cosine similarity of its nearest vector."""
+    @_builtins.property
+    def item(self) -> Global___StoredItem:
+        """Absent if its value is over its share of about 2 MB."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.bytes = ...,
+        score: _builtins.float | None = ...,
+        item: Global___StoredItem | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "item", b"item", "score", b"score"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "id", b"id", "item", b"item", "score", b"score"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
+    _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__score) -> _WhichOneofReturnType__score | None: ...
+
+Global___RankedItem: _TypeAlias = RankedItem  # noqa: Y015
+
+@_typing.final
+class RankItemsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ITEMS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___RankedItem]: ...
+    def __init__(
+        self,
+        *,
+        items: _abc.Iterable[Global___RankedItem] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["items", b"items"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RankItemsResponse: _TypeAlias = RankItemsResponse  # noqa: Y015
+
+@_typing.final
+class FetchItemsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TENANT_FIELD_NUMBER: _builtins.int
+    IDS_FIELD_NUMBER: _builtins.int
+    tenant: _builtins.str
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
+    def __init__(
+        self,
+        *,
+        tenant: _builtins.str = ...,
+        ids: _abc.Iterable[_builtins.bytes] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ids", b"ids", "tenant", b"tenant"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FetchItemsRequest: _TypeAlias = FetchItemsRequest  # noqa: Y015
+
+@_typing.final
+class FetchItemsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ITEMS_FIELD_NUMBER: _builtins.int
+    COVERED_FIELD_NUMBER: _builtins.int
+    covered: _builtins.int
+    """How many of the first ids this page answers for."""
+    @_builtins.property
+    def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___StoredItem]:
+        """In no order."""
+
+    def __init__(
+        self,
+        *,
+        items: _abc.Iterable[Global___StoredItem] | None = ...,
+        covered: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["covered", b"covered", "items", b"items"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FetchItemsResponse: _TypeAlias = FetchItemsResponse  # noqa: Y015
+
+@_typing.final
+class RefreshItemsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IDS_FIELD_NUMBER: _builtins.int
+    UNTIL_US_FIELD_NUMBER: _builtins.int
+    until_us: _builtins.int
+    """In place of a whole time to live: make them last at least until then."""
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
+    def __init__(
+        self,
+        *,
+        ids: _abc.Iterable[_builtins.bytes] | None = ...,
+        until_us: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ids", b"ids", "until_us", b"until_us"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RefreshItemsRequest: _TypeAlias = RefreshItemsRequest  # noqa: Y015
+
+@_typing.final
+class RefreshItemsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RefreshItemsResponse: _TypeAlias = RefreshItemsResponse  # noqa: Y015
+
+@_typing.final
+class ItemVectors(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    UPDATED_US_FIELD_NUMBER: _builtins.int
+    VECTORS_FIELD_NUMBER: _builtins.int
+    id: _builtins.bytes
+    updated_us: _builtins.int
+    """Of the item as it was read."""
+    @_builtins.property
+    def vectors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
+    def __init__(
+        self,
+        *,
+        id: _builtins.bytes = ...,
+        updated_us: _builtins.int = ...,
+        vectors: _abc.Iterable[_builtins.bytes] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "updated_us", b"updated_us", "vectors", b"vectors"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ItemVectors: _TypeAlias = ItemVectors  # noqa: Y015
+
+@_typing.final
+class WriteVectorsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INDEX_FIELD_NUMBER: _builtins.int
+    ITEMS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def index(self) -> Global___VectorIndex: ...
+    @_builtins.property
+    def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___ItemVectors]: ...
+    def __init__(
+        self,
+        *,
+        index: Global___VectorIndex | None = ...,
+        items: _abc.Iterable[Global___ItemVectors] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["index", b"index"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["index", b"index", "items", b"items"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WriteVectorsRequest: _TypeAlias = WriteVectorsRequest  # noqa: Y015
+
+@_typing.final
+class WriteVectorsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WRITTEN_FIELD_NUMBER: _builtins.int
+    written: _builtins.int
+    def __init__(
+        self,
+        *,
+        written: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["written", b"written"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WriteVectorsResponse: _TypeAlias = WriteVectorsResponse  # noqa: Y015
+
+@_typing.final
+class SweepItemsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SweepItemsRequest: _TypeAlias = SweepItemsRequest  # noqa: Y015
+
+@_typing.final
+class SweepItemsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SweepItemsResponse: _TypeAlias = SweepItemsResponse  # noqa: Y015

@@ -29,7 +29,8 @@ class StoreServiceStub(object):
     """Internal, served by state. Keeps a tenant's long-term items, which all its sessions share.
 
     A namespace is a list of labels. Every RPC fails with INVALID_ARGUMENT for a label that is empty or holds a NUL.
-    Lists are ordered by namespace, label by label, then by key, all by code point.
+    Lists are ordered by namespace, label by label, then by key, all by code point. No RPC sees an item that has expired.
+    One that names a VectorIndex fails with CONFIG_ERROR if the database cannot compare vectors.
     """
 
     def __init__(self, channel):
@@ -58,13 +59,39 @@ class StoreServiceStub(object):
                 request_serializer=stepwell_dot_v1_dot_store__pb2.ListNamespacesRequest.SerializeToString,
                 response_deserializer=stepwell_dot_v1_dot_store__pb2.ListNamespacesResponse.FromString,
                 _registered_method=True)
+        self.RankItems = channel.unary_unary(
+                '/stepwell.v1.StoreService/RankItems',
+                request_serializer=stepwell_dot_v1_dot_store__pb2.RankItemsRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_store__pb2.RankItemsResponse.FromString,
+                _registered_method=True)
+        self.FetchItems = channel.unary_unary(
+                '/stepwell.v1.StoreService/FetchItems',
+                request_serializer=stepwell_dot_v1_dot_store__pb2.FetchItemsRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_store__pb2.FetchItemsResponse.FromString,
+                _registered_method=True)
+        self.RefreshItems = channel.unary_unary(
+                '/stepwell.v1.StoreService/RefreshItems',
+                request_serializer=stepwell_dot_v1_dot_store__pb2.RefreshItemsRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_store__pb2.RefreshItemsResponse.FromString,
+                _registered_method=True)
+        self.WriteVectors = channel.unary_unary(
+                '/stepwell.v1.StoreService/WriteVectors',
+                request_serializer=stepwell_dot_v1_dot_store__pb2.WriteVectorsRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_store__pb2.WriteVectorsResponse.FromString,
+                _registered_method=True)
+        self.SweepItems = channel.unary_unary(
+                '/stepwell.v1.StoreService/SweepItems',
+                request_serializer=stepwell_dot_v1_dot_store__pb2.SweepItemsRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_store__pb2.SweepItemsResponse.FromString,
+                _registered_method=True)
 
 
 class StoreServiceServicer(object):
     """Internal, served by state. Keeps a tenant's long-term items, which all its sessions share.
 
     A namespace is a list of labels. Every RPC fails with INVALID_ARGUMENT for a label that is empty or holds a NUL.
-    Lists are ordered by namespace, label by label, then by key, all by code point.
+    Lists are ordered by namespace, label by label, then by key, all by code point. No RPC sees an item that has expired.
+    One that names a VectorIndex fails with CONFIG_ERROR if the database cannot compare vectors.
     """
 
     def ReadItem(self, request, context):
@@ -95,6 +122,42 @@ class StoreServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RankItems(self, request, context):
+        """Lists the items of a namespace, and of those below it, that are most similar to a vector. Those that have no vector
+        of its model come last. No effect.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FetchItems(self, request, context):
+        """Reads a page of items by their ids. No effect.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RefreshItems(self, request, context):
+        """Starts the items' times to live again. Safe to repeat.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WriteVectors(self, request, context):
+        """Replaces the vectors of each item that has not been written since it was read. Safe to repeat.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SweepItems(self, request, context):
+        """Deletes every tenant's expired items now. Safe to repeat.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_StoreServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -118,6 +181,31 @@ def add_StoreServiceServicer_to_server(servicer, server):
                     request_deserializer=stepwell_dot_v1_dot_store__pb2.ListNamespacesRequest.FromString,
                     response_serializer=stepwell_dot_v1_dot_store__pb2.ListNamespacesResponse.SerializeToString,
             ),
+            'RankItems': grpc.unary_unary_rpc_method_handler(
+                    servicer.RankItems,
+                    request_deserializer=stepwell_dot_v1_dot_store__pb2.RankItemsRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_store__pb2.RankItemsResponse.SerializeToString,
+            ),
+            'FetchItems': grpc.unary_unary_rpc_method_handler(
+                    servicer.FetchItems,
+                    request_deserializer=stepwell_dot_v1_dot_store__pb2.FetchItemsRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_store__pb2.FetchItemsResponse.SerializeToString,
+            ),
+            'RefreshItems': grpc.unary_unary_rpc_method_handler(
+                    servicer.RefreshItems,
+                    request_deserializer=stepwell_dot_v1_dot_store__pb2.RefreshItemsRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_store__pb2.RefreshItemsResponse.SerializeToString,
+            ),
+            'WriteVectors': grpc.unary_unary_rpc_method_handler(
+                    servicer.WriteVectors,
+                    request_deserializer=stepwell_dot_v1_dot_store__pb2.WriteVectorsRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_store__pb2.WriteVectorsResponse.SerializeToString,
+            ),
+            'SweepItems': grpc.unary_unary_rpc_method_handler(
+                    servicer.SweepItems,
+                    request_deserializer=stepwell_dot_v1_dot_store__pb2.SweepItemsRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_store__pb2.SweepItemsResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'stepwell.v1.StoreService', rpc_method_handlers)
@@ -130,7 +218,8 @@ class StoreService(object):
     """Internal, served by state. Keeps a tenant's long-term items, which all its sessions share.
 
     A namespace is a list of labels. Every RPC fails with INVALID_ARGUMENT for a label that is empty or holds a NUL.
-    Lists are ordered by namespace, label by label, then by key, all by code point.
+    Lists are ordered by namespace, label by label, then by key, all by code point. No RPC sees an item that has expired.
+    One that names a VectorIndex fails with CONFIG_ERROR if the database cannot compare vectors.
     """
 
     @staticmethod
@@ -231,6 +320,141 @@ class StoreService(object):
             '/stepwell.v1.StoreService/ListNamespaces',
             stepwell_dot_v1_dot_store__pb2.ListNamespacesRequest.SerializeToString,
             stepwell_dot_v1_dot_store__pb2.ListNamespacesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RankItems(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.StoreService/RankItems',
+            stepwell_dot_v1_dot_store__pb2.RankItemsRequest.SerializeToString,
+            stepwell_dot_v1_dot_store__pb2.RankItemsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FetchItems(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.StoreService/FetchItems',
+            stepwell_dot_v1_dot_store__pb2.FetchItemsRequest.SerializeToString,
+            stepwell_dot_v1_dot_store__pb2.FetchItemsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RefreshItems(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.StoreService/RefreshItems',
+            stepwell_dot_v1_dot_store__pb2.RefreshItemsRequest.SerializeToString,
+            stepwell_dot_v1_dot_store__pb2.RefreshItemsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WriteVectors(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.StoreService/WriteVectors',
+            stepwell_dot_v1_dot_store__pb2.WriteVectorsRequest.SerializeToString,
+            stepwell_dot_v1_dot_store__pb2.WriteVectorsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SweepItems(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.StoreService/SweepItems',
+            stepwell_dot_v1_dot_store__pb2.SweepItemsRequest.SerializeToString,
+            stepwell_dot_v1_dot_store__pb2.SweepItemsResponse.FromString,
             options,
             channel_credentials,
             insecure,

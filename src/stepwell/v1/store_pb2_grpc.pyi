@@ -30,7 +30,8 @@ class StoreServiceStub:
     """Internal, served by state. Keeps a tenant's long-term items, which all its sessions share.
 
     A namespace is a list of labels. Every RPC fails with INVALID_ARGUMENT for a label that is empty or holds a NUL.
-    Lists are ordered by namespace, label by label, then by key, all by code point.
+    Lists are ordered by namespace, label by label, then by key, all by code point. No RPC sees an item that has expired.
+    One that names a VectorIndex fails with CONFIG_ERROR if the database cannot compare vectors.
     """
 
     @_typing.overload
@@ -45,13 +46,26 @@ class StoreServiceStub:
     """Lists a page of the items in a namespace and in those below it. No effect."""
     ListNamespaces: _grpc.UnaryUnaryMultiCallable[_store_pb2.ListNamespacesRequest, _store_pb2.ListNamespacesResponse]
     """Lists a page of the namespaces that hold an item. No effect."""
+    RankItems: _grpc.UnaryUnaryMultiCallable[_store_pb2.RankItemsRequest, _store_pb2.RankItemsResponse]
+    """Lists the items of a namespace, and of those below it, that are most similar to a vector. Those that have no vector
+    of its model come last. No effect.
+    """
+    FetchItems: _grpc.UnaryUnaryMultiCallable[_store_pb2.FetchItemsRequest, _store_pb2.FetchItemsResponse]
+    """Reads a page of items by their ids. No effect."""
+    RefreshItems: _grpc.UnaryUnaryMultiCallable[_store_pb2.RefreshItemsRequest, _store_pb2.RefreshItemsResponse]
+    """Starts the items' times to live again. Safe to repeat."""
+    WriteVectors: _grpc.UnaryUnaryMultiCallable[_store_pb2.WriteVectorsRequest, _store_pb2.WriteVectorsResponse]
+    """Replaces the vectors of each item that has not been written since it was read. Safe to repeat."""
+    SweepItems: _grpc.UnaryUnaryMultiCallable[_store_pb2.SweepItemsRequest, _store_pb2.SweepItemsResponse]
+    """Deletes every tenant's expired items now. Safe to repeat."""
 
 @_typing.type_check_only
 class StoreServiceAsyncStub(StoreServiceStub):
     """Internal, served by state. Keeps a tenant's long-term items, which all its sessions share.
 
     A namespace is a list of labels. Every RPC fails with INVALID_ARGUMENT for a label that is empty or holds a NUL.
-    Lists are ordered by namespace, label by label, then by key, all by code point.
+    Lists are ordered by namespace, label by label, then by key, all by code point. No RPC sees an item that has expired.
+    One that names a VectorIndex fails with CONFIG_ERROR if the database cannot compare vectors.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -63,12 +77,25 @@ class StoreServiceAsyncStub(StoreServiceStub):
     """Lists a page of the items in a namespace and in those below it. No effect."""
     ListNamespaces: _aio.UnaryUnaryMultiCallable[_store_pb2.ListNamespacesRequest, _store_pb2.ListNamespacesResponse]  # type: ignore[assignment]
     """Lists a page of the namespaces that hold an item. No effect."""
+    RankItems: _aio.UnaryUnaryMultiCallable[_store_pb2.RankItemsRequest, _store_pb2.RankItemsResponse]  # type: ignore[assignment]
+    """Lists the items of a namespace, and of those below it, that are most similar to a vector. Those that have no vector
+    of its model come last. No effect.
+    """
+    FetchItems: _aio.UnaryUnaryMultiCallable[_store_pb2.FetchItemsRequest, _store_pb2.FetchItemsResponse]  # type: ignore[assignment]
+    """Reads a page of items by their ids. No effect."""
+    RefreshItems: _aio.UnaryUnaryMultiCallable[_store_pb2.RefreshItemsRequest, _store_pb2.RefreshItemsResponse]  # type: ignore[assignment]
+    """Starts the items' times to live again. Safe to repeat."""
+    WriteVectors: _aio.UnaryUnaryMultiCallable[_store_pb2.WriteVectorsRequest, _store_pb2.WriteVectorsResponse]  # type: ignore[assignment]
+    """Replaces the vectors of each item that has not been written since it was read. Safe to repeat."""
+    SweepItems: _aio.UnaryUnaryMultiCallable[_store_pb2.SweepItemsRequest, _store_pb2.SweepItemsResponse]  # type: ignore[assignment]
+    """Deletes every tenant's expired items now. Safe to repeat."""
 
 class StoreServiceServicer(metaclass=_abc_1.ABCMeta):
     """Internal, served by state. Keeps a tenant's long-term items, which all its sessions share.
 
     A namespace is a list of labels. Every RPC fails with INVALID_ARGUMENT for a label that is empty or holds a NUL.
-    Lists are ordered by namespace, label by label, then by key, all by code point.
+    Lists are ordered by namespace, label by label, then by key, all by code point. No RPC sees an item that has expired.
+    One that names a VectorIndex fails with CONFIG_ERROR if the database cannot compare vectors.
     """
 
     @_abc_1.abstractmethod
@@ -102,5 +129,47 @@ class StoreServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_store_pb2.ListNamespacesResponse, _abc.Awaitable[_store_pb2.ListNamespacesResponse]]:
         """Lists a page of the namespaces that hold an item. No effect."""
+
+    @_abc_1.abstractmethod
+    def RankItems(
+        self,
+        request: _store_pb2.RankItemsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_store_pb2.RankItemsResponse, _abc.Awaitable[_store_pb2.RankItemsResponse]]:
+        """Lists the items of a namespace, and of those below it, that are most similar to a vector. Those that have no vector
+        of its model come last. No effect.
+        """
+
+    @_abc_1.abstractmethod
+    def FetchItems(
+        self,
+        request: _store_pb2.FetchItemsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_store_pb2.FetchItemsResponse, _abc.Awaitable[_store_pb2.FetchItemsResponse]]:
+        """Reads a page of items by their ids. No effect."""
+
+    @_abc_1.abstractmethod
+    def RefreshItems(
+        self,
+        request: _store_pb2.RefreshItemsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_store_pb2.RefreshItemsResponse, _abc.Awaitable[_store_pb2.RefreshItemsResponse]]:
+        """Starts the items' times to live again. Safe to repeat."""
+
+    @_abc_1.abstractmethod
+    def WriteVectors(
+        self,
+        request: _store_pb2.WriteVectorsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_store_pb2.WriteVectorsResponse, _abc.Awaitable[_store_pb2.WriteVectorsResponse]]:
+        """Replaces the vectors of each item that has not been written since it was read. Safe to repeat."""
+
+    @_abc_1.abstractmethod
+    def SweepItems(
+        self,
+        request: _store_pb2.SweepItemsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_store_pb2.SweepItemsResponse, _abc.Awaitable[_store_pb2.SweepItemsResponse]]:
+        """Deletes every tenant's expired items now. Safe to repeat."""
 
 def add_StoreServiceServicer_to_server(servicer: StoreServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1,11 +1,14 @@
 """LangGraph's long-term store, kept by the state service."""
 
+import functools
 import itertools
-from collections.abc import Awaitable, Callable, Iterable
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import orjson
+import structlog
 from langgraph.store.base import (
     BaseStore,
     GetOp,
@@ -16,39 +19,69 @@ from langgraph.store.base import (
     Result,
     SearchItem,
     SearchOp,
+    TTLConfig,
     validate_op_namespace,
 )
 
-from stepwell._wire import user_json
+from stepwell._config.store import StoreSettings
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import store_pb2 as pb
 from stepwell_scheduler import plain
+from stepwell_scheduler.calls.chain import Next
+from stepwell_scheduler.calls.embedding_call import EmbeddingModel
 from stepwell_scheduler.concurrency.blocking import run_blocking
-from stepwell_scheduler.concurrency.bridge import Bridge
-from stepwell_scheduler.engine.store_matching import WILDCARD, fields_test, namespace_matches
+from stepwell_scheduler.engine.store_index import StoreIndex, load_index
+from stepwell_scheduler.engine.store_matching import WILDCARD, Test, fields_test, namespace_matches, required_texts
+from stepwell_scheduler.engine.store_writes import as_write, own_fields
+from stepwell_scheduler.policies.policy import Services
 
 if TYPE_CHECKING:
     from stepwell.v1.store_pb2_grpc import StoreServiceAsyncStub
 
+log = structlog.get_logger()
 Request = TypeVar("Request")
 Response = TypeVar("Response")
 
+UNRANKED = (
+    "a search of the store has a query, but store.index is not set, so its items are not ranked and have no scores; "
+    "set store.index for semantic search"
+)
 _EPOCH = datetime.fromtimestamp(0, UTC)
-# One call is one script, during which Redis serves nobody else.
 _WRITES_A_CALL = 200
 _BYTES_A_CALL = 4 * 2**20
+_IDS_A_CALL = 500
+_DEEPEST_RANK = 200_000
+
+
+class _Found(NamedTuple):
+    """An item that a search has selected, as state gave it and as its caller gets it."""
+
+    stored: pb.StoredItem
+    item: SearchItem
 
 
 class Store(BaseStore):
-    """One tenant's items, for any thread or loop. Results are ordered by namespace, then by key.
+    """One tenant's items, for any thread or loop. With no query, results are ordered by namespace, then by key.
 
-    ValueTree are parsed and filtered here, on the graph's thread, so that a large search costs state only its pages.
+    Values are parsed and filtered here, on the graph's thread, so that a large search costs state only its pages.
     """
 
-    def __init__(self, stub: "StoreServiceAsyncStub", tenant: str, bridge: Bridge) -> None:
+    supports_ttl = True
+
+    def __init__(self, stub: "StoreServiceAsyncStub", tenant: str, services: Services) -> None:
+        self.ttl_config = ttl_config_of(services.settings.store)
+        self.index = services.shared(load_index)
         self._stub = stub
         self._tenant = tenant
-        self._bridge = bridge
+        self._bridge = services.bridge
+
+    @abstractmethod
+    async def meter(self, model: EmbeddingModel, texts: Sequence[str], embed: Next) -> Any:
+        """Make an embedding call, and charge it to whoever this store works for."""
+
+    def report_unranked(self) -> None:
+        """Make it known that a query had no index to use. A graph that always passes one goes on, as on LangGraph."""
+        _warn_unranked()
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         return run_blocking(self.abatch(ops))
@@ -56,56 +89,56 @@ class Store(BaseStore):
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
         """As in LangGraph's own stores, a batch's reads come before its writes, wherever they stand in it."""
         results: list[Result] = []
-        writes = []
+        puts = []
         for op in ops:
             validate_op_namespace(op)
             match op:
                 case GetOp():
-                    results.append(await self._get(op))
+                    results.append(await self.read(op))
                 case SearchOp():
-                    results.append(await self._search(op))
+                    results.append(await self.find(op))
                 case ListNamespacesOp():
-                    results.append(await self._list_namespaces(op))
+                    results.append(await self.namespaces(op))
                 case PutOp():
-                    writes.append(_as_write(op))
+                    puts.append(op)
                     results.append(None)
-        await self._write(writes)
+        await self.write(puts)
         return results
 
-    async def _get(self, op: GetOp) -> Item | None:
+    async def read(self, op: GetOp) -> Item | None:
         request = pb.ReadItemRequest(tenant=self._tenant, namespace=op.namespace, key=op.key)
         response = await self._call(self._stub.ReadItem, request)
+        if op.refresh_ttl:
+            await self._refresh([response.item])
         return Item(**_fields(response.item)) if response.HasField("item") else None
 
-    async def _search(self, op: SearchOp) -> list[SearchItem]:
+    async def find(self, op: SearchOp, admits: Test | None = None) -> list[SearchItem]:
+        """`admits` is a test that each value must pass beside the filter."""
         _check_counts(limit=op.limit, offset=op.offset)
-        matches = fields_test(orjson.loads(plain.to_json(op.filter or {})))
-        # With no filter, state can tell by itself which items are wanted.
-        skip, offset = (0, op.offset) if op.filter else (op.offset, 0)
-        request = pb.ListItemsRequest(tenant=self._tenant, prefix=op.namespace_prefix, skip=skip)
-        found: list[SearchItem] = []
-        while len(found) < op.limit:
-            request.page_size = 0 if op.filter else min(op.limit - len(found), 2**31)
-            page = await self._call(self._stub.ListItems, request)
-            selected = [SearchItem(**fields) for fields in map(_fields, page.items) if matches(fields["value"])]
-            found += selected[offset:]
-            offset = max(0, offset - len(selected))
-            if not page.next_page_token:
-                break
-            request.page_token, request.skip = page.next_page_token, 0
-        return found[: op.limit]
+        wanted = orjson.loads(plain.to_json(op.filter or {}))
+        tests = [test for test in (wanted and fields_test(wanted), admits) if test]
+        if op.query and self.index and op.limit:
+            found = await self._rank(op, self.index, tests, required_texts(wanted))
+        else:
+            if op.query and not self.index:
+                self.report_unranked()
+            found = await self._list(op, tests)
+        if op.refresh_ttl:
+            await self._refresh(one.stored for one in found)
+        return [one.item for one in found]
 
-    async def _list_namespaces(self, op: ListNamespacesOp) -> list[tuple[str, ...]]:
+    async def namespaces(self, op: ListNamespacesOp, wildcard: str | None = WILDCARD) -> list[tuple[str, ...]]:
         _check_counts(limit=op.limit, offset=op.offset, max_depth=op.max_depth or 0)
         conditions = op.match_conditions or ()
         pattern = next((condition.path for condition in conditions if condition.match_type == "prefix"), ())
-        request = pb.ListNamespacesRequest(tenant=self._tenant, prefix=itertools.takewhile(WILDCARD.__ne__, pattern))
+        prefix = itertools.takewhile(lambda label: label != wildcard, pattern)
+        request = pb.ListNamespacesRequest(tenant=self._tenant, prefix=prefix)
         found: dict[tuple[str, ...], None] = {}
         while len(found) < op.offset + op.limit:
             page = await self._call(self._stub.ListNamespaces, request)
             namespaces = [tuple(namespace.labels) for namespace in page.namespaces]
             for namespace in namespaces:
-                if all(namespace_matches(namespace, condition) for condition in conditions):
+                if all(namespace_matches(namespace, condition, wildcard) for condition in conditions):
                     found[namespace[: op.max_depth]] = None
             if not page.more:
                 break
@@ -115,15 +148,77 @@ class Store(BaseStore):
             request.after.CopyFrom(pb.StoreNamespace(labels=last if request.skip_children else namespaces[-1]))
         return list(found)[op.offset : op.offset + op.limit]
 
-    async def _write(self, writes: list[pb.ItemWrite]) -> None:
-        start = size = 0
-        for end, write in enumerate(writes, 1):
-            size += write.ByteSize()
-            if end == len(writes) or end - start == _WRITES_A_CALL or size >= _BYTES_A_CALL:
-                await self._call(
-                    self._stub.WriteItems, pb.WriteItemsRequest(tenant=self._tenant, writes=writes[start:end])
+    async def write(self, puts: Sequence[PutOp]) -> None:
+        """Everything is embedded before anything is stored."""
+        checked = [as_write(op) for op in puts]
+        writes, index = (
+            [write for write, _ in checked],
+            self.index if any(op.value is not None for op in puts) else None,
+        )
+        if index:
+            texts = [index.texts_of(value, own_fields(one)) if one.value_json else [] for one, value in checked]
+            for write, vectors in zip(writes, await index.embed_items(texts, self.meter), strict=True):
+                write.vectors.extend(vectors)
+        for some in in_calls(writes):
+            request = pb.WriteItemsRequest(tenant=self._tenant, writes=some, index=index.spec if index else None)
+            await self._call(self._stub.WriteItems, request)
+
+    async def _list(self, op: SearchOp, tests: list[Test]) -> list[_Found]:
+        # With no test, state can tell by itself which items are wanted.
+        skip, offset = (0, op.offset) if tests else (op.offset, 0)
+        request = pb.ListItemsRequest(tenant=self._tenant, prefix=op.namespace_prefix, skip=skip)
+        found: list[_Found] = []
+        while len(found) < op.limit:
+            request.page_size = 0 if tests else min(op.limit - len(found), 2**31)
+            page = await self._call(self._stub.ListItems, request)
+            selected = [one for stored in page.items if (one := _select(stored, None, tests))]
+            found += selected[offset:]
+            offset = max(0, offset - len(selected))
+            if not page.next_page_token:
+                break
+            request.page_token, request.skip = page.next_page_token, 0
+        return found[: op.limit]
+
+    async def _rank(self, op: SearchOp, index: StoreIndex, tests: list[Test], texts: list[bytes]) -> list[_Found]:
+        """Go further and further down the ranking, until enough items have passed the tests."""
+        wanted = op.offset + op.limit
+        request = pb.RankItemsRequest(
+            tenant=self._tenant, prefix=op.namespace_prefix, index=index.spec, containing=texts
+        )
+        request.count = min(wanted, _DEEPEST_RANK)
+        request.vector = await index.embed_query(str(op.query), self.meter)
+        known: dict[bytes, _Found | None] = {}
+        while True:
+            ranking, found = (await self._call(self._stub.RankItems, request)).items, list[_Found]()
+            for place, ranked in enumerate(ranking):
+                if ranked.id not in known:
+                    known |= await self._read_ranked(ranking[place : place + _IDS_A_CALL], tests)
+                if one := known[ranked.id]:
+                    found.append(one)
+                    if len(found) == wanted:
+                        return found[op.offset :]
+            if len(ranking) < request.count:
+                return found[op.offset :]
+            if request.count == _DEEPEST_RANK:
+                raise InvalidArgument(
+                    f"this filter, offset and limit reach past the {_DEEPEST_RANK:,} items nearest to the query; "
+                    "search a narrower namespace"
                 )
-                start, size = end, 0
+            request.count = min(8 * request.count, _DEEPEST_RANK)
+
+    async def _read_ranked(self, ranking: Sequence[pb.RankedItem], tests: list[Test]) -> dict[bytes, _Found | None]:
+        """Test the first of these items, and as many of the next as one call can bring."""
+        stored = {one.id: one.item for one in itertools.takewhile(lambda one: one.HasField("item"), ranking)}
+        if not (covered := len(stored)):
+            request = pb.FetchItemsRequest(tenant=self._tenant, ids=[one.id for one in ranking])
+            page = await self._call(self._stub.FetchItems, request)
+            stored, covered = {item.id: item for item in page.items}, page.covered
+        scores = {one.id: one.score if one.HasField("score") else None for one in ranking[:covered]}
+        return {id: _select(stored[id], score, tests) if id in stored else None for id, score in scores.items()}
+
+    async def _refresh(self, items: Iterable[pb.StoredItem]) -> None:
+        if ids := [item.id for item in items if item.ttl_us]:
+            await self._call(self._stub.RefreshItems, pb.RefreshItemsRequest(ids=ids))
 
     async def _call(self, method: Callable[[Request], Awaitable[Response]], request: Request) -> Response:
         async def call() -> Response:
@@ -132,20 +227,31 @@ class Store(BaseStore):
         return await self._bridge.call(call())
 
 
-def _as_write(op: PutOp) -> pb.ItemWrite:
-    if op.value is None:
-        return pb.ItemWrite(namespace=op.namespace, key=op.key)
-    if op.ttl is not None:
-        raise NotImplementedError("TTL is not supported by Stepwell's store; leave `ttl` out")
-    field = f"the store value for {op.key!r:.80}"
-    try:
-        text = plain.to_exact_json(dict(op.value)).decode()
-    except (TypeError, ValueError) as error:
-        raise InvalidArgument(
-            f"{field} must be a dict of values that JSON can hold: {error.__cause__ or error}"
-        ) from None
-    user_json.parse(field, text)
-    return pb.ItemWrite(namespace=op.namespace, key=op.key, value_json=text)
+Part = TypeVar("Part", pb.ItemWrite, pb.ItemVectors)
+
+
+def in_calls(parts: list[Part]) -> Iterable[list[Part]]:
+    """Cut writes into lists that are each small enough for one transaction."""
+    start = size = 0
+    for end, part in enumerate(parts, 1):
+        size += part.ByteSize()
+        if end == len(parts) or end - start == _WRITES_A_CALL or size >= _BYTES_A_CALL:
+            yield parts[start:end]
+            start, size = end, 0
+
+
+def ttl_config_of(settings: StoreSettings) -> TTLConfig:
+    return cast(TTLConfig, dict(settings.ttl))
+
+
+@functools.cache
+def _warn_unranked() -> None:
+    log.warning(UNRANKED)
+
+
+def _select(stored: pb.StoredItem, score: float | None, tests: list[Test]) -> _Found | None:
+    fields = _fields(stored)
+    return _Found(stored, SearchItem(**fields, score=score)) if all(test(fields["value"]) for test in tests) else None
 
 
 def _fields(item: pb.StoredItem) -> dict[str, Any]:

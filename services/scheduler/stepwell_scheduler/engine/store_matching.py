@@ -11,6 +11,7 @@ from stepwell.errors import InvalidArgument
 Test = Callable[[Any], bool]
 
 WILDCARD = "*"
+_MAX_REQUIRED_TEXTS = 4
 _EQUALITIES = {"$eq": operator.eq, "$ne": operator.ne}
 _ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 
@@ -19,6 +20,14 @@ def fields_test(wanted: dict[str, Any]) -> Test:
     """Give a test of an object's fields, in which a missing one counts as null."""
     tests = {name: _value_test(value) for name, value in wanted.items()}
     return lambda found: isinstance(found, dict) and all(test(found.get(name)) for name, test in tests.items())
+
+
+def required_texts(wanted: dict[str, Any]) -> list[bytes]:
+    """Give a few strings that the JSON of any object that passes the filter holds, for SQL to narrow a search by."""
+    operands = (value.get("$eq") if isinstance(value, dict) else value for value in wanted.values())
+    # JSON has several ways to write a character that needs an escape.
+    plain = (one for one in operands if isinstance(one, str) and one.isprintable() and not {'"', "\\"} & set(one))
+    return [f'"{text}"'.encode() for text in plain][:_MAX_REQUIRED_TEXTS]
 
 
 def _value_test(wanted: Any) -> Test:
@@ -57,9 +66,9 @@ def _number(value: Any) -> float:
     return value if isinstance(value, int) else float(value)
 
 
-def namespace_matches(namespace: tuple[str, ...], condition: MatchCondition) -> bool:
+def namespace_matches(namespace: tuple[str, ...], condition: MatchCondition, wildcard: str | None) -> bool:
     length = len(condition.path)
     if length > len(namespace):
         return False
     start = 0 if condition.match_type == "prefix" else len(namespace) - length
-    return all(wanted in (WILDCARD, label) for wanted, label in zip(condition.path, namespace[start:], strict=False))
+    return all(wanted in (wildcard, label) for wanted, label in zip(condition.path, namespace[start:], strict=False))

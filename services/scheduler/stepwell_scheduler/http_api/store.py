@@ -1,13 +1,15 @@
 """The routes of the long-term store."""
 
-from typing import Annotated, Any, Literal
+from datetime import UTC, timedelta
+from typing import Annotated, Any
 
-from langgraph.store.base import GetOp, ListNamespacesOp, MatchCondition, PutOp, SearchOp
-from pydantic import BeforeValidator, PositiveInt
+import orjson
+from pydantic import BeforeValidator, Field
 from starlette.responses import Response
 
+from stepwell._config.store import MAX_TTL_MINUTES
+from stepwell.v1 import item_pb2 as pb
 from stepwell_scheduler.app.options import Options
-from stepwell_scheduler.app.store import use_store
 from stepwell_scheduler.http_api.options import Limit, Offset
 from stepwell_scheduler.http_api.request import HttpRequest, reply
 
@@ -22,25 +24,26 @@ class _Item(Options):
 class _Read(_Item):
     """The options of a request for an item."""
 
-    # No item expires, so either value holds.
-    refresh_ttl: bool = False
+    refresh_ttl: bool | None = None
 
 
 class _Write(_Item):
     """The body of a write."""
 
     value: dict[str, Any]
-    index: Literal[False] = False
+    index: Annotated[list[str] | None, BeforeValidator(lambda given: [] if given is False else given)] = None
+    ttl: Annotated[float, Field(gt=0, le=MAX_TTL_MINUTES, strict=True)] | None = None
 
 
 class _Search(Options):
     """The body of a search for items."""
 
     namespace_prefix: tuple[str, ...] = ()
+    query: str = ""
     filter: dict[str, Any] = {}
     limit: Limit = 10
     offset: Offset = 0
-    refresh_ttl: bool = False
+    refresh_ttl: bool | None = None
 
 
 class _Listing(Options):
@@ -48,32 +51,52 @@ class _Listing(Options):
 
     prefix: tuple[str, ...] = ()
     suffix: tuple[str, ...] = ()
-    max_depth: PositiveInt | None = None
+    max_depth: Annotated[int, Field(gt=0, lt=2**31)] | None = None
     limit: Limit = 100
     offset: Offset = 0
 
 
 async def put(request: HttpRequest, item: _Write) -> Response:
-    await use_store(request.client, item.namespace, PutOp(item.namespace, item.key, item.value))
+    asked = pb.PutItemRequest(
+        namespace=item.namespace,
+        key=item.key,
+        value_json=orjson.dumps(item.value).decode(),
+        index=None if item.index is None else pb.IndexedFields(paths=item.index),
+    )
+    if item.ttl:
+        # Rounded down to 0, it would mean for ever.
+        asked.ttl.FromTimedelta(timedelta(minutes=item.ttl) or timedelta.resolution)
+    await request.client.ask(request.client.api.items.put, asked)
     return Response(status_code=204)
 
 
 async def get(request: HttpRequest, item: _Read) -> Response:
-    found = await use_store(request.client, item.namespace, GetOp(item.namespace, item.key))
-    return reply(found and found.dict())
+    found = await request.client.ask(request.client.api.items.get, pb.GetItemRequest(**dict(item)))
+    return reply(_as_json(found.item) if found.HasField("item") else None)
 
 
 async def delete(request: HttpRequest, item: _Item) -> Response:
-    await use_store(request.client, item.namespace, PutOp(item.namespace, item.key, None))
+    await request.client.ask(request.client.api.items.delete, pb.DeleteItemRequest(**dict(item)))
     return Response(status_code=204)
 
 
-async def search(request: HttpRequest, asked: _Search) -> Response:
-    op = SearchOp(asked.namespace_prefix, asked.filter, asked.limit, asked.offset)
-    return reply({"items": [item.dict() for item in await use_store(request.client, asked.namespace_prefix, op)]})
+async def search(request: HttpRequest, options: _Search) -> Response:
+    asked = pb.SearchItemsRequest(**options.model_dump(exclude={"filter"}))
+    asked.filter_json = orjson.dumps(options.filter).decode()
+    found = (await request.client.ask(request.client.api.items.search, asked)).items
+    return reply({"items": [_as_json(one) | {"score": one.score if one.HasField("score") else None} for one in found]})
 
 
-async def namespaces(request: HttpRequest, asked: _Listing) -> Response:
-    conditions = MatchCondition("prefix", asked.prefix), MatchCondition("suffix", asked.suffix)
-    op = ListNamespacesOp(tuple(one for one in conditions if one.path), asked.max_depth, asked.limit, asked.offset)
-    return reply({"namespaces": await use_store(request.client, asked.prefix, op)})
+async def namespaces(request: HttpRequest, options: _Listing) -> Response:
+    found = await request.client.ask(request.client.api.items.namespaces, pb.ListItemNamespacesRequest(**dict(options)))
+    return reply({"namespaces": [list(one.labels) for one in found.namespaces]})
+
+
+def _as_json(item: pb.Item) -> dict[str, Any]:
+    return {
+        "namespace": list(item.namespace),
+        "key": item.key,
+        "value": orjson.loads(item.value_json),
+        "created_at": item.create_time.ToDatetime(UTC).isoformat(),
+        "updated_at": item.update_time.ToDatetime(UTC).isoformat(),
+    }
