@@ -10,6 +10,7 @@ from tests.support.sql import sqlite_in
 
 CONFIG = Path(__file__).with_name("project") / "stepwell.toml"
 INDEX = {"embed": "librarian.py:embed", "dims": 8, "fields": ["text"]}
+reflects_vectors = pytest.mark.filterwarnings("ignore:Did not recognize type .*vector")
 
 
 def deploy(index=None, ttl=None, **options):

@@ -10,7 +10,7 @@ from stepwell._cli import execute
 from stepwell._config import load_settings
 from stepwell.errors import ConfigError, InvalidArgument
 from stepwell_scheduler.engine.store_index import load_embedding_model
-from tests.store.conftest import CONFIG, INDEX, deploy
+from tests.store.conftest import CONFIG, INDEX, deploy, reflects_vectors
 from tests.support.leftovers import rows_left
 from tests.support.waiting import until
 
@@ -21,6 +21,7 @@ def best(client, agent="async"):
     return client.submit(agent, {"calls": [SEARCH]}).wait().output["results"][0][0]
 
 
+@reflects_vectors
 @pytest.mark.parametrize("database_url", ["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)], indirect=True)
 def test_items_are_indexed_by_a_command_and_models_are_never_mixed(database_url, monkeypatch, capsys):
     monkeypatch.setattr("stepwell_scheduler.app.store_indexing._PAGE_SIZE", 2)

@@ -2,18 +2,22 @@
 
 import json
 import math
+import shlex
 import sys
 
 import httpx
 import pytest
+from langgraph.store.sqlite import SqliteStore
 from langgraph_sdk import get_sync_client
 
 from stepwell import AsyncClient, Client
 from stepwell._cli import execute
 from stepwell.errors import BudgetExceeded, EmbeddingFailed, InvalidArgument, PermissionDenied
+from stepwell.testing import replay
 from stepwell_scheduler.app.authorization import Authorizer
 from stepwell_scheduler.app.permits import Permit
-from tests.store.conftest import INDEX, deploy
+from tests.docs.pages import snippet
+from tests.store.conftest import CONFIG, INDEX, deploy
 from tests.support.leftovers import rows_left
 from tests.support.waiting import until
 
@@ -224,6 +228,17 @@ def test_a_runs_embedding_is_a_traced_call_that_its_budget_can_stop(client):
     assert (stopped.reason, stopped.usage.input_tokens) == ("BUDGET", done.usage.input_tokens)
 
 
+def test_a_runs_embedding_is_tried_again_but_never_by_a_chat_model(client):
+    failed = run(client, ("put", ["n"], {"key": "k", "value": {"text": "outage"}}))
+
+    assert failed.error.type == "ConnectionRefusedError"
+    assert [(step.name, step.try_number) for step in client.run(failed.id).trace().steps] == [
+        ("embed", 1),
+        ("embed", 2),
+    ]
+    assert client.search_items() == []
+
+
 def test_a_clients_embedding_counts_for_its_user_and_stops_at_the_limit(stepwell, client, label):
     client.set_budget("user", "ann", tokens=100)
     with Client(stepwell.address, stepwell.key(tenant=label, user="ann")) as ann:
@@ -293,3 +308,50 @@ def test_erasing_a_user_takes_its_vectors_and_its_expired_items(stepwell, client
     after = rows_left(stepwell.database_url)
     for table in ("stepwell_state_store_items", "stepwell_state_store_vectors"):
         assert after.get(table) == before.get(table)
+
+
+def test_the_guides_examples_run(stepwell, key, client, monkeypatch, capsys):
+    monkeypatch.setenv("STEPWELL_ADDRESS", stepwell.address)
+    monkeypatch.setenv("STEPWELL_API_KEY", key)
+
+    snippet("docs/guides/store.md", "put_item").execute(client=client)
+    commands = snippet("docs/guides/store.md", "stepwell store index").local().splitlines()
+
+    assert [execute(shlex.split(line)[1:]) for line in commands] == [0, 0]
+    recalled, indexed, _, best, _ = capsys.readouterr().out.splitlines()
+    assert (recalled[:10], indexed, best.split()[2]) == ("diet 0.707", "Indexed 0 items.", "diet")
+
+
+def test_a_run_that_embeds_and_sets_a_ttl_is_replayed_with_no_model(client, notes):
+    done = run(client, ("put", ["n"], {"key": "k", "value": {}, "ttl": 5}), ("search", ["notes"], {"query": "tea"}))
+    sys.modules["librarian"].EMBEDDED.clear()
+
+    replayed = replay(client.run(done.id).recording(), CONFIG)
+
+    assert (replayed.divergence, replayed.error, replayed.output) == (None, None, done.output)
+    assert sys.modules["librarian"].EMBEDDED == []
+
+
+def test_an_import_keeps_expiry_and_leaves_no_vector_of_an_old_value(stepwell, label, tmp_path, monkeypatch, clock):
+    monkeypatch.setenv("STEPWELL_ADDRESS", stepwell.address)
+    monkeypatch.setenv("STEPWELL_API_KEY", stepwell.api_key)
+    client, file = stepwell.client, str(tmp_path / "source.sqlite")
+    client.put_item([label], "changed", {"text": "dog"})
+    with SqliteStore.from_conn_string(file) as source:
+        source.setup()
+        for key, ttl in (("changed", None), ("brief", 10), ("private", None)):
+            source.put((label,), key, {"text": "cat"}, ttl=ttl)
+        source.conn.executescript(
+            """UPDATE store SET updated_at = '2200-01-01 00:00:00';
+            CREATE TABLE store_vectors AS SELECT prefix, key FROM store WHERE key != 'private'"""
+        )
+
+    def scores(query):
+        return {one.key: one.score for one in client.search_items([label], query=query, refresh_ttl=False)}
+
+    assert execute(["import", "--from", file]) == 0
+    assert scores("dog") == {"brief": None, "changed": None, "private": None}
+    assert execute(["store", "index"]) == 0
+    assert scores("cat") == {"brief": 1, "changed": 1, "private": None}
+    clock(11)
+    assert list(scores("cat")) == ["changed", "private"]

@@ -12,12 +12,12 @@ from sqlalchemy import text
 from stepwell.errors import ConfigError, InvalidArgument
 from stepwell.v1 import store_pb2 as pb
 from stepwell.v1.store_pb2_grpc import StoreServiceStub
-from tests.store.conftest import INDEX
+from tests.store.conftest import INDEX, reflects_vectors
 from tests.support.leftovers import rows_left
 from tests.support.sql import DATABASES, connected
 
 # The store is not in Redis, so one mode is enough.
-pytestmark = pytest.mark.parametrize("redis_url", ["standalone"], indirect=True)
+pytestmark = [pytest.mark.parametrize("redis_url", ["standalone"], indirect=True), reflects_vectors]
 on_both = pytest.mark.parametrize("database_url", DATABASES, indirect=True)
 on_postgresql = pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
 MODEL, OTHER_MODEL = pb.VectorIndex(id=1, model=1, dims=2), pb.VectorIndex(id=2, model=2, dims=3)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import structlog
-from sqlalchemy import Connection, Row, bindparam, delete, func, select, update
+from sqlalchemy import BindParameter, Connection, Row, bindparam, delete, func, select, update
 
 from stepwell._auth.principal import Principal
 from stepwell._concurrency.tasks import Tasks
@@ -39,7 +39,7 @@ _MAX_PATH_BYTES = 4096
 _PAGE_SIZE = 500
 _NAMESPACE_QUERIES = 16
 _ITEMS = STORE_ITEMS.c
-_KEYS = bindparam("keys", expanding=True)
+_KEYS: BindParameter[Any] = bindparam("keys", expanding=True)
 _PLACES = select(_ITEMS.head, _ITEMS.tail).where(IS_LIVE_IN_RANGE).order_by(_ITEMS.head, _ITEMS.tail)
 _SIZES = _PLACES.add_columns(_ITEMS.key, func.length(_ITEMS.value).label("size"))
 _READ = select(STORE_ITEMS).where(_ITEMS.key.in_(_KEYS), IS_LIVE)
@@ -68,8 +68,12 @@ class StoreServicer:
 
     async def WriteItems(self, request: pb.WriteItemsRequest, caller: Principal) -> pb.WriteItemsResponse:
         now, index = now_us(), request.index if request.HasField("index") else None
-        last = {(row := _checked(request.tenant, one, now))["key"]: (row, one.vectors) for one in request.writes}
-        puts = [last[key][0] | {"indexed": index and index.id} for key in sorted(last) if "value" in last[key][0]]
+        rows = [_checked(request.tenant, write, now) for write in request.writes]
+        last = {row["key"]: row for row in rows}
+        vectors = {row["key"]: write.vectors for row, write in zip(rows, request.writes, strict=True)}
+        puts: list[dict[str, Any]] = [
+            last[key] | {"indexed": index.id if index else None} for key in sorted(last) if "value" in last[key]
+        ]
         column = await self.vectors.prepare(index) if index else None
 
         def write(connection: Connection) -> None:
@@ -77,11 +81,11 @@ class StoreServicer:
                 # What replaces an expired item is new, and does not keep its time of creation.
                 connection.execute(_DELETE.where(_ITEMS.expires_us <= NOW), {"keys": [row["key"] for row in puts]})
                 put_rows(connection, STORE_ITEMS, puts, keep=["created_us"])
-            if deleted := [key for key, (row, _) in last.items() if "value" not in row]:
+            if deleted := [key for key, row in last.items() if "value" not in row]:
                 connection.execute(_DELETE, {"keys": deleted})
             delete_vectors(connection, list(last))
             if column:
-                column.insert(connection, {row["key"]: last[row["key"]][1] for row in puts})
+                column.insert(connection, {row["key"]: vectors[row["key"]] for row in puts})
 
         await self._sql.write(write)
         return pb.WriteItemsResponse()
@@ -99,7 +103,7 @@ class StoreServicer:
             return pb.ListItemsResponse(
                 items=map(item_of, sorted(connection.execute(_READ, {"keys": [one.key for one in page]}), key=path_of)),
                 next_page_token=path_of(page[-1]) if len(page) < len(found) else b"",
-                total=connection.scalar(counting, within) if request.with_total else 0,
+                total=connection.execute(counting, within).scalar_one() if request.with_total else 0,
             )
 
         return await self._sql.read(read)
@@ -185,10 +189,9 @@ class StoreServicer:
             await self._sql.write(write)
 
     async def _warn_of_unindexed(self, index_id: int) -> None:
+        unindexed = select(_ITEMS.key).where(_ITEMS.indexed.is_distinct_from(index_id), IS_LIVE)
         with contextlib.suppress(Unavailable):
-            if await self._sql.fetch(
-                select(_ITEMS.key).where(_ITEMS.indexed.is_distinct_from(index_id), IS_LIVE).limit(1)
-            ):
+            if await self._sql.fetch(unindexed.limit(1)):
                 log.warning("some items were stored without today's store.index; run `stepwell store index`")
 
 

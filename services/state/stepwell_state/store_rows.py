@@ -67,7 +67,7 @@ def encode_path(labels: Sequence[str], key: str) -> bytes:
     return encode_namespace(labels) + b"\0" + key.encode()
 
 
-def path_of(row: Row[Any]) -> bytes:
+def path_of(row: Row[*tuple[Any, ...]]) -> bytes:
     return bytes(row.head[_TENANT_BYTES:] + row.tail)
 
 

@@ -3,10 +3,12 @@
 import re
 from typing import Any, TypedDict
 
+from langchain_core.language_models import FakeListChatModel
 from langgraph.graph import START, StateGraph
 
 WORDS = ["peanut", "allergy", "cat", "dog", "tea", "rain", "piano", "chess"]
 EMBEDDED = []
+chat = FakeListChatModel(responses=["A fallback for chat models alone."])
 
 
 def embed(texts):

@@ -80,7 +80,7 @@ class Items:
             caller, "search", "namespace_prefix", request.namespace_prefix, given
         )
         if value["query"] and not store.index:
-            raise InvalidArgument("query needs semantic search, and store.index is not set; set it, or leave query out")
+            raise InvalidArgument("'query' needs semantic search, and store.index is not set; set it, or leave it out")
         op = SearchOp(prefix, **{name: value[name] for name in given})
         found = await store.find(op, functools.partial(permit.admits, permit.owner) if permit.filter else None)
         return pb.SearchItemsResponse(items=(_as_message(item, item.score) for item in found))
