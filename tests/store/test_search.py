@@ -130,7 +130,7 @@ def test_the_commands_put_read_list_and_delete(stepwell, key, monkeypatch, capsy
         return execute(["store", *words]), capsys.readouterr().out
 
     assert store("put", "a.b", "k", '{"title": "cat"}', "--index", "title", "--lifetime", "forever") == (0, "")
-    store("put", "a.c", "brief", '{"text": "cat"}', "--no-index", "--lifetime", "1m")
+    store("put", "a.c", "brief", '{"text": "cat"}', "--no-index", "--lifetime", "1h")
     assert [line.split()[:3] for line in store("search", "--query", "cat")[1].splitlines()[1:]] == [
         ["1.000", "a.b", "k"],
         ["-", "a.c", "brief"],
@@ -255,7 +255,8 @@ def test_a_clients_embedding_counts_for_its_user_and_stops_at_the_limit(stepwell
 
 def test_tenants_and_end_users_stay_apart(stepwell, label, notes):
     with Client(stepwell.address, stepwell.key(tenant=f"{label}-other", role="admin")) as other:
-        assert other.search_items(query="peanut") == []
+        assert other.search_items(query="peanut") == other.item_namespaces() == []
+        assert other.get_item(["notes", "ann"], "allergy") is None
         with pytest.raises(PermissionDenied, match="operator"):
             list(other.index_items(tenant=label))
     with Client(stepwell.address, stepwell.key(tenant=label, user="bob")) as bob:
@@ -297,6 +298,8 @@ def test_the_labels_that_a_handler_adds_are_plain_text(stepwell, client, label, 
 
 
 def test_erasing_a_user_takes_its_vectors_and_its_expired_items(stepwell, client, clock):
+    # This sweeps all that other tests have left to expire.
+    clock(100_000)
     stepwell.client.erase_user("nobody")
     before = rows_left(stepwell.database_url)
     client.put_item(["notes", "cy"], "live", {"text": "cat"}, index=["text", "$"])

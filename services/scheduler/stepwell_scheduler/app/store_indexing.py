@@ -29,13 +29,13 @@ class ItemIndexer:
     async def index(self, request: pb.IndexItemsRequest, caller: Principal) -> pb.IndexItemsResponse:
         if (tenant := check_tenant(request.tenant or caller.tenant)) != caller.tenant and not caller.has(Role.OPERATOR):
             raise PermissionDenied("only an operator can index another tenant's items; leave the tenant out")
-        store = self._graphs.store(tenant, caller.user if tenant == caller.tenant else "")
-        if not (index := store.index):
-            raise InvalidArgument("store.index is not set, so there is nothing to index by; add it to the config")
         try:
             after = base64.b64decode(request.page_token, validate=True)
         except ValueError:
             raise bad_page_token(request.page_token) from None
+        store = self._graphs.store(tenant, caller.user if tenant == caller.tenant else "")
+        if not (index := store.index):
+            raise InvalidArgument("store.index is not set, so there is nothing to index by; add it to the config")
         page = await self._state.ListItems(
             ListItemsRequest(
                 tenant=tenant,
