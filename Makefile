@@ -65,7 +65,7 @@ redis: $(INSTALLED)
 	@scripts/install.sh redis
 
 postgresql: $(INSTALLED)
-	@scripts/install.sh postgresql
+	@scripts/install.sh postgresql pgvector
 
 # The tests start hundreds of processes, each of which would compile the source under PYTHONDONTWRITEBYTECODE.
 bytecode: $(INSTALLED)

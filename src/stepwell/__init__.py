@@ -3,6 +3,7 @@
 from stepwell._client.blocking import Client, RunHandle, SessionHandle
 from stepwell._client.client import AsyncClient
 from stepwell._client.results.budgets import Budget, BudgetPeriod, BudgetScope, OnLimit, UsageRow
+from stepwell._client.results.items import IndexFailure, IndexProgress, Item
 from stepwell._client.results.keys import ApiKey, Role
 from stepwell._client.results.ring import Ring, RingMember
 from stepwell._client.results.runs import (
@@ -45,7 +46,10 @@ __all__ = [
     "Event",
     "EventKind",
     "GraphState",
+    "IndexFailure",
+    "IndexProgress",
     "Interrupt",
+    "Item",
     "OnLimit",
     "Phase",
     "Ring",

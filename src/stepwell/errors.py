@@ -9,6 +9,7 @@ from typing import ClassVar
 from grpc import StatusCode
 
 __all__ = [
+    "BudgetExceeded",
     "CallNotFound",
     "CallNotOpen",
     "CheckpointNotFound",
@@ -16,6 +17,7 @@ __all__ = [
     "ConfigError",
     "CostBreakerOpen",
     "DataLost",
+    "EmbeddingFailed",
     "IncompatibleAgent",
     "InputTooLarge",
     "InvalidArgument",
@@ -194,6 +196,18 @@ class LeaseLost(StepwellError):
     """Another writer has taken the session over."""
 
     reason, code = "LEASE_LOST", StatusCode.ABORTED
+
+
+class EmbeddingFailed(StepwellError):
+    """The model of `store.index` raised an error, or did not answer. Nothing was stored."""
+
+    reason, code = "EMBEDDING_FAILED", StatusCode.UNAVAILABLE
+
+
+class BudgetExceeded(StepwellError):
+    """The user's or the tenant's budget has no room for the embedding call that a put or a search needs."""
+
+    reason, code = "BUDGET_EXCEEDED", StatusCode.RESOURCE_EXHAUSTED
 
 
 class CostBreakerOpen(StepwellError):

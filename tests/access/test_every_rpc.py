@@ -35,7 +35,7 @@ MARK = "for-anns-eyes"
 FOR_APPROVERS = {"DecideApproval", "SettleToolCall"}
 FOR_ADMINS = {"ListToolLimits", "RegisterTool", "UnregisterTool", "SetBudget", "ResetBreaker"}
 FOR_ADMINS |= {"GetRecording", "CreateKey", "ListKeys", "RevokeKey", "ListWebhooks", "RetryWebhook"}
-FOR_ADMINS |= {"ExportUser", "EraseUser"}
+FOR_ADMINS |= {"ExportUser", "EraseUser", "IndexItems"}
 FOR_OPERATORS = {"ImportThread", "ImportItems"}
 
 
@@ -196,6 +196,8 @@ def test_each_role_opens_its_own_rpcs(rpcs, stepwell, tenant, role, closed):
 def test_the_walk_does_see_what_a_caller_may_see(rpcs, anns):
     reads = [rpc for rpc in rpcs if rpc.public and rpc.method.name.startswith(("Get", "List", "Wa", "Export"))]
     nothing_of_a_user = {"GetRing", "ListTools", "ListToolLimits"}
+    # These need a namespace. tests/store tries them as another user and as another tenant.
+    nothing_of_a_user |= {"GetItem", "ListItemNamespaces"}
 
     def shows_something(rpc):
         key = anns.admin_key if rpc.method.name in FOR_ADMINS else anns.key

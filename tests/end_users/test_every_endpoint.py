@@ -38,6 +38,7 @@ RPC_DECISIONS = (
     | decide(REFUSED, "ListToolLimits, RegisterTool, UnregisterTool, SetBudget, ResetBreaker")
     | decide(REFUSED, "ListWebhooks, RetryWebhook, CreateKey, ListKeys, RevokeKey")
     | decide(REFUSED, "ExportUser, EraseUser, ImportThread, ImportItems")
+    | decide(REFUSED, "PutItem, GetItem, DeleteItem, SearchItems, ListItemNamespaces, IndexItems")
 )
 ROUTE_DECISIONS = (
     decide(READS, "POST /assistants/search, POST /assistants/count, GET /assistants/{agent}")
@@ -111,6 +112,7 @@ class Visitor(Caller):
                 for thing in self.things:
                     values = {"run_id": thing.run, "session_id": thing.thread, "checkpoint_id": thing.checkpoint}
                     values |= {"call_id": thing.call, "user_id": "", "key_id": "1", "webhook_id": "1"}
+                    values |= {"namespace": ["memories", "ann"], "value_json": "{}"} if method.name == "PutItem" else {}
                     reason, text = rpc.call(self.key, rpc.requests(values)[0])
                     yield method.name, reason, text
 

@@ -39,13 +39,13 @@ def test_a_store_alone_is_imported_and_the_later_write_wins(source, bring, cli, 
         source.store.put((label, "notes"), f"n{number}", {"number": number, "text": "Grüße"})
     source.store.put((label,), "lasting", {}, ttl=60)
     source.store.put((label,), "expired", {}, ttl=-60)
-    source.execute("CREATE TABLE store_vectors (prefix text)")
+    source.execute("CREATE TABLE store_vectors (prefix text, key text)")
 
     first = cli("import", "--from", source.url)
 
     assert (first.status, first.out) == (0, "Items: 106 imported.\n")
     assert first.err.splitlines()[0] == "0 of 107 items"
-    assert all(words in first.err for words in ("left out: 1.", "do not expire in Stepwell: 1", "vectors"))
+    assert all(words in first.err for words in ("left out: 1.", "vectors", "stepwell store index"))
     assert sdk.store.get_item([label, "notes"], "n99")["value"] == {"number": 99, "text": "Grüße"}
     assert len(sdk.store.search_items([label], limit=200)["items"]) == 106
 

@@ -69,7 +69,8 @@ class LedgerUpdate:
         tokens = usage.input_tokens, usage.cached_tokens, usage.output_tokens, usage.total_tokens
         amounts = bounded((is_model, not is_model, *tokens, usage.estimated, step.unpriced, to_nanos(usage.usd)))
         self._days.add(UsageKeys(*keys), amounts)
-        self._sessions.add(UsageKeys(*keys, entry.session.session_id, entry.run_id), amounts)
+        if entry.session.session_id:
+            self._sessions.add(UsageKeys(*keys, entry.session.session_id, entry.run_id), amounts)
 
     def erase(self, session: SessionName) -> None:
         self._erased.add(session)

@@ -10,11 +10,12 @@ from stepwell._redis.migration import migrate
 from stepwell._serving.host import Host
 from stepwell._serving.telemetry import exports_spans
 from stepwell._sql.database import SqlDatabase
-from stepwell.v1 import feed_pb2, trace_pb2, usage_pb2
+from stepwell.v1 import direct_usage_pb2, feed_pb2, trace_pb2, usage_pb2
 from stepwell.v1.feed_pb2_grpc import FeedServiceStub
 from stepwell.v1.run_state_pb2_grpc import RunStateServiceStub
 from stepwell_observer.collector import Collector
 from stepwell_observer.console import make_app
+from stepwell_observer.direct_usage import DirectUsageServicer
 from stepwell_observer.migration import Format1Migration
 from stepwell_observer.retention import Pruner
 from stepwell_observer.servicers import TraceServicer
@@ -34,6 +35,7 @@ async def setup(host: Host) -> None:
     host.serve(trace_pb2.DESCRIPTOR, "TraceService", traces)
     host.serve(usage_pb2.DESCRIPTOR, "UsageService", UsageServicer(database))
     host.serve(feed_pb2.DESCRIPTOR, "TraceAdminService", traces, internal=True)
+    host.serve(direct_usage_pb2.DESCRIPTOR, "DirectUsageService", DirectUsageServicer(database), internal=True)
     host.serve_http(make_app(host))
     host.tasks.repeat(collector.collect_and_pause, 0)
     host.tasks.repeat(pruner.prune, pruner.pause)

@@ -21,6 +21,7 @@ from stepwell_scheduler.engine.agents import Agent, load_agents
 from stepwell_scheduler.engine.effects import preset_effect
 from stepwell_scheduler.engine.inventory import Inventory, take_inventory, tools_of
 from stepwell_scheduler.engine.loopback import instrument_sdk
+from stepwell_scheduler.engine.store_index import load_embedding_model
 from stepwell_scheduler.policies.retries.models import load_fallbacks
 
 
@@ -75,6 +76,8 @@ def check(settings: Settings, specs: Sequence[tool_pb2.Tool], problems: Sequence
                     f"could not see all the tools of agent {name!r}: {'; '.join(found.gaps)}. "
                     "A tool with no [tools.NAME] table counts as write"
                 )
+    if settings.store.index:
+        load_embedding_model(settings)
     used = {entry.name: entry for entries in report.agents.values() for entry in entries}
     report.unused = [entry for name, entry in hosted.items() if name not in used]
     report.warnings += [

@@ -8,6 +8,7 @@ import grpc
 from stepwell._serving.batch_channel import BatchChannel
 from stepwell.v1.checkpoint_pb2_grpc import CheckpointServiceStub
 from stepwell.v1.cluster_pb2_grpc import ClusterServiceStub
+from stepwell.v1.direct_usage_pb2_grpc import DirectUsageServiceStub
 from stepwell.v1.feed_pb2_grpc import TraceAdminServiceStub
 from stepwell.v1.journal_pb2_grpc import JournalServiceStub
 from stepwell.v1.outbox_pb2_grpc import OutboxServiceStub
@@ -42,6 +43,7 @@ class Peers:
         self.journal = JournalServiceStub(channel(gateway))
         self.executor = JournalServiceStub(gateway.direct)
         """For ExecuteCall, which lasts as long as its tool, and so cannot share a batch's stream."""
+        self.direct_usage = DirectUsageServiceStub(channel(observer))
         self.traces = TraceAdminServiceStub(channel(observer))
 
 

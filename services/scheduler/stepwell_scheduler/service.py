@@ -19,6 +19,8 @@ from stepwell_scheduler.app.outbox import Outbox
 from stepwell_scheduler.app.reader import RunReader
 from stepwell_scheduler.app.runs import Runs
 from stepwell_scheduler.app.sessions import Sessions
+from stepwell_scheduler.app.store import Items
+from stepwell_scheduler.app.store_indexing import ItemIndexer
 from stepwell_scheduler.app.users import Users
 from stepwell_scheduler.cluster.admission import Admission
 from stepwell_scheduler.cluster.drain import drain
@@ -31,6 +33,7 @@ from stepwell_scheduler.engine.agents import load_agents
 from stepwell_scheduler.engine.instrument import instrument
 from stepwell_scheduler.engine.instrument.tools import GUARDED_TOOLS
 from stepwell_scheduler.engine.loopback import serve_loopback
+from stepwell_scheduler.engine.store_index import load_index
 from stepwell_scheduler.grpc_api.servicers import serve_grpc
 from stepwell_scheduler.http_api.routes import make_app
 from stepwell_scheduler.peers import Peers
@@ -65,7 +68,7 @@ async def setup(host: Host) -> None:
     idle_sessions = IdleSessions(limits.cache_size)
     membership = Membership(me, settings, peers, held)
     router = Router(membership, host.dialer, settings.scheduler_address)
-    graphs = Graphs(agents, settings, peers, timer)
+    graphs = Graphs(agents, services, peers, timer)
     reader = RunReader(held, peers, graphs, router, host.closing)
     children = ChildRunServices(held, router.require, reader.with_output)
     launcher = Launcher(served, services, children, idle_sessions, timer)
@@ -82,6 +85,8 @@ async def setup(host: Host) -> None:
         approvals=Approvals(gateway, peers, graphs, router),
         agents=Agents(membership, graphs, peers),
         thread_importer=ThreadImporter(peers, graphs, router, membership, timer),
+        items=Items(authorizer, graphs),
+        item_indexer=ItemIndexer(peers, graphs),
         item_importer=ItemImporter(peers),
         graphs=graphs,
         router=router,
@@ -116,7 +121,9 @@ def _load(host: Host, services: Services) -> dict[str, ServedAgent]:
     use_gateway(host.settings.toolgateway_address, host.dialer, has_tenants=host.access.required)
     instrument()
     GUARDED_TOOLS.update(name for name, policy in host.settings.tools.items() if policy.is_guarded)
-    return {name: ServedAgent.build(agent, services) for name, agent in load_agents(host.settings).items()}
+    agents = load_agents(host.settings)
+    services.shared(load_index)
+    return {name: ServedAgent.build(agent, services) for name, agent in agents.items()}
 
 
 def _reachable(address: str) -> str:

@@ -74,12 +74,12 @@ class ReservationServicer:
         self._accounts = accounts
 
     async def Reserve(self, request: pb.ReserveRequest, caller: Principal) -> pb.ReserveResponse:
-        lease = request.lease
+        lease, names = request.lease, _names(request.user_id, request.agent)
         verdict, refuser, overdue = await self._accounts.script(
             "reserve",
             lease.tenant,
             id=escape(check_id("id", request.id, required=True)),
-            accounts=_names(request.user_id, request.agent),
+            accounts=names if request.agent else names[::2],  # A call outside any run has no agent.
             unpriced=request.unpriced,
             reservation={
                 "estimate": to_amount(request.estimate),

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from stepwell._archive.archive import Archive
 from stepwell._sql.columns import add_rows
 from stepwell_state.indexer import Indexer
-from stepwell_state.store import place_of
+from stepwell_state.store_rows import place_of
 from stepwell_state.tables import STORE_ITEMS
 
 _OLD_INDEXES = ("user-sessions", "sessions-with", "runs-with", "store-order", "store-namespaces")

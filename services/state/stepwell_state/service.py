@@ -41,7 +41,7 @@ from stepwell_state.queue_limit import QueueLimiter
 from stepwell_state.repair import repair_partition
 from stepwell_state.runs import RunStateServicer
 from stepwell_state.sessions import CheckpointServicer
-from stepwell_state.store import StoreServicer
+from stepwell_state.store import SWEEP_MINUTES, StoreServicer
 from stepwell_state.tables import ARCHIVE
 from stepwell_state.user_records import UserRecordServicer
 from stepwell_state.webhooks import WebhookServicer
@@ -65,6 +65,11 @@ async def setup(host: Host) -> None:
     # A stream that began before this would be ended at once, and have to begin again.
     await wait_for(hints.listening, 5)
 
+    store = StoreServicer(sql, host.tasks)
+    if settings.store.index:
+        await store.vectors.check()
+    host.tasks.repeat(store.sweep, 60 * (settings.store.ttl.sweep_interval_minutes or SWEEP_MINUTES))
+
     accounts = BudgetAccounts(database, BudgetLimits(settings.budgets))
     budgets = Budgets(partitions, accounts)
     runs = RunStateServicer(partitions, index, QueueLimiter(database, settings.queue.max_runs), accounts)
@@ -81,5 +86,5 @@ async def setup(host: Host) -> None:
     host.serve(checkpoint_pb2.DESCRIPTOR, "CheckpointService", CheckpointServicer(partitions, index), internal=True)
     host.serve(cluster_pb2.DESCRIPTOR, "ClusterService", cluster, internal=True)
     host.serve(feed_pb2.DESCRIPTOR, "FeedService", FeedServicer(database, host.closing), internal=True)
-    host.serve(store_pb2.DESCRIPTOR, "StoreService", StoreServicer(sql), internal=True)
+    host.serve(store_pb2.DESCRIPTOR, "StoreService", store, internal=True)
     host.serve(user_record_pb2.DESCRIPTOR, "UserRecordService", UserRecordServicer(partitions, accounts), internal=True)

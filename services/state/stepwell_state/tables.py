@@ -97,6 +97,21 @@ STORE_ITEMS = Table(
     Column("created_us", BigInteger, nullable=False),
     Column("updated_us", BigInteger, nullable=False),
     Column("value", Utf8, nullable=False),
+    Column("ttl_us", BigInteger),
+    Column("expires_us", BigInteger),
+    Column("fields", Utf8),
+    Column("indexed", BigInteger),
     Index("stepwell_state_store_items_by_path", "head"),
+    _sparse_index("stepwell_state_store_items_by_expiry", "expires_us"),
 )
-"""The long-term store. `store.py` describes the first three columns."""
+"""The long-term store. `store_rows.py` describes the first three columns. `indexed` is the id of a VectorIndex."""
+
+STORE_VECTORS = Table(
+    "stepwell_state_store_vectors",
+    METADATA,
+    Column("item", LargeBinary, primary_key=True),
+    Column("number", SmallInteger, primary_key=True),
+    Column("model", BigInteger, nullable=False),
+    Column("embedding", LargeBinary, nullable=False),
+)
+"""A vector for each embedded text of an item. `store_vectors.py` changes the last column's type on PostgreSQL."""

@@ -133,6 +133,10 @@ RULES: dict[str, dict[str, Rule]] = {
         "ListBudgets": _SERVICER_CONFINES,
         **dict.fromkeys(("SetBudget", "ResetBreaker"), Rule(Role.ADMIN)),
     },
+    "ItemService": {
+        **dict.fromkeys(("PutItem", "GetItem", "DeleteItem", "SearchItems", "ListItemNamespaces"), _SERVICER_CONFINES),
+        "IndexItems": Rule(Role.ADMIN),
+    },
     "UserService": dict.fromkeys(("ExportUser", "EraseUser"), Rule(Role.ADMIN)),
     # A scheduler deserialises what is imported. A move of many threads must not use up a tenant's rate.
     "ImportService": dict.fromkeys(("ImportThread", "ImportItems"), Rule(Role.OPERATOR, counted=False)),

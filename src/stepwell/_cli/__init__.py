@@ -20,6 +20,7 @@ from stepwell._cli import (
     runs,
     serve,
     sessions,
+    store,
     tools,
     trace,
     usage,
@@ -51,6 +52,7 @@ for command in (
 app.command("import")(importing.import_source)
 app.add_typer(runs.app, name="runs")
 app.add_typer(sessions.app, name="sessions")
+app.add_typer(store.app, name="store")
 app.add_typer(users.app, name="users")
 app.add_typer(tools.app, name="tools")
 app.add_typer(approvals.app, name="approvals")

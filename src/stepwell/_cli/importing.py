@@ -64,10 +64,8 @@ async def _import(database: "Database", transfer: "Transfer", concurrency: int, 
             report.finish()
             if items.expired:
                 note(f"Items that had expired, and were left out: {items.expired:,}.")
-            if items.expiring:
-                note(f"warning: items that had a time to live, and do not expire in Stepwell: {items.expiring:,}")
             if items.has_index:
-                note("warning: the store has an index for semantic search, whose vectors are not imported")
+                note("warning: the store's vectors are not imported; set store.index, and run `stepwell store index`")
         if threads:
             reports.append(report := ImportReport("thread", threads.count(), json))
             await transfer.send_threads(threads, concurrency, report.add)

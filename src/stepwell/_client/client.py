@@ -9,6 +9,7 @@ from stepwell._client.budgets import BudgetMethods
 from stepwell._client.connection import Connection
 from stepwell._client.decoding import decode
 from stepwell._client.encoding import to_duration, to_enum, to_json, to_secrets
+from stepwell._client.items import ItemMethods
 from stepwell._client.keys import KeyMethods
 from stepwell._client.results.ring import Ring
 from stepwell._client.runs import AsyncRunHandle
@@ -24,7 +25,7 @@ from stepwell.errors import InvalidArgument
 from stepwell.v1 import scheduler_pb2
 
 
-class AsyncClient(BudgetMethods, KeyMethods, SearchMethods, ToolMethods, UserMethods, WebhookMethods):
+class AsyncClient(BudgetMethods, ItemMethods, KeyMethods, SearchMethods, ToolMethods, UserMethods, WebhookMethods):
     """Connects to Stepwell from async code, with the same methods as `Client`. It belongs to one event loop.
 
     Use it in an `async with` block, or await `close`.

@@ -18,29 +18,31 @@ class ItemReader:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._expiry = "expires_at" if "expires_at" in database.columns("store") else "NULL"
+        self._expiry = "expires_at, ttl_minutes" if "expires_at" in database.columns("store") else "NULL, NULL"
         self.has_index = bool(database.columns("store_vectors"))
         self.expired = 0
         """How many of the items so far were left out, since their time to live had passed."""
-        self.expiring = 0
-        """How many of the others had a time to live."""
 
     def count(self) -> int:
         return int(self._database.rows("SELECT count(*) FROM store")[0][0])
 
     def items(self) -> Iterator[SourceItem]:
+        vectors = "SELECT 1 FROM store_vectors v WHERE v.prefix = store.prefix AND v.key = store.key"
+        left_out = f"NOT EXISTS ({vectors})" if self.has_index else "NULL"
         query = (
-            f"SELECT prefix, key, CAST(value AS TEXT), updated_at, {self._expiry} FROM store {{}} "
+            f"SELECT prefix, key, CAST(value AS TEXT), updated_at, {self._expiry}, {left_out} FROM store {{}} "
             f"ORDER BY prefix, key LIMIT {_ITEMS_A_PAGE}"
         )
         page = self._database.rows(query.format(""))
         while page:
-            for prefix, key, value, updated, expires in page:
+            for prefix, key, value, updated, expires, minutes, unindexed in page:
                 if expires and _as_time(expires) <= datetime.now(UTC):
                     self.expired += 1
                     continue
-                self.expiring += bool(expires)
-                item = SourceItem(namespace=prefix.split("."), key=key, value_json=value)
+                item = SourceItem(namespace=prefix.split("."), key=key, value_json=value, unindexed=bool(unindexed))
+                if expires:
+                    item.expire_time.FromDatetime(_as_time(expires))
+                    item.ttl_minutes = minutes or 0
                 if updated:
                     item.update_time.FromDatetime(_as_time(updated))
                 yield item

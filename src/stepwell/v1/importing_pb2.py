@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bstepwell/v1/importing.proto\x12\x0bstepwell.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"x\n\x0cSourceThread\x12\n\n\x02id\x18\x01 \x01(\t\x12(\n\x06values\x18\x02 \x03(\x0b\x32\x18.stepwell.v1.SourceValue\x12\x32\n\x0b\x63heckpoints\x18\x03 \x03(\x0b\x32\x1d.stepwell.v1.SourceCheckpoint\"<\n\x0bSourceValue\x12\x10\n\x08\x65ncoding\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\r\n\x05items\x18\x03 \x03(\r\"\x8e\x02\n\x10SourceCheckpoint\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x11\n\tparent_id\x18\x03 \x01(\t\x12\x17\n\x0f\x63heckpoint_json\x18\x04 \x01(\t\x12\x15\n\rmetadata_json\x18\x05 \x01(\t\x12=\n\x08\x63hannels\x18\x06 \x03(\x0b\x32+.stepwell.v1.SourceCheckpoint.ChannelsEntry\x12(\n\x06writes\x18\x07 \x03(\x0b\x32\x18.stepwell.v1.SourceWrite\x1a/\n\rChannelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"Q\n\x0bSourceWrite\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x11\n\ttask_path\x18\x02 \x01(\t\x12\x0f\n\x07\x63hannel\x18\x03 \x01(\t\x12\r\n\x05value\x18\x04 \x01(\r\"q\n\nSourceItem\x12\x11\n\tnamespace\x18\x01 \x03(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x12\n\nvalue_json\x18\x03 \x01(\t\x12/\n\x0bupdate_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"w\n\x13ImportThreadRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12)\n\x06thread\x18\x03 \x01(\x0b\x32\x19.stepwell.v1.SourceThread\x12\x16\n\x0e\x61ttribute_keys\x18\x04 \x03(\t\"S\n\x14ImportThreadResponse\x12+\n\x07outcome\x18\x01 \x01(\x0e\x32\x1a.stepwell.v1.ImportOutcome\x12\x0e\n\x06run_id\x18\x02 \x01(\t\"L\n\x12ImportItemsRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12&\n\x05items\x18\x02 \x03(\x0b\x32\x17.stepwell.v1.SourceItem\"?\n\x13ImportItemsResponse\x12(\n\x05items\x18\x01 \x03(\x0b\x32\x19.stepwell.v1.ImportedItem\"J\n\x0cImportedItem\x12+\n\x07outcome\x18\x01 \x01(\x0e\x32\x1a.stepwell.v1.ImportOutcome\x12\r\n\x05\x65rror\x18\x02 \x01(\t*\xdc\x01\n\rImportOutcome\x12\x1e\n\x1aIMPORT_OUTCOME_UNSPECIFIED\x10\x00\x12\x1b\n\x17IMPORT_OUTCOME_IMPORTED\x10\x01\x12\x1a\n\x16IMPORT_OUTCOME_UPDATED\x10\x02\x12\x1c\n\x18IMPORT_OUTCOME_UNCHANGED\x10\x03\x12\x1b\n\x17IMPORT_OUTCOME_MOVED_ON\x10\x04\x12\x1b\n\x17IMPORT_OUTCOME_DIVERGED\x10\x05\x12\x1a\n\x16IMPORT_OUTCOME_SKIPPED\x10\x06\x32\xb6\x01\n\rImportService\x12S\n\x0cImportThread\x12 .stepwell.v1.ImportThreadRequest\x1a!.stepwell.v1.ImportThreadResponse\x12P\n\x0bImportItems\x12\x1f.stepwell.v1.ImportItemsRequest\x1a .stepwell.v1.ImportItemsResponseBI\n\x0f\x64\x65v.stepwell.v1B\x0eImportingProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bstepwell/v1/importing.proto\x12\x0bstepwell.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"x\n\x0cSourceThread\x12\n\n\x02id\x18\x01 \x01(\t\x12(\n\x06values\x18\x02 \x03(\x0b\x32\x18.stepwell.v1.SourceValue\x12\x32\n\x0b\x63heckpoints\x18\x03 \x03(\x0b\x32\x1d.stepwell.v1.SourceCheckpoint\"<\n\x0bSourceValue\x12\x10\n\x08\x65ncoding\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\r\n\x05items\x18\x03 \x03(\r\"\x8e\x02\n\x10SourceCheckpoint\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x11\n\tparent_id\x18\x03 \x01(\t\x12\x17\n\x0f\x63heckpoint_json\x18\x04 \x01(\t\x12\x15\n\rmetadata_json\x18\x05 \x01(\t\x12=\n\x08\x63hannels\x18\x06 \x03(\x0b\x32+.stepwell.v1.SourceCheckpoint.ChannelsEntry\x12(\n\x06writes\x18\x07 \x03(\x0b\x32\x18.stepwell.v1.SourceWrite\x1a/\n\rChannelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"Q\n\x0bSourceWrite\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x11\n\ttask_path\x18\x02 \x01(\t\x12\x0f\n\x07\x63hannel\x18\x03 \x01(\t\x12\r\n\x05value\x18\x04 \x01(\r\"\xca\x01\n\nSourceItem\x12\x11\n\tnamespace\x18\x01 \x03(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x12\n\nvalue_json\x18\x03 \x01(\t\x12/\n\x0bupdate_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x65xpire_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0bttl_minutes\x18\x06 \x01(\x01\x12\x11\n\tunindexed\x18\x07 \x01(\x08\"w\n\x13ImportThreadRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12)\n\x06thread\x18\x03 \x01(\x0b\x32\x19.stepwell.v1.SourceThread\x12\x16\n\x0e\x61ttribute_keys\x18\x04 \x03(\t\"S\n\x14ImportThreadResponse\x12+\n\x07outcome\x18\x01 \x01(\x0e\x32\x1a.stepwell.v1.ImportOutcome\x12\x0e\n\x06run_id\x18\x02 \x01(\t\"L\n\x12ImportItemsRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12&\n\x05items\x18\x02 \x03(\x0b\x32\x17.stepwell.v1.SourceItem\"?\n\x13ImportItemsResponse\x12(\n\x05items\x18\x01 \x03(\x0b\x32\x19.stepwell.v1.ImportedItem\"J\n\x0cImportedItem\x12+\n\x07outcome\x18\x01 \x01(\x0e\x32\x1a.stepwell.v1.ImportOutcome\x12\r\n\x05\x65rror\x18\x02 \x01(\t*\xdc\x01\n\rImportOutcome\x12\x1e\n\x1aIMPORT_OUTCOME_UNSPECIFIED\x10\x00\x12\x1b\n\x17IMPORT_OUTCOME_IMPORTED\x10\x01\x12\x1a\n\x16IMPORT_OUTCOME_UPDATED\x10\x02\x12\x1c\n\x18IMPORT_OUTCOME_UNCHANGED\x10\x03\x12\x1b\n\x17IMPORT_OUTCOME_MOVED_ON\x10\x04\x12\x1b\n\x17IMPORT_OUTCOME_DIVERGED\x10\x05\x12\x1a\n\x16IMPORT_OUTCOME_SKIPPED\x10\x06\x32\xb6\x01\n\rImportService\x12S\n\x0cImportThread\x12 .stepwell.v1.ImportThreadRequest\x1a!.stepwell.v1.ImportThreadResponse\x12P\n\x0bImportItems\x12\x1f.stepwell.v1.ImportItemsRequest\x1a .stepwell.v1.ImportItemsResponseBI\n\x0f\x64\x65v.stepwell.v1B\x0eImportingProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,8 +35,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._serialized_options = b'\n\017dev.stepwell.v1B\016ImportingProtoP\001Z\026stepwell/v1;stepwellv1\252\002\013Stepwell.V1'
   _globals['_SOURCECHECKPOINT_CHANNELSENTRY']._loaded_options = None
   _globals['_SOURCECHECKPOINT_CHANNELSENTRY']._serialized_options = b'8\001'
-  _globals['_IMPORTOUTCOME']._serialized_start=1158
-  _globals['_IMPORTOUTCOME']._serialized_end=1378
+  _globals['_IMPORTOUTCOME']._serialized_start=1248
+  _globals['_IMPORTOUTCOME']._serialized_end=1468
   _globals['_SOURCETHREAD']._serialized_start=77
   _globals['_SOURCETHREAD']._serialized_end=197
   _globals['_SOURCEVALUE']._serialized_start=199
@@ -47,18 +47,18 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SOURCECHECKPOINT_CHANNELSENTRY']._serialized_end=532
   _globals['_SOURCEWRITE']._serialized_start=534
   _globals['_SOURCEWRITE']._serialized_end=615
-  _globals['_SOURCEITEM']._serialized_start=617
-  _globals['_SOURCEITEM']._serialized_end=730
-  _globals['_IMPORTTHREADREQUEST']._serialized_start=732
-  _globals['_IMPORTTHREADREQUEST']._serialized_end=851
-  _globals['_IMPORTTHREADRESPONSE']._serialized_start=853
-  _globals['_IMPORTTHREADRESPONSE']._serialized_end=936
-  _globals['_IMPORTITEMSREQUEST']._serialized_start=938
-  _globals['_IMPORTITEMSREQUEST']._serialized_end=1014
-  _globals['_IMPORTITEMSRESPONSE']._serialized_start=1016
-  _globals['_IMPORTITEMSRESPONSE']._serialized_end=1079
-  _globals['_IMPORTEDITEM']._serialized_start=1081
-  _globals['_IMPORTEDITEM']._serialized_end=1155
-  _globals['_IMPORTSERVICE']._serialized_start=1381
-  _globals['_IMPORTSERVICE']._serialized_end=1563
+  _globals['_SOURCEITEM']._serialized_start=618
+  _globals['_SOURCEITEM']._serialized_end=820
+  _globals['_IMPORTTHREADREQUEST']._serialized_start=822
+  _globals['_IMPORTTHREADREQUEST']._serialized_end=941
+  _globals['_IMPORTTHREADRESPONSE']._serialized_start=943
+  _globals['_IMPORTTHREADRESPONSE']._serialized_end=1026
+  _globals['_IMPORTITEMSREQUEST']._serialized_start=1028
+  _globals['_IMPORTITEMSREQUEST']._serialized_end=1104
+  _globals['_IMPORTITEMSRESPONSE']._serialized_start=1106
+  _globals['_IMPORTITEMSRESPONSE']._serialized_end=1169
+  _globals['_IMPORTEDITEM']._serialized_start=1171
+  _globals['_IMPORTEDITEM']._serialized_end=1245
+  _globals['_IMPORTSERVICE']._serialized_start=1471
+  _globals['_IMPORTSERVICE']._serialized_end=1653
 # @@protoc_insertion_point(module_scope)

@@ -11,6 +11,8 @@ from stepwell_scheduler.app.importing.items import ItemImporter
 from stepwell_scheduler.app.importing.threads import ThreadImporter
 from stepwell_scheduler.app.runs import Runs
 from stepwell_scheduler.app.sessions import Sessions
+from stepwell_scheduler.app.store import Items
+from stepwell_scheduler.app.store_indexing import ItemIndexer
 from stepwell_scheduler.app.users import Users
 from stepwell_scheduler.cluster.routing import Router
 from stepwell_scheduler.peers import Peers
@@ -28,6 +30,8 @@ class ApiDependencies:
     approvals: Approvals
     agents: Agents
     thread_importer: ThreadImporter
+    items: Items
+    item_indexer: ItemIndexer
     item_importer: ItemImporter
     graphs: Graphs
     router: Router

@@ -5,7 +5,6 @@ from typing import TypeVar
 
 from langgraph_sdk.runtime import AccessContext
 
-from stepwell._config import Settings
 from stepwell._tools.for_graphs import TENANT
 from stepwell.errors import IncompatibleAgent, InvalidArgument
 from stepwell.v1.run_pb2 import Run
@@ -14,10 +13,11 @@ from stepwell_scheduler.engine.agents import Agent, Graph
 from stepwell_scheduler.engine.factories import EXECUTION
 from stepwell_scheduler.engine.loopback import ACTING_FOR
 from stepwell_scheduler.engine.run_config import make_config, make_context
-from stepwell_scheduler.engine.store import Store
+from stepwell_scheduler.engine.store_direct import DirectStore
 from stepwell_scheduler.engine.tenant_saver import TenantSaver
 from stepwell_scheduler.engine.users import acting_for
 from stepwell_scheduler.peers import Peers
+from stepwell_scheduler.policies.policy import Services
 from stepwell_scheduler.storage.checkpoints import CheckpointReader
 from stepwell_scheduler.storage.committer import CommitTimer
 
@@ -27,9 +27,10 @@ T = TypeVar("T")
 class Graphs:
     """Builds agents' graphs outside any run, to read a session or to check a request."""
 
-    def __init__(self, agents: Mapping[str, Agent], settings: Settings, peers: Peers, timer: CommitTimer) -> None:
+    def __init__(self, agents: Mapping[str, Agent], services: Services, peers: Peers, timer: CommitTimer) -> None:
         self.agents = agents
-        self.settings = settings
+        self.settings = services.settings
+        self._services = services
         self._peers = peers
         self._timer = timer
 
@@ -39,8 +40,8 @@ class Graphs:
     async def checkpoints(self, tenant: str, session_id: str) -> CheckpointReader:
         return await self.saver(tenant).checkpoints_of(session_id)
 
-    def store(self, tenant: str) -> Store:
-        return Store(self._peers.store, tenant, self._timer.bridge)
+    def store(self, tenant: str, user: str) -> DirectStore:
+        return DirectStore(self._peers, self._services, tenant, user)
 
     async def use(
         self, access: AccessContext, saver: TenantSaver, run: Run, spec: RunSpec, work: Callable[[Graph], Awaitable[T]]
@@ -50,7 +51,7 @@ class Graphs:
         async def with_graph() -> T:
             TENANT.set(saver.tenant)
             ACTING_FOR.set(acting_for(saver.tenant, run, spec))
-            config, store = make_config(run, spec), self.store(saver.tenant)
+            config, store = make_config(run, spec), self.store(saver.tenant, run.user_id)
             async with self.agents[run.agent].graph(access, config, saver, store, make_context(run, spec)) as graph:
                 return await work(graph)
 

@@ -67,6 +67,8 @@ class Users:
             await self._peers.store.WriteItems(store_pb2.WriteItemsRequest(tenant=data.tenant, writes=writes))
             done.store_items += len(writes)
             yield done
+        # Items that have expired were not listed.
+        await self._peers.store.SweepItems(store_pb2.SweepItemsRequest())
         # Before and after, since the observer may count the user's last steps in between, and the caller's own key
         # must not go while anything else could still fail.
         await self._peers.traces.ForgetUser(forget := ForgetUserRequest(tenant=data.tenant, user_id=data.user))

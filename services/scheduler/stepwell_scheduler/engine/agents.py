@@ -86,7 +86,7 @@ class Agent:
         if isinstance(graph.checkpointer, BaseCheckpointSaver):
             self._notice("the graph's own checkpointer is replaced by Stepwell's")
         if isinstance(graph.store, InMemoryStore):
-            self._notice("the graph's InMemoryStore is replaced by Stepwell's store, which has no semantic index")
+            self._notice("the graph's InMemoryStore is replaced by Stepwell's store, whose index is store.index")
             graph = altered(graph, store=None)
         return graph.validate()
 

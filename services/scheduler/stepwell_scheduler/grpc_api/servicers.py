@@ -4,12 +4,13 @@ from collections.abc import AsyncIterator
 
 from stepwell._auth.principal import Principal
 from stepwell._serving.batch_channel import BatchChannel
-from stepwell.v1 import budget_pb2, key_pb2, tool_pb2, trace_pb2, usage_pb2, user_pb2, webhook_pb2
+from stepwell.v1 import budget_pb2, item_pb2, key_pb2, tool_pb2, trace_pb2, usage_pb2, user_pb2, webhook_pb2
 from stepwell.v1 import importing_pb2 as imports
 from stepwell.v1 import scheduler_pb2 as runs
 from stepwell.v1 import session_pb2 as sessions
 from stepwell_scheduler.app.dependencies import ApiDependencies
 from stepwell_scheduler.grpc_api.forwarding import Forwarder
+from stepwell_scheduler.grpc_api.items import ItemServicer
 
 
 class SchedulerServicer:
@@ -158,6 +159,7 @@ def serve_grpc(api: ApiDependencies, state: BatchChannel, gateway: BatchChannel,
     api.host.serve(runs.DESCRIPTOR, "SchedulerService", SchedulerServicer(api))
     api.host.serve(sessions.DESCRIPTOR, "SessionService", SessionServicer(api))
     api.host.serve(user_pb2.DESCRIPTOR, "UserService", UserServicer(api))
+    api.host.serve(item_pb2.DESCRIPTOR, "ItemService", ItemServicer(api))
     api.host.serve(imports.DESCRIPTOR, "ImportService", ImportServicer(api))
     api.host.serve(tool_pb2.DESCRIPTOR, "ToolService", ToolServicer(api, gateway))
     api.host.serve(trace_pb2.DESCRIPTOR, "TraceService", Forwarder(observer))

@@ -30,6 +30,7 @@ from stepwell_scheduler.context.stop_signal import Stopped
 from stepwell_scheduler.engine.active_run import ActiveRun, current_config
 from stepwell_scheduler.engine.agents import Agent
 from stepwell_scheduler.engine.langchain_calls import store_call
+from stepwell_scheduler.engine.store import ttl_config_of
 from stepwell_scheduler.policies.tracing.exchanges import kind_of, runs_in_a_replay
 from stepwell_scheduler.replay.differences import essence, excerpts, first_difference
 from stepwell_scheduler.replay.offline import offline_context
@@ -50,6 +51,7 @@ class Player:
 
     def __init__(self, tape: Tape, agent: Agent, settings: Settings, bridge: Bridge, *, ignore_prompts: bool) -> None:
         self.agent = agent
+        self.settings = settings
         chains = Chains(Chain([self._play_model]), Chain(), Chain([self._play_tool]), Chain(), Chain())
         self.active = ActiveRun(offline_context(tape.run.id, agent.spec, bridge), chains, settings.tools, bridge)
         self.divergence: str | None = None
@@ -153,7 +155,10 @@ class Player:
 class RecordedStore(BaseStore):
     """A store that answers reads from the recording. Writes go nowhere: a later read gets what it got in the run."""
 
+    supports_ttl = True
+
     def __init__(self, player: Player) -> None:
+        self.ttl_config = ttl_config_of(player.settings.store)
         self._player = player
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:

@@ -86,6 +86,7 @@ class Driver:
         self._agent = agent
         self._children = children
         self._peers = services.peers
+        self._services = services
         self._guardrails = services.shared(Guardrails)
         self._journal = services.per_run(RunJournal).of(run)
         self._attributes = attributes.SessionAttributes(run.claim.attributes, run.checkpoints)
@@ -112,7 +113,7 @@ class Driver:
             }
             config = make_config(claim.run.run, claim.spec, handles)
             run.secrets.unseal()
-            store, context = RunStore(self.active, self._peers), make_context(claim.run.run, claim.spec)
+            store, context = RunStore(self.active, self._services), make_context(claim.run.run, claim.spec)
             async with self._agent.graph(EXECUTION, config, self._saver, store, context) as graph:
                 return await self._drive(graph, config)
         except GraphDrained:

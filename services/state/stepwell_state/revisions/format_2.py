@@ -15,6 +15,7 @@ def upgrade() -> None:
         sa.Column("root", sa.LargeBinary(), nullable=False),
         sa.Column("version", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("key"),
+        info={"small_rows": True},
     )
     op.create_index("stepwell_state_copies_by_root", "stepwell_state_copies", ["root"])
     op.create_table(
@@ -39,6 +40,7 @@ def upgrade() -> None:
         sa.Column("generation", sa.BigInteger(), nullable=False),
         sa.Column("deleted", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("number"),
+        info={"small_rows": True},
     )
     op.create_table(
         "stepwell_state_run_tools",
@@ -47,6 +49,7 @@ def upgrade() -> None:
         sa.Column("run", sa.LargeBinary(), nullable=False),
         sa.Column("session", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("term", "created_us", "run"),
+        info={"small_rows": True},
         sqlite_with_rowid=False,
     )
     op.create_index("stepwell_state_run_tools_by_session", "stepwell_state_run_tools", ["session", "term"])
@@ -133,15 +136,35 @@ def upgrade() -> None:
         sa.Column("created_us", sa.BigInteger(), nullable=False),
         sa.Column("updated_us", sa.BigInteger(), nullable=False),
         sa.Column("value", sa.LargeBinary(), nullable=False),
+        sa.Column("ttl_us", sa.BigInteger(), nullable=True),
+        sa.Column("expires_us", sa.BigInteger(), nullable=True),
+        sa.Column("fields", sa.LargeBinary(), nullable=True),
+        sa.Column("indexed", sa.BigInteger(), nullable=True),
         sa.PrimaryKeyConstraint("key"),
     )
+    op.create_index(
+        "stepwell_state_store_items_by_expiry",
+        "stepwell_state_store_items",
+        ["expires_us"],
+        postgresql_where=sa.text("expires_us IS NOT NULL"),
+        sqlite_where=sa.text("expires_us IS NOT NULL"),
+    )
     op.create_index("stepwell_state_store_items_by_path", "stepwell_state_store_items", ["head"])
+    op.create_table(
+        "stepwell_state_store_vectors",
+        sa.Column("item", sa.LargeBinary(), nullable=False),
+        sa.Column("number", sa.SmallInteger(), nullable=False),
+        sa.Column("model", sa.BigInteger(), nullable=False),
+        sa.Column("embedding", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("item", "number"),
+    )
     op.create_table(
         "stepwell_state_terms",
         sa.Column("term", sa.BigInteger(), nullable=False),
         sa.Column("created_us", sa.BigInteger(), nullable=False),
         sa.Column("session", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("term", "created_us", "session"),
+        info={"small_rows": True},
         sqlite_with_rowid=False,
     )
     op.bulk_insert(partitions, [{"number": number, "generation": 0, "deleted": 0} for number in range(256)])

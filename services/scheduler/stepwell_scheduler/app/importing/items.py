@@ -8,7 +8,8 @@ from stepwell._wire import user_json
 from stepwell._wire.ids import check_tenant
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import importing_pb2 as pb
-from stepwell.v1.store_pb2 import ItemWrite, ReadItemRequest, WriteItemsRequest
+from stepwell.v1.store_pb2 import ItemWrite, ReadItemRequest, RefreshItemsRequest, WriteItemsRequest
+from stepwell_scheduler.engine.store_writes import to_ttl_us
 from stepwell_scheduler.peers import Peers
 
 _MAX_ITEMS = 500
@@ -38,10 +39,14 @@ class ItemImporter:
         found = await self._store.ReadItem(ReadItemRequest(tenant=tenant, namespace=item.namespace, key=item.key))
         if found.HasField("item"):
             if json.loads(found.item.value_json) == value:
+                if until := item.expire_time.ToMicroseconds():
+                    await self._store.RefreshItems(RefreshItemsRequest(ids=[found.item.id], until_us=until))
                 return pb.IMPORT_OUTCOME_UNCHANGED
             if found.item.updated_us >= item.update_time.ToMicroseconds():
                 return pb.IMPORT_OUTCOME_MOVED_ON
         text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
         write = ItemWrite(namespace=item.namespace, key=item.key, value_json=text)
+        write.ttl_us, write.expires_us = to_ttl_us(item.ttl_minutes or None), item.expire_time.ToMicroseconds()
+        write.fields_json = "[]" if item.unindexed else ""
         await self._store.WriteItems(WriteItemsRequest(tenant=tenant, writes=[write]))
         return pb.IMPORT_OUTCOME_UPDATED if found.HasField("item") else pb.IMPORT_OUTCOME_IMPORTED

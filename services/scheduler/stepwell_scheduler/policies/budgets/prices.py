@@ -2,8 +2,9 @@
 
 import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from decimal import Decimal
+from typing import Any, Protocol
 
 from cachetools import LRUCache, cached
 from genai_prices import Usage
@@ -11,13 +12,22 @@ from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelPrice
 
 from stepwell._config.budgets import PriceSettings
-from stepwell_scheduler.calls.model_call import ModelCall
+from stepwell.v1.trace_pb2 import Step
 from stepwell_scheduler.policies.policy import Services
 
 Price = Callable[[Usage, str | None], float]
 """From a call's tokens and its provider's service tier to dollars."""
 
 _REMEMBERED = 1000
+
+
+class PricedCall(Protocol):
+    """Matches a model call, in a run or outside one."""
+
+    model: Any
+    step: Step
+
+    def describe_model(self) -> Mapping[str, Any]: ...
 
 
 class Prices:
@@ -30,7 +40,7 @@ class Prices:
         self.of = cached(LRUCache(_REMEMBERED), key=_identity, lock=threading.Lock())(self._find)
         """Give the price of a call's model, or None if it has none."""
 
-    def _find(self, call: ModelCall) -> Price | None:
+    def _find(self, call: PricedCall) -> Price | None:
         (name, kind, url), described = _identity(call), call.describe_model()
         if name == kind.__name__ and name.lower() not in self._overrides:
             name = described.get("ls_model_name") or name
@@ -47,7 +57,7 @@ class Prices:
         return None
 
 
-def _identity(call: ModelCall) -> tuple[str, type, str]:
+def _identity(call: PricedCall) -> tuple[str, type, str]:
     return call.step.name, type(call.model), str(vars(call.model).get("openai_api_base") or "")
 
 

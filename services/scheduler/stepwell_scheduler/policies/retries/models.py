@@ -9,6 +9,7 @@ from stepwell._concurrency.backoff import backoff
 from stepwell._config import Settings
 from stepwell._tools.failures import MAX_PAUSE_SECONDS, retry_after
 from stepwell_scheduler.calls.chain import Next
+from stepwell_scheduler.calls.embedding_call import EmbeddingCall
 from stepwell_scheduler.calls.model_call import ModelCall
 from stepwell_scheduler.calls.providers import is_compatible_client
 from stepwell_scheduler.context.run_context import AgentSpec
@@ -33,7 +34,7 @@ class ModelRetries(Policy):
 
     async def _retry(self, call: ModelCall, next: Next) -> Any:
         settings, asked = self._settings, (call.model, call.options)
-        fallbacks, failures = list(self._fallbacks), 0
+        fallbacks, failures = [] if isinstance(call, EmbeddingCall) else list(self._fallbacks), 0
         try:
             while True:
                 try:
