@@ -5,6 +5,7 @@ from stepwell._client.client import AsyncClient
 from stepwell._client.results.assistants import Assistant
 from stepwell._client.results.budgets import Budget, BudgetPeriod, BudgetScope, OnLimit, UsageRow
 from stepwell._client.results.crons import Cron, CronTick, IfBusy, TickOutcome
+from stepwell._client.results.items import IndexFailure, IndexProgress, Item
 from stepwell._client.results.keys import ApiKey, Role
 from stepwell._client.results.ring import Ring, RingMember
 from stepwell._client.results.runs import (
@@ -61,7 +62,10 @@ __all__ = [
     "EventKind",
     "GraphState",
     "IfBusy",
+    "IndexFailure",
+    "IndexProgress",
     "Interrupt",
+    "Item",
     "OnLimit",
     "Phase",
     "Ring",

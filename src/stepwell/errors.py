@@ -11,6 +11,7 @@ from grpc import StatusCode
 __all__ = [
     "AssistantExists",
     "AssistantNotFound",
+    "BudgetExceeded",
     "CallNotFound",
     "CallNotOpen",
     "CheckpointNotFound",
@@ -20,6 +21,7 @@ __all__ = [
     "CronLimitReached",
     "CronNotFound",
     "DataLost",
+    "EmbeddingFailed",
     "IncompatibleAgent",
     "InputTooLarge",
     "InvalidArgument",
@@ -232,6 +234,18 @@ class LeaseLost(StepwellError):
     """Another writer has taken the session over."""
 
     reason, code = "LEASE_LOST", StatusCode.ABORTED
+
+
+class EmbeddingFailed(StepwellError):
+    """The model of `store.index` raised an error, or did not answer. Nothing was stored."""
+
+    reason, code = "EMBEDDING_FAILED", StatusCode.UNAVAILABLE
+
+
+class BudgetExceeded(StepwellError):
+    """The user's or the tenant's budget has no room for the embedding call that a put or a search needs."""
+
+    reason, code = "BUDGET_EXCEEDED", StatusCode.RESOURCE_EXHAUSTED
 
 
 class CostBreakerOpen(StepwellError):

@@ -156,6 +156,9 @@ def test_no_route_shows_or_changes_a_strangers_things(stepwell, sdk_for, tenant,
     item = {"namespace": ["notes", "ann"], "key": "k"}
     resume = {"assistant_id": "flow", "command": {"resume": "forged"}}
     bodies = dict.fromkeys(("/runs", "/runs/stream", "/runs/wait"), resume) | {"/store/items": item}
+    yearly = {"assistant_id": "flow", "schedule": "0 0 1 1 *"}
+    place["cron"] = ann.crons.create_for_thread(thread, **yearly, metadata={"topic": "private"})["cron_id"]
+    bodies["/runs/crons"] = yearly
     keys = {
         "another tenant": {"tenant": f"not-{tenant}", "role": "admin"},
         "another user": {"tenant": tenant, "user": "b"},
@@ -164,7 +167,13 @@ def test_no_route_shows_or_changes_a_strangers_things(stepwell, sdk_for, tenant,
 
     def snapshot():
         assistant = ann.assistants.get(place["assistant"])
-        return assistant, ann.threads.get(thread), ann.runs.list(thread), ann.store.get_item(["notes", "ann"], "k")
+        return (
+            assistant,
+            ann.crons.search(),
+            ann.threads.get(thread),
+            ann.runs.list(thread),
+            ann.store.get_item(["notes", "ann"], "k"),
+        )
 
     before = snapshot()
     with httpx.Client(base_url=stepwell.http, headers=headers, timeout=60) as client:

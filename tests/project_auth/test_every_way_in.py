@@ -29,21 +29,26 @@ class Walker(Visitor):
 
     def routes(self, ids, only=lambda route: True):
         values = {"assistant_id": "notes", "input": {}, "values": {"topic": "changed"}, "value": {}, "key": "a"}
-        values |= {"namespace": ["notes"], "thread_id": ids["thread"]}
+        values |= {"namespace": ["notes"], "thread_ids": [ids["thread"]], "run_ids": [ids["run"]], "version": 1}
+        values |= {"thread_id": ids["thread"], "graph_id": "notes", "schedule": "0 0 1 1 *"}
         for route, handler in ROUTES.items():
             method, path = route.split()
             fields = options_of(handler).model_fields
             body = {name: one for name, one in values.items() if name in fields}
             if path.endswith(("/search", "/count")):
                 body = {}
+            elif "body" in fields:
+                body = [{"assistant_id": "notes", "input": {}}]
+            elif route == "POST /assistants":
+                del body["assistant_id"]
             if only(route):
-                answer = self.http.request(method, path.format(**ids, agent="notes", namespace="note"), json=body)
+                answer = self.http.request(method, path.format(**ids, namespace="note"), json=body)
                 yield route, answer.status_code, answer.text
 
     def rpcs(self, ids, address=None):
         values = {"run_id": ids["run"], "session_id": ids["thread"], "checkpoint_id": ids["checkpoint"]}
         values |= {"call_id": ids["call"], "user_id": "", "key_id": "1", "webhook_id": "1"}
-        values |= {"input_json": "{}", "values_json": "{}"}
+        values |= {"input_json": "{}", "values_json": "{}", "assistant_id": ids["assistant"], "cron_id": ids["cron"]}
         with Dialer().blocking_channel(address or self.deployment.address) as channel:
             for method in METHODS:
                 rpc = Rpc("scheduler", channel, method, public=True)
@@ -66,15 +71,17 @@ def stepwell():
 
 
 def things_of(ann):
-    """A thread whose run waits for an approval, and an item, each marked."""
+    """A thread whose run waits for an approval, an item, an assistant and a cron, each marked."""
     thread = ann.thread(f"wire {MARK}", title=MARK)
-    0 and ann.sdk.store.put_item(["notes"], "a", {"text": MARK})
+    ann.sdk.store.put_item(["notes"], "a", {"text": MARK})
     (call,) = (one for one in ann.grpc.approvals() if one.approval.session == thread)
     return {
         "thread": thread,
         "run": next(ann.grpc.runs(session=thread)).id,
         "checkpoint": ann.grpc.session(thread).state().checkpoint.id,
         "call": call.id,
+        "assistant": ann.sdk.assistants.create("notes", name=MARK)["assistant_id"],
+        "cron": ann.sdk.crons.create("notes", schedule="0 0 1 1 *", input={"topic": MARK})["cron_id"],
     }
 
 
@@ -84,7 +91,9 @@ def all_of(ann, ids):
         sdk.threads.get(thread),
         sdk.threads.get_history(thread),
         sdk.runs.list(thread),
-        0 and sdk.store.search_items([]),
+        sdk.store.search_items([]),
+        sdk.assistants.search(),
+        sdk.crons.search(),
     )
 
 
@@ -111,7 +120,7 @@ def test_another_user_is_shown_nothing_and_changes_nothing(stepwell, anns):
         answers = [*routes, *bob.rpcs(anns), *bob.pages(anns)]
 
     assert [name for name, _, text in answers if MARK in text] == []
-    assert {status for name, status, _ in routes if re.search("{(thread|run|cron)}", name)} == {404}
+    assert {status for name, status, _ in routes if re.search("{(thread|run|cron|assistant)}", name)} == {404}
     assert [(name, text) for name, status, text in answers if status in (422, 500, "INTERNAL")] == []
 
 
@@ -123,7 +132,8 @@ def test_the_same_walk_shows_the_owner_her_things(stepwell):
 
     shown = {name for name, _, text in answers if MARK in text}
     assert shown >= {"GET /threads/{thread}", "GET /runs/{run}/stream", "POST /store/items/search", "GET /inbox"}
-    assert shown >= {"POST /threads/search", "GET /runs/{run}", "ListApprovals"}
+    assert shown >= {"POST /threads/search", "GET /runs/{run}", "SearchItems"}
+    assert shown >= {"GET /assistants/{assistant}", "GET /runs/crons/{cron}", "POST /runs/crons/search"}
 
 
 @pytest.mark.parametrize("service", ["state", "toolgateway", "observer"])
@@ -142,5 +152,5 @@ def test_each_rpc_that_names_a_session_or_a_run_asks_the_handlers():
 
     unasked = {one.name for one in named if rules[one].role is Role.CALLER and not rules[one].action}
 
-    # These show an end user nothing but the agents and its own spending.
-    assert unasked == {"GetRing", "ListUsage"}
+    # Two show only the agents and the user's own spending, one asks about each run, and one asks about crons.
+    assert unasked == {"GetRing", "ListUsage", "CancelRuns", "ListCrons"}

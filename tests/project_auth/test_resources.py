@@ -5,7 +5,7 @@ import time
 
 import jwt
 import pytest
-from langgraph_sdk.errors import NotFoundError
+from langgraph_sdk.errors import NotFoundError, PermissionDeniedError
 
 from stepwell.errors import AssistantNotFound, CronNotFound
 from tests.project_auth.conftest import Visitor
@@ -32,6 +32,17 @@ def test_the_store_is_kept_apart_by_the_handlers_namespace(ann, bob):
 
     assert ann.sdk.store.get_item(["notes"], "a")["namespace"] == [ann.name, "notes"]
     assert bob.sdk.store.search_items([])["items"] == bob.sdk.store.search_items([ann.name])["items"] == []
+
+
+def test_a_filter_on_metadata_opens_no_other_users_items(ann, visitor):
+    ann.sdk.store.put_item(["notes"], "a", {"of": "ann"})
+    user = visitor("filtered")
+    user.sdk.store.put_item(["notes", user.name], "a", {"owner": user.name})
+
+    assert [one["namespace"] for one in user.sdk.store.search_items([])["items"]] == [["notes", user.name]]
+    for reach in (lambda: user.sdk.store.get_item([ann.name, "notes"], "a"), user.sdk.store.list_namespaces):
+        with pytest.raises(PermissionDeniedError):
+            reach()
 
 
 def stopped(client, id):

@@ -30,7 +30,7 @@ async def test_another_tenant_sees_nothing_even_in_the_same_partition(state):
 
 
 async def test_ids_with_braces_colons_and_emoji_neither_collide_nor_leave_their_slot(state):
-    pairs = [("a:b", "c"), ("a", "b:c"), ("a", "b%3Ac"), ("{x} y", "}{🙂} %s\0\n"), ("", "🙂" * 256)]
+    pairs = [("a:b", "c"), ("a", "b:c"), ("a", "b%3Ac"), ("{x} y", "}{🙂} %s\0\n"), ("🙂", "🙂" * 256)]
     leases = [await state.running(session, tenant=tenant) for tenant, session in pairs]
 
     swept = await state.lapse()

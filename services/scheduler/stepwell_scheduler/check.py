@@ -22,6 +22,7 @@ from stepwell_scheduler.engine.effects import preset_effect
 from stepwell_scheduler.engine.inventory import Inventory, take_inventory, tools_of
 from stepwell_scheduler.engine.loopback import instrument_sdk
 from stepwell_scheduler.engine.project_auth import ProjectAuthFunctions
+from stepwell_scheduler.engine.store_index import load_embedding_model
 from stepwell_scheduler.http_api.project_app import ProjectApp
 from stepwell_scheduler.policies.retries.models import load_fallbacks
 
@@ -79,6 +80,8 @@ def check(settings: Settings, specs: Sequence[tool_pb2.Tool], problems: Sequence
                     "A tool with no [tools.NAME] table counts as write"
                 )
         ProjectApp.load(settings)
+    if settings.store.index:
+        load_embedding_model(settings)
     used = {entry.name: entry for entries in report.agents.values() for entry in entries}
     report.unused = [entry for name, entry in hosted.items() if name not in used]
     report.warnings += [

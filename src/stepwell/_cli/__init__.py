@@ -22,6 +22,7 @@ from stepwell._cli import (
     runs,
     serve,
     sessions,
+    store,
     tools,
     trace,
     usage,
@@ -55,6 +56,7 @@ app.add_typer(runs.app, name="runs")
 app.add_typer(sessions.app, name="sessions")
 app.add_typer(assistants.app, name="assistants")
 app.add_typer(crons.app, name="crons")
+app.add_typer(store.app, name="store")
 app.add_typer(users.app, name="users")
 app.add_typer(tools.app, name="tools")
 app.add_typer(approvals.app, name="approvals")

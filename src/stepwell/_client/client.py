@@ -10,6 +10,7 @@ from stepwell._client.bulk_runs import BulkRunMethods
 from stepwell._client.connection import Connection
 from stepwell._client.crons import CronMethods
 from stepwell._client.decoding import decode
+from stepwell._client.items import ItemMethods
 from stepwell._client.keys import KeyMethods
 from stepwell._client.results.ring import Ring
 from stepwell._client.runs import AsyncRunHandle
@@ -29,6 +30,7 @@ class AsyncClient(
     BudgetMethods,
     BulkRunMethods,
     CronMethods,
+    ItemMethods,
     KeyMethods,
     SearchMethods,
     ToolMethods,

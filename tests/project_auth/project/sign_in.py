@@ -74,4 +74,6 @@ async def own(ctx, value):
 
 @auth.on.store
 async def store(ctx, value):
+    if ctx.user.identity.startswith("filtered"):
+        return mine(ctx)
     value["namespace"] = (ctx.user.identity, *(value["namespace"] or ()))

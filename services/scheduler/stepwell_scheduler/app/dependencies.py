@@ -14,6 +14,8 @@ from stepwell_scheduler.app.importing.threads import ThreadImporter
 from stepwell_scheduler.app.runs import Runs
 from stepwell_scheduler.app.sessions import Sessions
 from stepwell_scheduler.app.sign_in import SignIn
+from stepwell_scheduler.app.store import Items
+from stepwell_scheduler.app.store_indexing import ItemIndexer
 from stepwell_scheduler.app.thread_access import ThreadAccess
 from stepwell_scheduler.app.users import Users
 from stepwell_scheduler.cluster.routing import Router
@@ -36,6 +38,8 @@ class ApiDependencies:
     agents: Agents
     assistants: Assistants
     thread_importer: ThreadImporter
+    items: Items
+    item_indexer: ItemIndexer
     item_importer: ItemImporter
     graphs: Graphs
     router: Router

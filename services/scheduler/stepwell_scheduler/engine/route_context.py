@@ -13,7 +13,7 @@ from stepwell_scheduler.engine import compat
 from stepwell_scheduler.engine.loopback import ON_BEHALF, FindCaller
 
 
-def act_for(find_caller: FindCaller, store_of: Callable[[str], BaseStore], bridge: Bridge) -> None:
+def act_for(find_caller: FindCaller, store_of: Callable[[str, str], BaseStore], bridge: Bridge) -> None:
     """Call this in a context that is one request's own."""
     ON_BEHALF.set(find_caller)
     store = _CallersStore(find_caller, store_of, bridge)
@@ -23,11 +23,11 @@ def act_for(find_caller: FindCaller, store_of: Callable[[str], BaseStore], bridg
 class _CallersStore(BaseStore):
     """The store of the caller's tenant. As for a graph, that is all of it."""
 
-    def __init__(self, find_caller: FindCaller, store_of: Callable[[str], BaseStore], bridge: Bridge) -> None:
+    def __init__(self, find_caller: FindCaller, store_of: Callable[[str, str], BaseStore], bridge: Bridge) -> None:
         self._find_caller = find_caller
         self._store_of = store_of
         self._bridge = bridge
-        alike = store_of(DEFAULT_TENANT)
+        alike = store_of(DEFAULT_TENANT, "")
         self.supports_ttl, self.ttl_config = alike.supports_ttl, alike.ttl_config
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
@@ -35,4 +35,4 @@ class _CallersStore(BaseStore):
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
         caller = await self._bridge.call(self._find_caller())
-        return await self._store_of(caller.tenant).abatch(ops)
+        return await self._store_of(caller.tenant, caller.user).abatch(ops)

@@ -8,6 +8,7 @@ from stepwell.v1 import (
     assistant_pb2,
     budget_pb2,
     cron_pb2,
+    item_pb2,
     key_pb2,
     tool_pb2,
     trace_pb2,
@@ -24,6 +25,7 @@ from stepwell_scheduler.app.dependencies import ApiDependencies
 from stepwell_scheduler.grpc_api.assistants import AssistantServicer
 from stepwell_scheduler.grpc_api.crons import CronServicer
 from stepwell_scheduler.grpc_api.forwarding import Forwarder
+from stepwell_scheduler.grpc_api.items import ItemServicer
 
 
 class SchedulerServicer:
@@ -205,6 +207,7 @@ def serve_grpc(api: ApiDependencies, state: BatchChannel, gateway: BatchChannel,
     api.host.serve(assistant_pb2.DESCRIPTOR, "AssistantService", AssistantServicer(api))
     api.host.serve(cron_pb2.DESCRIPTOR, "CronService", CronServicer(api))
     api.host.serve(user_pb2.DESCRIPTOR, "UserService", UserServicer(api))
+    api.host.serve(item_pb2.DESCRIPTOR, "ItemService", ItemServicer(api))
     api.host.serve(imports.DESCRIPTOR, "ImportService", ImportServicer(api))
     api.host.serve(tool_pb2.DESCRIPTOR, "ToolService", ToolServicer(api, gateway))
     api.host.serve(trace_pb2.DESCRIPTOR, "TraceService", Forwarder(observer))

@@ -212,9 +212,28 @@ def upgrade() -> None:
         sa.Column("created_us", sa.BigInteger(), nullable=False),
         sa.Column("updated_us", sa.BigInteger(), nullable=False),
         sa.Column("value", sa.LargeBinary(), nullable=False),
+        sa.Column("ttl_us", sa.BigInteger(), nullable=True),
+        sa.Column("expires_us", sa.BigInteger(), nullable=True),
+        sa.Column("fields", sa.LargeBinary(), nullable=True),
+        sa.Column("indexed", sa.BigInteger(), nullable=True),
         sa.PrimaryKeyConstraint("key"),
     )
+    op.create_index(
+        "stepwell_state_store_items_by_expiry",
+        "stepwell_state_store_items",
+        ["expires_us"],
+        postgresql_where=sa.text("expires_us IS NOT NULL"),
+        sqlite_where=sa.text("expires_us IS NOT NULL"),
+    )
     op.create_index("stepwell_state_store_items_by_path", "stepwell_state_store_items", ["head"])
+    op.create_table(
+        "stepwell_state_store_vectors",
+        sa.Column("item", sa.LargeBinary(), nullable=False),
+        sa.Column("number", sa.SmallInteger(), nullable=False),
+        sa.Column("model", sa.BigInteger(), nullable=False),
+        sa.Column("embedding", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("item", "number"),
+    )
     op.create_table(
         "stepwell_state_terms",
         sa.Column("term", sa.BigInteger(), nullable=False),
