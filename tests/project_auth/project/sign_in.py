@@ -77,3 +77,4 @@ async def store(ctx, value):
     if ctx.user.identity.startswith("filtered"):
         return mine(ctx)
     value["namespace"] = (ctx.user.identity, *(value["namespace"] or ()))
+    return None
