@@ -146,4 +146,4 @@ def test_the_authorizer_is_asked_about_each_operation_and_its_filter_holds(ann, 
     bob.sdk.runs.wait(None, str(shared), input=QUIET)
     for attempt in attempts(bob.grpc, str(shared)):
         attempt()
-    assert asked == [(action, shared) for action in (*4 * ["read"], "update", "update", "delete")]
+    assert asked == [(action, shared) for action in (*4 * ["read"], *2 * ["update", "read"], "delete", "read")]

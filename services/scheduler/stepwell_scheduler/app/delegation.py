@@ -1,28 +1,40 @@
 """Remembers a caller, so that work can be done in its name later, for as long as its access stands."""
 
 import contextlib
+import dataclasses
 import json
 import re
 import time
+from collections.abc import Sequence
 
 import jwt
 from pydantic import SecretStr
 
 from stepwell._auth.principal import Principal, Role
 from stepwell._serving.host import Host
-from stepwell.errors import ConfigError, KeyNotFound, PermissionDenied, Unauthenticated
+from stepwell.errors import ConfigError, InvalidArgument, KeyNotFound, PermissionDenied, StepwellError, Unauthenticated
 from stepwell.v1.cron_record_pb2 import Delegation
 from stepwell.v1.key_check_pb2 import ReadKeyRequest
 from stepwell_scheduler.app.dependencies import ApiDependencies
 from stepwell_scheduler.app.sign_in import NeedsHttp, SignIn
 from stepwell_scheduler.context.secrets import Secrets, seal
 
-_HEADERS = "headers"
+_GRANTED_CLAIM = "stepwell_granted_us"
+"""Tells what a run's graph delegates in turn when its user was last seen, so that no chain of crons outlives it."""
+_SEALED_AT_ONCE = 8 * 2**10
+_MAX_TOKENS = 16
 _JWT = re.compile(r"(?<![\w-])eyJ[\w-]+\.[\w-]+\.[\w-]*")
 _CLOCK_SKEW_SECONDS = 60
 
+_Headers = Sequence[tuple[str, str]]
 
-def remember(host: Host, caller: Principal) -> Delegation:
+
+async def remember(api: ApiDependencies, caller: Principal) -> Delegation:
+    host, now = api.host, time.time_ns() // 1000
+    inherited = json.loads(caller.claims_json or "{}").get(_GRANTED_CLAIM) if caller.from_graph else None
+    text = json.dumps(await _without_idle_tokens(api.sign_in, caller)) if api.sign_in and caller.headers else ""
+    # Cookies can be larger than one secret may be.
+    pieces = {str(start): text[start : start + _SEALED_AT_ONCE] for start in range(0, len(text), _SEALED_AT_ONCE)}
     return Delegation(
         user_id=caller.user,
         role=caller.role,
@@ -30,8 +42,8 @@ def remember(host: Host, caller: Principal) -> Delegation:
         claims_json=caller.claims_json,
         from_graph=caller.from_graph,
         unauthenticated=not host.access.required,
-        granted_us=time.time_ns() // 1000,
-        sealed_headers=seal({_HEADERS: json.dumps(caller.headers)} if caller.headers else {}, caller.user, _key(host)),
+        granted_us=inherited if type(inherited) is int and 0 < inherited < now else now,
+        sealed_headers=seal(pieces, caller.user, _key(host)),
     )
 
 
@@ -49,7 +61,7 @@ def principal_of(tenant: str, delegation: Delegation) -> Principal:
 
 async def recall(api: ApiDependencies, tenant: str, delegation: Delegation) -> Principal:
     """Give the caller, or raise Unauthenticated if its access has ended. Unavailable means that nobody can tell now."""
-    host = api.host
+    host, caller = api.host, principal_of(tenant, delegation)
     if not delegation.role:
         raise Unauthenticated("its creator has been erased")
     if delegation.unauthenticated and host.access.required:
@@ -60,7 +72,9 @@ async def recall(api: ApiDependencies, tenant: str, delegation: Delegation) -> P
         return again
     elif delegation.claims_json:
         _check_token(host, delegation)
-    return principal_of(tenant, delegation)
+        claims = json.loads(delegation.claims_json) | {_GRANTED_CLAIM: delegation.granted_us}
+        return dataclasses.replace(caller, claims_json=json.dumps(claims, ensure_ascii=False))
+    return caller
 
 
 async def _check_key(host: Host, id: str) -> None:
@@ -78,10 +92,11 @@ async def _sign_in_again(sign_in: SignIn, host: Host, delegation: Delegation) ->
     """Give the user as the project knows it now, or None if its credential can say nothing about that any more."""
     try:
         sealed = Secrets(delegation.sealed_headers, delegation.user_id, _key(host))
-        headers: list[tuple[str, str]] = json.loads(sealed.get(_HEADERS, "[]"))
-        if not headers or _has_expired_token(headers):
+        headers: _Headers = json.loads("".join(sealed.values()) or "[]")
+        # A token's expiry does not end its user's access.
+        if not headers or any(end < time.time() + _CLOCK_SKEW_SECONDS for end in _expiries(headers).values()):
             return None
-        caller = await sign_in.identify_by_headers((name.encode(), one.encode("latin-1")) for name, one in headers)
+        caller = await _identify(sign_in, headers)
     except (ConfigError, NeedsHttp):
         return None
     except (Unauthenticated, PermissionDenied) as error:
@@ -91,13 +106,30 @@ async def _sign_in_again(sign_in: SignIn, host: Host, delegation: Delegation) ->
     return caller
 
 
-def _has_expired_token(headers: list[tuple[str, str]]) -> bool:
-    """A token's expiry does not end its user's access. The project has checked its signature."""
+async def _without_idle_tokens(sign_in: SignIn, caller: Principal) -> _Headers:
+    """Blank each JWT without which the project gives the same user. Its expiry would stop the project being asked."""
+    headers: _Headers = caller.headers
+    if len(tokens := _expiries(headers)) > _MAX_TOKENS:
+        raise InvalidArgument(f"the request's headers hold {len(tokens)} JWTs; the limit is {_MAX_TOKENS}")
+    for token in tokens:
+        fewer = [(name, value.replace(token, "")) for name, value in headers]
+        with contextlib.suppress(StepwellError):
+            if (await _identify(sign_in, fewer)).claims_json == caller.claims_json:
+                headers = fewer
+    return headers
+
+
+async def _identify(sign_in: SignIn, headers: _Headers) -> Principal:
+    return await sign_in.identify_by_headers((name.encode(), one.encode("latin-1")) for name, one in headers)
+
+
+def _expiries(headers: _Headers) -> dict[str, float]:
+    """Give each JWT that has an expiry. Its signature is the project's to check."""
+    expiries = {}
     for token in (one for _, value in headers for one in _JWT.findall(value)):
-        with contextlib.suppress(jwt.PyJWTError, KeyError, TypeError):
-            if jwt.decode(token, options={"verify_signature": False})["exp"] < time.time() + _CLOCK_SKEW_SECONDS:
-                return True
-    return False
+        with contextlib.suppress(jwt.PyJWTError, KeyError, TypeError, ValueError, OverflowError):
+            expiries[token] = float(jwt.decode(token, options={"verify_signature": False})["exp"])
+    return expiries
 
 
 def _key(host: Host) -> SecretStr | None:

@@ -85,7 +85,8 @@ class Assistants:
         if self._agent_named(id) is None and (made := await self._records(caller).write(new)):
             return shown(made, guard.grants)
         taken = await self._find(id, caller) if request.may_exist else None
-        if not (taken and may_use(permit, taken.assistant) and guard.may_run(taken.assistant.agent)):
+        is_open = taken and may_use(permit, taken.assistant) and await self._may_read(taken.assistant, caller, permit)
+        if not (taken and is_open and guard.may_run(taken.assistant.agent)):
             raise AssistantExists(f"the assistant {id} already exists; change it, or choose another id")
         return shown(taken, guard.grants)
 
@@ -204,9 +205,18 @@ class Assistants:
             raise PermissionDenied(
                 f"the system assistant of {assistant.agent!r} is as the config defines it; create an assistant instead"
             )
+        if not await self._may_read(assistant, caller, permit):
+            raise _no_assistant(name)
         if not permit.admits(assistant.user_id, json.loads(assistant.metadata_json)):
             raise PermissionDenied(f"the assistant {assistant.id} is the tenant's; an end user changes only its own")
         return stored
+
+    async def _may_read(self, assistant: Assistant, caller: Principal, permit: Permit) -> bool:
+        """A write's answer shows the assistant, and a handler for that write often only sets metadata."""
+        if assistant.user_id == caller.user and (permit.owner or permit.filter):
+            return True
+        value = {"assistant_id": uuid.UUID(assistant.id)}
+        return may_use(await self._authorizer.authorize(caller, "assistants", "read", value), assistant)
 
     async def _read(self, name: str, caller: Principal) -> tuple[StoredAssistant, Permit]:
         value = {"assistant_id": uuid.UUID(to_assistant_id(name))}
@@ -220,7 +230,7 @@ class Assistants:
             return stored
         if as_uuid(name) is None:
             await self._router.require(name)
-        raise AssistantNotFound(f"no assistant {name!r:.80}")
+        raise _no_assistant(name)
 
     async def _find(self, name: str, caller: Principal) -> StoredAssistant | None:
         id = to_assistant_id(name)
@@ -259,6 +269,10 @@ class Assistants:
 
     def _guard(self, caller: Principal) -> EndUserGuard:
         return EndUserGuard(caller, self._graphs, self._peers)
+
+
+def _no_assistant(name: str) -> AssistantNotFound:
+    return AssistantNotFound(f"no assistant {name!r:.80}")
 
 
 def _filter(metadata_json: str) -> dict[str, Any]:

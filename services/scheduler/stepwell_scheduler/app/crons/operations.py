@@ -24,12 +24,14 @@ from stepwell_scheduler.app.crons.payloads import (
     as_turn,
     check_fields,
     fields_of,
+    laid_over,
     metadata_of,
     payload_of,
     user_in_config,
 )
 from stepwell_scheduler.app.crons.targets import bind_agent, bind_session
 from stepwell_scheduler.app.dependencies import ApiDependencies
+from stepwell_scheduler.app.handler_values import as_json
 from stepwell_scheduler.app.permits import Permit
 from stepwell_scheduler.app.runs import Batch
 from stepwell_scheduler.app.turns import start_turn
@@ -70,7 +72,7 @@ class Crons:
         known = {"thread_id": as_handlers_id(cron.session_id), "user_id": caller.user or None}
         await self._authorize_write(caller, "create", cron, known)
         record = stored.CronRecord(tenant=caller.tenant, cron=cron, fingerprint=fingerprint)
-        self._hand_over(record, caller)
+        await self._hand_over(record, caller)
         await self._check_run(record, caller)
         record = (await self._write(record)).record
         if (record.fingerprint, record.owner) != (fingerprint, caller.end_user):
@@ -127,12 +129,13 @@ class Crons:
         only_disables = paths == {"enabled"} and not change.enabled
         known = {"enabled": change.enabled if "enabled" in paths else None}
         permit = await self._authorize_write(caller, "update", change, known)
-        paths |= fields_of(payload_of(change)).keys()
+        added = {field: one for field, one in fields_of(payload_of(change)).items() if field not in paths}
         while True:
-            record = await self._read(caller, change.id, permit)
+            record = await self._read(caller, "update", change.id, permit)
             before, cron = pb.Cron.FromString(record.cron.SerializeToString()), record.cron
             if not only_disables:
                 _assign(cron, change, paths)
+                _assign(cron, laid_over(before, added), added)
                 cron.metadata_json = json.dumps(metadata_of(before) | metadata_of(change), ensure_ascii=False)
                 runs_as = await self._choose_creator(record, before, caller)
                 await bind_agent(self._client(runs_as), cron)
@@ -159,11 +162,11 @@ class Crons:
                 raise PermissionDenied(f"cron {cron.id} cannot run, since {error}; make a new one") from None
         if cron.user_id in ("", before.user_id):
             cron.user_id = caller.end_user or cron.user_id or caller.user
-        self._hand_over(record, caller)
+        await self._hand_over(record, caller)
         return caller
 
-    def _hand_over(self, record: stored.CronRecord, caller: Principal) -> None:
-        record.creator.CopyFrom(delegation.remember(self._api.host, caller))
+    async def _hand_over(self, record: stored.CronRecord, caller: Principal) -> None:
+        record.creator.CopyFrom(await delegation.remember(self._api, caller))
         record.owner = caller.end_user
 
     async def _check_run(self, record: stored.CronRecord, creator: Principal) -> None:
@@ -185,7 +188,7 @@ class Crons:
         value["end_time"] = cron.end_time.ToDatetime(UTC) if cron.HasField("end_time") else None
         value["payload"] = payload | named | {"metadata": metadata}
         permit = await self._api.authorizer.authorize(caller, "crons", action, value)
-        payload = value.get("payload") or {}
+        payload = as_json(value.get("payload") or {})
         _assign(cron, pb.Cron(**fields_of(payload)), RUN_FIELDS)
         # A handler may have changed the metadata in either place, and the caller's own must not overrule that.
         given, nested = metadata_of(cron), payload.get("metadata") or {}
@@ -196,12 +199,17 @@ class Crons:
     async def _authorized(self, caller: Principal, action: str, id: str) -> stored.CronRecord:
         id = _parse_id(id)
         permit = await self._api.authorizer.authorize(caller, "crons", action, {"cron_id": uuid.UUID(id)})
-        return await self._read(caller, id, permit)
+        return await self._read(caller, action, id, permit)
 
-    async def _read(self, caller: Principal, id: str, permit: Permit) -> stored.CronRecord:
+    async def _read(self, caller: Principal, action: str, id: str, permit: Permit) -> stored.CronRecord:
         record = (await self._records.ReadCron(stored.ReadCronRequest(tenant=caller.tenant, cron_id=id))).record
         if not _admits(permit, record):
             raise CronNotFound(f"no cron {id!r}")
+        # A change's answer shows the cron, and a handler for that often only sets metadata.
+        if action != "read" and (record.owner != caller.user or not (permit.owner or permit.filter)):
+            reading = await self._api.authorizer.authorize(caller, "crons", "read", {"cron_id": uuid.UUID(id)})
+            if not _admits(reading, record):
+                raise CronNotFound(f"no cron {id!r}")
         return record
 
     async def _write(self, record: stored.CronRecord) -> stored.WriteCronResponse:

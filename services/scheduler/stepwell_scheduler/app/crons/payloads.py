@@ -65,6 +65,21 @@ def fields_of(payload: Mapping[str, Any]) -> dict[str, Any]:
     return fields
 
 
+def laid_over(cron: Cron, fields: Mapping[str, Any]) -> Cron:
+    """Give just these fields, with each JSON object merged into the one that the cron has."""
+    merged = dict(fields)
+    for field, text in fields.items():
+        if field.endswith("_json") and (old := getattr(cron, field)):
+            merged[field] = json.dumps(_merged(user_json.parse(field, old), json.loads(text)), ensure_ascii=False)
+    return Cron(**merged)
+
+
+def _merged(old: Any, new: Any) -> Any:
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return new
+    return old | {key: _merged(old.get(key), one) for key, one in new.items()}
+
+
 def metadata_of(cron: Cron) -> dict[str, Any]:
     if not isinstance(metadata := user_json.parse("metadata", cron.metadata_json or "{}"), dict):
         raise InvalidArgument('metadata must be a JSON object, such as {"topic": "news"}')
