@@ -21,6 +21,7 @@ from stepwell.errors import (
     RequestIdReused,
     SessionNotFound,
 )
+from stepwell.v1.scheduler_pb2 import Durability
 from stepwell_scheduler.app.authorization import Authorizer
 from stepwell_scheduler.app.permits import Permit
 from stepwell_scheduler.cluster.admission import Admission
@@ -175,6 +176,43 @@ def test_a_runs_own_thread_is_kept_only_on_request(caller, ticks):
     kept = [ticks.next(backend.grpc, id).session]
 
     assert [thread["thread_id"] for thread in backend.sdk.threads.search()] == kept
+
+
+@pytest.mark.parametrize(
+    ("options", "durability"),
+    [
+        ({}, "UNSPECIFIED"),
+        ({"durability": "sync"}, "SYNC"),
+        ({"checkpoint_during": False}, "EXIT"),
+        ({"durability": "async", "checkpoint_during": False}, "ASYNC"),
+    ],
+)
+def test_a_run_has_its_crons_durability(caller, ticks, monkeypatch, options, durability):
+    async def note(admission, request, accept=Admission.accept):
+        accepted.append(Durability.Name(request.spec.durability))
+        return await accept(admission, request)
+
+    backend, accepted = caller(), []
+    monkeypatch.setattr(Admission, "accept", note)
+    made = backend.http.post("/runs/crons", json={"assistant_id": "clerk", "schedule": LEAP_DAY} | options).json()
+
+    assert seen(backend.grpc, ticks.next(backend.grpc, made["cron_id"]))
+    assert accepted == [f"DURABILITY_{durability}"]
+
+
+def test_a_deleted_run_is_not_started_again_and_holds_no_tick_back(admin, ticks):
+    admin.session("s").set_attributes({"a": 1})
+    cron = admin.create_cron("clerk", LEAP_DAY, session="s")
+    ticks.run(record := ticks.due(cron.id))
+    seen(admin, first := admin.cron(cron.id).last_tick)
+    admin.run(first.run_id).delete()
+
+    record.progress.tries, record.progress.tried_us = 1, time.time_ns() // 1000
+    ticks.run(record)
+
+    assert admin.cron(cron.id).last_tick == first
+    assert admin.session("s").get().last_run_id == ""
+    assert seen(admin, ticks.next(admin, cron.id))
 
 
 def test_a_passing_failure_is_tried_again(admin, ticks, monkeypatch):

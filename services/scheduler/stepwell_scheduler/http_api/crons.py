@@ -59,13 +59,16 @@ class _Change(Options):
     stream_mode: Modes | None = None
     stream_subgraphs: bool | None = None
     durability: Durability | None = None
-    # Stepwell always does at least what these ask for.
+    checkpoint_during: bool | None = None
+    """The older name of the choice between "async" and "exit". `durability` goes before it."""
     stream_resumable: bool = True
-    checkpoint_during: Literal[True] = True
+    """Every stream is."""
 
     def as_fields(self) -> dict[str, Any]:
         """Give each field of a cron that the request names."""
         given = {name: getattr(self, name) for name in self.model_fields_set}
+        if self.checkpoint_during is not None and not self.durability:
+            given["durability"] = "async" if self.checkpoint_during else "exit"
         fields = fields_of(given) | {name: given[name] for name in given.keys() & _SAME_NAME}
         if self.metadata is not None:
             fields["metadata_json"] = json.dumps(self.metadata, ensure_ascii=False)
