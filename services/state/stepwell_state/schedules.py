@@ -30,6 +30,7 @@ class Schedule:
 
     def __init__(self, expression: str, timezone: str) -> None:
         fields = _ALIASES.get(expression.strip().lower(), expression).split()
+        fields = ["*" if one == "?" and index in (2, 4) else one for index, one in enumerate(fields)]
         self.has_seconds = len(fields) == 6
         self._zone, self._minutes = _zone(timezone), " ".join(fields[:5])
         try:
