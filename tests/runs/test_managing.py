@@ -293,6 +293,31 @@ class TestRollingBack:
 
         assert grpc.session("s").state().values["log"] == ["worked", "done"]
 
+    def test_a_run_with_no_input_leaves_no_result_on_the_checkpoint_that_it_took_up(self, sdk, thread, gate, outbox):
+        sdk.runs.wait(thread, "clerk", input=job())
+        sdk.threads.update_state(thread, job(gate=gate, mail=outbox), as_node="__start__")
+        before = sdk.threads.get_state(thread)
+        run = sdk.runs.create(thread, "clerk")["run_id"]
+        until(lambda: sdk.threads.get_state(thread)["next"] == ["finish"])
+
+        sdk.runs.cancel(thread, run, action="rollback")
+
+        after = sdk.threads.get_state(thread)
+        assert (after["values"], after["next"]) == (before["values"], ["work"])
+        gate.touch()
+        assert (sdk.runs.wait(thread, "clerk")["log"][2:], outbox.read_text()) == (["mailed", "done"], "sent\n")
+
+    def test_the_thread_goes_back_to_its_agent_and_its_assistant(self, sdk, thread, gate):
+        sdk.runs.wait(thread, sdk.assistants.create("clerk")["assistant_id"], input=job())
+        before = sdk.threads.get(thread)["metadata"]
+        ids = [sdk.runs.create(thread, agent, input=job(gate=gate))["run_id"] for agent in ("made", "boss")]
+
+        for id in ids:
+            sdk.runs.cancel(thread, id, action="rollback")
+
+        assert sdk.threads.get(thread)["metadata"] == before
+        assert sdk.threads.count(metadata=before) == 1
+
     def test_a_run_that_has_ended_is_not_rolled_back(self, sdk, thread):
         sdk.runs.wait(thread, "clerk", input=job())
 

@@ -80,6 +80,34 @@ def test_a_checkpoint_that_stays_has_its_old_state_or_is_refused(backend):
         session.rollback(refused[0])
 
 
+@pytest.mark.slow
+def test_the_http_api_and_earlier_outputs_show_no_state_that_has_lost_a_part(backend, id):
+    runs = [run(backend, "notebook", id, {"often": [turn]}) for turn in range(10)]
+    outputs = [one.get().output for one in runs]
+    before = {one["checkpoint_id"]: one["values"] for one in backend.sdk.threads.get_history(id, limit=100)}
+
+    backend.grpc.session(id).prune()
+
+    after = {one["checkpoint_id"]: one["values"] for one in backend.sdk.threads.get_history(id, limit=100)}
+    assert after == {one: before[one] for one in after} != {}
+    partial = {one.id for one in backend.grpc.session(id).history()} - after.keys()
+    assert {backend.http.get(f"/threads/{id}/state/{one}").status_code for one in partial} == {404}
+    assert all(one.get().output in (None, output) for one, output in zip(runs, outputs, strict=True))
+
+
+def test_delta_channels_that_supersteps_and_edits_wrote_outlast_a_pruning(backend):
+    session = backend.grpc.session("s")
+    session.create(agent="notebook", supersteps=[[{"values": {"often": [n]}, "as_node": "scribble"}] for n in (1, 2)])
+    session.prune()
+    assert session.state().values["often"] == [1, 2]
+
+    write(backend, "s", [3])
+    before = session.update_state({"seldom": [4]}, as_node="scribble").values
+    session.prune()
+
+    assert session.state().values == before
+
+
 def test_a_failed_run_is_retried_after_a_pruning_and_repeats_no_write(stepwell, backend, id):
     run(backend, "payer", id, {"orders": ["first"]})
     failed = run(backend, "payer", id, {"orders": [order := f"broken-{id}"]}, "FAILED")
@@ -106,6 +134,23 @@ def test_a_failed_run_can_still_be_undone_after_a_pruning(stepwell, backend, id)
     undoing = run(backend, "payer", id, {"orders": ["free"]}, if_busy="rollback")
 
     assert undoing.get().output == {"orders": ["first", "free"]}
+
+
+def test_an_edit_in_a_failed_runs_pause_is_not_taken_for_the_state_before_the_run(stepwell, backend, id):
+    run(backend, "payer", id, {"orders": ["first"]})
+    failing, session = run(backend, "payer", id, {"orders": ["asking"]}, "PAUSED"), backend.grpc.session(id)
+    paid_for = [call.id for call in session.state().later_writes]
+    session.update_state({"orders": [order := f"broken-asking-asking-{id}"]}, as_node="__start__", acknowledge=paid_for)
+    failing.resume(True)
+    assert failing.wait(60).state == "FAILED"
+    session.prune()
+    stepwell.ledger.with_name(order).touch()
+    failing.retry()
+    assert failing.wait(60).state == "PAUSED"
+
+    failing.cancel(rollback=True)
+
+    assert session.state().values == {"orders": ["first"]}
 
 
 def test_a_cancelled_runs_write_is_still_guarded_after_a_pruning(stepwell, backend, id):

@@ -38,6 +38,21 @@ def test_a_run_goes_on_from_the_supersteps(backend):
     assert session.get().attributes["topic"].value == "trips"
 
 
+def test_a_thread_and_its_copy_name_the_assistant_that_was_given_until_a_run_names_another(backend):
+    own = backend.sdk.assistants.create("chat")["assistant_id"]
+    system = backend.sdk.assistants.get("chat")["assistant_id"]
+    plain, named = create(backend, ASKED), create(backend, ASKED, metadata={"assistant_id": own})
+
+    def shown(thread):
+        both = backend.sdk.threads.get(thread["thread_id"]), backend.sdk.threads.copy(thread["thread_id"])
+        return {one["metadata"]["assistant_id"] for one in both}
+
+    assert (shown(plain), shown(named)) == ({system}, {own})
+    backend.sdk.runs.wait(plain["thread_id"], own, input=say("Two."))
+    backend.sdk.runs.wait(named["thread_id"], "chat", input=say("Two."))
+    assert (shown(plain), shown(named)) == ({own}, {system})
+
+
 @pytest.mark.parametrize("goto", ["answer", {"node": "answer", "input": {"messages": []}}], ids=["node", "send"])
 def test_a_command_chooses_what_runs_next(backend, goto):
     thread = create(backend, ASKED, {"command": {"update": {"topic": "trips"}, "goto": goto}, "as_node": "answer"})

@@ -91,7 +91,7 @@ def confirm(state):
     order = state["orders"][-1]
     if order.startswith("broken") and not Path(os.environ["LEDGER"]).with_name(order).exists():
         raise RuntimeError("not mended")
-    if "asking" in order:
+    for _ in range(order.count("asking")):
         interrupt("Sure?")
 
 

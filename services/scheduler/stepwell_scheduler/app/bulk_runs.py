@@ -81,7 +81,7 @@ async def cancel_runs(client: ClientCall, request: pb.CancelRunsRequest, *, by_s
             await client.ask(runs.begin_cancel, one, segment=segment)
             cancelled.append(run_id)
     for run_id in cancelled if request.rollback else ():
-        with contextlib.suppress(RunNotFound):
+        with contextlib.suppress(RunNotFound, WrongRunState):
             await runs.finish_rollback(run_id, client.caller)
     return cancelled
 

@@ -14,6 +14,7 @@ from stepwell._auth.principal import Principal
 from stepwell._auth.redaction import public_message
 from stepwell._config.end_users import EndUserSettings
 from stepwell._wire import user_json
+from stepwell._wire.assistants import assistant_id_of
 from stepwell.errors import (
     CheckpointNotFound,
     InvalidArgument,
@@ -44,7 +45,6 @@ from stepwell_scheduler.peers import Peers
 from stepwell_scheduler.storage import attributes, history
 from stepwell_scheduler.storage.checkpoints import CheckpointReader, CheckpointWriter
 from stepwell_scheduler.storage.import_marks import check_whole
-from stepwell_scheduler.storage.pruning import is_whole
 from stepwell_scheduler.storage.records import ROOT, read_header
 
 T = TypeVar("T")
@@ -69,6 +69,11 @@ def check_keys(graph: Graph, values: Any) -> None:
     keys = graph.stream_channels_asis
     if isinstance(values, dict) and not isinstance(keys, str) and (unknown := values.keys() - keys):
         raise InvalidArgument(f"the state has no key {min(unknown)!r:.80}; its keys are: {', '.join(keys)}")
+
+
+async def check_not_pruned(checkpoints: CheckpointReader, record: StoredCheckpoint) -> None:
+    if not await checkpoints.is_whole(record):
+        raise CheckpointNotFound(f"checkpoint {record.id} was pruned, and only its writes are kept; name a later one")
 
 
 @contextlib.contextmanager
@@ -176,10 +181,20 @@ class SessionHistory:
         create = CreateSessionRequest(session=new, user_id=owner, token=uuid.uuid4().hex[:16])
         await self._peers.checkpoints.CreateSession(create)
         target = await self._open(new_id, "", owner)
-        target.set_agent(self.session.agent, self.session.assistant_id)
+        target.set_agent(self.session.agent, self._assistant_of_copy(copied))
         target.set_attributes(copied)
-        await history.fork(source, record, target, writes)
+        try:
+            await history.fork(source, record, target, writes)
+        except CheckpointNotFound:
+            # A pruning has overtaken the copy, which would keep its id from the next try.
+            await self._saver.adelete_thread(new_id)
+            raise
         await wait(target.committer.flush())
+
+    def _assistant_of_copy(self, copied: Collection[str]) -> str:
+        """A copy has had no run, so its attribute `assistant_id` would show in place of a plain agent's assistant."""
+        is_overruled = "assistant_id" in copied and (self.session.last_run_id or self.session.active_run_id)
+        return assistant_id_of(self.session) if is_overruled else self.session.assistant_id
 
     async def check_rewind(self, checkpoint_id: str, acknowledged: Collection[str]) -> list[StoredWrite]:
         """Refuse to go back past a write that is not acknowledged, and give what the new checkpoint must hold."""
@@ -213,10 +228,8 @@ class SessionHistory:
         if (record := await checkpoints.get(ROOT, checkpoint_id.strip().lower())) is None:
             which = f"checkpoint {checkpoint_id!r:.80}; its history lists them" if checkpoint_id else "checkpoint yet"
             raise CheckpointNotFound(f"session {self.session.id!r} has no {which}")
-        if checkpoint_id and not await is_whole(checkpoints, record) and record != await checkpoints.get(ROOT):
-            raise CheckpointNotFound(
-                f"checkpoint {record.id} was pruned, and only its writes are kept; name a later one"
-            )
+        if checkpoint_id:
+            await check_not_pruned(checkpoints, record)
         return record
 
     async def _paused_run(self) -> str:

@@ -137,6 +137,8 @@ class RunReader:
             return None
         if kept := last_write(record, OUTPUT):
             return checkpoints.cache.values.shadows.to_json(*await checkpoints.decode([kept[0].value])).decode()
+        if not await checkpoints.is_whole(record):
+            return None
         if self._graphs.agents[stored.run.agent].is_dynamic:
             spec = (await self._runs.ReadRun(ReadRunRequest(run=ref, with_spec=True))).spec
 

@@ -7,15 +7,20 @@ this scheduler has died, is still done before the graph runs again.
 import asyncio
 import contextlib
 
-from stepwell.errors import LeaseLost, RunNotFound, SessionBusy, Unavailable
-from stepwell.v1.checkpoint_pb2 import ReadSessionRequest, StoredCheckpoint
+from stepwell.errors import LeaseLost, RunNotFound, SessionBusy, Unavailable, WrongRunState
+from stepwell.v1.checkpoint_pb2 import ReadSessionRequest, SessionRef, StoredCheckpoint
 from stepwell.v1.run_state_pb2 import ReadRunRequest, RemoveRunRequest, RunRef, StoredRun
+from stepwell.v1.session_pb2 import Session
 from stepwell_scheduler.app.graphs import Graphs
 from stepwell_scheduler.app.reader import RunReader
+from stepwell_scheduler.app.rewind import Rewind
 from stepwell_scheduler.peers import Peers
 from stepwell_scheduler.runs.undo import forget_undone_writes, undo_runs
+from stepwell_scheduler.storage import history
 from stepwell_scheduler.storage.attributes import SessionAttributes
-from stepwell_scheduler.storage.records import ROOT
+from stepwell_scheduler.storage.checkpoints import CheckpointReader
+from stepwell_scheduler.storage.forgotten import read_forgotten
+from stepwell_scheduler.storage.records import IMPORTED, ROOT, last_write, writes_of
 
 _STOPPING_SECONDS = 30.0
 
@@ -52,12 +57,31 @@ class Rollback:
     async def _restore_session(self, tenant: str, stored: StoredRun) -> None:
         saver, run = self._graphs.saver(tenant), stored.run
         reader = await saver.checkpoints_of(run.session_id)
-        if not (stored.checkpoint_id and await reader.get(ROOT, stored.checkpoint_id)):
+        has_checkpoints = stored.checkpoint_id and await reader.get(ROOT, stored.checkpoint_id)
+        if not (has_checkpoints or (await self._read(reader.session)).last_run_id == run.id):
             return
         writer = await saver.open(run.session_id)
-        session = (await self._peers.checkpoints.ReadSession(ReadSessionRequest(session=writer.session))).session
-        await undo_runs([run.id], writer, SessionAttributes(session.attributes, writer))
+        session = await self._read(writer.session)
+        if not await undo_runs([run.id], writer, SessionAttributes(session.attributes, writer)):
+            raise WrongRunState(f"run {run.id} has ended, and the state before it has been pruned; the run is kept")
+        if (head := await writer.get(ROOT)) is None:
+            return
         # A copy of the session has no next run to tell it of these writes.
-        if (head := await writer.get(ROOT)) and (writes := await forget_undone_writes([run.id], writer, self._peers)):
+        if writes := await forget_undone_writes([run.id], writer, self._peers):
             writer.stage(StoredCheckpoint(id=head.id, writes=writes))
             await writer.flush()
+        if session.last_run_id == run.id and await self._was_taken_up(head, writer):
+            await history.roll_back(writer, head)
+
+    async def _was_taken_up(self, head: StoredCheckpoint, checkpoints: CheckpointReader) -> bool:
+        """A run with no input leaves its first tasks' results on the checkpoint that it began from.
+
+        Those of an import, or of an earlier run that has written, must stay: the tasks would repeat their writes.
+        """
+        if head.run_id or not writes_of(head) or last_write(head, IMPORTED):
+            return False
+        guarded = {call.id for call in await read_forgotten(checkpoints, head, "")}
+        return all(call.id in guarded for call in await Rewind(checkpoints, head, self._peers).later_writes())
+
+    async def _read(self, session: SessionRef) -> Session:
+        return (await self._peers.checkpoints.ReadSession(ReadSessionRequest(session=session))).session

@@ -15,7 +15,7 @@ from stepwell.v1.session_pb2 import GraphState, UpdateStateRequest
 from stepwell_scheduler.app import pauses
 from stepwell_scheduler.app.client_call import ClientCall
 from stepwell_scheduler.app.end_users.view import PUBLIC_METADATA, View
-from stepwell_scheduler.app.history import SessionHistory
+from stepwell_scheduler.app.history import SessionHistory, check_not_pruned
 from stepwell_scheduler.app.threads import Thread
 from stepwell_scheduler.engine.agents import Graph
 from stepwell_scheduler.engine.saver import address
@@ -80,8 +80,11 @@ async def read_states(
     if namespace != ROOT:
         client.guard.grants.require("read_state", "read a subgraph's state")
     checkpoints = await history.checkpoints()
-    if checkpoint_id and await checkpoints.get(namespace, checkpoint_id) is None:
-        raise CheckpointNotFound(f"thread {session.id!r} has no checkpoint {checkpoint_id!r:.80}")
+    checkpoints.scans_only_whole = True
+    if checkpoint_id:
+        if (record := await checkpoints.get(namespace, checkpoint_id)) is None:
+            raise CheckpointNotFound(f"thread {session.id!r} has no checkpoint {checkpoint_id!r:.80}")
+        await check_not_pruned(checkpoints, record)
     if (head := await checkpoints.get(ROOT)) is None:
         return None
     await client.api.router.require_local(session.agent)

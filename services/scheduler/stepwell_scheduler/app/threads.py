@@ -25,6 +25,7 @@ from stepwell.v1.run_state_pb2 import StoredRun
 from stepwell_scheduler.app.client_call import ClientCall
 from stepwell_scheduler.app.segments import labels_of
 from stepwell_scheduler.app.session_search import UNREADABLE
+from stepwell_scheduler.storage.records import ROOT
 
 STATELESS = "stateless-"
 """This begins the id of a thread that is deleted after its one run."""
@@ -121,6 +122,8 @@ async def copy_thread(client: ClientCall, id: str, acknowledged: Sequence[str]) 
         made = await client.ask(sessions.fork, fork, guards_undeclared=True)
     except CheckpointNotFound:
         blank = await client.session(id)
+        if await (await client.checkpoints(blank.id)).get(ROOT):
+            raise
         twin = pb.SetAttributesRequest(session_id=str(uuid.uuid4()), attributes=blank.attributes)
         twin.user_id = client.caller.end_user or blank.user_id
         made = await client.ask(sessions.set_attributes, twin)

@@ -15,10 +15,17 @@ from stepwell_scheduler.storage.records import ROOT
 
 async def undo_runs(
     run_ids: Sequence[str], checkpoints: CheckpointWriter, current: attributes.SessionAttributes
-) -> None:
-    """Drop the runs' checkpoints, and take back what they did to the attributes."""
+) -> bool:
+    """Drop the runs' checkpoints, and take back what they did to the attributes. Say whether that could be done.
+
+    A run that succeeds as it is cancelled may have pruned the state that it began from. Undoing it would leave none.
+    """
     undone = [record async for record in checkpoints.scan(ROOT) if record.run_id in run_ids]
     if undone:
+        if base_id := undone[-1].parent_id:
+            base = await checkpoints.get(ROOT, base_id)
+            if base is None or not await checkpoints.is_whole(base):
+                return False
         before = await attributes.as_of(checkpoints, undone[-1])
         after = await attributes.as_of(checkpoints, undone[0], with_changes=True)
         for name in before.keys() | after.keys():
@@ -29,6 +36,7 @@ async def undo_runs(
                 else:
                     del current[name]
     await drop_runs(checkpoints, run_ids)
+    return True
 
 
 async def forget_undone_writes(

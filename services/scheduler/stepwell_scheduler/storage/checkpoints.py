@@ -12,7 +12,7 @@ from stepwell_scheduler.concurrency.bridge import Bridge
 from stepwell_scheduler.peers import Peers
 from stepwell_scheduler.storage.committer import CommitListener, Committer, CommitTimer
 from stepwell_scheduler.storage.ids import observe_id
-from stepwell_scheduler.storage.records import ROOT
+from stepwell_scheduler.storage.records import ROOT, read_header, unseeded_channels
 from stepwell_scheduler.storage.session_cache import SessionCache
 
 _PAGE_SIZE = 200
@@ -26,6 +26,8 @@ class CheckpointReader:
         self.cache = cache or SessionCache()
         self._peers = peers
         self.bridge = bridge
+        self.scans_only_whole = False
+        """Whether `scan` passes over the checkpoints that are not whole, for a reader that shows their values."""
 
     async def get(self, namespace: str, id: str | None = None, *, read_ahead: int = 1) -> pb.StoredCheckpoint | None:
         """Give the checkpoint with this id, or the namespace's latest."""
@@ -55,7 +57,8 @@ class CheckpointReader:
         while True:
             page = await self.bridge.call(self._list(request))
             for record in page.checkpoints:
-                yield record
+                if not self.scans_only_whole or await self.is_whole(record):
+                    yield record
             if not page.next_page_token:
                 return
             request.page_token, request.page_size = page.next_page_token, _PAGE_SIZE
@@ -65,6 +68,19 @@ class CheckpointReader:
             parent := await self.get(record.namespace, record.parent_id, read_ahead=_PAGE_SIZE)
         ):
             yield (record := parent)
+
+    async def is_whole(self, record: pb.StoredCheckpoint) -> bool:
+        """Say whether a checkpoint has its whole state. One that a pruning kept only for its writes may lack a start.
+
+        A namespace's latest is its state, whatever it lacks.
+        """
+        oldest, unseeded = record, unseeded_channels(record)
+        while unseeded and oldest.parent_id:
+            if (parent := await self.get(record.namespace, oldest.parent_id, read_ahead=_PAGE_SIZE)) is None:
+                latest = await self.get(record.namespace)
+                return latest is not None and latest.id == record.id
+            oldest, unseeded = parent, unseeded - read_header(parent).refs.keys()
+        return True
 
     async def decode(self, refs: Sequence[bytes]) -> list[Any]:
         values = self.cache.values

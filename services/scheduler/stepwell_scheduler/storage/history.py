@@ -32,11 +32,15 @@ async def read_all(checkpoints: CheckpointReader) -> Namespaces:
     return namespaces
 
 
-async def drop_runs(checkpoints: CheckpointWriter, run_ids: Collection[str]) -> None:
+def dropped_by_undo(records: Collection[StoredCheckpoint], run_ids: Collection[str]) -> list[StoredCheckpoint]:
     """An edit that was made during a run's pause rests on the run's checkpoints, and goes with them."""
-    records = [record async for record in checkpoints.scan()]
-    if first := min((one.id for one in records if one.run_id in run_ids), default=""):
-        await checkpoints.drop(one for one in records if one.run_id in run_ids or (not one.run_id and one.id > first))
+    first = min((one.id for one in records if one.run_id in run_ids), default="")
+    return [one for one in records if one.run_id in run_ids or (first and not one.run_id and one.id > first)]
+
+
+async def drop_runs(checkpoints: CheckpointWriter, run_ids: Collection[str]) -> None:
+    if records := dropped_by_undo([record async for record in checkpoints.scan()], run_ids):
+        await checkpoints.drop(records)
 
 
 async def roll_back(

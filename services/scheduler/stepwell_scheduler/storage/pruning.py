@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from stepwell.v1.checkpoint_pb2 import StoredCheckpoint
-from stepwell_scheduler.storage.checkpoints import CheckpointReader, CheckpointWriter
-from stepwell_scheduler.storage.history import read_all
-from stepwell_scheduler.storage.records import ROOT, outlives_its_task, read_header
+from stepwell_scheduler.storage.checkpoints import CheckpointWriter
+from stepwell_scheduler.storage.history import dropped_by_undo, read_all
+from stepwell_scheduler.storage.records import ROOT, outlives_its_task, read_header, unseeded_channels
 
 _Records = dict[str, StoredCheckpoint]
 """One namespace's checkpoints by id, newest first."""
@@ -15,13 +15,14 @@ _Records = dict[str, StoredCheckpoint]
 async def prune(checkpoints: CheckpointWriter, keep: int, spared_run_ids: Collection[str] = ()) -> int:
     """Keep the root graph's last checkpoints and all that they need, and say how many others there were.
 
-    The spared runs keep all their checkpoints, and the last ones are counted without them, since an undo leaves those.
+    All that an undo of the spared runs would drop is kept, and the last ones are counted among what it would leave.
     """
     namespaces = await read_all(checkpoints)
+    everything = [record for records in namespaces.values() for record in records.values()]
+    spared = {record.id for record in dropped_by_undo(everything, spared_run_ids)}
 
     def newest(records: _Records) -> list[str]:
-        spared = [id for id, record in records.items() if record.run_id in spared_run_ids]
-        return spared + [id for id, record in records.items() if record.run_id not in spared_run_ids][:keep]
+        return [id for id in records if id in spared] + [id for id in records if id not in spared][:keep]
 
     roots = _with_delta_ancestors(heads := newest(namespaces[ROOT]), namespaces[ROOT])
     horizon, oldest = min(heads, default=""), min(roots, default="")
@@ -40,22 +41,12 @@ async def prune(checkpoints: CheckpointWriter, keep: int, spared_run_ids: Collec
     return len(dropped)
 
 
-async def is_whole(checkpoints: CheckpointReader, record: StoredCheckpoint) -> bool:
-    """Say whether a checkpoint's state can be rebuilt. One that a pruning kept only for its writes may lack a start."""
-    unseeded, earlier = _unseeded(record), checkpoints.ancestors(record)
-    while unseeded and record.parent_id:
-        if (parent := await anext(earlier, None)) is None:
-            return False
-        record, unseeded = parent, unseeded - read_header(parent).refs.keys()
-    return True
-
-
 def _with_delta_ancestors(heads: Iterable[str], records: _Records) -> set[str]:
     """A DeltaChannel's value is its last snapshot plus every write since."""
     sought: defaultdict[str, set[str]] = defaultdict(set)
     """For each checkpoint that stays, the channels whose snapshots have been looked for from there back."""
     for id in heads:
-        unseeded = _unseeded(records[id])
+        unseeded = unseeded_channels(records[id])
         while id in records:
             unseeded -= sought[id]
             sought[id] |= unseeded
@@ -63,10 +54,3 @@ def _with_delta_ancestors(heads: Iterable[str], records: _Records) -> set[str]:
                 break
             id = records[id].parent_id
     return set(sought)
-
-
-def _unseeded(record: StoredCheckpoint) -> set[str]:
-    """Give the DeltaChannels that have been written to, and of which this checkpoint has no snapshot."""
-    header = read_header(record)
-    deltas = header.metadata.get("counters_since_delta_snapshot", {}).keys() & header.checkpoint["channel_versions"]
-    return set(deltas - header.refs.keys())

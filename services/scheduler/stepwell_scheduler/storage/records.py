@@ -77,6 +77,13 @@ def refs_of(record: StoredCheckpoint) -> list[bytes]:
     return [*blobs.split_refs(record.values + record.attributes), *(write.value for write in record.writes)]
 
 
+def unseeded_channels(record: StoredCheckpoint) -> set[str]:
+    """Give the DeltaChannels that have been written to, and of which this checkpoint has no snapshot."""
+    header = read_header(record)
+    deltas = header.metadata.get("counters_since_delta_snapshot", {}).keys() & header.checkpoint["channel_versions"]
+    return set(deltas - header.refs.keys())
+
+
 def outlives_its_task(namespace: str) -> bool:
     """This is true of the root graph, and of a subgraph with its own memory. Other namespaces hold a task's id."""
     return ":" not in namespace

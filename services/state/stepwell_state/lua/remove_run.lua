@@ -10,6 +10,18 @@ for _, segment in ipairs(run.hidden or {}) do
   if segment == args.segment then return false end
 end
 
+-- How many of a session's newest runs are looked at, to give it back its agent.
+local RUNS_LOOKED_AT = 100
+
+-- A session's state is read by its agent's graph, which cannot be that of a run that has left nothing in it.
+local function restore_agent(session)
+  for _, id in ipairs(call("ZREVRANGE", key_of(KEY.SESSION_RUNS, session), 0, RUNS_LOOKED_AT - 1)) do
+    local one = fetch(KEY.RUN, session.tenant, id)
+    if not (one and one.deleted and (one.undone or not one.checkpoint)) then return end
+    if one.replaced then session.agent, session.assistant = one.replaced[1], one.replaced[2] end
+  end
+end
+
 local family, has_live_child = {run}, false
 for _, one in ipairs(family) do
   has_live_child = has_live_child or (one ~= run and not is_final(one.state))
@@ -36,5 +48,6 @@ for _, one in ipairs(is_final(run.state) and family or {}) do
   if session and session.last_run == one.id then session.last_run, session.updated = nil, one.updated end
   if session and one.traced then collect_trace_content(session) end
 end
+if run.deleted and session_of(run) then restore_agent(session_of(run)) end
 save()
 return "removed"

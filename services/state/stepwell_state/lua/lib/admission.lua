@@ -5,6 +5,9 @@ local function create_run(session, id, record, spec, lifetime_ms)
   local previous = call("ZRANGE", key_of(KEY.SESSION_RUNS, session), -1, -1, "WITHSCORES")[2]
   run.created = math.max(now_us(), (previous or 0) + 1)
   run.session, run.segment, run.attempt, run.sequence = session.id, 1, 1, 0
+  if session.agent and (session.agent ~= run.agent or session.assistant ~= run.assistant) then
+    run.replaced = {session.agent, session.assistant}
+  end
   session.agent, session.assistant, session.newest = run.agent, run.assistant, run.id
   set_owner_once(session, run.user)
   call("HSET", key_of(KEY.DETAILS, run), "spec", spec)

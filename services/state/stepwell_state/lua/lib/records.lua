@@ -31,6 +31,7 @@
 --   session, agent, user, priority, state, reason, activity, segment, attempt, created, updated, start, deadline,
 --   version, usage, checkpoint, sequence, traced, crashes, retries   as in Run, StoredRun and Claim
 --   assistant, assistant_version   as in Run
+--   replaced                {agent, assistant} that its session had before it, if they were not its own
 --   trace, span             the trace that it has joined, and the span that started it
 --   phases                  its first phase and its latest, each packed as PHASE
 --   tools                   the set of the tools that it has called
