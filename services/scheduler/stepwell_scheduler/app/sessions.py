@@ -103,6 +103,9 @@ class Sessions:
         before: Mapping[str, pb.Attribute] = {}
         with contextlib.suppress(SessionNotFound):
             before = (await self._read(request.session_id, caller)).attributes
+        # Under the project's handlers, leave to change a session is no leave to have it deleted or pruned later.
+        if request.ttl.HasField("duration") and request.session_id in caller.permitted:
+            await self._threads.permit("delete", pb.DeleteSessionRequest(session_id=request.session_id), caller)
         attributes.check_changes(before, request.attributes, may_pin=not caller.end_user)
         write = stored.WriteAttributesRequest(
             session=_ref(request.session_id, caller),
