@@ -59,6 +59,8 @@ def test_the_policy_on_webhooks_urls_becomes_a_list_of_hosts(write, policy, host
             "ui_config": {"shared": []},
         },
         {"http": {"cors": None, "middleware_order": None, "logging_headers": {"includes": None}}},
+        {"store": {"index": None, "ttl": None}},
+        {"store": {"ttl": {"refresh_on_read": None}}},
         {"encryption": None, "ui": {}, "webhooks": {}},
         {"ui": {"a": "./ui.tsx"}, "http": {"disable_ui": True}},
     ],

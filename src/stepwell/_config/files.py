@@ -18,9 +18,9 @@ from stepwell._config.settings import Settings
 from stepwell._config.syntax import explain_syntax_error, find_hidden_character
 from stepwell.errors import ConfigError
 
-_SAME_TABLES = {"auth", "checkpointer", "store"}
+_SAME_TABLES = {"auth", "checkpointer", "http", "store"}
 """These are written alike in both files."""
-_READ_KEYS = {"graphs", "env", "dependencies", "http", "webhooks", *_SAME_TABLES}
+_READ_KEYS = {"graphs", "env", "dependencies", "webhooks", *_SAME_TABLES}
 _BUILD_KEYS = {
     *("$schema", "_INTERNAL_docker_tag", "api_version", "base_image", "dockerfile_lines", "image_distro"),
     *("keep_pkg_tools", "node_version", "pip_config_file", "pip_installer", "project_root", "python_version"),
@@ -103,11 +103,10 @@ def _from_langgraph(path: Path, values: dict[str, Any]) -> dict[str, Any]:
     if unknown := [key for key in values if key not in known]:
         raise ConfigError(f"{path}: {_unknown_key(unknown[:1], known)}")
     tables = {key: values[key] for key in _SAME_TABLES if values.get(key)}
-    if http := values.get("http"):
-        tables["http"] = _without_nulls(http)
+    tables |= {key: _without_nulls(tables[key]) for key in ("http", "store") if key in tables}
     if webhooks := values.get("webhooks"):
         tables["webhooks"] = _webhooks(path, _without_nulls(webhooks))
-    serves_no_ui = isinstance(http, dict) and http.get("disable_ui") is True
+    serves_no_ui = isinstance(http := tables.get("http"), dict) and http.get("disable_ui") is True
     for key, advice in _UNSUPPORTED_KEYS.items():
         if values.get(key) and not (key == "ui" and serves_no_ui):
             raise ConfigError(f"{path}: Stepwell does not support {key!r}; {advice}, and remove the key")
