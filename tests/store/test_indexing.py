@@ -76,6 +76,17 @@ def test_items_are_indexed_by_a_command_and_models_are_never_mixed(database_url,
     assert rows_left(database_url)["stepwell_state_store_vectors"] == 3
 
 
+def test_an_item_that_gets_a_bad_vector_holds_no_other_back(database_url):
+    with deploy(database_url=database_url) as stepwell:
+        for text in ("broken", "cat"):
+            stepwell.client.put_item(["n"], text, {"text": text})
+
+    with deploy(INDEX, database_url=database_url) as stepwell:
+        (progress,) = stepwell.client.index_items()
+
+    assert (progress.indexed, [one.key for one in progress.failures]) == (1, ["broken"])
+
+
 @pytest.mark.parametrize(
     ("embed", "problem"),
     [("nobody:model", "cannot make the model"), ("librarian.py:WORDS", "gives a list"), ("librarian.py:x", "has no")],

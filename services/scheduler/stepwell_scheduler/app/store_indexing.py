@@ -7,7 +7,7 @@ import orjson
 from stepwell._auth.principal import Principal, Role
 from stepwell._wire.ids import check_tenant
 from stepwell._wire.paging import bad_page_token
-from stepwell.errors import EmbeddingFailed, InputTooLarge, InvalidArgument, PermissionDenied
+from stepwell.errors import EmbeddingFailed, InvalidArgument, PermissionDenied
 from stepwell.v1 import item_pb2 as pb
 from stepwell.v1.store_pb2 import ItemVectors, ListItemsRequest, StoredItem, WriteVectorsRequest
 from stepwell_scheduler.app.graphs import Graphs
@@ -48,14 +48,14 @@ class ItemIndexer:
         done = pb.IndexItemsResponse(total=page.total, next_page_token=base64.b64encode(page.next_page_token).decode())
         try:
             embedded = await _embed(list(page.items), index, store.meter)
-        except (EmbeddingFailed, InputTooLarge):
+        except (EmbeddingFailed, InvalidArgument):
             # If the model answers this, the fault is an item's, which must not hold the others back.
             await index.embed_query("ready", store.meter)
             embedded = []
             for item in page.items:
                 try:
                     embedded += await _embed([item], index, store.meter)
-                except (EmbeddingFailed, InputTooLarge) as error:
+                except (EmbeddingFailed, InvalidArgument) as error:
                     done.failures.add(namespace=item.namespace, key=item.key, error=str(error))
         for some in in_calls(embedded):
             done.indexed += (await self._state.WriteVectors(WriteVectorsRequest(index=index.spec, items=some))).written
