@@ -178,6 +178,7 @@ def test_a_read_refreshes_only_what_it_serves_and_only_if_asked(client, sdk, clo
         ({"ttl": True}, "ttl"),
         ({"namespace": ["a.b"]}, "namespace"),
         ({"namespace": []}, "namespace"),
+        ({"key": None}, "key"),
     ],
 )
 def test_a_bad_put_is_refused_by_name_and_stores_nothing(stepwell, key, client, body, named):
@@ -194,11 +195,13 @@ def test_other_bad_requests_are_named_too(client):
     for named, call in {
         "dims": lambda: client.search_items(query="short"),
         "filter": lambda: client.search_items(query="cat", filter={"n": {"$near": 1}}),
+        "filter has no operator '.or'": lambda: client.search_items(filter={"$or": [{"n": 1}]}),
         "limit": lambda: client.search_items(limit=1001),
         "query": lambda: client.search_items(query="x" * 70_000),
         "prefix": lambda: client.search_items("notes"),
         "lifetime": lambda: client.put_item(["n"], "k", {}, lifetime=0),
         "index: the item has 300": lambda: client.put_item(["n"], "k", {"n": list(range(300))}, index=["n[*]"]),
+        "index: 200 parts": lambda: client.put_item(["n"], "k", {"n": ["x" * 99_000]}, index=["{n,n}"] * 100),
     }.items():
         with pytest.raises(InvalidArgument, match=named):
             call()

@@ -13,7 +13,7 @@ from langgraph.store.base import GetOp, Item, ListNamespacesOp, MatchCondition, 
 
 from stepwell._auth.principal import Principal
 from stepwell._wire import user_json
-from stepwell.errors import InvalidArgument, PermissionDenied
+from stepwell.errors import InputTooLarge, InvalidArgument, PermissionDenied
 from stepwell.v1 import item_pb2 as pb
 from stepwell_scheduler.app.authorization import Authorizer
 from stepwell_scheduler.app.graphs import Graphs
@@ -45,6 +45,7 @@ class Items:
     async def put(self, request: pb.PutItemRequest, caller: Principal) -> pb.PutItemResponse:
         if not request.namespace:
             raise InvalidArgument("namespace is empty; give it at least one label")
+        _check_index(request)
         ttl = self._settings.ttl.default_ttl
         if request.HasField("ttl"):
             ttl = request.ttl.ToNanoseconds() / 60e9 or None
@@ -72,7 +73,7 @@ class Items:
 
     async def search(self, request: pb.SearchItemsRequest, caller: Principal) -> pb.SearchItemsResponse:
         given = _read_page(request, 10) | {
-            "filter": _read_object("filter", request.filter_json or "{}", _MAX_SEARCH_BYTES) or None,
+            "filter": _read_filter(request.filter_json or "{}") or None,
             "query": user_json.check_size("query", request.query, _MAX_SEARCH_BYTES) or None,
             "refresh_ttl": self._refreshes(request),
         }
@@ -110,9 +111,9 @@ class Items:
         permit = await self._authorizer.authorize(caller, "store", action, value)
         namespace = _from_handler(value["namespace"])
         # A handler that is meant for threads filters by metadata, which no item has. It has not opened this namespace.
-        is_unjudged = (
-            permit.filter and action != "search" and caller.user not in namespace and namespace == tuple(labels)
-        )
+        # Further down, a user could add its own name below another's, whose searches would then find the item.
+        is_named = not self._settings.user_namespaces and caller.user in namespace[:2]
+        is_unjudged = permit.filter and action != "search" and not is_named and namespace == tuple(labels)
         if permit.owner or is_unjudged:
             own = self._settings.namespaces_of(caller.user)
             # A user whose name is the wildcard would list everyone's.
@@ -132,6 +133,16 @@ def _check_labels(field: str, labels: Sequence[str]) -> tuple[str, ...]:
     return tuple(labels)
 
 
+def _check_index(request: pb.PutItemRequest) -> None:
+    """Each part that a path names may be a copy of the whole value, and all are made before any is counted."""
+    parts = sum(path.count(",") + 1 for path in request.index.paths)
+    if parts * len(request.value_json) > user_json.MAX_BYTES:
+        raise InputTooLarge(
+            f"index: {parts:,} parts of a value of {len(request.value_json):,} characters are too many to embed; "
+            "name fewer, or store it as several items"
+        )
+
+
 def _from_handler(labels: object) -> tuple[str, ...]:
     """A label that a handler adds, such as a user's email address, may hold a dot, and stays one label."""
     if labels is None:
@@ -145,6 +156,14 @@ def _read_object(field: str, text: str, limit: int) -> dict[str, Any]:
     if not isinstance(value := user_json.parse(field, text, limit), dict):
         raise InvalidArgument(f"{field} must be a JSON object")
     return value
+
+
+def _read_filter(text: str) -> dict[str, Any]:
+    wanted = _read_object("filter", text, _MAX_SEARCH_BYTES)
+    # Taken for the name of a field, it would match nothing.
+    if joins := sorted(wanted.keys() & {"$and", "$or", "$not"}):
+        raise InvalidArgument(f"a store filter has no operator {joins[0]!r}; name the fields that must all match")
+    return wanted
 
 
 def _read_page(request: pb.SearchItemsRequest | pb.ListItemNamespacesRequest, default: int) -> dict[str, Any]:

@@ -18,12 +18,14 @@ class _Item(Options):
     """The options that name one item."""
 
     namespace: Annotated[tuple[str, ...], BeforeValidator(lambda one: one.split(".") if isinstance(one, str) else one)]
-    key: str = ""
+    key: str
 
 
 class _Read(_Item):
     """The options of a request for an item."""
 
+    # In a query, an empty key is the same as none.
+    key: str = ""
     refresh_ttl: bool | None = None
 
 
