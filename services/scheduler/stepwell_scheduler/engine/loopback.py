@@ -22,6 +22,11 @@ FindCaller = Callable[[], Coroutine[Any, Any, Principal]]
 ON_BEHALF: contextvars.ContextVar[FindCaller | None] = contextvars.ContextVar("stepwell_on_behalf", default=None)
 ON_BEHALF_KEY = "stepwell.on_behalf"
 
+DEPTH: contextvars.ContextVar[int] = contextvars.ContextVar("stepwell_loopback_depth", default=0)
+"""How many of these requests the running code is inside. A project's middleware also sees those that it makes."""
+DEPTH_KEY = "stepwell.depth"
+_MAX_DEPTH = 8
+
 _served: list[tuple[ASGIApp, Bridge]] = []
 
 
@@ -47,6 +52,11 @@ class _Transport(httpx.AsyncBaseTransport):
         if not _served:
             raise httpx.ConnectError(
                 "get_client() with no URL works only in a graph or a route that a scheduler serves"
+            )
+        if DEPTH.get() >= _MAX_DEPTH:
+            raise RecursionError(
+                f"get_client() is nested {_MAX_DEPTH} deep; middleware that calls it must pass over its own calls, "
+                "whose request.client is None"
             )
         response = _Response(*_served[0], request, await request.aread())
         start = await response.next_message()
@@ -74,6 +84,7 @@ class _Response(httpx.AsyncByteStream):
             "query_string": request.url.query,
             "headers": [(name.lower(), value) for name, value in request.headers.raw],
             CALLER_KEY: ACTING_FOR.get(),
+            DEPTH_KEY: DEPTH.get() + 1,
             # A route may bring a credential of its own, but not in x-api-key, which the SDK fills unasked.
             ON_BEHALF_KEY: None if "authorization" in request.headers else ON_BEHALF.get(),
         }

@@ -5,17 +5,19 @@ from collections.abc import Callable, Iterable
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.runtime import Runtime
 from langgraph.store.base import BaseStore, Op, Result
+from starlette.types import Scope
 
 from stepwell._wire.ids import DEFAULT_TENANT
 from stepwell_scheduler.concurrency.blocking import run_blocking
 from stepwell_scheduler.concurrency.bridge import Bridge
 from stepwell_scheduler.engine import compat
-from stepwell_scheduler.engine.loopback import ON_BEHALF, FindCaller
+from stepwell_scheduler.engine.loopback import DEPTH, DEPTH_KEY, ON_BEHALF, FindCaller
 
 
-def act_for(find_caller: FindCaller, store_of: Callable[[str, str], BaseStore], bridge: Bridge) -> None:
+def act_for(scope: Scope, find_caller: FindCaller, store_of: Callable[[str, str], BaseStore], bridge: Bridge) -> None:
     """Call this in a context that is one request's own."""
     ON_BEHALF.set(find_caller)
+    DEPTH.set(scope.get(DEPTH_KEY, 0))
     store = _CallersStore(find_caller, store_of, bridge)
     var_child_runnable_config.set({"configurable": {compat.RUNTIME_KEY: Runtime(store=store)}})
 

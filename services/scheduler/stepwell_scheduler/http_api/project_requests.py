@@ -31,6 +31,8 @@ class CombinedRoutes:
     project: ProjectApp
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # `authenticate` may use both, and may run before the app has seen the request.
+        scope = {**scope, "app": self.project.app, "state": dict(self.project.state)}
         if not self.project.has_middleware and self.is_the_apis(scope):
             # No code of the project is on its way, so none can hold it up.
             await self.routes(scope, receive, send)
@@ -61,7 +63,7 @@ class _ProjectRequest:
         self._combined = combined
         self._bridge = combined.bridge
         self._settings = combined.api.host.settings.http
-        self._scope: Scope = {**scope, "state": dict(combined.project.state), DISPATCH_KEY: self._dispatch}
+        self._scope: Scope = {**scope, DISPATCH_KEY: self._dispatch}
         """The request as it arrived, and later as the middleware has left it."""
         is_http = scope["type"] == "http"
         self._body = SharedBody(scope, receive if is_http else _no_body, self._bridge)
@@ -77,7 +79,7 @@ class _ProjectRequest:
             await call_across(self._bridge.graph_loop, self._enter, self._scope, self._receive, self._answer)
 
     async def _enter(self, scope: Scope, receive: Receive, send: Send) -> None:
-        act_for(self._caller, self._combined.api.graphs.store, self._bridge)
+        act_for(scope, self._caller, self._combined.api.graphs.store, self._bridge)
         try:
             await self._combined.project.app(scope, receive, send)
         finally:
