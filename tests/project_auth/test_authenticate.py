@@ -123,7 +123,10 @@ def _swallowing(request):
         return "ann"
 
 
-@pytest.mark.parametrize("function", [lambda path: "ann", lambda method: "ann", lambda body: "ann", _swallowing])
+@pytest.mark.parametrize(
+    "function",
+    [lambda path: "ann", lambda method: "ann", lambda body: "ann", lambda request: request.state, _swallowing],
+)
 async def test_one_that_looks_beyond_the_headers_admits_no_grpc_call(sign_in, function):
     with pytest.raises(Unauthenticated, match="use the HTTP API"):
         await sign_in(function).identify_call([("authorization", "Bearer ann")])

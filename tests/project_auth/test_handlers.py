@@ -137,6 +137,12 @@ def test_a_handler_can_change_the_input_and_call_the_api(ann):
     assert ann.sdk.runs.wait(ann.thread(), "notes", input={"topic": "count"})["topic"] == "1"
 
 
+def test_authenticate_can_call_the_api(visitor):
+    user = visitor("counted")
+
+    assert user.sdk.runs.wait(user.thread(), "notes", input={})["seen"]["token"] == "1"
+
+
 def test_searches_counts_and_pages_hold_only_what_the_filter_admits(ann, bob, visitor):
     own = [ann.thread(kind="a", trial=ann.name) for _ in range(3)]
     shared, closed = bob.thread(members=[ann.name], trial=ann.name), bob.thread(trial=ann.name)

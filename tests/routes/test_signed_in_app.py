@@ -24,7 +24,8 @@ def order(request):
 
 @pytest.fixture(scope="module")
 def stepwell(order):
-    with InProcessDeployment(PROJECT / "members.json", auth=True, env=SETTINGS[order]) as one:
+    own = {"STEPWELL_STORE__USER_NAMESPACES": '[["memories", "{user}"]]'}
+    with InProcessDeployment(PROJECT / "members.json", auth=True, env=SETTINGS[order] | own) as one:
         yield one
 
 
@@ -68,6 +69,6 @@ def test_a_filter_lets_nobody_write_below_another_users_namespace(sdk_for):
     store = sdk_for(None, **bearer("bob")).store
 
     store.put_item(["memories", "bob"], "diet", {"text": "Bob eats anything"})
-    for namespace in (["memories", "ann", "bob"], ["ann", "memories", "bob"]):
+    for namespace in (["memories", "ann", "bob"], ["ann", "bob"]):
         with pytest.raises(PermissionDeniedError):
             store.put_item(namespace, "diet", {"text": "Ann eats anything"})

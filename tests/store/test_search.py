@@ -12,7 +12,7 @@ from langgraph_sdk import get_sync_client
 
 from stepwell import AsyncClient, Client
 from stepwell._cli import execute
-from stepwell.errors import BudgetExceeded, EmbeddingFailed, InvalidArgument, PermissionDenied
+from stepwell.errors import BudgetExceeded, EmbeddingFailed, InputTooLarge, InvalidArgument, PermissionDenied
 from stepwell.testing import replay
 from stepwell_scheduler.app.authorization import Authorizer
 from stepwell_scheduler.app.permits import Permit
@@ -361,3 +361,14 @@ def test_an_import_keeps_expiry_and_leaves_no_vector_of_an_old_value(stepwell, l
     assert scores("cat") == {"brief": 1, "changed": 1, "private": None}
     clock(11)
     assert list(scores("cat")) == ["changed", "private"]
+
+
+@pytest.mark.parametrize("query", [None, "cat"])
+def test_a_search_whose_items_are_too_large_together_is_refused(client, label, monkeypatch, query):
+    for key in "abc":
+        client.put_item([label], key, {"text": "cat", "picture": "x" * 2**21})
+    monkeypatch.setattr("stepwell_scheduler.engine.store._MAX_FOUND_BYTES", 3 * 2**20)
+
+    assert len(client.search_items([label], query=query, limit=1)) == 1
+    with pytest.raises(InputTooLarge, match="lower the limit"):
+        client.search_items([label], query=query)

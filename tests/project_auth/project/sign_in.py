@@ -12,6 +12,8 @@ async def authenticate(authorization):
     name, _, token = authorization.removeprefix("Bearer ").partition(":")
     if name == "stranger" or name in BANNED:
         raise Auth.exceptions.HTTPException(401, "who?", {"WWW-Authenticate": "Bearer"})
+    if name.startswith("counted"):
+        token = str(await get_client().threads.count(metadata={"owner": name}))
     return {"identity": name, "permissions": ["audit"] * name.startswith("auditor"), "org": {"token": token}}
 
 

@@ -26,7 +26,7 @@ log = structlog.get_logger()
 
 _MAX_USER_BYTES = 32 * 2**10
 """A user travels between services in a call's metadata."""
-_ABOUT_THE_OPERATION = {"method", "path", "raw_path", "root_path", "path_params", "query_string"}
+_ONLY_IN_HTTP = {"method", "path", "raw_path", "root_path", "path_params", "query_string", "app", "state"}
 _NEW_IN_EACH_REQUEST = {"content-length", "content-type", "traceparent", "tracestate", "x-request-id", "grpc-timeout"}
 
 Headers = Iterable[tuple[bytes, bytes]]
@@ -98,10 +98,14 @@ class _HeadersAlone(dict[str, Any]):
         raise KeyError(key)
 
     def get(self, key: str, default: Any = None, /) -> Any:
-        if key in _ABOUT_THE_OPERATION:
+        if key in _ONLY_IN_HTTP:
             self.was_asked_for_more = True
             raise NeedsHttp
         return super().get(key, default)
+
+    def setdefault(self, key: str, default: Any = None, /) -> Any:
+        self.get(key)
+        return super().setdefault(key, default)
 
     async def receive(self) -> Message:
         self.was_asked_for_more = True

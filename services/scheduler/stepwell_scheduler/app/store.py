@@ -73,7 +73,7 @@ class Items:
 
     async def search(self, request: pb.SearchItemsRequest, caller: Principal) -> pb.SearchItemsResponse:
         given = _read_page(request, 10) | {
-            "filter": _read_filter(request.filter_json or "{}") or None,
+            "filter": _read_object("filter", request.filter_json or "{}", _MAX_SEARCH_BYTES) or None,
             "query": user_json.check_size("query", request.query, _MAX_SEARCH_BYTES) or None,
             "refresh_ttl": self._refreshes(request),
         }
@@ -111,9 +111,7 @@ class Items:
         permit = await self._authorizer.authorize(caller, "store", action, value)
         namespace = _from_handler(value["namespace"])
         # A handler that is meant for threads filters by metadata, which no item has. It has not opened this namespace.
-        # Further down, a user could add its own name below another's, whose searches would then find the item.
-        is_named = not self._settings.user_namespaces and caller.user in namespace[:2]
-        is_unjudged = permit.filter and action != "search" and not is_named and namespace == tuple(labels)
+        is_unjudged = permit.filter and action != "search" and namespace == tuple(labels)
         if permit.owner or is_unjudged:
             own = self._settings.namespaces_of(caller.user)
             # A user whose name is the wildcard would list everyone's.
@@ -156,14 +154,6 @@ def _read_object(field: str, text: str, limit: int) -> dict[str, Any]:
     if not isinstance(value := user_json.parse(field, text, limit), dict):
         raise InvalidArgument(f"{field} must be a JSON object")
     return value
-
-
-def _read_filter(text: str) -> dict[str, Any]:
-    wanted = _read_object("filter", text, _MAX_SEARCH_BYTES)
-    # Taken for the name of a field, it would match nothing.
-    if joins := sorted(wanted.keys() & {"$and", "$or", "$not"}):
-        raise InvalidArgument(f"a store filter has no operator {joins[0]!r}; name the fields that must all match")
-    return wanted
 
 
 def _read_page(request: pb.SearchItemsRequest | pb.ListItemNamespacesRequest, default: int) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Embeds the items that were stored before `store.index` was set, or under another model."""
 
+import asyncio
 import base64
 
 import orjson
@@ -63,7 +64,9 @@ class ItemIndexer:
 
 
 async def _embed(items: list[StoredItem], index: StoreIndex, meter: Meter) -> list[ItemVectors]:
-    texts = [index.texts_of(orjson.loads(item.value_json), own_fields(item)) for item in items]
+    texts = await asyncio.to_thread(
+        lambda: [index.texts_of(orjson.loads(one.value_json), own_fields(one)) for one in items]
+    )
     return [
         ItemVectors(id=item.id, updated_us=item.updated_us, vectors=vectors)
         for item, vectors in zip(items, await index.embed_items(texts, meter), strict=True)

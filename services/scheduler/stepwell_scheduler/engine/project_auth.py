@@ -17,6 +17,7 @@ from starlette.requests import Request
 from stepwell._auth.principal import Principal, Role
 from stepwell._config import Settings
 from stepwell._config.project import enter_project, import_place
+from stepwell._wire.ids import DEFAULT_TENANT
 from stepwell.errors import ConfigError, PermissionDenied, StepwellError, Unauthenticated, Unavailable
 from stepwell_scheduler.concurrency.bridge import Bridge
 from stepwell_scheduler.engine import compat
@@ -26,6 +27,8 @@ log = structlog.get_logger()
 T = TypeVar("T")
 
 _TIMEOUT_SECONDS = 30.0
+_BACKEND = Principal(DEFAULT_TENANT, "", Role.CALLER, from_graph=True)
+"""Whom the functions' own `get_client()` acts as, since a request as the user would ask them again."""
 
 
 async def _body_of(request: Request) -> Any:
@@ -85,6 +88,7 @@ class ProjectAuthFunctions:
 
     async def authenticate(self, request: Request, bridge: Bridge) -> Any:
         async def call() -> Any:
+            ACTING_FOR.set(_BACKEND)
             async with contextlib.AsyncExitStack() as stack:
                 given = await _solve(self.dependencies, request, stack) if self.dependencies else {}
                 for name in self.parameters:
@@ -104,8 +108,7 @@ class ProjectAuthFunctions:
         """Give the answer of the handler for the context's action, or False if it has none."""
 
         async def call() -> Any:
-            # As a backend, since a request as the user would ask the handler again.
-            ACTING_FOR.set(Principal(tenant, "", Role.CALLER, from_graph=True))
+            ACTING_FOR.set(dataclasses.replace(_BACKEND, tenant=tenant))
             handler = compat.auth_handler_for(self.auth, context.resource, context.action)
             return await handler(ctx=context, value=value) if handler else False
 

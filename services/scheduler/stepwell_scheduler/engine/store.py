@@ -24,12 +24,12 @@ from langgraph.store.base import (
 )
 
 from stepwell._config.store import StoreSettings
-from stepwell.errors import InvalidArgument
+from stepwell.errors import InputTooLarge, InvalidArgument
 from stepwell.v1 import store_pb2 as pb
 from stepwell_scheduler import plain
 from stepwell_scheduler.calls.chain import Next
 from stepwell_scheduler.calls.embedding_call import EmbeddingModel
-from stepwell_scheduler.concurrency.blocking import run_blocking
+from stepwell_scheduler.concurrency.blocking import run_blocking, wait
 from stepwell_scheduler.engine.store_index import StoreIndex, load_index
 from stepwell_scheduler.engine.store_matching import WILDCARD, Test, fields_test, namespace_matches, required_texts
 from stepwell_scheduler.engine.store_writes import as_write, own_fields
@@ -50,6 +50,7 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 _WRITES_A_CALL = 200
 _BYTES_A_CALL = 4 * 2**20
 _IDS_A_CALL = 500
+_MAX_FOUND_BYTES = 128 * 2**20
 _DEEPEST_RANK = 200_000
 
 
@@ -116,6 +117,9 @@ class Store(BaseStore):
         """`admits` is a test that each value must pass beside the filter."""
         _check_counts(limit=op.limit, offset=op.offset)
         wanted = orjson.loads(plain.to_json(op.filter or {}))
+        # Taken for the name of a field, it would match nothing.
+        if joins := sorted(wanted.keys() & {"$and", "$or", "$not"}):
+            raise InvalidArgument(f"a store filter has no operator {joins[0]!r}; name the fields that must all match")
         tests = [test for test in (wanted and fields_test(wanted), admits) if test]
         if op.query and self.index and op.limit:
             found = await self._rank(op, self.index, tests, required_texts(wanted))
@@ -123,6 +127,7 @@ class Store(BaseStore):
             if op.query and not self.index:
                 self.report_unranked()
             found = await self._list(op, tests)
+        _check_size(found)
         if op.refresh_ttl:
             await self._refresh(one.stored for one in found)
         return [one.item for one in found]
@@ -156,7 +161,9 @@ class Store(BaseStore):
             self.index if any(op.value is not None for op in puts) else None,
         )
         if index:
-            texts = [index.texts_of(value, own_fields(one)) if one.value_json else [] for one, value in checked]
+            # A path with wildcards can take seconds over a large value, and this may be the service's own loop.
+            found = (index.texts_of(value, own_fields(one)) if one.value_json else [] for one, value in checked)
+            texts: list[list[str]] = await wait(self._bridge.in_thread(list, found))
             for write, vectors in zip(writes, await index.embed_items(texts, self.meter), strict=True):
                 write.vectors.extend(vectors)
         for some in in_calls(writes):
@@ -173,6 +180,7 @@ class Store(BaseStore):
             page = await self._call(self._stub.ListItems, request)
             selected = [one for stored in page.items if (one := _select(stored, None, tests))]
             found += selected[offset:]
+            _check_size(found[: op.limit])
             offset = max(0, offset - len(selected))
             if not page.next_page_token:
                 break
@@ -192,6 +200,7 @@ class Store(BaseStore):
             ranking, found = (await self._call(self._stub.RankItems, request)).items, list[_Found]()
             for place, ranked in enumerate(ranking):
                 if ranked.id not in known:
+                    _check_size(found)
                     known |= await self._read_ranked(ranking[place : place + _IDS_A_CALL], tests)
                 if one := known[ranked.id]:
                     found.append(one)
@@ -262,6 +271,11 @@ def _fields(item: pb.StoredItem) -> dict[str, Any]:
         "created_at": _EPOCH + timedelta(microseconds=item.created_us),
         "updated_at": _EPOCH + timedelta(microseconds=item.updated_us),
     }
+
+
+def _check_size(found: Sequence[_Found]) -> None:
+    if sum(one.stored.ByteSize() for one in found) > _MAX_FOUND_BYTES:
+        raise InputTooLarge(f"the items of this search are over {_MAX_FOUND_BYTES:,} bytes; lower the limit")
 
 
 def _check_counts(**counts: int) -> None:
