@@ -56,6 +56,7 @@ def measure(runs):
             for name in ("state", "observer")
         }
         env |= {"STEPWELL_TOOLGATEWAY_ADDRESS": f"127.0.0.1:{gateway}", "STEPWELL_REDIS_URL": deployment.redis_url}
+        env["STEPWELL_DATABASE_URL"] = deployment.database_url
         for service, port, metrics_port in (("toolgateway", gateway, metrics), ("scheduler", 0, 0)):
             options = [f"--config={_CONFIG}", f"--port={port}", f"--metrics-port={metrics_port}", "--http-port=0"]
             command = [sys.executable, "-m", "stepwell", "serve", service, *options]

@@ -1,6 +1,7 @@
 """A replica's mover and indexer in the test's hands, with a way to act between any two of their steps."""
 
 import contextlib
+import functools
 import itertools
 
 from stepwell._archive.archive import Archive
@@ -10,6 +11,8 @@ from stepwell._redis.database import Database
 from stepwell._sql.database import SqlDatabase
 from stepwell_state.indexer import Indexer
 from stepwell_state.keys import Key
+from stepwell_state.partitions import PartitionRouter
+from stepwell_state.repair import repair_partition
 from stepwell_state.tables import ARCHIVE
 
 
@@ -59,5 +62,8 @@ async def open_mover(host):
     archive = Archive(
         await Database.open(host, "state", Key, ArchiveKey), await SqlDatabase.open(host, "state"), ARCHIVE
     )
-    await archive.start(host.tasks)
+    # It may be the first to notice a loss.
+    await archive.start(
+        host.tasks, functools.partial(repair_partition, PartitionRouter(archive, host.settings.retention))
+    )
     return HandMover(archive)
