@@ -24,9 +24,10 @@ from_apt() {
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
 }
 
-# Into .tools/$1.
+# Into .tools/$1, or into $1 if that is a full path.
 from_conda() {
-    prefix=$PWD/.tools/$1 && shift
+    case $1 in /*) prefix=$1 ;; *) prefix=$PWD/.tools/$1 ;; esac
+    shift
     for conda in micromamba mamba conda; do
         if has "$conda"; then
             show "$conda" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@"
@@ -119,8 +120,13 @@ install_kubernetes() {
     echo "$*" >.tools/kubernetes/installed
 }
 
+# Root runs PostgreSQL as nobody, who may have no way into this folder.
+postgresql_home=$PWD/.tools
+[ "$(id -u)" != 0 ] || postgresql_home=/opt/stepwell-tests
+
 install_postgresql() {
-    if has initdb || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || [ -x .tools/postgresql/bin/initdb ]; then
+    if has initdb || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 ||
+        [ -x "$postgresql_home/postgresql/bin/initdb" ]; then
         return
     elif has brew; then
         show brew install postgresql@17
@@ -129,14 +135,14 @@ install_postgresql() {
         echo "apt may also start PostgreSQL as a system service. The tests start their own, so you can disable that one."
         from_apt postgresql
     else
-        from_conda postgresql postgresql=17
+        from_conda "$postgresql_home/postgresql" postgresql=17
     fi
 }
 
 # A second PostgreSQL, unless the first has pgvector. The tests also need to see one that lacks it.
 install_pgvector() {
     python -c 'from tests.support.postgresql import postgresql_folder as f; exit(not f(vectors=True))' && return
-    from_conda pgvector postgresql 'pgvector>=0.8'
+    from_conda "$postgresql_home/pgvector" postgresql 'pgvector>=0.8'
 }
 
 install_python() { [ -x .tools/peers/python/bin/python ] || from_conda peers/python python=3.12; }

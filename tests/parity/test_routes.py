@@ -26,7 +26,7 @@ def pair(tmp_path_factory):
     def serving(start, folder):
         shutil.copytree(Path(__file__).with_name("routes_project"), folder, dirs_exist_ok=True)
         with (
-            start(folder, servers._NO_TELEMETRY) as url,
+            start(folder, servers.NO_TELEMETRY) as url,
             # Only Stepwell's URL comes with the prefix.
             get_sync_client(url=url.removesuffix("/api") + "/api", api_key=None, timeout=60) as sdk,
         ):

@@ -31,7 +31,8 @@ _AS_USER = "import os, sys; _, u, g, *c = sys.argv; os.setgid(int(g)); os.setuid
 def postgresql_folder(*, vectors=False):
     """Gives the folder of the first PostgreSQL's programs, or of the first that has pgvector 0.8 or later, or None."""
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
-    ours = [Path(__file__).parents[2] / ".tools" / name / "bin" for name in ("postgresql", "pgvector")]
+    home = Path("/opt/stepwell-tests") if os.geteuid() == 0 else Path(__file__).parents[2] / ".tools"
+    ours = [home / name / "bin" for name in ("postgresql", "pgvector")]
     programs = (shutil.which("initdb", path=folder) for folder in (os.environ["PATH"], *debian, *ours))
     folders = (Path(initdb).resolve().parent for initdb in programs if initdb)
     return next((folder for folder in folders if not vectors or _has_pgvector(folder)), None)
