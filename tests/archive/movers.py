@@ -62,8 +62,7 @@ async def open_mover(host):
     archive = Archive(
         await Database.open(host, "state", Key, ArchiveKey), await SqlDatabase.open(host, "state"), ARCHIVE
     )
+    partitions = PartitionRouter(archive, host.settings.retention, host.settings.checkpointer.ttl)
     # It may be the first to notice a loss.
-    await archive.start(
-        host.tasks, functools.partial(repair_partition, PartitionRouter(archive, host.settings.retention))
-    )
+    await archive.start(host.tasks, functools.partial(repair_partition, partitions))
     return HandMover(archive)
