@@ -51,7 +51,9 @@ def test_many_are_cancelled_by_their_ids(same):
 def test_a_rolled_back_run_is_gone_and_the_history_is_as_before(same):
     def script(server):
         server.sdk.runs.wait(thread := server.thread(), "openai", input={"messages": "say hi"})
-        path = f"/threads/{thread}/runs/{delayed(server, thread)}"
+        # Of the same graph, since LangGraph's server would go on reading the thread through the undone run's.
+        undone = server.sdk.runs.create(thread, "openai", input={"messages": "say no"}, after_seconds=600)
+        path = f"/threads/{thread}/runs/{undone['run_id']}"
         codes = server.http.post(f"{path}/cancel?action=rollback").status_code, server.http.get(path).status_code
         return codes, statuses(server, thread), server.sdk.threads.get_history(thread)
 

@@ -15,7 +15,7 @@ local RUNS_LOOKED_AT = 100
 
 -- A session's state is read by its agent's graph, which cannot be that of a run that has left nothing in it.
 local function restore_agent(session)
-  for _, id in ipairs(call("ZREVRANGE", key_of(KEY.SESSION_RUNS, session), 0, RUNS_LOOKED_AT - 1)) do
+  for _, id in ipairs(call("ZRANGE", key_of(KEY.SESSION_RUNS, session), 0, RUNS_LOOKED_AT - 1, "REV")) do
     local one = fetch(KEY.RUN, session.tenant, id)
     if not (one and one.deleted and (one.undone or not one.checkpoint)) then return end
     if one.replaced then session.agent, session.assistant = one.replaced[1], one.replaced[2] end
