@@ -7,8 +7,8 @@ import pytest
 from stepwell._cli import execute
 from stepwell.errors import NotReplayable
 from tests.console.web_client import Tenant, words
+from tests.support.postgresql import PostgreSql
 from tests.support.probing import deploy, say
-from tests.support.sql import PostgreSql
 from tests.support.waiting import until
 
 CONFIG = Path(__file__).parent / "agents/stepwell.toml"

@@ -18,7 +18,7 @@ from stepwell._dev.group import owned_process_group
 from tests.deploy import postgresql
 from tests.deploy.files import ENTRYPOINT, IMAGE, own_environment, run
 from tests.deploy.network import is_serving, network
-from tests.support.sql import postgresql_program
+from tests.support.postgresql import postgresql_program
 
 
 @dataclasses.dataclass

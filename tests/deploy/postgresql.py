@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from tests.deploy.files import run
-from tests.support.sql import PostgreSql, postgresql_program
+from tests.support.postgresql import PostgreSql, postgresql_program
 
 USER = {"user": "nobody", "group": pwd.getpwnam("nobody").pw_gid} if os.geteuid() == 0 else {}
 """Options of a subprocess. PostgreSQL refuses to run as root."""

@@ -15,8 +15,8 @@ from stepwell_observer.collector import Collector
 from stepwell_observer.tables import DAY_USAGE, RECORDS, SESSION_USAGE
 from tests.observer.feeding import deliver, entry, step_names, tokens
 from tests.observer.recording import page, stored_rows, whole
+from tests.support.postgresql import PostgreSql
 from tests.support.redis import redis_server
-from tests.support.sql import PostgreSql
 from tests.toolgateway.held_runs import hold_run
 
 

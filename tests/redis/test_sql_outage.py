@@ -6,7 +6,7 @@ import httpx
 
 from tests.history.shop import chat, copy_of, open_shop, paid, wait_until_moved
 from tests.support.deployments import ForkedDeployment
-from tests.support.sql import PostgreSql
+from tests.support.postgresql import PostgreSql
 
 
 def test_live_sessions_go_on_and_nothing_is_lost(tmp_path):
