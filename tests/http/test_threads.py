@@ -1,5 +1,8 @@
+import uuid
+
 import httpx
 import pytest
+from langgraph_sdk import get_sync_client
 from langgraph_sdk.errors import (
     AuthenticationError,
     ConflictError,
@@ -197,3 +200,11 @@ def test_a_listed_origin_may_call_and_read_where_to_rejoin(stepwell, key):
     assert (allowed.json(), allowed.headers["access-control-allow-origin"]) == (2, headers["origin"])
     assert "Location" in allowed.headers["access-control-expose-headers"]
     assert (other.status_code, httpx.get(f"{stepwell.http}/ok").json()) == (403, {"ok": True})
+
+
+def test_the_thread_of_a_run_that_names_none_has_a_uuid_and_is_not_searched(stepwell, tenant):
+    with get_sync_client(url=stepwell.http, api_key=stepwell.key(tenant=tenant)) as sdk:
+        temporary, kept = (sdk.runs.create(None, "sum", input=[1], on_completion=one) for one in ("delete", "keep"))
+
+        assert str(uuid.UUID(temporary["thread_id"])) == temporary["thread_id"]
+        assert [one["thread_id"] for one in sdk.threads.search()] == [kept["thread_id"]]

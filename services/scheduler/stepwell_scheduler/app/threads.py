@@ -27,8 +27,15 @@ from stepwell_scheduler.app.segments import labels_of
 from stepwell_scheduler.app.session_search import UNREADABLE
 from stepwell_scheduler.storage.records import ROOT
 
-STATELESS = "stateless-"
-"""This begins the id of a thread that is deleted after its one run."""
+_TEMPORARY = "00000000-0000-8"
+"""This begins the id of a thread that is deleted after its one run. No random UUID has the version 8."""
+
+
+def new_thread_id(random_id: str, *, temporary: bool) -> str:
+    """Give the UUID of a thread that a run makes for itself."""
+    return _TEMPORARY + random_id[len(_TEMPORARY) :] if temporary else random_id
+
+
 _PRUNED_AT_ONCE = 8
 
 
@@ -69,7 +76,7 @@ async def get_thread(client: ClientCall, id: str) -> Thread:
 
 
 async def search_threads(client: ClientCall, request: pb.ListSessionsRequest, offset: int) -> list[Thread]:
-    found = await client.ask(client.api.sessions.search, request, STATELESS, offset)
+    found = await client.ask(client.api.sessions.search, request, _TEMPORARY, offset)
     if client.api.authorizer.applies_to(client.caller):
         client.caller = client.caller.permit({session.id: session.user_id for session in found.sessions})
     return await asyncio.gather(*(Thread.of(client, session) for session in found.sessions))
@@ -77,7 +84,7 @@ async def search_threads(client: ClientCall, request: pb.ListSessionsRequest, of
 
 async def count_threads(client: ClientCall, request: pb.ListSessionsRequest) -> int:
     request.count = True
-    return (await client.ask(client.api.sessions.search, request, STATELESS)).count
+    return (await client.ask(client.api.sessions.search, request, _TEMPORARY)).count
 
 
 async def create_thread(

@@ -27,7 +27,7 @@ from stepwell_scheduler.app.rewind import declared_tools
 from stepwell_scheduler.app.runs import Batch, TurnOptions
 from stepwell_scheduler.app.segments import Segment
 from stepwell_scheduler.app.submission import as_accept_request
-from stepwell_scheduler.app.threads import STATELESS, Thread, get_thread
+from stepwell_scheduler.app.threads import Thread, get_thread, new_thread_id
 from stepwell_scheduler.app.turn_access import authorize_turn
 from stepwell_scheduler.app.turn_request import TurnRequest
 from stepwell_scheduler.app.webhook_targets import targets_for
@@ -75,7 +75,7 @@ async def start_turn(client: ClientCall, turn: TurnRequest, batch: Batch | None 
 
 async def _thread(client: ClientCall, turn: TurnRequest) -> Thread:
     if turn.session_id is None:
-        session = Session(id=STATELESS * (not turn.keeps_session) + str(uuid.uuid4()))
+        session = Session(id=new_thread_id(str(uuid.uuid4()), temporary=not turn.keeps_session))
         if client.api.authorizer.applies_to(client.caller):
             client.caller = client.caller.permit({session.id: client.caller.user}, "create_run")
         return Thread(session)

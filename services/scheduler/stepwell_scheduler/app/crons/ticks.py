@@ -25,7 +25,7 @@ from stepwell_scheduler.app.crons.payloads import as_turn
 from stepwell_scheduler.app.crons.targets import bind_agent, bind_session
 from stepwell_scheduler.app.dependencies import ApiDependencies
 from stepwell_scheduler.app.reader import UNDER_WAY
-from stepwell_scheduler.app.threads import STATELESS
+from stepwell_scheduler.app.threads import new_thread_id
 from stepwell_scheduler.app.turns import start_turn
 
 log = structlog.get_logger()
@@ -122,7 +122,7 @@ async def try_tick(api: ApiDependencies, taken: TakenTick) -> TickReport:
 async def _start(api: ApiDependencies, taken: TakenTick, report: TickReport) -> pb.CronTick:
     record, cron, progress = taken.record, taken.record.cron, taken.record.progress
     is_temporary = not (cron.session_id or progress.keeps_session)
-    session_id = cron.session_id or STATELESS * is_temporary + progress.new_session_id
+    session_id = cron.session_id or new_thread_id(progress.new_session_id, temporary=is_temporary)
     # No client knows the random part, so none can take the run's id first.
     request_id = f"cron/{cron.id}/{cron.next_time.seconds}/{progress.new_session_id}"
     run_id = derive_run_id(record.tenant, session_id, request_id)
