@@ -1,5 +1,8 @@
 """How a service meets its database."""
 
+import sqlite3
+import threading
+
 import pytest
 from sqlalchemy import text
 
@@ -50,3 +53,15 @@ async def test_the_tables_of_a_later_release_are_refused(serve, standalone_url, 
 
     with pytest.raises(ConfigError, match="upgrade Stepwell"):
         await serve("state", redis_url=standalone_url)
+
+
+def test_a_new_sqlite_file_opens_while_another_service_is_opening_it(tmp_path):
+    other = sqlite3.connect(tmp_path / "new.sqlite", isolation_level=None, check_same_thread=False)
+    other.execute("BEGIN IMMEDIATE")
+    engine = make_engine("sqlite:///new.sqlite", tmp_path).engine
+    (release := threading.Timer(0.2, other.close)).start()
+
+    with engine.connect() as connection:
+        assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
+    release.join()
+    engine.dispose()

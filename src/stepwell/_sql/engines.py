@@ -2,6 +2,7 @@
 
 import re
 import sqlite3
+import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -75,9 +76,23 @@ def _postgresql(url: str) -> SqlEngine:
 def _sqlite(file: Path) -> SqlEngine:
     def connect() -> sqlite3.Connection:
         connection = sqlite3.connect(file, _SQLITE_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        _use_wal(connection)
         # Redis frees a session as soon as its copy is committed, so a commit must survive a power cut. What is
         # deleted is overwritten, so that an erased conversation does not stay in the file.
-        connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
+        connection.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
         return connection
 
     return SqlEngine(create_engine(f"sqlite:///{file.name}", creator=connect, **_POOL), str(file))
+
+
+def _use_wal(connection: sqlite3.Connection) -> None:
+    """The services open a new file side by side, and SQLite does not wait for its lock when it changes this mode."""
+    deadline = time.monotonic() + _SQLITE_BUSY_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL").close()
+            return
+        except sqlite3.OperationalError as error:
+            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
