@@ -62,6 +62,13 @@ def parse(field: str, text: str, limit: int = MAX_BYTES) -> Any:
     return value
 
 
+def parse_object(field: str, text: str, limit: int = MAX_BYTES, *, example: str = "") -> dict[str, Any]:
+    """Read as `parse` does, and refuse any value but an object."""
+    if not isinstance(value := parse(field, text, limit), dict):
+        raise InvalidArgument(f"{field} must be a JSON object" + (example and f", such as {example}"))
+    return value
+
+
 def _has_too_many_values(text: str) -> bool:
     """Count values without parsing, since each one in a list or an object follows a comma or the opening bracket."""
     if _separators(text) <= MAX_VALUES:

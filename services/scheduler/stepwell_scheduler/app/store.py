@@ -51,7 +51,7 @@ class Items:
             ttl = request.ttl.ToNanoseconds() / 60e9 or None
         given = {
             "key": request.key,
-            "value": _read_object("value", request.value_json, user_json.MAX_BYTES),
+            "value": user_json.parse_object("value", request.value_json, user_json.MAX_BYTES),
             "index": list(request.index.paths) or False if request.HasField("index") else None,
             "ttl": ttl,
         }
@@ -73,7 +73,7 @@ class Items:
 
     async def search(self, request: pb.SearchItemsRequest, caller: Principal) -> pb.SearchItemsResponse:
         given = _read_page(request, 10) | {
-            "filter": _read_object("filter", request.filter_json or "{}", _MAX_SEARCH_BYTES) or None,
+            "filter": user_json.parse_object("filter", request.filter_json or "{}", _MAX_SEARCH_BYTES) or None,
             "query": user_json.check_size("query", request.query, _MAX_SEARCH_BYTES) or None,
             "refresh_ttl": self._refreshes(request),
         }
@@ -148,12 +148,6 @@ def _from_handler(labels: object) -> tuple[str, ...]:
     if not (isinstance(labels, list | tuple) and all(isinstance(label, str) for label in labels)):
         raise PermissionDenied("the project's handler for the store gave a namespace that is not a tuple of strings")
     return tuple(labels)
-
-
-def _read_object(field: str, text: str, limit: int) -> dict[str, Any]:
-    if not isinstance(value := user_json.parse(field, text, limit), dict):
-        raise InvalidArgument(f"{field} must be a JSON object")
-    return value
 
 
 def _read_page(request: pb.SearchItemsRequest | pb.ListItemNamespacesRequest, default: int) -> dict[str, Any]:

@@ -89,9 +89,7 @@ def blank_assistant(**fields: Any) -> StoredAssistant:
 
 
 def parse_object(part: str, text: str) -> dict[str, Any]:
-    if not isinstance(value := user_json.parse(f"the {part}", text, _MAX_BYTES[part]), dict):
-        raise InvalidArgument(f'the {part} must be a JSON object, such as {{"a": "b"}}')
-    return value
+    return user_json.parse_object(f"the {part}", text, _MAX_BYTES[part], example='{"a": "b"}')
 
 
 def check_successor(old: StoredAssistant, new: StoredAssistant, grants: EndUserSettings) -> None:

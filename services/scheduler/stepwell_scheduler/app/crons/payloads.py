@@ -81,9 +81,7 @@ def _merged(old: Any, new: Any) -> Any:
 
 
 def metadata_of(cron: Cron) -> dict[str, Any]:
-    if not isinstance(metadata := user_json.parse("metadata", cron.metadata_json or "{}"), dict):
-        raise InvalidArgument('metadata must be a JSON object, such as {"topic": "news"}')
-    return metadata
+    return user_json.parse_object("metadata", cron.metadata_json or "{}", example='{"topic": "news"}')
 
 
 def check_fields(cron: Cron) -> None:
