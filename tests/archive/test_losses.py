@@ -4,6 +4,7 @@ import pytest
 import redis
 from sqlalchemy import delete, text
 
+from stepwell._archive.directory import Directory
 from stepwell.errors import ConfigError, DataLost, LeaseLost, RunNotFound
 from stepwell.v1.session_pb2 import SESSION_STATUS_ERROR
 from stepwell_state.tables import ARCHIVE
@@ -53,6 +54,23 @@ async def test_all_that_had_moved_comes_back_when_redis_is_lost(state, mover, da
         await state.condemn(name)
         await state.erase(name)
     assert (keys_left(state.redis), rows_left(database_url)) == ([], {})
+
+
+async def test_a_session_does_not_start_again_if_the_directory_is_lost_during_its_rebuild(state, mover, monkeypatch):
+    await conversation(state)
+    await mover.indexer.catch_up()
+    rebuild = Directory._rebuild
+
+    async def rebuild_and_lose(*args):
+        monkeypatch.undo()
+        await rebuild(*args)
+        state.redis.flushall()
+
+    monkeypatch.setattr(Directory, "_rebuild", rebuild_and_lose)
+    state.redis.flushall()
+
+    with pytest.raises(DataLost):
+        await state.submit()
 
 
 async def test_a_restored_redis_holds_its_runs_and_yields_to_later_copies(start, mover):

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import redis
 
+from stepwell._wire.ids import partition_of
 from stepwell.errors import DataLost
 from tests.support.deployments import ForkedDeployment
 from tests.support.probing import Chat, deploy, say
@@ -50,6 +51,7 @@ def test_eviction_refuses_new_runs_and_no_session_silently_starts_again(tmp_path
         admin.config_set("maxmemory-policy", "allkeys-random")
         with pytest.raises(DataLost, match="noeviction"):
             chats[0].submit("agent", say("Hello."))
+        admin.delete(*admin.keys(f"*{{{partition_of('default', chats[-1].id)}}}*"))
         until(lambda: "Redis now evicts keys" in deployment.log())
         admin.config_set("maxmemory", admin.info("memory")["used_memory"] + 10**5)
         while admin.info("stats")["evicted_keys"] < 300:
@@ -57,7 +59,7 @@ def test_eviction_refuses_new_runs_and_no_session_silently_starts_again(tmp_path
         admin.config_set("maxmemory", 0, "maxmemory-policy", "noeviction")
 
         endings = [ending_of_a_turn(chat) for chat in chats]
-        assert "DataLost" in endings
+        assert endings[-1] == "DataLost"
         assert set(endings) <= {4, "DataLost"}
 
 

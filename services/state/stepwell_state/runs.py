@@ -1,5 +1,6 @@
 """RunStateService."""
 
+import contextlib
 from typing import Any
 
 from prometheus_client import Counter
@@ -16,6 +17,7 @@ from stepwell.errors import (
     QueueFull,
     RequestIdReused,
     RunNotFound,
+    Unavailable,
     WrongRunState,
 )
 from stepwell.v1 import run_pb2
@@ -72,6 +74,9 @@ class RunStateServicer:
             case b"memory_full":
                 raise QueueFull("Redis is nearly out of memory; submit again later, delete sessions, or give it more")
             case b"evicting":
+                # Only the index can tell a session that Redis has lost whole from one that never was.
+                with contextlib.suppress(Unavailable):
+                    await self._indexer.catch_up()
                 raise DataLost(
                     "Redis is set to evict keys, and would lose this run; set maxmemory-policy to noeviction"
                 )

@@ -64,11 +64,12 @@ class Directory:
             astray = [at for at in each if at in behind or not issued[at] or before[at][1] > stored[at]]
             if used := [at for at in astray if issued[at] or stored[at]]:
                 log.warning("Redis and the database disagree; rebuilding from the database", partitions=len(used))
+            stamps = await self._redis.script_across("begin_rebuild", dict.fromkeys(used, 0))
             for at in used:
                 await self._rebuild(at, issued[at], stored[at], at in behind, repair)
             if absent := [{"number": at, "generation": 0, "deleted": 0} for at in each if stored[at] < 0]:
                 await self._sql.write(lambda connection: add_rows(connection, self._tables.partitions, absent))
-            agreed = {at: (issued[at], max(stored[at], 0)) for at in astray}
+            agreed = {at: (issued[at], max(stored[at], 0), stamps.get(at, False)) for at in astray}
             await self._redis.script_across("finish_rebuild", agreed, replicated=True)
             self.is_checked = True
 
@@ -80,7 +81,7 @@ class Directory:
         fields = await self._read_fields(partition)
         rows = await self._sql.fetch(select(copies.name, copies.version).where(in_partition(copies.key, partition)))
         versions = {SessionName.parse(name.encode()): version for name, version in rows}
-        markers = {field for field in fields if b" " not in field} - {b"issued", b"confirmed"}
+        markers = {field for field in fields if b" " not in field} - {b"issued", b"confirmed", b"rebuilding"}
         # Where SQL is the later of the two, a marker with no row is that of a deleted session. Otherwise its copy is
         # lost, or in another database, and the marker keeps the session from starting again empty.
         gone = markers - {name.marker for name in versions} if issued < stored else set()

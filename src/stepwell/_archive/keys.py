@@ -15,7 +15,8 @@ class ArchiveKey(StrEnum):
     DIRECTORY = "directory"
     """A hash that says where each session is. A live one has a field of its name. An archived one has a marker: a field
     of 20 digits of its name's SHA-1, which holds the version of its copy. The fields `issued` and `confirmed` hold the
-    last generation that was given out, and the last that SQL has committed. Without them, it must be rebuilt."""
+    last generation that was given out, and the last that SQL has committed. Without them, it must be rebuilt,
+    and meanwhile has the field `rebuilding`."""
 
     IDLE = "idle"
     """The names of the live sessions that may be idle, scored by their last write, in milliseconds."""
