@@ -1,4 +1,4 @@
-"""Declares tools for the gateway to host, and gives hosted tools to a graph."""
+"""Declares plain functions as tools, and gives hosted tools to a graph."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypeVar, overload
@@ -18,15 +18,19 @@ def tool(function: _Function, /) -> _Function: ...
 @overload
 def tool(*, effect: _Effect = "write", description: str | None = None) -> Callable[[_Function], _Function]: ...
 def tool(function: Any = None, /, *, effect: _Effect = "write", description: str | None = None) -> Any:
-    """Let the gateway host a function, sync or async, which stays an ordinary function.
+    """Declare a function, sync or async, as a tool, which the gateway can also host.
 
+    Inside a run it is journalled, limited and approved, whoever calls it. Outside one it is an ordinary function.
     The type hints give the schema, and the docstring the description. A parameter of type ToolContext is filled in by
-    the gateway, and hidden from the model. The config's `effect` and `description` override these.
+    Stepwell, and hidden from the model. The config's `effect` and `description` override these.
     """
     if effect not in ("read", "idempotent", "write"):
         raise ValueError(f'effect cannot be {effect!r}; choose from "read", "idempotent" and "write"')
-    declaration = ToolDeclaration(effect, description)
-    return declaration.attach if function is None else declaration.attach(function)
+
+    def declare(function: Any) -> Any:
+        return ToolDeclaration(function, effect, description).wrap()
+
+    return declare if function is None else declare(function)
 
 
 def hosted_tools(

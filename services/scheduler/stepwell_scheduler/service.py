@@ -140,7 +140,7 @@ def _load(host: Host, services: Services) -> dict[str, ServedAgent]:
     # For `hosted_tools()`, which a graph's module calls before this scheduler serves.
     use_gateway(host.settings.toolgateway_address, host.dialer, has_tenants=host.access.required)
     instrument()
-    GUARDED_TOOLS.update(name for name, policy in host.settings.tools.items() if policy.is_guarded)
+    GUARDED_TOOLS.update((name, policy) for name, policy in host.settings.tools.items() if policy.is_guarded)
     agents = load_agents(host.settings)
     services.shared(load_index)
     return {name: ServedAgent.build(agent, services) for name, agent in agents.items()}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True, slots=True)
 class ToolContext:
-    """Tells a hosted tool who is calling it. The gateway passes one to any parameter of this type.
+    """Tells a tool who is calling it. Stepwell passes one to any parameter of this type.
 
     Attributes:
         agent: The calling agent. Like `session` and `run_id`, it is empty for a call from outside a run.

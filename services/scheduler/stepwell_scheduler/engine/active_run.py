@@ -10,7 +10,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 
-from stepwell._config.tools import ToolPolicy
+from stepwell._config.tools import ToolSettings
 from stepwell_scheduler.calls.call import Call, CallSite
 from stepwell_scheduler.calls.chain import Chains
 from stepwell_scheduler.concurrency.bridge import Bridge
@@ -31,7 +31,7 @@ ON_STRAY_CALL: list[Callable[[], None]] = []
 class ActiveRun:
     """A run or a replay whose graph is running in this process, with the chains that its calls pass."""
 
-    def __init__(self, context: RunContext, chains: Chains, tools: Mapping[str, ToolPolicy], bridge: Bridge) -> None:
+    def __init__(self, context: RunContext, chains: Chains, tools: Mapping[str, ToolSettings], bridge: Bridge) -> None:
         self.context = context
         self.chains = chains
         self.tool_policies = tools

@@ -14,6 +14,7 @@ from langchain_core.tools import BaseTool
 from langgraph.pregel import Pregel
 
 from stepwell._config.tools import ToolPolicy
+from stepwell._tools.declaration import ToolDeclaration
 from stepwell_scheduler.calls.tool_call import Effect
 from stepwell_scheduler.engine.reachability import Walker, module_of
 from stepwell_scheduler.imports import loaded_class
@@ -46,10 +47,14 @@ _ACTING_BUILTINS = {"open", "exec", "eval", "__import__", "setattr", "getattr"}
 
 
 def preset_effect(tool: Any, policy: ToolPolicy) -> Effect:
-    """Give `write`, except for the built-in tools of deepagents that only change graph state or start a sub-agent."""
+    """Give `write`, unless the tool's function declares another, or it is one of deepagents' built-in tools that only
+    change graph state or start a sub-agent.
+    """
+    function = getattr(tool, "func", None) or getattr(tool, "coroutine", None)
+    if declared := ToolDeclaration.of(function):
+        return declared.effect
     if policy.needs_gateway:
         return "write"
-    function = getattr(tool, "func", None) or getattr(tool, "coroutine", None)
     if not (getattr(function, "__module__", None) or "").startswith(("deepagents.", "langchain.agents.middleware.")):
         return "write"
     if tool.name in _DELEGATING or tool.name in _FILE_READERS:

@@ -4,22 +4,20 @@ import asyncio
 import contextvars
 import functools
 import inspect
-import json
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, get_args, get_type_hints
+from typing import Any
 
-import pydantic
 import structlog
-from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
 from stepwell._config.project import import_place
 from stepwell._tools.declaration import ToolDeclaration
 from stepwell._tools.failures import classify
 from stepwell._tools.interface import ToolContext, ToolError
+from stepwell._tools.parameters import NO_SCHEMA, Parameters
 from stepwell.errors import ConfigError
 from stepwell_toolgateway.hosted.definitions import ToolDefinition
 
@@ -55,13 +53,6 @@ class ToolThreadPool:
         return ended.result()
 
 
-class _SchemaWithoutTitles(GenerateJsonSchema):
-    """Generates a JSON Schema whose fields have no titles."""
-
-    def field_title_should_be_set(self, schema: object) -> bool:
-        return False
-
-
 class PythonTool:
     """Imports a function that `@tool` has declared, derives its schema from its signature, and calls it."""
 
@@ -74,40 +65,16 @@ class PythonTool:
         if not (declaration := ToolDeclaration.of(self._function)):
             raise ConfigError(f"{owner}: {place} is not a Stepwell tool; decorate a function with stepwell.tools.tool")
         self._threads = threads
-        self._context_parameters: list[str] = []
         try:
-            self._model = self._read_signature()
-            schema = self._model.model_json_schema(schema_generator=_SchemaWithoutTitles)
-        except (NameError, TypeError, pydantic.PydanticUserError) as error:
+            self._context_parameters = declaration.context_parameters
+            self._parameters = Parameters(self._function, self._context_parameters)
+        except NO_SCHEMA as error:
             raise ConfigError(f"{owner}: its signature gives no schema: {str(error).splitlines()[0]:.300}") from None
-        del schema["title"]
         description = declaration.description or inspect.getdoc(self._function) or ""
-        self.definition = ToolDefinition(name, description, schema, declaration.effect)
-
-    def _read_signature(self) -> type[pydantic.BaseModel]:
-        hints = get_type_hints(self._function, include_extras=True)
-        fields: dict[str, Any] = {}
-        for name, parameter in inspect.signature(self._function).parameters.items():
-            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-                raise TypeError(f"the parameter {name} cannot be passed by name")
-            hint = hints.get(name, Any)
-            if ToolContext in (hint, *get_args(hint)):
-                self._context_parameters.append(name)
-            else:
-                # The prefix lets a parameter be called `schema`, `model_config` or `_id`.
-                fields[f"p_{name}"] = (hint, ... if parameter.default is parameter.empty else parameter.default)
-        config = pydantic.ConfigDict(extra="forbid", alias_generator=lambda field: field.removeprefix("p_"))
-        return pydantic.create_model("Arguments", __config__=config, **fields)
+        self.definition = ToolDefinition(name, description, self._parameters.schema, declaration.effect)
 
     async def call(self, arguments: dict[str, Any], context: ToolContext) -> str:
-        try:
-            values = {
-                field.removeprefix("p_"): value
-                for field, value in self._model.model_validate_json(json.dumps(arguments))
-            }
-        except pydantic.ValidationError as error:
-            problems = (f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in error.errors())
-            raise ToolError(f"the arguments are invalid: {'; '.join(problems)}") from None
+        values = self._parameters.parse(arguments)
         work = functools.partial(self._function, **values, **dict.fromkeys(self._context_parameters, context))
         try:
             result = work() if inspect.iscoroutinefunction(self._function) else await self._threads.run(work)

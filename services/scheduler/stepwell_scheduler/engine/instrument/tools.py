@@ -1,13 +1,18 @@
-"""Hands every LangChain tool call inside a run to the tool chain."""
+"""Hands every call inside a run, of a LangChain tool or a declared function, to the tool chain."""
 
 import asyncio
+import contextlib
 import functools
+import inspect
+from collections.abc import Iterator
 from typing import Any
 
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
 
+from stepwell._config.tools import ToolSettings
 from stepwell._serving.telemetry import as_current_span
+from stepwell._tools.declaration import INTERCEPTORS, ToolDeclaration
 from stepwell._tools.failures import classify
 from stepwell_scheduler.calls.call import CURRENT_CALL
 from stepwell_scheduler.calls.tool_call import ToolCall, is_hosted
@@ -15,10 +20,11 @@ from stepwell_scheduler.concurrency.blocking import run_blocking
 from stepwell_scheduler.context import secrets
 from stepwell_scheduler.engine import compat
 from stepwell_scheduler.engine.active_run import ACTIVE_RUN, ACTIVE_RUN_KEY, current_config, current_run
+from stepwell_scheduler.engine.function_calls import FunctionCall, name_of
 from stepwell_scheduler.engine.langchain_calls import LangChainToolCall
 from stepwell_scheduler.engine.run_config import IDEMPOTENCY_KEY
 
-GUARDED_TOOLS: set[str] = set()
+GUARDED_TOOLS: dict[str, ToolSettings] = {}
 """In a scheduler, these are the tools whose policy says who may call them, or that a person must agree."""
 
 
@@ -26,6 +32,7 @@ def instrument_tools() -> None:
     compat.Hook(BaseTool, "run").wrap(_wrap_run)
     compat.Hook(BaseTool, "arun").wrap(functools.partial(_wrap_arun, sync_run=BaseTool.run))
     compat.HANDLE_TOOL_ERROR.wrap(_wrap_error_handler)
+    INTERCEPTORS[:] = [_call_function]
 
 
 def _wrap_run(original: compat.Function) -> compat.Function:
@@ -68,11 +75,8 @@ def _wrap_error_handler(original: compat.Function) -> compat.Function:
 def _as_call(tool: BaseTool, tool_input: Any, options: dict[str, Any]) -> LangChainToolCall | None:
     given: Any = options.get("config") or {}
     if (active := current_run(given.get("configurable", {}).get(ACTIVE_RUN_KEY))) is None:
-        if tool.name in GUARDED_TOOLS and not is_hosted(tool):
-            raise RuntimeError(
-                f"{tool.name} was called on a thread that belongs to no run, where its policy cannot apply; "
-                "pass it the node's config, or use a thread pool"
-            )
+        if not is_hosted(tool):
+            _refuse_if_guarded(tool.name, "pass it the node's config, or use a thread pool")
         return None
     arguments = compat.visible_arguments(tool, tool_input) if isinstance(tool_input, dict) else tool_input
     parent = CURRENT_CALL.get()
@@ -96,19 +100,54 @@ async def _perform(
         call.ran, config = True, options["config"]
         config = config | {"configurable": config.get("configurable", {}) | _additions(call)}
         arguments = call.input | call.injected if call.injected else call.input
-        parent, active = CURRENT_CALL.set(call), ACTIVE_RUN.set(call.active)
         try:
-            with as_current_span(call.run.trace_id, call.step.id):
+            with _inside(call):
                 result = original(call.tool, arguments, *args, **options | {"config": config})
                 return await result if awaited else result
         except Exception as error:
             call.arguments_refused = compat.came_from_argument_check(error)
             raise
-        finally:
-            CURRENT_CALL.reset(parent)
-            ACTIVE_RUN.reset(active)
 
     return await call.active.chains.tool.run(call, invoke)
+
+
+def _call_function(declared: ToolDeclaration, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    function, parent = declared.function, CURRENT_CALL.get()
+    if (active := current_run()) is None:
+        _refuse_if_guarded(name_of(declared, GUARDED_TOOLS), "call it from a node, or from a thread pool")
+        return function(*args, **options)
+    call, awaited = FunctionCall(active, declared, args, options), inspect.iscoroutinefunction(function)
+    # A LangChain tool that is made of the function has passed the chain already, under the same policy.
+    if isinstance(parent, LangChainToolCall) and parent.step.name == call.step.name:
+        call.idempotency_key = parent.idempotency_key
+        return call.call_function()
+
+    async def invoke() -> Any:
+        call.ran = True
+        with _inside(call):
+            result = call.call_function()
+            return await result if awaited else result
+
+    work = active.chains.tool.run(call, invoke)
+    return work if awaited else run_blocking(work)
+
+
+def _refuse_if_guarded(name: str, remedy: str) -> None:
+    if name in GUARDED_TOOLS:
+        raise RuntimeError(
+            f"{name} was called on a thread that belongs to no run, where its policy cannot apply; {remedy}"
+        )
+
+
+@contextlib.contextmanager
+def _inside(call: LangChainToolCall | FunctionCall) -> Iterator[None]:
+    parent, active = CURRENT_CALL.set(call), ACTIVE_RUN.set(call.active)
+    try:
+        with as_current_span(call.run.trace_id, call.step.id):
+            yield
+    finally:
+        CURRENT_CALL.reset(parent)
+        ACTIVE_RUN.reset(active)
 
 
 def _additions(call: ToolCall) -> dict[str, Any]:
