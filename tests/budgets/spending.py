@@ -6,7 +6,7 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.openai_server import OpenAIServer
+from tests.support.provider import LocalProvider
 
 CONFIG = Path(__file__).parent / "agents/stepwell.toml"
 CALL, CALL_USD = 200, 0.0011
@@ -20,7 +20,7 @@ def shop_server():
         start = max(index for index, message in enumerate(messages) if message["role"] == "user")
         return json.loads(messages[start]["content"])[sum(one["role"] == "assistant" for one in messages[start:])]
 
-    return OpenAIServer(dictated)
+    return LocalProvider(dictated)
 
 
 def ending(run):

@@ -1,47 +1,15 @@
 import json
 import re
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from tests.budgets.spending import ending
-from tests.support.model_server import HttpError
-from tests.support.openai_server import OpenAIServer
+from tests.support.provider import HttpError, LocalProvider, Reply, Tokens
 from tests.support.waiting import until
 
 
-class Reporting(OpenAIServer):
-    def __init__(self, **usage):
-        super().__init__(lambda _: "Hello")
-        self.figures = usage
-
-    def _count(self, messages, answer):
-        return {"usage": self.figures}
-
-
-class Anthropic(BaseHTTPRequestHandler):
-    """Its `input_tokens` leaves the cache out, and its stream gives the input twice."""
-
-    def do_POST(self):
-        self.rfile.read(int(self.headers["Content-Length"]))
-        usage = {"input_tokens": 150, "cache_read_input_tokens": 800, "cache_creation_input_tokens": 50}
-        message = {"id": "m", "type": "message", "role": "assistant", "model": "claude-sonnet-4-5", "content": []}
-        self.send_response(200)
-        self.send_header("Content-Type", "text/event-stream")
-        self.end_headers()
-        for kind, fields in {
-            "message_start": {"message": message | {"usage": usage | {"output_tokens": 1}}},
-            "content_block_start": {"index": 0, "content_block": {"type": "text", "text": ""}},
-            "content_block_delta": {"index": 0, "delta": {"type": "text_delta", "text": "Hello"}},
-            "content_block_stop": {"index": 0},
-            "message_delta": {"delta": {"stop_reason": "end_turn"}, "usage": usage | {"output_tokens": 10}},
-            "message_stop": {},
-        }.items():
-            self.wfile.write(f"event: {kind}\ndata: {json.dumps({'type': kind} | fields)}\n\n".encode())
-
-    def log_message(self, *_):
-        pass
+def reporting(tokens):
+    return LocalProvider(lambda _: Reply("Hello", tokens=tokens))
 
 
 def ask(chat, url, provider="openai", turns=("Hi",), **more):
@@ -49,12 +17,10 @@ def ask(chat, url, provider="openai", turns=("Hi",), **more):
 
 
 def test_cached_tokens_count_once_in_the_shapes_of_openai_and_anthropic(chat, client):
-    cached = {"cached_tokens": 800}
-    with Reporting(prompt_tokens=1000, completion_tokens=10, total_tokens=1010, prompt_tokens_details=cached) as server:
+    with reporting(Tokens(1000, 10, cached=800)) as server:
         openai = ask(chat, server.url).usage
-    with HTTPServer(("127.0.0.1", 0), Anthropic) as server:
-        threading.Thread(target=server.handle_request, daemon=True).start()
-        anthropic = ask(chat, f"http://127.0.0.1:{server.server_port}", "anthropic").usage
+    with reporting(Tokens(1000, 10, cached=800, written=50)) as server:
+        anthropic = ask(chat, server.origin, "anthropic").usage
 
     for usage in (openai, anthropic):
         assert (usage.input_tokens, usage.cached_tokens, usage.output_tokens) == (1000, 800, 10)
@@ -64,16 +30,16 @@ def test_cached_tokens_count_once_in_the_shapes_of_openai_and_anthropic(chat, cl
     assert client.budget("user", chat.id).spent_tokens == 2020
 
 
-@pytest.mark.parametrize("figures", [None, {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}])
+@pytest.mark.parametrize("figures", [None, Tokens(0, 0)])
 def test_a_provider_that_reports_no_usage_is_charged_a_flagged_estimate(chat, client, figures):
-    with Reporting(**figures) if figures else OpenAIServer(lambda _: "Hello", report_usage=False) as server:
+    with reporting(figures) if figures else LocalProvider(lambda _: "Hello", report_usage=False) as server:
         usage = ask(chat, server.url, turns=["x" * 388]).usage
     assert (usage.estimated, usage.input_tokens, usage.output_tokens > 0, usage.usd > 0) == (True, 100, True, True)
     assert client.budget("user", chat.id).spent_tokens == usage.total_tokens
 
 
 def test_a_request_that_the_provider_refuses_costs_nothing(chat, client):
-    with OpenAIServer(lambda _: HttpError(429)) as server:
+    with LocalProvider(lambda _: HttpError(429)) as server:
         assert ending(ask(chat, server.url)) == "FAILED ERROR"
     until(lambda: not client.budget("user", chat.id).reserved_tokens)
     assert client.budget("user", chat.id).spent_tokens == 0
@@ -107,7 +73,7 @@ def test_the_estimate_counts_tool_schemas_and_chinese_and_follows_reported_usage
         client.set_budget("session", chat.id, clear=True)
         return int(re.search(r"needs ([\d,]+) tokens", refusal)[1].replace(",", "")) - 10
 
-    with Reporting(prompt_tokens=15_000, completion_tokens=10, total_tokens=15_010) as server:
+    with reporting(Tokens(15_000, 10)) as server:
         words, whole = estimate(turns=turns, tools=0), estimate(turns=turns, tools=40)
         assert ending(ask(chat, server.url, turns=turns, tools=40)) == "SUCCEEDED"
         corrected = estimate(turns=turns, tools=40)

@@ -19,7 +19,7 @@ from tests.docs.terminal import Terminal
 from tests.hosted.web import Site
 from tests.http.receiver import receiving
 from tests.support import otlp
-from tests.support.openai_server import OpenAIServer
+from tests.support.provider import LocalProvider
 from tests.support.waiting import until
 
 SHIPPED = "Order 7 (copper kettle) is shipped, and due on Friday."
@@ -61,7 +61,7 @@ def shop(tmp_path_factory, receiver):
         config.write(snippet("docs/guides/budgets.md", "[budgets.run]").local({"my-finetune": "scripted"}))
         hooks = {"https://ops.example.com": receiver.url, "http://app:8000": receiver.url}
         config.write(snippet("docs/guides/webhooks.md", "[webhooks]").local(hooks) + "retries = 0\n")
-    with OpenAIServer(gpt) as api, Terminal(folder, **api.env) as terminal:
+    with LocalProvider(gpt) as api, Terminal(folder, **api.env) as terminal:
         terminal.run(snippet("docs/guides/webhooks.md", "export ").local())
         terminal.run(snippet("docs/guides/access.md", "stepwell dev").local())
         yield terminal

@@ -3,7 +3,7 @@ from pathlib import Path
 from stepwell.testing import tool_call
 from tests.client.talking import saying, texts
 from tests.support.deployments import ForkedDeployment
-from tests.support.openai_server import OpenAIServer
+from tests.support.provider import LocalProvider
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -13,7 +13,7 @@ def test_the_librarian_reaches_its_mcp_server_with_the_model_that_the_environmen
         last = messages[-1]
         return f"Yes: {last['content']}" if last["role"] == "tool" else tool_call("catalogue_search", query="austen")
 
-    with OpenAIServer(script) as api:
+    with LocalProvider(script) as api:
         env = {"STEPWELL_MODEL": "openai:any", "OPENAI_BASE_URL": api.url, "OPENAI_API_KEY": "unused"}
         with ForkedDeployment(EXAMPLES / "library" / "stepwell.toml", env=env) as stepwell:
             run = stepwell.client.submit("librarian", saying("Anything by Jane?")).wait(30)

@@ -10,7 +10,7 @@ import pytest
 from stepwell.testing import tool_call
 from tests.client.talking import saying, texts
 from tests.support.deployments import ForkedDeployment
-from tests.support.openai_server import OpenAIServer
+from tests.support.provider import LocalProvider
 
 ROOT = Path(__file__).parents[2]
 CONFIG = ROOT / "examples" / "support" / "stepwell.toml"
@@ -37,14 +37,14 @@ def test_the_example_uses_the_model_that_the_environment_names(tmp_path):
     def script(messages):
         return "Refunded." if messages[-1]["role"] == "tool" else tool_call("refund_order", order_id=5)
 
-    with OpenAIServer(script) as api:
+    with LocalProvider(script) as api:
         env = {"STEPWELL_MODEL": "openai:any", "OPENAI_BASE_URL": api.url, "OPENAI_API_KEY": "unused"}
         with ForkedDeployment(CONFIG, env=env | {"SUPPORT_DB": str(tmp_path / "shop.db")}) as stepwell:
             result = stepwell.client.submit("support", saying("The lamp is broken.")).wait(60)
 
     assert "support: using openai:any" in stepwell.log()
     assert texts(result.output)[-1] == "Refunded."
-    assert result.usage.total_tokens == sum(usage["total_tokens"] for usage in api.usage) > 0
+    assert result.usage.total_tokens == api.total_tokens > 0
     with contextlib.closing(sqlite3.connect(tmp_path / "shop.db")) as shop:
         assert shop.execute("SELECT order_id, cents FROM refunds").fetchall() == [(5, 2400)]
 

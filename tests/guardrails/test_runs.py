@@ -6,8 +6,8 @@ from langgraph_sdk import get_sync_client
 
 from tests.support.checks import nonempty
 from tests.support.deployments import ForkedDeployment
-from tests.support.openai_server import OpenAIServer
 from tests.support.probing import Chat, deploy, results
+from tests.support.provider import LocalProvider
 
 WAYS = ["invoke", "ainvoke", "stream", "astream", "events", "aevents"]
 
@@ -31,7 +31,7 @@ def dictate(*replies, **state):
 
 @pytest.fixture(scope="module")
 def openai():
-    with OpenAIServer(_dictated) as server:
+    with LocalProvider(_dictated) as server:
         yield server
 
 

@@ -7,22 +7,21 @@ import pytest
 
 from tests.support.checks import nonempty
 from tests.support.deployments import ForkedDeployment
-from tests.support.model_server import HttpError
-from tests.support.openai_server import OpenAIServer
 from tests.support.probing import Chat, deploy, results
+from tests.support.provider import HttpError, LocalProvider
 
 WINDOW = 2000
 
 
-class Provider(OpenAIServer):
+class Provider(LocalProvider):
     """A summary lists the turns that it has heard of. "read N W" fetches N pairs of pages of W words."""
 
     def __init__(self):
         super().__init__(self._reply)
-        self.reset()
 
     def reset(self):
-        self.requests, self.usage, self.trouble = [], [], None
+        super().reset()
+        self.trouble = None
         self.released = threading.Event()
 
     def chats(self):
@@ -32,7 +31,7 @@ class Provider(OpenAIServer):
         return [one["messages"][-1]["content"] for one in self.requests if _is_for_a_summary(one["messages"])]
 
     def largest(self):
-        return max(usage["prompt_tokens"] for usage in self.usage)
+        return max(charge.tokens.input for charge in self.bill)
 
     def _reply(self, messages):
         if _is_for_a_summary(messages):

@@ -11,7 +11,7 @@ from stepwell_scheduler.policies.compaction.excerpts import excerpt
 from stepwell_scheduler.policies.compaction.planning import Plan
 from stepwell_scheduler.policies.compaction.view import View
 from tests.support.checks import nonempty
-from tests.support.openai_server import pairing_problem
+from tests.support.provider.chat_completions import pairing_problem
 
 
 @st.composite

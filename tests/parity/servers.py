@@ -16,9 +16,7 @@ from langgraph_sdk.client import SyncLangGraphClient
 from stepwell._dev.group import owned_process_group
 from stepwell._dev.ports import HOST, Ports
 from stepwell.testing import Deployment, tool_call
-from tests.support.anthropic_server import AnthropicServer
-from tests.support.model_server import Reply
-from tests.support.openai_server import OpenAIServer
+from tests.support.provider import LocalProvider, Reply
 from tests.support.waiting import until
 
 LANGGRAPH = Path(__file__).parents[2] / ".tools/peers/langgraph-dev/bin/langgraph"
@@ -63,12 +61,11 @@ def script(messages):
 def serving(start, folder):
     shutil.copytree(Path(__file__).with_name("project"), folder, dirs_exist_ok=True)
     with (
-        OpenAIServer(script) as openai,
-        AnthropicServer(script) as anthropic,
-        start(folder, openai.env | anthropic.env | NO_TELEMETRY) as url,
+        LocalProvider(script) as provider,
+        start(folder, provider.env | NO_TELEMETRY) as url,
         get_sync_client(url=url, api_key=None, timeout=60) as sdk,
     ):
-        yield Server(sdk, [openai, anthropic])
+        yield Server(sdk, [provider])
 
 
 @contextlib.contextmanager

@@ -5,8 +5,8 @@ import pytest
 
 from stepwell._wire.channels import channel_options
 from stepwell.v1.tool_pb2_grpc import ToolServiceStub
-from tests.support.openai_server import OpenAIServer
 from tests.support.probing import Chat, deploy
+from tests.support.provider import LocalProvider
 
 
 @pytest.fixture(scope="session")
@@ -16,7 +16,7 @@ def policies_config():
 
 @pytest.fixture(scope="session")
 def provider():
-    with OpenAIServer(None) as server:
+    with LocalProvider(None) as server:
         yield server
 
 

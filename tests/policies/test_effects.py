@@ -21,8 +21,7 @@ import stepwell
 from stepwell._tools.failures import classify
 from stepwell.testing import ScriptedChatModel
 from stepwell_scheduler.engine.effects import only_delegates
-from tests.support.model_server import HttpError
-from tests.support.openai_server import OpenAIServer
+from tests.support.provider import HttpError, LocalProvider
 from tests.support.redis import free_port
 
 CLIENTS = {
@@ -58,7 +57,7 @@ def test_only_a_call_that_never_connected_is_known_to_have_had_no_effect(post, s
 @pytest.mark.parametrize(("status", "unknown"), [(504, True), (503, False)])
 def test_a_status_is_found_after_a_clients_own_retries(status, unknown):
     retry = urllib3.Retry(total=0, status_forcelist=[status], allowed_methods=None)
-    with OpenAIServer(lambda _: HttpError(status)) as server, requests.Session() as session:
+    with LocalProvider(lambda _: HttpError(status)) as server, requests.Session() as session:
         session.trust_env = False
         session.mount("http://", requests.adapters.HTTPAdapter(max_retries=retry))
         found = verdict(lambda url: session.post(url, json={"messages": []}), f"{server.url}/chat/completions")

@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
-from tests.support.model_server import HttpError
 from tests.support.probing import Chat
+from tests.support.provider import HttpError
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.processes("it suspends services")

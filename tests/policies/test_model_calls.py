@@ -4,8 +4,8 @@ import threading
 
 import pytest
 
-from tests.support.model_server import HttpError, Reply
 from tests.support.probing import Chat, results, say
+from tests.support.provider import HttpError, Reply
 from tests.support.waiting import until
 
 HELLO = {"messages": [{"role": "user", "content": "Hello"}]}

@@ -10,9 +10,7 @@ from langchain_openai import ChatOpenAI
 from stepwell_scheduler.calls.providers import finish_reason
 from stepwell_scheduler.engine.providers import prepared
 from stepwell_scheduler.policies.retries.models import options_for, retries_for
-from tests.support.anthropic_server import AnthropicServer
-from tests.support.model_server import Reply
-from tests.support.openai_server import OpenAIServer
+from tests.support.provider import LocalProvider, Reply
 
 
 @tool
@@ -36,10 +34,10 @@ def test_a_fallback_gets_the_tools_in_its_own_providers_format():
 
 
 @pytest.mark.parametrize(
-    ("server", "client", "length", "filtered"),
-    [(OpenAIServer, ChatOpenAI, "length", "content_filter"), (AnthropicServer, ChatAnthropic, "max_tokens", "refusal")],
+    ("client", "length", "filtered"),
+    [(ChatOpenAI, "length", "content_filter"), (ChatAnthropic, "max_tokens", "refusal")],
 )
-def test_each_providers_finish_reasons_get_the_same_words(server, client, length, filtered, monkeypatch):
+def test_each_providers_finish_reasons_get_the_same_words(client, length, filtered, monkeypatch):
     replies = {
         "stop": Reply("Yes."),
         "tool_call": Reply(tool_calls=[{"name": "look_up", "args": {"order": 7}}]),
@@ -47,7 +45,7 @@ def test_each_providers_finish_reasons_get_the_same_words(server, client, length
         "content_filter": Reply("No", finish=filtered),
     }
     script = iter(replies.values())
-    with server(lambda messages: next(script)) as api:
+    with LocalProvider(lambda messages: next(script)) as api:
         for name, value in api.env.items():
             monkeypatch.setenv(name, value)
         model = client(model="any", max_tokens=100).bind_tools([look_up])

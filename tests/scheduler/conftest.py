@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from tests.support.openai_server import OpenAIServer
 from tests.support.probing import Chat, deploy
+from tests.support.provider import LocalProvider
 
 
 def _dictated(messages):
@@ -14,7 +14,7 @@ def _dictated(messages):
 
 @pytest.fixture(scope="session")
 def openai():
-    with OpenAIServer(_dictated) as server:
+    with LocalProvider(_dictated) as server:
         yield server
 
 

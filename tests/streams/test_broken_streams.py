@@ -5,10 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.anthropic_server import AnthropicServer
 from tests.support.deployments import InProcessDeployment
-from tests.support.model_server import Reply
-from tests.support.openai_server import OpenAIServer
+from tests.support.provider import LocalProvider, Reply
 
 CONFIG = Path(__file__).parent / "project/stepwell.toml"
 HALF, WHOLE = {"name": "pay", "raw": '{"amount": 10'}, {"name": "pay", "args": {"amount": 1000, "to": "bob"}}
@@ -19,21 +17,19 @@ WAYS = ["invoke", "stream", "events"]
 @pytest.fixture(scope="module")
 def servers():
     with (
-        OpenAIServer(None) as openai,
-        AnthropicServer(None) as anthropic,
-        InProcessDeployment(CONFIG, env=openai.env | anthropic.env) as deployment,
+        LocalProvider() as provider,
+        InProcessDeployment(CONFIG, env=provider.env) as deployment,
     ):
-        yield deployment, {"openai": openai, "anthropic": anthropic}
+        yield deployment, provider
 
 
 @pytest.fixture(params=["openai", "anthropic"])
 def ask(servers, request):
     """Runs the graph against a model that no other test uses. Gives the run, its shown text, and how often it asked."""
-    deployment, server, model = servers[0], servers[1][request.param], uuid.uuid4().hex
+    deployment, server, model = *servers, uuid.uuid4().hex
 
     def run(way, *replies):
-        server.requests.clear()
-        server.script = lambda _: replies[min(len(server.requests), len(replies)) - 1]
+        server.answer(*replies)
         handle = deployment.client.submit(
             "replying", {"provider": request.param, "model": model, "way": way}, stream=True
         )
