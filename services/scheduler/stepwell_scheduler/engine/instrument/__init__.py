@@ -1,4 +1,4 @@
-"""Wraps the entry points of LangGraph, LangChain and asyncio. The wrappers act only inside a run or a replay."""
+"""Wraps the entry points of LangGraph, LangChain, httpx and asyncio. They change only inside a run or a replay."""
 
 from stepwell_scheduler.engine.instrument.graphs import instrument_graphs
 from stepwell_scheduler.engine.instrument.idle_timeouts import instrument_idle_timeouts
@@ -8,11 +8,13 @@ from stepwell_scheduler.engine.instrument.retries import instrument_retries
 from stepwell_scheduler.engine.instrument.threads import instrument_threads
 from stepwell_scheduler.engine.instrument.tools import instrument_tools
 from stepwell_scheduler.engine.loopback import instrument_sdk
+from stepwell_scheduler.engine.sdks.transport import instrument_http
 
 
 def instrument() -> None:
     """Install every wrapper. It is safe to repeat."""
     instrument_graphs()
+    instrument_http()
     instrument_idle_timeouts()
     instrument_models()
     instrument_queues()

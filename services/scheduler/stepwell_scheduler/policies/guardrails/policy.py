@@ -1,5 +1,6 @@
 """The guardrails on a call's way out and back. The driver applies those on a run's input."""
 
+import operator
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -56,10 +57,13 @@ class OutputGuardrails(Policy):
             call.relayed and any(rule.settings.action == "redact" for rule in on_calls)
         )
         result = await next()
-        for index, reply in enumerate(call.replies):
+        guarded = []
+        for reply in call.replies:
             reply = await guard(call.run, call, on_text, "output", "the model's reply", reply, texts.in_reply)
             subject = "the arguments of a call that the model asked for"
-            call.replies[index] = await guard(call.run, call, on_calls, "arguments", subject, reply, _in_calls)
+            guarded.append(await guard(call.run, call, on_calls, "arguments", subject, reply, _in_calls))
+        if any(map(operator.is_not, guarded, call.replies)):
+            call.amend(guarded)
         return result
 
     async def _guard_result(self, call: ToolCall, next: Next) -> Any:

@@ -1,0 +1,287 @@
+"""The end of the model chain for an SDK's call: one try at the provider, and the response that the SDK then gets."""
+
+import contextlib
+import datetime
+import time
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from stepwell_scheduler.concurrency.lockstep import Emit
+from stepwell_scheduler.engine.active_run import ActiveRun
+from stepwell_scheduler.engine.model_calls import _TryTimeout as TryTimeout
+from stepwell_scheduler.engine.sdks import notices
+from stepwell_scheduler.engine.sdks.call import SdkCall
+from stepwell_scheduler.engine.sdks.endpoints import ModelRequest
+from stepwell_scheduler.engine.sdks.errors import ProviderError, ProviderTimeout, ProviderUnreachable
+from stepwell_scheduler.engine.sdks.formats.format import MISSHAPEN, Assembler, Json, Piece, dumps, loads
+from stepwell_scheduler.engine.sdks.sse import EventSplitter, data_of
+
+_OF_THE_BYTES = ("content-length", "content-encoding", "transfer-encoding")
+_SPENT: ContextVar[Exception | None] = ContextVar("stepwell_spent_retries", default=None)
+"""The error with which this task's last call ran out of the agent's retries."""
+
+
+class Sender(NamedTuple):
+    """How a request would have been sent."""
+
+    http: Any
+    """The package whose classes the SDK uses: httpx or httpx2."""
+    send: Callable[[Any], Any]
+    """It gives a response whose body has not been read, or an awaitable of one."""
+    awaited: bool
+
+
+class Exchange:
+    """One request of an SDK, on its way through the chain.
+
+    With no policy to edit it, the SDK gets the provider's own bytes, and the provider's own errors.
+    """
+
+    def __init__(self, active: ActiveRun, found: ModelRequest, request: Any, sender: Sender) -> None:
+        self._active = active
+        self._request = request
+        self._sender = sender
+        self._call = call = SdkCall(active, found)
+        self._asked = call.input
+        self._retries = call.run.agent.settings.models.retries
+        self._began = time.perf_counter()
+        self._response: Any = None
+        """The provider's, from the last try."""
+        self._raised: Exception | None = None
+        self._source: Any = None
+        """The response's bytes, if it is a stream."""
+        self._held: list[bytes] = []
+        self._is_open = False
+        """The SDK has been given the stream's response."""
+
+    async def answer(self) -> Any:
+        """Give the response to a request that asks for no stream."""
+        try:
+            return self._whole(await self._pass_chain())
+        finally:
+            await self.close()
+
+    async def relay(self) -> None:
+        """Emit the response to a request for a stream. Unless that is closed, it is followed by its bytes."""
+        call, failure = self._call, await self._pass_chain()
+        is_stream = self._source is not None if self._response is not None else not failure or failure.http_status < 300
+        if not is_stream:
+            await Emit(self._whole(failure))
+            return
+        if failure:
+            # What was held back has passed no guardrail.
+            is_guarded = call.withheld or call.withholds_calls
+            rest = self._held[-1:] if is_guarded else self._held
+            rest = rest or [f"event: error\ndata: {failure.text}\n\n".encode()]
+        elif self._response is None or call.withheld or call.is_amended:
+            rest = list(call.format.events(call.reply_body(), call.request.body))
+        else:
+            rest = self._held
+        await self._emit(rest)
+        # A connection that has been read to its end can be used again.
+        with contextlib.suppress(self._sender.http.TransportError):
+            while self._source is not None and await self._done(self._next_chunk()) is not None:
+                pass
+
+    def response_with(self, **body: Any) -> Any:
+        """Give a response like the provider's, with other bytes."""
+        http, real = self._sender.http, self._response
+        if real is None:
+            kind = "text/event-stream" if "stream" in body else "application/json"
+            response = http.Response(body.pop("status", 200), headers={"content-type": kind}, **body)
+        else:
+            headers = [(name, value) for name, value in real.headers.multi_items() if name not in _OF_THE_BYTES]
+            response = http.Response(real.status_code, headers=headers, extensions=real.extensions, **body)
+        response.request = self._request
+        response.elapsed = datetime.timedelta(seconds=time.perf_counter() - self._began)
+        return response
+
+    async def close(self) -> None:
+        if (response := self._response) is not None and not response.is_closed:
+            await self._done(response.aclose() if self._sender.awaited else response.close())
+
+    async def _pass_chain(self) -> ProviderError | None:
+        """Give the error with which the provider has answered, if it has."""
+        call, chains = self._call, self._active.chains
+        if (earlier := self._request.headers.get("x-stainless-retry-count", "0")).isdecimal() and int(earlier):
+            if spent := _SPENT.get():
+                raise spent
+            call.refunded, call.step.try_number = True, min(int(earlier), 1000) + 1
+        elif _SPENT.get():
+            _SPENT.set(None)
+        if not call.format.is_embedding:
+            notices.name_unapplied(self._active, call)
+        try:
+            await (chains.internal if call.format.is_embedding else chains.model).run(call, self._try)
+        except ProviderError as error:
+            if self._retries is not None and self._response is not None:
+                self._response.headers["x-should-retry"] = "false"
+            return error
+        except ProviderUnreachable as error:
+            raised = self._raised or self._sender.http.ConnectError(str(error), request=self._request)
+        else:
+            return None
+        # No header can tell an SDK not to try again after this, so each of its own tries gets the same error.
+        if self._retries is not None and not self._is_open:
+            _SPENT.set(raised)
+        raise raised
+
+    async def _try(self) -> None:
+        call, http = self._call, self._sender.http
+        if call.input is not self._asked:
+            call.input = self._asked
+            unsent = f"{call.step.name} is called through its provider's SDK, so it is not sent Stepwell's notices"
+            notices.say_once(self._active, call, unsent)
+        await self.close()
+        self._response, self._source, self._raised, self._held = None, None, None, []
+        try:
+            await self._ask(TryTimeout(call))
+            return
+        except ProviderError:
+            raise
+        except TimeoutError as error:
+            self._raised = http.ReadTimeout(str(error), request=self._request)
+        except Exception as error:
+            self._raised = error
+        # Outside the handler, since the original can quote a credential, and a trace holds an error's context too.
+        is_transient = isinstance(self._raised, http.TransportError)
+        kind = ProviderTimeout if isinstance(self._raised, http.TimeoutException) else ProviderUnreachable
+        raise kind(self._request, self._raised, is_retryable=is_transient)
+
+    async def _ask(self, timeout: TryTimeout) -> None:
+        call, request = self._call, self._request
+        # A signature covers the body.
+        may_edit = call.needs_usage and call.relayed and not request.headers.get("authorization", "").startswith("AWS")
+        counted = call.format.asking_for_usage(call.request.body) if may_edit else None
+        response = await self._send(self._with_body(counted) if counted else request, timeout)
+        if counted and response.status_code in (400, 422) and b"stream_options" in response.content:
+            counted, response = None, await self._send(request, timeout)
+        if not response.is_success:
+            raise ProviderError(request, response.status_code, response.text, response.headers.get("retry-after", ""))
+        if self._source is None:
+            self._take(lambda: loads(response.content))
+            return
+        assembler, is_readable = call.format.assembler(call.request.body), True
+        try:
+            is_readable = await self._read_stream(assembler, timeout, hides_usage=bool(counted))
+        except BaseException:
+            # What has come so far is the best measure of what it costs.
+            with contextlib.suppress(*MISSHAPEN):
+                call.take(assembler.body())
+            raise
+        self._take(assembler.body, is_readable=is_readable)
+
+    async def _send(self, request: Any, timeout: TryTimeout) -> Any:
+        """Give the response, with its body read unless that is a stream."""
+        send, wants_stream = self._sender.send, self._call.relayed
+
+        def is_stream(response: Any) -> bool:
+            return wants_stream and response.is_success and "json" not in response.headers.get("content-type", "")
+
+        def fetch() -> None:
+            response = send(request)
+            opened.append(response)
+            if not is_stream(response):
+                response.read()
+
+        async def afetch() -> None:
+            opened.append(response := await send(request))
+            if not is_stream(response):
+                await response.aread()
+
+        opened: list[Any] = []
+        try:
+            await timeout.run(afetch if self._sender.awaited else fetch)
+        finally:
+            self._response = opened[0] if opened else None
+        if is_stream(response := opened[0]):
+            self._source = response.aiter_bytes() if self._sender.awaited else response.iter_bytes()
+        return response
+
+    async def _read_stream(self, assembler: Assembler, timeout: TryTimeout, *, hides_usage: bool) -> bool:
+        """Pass on each event that need not wait for the chain's verdict. Returns whether all could be read."""
+        call, splitter, held = self._call, EventSplitter(), self._held
+        is_readable, is_over, holds = True, False, call.withheld
+        # Once the SDK has had any of a stream, it is too late for another try.
+        awaits_text = bool(self._retries)
+        if not (holds or awaits_text):
+            await self._emit([])
+        while not is_over:
+            is_over = (chunk := await timeout.run(self._next_chunk)) is None
+            free, failure = 0, None
+            for event in splitter.feed(chunk):
+                try:
+                    piece = _piece_of(data := data_of(event), assembler)
+                except MISSHAPEN:
+                    piece, is_readable = Piece.CALL, False
+                if not (hides_usage and piece is Piece.USAGE):
+                    held.append(event)
+                # A reader stops at the reply's end, so the step must end before that.
+                holds |= piece in (Piece.CLOSING, Piece.END, Piece.ERROR) or (
+                    piece is Piece.CALL and call.withholds_calls
+                )
+                awaits_text &= piece is Piece.OTHER
+                free = free if holds or awaits_text else len(held)
+                if piece is Piece.ERROR:
+                    failure = ProviderError(self._request, self._response.status_code, data.decode(errors="replace"))
+                if piece in (Piece.END, Piece.ERROR):
+                    is_over = True
+                    break
+            call.streamed, call.was_streamed = assembler.characters, True
+            if free:
+                events, held[:free] = held[:free], ()
+                await self._emit(events)
+            if failure:
+                raise failure
+        return is_readable
+
+    def _take(self, read: Callable[[], Json], *, is_readable: bool = True) -> None:
+        """A reply that cannot be read is charged as an estimate, and reaches the SDK unless a guardrail is set."""
+        call = self._call
+        try:
+            call.take(body := read())
+            unread = call.format.unguardable(call.request.body, body) if is_readable else "an event"
+        except MISSHAPEN:
+            unread = "the body"
+        if unread and not (call.detached or call.format.is_embedding) and notices.reply_guardrails(call.run):
+            notices.fail_unguarded(call, f"{unread} in the reply of {call.step.name}")
+
+    def _whole(self, failure: ProviderError | None) -> Any:
+        if self._response is None and failure:
+            return self.response_with(status=failure.http_status, content=failure.text)
+        if failure or not (self._response is None or self._call.is_amended):
+            return self._response
+        return self.response_with(content=dumps(self._call.reply_body()))
+
+    async def _emit(self, events: list[bytes]) -> None:
+        call = self._call
+        call.delivered = True
+        call.site.open_streams.add(call)
+        try:
+            if not self._is_open:
+                self._is_open = True
+                await Emit(None)
+            if events:
+                await Emit(b"".join(events))
+        finally:
+            call.site.open_streams.discard(call)
+
+    def _next_chunk(self) -> Any:
+        return anext(self._source, None) if self._sender.awaited else next(self._source, None)
+
+    async def _done(self, work: Awaitable[Any] | Any) -> Any:
+        return await work if self._sender.awaited else work
+
+    def _with_body(self, body: Json) -> Any:
+        old = self._request
+        headers = [(name, value) for name, value in old.headers.multi_items() if name != "content-length"]
+        return self._sender.http.Request(
+            "POST", old.url, headers=headers, content=dumps(body), extensions=old.extensions
+        )
+
+
+def _piece_of(data: bytes, assembler: Assembler) -> Piece:
+    if not data:
+        return Piece.OTHER
+    return Piece.END if data.startswith(b"[DONE]") else assembler.add(loads(data))

@@ -1,0 +1,119 @@
+"""Takes an SDK's model request from httpx or httpx2, and gives back the response that the chain leads to."""
+
+import contextlib
+import functools
+import importlib
+import inspect
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+from stepwell_scheduler.calls.call import CURRENT_CALL
+from stepwell_scheduler.calls.model_call import ModelCall
+from stepwell_scheduler.concurrency.blocking import run_blocking
+from stepwell_scheduler.concurrency.lockstep import aiterate, iterate
+from stepwell_scheduler.engine import compat
+from stepwell_scheduler.engine.active_run import ACTIVE_RUN, ON_STRAY_CALL, current_run
+from stepwell_scheduler.engine.sdks.endpoints import Unread, recognise
+from stepwell_scheduler.engine.sdks.exchange import Exchange, Sender
+from stepwell_scheduler.engine.sdks.unread import check_unread
+
+SEND = "_send_handling_auth"
+"""It is just below the public `send`, so it covers every transport, and takes a redirect as part of one try. OpenAI's
+SDK changes how it reads responses if `send` itself is wrapped."""
+
+
+def instrument_http() -> None:
+    for name in ("httpx", "httpx2"):
+        with contextlib.suppress(ImportError):
+            http = importlib.import_module(name)
+            for client in (http.Client, http.AsyncClient):
+                compat.Hook(client, SEND).wrap(functools.partial(_wrap_send, http))
+
+
+def may_join() -> bool:
+    """Say whether a model request from here would be a call of its own, as one that a LangChain model makes is not."""
+    return bool(ACTIVE_RUN.get() or ON_STRAY_CALL) and not isinstance(CURRENT_CALL.get(), ModelCall)
+
+
+async def send(request: Any, sender: Sender) -> Any:
+    """Give the response to any request. For a sync client, this is driven by hand."""
+    found = recognise(request)
+    if found is not None and (active := current_run()):
+        if isinstance(found, Unread):
+            await check_unread(active, found)
+        elif found.is_stream:
+            return await _open(Exchange(active, found, request, sender), sender)
+        else:
+            return await Exchange(active, found, request, sender).answer()
+    return await sender.send(request) if sender.awaited else sender.send(request)
+
+
+def _wrap_send(http: Any, original: compat.Function) -> compat.Function:
+    awaited = inspect.iscoroutinefunction(original)
+
+    def wrapper(client: Any, request: Any, *args: Any, **options: Any) -> Any:
+        if request.method != "POST" or not may_join():
+            return original(client, request, *args, **options)
+        work = send(request, Sender(http, lambda one: original(client, one, *args, **options), awaited))
+        return work if awaited else run_blocking(work)
+
+    return wrapper
+
+
+async def _open(exchange: Exchange, sender: Sender) -> Any:
+    """Run the chain until it has a response. The rest of it runs as the SDK reads that."""
+    items: Any = (aiterate if sender.awaited else iterate)(exchange.relay())
+    body = _body_class(sender.http, sender.awaited)(exchange, items)
+    whole = True
+    try:
+        whole = await anext(items) if sender.awaited else next(items)
+    finally:
+        if whole is not None:
+            await body.aclose() if sender.awaited else body.close()
+    return exchange.response_with(stream=body) if whole is None else whole
+
+
+class _Body:
+    """The bytes of a stream, as the chain lets them through."""
+
+    def __init__(self, exchange: Exchange, items: Any) -> None:
+        self._exchange = exchange
+        self._items = items
+
+
+class _SyncBody(_Body):
+    """They are read by a sync client."""
+
+    def __iter__(self) -> Iterator[bytes]:
+        try:
+            yield from self._items
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        # A reader may be stopped by closing its response from another thread.
+        if not self._items.gi_running:
+            self._items.close()
+        run_blocking(self._exchange.close())
+
+
+class _AsyncBody(_Body):
+    """They are read by an async client."""
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        try:
+            async for chunk in self._items:
+                yield chunk
+        finally:
+            await self.aclose()
+
+    async def aclose(self) -> None:
+        if not self._items.ag_running:
+            await self._items.aclose()
+        await self._exchange.close()
+
+
+@functools.cache
+def _body_class(http: Any, awaited: bool) -> Any:
+    """Each package accepts only streams of its own classes."""
+    return type("Body", (_AsyncBody, http.AsyncByteStream) if awaited else (_SyncBody, http.SyncByteStream), {})
