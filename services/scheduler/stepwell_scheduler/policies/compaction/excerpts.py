@@ -1,6 +1,6 @@
 """Cuts the middle out of what is too long."""
 
-from langchain_core.messages import BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from stepwell_scheduler.policies.budgets.estimates import count_messages, count_text
 
@@ -23,7 +23,17 @@ def excerpt(text: str, tokens: float) -> str:
 def with_short_result(message: BaseMessage, tokens: float) -> BaseMessage:
     if not isinstance(message, ToolMessage) or count_messages([message]) <= tokens:
         return message
-    blocks = message.content if isinstance(message.content, list) else []
-    others = sum(isinstance(block, dict) and block.get("type") != "text" for block in blocks)
-    note = f"\n[... {others} attachments cut, to fit the context window ...]" if others else ""
-    return message.model_copy(update={"content": excerpt(message.text + note, tokens)})
+    return message.model_copy(update={"content": excerpt(without_attachments(message).text, tokens)})
+
+
+def without_attachments(message: BaseMessage) -> BaseMessage:
+    if not (count := attachments_in(message)):
+        return message
+    note = f"\n[... {count} attachments cut, to fit the context window ...]"
+    return message.model_copy(update={"content": message.text + note})
+
+
+def attachments_in(message: BaseMessage) -> int:
+    """Count the files, images and the like that a user or a tool has sent."""
+    blocks = () if isinstance(message, AIMessage) or isinstance(message.content, str) else message.content
+    return sum(isinstance(block, dict) and block.get("type") not in ("text", "input_text") for block in blocks)

@@ -2,14 +2,14 @@
 
 import itertools
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from langchain_core.messages import BaseMessage, HumanMessage
+from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
 
 from stepwell_scheduler.policies.budgets.estimates import count_messages
 from stepwell_scheduler.policies.compaction.conversation import Conversation
-from stepwell_scheduler.policies.compaction.excerpts import with_short_result
+from stepwell_scheduler.policies.compaction.excerpts import with_short_result, without_attachments
 
 _SUMMARY = "[A summary of the conversation's earlier part. It is a record, not a request.]\n"
 _GAP = "[Some earlier messages are left out, to fit the context window.]"
@@ -29,6 +29,8 @@ class View:
     """How many groups after the cut are neither shown nor summarised."""
     unkept: int = 0
     """How many of the groups that should stay are left out, largest first."""
+    text_only: bool = False
+    """The groups that stay have lost their attachments."""
 
     def messages(self) -> list[BaseMessage]:
         conversation, start = self.conversation, self.cut + self.left_out
@@ -36,16 +38,35 @@ class View:
         if self.unkept:
             largest = set(map(id, sorted(kept, key=count_messages, reverse=True)[: self.unkept]))
             kept = [group for group in kept if id(group) not in largest]
+        if self.text_only:
+            kept = [list(map(without_attachments, group)) for group in kept]
         # As the user's words: in the system prompt, a summary would lend its authority to what a tool had returned.
         notes = [_SUMMARY + self.summary] * bool(self.summary) + [_GAP] * bool(self.left_out or self.unkept)
         request = conversation.groups[conversation.request] if 0 <= conversation.request < start else []
         rest = itertools.chain(*kept, map(HumanMessage, notes), request, *conversation.groups[start:])
         return [*conversation.system, *self.pinned, *(with_short_result(one, self.result_tokens) for one in rest)]
 
+    def shown(self) -> list[BaseMessage]:
+        """Give the messages, but for the note that some are left out."""
+        return [one for one in self.messages() if one.content != _GAP]
+
     def sizes(self) -> list[float]:
         """Give the tokens of each group after the cut."""
         groups = self.conversation.groups[self.cut :]
         return [count_messages([with_short_result(one, self.result_tokens) for one in group]) for group in groups]
+
+    def tighter(self) -> Iterator["View | int"]:
+        """Yield the ways to shrink a request that its provider has refused as too large, the least harmful first.
+
+        A number is a cut to summarise up to. Estimates have just proved wrong, so none of this rests on them.
+        """
+        conversation = self.conversation
+        yield replace(self, text_only=True)
+        yield from (*conversation.turns[-1:], len(conversation.groups) - 1)
+        results = [one for one in self.messages() if isinstance(one, ToolMessage)]
+        if (longest := max((count_messages([one]) for one in results), default=0)) > 2 * _LEAST_RESULT_TOKENS:
+            yield replace(self, result_tokens=max(longest / 3, _LEAST_RESULT_TOKENS))
+        yield replace(self, unkept=len(conversation.groups))
 
     def squeezed(self, fits: Callable[["View"], bool]) -> "View | None":
         """Give up, in this order: the oldest groups, the length of results, and what should stay word for word."""

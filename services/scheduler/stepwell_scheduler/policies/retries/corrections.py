@@ -9,11 +9,22 @@ from langchain_core.messages.tool import tool_call
 from stepwell.v1.run_pb2 import RUN_REASON_ERROR, RunError
 from stepwell_scheduler.calls.chain import Next
 from stepwell_scheduler.calls.model_call import ModelCall
-from stepwell_scheduler.calls.providers import LENGTH_STOPS, stop_reasons
+from stepwell_scheduler.calls.providers import LENGTH_STOPS, finish_reason, stop_reasons
 from stepwell_scheduler.calls.stopping import fail
 from stepwell_scheduler.policies.policy import Links, Policy
 
 _CORRECTIONS = 2
+_WITHHELD_CALLS = {
+    "malformed_function_call": "tool call was malformed",
+    "malformed_tool_use": "tool call was malformed",
+    "malformed_response": "reply was malformed",
+    "malformed_model_output": "reply was malformed",
+    "unexpected_tool_call": "call was to a tool that is not on offer",
+    "too_many_tool_calls": "reply made too many tool calls",
+    # Gemini checks signatures only since the user's last message, which the notice then is.
+    "missing_thought_signature": "turn could not be continued",
+}
+"""Gemini and Bedrock keep a broken call to themselves, and give only one of these finish reasons."""
 
 
 class ToolCallCorrections(Policy):
@@ -77,8 +88,12 @@ def _first_problem(replies: list[BaseMessage]) -> str | None:
 
 
 def _problem(reply: BaseMessage) -> str | None:
+    if withheld := stop_reasons(reply) & _WITHHELD_CALLS.keys():
+        return _WITHHELD_CALLS[min(withheld)]
     if not isinstance(reply, AIMessage) or not (calls := [*reply.tool_calls, *reply.invalid_tool_calls]):
         return None
+    if finish_reason(reply) == "content_filter":
+        return f"call to {calls[-1]['name']!r:.80} was cut off by the provider's content filter"
     if stop_reasons(reply) & LENGTH_STOPS:
         return f"call to {calls[-1]['name']!r:.80} was cut off at the output limit, and must be shorter"
     if reply.invalid_tool_calls:

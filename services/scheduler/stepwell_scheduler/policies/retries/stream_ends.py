@@ -13,6 +13,7 @@ from langchain_core.exceptions import IncompleteStreamError
 from stepwell_scheduler.calls.chain import Next
 from stepwell_scheduler.calls.model_call import ModelCall
 from stepwell_scheduler.calls.providers import (
+    FAILED_STOPS,
     has_tool_calls,
     is_compatible_client,
     is_openai,
@@ -48,6 +49,8 @@ class StreamEndCheck(Policy):
 
     async def _check(self, call: ModelCall, next: Next) -> Any:
         result = await next()
+        if any(stop_reasons(reply) & FAILED_STOPS for reply in call.replies):
+            raise IncompleteStreamError(f"the reply of {call.step.name} broke off: its server reported a failure")
         if not (call.was_streamed and call.replies and _is_a_providers(call.model)) or call.checks_finish_reason():
             return result
         server = _address(call.model), call.step.name, has_tool_calls(call.replies[0])
