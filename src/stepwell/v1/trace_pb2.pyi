@@ -110,7 +110,7 @@ class Step(_message.Message):
     output_json: _builtins.str
     """A model's reply, or a tool's result. Absent when the call did not return."""
     replayed: _builtins.bool
-    """The tool did not run: the journal gave its result."""
+    """The tool or the model was not called: the journal gave its result, or an earlier step's reply was used again."""
     call_id: _builtins.str
     """The tool call's id in the journal."""
     parent_step_id: _builtins.str
@@ -197,8 +197,8 @@ class Decision(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     STEP_ID_FIELD_NUMBER: _builtins.int
     source: _builtins.str
-    """"access", "approval", "budget", "child", "guardrail", "journal", "limit", "loop", "memory", "retry" or
-    "validation". More may be added.
+    """"access", "approval", "budget", "child", "guardrail", "journal", "limit", "loop", "memory", "replay",
+    "retry" or "validation". More may be added.
     """
     message: _builtins.str
     step_id: _builtins.str

@@ -1,17 +1,21 @@
 """What makes a call the same call when its task runs again, after a crash, a pause or a retry.
 
 A call is known by its task, what it asks and its occurrence, and never by the model's id for it, which models repeat.
-The journal, child runs and recordings all name calls from here. Stored ids depend on each digest.
+The journal, child runs, replies and recordings all name calls from here. Stored ids depend on each digest.
 """
 
 import itertools
 from collections import defaultdict
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from stepwell._wire.ids import digest
 from stepwell_scheduler.calls import tries
 from stepwell_scheduler.calls.call import Call
+
+BATCH_PLACES: ContextVar[tuple[int, ...]] = ContextVar("stepwell_batch_places", default=())
+"""For each batch around this code that has equal inputs, how many that equal its own come before it."""
 
 
 class TaskRun(NamedTuple):

@@ -5,7 +5,7 @@ import concurrent.futures
 import contextlib
 import itertools
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 from langchain_core.messages import BaseMessage
@@ -18,6 +18,7 @@ from stepwell_scheduler.concurrency.blocking import is_blocking
 from stepwell_scheduler.concurrency.lockstep import Emit, aiterate, iterate
 from stepwell_scheduler.engine import providers
 from stepwell_scheduler.engine.langchain_calls import ChatModelCall
+from stepwell_scheduler.engine.replayed_model import ReplayedModel
 from stepwell_scheduler.engine.watching import ReplyTap
 
 _END = object()
@@ -54,10 +55,19 @@ async def generate(
         call.replies = [choice.message for choice in result.generations[0] if isinstance(choice, ChatGeneration)]
         return result
 
-    result: LLMResult = await chain.run(call, invoke)
+    result: LLMResult = await _run(chain, call, invoke)
     if tap:
         tap.show_rest()
     result.generations[0][:] = itertools.starmap(_as_choice, itertools.zip_longest(result.generations[0], call.replies))
+    return result
+
+
+async def _run(chain: Chain[ModelCall], call: ChatModelCall, invoke: Callable[[], Awaitable[Any]]) -> Any:
+    """Pass the chain. A call that it has replayed then goes through LangChain with a stand-in, and keeps its replies."""
+    result = await chain.run(call, invoke)
+    if call.step.replayed:
+        call.model, call.options, call.withheld, replies = ReplayedModel.of(call), {}, True, call.replies
+        result, call.replies = await invoke(), replies
     return result
 
 
@@ -96,7 +106,7 @@ def relay(chain: Chain[ModelCall], call: ChatModelCall, stream: Stream, *, await
         return reply
 
     async def pass_chain() -> None:
-        sent = await chain.run(call, invoke)
+        sent = await _run(chain, call, invoke)
         if tap:
             tap.show_rest()
         if call.withheld and call.replies and call.replies[0] is not sent:

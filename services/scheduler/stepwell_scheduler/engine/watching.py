@@ -108,7 +108,7 @@ class ReplyTap(BaseCallbackHandler):
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **_: Any) -> None:
         call, run = self._call, self._call.run
-        # A try that timed out can still be streaming on its thread.
+        # A try that timed out can still be streaming on its thread. A replay is shown whole, if at all.
         if call.step is not self._step or self._step.HasField("duration"):
             return
         message = chunk.message if isinstance(chunk, ChatGenerationChunk) else None
@@ -144,6 +144,8 @@ class ReplyTap(BaseCallbackHandler):
                 self._write(reply).chunk(reply, "")
             if text := reply.text:
                 run.events.token(self._step, text, first=True)
+        elif call.step.replayed and self._handler:
+            self._handler.seen.add(reply.id or "")
         elif self._held:
             self._write(reply).chunk(_calls_of(reply, AIMessageChunk(content="") + self._held), "")
 

@@ -105,25 +105,43 @@ async def is_at_unreported_breakpoint(graph: Graph, checkpoints: CheckpointReade
     return False
 
 
-async def abandoned_steps(claim: Claim, checkpoints: CheckpointReader, peers: Peers) -> list[str]:
-    """Give the steps that have shown watchers part of a reply, in tasks that are about to run again."""
+async def restore_replies(run: RunContext, peers: Peers) -> None:
+    """Make the stored replies ready for the tasks that run again, and retract the rest of what those had shown."""
+    checkpoints = run.checkpoints
+    shown = await checkpoints.bridge.call(abandoned_steps(run.claim, checkpoints, peers))
+    # A client that asks for the `messages` mode only now has had nothing of an earlier segment's text.
+    whole = {step_id for step_id, has_details in shown.items() if has_details or not run.records_messages}
+    kept = checkpoints.replies.load(run.claim.replies, whole)
+    if retracted := [step_id for step_id in shown if step_id not in kept]:
+        run.events.reset((), retracted)
+
+
+async def abandoned_steps(claim: Claim, checkpoints: CheckpointReader, peers: Peers) -> dict[str, bool]:
+    """Give the steps that have shown watchers some of a reply, in tasks that are about to run again.
+
+    Each comes with whether it was recorded for the `messages` mode.
+    """
     streamed: dict[str, set[str]] = {}
+    detailed: set[str] = set()
     request = ReadRunRequest(run=RunRef(tenant=claim.lease.tenant, run_id=claim.lease.run_id), after_sequence=0)
     while request.after_sequence < claim.run.last_sequence and (page := (await peers.runs.ReadRun(request)).events):
         for event in (stored.event for stored in page):
             if event.kind in (run_pb2.EVENT_KIND_TOKEN, run_pb2.EVENT_KIND_DETAIL) and event.step_id:
                 outer = (part.partition(":")[2] for part in event.namespace)
                 streamed[event.step_id] = {task_of_step(id) for id in (event.step_id, *outer)}
+                if event.kind == run_pb2.EVENT_KIND_DETAIL:
+                    detailed.add(event.step_id)
             elif event.kind == run_pb2.EVENT_KIND_RESET:
                 for step_id in json.loads(event.data_json)["step_ids"]:
                     streamed.pop(step_id, None)
+                    detailed.discard(step_id)
         request.after_sequence = page[-1].event.sequence
     if not streamed:
-        return []
+        return {}
     finished = {
         task_of_step(write.task_id)
         async for record in checkpoints.scan()
         for write in record.writes
         if write.channel not in CONTROL_CHANNELS
     }
-    return [step_id for step_id, tasks in streamed.items() if not tasks & finished]
+    return {step_id: step_id in detailed for step_id, tasks in streamed.items() if not tasks & finished}

@@ -74,6 +74,7 @@ class RunSaver(Saver, RunCheckpointer):
         """After undoing other runs: the list of their writes, for the next root checkpoint, which ends the clean-up."""
         self._checkpoints = run.checkpoints
         self._committer = run.checkpoints.committer
+        self._events = run.events
         self._stop = run.stop
         self._open_calls = open_calls
         self._approved_calls = journal.approved
@@ -104,9 +105,11 @@ class RunSaver(Saver, RunCheckpointer):
         if self._stop.is_sealed:
             return
         if source is None:
-            self._stop.finished_tasks.update(one.task_id for one in part.writes if one.channel not in CONTROL_CHANNELS)
+            finished = {one.task_id for one in part.writes if one.channel not in CONTROL_CHANNELS}
+            self._stop.finished_tasks.update(finished)
             applied_command, self.commanded = self.commanded, False
             checkpoints.stage(part, applied_command=applied_command)
+            self._drop_replies(finished)
             # Waiting here for the superstep's commit would deadlock a DeltaChannel, whose `put` waits for this.
             if any(write.index < 0 for write in part.writes):
                 self._committer.flush()
@@ -121,6 +124,9 @@ class RunSaver(Saver, RunCheckpointer):
             part.writes.extend(self.forgotten or ())
             sign_forgotten(part, self._committer.lease.run_id)
         checkpoints.stage(part)
+        # An entrypoint can start before its input is stored.
+        if part.namespace == ROOT and source != "input":
+            self._drop_replies(None)
         if part.namespace == ROOT and self.forgotten is not None:
             self.forgotten = None
             checkpoints.mark_cleaned_up()
@@ -154,6 +160,10 @@ class RunSaver(Saver, RunCheckpointer):
         # What no checkpoint could hold is then left to the reader's graph.
         with contextlib.suppress(TypeError, InputTooLarge):
             self._checkpoints.annotate(OUTPUT, output)
+
+    def _drop_replies(self, task_ids: Set[str] | None) -> None:
+        if unasked := self._checkpoints.replies.finish(task_ids):
+            self._events.reset((), unasked)
 
     def _refuse(self, stop: Stop) -> None:
         """End the run with nothing more stored, so that a retry starts the task again."""
@@ -209,6 +219,7 @@ class RunSaver(Saver, RunCheckpointer):
         ):
             self._stop.halted_tasks.add(task_id)
         if writes and writes[0][0] == INTERRUPT:
+            self._checkpoints.replies.interrupt(task_id)
             where, last = config["configurable"], dict(writes)
             # The task that asked writes first; the tasks around it repeat the interrupt as it passes through them.
             for interrupt in last[INTERRUPT]:

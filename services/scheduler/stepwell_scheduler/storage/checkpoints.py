@@ -13,6 +13,7 @@ from stepwell_scheduler.peers import Peers
 from stepwell_scheduler.storage.committer import CommitListener, Committer, CommitTimer
 from stepwell_scheduler.storage.ids import observe_id
 from stepwell_scheduler.storage.records import ROOT, read_header, unseeded_channels
+from stepwell_scheduler.storage.replies import StoredReplies
 from stepwell_scheduler.storage.session_cache import SessionCache
 
 _PAGE_SIZE = 200
@@ -127,6 +128,7 @@ class CheckpointWriter(CheckpointReader):
     ) -> None:
         super().__init__(pb.SessionRef(tenant=lease.tenant, session_id=lease.session_id), peers, timer.bridge, cache)
         self.committer = Committer(lease, peers, timer, cache.values.unsent, listener)
+        self.replies = StoredReplies(self.committer)
 
     @property
     def latest_id(self) -> str:

@@ -73,7 +73,7 @@ class CommitTimer:
 class Committer:
     """Gathers one lease's next commit, and sends it once the one before has landed.
 
-    Any thread may add to `draft` and `trace` inside `with committer:`. After the release, additions go nowhere.
+    Any thread may add to `draft`, `trace` and `replies` inside `with committer:`. After the release, additions go nowhere.
     """
 
     def __init__(
@@ -87,6 +87,8 @@ class Committer:
         self.lease = lease
         self.draft = CommitRequest()
         self.trace = TraceBatch()
+        self.replies: dict[str, list[bytes]] = {}
+        """The model replies for the next commit, by task."""
         self.closed = False
         self.additions = 0
         """How often something has been added, which shows that the run makes progress."""
@@ -103,6 +105,7 @@ class Committer:
         self._drafted = shared_future()
         self._sent = shared_future()
         self._sent.set_result(None)
+        self._replies_sent = self._sent
 
     def __enter__(self) -> CommitRequest:
         self._lock.acquire()
@@ -143,6 +146,13 @@ class Committer:
                 return self._sent
         return self.flush()
 
+    def flush_replies(self) -> Future[None]:
+        """Flush only if the draft holds a model's reply. The future is done once every reply so far has landed."""
+        with self._lock:
+            if not self.replies:
+                return self._replies_sent
+        return self.flush()
+
     def release(self, release: Release) -> Future[None]:
         with self as draft:
             draft.release.CopyFrom(release)
@@ -177,6 +187,9 @@ class Committer:
             request, self.draft = self.draft, CommitRequest()
             self._sent, self._drafted = self._drafted, shared_future()
             self._dirty = self._wanted = False
+            if self.replies:
+                request.replies.extend(reply for some in self.replies.values() for reply in some)
+                self.replies, self._replies_sent = {}, self._sent
             if self.trace.records or (self.trace.blobs and self.closed):
                 request.trace, request.traced_records = self.trace.SerializeToString(), len(self.trace.records)
                 self.trace = TraceBatch(

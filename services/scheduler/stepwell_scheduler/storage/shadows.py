@@ -29,6 +29,8 @@ class Shadow:
     """Of its stored form."""
     json: bytes = b""
     trace_ref: bytes = b""
+    prompt_hash: str = ""
+    """Of what a model is sent of it."""
 
     def fits(self, message: BaseMessage) -> bool:
         """Compare the fields, since identity would miss a message that a node edited in place."""

@@ -16,7 +16,7 @@ _WAIT = Histogram(
     "stepwell_step_wait_seconds", "Time before a call reached its model or tool.", ["kind"], buckets=_BUCKETS
 )
 _ERRORS = Counter("stepwell_step_errors", "Calls that raised an error. Each try counts.", ["kind", "name"])
-_REPLAYS = Counter("stepwell_steps_replayed", "Tool calls that the journal or the cache answered.")
+_REPLAYS = Counter("stepwell_steps_replayed", "Calls that the journal, the cache or a stored reply answered.")
 _TOKENS = Counter("stepwell_tokens", "Tokens of model calls.", ["tenant", "agent", "model", "type"])
 _COST = Counter("stepwell_cost_usd", "The cost of model calls.", ["tenant", "agent", "model"])
 _UNPRICED = Counter("stepwell_unpriced_tokens", "Tokens of models that have no price.", ["model"])

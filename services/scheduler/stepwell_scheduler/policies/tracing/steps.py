@@ -33,13 +33,13 @@ class StepTracer(Policy):
         declare_tools(services.settings.tools)
 
     def links(self) -> Links:
-        return Links(model=self._trace, internal=self._trace, tool=self._trace)
+        return Links(model=self.trace, internal=self.trace, tool=self.trace)
 
-    async def _trace(self, call: Call, next: Next) -> Any:
+    async def trace(self, call: Call, next: Next) -> Any:
         run, step = call.run, call.step
         activity = RUN_ACTIVITY_MODEL if isinstance(call, ModelCall) else RUN_ACTIVITY_TOOL
         if isinstance(call, ModelCall):
-            self._reset_earlier_attempts(call)
+            self.note_shown(call, step.id)
         given, input_ref, output, began = call.input, call.input_ref(), NOTHING, True
         call.working_since = time.time_ns()
         run.events.activity(activity, +1)
@@ -70,14 +70,14 @@ class StepTracer(Policy):
                 # An approver may have edited the arguments.
                 run.trace.step(step, input_ref if call.input is given else call.input_ref(), output)
 
-    def _reset_earlier_attempts(self, call: ModelCall) -> None:
-        """A node that its RetryPolicy runs again streams its reply again."""
+    def note_shown(self, call: ModelCall, step_id: str) -> None:
+        """Watchers get the call's text under this step. It is retracted if a RetryPolicy runs the node again."""
         site, tasks = call.site, self._model_steps.of(call.run)
         attempt, ids = tasks.setdefault(site.task_id, (site.node_attempt, []))
         if attempt != site.node_attempt:
             call.run.events.reset(site.namespace, ids)
             tasks[site.task_id] = site.node_attempt, (ids := [])
-        ids.append(call.step.id)
+        ids.append(step_id)
 
 
 def _reasoning(reply: BaseMessage) -> list[str]:

@@ -1,0 +1,65 @@
+"""What makes two model calls the same request, and the form in which a reply is stored."""
+
+import re
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from stepwell._wire.ids import digest
+from stepwell_scheduler import plain
+from stepwell_scheduler.calls import exact
+from stepwell_scheduler.calls.identity import BATCH_PLACES
+from stepwell_scheduler.calls.model_call import ModelCall
+from stepwell_scheduler.storage.values import pack, unpack
+
+_UNSENT_FIELDS = frozenset({"id", "artifact", "response_metadata", "usage_metadata"})
+"""These are no part of a prompt, and a message that its node makes anew gets a new id."""
+_MADE_UP_ID = re.compile(r'"id":"lc_[0-9a-f-]{36}"')
+"""LangChain gives one to each block of content that it makes."""
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+
+
+def request_of(call: ModelCall) -> str:
+    """Give a text that is equal for equal requests, in any process. A message is hashed once in its life."""
+    shadows, parts = call.run.checkpoints.cache.values.shadows.of_all(call.input), []
+    for message, shadow in zip(call.input, shadows, strict=True) if shadows else ():
+        if not shadow.prompt_hash:
+            fields = {name: value for name, value in message if name not in _UNSENT_FIELDS}
+            shadow.prompt_hash = digest(_MADE_UP_ID.sub("", _to_json(fields))).hex()
+        parts.append(shadow.prompt_hash)
+    asked = "".join(parts) if shadows else call.input
+    return _to_json([call.site.node, BATCH_PLACES.get(), call.relayed, call.describe_model(), call.options, asked])
+
+
+def to_bytes(replies: list[BaseMessage]) -> bytes | None:
+    """Give None for replies that cannot be stored."""
+    try:
+        return pack(exact.encode(list(replies)))
+    except (exact.Unrestorable, TypeError):
+        pass
+    # A structured output whose class was made inside its node. LangChain's parser makes it again from its fields.
+    try:
+        return pack(exact.encode([type(one)(**one.model_dump(warnings=False)) for one in replies]))
+    except (exact.Unrestorable, TypeError, ValueError):
+        return None
+
+
+def from_bytes(data: bytes) -> list[BaseMessage]:
+    """Give no replies if a class in them has gone since."""
+    try:
+        return list(exact.decode(unpack(data)))
+    except exact.Unrestorable:
+        return []
+
+
+def _to_json(value: Any) -> str:
+    return plain.to_json(value, _simplify, sort=True).decode()
+
+
+def _simplify(value: Any) -> Any:
+    if isinstance(value, set | frozenset):
+        return sorted(map(_to_json, value))
+    try:
+        return plain.simplify_known(value)
+    except TypeError:
+        return _ADDRESS.sub("", str(value))

@@ -1,0 +1,93 @@
+"""Stores each finished model call's reply, and gives it back when its node starts again and asks the same."""
+
+import contextlib
+import functools
+from typing import Any
+
+from stepwell._wire.ids import digest
+from stepwell_scheduler.calls.call import Call
+from stepwell_scheduler.calls.chain import Next
+from stepwell_scheduler.calls.identity import CallKeys
+from stepwell_scheduler.calls.model_call import ModelCall
+from stepwell_scheduler.calls.tool_call import ToolCall
+from stepwell_scheduler.concurrency.blocking import wait
+from stepwell_scheduler.context.run_context import AgentSpec, RunContext
+from stepwell_scheduler.policies.policy import Links, Policy, Services
+from stepwell_scheduler.policies.replay import forms
+from stepwell_scheduler.policies.tracing.steps import StepTracer
+from stepwell_scheduler.storage.replies import MAX_REPLY_BYTES
+
+
+def _keys(run: RunContext, services: Services) -> CallKeys:
+    return CallKeys()
+
+
+class ModelReplay(Policy):
+    """Sees each call as the graph made it, and each reply as the graph gets it, so a replay passes no other policy.
+
+    A replay sets `call.replies` and `call.step.replayed`, and its result is None.
+    """
+
+    def __init__(self, agent: AgentSpec, services: Services) -> None:
+        self._keys = services.per_run(_keys)
+        self._tracer = StepTracer(agent, services)
+
+    def links(self) -> Links:
+        return Links(model=self._replay, tool=_around_tool, child=_after_replies)
+
+    async def _replay(self, call: ModelCall, next: Next) -> Any:
+        if (task_id := call.site.durable_task_id) is None:
+            return await next()
+        run, keys = call.run, self._keys.of(call.run)
+        key = keys.draw(call, forms.request_of(call))
+        replies, scope = run.checkpoints.replies, key.task or task_id
+        place = task_id, scope, key.visit, digest(key.fingerprint, key.occurrence)
+        if (stored := replies.find(*place)) and (messages := forms.from_bytes(stored.data)):
+            call.replies, call.shown = messages, replies.take(stored)
+            call.step.replayed = call.refunded = True
+            if call.shown:
+                self._tracer.note_shown(call, stored.step_id)
+            else:
+                replies.add(*place, call.step.id, b"")
+            return await self._tracer.trace(call, _nothing)
+        try:
+            result = await next()
+        except BaseException:
+            keys.vacate(key)
+            raise
+        # Calls that are made side by side have been replayed by now, so the rest belongs to a way not taken again.
+        if unasked := replies.take_unasked(task_id, scope):
+            run.events.reset(call.site.namespace, unasked)
+        if call.replies:
+            _store(call, functools.partial(replies.add, *place, call.step.id))
+        return result
+
+
+def _store(call: ModelCall, add: functools.partial[bool]) -> None:
+    if (data := forms.to_bytes(call.replies)) is None:
+        call.decide("replay", "the reply holds an object that cannot be stored, so it will not be replayed")
+    elif not add(data):
+        call.decide(
+            "replay", f"this superstep has stored {MAX_REPLY_BYTES >> 20} MiB of replies, and has room for no more"
+        )
+    call.run.events.send_within()
+
+
+async def _nothing() -> None:
+    return None
+
+
+async def _around_tool(call: ToolCall, next: Next) -> Any:
+    result = await (_after_replies(call, next) if call.hosted or call.effect not in ("read", "local") else next())
+    if call.step.replayed:
+        # The tool's own model calls are not asked for again, and their text stands.
+        call.run.checkpoints.replies.take_unasked(call.site.durable_task_id or "", call.step.call_id)
+    return result
+
+
+async def _after_replies(call: Call, next: Next) -> Any:
+    """A write may rest on a reply. If a crash lost that, the model would word the write anew."""
+    # A commit that fails stops the run, which the links further in find.
+    with contextlib.suppress(Exception):
+        await wait(call.run.checkpoints.committer.flush_replies())
+    return await next()

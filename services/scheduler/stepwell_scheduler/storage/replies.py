@@ -1,0 +1,141 @@
+"""The replies of a run's finished model calls, which are kept until the root graph's next checkpoint.
+
+State holds them with the run, and not in the session's value tree, where those that a node does not return would stay
+for good. It drops them at each root checkpoint and at the run's end, so no retry, fork or rollback finds any.
+"""
+
+import threading
+from collections import defaultdict
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import msgpack
+
+from stepwell_scheduler.storage.committer import Committer
+
+MAX_REPLY_BYTES = 32 * 2**20
+"""What one superstep's replies may take, since a claim carries them all."""
+
+
+class Reply(NamedTuple):
+    """One call's outcome. A paused run's stored replies depend on the order of these fields."""
+
+    key: bytes
+    task_id: str
+    """LangGraph's task, whose end makes the reply needless."""
+    scope: str
+    """That task, or the journalled tool in it that made the call."""
+    try_number: int
+    """How often the scope had been retried."""
+    step_id: str
+    """The step under which watchers get its text."""
+    data: bytes
+    """Empty in a stored record that only gives an earlier one another step."""
+
+
+@dataclass(slots=True)
+class _Scope:
+    """The replies of the latest try of one task or one tool."""
+
+    try_number: int = 0
+    visit: str = ""
+    """The time that it is running, or "" until it has started again."""
+    replies: dict[bytes, Reply] = field(default_factory=dict)
+    unasked: set[str] = field(default_factory=set)
+    """The steps whose text watchers have from before it started again, and that it has yet to ask for."""
+
+    def put(self, reply: Reply) -> None:
+        if reply.data:
+            self.replies[reply.key] = reply
+        elif earlier := self.replies.get(reply.key):
+            self.replies[reply.key] = earlier._replace(step_id=reply.step_id)
+
+
+class StoredReplies:
+    """Finds and stores the replies of one claim. Thread-safe."""
+
+    def __init__(self, committer: Committer) -> None:
+        self._committer = committer
+        self._lock = threading.Lock()
+        self._tasks: defaultdict[str, defaultdict[str, _Scope]] = defaultdict(lambda: defaultdict(_Scope))
+        self._size = 0
+
+    def load(self, stored: Iterable[bytes], shown: Container[str]) -> set[str]:
+        """Take in what earlier claims stored, and give those of the `shown` steps whose replies are among that."""
+        for packed in stored:
+            self._size += len(packed)
+            reply = Reply(*msgpack.unpackb(packed))
+            if reply.try_number > (scopes := self._tasks[reply.task_id])[reply.scope].try_number:
+                scopes[reply.scope] = _Scope(reply.try_number)
+            scopes[reply.scope].put(reply)
+        for scope in self._scopes(self._tasks):
+            scope.unasked = {reply.step_id for reply in scope.replies.values() if reply.step_id in shown}
+        return {id for scope in self._scopes(self._tasks) for id in scope.unasked}
+
+    def find(self, task_id: str, scope: str, visit: str, key: bytes) -> Reply | None:
+        """A second visit with no pause before it is a retry, which wants new answers."""
+        with self._lock:
+            found = self._tasks[task_id][scope]
+            if found.visit not in ("", visit):
+                found.try_number, found.replies = found.try_number + 1, {}
+            found.visit = visit
+            return found.replies.get(key)
+
+    def take(self, reply: Reply) -> bool:
+        """The reply is replayed. Say whether watchers have its text already."""
+        with self._lock:
+            unasked = self._tasks[reply.task_id][reply.scope].unasked
+            is_shown = reply.step_id in unasked
+            unasked.discard(reply.step_id)
+        return is_shown
+
+    def add(self, task_id: str, scope: str, visit: str, key: bytes, step_id: str, data: bytes) -> bool:
+        """Put a reply in the next commit, and say whether there was room. One of an abandoned try is left out."""
+        with self._lock:
+            if (found := self._tasks.get(task_id, {}).get(scope)) is None or found.visit != visit:
+                return True
+            packed = msgpack.packb(reply := Reply(key, task_id, scope, found.try_number, step_id, data))
+            if self._size + len(packed) > MAX_REPLY_BYTES:
+                return False
+            self._size += len(packed)
+            found.put(reply)
+            with self._committer:
+                self._committer.replies.setdefault(task_id, []).append(packed)
+        return True
+
+    def take_unasked(self, task_id: str, scope: str) -> list[str]:
+        """Give the steps whose text the scope has not asked for again, which then no longer counts as shown."""
+        with self._lock:
+            if (found := self._tasks.get(task_id, {}).get(scope)) is None:
+                return []
+            steps, found.unasked = sorted(found.unasked), set()
+        return steps
+
+    def interrupt(self, task_id: str) -> None:
+        """The task has asked a question. If this claim starts it again, that is no retry."""
+        with self._lock:
+            for scope in self._scopes([task_id]):
+                if scope.visit:
+                    scope.visit = ""
+                    scope.unasked |= {reply.step_id for reply in scope.replies.values()}
+
+    def finish(self, task_ids: Iterable[str] | None = None) -> list[str]:
+        """Forget the replies of tasks whose writes are staged, or of all once the root's next checkpoint is.
+
+        Give the steps whose text watchers have, and that the tasks did not ask for again.
+        """
+        with self._lock:
+            ids = list(self._tasks) if task_ids is None else [id for id in task_ids if id in self._tasks]
+            unasked = sorted(step for scope in self._scopes(ids) for step in scope.unasked)
+            for id in ids:
+                del self._tasks[id]
+                # So a node that ends with its model call sends nothing.
+                with self._committer:
+                    self._size -= sum(map(len, self._committer.replies.pop(id, ())))
+            if task_ids is None:
+                self._size = 0
+        return unasked
+
+    def _scopes(self, task_ids: Iterable[str]) -> list[_Scope]:
+        return [scope for id in task_ids for scope in self._tasks.get(id, {}).values()]
