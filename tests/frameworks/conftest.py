@@ -4,13 +4,19 @@ import pytest
 
 from tests.support.deployments import ForkedDeployment
 from tests.support.probing import Chat, deploy
-
-CONFIG = Path(__file__).parent / "project/stepwell.toml"
+from tests.support.provider import LocalProvider
 
 
 @pytest.fixture(scope="module")
-def deployment(tmp_path_factory):
-    with deploy(tmp_path_factory.mktemp("probes"), CONFIG, using=ForkedDeployment) as running:
+def provider():
+    with LocalProvider() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def deployment(request, tmp_path_factory, provider):
+    config = Path(__file__).parent / "project" / request.module.CONFIG
+    with deploy(tmp_path_factory.mktemp("probes"), config, provider.env, using=ForkedDeployment) as running:
         yield running
 
 

@@ -8,6 +8,8 @@ from stepwell.errors import InvalidArgument
 from stepwell.tools import ToolContext, tool
 from tests.client.talking import saying, texts
 
+CONFIG = "stepwell.toml"
+
 
 def awaiting_approval(chat, agent, input):
     run = chat.submit(agent, input)

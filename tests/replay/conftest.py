@@ -2,8 +2,8 @@ import json
 from pathlib import Path
 
 import pytest
-
 from tests.support.openai_server import OpenAIServer
+
 from tests.support.probing import Chat, deploy
 
 

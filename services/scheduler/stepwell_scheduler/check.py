@@ -19,7 +19,7 @@ from stepwell.v1 import tool_pb2
 from stepwell_scheduler.calls.tool_call import is_hosted
 from stepwell_scheduler.engine.agents import Agent, load_agents
 from stepwell_scheduler.engine.effects import preset_effect
-from stepwell_scheduler.engine.inventory import Inventory, take_inventory, tools_of
+from stepwell_scheduler.engine.inventory import Inventory, package_of, take_inventory, tools_of
 from stepwell_scheduler.engine.loopback import instrument_sdk
 from stepwell_scheduler.engine.project_auth import ProjectAuthFunctions
 from stepwell_scheduler.engine.store_index import load_embedding_model
@@ -105,7 +105,7 @@ async def _inventory(agent: Agent) -> Inventory:
         # A ready-made agent has the tools that the config gives it, and no others.
         if agent.settings.graph is None:
             return Inventory(tools_of(graph))
-        inventory = take_inventory(graph, package=agent.settings.graph.partition(":")[0].partition(".")[0])
+        inventory = take_inventory(graph, package_of(agent.settings.graph))
     if agent.is_dynamic:
         inventory.gaps.insert(0, "its factory may build another graph for each run")
     return inventory

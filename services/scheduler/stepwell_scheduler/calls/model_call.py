@@ -67,6 +67,10 @@ class ModelCall(Call, ABC):
     def streamed_tool_calls(self) -> Sequence[Mapping[str, Any]]:
         """Give this try's tool calls, with their arguments as the text that the provider sent."""
 
+    def can_intercept(self, tool: str) -> bool:
+        """Say whether the call of a tool that the reply asks for would pass the tool chain."""
+        return False
+
     def amend(self, replies: list[BaseMessage]) -> None:
         """Put edited replies in the place of the provider's."""
         self.replies = replies

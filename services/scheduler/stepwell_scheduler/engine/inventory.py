@@ -43,6 +43,11 @@ class Inventory:
     """Why there may be others."""
 
 
+def package_of(place: str) -> str:
+    """Give the package of a graph that the config names as "module:name"."""
+    return place.partition(":")[0].partition(".")[0]
+
+
 def take_inventory(graph: Any, package: str) -> Inventory:
     """Unlike `tools_of`, this also follows the code of nodes, tools and middleware. `package` is the project's."""
     walker, inventory, loose, is_plain = Walker(package), Inventory(), dict[str, tuple[str, BaseTool]](), True

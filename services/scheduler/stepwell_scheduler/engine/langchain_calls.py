@@ -15,6 +15,7 @@ from stepwell_scheduler.calls.tool_call import ToolCall
 from stepwell_scheduler.engine import compat
 from stepwell_scheduler.engine.active_run import ActiveRun, current_config
 from stepwell_scheduler.engine.effects import only_delegates, preset_effect
+from stepwell_scheduler.engine.interception import is_known
 from stepwell_scheduler.engine.inventory import tools_of
 
 
@@ -36,6 +37,9 @@ class ChatModelCall(ModelCall):
 
     def streamed_tool_calls(self) -> Sequence[Mapping[str, Any]]:
         return compat.join_tool_calls(self.call_pieces)
+
+    def can_intercept(self, tool: str) -> bool:
+        return is_known(tool)
 
 
 class LangChainToolCall(ToolCall):

@@ -10,6 +10,7 @@ POLICIES = (
     "idle.policy:PauseIdleClocks",
     # Any policy that may stop the run must come after this one.
     "stopping.policy:StopCheck",
+    "journal.interception:InterceptionCheck",
     "tracing.exchanges:ExchangeRecorder",
     "steps.policy:StepLimit",
     "compaction.policy:Compaction",

@@ -21,18 +21,33 @@ from stepwell_scheduler.context import secrets
 from stepwell_scheduler.engine import compat
 from stepwell_scheduler.engine.active_run import ACTIVE_RUN, ACTIVE_RUN_KEY, current_config, current_run
 from stepwell_scheduler.engine.function_calls import FunctionCall, name_of
+from stepwell_scheduler.engine.interception import LANGCHAIN_NAMES
 from stepwell_scheduler.engine.langchain_calls import LangChainToolCall
 from stepwell_scheduler.engine.run_config import IDEMPOTENCY_KEY
 
 GUARDED_TOOLS: dict[str, ToolSettings] = {}
 """In a scheduler, these are the tools whose policy says who may call them, or that a person must agree."""
 
+_TOOL_CALL_SCHEMA = vars(BaseTool)["tool_call_schema"].fget
+"""A model reads this of each tool that it is given, which may have been renamed since it was made."""
+
 
 def instrument_tools() -> None:
     compat.Hook(BaseTool, "run").wrap(_wrap_run)
     compat.Hook(BaseTool, "arun").wrap(functools.partial(_wrap_arun, sync_run=BaseTool.run))
     compat.HANDLE_TOOL_ERROR.wrap(_wrap_error_handler)
+    compat.Hook(BaseTool, "__init__").wrap(_noting_its_name)
+    BaseTool.tool_call_schema = property(_noting_its_name(_TOOL_CALL_SCHEMA))  # type: ignore[assignment, method-assign]
     INTERCEPTORS[:] = [_call_function]
+
+
+def _noting_its_name(original: compat.Function) -> compat.Function:
+    def method(tool: BaseTool, /, *args: Any, **options: Any) -> Any:
+        result = original(tool, *args, **options)
+        LANGCHAIN_NAMES.add(tool.name)
+        return result
+
+    return method
 
 
 def _wrap_run(original: compat.Function) -> compat.Function:

@@ -10,6 +10,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from stepwell_scheduler import plain
 from stepwell_scheduler.calls.model_call import ModelCall
 from stepwell_scheduler.engine.active_run import ActiveRun, current_config
+from stepwell_scheduler.engine.interception import is_declared_or_in_graph
 from stepwell_scheduler.engine.sdks.endpoints import ModelRequest
 from stepwell_scheduler.engine.sdks.formats.format import MISSHAPEN, Choice, Format, Json, dumps, loads, present
 
@@ -56,6 +57,7 @@ class SdkCall(ModelCall):
     verbatim = True
 
     def __init__(self, active: ActiveRun, request: ModelRequest) -> None:
+        self._active = active
         self.request = request
         self.format = format = request.format
         messages, digest = _conversations.setdefault(active, _Conversations()).read(format, request.body)
@@ -71,6 +73,9 @@ class SdkCall(ModelCall):
 
     def describe_model(self) -> Mapping[str, Any]:
         return {"ls_provider": self.request.endpoint.provider, "ls_model_name": self.request.endpoint.model_name}
+
+    def can_intercept(self, tool: str) -> bool:
+        return is_declared_or_in_graph(tool, self._active)
 
     def checks_finish_reason(self) -> bool:
         return True

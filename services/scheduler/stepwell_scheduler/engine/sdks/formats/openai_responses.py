@@ -90,8 +90,13 @@ class Responses(Format):
         usage |= {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
         return {
             **{name: said.get(name) for name in ("id", "status", "incomplete_details", *_ECHOED)},
-            "object": "response", "created_at": 0, "model": said.get("model_name"), "output": [], "usage": usage,
-            "parallel_tool_calls": True, "tool_choice": "auto",
+            "object": "response",
+            "created_at": 0,
+            "model": said.get("model_name"),
+            "output": [],
+            "usage": usage,
+            "parallel_tool_calls": True,
+            "tool_choice": "auto",
         }
 
     def write(self, body: Json, index: int, old: Choice, new: Choice) -> None:
