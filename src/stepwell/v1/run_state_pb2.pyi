@@ -184,6 +184,7 @@ class Turn(_message.Message):
     INTERRUPT_BEFORE_FIELD_NUMBER: _builtins.int
     INTERRUPT_AFTER_FIELD_NUMBER: _builtins.int
     HEADERS_JSON_FIELD_NUMBER: _builtins.int
+    MODES_FIELD_NUMBER: _builtins.int
     subgraphs: _builtins.bool
     """Record the states of subgraphs too."""
     command_json: _builtins.str
@@ -194,6 +195,10 @@ class Turn(_message.Message):
     def interrupt_before(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def interrupt_after(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def modes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Which of the stream modes `tasks`, `checkpoints`, `debug`, `tools` and `events` to record."""
+
     def __init__(
         self,
         *,
@@ -202,10 +207,11 @@ class Turn(_message.Message):
         interrupt_before: _abc.Iterable[_builtins.str] | None = ...,
         interrupt_after: _abc.Iterable[_builtins.str] | None = ...,
         headers_json: _builtins.str = ...,
+        modes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["command_json", b"command_json", "headers_json", b"headers_json", "interrupt_after", b"interrupt_after", "interrupt_before", b"interrupt_before", "subgraphs", b"subgraphs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["command_json", b"command_json", "headers_json", b"headers_json", "interrupt_after", b"interrupt_after", "interrupt_before", b"interrupt_before", "modes", b"modes", "subgraphs", b"subgraphs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,9 +1,10 @@
 """Reads and edits a thread's state through its graph, with the tasks and interrupts that LangGraph's clients expect."""
 
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+import orjson
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import StateSnapshot
 
@@ -21,6 +22,7 @@ from stepwell_scheduler.engine.agents import Graph
 from stepwell_scheduler.engine.saver import address
 from stepwell_scheduler.engine.upgrades import subgraph_at
 from stepwell_scheduler.storage.checkpoints import CheckpointReader
+from stepwell_scheduler.storage.outlines import filled
 from stepwell_scheduler.storage.records import ROOT
 
 T = TypeVar("T")
@@ -59,12 +61,32 @@ class StreamedStates:
 
     async def json(self, ref: bytes, select: Callable[[Any], Any]) -> bytes | None:
         """Give the selected part of a state, or None once retention or a rollback has dropped it."""
+        checkpoints = await self._reader()
+        with contextlib.suppress(CheckpointNotFound):
+            (state,) = await checkpoints.decode([ref])
+            return self._view.values(select(state), checkpoints.cache.values.shadows.to_json)
+        return None
+
+    async def part(self, outline: dict[str, Any], holes: Sequence[tuple[Sequence[str | int], str]]) -> bytes | None:
+        """Give an item of a mode with its holes filled, or None likewise. The view has filtered all but its states."""
+        checkpoints = await self._reader()
+        try:
+            values = await checkpoints.decode([bytes.fromhex(ref) for _, ref in holes])
+        except CheckpointNotFound:
+            return None
+        to_json = checkpoints.cache.values.shadows.to_json
+        for (path, _), value in zip(holes, values, strict=True):
+            if path[0] == "values":
+                value = orjson.Fragment(self._view.values(value, to_json))
+            elif path[0] == "result" and not self._view.is_whole:
+                value = self._view.update(value) or {}
+            outline = filled(outline, path, value)
+        return to_json(outline)
+
+    async def _reader(self) -> CheckpointReader:
         if self._checkpoints is None or self._checkpoints.cache.size > _CACHE_BYTES:
             self._checkpoints = await self._client.checkpoints(self._session_id)
-        with contextlib.suppress(CheckpointNotFound):
-            (state,) = await self._checkpoints.decode([ref])
-            return self._view.values(select(state), self._checkpoints.cache.values.shadows.to_json)
-        return None
+        return self._checkpoints
 
 
 async def read_states(

@@ -1,7 +1,7 @@
 """What a client asks of a thread's next turn, whichever protocol it came by."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
@@ -14,6 +14,7 @@ from stepwell.v1.scheduler_pb2 import DURABILITY_UNSPECIFIED, IF_BUSY_ENQUEUE, D
 from stepwell_scheduler.app.recording import STEERED
 from stepwell_scheduler.engine import compat
 from stepwell_scheduler.engine.run_config import is_reserved
+from stepwell_scheduler.storage.details import PART_MODES
 
 _MAX_LABEL_BYTES = 64 * 2**10
 ACKNOWLEDGED_KEY = "acknowledged_call_ids"
@@ -72,6 +73,8 @@ class TurnRequest:
     webhook_url: str = ""
     streams_messages: bool = False
     streams_subgraphs: bool = False
+    stream_modes: Collection[str] = ()
+    """The run records those of them that it otherwise would not: `tasks`, `checkpoints`, `debug`, `tools`, `events`."""
 
     @property
     def configurable(self) -> dict[str, Any]:
@@ -110,6 +113,7 @@ class TurnRequest:
         command = {"update": self.update, "goto": self.goto}
         return Turn(
             subgraphs=self.streams_subgraphs,
+            modes=sorted(PART_MODES.intersection(self.stream_modes)),
             command_json=json.dumps(command, ensure_ascii=False) if self.steers else "",
             interrupt_before=self.interrupt_before,
             interrupt_after=self.interrupt_after,

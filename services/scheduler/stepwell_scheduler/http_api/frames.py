@@ -25,6 +25,8 @@ from stepwell_scheduler.app.end_users.view import View
 from stepwell_scheduler.app.segments import Segment, describe
 from stepwell_scheduler.app.thread_states import StreamedStates
 from stepwell_scheduler.http_api.messages import Messages, Piece
+from stepwell_scheduler.http_api.parts import Part, Parts
+from stepwell_scheduler.storage.details import PART_MODES
 from stepwell_scheduler.storage.records import INTERRUPT
 
 Place = tuple[int, int, int]
@@ -32,6 +34,7 @@ Place = tuple[int, int, int]
 
 START: Place = (0, -1, 0)
 _RANKS = {"metadata": 0, "gap": 1, "messages-tuple": 2, "messages": 3, "custom": 4, "updates": 5, "values": 6, "end": 9}
+_RANKS |= {"tools": 10, "events": 11, "tasks": 12, "checkpoints": 13, "debug": 14}
 _ALWAYS = {"metadata", "gap", "end"}
 
 
@@ -50,14 +53,14 @@ class _Draft(NamedTuple):
     event: str
     namespace: Sequence[str]
     data: Any
-    """Or the ref of a state, or a function, which is read or called only if the frame is sent."""
+    """Or the ref of a state, a `Part` or a function, which is read or called only if the frame is sent."""
 
 
 def read_place(last_event_id: str) -> Place | None:
     """Read a `Last-Event-ID`, or give None for one that Stepwell did not make."""
     if last_event_id in ("", "-1", "0"):
         return START
-    match = re.fullmatch(r"([0-9]{1,15})-([0-9])-([0-9]{1,9})", last_event_id)
+    match = re.fullmatch(r"([0-9]{1,15})-([0-9]{1,2})-([0-9]{1,9})", last_event_id)
     return (int(match[1]), int(match[2]), int(match[3])) if match else None
 
 
@@ -80,6 +83,7 @@ class Frames:
         self._subgraphs = subgraphs
         self._wants_messages = not self._modes.isdisjoint(("messages", "messages-tuple"))
         self._messages = Messages(segment.id, segment.session_id, joins_chunks="messages" in modes)
+        self._parts = Parts()
         self._states = StreamedStates(client, segment.session_id, view)
         self._state_ref = b""
         self._output_keys: list[str] | None = None
@@ -109,10 +113,14 @@ class Frames:
         return self._wants_messages and not (self._messages.recorded and self._view.is_whole)
 
     async def _frame(self, place: Place, event: str, data: Any, *, whole: bool) -> Frame:
-        if not isinstance(data, bytes):
+        if not isinstance(data, bytes | Part):
             return Frame(place, event, data() if callable(data) else data)
-        state = await self._state(data, whole=whole)
-        return Frame(place, event, orjson.Fragment(state)) if state else Frame(place, "gap", _EXPIRED.data)
+        is_part = isinstance(data, Part)
+        text = await (self._states.part(data.data, data.holes) if is_part else self._state(data, whole=whole))
+        if not text:
+            return Frame(place, "gap", _EXPIRED.data)
+        shown = orjson.Fragment(text)
+        return Frame(place, event, data.wrapper | {"payload": shown} if is_part and data.wrapper else shown)
 
     async def _events(self) -> AsyncGenerator[tuple[Event, Run | None], None]:
         """Yield each event, with the run if that has stopped since. An outage of state is waited out."""
@@ -175,6 +183,9 @@ class Frames:
                         self._messages.know(json.loads(await self._state(ref, whole=True) or "null"))
                     self._state_ref = ref
                 return [_Draft("values", "values", event.namespace, ref)]
+            case {"claim": True} | {"part": _} if not self._modes.isdisjoint(PART_MODES):
+                parts = self._parts.record(event.namespace, data) if "part" in data else self._parts.begin_claim()
+                return [_Draft(part.mode, part.mode, part.namespace, part) for part in parts]
             case {"output_keys": keys}:
                 self._output_keys = keys
             case {"interrupts": interrupts}:

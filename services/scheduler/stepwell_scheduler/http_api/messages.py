@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessageChunk, message_chunk_to_message
 
 from stepwell.v1.run_pb2 import Event
 
-_BLANK_CHUNK = AIMessageChunk(content="").model_dump()
+BLANK_CHUNK = AIMessageChunk(content="").model_dump()
 
 
 class Piece(NamedTuple):
@@ -62,12 +62,12 @@ class Messages:
                 reply.template = template
             case {"chunk": chunk} if reply := self._replies.get(event.step_id):
                 reply.template = None
-                yield self._of_reply(reply, _BLANK_CHUNK | chunk if chunk["type"] == "AIMessageChunk" else chunk)
+                yield self._of_reply(reply, BLANK_CHUNK | chunk if chunk["type"] == "AIMessageChunk" else chunk)
 
     def token(self, event: Event) -> Iterator[Piece]:
         if (reply := self._replies.get(event.step_id)) and reply.template:
             content = [block | {"text": event.text} for block in reply.template.get("content", ())] or event.text
-            yield self._of_reply(reply, _BLANK_CHUNK | reply.template | {"content": content})
+            yield self._of_reply(reply, BLANK_CHUNK | reply.template | {"content": content})
 
     def reset(self, step_ids: list[str]) -> Iterator[Piece]:
         for reply in filter(None, (self._replies.pop(step_id, None) for step_id in step_ids)):

@@ -12,7 +12,9 @@ from stepwell_scheduler.app.turn_request import ACKNOWLEDGED_KEY, Destination, T
 from stepwell_scheduler.http_api.options import AsList, Names
 from stepwell_scheduler.http_api.states import Addressed
 
-Mode = Literal["values", "updates", "messages", "messages-tuple", "custom"]
+Mode = Literal[
+    "values", "updates", "messages", "messages-tuple", "custom", "tasks", "checkpoints", "debug", "tools", "events"
+]
 Modes = Annotated[list[Mode], AsList]
 
 
@@ -125,4 +127,5 @@ class RunOptions(Addressed):
             webhook_url=self.webhook,
             streams_messages=not {"messages", "messages-tuple"}.isdisjoint(self.stream_mode),
             streams_subgraphs=self.stream_subgraphs,
+            stream_modes=self.stream_mode,
         )

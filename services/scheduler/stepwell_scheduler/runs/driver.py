@@ -30,6 +30,9 @@ from stepwell_scheduler.engine.instrument.queues import note_lineage
 from stepwell_scheduler.engine.loopback import ACTING_FOR
 from stepwell_scheduler.engine.outputs import output_of, tracked
 from stepwell_scheduler.engine.run_config import add_thread_metadata, fit_context, make_config, make_context
+from stepwell_scheduler.engine.stream_modes.parts import PartWriter
+from stepwell_scheduler.engine.stream_modes.recording import watch_calls
+from stepwell_scheduler.engine.stream_modes.steps import record_step
 from stepwell_scheduler.engine.upgrades import check_compatible
 from stepwell_scheduler.engine.users import acting_for
 from stepwell_scheduler.engine.watching import messages_handler
@@ -84,6 +87,7 @@ class Driver:
         self._run = run = active.context
         self._claim = run.claim
         self._agent = agent
+        self._chains = active.chains
         self._children = children
         self._peers = services.peers
         self._services = services
@@ -185,16 +189,23 @@ class Driver:
         modes: set[Any] = {"updates", "custom", "values"} if run.records_details else {"updates", "custom"}
         if run.records_details and not isinstance(keys, str) and set(keys) != set(graph.stream_channels_list):
             run.events.event(run_pb2.EVENT_KIND_DETAIL, (), {"output_keys": list(keys)})
+        parts, handlers = None, [messages_handler(run)]
+        if asked := self._claim.spec.turn.modes:
+            details.note_claim(run.events)
+            parts = PartWriter(run, graph, config, self._guardrails)
+            watchers, self.active.chains = watch_calls(parts, self._chains)
+            handlers += watchers
+            modes |= set() if details.STEP_MODES.isdisjoint(asked) else {"debug"}
         # As a parent graph would, this hears every subgraph at once. An update therefore joins the commit that holds
         # its node's writes, and LangGraph needs no task to wait on a queue.
         config["configurable"] |= {
-            compat.STREAM_KEY: StreamProtocol(functools.partial(self._on_stream_part, graph), modes),
+            compat.STREAM_KEY: StreamProtocol(functools.partial(self._on_stream_part, graph, parts), modes),
             compat.RUNTIME_KEY: Runtime(store=graph.store, stream_writer=self._on_custom_data),
         }
         context = fit_context(graph.context_schema, self._claim.run.run, self._claim.spec, config)
         async for state in graph.astream(
             input,
-            config | {"callbacks": [messages_handler(run)]} | self._root_id(),
+            config | {"callbacks": handlers} | self._root_id(),
             context=context,
             stream_mode="values",
             # Under any other, a tool can start with nothing stored.
@@ -219,12 +230,14 @@ class Driver:
         is_first = (run.segment, run.attempt, self._claim.run.checkpoint_id) == (1, 1, "") and not self._saver.advanced
         return {"run_id": uuid.UUID(run.id)} if is_first else {}
 
-    def _on_stream_part(self, graph: Graph, part: tuple[tuple[str, ...], str, Any]) -> None:
+    def _on_stream_part(self, graph: Graph, parts: PartWriter | None, part: tuple[tuple[str, ...], str, Any]) -> None:
         (namespace, mode, data), run = part, self._run
         if SHARED_WORKER.get():
             return
         if mode == "custom":
             run.events.event(run_pb2.EVENT_KIND_CUSTOM, namespace, data)
+        elif mode == "debug" and parts:
+            record_step(parts, namespace, data)
         elif mode == "values":
             asking = isinstance(data, dict) and INTERRUPT in data
             if not (asking or run.stop.is_sealed) and (self._claim.spec.turn.subgraphs or not namespace):

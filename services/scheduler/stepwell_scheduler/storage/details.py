@@ -11,7 +11,12 @@ from stepwell.errors import InputTooLarge
 from stepwell.v1.run_pb2 import EVENT_KIND_DETAIL
 from stepwell.v1.run_state_pb2 import Outcome, Question
 from stepwell_scheduler.storage.event_sink import EventSink
+from stepwell_scheduler.storage.outlines import Path
 from stepwell_scheduler.storage.values import ValueTree
+
+STEP_MODES = frozenset({"tasks", "checkpoints", "debug"})
+PART_MODES = STEP_MODES | {"tools", "events"}
+"""The stream modes of which a run records nothing unless it is asked to."""
 
 
 def note_values(events: EventSink, tree: ValueTree, namespace: Sequence[str], values: Any) -> None:
@@ -30,6 +35,23 @@ def note_messages_mode(events: EventSink) -> None:
 
 def note_message(events: EventSink, namespace: Sequence[str], message: BaseMessage, metadata: dict[str, Any]) -> None:
     events.event(EVENT_KIND_DETAIL, namespace, {"whole": message, "metadata": metadata})
+
+
+def note_claim(events: EventSink) -> None:
+    """The graph starts, or starts again, so the parts that follow may repeat earlier ones."""
+    events.event(EVENT_KIND_DETAIL, (), {"claim": True})
+
+
+def note_part(
+    events: EventSink,
+    mode: str,
+    namespace: Sequence[str],
+    data: dict[str, Any],
+    holes: Sequence[tuple[Path, str]],
+    about: dict[str, Any],
+) -> None:
+    """Record an item of one of `PART_MODES`, as an outline and its holes. `about` is for its readers alone."""
+    events.event(EVENT_KIND_DETAIL, namespace, {"part": mode, "data": data, "holes": holes} | about)
 
 
 class ReplyWriter:

@@ -10,6 +10,7 @@ from stepwell._config.end_users import UNRESTRICTED, EndUserSettings
 from stepwell.v1 import run_pb2
 from stepwell.v1.run_pb2 import Event
 from stepwell_scheduler import plain
+from stepwell_scheduler.app.end_users.parts import shown_part
 
 PUBLIC_METADATA = frozenset(
     {"source", "step", "parents", "tags", "thread_id", "run_id", "graph_id", "assistant_id", "user_id"}
@@ -19,6 +20,7 @@ PUBLIC_METADATA = frozenset(
 
 _SPEAKERS = ("user", "human", "assistant", "ai")
 _PROMPT_ROLES = ("system", "developer")
+_PUBLIC_DETAILS = {"error", "interrupts", "messages_mode", "claim", "template", "chunk"}
 _PROGRESS = (run_pb2.EVENT_KIND_TOKEN, run_pb2.EVENT_KIND_CUSTOM, run_pb2.EVENT_KIND_RESET)
 
 
@@ -89,7 +91,9 @@ class View:
         match data:
             case {"error": {"error": kind}} if not self.grants.read_errors:
                 return {"error": {"error": kind, "message": public_message(kind)}}
-            case _ if self.is_whole or data.keys() & {"error", "interrupts", "messages_mode", "template", "chunk"}:
+            case {"part": _}:
+                return None if self.hidden else shown_part(data, self.grants, self.metadata, in_subgraph=in_subgraph)
+            case _ if self.is_whole or data.keys() & _PUBLIC_DETAILS:
                 return data
             case {"values": _} if not in_subgraph:
                 return data
