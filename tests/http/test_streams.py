@@ -1,3 +1,4 @@
+import contextlib
 import uuid
 
 import httpx
@@ -211,3 +212,76 @@ def test_streamed_states_are_not_stored_whole(stepwell, sdk, grpc, thread, agent
     assert last.data == sdk.threads.get_state(thread)["values"]
     assert len(str(last.data)) > 150_000
     assert grpc.session(thread).get().checkpoint_bytes - before + logged < 15_000
+
+
+def is_done(part):
+    return part.event == "metadata" and "status" in part.data
+
+
+def read_runs(parts, count):
+    """Reads a thread's stream until that many runs have ended, and hangs up."""
+    with contextlib.closing(parts):
+        return [part for _ in range(count) for part in read_until(parts, is_done)]
+
+
+def test_a_threads_stream_has_each_run_in_its_own_modes_and_is_whole_wherever_it_is_cut(
+    stepwell, sdk, sdk_for, key, thread
+):
+    sdk.runs.wait(thread, "flow", input={})
+    with sdk.http.client.stream("GET", f"/threads/{thread}/stream") as joined:
+        location = joined.headers["location"]
+    asking = list(sdk.runs.stream(thread, "flow", input={"mode": "ask"}, stream_mode="updates"))
+    failing = list(sdk.runs.stream(thread, "flow", command={"resume": "yes", "update": {"mode": "fail"}}))
+    sdk.threads.update_state(thread, {"mode": "plain"})
+    last = list(sdk.runs.stream(thread, "flow", input={}, stream_mode="tasks", stream_subgraphs=True))
+
+    whole = read_runs(sdk.http.stream(location, "GET"), 3)
+
+    assert [part[:2] for part in whole] == [
+        one
+        for run in (asking, failing, last)
+        for one in [
+            *(part[:2] for part in run if part.event != "end"),
+            ("metadata", {"status": "run_done", "run_id": run[0].data["run_id"]}),
+        ]
+    ]
+    assert failing[-1].event == "error"
+    others = [sdk_for(key, url) for url in stepwell.http_urls]
+    for cut, part in enumerate(whole[:-1], 1):
+        rest = others[cut % 2].threads.join_stream(thread, last_event_id=part.id)
+        assert read_runs(rest, sum(map(is_done, whole[cut:]))) == whole[cut:]
+    assert read_runs(sdk.threads.join_stream(thread, last_event_id="-"), 4)[-len(whole) :][0][:2] == whole[0][:2]
+
+
+def test_a_threads_stream_follows_runs_and_edits_as_they_come(stepwell, sdk, sdk_for, key, thread, gate):
+    first = sdk.runs.create(thread, "flow", input={"gate": str(gate)})["run_id"]
+    modes = ["lifecycle", "state_update"]
+    stream = sdk_for(key, stepwell.http_urls[1]).threads.join_stream(thread, stream_mode=modes)
+    parts = [next(stream)]
+    dropped, second = (sdk.runs.create(thread, "flow", input={})["run_id"] for _ in range(2))
+    sdk.runs.cancel(thread, dropped)
+    gate.touch()
+    sdk.runs.join(thread, second)
+    edit = sdk.threads.update_state(thread, {"log": ["edit"]})["checkpoint"]
+    parts += read_until(stream, lambda part: part.event == "state_update")
+
+    assert [part.data["run_id"] for part in parts[:-1]] == [first, first, dropped, dropped, second, second]
+    assert parts[-1].data == {"thread_id": thread, "state": sdk.threads.get_state(thread, checkpoint=edit)}
+    third = sdk.runs.create(thread, "flow", input={})["run_id"]
+    rejoined = read_runs(sdk.threads.join_stream(thread, stream_mode=modes, last_event_id=parts[-2].id), 1)
+    assert rejoined == [parts[-1], *read_until(stream, is_done)]
+    assert rejoined[-1].data["run_id"] == third
+    sdk.threads.delete(thread)
+    assert [part.data["error"] for part in stream] == ["SessionNotFound"]
+
+
+def test_a_threads_stream_refuses_what_it_cannot_give(stepwell, sdk, sdk_for, tenant, thread):
+    strangers = [stepwell.key(tenant=tenant, user="eve"), stepwell.key(tenant="other", role="admin")]
+    path = f"{stepwell.http}/threads/{thread}/stream"
+
+    statuses = [httpx.get(path, headers={"x-api-key": one}).status_code for one in ("", *strangers)]
+
+    assert statuses == [401, 404, 404]
+    assert sdk.http.client.get(path, params={"stream_mode": "values"}).status_code == 422
+    with contextlib.closing(sdk.threads.join_stream(thread, last_event_id="1724342400000-0")) as lost:
+        assert next(lost)[:2] == ("gap", {"reason": "unknown_id"})

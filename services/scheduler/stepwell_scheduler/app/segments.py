@@ -69,7 +69,7 @@ def labels_of(found: ReadRunResponse, number: int) -> dict[str, Any]:
 
 def describe(found: ReadRunResponse, number: int) -> dict[str, Any]:
     """Takes a run that was read with its phases and its labels."""
-    run, labels, phases = found.run.run, labels_of(found, number), _phases(found, number)
+    run, labels, phases = found.run.run, labels_of(found, number), phases_of(found, number)
     start, end = (phases[0], phases[-1]) if phases else (found.run.phases[0],) * 2
     return {
         "run_id": Segment(run.session_id, run.id, number).id,
@@ -83,7 +83,7 @@ def describe(found: ReadRunResponse, number: int) -> dict[str, Any]:
     }
 
 
-def _phases(found: ReadRunResponse, number: int) -> list[Any]:
+def phases_of(found: ReadRunResponse, number: int) -> list[Any]:
     """Give one segment's phases. A pause or a failure comes between two segments.
 
     They are counted from the end, since state keeps only the latest.

@@ -1,8 +1,8 @@
-"""The two responses that last as long as a run: a stream of events, and a wait."""
+"""The responses that last as long as a run, or longer: a stream of events, and a wait."""
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from urllib.parse import quote
 
 from sse_starlette import ServerSentEvent
@@ -11,8 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from stepwell.errors import StepwellError, Unavailable
 from stepwell_scheduler import plain
-from stepwell_scheduler.app.client_call import ClientCall
-from stepwell_scheduler.app.segments import Segment, cancel_segment
+from stepwell_scheduler.app.segments import Segment
 from stepwell_scheduler.http_api.frames import START, Frames, Place
 
 HEARTBEAT_SECONDS = 5.0
@@ -23,26 +22,23 @@ def url_of(segment: Segment) -> str:
 
 
 class _Following(Response):
-    """A response that lasts as long as a segment, and sends heartbeats meanwhile.
+    """A response that sends its pieces as they come, and heartbeats meanwhile.
 
     A scheduler that stops leaves the body unfinished, so that the SDKs go to `Location` for the rest.
     """
 
     heartbeat: bytes
 
-    def __init__(self, client: ClientCall, segment: Segment, frames: Frames, location: str, *, cancels: bool) -> None:
-        self.status_code, self._client, self._segment, self._frames, self._cancels = (
-            200,
-            client,
-            segment,
-            frames,
-            cancels,
-        )
-        headers = {"Location": location, "Content-Location": url_of(segment)}
+    def __init__(
+        self,
+        pieces: AsyncGenerator[bytes, None],
+        location: str,
+        segment: Segment | None = None,
+        on_hang_up: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        self.status_code, self._pieces, self._on_hang_up = 200, pieces, on_hang_up
+        headers = {"Location": location} | ({"Content-Location": url_of(segment)} if segment else {})
         self.init_headers(headers | {"Cache-Control": "no-store", "X-Accel-Buffering": "no"})
-
-    def pieces(self) -> AsyncGenerator[bytes, None]:
-        raise NotImplementedError
 
     def failure(self, error: dict[str, str]) -> bytes:
         raise NotImplementedError
@@ -53,7 +49,7 @@ class _Following(Response):
 
         async def write_all() -> None:
             try:
-                async with contextlib.aclosing(self.pieces()) as pieces:
+                async with contextlib.aclosing(self._pieces) as pieces:
                     async for piece in pieces:
                         await write(piece)
             except Unavailable:
@@ -76,44 +72,45 @@ class _Following(Response):
         finally:
             for task in tasks:
                 task.cancel()
-        if self._cancels and not self._frames.ended:
+        if self._on_hang_up:
             with contextlib.suppress(StepwellError):
-                await cancel_segment(self._client, self._segment)
+                await self._on_hang_up()
         return None
 
 
-class EventStream(_Following):
-    """Sends a segment's frames as server-sent events."""
+class Events(_Following):
+    """Sends server-sent events, as `as_event` makes them."""
 
     media_type = "text/event-stream"
     heartbeat = ServerSentEvent(comment="heartbeat", sep="\n").encode()
-    last: Place | None = START
-
-    async def pieces(self) -> AsyncGenerator[bytes, None]:
-        async with contextlib.aclosing(self._frames.after(self.last)) as frames:
-            async for place, event, data in frames:
-                yield _as_event(event, data, None if place == START else "{}-{}-{}".format(*place))
 
     def failure(self, error: dict[str, str]) -> bytes:
-        return _as_event("error", error)
+        return as_event("error", error)
 
 
 class Wait(_Following):
-    """Sends one JSON value when the segment has ended."""
+    """Sends one JSON value, as `result_of` gives it."""
 
     media_type = "application/json"
     heartbeat = b"\n"
-
-    async def pieces(self) -> AsyncGenerator[bytes, None]:
-        async for _ in self._frames.after(START):
-            pass
-        yield plain.to_json(self._frames.result)
 
     def failure(self, error: dict[str, str]) -> bytes:
         return plain.to_json({"__error__": error})
 
 
-def _as_event(name: str, data: object, id: str | None = None) -> bytes:
+async def events_of(frames: Frames, last: Place | None) -> AsyncGenerator[bytes, None]:
+    async with contextlib.aclosing(frames.after(last)) as following:
+        async for place, event, data in following:
+            yield as_event(event, data, None if place == START else "{}-{}-{}".format(*place))
+
+
+async def result_of(frames: Frames) -> AsyncGenerator[bytes, None]:
+    async for _ in frames.after(START):
+        pass
+    yield plain.to_json(frames.result)
+
+
+def as_event(name: str, data: object, id: str | None = None) -> bytes:
     # The name holds a subgraph's node, which is the user's text. Some clients end a line at more than SSE's own breaks.
     event = ServerSentEvent(plain.to_json(data).decode(), event=" ".join(name.splitlines()), sep="\n").encode()
     # The id goes last, since hand-written clients of LangGraph's server look for `event:` at the start of a frame.

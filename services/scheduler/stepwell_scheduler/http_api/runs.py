@@ -1,5 +1,6 @@
 """The routes that start, read, follow, cancel and delete runs."""
 
+import functools
 from typing import Any, Literal, Self
 from urllib.parse import urlencode
 
@@ -16,8 +17,8 @@ from stepwell_scheduler.app.options import Options, read_options
 from stepwell_scheduler.app.runs import Batch
 from stepwell_scheduler.app.segments import Segment
 from stepwell_scheduler.app.turns import start_turn
-from stepwell_scheduler.http_api.following import EventStream, Wait, url_of
-from stepwell_scheduler.http_api.frames import Frames, read_place
+from stepwell_scheduler.http_api.following import Events, Wait, events_of, result_of, url_of
+from stepwell_scheduler.http_api.frames import START, Frames, Place, read_place
 from stepwell_scheduler.http_api.options import Paged, selected
 from stepwell_scheduler.http_api.request import HttpRequest, reply
 from stepwell_scheduler.http_api.run_options import Modes, RunOptions
@@ -116,10 +117,9 @@ async def join_stream(request: HttpRequest, options: _JoinStream) -> Response:
     segment, found = await _find(request)
     labels = segments.labels_of(found, segment.number)
     modes, subgraphs = options.stream_mode or labels.get("stream_mode", []), labels.get("stream_subgraphs", False)
-    response = await _stream(request.client, segment, modes, subgraphs, options.cancel_on_disconnect)
     last = read_place(request.headers.get("last-event-id", ""))
-    response.last = last if last and last[0] <= found.run.last_sequence else None
-    return response
+    last = last if last and last[0] <= found.run.last_sequence else None
+    return await _stream(request.client, segment, modes, subgraphs, options.cancel_on_disconnect, last)
 
 
 async def join(request: HttpRequest, options: _Join) -> Response:
@@ -159,13 +159,22 @@ async def _find(request: HttpRequest) -> tuple[Segment, ReadRunResponse]:
     return await segments.find_segment(request.client, request.path["run"], request.path.get("thread"))
 
 
-async def _stream(client: ClientCall, segment: Segment, modes: Modes, subgraphs: bool, cancels: bool) -> EventStream:
+async def _stream(
+    client: ClientCall, segment: Segment, modes: Modes, subgraphs: bool, cancels: bool, last: Place | None = START
+) -> Events:
     modes = list(dict.fromkeys(modes)) or ["values"]
     query = urlencode({"stream_mode": modes, "cancel_on_disconnect": int(cancels)}, doseq=True)
     frames = Frames(client, segment, await segments.view_of(client, segment), modes, subgraphs=subgraphs)
-    return EventStream(client, segment, frames, f"{url_of(segment)}/stream?{query}", cancels=cancels)
+    on_hang_up = functools.partial(_cancel_unended, client, segment, frames) if cancels else None
+    return Events(events_of(frames, last), f"{url_of(segment)}/stream?{query}", segment, on_hang_up)
 
 
 async def _wait(client: ClientCall, segment: Segment, cancels: bool) -> Wait:
     frames = Frames(client, segment, await segments.view_of(client, segment), ())
-    return Wait(client, segment, frames, f"{url_of(segment)}/join?cancel_on_disconnect={cancels:d}", cancels=cancels)
+    on_hang_up = functools.partial(_cancel_unended, client, segment, frames) if cancels else None
+    return Wait(result_of(frames), f"{url_of(segment)}/join?cancel_on_disconnect={cancels:d}", segment, on_hang_up)
+
+
+async def _cancel_unended(client: ClientCall, segment: Segment, frames: Frames) -> None:
+    if not frames.ended:
+        await segments.cancel_segment(client, segment)

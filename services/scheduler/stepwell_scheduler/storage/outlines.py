@@ -36,7 +36,7 @@ class Outline:
         self._is_secret = is_secret
 
     def of_state(self, value: Any, path: Path) -> Any:
-        """Take a state or an update as one ref, which shares its blobs with a checkpoint, and which a view can filter."""
+        """Take a state or an update as one ref, which shares a checkpoint's blobs, and which a view can filter."""
         if isinstance(value, dict):
             value = {key: one for key, one in value.items() if key not in self._untracked}
         return None if self._store(value, path) else self.of(value, path)
