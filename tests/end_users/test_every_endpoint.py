@@ -19,6 +19,7 @@ from stepwell_scheduler.http_api.route_table import ROUTES
 from tests.access.test_every_rpc import SERVICES, Rpc
 from tests.end_users.conftest import Caller, say
 from tests.support.checks import nonempty
+from tests.support.endless import answer_to
 
 READS = "is read with nothing of the agent's insides"
 REFUSED = "is refused"
@@ -58,6 +59,7 @@ ROUTE_DECISIONS = (
     | decide(READS, "GET /threads/{thread}/history, POST /threads/{thread}/history")
     | decide(READS, "GET /threads/{thread}/runs, GET /threads/{thread}/runs/{run}, GET /runs/{run}/stream")
     | decide(READS, "GET /threads/{thread}/runs/{run}/stream, GET /threads/{thread}/runs/{run}/join")
+    | decide(READS, "GET /threads/{thread}/stream")
     | decide(CHANGES, "POST /threads, PATCH /threads/{thread}, DELETE /threads/{thread}")
     | decide(CHANGES, "POST /threads/{thread}/copy, POST /threads/{thread}/state")
     | decide(CHANGES, "POST /threads/{thread}/runs, POST /threads/{thread}/runs/stream")
@@ -81,6 +83,7 @@ PAGE_DECISIONS = (
     | decide(REFUSED, "GET /runs/{run}/step, GET /runs/{run}/step.json, POST /inbox")
 )
 MODES = ["values", "updates", "messages", "messages-tuple", "custom"]
+MODES += ["tasks", "checkpoints", "debug", "tools", "events"]
 INSIDES = {"prompt", "system", "config", "default", "arguments", "result", "note", "subgraph", "child", "task", "error"}
 INSIDES |= {"assistant"}
 
@@ -150,14 +153,13 @@ class Visitor(Caller):
         item = {"namespace": ["memories", "ann"], "key": "a"}
         for route in (one for one in ROUTES if ROUTE_DECISIONS[one] == decision):
             method, path = route.split()
-            options = {"stream_mode": MODES} if path.endswith("/stream") else {}
+            options = {"stream_mode": MODES} if path.endswith("{run}/stream") else {}
             options |= {"limit": 100} if path.endswith(("/history", "/threads/search")) else {}
             options |= {"subgraphs": True} if "/state" in path else {}
             options |= (item | ({"value": {}} if method == "PUT" else {})) if path == "/store/items" else {}
             for thing in self.things:
                 url = path.format(**thing._asdict(), namespace="chat", cron=self.cron)
-                answer = self.http.request(method, url, json=options)
-                yield route, answer.status_code, answer.text
+                yield route, *answer_to(self.http, method, url, options)
 
     def pages(self, decision):
         cookies = {CREDENTIAL: self.key}

@@ -17,4 +17,4 @@ def test_the_javascript_sdk_and_its_react_hook_work(stepwell, tenant, key, tmp_p
     ran = subprocess.run(["node", "--test-reporter=tap", suite], cwd=tmp_path, env=env, capture_output=True, text=True)
 
     assert ran.returncode == 0, ran.stdout + ran.stderr
-    assert "# pass 7\n" in ran.stdout
+    assert "# pass 8\n" in ran.stdout

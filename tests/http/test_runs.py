@@ -262,7 +262,7 @@ def test_what_cannot_be_honoured_is_refused_by_name_and_starts_nothing(sdk, thre
     refused = {
         "feedback_keys": {"feedback_keys": ["thumbs"]},
         "langsmith_tracer": {"langsmith_tracing": {"project_name": "p"}},
-        "stream_mode='events'": {"stream_mode": ["values", "events"]},
+        "stream_mode='lifecycle'": {"stream_mode": ["values", "lifecycle"]},
         "durability='never'": {"durability": "never"},
         "on_completion='delete'": {"on_completion": "delete"},
         "command.graph": {"input": None, "command": {"graph": "__parent__"}},

@@ -18,6 +18,7 @@ from tests.support.waiting import until
 pytestmark = pytest.mark.processes("it kills a scheduler")
 
 ALL_MODES = ["values", "updates", "messages", "messages-tuple", "custom"]
+ALL_MODES += ["tasks", "checkpoints", "debug", "tools", "events"]
 
 
 def read_until(parts, wanted):
@@ -42,6 +43,10 @@ def shown(parts):
         else:
             messages[message["id"]] = messages.get(message["id"], "") + message["content"]
     return messages
+
+
+def data_of(parts, mode):
+    return [part.data for part in parts if part.event == mode]
 
 
 @pytest.fixture
@@ -136,6 +141,7 @@ def test_a_stream_that_is_cut_anywhere_is_whole_on_any_scheduler(stepwell, sdk, 
     sdk.runs.wait(thread, "chat", command={"resume": "yes"})
 
     assert whole[-2].data["__interrupt__"][0]["value"] == "sure?"
+    assert {part.event.partition("/")[0] for part in whole} >= {*ALL_MODES} - {"messages-tuple", "custom"}
     for cut, part in enumerate(whole, 1):
         assert list(others[cut % 2].runs.join_stream(thread, run_id, last_event_id=part.id)) == whole[cut:]
     lost = list(sdk.runs.join_stream(thread, run_id, last_event_id="99999-1-1"))
@@ -159,6 +165,10 @@ def test_a_stream_outlives_the_schedulers_and_nothing_is_done_twice(stepwell, gr
     parts += stream
 
     assert list(shown(parts).values()) == ["one two three"]
+    assert [(one["name"], "result" in one) for one in data_of(parts, "tasks")] == [("model", False), ("model", True)]
+    assert [one["metadata"]["step"] for one in data_of(parts, "checkpoints")] == [-1, 0, 1]
+    phases = [one["event"] for one in data_of(parts, "events") if one["event"].startswith("on_chat_model")]
+    assert [phase.rpartition("_")[2] for phase in phases if "stream" not in phase] == ["start", "error", "start", "end"]
     assert parts == list(sdk.runs.join_stream(talk, parts[0].data["run_id"]))
     assert sdk.runs.join(work, command["run_id"])["log"] == ["first", "note", "yes"]
     assert [run.attempt for run in grpc.runs()] == [2, 2]
@@ -250,7 +260,8 @@ def test_a_threads_stream_has_each_run_in_its_own_modes_and_is_whole_wherever_it
     for cut, part in enumerate(whole[:-1], 1):
         rest = others[cut % 2].threads.join_stream(thread, last_event_id=part.id)
         assert read_runs(rest, sum(map(is_done, whole[cut:]))) == whole[cut:]
-    assert read_runs(sdk.threads.join_stream(thread, last_event_id="-"), 4)[-len(whole) :][0][:2] == whole[0][:2]
+    everything = read_runs(sdk.threads.join_stream(thread, last_event_id="-"), 4)
+    assert [part[:2] for part in everything[-len(whole) :]] == [part[:2] for part in whole]
 
 
 def test_a_threads_stream_follows_runs_and_edits_as_they_come(stepwell, sdk, sdk_for, key, thread, gate):

@@ -37,7 +37,18 @@ def _keep_the_states_keys(found):
         found["state_schema"] = sorted(schema["properties"])
 
 
+def _keep_a_checkpoints_address(found):
+    for config in filter(None, (found.get("config"), found.get("parent_config")) if "next" in found else ()):
+        where = config["configurable"]
+        config["configurable"] = {key: where[key] for key in where if key.startswith(("checkpoint_", "thread_id"))}
+
+
 ERASED = [
+    Difference(
+        "A streamed checkpoint's `config`",
+        "The rest of `configurable` may hold keys and headers, which a run's log must not.",
+        _keep_a_checkpoints_address,
+    ),
     Difference(
         "`langgraph_version`",
         "These describe LangGraph's server and its plan, so Stepwell has no true value for them.",

@@ -14,7 +14,7 @@ from tests.parity import servers
 
 NOT_SERVED = {
     *("GET /mcp/", "POST /mcp/", "DELETE /mcp/", "POST /a2a/{}"),
-    *("GET /threads/{}/stream", "POST /threads/{}/stream/events", "POST /threads/{}/commands"),
+    *("POST /threads/{}/stream/events", "POST /threads/{}/commands"),
 }
 
 

@@ -15,6 +15,7 @@ from stepwell_scheduler.http_api.route_table import ROUTES, options_of
 from tests.access.test_every_rpc import SERVICES, Rpc
 from tests.project_auth.conftest import CONFIG, Visitor
 from tests.support.deployments import ForkedDeployment
+from tests.support.endless import answer_to
 
 MARK = "for-anns-eyes"
 METHODS = [one for service in SERVICES.values() if service.name in RULES for one in service.methods]
@@ -42,8 +43,7 @@ class Walker(Visitor):
             elif route == "POST /assistants":
                 del body["assistant_id"]
             if only(route):
-                answer = self.http.request(method, path.format(**ids, namespace="note"), json=body)
-                yield route, answer.status_code, answer.text
+                yield route, *answer_to(self.http, method, path.format(**ids, namespace="note"), body)
 
     def rpcs(self, ids, address=None):
         values = {"run_id": ids["run"], "session_id": ids["thread"], "checkpoint_id": ids["checkpoint"]}

@@ -106,6 +106,30 @@ test("a stream that is cut goes on through another scheduler", async () => {
   assert.equal(parts.filter((part) => part.event === "messages").map((part) => part.data[0].content).join(""), "one two three");
 });
 
+test("a thread's stream has its runs' modes, and is rejoined on another scheduler", async () => {
+  const { thread_id: thread } = await client.threads.create();
+  const streamMode = ["tools", "tasks", "checkpoints", "debug", "events"];
+  const own = [];
+  for await (const part of client.runs.stream(thread, "chat", { input: say("look up"), streamMode })) own.push(part);
+  const readRun = async (reader, lastEventId) => {
+    const parts = [];
+    const stop = new AbortController();
+    for await (const part of reader.threads.joinStream(thread, { lastEventId, streamMode: ["run_modes", "lifecycle"], signal: stop.signal })) {
+      if (part.data.status === "run_done") break;
+      parts.push(part);
+    }
+    stop.abort();
+    return parts;
+  };
+
+  const whole = await readRun(client, "-");
+
+  const bare = (parts) => parts.map(({ event, data }) => [event, data]);
+  assert.deepEqual(bare(whole), bare(own.slice(0, -1)));
+  assert.deepEqual(new Set(whole.map((part) => part.event)), new Set(["metadata", ...streamMode]));
+  assert.deepEqual(await readRun(new Client({ apiUrl: otherUrl, apiKey }), whole[4].id), whole.slice(5));
+});
+
 test("useStream shows tokens as they come, then an interrupt and an approval, and answers them", async () => {
   const page = await mount();
   const { config, open } = makeGate();

@@ -83,7 +83,7 @@ class Frames:
         self._subgraphs = subgraphs
         self._wants_messages = not self._modes.isdisjoint(("messages", "messages-tuple"))
         self._messages = Messages(segment.id, segment.session_id, joins_chunks="messages" in modes)
-        self._parts = Parts()
+        self._parts = Parts(segment.id)
         self._states = StreamedStates(client, segment.session_id, view)
         self._state_ref = b""
         self._output_keys: list[str] | None = None

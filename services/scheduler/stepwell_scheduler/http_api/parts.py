@@ -4,6 +4,7 @@ A run that changes hands does part of its work again. What the segment has shown
 """
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -27,10 +28,13 @@ class Part(NamedTuple):
 class Parts:
     """Follows one segment's records, and gives the parts that each adds."""
 
-    def __init__(self) -> None:
-        self._seen: set[bytes] = set()
-        self._settled: set[bytes] = set()
-        """What came before the run last changed hands."""
+    def __init__(self, run_id: str) -> None:
+        self._run_id = run_id
+        self._root_id: str | None = ""
+        """LangChain's id for the graph's present try. Clients know the root by the run's id."""
+        self._shown: Counter[bytes] = Counter()
+        self._settled: Counter[bytes] = Counter()
+        """What came before the run last changed hands, and has not come again since."""
         self._spans: dict[str, dict[str, Any]] = {}
         """What every event of a span repeats, for those that have not ended."""
         self._tools: dict[str, Sequence[str]] = {}
@@ -38,13 +42,13 @@ class Parts:
 
     def begin_claim(self) -> Iterator[Part]:
         """End what the last holder left open, and the new one will not."""
-        self._settled = set(self._seen)
+        self._settled = self._shown.copy()
         for id, namespace in reversed(self._tools.items()):
             yield Part("tools", namespace, {"event": "tool-error", "tool_call_id": id, "message": _CUT_OFF})
         for start in reversed(self._spans.values()):
             error = {"error": {"error": "Interrupted", "message": _CUT_OFF}, "input": None}
             yield Part("events", (), start | {"event": start["event"].removesuffix("start") + "error", "data": error})
-        self._tools, self._spans = {}, {}
+        self._tools, self._spans, self._root_id = {}, {}, None
 
     def record(self, namespace: Sequence[str], record: dict[str, Any]) -> Iterator[Part]:
         part = Part(record["part"], namespace, record["data"], record.get("holes", ()))
@@ -68,18 +72,27 @@ class Parts:
         if part.mode == "checkpoints":
             name: Any = _address(data.get("config"))
         elif part.mode == "tools":
-            name = data["event"], data["tool_call_id"]
-            if data["event"] == "tool-output-delta":
-                name = data, part.holes
+            # Some providers number the calls of each reply from zero, so an id alone does not name one.
+            is_delta = data["event"] == "tool-output-delta"
+            name = record["task"], (data, part.holes) if is_delta else (data["event"], data["tool_call_id"])
         else:
             # A task that runs again and ends in another way has a new result, which is the one that counts.
             name = data.get("id") if record["debug"]["type"] == "task" else (data, part.holes)
-        self._seen.add(key := digest(part.mode, *part.namespace, json.dumps(name)))
-        return key in self._settled
+        key = digest(part.mode, *part.namespace, json.dumps(name))
+        if self._settled[key]:
+            self._settled[key] -= 1
+            return True
+        self._shown[key] += 1
+        return False
 
     def _event(self, part: Part) -> Iterator[Part]:
         data, id = part.data, part.data["run_id"]
         phase = data["event"].rpartition("_")[2]
+        if self._root_id is None:
+            self._root_id = id
+        if "parent_ids" in data:
+            data["parent_ids"] = [self._shown_id(one) for one in data["parent_ids"]]
+        data["run_id"] = self._shown_id(id)
         if phase == "start":
             self._spans[id] = data | {"data": None}
         elif data["event"] != "on_custom_event":
@@ -89,6 +102,9 @@ class Parts:
         if data["event"] == "on_chat_model_stream" and data["data"]["chunk"].get("type") == "AIMessageChunk":
             data["data"] = {"chunk": BLANK_CHUNK | data["data"]["chunk"]}
         yield part._replace(data=data)
+
+    def _shown_id(self, id: str) -> str:
+        return self._run_id if id == self._root_id else id
 
 
 def _with_addresses(checkpoint: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 from starlette.responses import Response
 
 from stepwell_scheduler.app.options import Options
-from stepwell_scheduler.http_api import assistants, crons, runs, search, states, store, threads
+from stepwell_scheduler.http_api import assistants, crons, runs, search, states, store, thread_stream, threads
 from stepwell_scheduler.http_api.request import HttpRequest
 
 Handler = Callable[[HttpRequest, Any], Awaitable[Response]]
@@ -41,6 +41,7 @@ ROUTES: dict[str, Handler] = {
     "POST /threads/{thread}/state": states.update,
     "GET /threads/{thread}/history": states.history,
     "POST /threads/{thread}/history": states.history,
+    "GET /threads/{thread}/stream": thread_stream.join,
     "GET /threads/{thread}/runs": runs.list_runs,
     "POST /threads/{thread}/runs": runs.create,
     "POST /threads/{thread}/runs/stream": runs.stream,

@@ -67,7 +67,8 @@ class EventsRecorder(BaseCallbackHandler):
             if call.replies and (span := self._calls[call]):
                 if (whole := call.withheld or not call.ran) or span.holds_calls:
                     self._stream_reply(span, _as_chunk(call.replies[0], with_content=whole))
-                self._end(span, "end", output=call.replies[0])
+                if span.call:
+                    self._end(span, "end", output=call.replies[0])
             return result
 
     async def around_tool(self, call: ToolCall, next: Next) -> Any:
@@ -120,6 +121,8 @@ class EventsRecorder(BaseCallbackHandler):
             return
         message = chunk.message if isinstance(chunk, ChatGenerationChunk) else AIMessageChunk(content=token)
         if isinstance(call := CURRENT_CALL.get(), ModelCall):
+            if self._calls.get(call, span) is None:
+                self._calls[call] = span  # Under `stream_events`, LangChain starts and ends it outside the chain.
             span.holds_calls |= call.withholds_calls and has_tool_calls(message)
             if call.withheld or call.probing or (span.holds_calls and not message.text):
                 return

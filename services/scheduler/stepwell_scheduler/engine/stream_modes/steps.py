@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from stepwell_scheduler.engine.stream_modes.parts import PartWriter
+from stepwell_scheduler.storage.durability import BASE_KEY
 from stepwell_scheduler.storage.outlines import Outline, as_error
+from stepwell_scheduler.storage.records import ORIGIN_KEY
 
 _ADDRESS = ("thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map")
 
@@ -28,7 +30,9 @@ def _field(parts: PartWriter, outline: Outline, name: str, value: Any) -> Any:
         case "input":
             return outline.of(value, (name,))
         case "metadata":
-            return parts.metadata(value)
+            shown = {key: one for key, one in parts.metadata(value).items() if key not in (BASE_KEY, ORIGIN_KEY)}
+            # That of a checkpoint which was loaded names its run, and on LangGraph's server its thread too.
+            return shown | ({"thread_id": parts.run.claim.lease.session_id} if {"source", "run_id"} <= {*shown} else {})
         case "config" | "parent_config" if value:
             # The rest of `configurable` may hold keys.
             where = value.get("configurable", {})

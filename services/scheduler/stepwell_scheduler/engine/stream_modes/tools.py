@@ -19,6 +19,8 @@ from stepwell_scheduler.engine.active_run import current_config
 from stepwell_scheduler.engine.stream_modes.parts import PartWriter
 from stepwell_scheduler.storage.outlines import Outline, as_error
 
+_OF_THE_GRAPH = ("input", "output", "delta")
+
 
 @dataclass(slots=True)
 class _Shown:
@@ -81,11 +83,12 @@ class ToolsRecorder(BaseCallbackHandler):
 
     def _write(self, call: ToolCall, shown: _Shown, event: str, **fields: Any) -> None:
         def make(outline: Outline) -> dict[str, Any]:
-            values = {name: outline.of(fields[name], (name,)) for name in fields.keys() & {"input", "output", "delta"}}
+            values = {name: outline.of(one, (name,)) for name, one in fields.items() if name in _OF_THE_GRAPH}
             return {"event": event, "tool_call_id": shown.id} | fields | values
 
         if shown.is_visible and self._parts.is_open(None if "delta" in fields else call):
-            self._parts.write("tools", shown.namespace, make, by_model=call.model_call_id is not None)
+            by_model, task = call.model_call_id is not None, call.site.durable_task_id
+            self._parts.write("tools", shown.namespace, make, by_model=by_model, task=task)
 
 
 def starts_early(parts: PartWriter, call: ToolCall) -> bool:
