@@ -1,7 +1,7 @@
 #!/bin/sh
 # Install the programs that tests and benchmarks need, each unless it is there already. Run it once .venv exists.
-# Arguments: any of redis, postgresql, pgvector, valkey, prometheus, chromium, cc, mcp, langgraph_sdk, clients,
-# kubernetes, and for install_peers.sh, python.
+# Arguments: any of redis, postgresql, pgvector, valkey, prometheus, chromium, cc, mcp, langgraph_sdk, chat,
+# clients, kubernetes, and for install_peers.sh, python.
 set -eu
 cd "$(dirname "$0")/.."
 PATH="$PWD/.venv/bin:$PATH"
@@ -100,6 +100,13 @@ install_cc() { has cc || from_apt gcc libc6-dev; }
 install_mcp() { from_npm everything tests/hosted/everything; }
 
 install_langgraph_sdk() { from_npm langgraph-sdk tests/http/js; }
+
+# Also builds the page, into examples/chat/dist.
+install_chat() {
+    from_npm chat examples/chat
+    modules=$PWD/.tools/chat/node_modules
+    (cd examples/chat && NODE_PATH=$modules PATH="$modules/.bin:$PATH" npm run --silent build)
+}
 
 install_clients() {
     has grpcurl || { from_conda grpcurl grpcurl && on_path grpcurl/bin/grpcurl; }
