@@ -25,6 +25,7 @@ from stepwell_scheduler.http_api.body import SharedBody
 from stepwell_scheduler.http_api.credentials import identify
 from stepwell_scheduler.http_api.meta import DescribeProject, OpenPages, metrics
 from stepwell_scheduler.http_api.paths import escaped_path, public_name, switch_that_removes
+from stepwell_scheduler.http_api.raw_body import RawBody
 from stepwell_scheduler.http_api.request import HttpRequest, refusal, reply
 from stepwell_scheduler.http_api.route_table import ROUTES, Handler, options_of
 
@@ -59,9 +60,11 @@ class ApiRoutes:
             self._routes.setdefault(method, []).append(_Route(compile_path(path)[0], handler, options_of(handler)))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        found = self._find(scope)
+        refuse = found[0].options.refusal if found and issubclass(found[0].options, RawBody) else refusal
         trace = context.attach(propagate.extract(Request(scope).headers))
         try:
-            response = await or_refusal(lambda: self._answer(scope, receive), scope)
+            response = await or_refusal(lambda: self._answer(scope, receive, found), scope, refuse)
         finally:
             context.detach(trace)
         await response(scope, receive, send)
@@ -88,14 +91,17 @@ class ApiRoutes:
             scope.update({CALLER_KEY: caller}, user=user, auth=AuthCredentials(user.permissions if user else []))
         return caller
 
-    async def _answer(self, scope: Scope, receive: Receive) -> Response:
+    async def _answer(self, scope: Scope, receive: Receive, found: tuple[_Route, dict[str, str]] | None) -> Response:
         if page := self._open_page(scope):
             return await page()
-        if not (found := self._find(scope)):
+        if not found:
             return self._unserved(scope)
         (route, path), body = found, SharedBody(scope, receive, self._bridge)
         caller = await self.authenticate(scope, body, _public(path))
-        asked = HttpRequest(Request(scope, body.whole), path, ClientCall(self._api, caller))
+        request = Request(scope, body.whole)
+        asked = HttpRequest(request, path, ClientCall(self._api, caller))
+        if issubclass(route.options, RawBody):
+            return await route.handler(asked, route.options.of(request))
         return await route.handler(asked, await asked.options(route.options))
 
     def _open_page(self, scope: Scope) -> Callable[[], Awaitable[Response]] | None:
@@ -118,17 +124,19 @@ class ApiRoutes:
         return reply({"detail": detail, "code": "UNSUPPORTED"}, 404)
 
 
-async def or_refusal(work: Callable[[], Awaitable[T]], scope: Scope) -> T | Response:
+async def or_refusal(
+    work: Callable[[], Awaitable[T]], scope: Scope, refuse: Callable[[StepwellError], Response] = refusal
+) -> T | Response:
     """Give the work's result, or else the response that reports its failure."""
     try:
         return await work()
     except StepwellError as error:
-        return refusal(error)
+        return refuse(error)
     except ClientDisconnect:
         return Response(status_code=400)
     except Exception as error:
         log.exception("a request failed", method=scope.get("method"), path=scope["path"][:200])
-        return refusal(StepwellError(f"the request failed with {type(error).__name__}; see the log"))
+        return refuse(StepwellError(f"the request failed with {type(error).__name__}; see the log"))
 
 
 def _method(scope: Scope) -> str:
