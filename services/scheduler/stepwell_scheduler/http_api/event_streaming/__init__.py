@@ -1,0 +1,1 @@
+"""The protocol of `@langchain/react` and its siblings: commands to a thread, and one stream of its runs' events."""
