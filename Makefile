@@ -3,10 +3,15 @@
 INSTALLED := .venv/installed
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test test-slow test-lowest test-deploy lint stubs reference constraints bench chaos test-model check-install redis postgresql bytecode
+.PHONY: demo chat test test-slow test-lowest test-deploy lint stubs reference constraints bench chaos test-model check-install redis postgresql bytecode
 
 demo: redis
 	.venv/bin/python examples/demo.py
+
+chat: redis
+	@scripts/install.sh chat
+	@echo "Once Stepwell is ready, the page is at the address of its HTTP API."
+	cd examples/chat && ../../.venv/bin/stepwell dev $(ARGS)
 
 PYTEST := .venv/bin/pytest -n 2 --dist loadscope --no-loadscope-reorder
 
@@ -15,7 +20,7 @@ test: redis postgresql bytecode
 	$(PYTEST) -n 3 -m "not slow" $(ARGS)
 
 test-slow: redis postgresql bytecode
-	@scripts/install.sh cc chromium clients prometheus valkey
+	@scripts/install.sh cc chat chromium clients prometheus valkey
 	@scripts/install_peers.sh langgraph_dev
 	$(PYTEST) -m slow $(ARGS)
 

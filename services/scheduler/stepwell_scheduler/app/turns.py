@@ -27,6 +27,7 @@ from stepwell_scheduler.app.rewind import declared_tools
 from stepwell_scheduler.app.runs import Batch, TurnOptions
 from stepwell_scheduler.app.segments import Segment
 from stepwell_scheduler.app.submission import as_accept_request
+from stepwell_scheduler.app.thread_segments import wake_followers
 from stepwell_scheduler.app.threads import Thread, get_thread, new_thread_id
 from stepwell_scheduler.app.turn_access import authorize_turn
 from stepwell_scheduler.app.turn_request import TurnRequest
@@ -42,6 +43,12 @@ _WAKING_SECONDS = 20.0
 
 async def start_turn(client: ClientCall, turn: TurnRequest, batch: Batch | None = None) -> Segment:
     """A `batch` is as in `Runs.submit`, and is only for a turn with a thread of its own."""
+    segment = await _start(client, turn, batch)
+    wake_followers(client, segment.session_id)
+    return segment
+
+
+async def _start(client: ClientCall, turn: TurnRequest, batch: Batch | None) -> Segment:
     await authorize_turn(client, turn)
     thread = await _thread(client, turn)
     await take_assistant(client, turn, thread.front.run)

@@ -7,7 +7,8 @@ from typing import Any
 from starlette.responses import Response
 
 from stepwell_scheduler.app.options import Options
-from stepwell_scheduler.http_api import assistants, crons, runs, search, states, store, threads
+from stepwell_scheduler.http_api import assistants, crons, runs, search, states, store, thread_stream, threads
+from stepwell_scheduler.http_api.event_streaming import commands, stream
 from stepwell_scheduler.http_api.request import HttpRequest
 
 Handler = Callable[[HttpRequest, Any], Awaitable[Response]]
@@ -41,6 +42,7 @@ ROUTES: dict[str, Handler] = {
     "POST /threads/{thread}/state": states.update,
     "GET /threads/{thread}/history": states.history,
     "POST /threads/{thread}/history": states.history,
+    "GET /threads/{thread}/stream": thread_stream.join,
     "GET /threads/{thread}/runs": runs.list_runs,
     "POST /threads/{thread}/runs": runs.create,
     "POST /threads/{thread}/runs/stream": runs.stream,
@@ -50,6 +52,8 @@ ROUTES: dict[str, Handler] = {
     "GET /threads/{thread}/runs/{run}/stream": runs.join_stream,
     "GET /threads/{thread}/runs/{run}/join": runs.join,
     "POST /threads/{thread}/runs/{run}/cancel": runs.cancel,
+    "POST /threads/{thread}/commands": commands.command,
+    "POST /threads/{thread}/stream/events": stream.subscribe,
     "POST /runs": runs.create,
     "POST /runs/batch": runs.create_batch,
     "POST /runs/cancel": runs.cancel_many,

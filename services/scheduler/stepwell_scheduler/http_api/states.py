@@ -75,7 +75,7 @@ async def get(request: HttpRequest, options: _State) -> Response:
     name = options.checkpoint or CheckpointName(checkpoint_id=request.path.get("checkpoint"))
 
     async def read(thread: ThreadState) -> bytes:
-        return _as_json(thread, await thread.snapshot(subgraphs=options.subgraphs), options.select)
+        return as_json(thread, await thread.snapshot(subgraphs=options.subgraphs), options.select)
 
     if found := await _read(request, name, read):
         return reply(orjson.Fragment(found))
@@ -92,7 +92,7 @@ async def history(request: HttpRequest, options: _History) -> Response:
     async def read(thread: ThreadState) -> bytes:
         states, size = [], 0
         async for one in thread.history(options.metadata, before_id, options.limit):
-            states.append(_as_json(thread, one, options.select))
+            states.append(as_json(thread, one, options.select))
             if (size := size + len(states[-1])) > MAX_LIST_BYTES and len(states) > 1:
                 raise InvalidArgument(f"these states are over {MAX_LIST_BYTES:,} bytes; lower the limit")
         return b"[%b]" % b",".join(states)
@@ -121,7 +121,7 @@ async def update(request: HttpRequest, options: _Update) -> Response:
     return reply({"checkpoint": _checkpoint(config), "checkpoint_id": made, **config})
 
 
-def _as_json(thread: ThreadState, snapshot: StateSnapshot, select: Collection[str]) -> bytes:
+def as_json(thread: ThreadState, snapshot: StateSnapshot, select: Collection[str]) -> bytes:
     state = _describe(snapshot, thread.view)
     if state["checkpoint"]["checkpoint_id"] == thread.head_id:
         unplaced = {one["id"]: one for one in thread.interrupts}

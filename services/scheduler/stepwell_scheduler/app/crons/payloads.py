@@ -143,4 +143,5 @@ def as_turn(client: ClientCall, cron: Cron, new_session_id: str, keeps_session: 
         durability=scheduler_pb2.Durability.Value(f"DURABILITY_{cron.durability.upper() or 'UNSPECIFIED'}"),
         streams_messages=not {"messages", "messages-tuple"}.isdisjoint(cron.stream_mode),
         streams_subgraphs=cron.stream_subgraphs,
+        stream_modes=cron.stream_mode,
     )
