@@ -8,6 +8,7 @@ from starlette.responses import Response
 
 from stepwell_scheduler.app.options import Options
 from stepwell_scheduler.http_api import assistants, crons, runs, search, states, store, thread_stream, threads
+from stepwell_scheduler.http_api.event_streaming import commands, stream
 from stepwell_scheduler.http_api.request import HttpRequest
 
 Handler = Callable[[HttpRequest, Any], Awaitable[Response]]
@@ -51,6 +52,8 @@ ROUTES: dict[str, Handler] = {
     "GET /threads/{thread}/runs/{run}/stream": runs.join_stream,
     "GET /threads/{thread}/runs/{run}/join": runs.join,
     "POST /threads/{thread}/runs/{run}/cancel": runs.cancel,
+    "POST /threads/{thread}/commands": commands.command,
+    "POST /threads/{thread}/stream/events": stream.subscribe,
     "POST /runs": runs.create,
     "POST /runs/batch": runs.create_batch,
     "POST /runs/cancel": runs.cancel_many,
