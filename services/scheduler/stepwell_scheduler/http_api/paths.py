@@ -13,7 +13,8 @@ _PUBLIC_NAMES = {"agent": "assistant_id"} | {
 _PARTS = {
     "event_streaming": r"/threads/[^/]+/(stream/events|commands)",
     "runs": r"(/threads/[^/]+)?/runs(/.*)?",
-    **{name: f"/{name}(/.*)?" for name in ("assistants", "threads", "store", "mcp", "a2a")},
+    **{name: f"/{name}(/.*)?" for name in ("assistants", "threads", "store", "mcp")},
+    "a2a": r"/a2a(/.*)?|/\.well-known/agent(-card)?\.json",
     "meta": r"/(|info|metrics|docs|openapi\.json)",
 }
 """The paths of each part that has a switch. A path belongs to the first part that matches it."""
@@ -26,8 +27,10 @@ def part_of(path: str) -> str | None:
 def switch_that_removes(path: str, settings: HttpSettings) -> str | None:
     """Give the name of the `disable_*` setting that takes this path out of the API, if one does."""
     part = part_of(path)
-    # Those routes start runs too.
-    parts = [part, "runs"] if part == "event_streaming" else [part] if part else []
+    parts = [part] if part else []
+    # These routes start runs too. A deployment that serves only another protocol keeps it by name.
+    if part == "event_streaming" or (part in ("mcp", "a2a") and f"disable_{part}" not in settings.model_fields_set):
+        parts.append("runs")
     return next((f"disable_{one}" for one in parts if getattr(settings, f"disable_{one}")), None)
 
 

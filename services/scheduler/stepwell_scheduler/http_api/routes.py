@@ -108,7 +108,8 @@ class ApiRoutes:
         return self._open_pages.get(escaped_path(scope)) if _method(scope) == "GET" else None
 
     def _find(self, scope: Scope) -> tuple[_Route, dict[str, str]] | None:
-        path = escaped_path(scope)
+        # LangGraph's server has taught its MCP clients this spelling too.
+        path = "/mcp" if (path := escaped_path(scope)) == "/mcp/" else path
         for route in self._routes.get(_method(scope), ()):
             if match := route.pattern.match(path):
                 return route, {name: unquote(value) for name, value in match.groupdict().items()}

@@ -1,11 +1,14 @@
 """What a paused run asks, in words and as data, and a caller's text or data as the value that resumes it."""
 
+import contextlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from stepwell._auth.principal import Role
+from stepwell._tools.arguments import schema_of
+from stepwell._wire import user_json
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import run_pb2
 from stepwell.v1.run_pb2 import Run
@@ -25,7 +28,6 @@ class Question:
     """One thing that a paused run waits for."""
 
     id: str
-    """Two questions that one node asks in turn have the same id. The run's segment tells them apart."""
     kind: Literal["interrupt", "approval", "pause"]
     """An approval is Stepwell's or HumanInTheLoopMiddleware's. A pause, such as for a budget, takes no answer."""
     text: str
@@ -33,10 +35,14 @@ class Question:
     """The interrupt's value, as LangGraph's clients get it."""
     may_answer: bool
     """False for a pause, and for an approval that takes an approver if the caller is none."""
+    schema: dict[str, Any] | None = None
+    """The JSON Schema of an answer, if the graph gave `interrupt` a `response_schema`."""
 
     def answer(self, given: Any) -> Any:
         """Give what the graph gets. An approval takes yes or no, as a word or a boolean, or else its decisions."""
-        if self.kind != "approval" or isinstance(given, dict):
+        if self.kind != "approval":
+            return _fitted(given, self.schema) if self.schema else given
+        if isinstance(given, dict):
             return given
         approves = _DECISIONS.get(given.strip().rstrip(".!").lower()) if isinstance(given, str) else given
         if not isinstance(approves, bool):
@@ -54,7 +60,11 @@ async def questions_of(client: ClientCall, run: Run) -> list[Question]:
     if run.state != run_pb2.RUN_STATE_PAUSED:
         return []
     if run.reason == run_pb2.RUN_REASON_INTERRUPT and run.interrupts:
-        return [_interrupt(one.id, json.loads(one.value_json)) for one in run.interrupts]
+        schemas = {one.interrupt.id: one.schema_json for one in (await client.read_run(run.id)).run.questions}
+        return [
+            _interrupt(one.id, json.loads(one.value_json), json.loads(schemas.get(one.id) or "null"))
+            for one in run.interrupts
+        ]
     own = await pauses.own_interrupt(client, run)
     if not _is_approval(value := own["value"]):
         text = value["message"] or "The run stopped at a breakpoint. A run with no input continues it."
@@ -92,14 +102,31 @@ def as_resume(questions: Sequence[Question], given: Any) -> dict[str, Any] | Non
     return {id: asked[id].answer(one) for id, one in given.items()}
 
 
-def _interrupt(id: str, value: Any) -> Question:
+def _fitted(given: Any, schema: dict[str, Any]) -> Any:
+    """A wrong answer would fail the run. Text that the schema has no room for is read as JSON, or as yes or no."""
+    try:
+        validator = schema_of(json.dumps(schema))
+    except ValueError:
+        return given
+    readings = [given]
+    if isinstance(given, str):
+        with contextlib.suppress(InvalidArgument):
+            readings.append(user_json.parse("the answer", given))
+        readings.append(_DECISIONS.get(given.strip().lower(), given))
+    for reading in readings:
+        if not validator.problems(reading):
+            return reading
+    raise InvalidArgument(f"the answer does not fit the question's schema: {'; '.join(validator.problems(given))}")
+
+
+def _interrupt(id: str, value: Any, schema: dict[str, Any] | None) -> Question:
     if _is_approval(value):
         return Question(id, "approval", _approval_text(value), value, may_answer=True)
     text = value if isinstance(value, str) else _as_text(value)
     if isinstance(value, dict) and (key := next((k for k in _WORDING_KEYS if isinstance(value.get(k), str)), None)):
         rest = {name: one for name, one in value.items() if name != key}
         text = f"{value[key]}\n{_as_text(rest)}" if rest else value[key]
-    return Question(id, "interrupt", text, value, may_answer=True)
+    return Question(id, "interrupt", text, value, may_answer=True, schema=schema)
 
 
 def _is_approval(value: Any) -> bool:
