@@ -64,6 +64,7 @@ ROUTE_DECISIONS = (
     | decide(CHANGES, "POST /threads/{thread}/runs/wait, POST /threads/{thread}/runs/{run}/cancel")
     | decide(CHANGES, "POST /runs/batch, POST /runs/cancel, DELETE /threads/{thread}/runs/{run}")
     | decide(CHANGES, "POST /runs, POST /runs/stream, POST /runs/wait")
+    | decide(CHANGES, "POST /mcp, GET /mcp, DELETE /mcp")
     | decide(READS, "POST /runs/crons/search, POST /runs/crons/count, GET /runs/crons/{cron}")
     | decide(CHANGES, "POST /runs/crons, POST /threads/{thread}/runs/crons")
     | decide(CHANGES, "PATCH /runs/crons/{cron}, DELETE /runs/crons/{cron}")

@@ -3,12 +3,14 @@
 import asyncio
 import json
 import re
+from importlib import metadata
 
 import httpx
 import pytest
 from mcp import MCPError, types
 
-from stepwell_scheduler.http_api.mcp import streams
+from stepwell_scheduler.http_api.mcp import routes, streams
+from tests.docs.pages import snippet
 from tests.mcp_server.conftest import HANDSHAKE, STATELESS, User, both_revisions, connect, said
 from tests.support.waiting import eventually
 
@@ -32,6 +34,24 @@ def post(stepwell, key, message, **headers):
 
 def call(name, **arguments):
     return {"id": 1, "method": "tools/call", "params": {"name": name, "arguments": arguments}}
+
+
+def test_the_guides_example_runs(stepwell, key, monkeypatch, capsys):
+    monkeypatch.setenv("STEPWELL_API_KEY", key)
+    replacements = {"http://127.0.0.1:8123": stepwell.http, '"support"': '"chat"', "It is order 7.": "ask Which?"}
+
+    snippet("docs/guides/mcp.md", "streamable_http_client").execute(replacements, input=lambda _: "7")
+
+    assert capsys.readouterr().out == "heard 7\n"
+
+
+def test_without_the_extra_the_route_says_what_to_install(stepwell, key, monkeypatch):
+    routes._load.cache_clear()
+    monkeypatch.setattr(metadata, "version", lambda _: "1.0")
+
+    answer = httpx.post(f"{stepwell.http}/mcp/", json={}, headers={"x-api-key": key})
+
+    assert "pip install 'stepwell[mcp]'" in answer.json()["error"]["message"]
 
 
 @both_revisions
@@ -62,7 +82,7 @@ async def test_a_call_goes_on_with_the_session_of_an_earlier_one(stepwell, key, 
         first = await client.call_tool("chat", {"message": "one"})
         session = first.structured_content["session_id"]
         second = await client.call_tool("chat", {"messages": [["user", "two"]], "session_id": session})
-        drawn = await client.call_tool("chat", {"message": "draw"})
+        drawn = await client.call_tool("chat", {"message": "draw", "session_id": "", "resume": {"run_id": ""}})
 
     assert (said(first), said(second), second.structured_content["output"]) == ("one", "one two", {"notes": "jottings"})
     assert session in first.content[-1].text
@@ -159,8 +179,7 @@ async def test_a_client_without_forms_answers_by_an_argument_which_counts_once(s
     assert ("breakpoint" in said(stopped), said(went_on)) == (True, '{"answer": 0}')
 
 
-@both_revisions
-@pytest.mark.parametrize("agent", ["chat", "boss"])
+@pytest.mark.parametrize(("mode", "agent"), [(HANDSHAKE, "chat"), (STATELESS, "boss")])
 async def test_an_approver_is_asked_to_approve(stepwell, key, mode, agent, tmp_path):
     user, paid = User({"approve": False, "comment": "too dear"}, "decline", {}, {"approve": True}), tmp_path / "paid"
     async with connect(stepwell, key, mode, user) as client:

@@ -7,6 +7,7 @@ import pytest
 from mcp import MCPError, types
 
 from tests.mcp_server.conftest import HANDSHAKE, STATELESS, Balancer, both_revisions, connect
+from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.processes("they kill schedulers")]
 
@@ -28,13 +29,16 @@ async def test_a_call_outlives_its_scheduler(stepwell, key, grpc, gate, mode, ho
             meta = {"stepwell/request_id": "once"}
         calling = asyncio.create_task(client.call_tool("flow", arguments, progress_callback=note, meta=meta))
         await halfway.wait()
-        await asyncio.to_thread(stepwell.restart, "scheduler", balancer.called[0], how)
+        restarting = asyncio.create_task(asyncio.to_thread(stepwell.restart, "scheduler", balancer.called[0], how))
+        # A scheduler that drains waits for its run, and hands the call over meanwhile.
+        await (eventually(lambda: balancer.called[1:]) if how == signal.SIGTERM else restarting)
         gate.touch()
         if breaks:
             with pytest.raises(MCPError):
                 await calling
             calling = client.call_tool("flow", arguments, meta=meta)
         result = await calling
+        await restarting
 
     assert result.structured_content["output"] == {"answer": 7}
     assert [run.state for run in grpc.runs()] == ["SUCCEEDED"]

@@ -13,7 +13,7 @@ from langgraph_sdk import get_sync_client
 from tests.parity import servers
 
 NOT_SERVED = {
-    *("GET /mcp/", "POST /mcp/", "DELETE /mcp/", "POST /a2a/{}"),
+    "POST /a2a/{}",
     *("GET /threads/{}/stream", "POST /threads/{}/stream/events", "POST /threads/{}/commands"),
 }
 
@@ -42,7 +42,9 @@ def test_stepwell_lacks_only_the_listed_operations(pair):
 
     def operations(spec):
         paths = spec["paths"]
-        return {f"{method.upper()} {re.sub(r'{[^}]*}', '{}', path)}" for path in paths for method in paths[path]}
+        return {
+            f"{method.upper()} {re.sub(r'{[^}]*}', '{}', path).rstrip('/')}" for path in paths for method in paths[path]
+        }
 
     (shipped,) = servers.LANGGRAPH.parents[1].glob("lib/*/site-packages/openapi.json")
 

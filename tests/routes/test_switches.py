@@ -9,7 +9,15 @@ from stepwell_scheduler.http_api.route_table import ROUTES
 PATHS = {
     "assistants": ["/assistants", "/assistants/a/graph"],
     "threads": ["/threads", "/threads/runs", "/threads/t/state/runs", "/threads/t/stream"],
-    "runs": ["/runs", "/runs/crons/c", "/threads/t/runs/wait", "/threads/t/commands", "/threads/t/stream/events"],
+    "runs": [
+        "/runs",
+        "/runs/crons/c",
+        "/threads/t/runs/wait",
+        "/threads/t/commands",
+        "/threads/t/stream/events",
+        "/mcp/",
+        "/a2a/a",
+    ],
     "event_streaming": ["/threads/t/commands", "/threads/t/stream/events"],
     "store": ["/store/items"],
     "mcp": ["/mcp/"],
@@ -30,3 +38,7 @@ def test_every_route_has_a_switch():
     settings = HttpSettings(**{f"disable_{part}": True for part in PATHS})
 
     assert [route for route in ROUTES if not switch_that_removes(route.split()[1], settings)] == []
+
+
+def test_a_deployment_without_the_routes_of_runs_keeps_a_protocol_by_name():
+    assert switch_that_removes("/mcp", HttpSettings(disable_runs=True, disable_mcp=False)) is None

@@ -15,7 +15,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from stepwell._config.http import ANY, HttpSettings
 
-_EXPOSED = ["Content-Location", "Location", "Retry-After", "X-Pagination-Next", "X-Pagination-Total"]
+_EXPOSED = ["Content-Location", "Location", "Mcp-Session-Id", "Retry-After", "X-Pagination-Next", "X-Pagination-Total"]
 _LOCAL_ORIGIN = re.compile(r"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?")
 _STRANGERS = [f"{scheme}://a-stranger.{domain}" for scheme in ("http", "https") for domain in ("com", "invalid")]
 """A pattern that matches one of these admits pages that anyone can put up, as "*" does."""

@@ -8,6 +8,7 @@ from starlette.responses import Response
 
 from stepwell_scheduler.app.options import Options
 from stepwell_scheduler.http_api import assistants, crons, runs, search, states, store, threads
+from stepwell_scheduler.http_api.mcp import routes as mcp
 from stepwell_scheduler.http_api.request import HttpRequest
 
 Handler = Callable[[HttpRequest, Any], Awaitable[Response]]
@@ -68,6 +69,9 @@ ROUTES: dict[str, Handler] = {
     "DELETE /store/items": store.delete,
     "POST /store/items/search": store.search,
     "POST /store/namespaces": store.namespaces,
+    "POST /mcp": mcp.exchange,
+    "GET /mcp": mcp.exchange,
+    "DELETE /mcp": mcp.exchange,
 }
 
 

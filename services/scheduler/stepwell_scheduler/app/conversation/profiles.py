@@ -73,18 +73,22 @@ async def list_profiles(client: ClientCall) -> list[Profile]:
 async def read_profile(client: ClientCall, name: str) -> Profile:
     """Describe an agent or an assistant for the caller's eyes, which the project's handlers take as reading it."""
     request = GetAssistantRequest(assistant_id=name)
-    return await _profile(client, await client.ask(client.api.assistants.for_use, request))
+    return await _profile(client, await client.ask(client.api.assistants.for_use, request), client.guard.grants)
 
 
 async def profile_for_turn(client: ClientCall, name: str) -> Profile:
     """Describe what a turn names, in order to make its input. That takes no more than the turn does."""
     await client.admit("starting a run", Rule(Role.CALLER))
-    return await _profile(client, await client.api.assistants.resolve(name, client.caller))
+    grants = client.guard.grants
+    if client.api.authorizer.applies_to(client.caller):
+        # No handler has been asked about reading it, and an error about the input may quote its schema.
+        grants = grants.model_copy(update={"read_graphs": False})
+    return await _profile(client, await client.api.assistants.resolve(name, client.caller), grants)
 
 
-async def _profile(client: ClientCall, assistant: Assistant) -> Profile:
+async def _profile(client: ClientCall, assistant: Assistant, grants: EndUserSettings) -> Profile:
     await client.api.router.require_local(assistant.agent)
-    graphs, grants = client.api.graphs, client.guard.grants
+    graphs = client.api.graphs
     agent, run = graphs.agents[assistant.agent], Run(agent=assistant.agent, user_id=client.caller.end_user)
     spec = RunSpec(submitter=identity_of(client.caller), assistant=None if assistant.system else assistant)
 
@@ -135,6 +139,8 @@ def _resolved(schema: Schema, definitions: dict[str, Schema]) -> Schema:
 def _outline(schema: Schema, definitions: dict[str, Schema]) -> Schema:
     """Keep only the keys' names and types, since a default or a description may be a prompt."""
     outline: Schema = {word: schema[word] for word in ("type", "required") if word in schema}
+    if schema.get("additionalProperties"):
+        outline["additionalProperties"] = True
     if "properties" in schema:
         types = {key: _resolved(one, definitions).get("type") for key, one in schema["properties"].items()}
         outline["properties"] = {key: {"type": kind} if kind else {} for key, kind in types.items()}

@@ -29,7 +29,7 @@ def reply_of(run: Run) -> Reply:
         return Reply(output, None, [])
     if _speaker(output) in _AI:
         messages, data = [output], None
-    elif isinstance(output, list) and output and all(map(_speaker, output)):
+    elif isinstance(output, list) and all(map(_speaker, output)) and any(_speaker(one) in _AI for one in output):
         messages, data = output, None
     elif isinstance(output, dict) and isinstance(output.get(MESSAGES), list):
         messages, data = output.pop(MESSAGES), output or None
@@ -39,13 +39,13 @@ def reply_of(run: Run) -> Reply:
     last = next((one for one in reversed(messages) if _speaker(one) in (*_AI, *_USER)), None)
     content = (last["content"] if isinstance(last, dict) else last[1]) if last and _speaker(last) in _AI else ""
     blocks = content if isinstance(content, list) else [content]
-    return Reply(text_of(content), data, [one for one in blocks if isinstance(one, dict) and one.get("type") != "text"])
+    return Reply(text_of(content), data, [one for one in blocks if _kind_of(one) not in (None, "text")])
 
 
 def text_of(content: Any) -> str:
     """Give the text of a message's content, without its reasoning or its tool calls."""
     blocks = content if isinstance(content, list) else [content]
-    texts = (one.get("text") if isinstance(one, dict) and one.get("type") == "text" else one for one in blocks)
+    texts = (one.get("text") if _kind_of(one) == "text" else one for one in blocks)
     return "".join(text for text in texts if isinstance(text, str))
 
 
@@ -54,6 +54,10 @@ def failure_of(run: Run) -> str:
     if run.state == run_pb2.RUN_STATE_CANCELLED:
         return "The run was cancelled."
     return f"The run failed with {run.error.type or 'an error'}: {run.error.message}".removesuffix(": ")
+
+
+def _kind_of(block: Any) -> str | None:
+    return kind if isinstance(block, dict) and isinstance(kind := block.get("type"), str) else None
 
 
 def _speaker(message: Any) -> str | None:

@@ -71,8 +71,9 @@ class AgentTool:
         """Raises InvalidArgument, in words that let a model mend its call."""
         own = {self.session_key: _SESSION, self.resume_key: _RESUME}
         own |= {self.message_key: _MESSAGE} if self.profile.is_chat else {}
-        given = self._checked({"properties": own}, {key: one for key, one in arguments.items() if key in own})
-        if resume := given.get(self.resume_key):
+        given = self._checked({"properties": own}, {key: one for key, one in arguments.items() if key in own and one})
+        # Some models fill in every argument, and leave empty those that they have no use for.
+        if (resume := given.get(self.resume_key)) and resume["run_id"]:
             return Resume(resume["run_id"], resume.get("answer"))
         data = {key: one for key, one in arguments.items() if key not in own}
         # The clients of LangGraph's server give a chat its messages, which the schema leaves out.
