@@ -12,11 +12,6 @@ from langgraph_sdk import get_sync_client
 
 from tests.parity import servers
 
-NOT_SERVED = {
-    *("GET /mcp/", "POST /mcp/", "DELETE /mcp/", "POST /a2a/{}"),
-    *("POST /threads/{}/stream/events", "POST /threads/{}/commands"),
-}
-
 
 @pytest.fixture(scope="module")
 def pair(tmp_path_factory):
@@ -37,18 +32,21 @@ def pair(tmp_path_factory):
         yield list(pool.map(stack.enter_context, both))
 
 
-def test_stepwell_lacks_only_the_listed_operations(pair):
+def test_stepwell_has_every_operation(pair):
     """This reads the document that LangGraph's server ships, to which `langgraph dev` adds routes for its own tools."""
 
     def operations(spec):
         paths = spec["paths"]
-        return {f"{method.upper()} {re.sub(r'{[^}]*}', '{}', path)}" for path in paths for method in paths[path]}
+        return {
+            f"{method.upper()} {re.sub(r'{[^}]*}', '{}', path).rstrip('/')}" for path in paths for method in paths[path]
+        }
 
     (shipped,) = servers.LANGGRAPH.parents[1].glob("lib/*/site-packages/openapi.json")
 
-    lacking = operations(json.loads(shipped.read_text())) - operations(pair[0].http.get("/openapi.json").json())
+    wanted = operations(json.loads(shipped.read_text()))
 
-    assert lacking == NOT_SERVED, f"Stepwell also lacks {sorted(lacking - NOT_SERVED)}"
+    assert len(wanted) > 50
+    assert wanted - operations(pair[0].http.get("/openapi.json").json()) == set()
 
 
 def test_the_same_routes_give_way_to_the_projects(same):
