@@ -8,14 +8,14 @@ from collections import defaultdict
 from urllib.parse import unquote
 
 from stepwell._auth.principal import Principal
-from stepwell._redis.database import Database, as_dict, escape
+from stepwell._redis.database import as_dict, escape
 from stepwell._wire.ids import PARTITIONS, partition_of_run
 from stepwell._wire.paging import bad_page_token, page_size
-from stepwell.errors import WebhookNotFound
+from stepwell.errors import InvalidArgument, RunNotFound, WebhookNotFound
 from stepwell.v1 import outbox_pb2
 from stepwell.v1 import webhook_pb2 as pb
 from stepwell_state import records
-from stepwell_state.partitions import RUN_ID
+from stepwell_state.partitions import RUN_ID, PartitionRouter
 
 _KEPT_MS = 7 * 86_400_000
 """How long a webhook stays listed after Stepwell has given up on it."""
@@ -25,8 +25,9 @@ _ID = re.compile(rf"{RUN_ID.pattern}(_[0-9]{{1,15}}){{2}}")
 class WebhookServicer:
     """Serves WebhookService to admins, and OutboxService to the schedulers that deliver webhooks."""
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, partitions: PartitionRouter) -> None:
+        self._partitions = partitions
+        self._database = partitions.database
 
     async def ListWebhooks(self, request: pb.ListWebhooksRequest, caller: Principal) -> pb.ListWebhooksResponse:
         tenant, size = escape(caller.tenant), page_size(request.page_size)
@@ -84,6 +85,35 @@ class WebhookServicer:
             kept_ms=_KEPT_MS,
         )
         return outbox_pb2.ReportWebhookResponse()
+
+    async def SetPushConfig(
+        self, request: outbox_pb2.SetPushConfigRequest, caller: Principal
+    ) -> outbox_pb2.SetPushConfigResponse:
+        config = request.config
+        push = {"url": config.url, "config": config.SerializeToString()}
+        reply = await self._partitions.on_run(
+            "set_push_config", request.run, id=config.id, push=push, limit=request.limit
+        )
+        if reply == b"full":
+            raise InvalidArgument(f"a task has up to {request.limit} push configs; delete one first")
+        return outbox_pb2.SetPushConfigResponse()
+
+    async def ListPushConfigs(
+        self, request: outbox_pb2.ListPushConfigsRequest, caller: Principal
+    ) -> outbox_pb2.ListPushConfigsResponse:
+        packed, *_ = await self._partitions.on_run(
+            "read_run", request.run, after=None, with_spec=False, with_labels=False
+        )
+        if (record := records.unpack(packed)[b"record"]).get(b"deleted"):
+            raise RunNotFound(f"no run {request.run.run_id!r}")
+        configs = [outbox_pb2.PushConfig.FromString(push[b"config"]) for push in record.get(b"pushes", ())]
+        return outbox_pb2.ListPushConfigsResponse(configs=configs)
+
+    async def DeletePushConfig(
+        self, request: outbox_pb2.DeletePushConfigRequest, caller: Principal
+    ) -> outbox_pb2.DeletePushConfigResponse:
+        await self._partitions.on_run("set_push_config", request.run, id=request.config_id)
+        return outbox_pb2.DeletePushConfigResponse()
 
 
 def _partition(id: str) -> int:

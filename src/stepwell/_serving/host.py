@@ -92,6 +92,10 @@ class Host:
             self._public |= {method.path: method for method in methods}
         self._services.append(service.full_name)
 
+    def serve_handler(self, handler: grpc.GenericRpcHandler) -> None:
+        """Serve another protocol's RPCs on the gRPC port. The handler must identify its callers through `access`."""
+        self._server.add_generic_rpc_handlers([handler])
+
     def method_for(self, request: Message) -> Method:
         """Return the public RPC that takes this request, whose checks another protocol can then apply."""
         return self._public[path_of(method_of(request.DESCRIPTOR))]

@@ -45,6 +45,21 @@ class OutboxServiceStub(object):
                 request_serializer=stepwell_dot_v1_dot_outbox__pb2.ReportWebhookRequest.SerializeToString,
                 response_deserializer=stepwell_dot_v1_dot_outbox__pb2.ReportWebhookResponse.FromString,
                 _registered_method=True)
+        self.SetPushConfig = channel.unary_unary(
+                '/stepwell.v1.OutboxService/SetPushConfig',
+                request_serializer=stepwell_dot_v1_dot_outbox__pb2.SetPushConfigRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_outbox__pb2.SetPushConfigResponse.FromString,
+                _registered_method=True)
+        self.ListPushConfigs = channel.unary_unary(
+                '/stepwell.v1.OutboxService/ListPushConfigs',
+                request_serializer=stepwell_dot_v1_dot_outbox__pb2.ListPushConfigsRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_outbox__pb2.ListPushConfigsResponse.FromString,
+                _registered_method=True)
+        self.DeletePushConfig = channel.unary_unary(
+                '/stepwell.v1.OutboxService/DeletePushConfig',
+                request_serializer=stepwell_dot_v1_dot_outbox__pb2.DeletePushConfigRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_outbox__pb2.DeletePushConfigResponse.FromString,
+                _registered_method=True)
 
 
 class OutboxServiceServicer(object):
@@ -65,6 +80,28 @@ class OutboxServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SetPushConfig(self, request, context):
+        """Adds a push config to a run, or replaces the one of that id. A new URL is told at once if the run has stopped.
+        Safe to repeat. Fails with RUN_NOT_FOUND, or with INVALID_ARGUMENT if the run has as many as it may.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListPushConfigs(self, request, context):
+        """Lists a run's push configs, oldest first. No effect. Fails with RUN_NOT_FOUND.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeletePushConfig(self, request, context):
+        """Removes a run's push config, if it has that one. Safe to repeat. Fails with RUN_NOT_FOUND.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_OutboxServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -77,6 +114,21 @@ def add_OutboxServiceServicer_to_server(servicer, server):
                     servicer.ReportWebhook,
                     request_deserializer=stepwell_dot_v1_dot_outbox__pb2.ReportWebhookRequest.FromString,
                     response_serializer=stepwell_dot_v1_dot_outbox__pb2.ReportWebhookResponse.SerializeToString,
+            ),
+            'SetPushConfig': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetPushConfig,
+                    request_deserializer=stepwell_dot_v1_dot_outbox__pb2.SetPushConfigRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_outbox__pb2.SetPushConfigResponse.SerializeToString,
+            ),
+            'ListPushConfigs': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListPushConfigs,
+                    request_deserializer=stepwell_dot_v1_dot_outbox__pb2.ListPushConfigsRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_outbox__pb2.ListPushConfigsResponse.SerializeToString,
+            ),
+            'DeletePushConfig': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeletePushConfig,
+                    request_deserializer=stepwell_dot_v1_dot_outbox__pb2.DeletePushConfigRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_outbox__pb2.DeletePushConfigResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -134,6 +186,87 @@ class OutboxService(object):
             '/stepwell.v1.OutboxService/ReportWebhook',
             stepwell_dot_v1_dot_outbox__pb2.ReportWebhookRequest.SerializeToString,
             stepwell_dot_v1_dot_outbox__pb2.ReportWebhookResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetPushConfig(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.OutboxService/SetPushConfig',
+            stepwell_dot_v1_dot_outbox__pb2.SetPushConfigRequest.SerializeToString,
+            stepwell_dot_v1_dot_outbox__pb2.SetPushConfigResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListPushConfigs(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.OutboxService/ListPushConfigs',
+            stepwell_dot_v1_dot_outbox__pb2.ListPushConfigsRequest.SerializeToString,
+            stepwell_dot_v1_dot_outbox__pb2.ListPushConfigsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeletePushConfig(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.OutboxService/DeletePushConfig',
+            stepwell_dot_v1_dot_outbox__pb2.DeletePushConfigRequest.SerializeToString,
+            stepwell_dot_v1_dot_outbox__pb2.DeletePushConfigResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -37,6 +37,14 @@ class OutboxServiceStub:
     """Takes webhooks that are due. Each is due again when its lease ends, so this is safe to repeat."""
     ReportWebhook: _grpc.UnaryUnaryMultiCallable[_outbox_pb2.ReportWebhookRequest, _outbox_pb2.ReportWebhookResponse]
     """Records how a try went. Safe to repeat."""
+    SetPushConfig: _grpc.UnaryUnaryMultiCallable[_outbox_pb2.SetPushConfigRequest, _outbox_pb2.SetPushConfigResponse]
+    """Adds a push config to a run, or replaces the one of that id. A new URL is told at once if the run has stopped.
+    Safe to repeat. Fails with RUN_NOT_FOUND, or with INVALID_ARGUMENT if the run has as many as it may.
+    """
+    ListPushConfigs: _grpc.UnaryUnaryMultiCallable[_outbox_pb2.ListPushConfigsRequest, _outbox_pb2.ListPushConfigsResponse]
+    """Lists a run's push configs, oldest first. No effect. Fails with RUN_NOT_FOUND."""
+    DeletePushConfig: _grpc.UnaryUnaryMultiCallable[_outbox_pb2.DeletePushConfigRequest, _outbox_pb2.DeletePushConfigResponse]
+    """Removes a run's push config, if it has that one. Safe to repeat. Fails with RUN_NOT_FOUND."""
 
 @_typing.type_check_only
 class OutboxServiceAsyncStub(OutboxServiceStub):
@@ -47,6 +55,14 @@ class OutboxServiceAsyncStub(OutboxServiceStub):
     """Takes webhooks that are due. Each is due again when its lease ends, so this is safe to repeat."""
     ReportWebhook: _aio.UnaryUnaryMultiCallable[_outbox_pb2.ReportWebhookRequest, _outbox_pb2.ReportWebhookResponse]  # type: ignore[assignment]
     """Records how a try went. Safe to repeat."""
+    SetPushConfig: _aio.UnaryUnaryMultiCallable[_outbox_pb2.SetPushConfigRequest, _outbox_pb2.SetPushConfigResponse]  # type: ignore[assignment]
+    """Adds a push config to a run, or replaces the one of that id. A new URL is told at once if the run has stopped.
+    Safe to repeat. Fails with RUN_NOT_FOUND, or with INVALID_ARGUMENT if the run has as many as it may.
+    """
+    ListPushConfigs: _aio.UnaryUnaryMultiCallable[_outbox_pb2.ListPushConfigsRequest, _outbox_pb2.ListPushConfigsResponse]  # type: ignore[assignment]
+    """Lists a run's push configs, oldest first. No effect. Fails with RUN_NOT_FOUND."""
+    DeletePushConfig: _aio.UnaryUnaryMultiCallable[_outbox_pb2.DeletePushConfigRequest, _outbox_pb2.DeletePushConfigResponse]  # type: ignore[assignment]
+    """Removes a run's push config, if it has that one. Safe to repeat. Fails with RUN_NOT_FOUND."""
 
 class OutboxServiceServicer(metaclass=_abc_1.ABCMeta):
     """Internal, served by state. Leases to schedulers the webhooks that changes of runs' states have recorded."""
@@ -66,5 +82,31 @@ class OutboxServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_outbox_pb2.ReportWebhookResponse, _abc.Awaitable[_outbox_pb2.ReportWebhookResponse]]:
         """Records how a try went. Safe to repeat."""
+
+    @_abc_1.abstractmethod
+    def SetPushConfig(
+        self,
+        request: _outbox_pb2.SetPushConfigRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_outbox_pb2.SetPushConfigResponse, _abc.Awaitable[_outbox_pb2.SetPushConfigResponse]]:
+        """Adds a push config to a run, or replaces the one of that id. A new URL is told at once if the run has stopped.
+        Safe to repeat. Fails with RUN_NOT_FOUND, or with INVALID_ARGUMENT if the run has as many as it may.
+        """
+
+    @_abc_1.abstractmethod
+    def ListPushConfigs(
+        self,
+        request: _outbox_pb2.ListPushConfigsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_outbox_pb2.ListPushConfigsResponse, _abc.Awaitable[_outbox_pb2.ListPushConfigsResponse]]:
+        """Lists a run's push configs, oldest first. No effect. Fails with RUN_NOT_FOUND."""
+
+    @_abc_1.abstractmethod
+    def DeletePushConfig(
+        self,
+        request: _outbox_pb2.DeletePushConfigRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_outbox_pb2.DeletePushConfigResponse, _abc.Awaitable[_outbox_pb2.DeletePushConfigResponse]]:
+        """Removes a run's push config, if it has that one. Safe to repeat. Fails with RUN_NOT_FOUND."""
 
 def add_OutboxServiceServicer_to_server(servicer: OutboxServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -26,7 +26,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from stepwell.v1 import run_pb2 as stepwell_dot_v1_dot_run__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19stepwell/v1/webhook.proto\x12\x0bstepwell.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15stepwell/v1/run.proto\"\xcc\x02\n\x07Webhook\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0b\n\x03url\x18\x02 \x01(\t\x12\x0e\n\x06run_id\x18\x03 \x01(\t\x12\x0f\n\x07segment\x18\x04 \x01(\x05\x12\x12\n\nsession_id\x18\x05 \x01(\t\x12\r\n\x05\x61gent\x18\x06 \x01(\t\x12$\n\x05state\x18\x07 \x01(\x0e\x32\x15.stepwell.v1.RunState\x12&\n\x06reason\x18\x08 \x01(\x0e\x32\x16.stepwell.v1.RunReason\x12/\n\x0b\x63reate_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08\x66\x61ilures\x18\n \x01(\x05\x12\r\n\x05\x65rror\x18\x0b \x01(\t\x12.\n\nretry_time\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x14\n\x0c\x61ssistant_id\x18\r \x01(\t\"<\n\x13ListWebhooksRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"W\n\x14ListWebhooksResponse\x12&\n\x08webhooks\x18\x01 \x03(\x0b\x32\x14.stepwell.v1.Webhook\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\")\n\x13RetryWebhookRequest\x12\x12\n\nwebhook_id\x18\x01 \x01(\t\"=\n\x14RetryWebhookResponse\x12%\n\x07webhook\x18\x01 \x01(\x0b\x32\x14.stepwell.v1.Webhook2\xba\x01\n\x0eWebhookService\x12S\n\x0cListWebhooks\x12 .stepwell.v1.ListWebhooksRequest\x1a!.stepwell.v1.ListWebhooksResponse\x12S\n\x0cRetryWebhook\x12 .stepwell.v1.RetryWebhookRequest\x1a!.stepwell.v1.RetryWebhookResponseBG\n\x0f\x64\x65v.stepwell.v1B\x0cWebhookProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19stepwell/v1/webhook.proto\x12\x0bstepwell.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15stepwell/v1/run.proto\"\xe4\x02\n\x07Webhook\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0b\n\x03url\x18\x02 \x01(\t\x12\x0e\n\x06run_id\x18\x03 \x01(\t\x12\x0f\n\x07segment\x18\x04 \x01(\x05\x12\x12\n\nsession_id\x18\x05 \x01(\t\x12\r\n\x05\x61gent\x18\x06 \x01(\t\x12$\n\x05state\x18\x07 \x01(\x0e\x32\x15.stepwell.v1.RunState\x12&\n\x06reason\x18\x08 \x01(\x0e\x32\x16.stepwell.v1.RunReason\x12/\n\x0b\x63reate_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08\x66\x61ilures\x18\n \x01(\x05\x12\r\n\x05\x65rror\x18\x0b \x01(\t\x12.\n\nretry_time\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x14\n\x0c\x61ssistant_id\x18\r \x01(\t\x12\x16\n\x0epush_config_id\x18\x0e \x01(\t\"<\n\x13ListWebhooksRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"W\n\x14ListWebhooksResponse\x12&\n\x08webhooks\x18\x01 \x03(\x0b\x32\x14.stepwell.v1.Webhook\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\")\n\x13RetryWebhookRequest\x12\x12\n\nwebhook_id\x18\x01 \x01(\t\"=\n\x14RetryWebhookResponse\x12%\n\x07webhook\x18\x01 \x01(\x0b\x32\x14.stepwell.v1.Webhook2\xba\x01\n\x0eWebhookService\x12S\n\x0cListWebhooks\x12 .stepwell.v1.ListWebhooksRequest\x1a!.stepwell.v1.ListWebhooksResponse\x12S\n\x0cRetryWebhook\x12 .stepwell.v1.RetryWebhookRequest\x1a!.stepwell.v1.RetryWebhookResponseBG\n\x0f\x64\x65v.stepwell.v1B\x0cWebhookProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,15 +35,15 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\017dev.stepwell.v1B\014WebhookProtoP\001Z\026stepwell/v1;stepwellv1\252\002\013Stepwell.V1'
   _globals['_WEBHOOK']._serialized_start=99
-  _globals['_WEBHOOK']._serialized_end=431
-  _globals['_LISTWEBHOOKSREQUEST']._serialized_start=433
-  _globals['_LISTWEBHOOKSREQUEST']._serialized_end=493
-  _globals['_LISTWEBHOOKSRESPONSE']._serialized_start=495
-  _globals['_LISTWEBHOOKSRESPONSE']._serialized_end=582
-  _globals['_RETRYWEBHOOKREQUEST']._serialized_start=584
-  _globals['_RETRYWEBHOOKREQUEST']._serialized_end=625
-  _globals['_RETRYWEBHOOKRESPONSE']._serialized_start=627
-  _globals['_RETRYWEBHOOKRESPONSE']._serialized_end=688
-  _globals['_WEBHOOKSERVICE']._serialized_start=691
-  _globals['_WEBHOOKSERVICE']._serialized_end=877
+  _globals['_WEBHOOK']._serialized_end=455
+  _globals['_LISTWEBHOOKSREQUEST']._serialized_start=457
+  _globals['_LISTWEBHOOKSREQUEST']._serialized_end=517
+  _globals['_LISTWEBHOOKSRESPONSE']._serialized_start=519
+  _globals['_LISTWEBHOOKSRESPONSE']._serialized_end=606
+  _globals['_RETRYWEBHOOKREQUEST']._serialized_start=608
+  _globals['_RETRYWEBHOOKREQUEST']._serialized_end=649
+  _globals['_RETRYWEBHOOKRESPONSE']._serialized_start=651
+  _globals['_RETRYWEBHOOKRESPONSE']._serialized_end=712
+  _globals['_WEBHOOKSERVICE']._serialized_start=715
+  _globals['_WEBHOOKSERVICE']._serialized_end=901
 # @@protoc_insertion_point(module_scope)

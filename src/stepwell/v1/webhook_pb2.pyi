@@ -39,6 +39,7 @@ class Webhook(_message.Message):
     ERROR_FIELD_NUMBER: _builtins.int
     RETRY_TIME_FIELD_NUMBER: _builtins.int
     ASSISTANT_ID_FIELD_NUMBER: _builtins.int
+    PUSH_CONFIG_ID_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The `webhook-id` header of each try."""
     url: _builtins.str
@@ -55,6 +56,8 @@ class Webhook(_message.Message):
     error: _builtins.str
     assistant_id: _builtins.str
     """As in Run."""
+    push_config_id: _builtins.str
+    """Set if it is an A2A push notification: the id of its config."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -77,10 +80,11 @@ class Webhook(_message.Message):
         error: _builtins.str = ...,
         retry_time: _timestamp_pb2.Timestamp | None = ...,
         assistant_id: _builtins.str = ...,
+        push_config_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "retry_time", b"retry_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "assistant_id", b"assistant_id", "create_time", b"create_time", "error", b"error", "failures", b"failures", "id", b"id", "reason", b"reason", "retry_time", b"retry_time", "run_id", b"run_id", "segment", b"segment", "session_id", b"session_id", "state", b"state", "url", b"url"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "assistant_id", b"assistant_id", "create_time", b"create_time", "error", b"error", "failures", b"failures", "id", b"id", "push_config_id", b"push_config_id", "reason", b"reason", "retry_time", b"retry_time", "run_id", b"run_id", "segment", b"segment", "session_id", b"session_id", "state", b"state", "url", b"url"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

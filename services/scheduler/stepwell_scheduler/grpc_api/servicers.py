@@ -22,6 +22,7 @@ from stepwell.v1 import session_pb2 as sessions
 from stepwell_scheduler.app.bulk_runs import cancel_runs, submit_runs
 from stepwell_scheduler.app.client_call import ClientCall
 from stepwell_scheduler.app.dependencies import ApiDependencies
+from stepwell_scheduler.grpc_api.a2a import A2aHandler
 from stepwell_scheduler.grpc_api.assistants import AssistantServicer
 from stepwell_scheduler.grpc_api.crons import CronServicer
 from stepwell_scheduler.grpc_api.forwarding import Forwarder
@@ -215,3 +216,5 @@ def serve_grpc(api: ApiDependencies, state: BatchChannel, gateway: BatchChannel,
     api.host.serve(key_pb2.DESCRIPTOR, "KeyService", Forwarder(state))
     api.host.serve(usage_pb2.DESCRIPTOR, "UsageService", Forwarder(observer))
     api.host.serve(webhook_pb2.DESCRIPTOR, "WebhookService", Forwarder(state))
+    if not api.host.settings.http.disable_a2a:
+        api.host.serve_handler(A2aHandler(api))

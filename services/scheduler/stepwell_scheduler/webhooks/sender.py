@@ -7,13 +7,14 @@ import httpx
 import structlog
 
 from stepwell._concurrency.backoff import backoff
-from stepwell._serving.host import Host
 from stepwell.errors import ConfigError, InvalidArgument, Unavailable
 from stepwell.v1.outbox_pb2 import TakenWebhook
+from stepwell_scheduler.app.dependencies import ApiDependencies
 from stepwell_scheduler.app.outbox import Outbox
 from stepwell_scheduler.app.webhook_targets import OPERATORS, check_allowed
 from stepwell_scheduler.webhooks.headers import fill_headers
 from stepwell_scheduler.webhooks.payload import make_body, sign
+from stepwell_scheduler.webhooks.push import make_notification
 
 log = structlog.get_logger()
 
@@ -27,7 +28,8 @@ _LONGEST_PAUSE_SECONDS = 3600.0
 class Sender:
     """Signs and posts webhooks, many at once."""
 
-    def __init__(self, host: Host, outbox: Outbox) -> None:
+    def __init__(self, api: ApiDependencies, outbox: Outbox) -> None:
+        self._api, host = api, api.host
         self._settings = host.settings.webhooks
         if self._settings.secret is None:
             raise ConfigError("webhooks.url needs STEPWELL_WEBHOOKS__SECRET, such as whsec_$(openssl rand -base64 32)")
@@ -64,7 +66,14 @@ class Sender:
     async def _try(self, taken: TakenWebhook) -> str:
         """Returns what went wrong, in words that hold nothing of the receiver's answer."""
         url, keys = taken.webhook.url, self._settings.keys(taken.tenant)
+        own_headers: dict[str, str] = {}
         try:
+            if not taken.webhook.push_config_id:
+                body = make_body(taken, await self._outbox.read_run(taken))
+            elif notification := await make_notification(self._api, taken):
+                url, own_headers, body = notification
+            else:
+                return ""
             if url != OPERATORS:
                 # Again, since the operator may have taken the host off the list.
                 check_allowed(url, self._settings)
@@ -72,14 +81,13 @@ class Sender:
                 url, keys = self._settings.url, self._settings.keys()
             else:
                 return "the config has no webhooks.url"
-            body = make_body(taken, await self._outbox.read_run(taken))
             # Not built by the client, which would add the cookies that another tenant's try was given.
-            headers = self._headers | sign(taken.webhook.id, body, keys)
+            headers = self._headers | own_headers | sign(taken.webhook.id, body, keys)
             request = httpx.Request("POST", url, headers=headers, content=body)
             async with asyncio.timeout(self._settings.timeout):
                 response = await self._client.send(request, stream=True, follow_redirects=False)
                 await response.aclose()
-        except InvalidArgument as error:
+        except (ConfigError, InvalidArgument) as error:
             return str(error)
         except TimeoutError:
             return f"no answer in {self._settings.timeout:g} s"

@@ -41,6 +41,7 @@ end
 
 for _, one in ipairs(is_final(run.state) and family or {}) do
   one.deleted, one.user, one.hidden, one.webhooks, one.usage, one.usage_before = true, "", nil, nil, nil, nil
+  one.pushes = nil
   call("UNLINK", key_of(KEY.DETAILS, one), key_of(KEY.EVENTS, one), key_of(KEY.REQUESTS, one), key_of(KEY.LABELS, one))
   -- This follows the last of the run's trace records, which may still be in the feed.
   append_to_feed("deleted", cmsgpack.pack({one.tenant, one.session, one.id}))

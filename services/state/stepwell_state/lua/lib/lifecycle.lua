@@ -8,16 +8,19 @@ local function append_events(run, events)
   run.sequence = run.sequence + #events
 end
 
+local function post_webhook(run, number, url, push)
+  local hook = track_record(KEY.WEBHOOK, run.tenant, table.concat({run.id, digits(run.sequence), number}, "_"), {
+    url = url, push = push, run = run.id, segment = run.segment, session = run.session, agent = run.agent,
+    state = run.state, reason = run.reason, created = run.updated, failures = 0, assistant = run.assistant,
+  })
+  call("ZADD", key(KEY.OUTBOX), now_ms(), name_of(hook))
+end
+
 -- Webhooks are posted in the same script as the change that they tell of, so that neither can be stored without the
 -- other.
 local function post_webhooks(run)
-  for i, url in ipairs(run.webhooks) do
-    local hook = track_record(KEY.WEBHOOK, run.tenant, table.concat({run.id, digits(run.sequence), i}, "_"), {
-      url = url, run = run.id, segment = run.segment, session = run.session, agent = run.agent,
-      state = run.state, reason = run.reason, created = run.updated, failures = 0, assistant = run.assistant,
-    })
-    call("ZADD", key(KEY.OUTBOX), now_ms(), name_of(hook))
-  end
+  for i, url in ipairs(run.webhooks or {}) do post_webhook(run, i, url) end
+  for _, push in ipairs(run.pushes or {}) do post_webhook(run, push.number, push.url, push.id) end
 end
 
 local IS_LISTED = {[RunState.QUEUED] = true, [RunState.PAUSED] = true}
@@ -44,7 +47,7 @@ local function set_state(run, state, reason)
   append_events(run, {"\0" .. cmsgpack.pack({state, reason or RunReason.UNSPECIFIED, run.segment, run.attempt})})
   notify_followers(run)
   if state >= RunState.PAUSED then
-    if run.webhooks then post_webhooks(run) end
+    post_webhooks(run)
     local session = session_of(run)
     if session.ephemeral and (state > RunState.PAUSED or reason == RunReason.INTERRUPT) then
       session.discard = now_us() + 1000 * args.events_ms

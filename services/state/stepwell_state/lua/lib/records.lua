@@ -55,6 +55,7 @@
 --   delegated               for a root, what the runs below it have spent
 --   shares                  for a root, by run: {epoch, number, steps, spent, reserved}, as in ShareLimitsRequest
 --   webhooks, supersedes, obeyed   as in AcceptRunRequest and Claim
+--   pushes, last_push       its push configs, as in `set_push_config.lua`; and the last number that one was given
 --   labelled                it has labels
 --   restored                it is held, or is to be, since it was unfinished in a backup
 -- Uses: directory
