@@ -66,7 +66,8 @@ async def list_tasks(call: A2aCall, request: a2a.ListTasksRequest) -> a2a.ListTa
     except SessionNotFound:
         return response
 
-    since = request.status_timestamp_after.ToMicroseconds()
+    # Not ToMicroseconds, which raises for a time that is out of range.
+    since = request.status_timestamp_after.seconds * 10**6 + request.status_timestamp_after.nanos // 1000
     runs = sorted((run for run in window.runs if _order(run)[0] >= since), key=_order, reverse=True)
     left = [run for run in runs if _order(run) < (place.changed, place.id)]
     if left[size:]:

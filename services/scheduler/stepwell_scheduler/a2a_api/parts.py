@@ -4,7 +4,6 @@ import base64
 import contextlib
 import fnmatch
 import json
-import mimetypes
 import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -42,7 +41,7 @@ def read_parts(parts: Iterable[a2a.Part]) -> Content:
     texts, data, files = list[str](), list[Any](), list[dict[str, Any]]()
     for part in parts:
         kind = part.WhichOneof("content")
-        media_type = part.media_type.partition(";")[0].strip().lower() or mimetypes.guess_type(part.filename)[0] or ""
+        media_type = part.media_type.partition(";")[0].strip().lower()
         if kind is None:
             raise InvalidArgument("each part of a message has one of: text, data, raw, url")
         if kind == "text":

@@ -18,6 +18,7 @@ from stepwell_scheduler.app.conversation.profiles import profile_for_turn
 from stepwell_scheduler.app.conversation.questions import as_resume, questions_of
 from stepwell_scheduler.app.end_users.keys import MESSAGES
 from stepwell_scheduler.app.push_configs import MAX_PUSH_CONFIGS, PushConfigs
+from stepwell_scheduler.app.segments import Segment
 from stepwell_scheduler.app.turn_request import TurnRequest
 from stepwell_scheduler.app.turns import start_turn
 
@@ -57,10 +58,10 @@ class _Message:
         client, target, caller = self._client, self._call.target, self._client.caller
         request_id = ids.digest(LABEL, target, caller.user, self._key).hex()
         session_id = ids.check_id("the contextId", self._message.context_id)
-        session_id = session_id or ids.derive_session_id(caller.tenant, caller.user, request_id)
-        run_id = ids.derive_run_id(caller.tenant, session_id, request_id)
+        new_session_id = ids.derive_session_id(caller.tenant, caller.user, request_id)
+        run_id = ids.derive_run_id(caller.tenant, session_id or new_session_id, request_id)
         config = self._push_config(run_id)
-        turn = self._turn(target, session_id, request_id)
+        turn = self._turn(target, session_id or None, request_id)
         turn.creates_session, turn.request_id, turn.input = True, request_id, await self._input(target, request_id)
         try:
             await start_turn(client, turn)
@@ -86,10 +87,9 @@ class _Message:
                 f"task {run.id} waits for no input; send the message with only its contextId"
             )
         turn = self._turn(run.assistant_id or run.agent, run.session_id, self._key)
-        turn.continues = run.id, run.segment
         try:
             turn.resume = as_resume(await questions_of(self._client, run), _as_answer(self._content))
-            await start_turn(self._client, turn)
+            await start_turn(self._client, turn, paused=Segment(run.session_id, run.id, run.segment))
         except (CallNotOpen, WrongRunState):
             if not await self._has_answered(run.id):
                 raise
@@ -114,7 +114,7 @@ class _Message:
                 message["content"] = [{"type": "text", "text": text}, *files] if text else files
         return input
 
-    def _turn(self, agent: str, session_id: str, key: str) -> TurnRequest:
+    def _turn(self, agent: str, session_id: str | None, key: str) -> TurnRequest:
         return TurnRequest(
             agent=agent,
             session_id=session_id,

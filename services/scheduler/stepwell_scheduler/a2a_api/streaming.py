@@ -3,13 +3,12 @@
 import asyncio
 import contextlib
 import dataclasses
-import itertools
 import json
 from collections.abc import AsyncGenerator, Iterator, Sequence
 
 from a2a.types import a2a_pb2 as a2a
 
-from stepwell._concurrency.backoff import backoff
+from stepwell._concurrency.backoff import backoffs
 from stepwell.errors import Unavailable
 from stepwell.v1 import run_pb2
 from stepwell.v1.run_pb2 import Event, Run
@@ -53,12 +52,12 @@ async def stream_task(
 async def _until_continued(client: ClientCall, paused: Run) -> int:
     """Give the sequence of the pause, or 0 if it was over at once. Nobody holds a paused run, so this polls."""
     host, cursor = client.api.host, 0
-    for tries in itertools.count(1):
+    for pause in backoffs(first=0.05, longest=_LONGEST_POLL_SECONDS):
         stored = (await client.read_run(paused.id)).run
         if (stored.run.state, stored.run.segment) != (paused.state, paused.segment):
             break
         cursor = stored.last_sequence
-        await asyncio.sleep(backoff(tries, first=0.05, longest=_LONGEST_POLL_SECONDS))
+        await asyncio.sleep(pause)
         if host.closing.is_set():
             raise Unavailable("this scheduler is stopping; call again")
         await host.access.confirm(client.caller)

@@ -1,7 +1,9 @@
 """A2A's agent cards, and its JSON-RPC binding. Its SDK is imported at the first request."""
 
 import contextlib
+import email.utils
 import json
+import re
 from collections.abc import AsyncGenerator
 from typing import Any
 
@@ -19,6 +21,7 @@ from stepwell_scheduler.http_api.raw_body import RawBody
 from stepwell_scheduler.http_api.request import HttpRequest, refusal
 
 _PARSE_ERROR, _INVALID_REQUEST, _INTERNAL_ERROR, _SERVER_ERROR = -32700, -32600, -32603, -32000
+_JSON = re.compile(r"application/(a2a\+)?json\s*(;|$)", re.IGNORECASE)
 
 _Id = str | int | float | None
 
@@ -50,16 +53,22 @@ async def card(request: HttpRequest, query: CardQuery) -> Response:
     headers = {"ETag": f'"{digest(text).hex()}"', "Cache-Control": "private, max-age=60", "Vary": "Authorization"}
     if request.headers.get("if-none-match") == headers["ETag"]:
         return Response(status_code=304, headers=headers)
+    # A card is made for each request.
+    headers["Last-Modified"] = email.utils.formatdate(usegmt=True)
     return Response(text, headers=headers, media_type="application/json")
 
 
 async def call(request: HttpRequest, body: JsonRpcCall) -> Response:
     """Call an agent by A2A 1.0, over JSON-RPC."""
     require_sdk()
+    from a2a.utils.errors import ContentTypeNotSupportedError
+
     from stepwell_scheduler.a2a_api.call import A2aCall
     from stepwell_scheduler.a2a_api.json_rpc import as_result, read_params
     from stepwell_scheduler.a2a_api.methods import find_method, perform
 
+    if not _JSON.match(request.headers.get("content-type", "application/json")):
+        return _translated(None, ContentTypeNotSupportedError("send the header `Content-Type: application/json`"))
     try:
         envelope = await body.parsed()
     except InputTooLarge:
