@@ -73,6 +73,9 @@ ROUTE_DECISIONS = (
     | decide(REFUSED, "GET /assistants/{assistant}/subgraphs, GET /assistants/{assistant}/subgraphs/{namespace}")
     | decide(REFUSED, "PUT /store/items, GET /store/items, DELETE /store/items")
     | decide(REFUSED, "POST /store/items/search, POST /store/namespaces")
+    | decide(READS, "GET /a2a/{assistant}/.well-known/agent-card.json, GET /a2a/{assistant}/.well-known/agent.json")
+    | decide(READS, "GET /.well-known/agent-card.json")
+    | decide(CHANGES, "POST /a2a/{assistant}, POST /a2a/{assistant}/")
 )
 PAGE_DECISIONS = (
     decide(READS, "GET /, GET /find, GET /runs/{run}, GET /sessions, GET /session, GET /session.json")
@@ -156,6 +159,7 @@ class Visitor(Caller):
             options |= (item | ({"value": {}} if method == "PUT" else {})) if path == "/store/items" else {}
             for thing in self.things:
                 url = path.format(**thing._asdict(), namespace="chat", cron=self.cron)
+                url += f"?assistant_id={thing.assistant}" * path.startswith("/.well-known")
                 answer = self.http.request(method, url, json=options)
                 yield route, answer.status_code, answer.text
 

@@ -13,7 +13,7 @@ from langgraph_sdk import get_sync_client
 from tests.parity import servers
 
 NOT_SERVED = {
-    *("GET /mcp/", "POST /mcp/", "DELETE /mcp/", "POST /a2a/{}"),
+    *("GET /mcp/", "POST /mcp/", "DELETE /mcp/"),
     *("GET /threads/{}/stream", "POST /threads/{}/stream/events", "POST /threads/{}/commands"),
 }
 

@@ -41,6 +41,8 @@ class Walker(Visitor):
                 body = [{"assistant_id": "notes", "input": {}}]
             elif route == "POST /assistants":
                 del body["assistant_id"]
+            elif path.startswith("/.well-known"):
+                path += "?assistant_id={assistant}"
             if only(route):
                 answer = self.http.request(method, path.format(**ids, namespace="note"), json=body)
                 yield route, answer.status_code, answer.text
@@ -116,7 +118,8 @@ def test_a_stranger_is_refused_everywhere(stepwell, anns, credential):
 
 def test_another_user_is_shown_nothing_and_changes_nothing(stepwell, anns):
     with Walker(stepwell, "bob") as bob:
-        routes = list(bob.routes(anns))
+        # JSON-RPC reports its errors in the body, and tests/a2a_api walks its methods.
+        routes = list(bob.routes(anns, lambda route: not route.startswith("POST /a2a")))
         answers = [*routes, *bob.rpcs(anns), *bob.pages(anns)]
 
     assert [name for name, _, text in answers if MARK in text] == []

@@ -13,7 +13,7 @@ PATHS = {
     "event_streaming": ["/threads/t/commands", "/threads/t/stream/events"],
     "store": ["/store/items"],
     "mcp": ["/mcp/"],
-    "a2a": ["/a2a/a"],
+    "a2a": ["/a2a/a", "/.well-known/agent-card.json"],
     "meta": ["/", "/info", "/docs", "/openapi.json", "/metrics"],
 }
 

@@ -113,7 +113,7 @@ async def setup(host: Host) -> None:
         # Before any run is claimed, since a graph may need what the lifespan makes.
         await host.resources.enter_async_context(project.lifespan(bridge))
     if settings.webhooks.secret or settings.webhooks.url:
-        tasks.repeat(Sender(host, Outbox(peers, reader, membership)).send_due, 0)
+        tasks.repeat(Sender(api, Outbox(peers, reader, membership)).send_due, 0)
 
     async def end_long_calls() -> None:
         await host.closing.wait()

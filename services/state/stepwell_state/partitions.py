@@ -26,7 +26,7 @@ RUN_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 # What a failover must not take back, under `redis_replicas`. A lost epoch would be given to a second writer, and a lost
 # checkpoint would give its tasks new ids, under which the journal would let their writes run again.
 _REPLICATED = {"accept_run", "start_child", "requeue_run", "stop_run", "claim_run", "open_session", "commit"}
-_REPLICATED |= {"begin_deletion", "erase_session", "create_session", "begin_pruning", "remove_run"}
+_REPLICATED |= {"begin_deletion", "erase_session", "create_session", "begin_pruning", "remove_run", "set_push_config"}
 _CHECKED_FOR_LOSS = {"accept_run", "open_session", "create_session", "write_attributes", "list_checkpoints"}
 _CHECKED_FOR_LOSS |= {"begin_pruning"}
 """These scripts would take a session that Redis has lost for a new or an empty one, so they check for that first."""

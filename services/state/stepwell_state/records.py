@@ -126,6 +126,7 @@ def to_webhook(packed: bytes) -> Webhook:
     return Webhook(
         id=view[b"id"],
         url=record[b"url"],
+        push_config_id=record.get(b"push"),
         run_id=record[b"run"],
         segment=record[b"segment"],
         session_id=unquote(record[b"session"]),

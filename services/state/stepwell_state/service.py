@@ -84,7 +84,7 @@ async def setup(host: Host) -> None:
     keys = KeyServicer(database)
     host.serve(key_pb2.DESCRIPTOR, "KeyService", keys)
     host.serve(key_check_pb2.DESCRIPTOR, "KeyCheckService", keys, internal=True)
-    webhooks = WebhookServicer(database)
+    webhooks = WebhookServicer(partitions)
     host.serve(webhook_pb2.DESCRIPTOR, "WebhookService", webhooks)
     host.serve(outbox_pb2.DESCRIPTOR, "OutboxService", webhooks, internal=True)
     host.serve(budget_pb2.DESCRIPTOR, "BudgetService", BudgetServicer(budgets, accounts))

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, ByteSize, Field, PositiveInt, SecretStr, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
+from stepwell._config.a2a import A2aSettings
 from stepwell._config.access import AuthSettings, TlsSettings
 from stepwell._config.budgets import BudgetsSettings, PriceSettings
 from stepwell._config.checkpointer import CheckpointerSettings
@@ -115,6 +116,7 @@ class Settings(BaseSettings):
     store: StoreSettings = StoreSettings()
     checkpointer: CheckpointerSettings = CheckpointerSettings()
     webhooks: WebhookSettings = WebhookSettings()
+    a2a: A2aSettings = A2aSettings()
     crons: CronSettings = CronSettings()
 
     root: Path = Field(default_factory=Path.cwd)

@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import NamedTuple
 
 import grpc
+from google.protobuf.message import Message
 from google.rpc import error_details_pb2, status_pb2
 
 from stepwell import errors
@@ -33,12 +34,18 @@ def from_reason(reason: str, message: str) -> errors.StepwellError:
 
 
 def to_status(error: errors.StepwellError) -> Status:
-    message = str(error).encode(errors="replace")[:_MAX_MESSAGE_BYTES].decode(errors="ignore")
-    status = status_pb2.Status(code=error.code.value[0], message=message)
-    status.details.add().Pack(error_details_pb2.ErrorInfo(reason=error.reason, domain=DOMAIN))
+    details = [error_details_pb2.ErrorInfo(reason=error.reason, domain=DOMAIN)]
     if isinstance(error, _WORTH_WAITING):
-        status.details.add().Pack(error_details_pb2.RetryInfo(retry_delay=timedelta(seconds=error.retry_after)))
-    return Status(error.code, message, ((_DETAILS_KEY, status.SerializeToString()),))
+        details.append(error_details_pb2.RetryInfo(retry_delay=timedelta(seconds=error.retry_after)))
+    return make_status(error.code, str(error), *details)
+
+
+def make_status(code: grpc.StatusCode, message: str, *details: Message) -> Status:
+    message = message.encode(errors="replace")[:_MAX_MESSAGE_BYTES].decode(errors="ignore")
+    status = status_pb2.Status(code=code.value[0], message=message)
+    for detail in details:
+        status.details.add().Pack(detail)
+    return Status(code, message, ((_DETAILS_KEY, status.SerializeToString()),))
 
 
 def from_rpc_error(error: grpc.RpcError, peer: str) -> errors.StepwellError | TimeoutError:

@@ -11,6 +11,7 @@ from langgraph.graph import START
 from stepwell._auth.principal import Role
 from stepwell._auth.rules import Rule
 from stepwell._config.end_users import refusal
+from stepwell._wire.ids import derive_session_id
 from stepwell.errors import InvalidArgument, SessionBusy, SessionNotFound, Unavailable, WrongRunState
 from stepwell.v1 import run_pb2
 from stepwell.v1 import run_state_pb2 as state
@@ -20,10 +21,10 @@ from stepwell_scheduler.app import pauses
 from stepwell_scheduler.app.assistant_uses import check_continues, take_assistant, take_current_version
 from stepwell_scheduler.app.client_call import ClientCall
 from stepwell_scheduler.app.continuation import taken_over
+from stepwell_scheduler.app.conversation.questions import are_own_repeats
 from stepwell_scheduler.app.end_users.messages import check_no_forgery
 from stepwell_scheduler.app.history import SessionHistory
 from stepwell_scheduler.app.reader import UNDER_WAY
-from stepwell_scheduler.app.rewind import declared_tools
 from stepwell_scheduler.app.runs import Batch, TurnOptions
 from stepwell_scheduler.app.segments import Segment
 from stepwell_scheduler.app.submission import as_accept_request
@@ -40,16 +41,24 @@ from stepwell_scheduler.storage.records import ROOT
 _WAKING_SECONDS = 20.0
 
 
-async def start_turn(client: ClientCall, turn: TurnRequest, batch: Batch | None = None) -> Segment:
-    """A `batch` is as in `Runs.submit`, and is only for a turn with a thread of its own."""
+async def start_turn(
+    client: ClientCall, turn: TurnRequest, batch: Batch | None = None, *, paused: Segment | None = None
+) -> Segment:
+    """A `batch` is as in `Runs.submit`, and is only for a turn with a thread of its own.
+
+    With `paused`, the turn is refused unless the thread's run is still paused at the end of that segment.
+    """
     await authorize_turn(client, turn)
     thread = await _thread(client, turn)
+    front = thread.front.run
+    if paused and (front.id, front.segment, front.state) != (paused.run_id, paused.number, run_pb2.RUN_STATE_PAUSED):
+        raise WrongRunState(f"run {paused.id} no longer waits for an answer")
     await take_assistant(client, turn, thread.front.run)
     client.guard.check_agent(turn.agent)
     await client.api.router.require_local(turn.agent)
     await _screen_command(client, turn, thread.session)
     await _check_names(client, turn, thread.session)
-    front, resume = thread.front.run, turn.resume
+    resume = turn.resume
     head, target = None, turn.checkpoint_id
     if target or turn.input is None:
         head = await (await client.checkpoints(thread.session.id)).get(ROOT)
@@ -76,6 +85,8 @@ async def start_turn(client: ClientCall, turn: TurnRequest, batch: Batch | None 
 async def _thread(client: ClientCall, turn: TurnRequest) -> Thread:
     if turn.session_id is None:
         session = Session(id=new_thread_id(str(uuid.uuid4()), temporary=not turn.keeps_session))
+        if turn.request_id and turn.keeps_session:
+            session.id = derive_session_id(client.caller.tenant, client.caller.user, turn.request_id)
         if client.api.authorizer.applies_to(client.caller):
             client.caller = client.caller.permit({session.id: client.caller.user}, "create_run")
         return Thread(session)
@@ -130,7 +141,8 @@ async def _submit(
         agent=turn.agent,
         assistant_id=turn.assistant.id,
         input_json=json.dumps(turn.input, ensure_ascii=False),
-        session_id=thread.session.id,
+        # A session that the request id leads to is left unnamed, so that it is refused if another user took it first.
+        session_id="" if turn.session_id is None and turn.request_id and turn.keeps_session else thread.session.id,
         user_id=user if isinstance(user, str) else "",
         request_id=turn.request_id,
         if_busy=turn.if_busy,
@@ -212,11 +224,7 @@ async def _amendment(client: ClientCall, turn: TurnRequest, run: run_pb2.Run) ->
 async def _decide(client: ClientCall, run: run_pb2.Run, resume: Any, amendment: state.Amendment) -> None:
     """The gateway wakes the run, so the resume's options are stored ahead of the decisions."""
     calls = await pauses.awaiting_approval(client, run)
-    # Whoever may go back may say whether to risk a repeat. Any other decision takes an approver.
-    settings, closed = client.settings, set[str]()
-    if not client.caller.grants(settings.end_users).repeat_writes:
-        closed = await declared_tools(client.api.peers, client.caller.tenant, settings.tools)
-    if not all(call.approval.may_repeat and call.tool not in closed for call in calls):
+    if not await are_own_repeats(client, calls):
         await client.admit("deciding an approval", Rule(Role.APPROVER))
     if not calls:
         raise WrongRunState(f"the approvals of run {run.id} have been decided already")

@@ -13,7 +13,8 @@ _PUBLIC_NAMES = {"agent": "assistant_id"} | {
 _PARTS = {
     "event_streaming": r"/threads/[^/]+/(stream/events|commands)",
     "runs": r"(/threads/[^/]+)?/runs(/.*)?",
-    **{name: f"/{name}(/.*)?" for name in ("assistants", "threads", "store", "mcp", "a2a")},
+    **{name: f"/{name}(/.*)?" for name in ("assistants", "threads", "store", "mcp")},
+    "a2a": r"/a2a(/.*)?|/\.well-known/agent-card\.json",
     "meta": r"/(|info|metrics|docs|openapi\.json)",
 }
 """The paths of each part that has a switch. A path belongs to the first part that matches it."""

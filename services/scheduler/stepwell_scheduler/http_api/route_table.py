@@ -7,7 +7,7 @@ from typing import Any
 from starlette.responses import Response
 
 from stepwell_scheduler.app.options import Options
-from stepwell_scheduler.http_api import assistants, crons, runs, search, states, store, threads
+from stepwell_scheduler.http_api import a2a, assistants, crons, runs, search, states, store, threads
 from stepwell_scheduler.http_api.request import HttpRequest
 
 Handler = Callable[[HttpRequest, Any], Awaitable[Response]]
@@ -68,6 +68,11 @@ ROUTES: dict[str, Handler] = {
     "DELETE /store/items": store.delete,
     "POST /store/items/search": store.search,
     "POST /store/namespaces": store.namespaces,
+    "POST /a2a/{assistant}": a2a.call,
+    "POST /a2a/{assistant}/": a2a.call,
+    "GET /a2a/{assistant}/.well-known/agent-card.json": a2a.card,
+    "GET /a2a/{assistant}/.well-known/agent.json": a2a.card,
+    "GET /.well-known/agent-card.json": a2a.card,
 }
 
 
