@@ -76,6 +76,9 @@ ROUTE_DECISIONS = (
     | decide(REFUSED, "GET /assistants/{assistant}/subgraphs, GET /assistants/{assistant}/subgraphs/{namespace}")
     | decide(REFUSED, "PUT /store/items, GET /store/items, DELETE /store/items")
     | decide(REFUSED, "POST /store/items/search, POST /store/namespaces")
+    | decide(READS, "GET /a2a/{assistant}/.well-known/agent-card.json, GET /a2a/{assistant}/.well-known/agent.json")
+    | decide(READS, "GET /.well-known/agent-card.json")
+    | decide(CHANGES, "POST /a2a/{assistant}, POST /a2a/{assistant}/")
 )
 PAGE_DECISIONS = (
     decide(READS, "GET /, GET /find, GET /runs/{run}, GET /sessions, GET /session, GET /session.json")
@@ -160,6 +163,7 @@ class Visitor(Caller):
             options |= (item | ({"value": {}} if method == "PUT" else {})) if path == "/store/items" else {}
             for thing in self.things:
                 url = path.format(**thing._asdict(), namespace="chat", cron=self.cron)
+                url += f"?assistant_id={thing.assistant}" * path.startswith("/.well-known")
                 yield route, *answer_to(self.http, method, url, options)
 
     def pages(self, decision):

@@ -7,7 +7,7 @@ from typing import Any
 from starlette.responses import Response
 
 from stepwell_scheduler.app.options import Options
-from stepwell_scheduler.http_api import assistants, crons, runs, search, states, store, thread_stream, threads
+from stepwell_scheduler.http_api import a2a, assistants, crons, runs, search, states, store, thread_stream, threads
 from stepwell_scheduler.http_api.event_streaming import commands, stream
 from stepwell_scheduler.http_api.mcp import routes as mcp
 from stepwell_scheduler.http_api.request import HttpRequest
@@ -76,6 +76,11 @@ ROUTES: dict[str, Handler] = {
     "POST /mcp": mcp.exchange,
     "GET /mcp": mcp.exchange,
     "DELETE /mcp": mcp.exchange,
+    "POST /a2a/{assistant}": a2a.call,
+    "POST /a2a/{assistant}/": a2a.call,
+    "GET /a2a/{assistant}/.well-known/agent-card.json": a2a.card,
+    "GET /a2a/{assistant}/.well-known/agent.json": a2a.card,
+    "GET /.well-known/agent-card.json": a2a.card,
 }
 
 
