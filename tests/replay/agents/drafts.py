@@ -13,10 +13,11 @@ from langchain_core.messages.content import create_text_block
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
+from langgraph.config import get_config
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.types import RetryPolicy, interrupt
-from probe import gate, note
+from probe import SESSION, gate, note
 from pydantic import BaseModel, create_model
 
 from stepwell.agents import run_agent
@@ -51,6 +52,7 @@ def publish(text: str) -> str:
 def send(text: str) -> str:
     """Is a write."""
     note("sent", text)
+    gate("write")
     return "Sent."
 
 
@@ -131,6 +133,12 @@ def last_to_start_first():
     return Waiting(str).batch(["Hi", "Hi"], [{"metadata": {"place": place}} for place in (0, 1)])
 
 
+def cut_off():
+    for chunk in ScriptedChatModel(["Half a reply."]).stream("Hi"):
+        if chunk.text == "Half ":
+            gate("node")
+
+
 def insist():
     def check(reply):
         if reply.text == "Hi draft 1.":
@@ -170,6 +178,8 @@ CALLS = {
     "changing": lambda: model.invoke(f"At {note('time')}"),
     "warmer": lambda: model.invoke("Hi", temperature=note("warmth") / 10),
     "insist": insist,
+    "cut_off": cut_off,
+    "huge": lambda: [len(ScriptedChatModel(["x" * 1000]).invoke("Hi").text) for _ in range(2)],
     "long": lambda: [model.invoke(uuid.UUID(int=number).hex * 100).text[-8:] for number in range(5)],
 }
 ACTS = {
@@ -182,7 +192,7 @@ ACTS = {
     "summarise": lambda _: summarise.invoke({"text": "Hi"}),
     "delegate": lambda _: delegate.invoke({"text": "Hi"}),
     "subgraph": lambda _: reviewer.invoke({"messages": [("user", "Hi")]}),
-    "child": lambda text: run_agent("child", text),
+    "child": lambda _: run_agent("child", get_config()["configurable"]["thread_id"]),
     "once": lambda _: note("once") == 1 and model.invoke("Once"),
     "stumble": lambda _: fail_once(ConnectionError("try again")),
     "fail": lambda _: fail_once(ValueError("give up")),
@@ -207,7 +217,12 @@ def write(state):
 
 retries = RetryPolicy(initial_interval=0.01, jitter=False)
 graph = StateGraph(State).add_node(write, retry_policy=retries).add_edge(START, "write").compile()
-child = entrypoint()(lambda text: note("child", text))
+
+
+@entrypoint()
+def child(session):
+    SESSION.set(session)
+    gate("write")
 
 
 @task

@@ -130,7 +130,7 @@ class StoredReplies:
             unasked = sorted(step for scope in self._scopes(ids) for step in scope.unasked)
             for id in ids:
                 del self._tasks[id]
-                # So a node that ends with its model call sends nothing.
+                # A node that ends soon after its model call need not send the reply at all.
                 with self._committer:
                     self._size -= sum(map(len, self._committer.replies.pop(id, ())))
             if task_ids is None:
