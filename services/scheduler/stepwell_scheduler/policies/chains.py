@@ -11,6 +11,7 @@ POLICIES = (
     # Any policy that may stop the run must come after this one.
     "stopping.policy:StopCheck",
     "tracing.exchanges:ExchangeRecorder",
+    "replay.policy:ModelReplay",
     "steps.policy:StepLimit",
     "compaction.policy:Compaction",
     "journal.catalog:HostedToolLookup",
