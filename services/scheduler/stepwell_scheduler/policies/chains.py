@@ -12,6 +12,7 @@ POLICIES = (
     "stopping.policy:StopCheck",
     "journal.interception:InterceptionCheck",
     "tracing.exchanges:ExchangeRecorder",
+    "replay.policy:ModelReplay",
     "steps.policy:StepLimit",
     "compaction.policy:Compaction",
     "journal.catalog:HostedToolLookup",
