@@ -8,7 +8,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.utils.function_calling import convert_to_openai_function
 
-from stepwell_scheduler.calls.providers import is_anthropic, is_compatible_client, is_gemini, provider_of
+from stepwell_scheduler.calls.providers import is_anthropic, is_compatible_client, is_gemini, is_openai, provider_of
 from stepwell_scheduler.policies.retries.structured import Structure, bound_options, structure_of
 
 _SERVER_STATE = ("previous_response_id", "conversation", "previous_interaction_id", "cached_content")
@@ -65,15 +65,19 @@ class Fallback:
         tools = [] if structure and structure.as_call else options.get("tools") or []
         if not tools:
             return structure.options_for(model, can_be_forced=self._can_be_forced) if structure else {}
-        if is_foreign:
-            tools = list(map(_as_function, tools))
+        if is_foreign and (built_in := next(filter(_is_built_in, tools), None)):
+            raise Unfit(f"the tool {built_in['type']!r} is built into the first model's provider")
         choice, extras = options.get("tool_choice"), dict[str, Any]()
         one_at_a_time = options.get("parallel_tool_calls") is False or _field(choice, "disable_parallel_tool_use")
         if one_at_a_time and is_compatible_client(model):
             extras["parallel_tool_calls"] = False
-        if structure:
-            extras |= structure.options_beside_tools(model)
-        return bound_options(model.bind_tools(tools, tool_choice=self._choice(choice), **extras))
+        format = structure.options_beside_tools(model) if structure else {}
+        # Beside a format, OpenAI's SDK takes only strict tools in chat completions.
+        if format and is_openai(model) and not vars(model)["use_responses_api"]:
+            extras["strict"] = True
+        if is_foreign or "strict" in extras:
+            tools = [tool if _is_built_in(tool) else _as_function(tool) for tool in tools]
+        return bound_options(model.bind_tools(tools, tool_choice=self._choice(choice), **extras)) | format
 
     def _choice(self, choice: Any) -> Any:
         name = _field(choice, "name") or _field(_field(choice, "function"), "name") or _field(choice, "type") or choice
@@ -91,12 +95,12 @@ def _forces_tools(claude: BaseChatModel) -> bool:
         return "tool_choice" in bound_options(claude.with_structured_output(_PROBE, method="function_calling"))
 
 
-def _as_function(tool: Any) -> Any:
-    if not isinstance(tool, dict):
-        return tool
-    if tool.get("type") not in (None, "function") and "input_schema" not in tool:
-        raise Unfit(f"the tool {tool['type']!r} is built into the first model's provider")
-    function = convert_to_openai_function(tool.get("function", tool))
+def _is_built_in(tool: Any) -> bool:
+    return _field(tool, "type") not in (None, "function") and "input_schema" not in tool
+
+
+def _as_function(tool: Any) -> dict[str, Any]:
+    function = convert_to_openai_function(_field(tool, "function") or tool)
     # OpenAI's strict mode has rules that a schema for another provider need not keep.
     return {"parameters": {"type": "object", "properties": {}}} | {
         key: value for key, value in function.items() if key != "strict"

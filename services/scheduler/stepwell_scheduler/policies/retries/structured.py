@@ -47,7 +47,7 @@ class Structure:
         return bound_options(model.with_structured_output(self.schema, method=method))
 
     def options_beside_tools(self, model: BaseChatModel) -> dict[str, Any]:
-        """Give them in OpenAI's form, which `create_agent` passes to every provider's `bind_tools`."""
+        """Give them in OpenAI's form, which `create_agent` passes to every provider's model."""
         if self.openai_format and is_openai(model):
             return {"response_format": self.openai_format}
         if self.schema is None:
@@ -97,7 +97,7 @@ def structure_of(model: Any, options: Mapping[str, Any]) -> Structure | None:
     )
     if wanted in (_ANY_JSON, "json") or (not wanted and asked.get("response_mime_type") == "application/json"):
         return Structure(None)
-    if not wanted or wanted == {"type": "text"}:
+    if not wanted or wanted == {"type": "text"} or isinstance(wanted, str):
         return None
     return Structure(_titled(wanted), as_parsed=isinstance(own, type), openai_format=own)
 
@@ -121,4 +121,5 @@ def _titled(wanted: Any) -> dict[str, Any]:
     wanted = wanted.get("json_schema", wanted)
     schema = next((wanted[key] for key in ("schema", "parameters", "input_schema") if key in wanted), wanted)
     name = re.sub(r"[^\w-]", "_", wanted.get("name") or schema.get("title") or "output", flags=re.ASCII)
-    return {"description": wanted.get("description", ""), **schema, "title": name[:64]}
+    described = {"description": wanted["description"]} if wanted.get("description") else {}
+    return {**described, **schema, "title": name[:64]}
