@@ -9,7 +9,8 @@ from langchain_openai import ChatOpenAI
 
 from stepwell_scheduler.calls.providers import finish_reason
 from stepwell_scheduler.engine.providers import prepared
-from stepwell_scheduler.policies.retries.models import options_for, retries_for
+from stepwell_scheduler.policies.retries.fallbacks import Fallback
+from stepwell_scheduler.policies.retries.models import retries_for
 from tests.support.provider import LocalProvider, Reply
 
 
@@ -23,14 +24,14 @@ def test_anthropics_retries_become_stepwells_and_the_users_model_is_untouched():
     model = ChatAnthropic(model="any", api_key="unused", max_retries=5)
     copy = prepared(SimpleNamespace(model=model, detached=False))
     assert (copy._client.max_retries, copy._async_client.max_retries) == (0, 0)
-    assert (model._client.max_retries, retries_for(model, None)) == (5, 5)
+    assert (model._client.max_retries, retries_for(model, None, TimeoutError())) == (5, 5)
 
 
 def test_a_fallback_gets_the_tools_in_its_own_providers_format():
     models = ChatOpenAI(model="any", api_key="unused"), ChatAnthropic(model="any", api_key="unused")
     for first, fallback in (models, models[::-1]):
         given, own = (model.bind_tools([look_up], tool_choice="look_up").kwargs for model in (first, fallback))
-        assert options_for(fallback, given) == own
+        assert Fallback(fallback).request(first, [], given).options == own
 
 
 @pytest.mark.parametrize(

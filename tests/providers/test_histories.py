@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests.providers.talks import LOOK_UP, broken_call, thought
+from tests.providers.talks import APIS, LOOK_UP, broken_call, thought
 from tests.support.provider import HttpError, Reply
 
 REASONERS = ["claude", "responses", "chained", "gemini"]
@@ -95,6 +95,36 @@ def test_a_claude_that_must_open_its_turn_with_a_thought_finishes_anothers_turn_
 
     provider.rules = [opens_with_a_thought]
     assert talk("talker_or_thinker", "chat").say("Where is it?", LOOK_UP, HttpError(503), "Shipped.") == "Shipped."
+
+
+@pytest.mark.parametrize("model", APIS)
+def test_after_a_call_that_was_left_open_in_the_middle(talk, provider, model):
+    session = talk("talker", model)
+    session.say("Hi", "Hello")
+    call = {"type": "ai", "content": "", "tool_calls": [LOOK_UP | {"id": "call_1"}]}
+    session.chat.session.update_state({"messages": ["Where is it?", call, "Never mind."]})
+    session.say("Are you there?", "Yes.")
+    assert "Outcome unknown" in json.dumps(provider.requests[-1])
+    goes_on(session)
+
+
+def test_after_a_redaction_that_leaves_nothing_of_a_message(talk):
+    session = talk("guarded", "claude")
+    assert session.say("swordfish", thought("Pardon?")) == "Pardon?"
+    goes_on(session)
+
+
+def test_gemini_accepts_a_kept_call_after_a_kept_answer(talk, provider):
+    key = {"key_turn": True}
+    messages = [{"role": "user", "content": "No nuts.", **key}, {"role": "ai", "content": "Noted."}, "Where is it?"]
+    messages.append({"role": "ai", "content": "", "tool_calls": [LOOK_UP | {"id": "call_1"}], **key})
+    messages += [{"role": "tool", "content": "shipped", "tool_call_id": "call_1"}]
+    messages += ["And?", {"role": "ai", "content": "That is all."}] * 3
+    session = talk("forgetful", "gemini")
+    session.say("Hi", "Hello")
+    session.chat.session.update_state({"messages": messages})
+    assert (session.say("Thanks.", "GIST", "Welcome."), provider.refusals) == ("Welcome.", [])
+    assert "shipped" in json.dumps(provider.requests[-1])
 
 
 STALE = {

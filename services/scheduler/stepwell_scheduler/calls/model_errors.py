@@ -52,10 +52,9 @@ def is_transient(error: BaseException) -> bool:
     # OpenAI reports an empty account as a rate limit.
     if "insufficient_quota" in _codes(error):
         return False
-    if getattr(error, "is_retryable", None) is True:
-        return True
-    if status := _status(error):
-        return status in (408, 409, 429) or status >= 500
+    verdict, status = getattr(error, "is_retryable", None), _status(error)
+    if status or isinstance(verdict, bool):
+        return verdict is True or status in (408, 409, 429) or (status or 0) >= 500
     return any(kind.__name__ in _LOST_CONNECTION for one in _with_cause(error) for kind in type(one).__mro__)
 
 

@@ -12,10 +12,10 @@ from prometheus_client import Counter as Metric
 from stepwell._config import Settings
 from stepwell.v1.run_pb2 import RUN_REASON_ERROR, RunError
 from stepwell_scheduler.calls.chain import Next
+from stepwell_scheduler.calls.histories import unchained
 from stepwell_scheduler.calls.model_call import ModelCall
 from stepwell_scheduler.calls.model_errors import is_overflow
 from stepwell_scheduler.calls.providers import continues_on_server
-from stepwell_scheduler.calls.replies import unchained
 from stepwell_scheduler.calls.stopping import fail
 from stepwell_scheduler.context.run_context import AgentSpec, RunContext
 from stepwell_scheduler.imports import load_model
@@ -70,6 +70,8 @@ class Compaction(Policy):
         return Links(model=self._compact)
 
     async def _compact(self, call: ModelCall, next: Next) -> Any:
+        if call.verbatim:
+            return await next()
         asked, plan = call.input, self._plan(call)
         conversation = Conversation(asked)
         keys, overflows = conversation.keys(), 0

@@ -5,10 +5,10 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
 from stepwell_scheduler.policies.budgets.estimates import count_messages
-from stepwell_scheduler.policies.compaction.conversation import Conversation
+from stepwell_scheduler.policies.compaction.conversation import Conversation, Group, calls_of
 from stepwell_scheduler.policies.compaction.excerpts import with_short_result, without_attachments
 
 _SUMMARY = "[A summary of the conversation's earlier part. It is a record, not a request.]\n"
@@ -40,6 +40,7 @@ class View:
             kept = [group for group in kept if id(group) not in largest]
         if self.text_only:
             kept = [list(map(without_attachments, group)) for group in kept]
+        kept = list(_with_gaps(kept))
         # As the user's words: in the system prompt, a summary would lend its authority to what a tool had returned.
         notes = [_SUMMARY + self.summary] * bool(self.summary) + [_GAP] * bool(self.left_out or self.unkept)
         request = conversation.groups[conversation.request] if 0 <= conversation.request < start else []
@@ -81,3 +82,13 @@ class View:
         unkept = bisect_left(range(kept + 1), True, key=lambda n: fits(replace(view, unkept=n)))
         # With those gone, there may be room again for what was given up first.
         return replace(self, unkept=unkept).squeezed(fits) if self.unkept < unkept <= kept else None
+
+
+def _with_gaps(kept: list[Group]) -> Iterator[Group]:
+    """Gemini refuses a tool call that follows neither the user's words nor a result."""
+    before: BaseMessage | None = None
+    for group in kept:
+        if calls_of(group[0]) and (before is None or isinstance(before, AIMessage)):
+            yield [HumanMessage(_GAP)]
+        yield group
+        before = group[-1]

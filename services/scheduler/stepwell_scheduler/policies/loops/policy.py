@@ -164,6 +164,9 @@ def _end_round(call: ModelCall, actions: _RunActions) -> None:
         fail(call, RUN_REASON_LOOP, RunError(type="Loop", message=f"{fact}, after a warning; {advice}"))
     history.warned = True
     call.notice("loop", fact)
+    if call.verbatim:
+        call.decide("loop", "the model cannot be warned, since its SDK's request goes out as the graph has written it")
+        return
     call.input = _with_note(call.input, f"[Notice: {fact}. Try something else, or answer with what you have.]")
 
 

@@ -38,6 +38,9 @@ class ToolCallCorrections(Policy):
 
 
 async def _correct(call: ModelCall, next: Next) -> Any:
+    # A graph that calls an SDK itself reads the finish reason and parses the arguments itself.
+    if call.verbatim:
+        return await next()
     asked, corrections = call.input, 0
     while True:
         result = await next()

@@ -49,7 +49,7 @@ class StreamEndCheck(Policy):
 
     async def _check(self, call: ModelCall, next: Next) -> Any:
         result = await next()
-        if any(stop_reasons(reply) & FAILED_STOPS for reply in call.replies):
+        if not call.verbatim and any(stop_reasons(reply) & FAILED_STOPS for reply in call.replies):
             raise IncompleteStreamError(f"the reply of {call.step.name} broke off: its server reported a failure")
         if not (call.was_streamed and call.replies and _is_a_providers(call.model)) or call.checks_finish_reason():
             return result

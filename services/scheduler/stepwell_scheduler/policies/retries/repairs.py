@@ -8,20 +8,21 @@ Which edits matter differs by model and by account, and a refused request is fre
 and no error's words are read: an invalid request is sent once more, with its earlier replies as text and calls.
 """
 
-from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, BaseMessage
 
 from stepwell_scheduler.calls.chain import Next
+from stepwell_scheduler.calls.histories import THOUGHTS, mended, suspects
 from stepwell_scheduler.calls.model_call import ModelCall
 from stepwell_scheduler.calls.model_errors import is_invalid_request
 from stepwell_scheduler.calls.providers import PROVIDERS, continues_on_server, is_anthropic, provider_of
-from stepwell_scheduler.calls.replies import THOUGHTS, is_tied, untied
 from stepwell_scheduler.context.run_context import AgentSpec
 from stepwell_scheduler.policies.policy import Links, Policy, Services
 from stepwell_scheduler.storage.session_cache import SessionCache
+
+_Key = str | int
 
 
 class HistoryRepair(Policy):
@@ -29,54 +30,53 @@ class HistoryRepair(Policy):
 
     def __init__(self, agent: AgentSpec, services: Services) -> None:
         self._has_fallbacks = bool(agent.settings.models.fallbacks)
-        self._refused: WeakKeyDictionary[SessionCache, dict[str, set[str | int]]] = WeakKeyDictionary()
-        """For each warm session and model, the replies that go untied. Later reasoning is signed with them so."""
+        self._refused: WeakKeyDictionary[SessionCache, dict[str, frozenset[_Key]]] = WeakKeyDictionary()
+        """For each warm session and model, the messages that go mended. Later reasoning is signed with them so."""
 
     def links(self) -> Links:
         return Links(model=self._repair)
 
     async def _repair(self, call: ModelCall, next: Next) -> Any:
+        if call.verbatim:
+            return await next()
         asked, model, cache = call.input, call.model, call.run.checkpoints.cache
-        refused = self._refused.get(cache, {}).get(call.step.name, ())
+        refused = self._refused.get(cache, {}).get(call.step.name, frozenset())
         try:
-            if refused or self._has_fallbacks:
-                own = provider_of(model) if self._has_fallbacks else None
-                _untie(call, lambda reply: _is_foreign(reply, own) or _key(reply) in refused)
+            self._mend(call, asked, refused)
             try:
                 return await next()
             except Exception as error:
                 if call.delivered or not is_invalid_request(error):
                     raise
-                if not (tied := _tied(call)) - set(refused) and not _must_stop_thinking(call):
+                sent, chained = call.input, continues_on_server(model, call.options)
+                refused |= frozenset(map(_key, suspects(asked, chained=chained)))
+                self._mend(call, asked, refused)
+                if _must_stop_thinking(call):
+                    call.model = model.model_copy(update={"thinking": {"type": "disabled"}})
+                elif call.input == sent:
                     raise
-            call.notice("retry", f"{call.step.name} refused the request; trying again without its earlier reasoning")
-            _untie(call, lambda reply: _key(reply) in tied)
-            if _must_stop_thinking(call):
-                call.model = model.model_copy(update={"thinking": {"type": "disabled"}})
+            call.notice("retry", f"{call.step.name} refused the request; trying again with its history in plain form")
             call.start_over()
             result = await next()
-            self._refused.setdefault(cache, {}).setdefault(call.step.name, set()).update(tied)
+            # A parallel branch may have added some meanwhile.
+            by_model = self._refused.setdefault(cache, {})
+            by_model[call.step.name] = refused.union(by_model.get(call.step.name, ()))
             return result
         finally:
             call.input, call.model = asked, model
 
+    def _mend(self, call: ModelCall, messages: list[BaseMessage], refused: frozenset[_Key]) -> None:
+        """With fallbacks, another provider's replies are not left to be refused. LangChain translates them in part."""
+        if not (refused or self._has_fallbacks):
+            return
+        provider = provider_of(call.model)
+        foreign = PROVIDERS.keys() - {provider} if provider and self._has_fallbacks else ()
 
-def _tied(call: ModelCall) -> set[str | int]:
-    chained = continues_on_server(call.model, call.options)
-    return {_key(one) for one in call.input if isinstance(one, AIMessage) and is_tied(one, chained=chained)}
+        def is_chosen(one: BaseMessage) -> bool:
+            return one.response_metadata.get("model_provider") in foreign or (bool(refused) and _key(one) in refused)
 
-
-def _untie(call: ModelCall, which: Callable[[AIMessage], bool]) -> None:
-    provider, messages = provider_of(call.model), call.input
-    edited = [untied(one, provider) if isinstance(one, AIMessage) and which(one) else one for one in messages]
-    if any(new is not old for new, old in zip(edited, messages, strict=True)):
-        call.input = [one for one in edited if one is not None]
-
-
-def _is_foreign(reply: AIMessage, provider: str | None) -> bool:
-    """Say whether it is in another provider's format, which LangChain translates only in part."""
-    source = reply.response_metadata.get("model_provider")
-    return bool(provider) and source != provider and source in PROVIDERS
+        if any(map(is_chosen, messages)):
+            call.input = mended(messages, provider, is_chosen)
 
 
 def _must_stop_thinking(call: ModelCall) -> bool:
@@ -92,5 +92,5 @@ def _must_stop_thinking(call: ModelCall) -> bool:
     return opening is not None and not any(block.get("type") in THOUGHTS for block in blocks)
 
 
-def _key(reply: AIMessage) -> str | int:
-    return reply.id or hash(repr((reply.content, reply.tool_calls)))
+def _key(message: BaseMessage) -> _Key:
+    return message.id or hash(repr((message.content, getattr(message, "tool_calls", None))))
