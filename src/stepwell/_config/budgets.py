@@ -67,9 +67,11 @@ class BudgetsSettings(Section):
 
 
 class PriceSettings(Section):
-    """Holds a model's prices, in US dollars for a million tokens."""
+    """Holds a model's prices, in US dollars for a million tokens or a thousand searches."""
 
     input: Dollars
     output: Dollars
     cache_read: Dollars | None = None
     cache_write: Dollars | None = None
+    cache_write_1h: Dollars | None = None
+    web_searches: Dollars | None = None

@@ -99,8 +99,9 @@ class AnthropicMessages:
 
 def _usage(request, reply):
     tokens = reply.tokens
-    written = {"ephemeral_5m_input_tokens": tokens.written, "ephemeral_1h_input_tokens": tokens.written_for_an_hour}
+    written = {"ephemeral_5m_input_tokens": tokens.written, "ephemeral_1h_input_tokens": tokens.written_for_long}
     searches = {"web_search_requests": tokens.searches, "web_fetch_requests": 0}
+    extra = tokens.compaction and {"input_tokens": tokens.compaction.input, "output_tokens": tokens.compaction.output}
     return {
         "input_tokens": tokens.input - tokens.cached - sum(written.values()),
         "cache_read_input_tokens": tokens.cached,
@@ -111,6 +112,7 @@ def _usage(request, reply):
         "inference_geo": request.body.get("inference_geo") or "global",
         **({"speed": reply.tier} if "speed" in request.body else {}),
         **({"server_tool_use": searches} if tokens.searches else {}),
+        **({"iterations": [{"type": "compaction", **extra}]} if extra else {}),
     }
 
 
@@ -208,7 +210,7 @@ def _events(message):
         yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
         yield {"type": "content_block_stop", "index": index}
     end = {"stop_reason": message["stop_reason"], "stop_sequence": None}
-    last = {name: value for name, value in usage.items() if name.endswith(("_tokens", "_use"))}
+    last = {name: value for name, value in usage.items() if name.endswith(("_tokens", "_use", "iterations"))}
     yield {"type": "message_delta", "delta": end, "usage": last}
     yield {"type": "message_stop"}
 

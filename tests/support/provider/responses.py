@@ -118,9 +118,11 @@ def _pairing_problems(items):
 
 
 def _usage(tokens):
+    written = {"ttl_30m_tokens": tokens.written, "ttl_12h_tokens": tokens.written_for_long}
+    writes = {"cache_write_tokens": sum(written.values()), "cache_write_tokens_details": written}
     return {
         "input_tokens": tokens.input,
-        "input_tokens_details": {"cached_tokens": tokens.cached, "cache_write_tokens": tokens.written},
+        "input_tokens_details": {"cached_tokens": tokens.cached, **writes},
         "output_tokens": tokens.output,
         "output_tokens_details": {"reasoning_tokens": tokens.reasoning},
         "total_tokens": tokens.total,

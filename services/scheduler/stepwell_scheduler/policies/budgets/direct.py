@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import structlog
-from genai_prices import Usage
 
 from stepwell._concurrency.backoff import backoff
 from stepwell.errors import BudgetExceeded, Unavailable
@@ -53,7 +52,7 @@ class DirectMeter:
         step = (call := _DirectCall(model)).step
         cost = pb.Cost(tokens=math.ceil(sum(map(count_text, texts))))
         price = self._prices.of(call)
-        cost.usd = price(Usage(input_tokens=cost.tokens), None) if price else 0
+        cost.usd = price({"input_tokens": cost.tokens}, {}) if price else 0
         # No run holds this lease, so state charges the request by itself if nothing settles it.
         request = pb.ReserveRequest(
             lease=Lease(tenant=tenant),

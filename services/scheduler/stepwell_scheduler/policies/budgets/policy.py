@@ -3,7 +3,6 @@
 import time
 from typing import Any, NoReturn
 
-from genai_prices import Usage
 from prometheus_client import Counter
 
 from stepwell._concurrency.backoff import backoff
@@ -20,7 +19,8 @@ from stepwell_scheduler.context.run_context import AgentSpec
 from stepwell_scheduler.context.stop_signal import Stop
 from stepwell_scheduler.policies.budgets.account import BudgetAccount, Reservation
 from stepwell_scheduler.policies.budgets.estimates import estimate_request
-from stepwell_scheduler.policies.budgets.prices import Prices
+from stepwell_scheduler.policies.budgets.metering import asked_terms
+from stepwell_scheduler.policies.budgets.prices import Prices, priced_name
 from stepwell_scheduler.policies.budgets.wording import owner_of, scope_of, shortfall_of
 from stepwell_scheduler.policies.policy import Links, Policy, Services
 from stepwell_scheduler.policies.slots.pools import Slots
@@ -88,9 +88,9 @@ class Budgets(Policy):
         price = self._prices.of(call)
         reservation.unpriced = price is None
         if price and priced and not estimate.usd:
-            tier, reply = _setting(call, "service_tier", str), estimate.tokens - request.tokens
-            request.usd = price(Usage(input_tokens=request.tokens), tier)
-            estimate.usd = price(Usage(input_tokens=request.tokens, output_tokens=reply), tier)
+            terms, reply = asked_terms(call), estimate.tokens - request.tokens
+            request.usd = price({"input_tokens": request.tokens}, terms)
+            estimate.usd = price({"input_tokens": request.tokens, "output_tokens": reply}, terms)
 
 
 def _setting(call: ModelCall, name: str, kind: type) -> Any:
@@ -102,9 +102,10 @@ def _stop(reservation: Reservation, refusal: pb.ReserveResponse) -> NoReturn:
     call, budget = reservation.call, refusal.budget
     _STOPS_BY_SCOPE[budget.scope].inc()
     if refusal.verdict == pb.RESERVE_VERDICT_UNPRICED:
+        name = priced_name(call)
         message = (
-            f"{owner_of(budget)} has a budget in dollars, and the model {call.step.name!r} has no known price; "
-            f'add [prices."{call.step.name}"] with its input and output to the config'
+            f"{owner_of(budget)} has a budget in dollars, and the model {name!r} has no known price; "
+            f'add [prices."{name}"] with its input and output to the config'
         )
         fail(call, RUN_REASON_BUDGET, RunError(type="UnpricedModel", message=message))
     message = shortfall_of(budget, reservation.estimate, reservation.estimate.tokens - reservation.request.tokens)
