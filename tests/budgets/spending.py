@@ -2,10 +2,13 @@
 
 import json
 import urllib.request
+from datetime import UTC, datetime
 from pathlib import Path
+from unittest import mock
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from stepwell_scheduler.policies.budgets import prices
 from tests.support.provider import LocalProvider
 
 CONFIG = Path(__file__).parent / "agents/stepwell.toml"
@@ -21,6 +24,11 @@ def shop_server():
         return json.loads(messages[start]["content"])[sum(one["role"] == "assistant" for one in messages[start:])]
 
     return LocalProvider(dictated)
+
+
+def list_prices():
+    """Price calls, in this process, as on the day on which the local provider's list was right."""
+    return mock.patch.object(prices, "datetime", mock.Mock(now=lambda _: datetime(2026, 12, 30, tzinfo=UTC)))
 
 
 def ending(run):

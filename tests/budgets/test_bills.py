@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.budgets.spending import ending
+from tests.budgets.spending import ending, list_prices
 from tests.support.deployments import InProcessDeployment
 from tests.support.provider import HttpError, LocalProvider, Rates, Reply, Tokens
 
@@ -17,7 +17,10 @@ MODELS = {
     "gemini": {"api": "gemini", "model": "gemini-2.5-flash"},
 }
 USED = Tokens(9000, 700, cached=4000, reasoning=300)
-whole_and_streamed = pytest.mark.parametrize("way", ["ainvoke", "astream"])
+
+
+def ways(first, *others):
+    return pytest.mark.parametrize("way", [first, *(pytest.param(way, marks=pytest.mark.slow) for way in others)])
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +33,7 @@ def provider():
 
 @pytest.fixture(scope="module")
 def client():
-    with InProcessDeployment(Path(__file__).parent / "agents/billed.toml") as deployment:
+    with list_prices(), InProcessDeployment(Path(__file__).parent / "agents/billed.toml") as deployment:
         yield deployment.client
 
 
@@ -56,7 +59,7 @@ def assert_equals_bill(run, provider, ends="SUCCEEDED"):
 
 
 @pytest.mark.parametrize("api", MODELS)
-@pytest.mark.parametrize("way", ["invoke", "ainvoke", "stream", "astream", "events"])
+@ways("invoke", "ainvoke", "stream", "astream", "events")
 def test_cached_and_reasoning_tokens_count_once(ask, provider, api, way):
     assert_equals_bill(ask(MODELS[api], Reply("Yes, sir.", reasoning="Hm.", tokens=USED), way), provider)
 
@@ -97,7 +100,7 @@ CASES = {
 }
 
 
-@whole_and_streamed
+@ways("astream", "ainvoke")
 @pytest.mark.parametrize(("api", "settings", "served"), CASES.values(), ids=CASES)
 def test_a_call_costs_the_list_price_of_what_served_it(ask, client, provider, api, settings, served, way):
     client.set_budget("session", ask.session, usd=100)
@@ -119,7 +122,7 @@ def test_a_dearer_tier_is_reserved_before_the_call(ask, client, provider, api, o
     assert_equals_bill(ask(model, "Yes.", options={}), provider)
 
 
-@whole_and_streamed
+@ways("astream", "ainvoke")
 @pytest.mark.parametrize("deployments", [("large", "small"), ("gpt-4o", "gpt-4o-mini")])
 def test_each_azure_deployment_costs_what_its_model_does(ask, provider, deployments, way):
     for name in deployments:
@@ -139,7 +142,7 @@ def test_under_a_dollar_budget_a_deployment_needs_a_model_or_a_price(ask, client
 
 
 @pytest.mark.parametrize("api", ["chat", "responses"])
-@pytest.mark.parametrize("way", ["invoke", "ainvoke", "stream", "astream"])
+@ways("astream", "ainvoke", "stream", "invoke")
 @pytest.mark.parametrize(
     "reply",
     [

@@ -1,5 +1,7 @@
 """A graph that calls the model that its input describes, through the real integration and SDK."""
 
+import functools
+import json
 from typing import Any, TypedDict
 
 from langchain_anthropic import ChatAnthropic
@@ -51,9 +53,16 @@ class Order(TypedDict, total=False):
     prompts: list[str]
 
 
+@functools.cache
+def _remembered(settings):
+    """Making an SDK's client takes longer than a call."""
+    return model_of(**json.loads(settings))
+
+
 def prepare(order):
-    cache = {"cache": InMemoryCache()} if order.get("cached") else {}
-    model = model_of(**order["model"], **cache)
+    model = _remembered(json.dumps(order["model"]))
+    if order.get("cached"):
+        model = model.model_copy(update={"cache": InMemoryCache()})
     return model.with_structured_output(Invoice) if order.get("structured") else model.bind(**order.get("options", {}))
 
 

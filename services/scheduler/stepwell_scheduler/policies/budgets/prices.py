@@ -70,10 +70,15 @@ class Prices:
 
     def _find(self, call: PricedCall, model: _Identity, served_by: str) -> Price | None:
         asked = _spellings(model.name)
-        for name in (model.deployment, *asked, call.step.name):
+        is_nameless = model.name == model.deployment or call.step.name == model.kind.__name__
+        for name in (model.deployment, *asked, model.kind.__name__ if is_nameless else ""):
             if name.lower() in self._overrides:
                 return self._overrides[name.lower()]
-        provider = str(call.describe_model().get("ls_provider") or "")
+        # An embedding model names no provider, but the name of its package does.
+        package = model.kind.__module__.partition(".")[0]
+        provider = str(
+            call.describe_model().get("ls_provider") or (package if package.startswith("langchain_") else "")
+        )
         # By address first: many providers serve the same model through ChatOpenAI, each at its own price.
         places = [(None, model.address), ("aws" if "bedrock" in provider else provider, None)]
         # Bedrock prices by the region in the name that was asked for, and its replies leave that out.

@@ -85,9 +85,12 @@ class Served:
 
     def _read_content(self, data: _Json) -> None:
         self.format, usage = ("google", "default"), data.get("usageMetadata") or {}
+        if usage.get("cachedContentTokenCount", 0) > usage.get("promptTokenCount", 0):
+            # With grounding, the count can cover the searches' own prompts, which says nothing of this one.
+            usage = usage | {"cachedContentTokenCount": 0, "cacheTokensDetails": []}
         tier = _VERTEX_TIERS.get(usage.get("trafficType", "")) or usage.get("serviceTier")
         self._note({"model": data.get("modelVersion"), "usage": usage, "service_tier": tier})
-        self.finished |= "blockReason" in (data.get("promptFeedback") or {})
+        self.finished |= bool({"embedding", "embeddings", "blockReason"} & {*data, *(data.get("promptFeedback") or ())})
         for candidate in data.get("candidates") or ():
             self.written += sum(map(_length, (candidate.get("content") or {}).get("parts") or ()))
             self.finished |= bool(candidate.get("finishReason"))
