@@ -24,7 +24,7 @@ def test_anthropics_retries_become_stepwells_and_the_users_model_is_untouched():
     model = ChatAnthropic(model="any", api_key="unused", max_retries=5)
     copy = prepared(SimpleNamespace(model=model, detached=False))
     assert (copy._client.max_retries, copy._async_client.max_retries) == (0, 0)
-    assert (model._client.max_retries, retries_for(model, None, TimeoutError())) == (5, 5)
+    assert (model._client.max_retries, retries_for(model, None)) == (5, 5)
 
 
 def test_a_fallback_gets_the_tools_in_its_own_providers_format():

@@ -27,14 +27,13 @@ def test_an_empty_account_is_no_rate_limit(talk, provider, model):
 
 
 @pytest.mark.parametrize("model", ["responses", "claude", "gemini"])
-def test_an_error_midway_withdraws_the_text_and_falls_back(talk, provider, model):
+def test_an_error_midway_withdraws_the_text_and_falls_back(talk, model):
     session = talk("talker_or_chat", model)
     session.streams = True
     run = session.send("Hi", Reply("Good mor", error=HttpError(529)), "Hello")
     shown = [event.text or event.kind for event in session.handle.events() if event.kind in ("TOKEN", "RESET")]
     assert (run.output["messages"][-1]["content"], shown[-2:]) == ("Hello", ["RESET", "Hello"])
     assert run.usage.estimated, "no provider reports what a failed stream has written"
-    print("BILL", model, run.usage, provider.bill)
 
 
 @pytest.mark.parametrize("form", ["whole", "response.failed", "error"])

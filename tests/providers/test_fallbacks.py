@@ -30,6 +30,7 @@ def down_and_then_as_asked(provider, *, needs_schema=True):
     provider.script = script
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fallback", [*APIS, "sonnet"])
 def test_structured_output_is_parsed_whichever_provider_answers(talk, provider, fallback):
     values = {}

@@ -20,6 +20,7 @@ def goes_on(session):
         assert session.provider.requests[0]["messages"][-2]["content"][0]["type"] == "thinking"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", REASONERS)
 @pytest.mark.parametrize("reads_stream", [False, True])
 def test_after_a_correction(talk, model, reads_stream):
@@ -37,6 +38,7 @@ def test_after_a_loop_notice(talk, provider):
     goes_on(session)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", REASONERS)
 def test_after_a_compaction_the_model_sees_only_the_view(talk, provider, model):
     session, seen = talk("forgetful", model), []
@@ -61,6 +63,7 @@ def test_after_a_redaction(talk, model):
     goes_on(session)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", REASONERS)
 def test_after_a_reply_that_ran_out_while_it_reasoned(talk, model):
     session = talk("talker", model)
@@ -68,6 +71,7 @@ def test_after_a_reply_that_ran_out_while_it_reasoned(talk, model):
     goes_on(session)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", REASONERS)
 def test_after_an_open_call_is_closed(talk, model):
     session = talk("talker", model)
@@ -77,6 +81,7 @@ def test_after_an_open_call_is_closed(talk, model):
     assert "Not run" in json.dumps(session.chat.session.state().values)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first", "second"), list(itertools.permutations(["chat", "responses", "claude", "gemini"], 2))
 )
@@ -97,6 +102,7 @@ def test_a_claude_that_must_open_its_turn_with_a_thought_finishes_anothers_turn_
     assert talk("talker_or_thinker", "chat").say("Where is it?", LOOK_UP, HttpError(503), "Shipped.") == "Shipped."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", APIS)
 def test_after_a_call_that_was_left_open_in_the_middle(talk, provider, model):
     session = talk("talker", model)

@@ -25,6 +25,8 @@ class EmbeddingCall(ModelCall):
     LangChain's embeddings report no usage, so its tokens are always an estimate.
     """
 
+    verbatim = True
+
     def __init__(self, run: RunContext, site: CallSite, model: EmbeddingModel, texts: Sequence[str]) -> None:
         # The cap keeps a budget from setting a chat reply's allowance aside.
         options = {"model": model.name, "max_tokens": 1}

@@ -18,6 +18,8 @@ class ModelCall(Call, ABC):
     """
 
     kind = STEP_KIND_MODEL
+    verbatim = False
+    """The request goes out as the graph has written it, so no link can change its input, its options or its model."""
 
     def __init__(
         self, run: RunContext, site: CallSite, model: Any, messages: list[BaseMessage], options: dict[str, Any]
@@ -64,6 +66,10 @@ class ModelCall(Call, ABC):
     @abstractmethod
     def streamed_tool_calls(self) -> Sequence[Mapping[str, Any]]:
         """Give this try's tool calls, with their arguments as the text that the provider sent."""
+
+    def amend(self, replies: list[BaseMessage]) -> None:
+        """Put edited replies in the place of the provider's."""
+        self.replies = replies
 
     def start_over(self) -> None:
         if self.shown and not self.probing:

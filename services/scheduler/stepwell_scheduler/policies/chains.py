@@ -22,6 +22,7 @@ POLICIES = (
     "retries.tools:ToolFailurePolicy",
     "slots.policy:SlotLimit",
     "retries.models:ModelRetries",
+    "retries.repairs:HistoryRepair",
     "budgets.policy:Budgets",
     "tracing.steps:StepTracer",
     # What comes back is guarded inside the tracer, so that the trace holds it redacted.

@@ -55,7 +55,8 @@ class ModelRetries(Policy):
                     cause = f"{call.step.name} failed with {type(error).__name__}"
                     seconds = backoff(failures, first=settings.backoff, longest=MAX_PAUSE_SECONDS)
                     seconds = max(seconds, retry_after(error))
-                    if failures <= retries_for(call.model, settings.retries, error) and seconds <= MAX_PAUSE_SECONDS:
+                    allowed = retries_for(call.model, settings.retries, begun=call.was_streamed or came_in_reply(error))
+                    if failures <= allowed and seconds <= MAX_PAUSE_SECONDS and not forbids_retry(error):
                         call.notice("retry", f"{cause}; trying again in {seconds:.1f} s")
                         await pause(call, self._bridge, seconds)
                         call.start_over()
@@ -79,17 +80,18 @@ def load_fallbacks(agent: AgentSpec, settings: Settings) -> list[Fallback]:
     return [Fallback(load_model(f"agent {agent.name!r}", name, settings.root)) for name in names]
 
 
-def retries_for(model: Any, configured: int | None, error: BaseException) -> int:
-    """By default a model gets as many as it was given, or none if its SDK's own stay on and would multiply them."""
-    if forbids_retry(error):
-        return 0
+def retries_for(model: Any, configured: int | None, *, begun: bool = False) -> int:
+    """By default a model gets as many as it was given, or none if its SDK's own stay on and would multiply them.
+
+    No SDK retries a reply that has `begun`.
+    """
     own = getattr(model, "max_retries", None)
     if configured is not None or not isinstance(own, int):
         return _DEFAULT_RETRIES if configured is None else configured
     if is_compatible_client(model):
         return own
     # Gemini counts the first try too, so its `max_retries=1` asks for none.
-    return _DEFAULT_RETRIES if own > 1 and came_in_reply(error) else 0
+    return _DEFAULT_RETRIES if own > 1 and begun else 0
 
 
 def _next_fallback(
