@@ -9,7 +9,8 @@ from langchain_openai import ChatOpenAI
 
 from stepwell_scheduler.calls.providers import finish_reason
 from stepwell_scheduler.engine.providers import prepared
-from stepwell_scheduler.policies.retries.models import options_for, retries_for
+from stepwell_scheduler.policies.retries.fallbacks import Fallback
+from stepwell_scheduler.policies.retries.models import retries_for
 from tests.support.provider import LocalProvider, Reply
 
 
@@ -30,7 +31,7 @@ def test_a_fallback_gets_the_tools_in_its_own_providers_format():
     models = ChatOpenAI(model="any", api_key="unused"), ChatAnthropic(model="any", api_key="unused")
     for first, fallback in (models, models[::-1]):
         given, own = (model.bind_tools([look_up], tool_choice="look_up").kwargs for model in (first, fallback))
-        assert options_for(fallback, given) == own
+        assert Fallback(fallback).request(first, [], given).options == own
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,6 @@ from stepwell._concurrency.backoff import backoff
 from stepwell._config import Settings
 from stepwell._tools.failures import MAX_PAUSE_SECONDS
 from stepwell_scheduler.calls.chain import Next
-from stepwell_scheduler.calls.embedding_call import EmbeddingCall
 from stepwell_scheduler.calls.model_call import ModelCall, model_name
 from stepwell_scheduler.calls.model_errors import came_in_reply, forbids_retry, is_transient, retry_after
 from stepwell_scheduler.calls.providers import is_compatible_client
@@ -37,7 +36,7 @@ class ModelRetries(Policy):
 
     async def _retry(self, call: ModelCall, next: Next) -> Any:
         settings, asked = self._settings, (call.model, call.input, call.options)
-        fallbacks = iter(() if isinstance(call, EmbeddingCall) else self._fallbacks)
+        fallbacks = iter(() if call.verbatim else self._fallbacks)
         failures, structure = 0, None
         try:
             while True:
@@ -56,7 +55,8 @@ class ModelRetries(Policy):
                     cause = f"{call.step.name} failed with {type(error).__name__}"
                     seconds = backoff(failures, first=settings.backoff, longest=MAX_PAUSE_SECONDS)
                     seconds = max(seconds, retry_after(error))
-                    if failures <= retries_for(call.model, settings.retries, error) and seconds <= MAX_PAUSE_SECONDS:
+                    allowed = retries_for(call.model, settings.retries, begun=call.was_streamed or came_in_reply(error))
+                    if failures <= allowed and seconds <= MAX_PAUSE_SECONDS and not forbids_retry(error):
                         call.notice("retry", f"{cause}; trying again in {seconds:.1f} s")
                         await pause(call, self._bridge, seconds)
                         call.start_over()
@@ -80,17 +80,18 @@ def load_fallbacks(agent: AgentSpec, settings: Settings) -> list[Fallback]:
     return [Fallback(load_model(f"agent {agent.name!r}", name, settings.root)) for name in names]
 
 
-def retries_for(model: Any, configured: int | None, error: BaseException) -> int:
-    """By default a model gets as many as it was given, or none if its SDK's own stay on and would multiply them."""
-    if forbids_retry(error):
-        return 0
+def retries_for(model: Any, configured: int | None, *, begun: bool = False) -> int:
+    """By default a model gets as many as it was given, or none if its SDK's own stay on and would multiply them.
+
+    No SDK retries a reply that has `begun`.
+    """
     own = getattr(model, "max_retries", None)
     if configured is not None or not isinstance(own, int):
         return _DEFAULT_RETRIES if configured is None else configured
     if is_compatible_client(model):
         return own
     # Gemini counts the first try too, so its `max_retries=1` asks for none.
-    return _DEFAULT_RETRIES if own > 1 and came_in_reply(error) else 0
+    return _DEFAULT_RETRIES if own > 1 and begun else 0
 
 
 def _next_fallback(
