@@ -7,6 +7,8 @@ from tests.sdks.clients import WORK, Clients
 from tests.support.deployments import InProcessDeployment
 from tests.support.provider import LocalProvider
 
+CONFIG = Path(__file__).parent / "agents/stepwell.toml"
+
 
 @pytest.fixture(scope="session")
 def local_provider():
@@ -27,8 +29,8 @@ def clients(local_provider):
 
 
 @pytest.fixture(scope="module")
-def deployment():
-    with InProcessDeployment(Path(__file__).parent / "agents/stepwell.toml") as running:
+def deployment(local_provider):
+    with InProcessDeployment(CONFIG, env=local_provider.env) as running:
         yield running
 
 

@@ -1,40 +1,216 @@
 """Calls through the providers' own SDKs, with no policy set."""
 
+import contextlib
+import subprocess
+import sys
+import threading
+
+import httpx
+import httpx2
+import openai
 import pytest
+from langchain_anthropic import ChatAnthropic
+from langchain_google_genai import ChatGoogleGenerativeAI
+from langchain_openai import ChatOpenAI
 
-from stepwell.testing import tool_call
-from tests.sdks.clients import APIS, MODELS, MODES, steady
-from tests.support.provider import Reply, Tokens
+from stepwell_scheduler.engine.sdks import google
+from tests.sdks.clients import APIS, KEY, MODELS, MODES, steady
+from tests.sdks.outcomes import REPLY, assert_billed, every_format, notices, output, whole_and_streamed
+from tests.support.provider import HttpError, Reply, Tokens
 
-every_api = pytest.mark.parametrize("api", APIS)
-every_mode = pytest.mark.parametrize("mode", MODES)
-REPLY = Reply(
-    "I will write to them.",
-    [tool_call("mail", to="the team, héllo")],
-    reasoning="They should know.",
-    tokens=Tokens(900, 70, cached=300, reasoning=20),
-)
+HELLO = [{"role": "user", "content": "Hello"}]
 
 
-def output(handle):
-    run = handle.wait(30)
-    assert run.state == "SUCCEEDED", run.error.traceback if run.error else run
-    return run.output
+def mocked(handler, http=httpx2, **options):
+    """An OpenAI client whose server is a function."""
+    inner = http.Client(transport=http.MockTransport(handler))
+    return openai.OpenAI(base_url="http://127.0.0.1/v1", api_key=KEY, http_client=inner, **options)
 
 
-@every_api
-@every_mode
+@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("mode", MODES)
 def test_a_call_gets_the_same_reply_as_alone_and_is_traced_and_charged_as_billed(provider, clients, start, api, mode):
     provider.answer(REPLY)
-    alone = clients.ask(api, "stream" in mode)
+    alone, sent = clients.ask(api, "stream" in mode), provider.requests
+    provider.reset()
 
     handle = start(clients.asking(api, mode))
 
-    assert steady(output(handle)) == steady(alone)
-    assert provider.requests[1:] == provider.requests[:1]
-    usage, charge, (step,) = handle.get().usage, provider.bill[1], handle.trace().steps
-    assert (usage.steps, usage.total_tokens, usage.cached_tokens, usage.estimated) == (1, 970, 300, False)
-    assert usage.usd == pytest.approx(charge.usd)
-    assert (step.name, [one["type"] for one in step.input]) == (MODELS[api], ["system", "human"])
+    assert (steady(output(handle)), provider.requests) == (steady(alone), sent)
+    assert_billed(handle, provider)
+    (step,) = handle.trace().steps
+    assert (step.name, step.usage.steps, step.usage.cached_tokens) == (MODELS[api], 1, 300)
+    assert [one["type"] for one in step.input] == ["system", "human"]
     assert [(one["name"], one["args"]) for one in step.output["tool_calls"]] == [("mail", {"to": "the team, héllo"})]
     assert step.output["additional_kwargs"] == {}
+
+
+@whole_and_streamed
+@pytest.mark.parametrize(
+    ("api", "reply"),
+    [
+        ("chat", Reply("Hi", tokens=Tokens(900, 70, cached=300), tier="priority")),
+        ("responses", Reply("Hi", tokens=Tokens(900, 70, cached=300), tier="flex")),
+        ("anthropic", Reply("Hi", tokens=Tokens(900, 70, cached=100, written=200, written_for_an_hour=300))),
+        ("anthropic", Reply("Hi", tokens=Tokens(900, 70, searches=2))),
+        ("gemini", Reply("Hi", tokens=Tokens(900, 70, audio_input=400), tier="flex")),
+    ],
+)
+def test_tiers_cache_writes_and_searches_are_charged_as_billed(provider, clients, start, api, reply, mode):
+    provider.answer(reply)
+    output(handle := start(clients.asking(api, mode)))
+    assert_billed(handle, provider)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_geminis_requests_join_when_they_bypass_httpx(provider, clients, start, monkeypatch, mode):
+    """As they do through aiohttp whenever that is installed."""
+    assert all(google.bypasses_httpx(clients.of("gemini")._api_client, one) in (True, False) for one in (True, False))
+    monkeypatch.setattr(google, "bypasses_httpx", lambda *_: True)
+    provider.answer(REPLY)
+    alone = clients.ask("gemini", "stream" in mode)
+    provider.answer(HttpError(503), REPLY)
+
+    handle = start(clients.asking("gemini", mode), "retrying")
+
+    assert steady(output(handle)) == steady(alone)
+    assert_billed(handle, provider)
+    provider.answer(HttpError(403))
+    assert start(clients.asking("gemini", mode)).wait(30).error.type == "ClientError"
+
+
+@pytest.mark.slow
+def test_googles_sdk_is_instrumented_when_a_project_imports_it_and_not_before():
+    script = f"""
+import sys
+from stepwell_scheduler.engine.instrument import instrument
+instrument()
+assert not {{"openai", "anthropic", "google.genai"}} & sys.modules.keys()
+from google.genai._api_client import BaseApiClient
+for name in {[*google.TRIES, *google.TRIES.values()]}:
+    assert "stepwell" in getattr(BaseApiClient, name).__code__.co_filename, name
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("http", [httpx, httpx2])
+def test_a_streams_first_piece_reaches_the_graph_before_the_provider_sends_the_next(start, http):
+    has_arrived = threading.Event()
+
+    def pieces():
+        # An event can be cut anywhere, and its lines can end in either way.
+        yield b'data: {"choices": [{"index": 0, "delta": {"content": "Hel"}}]}\r\n\r'
+        yield b"\ndata: "
+        assert has_arrived.wait(30)
+        yield b'{"choices": [{"index": 0, "delta": {"content": "lo"}, "finish_reason": "stop"}]}\n\ndata: [DONE]\n\n'
+
+    def work():
+        client, texts = mocked(lambda _: http.Response(200, content=pieces()), http), []
+        for chunk in client.chat.completions.create(model="gpt-5", messages=HELLO, stream=True):
+            texts.append(chunk.choices[0].delta.content)
+            has_arrived.set()
+        return texts
+
+    handle = start(work)
+    assert output(handle) == ["Hel", "lo"]
+    assert handle.trace().steps[0].output["content"] == "Hello"
+
+
+@every_format
+def test_a_stream_that_is_left_early_is_charged_and_frees_its_slot(provider, clients, start, api):
+    provider.answer(Reply("A long reply"))
+
+    async def work():
+        opened = clients.begin(api, True, awaited=True)
+        async with contextlib.aclosing(await opened) if api == "gemini" else opened as stream:
+            async for _ in stream:
+                break
+        return await clients.aask(api)
+
+    output(handle := start(work, "single_file"))
+    steps = handle.trace().steps
+    assert [(step.usage.total_tokens > 0, step.error) for step in steps] == [(True, None)] * 2
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+def test_a_langchain_models_call_is_counted_once(provider, start, streaming):
+    options = {"api_key": KEY, "streaming": streaming}
+    models = [
+        ChatOpenAI(model="gpt-5", base_url=provider.url, stream_usage=True, **options),
+        ChatAnthropic(model="claude-sonnet-4-5", base_url=provider.origin, **options),
+        ChatGoogleGenerativeAI(model="gemini-2.5-flash", base_url=provider.origin, **options),
+    ]
+
+    async def work():
+        return [(await model.ainvoke("Hi")).text + next(iter([*model.stream("Hi")])).text for model in models]
+
+    output(handle := start(work))
+    assert len(handle.trace().steps) == 6
+    assert_billed(handle, provider)
+
+
+def test_other_http_traffic_is_untouched(provider, clients, start):
+    def work():
+        by_hand = httpx.post(f"{provider.url}/chat/completions", json={"model": "gpt-5", "messages": HELLO})
+        client = mocked(lambda request: httpx2.Response(200, json={"id": request.url.path}))
+        return by_hand.status_code, client.moderations.create(input="Hi").id, client.responses.retrieve("one").id
+
+    handle = start(work, "blocking")
+
+    assert output(handle) == [200, "/v1/moderations", "/v1/responses/one"]
+    assert (handle.trace().steps, notices(handle)) == ([], [])
+
+
+@pytest.mark.parametrize("body", [b"<html>Sign in</html>", b"[]", b'{"choices": [7]}'])
+def test_a_reply_in_no_known_form_reaches_the_graph_and_is_charged_as_an_estimate(start, body):
+    def work():
+        client = mocked(lambda _: httpx2.Response(200, content=body))
+        return client.chat.completions.with_raw_response.create(model="gpt-5", messages=[7, {"role": 1}]).text
+
+    handle = start(work)
+    assert output(handle) == body.decode()
+    assert handle.get().usage.estimated and handle.get().usage.total_tokens > 0
+    assert "cannot read the reply of gpt-5" in start(work, "redacting").wait(30).error.message
+
+
+@pytest.mark.parametrize("fails", ["status", "stream", "connection"])
+def test_no_credential_reaches_the_trace_even_if_an_error_quotes_it(start, fails):
+    def quoting(request):
+        quote = f"{request.headers['authorization']} at {request.url}"
+        if fails == "connection":
+            raise httpx2.ConnectError(quote)
+        text = f'{{"error": {{"message": "{quote}"}}}}'
+        return httpx2.Response(401, text=text) if fails == "status" else httpx2.Response(200, text=f"data: {text}\n\n")
+
+    def work():
+        client = mocked(quoting, max_retries=0, default_query={"key": "a-secret-in-the-url"})
+        with pytest.raises(openai.APIError) as raised:
+            list(client.chat.completions.create(model="gpt-5", messages=HELLO, stream=True))
+        return KEY in f"{raised.value} {raised.value.__cause__}"
+
+    handle = start(work)
+    assert output(handle) is True
+    trace = handle.trace()
+    assert "[redacted]" in trace.steps[0].error.message
+    assert "secret" not in repr(trace) and b"secret" not in handle.recording()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_request_that_cannot_be_read_is_named_and_a_guardrail_blocks_its_text(start):
+    sent = []
+    client = mocked(lambda request: sent.append(request.url.path) or httpx2.Response(200, json={}))
+
+    def work():
+        client.images.generate(prompt="A cat")
+        client.images.generate(prompt="A dog")
+        client.completions.create(model="old", prompt="Hello")
+
+    output(handle := start(work))
+    assert [one.partition(",")[0] for one in notices(handle)] == [
+        "Stepwell cannot read a request to /images/generations",
+        "Stepwell cannot read a request to /completions",
+    ]
+    sent.clear()
+    run = start(work, "blocking").wait(30)
+    assert (run.reason, sent) == ("GUARDRAIL", ["/v1/images/generations"] * 2)
+    assert "'emails' cannot read the reply to a request to /completions" in run.error.message

@@ -3,12 +3,14 @@
 import inspect
 
 from langchain_core.runnables.config import run_in_executor
+from langchain_openai import OpenAIEmbeddings
 from langgraph.func import entrypoint
 
 from stepwell.testing import ScriptedChatModel
 from tests.sdks.clients import WORK
 
 spare = ScriptedChatModel(lambda _: "From the spare model")
+embeddings = OpenAIEmbeddings(model="text-embedding-3-small", check_embedding_ctx_length=False)
 
 
 @entrypoint()

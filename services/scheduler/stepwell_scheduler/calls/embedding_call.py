@@ -1,12 +1,12 @@
 """A call to an embedding model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from langchain_core.embeddings import Embeddings
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage, UsageMetadata
 
-from stepwell_scheduler.calls.call import CallSite
+from stepwell_scheduler.calls.call import CURRENT_CALL, CallSite
 from stepwell_scheduler.calls.model_call import ModelCall
 from stepwell_scheduler.context.run_context import RunContext
 
@@ -22,7 +22,7 @@ class EmbeddingModel(NamedTuple):
 class EmbeddingCall(ModelCall):
     """A request to embed texts, which passes the internal chain as a model call with a message for each, and no reply.
 
-    LangChain's embeddings report no usage, so its tokens are always an estimate.
+    LangChain's embeddings report no usage, so its tokens are an estimate unless a provider's SDK is seen to get some.
     """
 
     verbatim = True
@@ -31,8 +31,23 @@ class EmbeddingCall(ModelCall):
         # The cap keeps a budget from setting a chat reply's allowance aside.
         options = {"model": model.name, "max_tokens": 1}
         super().__init__(run, site, model.embeddings, [HumanMessage(text) for text in texts], options)
-        self.counts = False
+        self.counts = self.is_replayable = False
         self.step.provider = self._provider = model.provider
+        self._reported = 0
+
+    async def make(self, embed: Callable[[], Awaitable[Any]]) -> Any:
+        """End the chain. Whatever the model does meanwhile is part of this call, and is not counted again."""
+        self.ran, inside = True, CURRENT_CALL.set(self)
+        try:
+            return await embed()
+        finally:
+            CURRENT_CALL.reset(inside)
+
+    def add_reported(self, tokens: int) -> None:
+        """Count one of the requests that the model has made for these texts."""
+        self._reported += tokens
+        usage = UsageMetadata(input_tokens=self._reported, output_tokens=0, total_tokens=self._reported)
+        self.replies = [AIMessage("", usage_metadata=usage, response_metadata={"model_provider": self._provider})]
 
     def describe_model(self) -> Mapping[str, Any]:
         return {"ls_provider": self._provider or None}

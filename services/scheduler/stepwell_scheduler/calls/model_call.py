@@ -52,6 +52,8 @@ class ModelCall(Call, ABC):
         """The replies of an earlier try that ended with no finish reason."""
         self.probing = False
         """The graph has read the doubted reply, and this try, which nobody sees, only tells whether that was whole."""
+        self.is_replayable = True
+        """Its replies hold all that the graph gets, so they can be stored and given again."""
         self.counted: tuple[Any, float] = None, 0
         """An input, and its tokens."""
 

@@ -19,6 +19,8 @@ WIRE_KEY = "stepwell_wire"
 _LABELS = frozenset({"metadata", "labels", "user", "safety_identifier", "prompt_cache_key", "stream_options"})
 """These do not change a reply, and a framework may fill them afresh when a node starts again."""
 _MAX_REMEMBERED_BYTES = 8_000_000
+_MAX_VECTOR_BYTES = 2**20
+"""Embeddings are cheap to ask for again, and large to store, so only so many of a run's are kept for a replay."""
 
 
 class _Conversations:
@@ -28,6 +30,8 @@ class _Conversations:
     def __init__(self) -> None:
         self._known: dict[tuple[Format, bytes], list[BaseMessage]] = {}
         self._size = 0
+        self.vector_bytes = 0
+        """The size of the embeddings that the run has been given."""
 
     def read(self, format: Format, request: Json) -> tuple[list[BaseMessage], str]:
         """Give the request's messages, and a digest of all that it says in them, some of which they leave out."""
@@ -58,7 +62,8 @@ class SdkCall(ModelCall):
     def __init__(self, active: ActiveRun, request: ModelRequest) -> None:
         self.request = request
         self.format = format = request.format
-        messages, digest = _conversations.setdefault(active, _Conversations()).read(format, request.body)
+        self._conversations = _conversations.setdefault(active, _Conversations())
+        messages, digest = self._conversations.read(format, request.body)
         options = {name: one for name, one in format.options(request.body).items() if name not in _LABELS}
         options |= {"model": request.endpoint.model_name, "conversation_digest": digest}
         super().__init__(active.context, active.call_site(current_config()), request.endpoint, messages, options)
@@ -94,8 +99,11 @@ class SdkCall(ModelCall):
             )
             for index, choice in enumerate(choices)
         ]
-        replies[0].additional_kwargs[WIRE_KEY] = dumps(format.packed(body))
-        self.replies = replies
+        self.replies, wire = replies, dumps(format.packed(body))
+        if format.is_embedding:
+            self._conversations.vector_bytes += len(wire)
+            self.is_replayable = self._conversations.vector_bytes <= _MAX_VECTOR_BYTES
+        replies[0].additional_kwargs[WIRE_KEY] = wire
 
     def amend(self, replies: list[BaseMessage]) -> None:
         body = self._written(loads(self.replies[0].additional_kwargs[WIRE_KEY]), replies)

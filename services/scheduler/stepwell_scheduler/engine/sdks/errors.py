@@ -1,47 +1,36 @@
 """A provider's failure as the chain sees it. The SDK gets the original, and a trace gets only this."""
 
 import re
+from types import SimpleNamespace
 from typing import Any
 
+from stepwell_scheduler.calls.model_errors import is_transient
 from stepwell_scheduler.engine.sdks.formats.format import MISSHAPEN, loads
 
 _SECRET_NAME = re.compile("auth|key|token|secret|cookie|sig|password|credential", re.IGNORECASE)
 _SHORTEST_SECRET = 6
 _MAX_CHARACTERS = 16_000
-_STATUS_OF_KIND = {
-    "rate_limit_exceeded": 429,
-    "rate_limit_error": 429,
-    "server_error": 500,
-    "api_error": 500,
-    "timeout_error": 504,
-    "overloaded_error": 529,
-    "server_is_overloaded": 503,
-}
-"""For an error inside a stream, whose own status is 200."""
+_RETRY_HEADERS = ("retry-after", "retry-after-ms", "x-should-retry")
 
 
 class ProviderError(Exception):
     """The provider has answered with an error, in place of its reply or inside its stream."""
 
-    def __init__(self, request: Any, status: int, text: str, retry_after: str = "") -> None:
+    def __init__(self, request: Any, response: Any, text: str) -> None:
         self.text = without_secrets(text, request)[:_MAX_CHARACTERS]
-        super().__init__(f"status {status}: {self.text}")
-        self.http_status = status
+        super().__init__(f"status {response.status_code}: {self.text}")
+        self.status_code: int = response.status_code
         self.body = _error_in(self.text)
-        self.code = self.body.get("code")
-        self.headers = {"retry-after": retry_after}
-        if status < 300:
-            kind = _STATUS_OF_KIND.get(str(self.code)) or _STATUS_OF_KIND.get(str(self.body.get("type")), 400)
-            status = self.code if isinstance(self.code, int) else kind
-        self.status_code = status
+        headers = {name: response.headers[name] for name in _RETRY_HEADERS if name in response.headers}
+        self.response = SimpleNamespace(headers=headers)
 
 
 class ProviderUnreachable(Exception):
     """The request has failed with no answer, or its reply has broken off."""
 
-    def __init__(self, request: Any, error: Exception, *, is_retryable: bool) -> None:
+    def __init__(self, request: Any, error: Exception) -> None:
         super().__init__(without_secrets(f"{type(error).__name__}: {error}", request))
-        self.is_retryable = is_retryable
+        self.is_retryable = is_transient(error)
 
 
 class ProviderTimeout(ProviderUnreachable):

@@ -3,7 +3,7 @@
 import contextlib
 import datetime
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -14,8 +14,8 @@ from stepwell_scheduler.engine.sdks import notices
 from stepwell_scheduler.engine.sdks.call import SdkCall
 from stepwell_scheduler.engine.sdks.endpoints import ModelRequest
 from stepwell_scheduler.engine.sdks.errors import ProviderError, ProviderTimeout, ProviderUnreachable
-from stepwell_scheduler.engine.sdks.formats.format import MISSHAPEN, Assembler, Json, Piece, dumps, loads
-from stepwell_scheduler.engine.sdks.sse import EventSplitter, data_of
+from stepwell_scheduler.engine.sdks.formats.format import MISSHAPEN, Json, dumps, loads
+from stepwell_scheduler.engine.sdks.stream import StreamReader
 
 _OF_THE_BYTES = ("content-length", "content-encoding", "transfer-encoding")
 _SPENT: ContextVar[Exception | None] = ContextVar("stepwell_spent_retries", default=None)
@@ -30,6 +30,10 @@ class Sender(NamedTuple):
     send: Callable[[Any], Any]
     """It gives a response whose body has not been read, or an awaitable of one."""
     awaited: bool
+
+    async def result(self, work: Any) -> Any:
+        """Give the value of a call on the client, or on one of its responses."""
+        return await work if self.awaited else work
 
 
 class Exchange:
@@ -51,7 +55,7 @@ class Exchange:
         self._raised: Exception | None = None
         self._source: Any = None
         """The response's bytes, if it is a stream."""
-        self._held: list[bytes] = []
+        self._reader: StreamReader | None = None
         self._is_open = False
         """The SDK has been given the stream's response."""
 
@@ -65,23 +69,21 @@ class Exchange:
     async def relay(self) -> None:
         """Emit the response to a request for a stream. Unless that is closed, it is followed by its bytes."""
         call, failure = self._call, await self._pass_chain()
-        is_stream = self._source is not None if self._response is not None else not failure or failure.http_status < 300
+        is_stream = bool(self._reader) if self._response is not None else not failure or failure.status_code < 300
         if not is_stream:
             await Emit(self._whole(failure))
             return
-        if failure:
+        if self._reader and not (call.withheld or (failure and call.withholds_calls)):
+            rest = self._reader.held
+        elif failure:
             # What was held back has passed no guardrail.
-            is_guarded = call.withheld or call.withholds_calls
-            rest = self._held[-1:] if is_guarded else self._held
-            rest = rest or [f"event: error\ndata: {failure.text}\n\n".encode()]
-        elif self._response is None or call.withheld or call.is_amended:
-            rest = list(call.format.events(call.reply_body(), call.request.body))
+            rest = [call.format.error_event.format(failure.text).encode()]
         else:
-            rest = self._held
+            rest = list(call.format.events(call.reply_body(), call.request.body))
         await self._emit(rest)
         # A connection that has been read to its end can be used again.
         with contextlib.suppress(self._sender.http.TransportError):
-            while self._source is not None and await self._done(self._next_chunk()) is not None:
+            while self._source is not None and await self._sender.result(self._next_chunk()) is not None:
                 pass
 
     def response_with(self, **body: Any) -> Any:
@@ -99,7 +101,7 @@ class Exchange:
 
     async def close(self) -> None:
         if (response := self._response) is not None and not response.is_closed:
-            await self._done(response.aclose() if self._sender.awaited else response.close())
+            await self._sender.result(response.aclose() if self._sender.awaited else response.close())
 
     async def _pass_chain(self) -> ProviderError | None:
         """Give the error with which the provider has answered, if it has."""
@@ -134,7 +136,7 @@ class Exchange:
             unsent = f"{call.step.name} is called through its provider's SDK, so it is not sent Stepwell's notices"
             notices.say_once(self._active, call, unsent)
         await self.close()
-        self._response, self._source, self._raised, self._held = None, None, None, []
+        self._response = self._source = self._raised = self._reader = None
         try:
             await self._ask(TryTimeout(call))
             return
@@ -145,9 +147,8 @@ class Exchange:
         except Exception as error:
             self._raised = error
         # Outside the handler, since the original can quote a credential, and a trace holds an error's context too.
-        is_transient = isinstance(self._raised, http.TransportError)
         kind = ProviderTimeout if isinstance(self._raised, http.TimeoutException) else ProviderUnreachable
-        raise kind(self._request, self._raised, is_retryable=is_transient)
+        raise kind(self._request, self._raised)
 
     async def _ask(self, timeout: TryTimeout) -> None:
         call, request = self._call, self._request
@@ -158,19 +159,25 @@ class Exchange:
         if counted and response.status_code in (400, 422) and b"stream_options" in response.content:
             counted, response = None, await self._send(request, timeout)
         if not response.is_success:
-            raise ProviderError(request, response.status_code, response.text, response.headers.get("retry-after", ""))
+            raise ProviderError(request, response, response.text)
         if self._source is None:
             self._take(lambda: loads(response.content))
             return
-        assembler, is_readable = call.format.assembler(call.request.body), True
+        self._reader = reader = StreamReader(call, hides_usage=bool(counted), may_retry=bool(self._retries))
         try:
-            is_readable = await self._read_stream(assembler, timeout, hides_usage=bool(counted))
+            if not reader.is_holding:
+                await self._emit([])
+            while not reader.is_over:
+                if events := reader.feed(await timeout.run(self._next_chunk)):
+                    await self._emit(events)
+            if reader.error:
+                raise ProviderError(request, response, reader.error)
         except BaseException:
             # What has come so far is the best measure of what it costs.
             with contextlib.suppress(*MISSHAPEN):
-                call.take(assembler.body())
+                call.take(reader.assembler.body())
             raise
-        self._take(assembler.body, is_readable=is_readable)
+        self._take(reader.assembler.body, is_readable=reader.is_readable)
 
     async def _send(self, request: Any, timeout: TryTimeout) -> Any:
         """Give the response, with its body read unless that is a stream."""
@@ -199,57 +206,27 @@ class Exchange:
             self._source = response.aiter_bytes() if self._sender.awaited else response.iter_bytes()
         return response
 
-    async def _read_stream(self, assembler: Assembler, timeout: TryTimeout, *, hides_usage: bool) -> bool:
-        """Pass on each event that need not wait for the chain's verdict. Returns whether all could be read."""
-        call, splitter, held = self._call, EventSplitter(), self._held
-        is_readable, is_over, holds = True, False, call.withheld
-        # Once the SDK has had any of a stream, it is too late for another try.
-        awaits_text = bool(self._retries)
-        if not (holds or awaits_text):
-            await self._emit([])
-        while not is_over:
-            is_over = (chunk := await timeout.run(self._next_chunk)) is None
-            free, failure = 0, None
-            for event in splitter.feed(chunk):
-                try:
-                    piece = _piece_of(data := data_of(event), assembler)
-                except MISSHAPEN:
-                    piece, is_readable = Piece.CALL, False
-                if not (hides_usage and piece is Piece.USAGE):
-                    held.append(event)
-                # A reader stops at the reply's end, so the step must end before that.
-                holds |= piece in (Piece.CLOSING, Piece.END, Piece.ERROR) or (
-                    piece is Piece.CALL and call.withholds_calls
-                )
-                awaits_text &= piece is Piece.OTHER
-                free = free if holds or awaits_text else len(held)
-                if piece is Piece.ERROR:
-                    failure = ProviderError(self._request, self._response.status_code, data.decode(errors="replace"))
-                if piece in (Piece.END, Piece.ERROR):
-                    is_over = True
-                    break
-            call.streamed, call.was_streamed = assembler.characters, True
-            if free:
-                events, held[:free] = held[:free], ()
-                await self._emit(events)
-            if failure:
-                raise failure
-        return is_readable
-
     def _take(self, read: Callable[[], Json], *, is_readable: bool = True) -> None:
         """A reply that cannot be read is charged as an estimate, and reaches the SDK unless a guardrail is set."""
-        call = self._call
+        call, unguardable = self._call, None
         try:
             call.take(body := read())
-            unread = call.format.unguardable(call.request.body, body) if is_readable else "an event"
+            unguardable = call.format.unguardable(body)
         except MISSHAPEN:
-            unread = "the body"
-        if unread and not (call.detached or call.format.is_embedding) and notices.reply_guardrails(call.run):
-            notices.fail_unguarded(call, f"{unread} in the reply of {call.step.name}")
+            is_readable = False
+        call.is_replayable &= is_readable
+        if call.detached or call.format.is_embedding:
+            return
+        if not is_readable:
+            notices.fail_closed(self._active, call, f"the reply of {call.step.name}, which is in no known form")
+            call.withheld = False
+        elif unguardable:
+            stage, part = unguardable
+            notices.fail_closed(self._active, call, f"{part} in the reply of {call.step.name}", stage)
 
     def _whole(self, failure: ProviderError | None) -> Any:
         if self._response is None and failure:
-            return self.response_with(status=failure.http_status, content=failure.text)
+            return self.response_with(status=failure.status_code, content=failure.text)
         if failure or not (self._response is None or self._call.is_amended):
             return self._response
         return self.response_with(content=dumps(self._call.reply_body()))
@@ -270,18 +247,9 @@ class Exchange:
     def _next_chunk(self) -> Any:
         return anext(self._source, None) if self._sender.awaited else next(self._source, None)
 
-    async def _done(self, work: Awaitable[Any] | Any) -> Any:
-        return await work if self._sender.awaited else work
-
     def _with_body(self, body: Json) -> Any:
         old = self._request
         headers = [(name, value) for name, value in old.headers.multi_items() if name != "content-length"]
         return self._sender.http.Request(
             "POST", old.url, headers=headers, content=dumps(body), extensions=old.extensions
         )
-
-
-def _piece_of(data: bytes, assembler: Assembler) -> Piece:
-    if not data:
-        return Piece.OTHER
-    return Piece.END if data.startswith(b"[DONE]") else assembler.add(loads(data))

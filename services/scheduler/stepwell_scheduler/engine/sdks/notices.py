@@ -1,12 +1,11 @@
 """Says which policies cannot apply to an SDK's call, and fails the run if a guardrail is among them."""
 
-from typing import NoReturn
 from weakref import WeakKeyDictionary
 
+from stepwell._config.guardrails import Stage
 from stepwell.v1.run_pb2 import RUN_REASON_GUARDRAIL, RunError
 from stepwell_scheduler.calls.call import Call
 from stepwell_scheduler.calls.stopping import fail
-from stepwell_scheduler.context.run_context import RunContext
 from stepwell_scheduler.engine.active_run import ActiveRun
 
 _said: WeakKeyDictionary[ActiveRun, set[str]] = WeakKeyDictionary()
@@ -30,13 +29,15 @@ def name_unapplied(active: ActiveRun, call: Call) -> None:
         say_once(active, call, message)
 
 
-def reply_guardrails(run: RunContext) -> list[str]:
-    rules = run.agent.settings.guardrails.items()
-    return [name for name, rule in rules if "output" in rule.on or ("arguments" in rule.on and rule.action != "flag")]
-
-
-def fail_unguarded(call: Call, subject: str) -> NoReturn:
-    names = " and ".join(map(repr, reply_guardrails(call.run)))
-    message = f"the guardrail {names} cannot read {subject}, and so blocked it"
-    call.notice("guardrail", message)
-    fail(call, RUN_REASON_GUARDRAIL, RunError(type="Guardrail", message=message))
+def fail_closed(active: ActiveRun, call: Call, subject: str, stage: Stage | None = None) -> None:
+    """Treat what a guardrail of this stage cannot read as if it had matched. No stage means the whole reply."""
+    stages = {stage} if stage else {"output", "arguments"}
+    for name, rule in call.run.agent.settings.guardrails.items():
+        if stages.isdisjoint(rule.on):
+            continue
+        message = f"the guardrail {name!r} cannot read {subject}"
+        if rule.action == "flag":
+            say_once(active, call, message)
+        else:
+            call.notice("guardrail", message := f"{message}, and so blocked it")
+            fail(call, RUN_REASON_GUARDRAIL, RunError(type="Guardrail", message=message))

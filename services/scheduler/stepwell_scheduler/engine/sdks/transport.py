@@ -8,13 +8,15 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 from stepwell_scheduler.calls.call import CURRENT_CALL
+from stepwell_scheduler.calls.embedding_call import EmbeddingCall
 from stepwell_scheduler.calls.model_call import ModelCall
 from stepwell_scheduler.concurrency.blocking import run_blocking
 from stepwell_scheduler.concurrency.lockstep import aiterate, iterate
 from stepwell_scheduler.engine import compat
 from stepwell_scheduler.engine.active_run import ACTIVE_RUN, ON_STRAY_CALL, current_run
-from stepwell_scheduler.engine.sdks.endpoints import Unread, recognise
+from stepwell_scheduler.engine.sdks.endpoints import ModelRequest, Unread, recognise
 from stepwell_scheduler.engine.sdks.exchange import Exchange, Sender
+from stepwell_scheduler.engine.sdks.formats.format import MISSHAPEN, loads
 from stepwell_scheduler.engine.sdks.unread import check_unread
 
 SEND = "_send_handling_auth"
@@ -31,21 +33,34 @@ def instrument_http() -> None:
 
 
 def may_join() -> bool:
-    """Say whether a model request from here would be a call of its own, as one that a LangChain model makes is not."""
-    return bool(ACTIVE_RUN.get() or ON_STRAY_CALL) and not isinstance(CURRENT_CALL.get(), ModelCall)
+    """Say whether a model request from here is ours to see, as one that a LangChain chat model makes is not."""
+    outer = CURRENT_CALL.get()
+    is_counted = isinstance(outer, ModelCall) and not isinstance(outer, EmbeddingCall)
+    return bool(ACTIVE_RUN.get() or ON_STRAY_CALL) and not is_counted
 
 
 async def send(request: Any, sender: Sender) -> Any:
     """Give the response to any request. For a sync client, this is driven by hand."""
     found = recognise(request)
-    if found is not None and (active := current_run()):
-        if isinstance(found, Unread):
-            await check_unread(active, found)
-        elif found.is_stream:
-            return await _open(Exchange(active, found, request, sender), sender)
-        else:
-            return await Exchange(active, found, request, sender).answer()
-    return await sender.send(request) if sender.awaited else sender.send(request)
+    if found is None or not (active := current_run()):
+        return await sender.result(sender.send(request))
+    if isinstance(outer := CURRENT_CALL.get(), EmbeddingCall):
+        return await _report_usage(outer, found, request, sender)
+    if isinstance(found, Unread):
+        await check_unread(active, found)
+        return await sender.result(sender.send(request))
+    exchange = Exchange(active, found, request, sender)
+    return await (_open(exchange, sender) if found.is_stream else exchange.answer())
+
+
+async def _report_usage(call: EmbeddingCall, found: ModelRequest | Unread, request: Any, sender: Sender) -> Any:
+    """The request is part of a call that is being metered, which LangChain would not tell of its usage."""
+    response = await sender.result(sender.send(request))
+    if isinstance(found, ModelRequest) and not found.is_stream and response.is_success:
+        content = await sender.result(response.aread() if sender.awaited else response.read())
+        with contextlib.suppress(*MISSHAPEN):
+            call.add_reported((found.format.usage(loads(content)) or {})["total_tokens"])
+    return response
 
 
 def _wrap_send(http: Any, original: compat.Function) -> compat.Function:

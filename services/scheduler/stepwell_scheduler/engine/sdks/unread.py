@@ -15,8 +15,8 @@ async def check_unread(active: ActiveRun, request: Unread) -> None:
     async def check() -> None:
         if call.detached:
             return
-        if request.gives_text and notices.reply_guardrails(call.run):
-            notices.fail_unguarded(call, f"the reply to {request.name}")
+        if request.gives_text:
+            notices.fail_closed(active, call, f"the reply to {request.name}")
         message = f"Stepwell cannot read {request.name}, so budgets, max_steps, traces and replay leave it out"
         notices.say_once(active, call, message)
 

@@ -32,6 +32,7 @@ class Messages(Format):
 
     provider = "anthropic"
     conversation = ("system", "messages")
+    error_event = "event: error\ndata: {}\n\n"
 
     def messages(self, item: Any) -> list[BaseMessage]:
         role, content = item["role"], item["content"]
@@ -71,7 +72,10 @@ class Messages(Format):
         said, (read, written, _) = replies[0].response_metadata, counts_of(replies[0])
         return {
             **{name: said.get(name) for name in ("id", *_STOP_FIELDS)},
-            "type": "message", "role": "assistant", "model": said.get("model_name"), "content": [],
+            "type": "message",
+            "role": "assistant",
+            "model": said.get("model_name"),
+            "content": [],
             "usage": said.get("usage") or {"input_tokens": read, "output_tokens": written},
         }
 

@@ -10,6 +10,7 @@ import orjson
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 from langchain_core.messages.tool import invalid_tool_call, tool_call
 
+from stepwell._config.guardrails import Stage
 from stepwell_scheduler import plain
 
 Json = dict[str, Any]
@@ -104,6 +105,8 @@ class Format(ABC):
     conversation: tuple[str, ...]
     """The fields of a request that hold its messages, in order."""
     is_embedding = False
+    error_event = "data: {}\n\n"
+    """The form of an error inside a stream."""
 
     def items(self, request: Json) -> list[Any]:
         """Give the parts of a request's conversation."""
@@ -121,8 +124,8 @@ class Format(ABC):
         """Give a request whose stream reports its usage, if this one's would not."""
         return None
 
-    def unguardable(self, request: Json, body: Json) -> str | None:
-        """Name a part of a reply that its choices leave out, and that a guardrail would have to read."""
+    def unguardable(self, body: Json) -> tuple[Stage, str] | None:
+        """Name a part of a reply that its choices leave out, and the stage of the guardrails that should read it."""
         return None
 
     def packed(self, body: Json) -> Json:

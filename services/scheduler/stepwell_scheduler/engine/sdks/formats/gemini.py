@@ -5,6 +5,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
+from stepwell._config.guardrails import Stage
 from stepwell_scheduler.engine.sdks.formats.format import (
     Asked,
     Assembler,
@@ -38,9 +39,9 @@ class GenerateContent(Format):
         }
         return super().options(request) | present(named)
 
-    def unguardable(self, request: Json, body: Json) -> str | None:
+    def unguardable(self, body: Json) -> tuple[Stage, str] | None:
         calls = (part.get("functionCall", {}) for one in body.get("candidates", ()) for part in _parts(one))
-        return "arguments that are streamed in parts" if any("partialArgs" in call for call in calls) else None
+        return ("arguments", "a call that comes in parts") if any("partialArgs" in call for call in calls) else None
 
     def messages(self, item: Any) -> list[BaseMessage]:
         role, parts = item.get("role", "user"), item.get("content", item)["parts"]

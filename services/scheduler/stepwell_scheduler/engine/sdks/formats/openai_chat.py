@@ -5,6 +5,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
+from stepwell._config.guardrails import Stage
 from stepwell_scheduler.engine.sdks.formats.format import (
     Asked,
     Assembler,
@@ -38,8 +39,8 @@ class ChatCompletions(Format):
             return None
         return request | {"stream_options": options | {"include_usage": True}}
 
-    def unguardable(self, request: Json, body: Json) -> str | None:
-        return "audio" if any(choice["message"].get("audio") for choice in body["choices"]) else None
+    def unguardable(self, body: Json) -> tuple[Stage, str] | None:
+        return ("output", "audio") if any(choice["message"].get("audio") for choice in body["choices"]) else None
 
     def messages(self, item: Any) -> list[BaseMessage]:
         if item["role"] == "assistant":

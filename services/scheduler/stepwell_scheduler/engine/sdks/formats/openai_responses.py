@@ -5,6 +5,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
+from stepwell._config.guardrails import Stage
 from stepwell_scheduler.engine.sdks.formats.format import (
     Asked,
     Assembler,
@@ -38,8 +39,8 @@ class Responses(Format):
     provider = "openai"
     conversation = ("instructions", "input")
 
-    def unguardable(self, request: Json, body: Json) -> str | None:
-        return next((f"a {item['type']}" for item in body["output"] if item["type"] in _ACTIONS), None)
+    def unguardable(self, body: Json) -> tuple[Stage, str] | None:
+        return next((("arguments", f"a {one['type']}") for one in body["output"] if one["type"] in _ACTIONS), None)
 
     def packed(self, body: Json) -> Json:
         return body | {name: None for name in _ECHOED if name in body}
@@ -90,8 +91,13 @@ class Responses(Format):
         usage |= {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
         return {
             **{name: said.get(name) for name in ("id", "status", "incomplete_details", *_ECHOED)},
-            "object": "response", "created_at": 0, "model": said.get("model_name"), "output": [], "usage": usage,
-            "parallel_tool_calls": True, "tool_choice": "auto",
+            "object": "response",
+            "created_at": 0,
+            "model": said.get("model_name"),
+            "output": [],
+            "usage": usage,
+            "parallel_tool_calls": True,
+            "tool_choice": "auto",
         }
 
     def write(self, body: Json, index: int, old: Choice, new: Choice) -> None:
