@@ -19,13 +19,14 @@ from langgraph.runtime import get_runtime
 from langgraph.types import RetryPolicy, interrupt
 
 from chaos.ledger import FOLDER_VARIABLE, Ledger
-from chaos.plans import CALL_TOKENS, Plan, result_of
+from chaos.plans import CALL_TOKENS, DRAFT, Plan, draft_of, result_of
 from stepwell.agents import arun_agent
 from stepwell.testing import ScriptedChatModel, tool_call
 from stepwell.tools import ToolError
 
 # A tool waits before its effect and after it, so that faults land on both sides.
 _WAIT_SECONDS = 0.1
+_USAGE = {"input_tokens": 1, "output_tokens": CALL_TOKENS - 1, "total_tokens": CALL_TOKENS}
 
 ledger = Ledger(Path(os.environ[FOLDER_VARIABLE]))
 
@@ -142,6 +143,34 @@ async def recall(order: str) -> str:
     return str((await office.ainvoke({"tool": "refund", "order": order}))["result"])
 
 
+def word_a_draft(messages: list[BaseMessage]) -> AIMessage:
+    note("entered", "model", messages[-1].text + DRAFT)
+    return AIMessage(draft_of(messages[-1].text), usage_metadata=_USAGE)
+
+
+drafter = ScriptedChatModel(word_a_draft, token_delay=0.01)
+
+
+async def draft_and_write(job: Job) -> Job:
+    await drafter.ainvoke(job["order"])
+    return await write(job)
+
+
+desk = StateGraph(Job).add_node(draft_and_write).add_edge(START, "draft_and_write").compile()
+
+
+@tool
+async def quote(order: str) -> str:
+    """Have one node call a model and then take a payment, so that a fault makes it ask for its reply again."""
+    return str((await desk.ainvoke({"tool": "charge", "order": order}))["result"])
+
+
+@tool
+async def offer(order: str) -> str:
+    """The same with a refund, whose approval always starts the node again."""
+    return str((await desk.ainvoke({"tool": "refund", "order": order}))["result"])
+
+
 @entrypoint()
 async def deputy(job: Job) -> str:
     """The child run, which makes one write."""
@@ -178,12 +207,11 @@ def follow_plan(messages: list[BaseMessage]) -> AIMessage | Exception:
     if plan.fails and step == len(plan.steps):
         return ConnectionError(f"{plan.name} fails as planned")
     calls = [tool_call(name, order=order) for name, order in plan.calls(step)]
-    usage = {"input_tokens": 1, "output_tokens": CALL_TOKENS - 1, "total_tokens": CALL_TOKENS}
-    return AIMessage(plan.reply(step), tool_calls=calls, usage_metadata=usage)
+    return AIMessage(plan.reply(step), tool_calls=calls, usage_metadata=_USAGE)
 
 
 graph = create_agent(
     ScriptedChatModel(follow_plan, token_delay=0.01),
-    [charge, email, reserve, ask, refund, delegate, escalate, wire, ship, recall, invoice],
+    [charge, email, reserve, ask, refund, delegate, escalate, wire, ship, recall, invoice, quote, offer],
     middleware=[fail_after_invoice],
 )

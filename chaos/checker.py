@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from chaos.history import Record, Turn, sessions_of
-from chaos.plans import CALL_TOKENS, NEED_APPROVAL, WRITES, Plan, result_of
+from chaos.model_checks import paid_once
+from chaos.plans import CALL_TOKENS, DRAFT, DRAFTERS, NEED_APPROVAL, WRITES, Plan, draft_of, result_of
 from chaos.storage_checks import STORAGE_PROMISES
 
 _FINAL = ("SUCCEEDED", "FAILED", "CANCELLED")
@@ -182,8 +183,19 @@ def _whole_stream(session: list[Turn]) -> Findings:
             yield turn, "its watcher's last event is not its final state"
         elif turn.audited and events != turn.audited["events"]:
             yield turn, "its watcher's events are not those that were stored"
-        elif turn.succeeded and (streamed := _streamed(events)) != _replies(turn):
+        elif turn.succeeded and not _shows_its_replies(turn, streamed := _streamed(events)):
             yield turn, f"its tokens, less those that were reset, are not its replies: {streamed}"
+
+
+def _shows_its_replies(turn: Turn, streamed: list[str]) -> bool:
+    """A drafter that a person gave up may never have made its draft."""
+    drafts = [text for text in streamed if DRAFT in text]
+    settled = {one["order"] for one in turn.settled}
+    orders = [
+        order for step in range(len(turn.plan.steps)) for tool, order in turn.plan.calls(step) if tool in DRAFTERS
+    ]
+    due = [draft_of(order) for order in orders if order not in settled or draft_of(order) in drafts]
+    return drafts == due and [text for text in streamed if DRAFT not in text] == _replies(turn)
 
 
 def _streamed(events: list[Record]) -> list[str]:
@@ -246,6 +258,7 @@ _SESSION_PROMISES: dict[str, Callable[[list[Turn]], Findings]] = {
     "OneWriter": _one_writer,
     "NoRepeatedEffect": _no_repeated_effect,
     "HardBudget": _hard_budget,
+    "PaidOnce": paid_once,
     "NeverStuck": _never_stuck,
     "WholeStream": _whole_stream,
     "WholeTrace": _whole_trace,

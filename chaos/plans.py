@@ -5,8 +5,12 @@ import random
 from dataclasses import asdict, dataclass, field
 from typing import Self
 
-WRITES = ("charge", "email", "refund", "delegate", "escalate", "wire", "ship", "recall", "invoice")
-NEED_APPROVAL = ("refund", "escalate", "recall")
+WRITES = ("charge", "email", "refund", "delegate", "escalate", "wire", "ship", "recall", "invoice", "quote", "offer")
+NEED_APPROVAL = ("refund", "escalate", "recall", "offer")
+DRAFTERS = ("quote", "offer")
+"""These call the model and then make a write, in one node. Each has a step to itself."""
+DRAFT = "/draft"
+"""After a drafter's order, this names its model call."""
 TENANTS = ("east", "west")
 CALL_TOKENS = 100_000
 """What a whole model call costs, and `budgets.reply_allowance`. Beside it, a request's size is small change."""
@@ -15,6 +19,7 @@ _STEPS = [
     *(["charge", "email"], ["email", "charge", "email"], ["charge", "reserve"], ["email", "ask"], ["ask", "ask"]),
     *(["refund"], ["delegate"], ["escalate"], ["delegate", "escalate"], ["refund", "delegate"], ["escalate", "ask"]),
     *(["wire"], ["wire", "charge"], ["ship"], ["recall"], ["ship", "recall"], ["ship", "ask"]),
+    *(["quote"], ["quote"], ["offer"]),
 ]
 _PLACES = ("moving", "archived", "archived")
 _FIRST_ACTIONS = ("message", "message", "repeat", "search")
@@ -75,6 +80,10 @@ class Plan:
 
     def reply(self, step: int) -> str:
         return f"{self.name}/{step} is what I am working on now"
+
+
+def draft_of(order: str) -> str:
+    return f"{order}{DRAFT} is what I propose"
 
 
 def answer_to(question: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from chaos.checker import PROMISES, Violation
 from chaos.coverage import moves
 from chaos.history import Record, of_type, sessions_of
+from chaos.model_checks import count_repeats, provider_calls
 from chaos.plans import WRITES
 from chaos.stores import MOVERS
 
@@ -22,6 +23,8 @@ def summary(records: list[Record]) -> dict[str, str]:
     applied = Counter((one["tool"], one["order"]) for turn in turns for one in turn.ledger if one["event"] == "applied")
     writes = [count for (tool, _), count in applied.items() if tool in WRITES]
     reserves = [count for (tool, _), count in entered.items() if tool == "reserve"]
+    asked, repeats = sum(provider_calls(turn).total() for turn in turns), sum(map(count_repeats, turns))
+    replays = sum(one["data"]["kind"] == "model" and one["data"]["replayed"] for one in events if one["kind"] == "STEP")
     times = [record["time"] for record in records]
     moved, met = moves(records), of_type(records, "met")
     reads = [one for one in of_type(records, "read") if one["when"] == "after"]
@@ -38,6 +41,7 @@ def summary(records: list[Record]) -> dict[str, str]:
         "tools": _counted(tool for turn in turns for step in turn.plan.steps for tool in step),
         "writes": f"{len(writes)} ({sum(count > 1 for count in writes)} took effect twice)",
         "idempotent calls": f"{len(reserves)} ({sum(count > 1 for count in reserves)} ran again)",
+        "model calls": f"{asked} ({repeats} repeated one that was cut off), and {replays} replays",
         "budgets": _counted(turn.balance["scope"] for turn in turns if turn.balance),
         "events": _counted(event["kind"] for event in events),
         "watches": str(sum(one["connections"] for one in watched)),

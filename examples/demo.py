@@ -1,4 +1,7 @@
-"""Kills the scheduler between a refund and its answer, and shows that the run finishes with one refund."""
+"""Kills the scheduler between a refund and its answer, and shows that the run finishes with one refund.
+
+A second run waits for a person through that crash, and then goes on without paying for its model calls again.
+"""
 
 import contextlib
 import os
@@ -10,10 +13,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from stepwell import EventKind, RunHandle, RunState, StepwellError
+from stepwell import EventKind, RunHandle, RunState, StepKind, StepwellError
 from stepwell.testing import Deployment
 
-CONFIG = Path(__file__).parent / "support" / "stepwell.toml"
+CONFIG = Path(__file__).parent / "demo.toml"
 # Long enough for the kill to land before the offline model answers.
 MODEL_SECONDS = 1.5
 
@@ -29,6 +32,10 @@ def main() -> None:
             with command(stepwell, "run", "support", "Where is order 7?"):
                 pass
 
+            say("Another agent drafts an apology in three model calls, and asks a person about it.")
+            apology = stepwell.client.submit("apology", {"complaint": "My kettle is late."})
+            print(draft := draft_of(apology), flush=True)
+
             say("Now a refund. The scheduler will die once the money has gone out, before the agent can say so.")
             with command(stepwell, "run", "support", "Refund order 7", "--session", "refund") as customer:
                 run = submitted_by(customer, stepwell)
@@ -40,7 +47,19 @@ def main() -> None:
                 pass
             result, refunds = run.get(), count_refunds(shop)
 
-    say(f"The run {result.state} on attempt {result.attempt}. Refunds in the shop's database: {refunds}.")
+            say("The person approves the apology. Its node starts again, and its model calls are replayed.")
+            apology.resume(True)
+            is_the_same = apology.wait().output.get("sent") == draft
+            with command(stepwell, "trace", apology.id):
+                pass
+            calls = [step for step in apology.trace().steps if step.kind is StepKind.MODEL and not step.error]
+
+    replayed = sum(step.replayed for step in calls)
+    say(f"The apology paid for {len(calls) - replayed} model calls, and {replayed} were replayed.")
+    if not is_the_same:
+        sys.exit("error: expected the apology that the person had approved")
+    print("What it sent is what the person saw.")
+    say(f"The refund's run {result.state} on attempt {result.attempt}. Refunds in the shop's database: {refunds}.")
     if (result.state, result.attempt, refunds) != (RunState.SUCCEEDED, 2, 1):
         sys.exit("error: expected one refund, and success on attempt 2")
     print("To try it yourself, see examples/support/README.md.")
@@ -54,6 +73,12 @@ def command(stepwell: Deployment, *words: str) -> subprocess.Popen[bytes]:
     print(f"$ stepwell {shlex.join(words)}", flush=True)
     env = os.environ | {"STEPWELL_ADDRESS": stepwell.address}
     return subprocess.Popen([sys.executable, "-m", "stepwell", *words], env=env)
+
+
+def draft_of(run: RunHandle) -> str:
+    if not (questions := run.wait().interrupts):
+        sys.exit(f"error: the apology was not drafted: {run.get().error}")
+    return questions[0].value
 
 
 def submitted_by(customer: subprocess.Popen[bytes], stepwell: Deployment) -> RunHandle:

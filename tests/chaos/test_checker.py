@@ -6,7 +6,7 @@ import pytest
 
 from chaos.checker import PROMISES, check
 from chaos.coverage import shortfalls
-from chaos.plans import CALL_TOKENS, Plan
+from chaos.plans import CALL_TOKENS, Plan, draft_of
 
 STEPS = [["charge", "reserve"]]
 PARTS = {"session s": "a1", "the journal of run-0": "b2"}
@@ -70,6 +70,8 @@ class Story:
             for tool, order in plan.calls(0)
             for event in ("entered", "applied")
         }
+        for entry in self.ledger.values():
+            entry["time"] = 10 * plan.turn + 1
 
     def add(self, type, **fields):
         self.records.append({"type": type, "session": "s", "turn": self.plan.turn, **fields})
@@ -97,6 +99,15 @@ class Story:
         for at, calls in grants:
             self.add("granted", turn=0, scope=scope, time=at, tokens=calls * CALL_TOKENS)
         self.add("balance", turn=0, scope=scope, spent=spent * CALL_TOKENS, reserved=reserved * CALL_TOKENS)
+
+    def call_model(self, times, step=1):
+        for _ in range(times):
+            self.add("ledger", event="entered", tool="model", order=f"s/1/{step}", thread="s", run="run-1", time=13)
+
+    def pay_again(self, step_id):
+        """The first reply is made once more, by the second scheduler."""
+        self.call_model(2, step=0)
+        self.steps.append(self.steps[0] | {"id": step_id, "start": 13.5, "end": 14})
 
     def settle(self, verdict):
         self.add("settled", order="s/1/0.0", verdict=verdict)
@@ -149,6 +160,27 @@ def cross_a_token(story):
     story.change_event(2, text=Plan("s", 0).reply(0))
 
 
+def lose_a_reply_that_a_write_followed(story):
+    story.pay_again("e")
+    story.steps.pop(0)
+
+
+def pay_for_a_committed_reply(story):
+    story.pay_again("e")
+    story.ledger["charge", "entered"]["time"] = 15
+
+
+def pay_again_after_an_approval(story):
+    story.call_model(2)
+    story.change_event(7, state="PAUSED", reason="APPROVAL")
+
+
+def show_a_draft(story, times):
+    story.add_turn(Plan("s", 2, [["quote", "reserve"]]))
+    story.change_event(6, text=draft_of("s/2/0.0") * times)
+    story.change_event(9, data={"step_ids": [] if times else ["lost"]})
+
+
 SPOILERS = {
     "NoLostRun": {
         "a run never ends": lambda story: story.records.remove(story.ended),
@@ -185,6 +217,12 @@ SPOILERS = {
         "a user's calls are forgotten": lambda story: story.budget("user", (0, 4), spent=1),
         "a session forgets a committed call": lambda story: story.budget("session", (0, 4), spent=3),
     },
+    "PaidOnce": {
+        "one takeover repeats two calls": lambda story: story.call_model(3),
+        "an approval repeats a call": pay_again_after_an_approval,
+        "a committed reply is paid for again": pay_for_a_committed_reply,
+        "a reply is lost after a write has begun": lose_a_reply_that_a_write_followed,
+    },
     "NeverStuck": {
         "the next message fails": lambda story: story.end_as("FAILED", "ERROR", "ValueError: an open call"),
         "nobody asked for a cancel": lambda story: story.end_as("CANCELLED"),
@@ -200,6 +238,8 @@ SPOILERS = {
         "there is no event": lambda story: story.watched["events"].clear(),
         "an event is not the stored one": lambda story: story.watched["events"][3].update(step_id="x"),
         "abandoned tokens are not reset": lambda story: story.change_event(9, data={"step_ids": []}),
+        "a replayed draft is shown again": lambda story: show_a_draft(story, 2),
+        "a replayed draft is lost": lambda story: show_a_draft(story, 0),
         "kept tokens are reset": lambda story: story.change_event(9, data={"step_ids": ["a", "lost"]}),
     },
     "WholeTrace": {
@@ -257,6 +297,12 @@ def test_a_spoiled_history_breaks_its_promise(promise, how):
 @pytest.mark.parametrize("scope", ["session", "user"])
 def test_a_budget_may_be_raised_and_used_up(scope):
     (story := Story()).budget(scope, (0, 1), (2, 4))
+    assert broken(story) == set()
+
+
+def test_a_takeover_may_repeat_the_model_call_that_it_cut_off_and_a_draft_is_shown_once():
+    (story := Story()).call_model(2)
+    show_a_draft(story, 1)
     assert broken(story) == set()
 
 

@@ -31,6 +31,8 @@ def test_the_demo_survives_its_crash_with_one_refund():
     assert "I have refunded $49.99" in printed.partition("kill -9")[2]
     assert "tool refund_order" in printed.partition("$ stepwell trace")[2]
     assert "SUCCEEDED on attempt 2. Refunds in the shop's database: 1." in printed
+    assert printed.partition("The person approves")[2].count(", replayed\n") == 3
+    assert "The apology paid for 3 model calls, and 3 were replayed." in printed
 
 
 def test_the_example_uses_the_model_that_the_environment_names(tmp_path):

@@ -149,7 +149,8 @@ def test_a_retry_inside_the_node_takes_the_same_course_again(chat):
 
 
 def test_a_retry_of_the_run_gets_a_new_answer(chat):
-    assert (run := start(chat, "invoke", "fail")).wait(60).state == "FAILED"
+    run = start(chat, "invoke", "fail")
+    assert run.wait(60).state == "FAILED"
     run.retry()
     chat.finish(run)
 

@@ -51,7 +51,7 @@ def test_a_call_gets_the_same_reply_as_alone_and_is_traced_and_charged_as_billed
     [
         ("chat", Reply("Hi", tokens=Tokens(900, 70, cached=300), tier="priority")),
         ("responses", Reply("Hi", tokens=Tokens(900, 70, cached=300), tier="flex")),
-        ("anthropic", Reply("Hi", tokens=Tokens(900, 70, cached=100, written=200, written_for_an_hour=300))),
+        ("anthropic", Reply("Hi", tokens=Tokens(900, 70, cached=100, written=200, written_for_long=300))),
         ("anthropic", Reply("Hi", tokens=Tokens(900, 70, searches=2))),
         ("gemini", Reply("Hi", tokens=Tokens(900, 70, audio_input=400), tier="flex")),
     ],

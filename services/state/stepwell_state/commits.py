@@ -45,6 +45,8 @@ def commit_arguments(request: CommitRequest) -> dict[str, Any]:
         session = SessionRef(tenant=lease.tenant, session_id=lease.session_id)
         args["trace"] = FeedEntry(session=session, run_id=lease.run_id, trace=request.trace).SerializeToString()
         args["traced"] = request.traced_records
+    if request.replies:
+        args["replies"] = list(request.replies)
     if request.tools:
         args["tools"] = list(request.tools)
     if request.attributes:

@@ -39,7 +39,8 @@ class Key(StrEnum):
     """By tenant and run: its record. `lua/lib/records.lua` describes the fields."""
 
     DETAILS = "details:%s:%s"
-    """By tenant and run: a hash of what is too large to read at each commit: `spec`, `answers` and `outcome`."""
+    """By tenant and run: a hash of what is too large to read at each commit: `spec`, `answers`, `outcome` and the
+    model replies, under their numbers from 1."""
 
     LABELS = "labels:%s:%s"
     """By tenant and run: a hash from a segment to what the HTTP request that opened it said of it."""

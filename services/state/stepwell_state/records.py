@@ -72,6 +72,7 @@ def to_claim(tenant: str, view: _Fields) -> Claim:
         pruned_bytes=session.get(b"pruned"),
         applied_command=run.get(b"obeyed"),
         recall_journal=session.get(b"recall"),
+        replies=view.get(b"replies"),
     )
     _fill_run(claim.run, view)
     if b"spec" in view:

@@ -114,5 +114,5 @@ def _outcome(step: Step) -> str:
     subject = "" if step.kind is StepKind.MODEL else f"{step.name} {as_text(step.input or '')}".strip() + " "
     if step.error:
         return f"{subject}fails: {step.error.type}: {step.error.message}"
-    verb = "replies" if step.kind is StepKind.MODEL else "is replayed" if step.replayed else "returns"
+    verb = "is replayed" if step.replayed else "replies" if step.kind is StepKind.MODEL else "returns"
     return subject + verb + ("" if step.output is None else f": {describe_message(step.output, with_role=False)}")

@@ -69,7 +69,7 @@ def _heading(step: Step, parent: int | None) -> str:
         tokens_of(step.usage) if step.usage.total_tokens else "",
         f"segment {step.segment}" if step.segment > 1 else "",
         f"attempt {step.attempt}" if step.attempt > 1 else "",
-        "replayed from the journal" if step.replayed else "",
+        ("replayed" if step.kind is StepKind.MODEL else "replayed from the journal") if step.replayed else "",
     ]
     return ", ".join(filter(None, facts))
 

@@ -519,6 +519,7 @@ class Claim(_message.Message):
     BUDGETS_FIELD_NUMBER: _builtins.int
     APPLIED_COMMAND_FIELD_NUMBER: _builtins.int
     RECALL_JOURNAL_FIELD_NUMBER: _builtins.int
+    REPLIES_FIELD_NUMBER: _builtins.int
     previous_epoch: _builtins.int
     """The epoch of the session's last writer, or 0 for a new session. A cache from that epoch is still good."""
     crashes: _builtins.int
@@ -553,6 +554,10 @@ class Claim(_message.Message):
     def attributes(self) -> _containers.MessageMap[_builtins.str, _session_pb2.Attribute]: ...
     @_builtins.property
     def budgets(self) -> Global___BudgetTerms: ...
+    @_builtins.property
+    def replies(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """The model replies that the run has committed since its last root checkpoint, oldest first."""
+
     def __init__(
         self,
         *,
@@ -571,10 +576,11 @@ class Claim(_message.Message):
         budgets: Global___BudgetTerms | None = ...,
         applied_command: _builtins.bool = ...,
         recall_journal: _builtins.bool = ...,
+        replies: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["budgets", b"budgets", "lease", b"lease", "run", b"run", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "applied_command", b"applied_command", "attributes", b"attributes", "budgets", b"budgets", "crashes", b"crashes", "lease", b"lease", "previous_epoch", b"previous_epoch", "previous_version", b"previous_version", "pruned_bytes", b"pruned_bytes", "recall_journal", b"recall_journal", "run", b"run", "spec", b"spec", "steps_before_retry", b"steps_before_retry", "undo_run_ids", b"undo_run_ids", "unfinished_run_id", b"unfinished_run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "applied_command", b"applied_command", "attributes", b"attributes", "budgets", b"budgets", "crashes", b"crashes", "lease", b"lease", "previous_epoch", b"previous_epoch", "previous_version", b"previous_version", "pruned_bytes", b"pruned_bytes", "recall_journal", b"recall_journal", "replies", b"replies", "run", b"run", "spec", b"spec", "steps_before_retry", b"steps_before_retry", "undo_run_ids", b"undo_run_ids", "unfinished_run_id", b"unfinished_run_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -854,6 +860,7 @@ class CommitRequest(_message.Message):
     TOOLS_FIELD_NUMBER: _builtins.int
     APPLIED_COMMAND_FIELD_NUMBER: _builtins.int
     VALUE_TERMS_FIELD_NUMBER: _builtins.int
+    REPLIES_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """1, 2, 3 and so on within a lease."""
     activity: _run_pb2.RunActivity.ValueType
@@ -892,6 +899,10 @@ class CommitRequest(_message.Message):
     def tools(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The tools that the lease's holder has called for the first time."""
 
+    @_builtins.property
+    def replies(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """Model replies, opaque to state, for the run's next claims. A later root checkpoint or the run's end drops them."""
+
     def __init__(
         self,
         *,
@@ -912,10 +923,11 @@ class CommitRequest(_message.Message):
         tools: _abc.Iterable[_builtins.str] | None = ...,
         applied_command: _builtins.bool = ...,
         value_terms: _builtins.bytes | None = ...,
+        replies: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_value_terms", b"_value_terms", "lease", b"lease", "release", b"release", "usage", b"usage", "value_terms", b"value_terms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_value_terms", b"_value_terms", "activity", b"activity", "agent", b"agent", "applied_command", b"applied_command", "assistant_id", b"assistant_id", "attributes", b"attributes", "blobs", b"blobs", "checkpoints", b"checkpoints", "cleaned_up", b"cleaned_up", "events", b"events", "lease", b"lease", "number", b"number", "release", b"release", "tools", b"tools", "trace", b"trace", "traced_records", b"traced_records", "usage", b"usage", "value_terms", b"value_terms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_value_terms", b"_value_terms", "activity", b"activity", "agent", b"agent", "applied_command", b"applied_command", "assistant_id", b"assistant_id", "attributes", b"attributes", "blobs", b"blobs", "checkpoints", b"checkpoints", "cleaned_up", b"cleaned_up", "events", b"events", "lease", b"lease", "number", b"number", "release", b"release", "replies", b"replies", "tools", b"tools", "trace", b"trace", "traced_records", b"traced_records", "usage", b"usage", "value_terms", b"value_terms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__value_terms: _TypeAlias = _typing.Literal["value_terms"]  # noqa: Y015
     _WhichOneofArgType__value_terms: _TypeAlias = _typing.Literal["_value_terms", b"_value_terms"]  # noqa: Y015

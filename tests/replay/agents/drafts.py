@@ -131,6 +131,12 @@ def last_to_start_first():
     return Waiting(str).batch(["Hi", "Hi"], [{"metadata": {"place": place}} for place in (0, 1)])
 
 
+def cut_off():
+    for chunk in ScriptedChatModel(["Half a reply."]).stream("Hi"):
+        if chunk.text == "Half ":
+            gate("node")
+
+
 def insist():
     def check(reply):
         if reply.text == "Hi draft 1.":
@@ -170,6 +176,8 @@ CALLS = {
     "changing": lambda: model.invoke(f"At {note('time')}"),
     "warmer": lambda: model.invoke("Hi", temperature=note("warmth") / 10),
     "insist": insist,
+    "cut_off": cut_off,
+    "huge": lambda: [len(ScriptedChatModel(["x" * 1000]).invoke("Hi").text) for _ in range(2)],
     "long": lambda: [model.invoke(uuid.UUID(int=number).hex * 100).text[-8:] for number in range(5)],
 }
 ACTS = {

@@ -14,6 +14,7 @@ from datetime import datetime
 from typing import Any
 
 from langchain_core.messages import BaseMessage
+from langchain_core.messages.base import TextAccessor
 from langgraph.types import Send
 from pydantic import BaseModel
 
@@ -91,6 +92,8 @@ def _encode(value: Any) -> Any:
         return {key: _encode(item) for key, item in value.items()}
     if isinstance(value, BaseMessage) and _is_ordinary(value):
         return value
+    if kind is TextAccessor:
+        return _encode(str(value))
     if kind is int:
         return _tagged("int", hex(value))
     if kind is str:

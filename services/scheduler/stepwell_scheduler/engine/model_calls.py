@@ -63,7 +63,7 @@ async def generate(
 
 
 async def _run(chain: Chain[ModelCall], call: ChatModelCall, invoke: Callable[[], Awaitable[Any]]) -> Any:
-    """Pass the chain. A call that it has replayed then goes through LangChain with a stand-in, and keeps its replies."""
+    """Pass the chain. A call that it replays then goes through LangChain with a stand-in, and keeps its replies."""
     result = await chain.run(call, invoke)
     if call.step.replayed:
         call.model, call.options, call.withheld, replies = ReplayedModel.of(call), {}, True, call.replies

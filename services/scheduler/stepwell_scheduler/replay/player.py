@@ -127,6 +127,9 @@ class Player:
             AIMessage(**{name: reply[name] for name in AIMessage.model_fields if name in reply and name != "type"})
             for reply in (got if isinstance(got, list) else [got])
         )
+        if call.verbatim:
+            call.replies = [first, *others]
+            return None
         call.model, call.options, call.detached = ScriptedChatModel(lambda _: first), {}, True
         result = await next()
         call.replies += others

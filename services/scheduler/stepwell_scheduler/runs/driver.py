@@ -166,8 +166,7 @@ class Driver:
         else:
             await check_compatible(self._agent, graph, checkpoints, claim.run, claim.previous_version)
             self._journal.approved.update(await recovery.approved_calls(run, self._peers))
-        if abandoned := await bridge.call(recovery.abandoned_steps(claim, checkpoints, self._peers)):
-            run.events.reset((), abandoned)
+        await recovery.restore_replies(run, self._peers)
         answers = await self._guardrails.guard_input(run, await recovery.continuation(claim, checkpoints))
         exchanges.record_answers(run, answers)
         if claim.spec.turn.command_json and not claim.applied_command:

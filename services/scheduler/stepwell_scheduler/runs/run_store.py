@@ -27,12 +27,7 @@ class RunStore(Store):
 
     async def meter(self, model: EmbeddingModel, texts: Sequence[str], embed: Next) -> Any:
         call = EmbeddingCall(self._active.context, self._active.call_site(current_config()), model, texts)
-
-        async def make() -> Any:
-            call.ran = True
-            return await embed()
-
-        return await self._active.chains.internal.run(call, make)
+        return await self._active.chains.internal.run(call, lambda: call.make(embed))
 
     def report_unranked(self) -> None:
         super().report_unranked()

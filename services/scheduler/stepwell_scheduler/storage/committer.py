@@ -73,7 +73,8 @@ class CommitTimer:
 class Committer:
     """Gathers one lease's next commit, and sends it once the one before has landed.
 
-    Any thread may add to `draft`, `trace` and `replies` inside `with committer:`. After the release, additions go nowhere.
+    Any thread may add to `draft`, `trace` and `replies` inside `with committer:`. After the release, additions go
+    nowhere.
     """
 
     def __init__(

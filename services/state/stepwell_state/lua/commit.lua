@@ -43,7 +43,14 @@ end
 
 if #args.checkpoints > 0 then run.wrote_version = run.version end
 if args.applied_command then run.obeyed = true end
-if args.root then run.checkpoint, run.crashes = args.root, nil end
+if args.root then
+  run.checkpoint, run.crashes = args.root, nil
+  drop_replies(run)
+end
+for _, model_reply in ipairs(args.replies or {}) do
+  run.replies = (run.replies or 0) + 1
+  call("HSET", key_of(KEY.DETAILS, run), run.replies, model_reply)
+end
 if args.trace then
   append_to_feed("entry", args.trace, "position", run.traced or 0, "agent", run.agent, "user", run.user)
   run.traced = (run.traced or 0) + args.traced

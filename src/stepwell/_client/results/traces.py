@@ -37,7 +37,7 @@ class Step:
         start_time: When the graph asked for it. It then spent `wait` waiting, and `duration` working.
         input: The messages that the model saw, or the tool's arguments.
         output: The model's reply or the tool's result, or None if the call did not return.
-        replayed: Whether the journal gave the result, so that the tool did not run again.
+        replayed: Whether a stored result or reply was used, so that the tool or the model was not called again.
         call_id: A tool call's id in the journal.
         parent_step_id: The step inside which this one ran, such as the tool that called a model.
         try_number: 1 at first. Each further try at the same call is a step of its own.

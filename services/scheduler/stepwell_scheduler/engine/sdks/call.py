@@ -12,6 +12,7 @@ from stepwell_scheduler.calls.model_call import ModelCall
 from stepwell_scheduler.engine.active_run import ActiveRun, current_config
 from stepwell_scheduler.engine.sdks.endpoints import ModelRequest
 from stepwell_scheduler.engine.sdks.formats.format import MISSHAPEN, Choice, Format, Json, dumps, loads, present
+from stepwell_scheduler.policies.budgets.receipts import receipt_of
 
 WIRE_KEY = "stepwell_wire"
 """In the first reply's `additional_kwargs`, this holds the provider's whole body as JSON. No trace has it."""
@@ -103,6 +104,9 @@ class SdkCall(ModelCall):
         if format.is_embedding:
             self._conversations.vector_bytes += len(wire)
             self.is_replayable = self._conversations.vector_bytes <= _MAX_VECTOR_BYTES
+        else:
+            # LangChain's fields have no place for some of what is billed, such as searches.
+            receipt_of(self).read(self, body)
         replies[0].additional_kwargs[WIRE_KEY] = wire
 
     def amend(self, replies: list[BaseMessage]) -> None:

@@ -33,7 +33,10 @@ class ModelReplay(Policy):
         self._tracer = StepTracer(agent, services)
 
     def links(self) -> Links:
-        return Links(model=self._replay, tool=_around_tool, child=_after_replies)
+        return Links(model=self._replay, internal=self._replay_embedding, tool=_around_tool, child=_after_replies)
+
+    async def _replay_embedding(self, call: ModelCall, next: Next) -> Any:
+        return await (self._replay(call, next) if call.verbatim and call.is_replayable else next())
 
     async def _replay(self, call: ModelCall, next: Next) -> Any:
         if (task_id := call.site.durable_task_id) is None:
@@ -58,7 +61,7 @@ class ModelReplay(Policy):
         # Calls that are made side by side have been replayed by now, so the rest belongs to a way not taken again.
         if unasked := replies.take_unasked(task_id, scope):
             run.events.reset(call.site.namespace, unasked)
-        if call.replies:
+        if call.replies and call.is_replayable:
             _store(call, functools.partial(replies.add, *place, call.step.id))
         return result
 

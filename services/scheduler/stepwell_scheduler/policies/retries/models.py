@@ -10,7 +10,6 @@ from stepwell._concurrency.backoff import backoff
 from stepwell._config import Settings
 from stepwell._tools.failures import MAX_PAUSE_SECONDS
 from stepwell_scheduler.calls.chain import Next
-from stepwell_scheduler.calls.embedding_call import EmbeddingCall
 from stepwell_scheduler.calls.model_call import ModelCall, model_name
 from stepwell_scheduler.calls.model_errors import came_in_reply, forbids_retry, is_transient, retry_after
 from stepwell_scheduler.calls.providers import is_compatible_client
@@ -37,7 +36,7 @@ class ModelRetries(Policy):
 
     async def _retry(self, call: ModelCall, next: Next) -> Any:
         settings, asked = self._settings, (call.model, call.input, call.options)
-        fallbacks = iter(() if isinstance(call, EmbeddingCall) else self._fallbacks)
+        fallbacks = iter(() if call.verbatim else self._fallbacks)
         failures, structure = 0, None
         try:
             while True:

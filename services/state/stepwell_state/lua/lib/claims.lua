@@ -22,6 +22,8 @@ end
 
 local function describe_claim(run, with_spec)
   local session, details = session_of(run), key_of(KEY.DETAILS, run)
+  local replies = run.replies and {}
+  for number = 1, run.replies or 0 do replies[#replies + 1] = call("HGET", details, number) or nil end
   return cmsgpack.pack({
     id = run.id,
     record = run,
@@ -30,6 +32,7 @@ local function describe_claim(run, with_spec)
     revision = budgets_revision(run.tenant),
     attributes = call("HGETALL", key_of(KEY.ATTRIBUTES, session)),
     answers = run.segment > 1 and call("HGET", details, "answers") or nil,
+    replies = replies,
     spec = with_spec and call("HGET", details, "spec") or nil,
   })
 end

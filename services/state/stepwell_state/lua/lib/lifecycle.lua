@@ -98,8 +98,14 @@ local function leave_session_queue(run, session)
   note_if_idle(session)
 end
 
+local function drop_replies(run)
+  for number = 1, run.replies or 0 do call("HDEL", key_of(KEY.DETAILS, run), number) end
+  run.replies = nil
+end
+
 local function finish(run, state, reason, outcome)
   local session = session_of(run)
+  drop_replies(run)
   set_state(run, state, reason)
   append_to_feed("ended", cmsgpack.pack({id = run.id, tenant = run.tenant, record = run, outcome = outcome}))
   call("PEXPIRE", key_of(KEY.EVENTS, run), args.events_ms)
