@@ -32,6 +32,7 @@ class Messages(Format):
 
     provider = "anthropic"
     conversation = ("system", "messages")
+    error_event = "event: error\ndata: {}\n\n"
 
     def messages(self, item: Any) -> list[BaseMessage]:
         role, content = item["role"], item["content"]

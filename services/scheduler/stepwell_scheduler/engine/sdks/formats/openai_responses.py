@@ -5,6 +5,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
+from stepwell._config.guardrails import Stage
 from stepwell_scheduler.engine.sdks.formats.format import (
     Asked,
     Assembler,
@@ -38,8 +39,8 @@ class Responses(Format):
     provider = "openai"
     conversation = ("instructions", "input")
 
-    def unguardable(self, request: Json, body: Json) -> str | None:
-        return next((f"a {item['type']}" for item in body["output"] if item["type"] in _ACTIONS), None)
+    def unguardable(self, body: Json) -> tuple[Stage, str] | None:
+        return next((("arguments", f"a {one['type']}") for one in body["output"] if one["type"] in _ACTIONS), None)
 
     def packed(self, body: Json) -> Json:
         return body | {name: None for name in _ECHOED if name in body}
