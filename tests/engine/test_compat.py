@@ -550,3 +550,12 @@ def test_an_auth_keeps_its_authenticator_and_each_handler_under_what_it_covers()
     asked = [("threads", "read"), ("threads", "delete"), ("store", "get")]
     assert [compat.auth_handler_for(auth, *one) for one in asked] == [reading, threads, anything]
     assert compat.authenticator_of(auth) is print
+
+
+def test_a_model_reads_the_call_schema_of_each_tool_that_it_is_given(monkeypatch):
+    read, own = [], vars(BaseTool)["tool_call_schema"].fget
+    monkeypatch.setattr(BaseTool, "tool_call_schema", property(lambda one: (read.append(one.name), own(one))[1]))
+
+    ChatOpenAI(model="gpt-5-mini", api_key="unused").bind_tools([double.model_copy(update={"name": "renamed"})])
+
+    assert set(read) == {"renamed"}

@@ -1,14 +1,16 @@
+import shutil
+import signal
 import threading
-from pathlib import Path
 
 import pytest
 
 from stepwell.testing import tool_call
 from tests.client.talking import saying, texts
-from tests.support.deployments import ForkedDeployment
+from tests.docs.pages import ROOT, snippet
+from tests.docs.terminal import Terminal
 from tests.support.provider import HttpError, LocalProvider
 
-CONFIG = Path(__file__).parents[2] / "examples" / "openai_agents" / "stepwell.toml"
+EXAMPLE = "examples/openai_agents"
 
 
 @pytest.mark.slow
@@ -25,18 +27,26 @@ def test_killed_after_its_refund_it_finishes_with_one_refund_and_no_model_call_p
             return HttpError(500)
         return f"{results[-1]} That is turn {sum(item.get('role') == 'user' for item in items)}."
 
-    with LocalProvider(script) as provider:
-        env = provider.env | {"REFUNDS_FILE": str(tmp_path / "refunds"), "STEPWELL_SCHEDULER__LEASE": "2s"}
-        with ForkedDeployment(CONFIG, env=env) as stepwell:
-            run = stepwell.client.submit("refunds", saying("Refund order 7"), session="ann")
-            assert refunded.wait(60)
-            stepwell.restart("scheduler", 0, 9)
-            killed.set()
-            ended, paid = run.wait(60), len(provider.bill)
-            replayed = [step.name for step in run.trace().steps if step.replayed]
-            later = stepwell.client.submit("refunds", saying("Thanks."), session="ann").wait(60)
+    shutil.copytree(ROOT / EXAMPLE, tmp_path / EXAMPLE, ignore=shutil.ignore_patterns(".*", "refunds.txt"))
+    steps = snippet("examples/openai_agents/README.md", "stepwell dev").local({"pip install openai-agents": ""})
+    start, question = steps.split("# in a second terminal")
+    with (
+        LocalProvider(script) as provider,
+        Terminal(tmp_path, STEPWELL_SCHEDULER__LEASE="2s", **provider.env) as terminal,
+    ):
+        terminal.run(start)
+        stepwell = terminal.deployment
+        run = stepwell.client.submit("refunds", saying("Refund order 7"), session="ann")
+        assert refunded.wait(60)
+        stepwell.restart("scheduler", 0, signal.SIGKILL)
+        killed.set()
+        ended, paid, refunds = run.wait(60), len(provider.bill), (terminal.folder / "refunds.txt").read_text()
+        replayed = [step.name for step in run.trace().steps if step.replayed]
+        later = stepwell.client.submit("refunds", saying("Thanks."), session="ann").wait(60)
+        (printed,) = terminal.run(question)
 
     assert (texts(ended.output), ended.attempt) == (["Refunded $49.99. That is turn 1."], 2)
-    assert ((tmp_path / "refunds").read_text(), paid) == ("7 $49.99\n", 3)
+    assert (refunds, paid) == ("7 $49.99\n", 3)
     assert replayed == ["gpt-5-mini", "look_up_order", "gpt-5-mini", "refund_order"]
     assert texts(later.output) == ["Refunded $49.99. That is turn 2."]
+    assert printed.out.strip() == "Refunded $49.99. That is turn 1."

@@ -1,12 +1,14 @@
 """Agents of the OpenAI Agents SDK and Pydantic AI, inside an entrypoint."""
 
 import json
+from pathlib import Path
 
 import pytest
 
-from stepwell.testing import tool_call
+from stepwell.testing import replay, tool_call
+from tests.support.fork_server import run_forked
 
-CONFIG = "foreign.toml"
+PROJECT, CONFIG = Path(__file__).with_name("project"), "foreign.toml"
 FRAMEWORKS = ["openai_agents", "streaming", "pydantic"]
 pytestmark = pytest.mark.slow
 
@@ -50,3 +52,28 @@ def test_a_guarded_tool_that_cannot_be_intercepted_stops_the_run(chat, provider,
 def test_a_langchain_tool_that_a_node_renames_is_intercepted(chat, provider):
     provider.answer(tool_call("bank_wire", cents=5))
     assert chat.submit("renaming", "Pay.").wait(60).reason == "APPROVAL"
+
+
+def test_the_guides_agent_is_approved_and_replays_against_todays_code(chat, provider, monkeypatch):
+    provider.answer(tool_call("refund", order=7), "Refunded.")
+    run = chat.submit("guide", "Refund order 7.")
+    assert run.wait(60).reason == "APPROVAL"
+    run.approve(run.calls()[0].id)
+    assert chat.finish(run).output == "Refunded."
+    for name, value in provider.env.items():
+        monkeypatch.setenv(name, value)
+
+    replayed = replay(run.recording(), PROJECT / CONFIG)
+
+    assert (replayed.divergence, replayed.calls, replayed.output, len(provider.requests)) == (None, 3, "Refunded.", 2)
+
+
+def test_check_lists_the_declared_functions_of_another_frameworks_agent():
+    checked = run_forked("check", "--json", cwd=PROJECT.parents[2] / "examples/openai_agents")
+    report = json.loads(checked.stdout)
+
+    assert [(one["name"], one["effect"]) for one in report["agents"]["refunds"]] == [
+        ("look_up_order", "read"),
+        ("refund_order", "write"),
+    ]
+    assert report["incomplete"] == ["refunds"]

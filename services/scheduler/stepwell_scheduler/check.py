@@ -19,6 +19,7 @@ from stepwell.v1 import tool_pb2
 from stepwell_scheduler.calls.tool_call import is_hosted
 from stepwell_scheduler.engine.agents import Agent, load_agents
 from stepwell_scheduler.engine.effects import preset_effect
+from stepwell_scheduler.engine.function_calls import name_of
 from stepwell_scheduler.engine.inventory import Inventory, package_of, take_inventory, tools_of
 from stepwell_scheduler.engine.loopback import instrument_sdk
 from stepwell_scheduler.engine.project_auth import ProjectAuthFunctions
@@ -72,7 +73,7 @@ def check(settings: Settings, specs: Sequence[tool_pb2.Tool], problems: Sequence
                 found = asyncio.run(_inventory(agent))
             except Exception as error:
                 found = Inventory(gaps=[f"its graph cannot be built outside a run: {error!r:.300}"])
-            report.agents[name] = [_entry(settings, found.tools[tool], hosted) for tool in sorted(found.tools)]
+            report.agents[name] = _entries(settings, found, hosted)
             if found.gaps:
                 report.incomplete.append(name)
                 report.warnings.append(
@@ -109,6 +110,15 @@ async def _inventory(agent: Agent) -> Inventory:
     if agent.is_dynamic:
         inventory.gaps.insert(0, "its factory may build another graph for each run")
     return inventory
+
+
+def _entries(settings: Settings, found: Inventory, hosted: dict[str, Entry]) -> list[Entry]:
+    entries = {name: _entry(settings, tool, hosted) for name, tool in found.tools.items()}
+    for declared in found.functions:
+        name = name_of(declared, settings.tools)
+        effect = settings.tools.get(name, DEFAULT_POLICY).effect or declared.effect
+        entries.setdefault(name, hosted.get(name) or Entry(name, effect, "python", _policy(settings, name)))
+    return [entries[name] for name in sorted(entries)]
 
 
 def _entry(settings: Settings, tool: BaseTool, hosted: dict[str, Entry]) -> Entry:

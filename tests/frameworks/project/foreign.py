@@ -8,8 +8,11 @@ from langgraph.func import entrypoint
 from probe import note
 
 from stepwell.tools import tool
+from tests.docs.pages import snippet
 
 agents.set_tracing_disabled(True)
+
+guide = snippet("docs/guides/frameworks.md", "pydantic_ai").execute(__name__=__name__)["graph"]
 
 
 def wire(cents: int) -> str:

@@ -12,7 +12,8 @@ from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 from langgraph.pregel.protocol import PregelProtocol
 
-from stepwell_scheduler.engine.reachability import Walker, module_of, words_in
+from stepwell._tools.declaration import ToolDeclaration
+from stepwell_scheduler.engine.reachability import OTHER_FRAMEWORKS, Walker, module_of, words_in
 
 _BUILDERS = {
     *("ToolNode", "StructuredTool", "Tool", "as_tool", "get_tools", "load_mcp_tools", "hosted_tools"),
@@ -41,6 +42,8 @@ class Inventory:
     tools: dict[str, BaseTool] = field(default_factory=dict)
     gaps: list[str] = field(default_factory=list)
     """Why there may be others."""
+    functions: list[ToolDeclaration] = field(default_factory=list)
+    """The plain functions that are declared as tools. A LangChain tool may be made of one."""
 
 
 def package_of(place: str) -> str:
@@ -58,13 +61,15 @@ def take_inventory(graph: Any, package: str) -> Inventory:
             inventory.tools |= value.tools_by_name
         elif BaseTool in bases:
             loose.setdefault(value.name, (node, value))
+        elif type(value) is FunctionType and (declared := ToolDeclaration.of(value)):
+            inventory.functions.append(declared)
         elif gap := _gap(walker, value):
             inventory.gaps.append(f"node {node!r} {gap}")
         is_plain = is_plain and _is_plain(walker, value)
     for name in sorted(loose.keys() - inventory.tools.keys()):
         node, inventory.tools[name] = loose[name]
         inventory.gaps.append(f"node {node!r} uses tools outside a ToolNode")
-    if not (inventory.tools or inventory.gaps or is_plain):
+    if not (inventory.tools or inventory.functions or inventory.gaps or is_plain):
         inventory.gaps.append("no tool was found, in a graph that may call a model or a tool")
     inventory.gaps = list(dict.fromkeys(inventory.gaps))
     return inventory
@@ -85,6 +90,8 @@ def _gap(walker: Walker, value: Any) -> str | None:
     bases = type(value).__mro__
     if PregelProtocol in bases and Pregel not in bases:
         return "calls a remote graph"
+    if module_of(value).partition(".")[0] in OTHER_FRAMEWORKS and not walker.is_own(value):
+        return "runs another framework, of whose tools only the declared functions are listed"
     if type(value) is not FunctionType:
         return None
     wraps_tools = value.__code__.co_name in _TOOL_WRAPPERS

@@ -14,6 +14,10 @@ from langchain_core.language_models import BaseLanguageModel
 from langchain_core.runnables import Runnable
 from langgraph.pregel.protocol import PregelProtocol
 
+from stepwell._tools.declaration import ToolDeclaration
+
+OTHER_FRAMEWORKS = ("agents", "pydantic_ai")
+"""The packages whose agents hold their tools in objects of their own."""
 _SCALARS = (str, bytes, int, float, bool, type(None))
 
 
@@ -65,7 +69,8 @@ class Walker:
         if issubclass(kind, ModuleType) or self._opaque & set(kind.__mro__):
             return []
         attributes = getattr(value, "__dict__", {}) if kind.__dictoffset__ else {}
-        if issubclass(kind, Runnable | AgentMiddleware) or self.is_own(value):
+        is_of_framework = module_of(value).partition(".")[0] in OTHER_FRAMEWORKS
+        if issubclass(kind, Runnable | AgentMiddleware | ToolDeclaration) or is_of_framework or self.is_own(value):
             return [kind, *attributes.values()]
         # A decorated function, such as a @task or a cached one.
         return [attributes.get("__wrapped__"), value.__func__ if kind in (staticmethod, classmethod) else None]
