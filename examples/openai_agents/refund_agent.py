@@ -34,7 +34,7 @@ def refund_order(order_id: int) -> str:
 agent = Agent(
     name="Refunds",
     instructions="You are a shop's support agent. Look an order up before you refund it. Answer in a sentence.",
-    model=os.environ.get("OPENAI_MODEL", "gpt-5-mini"),
+    model=os.environ.get("OPENAI_MODEL", "gpt-5.4-mini"),
     tools=[look_up_order, refund_order],
 )
 

@@ -47,6 +47,6 @@ def test_killed_after_its_refund_it_finishes_with_one_refund_and_no_model_call_p
 
     assert (texts(ended.output), ended.attempt) == (["Refunded $49.99. That is turn 1."], 2)
     assert (refunds, paid) == ("7 $49.99\n", 3)
-    assert replayed == ["gpt-5-mini", "look_up_order", "gpt-5-mini", "refund_order"]
+    assert replayed == ["gpt-5.4-mini", "look_up_order", "gpt-5.4-mini", "refund_order"]
     assert texts(later.output) == ["Refunded $49.99. That is turn 2."]
     assert printed.out.strip() == "Refunded $49.99. That is turn 1."

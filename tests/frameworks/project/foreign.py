@@ -32,7 +32,7 @@ def openai_agent():
         """Take money."""
         return f"charged {note('paid', cents)} with {context.context}"
 
-    return agents.Agent(name="till", model="gpt-5-mini", tools=[charge, agents.function_tool(wire)])
+    return agents.Agent(name="till", model="gpt-5.4-mini", tools=[charge, agents.function_tool(wire)])
 
 
 @entrypoint()
@@ -56,13 +56,13 @@ async def charge(context: pydantic_ai.RunContext[str], cents: int) -> str:
 
 @entrypoint()
 async def pydantic(question):
-    agent = pydantic_ai.Agent("openai:gpt-5-mini", deps_type=str, tools=[charge, wire])
+    agent = pydantic_ai.Agent("openai:gpt-5.4-mini", deps_type=str, tools=[charge, wire])
     return (await agent.run(question, deps="a key")).output
 
 
 @entrypoint()
 def by_hand(question):
-    (call,) = ChatOpenAI(model="gpt-5-mini").bind_tools([transfer]).invoke(question).tool_calls
+    (call,) = ChatOpenAI(model="gpt-5.4-mini").bind_tools([transfer]).invoke(question).tool_calls
     return transfer(**call["args"])
 
 
@@ -72,5 +72,5 @@ WIRE = StructuredTool.from_function(wire)
 @entrypoint()
 def renaming(question):
     renamed = WIRE.model_copy(update={"name": "bank_wire"})
-    (call,) = ChatOpenAI(model="gpt-5-mini").bind_tools([renamed]).invoke(question).tool_calls
+    (call,) = ChatOpenAI(model="gpt-5.4-mini").bind_tools([renamed]).invoke(question).tool_calls
     return renamed.invoke(call["args"])

@@ -19,7 +19,9 @@ def build(name: str, agent: AgentSettings, settings: Settings) -> tuple[Any, Age
     """Give the graph, and the agent's settings with its model named and memory on."""
     owner = f"agent {name!r}"
     if not (model_name := agent.model or settings.model):
-        raise ConfigError(f'{owner} has no model; give it one, such as model = "openai:gpt-5", or set STEPWELL_MODEL')
+        raise ConfigError(
+            f'{owner} has no model; give it one, such as model = "openai:gpt-5.4-mini", or set STEPWELL_MODEL'
+        )
     model = load_model(owner, model_name, settings.root)
     auditor = load_model(owner, agent.audit_model, settings.root) if agent.audit_model else model
     try:

@@ -1,4 +1,4 @@
-"""An ordinary LangGraph agent. Set STEPWELL_MODEL to a name such as "openai:gpt-5-mini" to give it a real model."""
+"""An ordinary LangGraph agent. Set STEPWELL_MODEL to a name such as "openai:gpt-5.4-mini" to give it a real model."""
 
 import os
 import re
