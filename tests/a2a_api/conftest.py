@@ -3,6 +3,7 @@ import json
 import uuid
 from pathlib import Path
 
+import httpx
 import pytest
 
 from tests.a2a_api.peer import TRANSPORTS, connect
@@ -21,7 +22,7 @@ def receiver():
 
 @pytest.fixture(scope="module")
 def schedulers():
-    return 2
+    return 1
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +41,13 @@ def tenant():
 @pytest.fixture
 def key(stepwell, tenant):
     return stepwell.key(tenant=tenant)
+
+
+@pytest.fixture
+def http(stepwell, key):
+    headers = {"authorization": f"Bearer {key}", "a2a-version": "1.0"}
+    with httpx.Client(base_url=stepwell.http, headers=headers, timeout=60, verify=False) as client:
+        yield client
 
 
 @pytest.fixture

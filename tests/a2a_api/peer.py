@@ -7,9 +7,10 @@ import grpc
 import httpx
 from a2a.client import A2ACardResolver, ClientCallContext, ClientConfig, create_client
 from a2a.types import a2a_pb2 as a2a
-from google.protobuf.json_format import ParseDict
+from google.protobuf.json_format import MessageToDict, ParseDict
 
 TRANSPORTS = ["JSONRPC", "GRPC"]
+CARD = ".well-known/agent-card.json"
 
 
 class Peer:
@@ -60,6 +61,25 @@ def message(*parts, configuration=None, **fields):
     parts = [{"text": one} if isinstance(one, str) else one for one in parts]
     body = {"messageId": fields.pop("id", uuid.uuid4().hex), "role": "ROLE_USER", "parts": parts} | fields
     return ParseDict({"message": body, "configuration": configuration}, a2a.SendMessageRequest())
+
+
+def rpc(method, **params):
+    return {"jsonrpc": "2.0", "id": 7, "method": method, "params": params}
+
+
+def sending(*parts, **fields):
+    return rpc("SendMessage", **MessageToDict(message(*parts, **fields)))
+
+
+def calls_about(task):
+    """Each way to reach a task, as a function of a Peer."""
+    return [
+        lambda one: one.get(task),
+        lambda one: one.send("big", taskId=task.id),
+        lambda one: collect(one.stream("big", taskId=task.id)),
+        lambda one: collect(one.subscribe(a2a.SubscribeToTaskRequest(id=task.id))),
+        lambda one: one.cancel_task(a2a.CancelTaskRequest(id=task.id)),
+    ]
 
 
 async def collect(stream):

@@ -10,11 +10,6 @@ from tests.support.waiting import eventually
 pytestmark = [pytest.mark.slow, pytest.mark.processes("kills the scheduler")]
 
 
-@pytest.fixture(scope="module")
-def schedulers():
-    return 1
-
-
 async def test_tasks_streams_and_pushes_go_on_after_a_restart(stepwell, key, receiver, gate):
     push = {"taskPushNotificationConfig": {"url": receiver.url, "token": "hush"}}
     before = []

@@ -18,8 +18,13 @@ _KINDS: dict[grpc.StatusCode, type[a2a.A2AError]] = {
     grpc.StatusCode.NOT_FOUND: a2a.InvalidParamsError,
     grpc.StatusCode.FAILED_PRECONDITION: a2a.UnsupportedOperationError,
 }
-# Section 5.4 of the specification 1.0 has this code for them, and the SDK another. Clients go by the reason.
-_UNIMPLEMENTED = (a2a.PushNotificationNotSupportedError, a2a.UnsupportedOperationError, a2a.VersionNotSupportedError)
+# gRPC and section 5.4 of A2A 1.0 have this code for them, and the SDK another. Clients go by the reason.
+_UNIMPLEMENTED = (
+    a2a.MethodNotFoundError,
+    a2a.PushNotificationNotSupportedError,
+    a2a.UnsupportedOperationError,
+    a2a.VersionNotSupportedError,
+)
 
 
 def translate(error: Exception) -> a2a.A2AError | errors.StepwellError:

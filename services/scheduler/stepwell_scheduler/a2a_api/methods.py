@@ -11,14 +11,13 @@ from a2a.utils.proto_utils import validate_proto_required_fields
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import Message
 
-from stepwell._wire.user_json import MAX_BYTES
-from stepwell.errors import InputTooLarge
 from stepwell.v1 import run_pb2
 from stepwell.v1.scheduler_pb2 import CancelRunRequest, WaitRunRequest
 from stepwell_scheduler.a2a_api import push
 from stepwell_scheduler.a2a_api.call import A2aCall
 from stepwell_scheduler.a2a_api.listing import list_tasks
 from stepwell_scheduler.a2a_api.sending import deliver
+from stepwell_scheduler.a2a_api.sizes import convert
 from stepwell_scheduler.a2a_api.streaming import stream_task
 from stepwell_scheduler.a2a_api.tasks import as_task, has_ended, history_length
 
@@ -93,11 +92,7 @@ def find_method(name: str, version: str) -> MethodDescriptor:
 
 async def perform(method: MethodDescriptor, call: A2aCall, request: Message) -> Responses:
     """Give a method's one response, or its stream of them. Close it, with `contextlib.aclosing`."""
-    if request.ByteSize() > MAX_BYTES:
-        raise InputTooLarge(
-            f"the request is over the limit of {MAX_BYTES:,} bytes; pass a reference to the data instead"
-        )
-    validate_proto_required_fields(request)
+    await convert(request.ByteSize(), validate_proto_required_fields, request)
     result = await _HANDLERS[method.name](call, request)
     if not method.server_streaming:
         yield result

@@ -5,13 +5,13 @@ import re
 from a2a.types import a2a_pb2 as a2a
 from a2a.utils.errors import PushNotificationNotSupportedError, TaskNotFoundError
 from google.protobuf.empty_pb2 import Empty
-from google.protobuf.json_format import MessageToDict
 
 from stepwell._wire.ids import digest
 from stepwell.errors import InvalidArgument
 from stepwell.v1.outbox_pb2 import PushConfig
 from stepwell.v1.scheduler_pb2 import GetRunRequest
 from stepwell_scheduler.a2a_api.call import A2aCall
+from stepwell_scheduler.a2a_api.json_rpc import as_result
 from stepwell_scheduler.a2a_api.parts import to_json
 from stepwell_scheduler.a2a_api.tasks import as_task, status_update
 from stepwell_scheduler.app.client_call import ClientCall
@@ -79,9 +79,9 @@ def headers_of(configs: PushConfigs, config: PushConfig) -> dict[str, str]:
 async def body_of(client: ClientCall, run_id: str, limit: int) -> bytes:
     """Give the task as it is now, so that a late try does not undo a later one. A large one gives only its state."""
     task = await as_task(client, await client.ask(client.api.runs.get, GetRunRequest(run_id=run_id)), 0)
-    body = to_json(MessageToDict(a2a.StreamResponse(task=task))).encode()
+    body = to_json(await as_result(a2a.StreamResponse(task=task))).encode()
     task.status.ClearField("message")
-    return body if len(body) <= limit else to_json(MessageToDict(status_update(task, task.status))).encode()
+    return body if len(body) <= limit else to_json(await as_result(status_update(task, task.status))).encode()
 
 
 async def _configs(call: A2aCall, task_id: str) -> tuple[str, PushConfigs]:

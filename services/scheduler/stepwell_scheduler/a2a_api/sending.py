@@ -13,6 +13,7 @@ from stepwell.v1.outbox_pb2 import PushConfig
 from stepwell_scheduler.a2a_api import push
 from stepwell_scheduler.a2a_api.call import A2aCall
 from stepwell_scheduler.a2a_api.parts import Content, from_value, read_parts, to_json
+from stepwell_scheduler.a2a_api.sizes import convert
 from stepwell_scheduler.a2a_api.tasks import LABEL, has_ended
 from stepwell_scheduler.app.conversation.profiles import profile_for_turn
 from stepwell_scheduler.app.conversation.questions import as_resume, questions_of
@@ -27,7 +28,7 @@ _MAX_ABOUT_BYTES = 32 * 2**10
 
 async def deliver(call: A2aCall, request: a2a.SendMessageRequest, *, streams: bool) -> str:
     """Give the id of the message's task. A repeat of a message changes nothing, and gives the same task."""
-    message = _Message(call, request, streams)
+    message = await convert(request.ByteSize(), _Message, call, request, streams)
     run_id, config = await (message.answer() if request.message.task_id else message.start())
     if config:
         await PushConfigs(call.client, run_id).set(config)

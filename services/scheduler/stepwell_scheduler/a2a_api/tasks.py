@@ -10,6 +10,7 @@ from stepwell.errors import InvalidArgument
 from stepwell.v1 import run_pb2
 from stepwell.v1.run_pb2 import Run
 from stepwell_scheduler.a2a_api.parts import data_part, reply_parts
+from stepwell_scheduler.a2a_api.sizes import convert
 from stepwell_scheduler.app.client_call import ClientCall
 from stepwell_scheduler.app.conversation.questions import questions_of
 from stepwell_scheduler.app.conversation.replies import failure_of, reply_of, text_of
@@ -46,7 +47,8 @@ def has_ended(run: Run) -> bool:
 async def as_task(client: ClientCall, run: Run, length: int | None = None) -> a2a.Task:
     """Takes a run that an operation has given the caller, and the most messages of history to show."""
     task = a2a.Task(id=run.id, context_id=run.session_id, status=await _status(client, run))
-    if run.state == run_pb2.RUN_STATE_SUCCEEDED and (parts := reply_parts(reply_of(run))):
+    has_reply = run.state == run_pb2.RUN_STATE_SUCCEEDED
+    if has_reply and (parts := await convert(len(run.output_json), reply_parts, reply_of(run))):
         task.artifacts.add(artifact_id=ARTIFACT, name=ARTIFACT, parts=parts)
     if run.output_json and length != 0:
         task.history.extend((await _history(client, run))[-(length or 0) :])
@@ -62,7 +64,8 @@ async def _status(client: ClientCall, run: Run) -> a2a.TaskStatus:
     status, parts = a2a.TaskStatus(state=STATES[run.state], timestamp=run.update_time), []
     if questions := await questions_of(client, run):
         asked = [{"id": q.id, "kind": q.kind, "value": q.value, "mayAnswer": q.may_answer} for q in questions]
-        parts = [a2a.Part(text="\n\n".join(one.text for one in questions)), data_part({"questions": asked})]
+        data = await convert(run.ByteSize(), data_part, {"questions": asked})
+        parts = [a2a.Part(text="\n\n".join(one.text for one in questions)), data]
     elif run.state == run_pb2.RUN_STATE_FAILED:
         parts = [a2a.Part(text=failure_of(run))]
     if parts:

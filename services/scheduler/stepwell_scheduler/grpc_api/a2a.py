@@ -12,7 +12,8 @@ from opentelemetry import trace
 from stepwell._auth.principal import Principal
 from stepwell._serving.telemetry import rpc_span
 from stepwell._wire.status import to_status
-from stepwell.errors import InvalidArgument, StepwellError
+from stepwell._wire.user_json import MAX_BYTES
+from stepwell.errors import InputTooLarge, InvalidArgument, StepwellError
 from stepwell_scheduler.a2a_api import require_sdk
 from stepwell_scheduler.app.client_call import ClientCall
 from stepwell_scheduler.app.dependencies import ApiDependencies
@@ -51,13 +52,17 @@ class A2aHandler(grpc.GenericRpcHandler):
     async def _answer(self, name: str, caller: Principal, context: _Context) -> None:
         from stepwell_scheduler.a2a_api.call import A2aCall
         from stepwell_scheduler.a2a_api.methods import find_method, perform
+        from stepwell_scheduler.a2a_api.sizes import check_values, convert
 
         metadata: dict[str, Any] = dict(context.invocation_metadata() or ())
-        method, data = find_method(name, metadata.get("a2a-version", "")), await context.read()
+        method, data = find_method(name, metadata.get("a2a-version", "")), await context.read() or b""
+        if len(data) > MAX_BYTES:
+            raise InputTooLarge(f"the request is over the limit of {MAX_BYTES:,} bytes; send a file's url instead")
         try:
-            request: Any = GetMessageClass(method.input_type).FromString(data or b"")
+            request: Any = GetMessageClass(method.input_type).FromString(data)
         except DecodeError:
             raise InvalidArgument(f"the request is not a {method.input_type.name}, or is nested too deeply") from None
+        await convert(len(data), check_values, request)
         call = A2aCall(ClientCall(self._api, caller), request.tenant)
         with rpc_span(trace.get_tracer("stepwell"), method, context):
             async with contextlib.aclosing(perform(method, call, request)) as responses:

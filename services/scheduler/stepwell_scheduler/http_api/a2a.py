@@ -66,6 +66,7 @@ async def call(request: HttpRequest, body: JsonRpcCall) -> Response:
     from stepwell_scheduler.a2a_api.call import A2aCall
     from stepwell_scheduler.a2a_api.json_rpc import as_result, read_params
     from stepwell_scheduler.a2a_api.methods import find_method, perform
+    from stepwell_scheduler.a2a_api.sizes import convert
 
     if not _JSON.match(request.headers.get("content-type", "application/json")):
         return _translated(None, ContentTypeNotSupportedError("send the header `Content-Type: application/json`"))
@@ -83,14 +84,14 @@ async def call(request: HttpRequest, body: JsonRpcCall) -> Response:
     version = request.headers.get("a2a-version") or body.request.query_params.get("A2A-Version", "")
     try:
         method = find_method(envelope["method"], version)
-        params = read_params(method, envelope.get("params", {}))
+        params = await convert(len(await body.request.body()), read_params, method, envelope.get("params", {}))
         responses = perform(method, A2aCall(request.client, request.path["assistant"], request.configurable), params)
         first = await anext(responses)
     except Exception as error:
         return _translated(id, error)
     if not method.server_streaming:
         await responses.aclose()
-        return _response(id, {"result": as_result(first)})
+        return _response(id, {"result": await as_result(first)})
     events = _events(id, first, responses)
 
     async def close() -> None:
@@ -101,11 +102,13 @@ async def call(request: HttpRequest, body: JsonRpcCall) -> Response:
 
 
 async def _events(id: _Id, first: Message, rest: AsyncGenerator[Message, None]) -> AsyncGenerator[str, None]:
+    from stepwell_scheduler.a2a_api.json_rpc import as_result
+
     async with contextlib.aclosing(rest):
-        yield _envelope(id, {"result": MessageToDict(first)})
+        yield _envelope(id, {"result": await as_result(first)})
         try:
             async for response in rest:
-                yield _envelope(id, {"result": MessageToDict(response)})
+                yield _envelope(id, {"result": await as_result(response)})
         except Exception as error:
             yield bytes(_translated(id, error).body).decode()
 
