@@ -131,8 +131,8 @@ def _as_block(part: a2a.Part, media_type: str) -> dict[str, Any]:
 def _as_part(block: dict[str, Any]) -> a2a.Part | None:
     """Give a file's part, or None for any other block, such as reasoning or a tool call."""
     match block:
-        case {"type": "image_url", "image_url": {"url": str(url)} | str(url)}:
-            block = {"type": "image", "url": url}
+        case {"type": "image_url", "image_url": {"url": str(address)} | str(address)}:
+            block = {"type": "image", "url": address}
     if block.get("type") not in FILE_TYPES.values():
         return None
     url, encoded, media_type = block.get("url"), block.get("base64"), block.get("mime_type")
