@@ -5,7 +5,7 @@ FROM python:3.11.14-slim-bookworm
 RUN apt-get update && apt-get install --yes --no-install-recommends tini && rm -rf /var/lib/apt/lists/*
 RUN useradd --uid 10001 --user-group --home-dir /tmp --no-create-home stepwell
 
-ARG EXTRAS=anthropic,mcp,openai,otlp,postgres
+ARG EXTRAS=a2a,anthropic,mcp,openai,otlp,postgres
 WORKDIR /usr/src/stepwell
 COPY . .
 RUN pip install --no-cache-dir --constraint constraints.txt ".[$EXTRAS]"
