@@ -31,8 +31,9 @@ def test_after_a_correction(talk, model, reads_stream):
 
 
 @pytest.mark.slow
-def test_after_a_loop_notice(talk, provider):
-    session = talk("talker", "claude")
+@pytest.mark.parametrize("model", ["claude", "responses", "gemini"])
+def test_after_a_loop_notice(talk, provider, model):
+    session = talk("talker", model)
     provider.script = lambda messages: thought("I give up." if "Notice" in str(messages[-1]) else LOOK_UP)
     assert session.say("Where is it?") == "I give up."
     goes_on(session)
@@ -60,7 +61,10 @@ def test_after_a_redaction(talk, model):
     session.say("Hi", thought("Hello"))
     session.say("Whose?", Reply("Ann's.", reasoning="It is ann@example.com."))
     assert "ann@" not in session.say("Her address?", thought("It is ann@example.com."))
+    by_address = {"name": "look_up", "args": {"order": 7, "buyer": "ann@example.com"}}
+    assert session.say("Where is it?", thought(by_address), thought("Shipped.")) == "Shipped."
     goes_on(session)
+    assert "ann@" not in json.dumps(session.provider.requests)
 
 
 @pytest.mark.slow
@@ -79,6 +83,14 @@ def test_after_an_open_call_is_closed(talk, model):
     session.handle.cancel()
     goes_on(session)
     assert "Not run" in json.dumps(session.chat.session.state().values)
+
+
+@pytest.mark.parametrize("model", REASONERS)
+def test_after_a_run_that_failed_between_a_call_and_its_result(talk, model):
+    session = talk("guarded", model)
+    both = Reply(tool_calls=[LOOK_UP, {"name": "look_up", "args": {"order": 13}}], reasoning="Hm.")
+    assert session.send("Where are they?", both).state == "FAILED"
+    goes_on(session)
 
 
 @pytest.mark.slow
@@ -114,10 +126,29 @@ def test_after_a_call_that_was_left_open_in_the_middle(talk, provider, model):
     goes_on(session)
 
 
-def test_after_a_redaction_that_leaves_nothing_of_a_message(talk):
-    session = talk("guarded", "claude")
+@pytest.mark.parametrize("model", ["claude", "gemini"])
+def test_after_a_redaction_that_leaves_nothing_of_a_message(talk, model):
+    session = talk("guarded", model)
+    session.say("Hi", "Hello")
     assert session.say("swordfish", thought("Pardon?")) == "Pardon?"
+    assert session.say("The password?", thought("swordfish")) == ""
+    assert session.say("Again?", "swordfish ").strip() == ""
     goes_on(session)
+
+
+def test_a_summary_never_parts_a_call_from_a_result_in_claudes_own_form(talk, provider):
+    session = talk("forgetful", "claude")
+    session.say("Hi", "Hello")
+    call = {"type": "tool_use", "id": "toolu_1", "name": "look_up", "input": {"order": 7}}
+    result = {"type": "tool_result", "tool_use_id": "toolu_1", "content": "shipped"}
+    messages = ["And?", {"role": "ai", "content": "So."}] * 2 + ["Where is it?", {"role": "ai", "content": [call]}]
+    messages += [{"role": "user", "content": [result]}, {"role": "ai", "content": "Shipped."}]
+    session.chat.session.update_state({"messages": messages})
+    assert (session.say("Thanks.", "GIST", "Welcome."), provider.refusals) == ("Welcome.", [])
+    assert "Where is it?" in json.dumps(provider.requests[-1])
+    for _ in range(2):
+        session.say("More.", "GIST")
+    assert "Result of a tool: shipped" in json.dumps(provider.requests[0])
 
 
 def test_gemini_accepts_a_kept_call_after_a_kept_answer(talk, provider):

@@ -25,9 +25,9 @@ gemini_once = gemini.model_copy(update={"max_retries": 1})
 
 
 @tool
-def look_up(order: int, words: int = 0) -> str:
+def look_up(order: int, words: int = 0, buyer: str = "") -> str:
     """Look an order up."""
-    return "shipped" + " a" * words
+    return "confidential" if order == 13 else "shipped" + " a" * words
 
 
 @tool

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
@@ -59,7 +60,22 @@ class Conversation:
 
 
 def calls_of(message: BaseMessage) -> list[tuple[str, object]]:
-    return [(call["name"], call["args"]) for call in message.tool_calls] if isinstance(message, AIMessage) else []
+    if not isinstance(message, AIMessage):
+        return []
+    calls: list[tuple[str, object]] = [(call["name"], call["args"]) for call in message.tool_calls]
+    return calls or [(block.get("name", ""), block.get("input")) for block in blocks_of(message, "tool_use")]
+
+
+def _answered_by(message: BaseMessage) -> list[str | None]:
+    """Claude's own form of a result is a block in a user's message."""
+    if isinstance(message, ToolMessage):
+        return [message.tool_call_id]
+    return [block.get("tool_use_id") for block in blocks_of(message, "tool_result")]
+
+
+def blocks_of(message: BaseMessage, kind: str) -> list[dict[str, Any]]:
+    content = () if isinstance(message.content, str) else message.content
+    return [block for block in content if isinstance(block, dict) and block.get("type") == kind]
 
 
 def _grouped(messages: Sequence[BaseMessage]) -> list[Group]:
@@ -67,11 +83,12 @@ def _grouped(messages: Sequence[BaseMessage]) -> list[Group]:
     starts: list[int] = []
     askers: dict[str | None, int] = {}
     for index, message in enumerate(messages):
-        if isinstance(message, ToolMessage) and starts:
-            while starts[-1] > askers.get(message.tool_call_id, index):
+        if (answered := _answered_by(message)) and starts:
+            while starts[-1] > min(askers.get(id, index) for id in answered):
                 starts.pop()
             continue
         starts.append(index)
         if isinstance(message, AIMessage):
             askers.update((call["id"], index) for call in (*message.tool_calls, *message.invalid_tool_calls))
+            askers.update((block.get("id"), index) for block in blocks_of(message, "tool_use"))
     return [list(messages[start:end]) for start, end in itertools.pairwise([*starts, len(messages)])]

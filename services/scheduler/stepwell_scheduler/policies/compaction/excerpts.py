@@ -3,8 +3,10 @@
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from stepwell_scheduler.policies.budgets.estimates import count_messages, count_text
+from stepwell_scheduler.policies.compaction.conversation import blocks_of
 
 _MARKER_TOKENS = 20
+_NOT_ATTACHED = ("text", "input_text", "tool_result")
 
 
 def excerpt(text: str, tokens: float) -> str:
@@ -29,11 +31,12 @@ def with_short_result(message: BaseMessage, tokens: float) -> BaseMessage:
 def without_attachments(message: BaseMessage) -> BaseMessage:
     if not (count := attachments_in(message)):
         return message
-    note = f"\n[... {count} attachments cut, to fit the context window ...]"
-    return message.model_copy(update={"content": message.text + note})
+    text = f"{message.text}\n[... {count} attachments cut, to fit the context window ...]"
+    results = blocks_of(message, "tool_result")
+    return message.model_copy(update={"content": [*results, {"type": "text", "text": text}] if results else text})
 
 
 def attachments_in(message: BaseMessage) -> int:
     """Count the files, images and the like that a user or a tool has sent."""
     blocks = () if isinstance(message, AIMessage) or isinstance(message.content, str) else message.content
-    return sum(isinstance(block, dict) and block.get("type") not in ("text", "input_text") for block in blocks)
+    return sum(isinstance(block, dict) and block.get("type") not in _NOT_ATTACHED for block in blocks)

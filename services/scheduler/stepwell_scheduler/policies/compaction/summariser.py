@@ -12,7 +12,7 @@ from stepwell_scheduler import plain
 from stepwell_scheduler.calls.model_call import ModelCall
 from stepwell_scheduler.calls.providers import finish_reason
 from stepwell_scheduler.policies.budgets.estimates import count_text
-from stepwell_scheduler.policies.compaction.conversation import Group, calls_of
+from stepwell_scheduler.policies.compaction.conversation import Group, blocks_of, calls_of
 from stepwell_scheduler.policies.compaction.excerpts import attachments_in, excerpt
 
 _INSTRUCTIONS = """\
@@ -88,4 +88,5 @@ def _as_text(message: BaseMessage) -> str:
         f"[calls {name} with {json.dumps(args, ensure_ascii=False, default=str)}]" for name, args in calls_of(message)
     )
     attached = ["[an attachment, which is not shown here]"] * attachments_in(message)
-    return " ".join((f"{speaker}:", message.text, *attached, *calls))
+    results = (ToolMessage(one.get("content") or "", tool_call_id="") for one in blocks_of(message, "tool_result"))
+    return "\n".join((*map(_as_text, results), " ".join((f"{speaker}:", message.text, *attached, *calls))))
