@@ -159,7 +159,7 @@ def test_a_reply_that_azure_filters_is_charged(ask, provider):
     assert_equals_bill(ask(MODELS["azure"], Reply(finish="content_filter", tokens=USED)), provider, "FAILED ERROR")
 
 
-@pytest.mark.parametrize("api", ["chat", "anthropic", "gemini"])
+@pytest.mark.parametrize("api", ["chat", "responses", "anthropic", "gemini"])
 def test_a_hit_in_langchains_cache_is_free(ask, provider, api):
     run = ask(MODELS[api], Reply("Yes.", tokens=USED), cached=True, prompts=["Hello", "Hello", "Bye"])
 

@@ -97,7 +97,7 @@ def test_a_call_that_is_cut_off_or_malformed_is_asked_for_again(talk, provider, 
 def test_gemini_never_succeeds_with_a_call_that_it_has_withheld(talk, provider, reason):
     run = talk("talker", "gemini").send("Where is it?", Reply(finish=reason))
     assert (run.error.type, len(provider.requests)) == ("MalformedToolCall", 3)
-    assert run.usage.total_tokens == provider.total_tokens
+    assert (run.usage.total_tokens, run.usage.usd) == (provider.total_tokens, pytest.approx(provider.usd))
 
 
 def test_a_reply_that_gemini_filters_is_not_asked_for_again(talk, provider):

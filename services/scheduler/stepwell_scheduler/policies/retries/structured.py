@@ -83,7 +83,7 @@ class Structure:
 def structure_of(model: Any, options: Mapping[str, Any]) -> Structure | None:
     """Find what a call asks for, in its options or its model's fields, in the words of any provider."""
     asked = {**vars(model), **(vars(model).get("model_kwargs") or {}), **options}
-    hint, tools = asked.get(_HINT) or {}, asked.get("tools") or ()
+    hint, tools = asked.get(_HINT) or {}, asked.get("tools") or []
     if hint.get("kwargs", {}).get("method") == "function_calling" and len(tools) == 1:
         return Structure(_titled(tools[0].get("function", tools[0])), as_call=True)
     own = asked.get("response_format") if provider_of(model) == "openai" else None
