@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from langchain_core.messages import AIMessage, ToolMessage, convert_to_messages, convert_to_openai_messages
+from langchain_core.messages import ToolMessage
 from langgraph.channels import BinaryOperatorAggregate, DeltaChannel
 
 from stepwell._tools import failures
@@ -13,13 +13,16 @@ from stepwell.errors import RunNotFound
 from stepwell.v1 import tool_pb2
 from stepwell.v1.journal_pb2 import JournalEntry
 from stepwell.v1.run_state_pb2 import ReadRunRequest, RunRef
-from stepwell_scheduler.calls import outcomes
+from stepwell_scheduler import plain
+from stepwell_scheduler.calls import exact, outcomes
 from stepwell_scheduler.context.run_context import RunContext
 from stepwell_scheduler.engine import compat
 from stepwell_scheduler.engine.agents import Graph
 from stepwell_scheduler.engine.saver import Saver, address
 from stepwell_scheduler.policies.guardrails.screening import Guardrails
 from stepwell_scheduler.policies.policy import Services
+from stepwell_scheduler.runs.transcripts import unanswered
+from stepwell_scheduler.storage.forgotten import may_have_written
 from stepwell_scheduler.storage.journal import read_journal
 from stepwell_scheduler.storage.records import ROOT, read_header
 
@@ -64,24 +67,33 @@ class OpenCalls:
         self, values: dict[str, Any], run_id: str, checkpoint_id: str | None
     ) -> dict[str, list[Any]]:
         input_json = self._run.claim.spec.input_json
-        open_calls = {name: calls for name, value in values.items() if (calls := _open_calls(value, input_json))}
-        entries = await self._read_journal(run_id) if open_calls and run_id else []
-        asked = {call["id"] for calls in open_calls.values() for call in calls}
-        ids = [
-            one.call.id
-            for one in entries
-            if checkpoint_id in (None, one.origin.checkpoint_id) and one.origin.model_call_id in asked
-        ]
-        entries = await self._read_journal(run_id, ids) if ids else []
+        found = {name: one for name, value in values.items() if (one := unanswered(value, input_json))}
+        calls = [call for one in found.values() for call in one.calls]
+        entries = await self._read_journal(run_id) if calls and run_id else []
+        entries = [one for one in entries if checkpoint_id in (None, one.origin.checkpoint_id)]
+        asked = {call["id"] for call in calls} - {""}
+        ids = [one.call.id for one in entries if one.origin.model_call_id in asked]
+        # A node that calls its tools as functions gives the journal none of the model's ids.
+        by_hand = [] if ids else [one for one in entries if not one.origin.model_call_id]
+        # A subgraph's entries may be of any of its steps, so their arguments prove nothing.
+        made = _by_arguments(calls, by_hand) if checkpoint_id else {}
+        is_doubtful = any(may_have_written(one) for one in by_hand if one.call.id not in made.values())
+        entries = await self._read_journal(run_id, ids or [*made.values()]) if ids or made else []
         local = {name for name, policy in self._tools.items() if policy.effect == "local"}
-        local &= {call["name"] for calls in open_calls.values() for call in calls}
+        local &= {call["name"] for call in calls}
         had_children = await self._bridge.call(self._had_children(run_id)) if local and run_id else False
         delegating = local if had_children else set()
+
+        def result(call: Any) -> ToolMessage:
+            if entry := next((one for one in entries if one.call.id == made.get(id(call))), _by_id(call, entries)):
+                return _result(call, entry, delegating)
+            text = _DELEGATED if call["name"] in delegating else failures.UNKNOWN if is_doubtful else _NOT_RUN
+            return ToolMessage(text, name=call["name"], tool_call_id=call["id"], status="error")
+
         results: dict[str, list[Any]] = {}
-        for name, calls in open_calls.items():
-            unguarded = (_result(call, entries, delegating) for call in calls)
-            messages = [await self._guardrails.guard_late_result(self._run, one) for one in unguarded]
-            results[name] = convert_to_openai_messages(messages) if isinstance(values[name][-1], dict) else messages
+        for name, one in found.items():
+            guarded: list[Any] = [await self._guardrails.guard_late_result(self._run, result(it)) for it in one.calls]
+            results[name] = one.write(guarded)
         return results
 
     async def _read_journal(self, run_id: str, call_ids: Sequence[str] = ()) -> Sequence[JournalEntry]:
@@ -94,32 +106,31 @@ class OpenCalls:
         return False
 
 
-def _open_calls(messages: object, input_json: str) -> list[Any]:
-    """Give the last reply's calls that have no result, unless the new input brings one."""
-    answered = set()
-    for message in reversed(messages) if isinstance(messages, list) else ():
-        if isinstance(message, dict) and "role" in message:
-            with contextlib.suppress(ValueError, KeyError, TypeError):
-                (message,) = convert_to_messages([{"content": ""} | message])
-        if isinstance(message, ToolMessage):
-            answered.add(message.tool_call_id)
-            continue
-        calls = [*message.tool_calls, *message.invalid_tool_calls] if isinstance(message, AIMessage) else []
-        brought = input_json if '"tool_call_id"' in input_json else ""
-        return [
-            call
-            for call in calls
-            if call["id"] and call["id"] not in answered and json.dumps(call["id"]) not in brought
-        ]
-    return []
-
-
-def _result(call: Any, entries: Sequence[JournalEntry], delegating: set[str]) -> ToolMessage:
-    matching = [one for one in entries if (one.origin.model_call_id, one.call.tool) == (call["id"], call["name"])]
+def _by_id(call: Any, entries: Sequence[JournalEntry]) -> JournalEntry | None:
+    asked = call["id"] or None, call["name"]
+    matching = [one for one in entries if (one.origin.model_call_id, one.call.tool) == asked]
     same_arguments = [one for one in matching if json.loads(one.call.arguments_json) == call["args"]]
-    entry = (same_arguments or matching or [JournalEntry()])[-1]
-    if entry.outcome.WhichOneof("value"):
-        return outcomes.as_message(entry.outcome, call["name"], call["id"])
+    return (same_arguments or matching)[-1] if matching else None
+
+
+def _by_arguments(calls: list[Any], entries: Sequence[JournalEntry]) -> dict[int, str]:
+    """Map each call's `id()` to the journal's id of the first free entry with its tool and its arguments."""
+    made: dict[int, str] = {}
+    for call in calls:
+        same = (one.call for one in entries if one.call.tool == call["name"] and one.call.id not in made.values())
+        if entry := next((one for one in same if json.loads(one.arguments_json) == call["args"]), None):
+            made[id(call)] = entry.id
+    return made
+
+
+def _result(call: Any, entry: JournalEntry, delegating: set[str]) -> ToolMessage:
+    if kind := entry.outcome.WhichOneof("value"):
+        message = outcomes.as_message(entry.outcome, call["name"], call["id"])
+        if kind == "result" and not entry.origin.model_call_id:
+            with contextlib.suppress(exact.Unrestorable):
+                value = outcomes.restore(entry.outcome, None).value
+                message.content = value if isinstance(value, str) else plain.to_json(value).decode()
+        return message
     cut_off = entry.call.state in (tool_pb2.TOOL_CALL_STATE_RUNNING, tool_pb2.TOOL_CALL_STATE_UNKNOWN)
     unknown = cut_off and entry.call.effect == tool_pb2.TOOL_EFFECT_WRITE
     text = failures.UNKNOWN if unknown else _DELEGATED if entry.delegated or call["name"] in delegating else _NOT_RUN

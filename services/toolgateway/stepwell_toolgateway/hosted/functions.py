@@ -70,6 +70,9 @@ class PythonTool:
             self._parameters = Parameters(self._function, self._context_parameters)
         except NO_SCHEMA as error:
             raise ConfigError(f"{owner}: its signature gives no schema: {str(error).splitlines()[0]:.300}") from None
+        # A scheduler in the same process would take the call for a graph's. The project's own decorators stay.
+        if getattr(self._function, "__wrapped__", None) is declaration.function:
+            self._function = declaration.function
         description = declaration.description or inspect.getdoc(self._function) or ""
         self.definition = ToolDefinition(name, description, self._parameters.schema, declaration.effect)
 
