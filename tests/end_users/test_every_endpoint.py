@@ -18,8 +18,8 @@ from stepwell_observer.console.cookies import CREDENTIAL
 from stepwell_scheduler.http_api.route_table import ROUTES
 from tests.access.test_every_rpc import SERVICES, Rpc
 from tests.end_users.conftest import Caller, say
+from tests.routes.walking import answer_to, reads
 from tests.support.checks import nonempty
-from tests.support.endless import answer_to
 
 READS = "is read with nothing of the agent's insides"
 REFUSED = "is refused"
@@ -59,14 +59,14 @@ ROUTE_DECISIONS = (
     | decide(READS, "GET /threads/{thread}/history, POST /threads/{thread}/history")
     | decide(READS, "GET /threads/{thread}/runs, GET /threads/{thread}/runs/{run}, GET /runs/{run}/stream")
     | decide(READS, "GET /threads/{thread}/runs/{run}/stream, GET /threads/{thread}/runs/{run}/join")
-    | decide(READS, "GET /threads/{thread}/stream")
+    | decide(READS, "GET /threads/{thread}/stream, POST /threads/{thread}/stream/events")
+    | decide(CHANGES, "POST /threads/{thread}/commands")
     | decide(CHANGES, "POST /threads, PATCH /threads/{thread}, DELETE /threads/{thread}")
     | decide(CHANGES, "POST /threads/{thread}/copy, POST /threads/{thread}/state")
     | decide(CHANGES, "POST /threads/{thread}/runs, POST /threads/{thread}/runs/stream")
     | decide(CHANGES, "POST /threads/{thread}/runs/wait, POST /threads/{thread}/runs/{run}/cancel")
     | decide(CHANGES, "POST /runs/batch, POST /runs/cancel, DELETE /threads/{thread}/runs/{run}")
     | decide(CHANGES, "POST /runs, POST /runs/stream, POST /runs/wait")
-    | decide(CHANGES, "POST /mcp, GET /mcp, DELETE /mcp")
     | decide(READS, "POST /runs/crons/search, POST /runs/crons/count, GET /runs/crons/{cron}")
     | decide(CHANGES, "POST /runs/crons, POST /threads/{thread}/runs/crons")
     | decide(CHANGES, "PATCH /runs/crons/{cron}, DELETE /runs/crons/{cron}")
@@ -78,7 +78,9 @@ ROUTE_DECISIONS = (
     | decide(REFUSED, "POST /store/items/search, POST /store/namespaces")
     | decide(READS, "GET /a2a/{assistant}/.well-known/agent-card.json, GET /a2a/{assistant}/.well-known/agent.json")
     | decide(READS, "GET /.well-known/agent-card.json")
-    | decide(CHANGES, "POST /a2a/{assistant}, POST /a2a/{assistant}/")
+    # These take changes too, and tests/mcp_server and tests/a2a_api try those as an end user.
+    | decide(READS, "POST /mcp, POST /a2a/{assistant}, POST /a2a/{assistant}/")
+    | decide(CHANGES, "GET /mcp, DELETE /mcp")
 )
 PAGE_DECISIONS = (
     decide(READS, "GET /, GET /find, GET /runs/{run}, GET /sessions, GET /session, GET /session.json")
@@ -164,7 +166,8 @@ class Visitor(Caller):
             for thing in self.things:
                 url = path.format(**thing._asdict(), namespace="chat", cron=self.cron)
                 url += f"?assistant_id={thing.assistant}" * path.startswith("/.well-known")
-                yield route, *answer_to(self.http, method, url, options)
+                for body in reads(route, thing.agent, thing.thread, thing.run) or [options]:
+                    yield route, *answer_to(self.http, method, url, body)
 
     def pages(self, decision):
         cookies = {CREDENTIAL: self.key}
@@ -200,6 +203,10 @@ def test_what_is_read_holds_none_of_the_insides(visitor, walk, success):
     assert {name: insides(text) for name, _, text in answers if insides(text)} == {}
     assert {name: text for name, status, text in answers if status != success} == {}
     assert any("saw x" in text for _, _, text in answers)
+    if walk is Visitor.routes:
+        # These give 200 whatever happens, so only the agent's reply shows that they were read.
+        replied = {name for name, _, text in answers if '"done"' in text}
+        assert replied >= {"POST /threads/{thread}/stream/events", "POST /mcp", "POST /a2a/{assistant}"}
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,8 @@ from stepwell_observer.console.cookies import CREDENTIAL
 from stepwell_scheduler.http_api.route_table import ROUTES, options_of
 from tests.access.test_every_rpc import SERVICES, Rpc
 from tests.project_auth.conftest import CONFIG, Visitor
+from tests.routes.walking import answer_to, changes, reads
 from tests.support.deployments import ForkedDeployment
-from tests.support.endless import answer_to
 
 MARK = "for-anns-eyes"
 METHODS = [one for service in SERVICES.values() if service.name in RULES for one in service.methods]
@@ -28,7 +28,7 @@ class Walker(Visitor):
         super().__init__(deployment, credential)
         self.deployment = deployment
 
-    def routes(self, ids, only=lambda route: True):
+    def routes(self, ids, *, only_reads=False):
         values = {"assistant_id": "notes", "input": {}, "values": {"topic": "changed"}, "value": {}, "key": "a"}
         values |= {"namespace": ["notes"], "thread_ids": [ids["thread"]], "run_ids": [ids["run"]], "version": 1}
         values |= {"thread_id": ids["thread"], "graph_id": "notes", "schedule": "0 0 1 1 *"}
@@ -44,8 +44,15 @@ class Walker(Visitor):
                 del body["assistant_id"]
             elif path.startswith("/.well-known"):
                 path += "?assistant_id={assistant}"
-            if only(route):
-                yield route, *answer_to(self.http, method, path.format(**ids, namespace="note"), body)
+            elif route.startswith("POST /a2a"):
+                path = path.replace("{assistant}", "notes")
+            named = (route, "notes", ids["thread"], ids["run"])
+            if only_reads:
+                bodies = reads(*named) or [body] * (method == "GET" or "search" in path)
+            else:
+                bodies = [*reads(*named), *changes(*named)] or [body]
+            for one in bodies:
+                yield route, *answer_to(self.http, method, path.format(**ids, namespace="note"), one)
 
     def rpcs(self, ids, address=None):
         values = {"run_id": ids["run"], "session_id": ids["thread"], "checkpoint_id": ids["checkpoint"]}
@@ -118,25 +125,28 @@ def test_a_stranger_is_refused_everywhere(stepwell, anns, credential):
 
 def test_another_user_is_shown_nothing_and_changes_nothing(stepwell, anns):
     with Walker(stepwell, "bob") as bob:
-        # JSON-RPC reports its errors in the body, and tests/a2a_api walks its methods.
-        routes = list(bob.routes(anns, lambda route: not route.startswith("POST /a2a")))
+        routes = list(bob.routes(anns))
         answers = [*routes, *bob.rpcs(anns), *bob.pages(anns)]
 
     assert [name for name, _, text in answers if MARK in text] == []
-    assert {status for name, status, _ in routes if re.search("{(thread|run|cron|assistant)}", name)} == {404}
+    # JSON-RPC reports its errors in the body.
+    named = (one for one in routes if re.search("{(thread|run|cron|assistant)}", one[0]) and "POST /a2a" not in one[0])
+    assert {(name, status) for name, status, _ in named if status != 404} == set()
     assert [(name, text) for name, status, text in answers if status in (422, 500, "INTERNAL")] == []
 
 
 def test_the_same_walk_shows_the_owner_her_things(stepwell):
     with Walker(stepwell, f"ann-{uuid.uuid4()}") as ann:
         ids = things_of(ann)
-        answers = [*ann.pages(ids), *ann.routes(ids, lambda route: route.startswith("GET") or "search" in route)]
+        answers = [*ann.pages(ids), *ann.routes(ids, only_reads=True)]
         answers += ann.rpcs(ids)
 
     shown = {name for name, _, text in answers if MARK in text}
     assert shown >= {"GET /threads/{thread}", "GET /runs/{run}/stream", "POST /store/items/search", "GET /inbox"}
     assert shown >= {"POST /threads/search", "GET /runs/{run}", "SearchItems"}
     assert shown >= {"GET /assistants/{assistant}", "GET /runs/crons/{cron}", "POST /runs/crons/search"}
+    assert shown >= {"GET /threads/{thread}/stream", "POST /threads/{thread}/stream/events"}
+    assert shown >= {"POST /mcp", "POST /a2a/{assistant}"}
 
 
 @pytest.mark.parametrize("service", ["state", "toolgateway", "observer"])

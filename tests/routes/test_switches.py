@@ -17,6 +17,7 @@ PATHS = {
         "/threads/t/stream/events",
         "/mcp/",
         "/a2a/a",
+        "/.well-known/agent-card.json",
     ],
     "event_streaming": ["/threads/t/commands", "/threads/t/stream/events"],
     "store": ["/store/items"],
