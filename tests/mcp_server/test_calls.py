@@ -9,7 +9,7 @@ import httpx
 import pytest
 from mcp import MCPError, types
 
-from stepwell_scheduler.http_api.mcp import routes, streams
+from stepwell_scheduler.http_api.mcp import rounds, routes, streams
 from tests.docs.pages import snippet
 from tests.mcp_server.conftest import HANDSHAKE, STATELESS, User, both_revisions, connect, said
 from tests.support.waiting import eventually
@@ -153,6 +153,26 @@ async def test_a_question_that_gets_no_answer_stays_open_and_the_result_says_how
     assert done.structured_content["output"]["answer"]["side"] == "right"
 
 
+@both_revisions
+async def test_an_earlier_answer_is_not_taken_for_one_that_the_user_dismissed(stepwell, key, mode):
+    async with connect(stepwell, key, mode, User({"answer": "true"}, "cancel")) as client:
+        result = await client.call_tool("flow", {"mode": "twice"})
+
+    assert [one["text"] for one in result.structured_content["questions"]] == ["Sure?"]
+
+
+async def test_a_budget_pauses_a_call_and_no_argument_ends_that(stepwell, key, grpc):
+    grpc.set_budget("agent", "chat", tokens=1, on_limit="pause")
+    async with connect(stepwell, key, STATELESS, User()) as client:
+        paused = await client.call_tool("chat", {"message": "hi"})
+        pushed = await client.call_tool("chat", continuation(paused, answer="continue"))
+        grpc.set_budget("agent", "chat", clear=True)
+        await eventually(lambda: states(grpc) != ["PAUSED"])
+        done = await client.call_tool("chat", continuation(paused))
+
+    assert ("budget" in said(paused), pushed.structured_content["status"], said(done)) == (True, "paused", "hi")
+
+
 async def test_a_call_waits_only_so_long_for_its_user(stepwell, key, monkeypatch):
     monkeypatch.setattr(streams, "ANSWER_SECONDS", 0.01)
     async with connect(stepwell, key, HANDSHAKE, lambda *_: asyncio.Event().wait()) as client:
@@ -165,6 +185,7 @@ async def test_a_call_waits_only_so_long_for_its_user(stepwell, key, monkeypatch
 async def test_a_client_without_forms_answers_by_an_argument_which_counts_once(stepwell, key, mode):
     async with connect(stepwell, key, mode) as client:
         first = await client.call_tool("flow", {"mode": "twice"})
+        blank = await client.call_tool("flow", continuation(first, answer=""))
         second = await client.call_tool("flow", {"mode": "twice"} | continuation(first, answer="yes"))
         repeat = await client.call_tool("flow", continuation(first, answer="yes"))
         wrong = await client.call_tool("flow", continuation(second, answer="maybe"))
@@ -173,6 +194,7 @@ async def test_a_client_without_forms_answers_by_an_argument_which_counts_once(s
         stopped = await client.call_tool("careful", {"mode": "plain"})
         went_on = await client.call_tool("careful", continuation(stopped))
 
+    assert said(blank) == said(first)
     assert ("First?" in said(first), "Sure?" in said(second), said(repeat)) == (True, True, said(second))
     assert ("does not fit" in said(wrong), "not of this tool" in said(other)) == (True, True)
     assert done.structured_content["output"] == {"answer": ["yes", False]}
@@ -251,6 +273,30 @@ async def test_a_hang_up_leaves_a_run_whose_call_can_be_sent_again(stepwell, key
     assert (result.is_error, states(grpc)) == (False, ["SUCCEEDED"])
 
 
+async def test_a_call_that_only_waits_for_a_run_cannot_cancel_it_by_hanging_up(stepwell, key, grpc, gate, monkeypatch):
+    run, following, ended = grpc.submit("flow", {"mode": "plain", "gate": str(gate)}), asyncio.Event(), []
+
+    async def note(*_):
+        following.set()
+
+    async def call_tool(*arguments, call_tool=rounds.call_tool):
+        try:
+            return await call_tool(*arguments)
+        finally:
+            ended.append(True)
+
+    monkeypatch.setattr(rounds, "call_tool", call_tool)
+    async with connect(stepwell, key, STATELESS) as client:
+        waiting = asyncio.create_task(client.call_tool("flow", {"resume": {"run_id": run.id}}, progress_callback=note))
+        await following.wait()
+        waiting.cancel()
+        await eventually(lambda: ended)
+        gate.touch()
+        result = await client.call_tool("flow", {"resume": {"run_id": run.id}})
+
+    assert result.structured_content["status"] == "succeeded"
+
+
 async def test_an_end_user_gets_only_its_agents_and_its_conversation(stepwell, tenant):
     async with connect(stepwell, stepwell.key(tenant=tenant, user="ann"), STATELESS) as client:
         listed = await client.list_tools()
@@ -319,3 +365,17 @@ def test_a_malformed_message_gets_the_protocols_error(stepwell, key, version, bo
     answer = post(stepwell, key, body, **{"mcp-protocol-version": version})
 
     assert (answer.status_code, answer.json()["error"]["code"]) == (status, code)
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"content-type": "text/plain"}, 415),
+        ({"content-type": "application/json, text/plain"}, 415),
+        ({"accept": "application/json"}, 406),
+    ],
+)
+def test_a_call_with_the_wrong_media_types_gets_the_protocols_error(stepwell, key, grpc, headers, status):
+    answer = post(stepwell, key, call("sum", input=[1]), **headers)
+
+    assert (answer.status_code, answer.json()["error"]["code"], states(grpc)) == (status, -32600, [])

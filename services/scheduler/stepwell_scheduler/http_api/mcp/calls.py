@@ -57,6 +57,7 @@ class Call:
         """These go on each segment that the call opens."""
         self.note = ""
         """What the result should say besides."""
+        self.has_resumed = False
         self._request = request
 
     @classmethod
@@ -103,6 +104,8 @@ class Call:
             self.segment = await start_turn(self.client, turn, paused=self.segment)
         except WrongRunState:
             self.note = _PASSED
+        else:
+            self.has_resumed = True
 
     async def follow(self, *, with_progress: bool) -> AsyncGenerator[Progress | Stop, None]:
         """The last item is the Stop. An outage of state is waited out, so Unavailable means a scheduler's stop."""

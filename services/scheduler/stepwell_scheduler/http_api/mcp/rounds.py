@@ -35,11 +35,13 @@ async def call_tool(
                 call = await Call.begin(request, tool, params, {})
             else:
                 call = await _come_back(request, tool, params.request_state, params.input_responses or {})
+        only_waits = tool.names_a_run(params.arguments or {}) and not call.has_resumed
         try:
             return await _follow(call, context, params)
         except asyncio.CancelledError:
             # To hang up is how these revisions cancel, unless the client has said that it will be back.
-            if not (is_repeatable or request.client.api.host.closing.is_set()):
+            # A call that only waits has set nothing going, and the run may be someone else's.
+            if not (is_repeatable or only_waits or request.client.api.host.closing.is_set()):
                 with anyio.CancelScope(shield=True), contextlib.suppress(StepwellError):
                     await cancel_segment(call.client, call.segment)
             raise

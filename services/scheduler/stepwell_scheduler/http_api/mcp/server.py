@@ -46,6 +46,8 @@ async def _answer(request: HttpRequest, message: Message) -> Response:
         return await streams.rejoin(request, version, event_id)
     if request.method != "POST":
         return Response(status_code=405, headers={"Allow": "POST"})
+    if request.headers.get("content-type", "").partition(";")[0].strip() != "application/json":
+        raise _wrong_media_type(415, "send the header `Content-Type: application/json`")
     try:
         body = await message.parsed()
     except InputTooLarge:
@@ -58,8 +60,7 @@ async def _answer(request: HttpRequest, message: Message) -> Response:
         case _:
             tool = None
     response = _SdkResponse(request, await message.request.body(), tool)
-    is_json = request.headers.get("content-type", "").partition(";")[0].strip() == "application/json"
-    if not (has_handshake and is_json):
+    if not has_handshake:
         return response
     # The SDK words the error for whatever is malformed.
     try:
@@ -72,13 +73,19 @@ async def _answer(request: HttpRequest, message: Message) -> Response:
             response.headers[streams.SESSION_HEADER] = streams.new_session_id(params.capabilities)
         case types.JSONRPCRequest(), types.CallToolRequestParams() if tool:
             if not all(check_accept_headers(message.request)):
-                return Response("Accept both application/json and text/event-stream.\n", 406)
+                raise _wrong_media_type(406, "send the header `Accept: application/json, text/event-stream`")
             return await streams.call_tool(request, version, tool, parsed.id, params)
         case types.JSONRPCNotification(), types.CancelledNotificationParams() if params.request_id is not None:
             await streams.cancel(request, params.request_id)
         case types.JSONRPCResponse() | types.JSONRPCError(), _:
             await streams.take_answer(request, parsed)
     return response
+
+
+def _wrong_media_type(status: int, advice: str) -> InvalidArgument:
+    error = InvalidArgument(advice)
+    error.http_status = status
+    return error
 
 
 def _params_of(message: types.JSONRPCMessage) -> object:

@@ -44,7 +44,8 @@ _CALL, _UNANSWERED = "mcp_call", "mcp_unanswered"
 """Labels of a segment: the call that opened it, and why the question before it got no answer."""
 _REJOIN_MILLISECONDS = 2000
 _MAX_EVENT_ID_CHARACTERS = 2000
-_OPEN_STATES = (run_pb2.RUN_STATE_RUNNING, run_pb2.RUN_STATE_QUEUED, run_pb2.RUN_STATE_PAUSED)
+_OPEN_STATES = (run_pb2.RUN_STATE_QUEUED, run_pb2.RUN_STATE_RUNNING, run_pb2.RUN_STATE_PAUSED)
+"""In the order in which a run passes them, so that one that moves on during a search is still found."""
 
 
 class _Place(BaseModel):

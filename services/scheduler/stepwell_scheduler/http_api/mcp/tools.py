@@ -67,14 +67,18 @@ class AgentTool:
         description = self.profile.description or f"Runs the agent {self.name}."
         return types.Tool(name=self.name, description=description, input_schema=self.schema)
 
+    def names_a_run(self, arguments: dict[str, Any]) -> bool:
+        return isinstance(resume := arguments.get(self.resume_key), dict) and bool(resume.get("run_id"))
+
     def read(self, arguments: dict[str, Any]) -> Start | Resume:
         """Raises InvalidArgument, in words that let a model mend its call."""
         own = {self.session_key: _SESSION, self.resume_key: _RESUME}
         own |= {self.message_key: _MESSAGE} if self.profile.is_chat else {}
-        given = self._checked({"properties": own}, {key: one for key, one in arguments.items() if key in own and one})
         # Some models fill in every argument, and leave empty those that they have no use for.
-        if (resume := given.get(self.resume_key)) and resume["run_id"]:
-            return Resume(resume["run_id"], resume.get("answer"))
+        given = self._checked({"properties": own}, {key: one for key, one in arguments.items() if key in own and one})
+        if self.names_a_run(given):
+            answer = given[self.resume_key].get("answer")
+            return Resume(given[self.resume_key]["run_id"], None if answer == "" else answer)
         data = {key: one for key, one in arguments.items() if key not in own}
         # The clients of LangGraph's server give a chat its messages, which the schema leaves out.
         known = {*self._input.get("properties", data), *[MESSAGES] * self.profile.is_chat}
