@@ -38,7 +38,7 @@ def reply_of(run: Run) -> Reply:
     # What was said before the user's last message answered an earlier turn.
     last = next((one for one in reversed(messages) if _speaker(one) in (*_AI, *_USER)), None)
     content = (last["content"] if isinstance(last, dict) else last[1]) if last and _speaker(last) in _AI else ""
-    blocks = content if isinstance(content, list) else [content]
+    blocks = content if isinstance(content, list) else []
     return Reply(text_of(content), data, [one for one in blocks if _kind_of(one) not in (None, "text")])
 
 

@@ -24,7 +24,7 @@ _DECISION = {
 
 def takes_forms(capabilities: types.ClientCapabilities | None) -> bool:
     """A client that names no mode of elicitation takes forms."""
-    modes = capabilities and capabilities.elicitation
+    modes = capabilities.elicitation if capabilities else None
     return modes is not None and (modes.form is not None or modes.url is None)
 
 

@@ -56,7 +56,7 @@ async def _come_back(request: HttpRequest, tool: AgentTool, state: str, response
         raise MCPError(types.INVALID_PARAMS, "requestState is not one that this tool gave this caller") from None
     if not (responses and (stop := await call.waiting())):
         return call
-    answers = {}
+    answers: dict[str, Any] = {}
     for key, question in forms.keyed(stop.questions).items():
         if isinstance(response := responses.get(key), types.ElicitResult):
             try:

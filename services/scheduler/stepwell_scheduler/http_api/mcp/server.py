@@ -125,7 +125,7 @@ class _SdkResponse(Response):
             version=_VERSION,
             on_list_tools=self._list_tools,
             on_call_tool=self._call_tool,
-            get_tool_input_schema=lambda _: self._tool and self._tool.schema,
+            get_tool_input_schema=lambda _: self._tool.schema if self._tool else None,
         )
         is_modern = self._request.headers.get("mcp-protocol-version") not in (None, *HANDSHAKE_PROTOCOL_VERSIONS)
         manager = StreamableHTTPSessionManager(

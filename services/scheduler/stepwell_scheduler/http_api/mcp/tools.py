@@ -98,11 +98,10 @@ class AgentTool:
         except ValueError:
             # The graph's own types still check what a schema that cannot be compiled does not.
             return arguments
-        checked: dict[str, Any]
         checked, problem = validator.check(self.name, arguments)
         if problem:
             raise InvalidArgument(f"{self.name} was not run: {'; '.join(validator.problems(checked))}")
-        return checked
+        return dict(checked)
 
 
 async def find_tool(client: ClientCall, name: str) -> AgentTool | None:
