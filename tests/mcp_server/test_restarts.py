@@ -30,7 +30,7 @@ async def test_a_call_outlives_its_scheduler(stepwell, key, grpc, gate, mode, ho
         calling = asyncio.create_task(client.call_tool("flow", arguments, progress_callback=note, meta=meta))
         await halfway.wait()
         restarting = asyncio.create_task(asyncio.to_thread(stepwell.restart, "scheduler", balancer.called[0], how))
-        # A scheduler that drains waits for its run, and hands the call over meanwhile.
+        # A scheduler that drains keeps the call until its grace ends, and then hands it over.
         await (eventually(lambda: balancer.called[1:]) if how == signal.SIGTERM else restarting)
         gate.touch()
         if breaks:
