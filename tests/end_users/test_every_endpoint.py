@@ -79,7 +79,7 @@ ROUTE_DECISIONS = (
     | decide(READS, "GET /a2a/{assistant}/.well-known/agent-card.json, GET /a2a/{assistant}/.well-known/agent.json")
     | decide(READS, "GET /.well-known/agent-card.json")
     # These take changes too, and tests/mcp_server and tests/a2a_api try those as an end user.
-    | decide(READS, "POST /mcp, POST /a2a/{assistant}, POST /a2a/{assistant}/")
+    | decide(READS, "POST /mcp, POST /a2a/{assistant}")
     | decide(CHANGES, "GET /mcp, DELETE /mcp")
 )
 PAGE_DECISIONS = (

@@ -77,7 +77,6 @@ ROUTES: dict[str, Handler] = {
     "GET /mcp": mcp.exchange,
     "DELETE /mcp": mcp.exchange,
     "POST /a2a/{assistant}": a2a.call,
-    "POST /a2a/{assistant}/": a2a.call,
     "GET /a2a/{assistant}/.well-known/agent-card.json": a2a.card,
     "GET /a2a/{assistant}/.well-known/agent.json": a2a.card,
     "GET /.well-known/agent-card.json": a2a.card,

@@ -108,8 +108,8 @@ class ApiRoutes:
         return self._open_pages.get(escaped_path(scope)) if _method(scope) == "GET" else None
 
     def _find(self, scope: Scope) -> tuple[_Route, dict[str, str]] | None:
-        # LangGraph's server has taught its MCP clients this spelling too.
-        path = "/mcp" if (path := escaped_path(scope)) == "/mcp/" else path
+        # Clients of MCP and A2A may end the address with a slash.
+        path = re.sub(r"\A(/mcp|/a2a/[^/]+)/\Z", r"\1", escaped_path(scope))
         for route in self._routes.get(_method(scope), ()):
             if match := route.pattern.match(path):
                 return route, {name: unquote(value) for name, value in match.groupdict().items()}
