@@ -42,6 +42,23 @@ def test_the_pieces_of_two_calls_may_alternate_and_one_may_be_broken():
     assert (bad["type"], bad["args"]) == ("invalid_tool_call", "[")
 
 
+def test_a_call_that_is_in_the_content_too_is_one_block_and_a_servers_call_is_another():
+    def chunk(block, **call):
+        return AIMessageChunk([block], tool_call_chunks=[{"index": block["index"], **call}] * bool(call), **ANTHROPIC)
+
+    blocks = blocks_of(
+        chunk({"type": "server_tool_use", "id": "1", "name": "web_search", "input": {}, "index": 0}),
+        chunk({"type": "input_json_delta", "partial_json": '{"query": "rain"}', "index": 0}),
+        chunk({"type": "tool_use", "id": "2", "name": "f", "input": {}, "index": 1}, id="2", name="f", args=""),
+        chunk({"type": "input_json_delta", "partial_json": '{"a": 1}', "index": 1}, args='{"a": 1}'),
+    )
+
+    assert [(one["type"], one["args"]) for one in blocks] == [
+        ("server_tool_call", {"query": "rain"}),
+        ("tool_call", {"a": 1}),
+    ]
+
+
 def test_a_whole_message_keeps_its_pictures_and_its_calls():
     picture, call = {"type": "image", "url": "cat.png"}, {"type": "tool_call", "id": "1", "name": "f", "args": {}}
 

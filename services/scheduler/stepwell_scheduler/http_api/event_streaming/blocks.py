@@ -92,6 +92,8 @@ def _blocks_of(message: Data) -> list[Data]:
     """Give a message's content and its calls as LangChain's standard blocks, whichever provider wrote them."""
     is_chunk, content = message["type"] == "AIMessageChunk", message.get("content") or ""
     blocks: list[Any] = [{"type": "text", "text": content}] if content else []
+    if not isinstance(content, str):
+        content = [one for one in content if not _repeats_a_call(one, message)]
     if not isinstance(content, str) or message.get("additional_kwargs"):
         fields = {name: message.get(name) or {} for name in ("additional_kwargs", "response_metadata")}
         try:
@@ -99,13 +101,19 @@ def _blocks_of(message: Data) -> list[Data]:
         except (ValueError, LookupError, TypeError, AttributeError):
             # A node may write anything under a provider's name.
             blocks = [{"type": "non_standard", "value": {"content": content}}]
-    blocks = [one for one in blocks if one["type"] not in _CALLS and not _is_piece_of_call(one)]
+    blocks = [one for one in blocks if one["type"] not in _CALLS]
     kinds = ["tool_call_chunk"] if is_chunk else ["tool_call", "invalid_tool_call"]
     return blocks + [call | {"type": kind} for kind in kinds for call in message.get(f"{kind}s") or ()]
 
 
-def _is_piece_of_call(block: Data) -> bool:
-    return block["type"] == "non_standard" and block["value"].get("type") in ("tool_use", "input_json_delta")
+def _repeats_a_call(block: Any, message: Data) -> bool:
+    """Anthropic's content has each call too. Only the index tells a piece of one from that of a server's tool."""
+    match block:
+        case {"type": "tool_use"}:
+            return True
+        case {"type": "input_json_delta", "index": index}:
+            return any(one.get("index") == index for one in message.get("tool_call_chunks") or ())
+    return False
 
 
 def _merged(earlier: Any, later: Any) -> Any:
