@@ -43,7 +43,17 @@ def _keep_a_checkpoints_address(found):
         config["configurable"] = {key: where[key] for key in where if key.startswith(("checkpoint_", "thread_id"))}
 
 
+def _without_an_ends_chunk_position(found):
+    if found.get("event") == "on_chat_model_end":
+        found["data"]["output"].pop("chunk_position", None)
+
+
 ERASED = [
+    Difference(
+        "`chunk_position`",
+        "The end of a call has the reply that the graph got, which includes the empty chunk that ends a stream.",
+        _without_an_ends_chunk_position,
+    ),
     Difference(
         "A streamed checkpoint's `config`",
         "The rest of `configurable` may hold keys and headers, which a run's log must not.",

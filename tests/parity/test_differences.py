@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.front_ends.threads import Thread
 from tests.parity.differences import ERASED
 from tests.parity.normal_form import events
 
@@ -123,6 +124,27 @@ def reply_that_is_read_as_events(server):
     )
     contents = [data[0]["content"] for name, data in events(parts) if name == "messages"][:-1]
     return [one if isinstance(one, str) else one[0]["text"] for one in contents if one]
+
+
+@differs("The routes of runs take the mode `tools`", ours=200, theirs=422)
+def tools_mode(server):
+    """Both SDKs name the mode, and LangGraph yields it. tests/stream_modes compares it with the graph's own."""
+    return status_of(server, "/runs/wait", assistant_id="config", input={"do": ""}, stream_mode="tools")
+
+
+@differs("a subgraph's tool calls", ours=["tools", "updates"], theirs=[])
+def channels_of_a_subgraph(server):
+    """The protocol has both channels, and a page shows a sub-agent's calls from the first."""
+    (thread := Thread(server.http)).start("nested", WEATHER)
+    return sorted({one["method"] for one in thread.replay()} & {"tools", "updates"})
+
+
+@differs("as its provider wrote it", ours="Let me look.", theirs=[{"type": "text", "text": "Let me look."}])
+def reply_that_goes_back_to_its_provider(server):
+    """What a thread holds, and what its model is sent, must not depend on which client has started the run."""
+    (thread := Thread(server.http)).start("openai", WEATHER)
+    thread.replay()
+    return server.take_requests()[-1]["messages"][-2]["content"]
 
 
 @differs("going back past", ours=True, theirs=False)

@@ -1,10 +1,13 @@
 """The protocol of `@langchain/react`, compared by what a client makes of its events."""
 
+import functools
+
 import pytest
 
 from tests.front_ends.threads import Thread, data_of, say, status_of, until_end
 
 WEATHER = say('weather {"city": "Oslo"}', id="question")
+UNREAD = ("index", "extras")
 
 
 def summary(events):
@@ -18,14 +21,30 @@ def summary(events):
             if data["event"] in ("content-block-start", "content-block-delta"):
                 continue
             data = {name: data.get(name) for name in ("event", "role", "id", "tool_call_id", "index", "content")}
-            data["content"] = {name: one for name, one in (data["content"] or {}).items() if name != "index"}
-        if method != "updates":
+            data["content"] = {name: one for name, one in (data["content"] or {}).items() if name not in UNREAD}
+        # test_differences.py shows that LangGraph's server leaves these out.
+        of_a_tool = method == "tools" or (namespace and namespace[-1].startswith("tools:"))
+        if method != "updates" and not (of_a_tool and len(namespace) > (method == "messages")):
             by_channel.setdefault(method, []).append([namespace, data])
     return by_channel
 
 
 def text_of(content):
     return content if isinstance(content, str) else "".join(block.get("text", "") for block in content)
+
+
+@pytest.fixture
+def same(same):
+    """A reply that goes back to its provider is compared by its text. test_differences.py shows why."""
+
+    def with_texts(script, server):
+        answer = script(server)
+        for request in (one for provider in server.providers for one in provider.requests):
+            for message in request["messages"]:
+                message["content"] = text_of(message["content"])
+        return answer
+
+    return lambda script: same(functools.partial(with_texts, script))
 
 
 @pytest.mark.parametrize("agent", ["openai", "anthropic", "nested"])

@@ -12,6 +12,8 @@ from langgraph_sdk import get_sync_client
 
 from stepwell import Client
 from stepwell_scheduler import plain
+from tests.docs.pages import snippet
+from tests.front_ends.threads import Thread, say
 from tests.support.deployments import InProcessDeployment
 
 CONFIG = Path(__file__).with_name("project") / "stepwell.toml"
@@ -63,6 +65,17 @@ def log_of(stepwell, parts):
         return b"".join(client.lrange(events, 0, -1))
 
 
+def test_the_guide_shows_a_runs_calls_and_follows_its_thread(stepwell, capsys):
+    ours = {"http://127.0.0.1:8123": stepwell.http, '"support"': '"chat"', "Where is order 7?": "stock kettles"}
+
+    names = snippet("docs/guides/streaming.md", "client.runs.stream").execute(ours)
+    with names["client"]:
+        snippet("docs/guides/streaming.md", "threads.join_stream").execute(**names)
+
+    started, finished, _, done = capsys.readouterr().out.splitlines()
+    assert (started.split()[0], finished.split()[0], "run_done" in done) == ("tool-started", "tool-finished", True)
+
+
 @pytest.mark.parametrize(("text", "count"), [("look up", 3), ("crash it", 2)])
 def test_the_tools_mode_is_what_the_graph_yields_alone(stream, text, count):
     """LangGraph's server refuses this mode on the routes of runs."""
@@ -95,7 +108,7 @@ def test_a_call_starts_once_it_is_approved(stream):
 
 
 @pytest.mark.parametrize("tool", ["look", "crash"])
-def test_nothing_shows_from_inside_a_call_whose_result_is_guarded(stepwell, stream, tool):
+def test_nothing_shows_from_inside_a_call_whose_result_is_guarded(stream, tool):
     text = f"{tool} {'eve@example.com'[::-1]}"
 
     parts = stream("guarded", text)
@@ -103,6 +116,16 @@ def test_nothing_shows_from_inside_a_call_whose_result_is_guarded(stepwell, stre
     for mode in MODES if tool == "look" else ["tasks", "debug", "tools", "events"]:
         shown = json.dumps(data_of(parts, mode))
         assert ("[REDACTED_EMAIL]" in shown, "eve@" in shown) == (True, False), mode
+
+
+@pytest.mark.parametrize(("agent", "tool"), [("guarded", "crash"), ("discreet", "mirror")])
+def test_a_front_end_sees_results_and_a_subagents_replies_as_the_rules_have_left_them(sdk, agent, tool):
+    (thread := Thread(sdk.http.client)).start(agent, say(f"{tool} {'eve@example.com'[::-1]}"))
+
+    events = thread.replay()
+
+    shown = json.dumps(events) + "".join(one["params"]["data"].get("delta", {}).get("text", "") for one in events)
+    assert ("[REDACTED_EMAIL]" in shown, "eve@" in shown) == (True, False)
 
 
 def test_no_header_context_or_untracked_value_is_shown_or_logged(stepwell, stream):

@@ -31,6 +31,12 @@ def look(what: str, runtime: ToolRuntime) -> str:
 
 
 @tool
+def mirror(what: str) -> str:
+    """Have a sub-agent write something backwards."""
+    return mirroring.invoke({"messages": what})["messages"][-1].text
+
+
+@tool
 def crash(what: str) -> str:
     """Fail."""
     raise LookupError(what[::-1])
@@ -53,15 +59,16 @@ def pay(what: str) -> str:
 def reply(messages):
     """To "TOOL TEXT" it calls that tool, and then it repeats the result."""
     name, _, what = messages[-1].text.partition(" ")
-    if messages[-1].type == "human" and name in ("look", "crash", "flaky", "pay", "stock"):
+    if messages[-1].type == "human" and name in ("look", "mirror", "crash", "flaky", "pay", "stock"):
         return tool_call(name, what=what)
     return messages[-1].text
 
 
 model = ScriptedChatModel(reply)
 shelf = create_agent(model)
+mirroring = create_agent(ScriptedChatModel(lambda messages: messages[-1].text[::-1]))
 local = create_agent(model, [look, crash], system_prompt="Be brief.")
-chat = create_agent(model, [look, crash, flaky, pay, *hosted_tools(["stock"])], system_prompt="Be brief.")
+chat = create_agent(model, [look, mirror, crash, flaky, pay, *hosted_tools(["stock"])], system_prompt="Be brief.")
 
 
 class Typed(BaseModel):
