@@ -113,14 +113,16 @@ class Frames:
         return self._wants_messages and not (self._messages.recorded and self._view.is_whole)
 
     async def _frame(self, place: Place, event: str, data: Any, *, whole: bool) -> Frame:
-        if not isinstance(data, bytes | Part):
+        if isinstance(data, Part):
+            text, wrapper = await self._states.part(data.data, data.holes), data.wrapper
+        elif isinstance(data, bytes):
+            text, wrapper = await self._state(data, whole=whole), None
+        else:
             return Frame(place, event, data() if callable(data) else data)
-        is_part = isinstance(data, Part)
-        text = await (self._states.part(data.data, data.holes) if is_part else self._state(data, whole=whole))
         if not text:
             return Frame(place, "gap", _EXPIRED.data)
         shown = orjson.Fragment(text)
-        return Frame(place, event, data.wrapper | {"payload": shown} if is_part and data.wrapper else shown)
+        return Frame(place, event, wrapper | {"payload": shown} if wrapper else shown)
 
     async def _events(self) -> AsyncGenerator[tuple[Event, Run | None], None]:
         """Yield each event, with the run if that has stopped since. An outage of state is waited out."""

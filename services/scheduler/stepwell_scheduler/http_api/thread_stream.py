@@ -112,7 +112,8 @@ class _ThreadFrames:
             started = await self._following.take() if {"run_modes", "lifecycle"} & {*self._modes} else []
             if started and "state_update" in self._modes:
                 edits += await self._new_edits()
-            for one in sorted([*edits, *started], key=_time_of):
+            changes: list[_Edit | Started] = [*edits, *started]
+            for one in sorted(changes, key=_time_of):
                 if isinstance(one, Started):
                     # A run that is deleted has no more to show.
                     with contextlib.suppress(RunNotFound):
