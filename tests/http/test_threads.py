@@ -162,6 +162,8 @@ def test_no_route_shows_or_changes_a_strangers_things(stepwell, sdk_for, tenant,
     yearly = {"assistant_id": "flow", "schedule": "0 0 1 1 *"}
     place["cron"] = ann.crons.create_for_thread(thread, **yearly, metadata={"topic": "private"})["cron_id"]
     bodies["/runs/crons"] = yearly
+    bodies["/commands"] = {"id": 1, "method": "input.respond", "params": {"interrupt_id": "1", "response": "forged"}}
+    bodies["/stream/events"] = {"channels": ["values"]}
     keys = {
         "another tenant": {"tenant": f"not-{tenant}", "role": "admin"},
         "another user": {"tenant": tenant, "user": "b"},
