@@ -13,6 +13,7 @@ from typing import Annotated, TypedDict
 import httpx
 import pytest
 from langchain_anthropic import ChatAnthropic
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.messages.tool import tool_call_chunk
@@ -25,7 +26,7 @@ from langgraph.config import get_config
 from langgraph.errors import NodeTimeoutError
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import ToolNode
+from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.prebuilt.tool_node import INVALID_TOOL_NAME_ERROR_TEMPLATE
 from langgraph.pregel.protocol import StreamProtocol
 from langgraph.runtime import Runtime
@@ -448,6 +449,41 @@ def test_the_handler_of_the_messages_mode_makes_a_model_stream_and_keeps_what_it
     assert [message.text for _, _, (message, _) in parts] == ["Hello", " ", "there"]
     assert {(namespace, metadata["langgraph_node"]) for namespace, metadata in visible} == {((), "node")}
     assert reply.id in handler.seen
+
+
+def test_a_streaming_handler_makes_a_model_stream_and_is_offered_what_a_runnable_streams():
+    heard = []
+
+    class Tap(BaseCallbackHandler, compat.StreamingHandler):
+        def on_llm_new_token(self, token, **_):
+            heard.append(token)
+
+        def tap_output_iter(self, run_id, output):
+            return (chunk.upper() for chunk in output)
+
+    model_that_says("Hello there").invoke("Hi", {"callbacks": [Tap()]})
+
+    assert heard == ["Hello", " ", "there"]
+    assert list(RunnableLambda(lambda text: text).stream("a", {"callbacks": [Tap()]})) == ["A"]
+
+
+def test_a_tool_emits_its_output_through_a_context_variable_and_knows_its_graphs_namespace():
+    heard = []
+
+    @tool
+    def work(runtime: ToolRuntime) -> str:
+        """Show the work."""
+        token = compat.TOOL_OUTPUT_WRITER.set(heard.append)
+        runtime.emit_output_delta(compat.graph_namespace(get_config()["metadata"]))
+        compat.TOOL_OUTPUT_WRITER.reset(token)
+        return "done"
+
+    inner = graph_of(ToolNode([work]), state=MessagesState)
+    asking = {"messages": [AIMessage("", tool_calls=[{"name": "work", "args": {}, "id": "1"}])]}
+    inner.invoke(asking)
+    graph_of(inner, state=MessagesState).invoke(asking)
+
+    assert [[part.partition(":")[0] for part in namespace] for namespace in heard] == [[], ["node"]]
 
 
 def test_a_model_converts_its_input_describes_itself_and_combines_its_outputs():

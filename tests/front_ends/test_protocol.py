@@ -108,13 +108,15 @@ def test_one_stream_follows_run_after_run_and_a_new_one_begins_with_the_latest(t
         assert until_end(events) + until_end(events) == first[-1:] + second
 
 
-def test_a_run_that_fails_before_its_first_step_is_the_latest(thread):
+def test_a_run_that_fails_before_its_first_step_is_the_latest_and_leaves_a_state_to_load(thread):
     thread.start("chat", say("count"))
     thread.replay()
     run = thread.start("chat", {"messages": 5})["result"]["run_id"]
     thread.http.get(f"/threads/{thread.id}/runs/{run}/join")
 
     assert status_of(thread.replay()[-1]) == "failed"
+    state = thread.http.get(f"/threads/{thread.id}/state").raise_for_status().json()
+    assert [message["content"] for message in state["values"]["messages"]] == ["count", "one two three"]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.types import StateSnapshot
 
 from stepwell._wire.search import metadata_of
-from stepwell.errors import CheckpointNotFound, WrongRunState
+from stepwell.errors import CheckpointNotFound, StepwellError, WrongRunState
 from stepwell.v1.run_pb2 import RUN_STATE_PAUSED
 from stepwell.v1.scheduler_pb2 import CancelRunRequest
 from stepwell.v1.session_pb2 import GraphState, UpdateStateRequest
@@ -43,7 +43,15 @@ class ThreadState(NamedTuple):
     to_json: Callable[[Any], bytes]
 
     async def snapshot(self, *, subgraphs: bool) -> StateSnapshot:
-        return await self.graph.aget_state(self.config, subgraphs=subgraphs)
+        where = self.config["configurable"]
+        try:
+            return await self.graph.aget_state(self.config, subgraphs=subgraphs)
+        except Exception as error:
+            if isinstance(error, StepwellError) or where.get("checkpoint_id") or where.get("checkpoint_ns"):
+                raise
+        # The latest state includes an unfinished step's writes. A reducer that has failed the run fails on them again.
+        head: RunnableConfig = {**self.config, "configurable": where | {"checkpoint_id": self.head_id}}
+        return await self.graph.aget_state(head, subgraphs=subgraphs)
 
     def history(self, metadata: dict[str, Any], before_id: str | None, limit: int) -> AsyncIterator[StateSnapshot]:
         before: RunnableConfig | None = {"configurable": {"checkpoint_id": before_id}} if before_id else None

@@ -20,13 +20,15 @@ from langchain_core.messages import BaseMessage, ToolCallChunk
 from langchain_core.runnables.retry import RunnableRetry
 from langchain_core.tools import BaseTool
 from langchain_core.tools import base as tools_base
+from langchain_core.tracers import _streaming
 from langchain_core.utils._merge import merge_lists
 from langgraph._internal import _config, _constants
 from langgraph.checkpoint import base as checkpoint_base
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.prebuilt import ToolNode
-from langgraph.pregel import _checkpoint, _loop, _retry, _runner
+from langgraph.pregel import _checkpoint, _loop, _retry, _runner, _tools
 from langgraph.pregel._messages import StreamMessagesHandler as StreamMessagesHandler
+from langgraph.pregel._messages import graph_namespace as graph_namespace
 from langgraph_sdk import Auth
 from langgraph_sdk._async import client as sdk_client
 from langgraph_sdk.runtime import _ExecutionRuntime, _ReadRuntime
@@ -52,6 +54,11 @@ CACHED_UPDATE_KEY = "__metadata__"
 """It marks the update of a task that had finished before the graph was resumed."""
 
 DeltaSnapshot = _DeltaSnapshot
+
+StreamingHandler = _streaming._StreamingCallbackHandler
+"""A callback handler of this class makes models stream, and is offered what each runnable streams."""
+TOOL_OUTPUT_WRITER = _tools._tool_call_writer
+"""It holds the function that `ToolRuntime.emit_output_delta` calls."""
 ExecutionRuntime, ReadRuntime = _ExecutionRuntime, _ReadRuntime
 ensure_config, patch_configurable = _config.ensure_config, _config.patch_configurable
 

@@ -5,15 +5,15 @@ from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.tracers._streaming import _StreamingCallbackHandler
 
 from stepwell_scheduler.calls.chain import Chain, Chains
+from stepwell_scheduler.engine import compat
 from stepwell_scheduler.engine.stream_modes.events import EventsRecorder
 from stepwell_scheduler.engine.stream_modes.parts import PartWriter
 from stepwell_scheduler.engine.stream_modes.tools import ToolsRecorder
 
 
-class _Streaming(BaseCallbackHandler, _StreamingCallbackHandler[Any]):
+class _Streaming(BaseCallbackHandler, compat.StreamingHandler[Any]):
     """Makes models and runnables stream, as LangGraph's own handlers for `tools` and `events` do."""
 
     run_inline = ignore_chain = ignore_llm = ignore_chat_model = True

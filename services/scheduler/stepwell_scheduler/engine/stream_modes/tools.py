@@ -8,8 +8,6 @@ from typing import Any
 from langchain_core.callbacks import BaseCallbackHandler
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.errors import GraphDrained, GraphInterrupt
-from langgraph.pregel._messages import graph_namespace
-from langgraph.pregel._tools import _tool_call_writer
 
 from stepwell_scheduler.calls.call import CURRENT_CALL
 from stepwell_scheduler.calls.chain import Detached, Next
@@ -47,9 +45,9 @@ class ToolsRecorder(BaseCallbackHandler):
     async def around_tool(self, call: ToolCall, next: Next) -> Any:
         config = current_config()
         metadata, tags = config.get("metadata", {}), [*config.get("tags", ()), *(call.tool.tags or ())]
-        namespace = graph_namespace(metadata) if metadata.get("langgraph_checkpoint_ns") else ()
+        namespace = compat.graph_namespace(metadata) if metadata.get("langgraph_checkpoint_ns") else ()
         self._calls[call] = shown = _Shown(call.model_call_id or str(uuid.uuid4()), namespace)
-        writing = _tool_call_writer.set(lambda delta: self._write(call, shown, "tool-output-delta", delta=delta))
+        writing = compat.TOOL_OUTPUT_WRITER.set(lambda one: self._write(call, shown, "tool-output-delta", delta=one))
         if starts_early(self._parts, call):
             self._start(call, tags, unseen_arguments(self._parts, call))
         try:
@@ -64,7 +62,7 @@ class ToolsRecorder(BaseCallbackHandler):
             return result
         finally:
             del self._calls[call]
-            _tool_call_writer.reset(writing)
+            compat.TOOL_OUTPUT_WRITER.reset(writing)
 
     def on_tool_start(self, *_: Any, tags: list[str] | None = None, inputs: Any = None, **__: Any) -> None:
         if isinstance(call := CURRENT_CALL.get(), ToolCall):
