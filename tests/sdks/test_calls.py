@@ -12,10 +12,12 @@ import pytest
 from langchain_anthropic import ChatAnthropic
 from langchain_google_genai import ChatGoogleGenerativeAI
 from langchain_openai import ChatOpenAI
+from websockets.sync.client import connect
+from websockets.sync.server import serve
 
 from stepwell_scheduler.engine.sdks import google
 from tests.sdks.clients import APIS, KEY, MODELS, MODES, steady
-from tests.sdks.outcomes import REPLY, assert_billed, every_format, notices, output, whole_and_streamed
+from tests.sdks.outcomes import REPLY, assert_billed, every_format, failure, notices, output, whole_and_streamed
 from tests.support.provider import HttpError, Reply, Tokens
 
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -184,15 +186,59 @@ def test_no_credential_reaches_the_trace_even_if_an_error_quotes_it(start, fails
 
     def work():
         client = mocked(quoting, max_retries=0, default_query={"key": "a-secret-in-the-url"})
-        with pytest.raises(openai.APIError) as raised:
-            list(client.chat.completions.create(model="gpt-5", messages=HELLO, stream=True))
-        return KEY in f"{raised.value} {raised.value.__cause__}"
+        list(client.chat.completions.create(model="gpt-5", messages=HELLO, stream=True))
 
-    handle = start(work)
-    assert output(handle) is True
-    trace = handle.trace()
-    assert "[redacted]" in trace.steps[0].error.message
-    assert "secret" not in repr(trace) and b"secret" not in handle.recording()
+    run = failure(handle := start(work))
+    assert run.error.type == {"status": "AuthenticationError", "stream": "APIError"}.get(fails, "APIConnectionError")
+    assert "[redacted]" in handle.trace().steps[0].error.message and "[redacted]" in run.error.traceback
+    assert_no_key(handle)
+
+
+def test_a_key_that_ends_with_a_newline_is_not_quoted_in_the_runs_error(provider, start):
+    """The HTTP library refuses such a header, and shows it."""
+    client = openai.OpenAI(base_url=provider.url, api_key=f"{KEY}\n", max_retries=0)
+
+    run = failure(handle := start(lambda: client.responses.create(model="gpt-5", input="Hi")))
+
+    assert "Illegal header value" in run.error.traceback
+    assert_no_key(handle)
+
+
+def test_a_credential_in_a_requests_body_is_not_traced(provider, clients, start):
+    server = {"type": "mcp", "server_label": "shop", "server_url": provider.url, "authorization": KEY}
+
+    output(handle := start(lambda: clients.of("chat").responses.create(model="gpt-5", input="Hi", tools=[server]).id))
+
+    assert_no_key(handle)
+
+
+def assert_no_key(handle):
+    stored = repr((handle.get(), handle.trace(), list(handle.events()), handle.recording()))
+    assert KEY not in stored and "secret-in-the-url" not in stored
+
+
+@pytest.mark.parametrize("awaited", [False, True])
+def test_a_websocket_to_a_model_is_named_and_a_guardrail_keeps_it_shut(start, awaited):
+    opened = []
+    with serve(lambda connection: opened.append(connection.request.path), "127.0.0.1", 0) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"127.0.0.1:{server.socket.getsockname()[1]}"
+        client = (openai.AsyncOpenAI if awaited else openai.OpenAI)(base_url=f"http://{address}/v1", api_key=KEY)
+
+        def work():
+            with connect(f"ws://{address}/other/realtime") as other:
+                list(other)
+            with client.responses.connect() as connection:
+                list(connection)
+
+        async def awork():
+            async with client.responses.connect() as connection:
+                [_ async for _ in connection]
+
+        output(handle := start(awork if awaited else work))
+        assert [one.partition(",")[0] for one in notices(handle)] == ["Stepwell cannot read a WebSocket to /responses"]
+        assert failure(start(awork if awaited else work, "blocking")).reason == "GUARDRAIL"
+    assert opened.count("/v1/responses") == 1
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

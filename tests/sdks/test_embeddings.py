@@ -63,7 +63,7 @@ def test_the_stores_embeddings_are_counted_once_and_exactly(provider, start):
 def test_an_integrations_embeddings_with_no_known_sdk_are_charged_once_as_an_estimate(start, method):
     class Acme(Embeddings):
         __module__ = "langchain_acme.embeddings"
-        model = MODEL
+        model = "acme-embed"
 
         def embed_documents(self, texts):
             return [[1.0] for _ in texts]
@@ -77,4 +77,4 @@ def test_an_integrations_embeddings_with_no_known_sdk_are_charged_once_as_an_est
     handle = start(work)
     assert output(handle) == Acme().embed_query("outside a run") == [1.0]
     (step,) = handle.trace().steps
-    assert (step.name, step.usage.estimated) == (MODEL, True) and step.usage.usd > 0
+    assert (step.name, step.usage.estimated) == ("acme-embed", True) and step.usage.usd > 0

@@ -11,7 +11,8 @@ import pytest
 from langgraph.types import interrupt
 
 from stepwell.testing import tool_call
-from tests.sdks.clients import KEY, MODES, steady
+from stepwell.tools import tool
+from tests.sdks.clients import KEY, MODELS, MODES, steady
 from tests.sdks.outcomes import REPLY, assert_billed, every_format, failure, notices, output, whole_and_streamed
 from tests.support.provider import HttpError, Reply, Tokens
 
@@ -35,11 +36,12 @@ def budget(deployment):
 @whole_and_streamed
 def test_sixty_calls_stop_at_a_budget_whatever_the_graph_catches(provider, clients, start, budget, api, mode):
     provider.answer(Reply("Yes", tokens=Tokens(1000, 100)))
+    text = "word " * 700
 
     async def work():
         for _ in range(60):
             with contextlib.suppress(Exception):
-                await clients.aask(api, True, usage=False) if "stream" in mode else clients.ask(api)
+                await clients.aask(api, True, text, usage=False) if "stream" in mode else clients.ask(api, text=text)
 
     handle = start(work, **budget(tokens=4000))
 
@@ -142,6 +144,7 @@ def test_a_request_is_never_edited_and_the_run_names_the_settings_that_would(pro
     assert [one.partition(",")[0] for one in notices(handle)] == [
         "agents.elaborate.memory does not apply to gpt-5",
         "agents.elaborate.models.fallbacks does not apply to gpt-5",
+        "agents.elaborate.models.stream does not apply to gpt-5",
     ]
 
 
@@ -182,6 +185,50 @@ def test_the_graph_reads_none_of_what_a_guardrail_blocks(provider, clients, star
     assert failure(handle).reason == "GUARDRAIL"
     assert "ann@" not in "".join(read) and bool(read) == (agent == "blocking_calls")
     assert_billed(handle, provider)
+
+
+def answer_a_call(clients, api, result):
+    """Ask, and give the model the result of the call that it then makes."""
+    reply, client, model = clients.begin(api, False), clients.of(api), MODELS[api]
+    hello = {"role": "user", "content": "Hello"}
+    if api == "chat":
+        message = reply.choices[0].message.to_dict()
+        answer = {"role": "tool", "tool_call_id": message["tool_calls"][0]["id"], "content": result()}
+        client.chat.completions.create(model=model, messages=[hello, message, answer])
+    elif api == "responses":
+        answer = {"type": "function_call_output", "call_id": reply.output[-1].call_id, "output": result()}
+        client.responses.create(model=model, previous_response_id=reply.id, input=[answer])
+    elif api == "anthropic":
+        answer = {"type": "tool_result", "tool_use_id": reply.content[-1].id, "content": result()}
+        turns = [hello, {"role": "assistant", "content": reply.content}, {"role": "user", "content": [answer]}]
+        client.messages.create(model=model, messages=turns, max_tokens=500)
+    else:
+        answer = {"function_response": {"name": reply.function_calls[0].name, "response": {"text": result()}}}
+        turns = ["Hello", reply.candidates[0].content, {"role": "user", "parts": [answer]}]
+        client.models.generate_content(model=model, contents=turns)
+
+
+@every_format
+def test_a_guardrail_on_results_blocks_what_it_cannot_redact(provider, clients, start, api):
+    def run(name, result):
+        provider.answer(tool_call(name), "Done")
+        handle = start(lambda: answer_a_call(clients, api, result), "redacting_results")
+        return handle.wait(30), ADDRESS in repr((provider.requests, handle.trace())), len(provider.requests)
+
+    @tool(effect="read")
+    def look_up_address():
+        return ADDRESS
+
+    blocked, *seen = run("mail", lambda: ADDRESS)
+    assert (blocked.reason, seen) == ("GUARDRAIL", [False, 1])
+    assert "'emails' blocked the result of 'mail'" in blocked.error.message
+    for name, result, is_sent in [
+        ("mail", lambda: "Sent", False),
+        ("look_up_address", look_up_address, False),
+        ("not_covered", lambda: ADDRESS, True),
+    ]:
+        passed, *seen = run(name, result)
+        assert (passed.state, seen) == ("SUCCEEDED", [is_sent, 2]), passed.error
 
 
 @every_format

@@ -19,7 +19,8 @@ class ModelCall(Call, ABC):
 
     kind = STEP_KIND_MODEL
     verbatim = False
-    """The request goes out as the graph has written it, so no link can change its input, its options or its model."""
+    """The request goes out as the graph has written it. A link that would change its input, its options or its model
+    must let such a call pass."""
 
     def __init__(
         self, run: RunContext, site: CallSite, model: Any, messages: list[BaseMessage], options: dict[str, Any]

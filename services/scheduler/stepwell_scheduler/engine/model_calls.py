@@ -15,6 +15,7 @@ from stepwell_scheduler.calls.call import CURRENT_CALL
 from stepwell_scheduler.calls.chain import Chain
 from stepwell_scheduler.calls.model_call import ModelCall
 from stepwell_scheduler.concurrency.blocking import is_blocking
+from stepwell_scheduler.concurrency.bridge import Bridge
 from stepwell_scheduler.concurrency.lockstep import Emit, aiterate, iterate
 from stepwell_scheduler.engine import providers
 from stepwell_scheduler.engine.langchain_calls import ChatModelCall
@@ -48,7 +49,8 @@ async def generate(
 
     async def invoke() -> LLMResult:
         nonlocal tap
-        model, timeout, tapped = providers.prepared(call), _TryTimeout(call), (tap := ReplyTap(call)).attach(callbacks)
+        model, timeout = providers.prepared(call), TryTimeout(call, call.bridge)
+        tapped = (tap := ReplyTap(call)).attach(callbacks)
         result: LLMResult = await timeout.run(
             lambda: original(model, [call.input], callbacks=tapped, **run, **call.options)
         )
@@ -85,7 +87,8 @@ def relay(chain: Chain[ModelCall], call: ChatModelCall, stream: Stream, *, await
 
     async def invoke() -> BaseMessage | None:
         nonlocal tap
-        source, timeout = stream.open(providers.prepared(call), call, own := ReplyTap(call, tap)), _TryTimeout(call)
+        source = stream.open(providers.prepared(call), call, own := ReplyTap(call, tap))
+        timeout = TryTimeout(call, call.bridge)
         if not call.probing:
             tap, held[:] = own, ()
         while (item := await timeout.run(lambda: anext(source, _END) if awaited else next(source, _END))) is not _END:
@@ -127,12 +130,13 @@ def relay(chain: Chain[ModelCall], call: ChatModelCall, stream: Stream, *, await
     return relay_async() if awaited else relay_sync()
 
 
-class _TryTimeout:
+class TryTimeout:
     """Limits the time that one try spends waiting for its provider."""
 
-    def __init__(self, call: ChatModelCall) -> None:
+    def __init__(self, call: ModelCall, bridge: Bridge) -> None:
         call.ran = True
         self._call = call
+        self._bridge = bridge
         self._left = call.run.agent.settings.models.timeout
 
     async def run(self, work: Callable[[], Any]) -> Any:
@@ -140,10 +144,10 @@ class _TryTimeout:
         try:
             if is_blocking():
                 # A thread cannot be cancelled, so the call gets one that can be left behind.
-                future = call.bridge.in_thread(work)
+                future = self._bridge.in_thread(work)
                 if concurrent.futures.wait([future], max(self._left, 0)).done:
                     return future.result()
-                call.bridge.abandon(future)
+                self._bridge.abandon(future)
             else:
                 try:
                     async with asyncio.timeout(self._left) as limit:

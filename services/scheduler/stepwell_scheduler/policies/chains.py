@@ -4,13 +4,15 @@ import pkgutil
 
 from stepwell_scheduler.calls.chain import Chain, Chains
 from stepwell_scheduler.context.run_context import AgentSpec
-from stepwell_scheduler.policies.policy import Links, Policy, Services
+from stepwell_scheduler.policies.policy import Policy, Services
 
 POLICIES = (
     "idle.policy:PauseIdleClocks",
     # Any policy that may stop the run must come after this one.
     "stopping.policy:StopCheck",
     "journal.interception:InterceptionCheck",
+    # Before anything is recorded, so that no trace holds what it blocks.
+    "guardrails.unseen_results:UnseenResultGuardrails",
     "tracing.exchanges:ExchangeRecorder",
     "replay.policy:ModelReplay",
     "steps.policy:StepLimit",
@@ -35,18 +37,9 @@ POLICIES = (
     "idle.policy:ResumeIdleClocks",
 )
 """Each is a module below this package, and a subclass of `Policy` in it. The first is the nearest to the graph."""
-_EDIT_REQUESTS = ("Compaction", "ToolCallCorrections", "HistoryRepair")
-"""A call through a provider's own SDK passes these by."""
 
 
 def build_chains(agent: AgentSpec, services: Services) -> Chains:
     kinds: list[type[Policy]] = [pkgutil.resolve_name(f"{__package__}.{name}") for name in POLICIES]
-    links = [_links_of(kind(agent, services)) for kind in kinds if kind.applies_to(agent, services.settings)]
+    links = [kind(agent, services).links() for kind in kinds if kind.applies_to(agent, services.settings)]
     return Chains(**{name: Chain(filter(None, (getattr(one, name) for one in links))) for name in Chains._fields})
-
-
-def _links_of(policy: Policy) -> Links:
-    links = policy.links()
-    if type(policy).__name__ in _EDIT_REQUESTS and (link := links.model):
-        return links._replace(model=lambda call, next: next() if call.verbatim else link(call, next))
-    return links

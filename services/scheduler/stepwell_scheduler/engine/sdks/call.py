@@ -70,7 +70,6 @@ class SdkCall(ModelCall):
         options = {name: one for name, one in format.options(request.body).items() if name not in _LABELS}
         options |= {"model": request.endpoint.model_name, "conversation_digest": digest}
         super().__init__(active.context, active.call_site(current_config()), request.endpoint, messages, options)
-        self.bridge = active.bridge
         self.relayed = request.is_stream
         self.counts = not format.is_embedding
         self.step.provider = format.provider

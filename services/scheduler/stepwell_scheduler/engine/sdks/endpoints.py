@@ -33,6 +33,7 @@ _UNREAD = re.compile(
     r"|/images/(generations|edits|variations)|/audio/speech|/videos|:predict|:predictLongRunning)$"
 )
 """The SDKs' other requests that a model is paid for."""
+_SOCKETS = re.compile(r"(/responses|/realtime(/\w+)?|[./]BidiGenerate\w+)$")
 
 
 @dataclass
@@ -75,8 +76,16 @@ def recognise(request: Any) -> ModelRequest | Unread | None:
                 return Unread("a response in the background", gives_text=True)
             if found := _read(request.url, match, format, body):
                 return found
-    if (match := _UNREAD.search(path)) and _is_a_providers(request):
+    if (match := _UNREAD.search(path)) and _is_a_providers(request.headers.get("user-agent", "")):
         return Unread(f"a request to {match[0]}", gives_text=bool(match["text"] or match["batch"]))
+    return None
+
+
+def recognise_socket(handshake: Any) -> Unread | None:
+    """Read the request with which the package websockets opens a connection."""
+    match = _SOCKETS.search(handshake.path.partition("?")[0])
+    if match and _is_a_providers(" ".join(handshake.headers.get_all("user-agent"))):
+        return Unread(f"a WebSocket to /{match[0][1:]}", gives_text=True)
     return None
 
 
@@ -102,5 +111,5 @@ def _body_of(request: Any) -> Json | None:
     return body if isinstance(body, dict) else None
 
 
-def _is_a_providers(request: Any) -> bool:
-    return bool(re.search("openai|anthropic|google-genai", request.headers.get("user-agent", ""), re.IGNORECASE))
+def _is_a_providers(user_agent: str) -> bool:
+    return bool(re.search("openai|anthropic|google-genai", user_agent, re.IGNORECASE))

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from stepwell_scheduler.concurrency.lockstep import Emit
 from stepwell_scheduler.engine.active_run import ActiveRun
-from stepwell_scheduler.engine.model_calls import _TryTimeout as TryTimeout
+from stepwell_scheduler.engine.model_calls import TryTimeout
 from stepwell_scheduler.engine.sdks import notices
 from stepwell_scheduler.engine.sdks.call import SdkCall
 from stepwell_scheduler.engine.sdks.endpoints import ModelRequest
-from stepwell_scheduler.engine.sdks.errors import ProviderError, ProviderTimeout, ProviderUnreachable
+from stepwell_scheduler.engine.sdks.errors import Credentials, ProviderError, ProviderTimeout, ProviderUnreachable
 from stepwell_scheduler.engine.sdks.formats.format import MISSHAPEN, Json, dumps, loads
 from stepwell_scheduler.engine.sdks.stream import StreamReader
 
@@ -39,7 +39,7 @@ class Sender(NamedTuple):
 class Exchange:
     """One request of an SDK, on its way through the chain.
 
-    With no policy to edit it, the SDK gets the provider's own bytes, and the provider's own errors.
+    With no policy to edit it, the SDK gets the provider's own bytes, and its errors, less any credential in them.
     """
 
     def __init__(self, active: ActiveRun, found: ModelRequest, request: Any, sender: Sender) -> None:
@@ -133,12 +133,12 @@ class Exchange:
         call, http = self._call, self._sender.http
         if call.input is not self._asked:
             call.input = self._asked
-            unsent = f"{call.step.name} is called through its provider's SDK, so it is not sent Stepwell's notices"
+            unsent = f"{call.step.name} is called through its provider's SDK, so a policy's edit of its request is lost"
             notices.say_once(self._active, call, unsent)
         await self.close()
         self._response = self._source = self._raised = self._reader = None
         try:
-            await self._ask(TryTimeout(call))
+            await self._ask(TryTimeout(call, self._active.bridge))
             return
         except ProviderError:
             raise
@@ -146,9 +146,9 @@ class Exchange:
             self._raised = http.ReadTimeout(str(error), request=self._request)
         except Exception as error:
             self._raised = error
-        # Outside the handler, since the original can quote a credential, and a trace holds an error's context too.
+        Credentials(self._request).remove_from(self._raised)
         kind = ProviderTimeout if isinstance(self._raised, http.TimeoutException) else ProviderUnreachable
-        raise kind(self._request, self._raised)
+        raise kind(self._raised)
 
     async def _ask(self, timeout: TryTimeout) -> None:
         call, request = self._call, self._request
@@ -159,7 +159,9 @@ class Exchange:
         if counted and response.status_code in (400, 422) and b"stream_options" in response.content:
             counted, response = None, await self._send(request, timeout)
         if not response.is_success:
-            raise ProviderError(request, response, response.text)
+            if (text := Credentials(request).redact(response.text)) != response.text:
+                self._response = self.response_with(content=text)
+            raise ProviderError(response, text)
         if self._source is None:
             self._take(lambda: loads(response.content))
             return
@@ -171,7 +173,9 @@ class Exchange:
                 if events := reader.feed(await timeout.run(self._next_chunk)):
                     await self._emit(events)
             if reader.error:
-                raise ProviderError(request, response, reader.error)
+                credentials = Credentials(request)
+                reader.held[-1] = credentials.redact(reader.held[-1].decode(errors="replace")).encode()
+                raise ProviderError(response, credentials.redact(reader.error))
         except BaseException:
             # What has come so far is the best measure of what it costs.
             with contextlib.suppress(*MISSHAPEN):

@@ -59,6 +59,13 @@ def _instrument(module: ModuleType) -> None:
         for retrying, once in TRIES.items():
             compat.Hook(module.BaseApiClient, once).wrap(functools.partial(_wrap_try, module))
             compat.Hook(module.BaseApiClient, retrying).wrap(functools.partial(_wrap_tries, once))
+        compat.Hook(module.HttpResponse, "__aiter__").wrap(_wrap_iteration)
+
+
+def _wrap_iteration(original: compat.Function) -> compat.Function:
+    """The response keeps its own iterator. In that cycle, a stream that its reader has closed would stay open, with
+    its slot and its reservation, until the collector ran."""
+    return lambda response: response.async_segments() if ACTIVE_RUN.get() else original(response)
 
 
 def _wrap_tries(once: str, original: compat.Function) -> compat.Function:
@@ -103,7 +110,7 @@ class _Detour:
         self._work = work
         self._stream = stream
         self._awaited = awaited
-        self._refusal: Exception | None = None
+        self._refusal: Any = None
 
     async def take(self, request: httpx.Request) -> Any:
         own: compat.Function = self._send if self._awaited else lambda one: run_blocking(self._send(one))
@@ -111,7 +118,8 @@ class _Detour:
             response = await send(request, Sender(httpx, own, self._awaited))
         except httpx.ReadTimeout as error:
             raise TimeoutError(str(error)) from None
-        if self._refusal:
+        # If Stepwell has taken a credential out of the error, it is raised anew from the response.
+        if self._refusal and response.text == dumps(self._refusal.details):
             raise self._refusal
         self._module.errors.APIError.raise_for_response(response)
         return self._module.HttpResponse(response.headers, response if self._stream else [response.text])

@@ -20,7 +20,11 @@ def say_once(active: ActiveRun, call: Call, message: str) -> None:
 def name_unapplied(active: ActiveRun, call: Call) -> None:
     """An SDK's request goes out as the graph has written it, which these settings would change."""
     agent = call.run.agent
-    given = {"memory": agent.settings.memory is not None, "models.fallbacks": agent.settings.models.fallbacks}
+    given = {
+        "memory": agent.settings.memory is not None,
+        "models.fallbacks": agent.settings.models.fallbacks,
+        "models.stream": agent.settings.models.stream,
+    }
     for setting in (name for name, is_set in given.items() if is_set):
         message = (
             f"agents.{agent.name}.{setting} does not apply to {call.step.name}, which is called through its "

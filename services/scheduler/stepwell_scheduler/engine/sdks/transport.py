@@ -14,7 +14,7 @@ from stepwell_scheduler.concurrency.blocking import run_blocking
 from stepwell_scheduler.concurrency.lockstep import aiterate, iterate
 from stepwell_scheduler.engine import compat
 from stepwell_scheduler.engine.active_run import ACTIVE_RUN, ON_STRAY_CALL, current_run
-from stepwell_scheduler.engine.sdks.endpoints import ModelRequest, Unread, recognise
+from stepwell_scheduler.engine.sdks.endpoints import ModelRequest, Unread, recognise, recognise_socket
 from stepwell_scheduler.engine.sdks.exchange import Exchange, Sender
 from stepwell_scheduler.engine.sdks.formats.format import MISSHAPEN, loads
 from stepwell_scheduler.engine.sdks.unread import check_unread
@@ -30,6 +30,8 @@ def instrument_http() -> None:
             http = importlib.import_module(name)
             for client in (http.Client, http.AsyncClient):
                 compat.Hook(client, SEND).wrap(functools.partial(_wrap_send, http))
+    with contextlib.suppress(ImportError, AttributeError):
+        compat.Hook(importlib.import_module("websockets.client").ClientProtocol, "send_request").wrap(_wrap_handshake)
 
 
 def may_join() -> bool:
@@ -71,6 +73,15 @@ def _wrap_send(http: Any, original: compat.Function) -> compat.Function:
             return original(client, request, *args, **options)
         work = send(request, Sender(http, lambda one: original(client, one, *args, **options), awaited))
         return work if awaited else run_blocking(work)
+
+    return wrapper
+
+
+def _wrap_handshake(original: compat.Function) -> compat.Function:
+    def wrapper(protocol: Any, request: Any) -> Any:
+        if may_join() and (found := recognise_socket(request)) and (active := current_run()):
+            run_blocking(check_unread(active, found))
+        return original(protocol, request)
 
     return wrapper
 
