@@ -1,10 +1,14 @@
 """Calls through the providers' own SDKs, with no policy set."""
 
 import contextlib
+import gc
+import gzip
+import json
 import subprocess
 import sys
 import threading
 
+import anthropic
 import httpx
 import httpx2
 import openai
@@ -12,6 +16,7 @@ import pytest
 from langchain_anthropic import ChatAnthropic
 from langchain_google_genai import ChatGoogleGenerativeAI
 from langchain_openai import ChatOpenAI
+from langgraph.func import task
 from websockets.sync.client import connect
 from websockets.sync.server import serve
 
@@ -62,6 +67,38 @@ def test_tiers_cache_writes_and_searches_are_charged_as_billed(provider, clients
     provider.answer(reply)
     output(handle := start(clients.asking(api, mode)))
     assert_billed(handle, provider)
+
+
+def test_an_azure_deployment_is_priced_as_the_model_that_serves_it(provider, clients, start):
+    provider.deployments.update(talk="gpt-4o", vectors="text-embedding-3-small")
+
+    def work():
+        clients.of("azure").chat.completions.create(model="talk", messages=HELLO)
+        clients.of("azure").embeddings.create(model="vectors", input="Hello")
+
+    output(handle := start(work))
+    assert_billed(handle, provider)
+
+
+def test_claude_is_priced_and_guarded_on_vertex_ai_and_bedrock_and_in_a_compressed_reply(start):
+    text, usage = {"type": "text", "text": "ann@example.com"}, {"input_tokens": 100, "output_tokens": 10}
+    body = gzip.compress(
+        json.dumps({"type": "message", "content": [text], "stop_reason": "end_turn", "usage": usage}).encode()
+    )
+    headers = {"content-encoding": "gzip", "content-type": "application/json"}
+    transport = httpx2.MockTransport(lambda _: httpx2.Response(200, headers=headers, content=body))
+    options = {"base_url": "http://127.0.0.1/v1", "http_client": httpx2.Client(transport=transport)}
+    vertex = anthropic.AnthropicVertex(region="us-east5", project_id="shop", access_token=KEY, **options)
+    bedrock = anthropic.AnthropicBedrock(aws_region="us-east-1", api_key=KEY, **options)
+    models = {vertex: "claude-sonnet-4-5@20250929", bedrock: "us.anthropic.claude-sonnet-4-5-20250929-v1:0"}
+
+    def work():
+        replies = [one.messages.create(model=name, messages=HELLO, max_tokens=10) for one, name in models.items()]
+        return [reply.content[0].text for reply in replies]
+
+    handle = start(work, "redacting")
+    assert output(handle) == ["[REDACTED_EMAIL]"] * 2
+    assert [(step.usage.total_tokens, step.usage.usd > 0) for step in handle.trace().steps] == [(110, True)] * 2
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -132,6 +169,28 @@ def test_a_stream_that_is_left_early_is_charged_and_frees_its_slot(provider, cli
     output(handle := start(work, "single_file"))
     steps = handle.trace().steps
     assert [(step.usage.total_tokens > 0, step.error) for step in steps] == [(True, None)] * 2
+
+
+@every_format
+def test_a_stream_that_is_dropped_unclosed_does_not_wait_for_the_collector(provider, clients, start, api):
+    provider.answer(Reply("A long reply"))
+    options = {} if api == "gemini" else {"stream": True}
+
+    @task
+    async def peek():
+        async for _ in await clients.begin(api, api == "gemini", awaited=True, **options):
+            break
+
+    async def work():
+        await peek()
+        return await clients.aask(api)
+
+    gc.disable()
+    try:
+        output(handle := start(work, "single_file"))
+    finally:
+        gc.enable()
+    assert [step.error for step in handle.trace().steps] == [None, None]
 
 
 @pytest.mark.parametrize("streaming", [False, True])

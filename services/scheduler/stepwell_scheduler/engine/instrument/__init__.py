@@ -10,6 +10,7 @@ from stepwell_scheduler.engine.instrument.threads import instrument_threads
 from stepwell_scheduler.engine.instrument.tools import instrument_tools
 from stepwell_scheduler.engine.loopback import instrument_sdk
 from stepwell_scheduler.engine.sdks.google import instrument_google
+from stepwell_scheduler.engine.sdks.openai_streams import instrument_openai
 from stepwell_scheduler.engine.sdks.transport import instrument_http
 
 
@@ -21,6 +22,7 @@ def instrument() -> None:
     instrument_http()
     instrument_idle_timeouts()
     instrument_models()
+    instrument_openai()
     instrument_queues()
     instrument_retries()
     instrument_sdk()

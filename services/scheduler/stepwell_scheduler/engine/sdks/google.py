@@ -2,11 +2,8 @@
 
 import contextlib
 import functools
-import importlib.abc
-import importlib.machinery
 import inspect
-import sys
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from types import ModuleType
 from typing import Any
 
@@ -18,6 +15,7 @@ from stepwell_scheduler.engine.active_run import ACTIVE_RUN
 from stepwell_scheduler.engine.sdks.endpoints import ModelRequest, recognise
 from stepwell_scheduler.engine.sdks.exchange import Sender
 from stepwell_scheduler.engine.sdks.formats.format import dumps, event
+from stepwell_scheduler.engine.sdks.on_import import on_import
 from stepwell_scheduler.engine.sdks.transport import may_join, send
 
 MODULE = "google.genai._api_client"
@@ -26,31 +24,11 @@ TRIES = {"_request": "_request_once", "_async_request": "_async_request_once"}
 
 
 def instrument_google() -> None:
-    """The package takes a second to import, so this waits for a project to do that."""
-    if MODULE in sys.modules:
-        _instrument(sys.modules[MODULE])
-    elif not any(isinstance(finder, _Finder) for finder in sys.meta_path):
-        sys.meta_path.insert(0, _Finder())
+    on_import(MODULE, _instrument)
 
 
 def bypasses_httpx(client: Any, awaited: bool) -> bool:
     return bool(client._use_aiohttp() if awaited else client._use_google_auth_sync())
-
-
-class _Finder(importlib.abc.MetaPathFinder):
-    """Instruments the module once it has been run."""
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> Any:
-        if name != MODULE or not (spec := importlib.machinery.PathFinder.find_spec(name, path)) or not spec.loader:
-            return None
-        execute = spec.loader.exec_module
-
-        def exec_module(module: ModuleType) -> None:
-            execute(module)
-            _instrument(module)
-
-        spec.loader.exec_module = exec_module  # type: ignore[method-assign]
-        return spec
 
 
 def _instrument(module: ModuleType) -> None:
@@ -65,7 +43,7 @@ def _instrument(module: ModuleType) -> None:
 def _wrap_iteration(original: compat.Function) -> compat.Function:
     """The response keeps its own iterator. In that cycle, a stream that its reader has closed would stay open, with
     its slot and its reservation, until the collector ran."""
-    return lambda response: response.async_segments() if ACTIVE_RUN.get() else original(response)
+    return lambda response: response.async_segments() if may_join() else original(response)
 
 
 def _wrap_tries(once: str, original: compat.Function) -> compat.Function:
