@@ -18,15 +18,15 @@ _LEFT_ALONE = ("langchain_core", "langchain_classic", "langchain_openai", "langc
 
 
 def instrument_embeddings() -> None:
-    def init_subclass(kind: type, /, **options: Any) -> None:
-        super(Embeddings, kind).__init_subclass__(**options)  # type: ignore[arg-type]
+    def init_subclass(kind: type[Embeddings], /, **options: Any) -> None:
+        super(Embeddings, kind).__init_subclass__(**options)
         _instrument(kind)
 
     Embeddings.__init_subclass__ = classmethod(init_subclass)  # type: ignore[assignment, method-assign]
     _instrument(Embeddings)
 
 
-def _instrument(kind: type) -> None:
+def _instrument(kind: type[Embeddings]) -> None:
     package = kind.__module__.partition(".")[0]
     if package.startswith("langchain_") and package not in _LEFT_ALONE:
         for name in _METHODS:

@@ -24,7 +24,7 @@ _FORMATS: list[tuple[str, Format]] = [
     (_GOOGLE + "embedContent", Embeddings("google_genai", "content")),
     (r"/models/(?P<model>[^/:]*embedding[^/:]*):predict", Embeddings("google_genai", "instances")),
     (r"/anthropic/models/(?!count-tokens)(?P<model>[^/:]+):(raw|streamRaw)Predict", Messages()),
-    (r"/model/(?P<model>.+)/invoke", Messages()),
+    (r"/model/(?P<model>.+)/(?P<bedrock>invoke)", Messages()),
 ]
 _PATHS = [(re.compile(f"{path}$"), format) for path, format in _FORMATS]
 _UNREAD = re.compile(
@@ -97,6 +97,7 @@ def _read(url: Any, match: re.Match[str], format: Format, body: Json) -> ModelRe
         return None
     is_azure = named.get("deployment") or "api-version" in url.params
     provider = "azure" if is_azure and format.provider == "openai" else format.provider
+    provider = "amazon_bedrock" if named.get("bedrock") else provider
     address = f"{url.scheme}://{url.netloc.decode()}{match.string[: match.start()]}"
     endpoint = Endpoint(str(name or "stored prompt"), provider, address, named.get("deployment"))
     is_stream = bool(named.get("stream") or body.get("stream")) and not format.is_embedding

@@ -3,7 +3,7 @@
 import re
 
 from stepwell_scheduler.engine.sdks.call import SdkCall
-from stepwell_scheduler.engine.sdks.formats.format import MISSHAPEN, Piece, dumps, loads
+from stepwell_scheduler.engine.sdks.formats.format import MISSHAPEN, Json, Piece, dumps, loads
 
 _BLANK_LINE = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 _LAST = (Piece.END, Piece.ERROR)
@@ -57,7 +57,7 @@ class StreamReader:
         try:
             if (piece := self.assembler.add(event := loads(data))) is Piece.ERROR:
                 # A response that has failed also holds its output so far, which no guardrail has read.
-                trimmed = {"response": self._call.format.packed(event.get("response") or {}) | {"output": []}}
+                trimmed: Json = {"response": self._call.format.packed(event.get("response") or {}) | {"output": []}}
                 self.error = dumps(event | trimmed if "response" in event else event)
         except MISSHAPEN:
             piece, self.is_readable = Piece.CALL, False

@@ -100,7 +100,7 @@ class Messages(Format):
 
     def events(self, body: Json, request: Json) -> Iterator[bytes]:
         stop = {name: body[name] for name in _STOP_FIELDS if name in body}
-        events = [{"type": "message_start", "message": body | dict.fromkeys(stop) | {"content": []}}]
+        events: list[Json] = [{"type": "message_start", "message": body | dict.fromkeys(stop) | {"content": []}}]
         for index, block in enumerate(body["content"]):
             events += [one | {"index": index} for one in _block_events(block)]
         if body.get("stop_reason"):

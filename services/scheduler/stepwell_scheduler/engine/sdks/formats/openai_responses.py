@@ -29,6 +29,7 @@ _CALLS = {
 """For each kind of call, the field of its arguments, and the events that stream them."""
 _ACTIONS = ("computer_call", "shell_call", "local_shell_call", "apply_patch_call", "mcp_approval_request")
 """Calls that the client is to make, but of no named tool."""
+_EMPTY: dict[str, Json] = {"message": {"content": []}, "reasoning": {"summary": []}}
 _ECHOED = ("instructions", "tools")
 _ENDS = ("completed", "incomplete")
 
@@ -130,8 +131,8 @@ class Responses(Format):
         return _Events(request)
 
     def events(self, body: Json, request: Json) -> Iterator[bytes]:
-        opening = body | {"status": "in_progress", "output": [], "usage": None}
-        events = [{"type": f"response.{name}", "response": opening} for name in ("created", "in_progress")]
+        opening: Json = body | {"status": "in_progress", "output": [], "usage": None}
+        events: list[Json] = [{"type": f"response.{name}", "response": opening} for name in ("created", "in_progress")]
         for index, item in enumerate(body["output"]):
             events += [one | {"output_index": index} for one in _item_events(item)]
         if body.get("status") in _ENDS:
@@ -181,7 +182,7 @@ def _asked(item: Json) -> Asked:
 def _item_events(item: Json) -> Iterator[Json]:
     kind, owner = item["type"], {"item_id": item.get("id")}
     field, name = _CALLS.get(kind, ("", ""))
-    empty = {field: ""} if field else {"message": {"content": []}, "reasoning": {"summary": []}}.get(kind, {})
+    empty: Json = {field: ""} if field else _EMPTY.get(kind, {})
     yield {"type": "response.output_item.added", "item": item | empty}
     if field:
         yield owner | {"type": f"{name}.delta", "delta": item[field]}
@@ -195,7 +196,8 @@ def _item_events(item: Json) -> Iterator[Json]:
 
 
 def _part_events(part: Json, place: Json, whole: str, words: str) -> Iterator[Json]:
-    field, more = "refusal" if "refusal" in part else "text", {"logprobs": []} if words == "output_text" else {}
+    field = "refusal" if "refusal" in part else "text"
+    more: Json = {"logprobs": []} if words == "output_text" else {}
     yield place | {"type": f"response.{whole}.added", "part": part | {field: ""}}
     yield place | more | {"type": f"response.{words}.delta", "delta": part[field]}
     yield place | more | {"type": f"response.{words}.done", field: part[field]}
