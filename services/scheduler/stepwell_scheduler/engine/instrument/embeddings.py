@@ -26,7 +26,7 @@ def instrument_embeddings() -> None:
     _instrument(Embeddings)
 
 
-def _instrument(kind: type[Embeddings]) -> None:
+def _instrument(kind: type[Any]) -> None:
     package = kind.__module__.partition(".")[0]
     if package.startswith("langchain_") and package not in _LEFT_ALONE:
         for name in _METHODS:
