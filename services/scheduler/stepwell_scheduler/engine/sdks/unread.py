@@ -5,7 +5,7 @@ from stepwell_scheduler.calls.chain import Chain
 from stepwell_scheduler.engine.active_run import ActiveRun, current_config
 from stepwell_scheduler.engine.sdks import notices
 from stepwell_scheduler.engine.sdks.endpoints import Unread
-from stepwell_scheduler.policies.stopping.policy import _check as check_stop
+from stepwell_scheduler.policies.stopping.policy import check_stop
 
 
 async def check_unread(active: ActiveRun, request: Unread) -> None:

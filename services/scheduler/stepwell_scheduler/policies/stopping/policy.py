@@ -18,10 +18,10 @@ class StopCheck(Policy):
     """Lets no call start once the run's stop signal is set, and catches the `Refused` of the links inside it."""
 
     def links(self) -> Links:
-        return Links(model=_check, internal=_check, tool=_check, child=_check)
+        return Links(model=check_stop, internal=check_stop, tool=check_stop, child=check_stop)
 
 
-async def _check(call: Call, next: Next) -> Any:
+async def check_stop(call: Call, next: Next) -> Any:
     stop = call.run.stop
     if SHARED_WORKER.get() or (stop.is_set and _outlives_its_node(call)):
         _detach(call)
