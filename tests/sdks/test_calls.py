@@ -1,10 +1,14 @@
 """Calls through the providers' own SDKs, with no policy set."""
 
 import contextlib
+import gc
+import gzip
+import json
 import subprocess
 import sys
 import threading
 
+import anthropic
 import httpx
 import httpx2
 import openai
@@ -12,10 +16,13 @@ import pytest
 from langchain_anthropic import ChatAnthropic
 from langchain_google_genai import ChatGoogleGenerativeAI
 from langchain_openai import ChatOpenAI
+from langgraph.func import task
+from websockets.sync.client import connect
+from websockets.sync.server import serve
 
 from stepwell_scheduler.engine.sdks import google
 from tests.sdks.clients import APIS, KEY, MODELS, MODES, steady
-from tests.sdks.outcomes import REPLY, assert_billed, every_format, notices, output, whole_and_streamed
+from tests.sdks.outcomes import REPLY, assert_billed, every_format, failure, notices, output, whole_and_streamed
 from tests.support.provider import HttpError, Reply, Tokens
 
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -60,6 +67,38 @@ def test_tiers_cache_writes_and_searches_are_charged_as_billed(provider, clients
     provider.answer(reply)
     output(handle := start(clients.asking(api, mode)))
     assert_billed(handle, provider)
+
+
+def test_an_azure_deployment_is_priced_as_the_model_that_serves_it(provider, clients, start):
+    provider.deployments.update(talk="gpt-4o", vectors="text-embedding-3-small")
+
+    def work():
+        clients.of("azure").chat.completions.create(model="talk", messages=HELLO)
+        clients.of("azure").embeddings.create(model="vectors", input="Hello")
+
+    output(handle := start(work))
+    assert_billed(handle, provider)
+
+
+def test_claude_is_priced_and_guarded_on_vertex_ai_and_bedrock_and_in_a_compressed_reply(start):
+    text, usage = {"type": "text", "text": "ann@example.com"}, {"input_tokens": 100, "output_tokens": 10}
+    body = gzip.compress(
+        json.dumps({"type": "message", "content": [text], "stop_reason": "end_turn", "usage": usage}).encode()
+    )
+    headers = {"content-encoding": "gzip", "content-type": "application/json"}
+    transport = httpx2.MockTransport(lambda _: httpx2.Response(200, headers=headers, content=body))
+    options = {"base_url": "http://127.0.0.1/v1", "http_client": httpx2.Client(transport=transport)}
+    vertex = anthropic.AnthropicVertex(region="us-east5", project_id="shop", access_token=KEY, **options)
+    bedrock = anthropic.AnthropicBedrock(aws_region="us-east-1", api_key=KEY, **options)
+    models = {vertex: "claude-sonnet-4-5@20250929", bedrock: "us.anthropic.claude-sonnet-4-5-20250929-v1:0"}
+
+    def work():
+        replies = [one.messages.create(model=name, messages=HELLO, max_tokens=10) for one, name in models.items()]
+        return [reply.content[0].text for reply in replies]
+
+    handle = start(work, "redacting")
+    assert output(handle) == ["[REDACTED_EMAIL]"] * 2
+    assert [(step.usage.total_tokens, step.usage.usd > 0) for step in handle.trace().steps] == [(110, True)] * 2
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -132,6 +171,28 @@ def test_a_stream_that_is_left_early_is_charged_and_frees_its_slot(provider, cli
     assert [(step.usage.total_tokens > 0, step.error) for step in steps] == [(True, None)] * 2
 
 
+@every_format
+def test_a_stream_that_is_dropped_unclosed_does_not_wait_for_the_collector(provider, clients, start, api):
+    provider.answer(Reply("A long reply"))
+    options = {} if api == "gemini" else {"stream": True}
+
+    @task
+    async def peek():
+        async for _ in await clients.begin(api, api == "gemini", awaited=True, **options):
+            break
+
+    async def work():
+        await peek()
+        return await clients.aask(api)
+
+    gc.disable()
+    try:
+        output(handle := start(work, "single_file"))
+    finally:
+        gc.enable()
+    assert [step.error for step in handle.trace().steps] == [None, None]
+
+
 @pytest.mark.parametrize("streaming", [False, True])
 def test_a_langchain_models_call_is_counted_once(provider, start, streaming):
     options = {"api_key": KEY, "streaming": streaming}
@@ -184,15 +245,59 @@ def test_no_credential_reaches_the_trace_even_if_an_error_quotes_it(start, fails
 
     def work():
         client = mocked(quoting, max_retries=0, default_query={"key": "a-secret-in-the-url"})
-        with pytest.raises(openai.APIError) as raised:
-            list(client.chat.completions.create(model="gpt-5", messages=HELLO, stream=True))
-        return KEY in f"{raised.value} {raised.value.__cause__}"
+        list(client.chat.completions.create(model="gpt-5", messages=HELLO, stream=True))
 
-    handle = start(work)
-    assert output(handle) is True
-    trace = handle.trace()
-    assert "[redacted]" in trace.steps[0].error.message
-    assert "secret" not in repr(trace) and b"secret" not in handle.recording()
+    run = failure(handle := start(work))
+    assert run.error.type == {"status": "AuthenticationError", "stream": "APIError"}.get(fails, "APIConnectionError")
+    assert "[redacted]" in handle.trace().steps[0].error.message and "[redacted]" in run.error.traceback
+    assert_no_key(handle)
+
+
+def test_a_key_that_ends_with_a_newline_is_not_quoted_in_the_runs_error(provider, start):
+    """The HTTP library refuses such a header, and shows it."""
+    client = openai.OpenAI(base_url=provider.url, api_key=f"{KEY}\n", max_retries=0)
+
+    run = failure(handle := start(lambda: client.responses.create(model="gpt-5", input="Hi")))
+
+    assert "Illegal header value" in run.error.traceback
+    assert_no_key(handle)
+
+
+def test_a_credential_in_a_requests_body_is_not_traced(provider, clients, start):
+    server = {"type": "mcp", "server_label": "shop", "server_url": provider.url, "authorization": KEY}
+
+    output(handle := start(lambda: clients.of("chat").responses.create(model="gpt-5", input="Hi", tools=[server]).id))
+
+    assert_no_key(handle)
+
+
+def assert_no_key(handle):
+    stored = repr((handle.get(), handle.trace(), list(handle.events()), handle.recording()))
+    assert KEY not in stored and "secret-in-the-url" not in stored
+
+
+@pytest.mark.parametrize("awaited", [False, True])
+def test_a_websocket_to_a_model_is_named_and_a_guardrail_keeps_it_shut(start, awaited):
+    opened = []
+    with serve(lambda connection: opened.append(connection.request.path), "127.0.0.1", 0) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"127.0.0.1:{server.socket.getsockname()[1]}"
+        client = (openai.AsyncOpenAI if awaited else openai.OpenAI)(base_url=f"http://{address}/v1", api_key=KEY)
+
+        def work():
+            with connect(f"ws://{address}/other/realtime") as other:
+                list(other)
+            with client.responses.connect() as connection:
+                list(connection)
+
+        async def awork():
+            async with client.responses.connect() as connection:
+                [_ async for _ in connection]
+
+        output(handle := start(awork if awaited else work))
+        assert [one.partition(",")[0] for one in notices(handle)] == ["Stepwell cannot read a WebSocket to /responses"]
+        assert failure(start(awork if awaited else work, "blocking")).reason == "GUARDRAIL"
+    assert opened.count("/v1/responses") == 1
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
