@@ -2,14 +2,14 @@ import json
 from pathlib import Path
 
 import pytest
-from tests.support.openai_server import OpenAIServer
 
 from tests.support.probing import Chat, deploy
+from tests.support.provider import LocalProvider
 
 
 @pytest.fixture(scope="module")
 def provider():
-    with OpenAIServer(lambda _: json.dumps({"word": f"draft {len(server.requests)}"})) as server:
+    with LocalProvider(lambda _: json.dumps({"word": f"draft {len(server.requests)}"})) as server:
         yield server
 
 
