@@ -1,7 +1,10 @@
 """A node that starts again after a pause gets the replies that it had, and one that is retried gets new ones."""
 
+import httpx
 import pytest
+from langgraph_sdk import get_sync_client
 
+from tests.console.web_client import words
 from tests.replay.drafting import answer, paused, replays, standing, start, tokens
 from tests.support.probing import Chat
 from tests.support.waiting import until
@@ -12,6 +15,7 @@ FORMS = {
     **dict.fromkeys(("invoke", "openai", "ainvoke", "stream", "astream", "events", "heard", "counted", "choices"), 1),
     **dict.fromkeys(("structured", "local_class", "new_ids", "unsaved_graph"), 1),
     **dict.fromkeys(("identical", "batch", "abatch", "threads"), 3),
+    **dict.fromkeys(("tool_calls", "responses", "anthropic", "odd_text", "odd_option"), 1),
     "identical_batch": 2,
     "five": 5,
 }
@@ -19,7 +23,6 @@ FORMS = {
 
 @pytest.mark.parametrize(("form", "calls"), FORMS.items())
 def test_each_form_of_call_is_paid_for_once_and_gets_an_equal_reply(chat, provider, form, calls):
-    provider.requests.clear()
     before = paused(run := start(chat, form, "ask")).get()
     shown = tokens(run)
     after = answer(chat, run)
@@ -39,6 +42,16 @@ def test_the_trace_marks_a_replay_and_has_its_reply(chat):
     assert (replayed.input[0]["content"], replayed.output) == ("Hi", paid.output)
     assert (replayed.usage.total_tokens, replayed.usage.steps, standing(run)) == (0, 0, ["Hi draft 1."])
     assert [event.data["replayed"] for event in run.events() if event.kind == "STEP"] == [False, True]
+
+
+def test_the_console_marks_a_replay(chat, deployment):
+    answer(chat, run := start(chat, "invoke", "ask"))
+    with httpx.Client(base_url=deployment.console, trust_env=False) as console:
+        page = console.get(f"/runs/{run.id}")
+        paid, replayed = (console.get(f"/runs/{run.id}", params={"step": step.id}) for step in run.trace().steps)
+
+    assert page.text.count('<span class="tag">replayed</span>') == 1
+    assert ["its earlier reply was used" in words(one) for one in (paid, replayed)] == [False, True]
 
 
 def test_replies_last_through_several_pauses(chat):
@@ -115,6 +128,49 @@ def test_another_request_gets_a_new_answer_in_place_of_the_old(chat, form, text)
     assert (replays(run), standing(run)) == ([False, False], [text])
 
 
+def test_a_model_with_another_setting_is_asked_again(chat, provider):
+    answer(chat, start(chat, "narrower", "ask"))
+
+    assert [one["top_p"] for one in provider.requests] == [1, 0.5]
+
+
+@pytest.mark.parametrize("form", ["fallback", "streamed_fallback", "sdk_fallback"])
+def test_a_fallbacks_reply_stands_though_the_first_model_has_recovered(chat, provider, form):
+    paused(run := start(chat, form, "ask", "ask")).resume(True)
+    answer(chat, run)
+
+    (text,) = standing(run)
+    assert [one["content"] for one in chat.notes("got")] == [text] * 3
+    assert (len(provider.requests), len(chat.notes("paid"))) == (1, 1)
+    assert replays(run) == [False, False, *[True] * 4]
+    assert [bool(step.error) for step in run.trace().steps] == [True, False] * 3
+
+
+def test_a_failed_call_that_led_to_no_reply_is_made_again(chat):
+    answer(chat, start(chat, "give_up", "ask"))
+
+    assert chat.notes("got") == ["Down.", '{"word": "draft 2"}']
+
+
+def test_parallel_tasks_that_ask_the_same_each_keep_their_own_reply(chat):
+    run = chat.submit("fan_out", {"messages": []})
+    for _ in range(3):
+        question = paused(run).get().interrupts[0]
+        run.resume(answers={question.id: question.value})
+
+    said = sorted(one["content"] for one in chat.finish(run).output["messages"])
+    assert said == [f"Hi draft {number}. Hi draft {number}." for number in (1, 2, 3)]
+    assert sorted(standing(run)) == ["Hi draft 1.", "Hi draft 2.", "Hi draft 3."]
+
+
+@pytest.mark.parametrize("act", ["failing_subgraph", "failing_task"])
+def test_a_retry_policy_gets_a_new_answer_for_the_work_inside_its_node(chat, act):
+    chat.finish(run := start(chat, act))
+
+    assert chat.notes("got") == ["Hi draft 1.", "Hi draft 2."]
+    assert standing(run) == ["Hi draft 2."]
+
+
 def test_text_that_the_node_does_not_ask_for_again_is_retracted(chat):
     answer(chat, run := start(chat, "once", "ask"))
 
@@ -177,3 +233,37 @@ def test_a_node_that_starts_twice_to_get_its_answer_across_an_edit_pays_once(cha
 
     assert replays(run)[3:] == [False, True]
     assert standing(run) == ["Hi draft 4."]
+
+
+@pytest.mark.parametrize("first_mode", ["messages-tuple", "values"])
+def test_a_turns_two_streams_show_a_reply_once(deployment, first_mode):
+    with get_sync_client(url=deployment.http) as sdk:
+        thread = sdk.threads.create()["thread_id"]
+        parts = [
+            *sdk.runs.stream(thread, "drafting", input={"acts": ["invoke", "ask"]}, stream_mode=first_mode),
+            *sdk.runs.stream(thread, "drafting", command={"resume": True}, stream_mode="messages-tuple"),
+        ]
+        (reply,) = sdk.threads.get_state(thread)["values"]["messages"]
+
+    shown = [part.data[0] for part in parts if part.event == "messages"]
+    assert "".join(one["content"] for one in shown) == reply["content"] == "Hi draft 1."
+    assert {one["id"] for one in shown} == {reply["id"]}
+
+
+def test_an_answer_does_not_pass_to_the_new_draft_that_an_edit_brings(chat):
+    run = paused(start(chat, "invoke", "ask"))
+    chat.session.update_state({"acts": ["invoke", "ask"]}, as_node="__start__")
+    run.resume(True)
+
+    assert [one.value for one in paused(run).get().interrupts] == ["Hi draft 2."]
+    assert answer(chat, run).output["messages"][-1]["content"] == "Hi draft 2."
+
+
+def test_an_answer_that_comes_with_an_update_keeps_its_draft(deployment):
+    with get_sync_client(url=deployment.http) as sdk:
+        thread = sdk.threads.create()["thread_id"]
+        sdk.runs.wait(thread, "drafting", input={"acts": ["invoke", "ask"]})
+        command = {"resume": True, "update": {"messages": [{"role": "user", "content": "Fine."}]}}
+        values = sdk.runs.wait(thread, "drafting", command=command)
+
+    assert [one["content"] for one in values["messages"]] == ["Fine.", "Hi draft 1."]

@@ -49,16 +49,23 @@ def test_replies_add_no_round_trip(deployment, flushes, monkeypatch, agent, inpu
     assert kept == (3 if agent == "drafting" else 0)
 
 
-@pytest.mark.parametrize("acts", [("invoke", "ask"), ("long", "ask")])
-def test_replies_add_under_a_tenth_to_a_sessions_bytes_even_if_its_state_keeps_none(deployment, monkeypatch, acts):
-    def size():
-        answer(chat := Chat(deployment), run := start(chat, *acts))
-        return chat.session.storage().total_bytes + sum(map(len, stored(deployment, run)))
+def test_replies_add_under_a_tenth_to_a_sessions_bytes(deployment, monkeypatch):
+    def converse():
+        """Give the bytes of the session and of its replies in its last pause, and of both after that."""
+        chat = Chat(deployment)
+        for _ in range(5):
+            run = paused(start(chat, "letter", "ask"))
+            waiting = chat.session.storage().total_bytes, sum(map(len, stored(deployment, run)))
+            answer(chat, run)
+        return *waiting, chat.session.storage().total_bytes + sum(map(len, stored(deployment, run)))
 
-    with_replies = size()
+    waiting, held, ended = converse()
     store_nothing(monkeypatch)
+    bare_waiting, _, bare_ended = converse()
 
-    assert with_replies <= 1.1 * size()
+    assert held > 2000
+    assert waiting + held <= 1.1 * bare_waiting
+    assert ended <= 1.02 * bare_ended
 
 
 @pytest.mark.parametrize("act", ["send", "child"])
@@ -89,6 +96,21 @@ def test_replies_go_when_their_run_does(chat, deployment, end):
 
     end(chat, run)
     until(lambda: not stored(deployment, run))
+
+
+def test_erasing_a_user_leaves_no_reply(chat, deployment):
+    run = paused(start(chat, "invoke", "ask", user=chat.id))
+    assert stored(deployment, run)
+
+    chat.client.erase_user(chat.id)
+    until(lambda: not stored(deployment, run))
+
+
+def test_a_stored_error_holds_no_credential(chat, deployment):
+    failure, _ = sorted(stored(deployment, paused(start(chat, "fallback", "ask"))), key=lambda one: b"draft" in one)
+
+    assert b"503" in failure
+    assert b"secret-key" not in failure
 
 
 def test_a_copy_of_a_paused_session_gets_new_answers_and_leaves_the_original_its_own(chat, deployment):

@@ -1,22 +1,27 @@
 """Graphs whose models never say the same thing twice. The node does the acts that its input lists, in order."""
 
 import asyncio
-import os
+import functools
+import operator
+import secrets
+import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any, TypedDict
 
 from langchain.agents import create_agent
+from langchain_anthropic import ChatAnthropic
 from langchain_core.callbacks import get_usage_metadata_callback
 from langchain_core.messages import HumanMessage
 from langchain_core.messages.content import create_text_block
-from langchain_core.runnables import RunnableLambda
+from langchain_core.runnables import RunnableLambda, RunnableParallel
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from langgraph.config import get_config
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
-from langgraph.types import RetryPolicy, interrupt
+from langgraph.types import RetryPolicy, Send, interrupt
+from openai import InternalServerError, OpenAI
 from probe import SESSION, gate, note
 from pydantic import BaseModel, create_model
 
@@ -85,8 +90,7 @@ def delegate(text: str) -> str:
 
 
 def joined(chunks):
-    first, *others = chunks
-    return first + others if others else first
+    return functools.reduce(operator.add, chunks)
 
 
 async def astream():
@@ -115,22 +119,58 @@ def structured(schema):
     return [result["parsed"], result["raw"].id, result["raw"].usage_metadata]
 
 
-def last_to_start_first():
+def racing():
     """Identical requests, which reach the model in one order at first, and in the other when the node starts again."""
-    order, ready, done = [0, 1] if note("batch") == 1 else [1, 0], [], []
+    first, done = note("race") % 2, threading.Event()
 
-    class Waiting(RunnableLambda):
-        def invoke(self, input, config=None):
-            place = config["metadata"]["place"]
-            ready.append(place)
-            while len(ready) < 2 or order[len(done)] != place:
-                os.sched_yield()
-            try:
-                return model.invoke(input)
-            finally:
-                done.append(place)
+    def race(text, config):
+        assert config["metadata"]["place"] == first or done.wait(60)
+        try:
+            return model.invoke(text).model_dump()
+        finally:
+            done.set()
 
-    return Waiting(str).batch(["Hi", "Hi"], [{"metadata": {"place": place}} for place in (0, 1)])
+    return RunnableLambda(race)
+
+
+PLACES = [{"metadata": {"place": place}} for place in (0, 1)]
+
+
+def branches():
+    racer = racing()
+    return RunnableParallel(a=racer.with_config(PLACES[0]), b=racer.with_config(PLACES[1]))
+
+
+async def astream_branches():
+    return joined([chunk async for chunk in branches().astream("Hi")])
+
+
+def fall_back():
+    return ChatOpenAI(model="flaky", max_retries=0, api_key="secret-key").with_fallbacks(
+        [model], exceptions_to_handle=[InternalServerError]
+    )
+
+
+def fall_back_from_the_sdk():
+    try:
+        return OpenAI(max_retries=0).chat.completions.create(
+            model="flaky", messages=[{"role": "user", "content": "Hi"}]
+        )
+    except InternalServerError as error:
+        return model.invoke(f"After {error.status_code}")
+
+
+def give_up():
+    try:
+        return ChatOpenAI(model="flaky", max_retries=0).invoke("Hi").text
+    except InternalServerError:
+        return "Down."
+
+
+def stream_tool_calls(chat):
+    reply = joined(chat.bind_tools([look_up]).stream("Use a tool"))
+    assert len(reply.tool_calls) == 2
+    return reply
 
 
 def cut_off():
@@ -165,7 +205,22 @@ CALLS = {
     "heard": lambda: asyncio.run(heard()),
     "counted": counted,
     "batch": lambda: model.batch(["a", "b", "c"]),
-    "identical_batch": last_to_start_first,
+    "identical_batch": lambda: racing().batch(["Hi", "Hi"], PLACES),
+    "as_completed": lambda: dict(racing().batch_as_completed(["Hi", "Hi"], PLACES)),
+    "branches": lambda: branches().invoke("Hi"),
+    "abranches": lambda: asyncio.run(branches().ainvoke("Hi")),
+    "streamed_branches": lambda: joined(branches().stream("Hi")),
+    "astreamed_branches": lambda: asyncio.run(astream_branches()),
+    "tool_calls": lambda: stream_tool_calls(openai),
+    "responses": lambda: stream_tool_calls(ChatOpenAI(model="gpt-4o-mini", use_responses_api=True)),
+    "anthropic": lambda: stream_tool_calls(ChatAnthropic(model="claude-sonnet-4-5")),
+    "odd_text": lambda: ScriptedChatModel(lambda _: f"\x00🙂 {note('paid')}").invoke("\ud800", big=2**70),
+    "odd_option": lambda: model.invoke("Hi", odd=object(), some={"a", "b"}),
+    "fallback": lambda: fall_back().invoke("Hi"),
+    "streamed_fallback": lambda: joined(fall_back().stream("Hi")),
+    "sdk_fallback": fall_back_from_the_sdk,
+    "give_up": give_up,
+    "narrower": lambda: ChatOpenAI(model="gpt-4o-mini", top_p=1 / note("width")).invoke("Hi"),
     "abatch": lambda: asyncio.run(model.abatch(["a", "a", "b"])),
     "threads": in_threads,
     "choices": lambda: [one.message for one in openai.generate([[HumanMessage("Hi")]], n=2).generations[0]],
@@ -180,7 +235,7 @@ CALLS = {
     "insist": insist,
     "cut_off": cut_off,
     "huge": lambda: [len(ScriptedChatModel(["x" * 1000]).invoke("Hi").text) for _ in range(2)],
-    "long": lambda: [model.invoke(uuid.UUID(int=number).hex * 100).text[-8:] for number in range(5)],
+    "letter": lambda: ScriptedChatModel(lambda _: secrets.token_hex(1000)).invoke("Hi"),
 }
 ACTS = {
     "ask": lambda text: interrupt(text),
@@ -192,6 +247,8 @@ ACTS = {
     "summarise": lambda _: summarise.invoke({"text": "Hi"}),
     "delegate": lambda _: delegate.invoke({"text": "Hi"}),
     "subgraph": lambda _: reviewer.invoke({"messages": [("user", "Hi")]}),
+    "failing_subgraph": lambda _: stumbler.invoke({"messages": []}),
+    "failing_task": lambda _: stumble_in_a_task({}).result(),
     "child": lambda _: run_agent("child", get_config()["configurable"]["thread_id"]),
     "once": lambda _: note("once") == 1 and model.invoke("Once"),
     "stumble": lambda _: fail_once(ConnectionError("try again")),
@@ -225,6 +282,16 @@ def child(session):
     gate("write")
 
 
+def draft_and_stumble(state):
+    note("got", (reply := model.invoke("Hi")).text)
+    fail_once(ConnectionError("try again"))
+    return {"messages": [reply]}
+
+
+stumbler = StateGraph(MessagesState).add_node(draft_and_stumble).add_edge(START, "draft_and_stumble").compile()
+stumble_in_a_task = task(draft_and_stumble)
+
+
 @task
 async def review(text):
     note("got", (reply := await model.ainvoke(text)).model_dump())
@@ -237,4 +304,15 @@ async def functional(_):
     return await review(reply.text)
 
 
+def review_one(state):
+    reply = model.invoke("Hi")
+    return {"messages": [("ai", f"{reply.text} {interrupt(reply.text)}")]}
+
+
+fan_out = (
+    StateGraph(MessagesState)
+    .add_node(review_one)
+    .add_conditional_edges(START, lambda state: [Send("review_one", state)] * 3)
+    .compile()
+)
 clerk = create_agent(ScriptedChatModel([tool_call("look_up", text="a"), "Done."]), [look_up])

@@ -188,6 +188,7 @@ class RunSaver(Saver, RunCheckpointer):
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         namespace = config["configurable"].get("checkpoint_ns", ROOT)
         if config["configurable"].get(RESTART_KEY) == namespace:
+            self._events.reset_subgraph(namespace.split("|"))
             return None
         if found := await super().aget_tuple(config):
             tries.note_effects(config["configurable"])

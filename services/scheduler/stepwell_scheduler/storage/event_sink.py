@@ -28,6 +28,8 @@ class EventSink:
         self._usage.CopyFrom(run.usage)
         self._run = run
         self._tools: set[str] = set()
+        self._nested_steps: dict[str, tuple[str, ...]] = {}
+        """The namespace of each step in a subgraph of which watchers have had some of a reply."""
         self._checkpoints = checkpoints
         self._committer = checkpoints.committer
         self._buffered = buffered
@@ -64,6 +66,15 @@ class EventSink:
     def reset(self, namespace: Sequence[str], step_ids: Sequence[str]) -> None:
         """Tell watchers to discard the text that these steps have streamed."""
         self.event(run_pb2.EVENT_KIND_RESET, namespace, {"step_ids": step_ids})
+
+    def reset_subgraph(self, namespace: Sequence[str]) -> None:
+        """Do that for all that a subgraph, and those inside it, have streamed under this claim."""
+        with self._committer:
+            ids = [id for id, place in self._nested_steps.items() if place[: len(namespace)] == tuple(namespace)]
+            for id in ids:
+                del self._nested_steps[id]
+        if ids:
+            self.reset(namespace, ids)
 
     def activity(self, activity: run_pb2.RunActivity.ValueType, change: int) -> None:
         """Change the count of the things of this kind that the run is doing, or waiting for."""
@@ -113,4 +124,6 @@ class EventSink:
     ) -> StoredEvent:
         run = self._run
         event = run_pb2.Event(segment=run.segment, attempt=run.attempt, kind=kind, namespace=namespace, **fields)
+        if namespace and event.step_id and kind in (run_pb2.EVENT_KIND_TOKEN, run_pb2.EVENT_KIND_DETAIL):
+            self._nested_steps[event.step_id] = tuple(namespace)
         return draft.events.add(event=event)

@@ -44,6 +44,8 @@ class _Scope:
     replies: dict[bytes, Reply] = field(default_factory=dict)
     unasked: set[str] = field(default_factory=set)
     """The steps whose text watchers have from before it started again, and that it has yet to ask for."""
+    failures: list[Reply] = field(default_factory=list)
+    """Its errors since its last reply. Unless another reply follows, those calls are better made again."""
 
     def put(self, reply: Reply) -> None:
         if reply.data:
@@ -73,14 +75,19 @@ class StoredReplies:
             scope.unasked = {reply.step_id for reply in scope.replies.values() if reply.step_id in shown}
         return {id for scope in self._scopes(self._tasks) for id in scope.unasked}
 
-    def find(self, task_id: str, scope: str, visit: str, key: bytes) -> Reply | None:
-        """A second visit with no pause before it is a retry, which wants new answers."""
+    def enter(self, task_id: str, scope: str, visit: str) -> list[str]:
+        """A second visit with no pause before it is a retry, which wants new answers. Give the steps that it drops."""
         with self._lock:
-            found = self._tasks[task_id][scope]
+            found, dropped = self._tasks[task_id][scope], []
             if found.visit not in ("", visit):
-                found.try_number, found.replies = found.try_number + 1, {}
+                dropped = [reply.step_id for reply in (*found.replies.values(), *found.failures)]
+                found.try_number, found.replies, found.failures = found.try_number + 1, {}, []
             found.visit = visit
-            return found.replies.get(key)
+        return dropped
+
+    def find(self, task_id: str, scope: str, visit: str, key: bytes) -> Reply | None:
+        with self._lock:
+            return found.replies.get(key) if (found := self._running(task_id, scope, visit)) else None
 
     def take(self, reply: Reply) -> bool:
         """The reply is replayed. Say whether watchers have its text already."""
@@ -93,16 +100,24 @@ class StoredReplies:
     def add(self, task_id: str, scope: str, visit: str, key: bytes, step_id: str, data: bytes) -> bool:
         """Put a reply in the next commit, and say whether there was room. One of an abandoned try is left out."""
         with self._lock:
-            if (found := self._tasks.get(task_id, {}).get(scope)) is None or found.visit != visit:
+            if (found := self._running(task_id, scope, visit)) is None:
                 return True
-            packed = msgpack.packb(reply := Reply(key, task_id, scope, found.try_number, step_id, data))
-            if self._size + len(packed) > MAX_REPLY_BYTES:
+            added, found.failures = [*found.failures, Reply(key, task_id, scope, found.try_number, step_id, data)], []
+            packed = [msgpack.packb(reply) for reply in added]
+            if (size := self._size + sum(map(len, packed))) > MAX_REPLY_BYTES:
                 return False
-            self._size += len(packed)
-            found.put(reply)
+            self._size = size
+            for reply in added:
+                found.put(reply)
             with self._committer:
-                self._committer.replies.setdefault(task_id, []).append(packed)
+                self._committer.replies.setdefault(task_id, []).extend(packed)
         return True
+
+    def note_failure(self, task_id: str, scope: str, visit: str, key: bytes, step_id: str, data: bytes) -> None:
+        """Keep a call's error, to be stored with the scope's next reply."""
+        with self._lock:
+            if found := self._running(task_id, scope, visit):
+                found.failures.append(Reply(key, task_id, scope, found.try_number, step_id, data))
 
     def take_unasked(self, task_id: str, scope: str) -> list[str]:
         """Give the steps whose text the scope has not asked for again, which then no longer counts as shown."""
@@ -117,7 +132,7 @@ class StoredReplies:
         with self._lock:
             for scope in self._scopes([task_id]):
                 if scope.visit:
-                    scope.visit = ""
+                    scope.visit, scope.failures = "", []
                     scope.unasked |= {reply.step_id for reply in scope.replies.values()}
 
     def finish(self, task_ids: Iterable[str] | None = None) -> list[str]:
@@ -136,6 +151,10 @@ class StoredReplies:
             if task_ids is None:
                 self._size = 0
         return unasked
+
+    def _running(self, task_id: str, scope: str, visit: str) -> _Scope | None:
+        found = self._tasks.get(task_id, {}).get(scope)
+        return found if found and found.visit == visit else None
 
     def _scopes(self, task_ids: Iterable[str]) -> list[_Scope]:
         return [scope for id in task_ids for scope in self._tasks.get(id, {}).values()]

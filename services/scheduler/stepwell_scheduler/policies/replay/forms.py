@@ -3,11 +3,13 @@
 import re
 from typing import Any
 
+from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage
 
 from stepwell._wire.ids import digest
+from stepwell.v1.journal_pb2 import CallOutcome
 from stepwell_scheduler import plain
-from stepwell_scheduler.calls import exact
+from stepwell_scheduler.calls import exact, outcomes
 from stepwell_scheduler.calls.identity import BATCH_PLACES
 from stepwell_scheduler.calls.model_call import ModelCall
 from stepwell_scheduler.storage.values import pack, unpack
@@ -28,7 +30,7 @@ def request_of(call: ModelCall) -> str:
             shadow.prompt_hash = digest(_MADE_UP_ID.sub("", _to_json(fields))).hex()
         parts.append(shadow.prompt_hash)
     asked = "".join(parts) if shadows else call.input
-    return _to_json([call.site.node, BATCH_PLACES.get(), call.relayed, call.describe_model(), call.options, asked])
+    return _to_json([call.site.node, BATCH_PLACES.get(), call.relayed, _settings_of(call), call.options, asked])
 
 
 def to_bytes(replies: list[BaseMessage]) -> bytes | None:
@@ -44,12 +46,26 @@ def to_bytes(replies: list[BaseMessage]) -> bytes | None:
         return None
 
 
-def from_bytes(data: bytes) -> list[BaseMessage]:
-    """Give no replies if a class in them has gone since."""
+def failure_to_bytes(error: Exception) -> bytes:
+    return pack(outcomes.of_exception(error).exception)
+
+
+def from_bytes(data: bytes) -> list[BaseMessage] | Exception:
+    """Give what a call returned or raised. There are no replies if a class in them has gone since."""
+    stored = unpack(data)
     try:
-        return list(exact.decode(unpack(data)))
+        if isinstance(stored, bytes):
+            outcomes.restore(CallOutcome(exception=stored), None)
+        return list(exact.decode(stored))
     except exact.Unrestorable:
         return []
+    except Exception as error:
+        return error
+
+
+def _settings_of(call: ModelCall) -> Any:
+    """What a tracer is told of a model leaves out some of what it sends, such as `top_p` and `reasoning_effort`."""
+    return call.describe_model(), call.model.asdict() if isinstance(call.model, BaseChatModel) else None
 
 
 def _to_json(value: Any) -> str:

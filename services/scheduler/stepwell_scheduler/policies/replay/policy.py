@@ -4,6 +4,9 @@ import contextlib
 import functools
 from typing import Any
 
+from langchain_core.messages import BaseMessage
+from langgraph.errors import GraphBubbleUp
+
 from stepwell._wire.ids import digest
 from stepwell_scheduler.calls.call import Call
 from stepwell_scheduler.calls.chain import Next
@@ -25,7 +28,8 @@ def _keys(run: RunContext, services: Services) -> CallKeys:
 class ModelReplay(Policy):
     """Sees each call as the graph made it, and each reply as the graph gets it, so a replay passes no other policy.
 
-    A replay sets `call.replies` and `call.step.replayed`, and its result is None.
+    A replay sets `call.replies` and `call.step.replayed`, and its result is None. An error that led the node to a
+    later reply, as to that of a fallback, is raised again. Otherwise the node would go on with another text.
     """
 
     def __init__(self, agent: AgentSpec, services: Services) -> None:
@@ -44,19 +48,25 @@ class ModelReplay(Policy):
         run, keys = call.run, self._keys.of(call.run)
         key = keys.draw(call, forms.request_of(call))
         replies, scope = run.checkpoints.replies, key.task or task_id
+        # The tracer retracts the text of a node's own earlier attempt. This retry is of something around the node.
+        if (dropped := replies.enter(task_id, scope, key.visit)) and call.site.node_attempt == 1:
+            run.events.reset(call.site.namespace, dropped)
         place = task_id, scope, key.visit, digest(key.fingerprint, key.occurrence)
-        if (stored := replies.find(*place)) and (messages := forms.from_bytes(stored.data)):
-            call.replies, call.shown = messages, replies.take(stored)
+        if (stored := replies.find(*place)) and (outcome := forms.from_bytes(stored.data)):
+            call.shown = replies.take(stored)
             call.step.replayed = call.refunded = True
             if call.shown:
                 self._tracer.note_shown(call, stored.step_id)
             else:
                 replies.add(*place, call.step.id, b"")
-            return await self._tracer.trace(call, _nothing)
+            return await self._tracer.trace(call, functools.partial(_repeat, call, outcome))
         try:
             result = await next()
-        except BaseException:
-            keys.vacate(key)
+        except BaseException as error:
+            if isinstance(error, Exception) and not isinstance(error, GraphBubbleUp):
+                replies.note_failure(*place, call.step.id, forms.failure_to_bytes(error))
+            else:
+                keys.vacate(key)
             raise
         # Calls that are made side by side have been replayed by now, so the rest belongs to a way not taken again.
         if unasked := replies.take_unasked(task_id, scope):
@@ -76,8 +86,10 @@ def _store(call: ModelCall, add: functools.partial[bool]) -> None:
     call.run.events.send_within()
 
 
-async def _nothing() -> None:
-    return None
+async def _repeat(call: ModelCall, outcome: list[BaseMessage] | Exception) -> None:
+    if isinstance(outcome, Exception):
+        raise outcome
+    call.replies = outcome
 
 
 async def _around_tool(call: ToolCall, next: Next) -> Any:
