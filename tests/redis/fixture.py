@@ -70,6 +70,9 @@ def main():
     with tempfile.TemporaryDirectory() as folder, redis_server(folder) as url, redis.Redis.from_url(url) as client:
         with scenario.deploy(Path(folder), url, STEPWELL_RETENTION__HOT="100ms") as stepwell:
             runs = scenario.begin(stepwell.client)
+            drafted = stepwell.client.submit("draft", {"given": None})
+            assert scenario.ending(drafted) == "PAUSED INTERRUPT"
+            runs["draft"] = drafted.id
             paid = stepwell.client.submit("shop", scenario.say("pay archived"), session="archived", user="ann")
             assert scenario.ending(paid) == "did pay archived"
             until(lambda: scenario.archived(client, "state") == 4 and scenario.archived(client, "toolgateway") == 1)

@@ -82,6 +82,10 @@ def finish(client, folder, ids, restored=False):
     """Ends what `begin` began, and checks that only the writes which were still to come are made."""
     runs, before = {name: client.run(id) for name, id in ids.items()}, ledger(folder)
     (folder / "mended").touch()
+    # Only a fixture of format 2 or later has this run, which waits with a model's reply stored.
+    if drafted := runs.pop("draft", None):
+        drafted.resume(True)
+        assert ending(drafted) == "the first draft"
     (call,) = client.approvals()
     runs["approval"].approve(call.id)
     if restored:

@@ -80,6 +80,13 @@ async def ask(state):
 
 
 @one_node
+async def draft(state):
+    reply = await ScriptedChatModel(lambda _: "a later draft" if is_mended() else "the first draft").ainvoke("Write.")
+    interrupt("Send it?")
+    return {"result": reply.text}
+
+
+@one_node
 async def parent(state):
     paid = await arun_agent("shop", {"messages": [("user", "pay child")]})
     asked = await arun_agent("ask", {"given": "Which child?"})
