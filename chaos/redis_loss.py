@@ -27,6 +27,7 @@ async def lose_redis(conversations: Sequence[Conversation], cluster: Cluster, hi
         await with_each(lambda conversation: conversation.inspect(when, mentions))
 
     await _wait_until_all_has_moved(cluster)
+    await _wait_for_the_index(cluster)
     await inspect("before")
     history.add("wiped", live=await _wait_until_all_has_moved(cluster))
     await cluster.stores.redis.flushall()
@@ -42,3 +43,9 @@ async def _wait_until_all_has_moved(cluster: Cluster) -> list[str]:
     while (live := await cluster.stores.live_sessions()) and time.monotonic() < deadline:  # noqa: ASYNC110
         await asyncio.sleep(_POLL_SECONDS)
     return live
+
+
+async def _wait_for_the_index(cluster: Cluster) -> None:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while await cluster.stores.is_index_behind() and time.monotonic() < deadline:  # noqa: ASYNC110
+        await asyncio.sleep(_POLL_SECONDS)

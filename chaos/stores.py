@@ -39,6 +39,10 @@ class StoreInspector:
         ]
         return [key.decode() for key in keys]
 
+    async def is_index_behind(self) -> bool:
+        """Say whether state has changes left to write to SQL. Until then its list of them names a deleted session."""
+        return bool(await self.redis.keys("stepwell:state:*}:changed"))
+
     async def mentions(self) -> "Mentions":
         """Read every key and every table, whichever there are, so that one which is added later is covered too."""
         mentions = Mentions()
