@@ -122,7 +122,7 @@ class StoredReplies:
     def take_unasked(self, task_id: str, scope: str) -> list[str]:
         """Give the steps whose text the scope has not asked for again, which then no longer counts as shown."""
         with self._lock:
-            if (found := self._tasks.get(task_id, {}).get(scope)) is None:
+            if (found := self._scope(task_id, scope)) is None:
                 return []
             steps, found.unasked = sorted(found.unasked), set()
         return steps
@@ -152,8 +152,11 @@ class StoredReplies:
                 self._size = 0
         return unasked
 
+    def _scope(self, task_id: str, scope: str) -> _Scope | None:
+        return self._tasks[task_id].get(scope) if task_id in self._tasks else None
+
     def _running(self, task_id: str, scope: str, visit: str) -> _Scope | None:
-        found = self._tasks.get(task_id, {}).get(scope)
+        found = self._scope(task_id, scope)
         return found if found and found.visit == visit else None
 
     def _scopes(self, task_ids: Iterable[str]) -> list[_Scope]:
