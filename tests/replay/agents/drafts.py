@@ -28,9 +28,12 @@ from pydantic import BaseModel, create_model
 from stepwell.agents import run_agent
 from stepwell.testing import ScriptedChatModel, tool_call
 
+_counting = threading.Lock()
+
 
 def answer(messages):
-    return f"{messages[-1].text} draft {note('paid')}."
+    with _counting:
+        return f"{messages[-1].text} draft {note('paid')}."
 
 
 model = ScriptedChatModel(answer)
