@@ -12,7 +12,7 @@ from langgraph.prebuilt import ToolNode
 from stepwell_scheduler.calls import tries
 from stepwell_scheduler.engine import compat
 from stepwell_scheduler.engine.active_run import ACTIVE_RUN
-from stepwell_scheduler.engine.instrument.batches import placing_equal_inputs
+from stepwell_scheduler.engine.instrument.batches import instrument_batches
 
 _TASK: ContextVar[Any] = ContextVar("stepwell_task", default=None)
 _SOLE_CALL_OF: ContextVar[str] = ContextVar("stepwell_sole_call_of", default="")
@@ -35,8 +35,8 @@ def instrument_retries() -> None:
         hook.surround(lambda *_, run_manager, **__: tries.retryable(run_manager))
     compat.BEGIN_RETRY_ATTEMPT.surround(lambda config, run_manager, state: _try_of(run_manager))
     compat.PARSE_TOOL_CALLS.wrap(_noting_sole_calls)
+    instrument_batches()
     for name in ("batch", "abatch"):
-        compat.Hook(Runnable, name).wrap(placing_equal_inputs)
         compat.Hook(RunnableRetry, name).wrap(_one_by_one)
 
 
