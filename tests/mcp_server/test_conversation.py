@@ -12,6 +12,11 @@ from stepwell_scheduler.app.conversation.replies import reply_of
 
 TOPIC = {"type": "object", "properties": {"topic": {"type": "string"}, "lines": {"type": "integer"}}}
 A, B = "a" * 32, "b" * 32
+ASKS = {"type": "ai", "content": "Let me check."}
+
+
+def told(text):
+    return {"type": "tool", "content": text}
 
 
 @pytest.mark.parametrize(
@@ -42,6 +47,9 @@ def test_text_that_could_go_anywhere_is_refused():
             "hi",
             None,
         ),
+        ({"messages": [ASKS, told("old"), ASKS, told("in Leeds"), told("by noon")]}, "in Leeds\nby noon", None),
+        ({"messages": [ASKS, told("Returning it")], "structured_response": [7]}, "", {"structured_response": [7]}),
+        ({"messages": [ASKS, told("in Leeds"), {"type": "ai", "content": "It is near."}]}, "It is near.", None),
         ({"type": "poem", "content": "roses"}, "", {"type": "poem", "content": "roses"}),
         ([{"type": "poem", "content": "roses"}], "", [{"type": "poem", "content": "roses"}]),
         (0, "", 0),

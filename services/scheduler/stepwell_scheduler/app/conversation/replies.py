@@ -35,11 +35,10 @@ def reply_of(run: Run) -> Reply:
         messages, data = output.pop(MESSAGES), output or None
     else:
         return Reply("", output, [])
-    # What was said before the user's last message answered an earlier turn.
-    last = next((one for one in reversed(messages) if _speaker(one) in (*_AI, *_USER)), None)
-    content = (last["content"] if isinstance(last, dict) else last[1]) if last and _speaker(last) in _AI else ""
-    blocks = content if isinstance(content, list) else []
-    return Reply(text_of(content), data, [one for one in blocks if _kind_of(one) not in (None, "text")])
+    contents = _answer_in(messages, is_structured=(data or {}).get("structured_response") is not None)
+    blocks = (one for content in contents if isinstance(content, list) for one in content)
+    text = "\n".join(filter(None, map(text_of, contents)))
+    return Reply(text, data, [one for one in blocks if _kind_of(one) not in (None, "text")])
 
 
 def text_of(content: Any) -> str:
@@ -54,6 +53,21 @@ def failure_of(run: Run) -> str:
     if run.state == run_pb2.RUN_STATE_CANCELLED:
         return "The run was cancelled."
     return f"The run failed with {run.error.type or 'an error'}: {run.error.message}".removesuffix(": ")
+
+
+def _answer_in(messages: list[Any], *, is_structured: bool) -> list[Any]:
+    """Give the contents that end the turn: the model's last message, or the results of tools that return directly."""
+    results: list[Any] = []
+    for message in reversed(messages):
+        if (speaker := _speaker(message)) == "tool":
+            results.insert(0, message["content"])
+        elif speaker in _AI and not results:
+            return [message["content"] if isinstance(message, dict) else message[1]]
+        # What was said before the user's last message answered an earlier turn.
+        elif speaker in (*_AI, *_USER):
+            break
+    # The result of the call that carries a structured response only acknowledges it.
+    return [] if is_structured else results
 
 
 def _kind_of(block: Any) -> str | None:
