@@ -16,6 +16,7 @@ from stepwell import Client
 from stepwell._config.webhooks import WebhookSettings
 from stepwell_scheduler.a2a_api import listing
 from stepwell_scheduler.a2a_api.sizes import MAX_VALUES
+from stepwell_scheduler.app.reader import RunReader
 from tests.a2a_api.conftest import SECRET, both
 from tests.a2a_api.peer import CARD, collect, sending, shown, state, text
 from tests.docs.pages import snippet
@@ -149,6 +150,26 @@ async def test_a_client_that_hangs_up_resubscribes_at_another_scheduler(peer, pe
     assert (shown(events), state(events[-1].status_update)) == ("The result is opened", "COMPLETED")
     with pytest.raises(errors.UnsupportedOperationError):
         await collect(peer.subscribe(a2a.SubscribeToTaskRequest(id=task.id)))
+
+
+@both
+async def test_a_client_that_stops_waiting_leaves_its_task_and_no_waiter(peer, gate, monkeypatch):
+    waiters, wait = set(), RunReader.wait
+
+    async def noted(reader, ref):
+        waiters.add(task := asyncio.current_task())
+        task.add_done_callback(waiters.discard)
+        return await wait(reader, ref)
+
+    monkeypatch.setattr(RunReader, "wait", noted)
+    waiting = asyncio.create_task(peer.send(f"wait {gate}", id="once"))
+    await eventually(lambda: len(waiters))
+
+    waiting.cancel()
+
+    await eventually(lambda: not waiters)
+    gate.touch()
+    assert text(*(await peer.send(f"wait {gate}", id="once")).artifacts) == "The result is opened"
 
 
 @both

@@ -1,5 +1,6 @@
 """A user's message as a new run, or as the answer to one that has paused."""
 
+import asyncio
 import json
 from typing import Any
 
@@ -28,6 +29,11 @@ _MAX_ABOUT_BYTES = 32 * 2**10
 
 async def deliver(call: A2aCall, request: a2a.SendMessageRequest, *, streams: bool) -> str:
     """Give the id of the message's task. A repeat of a message changes nothing, and gives the same task."""
+    # A hang-up must not leave a task without its push config, or an approval half decided.
+    return await asyncio.shield(_deliver(call, request, streams))
+
+
+async def _deliver(call: A2aCall, request: a2a.SendMessageRequest, streams: bool) -> str:
     message = await convert(request.ByteSize(), _Message, call, request, streams)
     run_id, config = await (message.answer() if request.message.task_id else message.start())
     if config:

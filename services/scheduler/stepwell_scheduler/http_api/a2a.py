@@ -1,10 +1,11 @@
 """A2A's agent cards, and its JSON-RPC binding. Its SDK is imported at the first request."""
 
+import asyncio
 import contextlib
 import email.utils
 import json
 import re
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Coroutine
 from typing import Any
 
 from google.protobuf.json_format import MessageToDict
@@ -12,6 +13,7 @@ from google.protobuf.message import Message
 from sse_starlette import EventSourceResponse
 from starlette.background import BackgroundTask
 from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
 
 from stepwell._wire.ids import digest
 from stepwell.errors import ConfigError, InputTooLarge, InvalidArgument, StepwellError
@@ -64,7 +66,7 @@ async def call(request: HttpRequest, body: JsonRpcCall) -> Response:
     from a2a.utils.errors import ContentTypeNotSupportedError
 
     from stepwell_scheduler.a2a_api.call import A2aCall
-    from stepwell_scheduler.a2a_api.json_rpc import as_result, read_params
+    from stepwell_scheduler.a2a_api.json_rpc import read_params
     from stepwell_scheduler.a2a_api.methods import find_method, perform
     from stepwell_scheduler.a2a_api.sizes import convert
 
@@ -86,12 +88,12 @@ async def call(request: HttpRequest, body: JsonRpcCall) -> Response:
         method = find_method(envelope["method"], version)
         params = await convert(len(await body.request.body()), read_params, method, envelope.get("params", {}))
         responses = perform(method, A2aCall(request.client, request.path["assistant"], request.configurable), params)
+        if not method.server_streaming:
+            answer = _only_result(id, responses)
+            return _UnlessHungUp(answer) if method.name == "SendMessage" else await answer
         first = await anext(responses)
     except Exception as error:
         return _translated(id, error)
-    if not method.server_streaming:
-        await responses.aclose()
-        return _response(id, {"result": await as_result(first)})
     events = _events(id, first, responses)
 
     async def close() -> None:
@@ -99,6 +101,37 @@ async def call(request: HttpRequest, body: JsonRpcCall) -> Response:
         await responses.aclose()
 
     return EventSourceResponse(events, ping=int(HEARTBEAT_SECONDS), sep="\n", background=BackgroundTask(close))
+
+
+class _UnlessHungUp(Response):
+    """Sends a response that may take as long as a run, and stops making it if the client hangs up."""
+
+    def __init__(self, answer: Coroutine[Any, Any, Response]) -> None:
+        self._answer = asyncio.create_task(answer)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def hear_hang_up() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+
+        tasks = self._answer, asyncio.create_task(hear_hang_up())
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            if self._answer.done():
+                await self._answer.result()(scope, receive, send)
+        finally:
+            for task in tasks:
+                task.cancel()
+
+
+async def _only_result(id: _Id, responses: AsyncGenerator[Message, None]) -> Response:
+    from stepwell_scheduler.a2a_api.json_rpc import as_result
+
+    try:
+        async with contextlib.aclosing(responses):
+            return _response(id, {"result": await as_result(await anext(responses))})
+    except Exception as error:
+        return _translated(id, error)
 
 
 async def _events(id: _Id, first: Message, rest: AsyncGenerator[Message, None]) -> AsyncGenerator[str, None]:
