@@ -30,7 +30,9 @@ def stepwell(deployment_class, receiver, schedulers):
     env = {"STEPWELL_WEBHOOKS__SECRET": SECRET, "STEPWELL_WEBHOOKS__ALLOWED_HOSTS": json.dumps([receiver.url])}
     with deployment_class(CONFIG, schedulers=schedulers, auth=True, env=env) as one:
         yield one
-        assert "Traceback" not in nonempty(one.log()), one.log()
+        # gRPC has one poller a process, so the services log a client's call that ends after its test's loop.
+        log = nonempty(one.log())
+        assert log.count("Traceback") == log.count("cygrpc.PollerCompletionQueue._handle_events"), log
 
 
 @pytest.fixture
