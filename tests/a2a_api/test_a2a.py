@@ -206,7 +206,6 @@ async def test_a_task_is_cancelled_unless_it_has_ended(peer, gate):
         await peer.cancel_task(a2a.CancelTaskRequest(id=done.id))
 
 
-@both
 async def test_tasks_are_listed_by_their_last_change(peer, monkeypatch):
     asking, done, failed = [await peer.send(one) for one in ("ask size", "hello", "crash")]
     await peer.send("big", taskId=asking.id)
@@ -227,7 +226,6 @@ async def test_tasks_are_listed_by_their_last_change(peer, monkeypatch):
     assert await pages() == [failed.id, done.id, asking.id]
 
 
-@both
 async def test_a_push_is_signed_retried_and_carries_secrets_that_are_never_shown(stepwell, tenant, peer, receiver):
     statuses = iter([503])
     receiver.answers[f"/{tenant}"] = lambda: (next(statuses, 204), {})

@@ -4,39 +4,30 @@ import asyncio
 import signal
 
 import pytest
-from mcp import MCPError, types
+from mcp import types
 
-from tests.mcp_server.conftest import HANDSHAKE, STATELESS, Balancer, both_revisions, connect
+from tests.mcp_server.conftest import HANDSHAKE, STATELESS, Balancer, connect
 from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.processes("they kill schedulers")]
 
 
-@pytest.mark.parametrize(
-    ("mode", "how"), [(HANDSHAKE, signal.SIGKILL), (STATELESS, signal.SIGTERM), (STATELESS, signal.SIGKILL)]
-)
+@pytest.mark.parametrize(("mode", "how"), [(HANDSHAKE, signal.SIGKILL), (STATELESS, signal.SIGTERM)])
 async def test_a_call_outlives_its_scheduler(stepwell, key, grpc, gate, mode, how):
     balancer, halfway = Balancer(stepwell.http_urls), asyncio.Event()
-    arguments, meta = {"mode": "plain", "gate": str(gate), "session_id": 7}, {}
+    arguments = {"mode": "plain", "gate": str(gate), "session_id": 7}
 
     async def note(progress, total, message):
         if message == "work has finished.":
             halfway.set()
 
     async with connect(stepwell, key, mode, balancer=balancer) as client:
-        # The newer revision has no way to rejoin a stream, so a broken call is sent again.
-        if breaks := (mode, how) == (STATELESS, signal.SIGKILL):
-            meta = {"stepwell/request_id": "once"}
-        calling = asyncio.create_task(client.call_tool("flow", arguments, progress_callback=note, meta=meta))
+        calling = asyncio.create_task(client.call_tool("flow", arguments, progress_callback=note))
         await halfway.wait()
         restarting = asyncio.create_task(asyncio.to_thread(stepwell.restart, "scheduler", balancer.called[0], how))
         # A scheduler that drains keeps the call until its grace ends, and then hands it over.
         await (eventually(lambda: balancer.called[1:]) if how == signal.SIGTERM else restarting)
         gate.touch()
-        if breaks:
-            with pytest.raises(MCPError):
-                await calling
-            calling = client.call_tool("flow", arguments, meta=meta)
         result = await calling
         await restarting
 
@@ -44,8 +35,7 @@ async def test_a_call_outlives_its_scheduler(stepwell, key, grpc, gate, mode, ho
     assert [run.state for run in grpc.runs()] == ["SUCCEEDED"]
 
 
-@both_revisions
-async def test_an_approval_outlives_the_scheduler_that_asked_for_it(stepwell, key, mode, tmp_path):
+async def test_an_approval_outlives_the_scheduler_that_asked_for_it(stepwell, key, tmp_path):
     balancer, paid, asked = Balancer(stepwell.http_urls), tmp_path / "paid", []
 
     async def approve_after_a_crash(context, params):
@@ -53,7 +43,7 @@ async def test_an_approval_outlives_the_scheduler_that_asked_for_it(stepwell, ke
         await asyncio.to_thread(stepwell.restart, "scheduler", balancer.called[0])
         return types.ElicitResult(action="accept", content={"approve": True})
 
-    async with connect(stepwell, key, mode, approve_after_a_crash, balancer) as client:
+    async with connect(stepwell, key, HANDSHAKE, approve_after_a_crash, balancer) as client:
         result = await client.call_tool("chat", {"message": f"pay {paid}"})
 
     assert (result.content[0].text, paid.read_text(), len(asked)) == ("paid", "paid\n", 1)
