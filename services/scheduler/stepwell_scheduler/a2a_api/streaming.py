@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import json
 from collections.abc import AsyncGenerator, Iterator, Sequence
 
@@ -61,8 +60,8 @@ async def _until_continued(client: ClientCall, paused: Run) -> int:
         if host.closing.is_set():
             raise Unavailable("this scheduler is stopping; call again")
         await host.access.confirm(client.caller)
-    # The project's handlers are asked anew, since a pause can last for days.
-    client.caller = dataclasses.replace(client.caller, permitted={})
+    # A pause can last for days.
+    await client.renew()
     return cursor
 
 

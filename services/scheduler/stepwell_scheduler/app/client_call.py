@@ -27,10 +27,14 @@ class ClientCall:
     However many it makes, it counts once against the tenant's rate.
     """
 
-    def __init__(self, api: ApiDependencies, caller: Principal) -> None:
+    def __init__(
+        self, api: ApiDependencies, caller: Principal, identify: Callable[[], Awaitable[Principal]] | None = None
+    ) -> None:
+        """`identify` signs the request in once more."""
         self.api = api
         self.caller = caller
         self.settings = api.host.settings
+        self._identify = identify
 
     @property
     def guard(self) -> EndUserGuard:
@@ -60,6 +64,15 @@ class ClientCall:
         """Apply an RPC's kind of checks to something that no RPC does."""
         admitted = await self.api.host.access.admit(name, rule, request, self._counted())
         self.caller = dataclasses.replace(self.caller, permitted={**self.caller.permitted, **admitted.permitted})
+
+    async def renew(self) -> None:
+        """Check the credential again, and forget what the project's handlers allowed, as a stream passes to a new run.
+
+        Raises Unauthenticated if the credential has ended.
+        """
+        await self.api.host.access.confirm(self.caller)
+        caller = await self._identify() if self._identify and self.caller.headers else self.caller
+        self.caller = dataclasses.replace(caller, relayed=True, permitted={})
 
     async def session(self, session_id: str) -> Session:
         return await self.ask(self.api.sessions.get, GetSessionRequest(session_id=session_id))

@@ -92,8 +92,9 @@ class ThreadSegments:
             hint = _FOLLOWERS.setdefault(name, asyncio.Event())
             with self._in_an_outage():
                 if session := await self._has_changed():
+                    await self._client.renew()
                     self._session = session
-                    return await self._client.api.host.access.confirm(self._client.caller)
+                    return
             seconds = _FIRST_POLL_SECONDS if await wait_for(hint, seconds) else min(2 * seconds, _IDLE_POLL_SECONDS)
 
     def _in_an_outage(self) -> contextlib.suppress:

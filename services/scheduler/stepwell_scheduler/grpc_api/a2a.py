@@ -63,7 +63,8 @@ class A2aHandler(grpc.GenericRpcHandler):
         except DecodeError:
             raise InvalidArgument(f"the request is not a {method.input_type.name}, or is nested too deeply") from None
         await convert(len(data), check_values, request)
-        call = A2aCall(ClientCall(self._api, caller), request.tenant)
+        identify = functools.partial(self._api.host.access.identify_call, context.invocation_metadata() or ())
+        call = A2aCall(ClientCall(self._api, caller, identify), request.tenant)
         with rpc_span(trace.get_tracer("stepwell"), method, context):
             async with contextlib.aclosing(perform(method, call, request)) as responses:
                 async for response in responses:

@@ -19,7 +19,7 @@ from stepwell_scheduler.app.client_call import ClientCall
 from stepwell_scheduler.app.dependencies import ApiDependencies
 from stepwell_scheduler.app.options import Options
 from stepwell_scheduler.concurrency.bridge import Bridge
-from stepwell_scheduler.engine.loopback import CALLER_KEY, ON_BEHALF_KEY
+from stepwell_scheduler.engine.loopback import CALLER_KEY, ON_BEHALF_KEY, FindCaller
 from stepwell_scheduler.engine.users import USER_KEY, as_configurable, identity_of
 from stepwell_scheduler.http_api.body import SharedBody
 from stepwell_scheduler.http_api.credentials import identify
@@ -79,17 +79,19 @@ class ApiRoutes:
 
     async def authenticate(self, scope: Scope, body: SharedBody, parameters: dict[str, Any]) -> Principal:
         """Identify a request's caller, unless that is known, and show it in the scope as Starlette's `user`."""
-        if not (caller := scope.get(CALLER_KEY)):
-            if on_behalf := scope.get(ON_BEHALF_KEY):
-                caller = await on_behalf()
-            else:
-                # A WebSocket opens with a GET.
-                opening = {"method": "GET", **scope, "type": "http", "path_params": parameters}
-                caller = await identify(self._api, Request(opening, body.whole))
+        caller: Principal = scope.get(CALLER_KEY) or await self._identify(scope, body, parameters)
         if self._settings.app:
             user = as_configurable(identity_of(caller))[USER_KEY]
             scope.update({CALLER_KEY: caller}, user=user, auth=AuthCredentials(user.permissions if user else []))
         return caller
+
+    async def _identify(self, scope: Scope, body: SharedBody, parameters: dict[str, Any]) -> Principal:
+        on_behalf: FindCaller | None = scope.get(ON_BEHALF_KEY)
+        if on_behalf:
+            return await on_behalf()
+        # A WebSocket opens with a GET.
+        opening = {"method": "GET", **scope, "type": "http", "path_params": parameters}
+        return await identify(self._api, Request(opening, body.whole))
 
     async def _answer(self, scope: Scope, receive: Receive, found: tuple[_Route, dict[str, str]] | None) -> Response:
         if page := self._open_page(scope):
@@ -99,7 +101,8 @@ class ApiRoutes:
         (route, path), body = found, SharedBody(scope, receive, self._bridge)
         caller = await self.authenticate(scope, body, _public(path))
         request = Request(scope, body.whole)
-        asked = HttpRequest(request, path, ClientCall(self._api, caller))
+        client = ClientCall(self._api, caller, lambda: self._identify(scope, body, _public(path)))
+        asked = HttpRequest(request, path, client)
         if issubclass(route.options, RawBody):
             return await route.handler(asked, route.options.of(request))
         return await route.handler(asked, await asked.options(route.options))

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import orjson
 from starlette.responses import Response
 
-from stepwell.errors import StepwellError, Unavailable
+from stepwell.errors import StepwellError, Unauthenticated, Unavailable
 from stepwell.v1.run_pb2 import RUN_STATE_QUEUED
 from stepwell_scheduler.app import segments
 from stepwell_scheduler.app.client_call import ClientCall
@@ -59,6 +59,9 @@ async def _pieces(
                     yield as_event(event["method"], event, str(event["seq"]))
     except Unavailable:
         raise
+    except Unauthenticated:
+        # An error would fail the page. The hook connects again, and is refused unless it has a newer token by then.
+        return
     except StepwellError as error:
         yield as_event("error", describe(error))
 
