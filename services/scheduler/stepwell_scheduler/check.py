@@ -1,9 +1,9 @@
-"""Compares a project's tools with its policies, without serving it."""
+"""Compares a project's tools with its policies, and its graphs with a deployment's runs, without serving it."""
 
 import asyncio
 import difflib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from langchain_core.tools import BaseTool
@@ -15,7 +15,9 @@ from stepwell._client.decoding import decode
 from stepwell._config import Settings
 from stepwell._config.tools import DEFAULT_POLICY, Rate, ToolPolicy
 from stepwell._tools.for_graphs import offline_catalog
+from stepwell.errors import UnknownAgent
 from stepwell.v1 import tool_pb2
+from stepwell_scheduler.app.upgrade_check import UnfinishedRuns, check_unfinished_runs, registered_tools
 from stepwell_scheduler.calls.tool_call import is_hosted
 from stepwell_scheduler.engine.agents import Agent, load_agents
 from stepwell_scheduler.engine.effects import preset_effect
@@ -49,10 +51,25 @@ class Report:
     """The hosted tools that no agent has."""
     warnings: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
+    runs: UnfinishedRuns | None = None
+    """It is None unless the project was checked against a deployment."""
 
 
-def check(settings: Settings, specs: Sequence[tool_pb2.Tool], problems: Sequence[str]) -> Report:
-    """`specs` and `problems` are what the gateway makes of the config. Raises ConfigError if a graph cannot load."""
+def check(
+    settings: Settings,
+    specs: Sequence[tool_pb2.Tool],
+    problems: Sequence[str],
+    against: str | None = None,
+    only_agents: Collection[str] = (),
+) -> Report:
+    """`specs` and `problems` are what the gateway makes of the config. Raises ConfigError if a graph cannot load.
+
+    `against` is the address of a deployment whose unfinished runs to check too: all, or those of `only_agents`.
+    """
+    for name in only_agents:
+        if name not in settings.agents:
+            raise UnknownAgent(f"this project has no agent {name!r:.80}{_hint(name, settings.agents)}")
+    registered = asyncio.run(registered_tools(against)) if against else []
     report = Report(errors=list(problems))
     instrument_sdk()
     tools = [decode(Tool, spec) for spec in specs]
@@ -65,9 +82,9 @@ def check(settings: Settings, specs: Sequence[tool_pb2.Tool], problems: Sequence
             "the config has no agent and no hosted tool, so there is nothing to serve; add [agents.NAME] with "
             'graph = "agent.py:graph" to stepwell.toml, or an entry to "graphs" in langgraph.json'
         )
-    with offline_catalog(tools) as catalog:
+    with offline_catalog([*registered, *tools]) as catalog:
         ProjectAuthFunctions.load(settings)
-        for name, agent in load_agents(settings).items():
+        for name, agent in (agents := load_agents(settings)).items():
             load_fallbacks(agent.spec, settings)
             try:
                 found = asyncio.run(_inventory(agent))
@@ -83,6 +100,8 @@ def check(settings: Settings, specs: Sequence[tool_pb2.Tool], problems: Sequence
         ProjectApp.load(settings)
     if settings.store.index:
         load_embedding_model(settings)
+    if against:
+        report.runs = asyncio.run(check_unfinished_runs(against, settings, agents, tools, only_agents))
     used = {entry.name: entry for entries in report.agents.values() for entry in entries}
     report.unused = [entry for name, entry in hosted.items() if name not in used]
     report.warnings += [
@@ -94,7 +113,9 @@ def check(settings: Settings, specs: Sequence[tool_pb2.Tool], problems: Sequence
         # A Python tool's decorator declares its effect.
         if entry.effect == "write" and entry.source != "python" and name not in settings.tools:
             report.warnings.append(f"tool {name!r} is undeclared, so it counts as write; give [tools.{name}] an effect")
-    report.warnings += _stray_policies(settings, {*hosted, *used, *catalog.missing})
+    report.warnings += _stray_policies(
+        settings, {*hosted, *used, *catalog.missing, *(tool.name for tool in registered)}
+    )
     for name, entries in report.agents.items():
         names = [entry.name for entry in entries]
         report.warnings += [*_forbidden_tools(settings, name, names), *_stray_guardrails(settings, name, names)]
