@@ -10,11 +10,13 @@ from typing import Annotated
 import typer
 
 from stepwell import Client, Content, Step, StepKind, Trace
-from stepwell._cli.arguments import AsJson, ConfigFile, UsageError
+from stepwell._cli.arguments import TIME_HELP, AsJson, ConfigFile, UsageError, read_duration, read_time
 from stepwell._cli.formatting import as_text, count, describe_message, excerpt, state_of
 from stepwell._cli.terminal import note, one_line, show, show_json
 from stepwell.errors import InvalidArgument
 
+_LIMIT, _TIMEOUT = 100, "60s"
+_MAX_SECONDS = 86_400
 _NO_CONTENT = {
     Content.OFF: "messages, arguments and results were not captured",
     Content.EXPIRED: "messages, arguments and results are past their retention",
@@ -22,18 +24,62 @@ _NO_CONTENT = {
 
 
 def replay(
-    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or a file that --save wrote.")],
+    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="A run's id, or a file that --save wrote.")] = None,
     against_current: Annotated[
         bool, typer.Option("--against-current", help="Run this folder's graph on the recorded replies and results.")
     ] = False,
     ignore_prompts: Annotated[
-        bool, typer.Option("--ignore-prompts", help="With --against-current: a changed prompt is no divergence.")
+        bool, typer.Option("--ignore-prompts", help="Against this folder's graph, a changed prompt is no divergence.")
     ] = False,
     save: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the recording, for a test.")] = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="In place of RUN: this agent's runs.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help=f"The runs from then on. {TIME_HELP}")] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="The runs from before then.")] = None,
+    limit: Annotated[
+        int | None,
+        typer.Option(min=0, max=10**9, metavar="N", help="The newest N; 0 takes all.", show_default=str(_LIMIT)),
+    ] = None,
+    jobs: Annotated[
+        int | None,
+        typer.Option(min=1, max=64, metavar="N", help="How many to replay at once.", show_default="the cores, up to 8"),
+    ] = None,
+    timeout: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="How long each of a set may take.", show_default=_TIMEOUT)
+    ] = None,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a set's results as JUnit XML.")] = None,
     config: ConfigFile = None,
     json: AsJson = False,
 ) -> None:
-    """Walk through what a run decided, and why. It can also find where today's graph would do otherwise."""
+    """Walk through what a run decided, and why. It can also find where today's graph would do otherwise.
+
+    With --agent, --since, --until or --limit in place of RUN, it replays a set of runs against this folder's graphs. It
+    then exits with 1 if any differs or gives no verdict, and with 4 if there was nothing to replay.
+    """
+    names_a_set = any(one is not None for one in (agent, since, until, limit))
+    if run is not None:
+        if names_a_set or any(one is not None for one in (jobs, timeout, junit)):
+            raise UsageError("--agent, --since, --until, --limit, --jobs, --timeout and --junit go without RUN")
+        return _replay_one(run, against_current, ignore_prompts, save, config, json)
+    if not names_a_set:
+        raise UsageError("give a RUN, or choose a set of runs with --agent, --since, --until or --limit")
+    if save:
+        raise UsageError("--save writes one run's recording; give a RUN")
+    if not 0 < (seconds := read_duration("--timeout", _TIMEOUT if timeout is None else timeout) or 0) <= _MAX_SECONDS:
+        raise InvalidArgument(f"--timeout is {timeout!r:.80}; it must be above 0, and a day at most")
+    from stepwell._cli.replay_set import Selection, replay_runs
+
+    times = read_time("--since", since), read_time("--until", until)
+    selection = Selection(agent, *times, _LIMIT if limit is None else limit)
+    raise typer.Exit(
+        replay_runs(
+            selection, config, ignore_prompts=ignore_prompts, jobs=jobs, timeout=seconds, report=junit, json=json
+        )
+    )
+
+
+def _replay_one(
+    run: str, against_current: bool, ignore_prompts: bool, save: Path | None, config: Path | None, json: bool
+) -> None:
     recording: Path | bytes = Path(run)
     if not against_current and (ignore_prompts or config or Path(run).is_file()):
         raise UsageError("a saved recording, --ignore-prompts and --config go with --against-current; add it")

@@ -26,6 +26,14 @@ class Replay:
     """Today's output as plain JSON values, as far as the graph got."""
     error: str | None
     """What today's graph raised."""
+    cause: str | None = None
+    """The divergence without the run's own values, by which to group the runs that one change affects."""
+    step: int | None = None
+    """The number of the call at which it diverged, from 1. None if only the output differs."""
+    node: str | None = None
+    """The node in which it diverged, where that is known."""
+    unrecorded: bool = False
+    """It stopped at a call that no recording holds, such as one to an embedding model, so the code may be the same."""
 
 
 def replay(
@@ -43,8 +51,7 @@ def replay(
         config: The project's stepwell.toml or langgraph.json; by default, the one in this folder.
         ignore_prompts: Give each model call its node's next reply, whatever it asks.
     """
-    if not (path := Path(config) if config else find_config(Path())):
-        raise ConfigError("found no stepwell.toml or langgraph.json in this folder; name the project's config")
+    path = config_path(config)
     data, name = (recording, "this") if isinstance(recording, bytes) else (Path(recording).read_bytes(), str(recording))
     load_env(settings := load_settings(path))
     rerun = importlib.import_module("stepwell_scheduler.replay.rerun").rerun
@@ -52,3 +59,9 @@ def replay(
     with ThreadPoolExecutor(1) as thread:
         result: Replay = thread.submit(contextvars.Context().run, rerun, data, name, settings, ignore_prompts).result()
     return result
+
+
+def config_path(given: str | os.PathLike[str] | None) -> Path:
+    if not (path := Path(given) if given else find_config(Path())):
+        raise ConfigError("found no stepwell.toml or langgraph.json in this folder; name the project's config")
+    return path

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 from typing import Any, NamedTuple
 
 _MESSAGE_FIELDS = ("type", "name", "content", "tool_calls", "status")
@@ -28,6 +29,21 @@ class Difference(NamedTuple):
     path: str
     recorded: Any
     current: Any
+
+
+class Divergence(NamedTuple):
+    """The first thing that today's graph does differently."""
+
+    text: str
+    cause: str
+    """The same without the run's own values, so that it is equal for the runs that one change affects."""
+    node: str = ""
+    step: int | None = None
+    """The number of the call at which it came. It is None if only the output differs."""
+
+    @classmethod
+    def plain(cls, text: str, node: str = "") -> "Divergence":
+        return cls(text, text.removesuffix("."), node)
 
 
 def essence(value: Any) -> Any:
@@ -58,7 +74,17 @@ def first_difference(recorded: Any, current: Any, path: str = "") -> Difference 
     return next(filter(None, (first_difference(old, new, path + step) for step, old, new in parts)))
 
 
-def excerpts(difference: Difference) -> tuple[str, str]:
+def explain(subject: str, root: str, recorded: Any, current: Any) -> Divergence | None:
+    if (difference := first_difference(recorded, current, root)) is None:
+        return None
+    old, new = _excerpts(difference)
+    head = f"{subject[0].upper()}{subject[1:]} differs, at "
+    # A place in a list depends on the conversation's length, but for the first, where a system prompt is.
+    place = re.sub(r"\[[1-9]\d*]", "[*]", difference.path)
+    return Divergence(f"{head}{difference.path}\n  recorded: {old}\n  today:    {new}", head + place)
+
+
+def _excerpts(difference: Difference) -> tuple[str, str]:
     """Give both sides as JSON, from just before the first character that differs."""
     old, new = (repr(one) if one is ABSENT else json.dumps(one, ensure_ascii=False) for one in difference[1:])
     start = max(len(os.path.commonprefix([old, new])) - _CONTEXT, 0)  # noqa: RUF071

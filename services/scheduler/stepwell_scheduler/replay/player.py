@@ -32,7 +32,7 @@ from stepwell_scheduler.engine.agents import Agent
 from stepwell_scheduler.engine.langchain_calls import store_call
 from stepwell_scheduler.engine.store import ttl_config_of
 from stepwell_scheduler.policies.tracing.exchanges import kind_of, runs_in_a_replay
-from stepwell_scheduler.replay.differences import essence, excerpts, first_difference
+from stepwell_scheduler.replay.differences import Divergence, essence, explain
 from stepwell_scheduler.replay.offline import offline_context
 from stepwell_scheduler.replay.tape import Tape, Track
 
@@ -52,9 +52,12 @@ class Player:
     def __init__(self, tape: Tape, agent: Agent, settings: Settings, bridge: Bridge, *, ignore_prompts: bool) -> None:
         self.agent = agent
         self.settings = settings
-        chains = Chains(Chain([self._play_model]), Chain(), Chain([self._play_tool]), Chain(), Chain())
+        chains = Chains(Chain([self._play_model]), Chain([self._refuse]), Chain([self._play_tool]), Chain(), Chain())
         self.active = ActiveRun(offline_context(tape.run.id, agent.spec, bridge), chains, settings.tools, bridge)
-        self.divergence: str | None = None
+        self.active.refuse_unrecorded = self._refuse_unrecorded
+        self.divergence: Divergence | None = None
+        self.unrecorded = False
+        """The divergence is a call of a kind that no recording holds."""
         self.ran_out = False
         """The divergence is a call beyond the recording's last of its kind."""
         self._tape = tape
@@ -82,12 +85,17 @@ class Player:
 
     def refuse_stray_call(self) -> None:
         found = "Today's graph calls a model or a tool on a bare thread, where no call is recorded."
-        self.divergence = self.divergence or found
+        self.divergence = self.divergence or self.at_this_step(Divergence.plain(found))
         raise RuntimeError(found)
 
-    def leftover(self) -> str | None:
-        left = self._tape.unplayed(_CALLS)
-        return f"Today's graph does not make {_describe(left[0].exchange)}." if left else None
+    def leftover(self) -> Divergence | None:
+        if not (left := self._tape.unplayed(_CALLS)):
+            return None
+        missed = left[0].exchange
+        return self.at_this_step(Divergence.plain(f"Today's graph does not make {_describe(missed)}.", missed.node))
+
+    def at_this_step(self, divergence: Divergence) -> Divergence:
+        return divergence._replace(step=self.played + 1)
 
     def play(self, call: Call) -> Any:
         """Give what the call got, or raise what it raised. For a tool that may be a CallOutcome."""
@@ -145,13 +153,25 @@ class Player:
 
     def _diverge(self, wanted: pb.Exchange, asked: Any, expected: Track | None) -> NoReturn:
         if expected is None:
-            found = f"The recording does not have {_describe(wanted)}."
+            found = Divergence.plain(f"The recording does not have {_describe(wanted)}.")
         elif _describe(wanted) != _describe(expected.exchange):
-            found = f"Today's graph makes {_describe(wanted)}, in place of {_describe(expected.exchange)}."
+            other = _describe(expected.exchange)
+            found = Divergence.plain(f"Today's graph makes {_describe(wanted)}, in place of {other}.")
         else:
-            found = explain(_describe(wanted), _CALLS[wanted.kind][1], self._tape.asked(expected), asked) or ""
+            explained = explain(_describe(wanted), _CALLS[wanted.kind][1], self._tape.asked(expected), asked)
+            found = explained or Divergence.plain(f"Today's graph makes {_describe(wanted)} out of its turn.")
         if self.divergence is None:
-            self.divergence, self.ran_out = found, expected is None
+            self.divergence, self.ran_out = self.at_this_step(found._replace(node=wanted.node)), expected is None
+        raise Stopped
+
+    async def _refuse(self, call: ModelCall, next: Next) -> NoReturn:
+        self._refuse_unrecorded(f"a call to the model {call.step.name}")
+
+    def _refuse_unrecorded(self, request: str) -> NoReturn:
+        if self.divergence is None:
+            text = f"Today's graph makes {request}, whose reply no recording holds."
+            node = self.active.call_site(current_config()).node
+            self.divergence, self.unrecorded = self.at_this_step(Divergence.plain(text, node)), True
         raise Stopped
 
 
@@ -175,13 +195,6 @@ class RecordedStore(BaseStore):
         if isinstance(op, ListNamespacesOp):
             return [tuple(labels) for labels in got]
         return (got and Item(**_item(got))) if isinstance(op, GetOp) else [SearchItem(**_item(one)) for one in got]
-
-
-def explain(subject: str, root: str, recorded: Any, current: Any) -> str | None:
-    if (difference := first_difference(recorded, current, root)) is None:
-        return None
-    old, new = excerpts(difference)
-    return f"{subject[0].upper()}{subject[1:]} differs, at {difference.path}\n  recorded: {old}\n  today:    {new}"
 
 
 def _describe(exchange: pb.Exchange) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections.abc import Callable
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -21,6 +22,7 @@ from stepwell.v1.recording_pb2 import Recording
 from stepwell_scheduler import plain
 from stepwell_scheduler.concurrency.bridge import Bridge
 from stepwell_scheduler.context.stop_signal import Stopped
+from stepwell_scheduler.engine import compat
 from stepwell_scheduler.engine.active_run import ACTIVE_RUN, ACTIVE_RUN_KEY, ON_STRAY_CALL
 from stepwell_scheduler.engine.agents import Agent, Graph, altered, load_agents
 from stepwell_scheduler.engine.factories import EXECUTION
@@ -30,15 +32,18 @@ from stepwell_scheduler.engine.run_config import fit_context, make_config, make_
 from stepwell_scheduler.engine.saver import RunCheckpointer
 from stepwell_scheduler.policies.tracing.exchanges import as_spec
 from stepwell_scheduler.replay import tape
-from stepwell_scheduler.replay.differences import essence
-from stepwell_scheduler.replay.player import Player, RecordedStore, explain
+from stepwell_scheduler.replay.differences import Divergence, essence, explain
+from stepwell_scheduler.replay.player import Player, RecordedStore
 from stepwell_scheduler.storage import attributes
 from stepwell_scheduler.storage.values import unpack
 
 _THREADS = 256
 
 
-def rerun(data: bytes, name: str, settings: Settings, ignore_prompts: bool) -> Replay:
+def rerun(
+    data: bytes, name: str, settings: Settings, ignore_prompts: bool, on_loaded: Callable[[], None] = lambda: None
+) -> Replay:
+    """`on_loaded` is called once the agent's code has been imported, and before its graph runs."""
     recording = tape.parse(data, name)
     if (agent := recording.run.agent) not in settings.agents:
         raise UnknownAgent(
@@ -46,7 +51,9 @@ def rerun(data: bytes, name: str, settings: Settings, ignore_prompts: bool) -> R
         )
     instrument()
     with offline_catalog([decode(Tool, tool) for tool in recording.tools]):
-        return asyncio.run(_on_graph_loop(recording, load_agents(settings, agent)[agent], settings, ignore_prompts))
+        loaded = load_agents(settings, agent)[agent]
+        on_loaded()
+        return asyncio.run(_on_graph_loop(recording, loaded, settings, ignore_prompts))
 
 
 async def _on_graph_loop(recording: Recording, agent: Agent, settings: Settings, ignore_prompts: bool) -> Replay:
@@ -78,6 +85,8 @@ class _Rerun:
         self._output: Any = None
         self._error: str | None = None
         self._waits = False
+        self._node = ""
+        """The node that has raised the error, or that waits."""
 
     async def run(self) -> Replay:
         player, saver = self._player, _Saver()
@@ -99,7 +108,12 @@ class _Rerun:
                 pass
             except Exception as error:
                 self._error = f"{type(error).__name__}: {error}"
-        return Replay(self._divergence(), player.played, self._output, self._error)
+                noted = compat.TASK_NOTE.search("\n".join(getattr(error, "__notes__", ())))
+                self._node = noted[1] if noted else ""
+        if (found := self._divergence()) is None:
+            return Replay(None, player.played, self._output, self._error)
+        where_and_why = found.cause, found.step, found.node or None, player.unrecorded
+        return Replay(found.text, player.played, self._output, self._error, *where_and_why)
 
     async def _stream(self, graph: Graph, config: RunnableConfig, context: Any) -> None:
         input: Command[Any] | None = None
@@ -111,27 +125,32 @@ class _Rerun:
             # With no interrupt, it is at a breakpoint, which is passed.
             input = Command(resume=answers) if (answers := self._player.answers(state.interrupts)) else None
             if state.interrupts and input is None:
-                self._waits = True
+                self._waits, self._node = True, next((task.name for task in state.tasks if task.interrupts), "")
                 return
 
-    def _divergence(self) -> str | None:
+    def _divergence(self) -> Divergence | None:
         player, run = self._player, self._recording.run
         succeeded, raised = run.state == run_pb2.RUN_STATE_SUCCEEDED, run.reason == run_pb2.RUN_REASON_ERROR
         # LangGraph's recursion limit is an error too, though its reason is another.
         again = self._error is not None and self._error.partition(":")[0] == run.error.type
-        if again and not player.leftover():
+        if again and not (player.leftover() or player.unrecorded):
             return None
         if player.divergence is not None:
             # A run that was stopped, or is paused, has a recording that ends early.
             return player.divergence if succeeded or raised or not player.ran_out else None
         if self._error is not None:
             # Branches race, so the same error can come before a call that the run had time for.
-            same = again and self._error == f"{run.error.type}: {run.error.message}"
-            return None if same else f"Today's graph raises {self._error}"
-        if self._waits:
-            return "Today's graph asks a question that the run did not." if succeeded or raised else player.leftover()
+            if again and self._error == f"{run.error.type}: {run.error.message}":
+                return None
+            cause = f"Today's graph raises {self._error.partition(':')[0]}"
+            where = f" in the node {self._node}" * bool(self._node)
+            return player.at_this_step(Divergence(f"Today's graph raises {self._error}", cause + where, self._node))
+        if self._waits and (succeeded or raised):
+            text = "Today's graph asks a question that the run did not."
+            return player.at_this_step(Divergence.plain(text, self._node))
         if raised:
-            return f"The run failed with {run.error.type}: {run.error.message}\nToday's graph does not."
+            text = f"The run failed with {run.error.type}: {run.error.message}\nToday's graph does not."
+            return player.at_this_step(Divergence(text, f"Today's graph no longer fails with {run.error.type}"))
         if (leftover := player.leftover()) or not (succeeded and run.HasField("output_json")):
             return leftover
         return explain("the output", "output", essence(json.loads(run.output_json)), essence(self._output))
