@@ -1,5 +1,6 @@
 """Today's graph, on what a run recorded."""
 
+import psutil
 import pytest
 
 from stepwell._cli import execute
@@ -105,6 +106,15 @@ def test_a_paused_run_matches_as_far_as_it_went(chat):
     runs = [chat.client.submit(*one).wait(60) for one in [("forked", {}), ("clerk", say([["pay", {"amount": 1}]]))]]
 
     assert [(run.state, rerun(chat, run).divergence) for run in runs] == [("PAUSED", None)] * 2
+
+
+def test_replays_leave_no_files_open(chat):
+    recording = chat.client.run(worldly(chat).id).recording()
+    replay(recording, CONFIG)
+    before = psutil.Process().num_fds()
+
+    assert [replay(recording, CONFIG).divergence for _ in range(10)] == [None] * 10
+    assert psutil.Process().num_fds() < before + 10
 
 
 def test_a_missing_file_is_not_taken_for_a_run(capsys):

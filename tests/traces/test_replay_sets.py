@@ -56,10 +56,12 @@ def totals(file):
     return [ElementTree.parse(file).getroot().get(name) for name in ("tests", "failures", "errors")]
 
 
-def test_the_newest_runs_of_the_same_code_pass(replay, chats):
-    status, out, _ = replay("", "--agent=support", "--limit=2", "--jobs=1", "--json", "--junit=reports/replay.xml")
+def test_the_newest_runs_of_the_same_code_pass(replay, deployment, chats):
+    runs = [deployment.client.submit(agent, {"value": 1}).wait(60) for agent in ("review", "nested")][::-1]
 
-    assert [(one["run"], one["verdict"]) for one in json.loads(out)["runs"]] == [(run.id, "same") for run in chats[:2]]
+    status, out, _ = replay("", "--limit=2", "--jobs=1", "--json", "--junit=reports/replay.xml")
+
+    assert [(one["run"], one["verdict"]) for one in json.loads(out)["runs"]] == [(run.id, "same") for run in runs]
     assert (status, totals("reports/replay.xml")) == (0, ["2", "0", "0"])
 
 

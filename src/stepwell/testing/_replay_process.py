@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Collection
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NoReturn
@@ -35,9 +36,9 @@ class ReplayFailed(Exception):
 
 
 class ReplayProcess:
-    """A process that loads one agent, and replays one recording at a time. Only `kill` is thread-safe."""
+    """A process that loads some agents once, and replays one recording at a time. Only `kill` is thread-safe."""
 
-    def __init__(self, config: Path, ignore_prompts: bool) -> None:
+    def __init__(self, config: Path, agents: Collection[str], ignore_prompts: bool) -> None:
         self._pipe, theirs = multiprocessing.Pipe()
         self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         with theirs:
@@ -50,7 +51,7 @@ class ReplayProcess:
                 stderr=self._output,
                 start_new_session=True,
             )
-        self._pipe.send((config, ignore_prompts))
+        self._pipe.send((config, list(agents), ignore_prompts))
 
     def replay(self, recording: bytes, timeout: float) -> Replay:
         """Raises ConfigError if the project does not load. After ReplayFailed, the process is of no further use."""
@@ -101,13 +102,16 @@ def serve(pipe: Connection) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     # A program that a graph starts must not hold the pipe open after a crash.
     os.set_inheritable(pipe.fileno(), False)
-    config, ignore_prompts = pipe.recv()
+    config, agents, ignore_prompts = pipe.recv()
     load_env(settings := load_settings(config))
     rerun = importlib.import_module("stepwell_scheduler.replay.rerun").rerun
-    # It is empty until the agent has loaded, so that its module can do what it does in a scheduler.
+    load_agents = importlib.import_module("stepwell_scheduler.engine.agents").load_agents
+    # It is empty until the agents have loaded, so that their modules can do what they do in a scheduler.
     refusals = importlib.import_module("stepwell_scheduler.engine.active_run").ON_STRAY_CALL
 
     def on_loaded() -> None:
+        while agents:
+            load_agents(settings, agents.pop())
         # A thread that a graph leaves behind must not reach a model or a tool between two replays.
         refusals[:] = [_refuse_late_call]
         pipe.send(_LOADED)

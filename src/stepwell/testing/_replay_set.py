@@ -4,7 +4,7 @@ import queue
 import threading
 import time
 from collections.abc import Collection, Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 
@@ -68,8 +68,8 @@ def replay_set(client: Client, runs: Sequence[Run], options: SetOptions) -> Gene
     """Yield each run's result as it comes. An error that every run would meet is raised, and stops the rest."""
     waiting: queue.SimpleQueue[Run] = queue.SimpleQueue()
     results: queue.SimpleQueue[RunReplay | BaseException] = queue.SimpleQueue()
-    # A process serves one agent, so this order starts the fewest.
-    for run in sorted(runs, key=lambda run: run.agent):
+    options = replace(options, agents={run.agent for run in runs}.intersection(options.agents))
+    for run in runs:
         waiting.put(run)
     workers = [_Worker(client, options) for _ in range(min(options.jobs, len(runs)))]
     try:
@@ -91,7 +91,6 @@ class _Worker:
         self._client = client
         self._options = options
         self._process: ReplayProcess | None = None
-        self._agent = ""
         self._stopped = threading.Event()
         self._lock = threading.Lock()
 
@@ -136,7 +135,7 @@ class _Worker:
         except (StepwellError, TimeoutError) as error:
             return result(Verdict.ERROR, "The recording could not be read", str(error))
         try:
-            replay = self._process_for(run.agent).replay(recording, self._options.timeout)
+            replay = self._live_process().replay(recording, self._options.timeout)
         except ReplayFailed as failure:
             self._close_process()
             return result(Verdict.ERROR, failure.cause, failure.detail)
@@ -153,14 +152,12 @@ class _Worker:
                 if self._stopped.wait(error.retry_after):
                     raise
 
-    def _process_for(self, agent: str) -> ReplayProcess:
-        if agent != self._agent:
-            self._close_process()
+    def _live_process(self) -> ReplayProcess:
+        options = self._options
         with self._lock:
             if self._stopped.is_set():
                 raise ReplayFailed("The replays were stopped")
-            self._process = self._process or ReplayProcess(self._options.config, self._options.ignore_prompts)
-            self._agent = agent
+            self._process = self._process or ReplayProcess(options.config, options.agents, options.ignore_prompts)
             return self._process
 
     def _close_process(self) -> None:

@@ -1,6 +1,7 @@
 """A project that is deployed as it is. With CHANGES in its environment, it stands for the code that is to follow."""
 
 import asyncio
+import importlib
 import os
 import threading
 from dataclasses import make_dataclass
@@ -21,6 +22,8 @@ CHANGES = os.environ.get("CHANGES", "").split()
 PROBES = Path(os.environ["PROBE_DIR"])
 if "broken" in CHANGES:
     raise KeyError("API_KEY")
+if "faults" in CHANGES:
+    importlib.import_module("openai.resources")  # It is slow, and would count against a replay's timeout.
 
 
 def note(name):

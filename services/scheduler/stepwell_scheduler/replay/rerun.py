@@ -38,6 +38,7 @@ from stepwell_scheduler.storage import attributes
 from stepwell_scheduler.storage.values import unpack
 
 _THREADS = 256
+_STOP_SECONDS = 1.0
 
 
 def rerun(
@@ -66,6 +67,10 @@ async def _on_graph_loop(recording: Recording, agent: Agent, settings: Settings,
         ON_STRAY_CALL.remove(player.refuse_stray_call)
         await tasks.close()
         bridge.close()
+        # One process makes thousands of replays, and each loop holds files. A task left behind may block this one.
+        bridge.graph_thread.join(_STOP_SECONDS)
+        if not bridge.graph_thread.is_alive():
+            bridge.graph_loop.close()
 
 
 class _Saver(InMemorySaver, RunCheckpointer):
