@@ -36,7 +36,7 @@ MARK = "for-anns-eyes"
 FOR_APPROVERS = {"DecideApproval", "SettleToolCall"}
 FOR_ADMINS = {"ListToolLimits", "RegisterTool", "UnregisterTool", "SetBudget", "ResetBreaker"}
 FOR_ADMINS |= {"GetRecording", "CreateKey", "ListKeys", "RevokeKey", "ListWebhooks", "RetryWebhook"}
-FOR_ADMINS |= {"ExportUser", "EraseUser", "IndexItems"}
+FOR_ADMINS |= {"ExportUser", "EraseUser", "IndexItems", "ListUnfinishedRuns", "ReadStoredData"}
 FOR_OPERATORS = {"ImportThread", "ImportItems"}
 
 

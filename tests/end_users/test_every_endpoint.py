@@ -45,7 +45,7 @@ RPC_DECISIONS = (
     | decide(REFUSED, "GetTrace, GetRecording, CallTool, GetToolResult, DecideApproval, SettleToolCall")
     | decide(REFUSED, "ListToolLimits, RegisterTool, UnregisterTool, SetBudget, ResetBreaker")
     | decide(REFUSED, "ListWebhooks, RetryWebhook, CreateKey, ListKeys, RevokeKey")
-    | decide(REFUSED, "ExportUser, EraseUser, ImportThread, ImportItems")
+    | decide(REFUSED, "ExportUser, EraseUser, ImportThread, ImportItems, ListUnfinishedRuns, ReadStoredData")
     | decide(REFUSED, "PutItem, GetItem, DeleteItem, SearchItems, ListItemNamespaces, IndexItems")
 )
 ROUTE_DECISIONS = (

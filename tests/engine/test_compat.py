@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import gc
 import inspect
 import operator
@@ -21,6 +22,7 @@ from langchain_core.tools import BaseTool, InjectedToolArg, ToolException, tool
 from langchain_openai import ChatOpenAI
 from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.config import get_config
 from langgraph.errors import NodeTimeoutError
 from langgraph.func import entrypoint, task
@@ -536,6 +538,25 @@ def test_a_tool_node_answers_a_call_of_an_unknown_tool_from_a_template():
     answer = graph_of(ToolNode([]), state=MessagesState).invoke({"messages": [asked]})["messages"][-1]
 
     assert answer.content == INVALID_TOOL_NAME_ERROR_TEMPLATE.format(requested_tool="invented", available_tools="")
+
+
+def test_the_serializer_falls_back_for_an_object_that_it_cannot_rebuild(monkeypatch):
+    serde, seen, hook = JsonPlusSerializer(), [], compat.FALL_BACK_ON_STORED_VALUES
+    monkeypatch.setattr(*hook, lambda stored, error: seen.append((*stored, type(error))))
+
+    serde.loads_typed(serde.dumps_typed(dataclasses.make_dataclass("Gone", ["id"])(7)))
+
+    assert [one[1:] for one in seen] == [("Gone", {"id": 7}, AttributeError)]
+
+
+def test_an_error_has_a_note_of_the_task_that_raised_it():
+    def faulty(state):
+        raise ValueError
+
+    with pytest.raises(ValueError) as raised:
+        StateGraph(MessagesState).add_node(faulty).add_edge(START, "faulty").compile().invoke({"messages": []})
+
+    assert compat.TASK_NOTE.search(raised.value.__notes__[0])[1] == "faulty"
 
 
 def test_an_auth_keeps_its_authenticator_and_each_handler_under_what_it_covers():

@@ -17,6 +17,7 @@ from stepwell.v1.outbox_pb2_grpc import OutboxServiceStub
 from stepwell.v1.reservation_pb2_grpc import ReservationServiceStub
 from stepwell.v1.run_state_pb2_grpc import RunStateServiceStub
 from stepwell.v1.store_pb2_grpc import StoreServiceStub
+from stepwell.v1.upgrade_pb2_grpc import UnfinishedRunServiceStub
 from stepwell.v1.user_record_pb2_grpc import UserRecordServiceStub
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ class Peers:
         self.store = StoreServiceStub(channel(state))
         self.reservations = ReservationServiceStub(channel(state))
         self.user_records = UserRecordServiceStub(channel(state))
+        self.unfinished_runs = UnfinishedRunServiceStub(channel(state))
         self.crons = CronRecordServiceStub(channel(state))
         self.cluster = ClusterServiceStub(state.batched)
         self.outbox = OutboxServiceStub(state.batched)

@@ -24,6 +24,7 @@ from stepwell.v1 import (
     reservation_pb2,
     run_state_pb2,
     store_pb2,
+    upgrade_pb2,
     user_record_pb2,
     webhook_pb2,
 )
@@ -47,6 +48,7 @@ from stepwell_state.runs import RunStateServicer
 from stepwell_state.sessions import CheckpointServicer
 from stepwell_state.store import SWEEP_MINUTES, StoreServicer
 from stepwell_state.tables import ARCHIVE
+from stepwell_state.unfinished_runs import UnfinishedRunServicer
 from stepwell_state.user_records import UserRecordServicer
 from stepwell_state.webhooks import WebhookServicer
 
@@ -94,6 +96,7 @@ async def setup(host: Host) -> None:
     host.serve(assistant_record_pb2.DESCRIPTOR, "AssistantRecordService", AssistantRecordServicer(sql), internal=True)
     host.serve(cluster_pb2.DESCRIPTOR, "ClusterService", cluster, internal=True)
     host.serve(feed_pb2.DESCRIPTOR, "FeedService", FeedServicer(database, host.closing), internal=True)
+    host.serve(upgrade_pb2.DESCRIPTOR, "UnfinishedRunService", UnfinishedRunServicer(sql, index), internal=True)
     host.serve(store_pb2.DESCRIPTOR, "StoreService", store, internal=True)
     host.serve(cron_record_pb2.DESCRIPTOR, "CronRecordService", CronRecordServicer(sql, settings.crons), internal=True)
     host.serve(user_record_pb2.DESCRIPTOR, "UserRecordService", UserRecordServicer(partitions, accounts), internal=True)

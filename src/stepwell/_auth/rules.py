@@ -168,6 +168,8 @@ RULES: dict[str, dict[str, Rule]] = {
     "UserService": dict.fromkeys(("ExportUser", "EraseUser"), Rule(Role.ADMIN)),
     # A scheduler deserialises what is imported. A move of many threads must not use up a tenant's rate.
     "ImportService": dict.fromkeys(("ImportThread", "ImportItems"), Rule(Role.OPERATOR, counted=False)),
+    # A check of many runs must not use up the rate of the tenant's own calls.
+    "UpgradeService": dict.fromkeys(("ListUnfinishedRuns", "ReadStoredData"), Rule(Role.ADMIN, counted=False)),
     "WebhookService": dict.fromkeys(("ListWebhooks", "RetryWebhook"), Rule(Role.ADMIN)),
     "KeyService": {"CreateKey": Rule(Role.ADMIN), **dict.fromkeys(("ListKeys", "RevokeKey"), _ALWAYS_OPEN_TO_ADMINS)},
 }

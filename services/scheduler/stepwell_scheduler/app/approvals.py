@@ -1,10 +1,7 @@
 """Lists a run's tool calls, and decides on those that wait for approval."""
 
-import json
-
 from stepwell._auth.principal import Principal
 from stepwell._serving.batch_channel import BatchChannel
-from stepwell._tools.arguments import schema_of
 from stepwell._wire.ids import parse_run_id
 from stepwell.errors import IncompatibleAgent, RunNotFound
 from stepwell.v1 import tool_pb2 as pb
@@ -16,11 +13,8 @@ from stepwell_scheduler.app.graphs import Graphs
 from stepwell_scheduler.app.thread_access import ThreadAccess
 from stepwell_scheduler.cluster.routing import Router
 from stepwell_scheduler.engine.agents import Graph
-from stepwell_scheduler.engine.inventory import tools_of
-from stepwell_scheduler.engine.upgrades import check_compatible
+from stepwell_scheduler.engine.upgrades import check_compatible, why_call_cannot_run
 from stepwell_scheduler.peers import Peers
-from stepwell_scheduler.policies.journal import approvals
-from stepwell_scheduler.policies.validation.schemas import schema_text
 from stepwell_scheduler.storage.journal import read_journal
 
 
@@ -71,24 +65,10 @@ class Approvals:
 
         async def check(graph: Graph) -> None:
             await check_compatible(agent, graph, checkpoints, stored, stored.run.agent_version)
-            if cause := _why_not(entry, graph):
+            if cause := why_call_cannot_run(entry, graph):
                 raise IncompatibleAgent(
                     f"version {agent.version} of {agent.name!r} cannot run this call of {entry.call.tool!r}: {cause}; "
                     f"the approval still waits: bring back version {stored.run.agent_version}, or reject the call"
                 )
 
         await self._graphs.verify(saver, stored.run, found.spec, check)
-
-
-def _why_not(entry: JournalEntry, graph: Graph) -> str | None:
-    if not entry.origin.in_tool_node:
-        return None
-    if (tool := tools_of(graph).get(entry.call.tool)) is None:
-        return "it has no such tool"
-    schema, arguments = schema_text(tool), json.loads(entry.call.arguments_json)
-    if (cause := approvals.mismatch(entry, schema)) or not (
-        entry.origin.model_call_id and approvals.differs(entry, schema)
-    ):
-        return cause
-    _, problem = schema_of(schema).check(tool.name, arguments)
-    return "its arguments no longer fit the tool's schema" if problem else None

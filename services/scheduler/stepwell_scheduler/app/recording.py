@@ -17,7 +17,7 @@ from stepwell_scheduler.engine import compat
 from stepwell_scheduler.engine.agents import Graph
 from stepwell_scheduler.engine.saver import address
 from stepwell_scheduler.peers import Peers
-from stepwell_scheduler.policies.tracing.exchanges import RECORDING_FORMAT
+from stepwell_scheduler.policies.tracing.exchanges import RECORDING_FORMAT, ExchangeRecorder
 from stepwell_scheduler.storage import attributes
 from stepwell_scheduler.storage.checkpoints import CheckpointReader
 from stepwell_scheduler.storage.records import ROOT, read_header
@@ -46,6 +46,11 @@ async def gather_recording(tenant: str, run: Run, peers: Peers, graphs: Graphs) 
         return pack([stored.checkpoint, stored.metadata])
 
     trace = await peers.traces.ReadExchanges(ReadExchangesRequest(run=ref))
+    # A run with no call has no step to show how it was traced, but a replay needs its context and its answers too.
+    if not (trace.exchanges or ExchangeRecorder.applies_to(graphs.agents[run.agent].spec, graphs.settings)):
+        raise NotReplayable(
+            f'run {run.id} was traced without its whole content; a replay needs traces.content = "full"'
+        )
     return Recording(
         format=RECORDING_FORMAT,
         run=run,

@@ -5,7 +5,7 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NoReturn
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
@@ -40,6 +40,8 @@ class ActiveRun:
         """It is None until the graph is built, and again once the run has ended."""
         self.loops: list[weakref.ref[Any]] = []
         """LangGraph's loops, for the graphs that the run checkpoints."""
+        self.refuse_unrecorded: Callable[[str], NoReturn] | None = None
+        """In a replay, this stops a request to a model that passes no chain."""
         self.open_streams: set[Call] = set()
         self.counts: defaultdict[tuple[str, str], Iterator[int]] = defaultdict(itertools.count)
         """These number the subgraphs and the tasks of each journalled call."""

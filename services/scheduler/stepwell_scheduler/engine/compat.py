@@ -9,6 +9,7 @@ import collections
 import functools
 import inspect
 import os
+import re
 import traceback
 from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -23,6 +24,7 @@ from langchain_core.tools import base as tools_base
 from langchain_core.utils._merge import merge_lists
 from langgraph._internal import _config, _constants
 from langgraph.checkpoint import base as checkpoint_base
+from langgraph.checkpoint.serde import jsonplus
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import _checkpoint, _loop, _retry, _runner
@@ -108,6 +110,11 @@ RUN_TASK = _hooks(_runner, "run_with_retry", "arun_with_retry")
 BEGIN_TASK_RETRY = Hook(_retry, "_reset_interrupt_counter")
 RUN_TIMED_TASK_TRY = Hook(_retry, "_arun_with_timeout")
 WAIT_FOR_IDLE_TIMEOUT = Hook(_retry._TimedAttemptScope, "wait_for_idle_timeout")
+
+TASK_NOTE = re.compile("During task with name '(.*)' and id")
+"""LangGraph adds such a note to an error for each task that it leaves, from the innermost."""
+FALL_BACK_ON_STORED_VALUES = Hook(jsonplus, "_reconstruction_fallback")
+"""The serializer calls this for an object that it cannot rebuild, with its module, class and values, and the error."""
 
 # Tools and retries.
 PARSE_TOOL_CALLS = Hook(ToolNode, "_parse_input")

@@ -12,6 +12,7 @@ from stepwell.v1 import (
     key_pb2,
     tool_pb2,
     trace_pb2,
+    upgrade_pb2,
     usage_pb2,
     user_pb2,
     webhook_pb2,
@@ -27,6 +28,7 @@ from stepwell_scheduler.grpc_api.assistants import AssistantServicer
 from stepwell_scheduler.grpc_api.crons import CronServicer
 from stepwell_scheduler.grpc_api.forwarding import Forwarder
 from stepwell_scheduler.grpc_api.items import ItemServicer
+from stepwell_scheduler.grpc_api.upgrades import UpgradeServicer
 
 
 class SchedulerServicer:
@@ -210,6 +212,7 @@ def serve_grpc(api: ApiDependencies, state: BatchChannel, gateway: BatchChannel,
     api.host.serve(user_pb2.DESCRIPTOR, "UserService", UserServicer(api))
     api.host.serve(item_pb2.DESCRIPTOR, "ItemService", ItemServicer(api))
     api.host.serve(imports.DESCRIPTOR, "ImportService", ImportServicer(api))
+    api.host.serve(upgrade_pb2.DESCRIPTOR, "UpgradeService", UpgradeServicer(api))
     api.host.serve(tool_pb2.DESCRIPTOR, "ToolService", ToolServicer(api, gateway))
     api.host.serve(trace_pb2.DESCRIPTOR, "TraceService", Forwarder(observer))
     api.host.serve(budget_pb2.DESCRIPTOR, "BudgetService", Forwarder(state))

@@ -10,7 +10,7 @@ from stepwell_scheduler.calls.embedding_call import EmbeddingCall, EmbeddingMode
 from stepwell_scheduler.calls.model_call import ModelCall, model_name
 from stepwell_scheduler.concurrency.blocking import run_blocking
 from stepwell_scheduler.engine import compat
-from stepwell_scheduler.engine.active_run import ACTIVE_RUN, current_config
+from stepwell_scheduler.engine.active_run import current_config, current_run
 
 _METHODS = ("embed_documents", "embed_query", "aembed_documents", "aembed_query")
 _LEFT_ALONE = ("langchain_core", "langchain_classic", "langchain_openai", "langchain_google_genai")
@@ -43,7 +43,7 @@ def _wrap(provider: str, original: compat.Function) -> compat.Function:
         given = next(iter((*args, *(options[name] for name in ("texts", "text") if name in options))), None)
         texts = [given] if isinstance(given, str) else given
         has_texts = isinstance(texts, list | tuple) and texts and all(isinstance(text, str) for text in texts)
-        if not (has_texts and (active := ACTIVE_RUN.get())) or isinstance(CURRENT_CALL.get(), ModelCall):
+        if not (has_texts and (active := current_run())) or isinstance(CURRENT_CALL.get(), ModelCall):
             return original(model, *args, **options)
 
         async def make() -> Any:

@@ -10,6 +10,8 @@ from stepwell_scheduler.policies.stopping.policy import _check as check_stop
 
 async def check_unread(active: ActiveRun, request: Unread) -> None:
     """Say that no policy applies to it. It is not sent if its run has stopped, or a guardrail should read its reply."""
+    if active.refuse_unrecorded:
+        active.refuse_unrecorded(request.name)
     call = Call(active.context, active.call_site(current_config()), request.name, None)
 
     async def check() -> None:
