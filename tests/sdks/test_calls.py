@@ -263,6 +263,30 @@ def test_a_key_that_ends_with_a_newline_is_not_quoted_in_the_runs_error(provider
     assert_no_key(handle)
 
 
+@pytest.mark.parametrize(
+    ("key", "streamed"), [(f"{KEY}\n", False), (f"{KEY}\u200b", True)], ids=["newline", "no ASCII"]
+)
+def test_nor_is_the_mistyped_key_of_a_langchain_model(start, key, streamed):
+    model = ChatOpenAI(model="gpt-5", api_key=key, max_retries=0)
+
+    failure(handle := start(lambda: list(model.stream("Hi")) if streamed else model.invoke("Hi")))
+
+    assert_no_key(handle)
+
+
+def test_nor_is_a_header_of_a_langchain_model_that_its_server_quotes(start):
+    def quoting(request):
+        return httpx2.Response(401, json={"error": {"message": f"{request.headers['x-gateway-token']} is unknown"}})
+
+    client = httpx2.Client(transport=httpx2.MockTransport(quoting))
+    model = ChatOpenAI(model="gpt-5", http_client=client, default_headers={"x-gateway-token": KEY})
+
+    run = failure(handle := start(lambda: model.invoke("Hi")))
+
+    assert "[redacted] is unknown" in run.error.message
+    assert_no_key(handle)
+
+
 def test_a_credential_in_a_requests_body_is_not_traced(provider, clients, start):
     server = {"type": "mcp", "server_label": "shop", "server_url": provider.url, "authorization": KEY}
 

@@ -87,6 +87,26 @@ def test_either_the_sdk_retries_or_stepwell_does(provider, clients, start, api, 
     assert run.error.type == ("ServerError" if api == "gemini" else "InternalServerError")
 
 
+@pytest.mark.parametrize(
+    ("agent", "headers", "tries"), [("retrying", {}, 2), ("plain", {"x-should-retry": "false"}, 1)]
+)
+def test_the_sdk_does_not_retry_a_replayed_error_that_it_did_not_retry(provider, clients, start, agent, headers, tries):
+    provider.answer(*[HttpError(500, headers=AT_ONCE | headers)] * tries, "Plan B", "Plan A after all")
+
+    def work():
+        try:
+            reply = clients.ask("chat")
+        except openai.InternalServerError:
+            reply = clients.ask("chat", text="Another way")
+        interrupt("Go on?")
+        return reply["choices"][0]["message"]["content"]
+
+    (handle := start(work, agent)).wait(30)
+    handle.resume("yes")
+
+    assert (output(handle), len(provider.received)) == ("Plan B", tries + 1)
+
+
 def test_the_sdk_does_not_repeat_stepwells_tries_at_a_server_that_is_down(start):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

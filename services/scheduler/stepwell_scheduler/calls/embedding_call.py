@@ -7,6 +7,7 @@ from langchain_core.embeddings import Embeddings
 from langchain_core.messages import AIMessage, HumanMessage, UsageMetadata
 
 from stepwell_scheduler.calls.call import CURRENT_CALL, CallSite
+from stepwell_scheduler.calls.credentials import Credentials
 from stepwell_scheduler.calls.model_call import ModelCall
 from stepwell_scheduler.context.run_context import RunContext
 
@@ -40,6 +41,9 @@ class EmbeddingCall(ModelCall):
         self.ran, inside = True, CURRENT_CALL.set(self)
         try:
             return await embed()
+        except Exception as error:
+            Credentials(self.request_sent, self.model).remove_from(error)
+            raise
         finally:
             CURRENT_CALL.reset(inside)
 

@@ -55,6 +55,8 @@ class ModelCall(Call, ABC):
         """The graph has read the doubted reply, and this try, which nobody sees, only tells whether that was whole."""
         self.is_replayable = True
         """Its replies hold all that the graph gets, so they can be stored and given again."""
+        self.request_sent: Any = None
+        """The last HTTP request that a LangChain model has made for it, whose credentials an error may quote."""
         self.counted: tuple[Any, float] = None, 0
         """An input, and its tokens."""
 

@@ -13,6 +13,7 @@ from langchain_core.outputs import ChatGeneration, LLMResult
 
 from stepwell_scheduler.calls.call import CURRENT_CALL
 from stepwell_scheduler.calls.chain import Chain
+from stepwell_scheduler.calls.credentials import Credentials
 from stepwell_scheduler.calls.model_call import ModelCall
 from stepwell_scheduler.concurrency.blocking import is_blocking
 from stepwell_scheduler.concurrency.bridge import Bridge
@@ -160,6 +161,9 @@ class TryTimeout:
                 call.run.agent.settings.models.timeout,
             )
             raise TimeoutError(f"{call.step.name} did not finish its reply in {seconds:g} s, which is {setting}")
+        except Exception as error:
+            Credentials(call.request_sent, call.model).remove_from(error)
+            raise
         finally:
             self._left -= time.monotonic() - start
             CURRENT_CALL.reset(inside)

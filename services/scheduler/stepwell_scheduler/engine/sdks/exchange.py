@@ -7,17 +7,17 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+from stepwell_scheduler.calls.credentials import Credentials, headers_for_other_bytes
 from stepwell_scheduler.concurrency.lockstep import Emit
 from stepwell_scheduler.engine.active_run import ActiveRun
 from stepwell_scheduler.engine.model_calls import TryTimeout
 from stepwell_scheduler.engine.sdks import notices
 from stepwell_scheduler.engine.sdks.call import SdkCall
 from stepwell_scheduler.engine.sdks.endpoints import ModelRequest
-from stepwell_scheduler.engine.sdks.errors import Credentials, ProviderError, ProviderTimeout, ProviderUnreachable
+from stepwell_scheduler.engine.sdks.errors import SHOULD_RETRY, ProviderError, ProviderTimeout, ProviderUnreachable
 from stepwell_scheduler.engine.sdks.formats.format import MISSHAPEN, Json, dumps, loads
 from stepwell_scheduler.engine.sdks.stream import StreamReader
 
-_OF_THE_BYTES = ("content-length", "content-encoding", "transfer-encoding")
 _SPENT: ContextVar[Exception | None] = ContextVar("stepwell_spent_retries", default=None)
 """The error with which this task's last call ran out of the agent's retries."""
 
@@ -93,7 +93,7 @@ class Exchange:
             kind = "text/event-stream" if "stream" in body else "application/json"
             response = http.Response(body.pop("status", 200), headers={"content-type": kind}, **body)
         else:
-            headers = [(name, value) for name, value in real.headers.multi_items() if name not in _OF_THE_BYTES]
+            headers = headers_for_other_bytes(real)
             response = http.Response(real.status_code, headers=headers, extensions=real.extensions, **body)
         response.request = self._request
         response.elapsed = datetime.timedelta(seconds=time.perf_counter() - self._began)
@@ -117,8 +117,6 @@ class Exchange:
         try:
             await (chains.internal if call.format.is_embedding else chains.model).run(call, self._try)
         except ProviderError as error:
-            if self._retries is not None and self._response is not None:
-                self._response.headers["x-should-retry"] = "false"
             return error
         except ProviderUnreachable as error:
             raised = self._raised or self._sender.http.ConnectError(str(error), request=self._request)
@@ -229,11 +227,16 @@ class Exchange:
             notices.fail_closed(self._active, call, f"{part} in the reply of {call.step.name}", stage)
 
     def _whole(self, failure: ProviderError | None) -> Any:
-        if self._response is None and failure:
-            return self.response_with(status=failure.status_code, content=failure.text)
-        if failure or not (self._response is None or self._call.is_amended):
-            return self._response
-        return self.response_with(content=dumps(self._call.reply_body()))
+        response = self._response
+        if failure is None:
+            is_the_providers = response is not None and not self._call.is_amended
+            return response if is_the_providers else self.response_with(content=dumps(self._call.reply_body()))
+        if response is None:
+            response = self.response_with(status=failure.status_code, content=failure.text)
+        # A replayed error must leave the SDK the choice that it had, or it would make a try that has no stored reply.
+        if verdict := failure.headers.get(SHOULD_RETRY) if self._retries is None else "false":
+            response.headers[SHOULD_RETRY] = verdict
+        return response
 
     async def _emit(self, events: list[bytes]) -> None:
         call = self._call

@@ -69,6 +69,8 @@ def _wrap_send(http: Any, original: compat.Function) -> compat.Function:
     awaited = inspect.iscoroutinefunction(original)
 
     def wrapper(client: Any, request: Any, *args: Any, **options: Any) -> Any:
+        if isinstance(outer := CURRENT_CALL.get(), ModelCall):
+            outer.request_sent = request
         if request.method != "POST" or not may_join():
             return original(client, request, *args, **options)
         work = send(request, Sender(http, lambda one: original(client, one, *args, **options), awaited))
