@@ -122,7 +122,7 @@ def structured(schema):
     return [result["parsed"], result["raw"].id, result["raw"].usage_metadata]
 
 
-def racing():
+def racing(model=model):
     """Identical requests, which reach the model in one order at first, and in the other when the node starts again."""
     first, done = note("race") % 2, threading.Event()
 
@@ -146,6 +146,43 @@ def branches():
 
 async def astream_branches():
     return joined([chunk async for chunk in branches().astream("Hi")])
+
+
+def on_own_threads():
+    with ThreadPoolExecutor(2) as pool:
+        return list(pool.map(racing(openai).invoke, ["Hi", "Hi"], PLACES))
+
+
+async def on_own_tasks(call=lambda: model.ainvoke("Hi")):
+    first, done = note("race") % 2, asyncio.Event()
+
+    async def race(place):
+        if place != first:
+            await done.wait()
+        try:
+            return (await call()).model_dump()
+        finally:
+            done.set()
+
+    # As an SDK does on its first call, which a replay need not repeat.
+    if first:
+        await asyncio.create_task(asyncio.sleep(0))
+    return await asyncio.gather(race(0), race(1))
+
+
+async def to_threads():
+    racer = racing()
+    return await asyncio.gather(*(asyncio.to_thread(racer.invoke, "Hi", place) for place in PLACES))
+
+
+async def ask_unsaved():
+    return (await unsaved.ainvoke({"messages": [("user", "Hi")]}))["messages"][-1]
+
+
+def on_other_threads():
+    """The calls come from one place at first, and from another when the node starts again."""
+    with ThreadPoolExecutor(1) as pool:
+        return list(pool.map(openai.invoke, "aa") if note("race") % 2 else map(openai.invoke, "aa"))
 
 
 def fall_back():
@@ -214,6 +251,11 @@ CALLS = {
     "abranches": lambda: asyncio.run(branches().ainvoke("Hi")),
     "streamed_branches": lambda: joined(branches().stream("Hi")),
     "astreamed_branches": lambda: asyncio.run(astream_branches()),
+    "own_threads": on_own_threads,
+    "own_tasks": lambda: asyncio.run(on_own_tasks()),
+    "to_threads": lambda: asyncio.run(to_threads()),
+    "own_agents": lambda: asyncio.run(on_own_tasks(ask_unsaved)),
+    "other_threads": on_other_threads,
     "tool_calls": lambda: stream_tool_calls(openai),
     "responses": lambda: stream_tool_calls(ChatOpenAI(model="gpt-4o-mini", use_responses_api=True)),
     "anthropic": lambda: stream_tool_calls(ChatAnthropic(model="claude-sonnet-4-5")),
@@ -305,6 +347,15 @@ async def review(text):
 async def functional(_):
     note("got", (reply := await model.ainvoke("Hi")).model_dump())
     return await review(reply.text)
+
+
+@entrypoint(retry_policy=retries)
+async def best_of_two(stumbles):
+    drafts = await on_own_tasks()
+    if stumbles:
+        fail_once(ConnectionError("try again"))
+    note("got", drafts)
+    return interrupt("Go on?")
 
 
 def review_one(state):

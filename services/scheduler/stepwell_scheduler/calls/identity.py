@@ -6,6 +6,7 @@ The journal, child runs, replies and recordings all name calls from here. Stored
 
 import itertools
 from collections import defaultdict
+from collections.abc import Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -58,14 +59,15 @@ class CallKeys:
         self._taken: defaultdict[tuple[str, str], dict[int, object]] = defaultdict(dict)
         """For a visit and a fingerprint, the occurrences that are under way or have succeeded."""
 
-    def draw(self, call: Call, request_json: str) -> CallKey:
-        """Give the key of the same call in an earlier try of what surrounds it, or else the first free one."""
+    def draw(self, call: Call, request_json: str, preferred: Iterable[int] = ()) -> CallKey:
+        """Give the key of the same call in an earlier try of what surrounds it, or else the first free occurrence."""
         task, visit = TaskRun.of(call)
         fingerprint = digest(call.step.name, request_json).hex()
         count = call.kind, visit, call.step.name
         if (work := tries.take_spare(count, fingerprint)) is None:
             taken, mine = self._taken[visit, fingerprint], object()
-            number = next(number for number in itertools.count() if taken.setdefault(number, mine) is mine)
+            numbers = itertools.chain(preferred, itertools.count())
+            number = next(number for number in numbers if taken.setdefault(number, mine) is mine)
             work = tries.Work(count, number, fingerprint, has_effects=True)
         return CallKey(task, visit, fingerprint, work)
 

@@ -32,6 +32,23 @@ class Reply(NamedTuple):
     """The step under which watchers get its text."""
     data: bytes
     """Empty in a stored record that only gives an earlier one another step."""
+    asker: bytes = b""
+    """A digest of the request and of the strand that made it."""
+    occurrence: int = 0
+
+
+class Place(NamedTuple):
+    """Where a call's outcome is kept, in the time that its scope is running now."""
+
+    task_id: str
+    scope: str
+    visit: str
+    key: bytes
+    asker: bytes
+    occurrence: int
+
+    def reply(self, try_number: int, step_id: str, data: bytes) -> Reply:
+        return Reply(self.key, self.task_id, self.scope, try_number, step_id, data, self.asker, self.occurrence)
 
 
 @dataclass(slots=True)
@@ -46,9 +63,12 @@ class _Scope:
     """The steps whose text watchers have from before it started again, and that it has yet to ask for."""
     failures: list[Reply] = field(default_factory=list)
     """Its errors since its last reply. Unless another reply follows, those calls are better made again."""
+    occurrences: dict[bytes, set[int]] = field(default_factory=dict)
+    """Those of its replies, by their asker."""
 
     def put(self, reply: Reply) -> None:
         if reply.data:
+            self.occurrences.setdefault(reply.asker, set()).add(reply.occurrence)
             self.replies[reply.key] = reply
         elif earlier := self.replies.get(reply.key):
             self.replies[reply.key] = earlier._replace(step_id=reply.step_id)
@@ -82,12 +102,19 @@ class StoredReplies:
             if found.visit not in ("", visit):
                 dropped = [reply.step_id for reply in (*found.replies.values(), *found.failures)]
                 found.try_number, found.replies, found.failures = found.try_number + 1, {}, []
+                found.occurrences = {}
             found.visit = visit
         return dropped
 
-    def find(self, task_id: str, scope: str, visit: str, key: bytes) -> Reply | None:
+    def occurrences(self, task_id: str, scope: str, asker: bytes) -> list[int]:
+        """Give the places that this asker's calls had among the equal calls of their scope."""
         with self._lock:
-            return found.replies.get(key) if (found := self._running(task_id, scope, visit)) else None
+            found = self._scope(task_id, scope)
+            return sorted(found.occurrences.get(asker, ())) if found else []
+
+    def find(self, place: Place) -> Reply | None:
+        with self._lock:
+            return found.replies.get(place.key) if (found := self._running(place)) else None
 
     def take(self, reply: Reply) -> bool:
         """The reply is replayed. Say whether watchers have its text already."""
@@ -97,12 +124,12 @@ class StoredReplies:
             unasked.discard(reply.step_id)
         return is_shown
 
-    def add(self, task_id: str, scope: str, visit: str, key: bytes, step_id: str, data: bytes) -> bool:
+    def add(self, place: Place, step_id: str, data: bytes) -> bool:
         """Put a reply in the next commit, and say whether there was room. One of an abandoned try is left out."""
         with self._lock:
-            if (found := self._running(task_id, scope, visit)) is None:
+            if (found := self._running(place)) is None:
                 return True
-            added, found.failures = [*found.failures, Reply(key, task_id, scope, found.try_number, step_id, data)], []
+            added, found.failures = [*found.failures, place.reply(found.try_number, step_id, data)], []
             packed = [msgpack.packb(reply) for reply in added]
             if (size := self._size + sum(map(len, packed))) > MAX_REPLY_BYTES:
                 return False
@@ -110,14 +137,14 @@ class StoredReplies:
             for reply in added:
                 found.put(reply)
             with self._committer:
-                self._committer.replies.setdefault(task_id, []).extend(packed)
+                self._committer.replies.setdefault(place.task_id, []).extend(packed)
         return True
 
-    def note_failure(self, task_id: str, scope: str, visit: str, key: bytes, step_id: str, data: bytes) -> None:
+    def note_failure(self, place: Place, step_id: str, data: bytes) -> None:
         """Keep a call's error, to be stored with the scope's next reply."""
         with self._lock:
-            if found := self._running(task_id, scope, visit):
-                found.failures.append(Reply(key, task_id, scope, found.try_number, step_id, data))
+            if found := self._running(place):
+                found.failures.append(place.reply(found.try_number, step_id, data))
 
     def take_unasked(self, task_id: str, scope: str) -> list[str]:
         """Give the steps whose text the scope has not asked for again, which then no longer counts as shown."""
@@ -155,9 +182,9 @@ class StoredReplies:
     def _scope(self, task_id: str, scope: str) -> _Scope | None:
         return self._tasks[task_id].get(scope) if task_id in self._tasks else None
 
-    def _running(self, task_id: str, scope: str, visit: str) -> _Scope | None:
-        found = self._scope(task_id, scope)
-        return found if found and found.visit == visit else None
+    def _running(self, place: Place) -> _Scope | None:
+        found = self._scope(place.task_id, place.scope)
+        return found if found and found.visit == place.visit else None
 
     def _scopes(self, task_ids: Iterable[str]) -> list[_Scope]:
         return [scope for id in task_ids for scope in self._tasks.get(id, {}).values()]

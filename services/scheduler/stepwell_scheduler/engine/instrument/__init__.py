@@ -6,6 +6,7 @@ from stepwell_scheduler.engine.instrument.idle_timeouts import instrument_idle_t
 from stepwell_scheduler.engine.instrument.models import instrument_models
 from stepwell_scheduler.engine.instrument.queues import instrument_queues
 from stepwell_scheduler.engine.instrument.retries import instrument_retries
+from stepwell_scheduler.engine.instrument.tasks import instrument_tasks
 from stepwell_scheduler.engine.instrument.threads import instrument_threads
 from stepwell_scheduler.engine.instrument.tools import instrument_tools
 from stepwell_scheduler.engine.loopback import instrument_sdk
@@ -26,5 +27,6 @@ def instrument() -> None:
     instrument_queues()
     instrument_retries()
     instrument_sdk()
+    instrument_tasks()
     instrument_threads()
     instrument_tools()

@@ -6,7 +6,6 @@ their text. A queue can also be a pool that runs share, so an item that its take
 
 import asyncio
 import contextlib
-import contextvars
 import functools
 import inspect
 import weakref
@@ -15,6 +14,7 @@ from typing import Any
 
 from stepwell_scheduler.calls.call import SHARED_WORKER
 from stepwell_scheduler.engine.active_run import ACTIVE_RUN, ActiveRun
+from stepwell_scheduler.engine.instrument.tasks import context_of_new_task
 from stepwell_scheduler.engine.loopback import ACTING_FOR
 
 _FEEDERS = "_stepwell_feeders"
@@ -45,7 +45,7 @@ def run_of(task: Task | None) -> ActiveRun | None:
 
 
 def _make_task(loop: asyncio.AbstractEventLoop, work: Any, context: Any = None, **options: Any) -> Task:
-    context = contextvars.copy_context() if context is None else context
+    context = context_of_new_task() if context is None else context
     task: Task = asyncio.Task(work, loop=loop, context=context, **options)
     if ACTIVE_RUN.get() and (maker := asyncio.current_task(loop)):
         setattr(task, _ORIGIN, (weakref.ref(maker), context))

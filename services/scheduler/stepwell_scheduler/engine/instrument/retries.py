@@ -10,8 +10,9 @@ from langchain_core.runnables.retry import RunnableRetry
 from langgraph.prebuilt import ToolNode
 
 from stepwell_scheduler.calls import tries
+from stepwell_scheduler.calls.strands import STRAND, Strand
 from stepwell_scheduler.engine import compat
-from stepwell_scheduler.engine.active_run import ACTIVE_RUN
+from stepwell_scheduler.engine.active_run import ACTIVE_RUN, DURABLE_TASK_KEY
 from stepwell_scheduler.engine.instrument.batches import instrument_batches
 
 _TASK: ContextVar[Any] = ContextVar("stepwell_task", default=None)
@@ -26,7 +27,7 @@ def is_sole_call(task_id: str) -> bool:
 def instrument_retries() -> None:
     for hook in compat.RUN_TASK:
         hook.surround(_task)
-    compat.BEGIN_TASK_RETRY.surround(lambda _: _try_of(_TASK.get()))
+    compat.BEGIN_TASK_RETRY.surround(lambda _: _retry_of(_TASK.get()))
     for hook in compat.RUN_TOOL_MIDDLEWARE:
         hook.surround(lambda node, *_, **__: tries.retryable(node))
     for hook in compat.EXECUTE_TOOL:
@@ -58,12 +59,25 @@ def _one_by_one(together: compat.Function) -> compat.Function:
 
 @contextlib.contextmanager
 def _task(task: Any, retry_policy: Any, *_: Any, **__: Any) -> Iterator[None]:
-    token = _TASK.set(task)
+    token, outer = _TASK.set(task), STRAND.set(_strand_of(task))
     try:
         with tries.retryable(task) if task.retry_policy or retry_policy else contextlib.nullcontext():
             yield
     finally:
+        STRAND.reset(outer)
         _TASK.reset(token)
+
+
+def _strand_of(task: Any) -> Strand | None:
+    """The calls of a subgraph with no checkpoints are replayed to the task around it, so they stay on its strands."""
+    is_durable = ACTIVE_RUN.get() and DURABLE_TASK_KEY not in task.config["configurable"]
+    return Strand() if is_durable else STRAND.get()
+
+
+def _retry_of(task: Any) -> contextlib.AbstractContextManager[None]:
+    if task:
+        STRAND.set(_strand_of(task))
+    return _try_of(task)
 
 
 def _try_of(owner: object) -> contextlib.AbstractContextManager[None]:

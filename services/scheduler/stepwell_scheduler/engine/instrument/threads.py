@@ -9,11 +9,19 @@ from types import FrameType
 from typing import Any
 
 from stepwell_scheduler.calls.call import CURRENT_CALL, SHARED_WORKER
+from stepwell_scheduler.calls.strands import STRAND, THREAD, Strand, current_strand
 from stepwell_scheduler.calls.tries import RETRYABLES
 from stepwell_scheduler.engine.active_run import ACTIVE_RUN, CARRIED_CONFIG, ActiveRun, current_config
 from stepwell_scheduler.engine.loopback import ACTING_FOR
 
-_CARRIED: tuple[contextvars.ContextVar[Any], ...] = (ACTIVE_RUN, CURRENT_CALL, SHARED_WORKER, ACTING_FOR, RETRYABLES)
+_CARRIED: tuple[contextvars.ContextVar[Any], ...] = (
+    ACTIVE_RUN,
+    CURRENT_CALL,
+    SHARED_WORKER,
+    ACTING_FOR,
+    RETRYABLES,
+    STRAND,
+)
 
 
 def instrument_threads() -> None:
@@ -23,7 +31,8 @@ def instrument_threads() -> None:
     def submit(pool: ThreadPoolExecutor, function: Callable[..., Any], /, *args: Any, **options: Any) -> Future[Any]:
         if ACTIVE_RUN.get() is not None:
             values = {variable: variable.get() for variable in _CARRIED} | {CARRIED_CONFIG: current_config()}
-            function = functools.partial(_carry, values, function)
+            strand = current_strand()
+            function = functools.partial(_carry, values, strand and strand.fork(), function)
         future: Future[Any] = original(pool, function, *args, **options)
         return future
 
@@ -35,11 +44,15 @@ def works_for(frame: FrameType, active: ActiveRun) -> bool:
     return frame.f_code is _carry.__code__ and frame.f_locals["values"][ACTIVE_RUN] is active
 
 
-def _carry(values: dict[Any, Any], function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+def _carry(
+    values: dict[Any, Any], strand: Strand | None, function: Callable[..., Any], /, *args: Any, **options: Any
+) -> Any:
     """Set Stepwell's variables alone: with LangGraph's, a graph that the thread invokes would become a subgraph."""
     tokens = [variable.set(value) for variable, value in values.items()]
+    THREAD.inherited, THREAD.own = values[STRAND], strand
     try:
         return function(*args, **options)
     finally:
+        THREAD.inherited = THREAD.own = None
         for token in tokens:
             token.var.reset(token)

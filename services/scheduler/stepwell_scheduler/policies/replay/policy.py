@@ -10,15 +10,16 @@ from langgraph.errors import GraphBubbleUp
 from stepwell._wire.ids import digest
 from stepwell_scheduler.calls.call import Call
 from stepwell_scheduler.calls.chain import Next
-from stepwell_scheduler.calls.identity import CallKeys
+from stepwell_scheduler.calls.identity import CallKeys, TaskRun
 from stepwell_scheduler.calls.model_call import ModelCall
+from stepwell_scheduler.calls.strands import current_strand
 from stepwell_scheduler.calls.tool_call import ToolCall
 from stepwell_scheduler.concurrency.blocking import wait
 from stepwell_scheduler.context.run_context import AgentSpec, RunContext
 from stepwell_scheduler.policies.policy import Links, Policy, Services
 from stepwell_scheduler.policies.replay import forms
 from stepwell_scheduler.policies.tracing.steps import StepTracer
-from stepwell_scheduler.storage.replies import MAX_REPLY_BYTES
+from stepwell_scheduler.storage.replies import MAX_REPLY_BYTES, Place
 
 
 def _keys(run: RunContext, services: Services) -> CallKeys:
@@ -46,25 +47,29 @@ class ModelReplay(Policy):
         if (task_id := call.site.durable_task_id) is None:
             return await next()
         run, keys = call.run, self._keys.of(call.run)
-        key = keys.draw(call, forms.request_of(call))
-        replies, scope = run.checkpoints.replies, key.task or task_id
+        task, visit = TaskRun.of(call)
+        replies, scope = run.checkpoints.replies, task or task_id
         # The tracer retracts the text of a node's own earlier attempt. This retry is of something around the node.
-        if (dropped := replies.enter(task_id, scope, key.visit)) and call.site.node_attempt == 1:
+        if (dropped := replies.enter(task_id, scope, visit)) and call.site.node_attempt == 1:
             run.events.reset(call.site.namespace, dropped)
-        place = task_id, scope, key.visit, digest(key.fingerprint, key.occurrence)
-        if (stored := replies.find(*place)) and (outcome := forms.from_bytes(stored.data)):
+        request, strand = forms.request_of(call), current_strand()
+        # A strand only chooses among equal calls, so a call that has moved to another one is still replayed.
+        asker = digest(request, repr(strand and strand.path))[:8]
+        key = keys.draw(call, request, replies.occurrences(task_id, scope, asker))
+        place = Place(task_id, scope, visit, digest(key.fingerprint, key.occurrence), asker, key.occurrence)
+        if (stored := replies.find(place)) and (outcome := forms.from_bytes(stored.data)):
             call.shown = replies.take(stored)
             call.step.replayed = call.refunded = True
             if call.shown:
                 self._tracer.note_shown(call, stored.step_id)
             else:
-                replies.add(*place, call.step.id, b"")
+                replies.add(place, call.step.id, b"")
             return await self._tracer.trace(call, functools.partial(_repeat, call, outcome))
         try:
             result = await next()
         except BaseException as error:
             if isinstance(error, Exception) and not isinstance(error, GraphBubbleUp):
-                replies.note_failure(*place, call.step.id, forms.failure_to_bytes(error))
+                replies.note_failure(place, call.step.id, forms.failure_to_bytes(error))
             else:
                 keys.vacate(key)
             raise
@@ -72,7 +77,7 @@ class ModelReplay(Policy):
         if unasked := replies.take_unasked(task_id, scope):
             run.events.reset(call.site.namespace, unasked)
         if call.replies and call.is_replayable:
-            _store(call, functools.partial(replies.add, *place, call.step.id))
+            _store(call, functools.partial(replies.add, place, call.step.id))
         return result
 
 
