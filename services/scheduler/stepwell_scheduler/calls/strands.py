@@ -11,6 +11,9 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from types import FrameType
 
+from stepwell_scheduler.calls.call import CURRENT_CALL
+from stepwell_scheduler.calls.model_call import ModelCall
+
 _FRAMES = 10
 """So many reach from where a strand is started, through asyncio or a pool, to the code that wants it."""
 _DEPTH = 32
@@ -32,7 +35,7 @@ class Strand:
         self._counts: dict[_Site, Iterator[int]] = {}
 
     def fork(self) -> "Strand":
-        frame: FrameType | None = sys._getframe(2)
+        frame: FrameType | None = sys._getframe(3)
         frames: list[tuple[str, int]] = []
         while frame and len(frames) < _FRAMES:
             # Not `f_lasti`, which moves as the interpreter specialises the code.
@@ -55,3 +58,9 @@ THREAD = _Thread()
 def current_strand() -> Strand | None:
     strand = STRAND.get()
     return THREAD.own if strand is THREAD.inherited else strand
+
+
+def new_strand() -> Strand | None:
+    """Give the strand of work that is being started. A model's call starts some for each token, which needs none."""
+    strand = current_strand()
+    return None if strand is None or isinstance(CURRENT_CALL.get(), ModelCall) else strand.fork()

@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 from typing import Any
 
-from stepwell_scheduler.calls.strands import STRAND, current_strand
+from stepwell_scheduler.calls.strands import STRAND, new_strand
 from stepwell_scheduler.engine import compat
 
 
@@ -15,8 +15,8 @@ def instrument_tasks() -> None:
 
 def context_of_new_task() -> contextvars.Context:
     context = contextvars.copy_context()
-    if strand := current_strand():
-        context.run(STRAND.set, strand.fork())
+    if strand := new_strand():
+        context.run(STRAND.set, strand)
     return context
 
 

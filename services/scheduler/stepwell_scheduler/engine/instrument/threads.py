@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Any
 
 from stepwell_scheduler.calls.call import CURRENT_CALL, SHARED_WORKER
-from stepwell_scheduler.calls.strands import STRAND, THREAD, Strand, current_strand
+from stepwell_scheduler.calls.strands import STRAND, THREAD, Strand, new_strand
 from stepwell_scheduler.calls.tries import RETRYABLES
 from stepwell_scheduler.engine.active_run import ACTIVE_RUN, CARRIED_CONFIG, ActiveRun, current_config
 from stepwell_scheduler.engine.loopback import ACTING_FOR
@@ -31,8 +31,7 @@ def instrument_threads() -> None:
     def submit(pool: ThreadPoolExecutor, function: Callable[..., Any], /, *args: Any, **options: Any) -> Future[Any]:
         if ACTIVE_RUN.get() is not None:
             values = {variable: variable.get() for variable in _CARRIED} | {CARRIED_CONFIG: current_config()}
-            strand = current_strand()
-            function = functools.partial(_carry, values, strand and strand.fork(), function)
+            function = functools.partial(_carry, values, new_strand(), function)
         future: Future[Any] = original(pool, function, *args, **options)
         return future
 
