@@ -4,6 +4,7 @@ import contextlib
 import gc
 import gzip
 import json
+import socket
 import subprocess
 import sys
 import threading
@@ -311,6 +312,9 @@ def test_a_websocket_to_a_model_is_named_and_a_guardrail_keeps_it_shut(start, aw
         def work():
             with connect(f"ws://{address}/other/realtime") as other:
                 list(other)
+            connect_the_sdk()
+
+        def connect_the_sdk():
             with client.responses.connect() as connection:
                 list(connection)
 
@@ -320,8 +324,14 @@ def test_a_websocket_to_a_model_is_named_and_a_guardrail_keeps_it_shut(start, aw
 
         output(handle := start(awork if awaited else work))
         assert [one.partition(",")[0] for one in notices(handle)] == ["Stepwell cannot read a WebSocket to /responses"]
-        assert failure(start(awork if awaited else work, "blocking")).reason == "GUARDRAIL"
     assert opened.count("/v1/responses") == 1
+
+    # That server would wait out its timeout for a handshake that never comes.
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        client.base_url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
+        assert failure(start(awork if awaited else connect_the_sdk, "blocking")).reason == "GUARDRAIL"
+        with listener.accept()[0] as accepted, contextlib.suppress(BlockingIOError):
+            assert accepted.recv(1, socket.MSG_DONTWAIT) == b""
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
