@@ -5,7 +5,7 @@ import pytest
 from tests.replay.drafting import answer, start
 
 LANGCHAINS = ["as_completed", "branches", "abranches", "streamed_branches", "astreamed_branches"]
-THE_NODES_OWN = ["own_tasks", "to_threads", "own_agents", "other_threads"]
+THE_NODES_OWN = ["own_threads", "own_tasks", "to_threads", "own_agents", "other_threads"]
 
 
 @pytest.mark.parametrize("form", LANGCHAINS + THE_NODES_OWN)

@@ -71,7 +71,14 @@ class ActiveRun:
 
 def current_config() -> RunnableConfig:
     """Give the config of the node or tool that is running, or that gave this thread its work."""
-    return var_child_runnable_config.get() or CARRIED_CONFIG.get() or {}
+    own, carried = var_child_runnable_config.get(), CARRIED_CONFIG.get()
+    if not (own and carried) or compat.TASK_ID_KEY in own.get("configurable", {}):
+        return own or carried or {}
+    # A chain that is invoked on the thread makes a config of its own, which knows nothing of the node.
+    merged: RunnableConfig = {**own}
+    merged["configurable"] = carried.get("configurable", {}) | own.get("configurable", {})
+    merged["metadata"] = carried.get("metadata", {}) | own.get("metadata", {})
+    return merged
 
 
 def current_run(given: ActiveRun | None = None) -> ActiveRun | None:
