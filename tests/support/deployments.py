@@ -141,7 +141,8 @@ class InProcessDeployment(_LocalDeployment):
 
     def _settings(self, program):
         # A run that a test leaves behind need not be waited for.
-        with mock.patch.dict(os.environ, program.env | {"STEPWELL_SCHEDULER__GRACE": "1s"} | self._env):
+        variables = {**os.environ, **program.env, "STEPWELL_SCHEDULER__GRACE": "1s", **self._env}
+        with mock.patch.object(os, "environ", variables):
             return load_settings(self._config)
 
     async def _serve(self, services, started, stopping):

@@ -6,7 +6,6 @@ import os
 import sys
 import time
 from types import FunctionType
-from unittest import mock
 
 import structlog
 
@@ -19,11 +18,14 @@ _INSTRUMENTED = ("langchain", "langgraph", "asyncio", "concurrent")
 @contextlib.contextmanager
 def project_imports_undone():
     """Restores the environment and sys.path, and forgets the projects' modules, since projects reuse their names."""
-    known, path = set(sys.modules), list(sys.path)
+    known, path, environment = set(sys.modules), list(sys.path), dict(os.environ)
     try:
-        with mock.patch.dict(os.environ):
-            yield
+        yield
     finally:
+        # Only what has changed. Filling the environment anew moves it, which crashes a thread of gRPC's that reads it.
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
+        os.environ.update(environment.items() - os.environ.items())
         sys.path[:] = path
         for name in sys.modules.keys() - known:
             if _is_of_a_project(name):
