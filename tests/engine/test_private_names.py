@@ -12,7 +12,9 @@ COMPAT = Path(compat.__file__)
 ROOT = Path(__file__).parents[2]
 SOURCES = sorted({*COMPAT.parents[1].rglob("*.py"), *(ROOT / "src/stepwell/agents").glob("*.py")} - {COMPAT})
 STANDARD_LIBRARY = {"_asdict", "_fields", "_make", "_replace", "_current_frames", "_exit", "_get_running_loop"}
-STANDARD_LIBRARY |= {"_callbacks", "_max_workers"}
+STANDARD_LIBRARY |= {"_callbacks", "_getframe", "_max_workers"}
+# tests/budgets/test_bills.py and tests/sdks use these through the real SDKs.
+PROVIDERS_SDKS = {"_from_response", "_raw_stream", "_use_aiohttp", "_use_google_auth_sync"}
 
 
 def is_private(name):
@@ -36,7 +38,7 @@ def private_names(source):
                 args=[_, ast.Constant(value=str(name)), *_],
             ) if is_private(name):
                 found.add(name)
-    return found - STANDARD_LIBRARY
+    return found - STANDARD_LIBRARY - PROVIDERS_SDKS
 
 
 @pytest.mark.parametrize(

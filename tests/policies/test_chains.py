@@ -45,7 +45,10 @@ QUIET = 'detect_loops = false\ntrace_content = "off"\n'
         (QUIET + "[agents.other.memory]", {"model": {"Compaction"}}),
         (QUIET + '[agents.other.guardrails.g]\nkeywords = ["x"]\non = ["input"]', {}),
         (QUIET + '[agents.other.guardrails.g]\nkeywords = ["x"]\non = ["output"]', {"model": {"OutputGuardrails"}}),
-        (QUIET + '[agents.other.guardrails.g]\nkeywords = ["x"]\non = ["results"]', {"tool": {"OutputGuardrails"}}),
+        (
+            QUIET + '[agents.other.guardrails.g]\nkeywords = ["x"]\non = ["results"]',
+            {"model": {"UnseenResultGuardrails"}, "tool": {"OutputGuardrails"}},
+        ),
         (
             QUIET + '[agents.other.guardrails.g]\nkeywords = ["x"]\non = ["arguments"]',
             {"model": {"OutputGuardrails"}, "tool": {"ArgumentGuardrails"}},

@@ -72,7 +72,7 @@ class Call:
             case Resume(segment_id, answer):
                 call = await cls.find(request, segment_id, labels, tool)
                 if answer is not None:
-                    await call._take_argument(answer)
+                    await call.take_argument(answer)
                 return call
 
     @classmethod
@@ -147,7 +147,7 @@ class Call:
                 if response.HasField("run"):
                     yield response.run
 
-    async def _take_argument(self, answer: Any) -> None:
+    async def take_argument(self, answer: Any) -> None:
         """A model writes a tool's arguments, so they decide nothing that Stepwell has left to a person."""
         if not (stop := await self.waiting()):
             self.note = _PASSED

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from stepwell_scheduler.calls.call import CURRENT_CALL, Call
 
@@ -127,7 +128,8 @@ class Receipt:
             served.read(data)
 
 
-_open: dict[Call, Receipt] = {}
+_open = WeakKeyDictionary[Call, Receipt]()
+"""It is weak, since the try of a stream that nobody closes ends only when it is collected."""
 _LATEST: ContextVar[Receipt | None] = ContextVar("stepwell_receipt", default=None)
 
 
@@ -138,7 +140,7 @@ def collecting(call: Call) -> Iterator[None]:
     try:
         yield
     finally:
-        del _open[call]
+        _open.pop(call, None)
 
 
 def receipt_of(call: Call) -> Receipt:
