@@ -19,7 +19,7 @@ from stepwell.v1.run_state_pb2 import ReadRunRequest, RunRef, StoredRun
 from stepwell.v1.trace_pb2 import CONTENT_FULL, GetTraceRequest, GetTraceResponse
 from stepwell_observer.collector import Collector
 from stepwell_observer.intake import forget_session, forget_user
-from stepwell_observer.trace_reader import TraceReader, fill_page, read_records
+from stepwell_observer.trace_reader import TraceReader, fill_page, read_records, version_decisions
 from stepwell_observer.traces import RunRecords, SessionContent
 
 if TYPE_CHECKING:
@@ -57,6 +57,8 @@ class TraceServicer:
         page = GetTraceResponse(
             run=trace.stored.run, phases=trace.stored.phases, missing_steps=trace.missing, expired_steps=trace.expired
         )
+        if not request.page_token and not request.step_id:
+            page.decisions.extend(version_decisions(page.run))
         positions = [position for position in trace.positions if position >= start]
         await fill_page(page, trace.records, trace.reader, request, positions)
         return page

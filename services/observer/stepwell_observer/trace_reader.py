@@ -1,12 +1,13 @@
 """Joins stored trace records with their content, and cuts them into pages."""
 
 import functools
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 
 import orjson
 
 from stepwell._wire import blobs
 from stepwell.v1.feed_pb2 import TraceRecord
+from stepwell.v1.run_pb2 import Run
 from stepwell.v1.trace_pb2 import (
     CONTENT_EXPIRED,
     CONTENT_OFF,
@@ -93,6 +94,13 @@ async def fill_page(
             else:
                 page.decisions.append(reader.decision(record))
             size += record.ByteSize()
+
+
+def version_decisions(run: Run) -> Iterator[Decision]:
+    """A change of version is in the run's record, and not in the feed, so that no outage of the observer loses it."""
+    for change in run.version_changes:
+        message = f"went on under version {change.to_version}, since no scheduler served {change.from_version}"
+        yield Decision(create_time=change.change_time, source="version", message=message)
 
 
 def _is_shown(record: TraceRecord, only_step: str) -> bool:

@@ -1,7 +1,6 @@
 """ClusterService."""
 
 import asyncio
-import itertools
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from typing import Any
@@ -12,16 +11,18 @@ from prometheus_client import Counter
 from stepwell._auth.principal import Principal
 from stepwell._config import Settings
 from stepwell._redis.database import escape
-from stepwell._wire.ids import PARTITIONS, check_id, digest, partition_of
+from stepwell._wire.ids import PARTITIONS, check_id, partition_of
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import cluster_pb2 as pb
 from stepwell.v1.checkpoint_pb2 import Lease
 from stepwell.v1.run_state_pb2 import RunRef
-from stepwell.v1.scheduler_pb2 import RingMember
-from stepwell_state import records
+from stepwell.v1.scheduler_pb2 import ListVersionsResponse
+from stepwell_state import records, ring
 from stepwell_state.budgets import Budgets
 from stepwell_state.hints import HintRelay
+from stepwell_state.indexer import Indexer
 from stepwell_state.partitions import PartitionRouter
+from stepwell_state.version_figures import measure_versions
 
 _LOST = Counter("stepwell_leases_lost", "Leases that a scheduler asked to renew after another had taken over.")
 
@@ -32,15 +33,20 @@ _SWEEP_COUNT = 100
 class ClusterServicer:
     """Serves ClusterService: schedulers' heartbeats, their sweeps for work, and their streams of hints."""
 
-    def __init__(self, partitions: PartitionRouter, hints: HintRelay, budgets: Budgets, settings: Settings) -> None:
+    def __init__(
+        self, partitions: PartitionRouter, indexer: Indexer, hints: HintRelay, budgets: Budgets, settings: Settings
+    ) -> None:
         self._database = partitions.database
+        self._sql = partitions.archive.sql
+        self._indexer = indexer
         self._hints = hints
         self._budgets = budgets
         self._limits = {**partitions.retention_args, "crash_limit": settings.queue.crash_limit}
 
     async def Heartbeat(self, request: pb.HeartbeatRequest, caller: Principal) -> pb.HeartbeatResponse:
-        response, members = await asyncio.gather(self._renew(request), self._announce(request))
-        response.members.extend(sorted(members, key=lambda member: member.name))
+        response, view = await asyncio.gather(self._renew(request), ring.announce(self._database, request))
+        response.members.extend(view.members)
+        response.versions.extend(view.versions)
         return response
 
     async def Sweep(self, request: pb.SweepRequest, caller: Principal) -> pb.SweepResponse:
@@ -55,17 +61,9 @@ class ClusterServicer:
     def Subscribe(self, request: pb.SubscribeRequest, caller: Principal) -> AsyncIterator[pb.SubscribeResponse]:
         return self._hints.stream(check_id("holder", request.holder, required=True))
 
-    async def _announce(self, request: pb.HeartbeatRequest) -> list[RingMember]:
-        member = request.member
-        members = await self._database.script(
-            "announce",
-            "ring",
-            name=member.name,
-            member=member.SerializeToString(),
-            routing=digest(member.address, member.draining, *itertools.chain(*sorted(member.agents.items()))),
-            lease_ms=request.lease_ms,
-        )
-        return [RingMember.FromString(packed) for packed in members]
+    async def MeasureVersions(self, request: pb.MeasureVersionsRequest, caller: Principal) -> ListVersionsResponse:
+        served, _ = await asyncio.gather(ring.read_ring(self._database), self._indexer.catch_up())
+        return await measure_versions(self._sql, served.versions, request)
 
     async def _renew(self, request: pb.HeartbeatRequest) -> pb.HeartbeatResponse:
         leases: dict[int, list[Lease]] = defaultdict(list)

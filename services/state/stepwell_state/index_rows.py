@@ -12,6 +12,7 @@ from stepwell._wire import search
 from stepwell._wire.ids import digest
 from stepwell._wire.search import Document
 from stepwell._wire.segment_ids import stem_of
+from stepwell.v1.run_pb2 import Usage
 from stepwell.v1.session_pb2 import SESSION_STATUS_ERROR
 from stepwell_state import records
 from stepwell_state.tables import RUN_TOOLS, RUNS, SESSIONS, TERMS
@@ -141,6 +142,9 @@ def _write_runs(connection: Connection, changes: Iterable[Change]) -> None:
                 "state": record[b"state"],
                 "reason": record.get(b"reason"),
                 "created_us": created_us,
+                "version": record.get(b"version", b"").decode() or None,
+                "usd": Usage.FromString(record.get(b"usage", b"")).usd,
+                "running_us": records.running_microseconds(record),
                 "view": change.view,
             }
         )

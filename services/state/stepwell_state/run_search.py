@@ -23,6 +23,7 @@ async def find_runs(archive: Archive, indexer: Indexer, request: FindRunsRequest
     # A session's key has its tenant in it. Alone, it leaves the planner no worse index to choose.
     where = [(RUNS.c.session == session.key) & (RUNS.c.tenant != "") if session.id else RUNS.c.tenant == tenant]
     asked = {"user_id": check_id("the user", wanted.user_id), "agent": check_id("the agent", wanted.agent)}
+    asked["version"] = check_id("the version", wanted.agent_version)
     where += [
         RUNS.c[name] == value
         for name, value in (asked | {"state": wanted.state, "reason": wanted.reason}).items()

@@ -1,6 +1,6 @@
 """Every table of the state service. A session's key is that of its `SessionName`, and times are in microseconds."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Index, LargeBinary, MetaData, SmallInteger, Table, text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, LargeBinary, MetaData, SmallInteger, Table, text
 
 from stepwell._archive.tables import ArchiveTables
 from stepwell._sql.columns import SMALL_ROWS, Utf8
@@ -69,6 +69,9 @@ RUNS = Table(
     Column("state", SmallInteger, nullable=False),
     Column("reason", SmallInteger),
     Column("created_us", BigInteger, nullable=False),
+    Column("version", Utf8),
+    Column("usd", Double),
+    Column("running_us", BigInteger),
     Column("view", LargeBinary, nullable=False),
     Index("stepwell_state_runs_by_creation", "tenant", "created_us"),
     Index("stepwell_state_runs_by_session", "session", "created_us"),
@@ -76,6 +79,8 @@ RUNS = Table(
     Index("stepwell_state_runs_by_agent", "tenant", "agent", "created_us"),
     _sparse_index("stepwell_state_runs_by_user", "user_id", "tenant", "user_id", "created_us"),
     _sparse_index("stepwell_state_runs_by_reason", "reason", "tenant", "reason", "created_us"),
+    _sparse_index("stepwell_state_runs_by_version", "version", "tenant", "version", "created_us"),
+    _sparse_index("stepwell_state_runs_of_all_tenants", "version", "state", "created_us"),
 )
 """The index of runs, by a digest of tenant and id. `view` is as `describe_run` in `lua/lib/records.lua` packs it."""
 

@@ -248,6 +248,7 @@ class Run(_message.Message):
     TRACE_ID_FIELD_NUMBER: _builtins.int
     ASSISTANT_ID_FIELD_NUMBER: _builtins.int
     ASSISTANT_VERSION_FIELD_NUMBER: _builtins.int
+    VERSION_CHANGES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     agent: _builtins.str
     session_id: _builtins.str
@@ -269,7 +270,7 @@ class Run(_message.Message):
     blocked_by_run_id: _builtins.str
     """The run that a QUEUED run waits behind in its session."""
     agent_version: _builtins.str
-    """The version of the agent that last worked on the run."""
+    """The version of the agent that last worked on the run. The run stays on it for as long as it is served."""
     parent_run_id: _builtins.str
     """The run that started this one as its child."""
     trace_id: _builtins.str
@@ -317,6 +318,10 @@ class Run(_message.Message):
         It continues when one of them does. Resuming it resumes them.
         """
 
+    @_builtins.property
+    def version_changes(self) -> _containers.RepeatedCompositeFieldContainer[Global___VersionChange]:
+        """The latest 20 times that it went on under another version of its agent, oldest first."""
+
     def __init__(
         self,
         *,
@@ -347,16 +352,45 @@ class Run(_message.Message):
         trace_id: _builtins.str = ...,
         assistant_id: _builtins.str = ...,
         assistant_version: _builtins.int = ...,
+        version_changes: _abc.Iterable[Global___VersionChange] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_output_json", b"_output_json", "create_time", b"create_time", "deadline_time", b"deadline_time", "error", b"error", "output_json", b"output_json", "start_time", b"start_time", "update_time", b"update_time", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_output_json", b"_output_json", "activity", b"activity", "agent", b"agent", "agent_version", b"agent_version", "assistant_id", b"assistant_id", "assistant_version", b"assistant_version", "attempt", b"attempt", "blocked_by_run_id", b"blocked_by_run_id", "child_run_ids", b"child_run_ids", "create_time", b"create_time", "deadline_time", b"deadline_time", "error", b"error", "id", b"id", "interrupts", b"interrupts", "output_json", b"output_json", "parent_run_id", b"parent_run_id", "paused_child_ids", b"paused_child_ids", "priority", b"priority", "reason", b"reason", "segment", b"segment", "session_id", b"session_id", "start_time", b"start_time", "state", b"state", "trace_id", b"trace_id", "unknown_call_ids", b"unknown_call_ids", "update_time", b"update_time", "usage", b"usage", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_output_json", b"_output_json", "activity", b"activity", "agent", b"agent", "agent_version", b"agent_version", "assistant_id", b"assistant_id", "assistant_version", b"assistant_version", "attempt", b"attempt", "blocked_by_run_id", b"blocked_by_run_id", "child_run_ids", b"child_run_ids", "create_time", b"create_time", "deadline_time", b"deadline_time", "error", b"error", "id", b"id", "interrupts", b"interrupts", "output_json", b"output_json", "parent_run_id", b"parent_run_id", "paused_child_ids", b"paused_child_ids", "priority", b"priority", "reason", b"reason", "segment", b"segment", "session_id", b"session_id", "start_time", b"start_time", "state", b"state", "trace_id", b"trace_id", "unknown_call_ids", b"unknown_call_ids", "update_time", b"update_time", "usage", b"usage", "user_id", b"user_id", "version_changes", b"version_changes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__output_json: _TypeAlias = _typing.Literal["output_json"]  # noqa: Y015
     _WhichOneofArgType__output_json: _TypeAlias = _typing.Literal["_output_json", b"_output_json"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__output_json) -> _WhichOneofReturnType__output_json | None: ...
 
 Global___Run: _TypeAlias = Run  # noqa: Y015
+
+@_typing.final
+class VersionChange(_message.Message):
+    """A run's move to the current version of its agent, since no scheduler served its own."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FROM_VERSION_FIELD_NUMBER: _builtins.int
+    TO_VERSION_FIELD_NUMBER: _builtins.int
+    CHANGE_TIME_FIELD_NUMBER: _builtins.int
+    from_version: _builtins.str
+    to_version: _builtins.str
+    @_builtins.property
+    def change_time(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        from_version: _builtins.str = ...,
+        to_version: _builtins.str = ...,
+        change_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["change_time", b"change_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["change_time", b"change_time", "from_version", b"from_version", "to_version", b"to_version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___VersionChange: _TypeAlias = VersionChange  # noqa: Y015
 
 @_typing.final
 class Usage(_message.Message):

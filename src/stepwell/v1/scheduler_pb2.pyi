@@ -86,6 +86,36 @@ IF_BUSY_ROLLBACK: IfBusy.ValueType  # 4
 """Cancel it and those behind it, and go on from the state before it. What its tools did stays done."""
 Global___IfBusy: _TypeAlias = IfBusy  # noqa: Y015
 
+class _VersionState:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _VersionStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_VersionState.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    VERSION_STATE_UNSPECIFIED: _VersionState.ValueType  # 0
+    VERSION_STATE_CURRENT: _VersionState.ValueType  # 1
+    """It takes new runs, and those whose own version is gone."""
+    VERSION_STATE_SERVING: _VersionState.ValueType  # 2
+    """It takes only the runs that began on it."""
+    VERSION_STATE_RESTARTING: _VersionState.ValueType  # 3
+    """Its last scheduler has crashed. Its runs wait for one, for up to `scheduler.restart_wait`."""
+    VERSION_STATE_GONE: _VersionState.ValueType  # 4
+    """No scheduler serves it."""
+
+class VersionState(_VersionState, metaclass=_VersionStateEnumTypeWrapper):
+    """Which runs a version takes."""
+
+VERSION_STATE_UNSPECIFIED: VersionState.ValueType  # 0
+VERSION_STATE_CURRENT: VersionState.ValueType  # 1
+"""It takes new runs, and those whose own version is gone."""
+VERSION_STATE_SERVING: VersionState.ValueType  # 2
+"""It takes only the runs that began on it."""
+VERSION_STATE_RESTARTING: VersionState.ValueType  # 3
+"""Its last scheduler has crashed. Its runs wait for one, for up to `scheduler.restart_wait`."""
+VERSION_STATE_GONE: VersionState.ValueType  # 4
+"""No scheduler serves it."""
+Global___VersionState: _TypeAlias = VersionState  # noqa: Y015
+
 @_typing.final
 class SubmitRunRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
@@ -317,6 +347,7 @@ class ListRunsRequest(_message.Message):
     UNTIL_TIME_FIELD_NUMBER: _builtins.int
     ASCENDING_FIELD_NUMBER: _builtins.int
     COUNT_FIELD_NUMBER: _builtins.int
+    AGENT_VERSION_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """Only this session's runs."""
     state: _run_pb2.RunState.ValueType
@@ -335,6 +366,8 @@ class ListRunsRequest(_message.Message):
     """The oldest comes first. By default the newest does."""
     count: _builtins.bool
     """Count the runs, and list none."""
+    agent_version: _builtins.str
+    """Only runs whose `agent_version` this is."""
     @_builtins.property
     def since_time(self) -> _timestamp_pb2.Timestamp:
         """Only runs that were accepted at or after `since_time`, and before `until_time`."""
@@ -356,10 +389,11 @@ class ListRunsRequest(_message.Message):
         until_time: _timestamp_pb2.Timestamp | None = ...,
         ascending: _builtins.bool = ...,
         count: _builtins.bool = ...,
+        agent_version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["since_time", b"since_time", "until_time", b"until_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "ascending", b"ascending", "count", b"count", "page_size", b"page_size", "page_token", b"page_token", "reason", b"reason", "session_id", b"session_id", "since_time", b"since_time", "state", b"state", "tool", b"tool", "until_time", b"until_time", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "agent_version", b"agent_version", "ascending", b"ascending", "count", b"count", "page_size", b"page_size", "page_token", b"page_token", "reason", b"reason", "session_id", b"session_id", "since_time", b"since_time", "state", b"state", "tool", b"tool", "until_time", b"until_time", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -896,11 +930,14 @@ class RingMember(_message.Message):
     PARTITIONS_FIELD_NUMBER: _builtins.int
     RUNS_FIELD_NUMBER: _builtins.int
     DRAINING_FIELD_NUMBER: _builtins.int
+    KEPT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     address: _builtins.str
     runs: _builtins.int
     """The runs that it holds."""
     draining: _builtins.bool
+    kept: _builtins.bool
+    """It takes only the runs that began on its versions."""
     @_builtins.property
     def agents(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The version of each agent that it serves."""
@@ -918,11 +955,138 @@ class RingMember(_message.Message):
         partitions: _abc.Iterable[_builtins.int] | None = ...,
         runs: _builtins.int = ...,
         draining: _builtins.bool = ...,
+        kept: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "agents", b"agents", "draining", b"draining", "name", b"name", "partitions", b"partitions", "runs", b"runs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "agents", b"agents", "draining", b"draining", "kept", b"kept", "name", b"name", "partitions", b"partitions", "runs", b"runs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RingMember: _TypeAlias = RingMember  # noqa: Y015
+
+@_typing.final
+class ListVersionsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AGENT_FIELD_NUMBER: _builtins.int
+    SINCE_TIME_FIELD_NUMBER: _builtins.int
+    agent: _builtins.str
+    """Only this agent's versions."""
+    @_builtins.property
+    def since_time(self) -> _timestamp_pb2.Timestamp:
+        """Of the runs that have ended, only those accepted at or after this time count. A day ago if unset."""
+
+    def __init__(
+        self,
+        *,
+        agent: _builtins.str = ...,
+        since_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["since_time", b"since_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "since_time", b"since_time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListVersionsRequest: _TypeAlias = ListVersionsRequest  # noqa: Y015
+
+@_typing.final
+class ListVersionsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VERSIONS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def versions(self) -> _containers.RepeatedCompositeFieldContainer[Global___AgentVersion]:
+        """By agent, and then the one deployed last comes first."""
+
+    def __init__(
+        self,
+        *,
+        versions: _abc.Iterable[Global___AgentVersion] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["versions", b"versions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListVersionsResponse: _TypeAlias = ListVersionsResponse  # noqa: Y015
+
+@_typing.final
+class AgentVersion(_message.Message):
+    """One version of an agent, and how its runs have fared. A run counts under the version that last worked on it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AGENT_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    DEPLOY_TIME_FIELD_NUMBER: _builtins.int
+    SCHEDULER_COUNT_FIELD_NUMBER: _builtins.int
+    SCHEDULERS_FIELD_NUMBER: _builtins.int
+    UNFINISHED_RUNS_FIELD_NUMBER: _builtins.int
+    SUCCEEDED_RUNS_FIELD_NUMBER: _builtins.int
+    FAILED_RUNS_FIELD_NUMBER: _builtins.int
+    FAILURE_RATE_FIELD_NUMBER: _builtins.int
+    MEAN_USD_FIELD_NUMBER: _builtins.int
+    MEDIAN_LATENCY_FIELD_NUMBER: _builtins.int
+    P95_LATENCY_FIELD_NUMBER: _builtins.int
+    agent: _builtins.str
+    version: _builtins.str
+    state: Global___VersionState.ValueType
+    scheduler_count: _builtins.int
+    """How many live schedulers serve it."""
+    unfinished_runs: _builtins.int
+    """Its runs that are queued, running or paused, however old they are."""
+    succeeded_runs: _builtins.int
+    failed_runs: _builtins.int
+    failure_rate: _builtins.float
+    """The share of those two that failed, from 0 to 1. Absent if there are none."""
+    mean_usd: _builtins.float
+    """Their mean cost in US dollars, of the calls whose model has a price."""
+    @_builtins.property
+    def deploy_time(self) -> _timestamp_pb2.Timestamp:
+        """When it was last deployed. Absent once it is gone, or only kept schedulers serve it."""
+
+    @_builtins.property
+    def schedulers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Their names, which only an operator gets."""
+
+    @_builtins.property
+    def median_latency(self) -> _duration_pb2.Duration:
+        """How long the runs that succeeded were RUNNING: the median, and the 95th percentile."""
+
+    @_builtins.property
+    def p95_latency(self) -> _duration_pb2.Duration: ...
+    def __init__(
+        self,
+        *,
+        agent: _builtins.str = ...,
+        version: _builtins.str = ...,
+        state: Global___VersionState.ValueType = ...,
+        deploy_time: _timestamp_pb2.Timestamp | None = ...,
+        scheduler_count: _builtins.int = ...,
+        schedulers: _abc.Iterable[_builtins.str] | None = ...,
+        unfinished_runs: _builtins.int = ...,
+        succeeded_runs: _builtins.int = ...,
+        failed_runs: _builtins.int = ...,
+        failure_rate: _builtins.float | None = ...,
+        mean_usd: _builtins.float | None = ...,
+        median_latency: _duration_pb2.Duration | None = ...,
+        p95_latency: _duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_failure_rate", b"_failure_rate", "_mean_usd", b"_mean_usd", "deploy_time", b"deploy_time", "failure_rate", b"failure_rate", "mean_usd", b"mean_usd", "median_latency", b"median_latency", "p95_latency", b"p95_latency"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_failure_rate", b"_failure_rate", "_mean_usd", b"_mean_usd", "agent", b"agent", "deploy_time", b"deploy_time", "failed_runs", b"failed_runs", "failure_rate", b"failure_rate", "mean_usd", b"mean_usd", "median_latency", b"median_latency", "p95_latency", b"p95_latency", "scheduler_count", b"scheduler_count", "schedulers", b"schedulers", "state", b"state", "succeeded_runs", b"succeeded_runs", "unfinished_runs", b"unfinished_runs", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__failure_rate: _TypeAlias = _typing.Literal["failure_rate"]  # noqa: Y015
+    _WhichOneofArgType__failure_rate: _TypeAlias = _typing.Literal["_failure_rate", b"_failure_rate"]  # noqa: Y015
+    _WhichOneofReturnType__mean_usd: _TypeAlias = _typing.Literal["mean_usd"]  # noqa: Y015
+    _WhichOneofArgType__mean_usd: _TypeAlias = _typing.Literal["_mean_usd", b"_mean_usd"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__failure_rate) -> _WhichOneofReturnType__failure_rate | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__mean_usd) -> _WhichOneofReturnType__mean_usd | None: ...
+
+Global___AgentVersion: _TypeAlias = AgentVersion  # noqa: Y015

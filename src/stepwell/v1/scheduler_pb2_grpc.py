@@ -110,6 +110,11 @@ class SchedulerServiceStub(object):
                 request_serializer=stepwell_dot_v1_dot_scheduler__pb2.GetRingRequest.SerializeToString,
                 response_deserializer=stepwell_dot_v1_dot_scheduler__pb2.GetRingResponse.FromString,
                 _registered_method=True)
+        self.ListVersions = channel.unary_unary(
+                '/stepwell.v1.SchedulerService/ListVersions',
+                request_serializer=stepwell_dot_v1_dot_scheduler__pb2.ListVersionsRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_scheduler__pb2.ListVersionsResponse.FromString,
+                _registered_method=True)
 
 
 class SchedulerServiceServicer(object):
@@ -235,6 +240,14 @@ class SchedulerServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListVersions(self, request, context):
+        """Lists each version of an agent that is served, has unfinished runs, or has had runs since `since_time`. For admins.
+        No effect. It counts the runs of the caller's tenant, and for an operator those of every tenant.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_SchedulerServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -307,6 +320,11 @@ def add_SchedulerServiceServicer_to_server(servicer, server):
                     servicer.GetRing,
                     request_deserializer=stepwell_dot_v1_dot_scheduler__pb2.GetRingRequest.FromString,
                     response_serializer=stepwell_dot_v1_dot_scheduler__pb2.GetRingResponse.SerializeToString,
+            ),
+            'ListVersions': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListVersions,
+                    request_deserializer=stepwell_dot_v1_dot_scheduler__pb2.ListVersionsRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_scheduler__pb2.ListVersionsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -693,6 +711,33 @@ class SchedulerService(object):
             '/stepwell.v1.SchedulerService/GetRing',
             stepwell_dot_v1_dot_scheduler__pb2.GetRingRequest.SerializeToString,
             stepwell_dot_v1_dot_scheduler__pb2.GetRingResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListVersions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.SchedulerService/ListVersions',
+            stepwell_dot_v1_dot_scheduler__pb2.ListVersionsRequest.SerializeToString,
+            stepwell_dot_v1_dot_scheduler__pb2.ListVersionsResponse.FromString,
             options,
             channel_credentials,
             insecure,

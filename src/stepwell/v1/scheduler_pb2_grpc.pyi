@@ -95,6 +95,10 @@ class SchedulerServiceStub:
     """Lists the live schedulers and what each owns. No effect. Anyone but an operator gets one nameless member, which
     has only the agents.
     """
+    ListVersions: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ListVersionsRequest, _scheduler_pb2.ListVersionsResponse]
+    """Lists each version of an agent that is served, has unfinished runs, or has had runs since `since_time`. For admins.
+    No effect. It counts the runs of the caller's tenant, and for an operator those of every tenant.
+    """
 
 @_typing.type_check_only
 class SchedulerServiceAsyncStub(SchedulerServiceStub):
@@ -162,6 +166,10 @@ class SchedulerServiceAsyncStub(SchedulerServiceStub):
     GetRing: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.GetRingRequest, _scheduler_pb2.GetRingResponse]  # type: ignore[assignment]
     """Lists the live schedulers and what each owns. No effect. Anyone but an operator gets one nameless member, which
     has only the agents.
+    """
+    ListVersions: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ListVersionsRequest, _scheduler_pb2.ListVersionsResponse]  # type: ignore[assignment]
+    """Lists each version of an agent that is served, has unfinished runs, or has had runs since `since_time`. For admins.
+    No effect. It counts the runs of the caller's tenant, and for an operator those of every tenant.
     """
 
 class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -311,6 +319,16 @@ class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_scheduler_pb2.GetRingResponse, _abc.Awaitable[_scheduler_pb2.GetRingResponse]]:
         """Lists the live schedulers and what each owns. No effect. Anyone but an operator gets one nameless member, which
         has only the agents.
+        """
+
+    @_abc_1.abstractmethod
+    def ListVersions(
+        self,
+        request: _scheduler_pb2.ListVersionsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scheduler_pb2.ListVersionsResponse, _abc.Awaitable[_scheduler_pb2.ListVersionsResponse]]:
+        """Lists each version of an agent that is served, has unfinished runs, or has had runs since `since_time`. For admins.
+        No effect. It counts the runs of the caller's tenant, and for an operator those of every tenant.
         """
 
 def add_SchedulerServiceServicer_to_server(servicer: SchedulerServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -43,9 +43,10 @@ class Card:
 
     @property
     def version(self) -> str:
-        """This changes when the call asks anew, as it does when its next try is cut off too."""
+        """This changes when the call asks anew, as it does when its next try is cut off too, or if its code changes."""
         call = self.call
-        return digest(call.run_id, call.id, call.state, self.arguments, call.start_time.ToMilliseconds()).hex()
+        started, code = call.start_time.ToMilliseconds(), call.approval.changed_version
+        return digest(call.run_id, call.id, call.state, self.arguments, started, code).hex()
 
     def is_edited(self, form: dict[str, str]) -> bool:
         return "arguments" in form and form["arguments"] != self.editor_text

@@ -16,7 +16,14 @@ from stepwell_observer.console.rendering import render, url
 
 _PAGE_SIZE = 50
 _MAX_READS = 10
-_TEXT_FILTERS = {"agent": "agent", "user": "user_id", "session": "session_id", "tool": "tool", "page": "page_token"}
+_TEXT_FILTERS = {
+    "agent": "agent",
+    "user": "user_id",
+    "session": "session_id",
+    "tool": "tool",
+    "version": "agent_version",
+    "page": "page_token",
+}
 _CHOICES = {"state": numbers_of(RunState.DESCRIPTOR), "reason": numbers_of(RunReason.DESCRIPTOR)}
 
 

@@ -10,7 +10,7 @@ from prometheus_client import Gauge
 from stepwell._concurrency.tasks import Tasks
 from stepwell._config.settings import SchedulerSettings
 from stepwell._wire.ids import partition_of_run
-from stepwell.errors import RunNotFound, Unavailable
+from stepwell.errors import RunNotFound, Unavailable, UnknownAgent, WrongRunState
 from stepwell.v1.cluster_pb2 import Ticket
 from stepwell.v1.run_pb2 import Run
 from stepwell.v1.run_state_pb2 import AcceptRunRequest, Claim, Claimant, ClaimRunRequest
@@ -48,7 +48,7 @@ class Admission:
         self._queue: FairQueue[Ticket] = FairQueue(settings.ageing)
         self._children: FairQueue[Ticket] = FairQueue(settings.ageing)
         self._suspects: FairQueue[Ticket] = FairQueue(settings.ageing)
-        self._waiting: set[tuple[str, str]] = set()
+        self._waiting: set[tuple[str, str, str]] = set()
         self._trying_a_suspect = False
         self._claims = 0
         self._latest = 0.0
@@ -62,7 +62,9 @@ class Admission:
 
     async def accept(self, request: AcceptRunRequest) -> Run:
         """Store a run, and in the same round trip claim it, if this scheduler would take it next anyway."""
-        run = request.run
+        run, current = request.run, self._membership.ring.current
+        if self._membership.me.kept and current and run.agent not in current:
+            raise UnknownAgent(f"only kept schedulers serve the agent {run.agent!r}, and they take no new run")
         if (
             self._queue
             or self._children
@@ -81,8 +83,8 @@ class Admission:
     def offer(self, tickets: Iterable[Ticket]) -> None:
         for ticket in tickets:
             self._latest = max(self._latest, ticket.ready_us / 1e6)
-            key = ticket.run.tenant, ticket.run.run_id
-            if key not in self._waiting and self._owns(ticket.run.run_id, ticket.agent):
+            key = _key(ticket)
+            if key not in self._waiting and self._owns(ticket.run.run_id, ticket.agent, ticket.agent_version):
                 self._waiting.add(key)
                 queue = self._children if ticket.child else self._queue
                 queue = self._suspects if ticket.crashes >= REPEATED_CRASHES else queue
@@ -100,8 +102,8 @@ class Admission:
             suspect = bool(self._suspects) and not self._trying_a_suspect and self._has_room(urgent=False, root=False)
             if (ticket := self._suspects.pop(self._latest, urgent_only=False) if suspect else self._next()) is None:
                 return
-            self._waiting.discard((ticket.run.tenant, ticket.run.run_id))
-            if self._owns(ticket.run.run_id, ticket.agent):
+            self._waiting.discard(_key(ticket))
+            if self._owns(ticket.run.run_id, ticket.agent, ticket.agent_version):
                 self._claims += 1
                 self._trying_a_suspect |= suspect
                 self._tasks.spawn(self._claim(ticket, suspect))
@@ -149,6 +151,11 @@ class Admission:
                     response = await self._peers.runs.ClaimRun(request)
                 except RunNotFound:
                     break
+                except WrongRunState:
+                    # The ticket or the ring is out of date, and the run may be this scheduler's after all.
+                    await self._membership.refresh()
+                    self._membership.ring_changed.set()
+                    break
                 return response.claim if response.HasField("claim") else None
         return None
 
@@ -160,12 +167,17 @@ class Admission:
             agent_version=self._membership.me.agents[agent],
         )
 
-    def _owns(self, run_id: str, agent: str) -> bool:
+    def _owns(self, run_id: str, agent: str, pinned: str = "") -> bool:
         me = self._membership.me
-        return agent in me.agents and self._membership.ring.owner(partition_of_run(run_id), agent) == me.name
+        return agent in me.agents and self._membership.ring.owner(partition_of_run(run_id), agent, pinned) == me.name
 
     def _has_room(self, *, urgent: bool, root: bool = True) -> bool:
         """A parent that waits leaves its room to children, but not to more roots, which would come without end."""
         limit = self._settings.max_runs + (self._settings.urgent_runs if urgent else 0)
         held = max(self._held.working, self._held.roots if root else 0)
         return not self._membership.me.draining and held + self._claims < limit
+
+
+def _key(ticket: Ticket) -> tuple[str, str, str]:
+    """A ticket from before a run had its version must not hide a later one."""
+    return ticket.run.tenant, ticket.run.run_id, ticket.agent_version

@@ -16,6 +16,7 @@ async def drain(grace: float, membership: Membership, admission: Admission, held
     """Hand each run back at its next checkpoint, with no attempt counted. Near the end, hand back the rest at once."""
     end = time.monotonic() + grace
     cut_off = end - min(_HAND_BACK_SECONDS, grace / 2)
+    membership.is_restarting = watchdog.has_fired
     membership.me.draining = True
     membership.beat_now()
     # A claim that was in flight can add a run at any time.

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import threading
 import time
+from typing import Any
 
 import grpc
 import structlog
@@ -38,6 +39,8 @@ class Membership:
         self.interval = min(1.0, settings.scheduler.lease / 6)
         self.ring_changed = asyncio.Event()
         """Set whenever the partitions are divided anew."""
+        self.is_restarting = False
+        """It stops because of a fault, so its runs should wait for its replacement."""
         self._settings = settings
         self._peers = peers
         self._held = held
@@ -81,7 +84,16 @@ class Membership:
     async def leave(self) -> None:
         await self.stop()
         with contextlib.suppress(Unavailable):
-            await self._peers.cluster.Heartbeat(HeartbeatRequest(member=self.me), timeout=1)
+            await self._peers.cluster.Heartbeat(self._announcement(), timeout=1)
+
+    def _announcement(self, **lease: Any) -> HeartbeatRequest:
+        return HeartbeatRequest(
+            member=self.me,
+            deploy_id=self._settings.scheduler.deploy_id,
+            restart_wait_ms=int(self._settings.scheduler.restart_wait * 1000),
+            restarting=self.is_restarting,
+            **lease,
+        )
 
     def _beat(self) -> None:
         lease, failed = self._settings.scheduler.lease, False
@@ -89,7 +101,7 @@ class Membership:
             stub = ClusterServiceStub(channel)
             while not self._leaving:
                 self._wake.clear()
-                request = HeartbeatRequest(member=self.me, lease_ms=int(lease * 1000), leases=self._held.leases())
+                request = self._announcement(lease_ms=int(lease * 1000), leases=self._held.leases())
                 request.member.runs, sent = len(request.leases), time.monotonic()
                 try:
                     self._loop.call_soon_threadsafe(
@@ -105,7 +117,7 @@ class Membership:
             self._steady_since = time.monotonic()
         self._heard_at = sent
         self._heard.set()
-        before, self.ring = self.ring, Ring(response.members)
+        before, self.ring = self.ring, Ring(response.members, response.versions)
         self._held.abandon(response.lost)
         self._held.obey(response.stops)
         if not self.ring.divides_like(before):

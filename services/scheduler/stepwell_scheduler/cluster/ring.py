@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from stepwell._wire.ids import PARTITIONS, digest
-from stepwell.v1.scheduler_pb2 import RingMember
+from stepwell.v1.scheduler_pb2 import VERSION_STATE_CURRENT, AgentVersion, RingMember
 
 _MAX_SHARE = 1.1
 
@@ -30,23 +30,46 @@ def assign(names: frozenset[str]) -> tuple[str, ...]:
 
 
 class Ring:
-    """Says which scheduler owns each partition.
+    """Says which version of its agent a run is for, and which scheduler owns each partition.
 
-    An agent's partitions are divided among the schedulers that serve it. One that drains owns nothing.
+    A version's partitions are divided among the schedulers that serve it. One that drains owns nothing, and a kept one
+    only what no other can.
     """
 
-    def __init__(self, members: Iterable[RingMember] = ()) -> None:
+    def __init__(self, members: Iterable[RingMember] = (), versions: Iterable[AgentVersion] = ()) -> None:
+        """`versions` are those that are not gone."""
         self.members = sorted(members, key=lambda member: member.name)
         self.agents = {agent for member in self.members for agent in member.agents}
+        self.current: dict[str, str] = {}
+        """By agent, the version that takes new runs."""
         active = [member for member in self.members if not member.draining]
-        self.servers = {agent: frozenset(one.name for one in active if agent in one.agents) for agent in self.agents}
-        self._everyone = frozenset(member.name for member in active)
+        self._everyone = _owners(active)
+        self._servers: dict[tuple[str, str], frozenset[str]] = {}
+        for one in versions:
+            serving = [member for member in active if member.agents.get(one.agent) == one.version]
+            self._servers[one.agent, one.version] = _owners(serving)
+            if one.state == VERSION_STATE_CURRENT:
+                self.current[one.agent] = one.version
 
-    def owner(self, partition: int, agent: str | None = None) -> str:
-        return assign(self._everyone if agent is None else self.servers.get(agent, frozenset()))[partition]
+    def version_for(self, agent: str, pinned: str = "") -> str:
+        """Give the version on which a run goes on: its own unless that is gone, or else the current one, if any."""
+        return pinned if (agent, pinned) in self._servers else self.current.get(agent, "")
 
-    def partitions(self, name: str, agent: str | None = None) -> list[int]:
-        return [partition for partition in range(PARTITIONS) if self.owner(partition, agent) == name]
+    def servers(self, agent: str, pinned: str = "") -> frozenset[str]:
+        return self._servers.get((agent, self.version_for(agent, pinned)), frozenset())
+
+    def has_other_versions(self, agent: str, version: str) -> bool:
+        return any(name == agent and other != version for name, other in self._servers)
+
+    def owner(self, partition: int, agent: str | None = None, pinned: str = "") -> str:
+        return assign(self._everyone if agent is None else self.servers(agent, pinned))[partition]
+
+    def partitions(self, name: str, agent: str | None = None, pinned: str = "") -> list[int]:
+        return [partition for partition in range(PARTITIONS) if self.owner(partition, agent, pinned) == name]
 
     def divides_like(self, other: "Ring") -> bool:
-        return (self.servers, self._everyone) == (other.servers, other._everyone)
+        return (self._servers, self.current, self._everyone) == (other._servers, other.current, other._everyone)
+
+
+def _owners(members: list[RingMember]) -> frozenset[str]:
+    return frozenset(one.name for one in members if not one.kept) or frozenset(one.name for one in members)

@@ -1,6 +1,7 @@
-"""Finds a scheduler that serves an agent, and passes a client's call on to it."""
+"""Finds a scheduler that serves an agent in the right version, and passes a client's call on to it."""
 
 import contextlib
+import random
 from collections.abc import AsyncIterator
 from typing import TypeVar
 
@@ -20,7 +21,7 @@ _FORWARD_SECONDS = 60.0
 
 
 class Router:
-    """Reaches the agents that this scheduler lacks. During a deploy, only the newer schedulers may know one."""
+    """Reaches the agents, and the versions of them, that this scheduler lacks."""
 
     def __init__(self, membership: Membership, dialer: Dialer, common_address: str) -> None:
         """`common_address` is the one that all schedulers' certificates name."""
@@ -30,6 +31,30 @@ class Router:
 
     def is_local(self, agent: str) -> bool:
         return agent in self._membership.me.agents
+
+    def has_other_versions(self, agent: str) -> bool:
+        return self._membership.ring.has_other_versions(agent, self._membership.me.agents.get(agent, ""))
+
+    def has_every_graph(self) -> bool:
+        return not any(map(self.has_other_versions, self._membership.ring.agents | self._membership.me.agents.keys()))
+
+    def version_for(self, agent: str, pinned: str = "") -> str:
+        """Give the version under which a run that is on `pinned` would go on, or "" if none would take it."""
+        return self._membership.ring.version_for(agent, pinned)
+
+    def has_graph_for(self, agent: str, pinned: str = "") -> bool:
+        """Say whether this scheduler's graph is the one for a run that is on `pinned`, or for a new run."""
+        own = self._membership.me.agents.get(agent)
+        return own is not None and (own == pinned or self.version_for(agent, pinned) in (own, ""))
+
+    def is_pinned_elsewhere(self, agent: str, pinned: str) -> bool:
+        """Say whether a run's version is not gone, and is not this scheduler's."""
+        return bool(pinned) and self._membership.me.agents.get(agent) != pinned == self.version_for(agent, pinned)
+
+    def version_for_child(self, parent_agent: str, agent: str) -> str:
+        """A parent on an old version gets the child that was deployed with it. Any other child is a new run."""
+        mine = self._membership.me.agents
+        return "" if self.version_for(parent_agent) == mine[parent_agent] else mine.get(agent, "")
 
     async def require(self, agent: str) -> None:
         """Raise UnknownAgent unless some scheduler serves the agent."""
@@ -44,25 +69,32 @@ class Router:
             await self.require(agent)
             raise Unavailable(f"only other schedulers serve the agent {agent!r}; send the request to one of them")
 
-    async def forward(self, agent: str, request: Message, response_type: type[M], caller: Principal) -> M:
+    async def forward(
+        self, agent: str, request: Message, response_type: type[M], caller: Principal, pinned: str = ""
+    ) -> M:
+        """`pinned` is the version of the run that the call is about, if it has one."""
         path, metadata = path_of(method_of(request.DESCRIPTOR)), self._dialer.metadata_for(caller)
-        async with self._channel(agent) as channel:
+        async with self._channel(agent, pinned) as channel:
             call = channel.unary_unary(path, type(request).SerializeToString, response_type.FromString)
             return await call(request, timeout=_FORWARD_SECONDS, metadata=metadata)
 
     async def forward_stream(
-        self, agent: str, request: Message, response_type: type[M], caller: Principal
+        self, agent: str, request: Message, response_type: type[M], caller: Principal, pinned: str = ""
     ) -> AsyncIterator[M]:
         path, metadata = path_of(method_of(request.DESCRIPTOR)), self._dialer.metadata_for(caller)
-        async with self._channel(agent) as channel:
+        async with self._channel(agent, pinned) as channel:
             call = channel.unary_stream(path, type(request).SerializeToString, response_type.FromString)
             async for response in call(request, metadata=metadata):
                 yield response
 
     @contextlib.asynccontextmanager
-    async def _channel(self, agent: str) -> AsyncIterator[grpc.aio.Channel]:
+    async def _channel(self, agent: str, pinned: str) -> AsyncIterator[grpc.aio.Channel]:
         await self.require(agent)
-        member = next(one for one in self._membership.ring.members if agent in one.agents)
+        ring, version = self._membership.ring, self.version_for(agent, pinned)
+        able = [one for one in ring.members if agent in one.agents and version in ("", one.agents[agent])]
+        if not able:
+            raise Unavailable(f"version {version} of {agent!r} has lost its scheduler; call again")
+        member = random.choice([one for one in able if not one.draining] or able)
         async with self._dialer.channel(member.address, certified_as=self._common_address) as channel:
             try:
                 yield channel

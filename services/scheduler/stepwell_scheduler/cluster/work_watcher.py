@@ -47,7 +47,8 @@ class WorkWatcher:
     def start_over(self) -> None:
         """Read every queue from its head, since tickets that were not this scheduler's may be now."""
         ring, me = self._membership.ring, self._membership.me
-        self._cursors = {partition: 0 for agent in (None, *me.agents) for partition in ring.partitions(me.name, agent)}
+        shares = [ring.partitions(me.name), *(ring.partitions(me.name, *served) for served in me.agents.items())]
+        self._cursors = {partition: 0 for share in shares for partition in share}
         self._sweep_now.set()
 
     async def sweep(self) -> None:

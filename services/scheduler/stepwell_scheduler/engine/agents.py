@@ -2,9 +2,7 @@
 
 import contextlib
 import copy
-import hashlib
 from collections.abc import AsyncIterator
-from pathlib import Path
 from typing import Any, cast
 
 import structlog
@@ -18,12 +16,12 @@ from langgraph.store.memory import InMemoryStore
 from langgraph_sdk.runtime import AccessContext
 
 from stepwell._config import AgentSettings, Settings
-from stepwell._config.kinds import AgentSource
 from stepwell._config.project import enter_project
 from stepwell.errors import ConfigError
 from stepwell_scheduler.context.run_context import AgentSpec
 from stepwell_scheduler.engine import kinds
 from stepwell_scheduler.engine.factories import Factory
+from stepwell_scheduler.engine.fingerprint import Fingerprints
 from stepwell_scheduler.engine.serde import configure_serde
 from stepwell_scheduler.imports import import_object
 
@@ -100,14 +98,15 @@ class Agent:
 def load_agents(settings: Settings, only: str | None = None) -> dict[str, Agent]:
     enter_project(settings)
     configure_serde(settings.checkpointer.serde)
-    return {name: _load_agent(name, agent, settings) for name, agent in settings.agents.items() if only in (None, name)}
+    fingerprints = Fingerprints(settings)
+    built = {name: _build(name, agent, settings) for name, agent in settings.agents.items() if only in (None, name)}
+    return {
+        name: Agent(name, agent, source, agent.version or fingerprints.version_of(settings.agents[name]))
+        for name, (source, agent) in built.items()
+    }
 
 
-def _load_agent(name: str, agent: AgentSettings, settings: Settings) -> Agent:
+def _build(name: str, agent: AgentSettings, settings: Settings) -> tuple[object, AgentSettings]:
     if agent.graph is None:
-        source, agent = kinds.build(name, agent, settings)
-        code = agent.model_dump_json(include=set(AgentSource.model_fields)).encode()
-    else:
-        module, source = import_object(f"agent {name!r}", agent.graph, settings.root)
-        code = Path(module.__file__).read_bytes() if module.__file__ else b""
-    return Agent(name, agent, source, agent.version or hashlib.sha256(code).hexdigest()[:8])
+        return kinds.build(name, agent, settings)
+    return import_object(f"agent {name!r}", agent.graph, settings.root)[1], agent

@@ -123,6 +123,9 @@ def upgrade() -> None:
         sa.Column("state", sa.SmallInteger(), nullable=False),
         sa.Column("reason", sa.SmallInteger(), nullable=True),
         sa.Column("created_us", sa.BigInteger(), nullable=False),
+        sa.Column("version", sa.LargeBinary(), nullable=True),
+        sa.Column("usd", sa.Double(), nullable=True),
+        sa.Column("running_us", sa.BigInteger(), nullable=True),
         sa.Column("view", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("key"),
     )
@@ -143,6 +146,20 @@ def upgrade() -> None:
         ["tenant", "user_id", "created_us"],
         postgresql_where=sa.text("user_id IS NOT NULL"),
         sqlite_where=sa.text("user_id IS NOT NULL"),
+    )
+    op.create_index(
+        "stepwell_state_runs_by_version",
+        "stepwell_state_runs",
+        ["tenant", "version", "created_us"],
+        postgresql_where=sa.text("version IS NOT NULL"),
+        sqlite_where=sa.text("version IS NOT NULL"),
+    )
+    op.create_index(
+        "stepwell_state_runs_of_all_tenants",
+        "stepwell_state_runs",
+        ["state", "created_us"],
+        postgresql_where=sa.text("version IS NOT NULL"),
+        sqlite_where=sa.text("version IS NOT NULL"),
     )
     op.create_table(
         "stepwell_state_sessions",

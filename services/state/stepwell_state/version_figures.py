@@ -1,0 +1,76 @@
+"""Counts and measures the runs of each version of an agent, from the index."""
+
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from sqlalchemy import ColumnElement, Select, case, func, select
+
+from stepwell._sql.database import SqlDatabase
+from stepwell._wire.ids import check_id
+from stepwell.v1 import run_pb2
+from stepwell.v1 import scheduler_pb2 as pb
+from stepwell.v1.cluster_pb2 import MeasureVersionsRequest
+from stepwell_state.tables import RUNS
+
+_DEFAULT_SECONDS = 86_400
+_UNFINISHED = (run_pb2.RUN_STATE_QUEUED, run_pb2.RUN_STATE_RUNNING, run_pb2.RUN_STATE_PAUSED)
+
+
+async def measure_versions(
+    sql: SqlDatabase, served: Iterable[pb.AgentVersion], request: MeasureVersionsRequest
+) -> pb.ListVersionsResponse:
+    agent = check_id("the agent", request.filter.agent)
+    since_us = int(1e6 * (time.time() - _DEFAULT_SECONDS))
+    if request.filter.HasField("since_time"):
+        since_us = request.filter.since_time.ToMicroseconds()
+    # A deleted parent or child keeps a row with no tenant.
+    where = [RUNS.c.version.is_not(None), RUNS.c.tenant == request.tenant if request.tenant else RUNS.c.tenant != ""]
+    where += [RUNS.c.agent == agent] if agent else []
+    found = {(one.agent, one.version): one for one in served if agent in ("", one.agent)}
+
+    def version_of(row: Any) -> pb.AgentVersion:
+        gone = pb.AgentVersion(agent=row.agent, version=row.version, state=pb.VERSION_STATE_GONE)
+        return found.setdefault((row.agent, row.version), gone)
+
+    names = RUNS.c.agent, RUNS.c.version
+    unfinished = select(*names, func.count().label("runs")).where(*where, RUNS.c.state.in_(_UNFINISHED))
+    for row in await sql.fetch(unfinished.group_by(*names)):
+        version_of(row).unfinished_runs = row.runs
+    for row in await sql.fetch(_ended(*where, RUNS.c.created_us >= since_us)):
+        version = version_of(row)
+        version.succeeded_runs, version.failed_runs = row.succeeded, row.runs - row.succeeded
+        version.failure_rate, version.mean_usd = version.failed_runs / row.runs, row.usd
+        if row.succeeded:
+            version.median_latency.FromMicroseconds(row.median_us)
+            version.p95_latency.FromMicroseconds(row.p95_us)
+    return pb.ListVersionsResponse(versions=sorted(found.values(), key=lambda one: one.agent))
+
+
+def _ended(*where: ColumnElement[bool]) -> Select[Any]:
+    """SQLite has no function for a percentile, so each run is ranked among its like. The newest version comes first."""
+    rank = func.cume_dist().over(partition_by=list(RUNS.c["agent", "version", "state"]), order_by=RUNS.c.running_us)
+    runs = (
+        select(*RUNS.c["agent", "version", "state", "created_us", "usd", "running_us"], rank.label("rank"))
+        .where(*where, RUNS.c.state.in_((run_pb2.RUN_STATE_SUCCEEDED, run_pb2.RUN_STATE_FAILED)))
+        .subquery()
+        .c
+    )
+    has_succeeded = runs.state == run_pb2.RUN_STATE_SUCCEEDED
+
+    def percentile(share: float) -> ColumnElement[int]:
+        return func.min(case((has_succeeded & (runs.rank >= share), runs.running_us)))
+
+    return (
+        select(
+            runs.agent,
+            runs.version,
+            func.count().label("runs"),
+            func.count().filter(has_succeeded).label("succeeded"),
+            func.avg(runs.usd).label("usd"),
+            percentile(0.5).label("median_us"),
+            percentile(0.95).label("p95_us"),
+        )
+        .group_by(runs.agent, runs.version)
+        .order_by(func.max(runs.created_us).desc())
+    )

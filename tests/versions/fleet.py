@@ -1,0 +1,102 @@
+"""A deployment whose schedulers a test starts and stops, each with one release of a small project."""
+
+import dataclasses
+import os
+import signal
+import textwrap
+
+from stepwell import Client
+from stepwell._dev.group import owned_process_group
+from tests.support.deployments import ForkedDeployment, _ForkedService
+from tests.support.waiting import until
+
+GRAPHS = textwrap.dedent("""
+    import asyncio, operator
+    from typing import Annotated, TypedDict
+    from langchain.agents import create_agent
+    from langchain_core.tools import tool
+    from langgraph.graph import START, StateGraph
+    from langgraph.types import interrupt
+    from stepwell.agents import arun_agent
+    from stepwell.testing import ScriptedChatModel, tool_call
+
+    def label():
+        from release import LABEL
+        return LABEL
+
+    State = TypedDict("State", {"plan": str, "seen": Annotated[list, operator.add], f"only_{label()}": str})
+
+    async def work(state):
+        await asyncio.sleep(0.03)
+        if state["plan"] == "fail":
+            raise ValueError("as planned")
+        return {"seen": [label()], f"only_{label()}": "set"}
+
+    async def ask(state):
+        if state["plan"] in ("ask", "delegate"):
+            interrupt("Go on?")
+        if state["plan"] == "delegate":
+            return {"seen": (await arun_agent("helper", {"plan": "work"})).output["seen"]}
+        return {"seen": [label()]}
+
+    steps = [("first", work), (f"ask_{label()}", ask), ("second", work), ("third", work)]
+    shop = StateGraph(State).add_sequence(steps).add_edge(START, "first")
+    helper = StateGraph(State).add_node(work).add_edge(START, "work")
+
+    @tool
+    def refund() -> str:
+        "Refund."
+        return label()
+
+    def reply(messages):
+        return messages[-1].text if messages[-1].type == "tool" else tool_call("refund")
+
+    payer = create_agent(ScriptedChatModel(reply), [refund])
+""")
+CONFIG = textwrap.dedent("""
+    agents.shop.graph = "graphs.py:shop"
+    agents.helper.graph = "graphs.py:helper"
+    agents.payer.graph = "graphs.py:payer"
+    tools.refund.approval = true
+    scheduler.lease = "3s"
+""")
+
+
+def write_release(folder, label):
+    """Releases differ only in a file that a function imports. Each has an agent, a node and a key that the other lacks."""
+    (release := folder / label).mkdir()
+    config = CONFIG + f'agents.only_{label}.graph = "graphs.py:helper"\n'
+    for name, text in {"graphs.py": GRAPHS, "stepwell.toml": config, "release.py": f"LABEL = {label!r}"}.items():
+        (release / name).write_text(text)
+    return release / "stepwell.toml"
+
+
+class Fleet(ForkedDeployment):
+    """Scheduler 0 is the one that `client` and the console call. None is replaced when it ends."""
+
+    def __init__(self, folder):
+        self._configs = {label: write_release(folder, label) for label in ("old", "new")}
+        self._running = {}
+        super().__init__(self._configs["old"], schedulers=4)
+
+    def start(self, index, label, *, kept=False):
+        """Return once every scheduler knows of it."""
+        plan, config = self._plans[index], self._configs[label]
+        command = [f"--config={config}" if word.startswith("--config=") else word for word in plan.command]
+        env = plan.env | self._env | {"STEPWELL_SCHEDULER__KEPT": str(kept)}
+        place = {"cwd": config.parent, "stdout": self._log_file, "group": self._group}
+        self._running[index] = scheduler = _ForkedService(dataclasses.replace(plan, command=command), env=env, **place)
+        until(lambda: scheduler.check_health() or not scheduler.is_alive(), 90)
+        assert scheduler.is_alive(), self.log()
+        for other in self._running:
+            with Client(self.addresses[other]) as client:
+                until(lambda: plan.address in [member.address for member in client.ring().members])
+
+    def stop(self, index, how=signal.SIGTERM):
+        os.kill((scheduler := self._running.pop(index)).describe()["pid"], how)
+        until(lambda: not scheduler.is_alive())
+
+    def _start(self, programs, stack):
+        self._plans = [one for one in programs if one.service == "scheduler"]
+        super()._start([one for one in programs if one.service != "scheduler"], stack)
+        self._group = stack.enter_context(owned_process_group())
