@@ -63,7 +63,7 @@ CONFIG = textwrap.dedent("""
 
 
 def write_release(folder, label):
-    """Releases differ only in a file that a function imports. Each has an agent, a node and a key that the other lacks."""
+    """Only a file that a function imports tells the graphs apart. Each has an agent, a node and a key of its own."""
     (release := folder / label).mkdir()
     config = CONFIG + f'agents.only_{label}.graph = "graphs.py:helper"\n'
     for name, text in {"graphs.py": GRAPHS, "stepwell.toml": config, "release.py": f"LABEL = {label!r}"}.items():
@@ -74,10 +74,10 @@ def write_release(folder, label):
 class Fleet(ForkedDeployment):
     """Scheduler 0 is the one that `client` and the console call. None is replaced when it ends."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, **options):
         self._configs = {label: write_release(folder, label) for label in ("old", "new")}
         self._running = {}
-        super().__init__(self._configs["old"], schedulers=4)
+        super().__init__(self._configs["old"], schedulers=4, **options)
 
     def start(self, index, label, *, kept=False):
         """Return once every scheduler knows of it."""
@@ -89,8 +89,12 @@ class Fleet(ForkedDeployment):
         until(lambda: scheduler.check_health() or not scheduler.is_alive(), 90)
         assert scheduler.is_alive(), self.log()
         for other in self._running:
-            with Client(self.addresses[other]) as client:
+            with Client(self.addresses[other], self.api_key) as client:
                 until(lambda: plan.address in [member.address for member in client.ring().members])
+
+    def key(self, **who):
+        """No scheduler runs yet when the operator's key is made, and the services' secret will do for one."""
+        return super().key(**who) if self._running else self._env["STEPWELL_AUTH__SECRET"]
 
     def stop(self, index, how=signal.SIGTERM):
         os.kill((scheduler := self._running.pop(index)).describe()["pid"], how)

@@ -20,8 +20,8 @@ HELLO = {"messages": [{"role": "user", "content": "Hello"}]}
 
 
 @pytest.fixture
-def fleet(tmp_path):
-    with Fleet(tmp_path) as fleet:
+def fleet(tmp_path, request):
+    with Fleet(tmp_path, **getattr(request, "param", {})) as fleet:
         yield fleet
 
 
@@ -47,12 +47,12 @@ def states(client, agent="shop"):
 
 
 @contextlib.contextmanager
-def load(address, finished):
+def load(address, key, finished):
     """Four users, every other run of whom pauses and is resumed."""
     ending = threading.Event()
 
     def user():
-        with Client(address) as client:
+        with Client(address, key) as client:
             while not ending.is_set():
                 finished.append(labels_of(client.submit("shop", {"plan": "work"})))
                 finished.append(answered(paused(client)))
@@ -67,6 +67,7 @@ def load(address, finished):
         one.result()
 
 
+@pytest.mark.parametrize("fleet", [{"auth": True}], indirect=True, ids=["with-keys"])
 def test_no_run_changes_version_through_a_rolling_deploy_and_a_rollback_under_load(fleet, tmp_path):
     def carry_on():
         before = len(finished)
@@ -75,7 +76,8 @@ def test_no_run_changes_version_through_a_rolling_deploy_and_a_rollback_under_lo
     client, finished = fleet.client, []
     fleet.start(0, "old", kept=True)
     fleet.start(1, "old")
-    with load(fleet.address, finished):
+    key = fleet.key()
+    with load(fleet.address, key, finished):
         on_old = [paused(client) for _ in range(6)]
         parent = paused(client, plan="delegate")
         carry_on()
@@ -88,6 +90,11 @@ def test_no_run_changes_version_through_a_rolling_deploy_and_a_rollback_under_lo
         fleet.stop(1)
         carry_on()
         assert states(client) == {new: "CURRENT", old: "SERVING"}
+        thread = f"{fleet.http_urls[2]}/threads/{on_old[0].session}/state"
+        assert httpx.get(thread, headers={"x-api-key": key}, timeout=30).json()["next"] == ["ask_old"]
+        assert httpx.get(thread, headers={"x-api-key": fleet.key(user="stranger")}, timeout=30).status_code == 404
+        with Client(fleet.addresses[2], key) as at_new:
+            assert at_new.session(on_old[0].session).state().next_nodes == ["ask_old"]
         assert (answered(on_old.pop()), answered(on_new.pop()), answered(parent)) == ({"old"}, {"new"}, {"old"})
         assert client.submit("shop", {"plan": "fail"}).wait(30).agent_version == new
         with pytest.raises(errors.UnknownAgent, match="only kept"):
@@ -111,7 +118,7 @@ def test_no_run_changes_version_through_a_rolling_deploy_and_a_rollback_under_lo
 
 
 def follow_the_guide(fleet, folder, version, waiting):
-    with Terminal(folder) as terminal:
+    with Terminal(folder, STEPWELL_API_KEY=fleet.api_key) as terminal:
         terminal.deployment = fleet
         (listed,) = terminal.run(snippet("docs/guides/versions.md", "stepwell versions\n"))
         shown = snippet("docs/guides/versions.md", "UNFINISHED")

@@ -52,7 +52,7 @@ def _view(entries: list[Any]) -> RingView:
             version = versions.setdefault(
                 (agent, name), pb.AgentVersion(agent=agent, version=name, state=pb.VERSION_STATE_RESTARTING)
             )
-            if (time := deployed.get(agent.encode(), 0)) > _deployed_ms(version):
+            if (time := int(deployed.get(agent.encode(), 0))) > _deployed_ms(version):
                 version.deploy_time.FromMilliseconds(time)
             if is_live and not member.draining:
                 version.state = pb.VERSION_STATE_SERVING

@@ -47,7 +47,7 @@ async def measure_versions(
     return pb.ListVersionsResponse(versions=sorted(found.values(), key=lambda one: one.agent))
 
 
-def _ended(*where: ColumnElement[bool]) -> Select[Any]:
+def _ended(*where: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
     """SQLite has no function for a percentile, so each run is ranked among its like. The newest version comes first."""
     rank = func.cume_dist().over(partition_by=list(RUNS.c["agent", "version", "state"]), order_by=RUNS.c.running_us)
     runs = (

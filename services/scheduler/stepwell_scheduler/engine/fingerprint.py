@@ -6,6 +6,7 @@ neither the order of imports nor the other agents have any effect.
 
 import ast
 import codecs
+import functools
 import hashlib
 import importlib.util
 import json
@@ -40,6 +41,7 @@ class Fingerprints:
         # A graph's file can import its neighbours, also from outside those folders.
         self._folders += [_import_root((settings.root / one).resolve()) for one in places if one.endswith(".py")]
         self._sources: dict[Path, _Source] = {}
+        self._files_named = functools.cache(self._find_files)
 
     def version_of(self, agent: AgentSettings) -> str:
         """Defaults are left out, so that a release of Stepwell that adds a setting changes no version."""
@@ -93,7 +95,8 @@ class Fingerprints:
                 tree = ast.parse(code)
         except (SyntaxError, ValueError):
             return  # It fails when it is imported, if it ever is.
-        for node in ast.walk(tree):
+        # Most of a tree is expressions, which import nothing in most files.
+        for node in ast.walk(tree) if any(name.encode() in code for name in _IMPORTERS) else _statements(tree):
             if isinstance(node, ast.Import):
                 for alias in node.names:
                     yield from self._resolve(alias.name, path)
@@ -113,12 +116,16 @@ class Fingerprints:
             return _files_of(["", *parts], [importer.parents[level - 1]])
         if parts[0] == "stepwell" or not parts[0].isidentifier():
             return []
-        tops = _find_top(parts[0])
-        return [path for top in tops for path in _files_of(parts, [top]) if self._is_ours(path, top, importer)]
+        # What the config names may be installed with no copy in the project, and its own package still counts.
+        return [path for path, top, is_ours in self._files_named(name) if is_ours or importer.is_relative_to(top)]
 
-    def _is_ours(self, path: Path, top: Path, importer: Path) -> bool:
-        if importer.is_relative_to(top):
-            return True
+    def _find_files(self, name: str) -> list[tuple[Path, Path, bool]]:
+        parts = name.split(".")
+        return [
+            (path, top, self._is_ours(path, top)) for top in _find_top(parts[0]) for path in _files_of(parts, [top])
+        ]
+
+    def _is_ours(self, path: Path, top: Path) -> bool:
         # A virtual environment, or Python itself, may be inside the project's folder.
         is_installed = top.stem in sys.stdlib_module_names or not _ENVIRONMENT_FOLDERS.isdisjoint(top.parts)
         if not is_installed and any(path.is_relative_to(folder) for folder in self._folders):
@@ -129,6 +136,13 @@ class Fingerprints:
 
 def _import_root(path: Path) -> Path:
     return next(folder for folder in path.parents if not (folder / "__init__.py").is_file())
+
+
+def _statements(node: ast.AST) -> Iterator[ast.AST]:
+    for block in ("body", "orelse", "finalbody", "handlers", "cases"):
+        for child in getattr(node, block, ()):
+            yield child
+            yield from _statements(child)
 
 
 def _called_name(call: ast.Call) -> str:
