@@ -18,7 +18,7 @@ def versions(
     ] = None,
     json: AsJson = False,
 ) -> None:
-    """List the agents' versions, with their schedulers and how their runs have fared."""
+    """Compare the versions of each agent."""
     with Client() as client:
         found = client.versions(agent, since=read_time("--since", since))
     show_list(
