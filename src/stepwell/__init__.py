@@ -33,6 +33,7 @@ from stepwell._client.results.sessions import (
 from stepwell._client.results.tools import Approval, ApprovalState, Tool, ToolCall, ToolCallState, ToolEffect, ToolReply
 from stepwell._client.results.traces import Content, Decision, Phase, Step, StepKind, Trace
 from stepwell._client.results.users import Erasure
+from stepwell._client.results.versions import AgentVersion, VersionChange, VersionState
 from stepwell._client.results.webhooks import Webhook
 from stepwell._client.runs import AsyncRunHandle
 from stepwell._client.sessions import AsyncSessionHandle
@@ -40,6 +41,7 @@ from stepwell._wire.tls import Tls
 from stepwell.errors import StepwellError
 
 __all__ = [
+    "AgentVersion",
     "ApiKey",
     "Approval",
     "ApprovalState",
@@ -97,5 +99,7 @@ __all__ = [
     "TtlStrategy",
     "Usage",
     "UsageRow",
+    "VersionChange",
+    "VersionState",
     "Webhook",
 ]

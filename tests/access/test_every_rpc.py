@@ -35,7 +35,7 @@ MARK = "for-anns-eyes"
 # Written apart from the services' own table. An RPC that is in neither set is open to any caller of a tenant.
 FOR_APPROVERS = {"DecideApproval", "SettleToolCall"}
 FOR_ADMINS = {"ListToolLimits", "RegisterTool", "UnregisterTool", "SetBudget", "ResetBreaker"}
-FOR_ADMINS |= {"GetRecording", "CreateKey", "ListKeys", "RevokeKey", "ListWebhooks", "RetryWebhook"}
+FOR_ADMINS |= {"GetRecording", "ListVersions", "CreateKey", "ListKeys", "RevokeKey", "ListWebhooks", "RetryWebhook"}
 FOR_ADMINS |= {"ExportUser", "EraseUser", "IndexItems"}
 FOR_OPERATORS = {"ImportThread", "ImportItems"}
 
@@ -84,8 +84,9 @@ def rpcs(stepwell, bare, tls):
     served = {name: set(ProtoReflectionDescriptorDatabase(one).get_services()) for name, one in channels.items()}
     # Users serve that one themselves.
     assert SERVICES.keys() - set().union(*served.values()) == {"stepwell.v1.ToolProviderService"}
+    public = served["scheduler"] - {"stepwell.v1.RelayService", "stepwell.v1.BatchService"}
     yield [
-        Rpc(process, channels[process], method, public=name in served["scheduler"])
+        Rpc(process, channels[process], method, public=name in public)
         for process, names in served.items()
         for name in sorted(names & SERVICES.keys())
         for method in SERVICES[name].methods
@@ -189,7 +190,7 @@ def test_no_clients_credential_opens_an_internal_rpc(rpcs, stepwell, login):
 
     answers = {rpc: {rpc.call(key)[0] for key in keys} for rpc in internal}
 
-    assert {"Exchange", "Commit", "CheckKey", "ExecuteCall"} <= {rpc.method.name for rpc in internal}
+    assert {"Exchange", "RelayHttp", "Commit", "CheckKey", "ExecuteCall"} <= {rpc.method.name for rpc in internal}
     assert {rpc: reasons for rpc, reasons in answers.items() if reasons != {"PERMISSION_DENIED"}} == {}
 
 
@@ -212,7 +213,7 @@ def test_each_role_opens_its_own_rpcs(rpcs, stepwell, tenant, role, closed):
 
 def test_the_walk_does_see_what_a_caller_may_see(rpcs, anns):
     reads = [rpc for rpc in rpcs if rpc.public and rpc.method.name.startswith(("Get", "List", "Wa", "Export"))]
-    nothing_of_a_user = {"GetRing", "ListTools", "ListToolLimits", "GetSessionStorage"}
+    nothing_of_a_user = {"GetRing", "ListVersions", "ListTools", "ListToolLimits", "GetSessionStorage"}
     # These need a namespace. tests/store tries them as another user and as another tenant.
     nothing_of_a_user |= {"GetItem", "ListItemNamespaces"}
 

@@ -43,7 +43,7 @@ RPC_DECISIONS = (
     | decide(READS, "GetCron, ListCrons")
     | decide(CHANGES, "CreateCron, UpdateCron, DeleteCron")
     | decide(REFUSED, "GetTrace, GetRecording, CallTool, GetToolResult, DecideApproval, SettleToolCall")
-    | decide(REFUSED, "ListToolLimits, RegisterTool, UnregisterTool, SetBudget, ResetBreaker")
+    | decide(REFUSED, "ListToolLimits, RegisterTool, UnregisterTool, SetBudget, ResetBreaker, ListVersions")
     | decide(REFUSED, "ListWebhooks, RetryWebhook, CreateKey, ListKeys, RevokeKey")
     | decide(REFUSED, "ExportUser, EraseUser, ImportThread, ImportItems")
     | decide(REFUSED, "PutItem, GetItem, DeleteItem, SearchItems, ListItemNamespaces, IndexItems")

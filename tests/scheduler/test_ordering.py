@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from stepwell.v1.scheduler_pb2 import RingMember
+from stepwell.v1.scheduler_pb2 import AgentVersion, RingMember
 from stepwell_scheduler.cluster.ring import Ring, assign
 from stepwell_scheduler.concurrency.fair_queue import FairQueue
 from stepwell_scheduler.concurrency.slot_pool import SlotPool
@@ -33,9 +33,11 @@ def test_an_agent_is_divided_among_the_active_schedulers_that_serve_it():
     ring = Ring(
         [
             RingMember(name="old", agents={"a": "1"}),
-            RingMember(name="new", agents={"a": "2", "b": "1"}),
-            RingMember(name="leaving", agents={"a": "2", "b": "1"}, draining=True),
-        ]
+            RingMember(name="new", agents={"a": "1", "b": "1"}),
+            RingMember(name="leaving", agents={"a": "1", "b": "1"}, draining=True),
+            RingMember(name="kept", agents={"a": "1", "b": "1"}, kept=True),
+        ],
+        [AgentVersion(agent=agent, version="1", state="VERSION_STATE_CURRENT") for agent in "ab"],
     )
     owners = {agent: {ring.owner(partition, agent) for partition in range(256)} for agent in "ab"}
     assert owners == {"a": {"old", "new"}, "b": {"new"}}

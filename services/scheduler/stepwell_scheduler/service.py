@@ -70,6 +70,7 @@ async def setup(host: Host) -> None:
         name=limits.name or f"{socket.gethostname()}:{host.address.rpartition(':')[2]}",
         address=_reachable(host.address),
         agents={name: agent.version for name, agent in agents.items()},
+        kept=limits.kept,
     )
     held, timer = HeldRuns(f"{me.name}/{uuid.uuid4().hex[:8]}"), CommitTimer(bridge)
     idle_sessions = IdleSessions(limits.cache_size)
@@ -77,7 +78,7 @@ async def setup(host: Host) -> None:
     router = Router(membership, host.dialer, settings.scheduler_address)
     graphs = Graphs(agents, services, peers, timer)
     reader = RunReader(held, peers, graphs, router, host.closing)
-    children = ChildRunServices(held, router.require, reader.with_output)
+    children = ChildRunServices(held, router.require, router.version_for_child, reader.with_output)
     launcher = Launcher(served, services, children, idle_sessions, timer)
     admission = Admission(limits, membership, held, launcher, peers, tasks)
 

@@ -24,6 +24,7 @@ async def start_child(partitions: PartitionRouter, request: pb.StartChildRequest
         child=run.id,
         child_session=escape(run.session_id),
         agent=run.agent,
+        version=run.agent_version or None,
         spec=request.spec.SerializeToString(),
         timeout_ms=request.timeout_ms or None,
         span=request.parent_span_id or None,

@@ -89,7 +89,7 @@ class Key(StrEnum):
     """The reader that holds the lease on the feed, until this expires."""
 
     MEMBERS = "members"
-    """Tagged "ring": a hash from a scheduler's name to its last announcement."""
+    """Tagged "ring": a hash from a scheduler's name to its last announcement, as `lua/announce.lua` describes it."""
 
     ACCOUNTS = "accounts:%s"
     """By tenant, and tagged with it: a hash of the records that `lua/lib/accounts.lua` describes."""

@@ -1,5 +1,6 @@
 """Turns what the scripts store and reply into messages, and back. `lua/lib/records.lua` describes the fields."""
 
+import itertools
 import struct
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -52,6 +53,12 @@ def to_run(packed: bytes, *, with_phases: bool = False) -> StoredRun:
     for state, reason, attempt, start in _PHASE.iter_unpack(view[b"record"][b"phases"]) if with_phases else ():
         stored.phases.add(state=state, reason=reason, attempt=attempt, start_time=_to_time(int(start)))
     return stored
+
+
+def running_microseconds(record: _Fields) -> int:
+    """Return how long a run has been RUNNING, as far as its kept phases tell."""
+    phases = itertools.pairwise(_PHASE.iter_unpack(record[b"phases"]))
+    return int(sum(end - start for (state, *_, start), (*_, end) in phases if state == run_pb2.RUN_STATE_RUNNING))
 
 
 def tenant_of(packed: bytes) -> str:
@@ -160,7 +167,7 @@ def to_ref(tenant: bytes, run_id: bytes) -> RunRef:
 
 
 def to_ticket(fields: Sequence[Any]) -> Ticket:
-    tenant, run_id, agent, user, priority, crashes, ticket, child = fields
+    tenant, run_id, agent, user, priority, crashes, ticket, child, version = fields
     return Ticket(
         run=to_ref(tenant, run_id),
         agent=agent,
@@ -169,6 +176,7 @@ def to_ticket(fields: Sequence[Any]) -> Ticket:
         crashes=crashes,
         ready_us=ticket,
         child=bool(child),
+        agent_version=version,
     )
 
 
@@ -232,6 +240,8 @@ def _fill_run(stored: StoredRun, view: _Fields) -> None:
         child_run_ids=record.get(b"children"),
         trace_id=record.get(b"trace") or record.get(b"root", view[b"id"]).replace(b"-", b""),
     )
+    for before, after, time in record.get(b"version_changes", ()):
+        run.version_changes.add(from_version=before, to_version=after, change_time=_to_time(time))
     if b"outcome" in view:
         outcome = Outcome.FromString(view[b"outcome"])
         if outcome.HasField("error"):

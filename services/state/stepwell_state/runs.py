@@ -1,6 +1,7 @@
 """RunStateService."""
 
 import contextlib
+import functools
 from typing import Any
 
 from prometheus_client import Counter
@@ -29,6 +30,7 @@ from stepwell_state.commits import commit_arguments
 from stepwell_state.indexer import Indexer
 from stepwell_state.partitions import RUN_ID, PartitionRouter, no_session, refuse_if_busy
 from stepwell_state.queue_limit import QueueLimiter
+from stepwell_state.ring import read_ring
 from stepwell_state.run_search import find_run_of_segment, find_runs
 
 _ACCEPTED = Counter("stepwell_runs_accepted", "Runs stored. A repeated request counts once.")
@@ -90,10 +92,18 @@ class RunStateServicer:
         return pb.AcceptRunResponse(run=records.to_run(reply[1]).run)
 
     async def ClaimRun(self, request: pb.ClaimRunRequest, caller: Principal) -> pb.ClaimRunResponse:
+        claim = functools.partial(
+            self._partitions.on_run, "claim_run", request.run, only_live=True, claimant=_claimant(request.claimant)
+        )
         try:
-            packed = await self._partitions.on_run(
-                "claim_run", request.run, only_live=True, claimant=_claimant(request.claimant)
-            )
+            packed = await claim()
+            # The ring is in another slot than the run, so it is read apart, and only for a run that would move.
+            while isinstance(packed, list):
+                agent, pinned = (word.decode() for word in packed[1:])
+                ring = await read_ring(self._partitions.database)
+                if not ring.lets_move(agent, pinned, request.claimant.agent_version):
+                    raise WrongRunState(f"run {request.run.run_id} is for another version of {agent!r}")
+                packed = await claim(gone=pinned)
         except RunNotFound:
             return pb.ClaimRunResponse()
         return pb.ClaimRunResponse(claim=self._to_claim(request.run.tenant, packed))

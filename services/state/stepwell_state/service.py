@@ -80,7 +80,7 @@ async def setup(host: Host) -> None:
     accounts = BudgetAccounts(database, BudgetLimits(settings.budgets))
     budgets = Budgets(partitions, accounts)
     runs = RunStateServicer(partitions, index, QueueLimiter(database, settings.queue.max_runs), accounts)
-    cluster = ClusterServicer(partitions, hints, budgets, settings)
+    cluster = ClusterServicer(partitions, index, hints, budgets, settings)
     keys = KeyServicer(database)
     host.serve(key_pb2.DESCRIPTOR, "KeyService", keys)
     host.serve(key_check_pb2.DESCRIPTOR, "KeyCheckService", keys, internal=True)

@@ -127,6 +127,7 @@ RULES: dict[str, dict[str, Rule]] = {
         **dict.fromkeys(("SubmitRuns", "CancelRuns"), _EACH_AS_ITS_OWN_RPC),
         "GetRecording": Rule(Role.ADMIN),
         "GetRing": _NO_USERS_DATA,
+        "ListVersions": Rule(Role.ADMIN),
     },
     "SessionService": {
         "ListSessions": Rule(Role.CALLER, gated=(_BY_TOOL,)),

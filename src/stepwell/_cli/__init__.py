@@ -27,6 +27,7 @@ from stepwell._cli import (
     trace,
     usage,
     users,
+    versions,
     webhooks,
 )
 from stepwell._cli.terminal import note, one_line
@@ -49,6 +50,7 @@ for command in (
     replay.replay,
     usage.usage,
     ring.ring,
+    versions.versions,
 ):
     app.command()(command)
 app.command("import")(importing.import_source)

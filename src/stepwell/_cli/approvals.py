@@ -6,7 +6,7 @@ import typer
 
 from stepwell import Client, RunHandle, ToolCall, ToolCallState
 from stepwell._cli.arguments import JSON_SOURCE, AsJson, Limit, ListsByDefault, RunId, read_object
-from stepwell._cli.formatting import count
+from stepwell._cli.formatting import count, version_of
 from stepwell._cli.terminal import as_json, command, note, show, show_json, show_list
 from stepwell.errors import CallNotOpen, InvalidArgument
 
@@ -29,6 +29,7 @@ def list_approvals(limit: Limit = 50, json: AsJson = False) -> None:
         "USER": lambda call: call.approval.user,
         "ASKED": lambda call: call.create_time,
         "EXPIRES": lambda call: call.approval.expire_time,
+        "VERSION": version_of,
         "TOOL": lambda call: call.tool,
         "ARGUMENTS": lambda call: as_json(call.arguments),
     }
@@ -91,6 +92,8 @@ def _report(handle: RunHandle, decided: ToolCall, summary: str, json: bool) -> N
         show_json(decided)
         return
     show(summary)
+    if decided.approval and decided.approval.changed_version:
+        note(f"The agent's code has changed: the call was {version_of(decided)}.")
     if decided.approval and not decided.approval.agent:
         note("The call continues when its caller repeats it, with the same request id.")
     elif others := _waiting(handle):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from stepwell import Phase, Run, Usage
+from stepwell import Phase, Run, ToolCall, Usage
 from stepwell._cli.terminal import as_json, one_line
 
 _EXCERPT = 200
@@ -11,6 +11,13 @@ _EXCERPT = 200
 def state_of(run: Run | Phase) -> str:
     detail = run.reason or getattr(run, "activity", None)
     return f"{run.state} ({detail})" if detail else str(run.state)
+
+
+def version_of(call: ToolCall) -> str:
+    """Say which version asked for a call's approval, and which runs it if that is another."""
+    if call.approval and call.approval.changed_version:
+        return f"asked under {call.approval.asked_version}, runs under {call.approval.changed_version}"
+    return call.approval.asked_version if call.approval else ""
 
 
 def count(number: int, noun: str) -> str:

@@ -6,7 +6,7 @@ from typing import NoReturn
 import typer
 
 from stepwell import Run, RunHandle, RunReason, RunState, ToolCall, ToolCallState, ToolEffect
-from stepwell._cli.formatting import as_text, count, last_reply, tokens_of
+from stepwell._cli.formatting import as_text, count, last_reply, tokens_of, version_of
 from stepwell._cli.terminal import as_json, command, note, one_line, show, show_json
 from stepwell._cli.transcript import Transcript
 
@@ -150,7 +150,9 @@ def waits_for_a_person(call: ToolCall) -> bool:
 def next_steps_for(call: ToolCall) -> str:
     if call.state is ToolCallState.AWAITING_APPROVAL:
         decisions = ["approve", call.id], ["reject", call.id, "--comment", "WHY"]
-        return f"To decide:\n{_commands(call.run_id, *decisions, group='approvals')}"
+        has_changed = call.approval and call.approval.changed_version
+        warning = f"The agent's code has changed: the call was {version_of(call)}.\n" if has_changed else ""
+        return f"{warning}To decide:\n{_commands(call.run_id, *decisions, group='approvals')}"
     verdicts = [["--result", "It was done."], ["--error", "It was not done."], ["--run-again"]]
     settlements = (["settle", call.id, *verdict] for verdict in verdicts)
     return f"Find out what happened, then give one verdict:\n{_commands(call.run_id, *settlements)}"

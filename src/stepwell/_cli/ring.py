@@ -27,7 +27,7 @@ def ring(
         {
             "SCHEDULER": lambda member: member.name,
             "ADDRESS": lambda member: member.address,
-            "STATE": lambda member: "draining" if member.draining else "serving",
+            "STATE": lambda member: "draining" if member.draining else "kept" if member.kept else "serving",
             "PARTITIONS": lambda member: len(member.partitions),
             "RUNS": lambda member: member.runs,
             "AGENTS": lambda member: ", ".join(member.agents),

@@ -22,7 +22,7 @@ from stepwell._cli.arguments import (
     read_json,
     read_time,
 )
-from stepwell._cli.formatting import last_reply, state_of, tokens_of
+from stepwell._cli.formatting import last_reply, state_of, tokens_of, version_of
 from stepwell._cli.outcome import advise, conclude, exit_as, follow
 from stepwell._cli.terminal import as_json, note, show, show_json, show_list, show_table
 from stepwell._client.connection import RECONNECT_SECONDS
@@ -43,6 +43,9 @@ def list_runs(
     user: Annotated[str | None, typer.Option(metavar="ID", help="Only this user's runs.")] = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's runs.")] = None,
     tool: Annotated[str | None, typer.Option(metavar="NAME", help="Only runs that have called this tool.")] = None,
+    version: Annotated[
+        str | None, typer.Option("--version", metavar="VERSION", help="Only runs on this version of their agent.")
+    ] = None,
     since: Annotated[str | None, typer.Option(metavar="TIME", help=f"Only runs accepted since. {TIME_HELP}")] = None,
     until: Annotated[str | None, typer.Option(metavar="TIME", help=f"Only runs accepted before. {TIME_HELP}")] = None,
     count: OnlyCount = False,
@@ -52,6 +55,7 @@ def list_runs(
     """List, search or count runs, newest first."""
     filters: dict[str, Any] = {"session": session, "state": state, "reason": reason, "user": user, "agent": agent}
     filters |= {"tool": tool, "since": read_time("--since", since), "until": read_time("--until", until)}
+    filters["version"] = version
     with Client() as client:
         if count:
             return show(str(client.count_runs(**filters)))
@@ -84,7 +88,7 @@ def show_run(id: RunId, json: AsJson = False) -> None:
         facts = {
             "run": run.id,
             "agent": run.agent,
-            "version": run.agent_version,
+            "version": " > ".join([*(one.from_version for one in run.version_changes), run.agent_version]),
             "session": run.session,
             "user": run.user,
             "parent": run.parent_run_id,
@@ -274,6 +278,7 @@ def calls(id: RunId, json: AsJson = False) -> None:
                 "TOOL": lambda call: call.tool,
                 "EFFECT": lambda call: str(call.effect).lower(),
                 "STATE": lambda call: call.state,
+                "VERSION": version_of,
                 "ARGUMENTS": lambda call: as_json(call.arguments),
             },
             empty="No tool calls.",

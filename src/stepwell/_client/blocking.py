@@ -204,6 +204,7 @@ class Client(_SyncWrapper[AsyncClient]):
     item_namespaces = _call(AsyncClient.item_namespaces)
     index_items = _iterate(AsyncClient.index_items)
     ring = _call(AsyncClient.ring)
+    versions = _call(AsyncClient.versions)
     tools = _call(AsyncClient.tools)
     call_tool = _call(AsyncClient.call_tool)
     register_tool = _call(AsyncClient.register_tool)

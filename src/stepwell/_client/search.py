@@ -9,6 +9,7 @@ from stepwell._client.decoding import decode
 from stepwell._client.encoding import to_enum, to_json
 from stepwell._client.results.runs import Run
 from stepwell._client.results.sessions import Session
+from stepwell._client.results.versions import AgentVersion
 from stepwell.v1 import run_pb2, scheduler_pb2, session_pb2
 
 
@@ -26,6 +27,7 @@ class SearchMethods:
         user: str | None = None,
         agent: str | None = None,
         tool: str | None = None,
+        version: str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
         ascending: bool = False,
@@ -39,6 +41,7 @@ class SearchMethods:
             user: Only this user's runs.
             agent: Only this agent's runs.
             tool: Only the runs that have called this tool.
+            version: Only the runs whose `agent_version` this is.
             since: Only the runs accepted at or after this time. A naive time is local.
             until: Only the runs accepted before this time.
             ascending: Yield the oldest first.
@@ -46,7 +49,7 @@ class SearchMethods:
         request = _run_search(
             session=session, state=state, reason=reason, user=user, agent=agent, tool=tool, since=since, until=until
         )
-        request.ascending = ascending
+        request.agent_version, request.ascending = version or "", ascending
         async for page in self._connection.pages(request, scheduler_pb2.ListRunsResponse):
             for run in page.runs:
                 yield decode(Run, run)
@@ -56,6 +59,19 @@ class SearchMethods:
         request = _run_search(**filters)
         request.count = True
         return (await self._connection.call(request, scheduler_pb2.ListRunsResponse)).count
+
+    async def versions(self, agent: str | None = None, *, since: datetime | None = None) -> list[AgentVersion]:
+        """Return each version that is served, has unfinished runs, or has had recent ones. This is for admins.
+
+        Args:
+            agent: Only this agent's versions.
+            since: Of the runs that have ended, count those accepted at or after this time. The default is a day ago.
+        """
+        request = scheduler_pb2.ListVersionsRequest(agent=agent or "")
+        if since:
+            request.since_time.FromDatetime(since.astimezone())
+        response = await self._connection.call(request, scheduler_pb2.ListVersionsResponse)
+        return [decode(AgentVersion, version) for version in response.versions]
 
     async def sessions(
         self,
@@ -115,10 +131,12 @@ def _run_search(
     session: str | None = None,
     state: str | None = None,
     reason: str | None = None,
+    version: str | None = None,
     **shared: Any,
 ) -> scheduler_pb2.ListRunsRequest:
     return scheduler_pb2.ListRunsRequest(
         session_id=session or "",
+        agent_version=version or "",
         state=to_enum("state", run_pb2.RunState, state or None),
         reason=to_enum("reason", run_pb2.RunReason, reason or None),
         **_shared_fields(**shared),

@@ -40,7 +40,7 @@ class ModelCallSettings(Section):
 class AgentSettings(AgentSource):
     """Holds `[agents.NAME]`: what an agent is, and the limits and policies under which it runs."""
 
-    version: str | None = None
+    version: Annotated[str, Field(max_length=256)] | None = None
     max_steps: PositiveInt = 1000
     max_depth: PositiveInt = 4
     max_children: PositiveInt = 32
@@ -60,6 +60,9 @@ class SchedulerSettings(Section):
     """Holds `[scheduler]`: a scheduler's capacity and its timeouts."""
 
     name: str | None = None
+    kept: bool = False
+    deploy_id: str = ""
+    restart_wait: Duration = 60.0
     lease: Duration = 6.0
     grace: Duration = 25.0
     max_runs: PositiveInt = 2000

@@ -28,8 +28,16 @@ class HeartbeatRequest(_message.Message):
     MEMBER_FIELD_NUMBER: _builtins.int
     LEASE_MS_FIELD_NUMBER: _builtins.int
     LEASES_FIELD_NUMBER: _builtins.int
+    DEPLOY_ID_FIELD_NUMBER: _builtins.int
+    RESTART_WAIT_MS_FIELD_NUMBER: _builtins.int
+    RESTARTING_FIELD_NUMBER: _builtins.int
     lease_ms: _builtins.int
     """How long the membership and the leases last from now. 0 leaves the ring."""
+    deploy_id: _builtins.str
+    """As in the scheduler's settings."""
+    restart_wait_ms: _builtins.int
+    restarting: _builtins.bool
+    """It drains or leaves because of a fault, so its versions are waited for as after a crash."""
     @_builtins.property
     def member(self) -> _scheduler_pb2.RingMember:
         """The scheduler, without its partitions, which each scheduler computes."""
@@ -42,10 +50,13 @@ class HeartbeatRequest(_message.Message):
         member: _scheduler_pb2.RingMember | None = ...,
         lease_ms: _builtins.int = ...,
         leases: _abc.Iterable[_checkpoint_pb2.Lease] | None = ...,
+        deploy_id: _builtins.str = ...,
+        restart_wait_ms: _builtins.int = ...,
+        restarting: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["member", b"member"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["lease_ms", b"lease_ms", "leases", b"leases", "member", b"member"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deploy_id", b"deploy_id", "lease_ms", b"lease_ms", "leases", b"leases", "member", b"member", "restart_wait_ms", b"restart_wait_ms", "restarting", b"restarting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -58,26 +69,56 @@ class HeartbeatResponse(_message.Message):
     MEMBERS_FIELD_NUMBER: _builtins.int
     LOST_FIELD_NUMBER: _builtins.int
     STOPS_FIELD_NUMBER: _builtins.int
+    VERSIONS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def members(self) -> _containers.RepeatedCompositeFieldContainer[_scheduler_pb2.RingMember]: ...
     @_builtins.property
     def lost(self) -> _containers.RepeatedCompositeFieldContainer[_checkpoint_pb2.Lease]: ...
     @_builtins.property
     def stops(self) -> _containers.RepeatedCompositeFieldContainer[Global___StopOrder]: ...
+    @_builtins.property
+    def versions(self) -> _containers.RepeatedCompositeFieldContainer[_scheduler_pb2.AgentVersion]:
+        """The versions that are not gone, each with only its state and its time."""
+
     def __init__(
         self,
         *,
         members: _abc.Iterable[_scheduler_pb2.RingMember] | None = ...,
         lost: _abc.Iterable[_checkpoint_pb2.Lease] | None = ...,
         stops: _abc.Iterable[Global___StopOrder] | None = ...,
+        versions: _abc.Iterable[_scheduler_pb2.AgentVersion] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["lost", b"lost", "members", b"members", "stops", b"stops"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lost", b"lost", "members", b"members", "stops", b"stops", "versions", b"versions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___HeartbeatResponse: _TypeAlias = HeartbeatResponse  # noqa: Y015
+
+@_typing.final
+class MeasureVersionsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TENANT_FIELD_NUMBER: _builtins.int
+    FILTER_FIELD_NUMBER: _builtins.int
+    tenant: _builtins.str
+    """Empty for every tenant."""
+    @_builtins.property
+    def filter(self) -> _scheduler_pb2.ListVersionsRequest: ...
+    def __init__(
+        self,
+        *,
+        tenant: _builtins.str = ...,
+        filter: _scheduler_pb2.ListVersionsRequest | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter", "tenant", b"tenant"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MeasureVersionsRequest: _TypeAlias = MeasureVersionsRequest  # noqa: Y015
 
 @_typing.final
 class StopOrder(_message.Message):
@@ -115,6 +156,7 @@ class Ticket(_message.Message):
     CRASHES_FIELD_NUMBER: _builtins.int
     READY_US_FIELD_NUMBER: _builtins.int
     CHILD_FIELD_NUMBER: _builtins.int
+    AGENT_VERSION_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     user_id: _builtins.str
     priority: _builtins.int
@@ -124,6 +166,8 @@ class Ticket(_message.Message):
     """Since when it has waited, in microseconds of Redis's clock."""
     child: _builtins.bool
     """The run has a parent."""
+    agent_version: _builtins.str
+    """The version that it stays on, if it has one yet."""
     @_builtins.property
     def run(self) -> _run_state_pb2.RunRef: ...
     def __init__(
@@ -136,10 +180,11 @@ class Ticket(_message.Message):
         crashes: _builtins.int = ...,
         ready_us: _builtins.int = ...,
         child: _builtins.bool = ...,
+        agent_version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "child", b"child", "crashes", b"crashes", "priority", b"priority", "ready_us", b"ready_us", "run", b"run", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "agent_version", b"agent_version", "child", b"child", "crashes", b"crashes", "priority", b"priority", "ready_us", b"ready_us", "run", b"run", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -4,6 +4,7 @@ import grpc
 import warnings
 
 from stepwell.v1 import cluster_pb2 as stepwell_dot_v1_dot_cluster__pb2
+from stepwell.v1 import scheduler_pb2 as stepwell_dot_v1_dot_scheduler__pb2
 
 GRPC_GENERATED_VERSION = '1.71.0'
 GRPC_VERSION = grpc.__version__
@@ -50,6 +51,11 @@ class ClusterServiceStub(object):
                 request_serializer=stepwell_dot_v1_dot_cluster__pb2.SubscribeRequest.SerializeToString,
                 response_deserializer=stepwell_dot_v1_dot_cluster__pb2.SubscribeResponse.FromString,
                 _registered_method=True)
+        self.MeasureVersions = channel.unary_unary(
+                '/stepwell.v1.ClusterService/MeasureVersions',
+                request_serializer=stepwell_dot_v1_dot_cluster__pb2.MeasureVersionsRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_scheduler__pb2.ListVersionsResponse.FromString,
+                _registered_method=True)
 
 
 class ClusterServiceServicer(object):
@@ -79,6 +85,13 @@ class ClusterServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def MeasureVersions(self, request, context):
+        """Lists the agents' versions, without their schedulers, and measures their runs in the index. No effect.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ClusterServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -96,6 +109,11 @@ def add_ClusterServiceServicer_to_server(servicer, server):
                     servicer.Subscribe,
                     request_deserializer=stepwell_dot_v1_dot_cluster__pb2.SubscribeRequest.FromString,
                     response_serializer=stepwell_dot_v1_dot_cluster__pb2.SubscribeResponse.SerializeToString,
+            ),
+            'MeasureVersions': grpc.unary_unary_rpc_method_handler(
+                    servicer.MeasureVersions,
+                    request_deserializer=stepwell_dot_v1_dot_cluster__pb2.MeasureVersionsRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_scheduler__pb2.ListVersionsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -180,6 +198,33 @@ class ClusterService(object):
             '/stepwell.v1.ClusterService/Subscribe',
             stepwell_dot_v1_dot_cluster__pb2.SubscribeRequest.SerializeToString,
             stepwell_dot_v1_dot_cluster__pb2.SubscribeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def MeasureVersions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.ClusterService/MeasureVersions',
+            stepwell_dot_v1_dot_cluster__pb2.MeasureVersionsRequest.SerializeToString,
+            stepwell_dot_v1_dot_scheduler__pb2.ListVersionsResponse.FromString,
             options,
             channel_credentials,
             insecure,

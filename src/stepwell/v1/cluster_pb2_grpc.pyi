@@ -6,6 +6,7 @@ isort:skip_file
 from collections import abc as _abc
 from grpc import aio as _aio
 from stepwell.v1 import cluster_pb2 as _cluster_pb2
+from stepwell.v1 import scheduler_pb2 as _scheduler_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -43,6 +44,8 @@ class ClusterServiceStub:
     """Streams hints that spare a scheduler from polling. No effect. Hints are lost while the stream is down, so it
     begins with an empty message, on which the scheduler reads everything again.
     """
+    MeasureVersions: _grpc.UnaryUnaryMultiCallable[_cluster_pb2.MeasureVersionsRequest, _scheduler_pb2.ListVersionsResponse]
+    """Lists the agents' versions, without their schedulers, and measures their runs in the index. No effect."""
 
 @_typing.type_check_only
 class ClusterServiceAsyncStub(ClusterServiceStub):
@@ -59,6 +62,8 @@ class ClusterServiceAsyncStub(ClusterServiceStub):
     """Streams hints that spare a scheduler from polling. No effect. Hints are lost while the stream is down, so it
     begins with an empty message, on which the scheduler reads everything again.
     """
+    MeasureVersions: _aio.UnaryUnaryMultiCallable[_cluster_pb2.MeasureVersionsRequest, _scheduler_pb2.ListVersionsResponse]  # type: ignore[assignment]
+    """Lists the agents' versions, without their schedulers, and measures their runs in the index. No effect."""
 
 class ClusterServiceServicer(metaclass=_abc_1.ABCMeta):
     """Internal, served by state. Tells schedulers about each other, and about the work that waits."""
@@ -90,5 +95,13 @@ class ClusterServiceServicer(metaclass=_abc_1.ABCMeta):
         """Streams hints that spare a scheduler from polling. No effect. Hints are lost while the stream is down, so it
         begins with an empty message, on which the scheduler reads everything again.
         """
+
+    @_abc_1.abstractmethod
+    def MeasureVersions(
+        self,
+        request: _cluster_pb2.MeasureVersionsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scheduler_pb2.ListVersionsResponse, _abc.Awaitable[_scheduler_pb2.ListVersionsResponse]]:
+        """Lists the agents' versions, without their schedulers, and measures their runs in the index. No effect."""
 
 def add_ClusterServiceServicer_to_server(servicer: ClusterServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -101,6 +101,7 @@ class RunStateServiceServicer(object):
 
     def ClaimRun(self, request, context):
         """Takes a ready run, and raises its session's epoch. Repeating it with the same token gives the same claim.
+        Fails with WRONG_RUN_STATE if the run is for another version than the claimant's.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

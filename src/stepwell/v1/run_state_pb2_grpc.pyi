@@ -38,7 +38,9 @@ class RunStateServiceStub:
     Fails with REQUEST_ID_REUSED, SESSION_BUSY, QUEUE_FULL or COST_BREAKER_OPEN.
     """
     ClaimRun: _grpc.UnaryUnaryMultiCallable[_run_state_pb2.ClaimRunRequest, _run_state_pb2.ClaimRunResponse]
-    """Takes a ready run, and raises its session's epoch. Repeating it with the same token gives the same claim."""
+    """Takes a ready run, and raises its session's epoch. Repeating it with the same token gives the same claim.
+    Fails with WRONG_RUN_STATE if the run is for another version than the claimant's.
+    """
     Commit: _grpc.UnaryUnaryMultiCallable[_run_state_pb2.CommitRequest, _run_state_pb2.CommitResponse]
     """Stores checkpoints, events, usage and trace records, and perhaps releases the run, all or nothing. Safe to repeat
     with the same number. Fails with LEASE_LOST.
@@ -80,7 +82,9 @@ class RunStateServiceAsyncStub(RunStateServiceStub):
     Fails with REQUEST_ID_REUSED, SESSION_BUSY, QUEUE_FULL or COST_BREAKER_OPEN.
     """
     ClaimRun: _aio.UnaryUnaryMultiCallable[_run_state_pb2.ClaimRunRequest, _run_state_pb2.ClaimRunResponse]  # type: ignore[assignment]
-    """Takes a ready run, and raises its session's epoch. Repeating it with the same token gives the same claim."""
+    """Takes a ready run, and raises its session's epoch. Repeating it with the same token gives the same claim.
+    Fails with WRONG_RUN_STATE if the run is for another version than the claimant's.
+    """
     Commit: _aio.UnaryUnaryMultiCallable[_run_state_pb2.CommitRequest, _run_state_pb2.CommitResponse]  # type: ignore[assignment]
     """Stores checkpoints, events, usage and trace records, and perhaps releases the run, all or nothing. Safe to repeat
     with the same number. Fails with LEASE_LOST.
@@ -131,7 +135,9 @@ class RunStateServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _run_state_pb2.ClaimRunRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_run_state_pb2.ClaimRunResponse, _abc.Awaitable[_run_state_pb2.ClaimRunResponse]]:
-        """Takes a ready run, and raises its session's epoch. Repeating it with the same token gives the same claim."""
+        """Takes a ready run, and raises its session's epoch. Repeating it with the same token gives the same claim.
+        Fails with WRONG_RUN_STATE if the run is for another version than the claimant's.
+        """
 
     @_abc_1.abstractmethod
     def Commit(

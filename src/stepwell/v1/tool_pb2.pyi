@@ -204,6 +204,8 @@ class Approval(_message.Message):
     COMMENT_FIELD_NUMBER: _builtins.int
     EDITED_ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
     MAY_REPEAT_FIELD_NUMBER: _builtins.int
+    ASKED_VERSION_FIELD_NUMBER: _builtins.int
+    CHANGED_VERSION_FIELD_NUMBER: _builtins.int
     state: Global___ApprovalState.ValueType
     agent: _builtins.str
     """Whose call it is. The agent and the session are empty for a call from outside a run."""
@@ -215,6 +217,10 @@ class Approval(_message.Message):
     """The arguments that the approver put in place of the model's."""
     may_repeat: _builtins.bool
     """It was asked for only because the session went back past an earlier call of the tool, which this one may repeat."""
+    asked_version: _builtins.str
+    """The version of the agent that asked. Only a scheduler sets this and the next."""
+    changed_version: _builtins.str
+    """Set if another version has run the call, or would run it now: the code has changed since the request."""
     @_builtins.property
     def expire_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -232,10 +238,12 @@ class Approval(_message.Message):
         comment: _builtins.str = ...,
         edited_arguments_json: _builtins.str | None = ...,
         may_repeat: _builtins.bool = ...,
+        asked_version: _builtins.str = ...,
+        changed_version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_edited_arguments_json", b"_edited_arguments_json", "decide_time", b"decide_time", "edited_arguments_json", b"edited_arguments_json", "expire_time", b"expire_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_edited_arguments_json", b"_edited_arguments_json", "agent", b"agent", "comment", b"comment", "decide_time", b"decide_time", "decided_by", b"decided_by", "edited_arguments_json", b"edited_arguments_json", "expire_time", b"expire_time", "may_repeat", b"may_repeat", "session_id", b"session_id", "state", b"state", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_edited_arguments_json", b"_edited_arguments_json", "agent", b"agent", "asked_version", b"asked_version", "changed_version", b"changed_version", "comment", b"comment", "decide_time", b"decide_time", "decided_by", b"decided_by", "edited_arguments_json", b"edited_arguments_json", "expire_time", b"expire_time", "may_repeat", b"may_repeat", "session_id", b"session_id", "state", b"state", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__edited_arguments_json: _TypeAlias = _typing.Literal["edited_arguments_json"]  # noqa: Y015
     _WhichOneofArgType__edited_arguments_json: _TypeAlias = _typing.Literal["_edited_arguments_json", b"_edited_arguments_json"]  # noqa: Y015

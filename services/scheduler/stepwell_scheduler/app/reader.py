@@ -114,12 +114,16 @@ class RunReader:
             return run
         if follower and follower.ended and follower.ended.HasField("output_json"):
             return follower.ended
-        if run.agent not in self._graphs.agents:
-            with contextlib.suppress(UnknownAgent):
+        is_local = run.agent in self._graphs.agents
+        if not is_local or self._router.is_pinned_elsewhere(run.agent, run.agent_version):
+            # While the run's own version cannot be reached, this one's graph reads what it can.
+            with contextlib.suppress(UnknownAgent, *[Unavailable] * is_local):
                 request, reader = GetRunRequest(run_id=run.id), Principal(ref.tenant, "", Role.CALLER)
-                there = (await self._router.forward(run.agent, request, GetRunResponse, reader)).run
+                there = (await self._router.forward(run.agent, request, GetRunResponse, reader, run.agent_version)).run
                 if there.segment == run.segment and there.HasField("output_json"):
                     run.output_json = there.output_json
+                return run
+        if not is_local:
             return run
         try:
             if (output := await self._read_output(ref, stored)) is not None:

@@ -134,8 +134,8 @@ class Runs:
         ref = _ref(request.run_id, caller)
         found = await self._runs.ReadRun(state.ReadRunRequest(run=ref, with_spec=True))
         run = found.run.run
-        if run.agent not in self._graphs.agents:
-            return (await self._router.forward(run.agent, request, pb.ResumeRunResponse, caller)).run
+        if self._must_forward(run, amendment):
+            return (await self._router.forward(run.agent, request, pb.ResumeRunResponse, caller, run.agent_version)).run
         amendment = amendment or await self._threads.amendment(request, found, caller)
         requeue = _requeue(ref, run_pb2.RUN_STATE_PAUSED, request.request_id, request.segment or run.segment, amendment)
         # Anything else is state's to refuse, or to recognise as a repeat.
@@ -155,8 +155,8 @@ class Runs:
         ref = _ref(request.run_id, caller)
         found = await self._runs.ReadRun(state.ReadRunRequest(run=ref, with_spec=True))
         run = found.run.run
-        if run.agent not in self._graphs.agents:
-            return (await self._router.forward(run.agent, request, pb.RetryRunResponse, caller)).run
+        if self._must_forward(run, amendment):
+            return (await self._router.forward(run.agent, request, pb.RetryRunResponse, caller, run.agent_version)).run
         if run.state == run_pb2.RUN_STATE_FAILED:
             await self._check_compatible(ref, found)
         amendment = amendment or await self._threads.amendment(request, found, caller)
@@ -199,6 +199,14 @@ class Runs:
             return await self._router.forward(run.agent, request, pb.GetRecordingResponse, caller)
         recording = await gather_recording(caller.tenant, run, self._peers, self._graphs)
         return pb.GetRecordingResponse(recording=recording.SerializeToString())
+
+    def _must_forward(self, run: Run, amendment: state.Amendment | None) -> bool:
+        """The version that a run would move to must check it. An amendment cannot be passed on, so its run is checked
+        only when it is claimed."""
+        if run.agent not in self._graphs.agents:
+            return True
+        place = run.agent, run.agent_version
+        return not (amendment or self._router.has_graph_for(*place) or self._router.is_pinned_elsewhere(*place))
 
     def _guard(self, caller: Principal) -> EndUserGuard:
         return EndUserGuard(caller, self._graphs, self._peers)
@@ -252,7 +260,7 @@ class Runs:
 
     async def _check_compatible(self, ref: state.RunRef, found: state.ReadRunResponse) -> None:
         stored, saver = found.run, self._graphs.saver(ref.tenant)
-        if stored.checkpoint_id:
+        if stored.checkpoint_id and self._router.has_graph_for(stored.run.agent, stored.run.agent_version):
             agent, checkpoints = (
                 self._graphs.agents[stored.run.agent],
                 await saver.checkpoints_of(stored.run.session_id),

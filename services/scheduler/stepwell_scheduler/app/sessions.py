@@ -22,6 +22,7 @@ from stepwell_scheduler.app.graphs import Graphs
 from stepwell_scheduler.app.history import SessionHistory, describe
 from stepwell_scheduler.app.pruning import SessionPruner
 from stepwell_scheduler.app.session_search import UNREADABLE, SessionSearch
+from stepwell_scheduler.app.session_versions import version_elsewhere
 from stepwell_scheduler.app.supersteps import FirstCheckpoints
 from stepwell_scheduler.app.thread_access import ThreadAccess
 from stepwell_scheduler.cluster.routing import Router
@@ -117,8 +118,9 @@ class Sessions:
 
     async def state(self, request: pb.GetStateRequest, caller: Principal) -> pb.GraphState:
         history = await self._history(request.session_id, caller)
-        if agent := self._foreign_agent(history):
-            return (await self._router.forward(agent, request, pb.GetStateResponse, caller)).state
+        if (version := await self._version_elsewhere(history, caller)) is not None:
+            agent = history.session.agent
+            return (await self._router.forward(agent, request, pb.GetStateResponse, caller, version)).state
         return await history.state(request.checkpoint_id)
 
     async def history(self, request: pb.ListHistoryRequest, caller: Principal) -> pb.ListHistoryResponse:
@@ -141,8 +143,9 @@ class Sessions:
         """`first_agent` is the one whose graph edits a session that has had no run."""
         history = await self._history(request.session_id, caller, guards_undeclared)
         history.session.agent = history.session.agent or first_agent
-        if agent := self._foreign_agent(history):
-            return (await self._router.forward(agent, request, pb.UpdateStateResponse, caller)).state
+        if (version := await self._version_elsewhere(history, caller, guards_undeclared)) is not None:
+            agent = history.session.agent
+            return (await self._router.forward(agent, request, pb.UpdateStateResponse, caller, version)).state
         return await history.update(request)
 
     async def roll_back(
@@ -153,8 +156,9 @@ class Sessions:
         guards_undeclared: bool = False,
     ) -> pb.GraphState:
         history = await self._history(request.session_id, caller, guards_undeclared)
-        if agent := self._foreign_agent(history):
-            return (await self._router.forward(agent, request, pb.RollBackSessionResponse, caller)).state
+        if (version := await self._version_elsewhere(history, caller, guards_undeclared)) is not None:
+            agent = history.session.agent
+            return (await self._router.forward(agent, request, pb.RollBackSessionResponse, caller, version)).state
         return await history.roll_back(request, keep_attributes)
 
     async def fork(
@@ -175,8 +179,11 @@ class Sessions:
         self, request: pb.ExportSessionRequest, caller: Principal
     ) -> AsyncGenerator[pb.ExportSessionResponse, None]:
         history = await self._history(request.session_id, caller)
-        if agent := self._foreign_agent(history):
-            async for response in self._router.forward_stream(agent, request, pb.ExportSessionResponse, caller):
+        if (version := await self._version_elsewhere(history, caller)) is not None:
+            agent = history.session.agent
+            async for response in self._router.forward_stream(
+                agent, request, pb.ExportSessionResponse, caller, version
+            ):
                 yield response
         else:
             async for piece in export_session(history, self._peers, self._observer, caller):
@@ -227,9 +234,11 @@ class Sessions:
             caller, await self._read(session_id, caller), self._peers, self._graphs, guards_undeclared
         )
 
-    def _foreign_agent(self, history: SessionHistory) -> str:
-        """Give the session's agent, if only another scheduler could read its state."""
-        return "" if history.session.agent in self._graphs.agents else history.session.agent
+    async def _version_elsewhere(self, history: SessionHistory, caller: Principal, by_http: bool = False) -> str | None:
+        """An edit by HTTP has options that gRPC cannot pass on, so `http_api/relay.py` has chosen its scheduler."""
+        if by_http and self._router.is_local(history.session.agent):
+            return None
+        return await version_elsewhere(caller.tenant, history.session, self._router, self._peers)
 
 
 def _ref(session_id: str, caller: Principal) -> stored.SessionRef:

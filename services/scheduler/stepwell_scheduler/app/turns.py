@@ -64,7 +64,9 @@ async def _start(client: ClientCall, turn: TurnRequest, batch: Batch | None, pau
     client.guard.check_agent(turn.agent)
     await client.api.router.require_local(turn.agent)
     await _screen_command(client, turn, thread.session)
-    await _check_names(client, turn, thread.session)
+    continues = turn.input is None and front.state == run_pb2.RUN_STATE_PAUSED
+    if client.api.router.has_graph_for(turn.agent, front.agent_version if continues else ""):
+        await _check_names(client, turn, thread.session)
     resume = turn.resume
     head, target = None, turn.checkpoint_id
     if target or turn.input is None:

@@ -80,6 +80,9 @@ class SchedulerServicer:
     async def GetRing(self, request: runs.GetRingRequest, caller: Principal) -> runs.GetRingResponse:
         return await self._agents.ring(request, caller)
 
+    async def ListVersions(self, request: runs.ListVersionsRequest, caller: Principal) -> runs.ListVersionsResponse:
+        return await self._agents.versions(request, caller)
+
 
 class SessionServicer:
     """Translates SessionService."""
@@ -189,6 +192,11 @@ class ToolServicer(Forwarder):
     def __init__(self, api: ApiDependencies, gateway: BatchChannel) -> None:
         super().__init__(gateway)
         self._approvals = api.approvals
+
+    async def ListToolCalls(
+        self, request: tool_pb2.ListToolCallsRequest, caller: Principal
+    ) -> tool_pb2.ListToolCallsResponse:
+        return await self._approvals.tool_calls(request, caller)
 
     async def ListApprovals(
         self, request: tool_pb2.ListApprovalsRequest, caller: Principal

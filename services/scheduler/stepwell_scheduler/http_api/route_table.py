@@ -82,6 +82,9 @@ ROUTES: dict[str, Handler] = {
     "GET /.well-known/agent-card.json": a2a.card,
 }
 
+STATE_HANDLERS = {handler for handler in ROUTES.values() if handler.__module__ == states.__name__}
+"""These need the graph of the thread's own version."""
+
 
 def options_of(handler: Handler) -> type[Options]:
     kind: type[Options] = list(typing.get_type_hints(handler).values())[1]

@@ -26,8 +26,9 @@ from stepwell_scheduler.http_api.credentials import identify
 from stepwell_scheduler.http_api.meta import DescribeProject, OpenPages, metrics
 from stepwell_scheduler.http_api.paths import escaped_path, public_name, switch_that_removes
 from stepwell_scheduler.http_api.raw_body import RawBody
+from stepwell_scheduler.http_api.relay import relay_if_needed
 from stepwell_scheduler.http_api.request import HttpRequest, refusal, reply
-from stepwell_scheduler.http_api.route_table import ROUTES, Handler, options_of
+from stepwell_scheduler.http_api.route_table import ROUTES, STATE_HANDLERS, Handler, options_of
 
 log = structlog.get_logger()
 T = TypeVar("T")
@@ -100,6 +101,8 @@ class ApiRoutes:
         caller = await self.authenticate(scope, body, _public(path))
         request = Request(scope, body.whole)
         asked = HttpRequest(request, path, ClientCall(self._api, caller))
+        if route.handler in STATE_HANDLERS and (answer := await relay_if_needed(request, asked.client, path["thread"])):
+            return answer
         if issubclass(route.options, RawBody):
             return await route.handler(asked, route.options.of(request))
         return await route.handler(asked, await asked.options(route.options))

@@ -4,12 +4,14 @@ import functools
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from stepwell.v1 import relay_pb2
 from stepwell_scheduler.app.dependencies import ApiDependencies
 from stepwell_scheduler.concurrency.bridge import Bridge
 from stepwell_scheduler.engine.loopback import serve_loopback
 from stepwell_scheduler.http_api.headers import with_request_log
 from stepwell_scheduler.http_api.project_app import ProjectApp
 from stepwell_scheduler.http_api.project_requests import CombinedRoutes
+from stepwell_scheduler.http_api.relay import RelayServicer
 from stepwell_scheduler.http_api.request import reply
 from stepwell_scheduler.http_api.routes import ApiRoutes
 
@@ -22,6 +24,7 @@ def serve_http(api: ApiDependencies, bridge: Bridge, project: ProjectApp | None)
     routes = ApiRoutes(api, bridge, functools.partial(project.describe, bridge) if project else None)
     app: ASGIApp = CombinedRoutes(api, bridge, routes, project) if project else routes
     serve_loopback(app, bridge)
+    api.host.serve(relay_pb2.DESCRIPTOR, "RelayService", RelayServicer(routes), internal=True)
     if settings.mount_prefix:
         app = _mounted(app, settings.mount_prefix, routes)
     api.host.serve_http(with_request_log(app, settings.logging_headers), cors=True, websockets=project is not None)

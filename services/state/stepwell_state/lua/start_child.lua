@@ -15,7 +15,7 @@ if not child then
   local place = elsewhere(tenant .. " " .. args.child_session)
   if place then return place end
   local session = ensure_session(tenant, args.child_session)
-  local record = {agent = args.agent, user = parent.user, priority = parent.priority}
+  local record = {agent = args.agent, user = parent.user, priority = parent.priority, version = args.version}
   record.parent, record.root = parent.id, parent.root or parent.id
   record.trace, record.span, record.origin = parent.trace, args.span, args.origin
   child, session.child = create_run(session, args.child, record, args.spec, args.timeout_ms), true

@@ -12,6 +12,7 @@ class RingMember:
         partitions: Its share of the 256 partitions into which sessions are hashed.
         runs: How many runs it holds.
         draining: Whether it is handing its runs back before it stops.
+        kept: Whether it takes only the runs that began on its versions.
     """
 
     name: str
@@ -20,6 +21,7 @@ class RingMember:
     partitions: list[int]
     runs: int
     draining: bool
+    kept: bool
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ from enum import auto
 from typing import Any
 
 from stepwell._client.results import NamedEnum
+from stepwell._client.results.versions import VersionChange
 
 
 class RunState(NamedEnum):
@@ -139,6 +140,7 @@ class Run:
         trace_id: The W3C id of its trace.
         assistant: The id of the assistant that it named, which is empty for a plain agent.
         assistant_version: The version of that assistant which it keeps to its end.
+        version_changes: The times that it went on under another version of its agent, oldest first.
     """
 
     id: str
@@ -168,6 +170,7 @@ class Run:
     trace_id: str
     assistant: str
     assistant_version: int
+    version_changes: list[VersionChange]
 
 
 @dataclass(frozen=True, slots=True)

@@ -70,6 +70,10 @@ class Approval:
     edited_arguments: Any
     may_repeat: bool
     """It was asked for only because the session went back past an earlier call of the tool."""
+    asked_version: str
+    """The version of the agent that asked."""
+    changed_version: str
+    """Set if another version has run the call, or would run it now: the code has changed since the request."""
 
 
 @dataclass(frozen=True, slots=True)

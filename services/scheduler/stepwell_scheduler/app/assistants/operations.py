@@ -249,6 +249,7 @@ class Assistants:
     async def _system_assistants(self) -> list[StoredAssistant]:
         members, settings = (await self._membership.refresh()).members, self._graphs.settings.agents
         versions = {name: one for member in (*members, self._membership.me) for name, one in member.agents.items()}
+        versions |= self._membership.ring.current
         return [
             blank_assistant(
                 id=system_assistant_id(agent),

@@ -34,6 +34,8 @@ class ChildRunServices:
     held: HeldRuns
     require_agent: Callable[[str], Awaitable[None]]
     """Raises UnknownAgent unless some scheduler serves the agent."""
+    version_for: Callable[[str, str], str]
+    """Gives, for the agents of a parent and its child, the version that the child must start on, or ""."""
     with_output: Callable[[pb.RunRef, pb.StoredRun, Follower], Awaitable[run_pb2.Run]]
     """Gives a run that has ended, with its output."""
 
@@ -55,6 +57,7 @@ class ChildWaits:
         """Start the child, or find it, and return it once it has ended. The caller cancels this if the run stops."""
         with self._waiting(call):
             await self._prepare(request.run.agent)
+            request.run.agent_version = self._scheduler.version_for(self._run.agent.name, request.run.agent)
             await self._start(call, request)
             while (run := await self._end_of(call, request.run.id)).state != run_pb2.RUN_STATE_SUCCEEDED:
                 # The cause may be a stop of this run that it has not heard of, or one from before its retry.

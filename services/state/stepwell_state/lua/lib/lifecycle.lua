@@ -57,7 +57,8 @@ local function set_state(run, state, reason)
 end
 
 local function describe_ticket(tenant, id, run, ticket)
-  return {tenant, id, run.agent, run.user, run.priority, run.crashes or 0, ticket, run.parent and 1 or 0}
+  local child, version = run.parent and 1 or 0, run.version or ""
+  return {tenant, id, run.agent, run.user, run.priority, run.crashes or 0, ticket, child, version}
 end
 
 -- Put a run whose turn has come in the admission queue, unless it has been asked to pause.

@@ -42,6 +42,7 @@
 --   undone                  a cancel has asked for its rollback; unlike `undo`, this outlasts its end
 --   hidden, deleted         its segments that the HTTP API has deleted; and it is deleted, as in `remove_run.lua`
 --   undid                   the runs that it has undone
+--   version_changes         {from, to, time} of each VersionChange
 --   wrote_version           the agent's version at its last checkpoint
 --   usage_before            its usage at the last retry
 --   released                {epoch, number, first} of the last commit that released it
