@@ -26,8 +26,11 @@ def dev(
     database_url: Annotated[
         str | None, typer.Option(metavar="URL", help="A database to use, in place of SQLite in the data folder.")
     ] = None,
+    no_reload: Annotated[
+        bool, typer.Option("--no-reload", help="Ignore edits of the project's code, config and .env.")
+    ] = False,
 ) -> None:
-    """Run the four services on this machine, with Redis and SQLite. Any that dies is restarted."""
+    """Run the four services on this machine, with Redis and SQLite. It serves each edit, and restarts what dies."""
     from stepwell._dev.launch import Options, launch
 
-    launch(Options(config, port, http_port, data_dir, schedulers, redis_url, database_url))
+    launch(Options(config, port, http_port, data_dir, schedulers, redis_url, database_url, reload=not no_reload))

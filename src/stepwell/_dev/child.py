@@ -5,10 +5,12 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import IO
 
 from stepwell._concurrency.backoff import backoff
+from stepwell._dev.forking import ForkedProcess, ForkServer
 from stepwell._dev.output import Output
 from stepwell.errors import ConfigError
 
@@ -34,7 +36,8 @@ class Program:
 class Child:
     """Runs one program, relays its output, and restarts it with back-off when it dies."""
 
-    def __init__(self, program: Program, group: int, output: Output) -> None:
+    def __init__(self, program: Program, group: int, output: Output, forks: ForkServer | None = None) -> None:
+        """Only the first process comes from `forks`. One that follows a crash starts afresh, as in production."""
         self.program = program
         self.ready_pid: int | None = None
         """The last of its processes that became healthy."""
@@ -45,7 +48,8 @@ class Child:
         self._deaths = 0
         """How many of its processes have died since one was last healthy."""
         self._blocker: str | None = None
-        self._spawn()
+        self._is_awaited = False
+        self._spawn(forks)
 
     @property
     def alive(self) -> bool:
@@ -53,6 +57,7 @@ class Child:
 
     def started(self) -> bool:
         """Say whether the first process is healthy yet. Raises ConfigError if it has died."""
+        self._is_awaited = self.ready_pid is None
         if not self.alive:
             raise ConfigError(self._cause_of_death())
         self._check_health()
@@ -72,13 +77,13 @@ class Child:
             self._spawn()
         return False
 
-    def terminate(self) -> None:
-        self._process.terminate()
+    def terminate(self, number: int = signal.SIGTERM) -> None:
+        self._process.send_signal(number)
         # A suspended process would sit on the signal.
         self._process.send_signal(signal.SIGCONT)
 
     def kill(self) -> None:
-        self._process.kill()
+        self._process.send_signal(signal.SIGKILL)
         self._process.wait()
         self._finish_reading()
 
@@ -91,9 +96,10 @@ class Child:
             self._restart_at = time.monotonic() + _FIRST_PAUSE
         return bool(self._blocker)
 
-    def _spawn(self) -> None:
+    def _spawn(self, forks: ForkServer | None = None) -> None:
+        forked = forks.start(self.program.command, self.program.env or {}) if forks else None
         try:
-            self._process = subprocess.Popen(
+            self._process: ForkedProcess | subprocess.Popen[bytes] = forked or subprocess.Popen(
                 self.program.command,
                 env=self.program.env,
                 stdin=subprocess.DEVNULL,
@@ -106,10 +112,13 @@ class Child:
         self._reader = threading.Thread(target=self._relay, args=[self._process.stdout], daemon=True)
         self._reader.start()
 
-    def _relay(self, lines: Iterable[bytes]) -> None:
-        for line in lines:
-            self._last_lines.append(line)
-            self._output.write(line)
+    def _relay(self, lines: IO[bytes]) -> None:
+        with lines:
+            for line in lines:
+                self._last_lines.append(line)
+                # `started` raises this line, for its caller to show.
+                if not (self._is_awaited and line.startswith(b"error: ")):
+                    self._output.write(line)
 
     def _finish_reading(self) -> None:
         # A process that the child started can keep the pipe open.
@@ -118,11 +127,11 @@ class Child:
     def _check_health(self) -> bool:
         if self.ready_pid == self._process.pid or not self.program.answers():
             return False
-        self.ready_pid, self._deaths = self._process.pid, 0
+        self.ready_pid, self._deaths, self._is_awaited = self._process.pid, 0, False
         return True
 
     def _ending(self) -> str:
-        status = self._process.returncode
+        status = self._process.wait()
         return f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
 
     def _cause_of_death(self) -> str:

@@ -19,6 +19,7 @@ MANIFEST = "dev.json"
 DATABASE = "dev.sqlite"
 SEALING_KEY = "dev.key"
 SERVICES_SECRET = "dev.secret"
+SOURCES = "dev.sources"
 # Not `*`: the folder may hold the user's files too.
 _IGNORED = "/.gitignore\n/dev.*\n/redis/\n"
 _ROOM = 32 * 2**20

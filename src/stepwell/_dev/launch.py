@@ -1,21 +1,24 @@
 """The life of `stepwell dev`: check, start, announce, supervise, stop."""
 
 import contextlib
-import os
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from stepwell._config import Settings, load_settings
-from stepwell._config.files import find_config
+from stepwell._config import Settings
 from stepwell._dev.child import Child
-from stepwell._dev.data_dir import DATABASE, SEALING_KEY, SERVICES_SECRET, own_data_dir
+from stepwell._dev.data_dir import DATABASE, SERVICES_SECRET, SOURCES, DataDir, own_data_dir
+from stepwell._dev.fleet import SERVICES, Fleet
 from stepwell._dev.group import owned_process_group
 from stepwell._dev.output import Output
 from stepwell._dev.ports import HOST, Ports
+from stepwell._dev.project import Project
 from stepwell._dev.redis_server import check_redis, redis_program
-from stepwell._dev.services import Stores, service_programs
+from stepwell._dev.relay import Relay
+from stepwell._dev.reloader import Reloader
+from stepwell._dev.services import Stores, plan_replicas
+from stepwell._dev.sources import Sources
 from stepwell._dev.supervisor import Supervisor
 from stepwell.errors import ConfigError
 
@@ -33,60 +36,56 @@ class Options:
     schedulers: int
     redis_url: str | None
     database_url: str | None
+    reload: bool
 
 
 def launch(options: Options) -> None:
-    config, settings = _read_project(options.config)
+    project = Project.read(options.config)
     if options.port and options.port == options.http_port:
         raise ConfigError(f"--port and --http-port are both {options.port}; give each its own")
     if options.redis_url:
         check_redis(options.redis_url)
     with own_data_dir(options.data_dir) as data, Ports() as ports, owned_process_group(hold=[data.lock]) as group:
-        port, http_port = ports.claim(options.port, "--port"), ports.claim(options.http_port, "--http-port")
-        redis = [] if options.redis_url else [redis_program(data.path / "redis", ports.pick())]
-        schedulers = [(port, http_port), *((ports.pick(), ports.pick()) for _ in range(options.schedulers - 1))]
-        os.environ.setdefault("STEPWELL_SECRETS_KEY", data.secret(SEALING_KEY))
-        if settings.auth.path and not settings.auth.secret:
-            os.environ["STEPWELL_AUTH__SECRET"] = data.secret(SERVICES_SECRET)
-        if "local_origins" not in settings.http.model_fields_set:
-            os.environ["STEPWELL_HTTP__LOCAL_ORIGINS"] = "true"
-        redis_url, console_port = options.redis_url or f"redis://{redis[0].address}", ports.pick()
-        scheme = "https" if settings.tls.cert else "http"
-        places = {
-            "address": f"{HOST}:{port}",
-            "http": f"{scheme}://{HOST}:{http_port}{settings.http.mount_prefix}",
-            "console": f"{scheme}://{HOST}:{console_port}",
-        }
-        stores = Stores(redis_url, options.database_url or f"sqlite:///{data.path / DATABASE}")
-        services = service_programs(config, stores, schedulers, places["http"], console_port, ports)
         output = Output()
         supervisor = Supervisor(group, output)
-
-        def publish() -> None:
-            data.publish({**places, "processes": [_describe(child) for child in supervisor.children]})
-
         try:
-            if supervisor.start(redis) and supervisor.start(services):
-                output.release()
-                with contextlib.suppress(OSError):
-                    print(_banner(settings, port, places, options), flush=True)
-                supervisor.supervise(publish)
-                output.say("Stopping. Press Ctrl-C again to stop without waiting for runs.")
-            supervisor.stop(settings.scheduler.grace)
+            _serve(project, options, data, ports, supervisor, output)
         finally:
             supervisor.kill()
 
 
-def _read_project(config: Path | None) -> tuple[Path, Settings]:
-    if not (config := config or find_config(Path())):
-        raise ConfigError(
-            "found no stepwell.toml or langgraph.json in this folder; run `stepwell init` to write a project, "
-            "or pass --config"
-        )
-    settings = load_settings(config)
-    if not settings.agents:
-        raise ConfigError(f"{config} names no agent; add one, or run `stepwell init` in an empty folder for an example")
-    return config, settings
+def _serve(
+    project: Project, options: Options, data: DataDir, ports: Ports, supervisor: Supervisor, output: Output
+) -> None:
+    first = ports.claim(options.port, "--port"), ports.claim(options.http_port, "--http-port")
+    schedulers = [first, *((ports.pick(), ports.pick()) for _ in range(options.schedulers - 1))]
+    redis = [] if options.redis_url else [supervisor.add(redis_program(data.path / "redis", ports.pick()))]
+    stores = Stores(
+        options.redis_url or f"redis://{redis[0].program.address}",
+        options.database_url or f"sqlite:///{data.path / DATABASE}",
+    )
+    replicas = plan_replicas(schedulers, ports.pick(), ports)
+    fleet = Fleet(replicas, stores, data, supervisor, Relay() if options.reload else None)
+    fleet.prepare(project)
+    reloader = Reloader(project, Sources(data.path / SOURCES), fleet, supervisor, output) if options.reload else None
+
+    def served() -> Project:
+        return reloader.project if reloader else project
+
+    def publish() -> None:
+        data.publish({**fleet.places(served()), "processes": [*map(_describe, redis), *fleet.describe()]})
+
+    if supervisor.wait_for(redis):
+        instances = fleet.start(project, SERVICES)
+        if supervisor.wait_for([one.child for one in instances]):
+            fleet.switch_to(instances)
+            output.release()
+            with contextlib.suppress(OSError):
+                print(_banner(project.settings, first[0], fleet.places(project), options), flush=True)
+            with contextlib.closing(reloader) if reloader else contextlib.nullcontext():
+                supervisor.supervise(publish, reloader.step if reloader else lambda: None)
+            output.say("Stopping. Press Ctrl-C again to stop without waiting for runs.")
+    supervisor.stop(served().settings.scheduler.grace)
 
 
 def _describe(child: Child) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import functools
 import os
 import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,15 +26,49 @@ class Stores(NamedTuple):
     database_url: str
 
 
-def service_programs(
-    config: Path, stores: Stores, schedulers: list[tuple[int, int]], api_url: str, console_port: int, ports: Ports
-) -> list[Program]:
+class Place(NamedTuple):
+    """Holds the ports of one process. A service with no HTTP port has 0 for it."""
+
+    grpc: int
+    http: int
+    metrics: int
+
+    @property
+    def address(self) -> str:
+        return f"{HOST}:{self.grpc}"
+
+    @property
+    def metrics_url(self) -> str:
+        return f"http://{HOST}:{self.metrics}/metrics"
+
+
+class Replica(NamedTuple):
+    """Describes one of a deployment's processes, by what stays the same when it is replaced."""
+
+    service: str
+    name: str
+    place: Place
+
+
+def plan_replicas(schedulers: list[tuple[int, int]], console_port: int, ports: Ports) -> list[Replica]:
     """Return a scheduler for each pair of gRPC and HTTP ports, then the other three services."""
-    others = {service: ports.pick() for service in ("state", "toolgateway", "observer")}
-    shared = {
+    return [
+        *(
+            Replica("scheduler", f"scheduler-{index}", Place(*pair, ports.pick()))
+            for index, pair in enumerate(schedulers)
+        ),
+        *(
+            Replica(service, service, Place(ports.pick(), console_port if service == "observer" else 0, ports.pick()))
+            for service in ("state", "toolgateway", "observer")
+        ),
+    ]
+
+
+def shared_variables(addresses: Mapping[str, str], stores: Stores, api_url: str) -> dict[str, str]:
+    """Return the environment of every service, given the address at which to call each."""
+    return {
         **os.environ,
-        **{f"STEPWELL_{service.upper()}_ADDRESS": f"{HOST}:{port}" for service, port in others.items()},
-        "STEPWELL_SCHEDULER_ADDRESS": f"{HOST}:{schedulers[0][0]}",
+        **{f"STEPWELL_{service.upper()}_ADDRESS": address for service, address in addresses.items()},
         "STEPWELL_REDIS_URL": stores.redis_url,
         "STEPWELL_DATABASE_URL": stores.database_url,
         "STEPWELL_LOG_FORMAT": os.environ.get("STEPWELL_LOG_FORMAT") or "text",
@@ -43,26 +78,30 @@ def service_programs(
         "LANGGRAPH_API_URL": api_url,
     }
 
-    def program(service: str, name: str, port: int, http_port: int) -> Program:
-        address, metrics_port, health_port = f"{HOST}:{port}", ports.pick(), ports.pick()
-        listening = [f"--port={port}", f"--metrics-port={metrics_port}", f"--http-port={http_port}"]
-        return Program(
-            service,
-            name,
-            [*STEPWELL, "serve", service, f"--config={config}", *listening, f"--health-port={health_port}"],
-            address,
-            answers=functools.partial(_is_serving, f"{HOST}:{health_port}"),
-            metrics=f"http://{HOST}:{metrics_port}/metrics",
-            env=shared | ({"STEPWELL_SCHEDULER__NAME": name} if service == "scheduler" else {}),
-        )
 
-    return [
-        *(program("scheduler", f"scheduler-{index}", *pair) for index, pair in enumerate(schedulers)),
-        *(
-            program(service, service, port, console_port if service == "observer" else 0)
-            for service, port in others.items()
-        ),
-    ]
+def service_program(
+    replica: Replica, config: Path, env: Mapping[str, str], health_port: int, stepwell: Sequence[str] = STEPWELL
+) -> Program:
+    service, name, place = replica
+    listening = [f"--port={place.grpc}", f"--metrics-port={place.metrics}", f"--http-port={place.http}"]
+    return Program(
+        service,
+        name,
+        [*stepwell, "serve", service, f"--config={config}", *listening, f"--health-port={health_port}"],
+        place.address,
+        answers=functools.partial(_is_serving, f"{HOST}:{health_port}"),
+        metrics=place.metrics_url,
+        env={**env, **({"STEPWELL_SCHEDULER__NAME": name} if service == "scheduler" else {})},
+    )
+
+
+def service_programs(
+    config: Path, stores: Stores, schedulers: list[tuple[int, int]], api_url: str, console_port: int, ports: Ports
+) -> list[Program]:
+    """Return the programs of a deployment that is never reloaded, in the order of `plan_replicas`."""
+    replicas = plan_replicas(schedulers, console_port, ports)
+    env = shared_variables({one.service: one.place.address for one in reversed(replicas)}, stores, api_url)
+    return [service_program(replica, config, env, ports.pick()) for replica in replicas]
 
 
 def _is_serving(address: str) -> bool:

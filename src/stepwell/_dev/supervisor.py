@@ -1,74 +1,102 @@
 """Starts children, keeps them running, and stops them in order."""
 
+import contextlib
 import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from stepwell._dev.child import Child, Program
 from stepwell._dev.data_dir import MANIFEST
+from stepwell._dev.forking import ForkServer
 from stepwell._dev.output import Output
+from stepwell._wire.names import RETIRE_SIGNAL
 
 _TICK = 0.05
 _SLOW_START = 45.0
 _STOP_SECONDS = 10.0
+_STOP_ORDER = {"scheduler": 0, "observer": 1, "toolgateway": 1, "state": 2, "redis": 3}
+"""Each service goes before those that it calls, so that a scheduler can hand its runs back."""
 
 
 class Supervisor:
-    """Starts, restarts and stops a deployment's processes.
+    """Starts, restarts, retires and stops a deployment's processes.
 
-    The first SIGINT or SIGTERM ends `start` or `supervise`, and the second ends `stop`.
+    The first SIGINT or SIGTERM ends `wait_for` and `supervise`, and the second ends `stop`.
     """
 
     def __init__(self, group: int, output: Output) -> None:
-        self.children: list[Child] = []
         self._group = group
         self._output = output
+        self._children: dict[Child, contextlib.ExitStack] = {}
+        """Every child, with what it holds until it has ended for good."""
+        self._kept: list[Child] = []
+        """The children that are restarted when they die."""
+        self._retired: list[Child] = []
+        self._dismissed: set[Child] = set()
+        """The retired children that have had their signal."""
+        self._fork_servers: list[ForkServer] = []
+        self._publish: Callable[[], None] | None = None
+        self._is_published = self._has_complained = False
         self._signals = 0
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._count_signal)
 
-    def start(self, programs: Sequence[Program]) -> bool:
-        """Start these side by side, and say whether all became healthy before a signal came."""
+    def fork_server(self, modules: Sequence[str], env: Mapping[str, str]) -> ForkServer:
+        self._fork_servers = [*(one for one in self._fork_servers if one.alive), ForkServer(modules, env, self._group)]
+        return self._fork_servers[-1]
+
+    def add(self, program: Program, forks: ForkServer | None = None, held: contextlib.ExitStack | None = None) -> Child:
+        child = Child(program, self._group, self._output, forks)
+        self._children[child] = held or contextlib.ExitStack()
+        return child
+
+    def wait_for(self, children: Sequence[Child], give_up: Callable[[], bool] = lambda: False) -> bool:
+        """Say whether new children all became healthy; if so, keep them running. Raises ConfigError if one dies."""
         slow_at = time.monotonic() + _SLOW_START
-        for program in programs:
-            self.children.append(Child(program, self._group, self._output))
-        while not self._signals:
-            if not (waiting := [child.program.name for child in self.children if not child.started()]):
+        while not self._signals and not give_up():
+            if not (waiting := [child.program.name for child in children if not child.started()]):
+                self._kept += children
                 return True
             if time.monotonic() > slow_at:
                 self._output.release()
                 self._output.say(f"Still waiting for {', '.join(waiting)} to start.")
                 slow_at += _SLOW_START
-            time.sleep(_TICK)
+            if self._publish:
+                self._tend()
+            time.sleep(_TICK / 2)
         return False
 
-    def supervise(self, publish: Callable[[], None]) -> None:
-        """Restart the children that die, until a signal comes.
+    def retire(self, children: Sequence[Child]) -> None:
+        """Let children finish their work and end, each once no retired child that may call it is left."""
+        self._kept = [child for child in self._kept if child not in children]
+        self._retired += sorted(children, key=_stop_rank)
+        self._dismiss()
+
+    def supervise(self, publish: Callable[[], None], step: Callable[[], None]) -> None:
+        """Restart the children that die, and call `step` now and then, until a signal comes.
 
         This calls `publish` now and after each restart, and again for as long as it raises OSError.
         """
-        stale, complained = True, False
+        self._publish = publish
         while not self._signals:
-            for child in self.children:
-                stale |= child.supervise()
-            if stale:
-                try:
-                    publish()
-                    stale = complained = False
-                except OSError as error:
-                    if not complained:
-                        self._output.say(f"Cannot write {MANIFEST}: {error.strerror}. Trying until it works.")
-                    complained = True
-            time.sleep(_TICK)
+            self._tend()
+            step()
+            time.sleep(_TICK / 2)
+
+    def publish(self) -> None:
+        try:
+            if self._publish:
+                self._publish()
+            self._is_published, self._has_complained = True, False
+        except OSError as error:
+            if not self._has_complained:
+                self._output.say(f"Cannot write {MANIFEST}: {error.strerror}. Trying until it works.")
+            self._is_published, self._has_complained = False, True
 
     def stop(self, grace: float) -> None:
-        """Stop the children.
-
-        Each service goes before those that it calls, so that a scheduler can hand its runs back.
-        """
-        for services in (["scheduler"], ["observer", "toolgateway"], ["state"], ["redis"]):
-            children = [child for child in self.children if child.program.service in services]
-            deadline = time.monotonic() + _STOP_SECONDS + (grace if "scheduler" in services else 0)
+        for rank in sorted(set(_STOP_ORDER.values())):
+            children = [child for child in self._children if _stop_rank(child) == rank]
+            deadline = time.monotonic() + _STOP_SECONDS + (grace if rank == _STOP_ORDER["scheduler"] else 0)
             for child in children:
                 child.terminate()
             while any(child.alive for child in children) and self._signals < 2 and time.monotonic() < deadline:
@@ -77,8 +105,32 @@ class Supervisor:
                 child.kill()
 
     def kill(self) -> None:
-        for child in self.children:
+        for child, held in self._children.items():
             child.kill()
+            held.close()
+        for server in self._fork_servers:
+            server.kill()
+
+    def _tend(self) -> None:
+        restarted = [child for child in self._kept if child.supervise()]
+        if restarted or not self._is_published:
+            self.publish()
+        self._dismiss()
+
+    def _dismiss(self) -> None:
+        for child in [child for child in self._retired if not child.alive]:
+            self._retired.remove(child)
+            self._dismissed.discard(child)
+            self._children.pop(child).close()
+        for index, child in enumerate(self._retired):
+            is_needed = any(_stop_rank(earlier) < _stop_rank(child) for earlier in self._retired[:index])
+            if not is_needed and child not in self._dismissed:
+                self._dismissed.add(child)
+                child.terminate(RETIRE_SIGNAL if child.program.service == "scheduler" else signal.SIGTERM)
 
     def _count_signal(self, *_: object) -> None:
         self._signals += 1
+
+
+def _stop_rank(child: Child) -> int:
+    return _STOP_ORDER[child.program.service]
