@@ -1,11 +1,19 @@
 """The commands that the tests of `stepwell dev` run."""
 
+import contextlib
 import os
 import subprocess
 import sys
 
+import psutil
+
 STEPWELL = [sys.executable, "-m", "stepwell"]
 DEV = [*STEPWELL, "dev", "--port=0", "--http-port=0"]
+
+
+def is_alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
 
 
 def refusal(folder, *words, **env):

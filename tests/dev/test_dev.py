@@ -8,18 +8,14 @@ import psutil
 import pytest
 
 from stepwell import Client
+from stepwell._dev.data_dir import SOURCES
 from stepwell.errors import ConfigError
 from stepwell.testing import Deployment
 from tests.client.talking import CONFIG, refusing_address, saying, texts
-from tests.dev.commands import DEV, STEPWELL, refusal
+from tests.dev.commands import DEV, STEPWELL, is_alive, refusal
 from tests.support.waiting import until
 
 AGENT = '[agents.broken]\ngraph = "agent.py:graph"\n'
-
-
-def is_alive(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
 
 
 @contextlib.contextmanager
@@ -73,6 +69,7 @@ def test_every_process_is_listed_and_replaced_when_it_dies(tmp_path):
         assert run.wait(60).state == "SUCCEEDED"
         assert len(run.trace().steps) == 3
         assert "state was ended by signal 9; restarting it" in stepwell.log()
+        assert not (tmp_path / SOURCES).exists(), "a Deployment follows its project's files only if it is asked to"
 
 
 @pytest.mark.parametrize(

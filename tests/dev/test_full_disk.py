@@ -39,11 +39,11 @@ def filled(process, data):
 @contextlib.contextmanager
 def limited(process, data):
     """A limit on the size of files stands for a quota, which the disk's free space does not show."""
-    before, everyone = process.rlimit(psutil.RLIMIT_FSIZE), [process, *process.children()]
+    before, everyone = process.rlimit(psutil.RLIMIT_FSIZE), [process, *process.children(recursive=True)]
     for one in everyone:
         one.rlimit(psutil.RLIMIT_FSIZE, (0, before[1]))
     yield "File too large"
-    for one in [process, *process.children()]:
+    for one in [process, *process.children(recursive=True)]:
         one.rlimit(psutil.RLIMIT_FSIZE, before)
 
 

@@ -1,15 +1,12 @@
 """The processes of the four services: the ones that serve, and the ones that are to take their places."""
 
-import os
-import sysconfig
 from collections.abc import Collection, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from stepwell._dev.child import Child
 from stepwell._dev.data_dir import SEALING_KEY, SERVICES_SECRET, SOURCES, DataDir
-from stepwell._dev.forking import ForkServer
 from stepwell._dev.ports import HOST, Ports
+from stepwell._dev.preloading import Preloader
 from stepwell._dev.project import Project
 from stepwell._dev.relay import Relay
 from stepwell._dev.services import STEPWELL, Place, Replica, Stores, service_program, shared_variables
@@ -17,9 +14,6 @@ from stepwell._dev.supervisor import Supervisor
 from stepwell._dev.tracking import Tracking
 
 SERVICES = ("state", "toolgateway", "observer", "scheduler")
-_COMMON_MODULES = ("stepwell._cli", "stepwell._serving.process", "stepwell._serving.http")
-_SCHEDULER_MODULES = (*_COMMON_MODULES, "stepwell_scheduler.service")
-_OTHER_MODULES = (*_COMMON_MODULES, "alembic.command", *(f"stepwell_{name}.service" for name in SERVICES[:-1]))
 
 
 class Instance(NamedTuple):
@@ -37,31 +31,26 @@ class Fleet:
     """
 
     def __init__(
-        self, replicas: Sequence[Replica], stores: Stores, data: DataDir, supervisor: Supervisor, relay: Relay | None
+        self,
+        replicas: Sequence[Replica],
+        stores: Stores,
+        data: DataDir,
+        supervisor: Supervisor,
+        preloader: Preloader,
+        relay: Relay | None,
     ) -> None:
         self._replicas = replicas
         self._stores = stores
         self._data = data
         self._supervisor = supervisor
+        self._preloader = preloader
         self._relay = relay
         self._serving: dict[Replica, Instance] = {}
-        self._fork_servers: dict[Sequence[str], tuple[object, ForkServer]] = {}
         self._generation = 0
-
-    def prepare(self, project: Project) -> None:
-        """Have the libraries imported, or imported again if a package or a variable that they may read has changed."""
-        installed = Path(sysconfig.get_path("purelib"))
-        packages = installed.stat().st_mtime_ns if installed.exists() else 0
-        for modules, variables in ((_SCHEDULER_MODULES, project.variables()), (_OTHER_MODULES, {})):
-            known, server = self._fork_servers.get(modules, (None, None))
-            if not server or not server.alive or known != (packages, variables):
-                if server:
-                    server.close()
-                server = self._supervisor.fork_server(modules, variables | dict(os.environ))
-                self._fork_servers[modules] = (packages, variables), server
 
     def start(self, project: Project, services: Collection[str], beside: Sequence[Instance] = ()) -> list[Instance]:
         """Start new processes for these services. They call each other and those `beside`, else the serving ones."""
+        self._preloader.refresh(project)
         replicas = [
             one for service in SERVICES if service in services for one in self._replicas if one.service == service
         ]
@@ -79,7 +68,7 @@ class Fleet:
             program = service_program(
                 Replica(replica.service, name, place), project.config, env, reserved[replica].pick(), stepwell
             )
-            forks = self._fork_servers[_SCHEDULER_MODULES if is_scheduler else _OTHER_MODULES][1]
+            forks = self._preloader.server_for(replica.service)
             instances.append(Instance(replica, place, self._supervisor.add(program, forks, reserved[replica])))
         self._generation += "scheduler" in services
         return instances

@@ -1,4 +1,4 @@
-"""The program of a `ForkServer`: it imports the modules that its arguments name, and then forks on request.
+"""The program of a `ForkServer`: it imports some modules, and then forks on request.
 
 Its standard input is a socket. A request is a line of JSON, with two pipes: one for the new process's output, and one
 to which this writes the process's pid and later its exit status, a line each.
@@ -14,7 +14,8 @@ import select
 import signal
 import socket
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import NoReturn
 
 
 def _serve(requests: socket.socket) -> tuple[list[str], dict[str, str]]:
@@ -44,7 +45,8 @@ def _serve(requests: socket.socket) -> tuple[list[str], dict[str, str]]:
             _tell(report, pid)
             continue
         signal.set_wakeup_fd(-1)
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        for number in (signal.SIGCHLD, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)
         for descriptor in (1, 2):
             os.dup2(output, descriptor)
         for descriptor in (output, report, *reports.values(), ended.detach(), wake_up.detach(), requests.detach()):
@@ -71,21 +73,27 @@ def _run(command: list[str], env: Mapping[str, str], inherited: Mapping[str, str
     for name in inherited.keys() - env.keys():
         os.environ.pop(name, None)
     os.environ.update(env)
+    sys.stdout = open(1, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
     sys.argv = command[command.index("-m") + 1 :]
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
 
 
-def _main() -> None:
+def main(modules: Sequence[str]) -> NoReturn:
     inherited, requests = dict(os.environ), socket.socket(fileno=os.dup(0))
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    with open(os.devnull, "r+b") as nothing:  # noqa: PTH123
+        for descriptor in (0, 1, 2):
+            os.dup2(nothing.fileno(), descriptor)
+    # Its processes would be killed at its end, with no time to drain.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     gc.disable()
-    for name in sys.argv[1:]:
+    for name in modules:
         importlib.import_module(name)
     # A collection in a new process would otherwise touch, and so copy, every page.
     gc.freeze()
     gc.enable()
     _run(*_serve(requests), inherited)
+    sys.exit()
 
 
 if __name__ == "__main__":
-    _main()
+    main(sys.argv[1:])

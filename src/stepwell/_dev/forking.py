@@ -6,9 +6,10 @@ import os
 import select
 import signal
 import socket
-import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+
+from stepwell._dev import fork_server
 
 
 class ForkedProcess:
@@ -47,22 +48,42 @@ class ForkedProcess:
 class ForkServer:
     """Owns a process that imports some modules, and then forks for each `python -m` command that it is given."""
 
-    def __init__(self, modules: Sequence[str], env: Mapping[str, str], group: int) -> None:
-        self._requests, theirs = socket.socketpair()
-        command = [sys.executable, "-P", "-u", "-m", "stepwell._dev.fork_server", *modules]
+    def __init__(self, pid: int, requests: socket.socket) -> None:
+        self.pid = pid
+        self._requests = requests
+        self._has_ended = False
+
+    @classmethod
+    def spawn(cls, modules: Sequence[str], variables: Mapping[str, str], group: int) -> "ForkServer":
+        """Start one as a new program."""
+        ours, theirs = socket.socketpair()
+        command = [sys.executable, "-P", "-m", fork_server.__name__, *modules]
         with theirs:
-            self._process = subprocess.Popen(
-                command,
-                env=env,
-                stdin=theirs,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                process_group=group,
-            )
+            given, env = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0)], {**variables, **os.environ}
+            return cls(os.posix_spawn(sys.executable, command, env, file_actions=given, setpgroup=group), ours)
+
+    @classmethod
+    def fork(cls, modules: Sequence[str], variables: Mapping[str, str], others: Iterable["ForkServer"]) -> "ForkServer":
+        """Start one as a fork of this process, which saves it this one's imports.
+
+        This process must have no thread, no gRPC channel and nothing to clean up, since services exit through here.
+        """
+        ours, theirs = socket.socketpair()
+        with theirs:
+            if pid := os.fork():
+                return cls(pid, ours)
+            os.dup2(theirs.fileno(), 0)
+        for unneeded in (ours, *others):
+            unneeded.close()
+        os.environ.update({**variables, **os.environ})
+        if not sys.flags.safe_path:
+            del sys.path[0]
+        return fork_server.main(modules)
 
     @property
     def alive(self) -> bool:
-        return self._process.poll() is None
+        self._has_ended = self._has_ended or bool(os.waitpid(self.pid, os.WNOHANG)[0])
+        return not self._has_ended
 
     def start(self, command: Sequence[str], env: Mapping[str, str]) -> ForkedProcess | None:
         """Wait for the imports, and fork. Returns None if the server has died; an ordinary start then shows why."""
@@ -81,5 +102,7 @@ class ForkServer:
 
     def kill(self) -> None:
         self.close()
-        self._process.kill()
-        self._process.wait()
+        if self.alive:
+            os.kill(self.pid, signal.SIGKILL)
+            os.waitpid(self.pid, 0)
+            self._has_ended = True

@@ -13,6 +13,7 @@ from stepwell._dev.fleet import SERVICES, Fleet
 from stepwell._dev.group import owned_process_group
 from stepwell._dev.output import Output
 from stepwell._dev.ports import HOST, Ports
+from stepwell._dev.preloading import Preloader
 from stepwell._dev.project import Project
 from stepwell._dev.redis_server import check_redis, redis_program
 from stepwell._dev.relay import Relay
@@ -43,19 +44,26 @@ def launch(options: Options) -> None:
     project = Project.read(options.config)
     if options.port and options.port == options.http_port:
         raise ConfigError(f"--port and --http-port are both {options.port}; give each its own")
-    if options.redis_url:
-        check_redis(options.redis_url)
-    with own_data_dir(options.data_dir) as data, Ports() as ports, owned_process_group(hold=[data.lock]) as group:
-        output = Output()
-        supervisor = Supervisor(group, output)
-        try:
-            _serve(project, options, data, ports, supervisor, output)
-        finally:
-            supervisor.kill()
+    with contextlib.closing(Preloader(project)) as preloader:
+        if options.redis_url:
+            check_redis(options.redis_url)
+        with own_data_dir(options.data_dir) as data, Ports() as ports, owned_process_group(hold=[data.lock]) as group:
+            preloader.join(group)
+            supervisor = Supervisor(group, output := Output())
+            try:
+                _serve(project, options, data, ports, supervisor, preloader, output)
+            finally:
+                supervisor.kill()
 
 
 def _serve(
-    project: Project, options: Options, data: DataDir, ports: Ports, supervisor: Supervisor, output: Output
+    project: Project,
+    options: Options,
+    data: DataDir,
+    ports: Ports,
+    supervisor: Supervisor,
+    preloader: Preloader,
+    output: Output,
 ) -> None:
     first = ports.claim(options.port, "--port"), ports.claim(options.http_port, "--http-port")
     schedulers = [first, *((ports.pick(), ports.pick()) for _ in range(options.schedulers - 1))]
@@ -65,8 +73,7 @@ def _serve(
         options.database_url or f"sqlite:///{data.path / DATABASE}",
     )
     replicas = plan_replicas(schedulers, ports.pick(), ports)
-    fleet = Fleet(replicas, stores, data, supervisor, Relay() if options.reload else None)
-    fleet.prepare(project)
+    fleet = Fleet(replicas, stores, data, supervisor, preloader, Relay() if options.reload else None)
     reloader = Reloader(project, Sources(data.path / SOURCES), fleet, supervisor, output) if options.reload else None
 
     def served() -> Project:

@@ -96,7 +96,6 @@ class Reloader:
         self._sources.add("toolgateway", project.server_scripts)
 
     def _start(self, project: Project, services: set[str], started: list[Instance]) -> bool:
-        self._fleet.prepare(project)
         # A scheduler takes runs as soon as it has loaded, so it starts only when nothing else can fail.
         for stage in (services - {"scheduler"}, {"scheduler"}):
             started += (instances := self._fleet.start(project, stage, beside=started))

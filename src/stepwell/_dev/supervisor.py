@@ -3,7 +3,7 @@
 import contextlib
 import signal
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from stepwell._dev.child import Child, Program
 from stepwell._dev.data_dir import MANIFEST
@@ -34,16 +34,11 @@ class Supervisor:
         self._retired: list[Child] = []
         self._dismissed: set[Child] = set()
         """The retired children that have had their signal."""
-        self._fork_servers: list[ForkServer] = []
         self._publish: Callable[[], None] | None = None
         self._is_published = self._has_complained = False
         self._signals = 0
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._count_signal)
-
-    def fork_server(self, modules: Sequence[str], env: Mapping[str, str]) -> ForkServer:
-        self._fork_servers = [*(one for one in self._fork_servers if one.alive), ForkServer(modules, env, self._group)]
-        return self._fork_servers[-1]
 
     def add(self, program: Program, forks: ForkServer | None = None, held: contextlib.ExitStack | None = None) -> Child:
         child = Child(program, self._group, self._output, forks)
@@ -108,8 +103,6 @@ class Supervisor:
         for child, held in self._children.items():
             child.kill()
             held.close()
-        for server in self._fork_servers:
-            server.kill()
 
     def _tend(self) -> None:
         restarted = [child for child in self._kept if child.supervise()]
