@@ -15,6 +15,7 @@ import pytest
 
 from stepwell.testing import Deployment
 from tests.dev.commands import is_alive
+from tests.docs.pages import snippet
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.slow
@@ -176,6 +177,14 @@ def test_a_broken_edit_shows_its_error_while_the_last_good_code_serves(desk, nam
 
     assert desk.save(name, good) == name
     assert desk.seen() == seen
+
+
+def test_the_guide_shows_what_is_printed(desk):
+    desk.save("words.py", "NAME = (")
+    assert snippet("docs/guides/reloading.md", "Not reloaded") in desk.stepwell.log()
+
+    desk.save("words.py", "NAME = 'guide'")
+    assert snippet("docs/guides/reloading.md", "Reloaded words") in re.sub(r"[\d.]+ s", "0.3 s", desk.stepwell.log())
 
 
 def test_a_missing_module_is_served_when_it_appears(desk):

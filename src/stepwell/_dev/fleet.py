@@ -81,7 +81,7 @@ class Fleet:
             for public, own in zip(instance.replica.place, instance.place, strict=True):
                 if self._relay and public:
                     self._relay.route(public, own)
-        self._supervisor.retire(replaced)
+        self._supervisor.retire(replaced, have_served=True)
         return replaced
 
     def places(self, project: Project) -> dict[str, str]:

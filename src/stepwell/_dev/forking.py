@@ -73,8 +73,9 @@ class ForkServer:
             if pid := os.fork():
                 return cls(pid, ours)
             os.dup2(theirs.fileno(), 0)
-        for unneeded in (ours, *others):
-            unneeded.close()
+        ours.close()
+        for other in others:
+            other.close()
         os.environ.update({**variables, **os.environ})
         if not sys.flags.safe_path:
             del sys.path[0]

@@ -19,10 +19,12 @@ class Project:
 
     config: Path
     settings: Settings
+    given: Path | None
+    """The file of `--config`. Without one, a new stepwell.toml takes the place of a langgraph.json."""
 
     @classmethod
-    def read(cls, config: Path | None) -> "Project":
-        if not (config := config or find_config(Path())):
+    def read(cls, given: Path | None) -> "Project":
+        if not (config := given or find_config(Path())):
             raise ConfigError(
                 "found no stepwell.toml or langgraph.json in this folder; run `stepwell init` to write a project, "
                 "or pass --config"
@@ -32,7 +34,7 @@ class Project:
             raise ConfigError(
                 f"{config} names no agent; add one, or run `stepwell init` in an empty folder for an example"
             )
-        return cls(config, settings)
+        return cls(config, settings, given)
 
     @property
     def env_file(self) -> Path | None:
@@ -41,8 +43,7 @@ class Project:
     @property
     def config_files(self) -> list[Path]:
         """The files that the settings and the variables come from, or would if they existed."""
-        folder = self.config.resolve().parent
-        files = [self.config.absolute(), folder / "stepwell.toml", folder / "langgraph.json"]
+        files = [(self.given or Path("stepwell.toml")).absolute(), self.config.resolve().with_name("langgraph.json")]
         return [*files, self.env_file] if self.env_file else files
 
     @property

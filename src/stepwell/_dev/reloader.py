@@ -75,7 +75,7 @@ class Reloader:
             self._output.say(f"error: {cause}\nNot reloaded. The last good code goes on serving.")
             is_ready = False
         if not is_ready:
-            self._supervisor.retire([one.child for one in started])
+            self._supervisor.retire([one.child for one in started], have_served=False)
             return
         self._hand_over(started)
         self._sources.end_reload(services)
@@ -85,7 +85,7 @@ class Reloader:
         self._output.say(f"Reloaded {_name(edited)} in {time.monotonic() - began:.1f} s.")
 
     def _read_project(self, edited: set[Path]) -> Project:
-        project = Project.read(self.project.config)
+        project = Project.read(self.project.given)
         self._follow(project)
         if project.env_file in edited:
             project.check_env_file()

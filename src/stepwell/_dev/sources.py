@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 import json
+import os
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import filterfalse
@@ -40,8 +41,8 @@ class Sources:
         """Return the folders in which an edit could matter. An edit of a link's target shows only in the target's."""
         self._read_notes()
         files = {path for service in self._services() for path in self._of(service)}
-        folders = {folder for path in files for folder in (path.parent, path.resolve().parent)}
-        return set(filter(Path.is_dir, folders))
+        files |= {path.resolve() for path in files if os.path.islink(path)}  # noqa: PTH114
+        return set(filter(os.path.isdir, {path.parent for path in files}))
 
     def edits(self) -> dict[str, set[Path]]:
         """Return each service's edited files."""

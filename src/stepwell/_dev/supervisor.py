@@ -32,8 +32,8 @@ class Supervisor:
         self._kept: list[Child] = []
         """The children that are restarted when they die."""
         self._retired: list[Child] = []
-        self._dismissed: set[Child] = set()
-        """The retired children that have had their signal."""
+        self._callers: dict[Child, list[Child]] = {}
+        """For each retired child that has not had its signal yet, the children that must end first."""
         self._publish: Callable[[], None] | None = None
         self._is_published = self._has_complained = False
         self._signals = 0
@@ -61,10 +61,13 @@ class Supervisor:
             time.sleep(_TICK / 2)
         return False
 
-    def retire(self, children: Sequence[Child]) -> None:
+    def retire(self, children: Sequence[Child], *, have_served: bool) -> None:
         """Let children finish their work and end, each once no retired child that may call it is left."""
         self._kept = [child for child in self._kept if child not in children]
-        self._retired += sorted(children, key=_stop_rank)
+        others = [*children, *(self._retired if have_served else ())]
+        self._retired += children
+        for child in children:
+            self._callers[child] = [other for other in others if _stop_rank(other) < _stop_rank(child)]
         self._dismiss()
 
     def supervise(self, publish: Callable[[], None], step: Callable[[], None]) -> None:
@@ -113,12 +116,10 @@ class Supervisor:
     def _dismiss(self) -> None:
         for child in [child for child in self._retired if not child.alive]:
             self._retired.remove(child)
-            self._dismissed.discard(child)
             self._children.pop(child).close()
-        for index, child in enumerate(self._retired):
-            is_needed = any(_stop_rank(earlier) < _stop_rank(child) for earlier in self._retired[:index])
-            if not is_needed and child not in self._dismissed:
-                self._dismissed.add(child)
+        for child, callers in list(self._callers.items()):
+            if not any(caller.alive for caller in callers):
+                del self._callers[child]
                 child.terminate(RETIRE_SIGNAL if child.program.service == "scheduler" else signal.SIGTERM)
 
     def _count_signal(self, *_: object) -> None:
