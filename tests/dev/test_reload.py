@@ -136,6 +136,18 @@ def test_a_write_under_way_ends_once_and_its_watchers_go_on(desk, tmp_path):
     assert log.read_text() == "began\nended\n"
 
 
+def test_a_request_that_an_old_scheduler_has_begun_is_answered(desk):
+    def slow_body():
+        yield b"{"
+        desk.save("words.py", "NAME = 'meanwhile'")
+        until(lambda: len(desk.client.ring().members) == 1)
+        yield b"}"
+
+    found = httpx.post(f"{desk.stepwell.http}/assistants/search", content=slow_body(), timeout=60, trust_env=False)
+
+    assert "main" in [assistant["graph_id"] for assistant in found.raise_for_status().json()]
+
+
 def test_busy_clients_see_no_error(desk):
     done = threading.Event()
 
@@ -241,4 +253,4 @@ def test_a_stop_during_a_reload_and_a_hand_over_leaves_no_process(tmp_path):
         dev.send_signal(signal.SIGINT)
 
         until(lambda: not any(map(is_alive, [dev, *everyone])), 60)
-        assert "Traceback" not in stepwell.log()
+        assert not re.search("Traceback|Warning", stepwell.log())

@@ -75,6 +75,8 @@ def _run(command: list[str], env: Mapping[str, str], inherited: Mapping[str, str
     os.environ.update(env)
     sys.stdout = open(1, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
     sys.argv = command[command.index("-m") + 1 :]
+    # It may have been imported for its classes, and runpy would warn of that.
+    sys.modules.pop(sys.argv[0], None)
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
 
 
