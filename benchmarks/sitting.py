@@ -3,7 +3,7 @@
 import sys
 from collections import defaultdict
 
-from benchmarks import archive, scale, search, soak, streaming, workloads
+from benchmarks import archive, reloading, scale, search, soak, streaming, workloads
 from benchmarks.driver import measure_apart
 from benchmarks.systems import SYSTEMS
 
@@ -87,6 +87,18 @@ class Sitting:
     def retention(self):
         """The same, with sessions deleted after 30 s."""
         self._soak("retention", soak.DELETING)
+
+    def reload(self):
+        """The start of `stepwell dev` and of `langgraph dev`, and an edit under each. About a minute."""
+        taken = {}
+        for system in reloading.SERVERS:
+            print(f"  {system}", file=sys.stderr, flush=True)
+            self.systems[system], taken[system] = reloading.measure(system, edits=self._of(3))
+        for system, sample in taken.items():
+            ratios = {
+                f"{name}_ratio": sample[f"{name}_s"] / taken["langgraph-dev"][f"{name}_s"] for name in reloading.TIMES
+            }
+            self.samples["reload"][system].append(sample | ratios)
 
     def pool(self):
         """Stepwell with each redis_pool_size, to choose the default by p99."""

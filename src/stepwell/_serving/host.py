@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import ChainMap
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
 import grpc
@@ -33,6 +33,8 @@ from stepwell.v1 import batch_pb2
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
 
+    from stepwell._serving.http import HttpServer
+
 log = structlog.get_logger()
 
 _CLOSING_GRACE = 2.0
@@ -48,14 +50,19 @@ class Host:
         """Closed last, after the server and the tasks."""
         self.drains: list[Callable[[], Awaitable[None]]] = []
         """Awaited first, while the server still answers."""
+        self.hand_overs: list[Callable[[float], Coroutine[Any, Any, None]]] = []
+        """Awaited by `retire`, which gives each the seconds that it may take."""
         self.stop_requested = asyncio.Event()
+        self.retiring = asyncio.Event()
+        """Set when another process has taken this one's place, so that calls with no end of their own move there."""
         self.closing = asyncio.Event()
         """Set when long calls must end, so that their callers move to another replica."""
         self.access = Access(settings.auth, settings.end_users, self._ask_state, self.tasks)
         self.dialer = Dialer.of(settings)
         self.http_address = ""
         self._http_place = host, http_port
-        self._http: contextlib.AbstractAsyncContextManager[None] = contextlib.nullcontext()
+        self._http: contextlib.AbstractAsyncContextManager[HttpServer | None] = contextlib.nullcontext()
+        self._http_server: HttpServer | None = None
         self._services: list[str] = []
         self._public: dict[str, Method] = {}
         self._state: BatchChannel | None = None
@@ -125,13 +132,29 @@ class Host:
         self.closing.set()
         self.tasks.spawn(self._server.stop(grace + _CLOSING_GRACE))
 
+    async def retire(self, seconds: float) -> None:
+        """Leave all new work to the process that has taken this one's place, and return when the open calls have ended.
+
+        Health turns to NOT_SERVING once no new call can reach this process.
+        """
+        self.retiring.set()
+        async with asyncio.TaskGroup() as work:
+            for hand_over in self.hand_overs:
+                work.create_task(hand_over(seconds))
+            calls = self.tasks.spawn(self._server.stop(seconds))
+            if self._http_server:
+                await self._http_server.stop_accepting()
+                work.create_task(self._http_server.wait_until_idle(seconds))
+            await self._health.enter_graceful_shutdown()
+            await asyncio.wait([calls])
+
     @contextlib.asynccontextmanager
     async def running(self, setup: Callable[["Host"], Awaitable[None]]) -> AsyncIterator["Host"]:
         async with self.resources:
             try:
                 await setup(self)
                 await self._start()
-                async with self._http:
+                async with self._http as self._http_server:
                     yield self
                     await self._health.enter_graceful_shutdown()
                     for drain in self.drains:

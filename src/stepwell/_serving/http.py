@@ -5,6 +5,7 @@ import contextlib
 import logging
 import socket
 import ssl
+import time
 from collections.abc import AsyncIterator, Iterator
 
 import uvicorn
@@ -13,6 +14,8 @@ from starlette.types import ASGIApp
 from stepwell._wire.tls import Tls
 
 _CLOSING_SECONDS = 2
+_NOTICE_SECONDS = 0.5
+_POLL_SECONDS = 0.02
 _KEEP_ALIVE_SECONDS = 620
 """A load balancer must close an idle connection first, or it answers 502. Google Cloud's wait a fixed 600 seconds."""
 
@@ -20,7 +23,7 @@ _KEEP_ALIVE_SECONDS = 620
 logging.getLogger("uvicorn.error").addFilter(lambda record: "without completing response" not in record.getMessage())
 
 
-class _Server(uvicorn.Server):
+class HttpServer(uvicorn.Server):
     """Runs uvicorn without its signal handlers."""
 
     @contextlib.contextmanager
@@ -28,11 +31,27 @@ class _Server(uvicorn.Server):
         """Signals are the process's, which drains before it closes its ports."""
         yield
 
+    async def stop_accepting(self) -> None:
+        """Close the port and the idle connections. Each other connection closes after its response."""
+        # A busy client would send its next request just as its connection closed, so a response warns it first.
+        self.server_state.default_headers.append(closing := (b"connection", b"close"))
+        self.config.encoded_headers.append(closing)
+        await self.wait_until_idle(_NOTICE_SECONDS)
+        for listener in self.servers if self.started else ():
+            listener.close()
+        for connection in list(self.server_state.connections):
+            connection.shutdown()
+
+    async def wait_until_idle(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while (self.server_state.connections or self.server_state.tasks) and time.monotonic() < end:  # noqa: ASYNC110
+            await asyncio.sleep(_POLL_SECONDS)
+
 
 @contextlib.asynccontextmanager
 async def serving_http(
     app: ASGIApp, listener: socket.socket, tls: Tls | None, *, mutual: bool, websockets: bool = False
-) -> AsyncIterator[None]:
+) -> AsyncIterator[HttpServer]:
     config = uvicorn.Config(
         app,
         lifespan="off",
@@ -48,10 +67,10 @@ async def serving_http(
         ssl_ca_certs=str(tls.ca) if tls and mutual else None,
         ssl_cert_reqs=ssl.CERT_REQUIRED if mutual else ssl.CERT_NONE,
     )
-    server = _Server(config)
+    server = HttpServer(config)
     serving = asyncio.create_task(server.serve([listener]))
     try:
-        yield
+        yield server
     finally:
         server.should_exit = True
         await serving

@@ -5,6 +5,7 @@ import gc
 import importlib
 import os
 import signal
+import sys
 from typing import NamedTuple
 
 import structlog
@@ -16,10 +17,13 @@ from stepwell._serving.host import Host
 from stepwell._serving.listening import serve_metrics
 from stepwell._serving.logs import configure_logs
 from stepwell._serving.telemetry import export_rpc_spans
+from stepwell._wire.names import RETIRE_SIGNAL, SERVING_EVENT
 
 log = structlog.get_logger()
 
 DEFAULT_PORTS = {"scheduler": 50051, "state": 50052, "toolgateway": 50053, "observer": 50054}
+_RETIREMENT_SECONDS = 600.0
+"""A process that `stepwell dev` has replaced keeps nobody waiting, so its calls get far longer than in a stop."""
 
 
 class Ports(NamedTuple):
@@ -47,10 +51,27 @@ async def _serve(name: str, settings: Settings, address: str, ports: Ports) -> N
     metrics_port = serve_metrics(address, ports.metrics, settings)
     if name == "scheduler":
         load_env(settings)
-    async with host.running(importlib.import_module(f"stepwell_{name}.service").setup):
+    service = importlib.import_module(f"stepwell_{name}.service")
+
+    async def setup(host: Host) -> None:
+        await service.setup(host)
+        # A scheduler can claim a run from here on, so a signal must no longer end it at once.
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, host.stop_requested.set)
+        asyncio.get_running_loop().add_signal_handler(RETIRE_SIGNAL, host.retiring.set)
+        sys.audit(SERVING_EVENT)
+
+    async def retire_when_asked() -> None:
+        await host.retiring.wait()
+        try:
+            await host.retire(max(_RETIREMENT_SECONDS, settings.scheduler.grace))
+        finally:
+            host.stop_requested.set()
+
+    async with host.running(setup):
         gc.freeze()
         log.info("serving", address=host.address, metrics_port=metrics_port)
+        retirement = host.tasks.spawn(retire_when_asked())
         await host.stop_requested.wait()
+        retirement.cancel()
         log.info("stopping")

@@ -1,6 +1,7 @@
 """How the protos' enums, a run's state and a step's node are written for people."""
 
 import functools
+import signal
 from collections.abc import Iterable, Mapping
 
 from google.protobuf.descriptor import EnumDescriptor
@@ -38,3 +39,7 @@ def node_path(namespace: Iterable[str], node: str) -> str:
 
 MIGRATION_EVENT = "migrating stored data"
 """What a service logs of a migration's progress, and `stepwell dev` watches for."""
+SERVING_EVENT = "stepwell.serving"
+"""The audit event that a service raises once it has loaded the project."""
+RETIRE_SIGNAL = signal.SIGUSR2
+"""How `stepwell dev` tells a service that another process has taken its place."""

@@ -30,7 +30,7 @@ class Deployment:
     process's environment. Entering the block raises ConfigError, with the cause, if Stepwell cannot start.
 
     With `auth`, or the project's own sign-in, every call needs a credential. `tls` is how its own clients connect, if
-    the config turns TLS on.
+    the config turns TLS on. It serves edits of the project only with `reload`.
     """
 
     address: str
@@ -59,11 +59,13 @@ class Deployment:
         env: Mapping[str, str] | None = None,
         auth: bool = False,
         tls: Tls | None = None,
+        reload: bool = False,
     ) -> None:
         self._config = Path(config).absolute()
         self._data_dir = data_dir
         given = {"schedulers": schedulers, "redis-url": redis_url, "database-url": database_url}
         self._options = [f"--{name}={value}" for name, value in given.items() if value is not None]
+        self._options += [] if reload else ["--no-reload"]
         self._given_redis_url, self._given_database_url = redis_url, database_url
         # A secret that is set in the developer's shell must not lock the tests out.
         self._env = {_SECRET: secrets.token_hex(32) if auth else "", **(env or {})}

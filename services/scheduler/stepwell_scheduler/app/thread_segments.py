@@ -97,7 +97,7 @@ class ThreadSegments:
             seconds = _FIRST_POLL_SECONDS if await wait_for(hint, seconds) else min(2 * seconds, _IDLE_POLL_SECONDS)
 
     def _in_an_outage(self) -> contextlib.suppress:
-        if self._client.api.host.closing.is_set():
+        if (host := self._client.api.host).closing.is_set() or host.retiring.is_set():
             raise Unavailable("this scheduler is stopping; call again")
         return contextlib.suppress(Unavailable)
 

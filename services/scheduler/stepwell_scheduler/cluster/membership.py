@@ -61,11 +61,11 @@ class Membership:
         self._wake.set()
 
     async def refresh(self) -> Ring:
-        """Give the ring, as of a heartbeat that has yet to be answered."""
+        """Give the ring, as of a heartbeat that has yet to be answered. One that has left gives the last it knew."""
         asked = time.monotonic()
         try:
             async with asyncio.timeout(10):
-                while self._heard_at < asked:
+                while self._heard_at < asked and not self._leaving:
                     self._heard.clear()
                     self.beat_now()
                     await self._heard.wait()
@@ -75,6 +75,7 @@ class Membership:
 
     async def stop(self) -> None:
         self._leaving = True
+        self._heard.set()
         self.beat_now()
         await asyncio.to_thread(self._thread.join)
 
