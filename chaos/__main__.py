@@ -1,6 +1,6 @@
 """Runs seeded traffic while processes and connections fail, and checks the history.
 
-Exits 1 if a promise is broken, or if too few sessions moved between Redis and SQL to tell.
+Exits 1 if a promise is broken, or if too few sessions moved between Redis and SQL, or were steered, to tell.
 """
 
 import argparse

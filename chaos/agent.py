@@ -31,9 +31,9 @@ _USAGE = {"input_tokens": 1, "output_tokens": CALL_TOKENS - 1, "total_tokens": C
 ledger = Ledger(Path(os.environ[FOLDER_VARIABLE]))
 
 
-def note(event: str, name: str, order: str) -> None:
+def note(event: str, name: str, order: str, **facts: object) -> None:
     given = get_config()["configurable"]
-    facts = {"thread": given["thread_id"], "run": given["run_id"], "key": given.get("idempotency_key")}
+    facts |= {"thread": given["thread_id"], "run": given["run_id"], "key": given.get("idempotency_key")}
     parent: dict[str, str] | None = get_runtime().context
     if parent:
         facts |= {**parent, "child": given["run_id"]}
@@ -200,10 +200,11 @@ def follow_plan(messages: list[BaseMessage]) -> AIMessage | Exception:
     called = [call["id"] for message in messages if isinstance(message, AIMessage) for call in message.tool_calls]
     if sorted(called) != sorted(message.tool_call_id for message in messages if isinstance(message, ToolMessage)):
         return ValueError("each tool call needs exactly one result, as with a real provider")
-    start = max(index for index, message in enumerate(messages) if isinstance(message, HumanMessage))
-    plan = Plan.parse(messages[start].text)
+    plans = {index: Plan.parse(one.text) for index, one in enumerate(messages) if isinstance(one, HumanMessage)}
+    start = max(index for index, plan in plans.items() if messages[index].id != plan.own_run_id)
+    plan, steers = plans[start], [one.turn for index, one in plans.items() if index > start]
     step = sum(isinstance(message, AIMessage) for message in messages[start:])
-    note("entered", "model", f"{plan.name}/{step}")
+    note("entered", "model", f"{plan.name}/{step}", steers=steers)
     if plan.fails and step == len(plan.steps):
         return ConnectionError(f"{plan.name} fails as planned")
     calls = [tool_call(name, order=order) for name, order in plan.calls(step)]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from chaos.history import Record, Turn, sessions_of
 from chaos.model_checks import paid_once
 from chaos.plans import CALL_TOKENS, DRAFT, DRAFTERS, NEED_APPROVAL, WRITES, Plan, draft_of, result_of
+from chaos.steering_checks import steered_once
 from chaos.storage_checks import STORAGE_PROMISES
 
 _FINAL = ("SUCCEEDED", "FAILED", "CANCELLED")
@@ -28,7 +29,7 @@ def check(records: list[Record]) -> list[Violation]:
         for promise, judge in _SESSION_PROMISES.items()
         for turn, what in judge(session)
     ]
-    for promise, judge in STORAGE_PROMISES.items():
+    for promise, judge in _HISTORY_PROMISES.items():
         violations += (Violation(promise, *finding) for finding in judge(records))
     for record in records:
         if record["type"] == "gave_up":
@@ -67,8 +68,9 @@ def _one_writer(session: list[Turn]) -> Findings:
         if any(one["end"] > other["start"] for one in _steps(earlier) for other in _steps(later)):
             yield later, f"it took a step before turn {earlier.plan.turn} had taken its last"
     for turn in session:
-        asked = [Plan.parse(message["text"]).turn for message in turn.messages if message["role"] == "human"]
-        if asked != sorted(set(asked)) or any(number > turn.plan.turn for number in asked):
+        plans = [Plan.parse(message["text"]) for message in turn.messages if message["role"] == "human"]
+        asked = [plan.turn for plan in plans]
+        if asked != sorted(set(asked)) or any(plan.turn > turn.plan.turn and not plan.steers for plan in plans):
             yield turn, f"its conversation has the turns {asked}"
         holder = None
         for event in turn.audited["events"] if turn.audited else ():
@@ -265,4 +267,5 @@ _SESSION_PROMISES: dict[str, Callable[[list[Turn]], Findings]] = {
     "TenantsApart": _tenants_apart,
     "NoCrossedContext": _no_crossed_context,
 }
-PROMISES = (*_SESSION_PROMISES, *STORAGE_PROMISES)
+_HISTORY_PROMISES = {"SteeredOnce": steered_once, **STORAGE_PROMISES}
+PROMISES = (*_SESSION_PROMISES, *_HISTORY_PROMISES)

@@ -1,4 +1,4 @@
-"""Says whether a trial moved enough sessions for its promises about the two stores to mean anything."""
+"""Says whether a trial moved and steered enough sessions for its promises about those to mean anything."""
 
 from collections import Counter
 
@@ -7,6 +7,7 @@ from chaos.stores import MOVERS
 
 _RUNS_FOR_A_MOVE = 40
 _RUNS_FOR_A_MEETING = 500
+_RUNS_FOR_A_STEER = 100
 _MEETINGS = [
     *(("archived", action) for action in ("message", "retry", "repeat", "search", "read", "deletion")),
     *(("moving", action) for action in ("message", "deletion")),
@@ -28,6 +29,7 @@ def shortfalls(records: list[Record]) -> list[str]:
     tallies = [
         *((f"moves {way} by {name}", moved[name, way], least_moves) for name in MOVERS for way in ("out", "in")),
         *((f"times that a {act} met a session {place}", met[place, act], least_meetings) for place, act in _MEETINGS),
+        ("steers that joined a run", len(of_type(records, "joined")), runs // _RUNS_FOR_A_STEER),
         ("sessions read before the loss of Redis", sum(one["when"] == "before" for one in of_type(records, "read")), 1),
     ]
     return [f"{count} {what}, where {least} are needed" for what, count, least in tallies if count < least]

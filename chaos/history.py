@@ -7,6 +7,8 @@ Each record has a `type` and a `time`. Those about a run also have its `session`
 | fault, mended | A fault's start and end |
 | died | A healthy process that ended with no fault |
 | accepted | A `plan`, and the id of its `run` |
+| steered | The `plan` of a steer, and the `run` that it was given to. If it starts a run, it is `accepted` too |
+| joined | The `run` that took a steer, as a repeat of its request said |
 | settled | A `verdict` on the call for an `order`, before it is sent |
 | approved | The approval of the call for an `order`, before it is sent |
 | watched | The `events` that the run's watcher got, over all its `connections` |
@@ -84,13 +86,14 @@ class Turn:
 
     @property
     def own_messages(self) -> list[Record]:
-        """Those after the user's."""
+        """Those after the user's, but for steers."""
         texts = [message["text"] for message in self.messages]
-        return self.messages[texts.index(self.plan.text) + 1 :] if self.plan.text in texts else []
+        later = self.messages[texts.index(self.plan.text) + 1 :] if self.plan.text in texts else []
+        return [one for one in later if not (one["role"] == "human" and Plan.parse(one["text"]).steers)]
 
 
 def sessions_of(records: list[Record]) -> list[list[Turn]]:
-    """Each session's turns, in the order accepted."""
+    """Each session's turns, in the order sent."""
     sessions: dict[str, dict[int, Turn]] = {}
     for record in records:
         if record["type"] == "accepted":
@@ -101,4 +104,4 @@ def sessions_of(records: list[Record]) -> list[list[Turn]]:
                 getattr(turn, record["type"]).append(record)
             elif record["type"] in ("ended", "watched", "audited", "balance", "exposed"):
                 setattr(turn, record["type"], record)
-    return [list(turns.values()) for turns in sessions.values()]
+    return [[turns[number] for number in sorted(turns)] for turns in sessions.values()]

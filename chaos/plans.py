@@ -2,8 +2,10 @@
 
 import json
 import random
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Self
+
+from stepwell._wire.ids import derive_run_id
 
 WRITES = ("charge", "email", "refund", "delegate", "escalate", "wire", "ship", "recall", "invoice", "quote", "offer")
 NEED_APPROVAL = ("refund", "escalate", "recall", "offer")
@@ -52,6 +54,8 @@ class Plan:
     """The client searches for the run as soon as it has ended."""
     after_loss: bool = False
     """Redis has lost everything since the turn before."""
+    steers: bool = False
+    """It is sent to the run of the turn before. Its own run, if it comes to one, only replies."""
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -72,6 +76,15 @@ class Plan:
     @property
     def name(self) -> str:
         return f"{self.session}/{self.turn}"
+
+    @property
+    def request_id(self) -> str:
+        return f"turn-{self.turn}"
+
+    @property
+    def own_run_id(self) -> str:
+        """A steer that joins another run's conversation has this as its message's id."""
+        return derive_run_id(self.tenant, self.session_id, self.request_id)
 
     def calls(self, step: int) -> list[tuple[str, str]]:
         """Each tool of a step with its order, a name that no other call has."""
@@ -117,4 +130,12 @@ def conversation(session: str, chance: random.Random) -> list[Plan]:
         if turn and not timing["queued"] and chance.random() < 0.8:
             timing |= {"meets": chance.choice(_PLACES), "first": chance.choice(_FIRST_ACTIONS)}
         plans.append(Plan(session, turn, steps, searched=chance.random() < 0.25, **timing, **disruption))
-    return plans
+    return _with_steers(plans, chance)
+
+
+def _with_steers(plans: list[Plan], chance: random.Random) -> list[Plan]:
+    steered = []
+    for plan in plans[:-1]:
+        (count,) = chance.choices([0, 1, 2], [70, 20, 10]) if not plan.retried else [0]
+        steered += [plan, *[Plan(plan.session, 0, queued=True, steers=True)] * count]
+    return [replace(plan, turn=turn) for turn, plan in enumerate([*steered, plans[-1]])]

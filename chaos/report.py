@@ -37,6 +37,7 @@ def summary(records: list[Record]) -> dict[str, str]:
         "pauses": _counted(event["reason"] for event in events if event.get("state") == "PAUSED"),
         "verdicts": _counted(one["verdict"] for turn in turns for one in turn.settled),
         "approvals": str(len({one["order"] for turn in turns for one in turn.approved})),
+        "steers": f"{len(of_type(records, 'steered'))} ({len(of_type(records, 'joined'))} joined a run under way)",
         "child runs": str(len({one["child"] for turn in turns for one in turn.ledger if "child" in one})),
         "tools": _counted(tool for turn in turns for step in turn.plan.steps for tool in step),
         "writes": f"{len(writes)} ({sum(count > 1 for count in writes)} took effect twice)",

@@ -53,7 +53,7 @@ class Traffic:
         self._group.create_task(held.finish())
 
     async def _hold(self, plans: list[Plan]) -> "Conversation":
-        self.runs += len(plans)
+        self.runs += sum(not plan.steers for plan in plans)
         self.conversations.append(held := Conversation(plans[0], self._seed, self._cluster, self._history))
         await held.hold(plans, self._count_end)
         return held
@@ -80,10 +80,15 @@ class Conversation:
         return any(turn.gave_up for turn in self._turns)
 
     async def hold(self, plans: list[Plan], on_end: Callable[..., None] = lambda *_: None) -> None:
-        following = []
+        following, before_steered = [], 0
         for plan in plans:
+            if not plan.steers:
+                before_steered = len(following)
             if not plan.queued:
                 await asyncio.gather(*following)
+            elif plan.steers:
+                # It would overtake any run that is still queued.
+                await asyncio.gather(*following[:before_steered])
             chance, previous = random.Random(f"{self._seed}/{plan.name}"), self._turns[-1] if self._turns else None
             self._turns.append(TurnDriver(plan, chance, self._cluster, self._history, self._allowance, self._user))
             if self.gave_up or not await self._turns[-1].submit(previous):

@@ -19,6 +19,8 @@ FINAL = (RunState.SUCCEEDED, RunState.FAILED, RunState.CANCELLED)
 _PATIENCE_SECONDS = 120
 """How long a run may take once it is first in its session's line."""
 _POLL_SECONDS = 0.1
+_STEER_SECONDS = 0.5
+"""The longest pause before a steer. Many runs end within it, so steers also race with those ends."""
 
 
 class TurnDriver:
@@ -32,6 +34,8 @@ class TurnDriver:
         user: SessionUser,
     ) -> None:
         self.gave_up = False
+        self._has_joined = False
+        """It is a steer that another run has taken, so it has no run of its own."""
         self._allowance = allowance
         self._user = user
         self._plan = plan
@@ -54,8 +58,10 @@ class TurnDriver:
                 await previous.search()
                 await self._user.search()
                 await self._user.mark()
+            elif plan.steers:
+                await asyncio.sleep(self._chance.uniform(0, _STEER_SECONDS))
             self._id = await self._send()
-            self._record("accepted", plan=plan.text, run=self._id)
+            self._record("steered" if plan.steers else "accepted", plan=plan.text, run=self._id)
             if not plan.turn:
                 self._allowance.record_opening()
         return not self.gave_up
@@ -64,10 +70,13 @@ class TurnDriver:
         self._record("repeated", run=await self._send())
 
     async def search(self) -> None:
-        await self._user.search_for_run(self._id, self._events[-1].state)
+        if not self._has_joined:
+            await self._user.search_for_run(self._id, self._events[-1].state)
 
     async def follow(self, earlier: Sequence[asyncio.Task[None]]) -> None:
         async with self.patiently("following", earlier):
+            if self._plan.steers and await self._joins(earlier):
+                return
             run = await self._see_through()
             if self._plan.retried and run.reason is RunReason.ERROR:
                 await self._user.idle(self._plan.retried, "retry")
@@ -81,6 +90,8 @@ class TurnDriver:
         self._record("watched", events=[_event(event) for event in self._events], connections=self._connections)
 
     async def audit(self, *, last: bool) -> None:
+        if self._has_joined:
+            return
         async with self.patiently("auditing"):
             events = [_event(event) async for event in self._handle().events()]
             # Each read waits some seconds for the observer.
@@ -100,8 +111,17 @@ class TurnDriver:
 
     async def _send(self) -> str:
         plan, input = self._plan, {"messages": [{"role": "user", "content": self._plan.text}]}
-        names = {"session": plan.session_id, "user": plan.session_id, "request_id": f"turn-{plan.turn}"}
-        return (await self._user.client.submit("clerk", input, **names, timeout=plan.timeout, stream=True)).id
+        names = {"session": plan.session_id, "user": plan.session_id, "request_id": plan.request_id}
+        options = {"timeout": plan.timeout, "if_busy": "steer" if plan.steers else "enqueue"}
+        return (await self._user.client.submit("clerk", input, **names, **options, stream=True)).id
+
+    async def _joins(self, earlier: Sequence[asyncio.Task[None]]) -> bool:
+        """Once the earlier runs have ended, a repeat of a steer tells whether one of them took it."""
+        await asyncio.wait(earlier)
+        self._id = await self._send()
+        self._has_joined = self._id != self._plan.own_run_id
+        self._record("joined" if self._has_joined else "accepted", plan=self._plan.text, run=self._id)
+        return self._has_joined
 
     async def _see_through(self) -> Run:
         while (await self._watch()).state not in FINAL:

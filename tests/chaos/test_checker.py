@@ -109,6 +109,17 @@ class Story:
         self.call_model(2, step=0)
         self.steps.append(self.steps[0] | {"id": step_id, "start": 13.5, "end": 14})
 
+    def steer(self, at=-1, *, seen=True):
+        """The second turn takes a steer before its last reply, and a third turn follows."""
+        text = Plan("s", 2, queued=True, steers=True).text
+        self.add("steered", turn=2, plan=text, run="run-1")
+        self.joined = self.add("joined", turn=2, plan=text, run="run-1")
+        self.add("ledger", event="entered", tool="model", order="s/1/1", thread="s", run="run-1", steers=[2] * seen)
+        self.messages.insert(len(self.messages) if at is None else at, message("human", text))
+        self.steered = self.messages
+        self.add_turn(Plan("s", 3, STEPS))
+        return message("human", text)
+
     def settle(self, verdict):
         self.add("settled", order="s/1/0.0", verdict=verdict)
 
@@ -256,6 +267,17 @@ SPOILERS = {
         "a tool gets another session": lambda story: story.ledger["charge", "applied"].update(thread="other"),
         "a tool gets another run": lambda story: story.ledger["charge", "applied"].update(run="run-0"),
     },
+    "SteeredOnce": {
+        "a steer is dropped": lambda story: (story.steer(), story.records.remove(story.joined)),
+        "its run lacks it": lambda story: (story.steer(), story.steered.pop(-2)),
+        "a later turn lacks it": lambda story: (story.steer(), story.messages.pop(9)),
+        "it is there twice": lambda story: (text := story.steer(), story.messages.insert(9, text)),
+        "another run is said to have it": lambda story: (story.steer(), story.joined.update(run="run-3")),
+        "it splits a call from its result": lambda story: story.steer(at=-2),
+        "it follows the last reply": lambda story: story.steer(at=None),
+        "no model saw it": lambda story: story.steer(seen=False),
+        "a repeat makes a new run": lambda story: (story.steer(), story.add("repeated", turn=2, run="another")),
+    },
     "LiveWithoutSql": {
         "a run waits for SQL to be back": lambda story: story.outage(9, 13),
         "only a run that was under way ends": lambda story: story.outage(11, 20),
@@ -284,6 +306,11 @@ def broken(story):
 
 def test_a_sound_history_breaks_no_promise():
     assert check(Story().records) == []
+
+
+def test_a_steer_may_join_a_run():
+    (story := Story()).steer()
+    assert check(story.records) == []
 
 
 @pytest.mark.parametrize(
@@ -330,6 +357,8 @@ def moved(service, process, out, back):
 def test_a_trial_needs_moves_each_way_in_proportion_to_its_runs():
     records = [{"type": "read", "when": "before"}, *120 * [{"type": "accepted"}], moved("toolgateway", 1, 3, 3)]
     records += [moved("state", 1, 1, 1), moved("state", 1, 3, 2)]
+    assert "0 steers that joined a run, where 1 are needed" in shortfalls(records)
+    records.append({"type": "joined"})
     assert shortfalls(records) == ["2 moves in by state, where 3 are needed"]
     assert shortfalls([*records, moved("state", 2, 0, 1)]) == []
 

@@ -28,7 +28,7 @@ def test_a_short_trial_keeps_every_promise_and_a_tampered_history_does_not(tmp_p
     assert len(turns) >= 40
     assert all(turn.watched and turn.audited for turn in turns)
     assert sum(record["type"] == "mended" for record in records) == 6
-    assert {"outage", "searched", "remains", "wiped"} <= {record["type"] for record in records}
+    assert {"outage", "searched", "remains", "wiped", "steered", "joined"} <= {record["type"] for record in records}
 
     lines = history.read_text().splitlines(keepends=True)
     history.write_text("".join(lines + 3 * [line for line in lines if '"tool": "charge"' in line]))

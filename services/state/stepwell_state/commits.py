@@ -47,6 +47,10 @@ def commit_arguments(request: CommitRequest) -> dict[str, Any]:
         args["traced"] = request.traced_records
     if request.replies:
         args["replies"] = list(request.replies)
+    if request.last_steer:
+        args["last_steer"] = request.last_steer
+    if request.taken_steers:
+        args["taken_steers"] = list(request.taken_steers)
     if request.tools:
         args["tools"] = list(request.tools)
     if request.attributes:

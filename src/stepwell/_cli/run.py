@@ -1,5 +1,7 @@
 """`stepwell run`."""
 
+import functools
+import uuid
 from typing import Annotated
 
 import typer
@@ -14,6 +16,7 @@ from stepwell._cli.arguments import (
     Message,
     Priority,
     Secrets,
+    UsageError,
     read_duration,
     read_input,
     read_json,
@@ -30,8 +33,12 @@ def run(
     user: Annotated[str | None, typer.Option(metavar="ID", help="Whose run it is, for fair shares.")] = None,
     priority: Priority = 0,
     if_busy: Annotated[
-        str, typer.Option(metavar="POLICY", help="If the session is busy: enqueue, reject, interrupt or rollback.")
+        str,
+        typer.Option(metavar="POLICY", help="If the session is busy: enqueue, reject, interrupt, rollback or steer."),
     ] = "enqueue",
+    steer: Annotated[
+        bool, typer.Option("--steer", help="Give the message to the session's run, if one is under way.")
+    ] = False,
     timeout: Annotated[
         str | None, typer.Option(metavar="DURATION", help="Fail the run after this long, as 30s.")
     ] = None,
@@ -50,15 +57,20 @@ def run(
 ) -> None:
     """Run an agent and stream its answer. Exits with 0 if it succeeds, 3 if it pauses, and 1 otherwise."""
     value = read_input(text, input)
+    if steer and if_busy not in ("enqueue", "steer"):
+        raise UsageError(f"--steer is short for --if-busy steer, so it cannot go with --if-busy {if_busy}")
+    if (steer := steer or if_busy == "steer") and session is None:
+        raise UsageError("a steer is for a session's run; name the session with --session")
     with Client() as client:
-        handle = client.submit(
+        submit = functools.partial(
+            client.submit,
             agent,
             value,
             session=session,
             user=user,
             priority=priority,
-            request_id=request_id,
-            if_busy=if_busy,
+            request_id=request_id or str(uuid.uuid4()),
+            if_busy="steer" if steer else if_busy,
             context=None if context is None else read_json("--context", context),
             config=None if run_config is None else read_json("--run-config", run_config),
             timeout=read_duration("--timeout", timeout),
@@ -67,4 +79,4 @@ def run(
             stream=True,
             durability=durability,
         )
-        follow(handle, json=json, detach=detach)
+        follow(submit(), json=json, detach=detach, find_steer=submit if steer else None)

@@ -38,6 +38,8 @@ class _StopKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_StopKind.Val
     STOP_KIND_CANCEL: _StopKind.ValueType  # 2
     STOP_KIND_TIMEOUT: _StopKind.ValueType  # 3
     STOP_KIND_PARENT_FAILED: _StopKind.ValueType  # 4
+    STOP_KIND_STEER: _StopKind.ValueType  # 5
+    """Only a hint, and the run goes on: its holder is to commit now, and so hear of a steer."""
 
 class StopKind(_StopKind, metaclass=_StopKindEnumTypeWrapper): ...
 
@@ -46,6 +48,8 @@ STOP_KIND_PAUSE: StopKind.ValueType  # 1
 STOP_KIND_CANCEL: StopKind.ValueType  # 2
 STOP_KIND_TIMEOUT: StopKind.ValueType  # 3
 STOP_KIND_PARENT_FAILED: StopKind.ValueType  # 4
+STOP_KIND_STEER: StopKind.ValueType  # 5
+"""Only a hint, and the run goes on: its holder is to commit now, and so hear of a steer."""
 Global___StopKind: _TypeAlias = StopKind  # noqa: Y015
 
 @_typing.final
@@ -87,6 +91,7 @@ class RunSpec(_message.Message):
     SUBMITTER_FIELD_NUMBER: _builtins.int
     ASSISTANT_FIELD_NUMBER: _builtins.int
     DURABILITY_FIELD_NUMBER: _builtins.int
+    STEERS_FIELD_NUMBER: _builtins.int
     input_json: _builtins.str
     context_json: _builtins.str
     config_json: _builtins.str
@@ -97,6 +102,8 @@ class RunSpec(_message.Message):
     stream: _builtins.bool
     """Watchers want each reply as it is written. With a turn, they want all of LangGraph's `messages` mode."""
     durability: _scheduler_pb2.Durability.ValueType
+    steers: _builtins.bool
+    """It was submitted with IF_BUSY_STEER, so its input holds only new messages."""
     @_builtins.property
     def lineage(self) -> Global___Lineage:
         """Set for a child run."""
@@ -127,10 +134,11 @@ class RunSpec(_message.Message):
         submitter: Global___Identity | None = ...,
         assistant: _assistant_pb2.Assistant | None = ...,
         durability: _scheduler_pb2.Durability.ValueType = ...,
+        steers: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_config_json", b"_config_json", "_context_json", b"_context_json", "assistant", b"assistant", "config_json", b"config_json", "context_json", b"context_json", "lineage", b"lineage", "submitter", b"submitter", "turn", b"turn"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_config_json", b"_config_json", "_context_json", b"_context_json", "assistant", b"assistant", "config_json", b"config_json", "context_json", b"context_json", "durability", b"durability", "input_json", b"input_json", "lineage", b"lineage", "role", b"role", "sealed_secrets", b"sealed_secrets", "stream", b"stream", "submitter", b"submitter", "turn", b"turn"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_config_json", b"_config_json", "_context_json", b"_context_json", "assistant", b"assistant", "config_json", b"config_json", "context_json", b"context_json", "durability", b"durability", "input_json", b"input_json", "lineage", b"lineage", "role", b"role", "sealed_secrets", b"sealed_secrets", "steers", b"steers", "stream", b"stream", "submitter", b"submitter", "turn", b"turn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__config_json: _TypeAlias = _typing.Literal["config_json"]  # noqa: Y015
     _WhichOneofArgType__config_json: _TypeAlias = _typing.Literal["_config_json", b"_config_json"]  # noqa: Y015
@@ -142,6 +150,37 @@ class RunSpec(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__context_json) -> _WhichOneofReturnType__context_json | None: ...
 
 Global___RunSpec: _TypeAlias = RunSpec  # noqa: Y015
+
+@_typing.final
+class Steer(_message.Message):
+    """Messages for a run that is under way. Until that run takes them, they wait behind it as a run of their own."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    NUMBER_FIELD_NUMBER: _builtins.int
+    SPEC_FIELD_NUMBER: _builtins.int
+    run_id: _builtins.str
+    number: _builtins.int
+    """Rises with each steer of a session."""
+    @_builtins.property
+    def spec(self) -> Global___RunSpec:
+        """Only its input, role and submitter."""
+
+    def __init__(
+        self,
+        *,
+        run_id: _builtins.str = ...,
+        number: _builtins.int = ...,
+        spec: Global___RunSpec | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["number", b"number", "run_id", b"run_id", "spec", b"spec"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Steer: _TypeAlias = Steer  # noqa: Y015
 
 @_typing.final
 class Identity(_message.Message):
@@ -526,6 +565,7 @@ class Claim(_message.Message):
     APPLIED_COMMAND_FIELD_NUMBER: _builtins.int
     RECALL_JOURNAL_FIELD_NUMBER: _builtins.int
     REPLIES_FIELD_NUMBER: _builtins.int
+    STEERS_FIELD_NUMBER: _builtins.int
     previous_epoch: _builtins.int
     """The epoch of the session's last writer, or 0 for a new session. A cache from that epoch is still good."""
     crashes: _builtins.int
@@ -564,6 +604,10 @@ class Claim(_message.Message):
     def replies(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """The model replies that the run has committed since its last root checkpoint, oldest first."""
 
+    @_builtins.property
+    def steers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Steer]:
+        """The steers that wait for the run, oldest first."""
+
     def __init__(
         self,
         *,
@@ -583,10 +627,11 @@ class Claim(_message.Message):
         applied_command: _builtins.bool = ...,
         recall_journal: _builtins.bool = ...,
         replies: _abc.Iterable[_builtins.bytes] | None = ...,
+        steers: _abc.Iterable[Global___Steer] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["budgets", b"budgets", "lease", b"lease", "run", b"run", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "applied_command", b"applied_command", "attributes", b"attributes", "budgets", b"budgets", "crashes", b"crashes", "lease", b"lease", "previous_epoch", b"previous_epoch", "previous_version", b"previous_version", "pruned_bytes", b"pruned_bytes", "recall_journal", b"recall_journal", "replies", b"replies", "run", b"run", "spec", b"spec", "steps_before_retry", b"steps_before_retry", "undo_run_ids", b"undo_run_ids", "unfinished_run_id", b"unfinished_run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "applied_command", b"applied_command", "attributes", b"attributes", "budgets", b"budgets", "crashes", b"crashes", "lease", b"lease", "previous_epoch", b"previous_epoch", "previous_version", b"previous_version", "pruned_bytes", b"pruned_bytes", "recall_journal", b"recall_journal", "replies", b"replies", "run", b"run", "spec", b"spec", "steers", b"steers", "steps_before_retry", b"steps_before_retry", "undo_run_ids", b"undo_run_ids", "unfinished_run_id", b"unfinished_run_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -867,6 +912,8 @@ class CommitRequest(_message.Message):
     APPLIED_COMMAND_FIELD_NUMBER: _builtins.int
     VALUE_TERMS_FIELD_NUMBER: _builtins.int
     REPLIES_FIELD_NUMBER: _builtins.int
+    TAKEN_STEERS_FIELD_NUMBER: _builtins.int
+    LAST_STEER_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """1, 2, 3 and so on within a lease."""
     activity: _run_pb2.RunActivity.ValueType
@@ -883,6 +930,8 @@ class CommitRequest(_message.Message):
     """It holds the writes of the turn's command."""
     value_terms: _builtins.bytes
     """The search terms of the graph's state as this commit leaves it, packed by `stepwell._wire.search`."""
+    last_steer: _builtins.int
+    """The number of the last steer that the holder has heard of."""
     @_builtins.property
     def lease(self) -> _checkpoint_pb2.Lease: ...
     @_builtins.property
@@ -909,6 +958,10 @@ class CommitRequest(_message.Message):
     def replies(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """Model replies, opaque to state, for the run's next claims. A later root checkpoint or the run's end drops them."""
 
+    @_builtins.property
+    def taken_steers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The run ids of the steers whose messages a root checkpoint of this commit is the first to hold."""
+
     def __init__(
         self,
         *,
@@ -930,10 +983,12 @@ class CommitRequest(_message.Message):
         applied_command: _builtins.bool = ...,
         value_terms: _builtins.bytes | None = ...,
         replies: _abc.Iterable[_builtins.bytes] | None = ...,
+        taken_steers: _abc.Iterable[_builtins.str] | None = ...,
+        last_steer: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_value_terms", b"_value_terms", "lease", b"lease", "release", b"release", "usage", b"usage", "value_terms", b"value_terms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_value_terms", b"_value_terms", "activity", b"activity", "agent", b"agent", "applied_command", b"applied_command", "assistant_id", b"assistant_id", "attributes", b"attributes", "blobs", b"blobs", "checkpoints", b"checkpoints", "cleaned_up", b"cleaned_up", "events", b"events", "lease", b"lease", "number", b"number", "release", b"release", "replies", b"replies", "tools", b"tools", "trace", b"trace", "traced_records", b"traced_records", "usage", b"usage", "value_terms", b"value_terms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_value_terms", b"_value_terms", "activity", b"activity", "agent", b"agent", "applied_command", b"applied_command", "assistant_id", b"assistant_id", "attributes", b"attributes", "blobs", b"blobs", "checkpoints", b"checkpoints", "cleaned_up", b"cleaned_up", "events", b"events", "last_steer", b"last_steer", "lease", b"lease", "number", b"number", "release", b"release", "replies", b"replies", "taken_steers", b"taken_steers", "tools", b"tools", "trace", b"trace", "traced_records", b"traced_records", "usage", b"usage", "value_terms", b"value_terms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__value_terms: _TypeAlias = _typing.Literal["value_terms"]  # noqa: Y015
     _WhichOneofArgType__value_terms: _TypeAlias = _typing.Literal["_value_terms", b"_value_terms"]  # noqa: Y015
@@ -1036,6 +1091,7 @@ class CommitResponse(_message.Message):
     CHECKPOINT_BYTES_FIELD_NUMBER: _builtins.int
     RUN_FIELD_NUMBER: _builtins.int
     BUDGETS_FIELD_NUMBER: _builtins.int
+    STEERS_FIELD_NUMBER: _builtins.int
     first_sequence: _builtins.int
     """The sequence of the request's first event."""
     stop: Global___StopKind.ValueType
@@ -1048,6 +1104,10 @@ class CommitResponse(_message.Message):
     def budgets(self) -> Global___BudgetTerms:
         """Set if they may differ from the claim's."""
 
+    @_builtins.property
+    def steers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Steer]:
+        """The steers that have come since the request's `last_steer`, oldest first."""
+
     def __init__(
         self,
         *,
@@ -1056,10 +1116,11 @@ class CommitResponse(_message.Message):
         checkpoint_bytes: _builtins.int = ...,
         run: Global___StoredRun | None = ...,
         budgets: Global___BudgetTerms | None = ...,
+        steers: _abc.Iterable[Global___Steer] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["budgets", b"budgets", "run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budgets", b"budgets", "checkpoint_bytes", b"checkpoint_bytes", "first_sequence", b"first_sequence", "run", b"run", "stop", b"stop"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budgets", b"budgets", "checkpoint_bytes", b"checkpoint_bytes", "first_sequence", b"first_sequence", "run", b"run", "steers", b"steers", "stop", b"stop"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -93,6 +93,7 @@ class RunStateServiceServicer(object):
 
     def AcceptRun(self, request, context):
         """Stores a run in its session's queue, and claims it too if asked and if it is first there. Safe to repeat.
+        With IF_BUSY_STEER, it gives the run that the new one steers, if there is one.
         Fails with REQUEST_ID_REUSED, SESSION_BUSY, QUEUE_FULL or COST_BREAKER_OPEN.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

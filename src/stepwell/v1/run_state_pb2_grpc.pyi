@@ -35,6 +35,7 @@ class RunStateServiceStub:
     def __new__(cls, channel: _aio.Channel) -> RunStateServiceAsyncStub: ...
     AcceptRun: _grpc.UnaryUnaryMultiCallable[_run_state_pb2.AcceptRunRequest, _run_state_pb2.AcceptRunResponse]
     """Stores a run in its session's queue, and claims it too if asked and if it is first there. Safe to repeat.
+    With IF_BUSY_STEER, it gives the run that the new one steers, if there is one.
     Fails with REQUEST_ID_REUSED, SESSION_BUSY, QUEUE_FULL or COST_BREAKER_OPEN.
     """
     ClaimRun: _grpc.UnaryUnaryMultiCallable[_run_state_pb2.ClaimRunRequest, _run_state_pb2.ClaimRunResponse]
@@ -77,6 +78,7 @@ class RunStateServiceAsyncStub(RunStateServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     AcceptRun: _aio.UnaryUnaryMultiCallable[_run_state_pb2.AcceptRunRequest, _run_state_pb2.AcceptRunResponse]  # type: ignore[assignment]
     """Stores a run in its session's queue, and claims it too if asked and if it is first there. Safe to repeat.
+    With IF_BUSY_STEER, it gives the run that the new one steers, if there is one.
     Fails with REQUEST_ID_REUSED, SESSION_BUSY, QUEUE_FULL or COST_BREAKER_OPEN.
     """
     ClaimRun: _aio.UnaryUnaryMultiCallable[_run_state_pb2.ClaimRunRequest, _run_state_pb2.ClaimRunResponse]  # type: ignore[assignment]
@@ -122,6 +124,7 @@ class RunStateServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_run_state_pb2.AcceptRunResponse, _abc.Awaitable[_run_state_pb2.AcceptRunResponse]]:
         """Stores a run in its session's queue, and claims it too if asked and if it is first there. Safe to repeat.
+        With IF_BUSY_STEER, it gives the run that the new one steers, if there is one.
         Fails with REQUEST_ID_REUSED, SESSION_BUSY, QUEUE_FULL or COST_BREAKER_OPEN.
         """
 

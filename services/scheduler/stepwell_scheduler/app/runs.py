@@ -31,6 +31,7 @@ from stepwell_scheduler.cluster.routing import Router
 from stepwell_scheduler.engine.upgrades import check_compatible
 from stepwell_scheduler.peers import Peers
 from stepwell_scheduler.runs.recovery import check_continuable
+from stepwell_scheduler.runs.steering.inputs import check_steer
 from stepwell_scheduler.storage.records import ROOT
 
 Batch = list[Callable[[], Awaitable[Run]]]
@@ -102,11 +103,16 @@ class Runs:
             await self._check_null_input(request, caller)
         accept = as_accept_request(request, caller, self._settings, assistant)
         await guard.screen_input(assistant.agent, accept.run.session_id, accept.spec)
+        if accept.spec.steers:
+            check = functools.partial(check_steer, json.loads(accept.spec.input_json))
+            await self._graphs.verify(self._graphs.saver(caller.tenant), accept.run, accept.spec, check)
         accept.only_same_agent = not guard.grants.allows("switch_agents")
         accept.spec.durability = request.durability
         if turn is not None:
             accept.spec.turn.CopyFrom(turn.turn)
-            accept.labels_json, accept.ephemeral, accept.supersedes = turn.labels_json, turn.ephemeral, True
+            accept.labels_json, accept.ephemeral = turn.labels_json, turn.ephemeral
+            # A steer throws no work away, so it waits for a paused run to be resumed.
+            accept.supersedes = not accept.spec.steers
         return functools.partial(self._admission.accept, accept)
 
     async def _submit_elsewhere(self, agent: str, request: pb.SubmitRunRequest, caller: Principal) -> Run:

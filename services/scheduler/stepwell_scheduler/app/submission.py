@@ -16,7 +16,7 @@ from stepwell.errors import InvalidArgument
 from stepwell.v1.assistant_pb2 import Assistant
 from stepwell.v1.run_pb2 import Run
 from stepwell.v1.run_state_pb2 import AcceptRunRequest, RunSpec
-from stepwell.v1.scheduler_pb2 import IfBusy, SubmitRunRequest
+from stepwell.v1.scheduler_pb2 import IF_BUSY_STEER, IfBusy, SubmitRunRequest
 from stepwell_scheduler.app.webhook_targets import targets_for
 from stepwell_scheduler.context.secrets import seal
 from stepwell_scheduler.engine.run_config import check_config
@@ -24,6 +24,7 @@ from stepwell_scheduler.engine.users import identity_of
 from stepwell_scheduler.storage import attributes
 
 _MAX_DAYS = 3650
+_MAX_STEER_BYTES = 2**20
 
 
 def as_accept_request(
@@ -35,8 +36,13 @@ def as_accept_request(
     session = ids.check_id("the session", request.session_id) or ids.derive_session_id(caller.tenant, user, request_id)
     check_priority(request.priority)
     if request.if_busy not in IfBusy.values():
-        raise InvalidArgument(f"if_busy is {request.if_busy}; choose from: enqueue, reject, interrupt, rollback")
+        raise InvalidArgument(f"if_busy is {request.if_busy}; choose from: enqueue, reject, interrupt, rollback, steer")
     spec = RunSpec(input_json=_checked("the input", request.input_json), role=caller.tool_role, stream=request.stream)
+    if request.if_busy == IF_BUSY_STEER:
+        if request.delay.ToNanoseconds():
+            raise InvalidArgument("a steer is for the run that is under way now, so it cannot have a delay")
+        user_json.check_size("a steer", spec.input_json, _MAX_STEER_BYTES)
+        spec.steers = True
     spec.submitter.CopyFrom(identity_of(caller))
     if request.HasField("context_json"):
         spec.context_json = _checked("the context", request.context_json)

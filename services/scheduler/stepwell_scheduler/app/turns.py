@@ -161,13 +161,15 @@ async def _submit(
     )
     request.delay.FromMicroseconds(round(turn.delay_seconds * 1e6))
     options = TurnOptions(turn.turn(), turn.labels_json(), ephemeral=not turn.keeps_session, assistant=turn.assistant)
+    if checkpoint_id and turn.if_busy == pb.IF_BUSY_STEER:
+        raise InvalidArgument("a steer adds a message to the thread as it is, so it cannot start from a checkpoint")
     if checkpoint_id:
         # Checked first, so that a request that is refused leaves the thread as it was.
         spec = as_accept_request(request, client.caller, client.settings, turn.assistant).spec
         await client.guard.screen_input(request.agent, request.session_id, spec, checkpoint_id)
         await _go_back(client, turn, thread, checkpoint_id)
     run = await client.ask(client.api.runs.submit, request, options, batch)
-    return Segment(run.session_id, run.id, 1)
+    return Segment(run.session_id, run.id, run.segment if turn.if_busy == pb.IF_BUSY_STEER else 1)
 
 
 async def _go_back(client: ClientCall, turn: TurnRequest, thread: Thread, checkpoint_id: str) -> None:

@@ -60,7 +60,7 @@ class RunOptions(Addressed):
     stream_subgraphs: bool = False
     interrupt_before: Names = []
     interrupt_after: Names = []
-    multitask_strategy: Literal["enqueue", "reject", "interrupt", "rollback"] = "enqueue"
+    multitask_strategy: Literal["enqueue", "reject", "interrupt", "rollback", "steer"] = "enqueue"
     if_not_exists: Literal["reject", "create"] = "reject"
     on_disconnect: Literal["continue", "cancel"] = "continue"
     on_completion: Literal["delete", "keep"] | None = None

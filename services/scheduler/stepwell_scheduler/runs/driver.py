@@ -44,6 +44,9 @@ from stepwell_scheduler.runs import recovery, turn, undo
 from stepwell_scheduler.runs.open_calls import OpenCalls
 from stepwell_scheduler.runs.run_saver import RunSaver
 from stepwell_scheduler.runs.run_store import RunStore
+from stepwell_scheduler.runs.steering.delivery import steer
+from stepwell_scheduler.runs.steering.inbox import RunInbox
+from stepwell_scheduler.runs.steering.inputs import as_own_input
 from stepwell_scheduler.storage import attributes, details
 from stepwell_scheduler.storage.import_marks import check_whole
 from stepwell_scheduler.storage.records import INTERRUPT
@@ -87,7 +90,8 @@ class Driver:
         self._run = run = active.context
         self._claim = run.claim
         self._agent = agent
-        self._chains = active.chains
+        self._inbox = RunInbox(run, services)
+        self._chains = active.chains = steer(active, self._inbox)
         self._children = children
         self._peers = services.peers
         self._services = services
@@ -95,7 +99,7 @@ class Driver:
         self._journal = services.per_run(RunJournal).of(run)
         self._attributes = attributes.SessionAttributes(run.claim.attributes, run.checkpoints)
         self._open_calls = OpenCalls(run, services)
-        self._saver = RunSaver(run, self._attributes, self._open_calls, self._journal)
+        self._saver = RunSaver(run, self._attributes, self._open_calls, self._journal, self._inbox)
 
     async def run(self) -> Release:
         """A release to QUEUED means that the graph was asked to stop at a checkpoint, and did."""
@@ -135,6 +139,7 @@ class Driver:
         self.active.graph, self._saver.triggers = graph, graph.trigger_to_nodes.keys()
         if claim.run.checkpoint_id and await self._is_at_breakpoint(graph):
             return paused(run_pb2.RUN_REASON_INTERRUPT)
+        await self._inbox.screen()
         release = await self._stream(graph, await self._prepare(graph), config)
         if answers := await recovery.answers_across_edit(claim, release.outcome.questions, run.checkpoints):
             self._asked = None
@@ -166,7 +171,7 @@ class Driver:
                 checkpoints.mark_cleaned_up()
             # With no input, a run can be asked a question before it has a checkpoint of its own.
             if input is not None:
-                return input
+                return await as_own_input(graph, checkpoints, input) if claim.spec.steers else input
         else:
             await check_compatible(self._agent, graph, checkpoints, claim.run, claim.previous_version)
             self._journal.approved.update(await recovery.approved_calls(run, self._peers))

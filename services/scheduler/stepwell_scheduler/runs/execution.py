@@ -79,6 +79,8 @@ class Execution:
     def obey(self, kind: pb.StopKind.ValueType) -> None:
         if kind == pb.STOP_KIND_PAUSE:
             self.hand_back()
+        elif kind == pb.STOP_KIND_STEER:
+            self.committer.ask_for_news()
         elif kind in _STOPS:
             self._order(Stop(_STOPS[kind], _CANCEL_GRACE_SECONDS))
 

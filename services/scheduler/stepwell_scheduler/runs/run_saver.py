@@ -29,6 +29,7 @@ from stepwell_scheduler.engine.saver import RESTART_KEY, RunCheckpointer, Saver
 from stepwell_scheduler.policies.journal import approvals
 from stepwell_scheduler.policies.journal.run_journal import RunJournal
 from stepwell_scheduler.runs.open_calls import OpenCalls
+from stepwell_scheduler.runs.steering.inbox import RunInbox
 from stepwell_scheduler.storage import attributes
 from stepwell_scheduler.storage.checkpoints import CheckpointReader
 from stepwell_scheduler.storage.durability import BASE_KEY, base_of
@@ -60,6 +61,7 @@ class RunSaver(Saver, RunCheckpointer):
         session_attributes: attributes.SessionAttributes,
         open_calls: OpenCalls,
         journal: RunJournal,
+        inbox: RunInbox,
     ) -> None:
         super().__init__()
         self.questions: dict[str, Question] = {}
@@ -77,6 +79,7 @@ class RunSaver(Saver, RunCheckpointer):
         self._events = run.events
         self._stop = run.stop
         self._open_calls = open_calls
+        self._inbox = inbox
         self._approved_calls = journal.approved
         self._attributes = session_attributes
         self._buffered = run.is_buffered
@@ -123,7 +126,10 @@ class RunSaver(Saver, RunCheckpointer):
             part.writes.extend(inherited_from(checkpoints.cache.records.get((ROOT, part.parent_id))))
             part.writes.extend(self.forgotten or ())
             sign_forgotten(part, self._committer.lease.run_id)
-        checkpoints.stage(part)
+        steers = self._inbox.hand_in() if part.namespace == ROOT else ()
+        checkpoints.stage(part, steers=[steer.id for steer in steers])
+        for steer in steers:
+            self._inbox.announce(steer)
         # An entrypoint can start before its input is stored.
         if part.namespace == ROOT and source != "input":
             self._drop_replies(None)
@@ -132,6 +138,7 @@ class RunSaver(Saver, RunCheckpointer):
             checkpoints.mark_cleaned_up()
         crossed, self._namespace = part.namespace != self._namespace, part.namespace
         if self._buffered and not crossed:
+            await self._inbox.screen()
             return
         if (source == "input" or (part.namespace == ROOT and self._is_last())) and not self._buffered:
             # No node runs before the next commit: that of the first superstep, or of the run's release.
@@ -143,6 +150,7 @@ class RunSaver(Saver, RunCheckpointer):
             except Exception as error:
                 # A tool around this graph would take an ordinary error for its own outcome, and record it.
                 raise Stopped("the run can no longer commit") from error
+        await self._inbox.screen()
         if self._stop.is_draining and part.namespace != ROOT and source != "input":
             await self._stop_subgraph()
 

@@ -30,7 +30,7 @@ def unanswered(messages: object, input_json: str) -> Unanswered | None:
     answered: set[str] = set()
     calls: list[Any] = []
     write: Writer = list
-    for item in map(_as_data, reversed(messages) if isinstance(messages, list) else ()):
+    for item in map(as_data, reversed(messages) if isinstance(messages, list) else ()):
         match item:
             case (
                 ToolMessage(tool_call_id=str(id))
@@ -101,14 +101,14 @@ def _as_gemini(results: list[ToolMessage]) -> list[Any]:
     return [{"role": "user", "parts": [{"function_response": one} for one in responses]}]
 
 
-def _as_data(item: Any) -> Any:
+def as_data(item: Any) -> Any:
     """A graph may keep an SDK's own objects in place of their JSON."""
     is_sdks = isinstance(item, BaseModel) and type(item).__module__.startswith(_SDKS)
     return item.model_dump(exclude_none=True, warnings=False) if is_sdks else item
 
 
 def _dicts(items: Any) -> list[dict[str, Any]]:
-    return [one for one in map(_as_data, items) if isinstance(one, dict)]
+    return [one for one in map(as_data, items) if isinstance(one, dict)]
 
 
 def _of_type(kind: str, content: Any) -> list[dict[str, Any]]:

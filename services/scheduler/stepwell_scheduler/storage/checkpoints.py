@@ -135,14 +135,19 @@ class CheckpointWriter(CheckpointReader):
         """The id of the root graph's newest checkpoint, or "" if there is none."""
         return self.cache.latest.get(ROOT, "")
 
-    def stage(self, part: pb.StoredCheckpoint, *, applied_command: bool = False) -> None:
-        """Add a checkpoint, or writes to one, to the next commit. `applied_command` says that they are a command's."""
+    def stage(self, part: pb.StoredCheckpoint, *, applied_command: bool = False, steers: Sequence[str] = ()) -> None:
+        """Add a checkpoint, or writes to one, to the next commit.
+
+        `applied_command` says that the writes are a command's. `steers` are those that the checkpoint has taken in.
+        """
         cache = self.cache
         with self.committer as draft:
             if self.committer.closed:
                 return
             if applied_command:
                 draft.applied_command = True
+            if steers:
+                draft.taken_steers.extend(steers)
             last = draft.checkpoints[-1] if draft.checkpoints else None
             if last is not None and last.id == part.id and last.namespace == part.namespace:
                 last.MergeFrom(part)

@@ -16,7 +16,7 @@ from stepwell.errors import InputTooLarge, StepwellError
 from stepwell.v1.checkpoint_pb2 import Lease
 from stepwell.v1.feed_pb2 import TraceBatch
 from stepwell.v1.run_pb2 import RUN_REASON_ERROR
-from stepwell.v1.run_state_pb2 import CommitRequest, CommitResponse, Release
+from stepwell.v1.run_state_pb2 import CommitRequest, CommitResponse, Release, Steer
 from stepwell_scheduler import plain
 from stepwell_scheduler.concurrency.blocking import shared_future
 from stepwell_scheduler.concurrency.bridge import Bridge
@@ -94,6 +94,8 @@ class Committer:
         self.additions = 0
         """How often something has been added, which shows that the run makes progress."""
         self.last_response = CommitResponse()
+        self.steers: list[Steer] = []
+        """The steers that the claim and the commits' replies have told of, oldest first."""
         # Weak, since the listener owns this, and a cycle would keep an ended run's conversation in memory.
         self._listener = weakref.ref(listener) if listener else lambda: None
         self._peers = peers
@@ -135,6 +137,12 @@ class Committer:
         if idle:
             self._timer.bridge.spawn(self._send())
         return landed
+
+    def ask_for_news(self) -> None:
+        """Commit even if nothing has been added, for what the reply tells."""
+        with self._lock:
+            self._dirty |= not self.closed
+        self.flush()
 
     def flush_within(self, seconds: float) -> None:
         if not self.closed:
@@ -214,7 +222,10 @@ class Committer:
     async def _land(self, request: CommitRequest) -> None:
         request.number, self._sent_at = self._number + 1, time.monotonic()
         request.lease.CopyFrom(self.lease)
+        if self.steers:
+            request.last_steer = self.steers[-1].number
         self.last_response = await self._peers.runs.Commit(request)
+        self.steers += self.last_response.steers
         self._number += 1
 
     async def _give_up(self, error: InputTooLarge) -> None:

@@ -89,6 +89,12 @@ class StoredReplies:
         with self._lock:
             return found.replies.get(key) if (found := self._running(task_id, scope, visit)) else None
 
+    def holds(self, task_id: str, scope: str, visit: str, key: bytes) -> bool:
+        """Say whether `find` would give a reply once this visit has entered, and change nothing."""
+        with self._lock:
+            found = self._tasks.get(task_id, {}).get(scope)
+            return found is not None and found.visit in ("", visit) and key in found.replies
+
     def take(self, reply: Reply) -> bool:
         """The reply is replayed. Say whether watchers have its text already."""
         with self._lock:

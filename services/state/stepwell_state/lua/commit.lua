@@ -1,7 +1,7 @@
 -- Store what the holder of a session's epoch has done since its last commit, and perhaps release its run.
--- Uses: records, hints, sessions, lifecycle
+-- Uses: records, hints, sessions, lifecycle, steering
 -- Replies: {first sequence, pending stop, the session's bytes, the run if this released it, its limits if they may
---   have changed} | nil (the lease is lost)
+--   have changed, its new steers} | nil (the lease is lost)
 local session = fetch(KEY.SESSION, args.tenant, args.session)
 if not session then return false end
 local run = args.run ~= "" and fetch(KEY.RUN, args.tenant, args.run)
@@ -11,7 +11,8 @@ local function reply(first, released)
   local limits = run and (revision or session_of(root_of(run)).retuned)
     and cmsgpack.pack({record = run, session = session, payer = describe_payer(run), revision = revision})
   local pending_stop = run and run.stop or StopKind.UNSPECIFIED
-  return {first, pending_stop, session.bytes, released and describe_run(run), limits or false}
+  local steers = not released and run and run.steers and describe_steers(run, args.last_steer or 0)
+  return {first, pending_stop, session.bytes, released and describe_run(run), limits or false, steers or false}
 end
 
 if not is_held(session, args.epoch, args.run) then
@@ -47,6 +48,7 @@ if args.root then
   run.checkpoint, run.crashes = args.root, nil
   drop_replies(run)
 end
+for _, id in ipairs(args.taken_steers or {}) do take_steer(run, id) end
 for _, model_reply in ipairs(args.replies or {}) do
   run.replies = (run.replies or 0) + 1
   call("HSET", key_of(KEY.DETAILS, run), run.replies, model_reply)

@@ -92,6 +92,12 @@ class Guardrails:
     async def guard_input(self, run: RunContext, input: T) -> T:
         return await self.guard(run, None, self.rules(run.agent, "input"), "input", "the input", input)
 
+    async def guard_steer(self, run: RunContext, messages: T) -> T:
+        """Guard the input of a steer. Raises Blocked, and leaves the run alone."""
+        return await self._screen(
+            run, None, self.rules(run.agent, "input"), "input", "a steer", messages, texts.in_value
+        )
+
     async def guard_late_result(self, run: RunContext, message: BaseMessage) -> BaseMessage:
         """Guard a result that the next run takes from the journal. To stop that run would leave the session stuck."""
         rules, subject = self.rules(run.agent, "results", message.name), f"an earlier result of {message.name!r}"

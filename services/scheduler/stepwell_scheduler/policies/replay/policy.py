@@ -10,7 +10,7 @@ from langgraph.errors import GraphBubbleUp
 from stepwell._wire.ids import digest
 from stepwell_scheduler.calls.call import Call
 from stepwell_scheduler.calls.chain import Next
-from stepwell_scheduler.calls.identity import CallKeys
+from stepwell_scheduler.calls.identity import CallKeys, TaskRun
 from stepwell_scheduler.calls.model_call import ModelCall
 from stepwell_scheduler.calls.tool_call import ToolCall
 from stepwell_scheduler.concurrency.blocking import wait
@@ -23,6 +23,15 @@ from stepwell_scheduler.storage.replies import MAX_REPLY_BYTES
 
 def _keys(run: RunContext, services: Services) -> CallKeys:
     return CallKeys()
+
+
+def would_replay(call: ModelCall, services: Services) -> bool:
+    """Say whether a stored reply answers the call as it now stands."""
+    if (task_id := call.site.durable_task_id) is None:
+        return False
+    task, visit = TaskRun.of(call)
+    key = digest(*services.per_run(_keys).of(call.run).peek(call, forms.request_of(call)))
+    return call.run.checkpoints.replies.holds(task_id, task or task_id, visit, key)
 
 
 class ModelReplay(Policy):

@@ -78,6 +78,11 @@ def record_answers(run: RunContext, answers: Command[Any] | None) -> None:
             _record_given(run, pb.EXCHANGE_KIND_ANSWER, task, asked, given[question.interrupt.id])
 
 
+def record_steer(run: RunContext, place: str, steer_id: str, key: str, messages: list[Any]) -> None:
+    given = {"id": steer_id, "key": key, "messages": messages}
+    _record_given(run, pb.EXCHANGE_KIND_STEER, f"{steer_id}/{place}", place, given)
+
+
 async def _record(call: Call, next: Next) -> Any:
     """What happens inside a recorded call is not needed."""
     if _IN_A_TOOL.get() or runs_in_a_replay(call) or not all(map(runs_in_a_replay, call.ancestors())):
