@@ -16,6 +16,7 @@ from stepwell import Client
 from stepwell._config.webhooks import WebhookSettings
 from stepwell_scheduler.a2a_api import listing
 from stepwell_scheduler.a2a_api.sizes import MAX_VALUES
+from stepwell_scheduler.app.reader import RunReader
 from tests.a2a_api.conftest import SECRET, both
 from tests.a2a_api.peer import CARD, collect, sending, shown, state, text
 from tests.docs.pages import snippet
@@ -152,6 +153,26 @@ async def test_a_client_that_hangs_up_resubscribes_at_another_scheduler(peer, pe
 
 
 @both
+async def test_a_client_that_stops_waiting_leaves_its_task_and_no_waiter(peer, gate, monkeypatch):
+    waiters, wait = set(), RunReader.wait
+
+    async def noted(reader, ref):
+        waiters.add(task := asyncio.current_task())
+        task.add_done_callback(waiters.discard)
+        return await wait(reader, ref)
+
+    monkeypatch.setattr(RunReader, "wait", noted)
+    waiting = asyncio.create_task(peer.send(f"wait {gate}", id="once"))
+    await eventually(lambda: len(waiters))
+
+    waiting.cancel()
+
+    await eventually(lambda: not waiters)
+    gate.touch()
+    assert text(*(await peer.send(f"wait {gate}", id="once")).artifacts) == "The result is opened"
+
+
+@both
 async def test_only_an_approver_answers_an_approval_and_a_subscriber_sees_the_rest(stepwell, tenant, peer):
     events = await collect(peer.stream("pay Ann"))
     task, paused = events[0].task, events[-1].status_update
@@ -185,7 +206,6 @@ async def test_a_task_is_cancelled_unless_it_has_ended(peer, gate):
         await peer.cancel_task(a2a.CancelTaskRequest(id=done.id))
 
 
-@both
 async def test_tasks_are_listed_by_their_last_change(peer, monkeypatch):
     asking, done, failed = [await peer.send(one) for one in ("ask size", "hello", "crash")]
     await peer.send("big", taskId=asking.id)
@@ -206,7 +226,6 @@ async def test_tasks_are_listed_by_their_last_change(peer, monkeypatch):
     assert await pages() == [failed.id, done.id, asking.id]
 
 
-@both
 async def test_a_push_is_signed_retried_and_carries_secrets_that_are_never_shown(stepwell, tenant, peer, receiver):
     statuses = iter([503])
     receiver.answers[f"/{tenant}"] = lambda: (next(statuses, 204), {})

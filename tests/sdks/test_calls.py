@@ -4,6 +4,7 @@ import contextlib
 import gc
 import gzip
 import json
+import socket
 import subprocess
 import sys
 import threading
@@ -263,6 +264,30 @@ def test_a_key_that_ends_with_a_newline_is_not_quoted_in_the_runs_error(provider
     assert_no_key(handle)
 
 
+@pytest.mark.parametrize(
+    ("key", "streamed"), [(f"{KEY}\n", False), (f"{KEY}\u200b", True)], ids=["newline", "no ASCII"]
+)
+def test_nor_is_the_mistyped_key_of_a_langchain_model(start, key, streamed):
+    model = ChatOpenAI(model="gpt-5", api_key=key, max_retries=0)
+
+    failure(handle := start(lambda: list(model.stream("Hi")) if streamed else model.invoke("Hi")))
+
+    assert_no_key(handle)
+
+
+def test_nor_is_a_header_of_a_langchain_model_that_its_server_quotes(start):
+    def quoting(request):
+        return httpx2.Response(401, json={"error": {"message": f"{request.headers['x-gateway-token']} is unknown"}})
+
+    client = httpx2.Client(transport=httpx2.MockTransport(quoting))
+    model = ChatOpenAI(model="gpt-5", http_client=client, default_headers={"x-gateway-token": KEY})
+
+    run = failure(handle := start(lambda: model.invoke("Hi")))
+
+    assert "[redacted] is unknown" in run.error.message
+    assert_no_key(handle)
+
+
 def test_a_credential_in_a_requests_body_is_not_traced(provider, clients, start):
     server = {"type": "mcp", "server_label": "shop", "server_url": provider.url, "authorization": KEY}
 
@@ -287,6 +312,9 @@ def test_a_websocket_to_a_model_is_named_and_a_guardrail_keeps_it_shut(start, aw
         def work():
             with connect(f"ws://{address}/other/realtime") as other:
                 list(other)
+            connect_the_sdk()
+
+        def connect_the_sdk():
             with client.responses.connect() as connection:
                 list(connection)
 
@@ -296,8 +324,14 @@ def test_a_websocket_to_a_model_is_named_and_a_guardrail_keeps_it_shut(start, aw
 
         output(handle := start(awork if awaited else work))
         assert [one.partition(",")[0] for one in notices(handle)] == ["Stepwell cannot read a WebSocket to /responses"]
-        assert failure(start(awork if awaited else work, "blocking")).reason == "GUARDRAIL"
     assert opened.count("/v1/responses") == 1
+
+    # That server would wait out its timeout for a handshake that never comes.
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        client.base_url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
+        assert failure(start(awork if awaited else connect_the_sdk, "blocking")).reason == "GUARDRAIL"
+        with listener.accept()[0] as accepted, contextlib.suppress(BlockingIOError):
+            assert accepted.recv(1, socket.MSG_DONTWAIT) == b""
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
