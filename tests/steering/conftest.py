@@ -1,5 +1,6 @@
 import pytest
 
+from tests.archive.conftest import mover, start, state  # noqa: F401
 from tests.steering.chatting import CONFIG, SteeredChat, script
 from tests.support.probing import deploy
 from tests.support.provider import LocalProvider

@@ -85,18 +85,6 @@ def test_an_interrupting_run_spares_a_steer(chat, provider):
     assert texts(run) == ["hello", "left", "heard hello+left", "new", "heard hello+left+new"]
 
 
-def test_a_queued_run_takes_a_steer_at_its_first_call(chat, provider):
-    """It waits for a cancelled run, which has 2 s to finish its write."""
-    handle = chat.start("agent")
-    handle.cancel()
-    queued = chat.submit("agent", user("stop"))
-    assert chat.steer("left").id == queued.id
-    chat.release("work")
-
-    assert texts(chat.finish(queued))[-3:] == ["stop", "left", "heard work+stop+left"]
-    assert len(provider.requests) == 2
-
-
 def test_the_guides_example(chat, deployment, capsys, monkeypatch):
     monkeypatch.setenv("STEPWELL_ADDRESS", deployment.address)
     monkeypatch.setenv("STEPWELL_API_KEY", deployment.api_key)

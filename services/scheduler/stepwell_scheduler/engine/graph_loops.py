@@ -63,7 +63,7 @@ class GraphLoop:
         """Say whether these are its channels, and the tasks of one of its supersteps other than that of its input."""
         if getattr(self._loop, "channels", None) is not channels:
             return False
-        return any(self._tasks.get(getattr(task, "id", "")) is task and task.name != START for task in tasks)
+        return any(getattr(task, "id", "") in self._tasks and task.name != START for task in tasks)
 
     def node_task(self, task_id: str) -> str:
         """Give the id of a node's task itself, or of the one in which this `@task` runs."""

@@ -119,7 +119,7 @@ class StoredReplies:
     def holds(self, task_id: str, scope: str, visit: str, key: bytes) -> bool:
         """Say whether `find` would give a reply once this visit has entered, and change nothing."""
         with self._lock:
-            found = self._tasks.get(task_id, {}).get(scope)
+            found = self._tasks[task_id].get(scope) if task_id in self._tasks else None
             return found is not None and found.visit in ("", visit) and key in found.replies
 
     def take(self, reply: Reply) -> bool:

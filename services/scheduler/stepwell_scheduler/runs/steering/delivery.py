@@ -194,7 +194,7 @@ def _carriers(loop: GraphLoop | None, task_id: str, key: str) -> Iterator[tuple[
     while loop:
         if conversation := loop.read_list(key):
             yield loop, loop.node_task(task_id), conversation
-        loop, task_id = loop.parent, loop.parent_task_id
+        task_id, loop = loop.parent_task_id, loop.parent
 
 
 def _site(loop: GraphLoop | None, task_id: str, key: str) -> _Site | None:
