@@ -31,7 +31,7 @@ from langgraph.prebuilt.tool_node import INVALID_TOOL_NAME_ERROR_TEMPLATE
 from langgraph.pregel.protocol import StreamProtocol
 from langgraph.runtime import Runtime
 from langgraph.store.memory import InMemoryStore
-from langgraph.types import Command, RetryPolicy, Send, TimeoutPolicy, interrupt
+from langgraph.types import Command, Overwrite, RetryPolicy, Send, TimeoutPolicy, interrupt
 from langgraph_sdk import Auth, get_client
 from pydantic import ValidationError
 
@@ -332,6 +332,35 @@ async def test_a_loop_loads_once_and_saves_each_checkpoint_through_known_methods
     await invoke(graph_of(lambda state: None, saver), awaited, {"log": []}, THREAD, durability="sync")
 
     assert len(calls) == 1 + len(list(saver.list(THREAD)))
+
+
+@sync_and_async
+@pytest.mark.parametrize("channel", [operator.add, DeltaChannel(lambda log, writes: sum(writes, log))])
+async def test_a_write_between_tasks_is_read_and_stored_and_starts_no_node(restored, awaited, channel):
+    loops = []
+
+    def tick(original):
+        return lambda loop: loops.append(loop) or original(loop)
+
+    def apply(original):
+        def then_write(checkpoint, channels, tasks, *rest):
+            changed = original(checkpoint, channels, tasks, *rest)
+            if loops and loops[0].channels is channels and [one.name for one in tasks] == ["first"]:
+                compat.write_between_tasks(loops[0], "log", Overwrite(["between", *channels["log"].get()]))
+            return changed
+
+        return then_write
+
+    restored(compat.BEGIN_SUPERSTEP).wrap(tick)
+    restored(compat.APPLY_WRITES).wrap(apply)
+    nodes = [("first", lambda _: {"log": ["first"]}), ("second", lambda state: {"log": [len(state["log"])]})]
+    builder = StateGraph(TypedDict("Log", {"log": Annotated[list, channel]})).add_sequence(nodes)
+    graph = builder.add_edge(START, "first").compile(InMemorySaver())
+
+    await invoke(graph, awaited, {"log": []}, THREAD)
+
+    assert graph.get_state(THREAD).values == {"log": ["between", "first", 2]}
+    assert len(loops) == 4
 
 
 def test_every_checkpoints_id_comes_from_one_function(restored):

@@ -13,7 +13,7 @@ from stepwell.errors import InvalidArgument
 from stepwell.v1 import run_pb2, session_pb2
 from stepwell.v1.checkpoint_pb2 import Lease, StoredCheckpoint
 from stepwell.v1.cluster_pb2 import Ticket
-from stepwell.v1.run_state_pb2 import Claim, Outcome, RunRef, StoredEvent, StoredRun
+from stepwell.v1.run_state_pb2 import Claim, Outcome, RunRef, RunSpec, Steer, StoredEvent, StoredRun
 from stepwell.v1.session_pb2 import TTL_STRATEGY_DELETE, TTL_STRATEGY_KEEP_LATEST, Attribute, Session, Ttl
 from stepwell.v1.webhook_pb2 import Webhook
 
@@ -73,6 +73,7 @@ def to_claim(tenant: str, view: _Fields) -> Claim:
         applied_command=run.get(b"obeyed"),
         recall_journal=session.get(b"recall"),
         replies=view.get(b"replies"),
+        steers=to_steers(view.get(b"steers", ())),
     )
     _fill_run(claim.run, view)
     if b"spec" in view:
@@ -80,6 +81,15 @@ def to_claim(tenant: str, view: _Fields) -> Claim:
     if b"answers" in view:
         claim.MergeFromString(view[b"answers"])
     return claim
+
+
+def to_steers(described: Sequence[Sequence[Any]]) -> list[Steer]:
+    steers = []
+    for run_id, number, packed in described:
+        whole = RunSpec.FromString(packed)
+        spec = RunSpec(input_json=whole.input_json, role=whole.role, submitter=whole.submitter)
+        steers.append(Steer(run_id=run_id, number=int(number), spec=spec))
+    return steers
 
 
 def to_session(view: _Fields) -> Session:
@@ -230,6 +240,8 @@ def _fill_run(stored: StoredRun, view: _Fields) -> None:
         deadline_time=_to_time(record.get(b"deadline")),
         parent_run_id=record.get(b"parent"),
         child_run_ids=record.get(b"children"),
+        steer_run_ids=record.get(b"steers"),
+        next_run_id=record.get(b"next"),
         trace_id=record.get(b"trace") or record.get(b"root", view[b"id"]).replace(b"-", b""),
     )
     if b"outcome" in view:

@@ -23,6 +23,7 @@ from stepwell.errors import (
 from stepwell.v1 import run_pb2
 from stepwell.v1 import run_state_pb2 as pb
 from stepwell.v1.checkpoint_pb2 import SessionRef
+from stepwell.v1.scheduler_pb2 import IF_BUSY_STEER
 from stepwell_state import child_runs, records
 from stepwell_state.accounts import BudgetAccounts
 from stepwell_state.commits import commit_arguments
@@ -33,6 +34,8 @@ from stepwell_state.run_search import find_run_of_segment, find_runs
 
 _ACCEPTED = Counter("stepwell_runs_accepted", "Runs stored. A repeated request counts once.")
 
+_MAX_STEERS = 16
+"""How many may wait for one run. Its claim carries them all."""
 _PAGE_EVENTS = 512
 _PAGE_BYTES = 2 * 2**20
 # Lua counts microseconds in doubles, which are exact up to the year 2255.
@@ -71,6 +74,10 @@ class RunStateServicer:
                 raise refusal
             case b"queue_full":
                 raise QueueFull(f"the queue is at its limit of {self._queue_limiter.limit:,} runs; submit again later")
+            case b"too_many_steers":
+                raise QueueFull(
+                    f"run {reply[1].decode()} has {_MAX_STEERS} steers to take already; send this one later"
+                )
             case b"memory_full":
                 raise QueueFull("Redis is nearly out of memory; submit again later, delete sessions, or give it more")
             case b"evicting":
@@ -100,13 +107,15 @@ class RunStateServicer:
 
     async def Commit(self, request: pb.CommitRequest, caller: Principal) -> pb.CommitResponse:
         lease = request.lease
-        first, stop, size, run, limits = await self._partitions.on_lease("commit", lease, **commit_arguments(request))
+        reply = await self._partitions.on_lease("commit", lease, **commit_arguments(request))
+        first, stop, size, run, limits, steers = reply
         return pb.CommitResponse(
             first_sequence=first,
             stop=stop,
             checkpoint_bytes=size,
             run=records.to_run(run) if run else None,
             budgets=self._accounts.limits.terms(records.unpack(limits), lease) if limits else None,
+            steers=records.to_steers(steers) if steers else None,
         )
 
     async def ReadRun(self, request: pb.ReadRunRequest, caller: Principal) -> pb.ReadRunResponse:
@@ -214,6 +223,7 @@ def _accept_arguments(request: pb.AcceptRunRequest) -> dict[str, Any]:
             "span": request.parent_span_id or None,
             "webhooks": list(request.webhooks) or None,
             "supersedes": request.supersedes or None,
+            "is_steer": request.if_busy == IF_BUSY_STEER or None,
         },
         "labels": request.labels_json or None,
         "ephemeral": request.ephemeral or None,
@@ -222,6 +232,7 @@ def _accept_arguments(request: pb.AcceptRunRequest) -> dict[str, Any]:
         "first_attributes": records.attribute_changes(request.first_attributes) or None,
         "only_same_agent": request.only_same_agent,
         "if_busy": request.if_busy,
+        "max_steers": _MAX_STEERS,
         "delay_ms": request.delay_ms,
         "timeout_ms": request.timeout_ms,
         "claimant": _claimant(request.claimant) if request.HasField("claimant") else None,

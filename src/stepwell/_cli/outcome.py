@@ -1,6 +1,7 @@
 """Follows a run until it stops, then says how it stopped and how to go on."""
 
 import logging
+from collections.abc import Callable
 from typing import NoReturn
 
 import typer
@@ -32,8 +33,18 @@ class _TranscriptLogHandler(logging.Handler):
         self._transcript.remark(record.getMessage())
 
 
-def follow(handle: RunHandle, *, json: bool = False, detach: bool = False, segment: int = 0) -> NoReturn:
-    """Stream what the run says from `segment` on, and exit with the status that its end calls for."""
+def follow(
+    handle: RunHandle,
+    *,
+    json: bool = False,
+    detach: bool = False,
+    segment: int = 0,
+    find_steer: Callable[[], RunHandle] | None = None,
+) -> NoReturn:
+    """Stream what the run says from `segment` on, and exit with the status that its end calls for.
+
+    `find_steer` gives the run that has the user's message, which is followed next if it is another.
+    """
     if detach:
         show(as_json(handle.get(), indent=2) if json else handle.id)
         raise typer.Exit
@@ -55,6 +66,9 @@ def follow(handle: RunHandle, *, json: bool = False, detach: bool = False, segme
         raise
     finally:
         reconnections.removeHandler(remarks)
+    if find_steer and run.next_run_id and (later := find_steer()).id != handle.id:
+        note(f"[run {handle.id} ended before it took the message, so run {later.id} answers it]")
+        follow(later, json=json, find_steer=find_steer)
     conclude(handle, run, json=json, transcript=transcript)
 
 

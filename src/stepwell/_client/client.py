@@ -90,7 +90,8 @@ class AsyncClient(
             user: Whose run it is, and so whose session, if it starts one. Defaults to the credential's user.
             priority: From -100 to 100; higher goes first.
             request_id: Makes it safe for you to submit again: the same id gives the same run.
-            if_busy: When the session has an active run: "enqueue", "reject", "interrupt" or "rollback".
+            if_busy: When the session has an active run: "enqueue", "reject", "interrupt", "rollback", or "steer",
+                which gives the input's messages to that run and returns it.
             context: The graph's runtime context.
             config: LangGraph's "configurable", "metadata", "tags", "recursion_limit" and "max_concurrency".
             timeout: Seconds from the run's start until it fails with TIMEOUT.

@@ -39,6 +39,8 @@ class _ExchangeKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Exchange
     """An interrupt's value, and its answer."""
     EXCHANGE_KIND_SETTINGS: _ExchangeKind.ValueType  # 6
     """The run's context and config."""
+    EXCHANGE_KIND_STEER: _ExchangeKind.ValueType  # 7
+    """A place in the run, and the steer that was shown there."""
 
 class ExchangeKind(_ExchangeKind, metaclass=_ExchangeKindEnumTypeWrapper): ...
 
@@ -52,6 +54,8 @@ EXCHANGE_KIND_ANSWER: ExchangeKind.ValueType  # 5
 """An interrupt's value, and its answer."""
 EXCHANGE_KIND_SETTINGS: ExchangeKind.ValueType  # 6
 """The run's context and config."""
+EXCHANGE_KIND_STEER: ExchangeKind.ValueType  # 7
+"""A place in the run, and the steer that was shown there."""
 Global___ExchangeKind: _TypeAlias = ExchangeKind  # noqa: Y015
 
 @_typing.final

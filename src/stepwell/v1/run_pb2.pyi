@@ -177,7 +177,7 @@ class _EventKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EventKind.V
     """
     EVENT_KIND_NOTICE: _EventKind.ValueType  # 8
     """A policy has something to say.
-    Data: {"source": "budget" | "child" | "guardrail" | "loop" | "memory" | "retry", "message"}.
+    Data: {"source": "budget" | "child" | "guardrail" | "loop" | "memory" | "retry" | "steer", "message"}.
     """
     EVENT_KIND_DETAIL: _EventKind.ValueType  # 9
     """Only in a run that came by HTTP: what that API needs to rebuild its stream. Its data is opaque."""
@@ -206,7 +206,7 @@ this one's sequence plus one.
 """
 EVENT_KIND_NOTICE: EventKind.ValueType  # 8
 """A policy has something to say.
-Data: {"source": "budget" | "child" | "guardrail" | "loop" | "memory" | "retry", "message"}.
+Data: {"source": "budget" | "child" | "guardrail" | "loop" | "memory" | "retry" | "steer", "message"}.
 """
 EVENT_KIND_DETAIL: EventKind.ValueType  # 9
 """Only in a run that came by HTTP: what that API needs to rebuild its stream. Its data is opaque."""
@@ -248,6 +248,8 @@ class Run(_message.Message):
     TRACE_ID_FIELD_NUMBER: _builtins.int
     ASSISTANT_ID_FIELD_NUMBER: _builtins.int
     ASSISTANT_VERSION_FIELD_NUMBER: _builtins.int
+    STEER_RUN_IDS_FIELD_NUMBER: _builtins.int
+    NEXT_RUN_ID_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     agent: _builtins.str
     session_id: _builtins.str
@@ -279,6 +281,8 @@ class Run(_message.Message):
     agent, or of its system assistant.
     """
     assistant_version: _builtins.int
+    next_run_id: _builtins.str
+    """It ended before such a message had joined, and this run answers that."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -317,6 +321,12 @@ class Run(_message.Message):
         It continues when one of them does. Resuming it resumes them.
         """
 
+    @_builtins.property
+    def steer_run_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The messages of IF_BUSY_STEER that have yet to join its conversation, oldest first. Each waits as a queued run,
+        which is deleted when it joins.
+        """
+
     def __init__(
         self,
         *,
@@ -347,10 +357,12 @@ class Run(_message.Message):
         trace_id: _builtins.str = ...,
         assistant_id: _builtins.str = ...,
         assistant_version: _builtins.int = ...,
+        steer_run_ids: _abc.Iterable[_builtins.str] | None = ...,
+        next_run_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_output_json", b"_output_json", "create_time", b"create_time", "deadline_time", b"deadline_time", "error", b"error", "output_json", b"output_json", "start_time", b"start_time", "update_time", b"update_time", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_output_json", b"_output_json", "activity", b"activity", "agent", b"agent", "agent_version", b"agent_version", "assistant_id", b"assistant_id", "assistant_version", b"assistant_version", "attempt", b"attempt", "blocked_by_run_id", b"blocked_by_run_id", "child_run_ids", b"child_run_ids", "create_time", b"create_time", "deadline_time", b"deadline_time", "error", b"error", "id", b"id", "interrupts", b"interrupts", "output_json", b"output_json", "parent_run_id", b"parent_run_id", "paused_child_ids", b"paused_child_ids", "priority", b"priority", "reason", b"reason", "segment", b"segment", "session_id", b"session_id", "start_time", b"start_time", "state", b"state", "trace_id", b"trace_id", "unknown_call_ids", b"unknown_call_ids", "update_time", b"update_time", "usage", b"usage", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_output_json", b"_output_json", "activity", b"activity", "agent", b"agent", "agent_version", b"agent_version", "assistant_id", b"assistant_id", "assistant_version", b"assistant_version", "attempt", b"attempt", "blocked_by_run_id", b"blocked_by_run_id", "child_run_ids", b"child_run_ids", "create_time", b"create_time", "deadline_time", b"deadline_time", "error", b"error", "id", b"id", "interrupts", b"interrupts", "next_run_id", b"next_run_id", "output_json", b"output_json", "parent_run_id", b"parent_run_id", "paused_child_ids", b"paused_child_ids", "priority", b"priority", "reason", b"reason", "segment", b"segment", "session_id", b"session_id", "start_time", b"start_time", "state", b"state", "steer_run_ids", b"steer_run_ids", "trace_id", b"trace_id", "unknown_call_ids", b"unknown_call_ids", "update_time", b"update_time", "usage", b"usage", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__output_json: _TypeAlias = _typing.Literal["output_json"]  # noqa: Y015
     _WhichOneofArgType__output_json: _TypeAlias = _typing.Literal["_output_json", b"_output_json"]  # noqa: Y015

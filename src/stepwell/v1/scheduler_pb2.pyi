@@ -70,6 +70,11 @@ class _IfBusyEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_IfBusy.ValueTy
     """Cancel it and those behind it, and go on from what it had done."""
     IF_BUSY_ROLLBACK: _IfBusy.ValueType  # 4
     """Cancel it and those behind it, and go on from the state before it. What its tools did stays done."""
+    IF_BUSY_STEER: _IfBusy.ValueType  # 5
+    """Give it the input, which must be a user's messages alone, and return that run. Its model sees them at its next
+    call. If it ends first they start the next run, which its `next_run_id` names. A repeat of the request returns
+    the run that has them by then.
+    """
 
 class IfBusy(_IfBusy, metaclass=_IfBusyEnumTypeWrapper):
     """What to do when the session already has a queued, running or paused run."""
@@ -84,6 +89,11 @@ IF_BUSY_INTERRUPT: IfBusy.ValueType  # 3
 """Cancel it and those behind it, and go on from what it had done."""
 IF_BUSY_ROLLBACK: IfBusy.ValueType  # 4
 """Cancel it and those behind it, and go on from the state before it. What its tools did stays done."""
+IF_BUSY_STEER: IfBusy.ValueType  # 5
+"""Give it the input, which must be a user's messages alone, and return that run. Its model sees them at its next
+call. If it ends first they start the next run, which its `next_run_id` names. A repeat of the request returns
+the run that has them by then.
+"""
 Global___IfBusy: _TypeAlias = IfBusy  # noqa: Y015
 
 @_typing.final

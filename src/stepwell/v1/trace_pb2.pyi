@@ -198,7 +198,7 @@ class Decision(_message.Message):
     STEP_ID_FIELD_NUMBER: _builtins.int
     source: _builtins.str
     """"access", "approval", "budget", "child", "guardrail", "journal", "limit", "loop", "memory", "replay",
-    "retry" or "validation". More may be added.
+    "retry", "steer" or "validation". More may be added.
     """
     message: _builtins.str
     step_id: _builtins.str

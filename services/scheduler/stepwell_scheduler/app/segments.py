@@ -80,7 +80,7 @@ def describe(found: ReadRunResponse, number: int) -> dict[str, Any]:
         "status": status_of(end.state, end.reason) if phases else "interrupted",
         "metadata": labels.get("metadata", {}),
         "multitask_strategy": labels.get("multitask_strategy", "enqueue"),
-    }
+    } | ({"next_run_id": run.next_run_id} if run.next_run_id else {})
 
 
 def phases_of(found: ReadRunResponse, number: int) -> list[Any]:

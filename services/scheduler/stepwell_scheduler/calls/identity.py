@@ -71,6 +71,12 @@ class CallKeys:
             work = tries.Work(count, number, fingerprint, has_effects=True)
         return CallKey(task, visit, fingerprint, work)
 
+    def peek(self, call: Call, request_json: str) -> tuple[str, int]:
+        """Give the fingerprint of a call and its first free occurrence, which stays free."""
+        fingerprint = digest(call.step.name, request_json).hex()
+        taken = self._taken.get((TaskRun.of(call).visit, fingerprint), ())
+        return fingerprint, next(number for number in itertools.count() if number not in taken)
+
     def vacate(self, key: CallKey) -> None:
         """Free the key of a call that has failed, so that its next try is the same call."""
         if not key.work.is_again:

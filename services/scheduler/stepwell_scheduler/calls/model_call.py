@@ -76,6 +76,16 @@ class ModelCall(Call, ABC):
         """Say whether the call of a tool that the reply asks for would pass the tool chain."""
         return False
 
+    def add_messages(self, given: list[BaseMessage], additions: Sequence[tuple[int, BaseMessage]]) -> bool:
+        """Ask with the input that the graph has given, and a user's message before each of these indexes of it.
+
+        Say whether the request can take them.
+        """
+        self.input = list(given)
+        for index, message in reversed(additions):
+            self.input.insert(index, message)
+        return True
+
     def amend(self, replies: list[BaseMessage]) -> None:
         """Put edited replies in the place of the provider's."""
         self.replies = replies

@@ -16,6 +16,7 @@ from stepwell_scheduler.calls.chain import Chains
 from stepwell_scheduler.concurrency.bridge import Bridge
 from stepwell_scheduler.context.run_context import RunContext
 from stepwell_scheduler.engine import compat
+from stepwell_scheduler.engine.graph_loops import GraphLoop, SuperstepListener
 
 ACTIVE_RUN: ContextVar["ActiveRun | None"] = ContextVar("stepwell_active_run", default=None)
 ACTIVE_RUN_KEY = "__stepwell_run"
@@ -40,6 +41,9 @@ class ActiveRun:
         """It is None until the graph is built, and again once the run has ended."""
         self.loops: list[weakref.ref[Any]] = []
         """LangGraph's loops, for the graphs that the run checkpoints."""
+        self.graph_loops: list[GraphLoop] = []
+        """Every graph that has started in the run, checkpointed or not."""
+        self.supersteps: SuperstepListener | None = None
         self.open_streams: set[Call] = set()
         self.counts: defaultdict[tuple[str, str], Iterator[int]] = defaultdict(itertools.count)
         """These number the subgraphs and the tasks of each journalled call."""
@@ -66,7 +70,7 @@ class ActiveRun:
         """Let a run that has ended cleanly be freed now. The collector counts objects, and not their bytes."""
         for loop in filter(None, (ref() for ref in self.loops)):
             compat.break_cycle(loop)
-        self.graph = None
+        self.graph = self.supersteps = None
 
 
 def current_config() -> RunnableConfig:

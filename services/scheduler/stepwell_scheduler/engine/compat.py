@@ -26,7 +26,7 @@ from langgraph._internal import _config, _constants
 from langgraph.checkpoint import base as checkpoint_base
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.prebuilt import ToolNode
-from langgraph.pregel import _checkpoint, _loop, _retry, _runner, _tools
+from langgraph.pregel import _algo, _checkpoint, _loop, _retry, _runner, _tools
 from langgraph.pregel._messages import StreamMessagesHandler as StreamMessagesHandler
 from langgraph.pregel._messages import graph_namespace as graph_namespace
 from langgraph_sdk import Auth
@@ -105,6 +105,8 @@ def _hooks(owner: object, *names: str) -> tuple[Hook, ...]:
 
 # Graphs and their tasks.
 START_GRAPH = Hook(_loop.PregelLoop, "__init__")
+BEGIN_SUPERSTEP = Hook(_loop.PregelLoop, "tick")
+APPLY_WRITES = Hook(_loop, "apply_writes")
 ACCEPT_TASK_CALL = Hook(_loop.PregelLoop, "accept_push")
 LOAD_OR_SAVE_CHECKPOINT = (
     *_hooks(_loop.SyncPregelLoop, "__enter__", "_put_checkpoint_after_previous"),
@@ -151,6 +153,14 @@ def break_cycle(loop: Any) -> None:
     # One that has saved nothing has outlived its run, and would fail for want of that future.
     if hasattr(loop, "_put_checkpoint_fut"):
         loop._checkpointer_put_after_previous = None
+
+
+def write_between_tasks(loop: Any, channel: str, value: Any) -> None:
+    """Write to a channel as no task, which starts no node. The loop's next checkpoint holds the whole value."""
+    writes = _algo.PregelTaskWrites((), _constants.INPUT, [(channel, value)], [])
+    _algo.apply_writes(loop.checkpoint, loop.channels, [writes], loop.checkpointer_get_next_version, {})
+    if channel in loop._delta_channel_names:
+        loop._delta_channels_forced_snapshot.add(channel)
 
 
 def last_progress(attempt: Any) -> float:

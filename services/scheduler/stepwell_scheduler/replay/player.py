@@ -34,7 +34,9 @@ from stepwell_scheduler.engine.store import ttl_config_of
 from stepwell_scheduler.policies.tracing.exchanges import kind_of, runs_in_a_replay
 from stepwell_scheduler.replay.differences import essence, excerpts, first_difference
 from stepwell_scheduler.replay.offline import offline_context
+from stepwell_scheduler.replay.steers import RecordedInbox
 from stepwell_scheduler.replay.tape import Tape, Track
+from stepwell_scheduler.runs.steering.delivery import steer
 
 _CALLS = {
     pb.EXCHANGE_KIND_MODEL: ("the call to the model", "messages"),
@@ -54,6 +56,7 @@ class Player:
         self.settings = settings
         chains = Chains(Chain([self._play_model]), Chain(), Chain([self._play_tool]), Chain(), Chain())
         self.active = ActiveRun(offline_context(tape.run.id, agent.spec, bridge), chains, settings.tools, bridge)
+        self.active.chains = steer(self.active, RecordedInbox(tape))
         self.divergence: str | None = None
         self.ran_out = False
         """The divergence is a call beyond the recording's last of its kind."""

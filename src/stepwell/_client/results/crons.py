@@ -15,6 +15,7 @@ class IfBusy(NamedEnum):
     REJECT = auto()
     INTERRUPT = auto()
     ROLLBACK = auto()
+    STEER = auto()
 
 
 class TickOutcome(NamedEnum):

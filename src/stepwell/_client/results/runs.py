@@ -139,6 +139,8 @@ class Run:
         trace_id: The W3C id of its trace.
         assistant: The id of the assistant that it named, which is empty for a plain agent.
         assistant_version: The version of that assistant which it keeps to its end.
+        steer_run_ids: The steers that have yet to join its conversation. Each waits as a queued run.
+        next_run_id: The run that answers the steers which it ended too soon to take.
     """
 
     id: str
@@ -168,6 +170,8 @@ class Run:
     trace_id: str
     assistant: str
     assistant_version: int
+    steer_run_ids: list[str]
+    next_run_id: str
 
 
 @dataclass(frozen=True, slots=True)

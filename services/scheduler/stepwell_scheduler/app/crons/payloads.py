@@ -9,7 +9,7 @@ from stepwell._wire.names import name_of, numbers_of
 from stepwell.errors import InputTooLarge, InvalidArgument
 from stepwell.v1 import scheduler_pb2
 from stepwell.v1.cron_pb2 import Cron
-from stepwell.v1.scheduler_pb2 import IF_BUSY_ENQUEUE, IfBusy
+from stepwell.v1.scheduler_pb2 import IF_BUSY_ENQUEUE, IF_BUSY_STEER, IfBusy
 from stepwell_scheduler.app.client_call import ClientCall
 from stepwell_scheduler.app.turn_request import TurnRequest
 from stepwell_scheduler.engine.run_config import is_reserved
@@ -91,7 +91,7 @@ def check_fields(cron: Cron) -> None:
             f"a cron's input, config, context and metadata are over the limit of {_MAX_BYTES:,} bytes together; "
             "pass a reference to the data instead"
         )
-    if cron.if_busy not in IfBusy.values():
+    if cron.if_busy not in IfBusy.values() or cron.if_busy == IF_BUSY_STEER:
         raise InvalidArgument(f"if_busy is {cron.if_busy}; choose from: enqueue, reject, interrupt, rollback")
     if cron.durability not in ("", *get_args(Durability)):
         raise InvalidArgument(f"durability is {cron.durability!r:.80}; choose from: {', '.join(get_args(Durability))}")

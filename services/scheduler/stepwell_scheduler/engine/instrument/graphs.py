@@ -15,6 +15,7 @@ from stepwell_scheduler.calls import tries
 from stepwell_scheduler.calls.call import running_calls
 from stepwell_scheduler.engine import compat
 from stepwell_scheduler.engine.active_run import ACTIVE_RUN, DURABLE_TASK_KEY, current_config
+from stepwell_scheduler.engine.graph_loops import LOOP_KEY, GraphLoop
 from stepwell_scheduler.engine.instrument.retries import is_sole_call
 from stepwell_scheduler.engine.langchain_calls import LangChainToolCall, note_delegation
 from stepwell_scheduler.engine.saver import RESTART_KEY, RunCheckpointer
@@ -27,6 +28,8 @@ _NUMBERS_A_CALL = 10_000
 def instrument_graphs() -> None:
     compat.START_GRAPH.wrap(_wrap_start)
     compat.ACCEPT_TASK_CALL.wrap(_wrap_accept)
+    compat.BEGIN_SUPERSTEP.wrap(_wrap_tick)
+    compat.APPLY_WRITES.wrap(_wrap_apply)
     for hook in compat.MAKE_CHECKPOINT_ID:
         hook.wrap(lambda _: functools.partial(new_id))
 
@@ -34,7 +37,8 @@ def instrument_graphs() -> None:
 def _wrap_start(original: compat.Function) -> compat.Function:
     def start(loop: Any, input: Any, **options: Any) -> None:
         outer, configurable, work = current_config().get("configurable"), options["config"]["configurable"], None
-        if (active := ACTIVE_RUN.get()) and isinstance(options["checkpointer"], RunCheckpointer):
+        is_checkpointed = isinstance(options["checkpointer"], RunCheckpointer)
+        if (active := ACTIVE_RUN.get()) and is_checkpointed:
             active.loops.append(weakref.ref(loop))
             note_delegation()
             work = _number_subgraph(configurable, list(options["nodes"]), input)
@@ -44,6 +48,9 @@ def _wrap_start(original: compat.Function) -> compat.Function:
             configurable[tries.WORK_KEY] = tries.around(outer)
             if options["checkpointer"] is None:
                 compat.skip_checkpoint_waits(loop)
+        if active:
+            configurable[LOOP_KEY] = started = GraphLoop(loop, outer or {}, is_checkpointed=is_checkpointed)
+            active.graph_loops.append(started)
         original(loop, input, **options)
         if work and work.is_again and work.has_effects:
             loop.config = compat.patch_configurable(loop.config, {compat.RESUMING_KEY: True})
@@ -52,6 +59,28 @@ def _wrap_start(original: compat.Function) -> compat.Function:
             loop.checkpoint_config = compat.patch_configurable(loop.checkpoint_config, restarting)
 
     return start
+
+
+def _wrap_tick(original: compat.Function) -> compat.Function:
+    def tick(loop: Any) -> Any:
+        listener = active.supersteps if (active := ACTIVE_RUN.get()) else None
+        if listener and listener.is_listening and (started := loop.config["configurable"].get(LOOP_KEY)):
+            listener.before_tasks(started)
+        return original(loop)
+
+    return tick
+
+
+def _wrap_apply(original: compat.Function) -> compat.Function:
+    def apply(checkpoint: Any, channels: Any, tasks: Any, *rest: Any) -> Any:
+        work = functools.partial(original, checkpoint, channels, tasks, *rest)
+        if (active := ACTIVE_RUN.get()) and (listener := active.supersteps) and listener.is_listening:
+            for loop in reversed(active.graph_loops):
+                if loop.ends_superstep_with(channels, tasks):
+                    return listener.around_writes(loop, work)
+        return work()
+
+    return apply
 
 
 def _wrap_accept(original: compat.Function) -> compat.Function:

@@ -61,15 +61,19 @@ class SdkCall(ModelCall):
 
     verbatim = True
 
-    def __init__(self, active: ActiveRun, request: ModelRequest) -> None:
+    def __init__(self, active: ActiveRun, request: ModelRequest, *, is_signed: bool = False) -> None:
         self._active = active
-        self.request = request
+        self.request = self._given = request
+        self.is_signed = is_signed
+        """A signature covers the request's body, which therefore cannot be edited."""
         self.format = format = request.format
         self._conversations = _conversations.setdefault(active, _Conversations())
         messages, digest = self._conversations.read(format, request.body)
         options = {name: one for name, one in format.options(request.body).items() if name not in _LABELS}
         options |= {"model": request.endpoint.model_name, "conversation_digest": digest}
         super().__init__(active.context, active.call_site(current_config()), request.endpoint, messages, options)
+        self.sent = messages
+        """The messages that the request's body holds."""
         self.relayed = request.is_stream
         self.counts = not format.is_embedding
         self.step.provider = format.provider
@@ -93,6 +97,23 @@ class SdkCall(ModelCall):
             return {"vectors": len(self.input)}
         replies = [_with_wire(reply, None) for reply in self.replies[:1]] + self.replies[1:]
         return replies[0] if len(replies) == 1 else replies
+
+    def add_messages(self, given: list[BaseMessage], additions: Sequence[tuple[int, BaseMessage]]) -> bool:
+        if self.is_signed:
+            return False
+        format, body, waiting = self.format, self._given.body, list(additions)
+        field = format.conversation[-1]
+        items = format.items({field: body.get(field)})
+        count, edited = len(self._conversations.read(format, body | {field: []})[0]), []
+        for item in items:
+            edited.append(format.from_user(item) if isinstance(item, str) else item)
+            count += len(self._conversations.read(format, {field: [item]})[0])
+            while waiting and waiting[0][0] <= count:
+                edited.append(format.from_user(waiting.pop(0)[1].content))
+        self.request = self._given._replace(body=body | {field: edited}) if additions else self._given
+        self.sent, self.options["conversation_digest"] = self._conversations.read(format, self.request.body)
+        self.input = self.sent
+        return True
 
     def take(self, body: Json) -> None:
         """Make the replies of a provider's body. Raises one of MISSHAPEN."""

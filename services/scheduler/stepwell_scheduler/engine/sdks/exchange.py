@@ -46,8 +46,9 @@ class Exchange:
         self._active = active
         self._request = request
         self._sender = sender
-        self._call = call = SdkCall(active, found)
-        self._asked = call.input
+        is_signed = request.headers.get("authorization", "").startswith("AWS")
+        self._call = call = SdkCall(active, found, is_signed=is_signed)
+        self._found = found
         self._retries = call.run.agent.settings.models.retries
         self._began = time.perf_counter()
         self._response: Any = None
@@ -129,8 +130,8 @@ class Exchange:
 
     async def _try(self) -> None:
         call, http = self._call, self._sender.http
-        if call.input is not self._asked:
-            call.input = self._asked
+        if call.input is not call.sent:
+            call.input = call.sent
             unsent = f"{call.step.name} is called through its provider's SDK, so a policy's edit of its request is lost"
             notices.say_once(self._active, call, unsent)
         await self.close()
@@ -149,9 +150,9 @@ class Exchange:
         raise kind(self._raised)
 
     async def _ask(self, timeout: TryTimeout) -> None:
-        call, request = self._call, self._request
-        # A signature covers the body.
-        may_edit = call.needs_usage and call.relayed and not request.headers.get("authorization", "").startswith("AWS")
+        call = self._call
+        request = self._request if call.request is self._found else self._with_body(call.request.body)
+        may_edit = call.needs_usage and call.relayed and not call.is_signed
         counted = call.format.asking_for_usage(call.request.body) if may_edit else None
         response = await self._send(self._with_body(counted) if counted else request, timeout)
         if counted and response.status_code in (400, 422) and b"stream_options" in response.content:

@@ -13,10 +13,7 @@ local function create_run(session, id, record, spec, lifetime_ms)
   call("HSET", key_of(KEY.DETAILS, run), "spec", spec)
   call("ZADD", key_of(KEY.SESSION_RUNS, session), run.created, run.id)
   set_state(run, RunState.QUEUED)
-  if lifetime_ms then
-    run.deadline = now_us() + 1000 * lifetime_ms
-    set_timer("deadline", run, math.ceil(run.deadline / 1000))
-  end
+  if lifetime_ms then set_deadline(run, lifetime_ms) end
   return run
 end
 
@@ -28,7 +25,7 @@ local function rejoin_session_queue(run)
   join_session_queue(run)
   call("PERSIST", key_of(KEY.EVENTS, run))
   run.retries, run.usage_before = (run.retries or 0) + 1, run.usage
-  run.deadline, run.crashes, run.moved = nil, nil, nil
+  run.deadline, run.crashes, run.moved, run.next = nil, nil, nil, nil
   for _, share in pairs(run.shares or {}) do share.steps = 0 end
   -- The run will answer its own open calls.
   if session.unfinished == run.id then session.unfinished = nil end

@@ -33,6 +33,7 @@ local function describe_claim(run, with_spec)
     attributes = call("HGETALL", key_of(KEY.ATTRIBUTES, session)),
     answers = run.segment > 1 and call("HGET", details, "answers") or nil,
     replies = replies,
+    steers = describe_steers(run, 0),
     spec = with_spec and call("HGET", details, "spec") or nil,
   })
 end

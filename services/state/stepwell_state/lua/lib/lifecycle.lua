@@ -106,9 +106,41 @@ local function drop_replies(run)
   run.replies = nil
 end
 
+local function set_deadline(run, lifetime_ms)
+  run.deadline = now_us() + 1000 * lifetime_ms
+  set_timer("deadline", run, math.ceil(run.deadline / 1000))
+end
+
+local function unlist_steer(steer)
+  local run = fetch(KEY.RUN, steer.tenant, steer.steering)
+  for i, id in ipairs(run and run.steers or {}) do
+    if id == steer.id then table.remove(run.steers, i) end
+  end
+  if run and run.steers and #run.steers == 0 then run.steers = nil end
+end
+
+-- The oldest steer that a run has not taken is next in the session's queue. It runs by itself, and the rest steer it.
+local function pass_steers_on(run)
+  local heir
+  for _, id in ipairs(run.steers) do
+    local steer = fetch(KEY.RUN, run.tenant, id)
+    if steer and heir then
+      steer.steering, heir.steers = heir.id, heir.steers or {}
+      table.insert(heir.steers, id)
+    elseif steer then
+      if steer.lifetime then set_deadline(steer, steer.lifetime) end
+      heir, run.next, steer.steering, steer.lifetime = steer, id, nil, nil
+    end
+  end
+  run.steers = nil
+end
+
 local function finish(run, state, reason, outcome)
   local session = session_of(run)
   drop_replies(run)
+  if run.steers then pass_steers_on(run) end
+  if run.steering then unlist_steer(run) end
+  run.steering = nil
   set_state(run, state, reason)
   append_to_feed("ended", cmsgpack.pack({id = run.id, tenant = run.tenant, record = run, outcome = outcome}))
   call("PEXPIRE", key_of(KEY.EVENTS, run), args.events_ms)
@@ -195,13 +227,15 @@ function stop(run, kind)
   if run.children and not is_final(run.state) then stop_children(run, kind) end
 end
 
-local function cancel_session_queue(session, undo)
+local function cancel_session_queue(session, undo, spares_steers)
   local queue = call("LRANGE", key_of(KEY.SESSION_QUEUE, session), 0, -1)
   -- This goes from the back, so that no run gets a turn on its way out.
   for i = #queue, 1, -1 do
     local run = fetch(KEY.RUN, session.tenant, queue[i])
-    run.undo = run.undo or undo or nil
-    stop(run, StopKind.CANCEL)
+    if not (spares_steers and run.is_steer and run.state == RunState.QUEUED and not run.checkpoint) then
+      run.undo = run.undo or undo or nil
+      stop(run, StopKind.CANCEL)
+    end
   end
 end
 
@@ -217,7 +251,9 @@ local function join_session_queue(run, if_busy)
   -- A paused run is cancelled before a rollback could mark it: to the HTTP API, a paused run has ended.
   local paused = run.supersedes and paused_run(run.tenant, run.session)
   if paused then stop(paused, StopKind.CANCEL) end
-  if if_busy == IfBusy.INTERRUPT or if_busy == IfBusy.ROLLBACK then cancel_session_queue(session, if_busy == IfBusy.ROLLBACK) end
+  if if_busy == IfBusy.INTERRUPT or if_busy == IfBusy.ROLLBACK then
+    cancel_session_queue(session, if_busy == IfBusy.ROLLBACK, true)
+  end
   note_busy(session)
   return call("RPUSH", key_of(KEY.SESSION_QUEUE, session), run.id) == 1
 end

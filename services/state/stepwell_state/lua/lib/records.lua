@@ -56,6 +56,10 @@
 --   shares                  for a root, by run: {epoch, number, steps, spent, reserved}, as in ShareLimitsRequest
 --   webhooks, supersedes, obeyed   as in AcceptRunRequest and Claim
 --   pushes, last_push       its push configs, as in `set_push_config.lua`; and the last number that one was given
+--   is_steer                it was submitted with IfBusy.STEER
+--   steers, next            the runs that wait to steer it, oldest first; and the one that its end has left to start
+--   steering                the run that it waits to steer or, once it is deleted, the run that took its messages
+--   lifetime                while it waits to steer, the milliseconds that it gets if it has to run by itself
 --   labelled                it has labels
 --   restored                it is held, or is to be, since it was unfinished in a backup
 -- Uses: directory
@@ -187,6 +191,17 @@ end
 local function label(run, segment, labels)
   run.labelled = true
   call("HSET", key_of(KEY.LABELS, run), segment, labels)
+end
+
+-- Each is {id, number, spec}. A session's runs are created at rising times, which therefore number them.
+local function describe_steers(run, after)
+  local described = {}
+  for _, id in ipairs(run and run.steers or {}) do
+    local steer = fetch(KEY.RUN, run.tenant, id)
+    local spec = steer and steer.created > after and call("HGET", key_of(KEY.DETAILS, steer), "spec")
+    if spec then described[#described + 1] = {id, steer.created, spec} end
+  end
+  return described[1] and described
 end
 
 local function describe_run(run)

@@ -116,6 +116,10 @@ class Format(ABC):
         given = request.get(messages) or []
         return items + (given if isinstance(given, list) else [given])
 
+    def from_user(self, content: Any) -> Json:
+        """Give the part of a conversation in which the user says this."""
+        return {"role": "user", "content": content}
+
     def options(self, request: Json) -> Json:
         """Give the rest of a request, with the settings that policies read under LangChain's names."""
         return {name: value for name, value in request.items() if name not in self.conversation}

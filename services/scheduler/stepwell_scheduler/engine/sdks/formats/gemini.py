@@ -43,6 +43,11 @@ class GenerateContent(Format):
         calls = (part.get("functionCall", {}) for one in body.get("candidates", ()) for part in _parts(one))
         return ("arguments", "a call that comes in parts") if any("partialArgs" in call for call in calls) else None
 
+    def from_user(self, content: Any) -> Json:
+        blocks = content if isinstance(content, list) else [content]
+        parts = [{"text": one} if isinstance(one, str) else one for one in blocks]
+        return {"role": "user", "parts": [{"text": one["text"]} if "text" in one else one for one in parts]}
+
     def messages(self, item: Any) -> list[BaseMessage]:
         role, parts = item.get("role", "user"), item.get("content", item)["parts"]
         if role == "model":
