@@ -141,6 +141,8 @@ class Run:
         assistant: The id of the assistant that it named, which is empty for a plain agent.
         assistant_version: The version of that assistant which it keeps to its end.
         version_changes: The times that it went on under another version of its agent, oldest first.
+        steer_run_ids: The steers that have yet to join its conversation. Each waits as a queued run.
+        next_run_id: The run that answers the steers which it ended too soon to take.
     """
 
     id: str
@@ -171,6 +173,8 @@ class Run:
     assistant: str
     assistant_version: int
     version_changes: list[VersionChange]
+    steer_run_ids: list[str]
+    next_run_id: str
 
 
 @dataclass(frozen=True, slots=True)

@@ -26,6 +26,15 @@ def _keys(run: RunContext, services: Services) -> CallKeys:
     return CallKeys()
 
 
+def would_replay(call: ModelCall, services: Services) -> bool:
+    """Say whether a stored reply answers the call as it now stands."""
+    if (task_id := call.site.durable_task_id) is None:
+        return False
+    task, visit = TaskRun.of(call)
+    key = digest(*services.per_run(_keys).of(call.run).peek(call, forms.request_of(call)))
+    return call.run.checkpoints.replies.holds(task_id, task or task_id, visit, key)
+
+
 class ModelReplay(Policy):
     """Sees each call as the graph made it, and each reply as the graph gets it, so a replay passes no other policy.
 
