@@ -54,7 +54,7 @@ def version(tmp_path):
         root = tmp_path / str(next(numbers))
         for name, text in (FILES | (changes or {})).items():
             (root / name).parent.mkdir(parents=True, exist_ok=True)
-            (root / name).write_text(text.replace("ROOT", str(root)), newline=newline)
+            (root / name).write_text(text.replace("ROOT", str(root)), "utf-8", newline=newline)
         (shutil.move if editable else shutil.copytree)(root / VENDOR / "company", root / "libs/company/src/company")
         with project_imports_undone(), scheduler_globals_undone():
             sys.path += [str(root / VENDOR), *[str(root / "libs/company/src")] * editable]
@@ -80,6 +80,7 @@ def test_it_follows_the_agents_settings(version):
 
 def test_it_is_the_same_wherever_and_however_the_project_is_installed(version, monkeypatch):
     found = {version(), version(newline="\r\n"), version(editable=True), version(only="shop")}
+    found.add(version({name: "\ufeff" + FILES[name] for name in ("shop/graph.py", "lazy.py", "stepwell.toml")}))
     for place in ("ROOT/shop/graph.py", "./shop/graph.py", "shop.graph"):
         found.add(version({"stepwell.toml": CONFIG.replace("shop/graph.py", place)}))
     monkeypatch.setenv("STEPWELL_STATE_ADDRESS", "state:1")
@@ -89,6 +90,15 @@ def test_it_is_the_same_wherever_and_however_the_project_is_installed(version, m
 
     # Written out, since each run of this test has another hash seed, and a change would move every user's runs.
     assert found == {"bac00577"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["def (", "\0", "x = " + "1 + " * 20_000 + "1", "if x: pass\n" + "elif x: pass\n" * 1200],
+    ids=["syntax", "null", "deep expression", "many branches"],
+)
+def test_a_file_that_is_hard_to_parse_counts_and_does_not_stop_the_start(version, text):
+    assert version({"lazy.py": text}) != version()
 
 
 def test_a_version_that_is_set_is_used_as_it_is(version, monkeypatch):

@@ -6,6 +6,7 @@ neither the order of imports nor the other agents have any effect.
 
 import ast
 import codecs
+import contextlib
 import functools
 import hashlib
 import importlib.util
@@ -85,7 +86,9 @@ class Fingerprints:
 
     def _read(self, path: Path) -> _Source:
         if path not in self._sources:
-            code = b"\n".join(path.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines())
+            code = b""
+            with contextlib.suppress(OSError):  # Like a syntax error, this fails only an import of the file.
+                code = b"\n".join(path.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines())
             self._sources[path] = _Source(hashlib.sha256(code).hexdigest(), set(self._imports_of(path, code)))
         return self._sources[path]
 
@@ -93,7 +96,7 @@ class Fingerprints:
         try:
             with warnings.catch_warnings(action="ignore"):
                 tree = ast.parse(code)
-        except (SyntaxError, ValueError):
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
             return  # It fails when it is imported, if it ever is.
         # Most of a tree is expressions, which import nothing in most files.
         for node in ast.walk(tree) if any(name.encode() in code for name in _IMPORTERS) else _statements(tree):
@@ -138,11 +141,12 @@ def _import_root(path: Path) -> Path:
     return next(folder for folder in path.parents if not (folder / "__init__.py").is_file())
 
 
-def _statements(node: ast.AST) -> Iterator[ast.AST]:
-    for block in ("body", "orelse", "finalbody", "handlers", "cases"):
-        for child in getattr(node, block, ()):
-            yield child
-            yield from _statements(child)
+def _statements(tree: ast.AST) -> Iterator[ast.AST]:
+    pending = [tree]
+    while pending:
+        yield (node := pending.pop())
+        for block in ("body", "orelse", "finalbody", "handlers", "cases"):
+            pending += getattr(node, block, ())
 
 
 def _called_name(call: ast.Call) -> str:
