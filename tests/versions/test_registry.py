@@ -1,11 +1,14 @@
 """Which version is current, who may claim a run, and each version's figures, as the state service has them."""
 
 import pytest
+import sqlalchemy
 
 from stepwell.errors import WrongRunState
 from stepwell.v1.cluster_pb2 import HeartbeatRequest, MeasureVersionsRequest
 from stepwell.v1.run_pb2 import Usage
 from stepwell.v1.scheduler_pb2 import ListVersionsRequest, RingMember, VersionState
+from stepwell_state.tables import RUNS
+from stepwell_state.version_figures import measure_versions
 from tests.state.conftest import start, state  # noqa: F401
 from tests.state.driver import TENANT, claimant
 from tests.support.waiting import eventually
@@ -122,3 +125,24 @@ async def test_each_versions_runs_are_counted_and_measured_within_the_tenant(rin
     later = (await measure("", since_time=ended.start_time))["v1"]
     assert (later.unfinished_runs, later.succeeded_runs, await measure(agent="another")) == (2, 0, {})
     assert [(await ring.state.find_runs(agent_version=one, count=True)).count for one in ("v1", "v2")] == [6, 0]
+
+
+@pytest.mark.parametrize("agent", ["", "support"])
+@pytest.mark.parametrize("tenant", ["", TENANT])
+async def test_the_figures_are_read_without_a_walk_through_old_runs(tenant, agent):
+    class Explaining:
+        async def fetch(self, query):
+            connection.execute(query)
+            return []
+
+    def explain(_, cursor, statement, parameters, *rest):
+        plans.extend(row[3] for row in cursor.execute(f"EXPLAIN QUERY PLAN {statement}", parameters))
+
+    plans, engine = [], sqlalchemy.create_engine("sqlite://", poolclass=sqlalchemy.NullPool)
+    with engine.connect() as connection:
+        RUNS.create(connection)
+        sqlalchemy.event.listen(connection, "before_cursor_execute", explain)
+        await measure_versions(Explaining(), [], MeasureVersionsRequest(tenant=tenant, filter={"agent": agent}))
+
+    unfinished, ended = (plan for plan in plans if RUNS.name in plan)
+    assert ("state=?" in unfinished, "created_us>?" in ended) == (True, True), plans

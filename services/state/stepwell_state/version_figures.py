@@ -26,17 +26,16 @@ async def measure_versions(
         since_us = request.filter.since_time.ToMicroseconds()
     # A deleted parent or child keeps a row with no tenant.
     where = [RUNS.c.version.is_not(None), RUNS.c.tenant == request.tenant if request.tenant else RUNS.c.tenant != ""]
-    where += [RUNS.c.agent == agent] if agent else []
     found = {(one.agent, one.version): one for one in served if agent in ("", one.agent)}
 
     def version_of(row: Any) -> pb.AgentVersion:
         gone = pb.AgentVersion(agent=row.agent, version=row.version, state=pb.VERSION_STATE_GONE)
         return found.setdefault((row.agent, row.version), gone)
 
-    names = RUNS.c.agent, RUNS.c.version
-    unfinished = select(*names, func.count().label("runs")).where(*where, RUNS.c.state.in_(_UNFINISHED))
-    for row in await sql.fetch(unfinished.group_by(*names)):
-        version_of(row).unfinished_runs = row.runs
+    for row in await sql.fetch(_unfinished(*where)):
+        if agent in ("", row.agent):
+            version_of(row).unfinished_runs += row.runs
+    where += [RUNS.c.agent == agent] if agent else []
     for row in await sql.fetch(_ended(*where, RUNS.c.created_us >= since_us)):
         version = version_of(row)
         version.succeeded_runs, version.failed_runs = row.succeeded, row.runs - row.succeeded
@@ -45,6 +44,12 @@ async def measure_versions(
             version.median_latency.FromMicroseconds(row.median_us)
             version.p95_latency.FromMicroseconds(row.p95_us)
     return pb.ListVersionsResponse(versions=sorted(found.values(), key=lambda one: one.agent))
+
+
+def _unfinished(*where: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
+    """If the agent led the grouping, or were a condition, SQLite would walk its index through every ended run."""
+    names = RUNS.c["state", "agent", "version"]
+    return select(*names, func.count().label("runs")).where(*where, RUNS.c.state.in_(_UNFINISHED)).group_by(*names)
 
 
 def _ended(*where: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
