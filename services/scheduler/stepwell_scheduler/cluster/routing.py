@@ -52,9 +52,13 @@ class Router:
         return bool(pinned) and self._membership.me.agents.get(agent) != pinned == self.version_for(agent, pinned)
 
     def version_for_child(self, parent_agent: str, agent: str) -> str:
-        """A parent on an old version gets the child that was deployed with it. Any other child is a new run."""
+        """A parent on an old version gets the child that was deployed with it. Any other child is a new run, unless
+        only kept schedulers have its agent, where a new run would never start."""
         mine = self._membership.me.agents
-        return "" if self.version_for(parent_agent) == mine[parent_agent] else mine.get(agent, "")
+        if agent in mine and self.version_for(parent_agent) != mine[parent_agent]:
+            return mine[agent]
+        kept = (one.agents[agent] for one in self._membership.ring.members if one.kept and agent in one.agents)
+        return "" if self.version_for(agent) else next(kept, "")
 
     async def require(self, agent: str) -> None:
         """Raise UnknownAgent unless some scheduler serves the agent."""
