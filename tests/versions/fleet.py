@@ -17,6 +17,7 @@ GRAPHS = textwrap.dedent("""
     from langchain_core.tools import tool
     from langgraph.graph import START, StateGraph
     from langgraph.types import interrupt
+    from langgraph_sdk import get_client
     from stepwell.agents import arun_agent
     from stepwell.testing import ScriptedChatModel, tool_call
 
@@ -37,6 +38,10 @@ GRAPHS = textwrap.dedent("""
             interrupt("Go on?")
         if state["plan"] == "delegate":
             return {"seen": (await arun_agent("helper", {"plan": "work"})).output["seen"]}
+        if state["plan"] == "call only_old":
+            return {"seen": (await arun_agent("only_old", {"plan": "work"})).output["seen"]}
+        if state["plan"].startswith("read "):
+            return {"seen": (await get_client().threads.get_state(state["plan"].removeprefix("read ")))["next"]}
         return {"seen": [label()]}
 
     steps = [("first", work), (f"ask_{label()}", ask), ("second", work), ("third", work)]
@@ -59,6 +64,7 @@ CONFIG = textwrap.dedent("""
     agents.payer.graph = "graphs.py:payer"
     tools.refund.approval = true
     scheduler.lease = "3s"
+    crons.allow_seconds = true
 """)
 
 

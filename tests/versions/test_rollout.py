@@ -75,8 +75,13 @@ def test_no_run_changes_version_through_a_rolling_deploy_and_a_rollback_under_lo
 
     client, finished = fleet.client, []
     fleet.start(0, "old", kept=True)
-    fleet.start(1, "old")
     key = fleet.key()
+    cron = client.create_cron("helper", "* * * * * *", {"plan": "work"})
+    fleet.start(1, "old")
+    until(lambda: client.count_runs(agent="helper"))
+    client.delete_cron(cron.id)
+    metrics = httpx.get(f"{fleet.http_urls[0]}/metrics", headers={"x-api-key": fleet.api_key}, timeout=30).text
+    assert 'stepwell_cron_ticks_total{outcome="started"} 0.0' in metrics, "a kept scheduler has taken a tick"
     with load(fleet.address, key, finished):
         on_old = [paused(client) for _ in range(6)]
         parent = paused(client, plan="delegate")
@@ -99,6 +104,9 @@ def test_no_run_changes_version_through_a_rolling_deploy_and_a_rollback_under_lo
         assert client.submit("shop", {"plan": "fail"}).wait(30).agent_version == new
         with pytest.raises(errors.UnknownAgent, match="only kept"):
             client.submit("only_old", {"plan": "work"})
+        assert labels_of(client.submit("shop", {"plan": "call only_old"})) == {"new", "old"}
+        assert labels_of(client.submit("shop", {"plan": f"read {on_old[0].session}"})) == {"new", "ask_old"}
+        as_an_end_user_of_an_old_scheduler(fleet)
 
         fleet.start(1, "old")
         assert labels_of(client.submit("shop", {"plan": "work"})) == {"old"}
@@ -111,10 +119,21 @@ def test_no_run_changes_version_through_a_rolling_deploy_and_a_rollback_under_lo
     figures = {one.version: one for one in client.versions("shop")}
     assert [(one.unfinished_runs, one.failed_runs, one.schedulers) for one in (figures[old], figures[new])] == [
         (4, 0, ["scheduler-0", "scheduler-1"]),
-        (5, 1, ["scheduler-3"]),
+        (5, 2, ["scheduler-3"]),
     ]
     follow_the_guide(fleet, tmp_path, new, on_new)
     assert [answered(run) for run in on_old + on_new] == [{"old"}] * 4 + [{"new"}] * 5
+
+
+def as_an_end_user_of_an_old_scheduler(fleet):
+    """What it may write and read is for the new graph to say."""
+    with Client(fleet.address, key := fleet.key(user="ann")) as ann:
+        assert ann.submit("shop", {"plan": "fail", "only_new": "given"}).wait(30).output["only_new"] == "given"
+    with httpx.Client(base_url=fleet.http_urls[0], headers={"x-api-key": key}, timeout=30) as http:
+        thread = f"/threads/{http.post('/threads', json={}).json()['thread_id']}"
+        output = http.post(f"{thread}/runs/wait", json={"assistant_id": "shop", "input": {"plan": "work"}}).json()
+        assert output["only_new"] == http.get(f"{thread}/state").json()["values"]["only_new"] == "set"
+        assert http.post(f"{thread}/history", json={"metadata": {"private": 1}}).status_code == 403
 
 
 def follow_the_guide(fleet, folder, version, waiting):

@@ -22,9 +22,11 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from stepwell.v1 import run_pb2 as stepwell_dot_v1_dot_run__pb2
+from stepwell.v1 import run_state_pb2 as stepwell_dot_v1_dot_run__state__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17stepwell/v1/relay.proto\x12\x0bstepwell.v1\")\n\nHttpHeader\x12\x0c\n\x04name\x18\x01 \x01(\x0c\x12\r\n\x05value\x18\x02 \x01(\x0c\"\xa3\x01\n\x10RelayHttpRequest\x12\x0e\n\x06method\x18\x01 \x01(\t\x12\x11\n\troot_path\x18\x02 \x01(\t\x12\x0c\n\x04path\x18\x03 \x01(\t\x12\x10\n\x08raw_path\x18\x04 \x01(\x0c\x12\x14\n\x0cquery_string\x18\x05 \x01(\x0c\x12(\n\x07headers\x18\x06 \x03(\x0b\x32\x17.stepwell.v1.HttpHeader\x12\x0c\n\x04\x62ody\x18\x07 \x01(\x0c\"[\n\x11RelayHttpResponse\x12\x0e\n\x06status\x18\x01 \x01(\x05\x12(\n\x07headers\x18\x02 \x03(\x0b\x32\x17.stepwell.v1.HttpHeader\x12\x0c\n\x04\x62ody\x18\x03 \x01(\x0c\x32Z\n\x0cRelayService\x12J\n\tRelayHttp\x12\x1d.stepwell.v1.RelayHttpRequest\x1a\x1e.stepwell.v1.RelayHttpResponseBE\n\x0f\x64\x65v.stepwell.v1B\nRelayProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17stepwell/v1/relay.proto\x12\x0bstepwell.v1\x1a\x15stepwell/v1/run.proto\x1a\x1bstepwell/v1/run_state.proto\")\n\nHttpHeader\x12\x0c\n\x04name\x18\x01 \x01(\x0c\x12\r\n\x05value\x18\x02 \x01(\x0c\"\x8d\x02\n\x10RelayHttpRequest\x12\x0e\n\x06method\x18\x01 \x01(\t\x12\x11\n\troot_path\x18\x02 \x01(\t\x12\x0c\n\x04path\x18\x03 \x01(\t\x12\x10\n\x08raw_path\x18\x04 \x01(\x0c\x12\x14\n\x0cquery_string\x18\x05 \x01(\x0c\x12(\n\x07headers\x18\x06 \x03(\x0b\x32\x17.stepwell.v1.HttpHeader\x12\x0c\n\x04\x62ody\x18\x07 \x01(\x0c\x12\x39\n\x06\x63\x61ller\x18\x08 \x03(\x0b\x32).stepwell.v1.RelayHttpRequest.CallerEntry\x1a-\n\x0b\x43\x61llerEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"[\n\x11RelayHttpResponse\x12\x0e\n\x06status\x18\x01 \x01(\x05\x12(\n\x07headers\x18\x02 \x03(\x0b\x32\x17.stepwell.v1.HttpHeader\x12\x0c\n\x04\x62ody\x18\x03 \x01(\x0c\"\x9e\x01\n\x1b\x44\x65scribeConversationRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x1d\n\x03run\x18\x02 \x01(\x0b\x32\x10.stepwell.v1.Run\x12\"\n\x04spec\x18\x03 \x01(\x0b\x32\x14.stepwell.v1.RunSpec\x12\x15\n\rwith_messages\x18\x04 \x01(\x08\x12\x15\n\rcheckpoint_id\x18\x05 \x01(\t\"\x19\n\x08KeyNames\x12\r\n\x05names\x18\x01 \x03(\t\"\xdb\x01\n\x1c\x44\x65scribeConversationResponse\x12\'\n\x08readable\x18\x01 \x01(\x0b\x32\x15.stepwell.v1.KeyNames\x12\'\n\x08writable\x18\x02 \x01(\x0b\x32\x15.stepwell.v1.KeyNames\x12$\n\x05input\x18\x03 \x01(\x0b\x32\x15.stepwell.v1.KeyNames\x12\x12\n\nis_dynamic\x18\x04 \x01(\x08\x12\x18\n\x10\x61ppends_messages\x18\x05 \x01(\x08\x12\x15\n\rmessages_json\x18\x06 \x01(\x0c\x32\xc7\x01\n\x0cRelayService\x12J\n\tRelayHttp\x12\x1d.stepwell.v1.RelayHttpRequest\x1a\x1e.stepwell.v1.RelayHttpResponse\x12k\n\x14\x44\x65scribeConversation\x12(.stepwell.v1.DescribeConversationRequest\x1a).stepwell.v1.DescribeConversationResponseBE\n\x0f\x64\x65v.stepwell.v1B\nRelayProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,12 +34,22 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'stepwell.v1.relay_pb2', _gl
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\017dev.stepwell.v1B\nRelayProtoP\001Z\026stepwell/v1;stepwellv1\252\002\013Stepwell.V1'
-  _globals['_HTTPHEADER']._serialized_start=40
-  _globals['_HTTPHEADER']._serialized_end=81
-  _globals['_RELAYHTTPREQUEST']._serialized_start=84
-  _globals['_RELAYHTTPREQUEST']._serialized_end=247
-  _globals['_RELAYHTTPRESPONSE']._serialized_start=249
-  _globals['_RELAYHTTPRESPONSE']._serialized_end=340
-  _globals['_RELAYSERVICE']._serialized_start=342
-  _globals['_RELAYSERVICE']._serialized_end=432
+  _globals['_RELAYHTTPREQUEST_CALLERENTRY']._loaded_options = None
+  _globals['_RELAYHTTPREQUEST_CALLERENTRY']._serialized_options = b'8\001'
+  _globals['_HTTPHEADER']._serialized_start=92
+  _globals['_HTTPHEADER']._serialized_end=133
+  _globals['_RELAYHTTPREQUEST']._serialized_start=136
+  _globals['_RELAYHTTPREQUEST']._serialized_end=405
+  _globals['_RELAYHTTPREQUEST_CALLERENTRY']._serialized_start=360
+  _globals['_RELAYHTTPREQUEST_CALLERENTRY']._serialized_end=405
+  _globals['_RELAYHTTPRESPONSE']._serialized_start=407
+  _globals['_RELAYHTTPRESPONSE']._serialized_end=498
+  _globals['_DESCRIBECONVERSATIONREQUEST']._serialized_start=501
+  _globals['_DESCRIBECONVERSATIONREQUEST']._serialized_end=659
+  _globals['_KEYNAMES']._serialized_start=661
+  _globals['_KEYNAMES']._serialized_end=686
+  _globals['_DESCRIBECONVERSATIONRESPONSE']._serialized_start=689
+  _globals['_DESCRIBECONVERSATIONRESPONSE']._serialized_end=908
+  _globals['_RELAYSERVICE']._serialized_start=911
+  _globals['_RELAYSERVICE']._serialized_end=1110
 # @@protoc_insertion_point(module_scope)

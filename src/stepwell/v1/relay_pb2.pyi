@@ -7,6 +7,8 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from stepwell.v1 import run_pb2 as _run_pb2
+from stepwell.v1 import run_state_pb2 as _run_state_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -46,6 +48,26 @@ class RelayHttpRequest(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class CallerEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.bytes
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.bytes = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     METHOD_FIELD_NUMBER: _builtins.int
     ROOT_PATH_FIELD_NUMBER: _builtins.int
     PATH_FIELD_NUMBER: _builtins.int
@@ -53,6 +75,7 @@ class RelayHttpRequest(_message.Message):
     QUERY_STRING_FIELD_NUMBER: _builtins.int
     HEADERS_FIELD_NUMBER: _builtins.int
     BODY_FIELD_NUMBER: _builtins.int
+    CALLER_FIELD_NUMBER: _builtins.int
     method: _builtins.str
     root_path: _builtins.str
     path: _builtins.str
@@ -61,6 +84,10 @@ class RelayHttpRequest(_message.Message):
     body: _builtins.bytes
     @_builtins.property
     def headers(self) -> _containers.RepeatedCompositeFieldContainer[Global___HttpHeader]: ...
+    @_builtins.property
+    def caller(self) -> _containers.ScalarMap[_builtins.str, _builtins.bytes]:
+        """Who has been identified, in the metadata of a relayed RPC. Without it, the request's own credential is checked."""
+
     def __init__(
         self,
         *,
@@ -71,10 +98,11 @@ class RelayHttpRequest(_message.Message):
         query_string: _builtins.bytes = ...,
         headers: _abc.Iterable[Global___HttpHeader] | None = ...,
         body: _builtins.bytes = ...,
+        caller: _abc.Mapping[_builtins.str, _builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "headers", b"headers", "method", b"method", "path", b"path", "query_string", b"query_string", "raw_path", b"raw_path", "root_path", b"root_path"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "caller", b"caller", "headers", b"headers", "method", b"method", "path", b"path", "query_string", b"query_string", "raw_path", b"raw_path", "root_path", b"root_path"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -105,3 +133,99 @@ class RelayHttpResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RelayHttpResponse: _TypeAlias = RelayHttpResponse  # noqa: Y015
+
+@_typing.final
+class DescribeConversationRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TENANT_FIELD_NUMBER: _builtins.int
+    RUN_FIELD_NUMBER: _builtins.int
+    SPEC_FIELD_NUMBER: _builtins.int
+    WITH_MESSAGES_FIELD_NUMBER: _builtins.int
+    CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
+    tenant: _builtins.str
+    with_messages: _builtins.bool
+    """Also give the session's messages, at `checkpoint_id` or at its latest checkpoint."""
+    checkpoint_id: _builtins.str
+    @_builtins.property
+    def run(self) -> _run_pb2.Run:
+        """A factory gets the stored spec of a run that has an id, and otherwise `spec`."""
+
+    @_builtins.property
+    def spec(self) -> _run_state_pb2.RunSpec: ...
+    def __init__(
+        self,
+        *,
+        tenant: _builtins.str = ...,
+        run: _run_pb2.Run | None = ...,
+        spec: _run_state_pb2.RunSpec | None = ...,
+        with_messages: _builtins.bool = ...,
+        checkpoint_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run", "spec", b"spec"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint_id", b"checkpoint_id", "run", b"run", "spec", b"spec", "tenant", b"tenant", "with_messages", b"with_messages"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DescribeConversationRequest: _TypeAlias = DescribeConversationRequest  # noqa: Y015
+
+@_typing.final
+class KeyNames(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        names: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["names", b"names"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___KeyNames: _TypeAlias = KeyNames  # noqa: Y015
+
+@_typing.final
+class DescribeConversationResponse(_message.Message):
+    """A list of keys is absent where the graph's output or input is one value."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    READABLE_FIELD_NUMBER: _builtins.int
+    WRITABLE_FIELD_NUMBER: _builtins.int
+    INPUT_FIELD_NUMBER: _builtins.int
+    IS_DYNAMIC_FIELD_NUMBER: _builtins.int
+    APPENDS_MESSAGES_FIELD_NUMBER: _builtins.int
+    MESSAGES_JSON_FIELD_NUMBER: _builtins.int
+    is_dynamic: _builtins.bool
+    """A factory makes the graph."""
+    appends_messages: _builtins.bool
+    messages_json: _builtins.bytes
+    @_builtins.property
+    def readable(self) -> Global___KeyNames: ...
+    @_builtins.property
+    def writable(self) -> Global___KeyNames: ...
+    @_builtins.property
+    def input(self) -> Global___KeyNames: ...
+    def __init__(
+        self,
+        *,
+        readable: Global___KeyNames | None = ...,
+        writable: Global___KeyNames | None = ...,
+        input: Global___KeyNames | None = ...,
+        is_dynamic: _builtins.bool = ...,
+        appends_messages: _builtins.bool = ...,
+        messages_json: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["input", b"input", "readable", b"readable", "writable", b"writable"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["appends_messages", b"appends_messages", "input", b"input", "is_dynamic", b"is_dynamic", "messages_json", b"messages_json", "readable", b"readable", "writable", b"writable"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DescribeConversationResponse: _TypeAlias = DescribeConversationResponse  # noqa: Y015

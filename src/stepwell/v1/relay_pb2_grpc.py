@@ -40,6 +40,11 @@ class RelayServiceStub(object):
                 request_serializer=stepwell_dot_v1_dot_relay__pb2.RelayHttpRequest.SerializeToString,
                 response_deserializer=stepwell_dot_v1_dot_relay__pb2.RelayHttpResponse.FromString,
                 _registered_method=True)
+        self.DescribeConversation = channel.unary_unary(
+                '/stepwell.v1.RelayService/DescribeConversation',
+                request_serializer=stepwell_dot_v1_dot_relay__pb2.DescribeConversationRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_relay__pb2.DescribeConversationResponse.FromString,
+                _registered_method=True)
 
 
 class RelayServiceServicer(object):
@@ -47,8 +52,15 @@ class RelayServiceServicer(object):
     """
 
     def RelayHttp(self, request, context):
-        """Answers a request of the HTTP API that needs a graph which the calling scheduler lacks. The request's own credential
-        is checked again. It has the effect of that request.
+        """Answers a request of the HTTP API that needs a graph which the calling scheduler lacks. It has the effect of that
+        request.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DescribeConversation(self, request, context):
+        """Says what of this scheduler's graph an end user may read and write. It has no effect.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -61,6 +73,11 @@ def add_RelayServiceServicer_to_server(servicer, server):
                     servicer.RelayHttp,
                     request_deserializer=stepwell_dot_v1_dot_relay__pb2.RelayHttpRequest.FromString,
                     response_serializer=stepwell_dot_v1_dot_relay__pb2.RelayHttpResponse.SerializeToString,
+            ),
+            'DescribeConversation': grpc.unary_unary_rpc_method_handler(
+                    servicer.DescribeConversation,
+                    request_deserializer=stepwell_dot_v1_dot_relay__pb2.DescribeConversationRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_relay__pb2.DescribeConversationResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -91,6 +108,33 @@ class RelayService(object):
             '/stepwell.v1.RelayService/RelayHttp',
             stepwell_dot_v1_dot_relay__pb2.RelayHttpRequest.SerializeToString,
             stepwell_dot_v1_dot_relay__pb2.RelayHttpResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DescribeConversation(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.RelayService/DescribeConversation',
+            stepwell_dot_v1_dot_relay__pb2.DescribeConversationRequest.SerializeToString,
+            stepwell_dot_v1_dot_relay__pb2.DescribeConversationResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -34,9 +34,11 @@ class RelayServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> RelayServiceAsyncStub: ...
     RelayHttp: _grpc.UnaryUnaryMultiCallable[_relay_pb2.RelayHttpRequest, _relay_pb2.RelayHttpResponse]
-    """Answers a request of the HTTP API that needs a graph which the calling scheduler lacks. The request's own credential
-    is checked again. It has the effect of that request.
+    """Answers a request of the HTTP API that needs a graph which the calling scheduler lacks. It has the effect of that
+    request.
     """
+    DescribeConversation: _grpc.UnaryUnaryMultiCallable[_relay_pb2.DescribeConversationRequest, _relay_pb2.DescribeConversationResponse]
+    """Says what of this scheduler's graph an end user may read and write. It has no effect."""
 
 @_typing.type_check_only
 class RelayServiceAsyncStub(RelayServiceStub):
@@ -44,9 +46,11 @@ class RelayServiceAsyncStub(RelayServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     RelayHttp: _aio.UnaryUnaryMultiCallable[_relay_pb2.RelayHttpRequest, _relay_pb2.RelayHttpResponse]  # type: ignore[assignment]
-    """Answers a request of the HTTP API that needs a graph which the calling scheduler lacks. The request's own credential
-    is checked again. It has the effect of that request.
+    """Answers a request of the HTTP API that needs a graph which the calling scheduler lacks. It has the effect of that
+    request.
     """
+    DescribeConversation: _aio.UnaryUnaryMultiCallable[_relay_pb2.DescribeConversationRequest, _relay_pb2.DescribeConversationResponse]  # type: ignore[assignment]
+    """Says what of this scheduler's graph an end user may read and write. It has no effect."""
 
 class RelayServiceServicer(metaclass=_abc_1.ABCMeta):
     """Internal, served by schedulers to each other."""
@@ -57,8 +61,16 @@ class RelayServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _relay_pb2.RelayHttpRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_relay_pb2.RelayHttpResponse, _abc.Awaitable[_relay_pb2.RelayHttpResponse]]:
-        """Answers a request of the HTTP API that needs a graph which the calling scheduler lacks. The request's own credential
-        is checked again. It has the effect of that request.
+        """Answers a request of the HTTP API that needs a graph which the calling scheduler lacks. It has the effect of that
+        request.
         """
+
+    @_abc_1.abstractmethod
+    def DescribeConversation(
+        self,
+        request: _relay_pb2.DescribeConversationRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_relay_pb2.DescribeConversationResponse, _abc.Awaitable[_relay_pb2.DescribeConversationResponse]]:
+        """Says what of this scheduler's graph an end user may read and write. It has no effect."""
 
 def add_RelayServiceServicer_to_server(servicer: RelayServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -12,6 +12,11 @@ from stepwell_scheduler.peers import Peers
 _CANNOT_GO_ON = (run_pb2.RUN_STATE_SUCCEEDED, run_pb2.RUN_STATE_CANCELLED)
 
 
+def version_to_continue(run: run_pb2.Run, agent: str) -> str:
+    """Give the version of a session's newest run if this agent can go on with it, and "" for the current one."""
+    return run.agent_version if run.agent == agent and run.state not in _CANNOT_GO_ON else ""
+
+
 async def version_elsewhere(tenant: str, session: Session, router: Router, peers: Peers) -> str | None:
     """Give the version to pass a call about a session on to, or None if this scheduler has the right graph.
 
@@ -21,5 +26,5 @@ async def version_elsewhere(tenant: str, session: Session, router: Router, peers
     if router.has_other_versions(agent) and (run_id := session.active_run_id or session.last_run_id):
         with contextlib.suppress(RunNotFound):
             run = (await peers.runs.ReadRun(ReadRunRequest(run=RunRef(tenant=tenant, run_id=run_id)))).run.run
-            pinned = run.agent_version if run.agent == agent and run.state not in _CANNOT_GO_ON else ""
+            pinned = version_to_continue(run, agent)
     return None if not agent or router.has_graph_for(agent, pinned) else router.version_for(agent, pinned)
