@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import grpc
@@ -160,6 +161,23 @@ def test_only_an_operator_reads_another_tenant_and_nobody_reads_secrets(deployme
     assert ask(deployment, admin, pb.ReadStoredDataRequest(query=query)) == "RUN_NOT_FOUND"
     found = ReadRunResponse.FromString(ask(deployment, deployment.api_key, pb.ReadStoredDataRequest(query=query)).data)
     assert (found.run.run.id, found.spec.sealed_secrets) == (runs["question"], b"")
+
+
+def test_a_deployment_that_lacks_the_check_or_is_not_there_is_explained(tmp_path):
+    def check():
+        command = [sys.executable, "-m", "stepwell", "check", "--against", address]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        return done.stderr if done.returncode == 1 else ""
+
+    (tmp_path / "stepwell.toml").touch()
+    server = grpc.server(ThreadPoolExecutor(1))
+    address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+    server.start()
+    try:
+        assert "earlier release" in check()
+    finally:
+        server.stop(None).wait()
+    assert "give --against" in check()
 
 
 @pytest.mark.parametrize("words", [["--against="], ["--agent=review"]])

@@ -199,6 +199,7 @@ class _ReadOnlyChannel:
 @contextlib.asynccontextmanager
 async def _connect(address: str) -> AsyncIterator[tuple[Connection, Peers]]:
     async with AsyncClient(address) as client:
+        client._connection.advice = "give --against the gRPC address of a deployment that is running"
         channel = cast(BatchChannel, _ReadOnlyChannel(client._connection))
         yield client._connection, Peers(channel, channel, channel, waits_out_outages=False)
 
