@@ -76,7 +76,7 @@ async def setup(host: Host) -> None:
     idle_sessions = IdleSessions(limits.cache_size)
     membership = Membership(me, settings, peers, held)
     router = Router(membership, host.dialer, settings.scheduler_address)
-    graphs = Graphs(agents, services, peers, timer)
+    graphs = Graphs(agents, services, peers, timer, router)
     reader = RunReader(held, peers, graphs, router, host.closing)
     children = ChildRunServices(held, router.require, router.version_for_child, reader.with_output)
     launcher = Launcher(served, services, children, idle_sessions, timer)

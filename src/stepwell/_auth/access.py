@@ -7,11 +7,10 @@ import time
 from collections.abc import Iterable
 from typing import Any, Protocol
 
-import orjson
 from cachetools import TLRUCache
 from google.protobuf.message import Message
 
-from stepwell._auth.dialer import CALLER_HEADER, CLAIMS_HEADER
+from stepwell._auth.dialer import CALLER_HEADER, caller_in
 from stepwell._auth.principal import SERVICE, Principal, Role
 from stepwell._auth.rates import TenantRateLimiter
 from stepwell._auth.redaction import redact_errors
@@ -91,18 +90,7 @@ class Access:
             return await self.identify(bearer)
         if self.required and not self._is_secret(bearer):
             raise PermissionDenied("only a service can call for another; check that all have one STEPWELL_AUTH__SECRET")
-        tenant, user, role, from_graph, key_id, permitted = orjson.loads(headers[CALLER_HEADER])
-        claims = headers.get(CLAIMS_HEADER, b"").decode()
-        return Principal(
-            tenant,
-            user,
-            Role(role),
-            relayed=True,
-            claims_json=claims,
-            from_graph=from_graph,
-            key_id=key_id,
-            permitted=permitted,
-        )
+        return caller_in(headers)
 
     async def admit(self, name: str, rule: Rule, request: Any, caller: Principal) -> Principal:
         """Check a call against its rule, its tenant's rate and the project's handlers, and return whom to do it for.

@@ -1,12 +1,13 @@
 """How one service calls another: over TLS if that is on, with the services' secret, and perhaps for a client."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any, Self, cast
 
 import grpc
 import orjson
 
-from stepwell._auth.principal import Principal
+from stepwell._auth.principal import Principal, Role
 from stepwell._config import Settings
 from stepwell._wire.channels import KEEPALIVE_SECONDS, channel_options
 from stepwell._wire.tls import Tls, channel_credentials
@@ -41,11 +42,7 @@ class Dialer:
 
     def metadata_for(self, caller: Principal) -> Metadata:
         """Return the metadata with which a relayed public RPC is treated as the caller's own."""
-        claims = [(CLAIMS_HEADER, caller.claims_json.encode())] if caller.claims_json else []
-        who = orjson.dumps(
-            [caller.tenant, caller.user, caller.role, caller.from_graph, caller.key_id, caller.permitted]
-        )
-        return *self._metadata, (CALLER_HEADER, who), *claims
+        return *self._metadata, *caller_headers(caller).items()
 
     def _open(self, api: Any, address: str, certified_as: str) -> Any:
         if self._credentials:
@@ -60,6 +57,26 @@ class Dialer:
 
     def _signed(self, make_method: Any, *args: Any, **options: Any) -> Any:
         return functools.partial(make_method(*args, **options), metadata=self._metadata)
+
+
+def caller_headers(caller: Principal) -> dict[str, bytes]:
+    who = orjson.dumps([caller.tenant, caller.user, caller.role, caller.from_graph, caller.key_id, caller.permitted])
+    return {CALLER_HEADER: who} | ({CLAIMS_HEADER: caller.claims_json.encode()} if caller.claims_json else {})
+
+
+def caller_in(headers: Mapping[str, bytes]) -> Principal:
+    """Read what `caller_headers` has written. Only a service's word for it can be trusted."""
+    tenant, user, role, from_graph, key_id, permitted = orjson.loads(headers[CALLER_HEADER])
+    return Principal(
+        tenant,
+        user,
+        Role(role),
+        relayed=True,
+        claims_json=headers.get(CLAIMS_HEADER, b"").decode(),
+        from_graph=from_graph,
+        key_id=key_id,
+        permitted=permitted,
+    )
 
 
 def tls_of(settings: Settings) -> Tls | None:

@@ -39,6 +39,8 @@ class Connection:
     def __init__(self, transport: type[Transport], address: str, api_key: str, tls: Tls | None) -> None:
         self.address = address
         self.reached = False
+        self.advice = "start it with `stepwell dev`, or set STEPWELL_ADDRESS to where it runs"
+        """What to do if nothing answers at the address."""
         self._closed = False
         self._metadata = (("authorization", f"Bearer {api_key}"),) if api_key else ()
         self._transport = transport(address.removeprefix(TLS_PREFIX), channel_credentials(tls) if tls else None)
@@ -123,15 +125,15 @@ class Connection:
             # Only a server sends trailers, so they tell its own UNAVAILABLE from that of a missing server.
             self.reached |= bool(failure.trailing_metadata())
             if isinstance(error, Unavailable) and not self.reached:
-                error = Unavailable(f"{error}; {_advice(str(error), failure.details() or '')}")
+                error = Unavailable(f"{error}; {_tls_advice(str(error), failure.details() or '') or self.advice}")
             raise error from None
 
 
-def _advice(error: str, details: str) -> str:
+def _tls_advice(error: str, details: str) -> str:
     settings = "a client's TLS is set by STEPWELL_TLS__CA, STEPWELL_TLS__CERT and STEPWELL_TLS__KEY"
     if "TLS" in error:
         return settings
     # A server hangs up, with no word, on a client that lacks TLS or a certificate.
     if _HUNG_UP.search(details):
         return f"it hung up, and may need TLS or a certificate; {settings}"
-    return "start it with `stepwell dev`, or set STEPWELL_ADDRESS to where it runs"
+    return ""

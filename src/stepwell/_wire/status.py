@@ -65,4 +65,6 @@ def from_rpc_error(error: grpc.RpcError, peer: str) -> errors.StepwellError | Ti
     if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
         tls = ": the TLS handshake failed; check that both sides use TLS, and trust each other's certificates"
         return errors.Unavailable(f"cannot reach {peer}{tls if _TLS_FAILURE.search(message) else ''}")
+    if code is grpc.StatusCode.UNIMPLEMENTED:
+        message += "; it runs an earlier release of Stepwell that lacks this feature, or it is another service"
     return errors.StepwellError(f"{peer} answered {code.name}: {message}")

@@ -8,7 +8,8 @@ from langgraph_sdk.runtime import AccessContext
 from stepwell._tools.for_graphs import TENANT
 from stepwell.errors import IncompatibleAgent, InvalidArgument
 from stepwell.v1.run_pb2 import Run
-from stepwell.v1.run_state_pb2 import RunSpec
+from stepwell.v1.run_state_pb2 import ReadRunRequest, RunRef, RunSpec
+from stepwell_scheduler.cluster.routing import Router
 from stepwell_scheduler.engine.agents import Agent, Graph
 from stepwell_scheduler.engine.factories import EXECUTION
 from stepwell_scheduler.engine.loopback import ACTING_FOR
@@ -27,8 +28,17 @@ T = TypeVar("T")
 class Graphs:
     """Builds agents' graphs outside any run, to read a session or to check a request."""
 
-    def __init__(self, agents: Mapping[str, Agent], services: Services, peers: Peers, timer: CommitTimer) -> None:
+    def __init__(
+        self,
+        agents: Mapping[str, Agent],
+        services: Services,
+        peers: Peers,
+        timer: CommitTimer,
+        router: Router | None = None,
+    ) -> None:
+        """`router` reaches the other versions' graphs. A process that is no scheduler has none."""
         self.agents = agents
+        self.router = router
         self.settings = services.settings
         self._services = services
         self._peers = peers
@@ -39,6 +49,10 @@ class Graphs:
 
     async def checkpoints(self, tenant: str, session_id: str) -> CheckpointReader:
         return await self.saver(tenant).checkpoints_of(session_id)
+
+    async def spec_of(self, tenant: str, run_id: str) -> RunSpec:
+        request = ReadRunRequest(run=RunRef(tenant=tenant, run_id=run_id), with_spec=True)
+        return (await self._peers.runs.ReadRun(request)).spec
 
     def store(self, tenant: str, user: str) -> DirectStore:
         return DirectStore(self._peers, self._services, tenant, user)

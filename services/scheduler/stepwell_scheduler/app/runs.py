@@ -195,8 +195,8 @@ class Runs:
 
     async def recording(self, request: pb.GetRecordingRequest, caller: Principal) -> pb.GetRecordingResponse:
         run = await self._reader.get(_ref(request.run_id, caller))
-        if run.agent not in self._graphs.agents:
-            return await self._router.forward(run.agent, request, pb.GetRecordingResponse, caller)
+        if not self._router.has_graph_for(run.agent, run.agent_version):
+            return await self._router.forward(run.agent, request, pb.GetRecordingResponse, caller, run.agent_version)
         recording = await gather_recording(caller.tenant, run, self._peers, self._graphs)
         return pb.GetRecordingResponse(recording=recording.SerializeToString())
 

@@ -24,7 +24,7 @@ def serve_http(api: ApiDependencies, bridge: Bridge, project: ProjectApp | None)
     routes = ApiRoutes(api, bridge, functools.partial(project.describe, bridge) if project else None)
     app: ASGIApp = CombinedRoutes(api, bridge, routes, project) if project else routes
     serve_loopback(app, bridge)
-    api.host.serve(relay_pb2.DESCRIPTOR, "RelayService", RelayServicer(routes), internal=True)
+    api.host.serve(relay_pb2.DESCRIPTOR, "RelayService", RelayServicer(routes, api.graphs), internal=True)
     if settings.mount_prefix:
         app = _mounted(app, settings.mount_prefix, routes)
     api.host.serve_http(with_request_log(app, settings.logging_headers), cors=True, websockets=project is not None)

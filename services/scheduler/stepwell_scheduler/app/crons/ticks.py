@@ -76,7 +76,8 @@ class CronTicker:
     async def _take(self) -> float:
         """Start to try the ticks that are due, and give the seconds until there may be more."""
         api, room = self._api, _AT_ONCE - self._trying
-        if not room or api.host.closing.is_set():
+        # A tick is a new run, which a kept scheduler would check with old handlers, and give an old timeout.
+        if not room or api.host.closing.is_set() or api.host.settings.scheduler.kept:
             return IDLE_SECONDS
         lease_ms = int(api.host.settings.scheduler.lease * 1000)
         due = await api.peers.crons.TakeTicks(TakeTicksRequest(agents=api.graphs.agents, lease_ms=lease_ms, limit=room))

@@ -5,7 +5,6 @@ import json
 from typing import Any
 
 import structlog
-from langgraph.channels import BinaryOperatorAggregate, DeltaChannel
 
 from stepwell._auth.principal import Principal
 from stepwell._config.end_users import refusal
@@ -13,18 +12,17 @@ from stepwell._wire import user_json
 from stepwell._wire.ids import check_id
 from stepwell.errors import RunNotFound, SessionNotFound, Unavailable
 from stepwell.v1.checkpoint_pb2 import ReadSessionRequest, SessionRef
+from stepwell.v1.relay_pb2 import DescribeConversationRequest
 from stepwell.v1.run_pb2 import RUN_STATE_SUCCEEDED, Run
 from stepwell.v1.run_state_pb2 import ReadRunRequest, RunRef, RunSpec
-from stepwell_scheduler import plain
-from stepwell_scheduler.app.end_users.keys import MESSAGES, input_keys, readable_keys, writable_keys
+from stepwell_scheduler.app.end_users.conversation import describe_conversation
+from stepwell_scheduler.app.end_users.keys import MESSAGES
 from stepwell_scheduler.app.end_users.messages import check_no_forgery, screen_messages
 from stepwell_scheduler.app.end_users.view import View
 from stepwell_scheduler.app.graphs import Graphs
-from stepwell_scheduler.engine.agents import Graph
-from stepwell_scheduler.engine.saver import address
+from stepwell_scheduler.app.session_versions import version_to_continue
 from stepwell_scheduler.engine.users import identity_of
 from stepwell_scheduler.peers import Peers
-from stepwell_scheduler.storage.records import ROOT
 
 log = structlog.get_logger()
 
@@ -54,22 +52,17 @@ class EndUserGuard:
             return View(self.grants)
         if run.parent_run_id or run.agent not in self._graphs.agents:
             return View(self.grants, hidden=True)
-        tenant, spec = self._caller.tenant, RunSpec()
-        if self._graphs.agents[run.agent].is_dynamic:
-            request = ReadRunRequest(run=RunRef(tenant=tenant, run_id=run.id), with_spec=True)
-            spec = (await self._peers.runs.ReadRun(request)).spec
-
-        async def read(graph: Graph) -> View:
-            return View(self.grants, readable_keys(graph))
-
+        request = DescribeConversationRequest(tenant=self._caller.tenant, run=run)
+        request.run.ClearField("output_json")
         try:
-            return await self._graphs.use("threads.read", self._graphs.saver(tenant), run, spec, read)
+            graph = await describe_conversation(self._graphs, request)
         except Unavailable:
             raise
         except Exception as error:
             # A run whose factory fails must still be seen to fail.
             log.warning("the agent's graph cannot say what an end user may see", run=run.id, error=repr(error))
             return View(self.grants, hidden=True)
+        return View(self.grants, set(graph.readable.names) if graph.HasField("readable") else None)
 
     async def hides_session(self, session_id: str) -> bool:
         """A child run's conversation is with its parent, which hands it instructions and tools' results."""
@@ -147,40 +140,37 @@ class EndUserGuard:
         *,
         is_input: bool,
     ) -> Any:
-        saver = self._graphs.saver(self._caller.tenant)
-        checkpoints = await saver.checkpoints_of(session_id) if newest is not None else None
-
-        async def screen(graph: Graph) -> Any:
-            writable = writable_keys(graph)
-            if not is_input and (writable is None or not isinstance(values, dict)):
-                raise refusal("write_state", "replace the state as a whole")
-            if not isinstance(values, dict):
-                check_no_forgery(values)
-                return values
-            kept = dict(values)
-            for key in values:
-                if writable is None or key in writable or self.grants.allows("write_state", key):
-                    continue
-                # Front ends send keys that a graph may not have. A factory's real graph might have them.
-                if not is_input or key in (input_keys(graph) or ()) or self._graphs.agents[agent].is_dynamic:
-                    raise refusal("write_state", f"write the state's key {key!r:.80}")
-                del kept[key]
-            check_no_forgery({key: one for key, one in kept.items() if key != MESSAGES})
-            if kept.get(MESSAGES) is not None:
-                state = (
-                    (await graph.aget_state(address(checkpoints, ROOT, checkpoint_id))).values if checkpoints else None
-                )
-                held = state.get(MESSAGES) if isinstance(state, dict) else None
-                kept[MESSAGES] = screen_messages(
-                    kept[MESSAGES],
-                    json.loads(plain.to_json(held)) if isinstance(held, list) else [],
-                    appends=isinstance(graph.channels.get(MESSAGES), BinaryOperatorAggregate | DeltaChannel),
-                    closes_calls=is_input and newest is not None and newest.state != RUN_STATE_SUCCEEDED,
-                )
-            return kept
-
         run = Run(agent=agent, session_id=session_id, user_id=self._caller.user)
-        return await self._graphs.use("threads.read", saver, run, spec, screen)
+        if newest is not None and not is_input:
+            run.agent_version = version_to_continue(newest, agent)
+        request = DescribeConversationRequest(
+            tenant=self._caller.tenant, run=run, spec=spec, checkpoint_id=checkpoint_id
+        )
+        request.with_messages = newest is not None and isinstance(values, dict) and values.get(MESSAGES) is not None
+        graph = await describe_conversation(self._graphs, request)
+        has_keys = graph.HasField("writable")
+        if not is_input and not (has_keys and isinstance(values, dict)):
+            raise refusal("write_state", "replace the state as a whole")
+        if not isinstance(values, dict):
+            check_no_forgery(values)
+            return values
+        kept = dict(values)
+        for key in values:
+            if not has_keys or key in graph.writable.names or self.grants.allows("write_state", key):
+                continue
+            # Front ends send keys that a graph may not have. A factory's real graph might have them.
+            if not is_input or key in graph.input.names or graph.is_dynamic:
+                raise refusal("write_state", f"write the state's key {key!r:.80}")
+            del kept[key]
+        check_no_forgery({key: one for key, one in kept.items() if key != MESSAGES})
+        if kept.get(MESSAGES) is not None:
+            kept[MESSAGES] = screen_messages(
+                kept[MESSAGES],
+                json.loads(graph.messages_json),
+                appends=graph.appends_messages,
+                closes_calls=is_input and newest is not None and newest.state != RUN_STATE_SUCCEEDED,
+            )
+        return kept
 
     async def _newest_run(self, session_id: str) -> Run:
         """Gives an empty one for a session that has had none."""
