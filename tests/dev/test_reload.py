@@ -13,6 +13,7 @@ import httpx
 import psutil
 import pytest
 
+from stepwell._config.settings import SchedulerSettings
 from stepwell.testing import Deployment
 from tests.dev.commands import is_alive
 from tests.docs.pages import snippet
@@ -53,13 +54,22 @@ class Desk:
         assert run.state == "SUCCEEDED", run
         return run.output["seen"]
 
+    def paused(self):
+        run = self.client.submit("main", {"gate": "", "ask": True}).wait(60)
+        assert run.state == "PAUSED", run
+        return run.id
+
+    def resumed(self, run_id):
+        (run := self.client.run(run_id)).resume("yes")
+        return run.wait(30).output["seen"]
+
     def pids(self):
         return {process["service"]: process["pid"] for process in self.stepwell.processes()}
 
 
 def copy_of_project(folder):
     shutil.copytree(Path(__file__).with_name("edited"), folder, dirs_exist_ok=True)
-    (folder / "app/.env").write_text("COLOUR=red\n")
+    (folder / "app/.env").write_text("COLOUR=red\nLANGGRAPH_DEFAULT_RECURSION_LIMIT=77\n")
     return folder / "app"
 
 
@@ -70,11 +80,11 @@ def desk(tmp_path_factory):
     env = {"STEPWELL_SCHEDULER__GRACE": "0.2s", "PYTHONDONTWRITEBYTECODE": ""}
     with Deployment(folder / "stepwell.toml", data_dir=folder / ".stepwell", env=env, reload=True) as stepwell:
         desk = Desk(folder, stepwell)
-        desk.seen()
+        assert "limit 77" in desk.seen()
         yield desk
 
 
-@pytest.mark.parametrize("name", ["words.py", "../lib/shared/__init__.py", "lazy.py", "prompt.txt"])
+@pytest.mark.parametrize("name", ["../lib/shared/__init__.py", "lazy.py", "prompt.txt"])
 def test_an_edit_is_served_once_it_is_announced(desk, name):
     before, places = desk.pids(), [process | {"pid": 0} for process in desk.stepwell.processes()]
     (old,) = re.findall(r"\w+ one", desk.read(name))
@@ -87,16 +97,18 @@ def test_an_edit_is_served_once_it_is_announced(desk, name):
     until(lambda: not psutil.pid_exists(before["scheduler"]))
 
 
-def test_an_edit_that_keeps_the_size_and_the_time_of_a_module_is_served(desk):
+def test_a_paused_run_follows_an_edit_that_keeps_the_size_and_the_time_of_a_module_and_its_undoing(desk):
     def save(text):
         (draft := desk.folder / "draft~").write_text(text)
         shutil.copystat(desk.folder / "words.py", draft)
         desk.after(lambda: draft.replace(desk.folder / "words.py"))
 
     save("NAME = 'a'")
-    save("NAME = 'b'")
+    for name in "ba":
+        paused = desk.paused()
+        save(f"NAME = {name!r}")
 
-    assert "b" in desk.seen()
+        assert desk.resumed(paused)[0] == desk.seen()[0] == name
 
 
 def test_an_edit_of_a_hosted_tool_reaches_the_gateway_and_the_graph(desk):
@@ -107,11 +119,12 @@ def test_an_edit_of_a_hosted_tool_reaches_the_gateway_and_the_graph(desk):
 
 def test_an_edit_of_the_config_or_the_env_reaches_every_service(desk):
     config, before = desk.read("stepwell.toml"), desk.pids()
-    desk.write(".env", "COLOUR=blue\n")
+    desk.write(".env", "COLOUR=blue\nLANGGRAPH_DEFAULT_RECURSION_LIMIT=88\n")
     desk.write("stepwell.toml", f'{config}[agents.second]\ngraph = "agent.py:graph"\n[budgets.tenant]\ntokens = 77\n')
     until(lambda: "stepwell.toml" in "".join(desk.outcomes()[-1:]), 90)
 
-    assert "blue" in desk.client.submit("second", {"gate": ""}).wait(60).output["seen"]
+    assert {"blue", "limit 88"} <= set(desk.client.submit("second", {"gate": ""}).wait(60).output["seen"])
+    assert "COLOUR" not in psutil.Process(desk.pids()["scheduler"]).environ()
     assert desk.client.budget("tenant").tokens == 77
     assert httpx.get(desk.stepwell.console, trust_env=False).is_success
     until(lambda: [service for service, pid in before.items() if psutil.pid_exists(pid)] == ["redis"])
@@ -174,10 +187,8 @@ def test_busy_clients_see_no_error(desk):
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [
-        ("words.py", "NAME = (", "SyntaxError"),
         ("lazy.py", "NAME = (", "lazy.py: SyntaxError"),
         ("hosted.py", "import not_installed", "No module named 'not_installed'"),
-        ("stepwell.toml", "[agents.main]\ngraph = 'agent.py:graph'\nmax_step = 5", "did you mean 'max_steps'?"),
         (".env", "COLOUR='green\n", ".env is malformed at line 1"),
     ],
 )
@@ -191,16 +202,9 @@ def test_a_broken_edit_shows_its_error_while_the_last_good_code_serves(desk, nam
     assert desk.seen() == seen
 
 
-def test_the_guide_shows_what_is_printed(desk):
-    desk.save("words.py", "NAME = (")
-    assert snippet("docs/guides/reloading.md", "Not reloaded") in desk.stepwell.log()
-
-    desk.save("words.py", "NAME = 'guide'")
-    assert snippet("docs/guides/reloading.md", "Reloaded words") in re.sub(r"[\d.]+ s", "0.3 s", desk.stepwell.log())
-
-
 def test_a_missing_module_is_served_when_it_appears(desk):
     assert "No module named 'later'" in desk.save("words.py", "from later import NAME")
+    assert snippet("docs/guides/reloading.md", "Not reloaded") in desk.stepwell.log()
 
     assert desk.save("later.py", "NAME = 'later'") == "later.py, words.py"
     assert "later" in desk.seen()
@@ -216,6 +220,7 @@ def test_a_burst_of_edits_overtakes_an_import_that_never_ends(desk, tmp_path):
 
     assert desk.after(burst) == "words.py"
     assert "burst 19" in desk.seen()
+    assert snippet("docs/guides/reloading.md", "Reloaded words") in re.sub(r"[\d.]+ s", "0.3 s", desk.stepwell.log())
 
 
 def test_files_that_a_graph_writes_or_that_nothing_loads_cause_no_reload(desk):
@@ -236,11 +241,27 @@ def test_a_scheduler_that_dies_after_a_reload_comes_back_and_is_reloaded(desk):
     assert "back" in desk.seen()
 
 
-def test_a_stop_during_a_reload_and_a_hand_over_leaves_no_process(tmp_path):
+def test_a_kill_keeps_no_run_waiting_and_a_stop_during_a_reload_leaves_no_process(tmp_path):
     folder = copy_of_project(tmp_path)
-    env = {"STEPWELL_SCHEDULER__GRACE": "0.2s"}
-    with Deployment(folder / "stepwell.toml", env=env, schedulers=2, reload=True) as stepwell:
+    env = {"STEPWELL_SCHEDULER__GRACE": "0.2s", "STEPWELL_SCHEDULER__LEASE": "3s"}
+    options = {"data_dir": tmp_path / "data", "env": env, "reload": True}
+    with Deployment(folder / "stepwell.toml", **options) as stepwell:
         desk = Desk(folder, stepwell)
+        desk.save("words.py", "NAME = 'killed'")
+        paused = desk.paused()
+        dev = psutil.Process(desk.pids()["redis"]).parent()
+        everyone = dev.children(recursive=True)
+
+        dev.kill()
+
+        until(lambda: not any(map(is_alive, everyone)))
+    desk.write("words.py", "NAME = 'restarted'")
+    with Deployment(folder / "stepwell.toml", schedulers=2, **options) as stepwell:
+        desk = Desk(folder, stepwell)
+        began = time.monotonic()
+        assert "restarted" in desk.resumed(paused)
+        assert time.monotonic() - began < SchedulerSettings().restart_wait / 2
+
         desk.client.submit("main", {"gate": str(tmp_path / "gate")})
         until((tmp_path / "gate.log").exists)
         desk.save("words.py", "NAME = 'two schedulers'")

@@ -117,6 +117,9 @@ class Fleet:
             env["STEPWELL_AUTH__SECRET"] = self._data.secret(SERVICES_SECRET)
         if "local_origins" not in settings.http.model_fields_set:
             env["STEPWELL_HTTP__LOCAL_ORIGINS"] = "true"
+        if self._relay:
+            # After a kill, the next start has other names and perhaps other code: no lost version is worth a wait.
+            env["STEPWELL_SCHEDULER__RESTART_WAIT"] = "1ms"
         return env
 
     def _tracking(self, service: str, project: Project) -> Tracking:

@@ -1,7 +1,8 @@
 """The program of a `ForkServer`: it imports some modules, and then forks on request.
 
-Its standard input is a socket. A request is a line of JSON, with two pipes: one for the new process's output, and one
-to which this writes the process's pid and later its exit status, a line each.
+Its standard input is a socket. The first line has the variables for the imports, as JSON. A request is a line of JSON,
+with two pipes: one for the new process's output, and one to which this writes the process's pid and later its exit
+status, a line each.
 """
 
 import contextlib
@@ -74,14 +75,18 @@ def _run(command: list[str], env: Mapping[str, str], inherited: Mapping[str, str
         os.environ.pop(name, None)
     os.environ.update(env)
     sys.stdout = open(1, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
-    sys.argv = command[command.index("-m") + 1 :]
+    sys.orig_argv, sys.argv = command, command[command.index("-m") + 1 :]
     # It may have been imported for its classes, and runpy would warn of that.
     sys.modules.pop(sys.argv[0], None)
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
 
 
 def main(modules: Sequence[str]) -> NoReturn:
-    inherited, requests = dict(os.environ), socket.socket(fileno=os.dup(0))
+    requests = socket.socket(fileno=os.dup(0))
+    # A buffer would swallow the first request.
+    with requests.makefile("rb", buffering=0) as lines:
+        inherited = json.loads(lines.readline() or "{}") | dict(os.environ)
+    os.environ.update(inherited)
     with open(os.devnull, "r+b") as nothing:  # noqa: PTH123
         for descriptor in (0, 1, 2):
             os.dup2(nothing.fileno(), descriptor)

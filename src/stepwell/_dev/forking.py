@@ -48,10 +48,13 @@ class ForkedProcess:
 class ForkServer:
     """Owns a process that imports some modules, and then forks for each `python -m` command that it is given."""
 
-    def __init__(self, pid: int, requests: socket.socket) -> None:
+    def __init__(self, pid: int, requests: socket.socket, variables: Mapping[str, str]) -> None:
+        """A program that began with `variables` would obey a PYTHONPATH among them, and show them to `ps`."""
         self.pid = pid
         self._requests = requests
         self._has_ended = False
+        with contextlib.suppress(OSError):
+            requests.sendall(json.dumps(dict(variables)).encode() + b"\n")
 
     @classmethod
     def spawn(cls, modules: Sequence[str], variables: Mapping[str, str], group: int) -> "ForkServer":
@@ -59,8 +62,9 @@ class ForkServer:
         ours, theirs = socket.socketpair()
         command = [sys.executable, "-P", "-m", fork_server.__name__, *modules]
         with theirs:
-            given, env = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0)], {**variables, **os.environ}
-            return cls(os.posix_spawn(sys.executable, command, env, file_actions=given, setpgroup=group), ours)
+            given = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0)]
+            pid = os.posix_spawn(sys.executable, command, os.environ, file_actions=given, setpgroup=group)
+        return cls(pid, ours, variables)
 
     @classmethod
     def fork(cls, modules: Sequence[str], variables: Mapping[str, str], others: Iterable["ForkServer"]) -> "ForkServer":
@@ -69,14 +73,14 @@ class ForkServer:
         This process must have no thread, no gRPC channel and nothing to clean up, since services exit through here.
         """
         ours, theirs = socket.socketpair()
+        if pid := os.fork():
+            theirs.close()
+            return cls(pid, ours, variables)
         with theirs:
-            if pid := os.fork():
-                return cls(pid, ours)
             os.dup2(theirs.fileno(), 0)
         ours.close()
         for other in others:
             other.close()
-        os.environ.update({**variables, **os.environ})
         if not sys.flags.safe_path:
             del sys.path[0]
         return fork_server.main(modules)

@@ -1,6 +1,7 @@
 """Keeps the services' libraries imported, in fork servers."""
 
 import os
+import sys
 import sysconfig
 from pathlib import Path
 from typing import NamedTuple
@@ -22,7 +23,7 @@ class _Imports(NamedTuple):
 
 
 class Preloader:
-    """Has a fork server for the schedulers, and one for the other services.
+    """Has a fork server for the schedulers, and one for the other services, where forking is safe.
 
     Only the first gets the project's variables, some of which LangGraph reads as it is imported.
     """
@@ -42,8 +43,8 @@ class Preloader:
             if server.alive:
                 os.setpgid(server.pid, group)
 
-    def server_for(self, service: str) -> ForkServer:
-        return self._current[_SCHEDULERS if service == "scheduler" else _OTHERS][1]
+    def server_for(self, service: str) -> ForkServer | None:
+        return self._current[_SCHEDULERS if service == "scheduler" else _OTHERS][1] if self._current else None
 
     def refresh(self, project: Project) -> None:
         """Import the libraries again, if a package or a variable has changed."""
@@ -64,6 +65,9 @@ class Preloader:
 
 
 def _imports_for(project: Project) -> list[_Imports]:
+    # On macOS a fork crashes in the system's frameworks, as when a model's client looks up the proxy settings.
+    if sys.platform != "linux":
+        return []
     packages = Path(sysconfig.get_path("purelib"))
     installed_at = packages.stat().st_mtime_ns if packages.exists() else 0
     return [_Imports(_SCHEDULERS, project.variables(), installed_at), _Imports(_OTHERS, {}, installed_at)]

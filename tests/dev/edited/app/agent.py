@@ -10,7 +10,9 @@ import learned
 import shared
 import words
 from langchain_core.tools import tool
+from langgraph._internal._config import DEFAULT_RECURSION_LIMIT
 from langgraph.graph import START, StateGraph
+from langgraph.types import interrupt
 
 from stepwell.tools import hosted_tools
 
@@ -22,6 +24,7 @@ MEMORY = (HERE / "memory.json").read_text()
 
 class State(TypedDict, total=False):
     gate: str
+    ask: bool
     learn: bool
     seen: list[str]
 
@@ -40,6 +43,8 @@ def pay(gate: str) -> str:
 def act(state):
     if state.get("gate"):
         pay.invoke({"gate": state["gate"]})
+    if state.get("ask"):
+        interrupt("Go on?")
     if state.get("learn"):
         (HERE / "memory.json").write_text('{"learned": true}')
         (HERE / "draft").write_text(f"NAME = {learned.NAME + '!'!r}")
@@ -50,7 +55,8 @@ def act(state):
 
 def answer(state):
     lazy, quoted = importlib.import_module("lazy"), QUOTE.invoke({})
-    return {"seen": [words.NAME, shared.NAME, lazy.NAME, PROMPT, os.environ["COLOUR"], quoted, QUOTE.description]}
+    variables = os.environ["COLOUR"], f"limit {DEFAULT_RECURSION_LIMIT}"
+    return {"seen": [words.NAME, shared.NAME, lazy.NAME, PROMPT, *variables, quoted, QUOTE.description]}
 
 
 graph = StateGraph(State).add_sequence([act, answer]).add_edge(START, "act")
