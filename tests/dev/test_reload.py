@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from stepwell._config.settings import SchedulerSettings
+from stepwell.errors import UnknownAgent
 from stepwell.testing import Deployment
 from tests.dev.commands import is_alive
 from tests.docs.pages import snippet
@@ -117,7 +118,7 @@ def test_an_edit_of_a_hosted_tool_reaches_the_gateway_and_the_graph(desk):
     assert {"price two", "Quote two."} <= set(desk.seen())
 
 
-def test_an_edit_of_the_config_or_the_env_reaches_every_service(desk):
+def test_an_edit_of_the_config_or_the_env_reaches_every_service(desk, tmp_path):
     config, before = desk.read("stepwell.toml"), desk.pids()
     desk.write(".env", "COLOUR=blue\nLANGGRAPH_DEFAULT_RECURSION_LIMIT=88\n")
     desk.write("stepwell.toml", f'{config}[agents.second]\ngraph = "agent.py:graph"\n[budgets.tenant]\ntokens = 77\n')
@@ -128,6 +129,14 @@ def test_an_edit_of_the_config_or_the_env_reaches_every_service(desk):
     assert desk.client.budget("tenant").tokens == 77
     assert httpx.get(desk.stepwell.console, trust_env=False).is_success
     until(lambda: [service for service, pid in before.items() if psutil.pid_exists(pid)] == ["redis"])
+
+    writing = desk.client.submit("main", {"gate": str(tmp_path / "gate")})
+    until((tmp_path / "gate.log").exists)
+    desk.save("stepwell.toml", config)
+    with pytest.raises(UnknownAgent):
+        desk.client.submit("second", {"gate": ""})
+    (tmp_path / "gate").touch()
+    assert writing.wait(60).state == "SUCCEEDED"
 
 
 def test_a_write_under_way_ends_once_and_its_watchers_go_on(desk, tmp_path):
@@ -175,6 +184,13 @@ def test_busy_clients_see_no_error(desk):
         def by_http():
             return http.post("/runs/wait", json={"assistant_id": "main", "input": {"gate": ""}}).json()["seen"]
 
+        def paused_state():
+            # Only the old scheduler has this run's version, and each new connection may reach the new one.
+            return http.get(f"/threads/{session}/state", headers={"connection": "close"}).raise_for_status()
+
+        session = http.post("/threads", json={}).json()["thread_id"]
+        http.post(f"/threads/{session}/runs/wait", json={"assistant_id": "main", "input": {"ask": True}})
+        readers = [pool.submit(ask, paused_state) for _ in range(3)]
         clients = [pool.submit(ask, answer) for answer in (by_http, desk.seen)]
         try:
             desk.save("words.py", "NAME = 'busy'")
@@ -182,6 +198,7 @@ def test_busy_clients_see_no_error(desk):
             done.set()
 
         assert [client.result()[-1][0] for client in clients] == ["busy", "busy"]
+        assert all(reader.result()[-1].json()["next"] == ["act"] for reader in readers)
 
 
 @pytest.mark.parametrize(

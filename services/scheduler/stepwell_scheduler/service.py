@@ -134,6 +134,7 @@ async def setup(host: Host) -> None:
     tasks.repeat(CronTicker(api, tasks).take_due, 0)
     tasks.spawn(end_long_calls())
     host.drains.append(functools.partial(drain, limits.grace, membership, admission, held, watchdog))
+    host.withdrawals.append(membership.withdraw)
     host.hand_overs.append(lambda seconds: drain(seconds, membership, admission, held, watchdog))
 
 

@@ -50,6 +50,8 @@ class Host:
         """Closed last, after the server and the tasks."""
         self.drains: list[Callable[[], Awaitable[None]]] = []
         """Awaited first, while the server still answers."""
+        self.withdrawals: list[Callable[[], Awaitable[None]]] = []
+        """Awaited by `retire` while the ports are still open."""
         self.hand_overs: list[Callable[[float], Coroutine[Any, Any, None]]] = []
         """Awaited by `retire`, which gives each the seconds that it may take."""
         self.stop_requested = asyncio.Event()
@@ -138,6 +140,8 @@ class Host:
         Health turns to NOT_SERVING once no new call can reach this process.
         """
         self.retiring.set()
+        for withdraw in self.withdrawals:
+            await withdraw()
         async with asyncio.TaskGroup() as work:
             for hand_over in self.hand_overs:
                 work.create_task(hand_over(seconds))

@@ -41,6 +41,7 @@ class Membership:
         """Set whenever the partitions are divided anew."""
         self.is_restarting = False
         """It stops because of a fault, so its runs should wait for its replacement."""
+        self._is_withdrawn = False
         self._settings = settings
         self._peers = peers
         self._held = held
@@ -76,6 +77,12 @@ class Membership:
             raise Unavailable(f"cannot reach the state service at {self._settings.state_address}") from None
         return self.ring
 
+    async def withdraw(self) -> None:
+        """Offer the other schedulers no agent from now on, since this one's port is about to close."""
+        self._is_withdrawn = self.me.draining = True
+        with contextlib.suppress(Unavailable):
+            await self.refresh()
+
     async def stop(self) -> None:
         self._leaving = True
         self._heard.set()
@@ -88,13 +95,16 @@ class Membership:
             await self._peers.cluster.Heartbeat(self._announcement(), timeout=1)
 
     def _announcement(self, **lease: Any) -> HeartbeatRequest:
-        return HeartbeatRequest(
+        request = HeartbeatRequest(
             member=self.me,
             deploy_id=self._settings.scheduler.deploy_id,
             restart_wait_ms=int(self._settings.scheduler.restart_wait * 1000),
             restarting=self.is_restarting,
             **lease,
         )
+        if self._is_withdrawn:
+            request.member.ClearField("agents")
+        return request
 
     def _beat(self) -> None:
         lease, failed = self._settings.scheduler.lease, False

@@ -1,6 +1,5 @@
 """Finds a scheduler that serves an agent in the right version, and passes a client's call on to it."""
 
-import contextlib
 import random
 from collections.abc import AsyncIterator
 from typing import TypeVar
@@ -13,6 +12,7 @@ from stepwell._auth.principal import Principal
 from stepwell._wire.rpcs import method_of, path_of
 from stepwell._wire.status import from_rpc_error
 from stepwell.errors import Unavailable, UnknownAgent
+from stepwell.v1.scheduler_pb2 import RingMember
 from stepwell_scheduler.cluster.membership import Membership
 
 M = TypeVar("M", bound=Message)
@@ -73,30 +73,36 @@ class Router:
         self, agent: str, request: Message, response_type: type[M], caller: Principal, pinned: str = ""
     ) -> M:
         """`pinned` is the version of the run that the call is about, if it has one."""
-        path, metadata = path_of(method_of(request.DESCRIPTOR)), self._dialer.metadata_for(caller)
-        async with self._channel(agent, pinned) as channel:
-            call = channel.unary_unary(path, type(request).SerializeToString, response_type.FromString)
-            return await call(request, timeout=_FORWARD_SECONDS, metadata=metadata)
+        (response,) = [one async for one in self._call(agent, request, response_type, caller, pinned, _FORWARD_SECONDS)]
+        return response
 
-    async def forward_stream(
+    def forward_stream(
         self, agent: str, request: Message, response_type: type[M], caller: Principal, pinned: str = ""
     ) -> AsyncIterator[M]:
-        path, metadata = path_of(method_of(request.DESCRIPTOR)), self._dialer.metadata_for(caller)
-        async with self._channel(agent, pinned) as channel:
-            call = channel.unary_stream(path, type(request).SerializeToString, response_type.FromString)
-            async for response in call(request, metadata=metadata):
-                yield response
+        return self._call(agent, request, response_type, caller, pinned, None)
 
-    @contextlib.asynccontextmanager
-    async def _channel(self, agent: str, pinned: str) -> AsyncIterator[grpc.aio.Channel]:
+    async def _call(
+        self, agent: str, request: Message, answer: type[M], caller: Principal, pinned: str, seconds: float | None
+    ) -> AsyncIterator[M]:
+        path, metadata = path_of(method_of(request.DESCRIPTOR)), self._dialer.metadata_for(caller)
+        for is_last_try in (False, True):
+            member = await self._choose(agent, pinned)
+            async with self._dialer.channel(member.address, certified_as=self._common_address) as channel:
+                call = channel.unary_stream(path, type(request).SerializeToString, answer.FromString)
+                try:
+                    async for response in call(request, timeout=seconds, metadata=metadata):
+                        yield response
+                    return
+                except grpc.RpcError as error:
+                    if is_last_try or channel.get_state() != grpc.ChannelConnectivity.TRANSIENT_FAILURE:
+                        raise from_rpc_error(error, f"the scheduler {member.name}") from None
+            # No connection was made, so nothing was sent. The member may have left since the last heartbeat.
+            await self._membership.refresh()
+
+    async def _choose(self, agent: str, pinned: str) -> RingMember:
         await self.require(agent)
         ring, version = self._membership.ring, self.version_for(agent, pinned)
         able = [one for one in ring.members if agent in one.agents and version in ("", one.agents[agent])]
         if not able:
             raise Unavailable(f"version {version} of {agent!r} has lost its scheduler; call again")
-        member = random.choice([one for one in able if not one.draining] or able)
-        async with self._dialer.channel(member.address, certified_as=self._common_address) as channel:
-            try:
-                yield channel
-            except grpc.RpcError as error:
-                raise from_rpc_error(error, f"the scheduler {member.name}") from None
+        return random.choice([one for one in able if not one.draining] or able)
