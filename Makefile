@@ -13,11 +13,11 @@ chat: redis
 	@echo "Once Stepwell is ready, the page is at the address of its HTTP API."
 	cd examples/chat && ../../.venv/bin/stepwell dev $(ARGS)
 
-PYTEST := .venv/bin/pytest -n 2 --dist loadscope --no-loadscope-reorder
+# Three workers fill two cores, since the tests often wait for a service.
+PYTEST := .venv/bin/pytest -n 3 --dist loadscope --no-loadscope-reorder
 
-# Three workers fill two cores, since these tests often wait for a service.
 test: redis postgresql bytecode
-	$(PYTEST) -n 3 -m "not slow" $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
 
 test-slow: redis postgresql bytecode
 	@scripts/install.sh cc chat chromium clients prometheus valkey

@@ -12,29 +12,10 @@ settings.load_profile("seeded")
 
 _NEED_OTHER_PROGRAMS = ("clients", "console", "importing", "monitoring", "parity", "redis")
 _LONGEST_FIRST = (
-    "scheduler",
-    "redis",
-    "policies",
-    "state",
-    "docs",
-    "console",
-    "http",
-    "access",
-    "archive",
-    "history",
-    "importing",
-    "examples",
-    "end_users",
-    "chaos",
-    "dev",
-    "hosted",
-    "budgets",
-    "observer",
-    "cli",
-    "traces",
-    "testing",
-    "toolgateway",
-    "client",
+    *("scheduler", "redis", "crons", "state", "parity", "docs", "dev", "assistants"),
+    *("archive", "policies", "console", "observer", "agents", "a2a_api", "front_ends", "guardrails"),
+    *("cli", "http", "end_users", "access", "mcp_server", "sdks", "versions", "steering"),
+    *("examples", "chaos", "children", "budgets", "rolling", "traces", "toolgateway"),
 )
 
 

@@ -16,7 +16,6 @@ from stepwell.errors import InvalidArgument
 from stepwell.v1 import cluster_pb2 as pb
 from stepwell.v1.checkpoint_pb2 import Lease
 from stepwell.v1.run_state_pb2 import RunRef
-from stepwell.v1.scheduler_pb2 import ListVersionsResponse
 from stepwell_state import records, ring
 from stepwell_state.budgets import Budgets
 from stepwell_state.hints import HintRelay
@@ -61,7 +60,9 @@ class ClusterServicer:
     def Subscribe(self, request: pb.SubscribeRequest, caller: Principal) -> AsyncIterator[pb.SubscribeResponse]:
         return self._hints.stream(check_id("holder", request.holder, required=True))
 
-    async def MeasureVersions(self, request: pb.MeasureVersionsRequest, caller: Principal) -> ListVersionsResponse:
+    async def MeasureVersions(
+        self, request: pb.MeasureVersionsRequest, caller: Principal
+    ) -> pb.MeasureVersionsResponse:
         served, _ = await asyncio.gather(ring.read_ring(self._database), self._indexer.catch_up())
         return await measure_versions(self._sql, served.versions, request)
 

@@ -10,7 +10,7 @@ from stepwell._sql.database import SqlDatabase
 from stepwell._wire.ids import check_id
 from stepwell.v1 import run_pb2
 from stepwell.v1 import scheduler_pb2 as pb
-from stepwell.v1.cluster_pb2 import MeasureVersionsRequest
+from stepwell.v1.cluster_pb2 import MeasureVersionsRequest, MeasureVersionsResponse
 from stepwell_state.tables import RUNS
 
 _DEFAULT_SECONDS = 86_400
@@ -19,7 +19,7 @@ _UNFINISHED = (run_pb2.RUN_STATE_QUEUED, run_pb2.RUN_STATE_RUNNING, run_pb2.RUN_
 
 async def measure_versions(
     sql: SqlDatabase, served: Iterable[pb.AgentVersion], request: MeasureVersionsRequest
-) -> pb.ListVersionsResponse:
+) -> MeasureVersionsResponse:
     agent = check_id("the agent", request.filter.agent)
     since_us = int(1e6 * (time.time() - _DEFAULT_SECONDS))
     if request.filter.HasField("since_time"):
@@ -43,7 +43,7 @@ async def measure_versions(
         if row.succeeded:
             version.median_latency.FromMicroseconds(row.median_us)
             version.p95_latency.FromMicroseconds(row.p95_us)
-    return pb.ListVersionsResponse(versions=sorted(found.values(), key=lambda one: one.agent))
+    return MeasureVersionsResponse(versions=sorted(found.values(), key=lambda one: one.agent))
 
 
 def _unfinished(*where: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:

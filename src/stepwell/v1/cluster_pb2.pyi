@@ -121,6 +121,28 @@ class MeasureVersionsRequest(_message.Message):
 Global___MeasureVersionsRequest: _TypeAlias = MeasureVersionsRequest  # noqa: Y015
 
 @_typing.final
+class MeasureVersionsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VERSIONS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def versions(self) -> _containers.RepeatedCompositeFieldContainer[_scheduler_pb2.AgentVersion]:
+        """In the order of ListVersionsResponse."""
+
+    def __init__(
+        self,
+        *,
+        versions: _abc.Iterable[_scheduler_pb2.AgentVersion] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["versions", b"versions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MeasureVersionsResponse: _TypeAlias = MeasureVersionsResponse  # noqa: Y015
+
+@_typing.final
 class StopOrder(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -4,7 +4,6 @@ import grpc
 import warnings
 
 from stepwell.v1 import cluster_pb2 as stepwell_dot_v1_dot_cluster__pb2
-from stepwell.v1 import scheduler_pb2 as stepwell_dot_v1_dot_scheduler__pb2
 
 GRPC_GENERATED_VERSION = '1.71.0'
 GRPC_VERSION = grpc.__version__
@@ -54,7 +53,7 @@ class ClusterServiceStub(object):
         self.MeasureVersions = channel.unary_unary(
                 '/stepwell.v1.ClusterService/MeasureVersions',
                 request_serializer=stepwell_dot_v1_dot_cluster__pb2.MeasureVersionsRequest.SerializeToString,
-                response_deserializer=stepwell_dot_v1_dot_scheduler__pb2.ListVersionsResponse.FromString,
+                response_deserializer=stepwell_dot_v1_dot_cluster__pb2.MeasureVersionsResponse.FromString,
                 _registered_method=True)
 
 
@@ -113,7 +112,7 @@ def add_ClusterServiceServicer_to_server(servicer, server):
             'MeasureVersions': grpc.unary_unary_rpc_method_handler(
                     servicer.MeasureVersions,
                     request_deserializer=stepwell_dot_v1_dot_cluster__pb2.MeasureVersionsRequest.FromString,
-                    response_serializer=stepwell_dot_v1_dot_scheduler__pb2.ListVersionsResponse.SerializeToString,
+                    response_serializer=stepwell_dot_v1_dot_cluster__pb2.MeasureVersionsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -224,7 +223,7 @@ class ClusterService(object):
             target,
             '/stepwell.v1.ClusterService/MeasureVersions',
             stepwell_dot_v1_dot_cluster__pb2.MeasureVersionsRequest.SerializeToString,
-            stepwell_dot_v1_dot_scheduler__pb2.ListVersionsResponse.FromString,
+            stepwell_dot_v1_dot_cluster__pb2.MeasureVersionsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -6,7 +6,6 @@ isort:skip_file
 from collections import abc as _abc
 from grpc import aio as _aio
 from stepwell.v1 import cluster_pb2 as _cluster_pb2
-from stepwell.v1 import scheduler_pb2 as _scheduler_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -44,7 +43,7 @@ class ClusterServiceStub:
     """Streams hints that spare a scheduler from polling. No effect. Hints are lost while the stream is down, so it
     begins with an empty message, on which the scheduler reads everything again.
     """
-    MeasureVersions: _grpc.UnaryUnaryMultiCallable[_cluster_pb2.MeasureVersionsRequest, _scheduler_pb2.ListVersionsResponse]
+    MeasureVersions: _grpc.UnaryUnaryMultiCallable[_cluster_pb2.MeasureVersionsRequest, _cluster_pb2.MeasureVersionsResponse]
     """Lists the agents' versions, without their schedulers, and measures their runs in the index. No effect."""
 
 @_typing.type_check_only
@@ -62,7 +61,7 @@ class ClusterServiceAsyncStub(ClusterServiceStub):
     """Streams hints that spare a scheduler from polling. No effect. Hints are lost while the stream is down, so it
     begins with an empty message, on which the scheduler reads everything again.
     """
-    MeasureVersions: _aio.UnaryUnaryMultiCallable[_cluster_pb2.MeasureVersionsRequest, _scheduler_pb2.ListVersionsResponse]  # type: ignore[assignment]
+    MeasureVersions: _aio.UnaryUnaryMultiCallable[_cluster_pb2.MeasureVersionsRequest, _cluster_pb2.MeasureVersionsResponse]  # type: ignore[assignment]
     """Lists the agents' versions, without their schedulers, and measures their runs in the index. No effect."""
 
 class ClusterServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -101,7 +100,7 @@ class ClusterServiceServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _cluster_pb2.MeasureVersionsRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_scheduler_pb2.ListVersionsResponse, _abc.Awaitable[_scheduler_pb2.ListVersionsResponse]]:
+    ) -> _typing.Union[_cluster_pb2.MeasureVersionsResponse, _abc.Awaitable[_cluster_pb2.MeasureVersionsResponse]]:
         """Lists the agents' versions, without their schedulers, and measures their runs in the index. No effect."""
 
 def add_ClusterServiceServicer_to_server(servicer: ClusterServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
