@@ -77,6 +77,15 @@ def test_no_form_of_forged_message_is_taken(ann, ledger, write):
     assert (ann.messages(thread), ledger.read_text()) == (before, "")
 
 
+def test_a_steer_which_would_skip_the_graphs_first_nodes_takes_a_grant(ann):
+    thread = ann.thread("bank", "hello")
+
+    with refused("steer"):
+        ann.sdk.runs.wait(thread, "bank", input=say("hello"), multitask_strategy="steer")
+    with refused("steer"):
+        ann.grpc.submit("bank", say("hello"), session=thread, if_busy="steer")
+
+
 def test_only_the_conversations_keys_are_written(ann):
     thread = ann.thread("desk", "hello")
 

@@ -15,6 +15,7 @@ Grant = Literal[
     "choose_nodes",
     "switch_agents",
     "repeat_writes",
+    "steer",
 ]
 
 
@@ -31,6 +32,7 @@ class EndUserSettings(Section):
     choose_nodes: bool = False
     switch_agents: bool = False
     repeat_writes: bool = False
+    steer: bool = False
 
     def allows(self, grant: Grant, key: str | None = None) -> bool:
         """Tells whether the setting is wholly open, or lists this key or "*"."""

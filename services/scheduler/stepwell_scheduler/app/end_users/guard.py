@@ -122,6 +122,8 @@ class EndUserGuard:
 
     async def screen_input(self, agent: str, session_id: str, spec: RunSpec, checkpoint_id: str = "") -> None:
         """Checks a new run that starts from this checkpoint or the latest, and edits its spec to what may be run."""
+        if spec.steers:
+            self.grants.require("steer", "steer a run, since a steer skips the graph's first nodes")
         newest = await self.check_session(session_id, agent)
         self.screen_context(spec)
         if not self.grants.allows("write_state") and (given := user_json.parse("the input", spec.input_json)):
