@@ -21,7 +21,15 @@ def test_a_steer_is_in_the_transcript_once_wherever_a_crash_finds_it(chat, deplo
         one.reach("look")
         one.steer("right")
 
+    hooked = SteeredChat(deployment)
+    between = hooked.start("moderated")
+    hooked.hold("moderate")
+    hooked.steer("left")
+    hooked.release("work")
+    hooked.reach("moderate")
+
     deployment.restart("scheduler")
+    hooked.release("moderate")
     for one in chats:
         one.release("look")
 
@@ -31,5 +39,7 @@ def test_a_steer_is_in_the_transcript_once_wherever_a_crash_finds_it(chat, deplo
         assert texts(run) == ([whole[0], "left", "right", whole[-1]] if agent == "terse_supervisor" else whole), agent
         assert (run.attempt, run.next_run_id, len(one.notes("work"))) == (2, "", 1), agent
         assert len(handle.calls()) == 2, agent
-    # Each run asks three times, and a supervisor twice more.
-    assert len(provider.requests) == 3 * len(agents) + 2 * 2
+    assert texts(hooked.finish(between)) == ["work", "work()", "worked", "left", "heard work+left"]
+    assert hooked.run_ids() == [between.id]
+    # Each run asks three times, a supervisor twice more, and the one with hooks twice.
+    assert len(provider.requests) == 3 * len(agents) + 2 * 2 + 2

@@ -8,7 +8,20 @@ from tests.steering.chatting import CONFIG, texts, user
 from tests.support.waiting import until
 
 STEERED = ["work", "work()", "worked", "left", "right", "heard work+left+right"]
-SHAPES = ["agent", "hooked", "react", "merging", "adding", "delta", "replacing", "supervisor", "sdk", "ready_made"]
+SHAPES = [
+    "agent",
+    "hooked",
+    "pre_hooked",
+    "hooked_supervisor",
+    "react",
+    "merging",
+    "adding",
+    "delta",
+    "replacing",
+    "supervisor",
+    "sdk",
+    "ready_made",
+]
 
 
 def steer_twice(chat, agent):
@@ -131,6 +144,25 @@ def test_the_agents_own_middleware_reads_a_steer_before_its_model_does(chat, pro
     assert "ann@" not in str(provider.requests)
 
 
+def test_middleware_that_reads_only_the_last_message_reads_every_steer(chat, provider):
+    handle = chat.start("hooked")
+    for text in ("ann@example.com", "bo@example.com", "thanks"):
+        chat.steer(text)
+    chat.release("work")
+
+    assert texts(chat.finish(handle))[-1] == "heard work+[REDACTED_EMAIL]+[REDACTED_EMAIL]+thanks"
+    assert "@example" not in str(provider.requests)
+
+
+def test_a_steer_of_a_run_that_has_yet_to_call_its_model_does_not_hide_its_input_from_middleware(chat, provider):
+    handle = chat.start("slow_to_start", "ann@example.com", at="wait")
+    chat.steer("thanks")
+    chat.release("wait")
+
+    assert texts(chat.finish(handle)) == ["[REDACTED_EMAIL]", "thanks", "heard [REDACTED_EMAIL]+thanks"]
+    assert len(provider.requests) == 1
+
+
 def test_a_message_keeps_its_id_unless_that_would_replace_another(chat):
     chat.agent = "agent"
     chat.hold("work")
@@ -146,7 +178,7 @@ def test_a_message_keeps_its_id_unless_that_would_replace_another(chat):
     assert [one["id"] for one in run.output["messages"] if one["type"] == "human"] == ["first", left, "mine"]
 
 
-@pytest.mark.parametrize("agent", ["agent", "hooked", "terse_supervisor", "sdk"])
+@pytest.mark.parametrize("agent", ["agent", "hooked", "hooked_supervisor", "terse_supervisor", "sdk"])
 def test_a_steered_run_replays(chat, provider, agent):
     handle, run = steer_twice(chat, agent)
     until(lambda: not handle.trace().missing_steps)

@@ -1,5 +1,6 @@
 """What becomes of a steer when its run ends, fails, pauses or has yet to start, and who may send one."""
 
+import json
 import threading
 
 import pytest
@@ -73,6 +74,44 @@ def test_a_cancel_leaves_the_steer_to_start_the_next_run(chat, provider, rollbac
 
     run = chat.finish(chat.steer("left", request_id="left"))
     assert texts(run) == (["left", "heard left"] if rollback else ["hello", "left", "heard hello+left"])
+
+
+@pytest.mark.parametrize("end", ["failure", "cancel", "rollback"])
+def test_a_run_that_stops_between_its_hooks_and_its_reply_leaves_the_steers_to_the_next(chat, provider, end):
+    handle = chat.start("moderated")
+    chat.hold("moderate")
+    steer = chat.client.run(*chat.steer("ann@example.com").get().steer_run_ids)
+    chat.release("work")
+    chat.reach("moderate")
+    chat.steer("right")
+
+    def fail_once(messages):
+        provider.script = script
+        return HttpError(400)
+
+    if end == "failure":
+        provider.script = fail_once
+    else:
+        handle.cancel(rollback=end == "rollback")
+        until(lambda: steer.get().state != "QUEUED")
+    chat.release("moderate")
+
+    run = chat.finish(steer)
+    assert run.next_run_id == ""
+    said = ["[REDACTED_EMAIL]", "right"]
+    if end == "rollback":
+        assert texts(run) == [*said, "heard [REDACTED_EMAIL]+right"]
+    else:
+        assert texts(run) == [*STEERED[:3], *said, "heard work+[REDACTED_EMAIL]+right"]
+
+
+def test_a_steer_that_a_hook_refuses_starts_no_run(chat):
+    handle = chat.start("moderated")
+    chat.steer("rude")
+    chat.release("work")
+
+    run = chat.finish(handle)
+    assert (texts(run)[-1], run.next_run_id, chat.run_ids()) == ("rude", "", [handle.id])
 
 
 def test_an_interrupting_run_spares_a_steer(chat, provider):
@@ -241,6 +280,42 @@ def test_over_http_a_steer_gives_the_run_under_way_and_its_stream_has_the_messag
     assert [one["run_id"] for one in http.runs.list(chat.id)] == [first["run_id"]]
     with pytest.raises(APIStatusError, match="no list of messages"):
         http.runs.create(chat.id, "counter", input=user("left"), multitask_strategy="steer")
+
+
+@pytest.mark.parametrize("reply", ["hi", HttpError(400)])
+def test_over_http_a_wait_and_a_stream_follow_the_run_that_answers(chat, provider, deployment, http, reply):
+    chat.id = http.threads.create()["thread_id"]
+    handle, answer = during_the_last_call(chat, provider, reply)
+    url, body = f"/threads/{chat.id}/runs", {"assistant_id": "agent", "multitask_strategy": "steer"}
+    raw = http.http.client
+    with (
+        raw.stream("POST", f"{url}/wait", json=body | {"input": user("left")}) as wait,
+        raw.stream("POST", f"{url}/stream", json=body | {"input": user("right")}) as stream,
+    ):
+        answer()
+        result, frames = json.loads(wait.read()), stream.read().decode().split("\n\n")[:-1]
+
+    assert result["messages"][-1]["content"] == "heard hello+left+right"
+    assert raw.get(wait.headers["location"]).json() == result
+    names = [frame.split()[1] for frame in frames]
+    assert [name for name in names if name != "values"] == ["metadata", "metadata", "end"]
+    assert handle.get().next_run_id in frames[names.index("metadata", 1)]
+    assert "heard hello+left+right" in frames[-2]
+    for at, frame in enumerate(frames):
+        rest = raw.get(stream.headers["location"], headers={"Last-Event-ID": frame.split()[-1]})
+        assert rest.text.split("\n\n")[:-1] == frames[at + 1 :]
+
+
+def test_over_http_a_wait_outlasts_the_rollback_of_the_run_that_it_steers(chat, provider, http):
+    chat.id = http.threads.create()["thread_id"]
+    handle, answer = during_the_last_call(chat, provider, "hi")
+    body = {"assistant_id": "agent", "multitask_strategy": "steer", "input": user("left")}
+    with http.http.client.stream("POST", f"/threads/{chat.id}/runs/wait", json=body) as wait:
+        handle.cancel(rollback=True)
+        result = json.loads(wait.read())
+    answer()
+
+    assert [one["content"] for one in result["messages"]] == ["left", "heard left"]
 
 
 def test_over_http_a_steer_does_not_cancel_a_paused_run_and_a_new_input_does_not_drop_it(chat, http):

@@ -51,6 +51,8 @@ def commit_arguments(request: CommitRequest) -> dict[str, Any]:
         args["last_steer"] = request.last_steer
     if request.taken_steers:
         args["taken_steers"] = list(request.taken_steers)
+    if request.written_steers:
+        args["written_steers"] = list(request.written_steers)
     if request.tools:
         args["tools"] = list(request.tools)
     if request.attributes:

@@ -160,9 +160,12 @@ class Steer(_message.Message):
     RUN_ID_FIELD_NUMBER: _builtins.int
     NUMBER_FIELD_NUMBER: _builtins.int
     SPEC_FIELD_NUMBER: _builtins.int
+    WRITTEN_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     number: _builtins.int
     """Rises with each steer of a session."""
+    written: _builtins.bool
+    """The conversation holds its messages already, and only their answer is owed."""
     @_builtins.property
     def spec(self) -> Global___RunSpec:
         """Only its input, role and submitter."""
@@ -173,10 +176,11 @@ class Steer(_message.Message):
         run_id: _builtins.str = ...,
         number: _builtins.int = ...,
         spec: Global___RunSpec | None = ...,
+        written: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["number", b"number", "run_id", b"run_id", "spec", b"spec"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["number", b"number", "run_id", b"run_id", "spec", b"spec", "written", b"written"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -363,6 +367,7 @@ class StoredRun(_message.Message):
     UNDONE_FIELD_NUMBER: _builtins.int
     DELETED_SEGMENTS_FIELD_NUMBER: _builtins.int
     DELETED_FIELD_NUMBER: _builtins.int
+    STEERED_RUN_ID_FIELD_NUMBER: _builtins.int
     checkpoint_id: _builtins.str
     """The root checkpoint that it committed last."""
     last_sequence: _builtins.int
@@ -378,6 +383,8 @@ class StoredRun(_message.Message):
     """A cancel has asked for it to be rolled back."""
     deleted: _builtins.bool
     """Only what keeps its writes guarded is left of it."""
+    steered_run_id: _builtins.str
+    """For a steer, the run that it waits for or that has taken it."""
     @_builtins.property
     def run(self) -> _run_pb2.Run: ...
     @_builtins.property
@@ -405,10 +412,11 @@ class StoredRun(_message.Message):
         undone: _builtins.bool = ...,
         deleted_segments: _abc.Iterable[_builtins.int] | None = ...,
         deleted: _builtins.bool = ...,
+        steered_run_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint_id", b"checkpoint_id", "deleted", b"deleted", "deleted_segments", b"deleted_segments", "last_sequence", b"last_sequence", "parent_checkpoint_id", b"parent_checkpoint_id", "parent_span_id", b"parent_span_id", "phases", b"phases", "questions", b"questions", "retries", b"retries", "run", b"run", "traced_records", b"traced_records", "undone", b"undone"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint_id", b"checkpoint_id", "deleted", b"deleted", "deleted_segments", b"deleted_segments", "last_sequence", b"last_sequence", "parent_checkpoint_id", b"parent_checkpoint_id", "parent_span_id", b"parent_span_id", "phases", b"phases", "questions", b"questions", "retries", b"retries", "run", b"run", "steered_run_id", b"steered_run_id", "traced_records", b"traced_records", "undone", b"undone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -566,6 +574,7 @@ class Claim(_message.Message):
     RECALL_JOURNAL_FIELD_NUMBER: _builtins.int
     REPLIES_FIELD_NUMBER: _builtins.int
     STEERS_FIELD_NUMBER: _builtins.int
+    INPUT_IS_WRITTEN_FIELD_NUMBER: _builtins.int
     previous_epoch: _builtins.int
     """The epoch of the session's last writer, or 0 for a new session. A cache from that epoch is still good."""
     crashes: _builtins.int
@@ -582,6 +591,8 @@ class Claim(_message.Message):
     """The writes of its turn's command have been committed."""
     recall_journal: _builtins.bool
     """The session has come back from SQL, and its journal may still be there."""
+    input_is_written: _builtins.bool
+    """The run is a steer whose messages an earlier run wrote into the conversation, and did not answer."""
     @_builtins.property
     def lease(self) -> _checkpoint_pb2.Lease: ...
     @_builtins.property
@@ -628,10 +639,11 @@ class Claim(_message.Message):
         recall_journal: _builtins.bool = ...,
         replies: _abc.Iterable[_builtins.bytes] | None = ...,
         steers: _abc.Iterable[Global___Steer] | None = ...,
+        input_is_written: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["budgets", b"budgets", "lease", b"lease", "run", b"run", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "applied_command", b"applied_command", "attributes", b"attributes", "budgets", b"budgets", "crashes", b"crashes", "lease", b"lease", "previous_epoch", b"previous_epoch", "previous_version", b"previous_version", "pruned_bytes", b"pruned_bytes", "recall_journal", b"recall_journal", "replies", b"replies", "run", b"run", "spec", b"spec", "steers", b"steers", "steps_before_retry", b"steps_before_retry", "undo_run_ids", b"undo_run_ids", "unfinished_run_id", b"unfinished_run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "applied_command", b"applied_command", "attributes", b"attributes", "budgets", b"budgets", "crashes", b"crashes", "input_is_written", b"input_is_written", "lease", b"lease", "previous_epoch", b"previous_epoch", "previous_version", b"previous_version", "pruned_bytes", b"pruned_bytes", "recall_journal", b"recall_journal", "replies", b"replies", "run", b"run", "spec", b"spec", "steers", b"steers", "steps_before_retry", b"steps_before_retry", "undo_run_ids", b"undo_run_ids", "unfinished_run_id", b"unfinished_run_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -913,6 +925,7 @@ class CommitRequest(_message.Message):
     VALUE_TERMS_FIELD_NUMBER: _builtins.int
     REPLIES_FIELD_NUMBER: _builtins.int
     TAKEN_STEERS_FIELD_NUMBER: _builtins.int
+    WRITTEN_STEERS_FIELD_NUMBER: _builtins.int
     LAST_STEER_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """1, 2, 3 and so on within a lease."""
@@ -960,7 +973,11 @@ class CommitRequest(_message.Message):
 
     @_builtins.property
     def taken_steers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The run ids of the steers whose messages a root checkpoint of this commit is the first to hold."""
+        """The run ids of the steers that a root checkpoint of this commit is the first to hold with their answer."""
+
+    @_builtins.property
+    def written_steers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those of the steers that it is the first to hold. One that is not also taken goes on waiting, for its answer."""
 
     def __init__(
         self,
@@ -984,11 +1001,12 @@ class CommitRequest(_message.Message):
         value_terms: _builtins.bytes | None = ...,
         replies: _abc.Iterable[_builtins.bytes] | None = ...,
         taken_steers: _abc.Iterable[_builtins.str] | None = ...,
+        written_steers: _abc.Iterable[_builtins.str] | None = ...,
         last_steer: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_value_terms", b"_value_terms", "lease", b"lease", "release", b"release", "usage", b"usage", "value_terms", b"value_terms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_value_terms", b"_value_terms", "activity", b"activity", "agent", b"agent", "applied_command", b"applied_command", "assistant_id", b"assistant_id", "attributes", b"attributes", "blobs", b"blobs", "checkpoints", b"checkpoints", "cleaned_up", b"cleaned_up", "events", b"events", "last_steer", b"last_steer", "lease", b"lease", "number", b"number", "release", b"release", "replies", b"replies", "taken_steers", b"taken_steers", "tools", b"tools", "trace", b"trace", "traced_records", b"traced_records", "usage", b"usage", "value_terms", b"value_terms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_value_terms", b"_value_terms", "activity", b"activity", "agent", b"agent", "applied_command", b"applied_command", "assistant_id", b"assistant_id", "attributes", b"attributes", "blobs", b"blobs", "checkpoints", b"checkpoints", "cleaned_up", b"cleaned_up", "events", b"events", "last_steer", b"last_steer", "lease", b"lease", "number", b"number", "release", b"release", "replies", b"replies", "taken_steers", b"taken_steers", "tools", b"tools", "trace", b"trace", "traced_records", b"traced_records", "usage", b"usage", "value_terms", b"value_terms", "written_steers", b"written_steers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__value_terms: _TypeAlias = _typing.Literal["value_terms"]  # noqa: Y015
     _WhichOneofArgType__value_terms: _TypeAlias = _typing.Literal["_value_terms", b"_value_terms"]  # noqa: Y015

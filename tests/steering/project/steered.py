@@ -1,5 +1,6 @@
 """Graphs of the usual shapes, none of which knows of steering. Their tool waits while the test holds it."""
 
+import asyncio
 import json
 import operator
 import os
@@ -10,7 +11,7 @@ from typing import Annotated, TypedDict
 
 import openai
 from langchain.agents import create_agent
-from langchain.agents.middleware import PIIMiddleware
+from langchain.agents.middleware import PIIMiddleware, before_agent, before_model
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage, convert_to_messages
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
@@ -57,8 +58,29 @@ def pay() -> str:
 agent = create_agent(model, [work, look, pay], system_prompt="Be brief.")
 ready_made = create_react(model, [work])
 hooked = create_agent(model, [work], middleware=[PIIMiddleware("email"), PIIMiddleware("ip")])
+
+
+@before_model(can_jump_to=["end"])
+async def moderate(state, runtime):
+    if state["messages"][-1].text == "rude":
+        return {"jump_to": "end"}
+    if len(state["messages"]) > 1:
+        await asyncio.to_thread(gate, "moderate")
+    return None
+
+
+@before_agent
+async def wait_first(state, runtime):
+    await asyncio.to_thread(gate, "wait")
+
+
+moderated = create_agent(model, [work], middleware=[PIIMiddleware("email"), moderate])
+slow_to_start = create_agent(model, middleware=[wait_first, PIIMiddleware("email")])
 with warnings.catch_warnings(action="ignore"):
     react = create_react_agent(model, [work])
+    pre_hooked = create_react_agent(
+        model, [work], pre_model_hook=lambda state: {"llm_input_messages": state["messages"]}
+    )
 
 
 def think(state):
@@ -100,6 +122,7 @@ def supervising(worker):
 
 
 supervisor = supervising(agent)
+hooked_supervisor = supervising(hooked)
 terse_supervisor = supervising(lambda state: {"messages": agent.invoke(state)["messages"][-1:]})
 
 

@@ -13,6 +13,7 @@ from stepwell.errors import StepwellError, Unavailable
 from stepwell_scheduler import plain
 from stepwell_scheduler.app.segments import Segment
 from stepwell_scheduler.http_api.frames import START, Frames, Place
+from stepwell_scheduler.http_api.steer_frames import SteerFrames
 
 HEARTBEAT_SECONDS = 5.0
 
@@ -98,13 +99,13 @@ class Wait(_Following):
         return plain.to_json({"__error__": error})
 
 
-async def events_of(frames: Frames, last: Place | None) -> AsyncGenerator[bytes, None]:
+async def events_of(frames: Frames | SteerFrames, last: Place | None) -> AsyncGenerator[bytes, None]:
     async with contextlib.aclosing(frames.after(last)) as following:
         async for place, event, data in following:
             yield as_event(event, data, None if place == START else "{}-{}-{}".format(*place))
 
 
-async def result_of(frames: Frames) -> AsyncGenerator[bytes, None]:
+async def result_of(frames: Frames | SteerFrames) -> AsyncGenerator[bytes, None]:
     async for _ in frames.after(START):
         pass
     yield plain.to_json(frames.result)

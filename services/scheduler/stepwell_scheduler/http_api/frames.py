@@ -76,8 +76,10 @@ class Frames:
         self.ended = False
         self.result: Any = None
         """Once it has ended, what a wait for it gives."""
+        self.segment = segment
+        self.sequence = 0
+        """That of the last event that it has read."""
         self._client = client
-        self._segment = segment
         self._view = view
         self._modes = {*modes, *_ALWAYS}
         self._subgraphs = subgraphs
@@ -95,9 +97,10 @@ class Frames:
         if last is None:
             yield Frame(last := START, "gap", {"reason": "unknown_id"})
         if last == START:
-            yield Frame((0, 0, 0), "metadata", {"run_id": self._segment.id, "attempt": 1})
+            yield Frame((0, 0, 0), "metadata", {"run_id": self.segment.id, "attempt": 1})
         async with contextlib.aclosing(self._events()) as events:
             async for event, run in events:
+                self.sequence = event.sequence
                 numbers: Counter[str] = Counter()
                 drafts = [draft async for draft in self._drafts(event, run) if draft.mode in self._modes]
                 for mode, name, namespace, data in sorted(drafts, key=lambda draft: _RANKS[draft.mode]):
@@ -126,7 +129,7 @@ class Frames:
 
     async def _events(self) -> AsyncGenerator[tuple[Event, Run | None], None]:
         """Yield each event, with the run if that has stopped since. An outage of state is waited out."""
-        request = WatchRunRequest(run_id=self._segment.run_id, after_sequence=self._segment.after)
+        request = WatchRunRequest(run_id=self.segment.run_id, after_sequence=self.segment.after)
         while True:
             try:
                 async with contextlib.aclosing(self._client.stream(self._client.api.runs.watch, request)) as responses:
@@ -143,10 +146,10 @@ class Frames:
     async def _drafts(self, event: Event, run: Run | None) -> AsyncIterator[_Draft]:
         if event.kind == run_pb2.EVENT_KIND_GAP:
             yield _EXPIRED
-        elif event.segment > self._segment.number:
+        elif event.segment > self.segment.number:
             for draft in await self._end_of_expired():
                 yield draft
-        elif event.segment < self._segment.number:
+        elif event.segment < self.segment.number:
             return
         elif event.kind == run_pb2.EVENT_KIND_STATE and event.state >= run_pb2.RUN_STATE_PAUSED:
             for draft in await self._end(event, run):
@@ -212,7 +215,7 @@ class Frames:
 
     async def _end(self, event: Event, run: Run | None) -> list[_Draft]:
         self.ended = True
-        run = run or await self._client.ask(self._client.api.runs.get, GetRunRequest(run_id=self._segment.run_id))
+        run = run or await self._client.ask(self._client.api.runs.get, GetRunRequest(run_id=self.segment.run_id))
         if (run.segment, run.state) != (event.segment, event.state):
             run = Run(id=run.id, segment=event.segment, state=event.state, reason=event.reason)
         if event.state in (run_pb2.RUN_STATE_FAILED, run_pb2.RUN_STATE_CANCELLED):
@@ -233,9 +236,9 @@ class Frames:
 
     async def _end_of_expired(self) -> list[_Draft]:
         """All that is left of the segment is how it ended."""
-        found = await self._client.read_run(self._segment.run_id, with_phases=True)
-        failed = describe(found, self._segment.number)["status"] in ("error", "timeout")
-        end = Event(segment=self._segment.number, state=run_pb2.RUN_STATE_FAILED)
+        found = await self._client.read_run(self.segment.run_id, with_phases=True)
+        failed = describe(found, self.segment.number)["status"] in ("error", "timeout")
+        end = Event(segment=self.segment.number, state=run_pb2.RUN_STATE_FAILED)
         if not failed:
             end.state, end.reason = run_pb2.RUN_STATE_PAUSED, run_pb2.RUN_REASON_INTERRUPT
         return await self._end(end, found.run.run)

@@ -1,12 +1,15 @@
 """The routes that start, read, follow, cancel and delete runs."""
 
 import functools
-from typing import Any, Literal, Self
+import uuid
+from collections.abc import Collection
+from typing import Any, Literal, NamedTuple, Self
 from urllib.parse import urlencode
 
 from pydantic import model_validator
 from starlette.responses import Response
 
+from stepwell._wire.ids import derive_run_id, parse_run_id
 from stepwell.errors import InvalidArgument, RunNotFound
 from stepwell.v1.run_pb2 import RUN_STATE_QUEUED, RUN_STATE_RUNNING
 from stepwell.v1.run_state_pb2 import ReadRunResponse
@@ -22,8 +25,20 @@ from stepwell_scheduler.http_api.frames import START, Frames, Place, read_place
 from stepwell_scheduler.http_api.options import Paged, selected
 from stepwell_scheduler.http_api.request import HttpRequest, reply
 from stepwell_scheduler.http_api.run_options import Modes, RunOptions
+from stepwell_scheduler.http_api.steer_frames import SteerFrames
 
 _STATES = {"pending": [RUN_STATE_QUEUED], "running": [RUN_STATE_RUNNING], "all": [RUN_STATE_QUEUED, RUN_STATE_RUNNING]}
+
+
+class _Followed(NamedTuple):
+    """The segment that a wait or a stream begins with, and the steer whose answer it is for, if any."""
+
+    segment: Segment
+    steer_id: str = ""
+
+    def location(self, route: str, **query: Any) -> str:
+        query |= {"steer_id": self.steer_id} if self.steer_id else {}
+        return f"{url_of(self.segment)}/{route}?{urlencode(query, doseq=True)}"
 
 
 class _Listing(Paged):
@@ -36,6 +51,8 @@ class _Join(Options):
     """The options of a wait for a run that has started already."""
 
     cancel_on_disconnect: bool = False
+    steer_id: str = ""
+    """It is in the `Location` of a steer's wait or stream, so that a client that rejoins still gets its answer."""
 
 
 class _JoinStream(_Join):
@@ -75,7 +92,7 @@ class _Batch(Options):
 
 
 async def create(request: HttpRequest, options: RunOptions) -> Response:
-    segment = await _start(request, options)
+    segment = (await _start(request, options)).segment
     return reply(await segments.read_segment(request.client, segment), headers={"Content-Location": url_of(segment)})
 
 
@@ -94,8 +111,8 @@ async def create_batch(request: HttpRequest, options: _Batch) -> Response:
 
 
 async def stream(request: HttpRequest, options: RunOptions) -> Response:
-    segment, cancels = await _start(request, options), options.on_disconnect == "cancel"
-    return await _stream(request.client, segment, options.stream_mode, options.stream_subgraphs, cancels)
+    followed, cancels = await _start(request, options), options.on_disconnect == "cancel"
+    return await _stream(request.client, followed, options.stream_mode, options.stream_subgraphs, cancels)
 
 
 async def wait(request: HttpRequest, options: RunOptions) -> Response:
@@ -118,12 +135,14 @@ async def join_stream(request: HttpRequest, options: _JoinStream) -> Response:
     labels = segments.labels_of(found, segment.number)
     modes, subgraphs = options.stream_mode or labels.get("stream_mode", []), labels.get("stream_subgraphs", False)
     last = read_place(request.headers.get("last-event-id", ""))
-    last = last if last and last[0] <= found.run.last_sequence else None
-    return await _stream(request.client, segment, modes, subgraphs, options.cancel_on_disconnect, last)
+    last = last if last and (options.steer_id or last[0] <= found.run.last_sequence) else None
+    followed = _Followed(segment, options.steer_id)
+    return await _stream(request.client, followed, modes, subgraphs, options.cancel_on_disconnect, last)
 
 
 async def join(request: HttpRequest, options: _Join) -> Response:
-    return await _wait(request.client, (await _find(request))[0], options.cancel_on_disconnect)
+    followed = _Followed((await _find(request))[0], options.steer_id)
+    return await _wait(request.client, followed, options.cancel_on_disconnect)
 
 
 async def cancel(request: HttpRequest, options: _Cancel) -> Response:
@@ -149,10 +168,15 @@ async def delete(request: HttpRequest, _: Options) -> Response:
     return Response(status_code=204)
 
 
-async def _start(request: HttpRequest, options: RunOptions) -> Segment:
+async def _start(request: HttpRequest, options: RunOptions) -> _Followed:
     turn = options.as_turn(request.path.get("thread"), request.acknowledged)
     turn.headers = request.configurable
-    return await start_turn(request.client, turn)
+    if options.multitask_strategy != "steer" or turn.session_id is None or turn.input is None:
+        return _Followed(await start_turn(request.client, turn))
+    turn.request_id = uuid.uuid4().hex
+    segment = await start_turn(request.client, turn)
+    steer_id = derive_run_id(request.client.caller.tenant, segment.session_id, turn.request_id)
+    return _Followed(segment, "" if steer_id == segment.run_id else steer_id)
 
 
 async def _find(request: HttpRequest) -> tuple[Segment, ReadRunResponse]:
@@ -160,21 +184,32 @@ async def _find(request: HttpRequest) -> tuple[Segment, ReadRunResponse]:
 
 
 async def _stream(
-    client: ClientCall, segment: Segment, modes: Modes, subgraphs: bool, cancels: bool, last: Place | None = START
+    client: ClientCall, followed: _Followed, modes: Modes, subgraphs: bool, cancels: bool, last: Place | None = START
 ) -> Events:
     modes = list(dict.fromkeys(modes)) or ["values"]
-    query = urlencode({"stream_mode": modes, "cancel_on_disconnect": int(cancels)}, doseq=True)
-    frames = Frames(client, segment, await segments.view_of(client, segment), modes, subgraphs=subgraphs)
-    on_hang_up = functools.partial(_cancel_unended, client, segment, frames) if cancels else None
-    return Events(events_of(frames, last), f"{url_of(segment)}/stream?{query}", segment, on_hang_up)
+    location = followed.location("stream", stream_mode=modes, cancel_on_disconnect=int(cancels))
+    frames = await _frames(client, followed, modes, subgraphs=subgraphs)
+    on_hang_up = functools.partial(_cancel_unended, client, frames) if cancels else None
+    return Events(events_of(frames, last), location, followed.segment, on_hang_up)
 
 
-async def _wait(client: ClientCall, segment: Segment, cancels: bool) -> Wait:
-    frames = Frames(client, segment, await segments.view_of(client, segment), ())
-    on_hang_up = functools.partial(_cancel_unended, client, segment, frames) if cancels else None
-    return Wait(result_of(frames), f"{url_of(segment)}/join?cancel_on_disconnect={cancels:d}", segment, on_hang_up)
+async def _wait(client: ClientCall, followed: _Followed, cancels: bool) -> Wait:
+    location = followed.location("join", cancel_on_disconnect=int(cancels))
+    frames = await _frames(client, followed, ())
+    on_hang_up = functools.partial(_cancel_unended, client, frames) if cancels else None
+    return Wait(result_of(frames), location, followed.segment, on_hang_up)
 
 
-async def _cancel_unended(client: ClientCall, segment: Segment, frames: Frames) -> None:
+async def _frames(
+    client: ClientCall, followed: _Followed, modes: Collection[str], *, subgraphs: bool = False
+) -> Frames | SteerFrames:
+    async def frames_of(segment: Segment) -> Frames:
+        return Frames(client, segment, await segments.view_of(client, segment), modes, subgraphs=subgraphs)
+
+    first = await frames_of(followed.segment)
+    return SteerFrames(client, parse_run_id(followed.steer_id), first, frames_of) if followed.steer_id else first
+
+
+async def _cancel_unended(client: ClientCall, frames: Frames | SteerFrames) -> None:
     if not frames.ended:
-        await segments.cancel_segment(client, segment)
+        await segments.cancel_segment(client, frames.segment)

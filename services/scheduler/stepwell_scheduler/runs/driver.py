@@ -170,8 +170,10 @@ class Driver:
             if claim.unfinished_run_id and not claim.undo_run_ids:
                 checkpoints.mark_cleaned_up()
             # With no input, a run can be asked a question before it has a checkpoint of its own.
+            if claim.spec.steers:
+                return await as_own_input(graph, checkpoints, input, is_written=claim.input_is_written)
             if input is not None:
-                return await as_own_input(graph, checkpoints, input) if claim.spec.steers else input
+                return input
         else:
             await check_compatible(self._agent, graph, checkpoints, claim.run, claim.previous_version)
             self._journal.approved.update(await recovery.approved_calls(run, self._peers))
@@ -226,6 +228,8 @@ class Driver:
         if values is not NOTHING and not run.stop.is_sealed:
             with run.checkpoints.committer as draft:
                 draft.value_terms = value_terms(run.tenant, tracked(graph, values))
+                # A hook that ends the run with no reply has refused them.
+                draft.taken_steers.extend(steer.id for steer in self._inbox.unanswered)
         return Release(state=run_pb2.RUN_STATE_SUCCEEDED)
 
     def _root_id(self) -> dict[str, Any]:

@@ -126,9 +126,9 @@ class RunSaver(Saver, RunCheckpointer):
             part.writes.extend(inherited_from(checkpoints.cache.records.get((ROOT, part.parent_id))))
             part.writes.extend(self.forgotten or ())
             sign_forgotten(part, self._committer.lease.run_id)
-        steers = self._inbox.hand_in() if part.namespace == ROOT else ()
-        checkpoints.stage(part, steers=[steer.id for steer in steers])
-        for steer in steers:
+        written, taken = self._inbox.hand_in() if part.namespace == ROOT else ([], [])
+        checkpoints.stage(part, written_steers=[one.id for one in written], taken_steers=[one.id for one in taken])
+        for steer in written:
             self._inbox.announce(steer)
         # An entrypoint can start before its input is stored.
         if part.namespace == ROOT and source != "input":

@@ -135,10 +135,17 @@ class CheckpointWriter(CheckpointReader):
         """The id of the root graph's newest checkpoint, or "" if there is none."""
         return self.cache.latest.get(ROOT, "")
 
-    def stage(self, part: pb.StoredCheckpoint, *, applied_command: bool = False, steers: Sequence[str] = ()) -> None:
+    def stage(
+        self,
+        part: pb.StoredCheckpoint,
+        *,
+        applied_command: bool = False,
+        written_steers: Sequence[str] = (),
+        taken_steers: Sequence[str] = (),
+    ) -> None:
         """Add a checkpoint, or writes to one, to the next commit.
 
-        `applied_command` says that the writes are a command's. `steers` are those that the checkpoint has taken in.
+        `applied_command` says that the writes are a command's. The steers are as in a CommitRequest.
         """
         cache = self.cache
         with self.committer as draft:
@@ -146,8 +153,9 @@ class CheckpointWriter(CheckpointReader):
                 return
             if applied_command:
                 draft.applied_command = True
-            if steers:
-                draft.taken_steers.extend(steers)
+            if written_steers or taken_steers:
+                draft.written_steers.extend(written_steers)
+                draft.taken_steers.extend(taken_steers)
             last = draft.checkpoints[-1] if draft.checkpoints else None
             if last is not None and last.id == part.id and last.namespace == part.namespace:
                 last.MergeFrom(part)

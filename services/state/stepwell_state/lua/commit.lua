@@ -48,6 +48,7 @@ if args.root then
   run.checkpoint, run.crashes = args.root, nil
   drop_replies(run)
 end
+for _, id in ipairs(args.written_steers or {}) do note_written(run, id) end
 for _, id in ipairs(args.taken_steers or {}) do take_steer(run, id) end
 for _, model_reply in ipairs(args.replies or {}) do
   run.replies = (run.replies or 0) + 1

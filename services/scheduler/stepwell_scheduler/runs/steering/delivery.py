@@ -20,6 +20,7 @@ from stepwell_scheduler.runs.steering.messages import (
     Mark,
     as_user_message,
     end_in_prompt,
+    ends_in_reply,
     has_open_calls,
     index_after,
     mark_of,
@@ -72,7 +73,7 @@ class Delivery:
 
     @property
     def is_listening(self) -> bool:
-        return bool(self._inbox.waiting)
+        return bool(self._inbox.waiting or self._inbox.unanswered)
 
     async def around_model(self, call: ModelCall, next: Next) -> Any:
         await self._inbox.screen()
@@ -84,7 +85,8 @@ class Delivery:
         return await next()
 
     def before_tasks(self, loop: GraphLoop) -> None:
-        waiting = list(self._inbox.waiting)
+        if not (waiting := list(self._inbox.waiting)):
+            return
         if (site := _site(loop, "", key := waiting[0].key)) is None or site.loop is not loop:
             return
         absent = list(self._absent(site, key))
@@ -92,16 +94,32 @@ class Delivery:
         for one in waiting:
             if one.key == key and one not in absent:
                 self._pass_outwards(loop, one, None)
-        # An agent's hooks may redact or refuse what its model is about to read, so they get a steer first.
-        if (hook := _entry_hook(loop)) and loop.is_about_to_start(hook) and not has_open_calls(site.conversation):
-            place = _place(hook, site, anchor := mark_of(site.conversation[-1]))
-            if steers := [one for one in absent if self._inbox.may_show(one, place)]:
-                loop.replace(key, site.conversation + [it for one in steers for it in self._forms[one].stored])
-                self._superstep(loop).given = dict.fromkeys(steers, anchor)
-                for one in steers:
-                    self._inbox.note_shown(one, place)
+        if absent and (hook := _entry_hook(loop)) and not has_open_calls(site.conversation):
+            self._give_to_hooks(site, hook, absent[0])
+
+    def _give_to_hooks(self, site: _Site, hook: str, steer: Steer) -> None:
+        """An agent's hooks may redact or refuse what its model is about to read, so they get a steer first.
+
+        Many read only a user's last message. They therefore get one steer at a time, and run again for the next.
+        """
+        loop, anchor = site.loop, mark_of(site.conversation[-1])
+        if not self._inbox.may_show(steer, place := _place(hook, site, anchor)):
+            return
+        is_due = anchor.role != "human" and loop.is_about_to_start(hook)
+        if not (is_due or loop.start_instead(hook, of="agent" if hook == "pre_model_hook" else "model")):
+            return
+        loop.replace(steer.key, site.conversation + self._forms[steer].stored)
+        self._superstep(loop).given = {steer: anchor}
+        self._inbox.note_shown(steer, place)
 
     def around_writes(self, loop: GraphLoop, apply: Callable[[], set[str]]) -> set[str]:
+        changed = self._apply_with_steers(loop, apply) if self._inbox.waiting else apply()
+        for one in list(self._inbox.unanswered) if loop.is_root else ():
+            if ends_in_reply(loop.read_list(one.key) or []):
+                self._inbox.take(one)
+        return changed
+
+    def _apply_with_steers(self, loop: GraphLoop, apply: Callable[[], set[str]]) -> set[str]:
         step, waiting = self._supersteps.pop(loop, _Superstep()), list(self._inbox.waiting)
         key = waiting[0].key
         before, changed = loop.read_list(key), apply()
@@ -125,7 +143,10 @@ class Delivery:
                     break
                 after[index:index], floor = forms.stored, index + len(forms.stored)
             if loop.is_root:
-                self._inbox.take(one)
+                self._inbox.note_written(one)
+                # Only the hooks have read one that was given to them.
+                if one not in step.given:
+                    self._inbox.take(one)
             elif anchor:
                 self._pass_outwards(loop, one, anchor)
         if len(after) > size:

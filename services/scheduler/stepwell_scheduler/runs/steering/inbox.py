@@ -35,6 +35,8 @@ class Inbox(ABC):
     def __init__(self) -> None:
         self.waiting: list[Steer] = []
         """Oldest first."""
+        self.unanswered: list[Steer] = []
+        """Those that the conversation holds, with no answer yet. If the run stops, they start the next."""
 
     async def screen(self) -> None:  # noqa: B027
         """Add to `waiting` what has arrived."""
@@ -49,9 +51,14 @@ class Inbox(ABC):
     def has_reply(self, call: ModelCall) -> bool:
         """Say whether the call, as it now stands, has been answered before."""
 
-    def take(self, steer: Steer) -> None:
+    def note_written(self, steer: Steer) -> None:
         """The root graph's next checkpoint will hold it."""
         self.waiting.remove(steer)
+        self.unanswered.append(steer)
+
+    def take(self, steer: Steer) -> None:
+        """The root graph's next checkpoint will hold its answer."""
+        self.unanswered.remove(steer)
 
 
 class RunInbox(Inbox):
@@ -63,19 +70,19 @@ class RunInbox(Inbox):
         self._services = services
         self._heard = run.checkpoints.committer.steers
         self._heard += run.claim.steers
+        self.unanswered += [
+            Steer(one.run_id, *read_steer(json.loads(one.spec.input_json))) for one in run.claim.steers if one.written
+        ]
         self._screened = 0
         self._lock = threading.Lock()
+        self._written: list[Steer] = []
         self._taken: list[Steer] = []
 
     async def screen(self) -> None:
-        while (index := self._screened) < len(self._heard) and self._may_steer((heard := self._heard[index]).spec):
-            try:
-                input = await self._services.shared(Guardrails).guard_steer(
-                    self._run, json.loads(heard.spec.input_json)
-                )
-            except Blocked:
-                # It stays queued, and the same rule fails its own run.
-                input = None
+        while (index := self._screened) < len(self._heard):
+            if not ((heard := self._heard[index]).written or self._may_steer(heard.spec)):
+                return
+            input = None if heard.written else await self._guarded(heard.spec)
             # Parallel calls can screen the same steer. None may wait for another, which could be on a blocked loop.
             with self._lock:
                 if index == self._screened:
@@ -88,20 +95,31 @@ class RunInbox(Inbox):
     def has_reply(self, call: ModelCall) -> bool:
         return would_replay(call, self._services)
 
+    def note_written(self, steer: Steer) -> None:
+        super().note_written(steer)
+        self._written.append(steer)
+
     def take(self, steer: Steer) -> None:
         super().take(steer)
         self._taken.append(steer)
 
-    def hand_in(self) -> list[Steer]:
-        """Give those that the root checkpoint which is being saved is the first to hold."""
-        taken, self._taken = self._taken, []
-        return taken
+    def hand_in(self) -> tuple[list[Steer], list[Steer]]:
+        """Give those that the root checkpoint which is being saved is the first to hold, and the first to answer."""
+        written, taken, self._written, self._taken = self._written, self._taken, [], []
+        return written, taken
 
     def announce(self, steer: Steer) -> None:
         text = self._run.trace.quote(" ".join(mark_of(message).text for message in steer.messages))
         self._run.trace.notice(
             (), "steer", f"the steer {steer.id} joined the conversation: {text[:_QUOTED_CHARACTERS]}"
         )
+
+    async def _guarded(self, sent: pb.RunSpec) -> Any:
+        try:
+            return await self._services.shared(Guardrails).guard_steer(self._run, json.loads(sent.input_json))
+        except Blocked:
+            # It stays queued, and the same rule fails its own run.
+            return None
 
     def _may_steer(self, sent: pb.RunSpec) -> bool:
         """A run acts with its submitter's role and secrets. Another's message waits for a run with its sender's."""

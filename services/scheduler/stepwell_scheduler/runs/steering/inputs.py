@@ -35,9 +35,12 @@ def read_steer(input: dict[str, Any]) -> tuple[str, list[Any]]:
     return key, given if isinstance(given, list) else [given]
 
 
-async def as_own_input(graph: Graph, checkpoints: CheckpointReader, input: dict[str, Any]) -> dict[str, Any]:
+async def as_own_input(
+    graph: Graph, checkpoints: CheckpointReader, input: dict[str, Any], *, is_written: bool
+) -> dict[str, Any]:
     """Give the input of a steer that starts a run. In a list with no reducer, it would replace the conversation."""
-    key, messages = read_steer(input)
+    key, given = read_steer(input)
+    messages = [] if is_written else given
     if isinstance(graph.channels.get(key), BinaryOperatorAggregate | DeltaChannel):
         return {key: messages}
     return {key: [*((await graph.aget_state(address(checkpoints))).values.get(key) or ()), *messages]}

@@ -71,6 +71,11 @@ def has_open_calls(messages: Sequence[Any]) -> bool:
     return unanswered(list(messages), "") is not None
 
 
+def ends_in_reply(messages: Sequence[Any]) -> bool:
+    """Say whether the last message, but for tools' results, is the model's."""
+    return next((role for one in reversed(messages) if (role := mark_of(one).role) != "tool"), "") == "ai"
+
+
 def end_in_prompt(conversation: Sequence[Any], prompt: Sequence[BaseMessage]) -> int | None:
     """Give the index at which a conversation ends in a model's input, if that holds it.
 

@@ -28,6 +28,11 @@ local function join_as_steer(steer, run)
   if run.state == RunState.RUNNING then hint("stop", session.holder, run.tenant, run.id, StopKind.STEER) end
 end
 
+local function note_written(run, id)
+  local steer = fetch(KEY.RUN, run.tenant, id)
+  if steer and steer.steering == run.id then steer.written_by = run.id end
+end
+
 -- Its record stays, as any deleted run's does, and leads a repeat of its request to the run.
 local function take_steer(run, id)
   local steer, session = fetch(KEY.RUN, run.tenant, id), session_of(run)
