@@ -145,7 +145,7 @@ def test_the_agents_own_middleware_reads_a_steer_before_its_model_does(chat, pro
 
 
 def test_middleware_that_reads_only_the_last_message_reads_every_steer(chat, provider):
-    handle = chat.start("hooked")
+    handle = chat.start("masking")
     for text in ("ann@example.com", "bo@example.com", "thanks"):
         chat.steer(text)
     chat.release("work")

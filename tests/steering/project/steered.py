@@ -74,8 +74,15 @@ async def wait_first(state, runtime):
     await asyncio.to_thread(gate, "wait")
 
 
+@before_model
+def mask_the_last(state, runtime):
+    last = state["messages"][-1]
+    return {"messages": [HumanMessage("[REDACTED_EMAIL]", id=last.id)]} if "@" in last.text else None
+
+
+masking = create_agent(model, [work], middleware=[mask_the_last])
 moderated = create_agent(model, [work], middleware=[PIIMiddleware("email"), moderate])
-slow_to_start = create_agent(model, middleware=[wait_first, PIIMiddleware("email")])
+slow_to_start = create_agent(model, middleware=[wait_first, mask_the_last])
 with warnings.catch_warnings(action="ignore"):
     react = create_react_agent(model, [work])
     pre_hooked = create_react_agent(
