@@ -365,6 +365,26 @@ async def test_a_write_between_tasks_is_read_and_stored_and_starts_no_node(resto
     assert len(loops) == 4
 
 
+@sync_and_async
+async def test_a_swapped_trigger_starts_another_node_in_place_of_the_one_that_was_due(restored, awaited):
+    def tick(original):
+        def swap_once(loop):
+            if loop.channels["log"].get() == ["first"]:
+                compat.swap_trigger(loop, "second", "first")
+            return original(loop)
+
+        return swap_once
+
+    restored(compat.BEGIN_SUPERSTEP).wrap(tick)
+    nodes = [("first", lambda _: {"log": ["first"]}), ("second", lambda _: {"log": ["second"]})]
+    builder = StateGraph(TypedDict("Log", {"log": Annotated[list, operator.add]})).add_sequence(nodes)
+    graph = builder.add_edge(START, "first").compile(InMemorySaver())
+
+    await invoke(graph, awaited, {"log": []}, THREAD)
+
+    assert graph.get_state(THREAD).values == {"log": ["first", "first", "second"]}
+
+
 def test_every_checkpoints_id_comes_from_one_function(restored):
     made = []
     for hook in compat.MAKE_CHECKPOINT_ID:

@@ -27,3 +27,18 @@ def test_a_recording_answers_each_sdk_in_its_own_format_and_no_provider_is_calle
     replayed = replay(handle.recording(), CONFIG)
 
     assert (replayed.divergence, replayed.error, replayed.calls, provider.received) == (None, None, 9, [])
+
+
+def test_a_reply_whose_content_is_empty_is_not_replayed_as_null(provider, clients, start):
+    provider.answer("")
+
+    def work():
+        reply = openai.OpenAI().chat.completions.create(
+            model="gpt-5.4-mini", messages=[{"role": "user", "content": "Hi"}]
+        )
+        return repr(reply.choices[0].message.content)
+
+    handle = start(work)
+    assert output(handle) == "''"
+
+    assert replay(handle.recording(), CONFIG).divergence is None

@@ -81,6 +81,7 @@ def to_claim(tenant: str, view: _Fields) -> Claim:
         recall_journal=session.get(b"recall"),
         replies=view.get(b"replies"),
         steers=to_steers(view.get(b"steers", ())),
+        input_is_written=b"written_by" in run,
     )
     _fill_run(claim.run, view)
     if b"spec" in view:
@@ -92,10 +93,10 @@ def to_claim(tenant: str, view: _Fields) -> Claim:
 
 def to_steers(described: Sequence[Sequence[Any]]) -> list[Steer]:
     steers = []
-    for run_id, number, packed in described:
+    for run_id, number, packed, written in described:
         whole = RunSpec.FromString(packed)
         spec = RunSpec(input_json=whole.input_json, role=whole.role, submitter=whole.submitter)
-        steers.append(Steer(run_id=run_id, number=int(number), spec=spec))
+        steers.append(Steer(run_id=run_id, number=int(number), spec=spec, written=bool(written)))
     return steers
 
 
@@ -270,4 +271,5 @@ def _fill_run(stored: StoredRun, view: _Fields) -> None:
     stored.parent_checkpoint_id = record.get(b"origin", "")
     stored.retries = record.get(b"retries", 0)
     stored.undone, stored.deleted = b"undone" in record, b"deleted" in record
+    stored.steered_run_id = record.get(b"steering", b"")
     stored.deleted_segments.extend(record.get(b"hidden", ()))

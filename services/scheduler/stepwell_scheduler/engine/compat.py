@@ -170,6 +170,14 @@ def write_between_tasks(loop: Any, channel: str, value: Any) -> None:
         loop._delta_channels_forced_snapshot.add(channel)
 
 
+def swap_trigger(loop: Any, old: str, new: str) -> None:
+    """Mark the edge to one node as followed, and follow one to another, between two supersteps."""
+    edge, checkpoint = BRANCH_PREFIX + old, loop.checkpoint
+    checkpoint["versions_seen"].setdefault(old, {})[edge] = checkpoint["channel_versions"][edge]
+    write_between_tasks(loop, BRANCH_PREFIX + new, None)
+    loop.updated_channels = {*loop.updated_channels, BRANCH_PREFIX + new}
+
+
 def last_progress(attempt: Any) -> float:
     """Give the `time.monotonic` at which a node's timed attempt last wrote, streamed or called back."""
     return float(attempt._last_progress)

@@ -59,6 +59,13 @@ class GraphLoop:
         trigger = loop.channels.get(compat.BRANCH_PREFIX + node)
         return trigger is not None and trigger.is_available()
 
+    def start_instead(self, node: str, *, of: str) -> bool:
+        """Have the next superstep run one node in place of another, if it was to run that. Say whether it was."""
+        # The first superstep after a claim may have begun before, and its calls must keep their keys.
+        if is_due := bool(self._tasks) and self.is_about_to_start(of):
+            compat.swap_trigger(self._loop, of, node)
+        return is_due
+
     def ends_superstep_with(self, channels: Any, tasks: Any) -> bool:
         """Say whether these are its channels, and the tasks of one of its supersteps other than that of its input."""
         if getattr(self._loop, "channels", None) is not channels:

@@ -125,6 +125,7 @@ local function pass_steers_on(run)
   local heir
   for _, id in ipairs(run.steers) do
     local steer = fetch(KEY.RUN, run.tenant, id)
+    if steer and run.undo and steer.written_by == run.id then steer.written_by = nil end
     if steer and heir then
       steer.steering, heir.steers = heir.id, heir.steers or {}
       table.insert(heir.steers, id)

@@ -200,7 +200,7 @@ local function describe_steers(run, after)
   for _, id in ipairs(run and run.steers or {}) do
     local steer = fetch(KEY.RUN, run.tenant, id)
     local spec = steer and steer.created > after and call("HGET", key_of(KEY.DETAILS, steer), "spec")
-    if spec then described[#described + 1] = {id, steer.created, spec} end
+    if spec then described[#described + 1] = {id, steer.created, spec, steer.written_by and 1 or 0} end
   end
   return described[1] and described
 end

@@ -53,12 +53,15 @@ class ChatCompletions(Format):
         return [_choice(choice["message"]) for choice in body["choices"]]
 
     def metadata(self, body: Json, index: int) -> Json:
+        choice = body["choices"][index] if body["choices"] else {}
         return {
             "id": body.get("id"),
             "model_name": body.get("model"),
             "service_tier": body.get("service_tier"),
             "token_usage": body.get("usage"),
-            "finish_reason": body["choices"][index].get("finish_reason") if body["choices"] else None,
+            "finish_reason": choice.get("finish_reason"),
+            # A reply with no text has null or "", as its server likes, and a graph may keep either in its state.
+            "empty_content": "" if choice and choice["message"].get("content") == "" else None,
         }
 
     def usage(self, body: Json) -> Json | None:
@@ -69,7 +72,7 @@ class ChatCompletions(Format):
         choices = [
             {
                 "index": index,
-                "message": {"role": "assistant", "content": None},
+                "message": {"role": "assistant", "content": reply.response_metadata.get("empty_content")},
                 "finish_reason": reply.response_metadata.get("finish_reason"),
             }
             for index, reply in enumerate(replies)
