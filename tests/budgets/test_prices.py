@@ -8,7 +8,7 @@ from langchain_openai import OpenAIEmbeddings
 
 from stepwell._config.budgets import PriceSettings
 from stepwell.v1.trace_pb2 import Step
-from stepwell_scheduler.calls.call import CURRENT_CALL
+from stepwell_scheduler.calls.call import CURRENT_CALL, Call
 from stepwell_scheduler.policies.budgets.prices import Prices
 from stepwell_scheduler.policies.budgets.quantities import items_of
 from stepwell_scheduler.policies.budgets.receipts import Receipt, collecting, current_receipt
@@ -92,4 +92,4 @@ def test_a_try_that_was_left_behind_adds_nothing_to_the_next():
             assert current_receipt()
             assert left_behind.run(current_receipt) is None
 
-    contextvars.Context().run(two_tries, object())
+    contextvars.Context().run(two_tries, object.__new__(Call))

@@ -24,7 +24,7 @@ def ping(number: int) -> str:
 graph = create_agent(ScriptedChatModel([*(tool_call("ping", number=n) for n in range(4)), "Done."]), [ping])
 """
 SCHEDULER = ROOT / "services/scheduler/stepwell_scheduler"
-ROOTS = [ROOT, SCHEDULER, *ROOT.glob("services/*/stepwell_*")]
+ROOTS = [ROOT, SCHEDULER, ROOT / "src/stepwell/_dev", *ROOT.glob("services/*/stepwell_*")]
 
 
 def test_one_folder_and_one_line_add_the_guides_policy(tmp_path, monkeypatch):

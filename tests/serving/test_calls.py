@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections import defaultdict
 
 import grpc
 import pytest
@@ -49,6 +50,8 @@ class Servicer:
                 raise self.errors.pop()
         finally:
             self.ended.set()
+
+    MeasureVersions = None
 
 
 def hosting(servicer, port=0, internal=True):
@@ -123,7 +126,7 @@ async def test_a_graceful_stop_answers_the_calls_in_flight_and_later_ones_reach_
 def spans(monkeypatch, traced):
     """The spans that end, if `traced`. It also lets a host serve ClusterService as a public service."""
     exporter = InMemorySpanExporter()
-    monkeypatch.setitem(RULES, "ClusterService", dict.fromkeys(("Heartbeat", "Sweep", "Subscribe"), Rule(Role.CALLER)))
+    monkeypatch.setitem(RULES, "ClusterService", defaultdict(lambda: Rule(Role.CALLER)))
     if traced:
         provider = TracerProvider()
         provider.add_span_processor(SimpleSpanProcessor(exporter))
