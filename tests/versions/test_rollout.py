@@ -187,6 +187,8 @@ def test_a_run_waits_out_its_versions_crash_and_shows_the_change_once_that_is_go
     with pytest.raises(errors.IncompatibleAgent, match="ask_old"):
         stranded.resume("yes")
     assert "code has changed" in httpx.get(f"{fleet.console}/inbox").text
+    (interrupt,) = httpx.get(f"{fleet.http}/threads/{second.get().session}/state").json()["interrupts"]
+    assert f"{old} asked, and version {new.version} will" in interrupt["value"]["action_requests"][0]["description"]
     with Terminal(tmp_path) as terminal:
         terminal.deployment, change = fleet, f"asked under {old}, runs under {new.version}"
         assert change in terminal.run("stepwell approvals")[0].out

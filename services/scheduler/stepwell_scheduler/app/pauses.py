@@ -92,9 +92,16 @@ async def own_interrupt(client: ClientCall, run: Run) -> dict[str, Any]:
 
 
 def _why(call: tool_pb2.ToolCall) -> str:
-    if call.approval.may_repeat:
-        return f"{call.tool} already ran before this conversation went back. Run it again, with these arguments?"
-    return f"{call.tool} needs approval"
+    approval = call.approval
+    change = approval.changed_version and (
+        f" (the agent's code has changed: version {approval.asked_version} asked, "
+        f"and version {approval.changed_version} will run it)"
+    )
+    if approval.may_repeat:
+        return (
+            f"{call.tool} already ran before this conversation went back. Run it again, with these arguments?{change}"
+        )
+    return f"{call.tool} needs approval{change}"
 
 
 def plain_interrupt(run: Run) -> dict[str, Any]:
