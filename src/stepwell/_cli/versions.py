@@ -33,7 +33,7 @@ def versions(
             "COST/RUN": lambda one: f"${one.mean_usd:.4f}" if one.mean_usd else None,
             "P50": lambda one: _seconds(one.median_latency),
             "P95": lambda one: _seconds(one.p95_latency),
-            "SCHEDULERS": lambda one: ", ".join(one.schedulers) or one.scheduler_count,
+            "SCHEDULERS": lambda one: ", ".join(one.schedulers) or one.scheduler_count or "-",
         },
         empty="No versions.",
         json=json,

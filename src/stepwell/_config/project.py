@@ -127,6 +127,9 @@ def _import_file(path: Path, root: Path) -> ModuleType:
 
 def _describe(error: BaseException, root: Path) -> str:
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "site-packages" not in frame.filename]
+    # A file that does not compile has no frame.
+    if isinstance(error, SyntaxError) and error.filename:
+        frames.append(traceback.FrameSummary(error.filename, error.lineno, ""))
     own = [frame for frame in frames if Path(frame.filename).is_relative_to(root) and frame.filename != __file__]
     where = f" at {os.path.relpath(own[-1].filename, root)}:{own[-1].lineno}" if own else ""
     fix = (
