@@ -66,13 +66,32 @@ CONFIG = textwrap.dedent("""
     scheduler.lease = "3s"
     crons.allow_seconds = true
 """)
+AUTH = textwrap.dedent("""
+    from types import SimpleNamespace
+    from langgraph_sdk import Auth
+
+    auth = Auth()
+
+    @auth.authenticate
+    async def sign_in(authorization):
+        if not authorization:
+            raise Auth.exceptions.HTTPException(401)
+        name = authorization.removeprefix("Bearer ")
+        return SimpleNamespace(identity=name) if name.endswith("-object") else {"identity": name}
+
+    @auth.on
+    async def own_only(ctx, value):
+        value.setdefault("metadata", {})["owner"] = ctx.user.identity
+        return {"owner": ctx.user.identity}
+""")
 
 
-def write_release(folder, label):
+def write_release(folder, label, sign_in):
     """Only a file that a function imports tells the graphs apart. Each has an agent, a node and a key of its own."""
     (release := folder / label).mkdir()
-    config = CONFIG + f'agents.only_{label}.graph = "graphs.py:helper"\n'
-    for name, text in {"graphs.py": GRAPHS, "stepwell.toml": config, "release.py": f"LABEL = {label!r}"}.items():
+    config = CONFIG + f'agents.only_{label}.graph = "graphs.py:helper"\n' + 'auth.path = "auth.py:auth"\n' * sign_in
+    files = {"graphs.py": GRAPHS, "auth.py": AUTH, "stepwell.toml": config, "release.py": f"LABEL = {label!r}"}
+    for name, text in files.items():
         (release / name).write_text(text)
     return release / "stepwell.toml"
 
@@ -80,8 +99,8 @@ def write_release(folder, label):
 class Fleet(ForkedDeployment):
     """Scheduler 0 is the one that `client` and the console call. None is replaced when it ends."""
 
-    def __init__(self, folder, **options):
-        self._configs = {label: write_release(folder, label) for label in ("old", "new")}
+    def __init__(self, folder, *, sign_in=False, **options):
+        self._configs = {label: write_release(folder, label, sign_in) for label in ("old", "new")}
         self._running = {}
         super().__init__(self._configs["old"], schedulers=4, **options)
 

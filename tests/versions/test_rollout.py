@@ -200,3 +200,26 @@ def test_a_run_waits_out_its_versions_crash_and_shows_the_change_once_that_is_go
     assert change in calls.out
     for text in (trace.out, httpx.get(f"{fleet.console}/runs/{second.id}").text):
         assert f"went on under version {new.version}" in text
+
+
+@pytest.mark.parametrize("fleet", [{"auth": True, "sign_in": True}], indirect=True, ids=["with-sign-in"])
+def test_the_projects_handlers_hold_for_a_state_that_another_version_reads(fleet):
+    def ask(user, method, url, body=None):
+        return httpx.request(method, url, json=body, headers={"authorization": f"Bearer {user}"}, timeout=30)
+
+    fleet.start(1, "old")
+    threads = {}
+    for user in ("ann", "ann-object"):
+        threads[user] = ask(user, "POST", f"{fleet.http_urls[1]}/threads", {}).json()["thread_id"]
+        run = {"assistant_id": "shop", "input": {"plan": "ask"}}
+        ask(user, "POST", f"{fleet.http_urls[1]}/threads/{threads[user]}/runs/wait", run).raise_for_status()
+    fleet.start(0, "new")
+
+    for owner, thread in threads.items():
+        state = f"{fleet.http}/threads/{thread}/state"
+        assert httpx.get(state).status_code == 401
+        for other in ("bob", "bob-object"):
+            assert ask(other, "GET", state).status_code == 404
+            assert ask(other, "POST", state, {"values": {"plan": "forged"}}).status_code == 404
+        seen = ask(owner, "GET", state).json()
+        assert (seen["next"], seen["values"]["plan"]) == (["ask_old"], "ask")
