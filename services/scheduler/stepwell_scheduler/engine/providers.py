@@ -5,7 +5,6 @@ from typing import Any
 from stepwell_scheduler.calls.model_call import ModelCall
 from stepwell_scheduler.calls.providers import is_anthropic, is_openai
 from stepwell_scheduler.engine import compat
-from stepwell_scheduler.engine.sdk_usage import watch_loaded_sdks
 from stepwell_scheduler.imports import loaded_class
 
 _OPENAI_CLIENTS = (("OpenAI", "root_client", "client"), ("AsyncOpenAI", "root_async_client", "async_client"))
@@ -17,7 +16,6 @@ def prepared(call: ModelCall) -> Any:
     model, changes = call.model, dict[str, Any]()
     if call.detached:
         return model
-    watch_loaded_sdks()
     if is_openai(model):
         # ChatOpenAI asks for a stream's usage only from OpenAI's own address, since other servers may refuse that.
         if call.needs_usage and model.stream_usage is None:

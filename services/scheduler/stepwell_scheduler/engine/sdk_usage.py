@@ -4,11 +4,12 @@ These are private names of the SDKs. Where a release lacks one, its calls are me
 """
 
 import contextlib
-import sys
-from collections.abc import Callable
+import functools
+import inspect
 from typing import Any
 
 from stepwell_scheduler.engine.compat import Function, Hook
+from stepwell_scheduler.engine.sdks.on_import import on_import
 from stepwell_scheduler.policies.budgets.receipts import current_receipt
 
 _GEMINI_FIELDS: dict[str, Any] = {
@@ -23,13 +24,11 @@ _GEMINI_FIELDS: dict[str, Any] = {
 }
 
 
-def watch_loaded_sdks() -> None:
-    """No SDK is imported here. One that is not loaded has no model that uses it."""
-    for name in [name for name in list(_unwatched) if name in sys.modules]:
-        # Another thread may be half way through importing it, so a miss is tried again.
-        with contextlib.suppress(AttributeError, KeyError):
-            _unwatched[name](sys.modules[name])
-            del _unwatched[name]
+def instrument_sdk_usage() -> None:
+    on_import("openai._base_client", _watch_client)
+    on_import("openai.lib.streaming.chat", _read_parsed_streams_to_their_end)
+    on_import("anthropic._base_client", _watch_client)
+    on_import("google.genai.types", _watch_gemini)
 
 
 def _watch_client(module: Any) -> None:
@@ -56,7 +55,8 @@ def _watch_gemini(module: Any) -> None:
         return convert
 
     kind = module.GenerateContentResponse
-    kind._from_response = classmethod(make(kind._from_response.__func__))
+    original = inspect.unwrap(kind._from_response.__func__)
+    kind._from_response = classmethod(functools.wraps(original)(make(original)))
 
 
 def _read_parsed_streams_to_their_end(module: Any) -> None:
@@ -88,11 +88,3 @@ def _read_parsed_streams_to_their_end(module: Any) -> None:
 
     Hook(module.ChatCompletionStream, "close").wrap(make)
     Hook(module.AsyncChatCompletionStream, "close").wrap(amake)
-
-
-_unwatched: dict[str, Callable[[Any], None]] = {
-    "openai._base_client": _watch_client,
-    "openai.lib.streaming.chat": _read_parsed_streams_to_their_end,
-    "anthropic._base_client": _watch_client,
-    "google.genai.types": _watch_gemini,
-}

@@ -10,6 +10,7 @@ from stepwell_scheduler.engine.instrument.tasks import instrument_tasks
 from stepwell_scheduler.engine.instrument.threads import instrument_threads
 from stepwell_scheduler.engine.instrument.tools import instrument_tools
 from stepwell_scheduler.engine.loopback import instrument_sdk
+from stepwell_scheduler.engine.sdk_usage import instrument_sdk_usage
 from stepwell_scheduler.engine.sdks.google import instrument_google
 from stepwell_scheduler.engine.sdks.openai_streams import instrument_openai
 from stepwell_scheduler.engine.sdks.transport import instrument_http
@@ -27,6 +28,7 @@ def instrument() -> None:
     instrument_queues()
     instrument_retries()
     instrument_sdk()
+    instrument_sdk_usage()
     instrument_tasks()
     instrument_threads()
     instrument_tools()

@@ -1,6 +1,5 @@
 """Covers what google-genai does past httpx: its retries, and its requests through aiohttp or, for mTLS, `requests`."""
 
-import contextlib
 import functools
 import inspect
 from collections.abc import AsyncIterator
@@ -32,12 +31,11 @@ def bypasses_httpx(client: Any, awaited: bool) -> bool:
 
 
 def _instrument(module: ModuleType) -> None:
-    # A release that has other names must still import. Its requests through httpx join the chain as before.
-    with contextlib.suppress(AttributeError):
-        for retrying, once in TRIES.items():
-            compat.Hook(module.BaseApiClient, once).wrap(functools.partial(_wrap_try, module))
-            compat.Hook(module.BaseApiClient, retrying).wrap(functools.partial(_wrap_tries, once))
-        compat.Hook(module.HttpResponse, "__aiter__").wrap(_wrap_iteration)
+    """In a release that has other names, requests through httpx still join the chain."""
+    for retrying, once in TRIES.items():
+        compat.Hook(module.BaseApiClient, once).wrap(functools.partial(_wrap_try, module))
+        compat.Hook(module.BaseApiClient, retrying).wrap(functools.partial(_wrap_tries, once))
+    compat.Hook(module.HttpResponse, "__aiter__").wrap(_wrap_iteration)
 
 
 def _wrap_iteration(original: compat.Function) -> compat.Function:

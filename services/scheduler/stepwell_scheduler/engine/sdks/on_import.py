@@ -1,5 +1,6 @@
 """Instruments an SDK's module once a project imports it. Each SDK takes about a second to import."""
 
+import contextlib
 import importlib.abc
 import importlib.machinery
 import sys
@@ -9,10 +10,16 @@ from typing import Any
 
 
 def on_import(name: str, instrument: Callable[[ModuleType], None]) -> None:
+    """A release that lacks a name which `instrument` reads must still import, so it is left as it is from there on."""
+
+    def if_possible(module: ModuleType) -> None:
+        with contextlib.suppress(AttributeError):
+            instrument(module)
+
     if name in sys.modules:
-        instrument(sys.modules[name])
+        if_possible(sys.modules[name])
     elif not any(isinstance(finder, _Finder) and finder.name == name for finder in sys.meta_path):
-        sys.meta_path.insert(0, _Finder(name, instrument))
+        sys.meta_path.insert(0, _Finder(name, if_possible))
 
 
 class _Finder(importlib.abc.MetaPathFinder):

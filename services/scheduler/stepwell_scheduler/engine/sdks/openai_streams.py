@@ -4,7 +4,6 @@ The stream and its generator refer to each other. Its call would hold its slot a
 ran, and the run's next call could be waiting for those.
 """
 
-import contextlib
 import copy
 from types import ModuleType
 
@@ -21,5 +20,4 @@ def _instrument(module: ModuleType) -> None:
     def make(original: compat.Function) -> compat.Function:
         return lambda stream: original(copy.copy(stream) if may_join() else stream)
 
-    with contextlib.suppress(AttributeError):
-        compat.Hook(module.AsyncStream, "__stream__").wrap(make)
+    compat.Hook(module.AsyncStream, "__stream__").wrap(make)
