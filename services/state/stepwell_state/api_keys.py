@@ -4,6 +4,7 @@ import hmac
 
 import structlog
 
+from stepwell._auth.access import Access
 from stepwell._auth.principal import Principal, Role
 from stepwell._redis.database import Database, escape
 from stepwell._wire.api_keys import KEY_ID, hash_of, id_of, new_key
@@ -24,8 +25,12 @@ _LONGEST_NS = 100 * 365 * 86_400 * 10**9
 class KeyServicer:
     """Serves KeyService and KeyCheckService."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, access: Access) -> None:
         self._database = database
+        self._access = access
+
+    async def GetCaller(self, request: pb.GetCallerRequest, caller: Principal) -> pb.GetCallerResponse:
+        return self._access.describe(caller)
 
     async def CreateKey(self, request: pb.CreateKeyRequest, caller: Principal) -> pb.CreateKeyResponse:
         key, secret = _new_record(request, caller), new_key()

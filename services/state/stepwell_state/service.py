@@ -83,7 +83,7 @@ async def setup(host: Host) -> None:
     budgets = Budgets(partitions, accounts)
     runs = RunStateServicer(partitions, index, QueueLimiter(database, settings.queue.max_runs), accounts)
     cluster = ClusterServicer(partitions, index, hints, budgets, settings)
-    keys = KeyServicer(database)
+    keys = KeyServicer(database, host.access)
     host.serve(key_pb2.DESCRIPTOR, "KeyService", keys)
     host.serve(key_check_pb2.DESCRIPTOR, "KeyCheckService", keys, internal=True)
     webhooks = WebhookServicer(partitions)

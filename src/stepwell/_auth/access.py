@@ -14,6 +14,7 @@ from stepwell._auth.dialer import CALLER_HEADER, caller_in
 from stepwell._auth.principal import SERVICE, Principal, Role
 from stepwell._auth.rates import TenantRateLimiter
 from stepwell._auth.redaction import redact_errors
+from stepwell._auth.rights import describe_caller
 from stepwell._auth.rules import AskState, Rule, ThreadAction
 from stepwell._auth.run_ids import resolve_run_id
 from stepwell._concurrency.tasks import Tasks
@@ -117,6 +118,9 @@ class Access:
                     caller.grants(self._end_users).require(gated.grant, gated.action)
         await resolve_run_id(request, caller.tenant, self.ask_state)
         return caller
+
+    def describe(self, caller: Principal) -> key_pb2.GetCallerResponse:
+        return describe_caller(caller, self._end_users, self.required)
 
     def redact(self, response: Message, caller: Principal) -> None:
         """Takes the text of errors out of a response, if the caller may not read it."""

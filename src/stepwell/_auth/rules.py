@@ -23,13 +23,17 @@ Guard = Callable[[Any, Principal, AskState], Awaitable[None]]
 ThreadAction = Literal["create", "read", "search", "update", "delete", "create_run"]
 
 
+def always(request: Any) -> bool:
+    return True
+
+
 @dataclass(frozen=True)
 class GatedAction:
     """Describes something that an end user may ask for only if a setting of `[end_users]` allows it."""
 
     grant: Grant
     action: str
-    applies: Callable[[Any], object] = lambda request: True
+    applies: Callable[[Any], object] = always
 
 
 @dataclass(frozen=True)
@@ -172,7 +176,11 @@ RULES: dict[str, dict[str, Rule]] = {
     # A check of many runs must not use up the rate of the tenant's own calls.
     "UpgradeService": dict.fromkeys(("ListUnfinishedRuns", "ReadStoredData"), Rule(Role.ADMIN, counted=False)),
     "WebhookService": dict.fromkeys(("ListWebhooks", "RetryWebhook"), Rule(Role.ADMIN)),
-    "KeyService": {"CreateKey": Rule(Role.ADMIN), **dict.fromkeys(("ListKeys", "RevokeKey"), _ALWAYS_OPEN_TO_ADMINS)},
+    "KeyService": {
+        "CreateKey": Rule(Role.ADMIN),
+        **dict.fromkeys(("ListKeys", "RevokeKey"), _ALWAYS_OPEN_TO_ADMINS),
+        "GetCaller": Rule(Role.CALLER, counted=False),
+    },
 }
 
 

@@ -39,7 +39,7 @@ def _check_name(name: str) -> str:
     return name.strip().lower()
 
 
-def _check_prefix(prefix: str) -> str:
+def check_prefix(prefix: str) -> str:
     if not re.fullmatch(r"(/[\w~-][\w.~-]*)*/?", prefix, re.ASCII):
         raise ValueError(f'{prefix!r:.80} is not a path; write one such as "/api" or "/agents/v1"')
     return prefix.removesuffix("/")
@@ -79,7 +79,8 @@ class HttpSettings(Section):
     app: str | None = None
     middleware_order: Annotated[Literal["middleware_first", "auth_first"], AnyCase] = "middleware_first"
     enable_custom_route_auth: bool = False
-    mount_prefix: Annotated[str, AfterValidator(_check_prefix)] = ""
+    mount_prefix: Annotated[str, AfterValidator(check_prefix)] = ""
+    console_prefix: Annotated[str, AfterValidator(check_prefix)] = ""
     configurable_headers: HeaderPatterns = HeaderPatterns()
     logging_headers: HeaderPatterns = HeaderPatterns()
 

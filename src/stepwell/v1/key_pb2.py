@@ -26,7 +26,7 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15stepwell/v1/key.proto\x12\x0bstepwell.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf7\x01\n\x06\x41piKey\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06tenant\x18\x03 \x01(\t\x12\x0f\n\x07user_id\x18\x04 \x01(\t\x12\x1f\n\x04role\x18\x05 \x01(\x0e\x32\x11.stepwell.v1.Role\x12/\n\x0b\x63reate_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x65xpire_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0brevoke_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x8f\x01\n\x10\x43reateKeyRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0f\n\x07user_id\x18\x03 \x01(\t\x12\x1f\n\x04role\x18\x04 \x01(\x0e\x32\x11.stepwell.v1.Role\x12+\n\x08lifetime\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\"E\n\x11\x43reateKeyResponse\x12 \n\x03key\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.ApiKey\x12\x0e\n\x06secret\x18\x02 \x01(\t\"5\n\x0fListKeysRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x12\n\npage_token\x18\x02 \x01(\t\"N\n\x10ListKeysResponse\x12!\n\x04keys\x18\x01 \x03(\x0b\x32\x13.stepwell.v1.ApiKey\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\"\n\x10RevokeKeyRequest\x12\x0e\n\x06key_id\x18\x01 \x01(\t\"5\n\x11RevokeKeyResponse\x12 \n\x03key\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.ApiKey*c\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\x0f\n\x0bROLE_CALLER\x10\x01\x12\x11\n\rROLE_APPROVER\x10\x02\x12\x0e\n\nROLE_ADMIN\x10\x03\x12\x11\n\rROLE_OPERATOR\x10\x04\x32\xed\x01\n\nKeyService\x12J\n\tCreateKey\x12\x1d.stepwell.v1.CreateKeyRequest\x1a\x1e.stepwell.v1.CreateKeyResponse\x12G\n\x08ListKeys\x12\x1c.stepwell.v1.ListKeysRequest\x1a\x1d.stepwell.v1.ListKeysResponse\x12J\n\tRevokeKey\x12\x1d.stepwell.v1.RevokeKeyRequest\x1a\x1e.stepwell.v1.RevokeKeyResponseBC\n\x0f\x64\x65v.stepwell.v1B\x08KeyProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15stepwell/v1/key.proto\x12\x0bstepwell.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf7\x01\n\x06\x41piKey\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06tenant\x18\x03 \x01(\t\x12\x0f\n\x07user_id\x18\x04 \x01(\t\x12\x1f\n\x04role\x18\x05 \x01(\x0e\x32\x11.stepwell.v1.Role\x12/\n\x0b\x63reate_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x65xpire_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0brevoke_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x8f\x01\n\x10\x43reateKeyRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0f\n\x07user_id\x18\x03 \x01(\t\x12\x1f\n\x04role\x18\x04 \x01(\x0e\x32\x11.stepwell.v1.Role\x12+\n\x08lifetime\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\"E\n\x11\x43reateKeyResponse\x12 \n\x03key\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.ApiKey\x12\x0e\n\x06secret\x18\x02 \x01(\t\"5\n\x0fListKeysRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x12\n\npage_token\x18\x02 \x01(\t\"N\n\x10ListKeysResponse\x12!\n\x04keys\x18\x01 \x03(\x0b\x32\x13.stepwell.v1.ApiKey\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\"\n\x10RevokeKeyRequest\x12\x0e\n\x06key_id\x18\x01 \x01(\t\"5\n\x11RevokeKeyResponse\x12 \n\x03key\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.ApiKey\"\x12\n\x10GetCallerRequest\"\xa0\x01\n\x11GetCallerResponse\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x0f\n\x07user_id\x18\x02 \x01(\t\x12\x1f\n\x04role\x18\x03 \x01(\x0e\x32\x11.stepwell.v1.Role\x12\x0e\n\x06key_id\x18\x04 \x01(\t\x12\x18\n\x10needs_credential\x18\x05 \x01(\x08\x12\x0f\n\x07methods\x18\x06 \x03(\t\x12\x0e\n\x06grants\x18\x07 \x03(\t*c\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\x0f\n\x0bROLE_CALLER\x10\x01\x12\x11\n\rROLE_APPROVER\x10\x02\x12\x0e\n\nROLE_ADMIN\x10\x03\x12\x11\n\rROLE_OPERATOR\x10\x04\x32\xb9\x02\n\nKeyService\x12J\n\tCreateKey\x12\x1d.stepwell.v1.CreateKeyRequest\x1a\x1e.stepwell.v1.CreateKeyResponse\x12G\n\x08ListKeys\x12\x1c.stepwell.v1.ListKeysRequest\x1a\x1d.stepwell.v1.ListKeysResponse\x12J\n\tRevokeKey\x12\x1d.stepwell.v1.RevokeKeyRequest\x1a\x1e.stepwell.v1.RevokeKeyResponse\x12J\n\tGetCaller\x12\x1d.stepwell.v1.GetCallerRequest\x1a\x1e.stepwell.v1.GetCallerResponseBC\n\x0f\x64\x65v.stepwell.v1B\x08KeyProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,8 +34,8 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'stepwell.v1.key_pb2', _glob
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\017dev.stepwell.v1B\010KeyProtoP\001Z\026stepwell/v1;stepwellv1\252\002\013Stepwell.V1'
-  _globals['_ROLE']._serialized_start=796
-  _globals['_ROLE']._serialized_end=895
+  _globals['_ROLE']._serialized_start=979
+  _globals['_ROLE']._serialized_end=1078
   _globals['_APIKEY']._serialized_start=104
   _globals['_APIKEY']._serialized_end=351
   _globals['_CREATEKEYREQUEST']._serialized_start=354
@@ -50,6 +50,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REVOKEKEYREQUEST']._serialized_end=739
   _globals['_REVOKEKEYRESPONSE']._serialized_start=741
   _globals['_REVOKEKEYRESPONSE']._serialized_end=794
-  _globals['_KEYSERVICE']._serialized_start=898
-  _globals['_KEYSERVICE']._serialized_end=1135
+  _globals['_GETCALLERREQUEST']._serialized_start=796
+  _globals['_GETCALLERREQUEST']._serialized_end=814
+  _globals['_GETCALLERRESPONSE']._serialized_start=817
+  _globals['_GETCALLERRESPONSE']._serialized_end=977
+  _globals['_KEYSERVICE']._serialized_start=1081
+  _globals['_KEYSERVICE']._serialized_end=1394
 # @@protoc_insertion_point(module_scope)

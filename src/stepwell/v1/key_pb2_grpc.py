@@ -54,6 +54,11 @@ class KeyServiceStub(object):
                 request_serializer=stepwell_dot_v1_dot_key__pb2.RevokeKeyRequest.SerializeToString,
                 response_deserializer=stepwell_dot_v1_dot_key__pb2.RevokeKeyResponse.FromString,
                 _registered_method=True)
+        self.GetCaller = channel.unary_unary(
+                '/stepwell.v1.KeyService/GetCaller',
+                request_serializer=stepwell_dot_v1_dot_key__pb2.GetCallerRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_key__pb2.GetCallerResponse.FromString,
+                _registered_method=True)
 
 
 class KeyServiceServicer(object):
@@ -85,6 +90,14 @@ class KeyServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetCaller(self, request, context):
+        """Says whose credential this is, and what it may do. Open to every role, and not counted against the tenant's rate.
+        No effect.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_KeyServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -102,6 +115,11 @@ def add_KeyServiceServicer_to_server(servicer, server):
                     servicer.RevokeKey,
                     request_deserializer=stepwell_dot_v1_dot_key__pb2.RevokeKeyRequest.FromString,
                     response_serializer=stepwell_dot_v1_dot_key__pb2.RevokeKeyResponse.SerializeToString,
+            ),
+            'GetCaller': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetCaller,
+                    request_deserializer=stepwell_dot_v1_dot_key__pb2.GetCallerRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_key__pb2.GetCallerResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -190,6 +208,33 @@ class KeyService(object):
             '/stepwell.v1.KeyService/RevokeKey',
             stepwell_dot_v1_dot_key__pb2.RevokeKeyRequest.SerializeToString,
             stepwell_dot_v1_dot_key__pb2.RevokeKeyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetCaller(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.KeyService/GetCaller',
+            stepwell_dot_v1_dot_key__pb2.GetCallerRequest.SerializeToString,
+            stepwell_dot_v1_dot_key__pb2.GetCallerResponse.FromString,
             options,
             channel_credentials,
             insecure,

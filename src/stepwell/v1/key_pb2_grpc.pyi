@@ -44,6 +44,10 @@ class KeyServiceStub:
     """Lists keys, oldest first, revoked ones too. No effect."""
     RevokeKey: _grpc.UnaryUnaryMultiCallable[_key_pb2.RevokeKeyRequest, _key_pb2.RevokeKeyResponse]
     """Ends a key, everywhere within 5 seconds. Safe to repeat. Fails with KEY_NOT_FOUND."""
+    GetCaller: _grpc.UnaryUnaryMultiCallable[_key_pb2.GetCallerRequest, _key_pb2.GetCallerResponse]
+    """Says whose credential this is, and what it may do. Open to every role, and not counted against the tenant's rate.
+    No effect.
+    """
 
 @_typing.type_check_only
 class KeyServiceAsyncStub(KeyServiceStub):
@@ -61,6 +65,10 @@ class KeyServiceAsyncStub(KeyServiceStub):
     """Lists keys, oldest first, revoked ones too. No effect."""
     RevokeKey: _aio.UnaryUnaryMultiCallable[_key_pb2.RevokeKeyRequest, _key_pb2.RevokeKeyResponse]  # type: ignore[assignment]
     """Ends a key, everywhere within 5 seconds. Safe to repeat. Fails with KEY_NOT_FOUND."""
+    GetCaller: _aio.UnaryUnaryMultiCallable[_key_pb2.GetCallerRequest, _key_pb2.GetCallerResponse]  # type: ignore[assignment]
+    """Says whose credential this is, and what it may do. Open to every role, and not counted against the tenant's rate.
+    No effect.
+    """
 
 class KeyServiceServicer(metaclass=_abc_1.ABCMeta):
     """Makes, lists and revokes API keys. Served by state, and through any scheduler. An admin manages the keys of its
@@ -93,5 +101,15 @@ class KeyServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_key_pb2.RevokeKeyResponse, _abc.Awaitable[_key_pb2.RevokeKeyResponse]]:
         """Ends a key, everywhere within 5 seconds. Safe to repeat. Fails with KEY_NOT_FOUND."""
+
+    @_abc_1.abstractmethod
+    def GetCaller(
+        self,
+        request: _key_pb2.GetCallerRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_key_pb2.GetCallerResponse, _abc.Awaitable[_key_pb2.GetCallerResponse]]:
+        """Says whose credential this is, and what it may do. Open to every role, and not counted against the tenant's rate.
+        No effect.
+        """
 
 def add_KeyServiceServicer_to_server(servicer: KeyServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

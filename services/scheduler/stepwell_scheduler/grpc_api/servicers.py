@@ -211,6 +211,17 @@ class ToolServicer(Forwarder):
         return await self._approvals.decide(request, caller)
 
 
+class KeyServicer(Forwarder):
+    """Passes KeyService on to state, but for who is calling, which the project's settings have a say in."""
+
+    def __init__(self, api: ApiDependencies, state: BatchChannel) -> None:
+        super().__init__(state)
+        self._access = api.host.access
+
+    async def GetCaller(self, request: key_pb2.GetCallerRequest, caller: Principal) -> key_pb2.GetCallerResponse:
+        return self._access.describe(caller)
+
+
 def serve_grpc(api: ApiDependencies, state: BatchChannel, gateway: BatchChannel, observer: BatchChannel) -> None:
     """Serve every public service, so that a client needs one address."""
     api.host.serve(runs.DESCRIPTOR, "SchedulerService", SchedulerServicer(api))
@@ -224,7 +235,7 @@ def serve_grpc(api: ApiDependencies, state: BatchChannel, gateway: BatchChannel,
     api.host.serve(tool_pb2.DESCRIPTOR, "ToolService", ToolServicer(api, gateway))
     api.host.serve(trace_pb2.DESCRIPTOR, "TraceService", Forwarder(observer))
     api.host.serve(budget_pb2.DESCRIPTOR, "BudgetService", Forwarder(state))
-    api.host.serve(key_pb2.DESCRIPTOR, "KeyService", Forwarder(state))
+    api.host.serve(key_pb2.DESCRIPTOR, "KeyService", KeyServicer(api, state))
     api.host.serve(usage_pb2.DESCRIPTOR, "UsageService", Forwarder(observer))
     api.host.serve(webhook_pb2.DESCRIPTOR, "WebhookService", Forwarder(state))
     if not api.host.settings.http.disable_a2a:
