@@ -25,6 +25,7 @@ def test_a_visitor_signs_in_and_out(deployment, tenant, page):
     page.get_by_role("link").click()
     expect(page.get_by_text("Nothing waits for you")).to_be_visible()
 
+    page.get_by_title("Who is signed in").click()
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_label("API key or token")).to_be_visible()
     assert page.goto("/").status == 401

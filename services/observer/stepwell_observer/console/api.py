@@ -1,6 +1,6 @@
 """Calls the public gRPC API on behalf of one visitor."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any, TypeVar, cast
 
 import grpc
@@ -9,12 +9,20 @@ from starlette.requests import Request
 from stepwell._serving.batch_channel import BatchChannel
 from stepwell._wire.status import from_rpc_error
 from stepwell.errors import PermissionDenied, Unavailable
+from stepwell.v1.assistant_pb2_grpc import AssistantServiceStub
 from stepwell.v1.budget_pb2_grpc import BudgetServiceStub
+from stepwell.v1.cron_pb2_grpc import CronServiceStub
+from stepwell.v1.importing_pb2_grpc import ImportServiceStub
+from stepwell.v1.item_pb2_grpc import ItemServiceStub
+from stepwell.v1.key_pb2_grpc import KeyServiceStub
 from stepwell.v1.scheduler_pb2_grpc import SchedulerServiceStub
 from stepwell.v1.session_pb2_grpc import SessionServiceStub
 from stepwell.v1.tool_pb2_grpc import ToolServiceStub
 from stepwell.v1.trace_pb2_grpc import TraceServiceStub
+from stepwell.v1.upgrade_pb2_grpc import UpgradeServiceStub
 from stepwell.v1.usage_pb2_grpc import UsageServiceStub
+from stepwell.v1.user_pb2_grpc import UserServiceStub
+from stepwell.v1.webhook_pb2_grpc import WebhookServiceStub
 from stepwell_observer.console.cookies import credential_of
 
 T = TypeVar("T")
@@ -35,6 +43,14 @@ class ApiClient:
         self.tools = ToolServiceStub(channel)
         self.usage = UsageServiceStub(channel)
         self.budgets = BudgetServiceStub(channel)
+        self.assistants = AssistantServiceStub(channel)
+        self.crons = CronServiceStub(channel)
+        self.items = ItemServiceStub(channel)
+        self.keys = KeyServiceStub(channel)
+        self.users = UserServiceStub(channel)
+        self.webhooks = WebhookServiceStub(channel)
+        self.upgrades = UpgradeServiceStub(channel)
+        self.imports = ImportServiceStub(channel)
 
 
 async def if_allowed(call: Awaitable[T]) -> T | None:
@@ -61,10 +77,26 @@ class _VisitorChannel:
                 # Even when empty: the channel's default metadata is the observer's own secret.
                 return await send(request, metadata=self._metadata, timeout=_TIMEOUT_SECONDS)
             except grpc.RpcError as error:
-                cause = from_rpc_error(error, self._scheduler.peer)
-                raise Unavailable(str(cause)) if isinstance(cause, TimeoutError) else cause from None
+                raise self._explain(error) from None
 
         return call
 
-    def unary_stream(self, method: str, **options: Any) -> None:
-        """No page reads a stream."""
+    def unary_stream(self, method: str, **options: Any) -> Callable[[Any], AsyncGenerator[Any, None]]:
+        """A stream has no deadline. It is cancelled when its reader is closed or cancelled."""
+
+        async def read(request: Any) -> AsyncGenerator[Any, None]:
+            send: Any = self._scheduler.direct.unary_stream(method, **options)
+            call = send(request, metadata=self._metadata)
+            try:
+                async for message in call:
+                    yield message
+            except grpc.RpcError as error:
+                raise self._explain(error) from None
+            finally:
+                call.cancel()
+
+        return read
+
+    def _explain(self, error: grpc.RpcError) -> Exception:
+        cause = from_rpc_error(error, self._scheduler.peer)
+        return Unavailable(str(cause)) if isinstance(cause, TimeoutError) else cause

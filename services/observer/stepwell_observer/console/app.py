@@ -1,5 +1,8 @@
 """The console's routes, the headers of every response, and its error pages."""
 
+import contextlib
+import importlib
+import pkgutil
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
@@ -14,8 +17,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stepwell._serving.host import Host
 from stepwell.errors import StepwellError, Unauthenticated
-from stepwell_observer.console import inbox, login, ring, runs, sessions, tools, traces, usage
+from stepwell_observer.console import inbox, login, ring, sessions, tools
 from stepwell_observer.console.rendering import render, status_of
+from stepwell_observer.console.urls import below_prefix
+from stepwell_observer.console.visitor import current_visitor, forget_visitor, identify
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -27,29 +32,36 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
 }
-ROUTES: dict[str, Callable[[Request], Awaitable[Response]]] = {
-    "GET /": runs.show_list,
-    "GET /find": runs.find,
-    "GET /runs/{run}": traces.show_run,
-    "GET /runs/{run}/step": traces.show_step,
-    "GET /runs/{run}/step.json": traces.export_step,
-    "GET /sessions": sessions.show_list,
-    # A session's id goes in the query, since browsers rewrite a path that holds "." or "..".
-    "GET /session": sessions.show_session,
-    "GET /session.json": sessions.export_state,
-    "GET /inbox": inbox.show,
-    "POST /inbox": inbox.answer,
-    "GET /tools": tools.show,
-    "GET /usage": usage.show,
-    "GET /ring": ring.show,
-    "GET /login": login.show,
-    "POST /login": login.log_in,
-    "POST /logout": login.log_out,
-}
+Handler = Callable[[Request], Awaitable[Response]]
+
+
+def _gather_routes() -> dict[str, Handler]:
+    """Return the `ROUTES` of every module of this package, each of which maps "METHOD /path" to a handler."""
+    routes: dict[str, Handler] = {}
+    if not hasattr(sessions, "ROUTES"):
+        routes |= {"GET /sessions": sessions.show_list, "GET /session": sessions.show_session}
+        routes |= {"GET /session.json": sessions.export_state}
+    if not hasattr(inbox, "ROUTES"):
+        routes |= {"GET /inbox": inbox.show, "POST /inbox": inbox.answer}
+    routes |= {"GET /tools": tools.show, "GET /ring": ring.show}
+    for module in pkgutil.walk_packages([str(Path(__file__).parent)], f"{__package__}."):
+        routes |= getattr(importlib.import_module(module.name), "ROUTES", {})
+    return routes
+
+
+def _for_visitor(handler: Handler) -> Handler:
+    async def identified(request: Request) -> Response:
+        await identify(request)
+        return await handler(request)
+
+    return identified
 
 
 def make_app(host: Host) -> ASGIApp:
-    pages = [Route(route.split()[1], handler, methods=route.split()[:1]) for route, handler in ROUTES.items()]
+    pages = [
+        Route(route.split()[1], handler if route in login.ROUTES else _for_visitor(handler), methods=route.split()[:1])
+        for route, handler in _gather_routes().items()
+    ]
     app = Starlette(
         routes=[*pages, Mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))],
         exception_handlers={
@@ -59,21 +71,29 @@ def make_app(host: Host) -> ASGIApp:
             Exception: _explain,
         },
     )
+    # Its redirect would leave out the prefix, and the scheme of a proxy.
+    app.router.redirect_slashes = False
     app.state.scheduler = host.connect("scheduler")
 
     async def with_headers(scope: Scope, receive: Receive, send: Send) -> None:
         async def add(message: Message) -> None:
             if message["type"] == "http.response.start":
-                caching = "no-cache" if scope["path"].startswith("/static/") else "no-store"
+                caching = "no-cache" if inner["path"].startswith("/static/") else "no-store"
                 MutableHeaders(scope=message).update(_HEADERS | {"Cache-Control": caching})
             await send(message)
 
-        await app(scope, receive, add)
+        forget_visitor()
+        with below_prefix(scope, host.settings.http.console_prefix) as inner:
+            await app(inner, receive, add)
 
     return with_headers
 
 
 async def _explain(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException) and not current_visitor().role:
+        # No route was found, so nobody has asked whose navigation to draw.
+        with contextlib.suppress(StepwellError):
+            await identify(request)
     match error:
         case StepwellError():
             status, cause = status_of(error), str(error)

@@ -3,10 +3,13 @@
 import hmac
 import re
 import secrets
+from typing import Any
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
+
+from stepwell_observer.console.urls import url
 
 CREDENTIAL = "stepwell_credential"
 _NONCE = "stepwell_nonce"
@@ -20,7 +23,11 @@ def credential_of(request: Request) -> str:
 
 
 def keep_credential(request: Request, response: Response, credential: str) -> None:
-    response.set_cookie(CREDENTIAL, credential, httponly=True, samesite="strict", secure=_is_secure(request))
+    response.set_cookie(CREDENTIAL, credential, samesite="strict", **_attributes(request))
+
+
+def drop_credential(request: Request, response: Response) -> None:
+    response.delete_cookie(CREDENTIAL, samesite="strict", **_attributes(request))
 
 
 def form_token(request: Request, response: Response) -> str:
@@ -31,7 +38,7 @@ def form_token(request: Request, response: Response) -> str:
     if not (nonce := request.cookies.get(_NONCE)):
         nonce = secrets.token_urlsafe()
         # Under Strict, a link from another site would replace the nonce, and void the forms of other tabs.
-        response.set_cookie(_NONCE, nonce, httponly=True, samesite="lax", secure=_is_secure(request))
+        response.set_cookie(_NONCE, nonce, samesite="lax", **_attributes(request))
     return _sign(request, nonce)
 
 
@@ -48,6 +55,11 @@ async def read_form(request: Request) -> dict[str, str]:
 
 def _sign(request: Request, nonce: str) -> str:
     return hmac.new(credential_of(request).encode(), nonce.encode(), "sha256").hexdigest()
+
+
+def _attributes(request: Request) -> dict[str, Any]:
+    # The path keeps a cookie from the other applications of a shared host.
+    return {"httponly": True, "secure": _is_secure(request), "path": url("") or "/"}
 
 
 def _is_secure(request: Request) -> bool:

@@ -6,17 +6,17 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from stepwell.errors import Unauthenticated
-from stepwell.v1.scheduler_pb2 import ListRunsRequest
 from stepwell_observer.console import cookies
-from stepwell_observer.console.api import ApiClient, if_allowed
-from stepwell_observer.console.rendering import here, render
+from stepwell_observer.console.rendering import render
+from stepwell_observer.console.urls import here, url
+from stepwell_observer.console.visitor import identify
 
 # A browser takes "//host" and "/\host" for another site, and drops tabs and line breaks before it looks.
 _OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")
 
 
 async def show(request: Request) -> Response:
-    return render(request, "login.html", next="/")
+    return render(request, "login.html", next=url("/"))
 
 
 async def ask(request: Request, error: Exception) -> Response:
@@ -24,7 +24,8 @@ async def ask(request: Request, error: Exception) -> Response:
         request,
         "login.html",
         401,
-        next=_own_page(here(request)),
+        # The path of a form is no page to come back to.
+        next=_own_page(here(request) if request.method == "GET" else ""),
         problem=str(error) if cookies.credential_of(request) else "",
         # A link from another site comes without the Strict cookie. A second request, from this page, has it.
         again=request.method == "GET" and request.headers.get("sec-fetch-site") == "cross-site",
@@ -38,7 +39,7 @@ async def log_in(request: Request) -> Response:
     try:
         if not cookies.WELL_FORMED.fullmatch(credential):
             raise Unauthenticated("a key or a token is one word of at most 4,000 characters; paste it again")
-        await if_allowed(ApiClient(request, credential).runs.ListRuns(ListRunsRequest(page_size=1)))
+        await identify(request, credential)
     except Unauthenticated as error:
         return render(request, "login.html", 401, next=next, problem=str(error))
     response = RedirectResponse(next, 303)
@@ -47,11 +48,16 @@ async def log_in(request: Request) -> Response:
 
 
 async def log_out(request: Request) -> Response:
-    await cookies.read_form(request)
-    response = RedirectResponse("/login", 303)
-    response.delete_cookie(cookies.CREDENTIAL)
+    response = RedirectResponse(url("/login"), 303)
+    # Another tab may have signed out already. Another site's form also comes without the cookie, and must not drop it.
+    if cookies.credential_of(request):
+        await cookies.read_form(request)
+        cookies.drop_credential(request, response)
     return response
 
 
-def _own_page(url: str) -> str:
-    return url if _OWN_PAGE.fullmatch(url) else "/"
+def _own_page(address: str) -> str:
+    return address if _OWN_PAGE.fullmatch(address) and address.startswith(url("/")) else url("/")
+
+
+ROUTES = {"GET /login": show, "POST /login": log_in, "POST /logout": log_out}

@@ -1,7 +1,6 @@
-"""Renders templates to responses, and builds the URLs in them."""
+"""Renders templates to responses."""
 
 from typing import Any
-from urllib.parse import quote, urlencode
 
 import jinja2
 from grpc import StatusCode
@@ -10,6 +9,10 @@ from starlette.responses import Response
 
 from stepwell.errors import InvalidArgument, StepwellError
 from stepwell_observer.console import cookies, formatting, json_text
+from stepwell_observer.console.urls import here, url
+from stepwell_observer.console.visitor import current_visitor, may
+
+__all__ = ["here", "number_in", "render", "status_of", "url"]
 
 _STATUSES = {
     StatusCode.INVALID_ARGUMENT: 400,
@@ -19,15 +22,6 @@ _STATUSES = {
     StatusCode.RESOURCE_EXHAUSTED: 429,
     StatusCode.UNAVAILABLE: 503,
 }
-
-
-def url(path: str, /, **query: object) -> str:
-    given = {name: value for name, value in query.items() if value not in (None, "")}
-    return f"{path}?{urlencode(given, quote_via=quote)}" if given else path
-
-
-def here(request: Request, /, **changes: object) -> str:
-    return url(quote(request.scope["path"]), **{**request.query_params, **changes})
 
 
 def number_in(request: Request, name: str, default: int) -> int:
@@ -56,6 +50,13 @@ def render(request: Request, template: str, status: int = 200, /, **values: Any)
     return response
 
 
+class _CurrentVisitor:
+    """Stands for each request's visitor among the globals, which are all that an imported macro sees."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(current_visitor(), name)
+
+
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
     autoescape=True,
@@ -63,7 +64,7 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals |= {"url": url, "word": formatting.word}
+_templates.globals |= {"url": url, "may": may, "visitor": _CurrentVisitor(), "word": formatting.word}
 _templates.filters |= {
     "as_json": json_text.highlight,
     "indented": json_text.indent,

@@ -54,10 +54,10 @@ async def read_page(api: ApiClient, search: ListRunsRequest) -> tuple[list[Run],
 async def find(request: Request) -> Response:
     api, text = ApiClient(request), request.query_params.get("id", "")
     if not text:
-        return RedirectResponse("/", 303)
+        return RedirectResponse(url("/"), 303)
     with contextlib.suppress(RunNotFound):
         found = await api.runs.GetRun(GetRunRequest(run_id=text))
-        return RedirectResponse(f"/runs/{found.run.id}", 303)
+        return RedirectResponse(url(f"/runs/{found.run.id}"), 303)
     for id in dict.fromkeys([text, text.strip() or text]):
         with contextlib.suppress(SessionNotFound):
             await api.sessions.GetSession(GetSessionRequest(session_id=id))
@@ -82,3 +82,6 @@ def _search(request: Request) -> ListRunsRequest:
             except (ValueError, OverflowError):
                 raise InvalidArgument(f"{name} is {text[:80]!r}; write a time as 2030-01-31T09:00, in UTC") from None
     return search
+
+
+ROUTES = {"GET /": show_list, "GET /runs": show_list, "GET /find": find}

@@ -113,3 +113,6 @@ def _detail(request: Request, trace: GetTraceResponse) -> dict[str, Any]:
         "skipped": skipped,
         "outputs": [messages.read(one) for one in outputs] if step.output_json else [],
     }
+
+
+ROUTES = {"GET /runs/{run}": show_run, "GET /runs/{run}/step": show_step, "GET /runs/{run}/step.json": export_step}

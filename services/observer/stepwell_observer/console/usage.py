@@ -65,3 +65,6 @@ def _choice(request: Request, name: str, choices: Collection[str], default: str)
 async def _read(api: ApiClient, since: str, *by: pb.UsageKey.ValueType) -> list[pb.UsageRow]:
     request = pb.ListUsageRequest(by=by, since=since)
     return [row async for page in pages(api.usage.ListUsage, request) for row in page.rows]
+
+
+ROUTES = {"GET /usage": show}
