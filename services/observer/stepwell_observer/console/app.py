@@ -49,7 +49,11 @@ def _gather_routes() -> dict[str, Handler]:
     return routes
 
 
-def _for_visitor(handler: Handler) -> Handler:
+def _for_visitor(route: str, handler: Handler) -> Handler:
+    # An action identifies its visitor itself, so that a failure to do so keeps what was typed.
+    if route in login.ROUTES or route.startswith("POST "):
+        return handler
+
     async def identified(request: Request) -> Response:
         await identify(request)
         return await handler(request)
@@ -59,7 +63,7 @@ def _for_visitor(handler: Handler) -> Handler:
 
 def make_app(host: Host) -> ASGIApp:
     pages = [
-        Route(route.split()[1], handler if route in login.ROUTES else _for_visitor(handler), methods=route.split()[:1])
+        Route(route.split()[1], _for_visitor(route, handler), methods=route.split()[:1])
         for route, handler in _gather_routes().items()
     ]
     app = Starlette(

@@ -44,7 +44,7 @@ def form_token(request: Request, response: Response) -> str:
 
 async def read_form(request: Request) -> dict[str, str]:
     """Check a POST's CSRF token, and return its fields. No handler reads them in any other way."""
-    async with request.form(max_files=0, max_fields=16) as form:
+    async with request.form(max_files=0, max_fields=256) as form:
         # A browser sends each line break as CRLF.
         fields = {name: str(value).replace("\r\n", "\n") for name, value in form.items()}
     nonce = request.cookies.get(_NONCE)

@@ -28,6 +28,13 @@ def is_structured(text: str) -> bool:
         return False
 
 
+def unquoted(text: str) -> str:
+    """Return a JSON string's own text, and any other JSON as it is."""
+    with contextlib.suppress(ValueError):
+        return str(json.loads(text)) if text.startswith('"') else text
+    return text
+
+
 def indent(text: str) -> str:
     return "".join(piece for piece, _ in _lay_out(text, room=0))
 

@@ -1,5 +1,6 @@
 """Renders templates to responses."""
 
+import secrets
 from typing import Any
 
 import jinja2
@@ -65,10 +66,12 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 _templates.globals |= {"url": url, "may": may, "visitor": _CurrentVisitor(), "word": formatting.word}
+_templates.globals["unique"] = secrets.token_urlsafe
 _templates.filters |= {
     "as_json": json_text.highlight,
     "indented": json_text.indent,
     "is_json": json_text.is_structured,
+    "unquoted": json_text.unquoted,
     "count": formatting.count,
     "dollars": formatting.dollars,
     "duration": formatting.duration,
