@@ -1,4 +1,4 @@
-"""Writes the usage ledger: a rollup by day, and a finer one by session, which is deleted with the session."""
+"""Writes the usage ledger: a rollup by day, two summaries of it, and a finer one that goes with its session."""
 
 import operator
 from collections import defaultdict
@@ -13,7 +13,7 @@ from stepwell._wire.budgets import to_nanos
 from stepwell._wire.ids import digest
 from stepwell.v1.feed_pb2 import FeedEntry
 from stepwell.v1.trace_pb2 import STEP_KIND_MODEL, Step
-from stepwell_observer.tables import COUNTERS, DAY_USAGE, SESSION_USAGE
+from stepwell_observer.tables import AGENT_USAGE, COUNTERS, DAY_USAGE, SESSION_USAGE, USER_USAGE
 
 _LARGEST_AMOUNT = 10**15
 """A provider's absurd figure must not overflow a column, since that would fail every later pass."""
@@ -81,6 +81,17 @@ class LedgerUpdate:
         delete_session_usage(connection, self._erased)
         self._sessions.write(connection)
         self._days.write(connection)
+        add_to_summaries(connection, self._days.sums.items())
+
+
+def add_to_summaries(connection: Connection, sums: Iterable[tuple[UsageKeys, Sequence[int]]]) -> None:
+    """Add to the two coarser rollups what the same transaction adds to the one by day."""
+    agents, users = Rollup(AGENT_USAGE), Rollup(USER_USAGE)
+    for keys, amounts in sums:
+        agents.add(keys._replace(user=""), amounts)
+        users.add(keys._replace(agent="", model="", tool=""), amounts)
+    agents.write(connection)
+    users.write(connection)
 
 
 def bounded(amounts: Iterable[float]) -> list[int]:
@@ -98,6 +109,10 @@ def to_row(keys: UsageKeys, amounts: Sequence[int]) -> dict[str, Any]:
     return row | {"id": digest(*keys), "user_key": user_key(keys.tenant, keys.user)}
 
 
+def from_row(row: Mapping[Any, Any]) -> tuple[UsageKeys, list[int]]:
+    return UsageKeys(**{name: row[name] for name in UsageKeys._fields if name in row}), [row[name] for name in COUNTERS]
+
+
 def delete_session_usage(connection: Connection, sessions: Iterable[SessionName]) -> None:
     """Delete the sessions' own sums. What they spent stays in the rollup by day, which does not name them."""
     by_tenant: Mapping[str, list[str]] = defaultdict(list)
@@ -113,10 +128,10 @@ def anonymize(connection: Connection, tenant: str, user: str) -> None:
     """Merge a user's sums into those of the user "". The transaction must have locked every partition."""
     if not user:
         return
-    for table in (SESSION_USAGE, DAY_USAGE):
+    for table in (SESSION_USAGE, DAY_USAGE, USER_USAGE):
         theirs, merged = table.c.user_key == user_key(tenant, user), Rollup(table)
         for row in connection.execute(select(table).where(theirs)).mappings().all():
-            keys = UsageKeys(**{name: row[name] for name in UsageKeys._fields if name in row})
-            merged.add(keys._replace(user=""), [row[name] for name in COUNTERS])
+            keys, amounts = from_row(row)
+            merged.add(keys._replace(user=""), amounts)
         connection.execute(delete(table).where(theirs))
         merged.write(connection)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import msgpack
-from sqlalchemy import Connection, Table
+from sqlalchemy import Connection, Table, select, tuple_
 
 from stepwell._archive.keys import SessionName
 from stepwell._redis.database import Database
@@ -21,7 +21,7 @@ from stepwell._sql.database import SqlDatabase
 from stepwell._wire.ids import digest
 from stepwell.v1.feed_pb2 import TraceRecord
 from stepwell_observer.cursors import lock_partitions, move_cursors, sortable
-from stepwell_observer.ledger import UsageKeys, bounded, to_row
+from stepwell_observer.ledger import UsageKeys, add_to_summaries, bounded, from_row, to_row
 from stepwell_observer.packs import SessionPacker, store_packs
 from stepwell_observer.tables import DAY_USAGE, SESSION_USAGE
 
@@ -140,6 +140,8 @@ class _Rows:
 
     def write(self, connection: Connection) -> None:
         store_packs(connection, self.packers)
+        for rows in batches(self._usage.get(DAY_USAGE, ())):
+            _summarize_new_rows(connection, rows)
         for table, rows in self._usage.items():
             put_rows(connection, table, rows)
 
@@ -164,6 +166,13 @@ class _Rows:
             # Each partition's share of a day gets a row of its own, which is written whole and never added to.
             row = to_row(keys, bounded(msgpack.unpackb(value))) | {"id": digest(key.partition, *keys)}
             self._usage[table].append(row)
+
+
+def _summarize_new_rows(connection: Connection, rows: list[dict[str, Any]]) -> None:
+    """A step that is repeated after a crash must not add its rows to the summaries again."""
+    key, wanted = DAY_USAGE.c["tenant", "day", "id"], [(row["tenant"], row["day"], row["id"]) for row in rows]
+    stored = set(connection.scalars(select(DAY_USAGE.c.id).where(tuple_(*key).in_(wanted))))
+    add_to_summaries(connection, (from_row(row) for row in rows if row["id"] not in stored))
 
 
 def _plan_reads(keys: list[_Key], fields_of_each: list[list[bytes]]) -> Iterator[list[tuple[_Key, list[bytes]]]]:

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, Table, delete, exists, select,
 from stepwell._config import Settings
 from stepwell._sql.database import SqlDatabase
 from stepwell_observer.cursors import lock_partitions
-from stepwell_observer.tables import CONTENT, DAY_USAGE, RECORDS, SESSION_USAGE
+from stepwell_observer.tables import AGENT_USAGE, CONTENT, DAY_USAGE, RECORDS, SESSION_USAGE, USER_USAGE
 
 _BATCH_ROWS = 500
 _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 60.0
@@ -32,8 +32,7 @@ class Pruner:
             functools.partial(_delete_batch, table=table, where=where)
             for table, where in (
                 (CONTENT, CONTENT.c.bucket.between(1, int(now))),
-                (DAY_USAGE, DAY_USAGE.c.day < first_day),
-                (SESSION_USAGE, SESSION_USAGE.c.day < first_day),
+                *((sums, sums.c.day < first_day) for sums in (DAY_USAGE, AGENT_USAGE, USER_USAGE, SESSION_USAGE)),
             )
         ]
         if self._retention.traces:

@@ -16,7 +16,7 @@ from stepwell.v1 import feed_pb2
 from stepwell.v1.checkpoint_pb2 import Blob
 from stepwell.v1.run_pb2 import RUN_STATE_RUNNING
 from stepwell.v1.run_state_pb2 import ReadRunRequest, RunRef, StoredRun
-from stepwell.v1.trace_pb2 import CONTENT_FULL, GetTraceRequest, GetTraceResponse
+from stepwell.v1.trace_pb2 import CONTENT_FULL, GetTraceRequest, GetTraceResponse, Step
 from stepwell_observer.collector import Collector
 from stepwell_observer.intake import forget_session, forget_user
 from stepwell_observer.trace_reader import TraceReader, fill_page, read_records, version_decisions
@@ -59,6 +59,7 @@ class TraceServicer:
         )
         if not request.page_token and not request.step_id:
             page.decisions.extend(version_decisions(page.run))
+            page.open_steps.extend(map(Step.FromString, trace.stored.open_steps))
         positions = [position for position in trace.positions if position >= start]
         await fill_page(page, trace.records, trace.reader, request, positions)
         return page

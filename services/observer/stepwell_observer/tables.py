@@ -1,6 +1,6 @@
 """Every table of the observer. A change here needs a revision in `revisions/`."""
 
-from sqlalchemy import BigInteger, Column, Integer, LargeBinary, MetaData, PrimaryKeyConstraint, Table
+from sqlalchemy import BigInteger, Column, Index, Integer, LargeBinary, MetaData, PrimaryKeyConstraint, Table
 
 from stepwell._sql.columns import Compressed, Utf8
 
@@ -48,13 +48,13 @@ CONTENT = Table(
 hash. A bucket is named by the second at which it expires as a whole, or 0 if it has no such time."""
 
 
-def _rollup(name: str, *keys: str, primary_key: tuple[str, ...]) -> Table:
+def _rollup(name: str, *keys: str, primary_key: tuple[str, ...], has_users: bool = True) -> Table:
     """Describe a table of sums. Names can be too long for an index, so `id` and `user_key` are digests of them."""
     return Table(
         name,
         METADATA,
         Column("id", LargeBinary, nullable=False),
-        Column("user_key", LargeBinary, nullable=False, index=True),
+        Column("user_key", LargeBinary, nullable=False, index=has_users),
         Column("day", Integer, nullable=False, index=True),
         *(Column(key, Utf8, nullable=False) for key in ("tenant", *keys, "user", "agent", "model", "tool")),
         *(Column(counter, BigInteger, nullable=False) for counter in COUNTERS),
@@ -64,6 +64,13 @@ def _rollup(name: str, *keys: str, primary_key: tuple[str, ...]) -> Table:
 
 DAY_USAGE = _rollup("stepwell_observer_day_usage", primary_key=("tenant", "day", "id"))
 """The ledger's sums by day, user, agent, model and tool. A day is a number of days since 1970, in UTC."""
+
+AGENT_USAGE = _rollup("stepwell_observer_agent_usage", primary_key=("tenant", "day", "id"), has_users=False)
+"""The same sums with no user, so that most reports take no longer for many users than for few."""
+
+USER_USAGE = _rollup("stepwell_observer_user_usage", primary_key=("tenant", "day", "id"))
+"""The same sums with no agent, model or tool. A user has one row a day, so an index can rank a day's users."""
+Index("stepwell_observer_user_usage_by_cost", *USER_USAGE.c["tenant", "day", "nanos", "total_tokens"])
 
 SESSION_USAGE = _rollup("stepwell_observer_session_usage", "session", "run", primary_key=("tenant", "session", "id"))
 """The same sums by session and run too. They are deleted with their session."""

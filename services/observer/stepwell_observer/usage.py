@@ -5,7 +5,7 @@ from datetime import date, timedelta
 from typing import Any
 
 import orjson
-from sqlalchemy import Select, func, literal, select, tuple_
+from sqlalchemy import Select, Table, func, literal, select, tuple_
 
 from stepwell._auth.principal import Principal
 from stepwell._sql.database import SqlDatabase
@@ -16,10 +16,11 @@ from stepwell._wire.paging import bad_page_token
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import usage_pb2 as pb
 from stepwell_observer.ledger import user_key
-from stepwell_observer.tables import COUNTERS, DAY_USAGE, SESSION_USAGE
+from stepwell_observer.tables import AGENT_USAGE, COUNTERS, DAY_USAGE, SESSION_USAGE, USER_USAGE
 
 _EPOCH = date(1970, 1, 1)
 _PAGE_ROWS = 10_000
+_MAX_TOP = 1000
 _KEYS = {number: name.lower() for number, name in names_of(pb.UsageKey.DESCRIPTOR).items()}
 
 
@@ -53,15 +54,18 @@ def _page_query(request: pb.ListUsageRequest, tenant: str, by: list[str]) -> "Se
     if first > last:
         raise InvalidArgument(f"since is {_format_day(first)}, which is after until; swap them")
     session = check_id("the session", request.session_id, required=True) if request.HasField("session_id") else None
-    columns = (SESSION_USAGE if session or "session" in by or "run" in by else DAY_USAGE).c
+    columns = (table := _coarsest_table(request, by)).c
     keys = [columns[name] for name in by]
-    conditions = [columns.tenant == tenant, columns.day.between(first, last)]
+    conditions = [columns.tenant == tenant, columns.day == first if first == last else columns.day.between(first, last)]
     if session:
         conditions.append(columns.session == session)
     if request.HasField("user_id"):
         conditions.append(columns.user_key == user_key(tenant, request.user_id))
     if request.HasField("agent"):
         conditions.append(columns.agent == request.agent)
+    if request.top:
+        is_summed = table is USER_USAGE and by == ["user"] and first == last
+        return _top_query(request, table, by, is_summed).where(*conditions)
     if request.page_token:
         values = _parse_page_token(request.page_token, by)
         after = [literal(value, key.type) for value, key in zip(values, keys, strict=True)]
@@ -69,6 +73,34 @@ def _page_query(request: pb.ListUsageRequest, tenant: str, by: list[str]) -> "Se
         conditions += [keys[0] >= after[0], tuple_(*keys) > tuple_(*after)]
     sums = (func.sum(columns[name]) for name in COUNTERS)
     return select(*keys, *sums).where(*conditions).group_by(*keys).order_by(*keys).limit(_PAGE_ROWS + 1)
+
+
+def _coarsest_table(request: pb.ListUsageRequest, by: list[str]) -> Table:
+    names = {*by, *["user"] * request.HasField("user_id"), *["agent"] * request.HasField("agent")}
+    if request.HasField("session_id") or names & {"session", "run"}:
+        return SESSION_USAGE
+    if "user" not in names:
+        return AGENT_USAGE
+    return DAY_USAGE if names & {"agent", "model", "tool"} else USER_USAGE
+
+
+def _top_query(
+    request: pb.ListUsageRequest, table: Table, by: list[str], is_summed: bool
+) -> "Select[*tuple[Any, ...]]":
+    """`is_summed` says that each key has one row. With no grouping, an index can then give the order."""
+    if not 0 < request.top <= _MAX_TOP or request.page_token:
+        raise InvalidArgument(f"top is {request.top}; it must be from 1 to {_MAX_TOP:,}, and goes with no page_token")
+    keys = [table.c[name] for name in by]
+    sums = {name: table.c[name] if is_summed else func.sum(table.c[name]) for name in COUNTERS}
+    orders = {
+        pb.USAGE_MEASURE_UNSPECIFIED: [sums["nanos"], sums["total_tokens"]],
+        pb.USAGE_MEASURE_TOKENS: [sums["total_tokens"]],
+        pb.USAGE_MEASURE_STEPS: [sums["model_calls"] + sums["tool_calls"]],
+    }
+    if request.measure not in orders:
+        raise InvalidArgument("usage can be ranked by cost, by tokens or by steps")
+    query = select(*keys, *sums.values()).order_by(*(one.desc() for one in orders[request.measure]), *keys)
+    return (query if is_summed else query.group_by(*keys)).limit(request.top)
 
 
 def _parse_day(field: str, text: str, default: date) -> int:

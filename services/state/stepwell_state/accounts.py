@@ -1,6 +1,7 @@
 """The budgets of a tenant, its agents and its users, and ReservationService."""
 
 import itertools
+import shlex
 from collections import defaultdict
 from typing import Any
 from urllib.parse import unquote
@@ -62,7 +63,8 @@ class BudgetAccounts:
                 scope, closes = scope_name(budget.scope), budget.breaker_close_time.ToDatetime()
                 return CostBreakerOpen(
                     f"{scope} {budget.id!r} has spent faster than budgets.{scope}.breaker allows, so new runs are "
-                    f"refused until {closes:%Y-%m-%d %H:%M:%S} UTC; `stepwell budgets reset-breaker` ends that sooner"
+                    f"refused until {closes:%Y-%m-%d %H:%M:%S} UTC; "
+                    f"`stepwell budgets reset-breaker {scope} {shlex.quote(budget.id)}` ends that sooner"
                 )
         return None
 

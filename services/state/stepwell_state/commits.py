@@ -40,6 +40,8 @@ def commit_arguments(request: CommitRequest) -> dict[str, Any]:
             args["spent"] = request.usage.total_tokens, to_nanos(request.usage.usd)
     if request.activity or request.HasField("usage"):
         args["activity"] = request.activity
+        if request.open_steps:
+            args["open"] = list(request.open_steps)
     if request.trace:
         lease = request.lease
         session = SessionRef(tenant=lease.tenant, session_id=lease.session_id)

@@ -12,7 +12,8 @@ from stepwell._wire import search
 from stepwell._wire.ids import digest
 from stepwell._wire.search import Document
 from stepwell._wire.segment_ids import stem_of
-from stepwell.v1.run_pb2 import Usage
+from stepwell._wire.short_ids import SHORT_ID_LENGTH
+from stepwell.v1.run_pb2 import RUN_ACTIVITY_OVERDUE, RUN_STATE_QUEUED, Usage
 from stepwell.v1.session_pb2 import SESSION_STATUS_ERROR
 from stepwell_state import records
 from stepwell_state.tables import RUN_TOOLS, RUNS, SESSIONS, TERMS
@@ -21,6 +22,8 @@ _READ_TERMS = select(
     *SESSIONS.c["key", "created_us", "generation", "revision", "attribute_terms", "value_terms"]
 ).where(SESSIONS.c.key.in_(bindparam("keys", expanding=True)))
 _DELETE_TERM = delete(TERMS).where(*(column == bindparam(f"its_{column.name}") for column in TERMS.c))
+
+_LONGEST_USUAL_WAIT_US = 60 * 10**6
 
 _TermRow = tuple[int, int, bytes]
 
@@ -145,6 +148,8 @@ def _write_runs(connection: Connection, changes: Iterable[Change]) -> None:
                 "version": record.get(b"version", b"").decode() or None,
                 "usd": Usage.FromString(record.get(b"usage", b"")).usd,
                 "running_us": records.running_microseconds(record),
+                "short_id": int(id[:SHORT_ID_LENGTH], 16),
+                "stalled_us": _stalled_from(record),
                 "view": change.view,
             }
         )
@@ -154,6 +159,13 @@ def _write_runs(connection: Connection, changes: Iterable[Change]) -> None:
             )
     put_rows(connection, RUNS, rows)
     add_rows(connection, RUN_TOOLS, tools)
+
+
+def _stalled_from(record: Mapping[bytes, Any]) -> int | None:
+    updated_us: int = record[b"updated"]
+    if record[b"state"] == RUN_STATE_QUEUED:
+        return max(updated_us, int(record.get(b"start", 0))) + _LONGEST_USUAL_WAIT_US
+    return updated_us if record.get(b"activity") == RUN_ACTIVITY_OVERDUE else None
 
 
 def _delete_runs(connection: Connection, sessions: list[bytes]) -> None:

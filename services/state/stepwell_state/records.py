@@ -9,6 +9,7 @@ from urllib.parse import unquote
 import msgpack
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from stepwell._wire.budgets import NANOS
 from stepwell._wire.importing import is_partial
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import run_pb2, session_pb2
@@ -253,6 +254,8 @@ def _fill_run(stored: StoredRun, view: _Fields) -> None:
         next_run_id=record.get(b"next"),
         trace_id=record.get(b"trace") or record.get(b"root", view[b"id"]).replace(b"-", b""),
     )
+    if delegated := record.get(b"delegated"):
+        run.child_tokens, run.child_usd = int(delegated[0]), delegated[1] / NANOS
     for before, after, time in record.get(b"version_changes", ()):
         run.version_changes.add(from_version=before, to_version=after, change_time=_to_time(time))
     if b"outcome" in view:
@@ -272,4 +275,5 @@ def _fill_run(stored: StoredRun, view: _Fields) -> None:
     stored.retries = record.get(b"retries", 0)
     stored.undone, stored.deleted = b"undone" in record, b"deleted" in record
     stored.steered_run_id = record.get(b"steering", b"")
+    stored.open_steps.extend(record.get(b"open", ()))
     stored.deleted_segments.extend(record.get(b"hidden", ()))

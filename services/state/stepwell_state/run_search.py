@@ -1,5 +1,6 @@
 """Lists and counts a tenant's runs."""
 
+import time
 from collections import defaultdict
 from typing import Any
 
@@ -9,7 +10,9 @@ from stepwell._archive.archive import Archive
 from stepwell._archive.keys import SessionName
 from stepwell._redis.database import escape
 from stepwell._wire.ids import PARTITIONS, check_id, partition_of_run
-from stepwell.v1.run_pb2 import RUN_STATE_SUCCEEDED, Run
+from stepwell._wire.short_ids import parse_short_id
+from stepwell.errors import InvalidArgument
+from stepwell.v1.run_pb2 import RUN_STATE_QUEUED, RUN_STATE_RUNNING, RUN_STATE_SUCCEEDED, Run
 from stepwell.v1.run_state_pb2 import FindRunsRequest, FindRunsResponse, RunRef
 from stepwell_state import keyset, records
 from stepwell_state.index_rows import run_key, tool_term
@@ -29,6 +32,8 @@ async def find_runs(archive: Archive, indexer: Indexer, request: FindRunsRequest
         for name, value in (asked | {"state": wanted.state, "reason": wanted.reason}).items()
         if value
     ]
+    if wanted.short_id:
+        where.append(RUNS.c.short_id == parse_short_id(wanted.short_id))
     source: FromClause = RUNS
     order: list[ColumnElement[Any]] = [RUNS.c.created_us, RUNS.c.key]
     if check_id("the tool", wanted.tool):
@@ -37,6 +42,11 @@ async def find_runs(archive: Archive, indexer: Indexer, request: FindRunsRequest
             order = [RUN_TOOLS.c.created_us, RUN_TOOLS.c.run]
         where.append(RUN_TOOLS.c.term == tool_term(tenant, wanted.tool))
     where += keyset.time_bounds(order[0], wanted)
+    if wanted.stalled:
+        if wanted.state not in (RUN_STATE_QUEUED, RUN_STATE_RUNNING):
+            raise InvalidArgument("only a queued or a running run can be stalled; choose one of those states")
+        where.append(RUNS.c.stalled_us <= time.time_ns() // 1000)
+        order = [RUNS.c.stalled_us, RUNS.c.key]
     query = keyset.page_query(select(RUNS.c.view).select_from(source).where(*where), order, wanted)
 
     await indexer.catch_up([session.partition] if session.id else range(PARTITIONS))

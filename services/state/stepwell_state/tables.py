@@ -72,17 +72,22 @@ RUNS = Table(
     Column("version", Utf8),
     Column("usd", Double),
     Column("running_us", BigInteger),
+    Column("short_id", BigInteger),
+    Column("stalled_us", BigInteger),
     Column("view", LargeBinary, nullable=False),
     Index("stepwell_state_runs_by_creation", "tenant", "created_us"),
     Index("stepwell_state_runs_by_session", "session", "created_us"),
     Index("stepwell_state_runs_by_state", "tenant", "state", "created_us"),
     Index("stepwell_state_runs_by_agent", "tenant", "agent", "created_us"),
+    Index("stepwell_state_runs_by_short_id", "tenant", "short_id", "created_us"),
+    _sparse_index("stepwell_state_runs_by_stall", "stalled_us", "tenant", "state", "stalled_us"),
     _sparse_index("stepwell_state_runs_by_user", "user_id", "tenant", "user_id", "created_us"),
     _sparse_index("stepwell_state_runs_by_reason", "reason", "tenant", "reason", "created_us"),
     _sparse_index("stepwell_state_runs_by_version", "version", "tenant", "version", "created_us"),
     _sparse_index("stepwell_state_runs_of_all_tenants", "version", "state", "created_us"),
 )
-"""The index of runs, by a digest of tenant and id. `view` is as `describe_run` in `lua/lib/records.lua` packs it."""
+"""The index of runs, by a digest of tenant and id. `view` is as `describe_run` in `lua/lib/records.lua` packs it.
+`stalled_us` is the time from which a queued or overdue run counts as stalled."""
 
 RUN_TOOLS = Table(
     "stepwell_state_run_tools",

@@ -15,6 +15,7 @@ from stepwell_state.tables import RUNS
 
 _DEFAULT_SECONDS = 86_400
 _UNFINISHED = (run_pb2.RUN_STATE_QUEUED, run_pb2.RUN_STATE_RUNNING, run_pb2.RUN_STATE_PAUSED)
+_ENDED = (run_pb2.RUN_STATE_SUCCEEDED, run_pb2.RUN_STATE_FAILED)
 
 
 async def measure_versions(
@@ -36,14 +37,24 @@ async def measure_versions(
         if agent in ("", row.agent):
             version_of(row).unfinished_runs += row.runs
     where += [RUNS.c.agent == agent] if agent else []
-    for row in await sql.fetch(_ended(*where, RUNS.c.created_us >= since_us)):
+    cut_us = await _cut_period(sql, where, since_us, request.filter.max_runs)
+    for row in await sql.fetch(_ended(*where, RUNS.c.created_us >= (cut_us or since_us))):
         version = version_of(row)
         version.succeeded_runs, version.failed_runs = row.succeeded, row.runs - row.succeeded
         version.failure_rate, version.mean_usd = version.failed_runs / row.runs, row.usd
         if row.succeeded:
             version.median_latency.FromMicroseconds(row.median_us)
             version.p95_latency.FromMicroseconds(row.p95_us)
-    return MeasureVersionsResponse(versions=sorted(found.values(), key=lambda one: one.agent))
+    return MeasureVersionsResponse(versions=sorted(found.values(), key=lambda one: one.agent), since_us=cut_us)
+
+
+async def _cut_period(sql: SqlDatabase, where: list[ColumnElement[bool]], since_us: int, max_runs: int) -> int:
+    """Return the later start that leaves a period with `max_runs` of each end at most, or 0 if it has no more."""
+    if max_runs <= 0:
+        return 0
+    newest = select(RUNS.c.created_us).where(*where, RUNS.c.created_us >= since_us).order_by(RUNS.c.created_us.desc())
+    beyond = (newest.where(RUNS.c.state == state).offset(max_runs).limit(1).scalar_subquery() for state in _ENDED)
+    return max((created_us + 1 for created_us in (await sql.fetch(select(*beyond)))[0] if created_us), default=0)
 
 
 def _unfinished(*where: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
@@ -57,7 +68,7 @@ def _ended(*where: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
     rank = func.cume_dist().over(partition_by=list(RUNS.c["agent", "version", "state"]), order_by=RUNS.c.running_us)
     runs = (
         select(*RUNS.c["agent", "version", "state", "created_us", "usd", "running_us"], rank.label("rank"))
-        .where(*where, RUNS.c.state.in_((run_pb2.RUN_STATE_SUCCEEDED, run_pb2.RUN_STATE_FAILED)))
+        .where(*where, RUNS.c.state.in_(_ENDED))
         .subquery()
         .c
     )

@@ -8,6 +8,7 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from stepwell._redis.database import escape
+from stepwell._tools import advice
 from stepwell._tools.arguments import schema_of
 from stepwell._wire import user_json
 from stepwell._wire.ids import PARTITIONS, check_id, digest, partition_of_run
@@ -68,7 +69,7 @@ class Approvals:
             if not request.approve:
                 raise InvalidArgument("a rejected call does not run, so it takes no arguments")
             record.edited_arguments_json = _checked_edit(call.tool, request.arguments_json, schema)
-        reason = f"Not run: a person rejected this call{f': {comment}' if comment else '.'} Do not repeat it."
+        reason = f"Not run: a person rejected this call{f': {comment}' if comment else '.'} {advice.DO_NOT_REPEAT}"
         decision = _decision(record, None if request.approve else reason, request.arguments_json)
         taken, call, _ = await self._script(run, call_id, decision=decision)
         if not taken:
@@ -131,7 +132,7 @@ class Approvals:
     async def _script(self, run: RunRef, call_id: str, **args: object) -> tuple[bool, pb.ToolCall, str]:
         reply = await self._router.in_run("decide_approval", run, id=call_id, **args)
         if not reply:
-            raise CallNotFound(f"run {run.run_id} has no tool call {call_id!r}; `stepwell runs calls` lists them")
+            raise CallNotFound(f"the run has no tool call {call_id!r}; `stepwell runs calls {run.run_id}` lists them")
         return bool(reply[0]), read_entry(*reply[1]).call, reply[2].decode()
 
 
@@ -154,5 +155,5 @@ def _decision(record: pb.Approval, refusal: str | None, edit: str = "") -> dict[
 def _checked_edit(tool: str, text: str, schema: str) -> str:
     arguments, problem = schema_of(schema or "{}").check(tool, user_json.parse("the arguments", text))
     if problem:
-        raise InvalidArgument(problem.removeprefix("Error: "))
+        raise InvalidArgument(advice.without_advice(problem))
     return json.dumps(arguments, ensure_ascii=False)

@@ -151,7 +151,7 @@ class Journal:
         )
         word, *row = reply or [b"not_found"]
         if word == b"not_found":
-            raise CallNotFound(f"run {run.run_id} has no tool call {call_id!r}; `stepwell runs calls` lists them")
+            raise CallNotFound(f"the run has no tool call {call_id!r}; `stepwell runs calls {run.run_id}` lists them")
         call = read_entry(*row[0]).call
         if word == b"not_open":
             raise CallNotOpen(

@@ -31,6 +31,7 @@ class SearchMethods:
         since: datetime | None = None,
         until: datetime | None = None,
         ascending: bool = False,
+        short_id: str | None = None,
     ) -> AsyncGenerator[Run, None]:
         """Yield the runs that match every filter given, newest first and without their output.
 
@@ -45,11 +46,12 @@ class SearchMethods:
             since: Only the runs accepted at or after this time. A naive time is local.
             until: Only the runs accepted before this time.
             ascending: Yield the oldest first.
+            short_id: Only the runs whose id begins with these 8 characters, as the console shows them.
         """
         request = _run_search(
             session=session, state=state, reason=reason, user=user, agent=agent, tool=tool, since=since, until=until
         )
-        request.agent_version, request.ascending = version or "", ascending
+        request.agent_version, request.ascending, request.short_id = version or "", ascending, short_id or ""
         async for page in self._connection.pages(request, scheduler_pb2.ListRunsResponse):
             for run in page.runs:
                 yield decode(Run, run)
@@ -132,11 +134,13 @@ def _run_search(
     state: str | None = None,
     reason: str | None = None,
     version: str | None = None,
+    short_id: str | None = None,
     **shared: Any,
 ) -> scheduler_pb2.ListRunsRequest:
     return scheduler_pb2.ListRunsRequest(
         session_id=session or "",
         agent_version=version or "",
+        short_id=short_id or "",
         state=to_enum("state", run_pb2.RunState, state or None),
         reason=to_enum("reason", run_pb2.RunReason, reason or None),
         **_shared_fields(**shared),

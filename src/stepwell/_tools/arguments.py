@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import jsonschema_rs
 from jsonschema_rs import ValidationError, ValidationErrorKind
 
+from stepwell._tools.advice import FIT_THE_SCHEMA
 from stepwell._wire import user_json
 from stepwell.errors import InvalidArgument
 
@@ -92,7 +93,7 @@ class Schema:
             valid = f"its schema, with the parameters {', '.join(self._schema.get('properties', ()))}"[
                 :_SHOWN_SCHEMA_CHARACTERS
             ]
-        return f"Error: {tool} was not run: {'; '.join(problems)}. Call it again with arguments that fit {valid}"
+        return f"Error: {tool} was not run: {'; '.join(problems)}. {FIT_THE_SCHEMA} {valid}"
 
 
 @functools.lru_cache(maxsize=1024)

@@ -11,10 +11,11 @@ import grpc
 
 from stepwell._concurrency.backoff import backoff
 from stepwell._config.tools import ToolPolicy
+from stepwell._tools import advice
 from stepwell._tools.interface import ToolError
 from stepwell.v1.journal_pb2 import CallFailure, CallOutcome
 
-UNKNOWN = "Outcome unknown: this call was cut off, and may or may not have taken effect. Check before repeating it."
+UNKNOWN = f"Outcome unknown: this call was cut off, and may or may not have taken effect. {advice.CHECK_FIRST}"
 MAX_PAUSE_SECONDS = 60.0
 
 _MAX_MESSAGE_CHARACTERS = 2000
@@ -167,7 +168,7 @@ def from_wire(failure: CallFailure) -> ToolError:
 
 
 def denied(tool: str, reason: str) -> str:
-    return f"Error: {tool} was not run: {reason}. Do not call it again; go on without it, or tell the user."
+    return f"Error: {tool} was not run: {reason}. {advice.GO_ON_WITHOUT}"
 
 
 def no_such_tool(name: str, names: Sequence[str]) -> str:
@@ -206,11 +207,8 @@ class RetryState:
         if error.unknown and self._is_write:
             return f"{UNKNOWN} The cause: {cause}."
         tried = {0: "It was not called", 1: "It was tried once"}.get(self.count, f"It was tried {self.count} times")
-        if self.may_fall_back(error):
-            advice = "Do not repeat it now: use another tool, or tell the user that it is unavailable"
-        else:
-            advice = "The same call would fail again: change the arguments, use another tool, or tell the user"
-        return f"Error: {self._tool} failed: {cause}. {tried}. {advice}."
+        next_step = advice.NOT_NOW if self.may_fall_back(error) else advice.CHANGE_IT
+        return f"Error: {self._tool} failed: {cause}. {tried}. {next_step}"
 
     def _is_transient(self, error: ToolError) -> bool:
         return not self._is_write if error.unknown else error.retryable

@@ -125,6 +125,9 @@ class MeasureVersionsResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     VERSIONS_FIELD_NUMBER: _builtins.int
+    SINCE_US_FIELD_NUMBER: _builtins.int
+    since_us: _builtins.int
+    """As in ListVersionsResponse, in microseconds, or 0."""
     @_builtins.property
     def versions(self) -> _containers.RepeatedCompositeFieldContainer[_scheduler_pb2.AgentVersion]:
         """In the order of ListVersionsResponse."""
@@ -133,10 +136,11 @@ class MeasureVersionsResponse(_message.Message):
         self,
         *,
         versions: _abc.Iterable[_scheduler_pb2.AgentVersion] | None = ...,
+        since_us: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["versions", b"versions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["since_us", b"since_us", "versions", b"versions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -162,7 +162,9 @@ class _EventKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EventKind.V
     EVENT_KIND_TOKEN: _EventKind.ValueType  # 2
     """A model produced text."""
     EVENT_KIND_STEP: _EventKind.ValueType  # 3
-    """A model or tool call ended. Data: {"kind": "model" | "tool", "name", "seconds", "replayed", "error"}."""
+    """A model or tool call ended. Data: {"kind": "model" | "tool", "name", "seconds", "replayed", "error"}.
+    It also has "verdict" if its Step has one.
+    """
     EVENT_KIND_UPDATE: _EventKind.ValueType  # 4
     """A node changed the graph's state. Data: what the node returned; absent once retention has dropped it."""
     EVENT_KIND_CUSTOM: _EventKind.ValueType  # 5
@@ -191,7 +193,9 @@ EVENT_KIND_STATE: EventKind.ValueType  # 1
 EVENT_KIND_TOKEN: EventKind.ValueType  # 2
 """A model produced text."""
 EVENT_KIND_STEP: EventKind.ValueType  # 3
-"""A model or tool call ended. Data: {"kind": "model" | "tool", "name", "seconds", "replayed", "error"}."""
+"""A model or tool call ended. Data: {"kind": "model" | "tool", "name", "seconds", "replayed", "error"}.
+It also has "verdict" if its Step has one.
+"""
 EVENT_KIND_UPDATE: EventKind.ValueType  # 4
 """A node changed the graph's state. Data: what the node returned; absent once retention has dropped it."""
 EVENT_KIND_CUSTOM: EventKind.ValueType  # 5
@@ -251,6 +255,8 @@ class Run(_message.Message):
     VERSION_CHANGES_FIELD_NUMBER: _builtins.int
     STEER_RUN_IDS_FIELD_NUMBER: _builtins.int
     NEXT_RUN_ID_FIELD_NUMBER: _builtins.int
+    CHILD_TOKENS_FIELD_NUMBER: _builtins.int
+    CHILD_USD_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     agent: _builtins.str
     session_id: _builtins.str
@@ -284,6 +290,9 @@ class Run(_message.Message):
     assistant_version: _builtins.int
     next_run_id: _builtins.str
     """It ended before such a message had joined, and this run answers that."""
+    child_tokens: _builtins.int
+    """For a run with no parent: the tokens and the US dollars of all the runs below it, which `usage` leaves out."""
+    child_usd: _builtins.float
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -365,10 +374,12 @@ class Run(_message.Message):
         version_changes: _abc.Iterable[Global___VersionChange] | None = ...,
         steer_run_ids: _abc.Iterable[_builtins.str] | None = ...,
         next_run_id: _builtins.str = ...,
+        child_tokens: _builtins.int = ...,
+        child_usd: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_output_json", b"_output_json", "create_time", b"create_time", "deadline_time", b"deadline_time", "error", b"error", "output_json", b"output_json", "start_time", b"start_time", "update_time", b"update_time", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_output_json", b"_output_json", "activity", b"activity", "agent", b"agent", "agent_version", b"agent_version", "assistant_id", b"assistant_id", "assistant_version", b"assistant_version", "attempt", b"attempt", "blocked_by_run_id", b"blocked_by_run_id", "child_run_ids", b"child_run_ids", "create_time", b"create_time", "deadline_time", b"deadline_time", "error", b"error", "id", b"id", "interrupts", b"interrupts", "next_run_id", b"next_run_id", "output_json", b"output_json", "parent_run_id", b"parent_run_id", "paused_child_ids", b"paused_child_ids", "priority", b"priority", "reason", b"reason", "segment", b"segment", "session_id", b"session_id", "start_time", b"start_time", "state", b"state", "steer_run_ids", b"steer_run_ids", "trace_id", b"trace_id", "unknown_call_ids", b"unknown_call_ids", "update_time", b"update_time", "usage", b"usage", "user_id", b"user_id", "version_changes", b"version_changes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_output_json", b"_output_json", "activity", b"activity", "agent", b"agent", "agent_version", b"agent_version", "assistant_id", b"assistant_id", "assistant_version", b"assistant_version", "attempt", b"attempt", "blocked_by_run_id", b"blocked_by_run_id", "child_run_ids", b"child_run_ids", "child_tokens", b"child_tokens", "child_usd", b"child_usd", "create_time", b"create_time", "deadline_time", b"deadline_time", "error", b"error", "id", b"id", "interrupts", b"interrupts", "next_run_id", b"next_run_id", "output_json", b"output_json", "parent_run_id", b"parent_run_id", "paused_child_ids", b"paused_child_ids", "priority", b"priority", "reason", b"reason", "segment", b"segment", "session_id", b"session_id", "start_time", b"start_time", "state", b"state", "steer_run_ids", b"steer_run_ids", "trace_id", b"trace_id", "unknown_call_ids", b"unknown_call_ids", "update_time", b"update_time", "usage", b"usage", "user_id", b"user_id", "version_changes", b"version_changes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__output_json: _TypeAlias = _typing.Literal["output_json"]  # noqa: Y015
     _WhichOneofArgType__output_json: _TypeAlias = _typing.Literal["_output_json", b"_output_json"]  # noqa: Y015

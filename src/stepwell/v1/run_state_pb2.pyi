@@ -368,6 +368,7 @@ class StoredRun(_message.Message):
     DELETED_SEGMENTS_FIELD_NUMBER: _builtins.int
     DELETED_FIELD_NUMBER: _builtins.int
     STEERED_RUN_ID_FIELD_NUMBER: _builtins.int
+    OPEN_STEPS_FIELD_NUMBER: _builtins.int
     checkpoint_id: _builtins.str
     """The root checkpoint that it committed last."""
     last_sequence: _builtins.int
@@ -397,6 +398,10 @@ class StoredRun(_message.Message):
     def deleted_segments(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The segments that the HTTP API has deleted."""
 
+    @_builtins.property
+    def open_steps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """As in CommitRequest."""
+
     def __init__(
         self,
         *,
@@ -413,10 +418,11 @@ class StoredRun(_message.Message):
         deleted_segments: _abc.Iterable[_builtins.int] | None = ...,
         deleted: _builtins.bool = ...,
         steered_run_id: _builtins.str = ...,
+        open_steps: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint_id", b"checkpoint_id", "deleted", b"deleted", "deleted_segments", b"deleted_segments", "last_sequence", b"last_sequence", "parent_checkpoint_id", b"parent_checkpoint_id", "parent_span_id", b"parent_span_id", "phases", b"phases", "questions", b"questions", "retries", b"retries", "run", b"run", "steered_run_id", b"steered_run_id", "traced_records", b"traced_records", "undone", b"undone"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint_id", b"checkpoint_id", "deleted", b"deleted", "deleted_segments", b"deleted_segments", "last_sequence", b"last_sequence", "open_steps", b"open_steps", "parent_checkpoint_id", b"parent_checkpoint_id", "parent_span_id", b"parent_span_id", "phases", b"phases", "questions", b"questions", "retries", b"retries", "run", b"run", "steered_run_id", b"steered_run_id", "traced_records", b"traced_records", "undone", b"undone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -927,6 +933,7 @@ class CommitRequest(_message.Message):
     TAKEN_STEERS_FIELD_NUMBER: _builtins.int
     WRITTEN_STEERS_FIELD_NUMBER: _builtins.int
     LAST_STEER_FIELD_NUMBER: _builtins.int
+    OPEN_STEPS_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """1, 2, 3 and so on within a lease."""
     activity: _run_pb2.RunActivity.ValueType
@@ -979,6 +986,10 @@ class CommitRequest(_message.Message):
     def written_steers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Those of the steers that it is the first to hold. One that is not also taken goes on waiting, for its answer."""
 
+    @_builtins.property
+    def open_steps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """With `usage`, the calls that are under way, each a Step."""
+
     def __init__(
         self,
         *,
@@ -1003,10 +1014,11 @@ class CommitRequest(_message.Message):
         taken_steers: _abc.Iterable[_builtins.str] | None = ...,
         written_steers: _abc.Iterable[_builtins.str] | None = ...,
         last_steer: _builtins.int = ...,
+        open_steps: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_value_terms", b"_value_terms", "lease", b"lease", "release", b"release", "usage", b"usage", "value_terms", b"value_terms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_value_terms", b"_value_terms", "activity", b"activity", "agent", b"agent", "applied_command", b"applied_command", "assistant_id", b"assistant_id", "attributes", b"attributes", "blobs", b"blobs", "checkpoints", b"checkpoints", "cleaned_up", b"cleaned_up", "events", b"events", "last_steer", b"last_steer", "lease", b"lease", "number", b"number", "release", b"release", "replies", b"replies", "taken_steers", b"taken_steers", "tools", b"tools", "trace", b"trace", "traced_records", b"traced_records", "usage", b"usage", "value_terms", b"value_terms", "written_steers", b"written_steers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_value_terms", b"_value_terms", "activity", b"activity", "agent", b"agent", "applied_command", b"applied_command", "assistant_id", b"assistant_id", "attributes", b"attributes", "blobs", b"blobs", "checkpoints", b"checkpoints", "cleaned_up", b"cleaned_up", "events", b"events", "last_steer", b"last_steer", "lease", b"lease", "number", b"number", "open_steps", b"open_steps", "release", b"release", "replies", b"replies", "taken_steers", b"taken_steers", "tools", b"tools", "trace", b"trace", "traced_records", b"traced_records", "usage", b"usage", "value_terms", b"value_terms", "written_steers", b"written_steers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__value_terms: _TypeAlias = _typing.Literal["value_terms"]  # noqa: Y015
     _WhichOneofArgType__value_terms: _TypeAlias = _typing.Literal["_value_terms", b"_value_terms"]  # noqa: Y015

@@ -358,6 +358,8 @@ class ListRunsRequest(_message.Message):
     ASCENDING_FIELD_NUMBER: _builtins.int
     COUNT_FIELD_NUMBER: _builtins.int
     AGENT_VERSION_FIELD_NUMBER: _builtins.int
+    SHORT_ID_FIELD_NUMBER: _builtins.int
+    STALLED_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """Only this session's runs."""
     state: _run_pb2.RunState.ValueType
@@ -369,7 +371,7 @@ class ListRunsRequest(_message.Message):
     user_id: _builtins.str
     agent: _builtins.str
     tool: _builtins.str
-    """Only runs that have called this tool."""
+    """Only runs that have called this tool, or have begun to."""
     reason: _run_pb2.RunReason.ValueType
     """Only runs that are paused, or have failed, for this reason."""
     ascending: _builtins.bool
@@ -378,6 +380,12 @@ class ListRunsRequest(_message.Message):
     """Count the runs, and list none."""
     agent_version: _builtins.str
     """Only runs whose `agent_version` this is."""
+    short_id: _builtins.str
+    """Only runs whose id begins with these 8 hexadecimal digits."""
+    stalled: _builtins.bool
+    """Only runs that make no progress. With the state QUEUED, those that have been due for over a minute, sorted by when
+    they became due. With RUNNING, those whose activity is OVERDUE, sorted by when they began to run.
+    """
     @_builtins.property
     def since_time(self) -> _timestamp_pb2.Timestamp:
         """Only runs that were accepted at or after `since_time`, and before `until_time`."""
@@ -400,10 +408,12 @@ class ListRunsRequest(_message.Message):
         ascending: _builtins.bool = ...,
         count: _builtins.bool = ...,
         agent_version: _builtins.str = ...,
+        short_id: _builtins.str = ...,
+        stalled: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["since_time", b"since_time", "until_time", b"until_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "agent_version", b"agent_version", "ascending", b"ascending", "count", b"count", "page_size", b"page_size", "page_token", b"page_token", "reason", b"reason", "session_id", b"session_id", "since_time", b"since_time", "state", b"state", "tool", b"tool", "until_time", b"until_time", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "agent_version", b"agent_version", "ascending", b"ascending", "count", b"count", "page_size", b"page_size", "page_token", b"page_token", "reason", b"reason", "session_id", b"session_id", "short_id", b"short_id", "since_time", b"since_time", "stalled", b"stalled", "state", b"state", "tool", b"tool", "until_time", b"until_time", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -981,8 +991,13 @@ class ListVersionsRequest(_message.Message):
 
     AGENT_FIELD_NUMBER: _builtins.int
     SINCE_TIME_FIELD_NUMBER: _builtins.int
+    MAX_RUNS_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     """Only this agent's versions."""
+    max_runs: _builtins.int
+    """If set, the period is shortened until it has no more than this many runs that succeeded, and as many that failed.
+    The call then takes no longer on a busy day than on a quiet one.
+    """
     @_builtins.property
     def since_time(self) -> _timestamp_pb2.Timestamp:
         """Of the runs that have ended, only those accepted at or after this time count. A day ago if unset."""
@@ -992,10 +1007,11 @@ class ListVersionsRequest(_message.Message):
         *,
         agent: _builtins.str = ...,
         since_time: _timestamp_pb2.Timestamp | None = ...,
+        max_runs: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["since_time", b"since_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "since_time", b"since_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "max_runs", b"max_runs", "since_time", b"since_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1006,18 +1022,24 @@ class ListVersionsResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     VERSIONS_FIELD_NUMBER: _builtins.int
+    SINCE_TIME_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def versions(self) -> _containers.RepeatedCompositeFieldContainer[Global___AgentVersion]:
         """By agent, and then the one deployed last comes first."""
+
+    @_builtins.property
+    def since_time(self) -> _timestamp_pb2.Timestamp:
+        """The start of the period, if `max_runs` has shortened it."""
 
     def __init__(
         self,
         *,
         versions: _abc.Iterable[Global___AgentVersion] | None = ...,
+        since_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["since_time", b"since_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["versions", b"versions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["since_time", b"since_time", "versions", b"versions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -27,7 +27,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from stepwell.v1 import run_pb2 as stepwell_dot_v1_dot_run__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17stepwell/v1/trace.proto\x12\x0bstepwell.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15stepwell/v1/run.proto\"\xef\x04\n\x04Step\x12\n\n\x02id\x18\x01 \x01(\t\x12#\n\x04kind\x18\x02 \x01(\x0e\x32\x15.stepwell.v1.StepKind\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0c\n\x04node\x18\x04 \x01(\t\x12\x11\n\tnamespace\x18\x05 \x03(\t\x12\x0f\n\x07segment\x18\x06 \x01(\x05\x12\x0f\n\x07\x61ttempt\x18\x07 \x01(\x05\x12.\n\nstart_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12+\n\x08\x64uration\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x12\n\ninput_json\x18\n \x01(\t\x12\x18\n\x0boutput_json\x18\x0b \x01(\tH\x00\x88\x01\x01\x12!\n\x05usage\x18\x0c \x01(\x0b\x32\x12.stepwell.v1.Usage\x12$\n\x05\x65rror\x18\r \x01(\x0b\x32\x15.stepwell.v1.RunError\x12\x10\n\x08replayed\x18\x0e \x01(\x08\x12\x0f\n\x07\x63\x61ll_id\x18\x0f \x01(\t\x12\x16\n\x0eparent_step_id\x18\x10 \x01(\t\x12\x13\n\x0bparent_tool\x18\x11 \x01(\t\x12\x10\n\x08unpriced\x18\x12 \x01(\x08\x12\'\n\x04wait\x18\x13 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x12\n\ntry_number\x18\x14 \x01(\x05\x12\x11\n\treasoning\x18\x15 \x01(\t\x12%\n\x07\x63ontent\x18\x16 \x01(\x0e\x32\x14.stepwell.v1.Content\x12\x10\n\x08provider\x18\x17 \x01(\t\x12\x16\n\x0e\x66inish_reasons\x18\x18 \x03(\tB\x0e\n\x0c_output_json\"m\n\x08\x44\x65\x63ision\x12/\n\x0b\x63reate_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06source\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x0f\n\x07step_id\x18\x04 \x01(\t\"\x96\x01\n\x05Phase\x12$\n\x05state\x18\x01 \x01(\x0e\x32\x15.stepwell.v1.RunState\x12&\n\x06reason\x18\x02 \x01(\x0e\x32\x16.stepwell.v1.RunReason\x12.\n\nstart_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\x05\"_\n\x0fGetTraceRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x17\n\x0fwithout_content\x18\x03 \x01(\x08\x12\x0f\n\x07step_id\x18\x04 \x01(\t\"\xe8\x01\n\x10GetTraceResponse\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.stepwell.v1.Run\x12 \n\x05steps\x18\x02 \x03(\x0b\x32\x11.stepwell.v1.Step\x12\x17\n\x0fnext_page_token\x18\x03 \x01(\t\x12\x15\n\rmissing_steps\x18\x04 \x01(\x05\x12(\n\tdecisions\x18\x05 \x03(\x0b\x32\x15.stepwell.v1.Decision\x12\"\n\x06phases\x18\x06 \x03(\x0b\x32\x12.stepwell.v1.Phase\x12\x15\n\rexpired_steps\x18\x07 \x01(\x05*p\n\x07\x43ontent\x12\x17\n\x13\x43ONTENT_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x43ONTENT_FULL\x10\x01\x12\x14\n\x10\x43ONTENT_REDACTED\x10\x02\x12\x0f\n\x0b\x43ONTENT_OFF\x10\x03\x12\x13\n\x0f\x43ONTENT_EXPIRED\x10\x04*N\n\x08StepKind\x12\x19\n\x15STEP_KIND_UNSPECIFIED\x10\x00\x12\x13\n\x0fSTEP_KIND_MODEL\x10\x01\x12\x12\n\x0eSTEP_KIND_TOOL\x10\x02\x32W\n\x0cTraceService\x12G\n\x08GetTrace\x12\x1c.stepwell.v1.GetTraceRequest\x1a\x1d.stepwell.v1.GetTraceResponseBE\n\x0f\x64\x65v.stepwell.v1B\nTraceProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17stepwell/v1/trace.proto\x12\x0bstepwell.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15stepwell/v1/run.proto\"\x80\x05\n\x04Step\x12\n\n\x02id\x18\x01 \x01(\t\x12#\n\x04kind\x18\x02 \x01(\x0e\x32\x15.stepwell.v1.StepKind\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0c\n\x04node\x18\x04 \x01(\t\x12\x11\n\tnamespace\x18\x05 \x03(\t\x12\x0f\n\x07segment\x18\x06 \x01(\x05\x12\x0f\n\x07\x61ttempt\x18\x07 \x01(\x05\x12.\n\nstart_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12+\n\x08\x64uration\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x12\n\ninput_json\x18\n \x01(\t\x12\x18\n\x0boutput_json\x18\x0b \x01(\tH\x00\x88\x01\x01\x12!\n\x05usage\x18\x0c \x01(\x0b\x32\x12.stepwell.v1.Usage\x12$\n\x05\x65rror\x18\r \x01(\x0b\x32\x15.stepwell.v1.RunError\x12\x10\n\x08replayed\x18\x0e \x01(\x08\x12\x0f\n\x07\x63\x61ll_id\x18\x0f \x01(\t\x12\x16\n\x0eparent_step_id\x18\x10 \x01(\t\x12\x13\n\x0bparent_tool\x18\x11 \x01(\t\x12\x10\n\x08unpriced\x18\x12 \x01(\x08\x12\'\n\x04wait\x18\x13 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x12\n\ntry_number\x18\x14 \x01(\x05\x12\x11\n\treasoning\x18\x15 \x01(\t\x12%\n\x07\x63ontent\x18\x16 \x01(\x0e\x32\x14.stepwell.v1.Content\x12\x10\n\x08provider\x18\x17 \x01(\t\x12\x16\n\x0e\x66inish_reasons\x18\x18 \x03(\t\x12\x0f\n\x07verdict\x18< \x01(\tB\x0e\n\x0c_output_json\"m\n\x08\x44\x65\x63ision\x12/\n\x0b\x63reate_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06source\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x0f\n\x07step_id\x18\x04 \x01(\t\"\x96\x01\n\x05Phase\x12$\n\x05state\x18\x01 \x01(\x0e\x32\x15.stepwell.v1.RunState\x12&\n\x06reason\x18\x02 \x01(\x0e\x32\x16.stepwell.v1.RunReason\x12.\n\nstart_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\x05\"_\n\x0fGetTraceRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x17\n\x0fwithout_content\x18\x03 \x01(\x08\x12\x0f\n\x07step_id\x18\x04 \x01(\t\"\x8f\x02\n\x10GetTraceResponse\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.stepwell.v1.Run\x12 \n\x05steps\x18\x02 \x03(\x0b\x32\x11.stepwell.v1.Step\x12\x17\n\x0fnext_page_token\x18\x03 \x01(\t\x12\x15\n\rmissing_steps\x18\x04 \x01(\x05\x12(\n\tdecisions\x18\x05 \x03(\x0b\x32\x15.stepwell.v1.Decision\x12\"\n\x06phases\x18\x06 \x03(\x0b\x32\x12.stepwell.v1.Phase\x12\x15\n\rexpired_steps\x18\x07 \x01(\x05\x12%\n\nopen_steps\x18< \x03(\x0b\x32\x11.stepwell.v1.Step*p\n\x07\x43ontent\x12\x17\n\x13\x43ONTENT_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x43ONTENT_FULL\x10\x01\x12\x14\n\x10\x43ONTENT_REDACTED\x10\x02\x12\x0f\n\x0b\x43ONTENT_OFF\x10\x03\x12\x13\n\x0f\x43ONTENT_EXPIRED\x10\x04*N\n\x08StepKind\x12\x19\n\x15STEP_KIND_UNSPECIFIED\x10\x00\x12\x13\n\x0fSTEP_KIND_MODEL\x10\x01\x12\x12\n\x0eSTEP_KIND_TOOL\x10\x02\x32W\n\x0cTraceService\x12G\n\x08GetTrace\x12\x1c.stepwell.v1.GetTraceRequest\x1a\x1d.stepwell.v1.GetTraceResponseBE\n\x0f\x64\x65v.stepwell.v1B\nTraceProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,20 +35,20 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'stepwell.v1.trace_pb2', _gl
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\017dev.stepwell.v1B\nTraceProtoP\001Z\026stepwell/v1;stepwellv1\252\002\013Stepwell.V1'
-  _globals['_CONTENT']._serialized_start=1350
-  _globals['_CONTENT']._serialized_end=1462
-  _globals['_STEPKIND']._serialized_start=1464
-  _globals['_STEPKIND']._serialized_end=1542
+  _globals['_CONTENT']._serialized_start=1406
+  _globals['_CONTENT']._serialized_end=1518
+  _globals['_STEPKIND']._serialized_start=1520
+  _globals['_STEPKIND']._serialized_end=1598
   _globals['_STEP']._serialized_start=129
-  _globals['_STEP']._serialized_end=752
-  _globals['_DECISION']._serialized_start=754
-  _globals['_DECISION']._serialized_end=863
-  _globals['_PHASE']._serialized_start=866
-  _globals['_PHASE']._serialized_end=1016
-  _globals['_GETTRACEREQUEST']._serialized_start=1018
-  _globals['_GETTRACEREQUEST']._serialized_end=1113
-  _globals['_GETTRACERESPONSE']._serialized_start=1116
-  _globals['_GETTRACERESPONSE']._serialized_end=1348
-  _globals['_TRACESERVICE']._serialized_start=1544
-  _globals['_TRACESERVICE']._serialized_end=1631
+  _globals['_STEP']._serialized_end=769
+  _globals['_DECISION']._serialized_start=771
+  _globals['_DECISION']._serialized_end=880
+  _globals['_PHASE']._serialized_start=883
+  _globals['_PHASE']._serialized_end=1033
+  _globals['_GETTRACEREQUEST']._serialized_start=1035
+  _globals['_GETTRACEREQUEST']._serialized_end=1130
+  _globals['_GETTRACERESPONSE']._serialized_start=1133
+  _globals['_GETTRACERESPONSE']._serialized_end=1404
+  _globals['_TRACESERVICE']._serialized_start=1600
+  _globals['_TRACESERVICE']._serialized_end=1687
 # @@protoc_insertion_point(module_scope)

@@ -98,6 +98,7 @@ class Step(_message.Message):
     CONTENT_FIELD_NUMBER: _builtins.int
     PROVIDER_FIELD_NUMBER: _builtins.int
     FINISH_REASONS_FIELD_NUMBER: _builtins.int
+    VERDICT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     kind: Global___StepKind.ValueType
     name: _builtins.str
@@ -126,6 +127,10 @@ class Step(_message.Message):
     content: Global___Content.ValueType
     provider: _builtins.str
     """The model's provider, where its reply names one."""
+    verdict: _builtins.str
+    """Why the journal answered a tool call that had no result of its own: a person "rejected" it or "settled" it, or its
+    approval "expired". Otherwise it is empty.
+    """
     @_builtins.property
     def namespace(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -175,10 +180,11 @@ class Step(_message.Message):
         content: Global___Content.ValueType = ...,
         provider: _builtins.str = ...,
         finish_reasons: _abc.Iterable[_builtins.str] | None = ...,
+        verdict: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_output_json", b"_output_json", "duration", b"duration", "error", b"error", "output_json", b"output_json", "start_time", b"start_time", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_output_json", b"_output_json", "attempt", b"attempt", "call_id", b"call_id", "content", b"content", "duration", b"duration", "error", b"error", "finish_reasons", b"finish_reasons", "id", b"id", "input_json", b"input_json", "kind", b"kind", "name", b"name", "namespace", b"namespace", "node", b"node", "output_json", b"output_json", "parent_step_id", b"parent_step_id", "parent_tool", b"parent_tool", "provider", b"provider", "reasoning", b"reasoning", "replayed", b"replayed", "segment", b"segment", "start_time", b"start_time", "try_number", b"try_number", "unpriced", b"unpriced", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_output_json", b"_output_json", "attempt", b"attempt", "call_id", b"call_id", "content", b"content", "duration", b"duration", "error", b"error", "finish_reasons", b"finish_reasons", "id", b"id", "input_json", b"input_json", "kind", b"kind", "name", b"name", "namespace", b"namespace", "node", b"node", "output_json", b"output_json", "parent_step_id", b"parent_step_id", "parent_tool", b"parent_tool", "provider", b"provider", "reasoning", b"reasoning", "replayed", b"replayed", "segment", b"segment", "start_time", b"start_time", "try_number", b"try_number", "unpriced", b"unpriced", "usage", b"usage", "verdict", b"verdict", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__output_json: _TypeAlias = _typing.Literal["output_json"]  # noqa: Y015
     _WhichOneofArgType__output_json: _TypeAlias = _typing.Literal["_output_json", b"_output_json"]  # noqa: Y015
@@ -295,6 +301,7 @@ class GetTraceResponse(_message.Message):
     DECISIONS_FIELD_NUMBER: _builtins.int
     PHASES_FIELD_NUMBER: _builtins.int
     EXPIRED_STEPS_FIELD_NUMBER: _builtins.int
+    OPEN_STEPS_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     """Empty on the last page."""
     missing_steps: _builtins.int
@@ -317,6 +324,12 @@ class GetTraceResponse(_message.Message):
     def phases(self) -> _containers.RepeatedCompositeFieldContainer[Global___Phase]:
         """The run's first phase and its latest 100, oldest first."""
 
+    @_builtins.property
+    def open_steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Step]:
+        """On the first page: the 50 oldest calls that are under way, with no content and no duration. They trail the truth by
+        up to half a second, or until the next commit of a run whose commits are buffered.
+        """
+
     def __init__(
         self,
         *,
@@ -327,10 +340,11 @@ class GetTraceResponse(_message.Message):
         decisions: _abc.Iterable[Global___Decision] | None = ...,
         phases: _abc.Iterable[Global___Phase] | None = ...,
         expired_steps: _builtins.int = ...,
+        open_steps: _abc.Iterable[Global___Step] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decisions", b"decisions", "expired_steps", b"expired_steps", "missing_steps", b"missing_steps", "next_page_token", b"next_page_token", "phases", b"phases", "run", b"run", "steps", b"steps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decisions", b"decisions", "expired_steps", b"expired_steps", "missing_steps", b"missing_steps", "next_page_token", b"next_page_token", "open_steps", b"open_steps", "phases", b"phases", "run", b"run", "steps", b"steps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17stepwell/v1/usage.proto\x12\x0bstepwell.v1\"\xcf\x01\n\x10ListUsageRequest\x12!\n\x02\x62y\x18\x01 \x03(\x0e\x32\x15.stepwell.v1.UsageKey\x12\r\n\x05since\x18\x02 \x01(\t\x12\r\n\x05until\x18\x03 \x01(\t\x12\x14\n\x07user_id\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x12\n\x05\x61gent\x18\x05 \x01(\tH\x01\x88\x01\x01\x12\x17\n\nsession_id\x18\x06 \x01(\tH\x02\x88\x01\x01\x12\x12\n\npage_token\x18\x07 \x01(\tB\n\n\x08_user_idB\x08\n\x06_agentB\r\n\x0b_session_id\"Q\n\x11ListUsageResponse\x12#\n\x04rows\x18\x01 \x03(\x0b\x32\x15.stepwell.v1.UsageRow\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xc0\x02\n\x08UsageRow\x12\x0b\n\x03\x64\x61y\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\r\n\x05\x61gent\x18\x04 \x01(\t\x12\x0f\n\x07session\x18\x05 \x01(\t\x12\x0b\n\x03run\x18\x06 \x01(\t\x12\r\n\x05model\x18\x07 \x01(\t\x12\x0c\n\x04tool\x18\x08 \x01(\t\x12\x13\n\x0bmodel_calls\x18\t \x01(\x03\x12\x12\n\ntool_calls\x18\n \x01(\x03\x12\x14\n\x0cinput_tokens\x18\x0b \x01(\x03\x12\x15\n\rcached_tokens\x18\x0c \x01(\x03\x12\x15\n\routput_tokens\x18\r \x01(\x03\x12\x14\n\x0ctotal_tokens\x18\x0e \x01(\x03\x12\x17\n\x0f\x65stimated_calls\x18\x0f \x01(\x03\x12\x16\n\x0eunpriced_calls\x18\x10 \x01(\x03\x12\x0b\n\x03usd\x18\x11 \x01(\x01*\xca\x01\n\x08UsageKey\x12\x19\n\x15USAGE_KEY_UNSPECIFIED\x10\x00\x12\x11\n\rUSAGE_KEY_DAY\x10\x01\x12\x14\n\x10USAGE_KEY_TENANT\x10\x02\x12\x12\n\x0eUSAGE_KEY_USER\x10\x03\x12\x13\n\x0fUSAGE_KEY_AGENT\x10\x04\x12\x15\n\x11USAGE_KEY_SESSION\x10\x05\x12\x11\n\rUSAGE_KEY_RUN\x10\x06\x12\x13\n\x0fUSAGE_KEY_MODEL\x10\x07\x12\x12\n\x0eUSAGE_KEY_TOOL\x10\x08\x32Z\n\x0cUsageService\x12J\n\tListUsage\x12\x1d.stepwell.v1.ListUsageRequest\x1a\x1e.stepwell.v1.ListUsageResponseBE\n\x0f\x64\x65v.stepwell.v1B\nUsageProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17stepwell/v1/usage.proto\x12\x0bstepwell.v1\"\x88\x02\n\x10ListUsageRequest\x12!\n\x02\x62y\x18\x01 \x03(\x0e\x32\x15.stepwell.v1.UsageKey\x12\r\n\x05since\x18\x02 \x01(\t\x12\r\n\x05until\x18\x03 \x01(\t\x12\x14\n\x07user_id\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x12\n\x05\x61gent\x18\x05 \x01(\tH\x01\x88\x01\x01\x12\x17\n\nsession_id\x18\x06 \x01(\tH\x02\x88\x01\x01\x12\x12\n\npage_token\x18\x07 \x01(\t\x12\x0b\n\x03top\x18< \x01(\x05\x12*\n\x07measure\x18= \x01(\x0e\x32\x19.stepwell.v1.UsageMeasureB\n\n\x08_user_idB\x08\n\x06_agentB\r\n\x0b_session_id\"Q\n\x11ListUsageResponse\x12#\n\x04rows\x18\x01 \x03(\x0b\x32\x15.stepwell.v1.UsageRow\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xc0\x02\n\x08UsageRow\x12\x0b\n\x03\x64\x61y\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\r\n\x05\x61gent\x18\x04 \x01(\t\x12\x0f\n\x07session\x18\x05 \x01(\t\x12\x0b\n\x03run\x18\x06 \x01(\t\x12\r\n\x05model\x18\x07 \x01(\t\x12\x0c\n\x04tool\x18\x08 \x01(\t\x12\x13\n\x0bmodel_calls\x18\t \x01(\x03\x12\x12\n\ntool_calls\x18\n \x01(\x03\x12\x14\n\x0cinput_tokens\x18\x0b \x01(\x03\x12\x15\n\rcached_tokens\x18\x0c \x01(\x03\x12\x15\n\routput_tokens\x18\r \x01(\x03\x12\x14\n\x0ctotal_tokens\x18\x0e \x01(\x03\x12\x17\n\x0f\x65stimated_calls\x18\x0f \x01(\x03\x12\x16\n\x0eunpriced_calls\x18\x10 \x01(\x03\x12\x0b\n\x03usd\x18\x11 \x01(\x01*\xca\x01\n\x08UsageKey\x12\x19\n\x15USAGE_KEY_UNSPECIFIED\x10\x00\x12\x11\n\rUSAGE_KEY_DAY\x10\x01\x12\x14\n\x10USAGE_KEY_TENANT\x10\x02\x12\x12\n\x0eUSAGE_KEY_USER\x10\x03\x12\x13\n\x0fUSAGE_KEY_AGENT\x10\x04\x12\x15\n\x11USAGE_KEY_SESSION\x10\x05\x12\x11\n\rUSAGE_KEY_RUN\x10\x06\x12\x13\n\x0fUSAGE_KEY_MODEL\x10\x07\x12\x12\n\x0eUSAGE_KEY_TOOL\x10\x08*`\n\x0cUsageMeasure\x12\x1d\n\x19USAGE_MEASURE_UNSPECIFIED\x10\x00\x12\x18\n\x14USAGE_MEASURE_TOKENS\x10\x01\x12\x17\n\x13USAGE_MEASURE_STEPS\x10\x02\x32Z\n\x0cUsageService\x12J\n\tListUsage\x12\x1d.stepwell.v1.ListUsageRequest\x1a\x1e.stepwell.v1.ListUsageResponseBE\n\x0f\x64\x65v.stepwell.v1B\nUsageProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,14 +32,16 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'stepwell.v1.usage_pb2', _gl
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\017dev.stepwell.v1B\nUsageProtoP\001Z\026stepwell/v1;stepwellv1\252\002\013Stepwell.V1'
-  _globals['_USAGEKEY']._serialized_start=657
-  _globals['_USAGEKEY']._serialized_end=859
+  _globals['_USAGEKEY']._serialized_start=714
+  _globals['_USAGEKEY']._serialized_end=916
+  _globals['_USAGEMEASURE']._serialized_start=918
+  _globals['_USAGEMEASURE']._serialized_end=1014
   _globals['_LISTUSAGEREQUEST']._serialized_start=41
-  _globals['_LISTUSAGEREQUEST']._serialized_end=248
-  _globals['_LISTUSAGERESPONSE']._serialized_start=250
-  _globals['_LISTUSAGERESPONSE']._serialized_end=331
-  _globals['_USAGEROW']._serialized_start=334
-  _globals['_USAGEROW']._serialized_end=654
-  _globals['_USAGESERVICE']._serialized_start=861
-  _globals['_USAGESERVICE']._serialized_end=951
+  _globals['_LISTUSAGEREQUEST']._serialized_end=305
+  _globals['_LISTUSAGERESPONSE']._serialized_start=307
+  _globals['_LISTUSAGERESPONSE']._serialized_end=388
+  _globals['_USAGEROW']._serialized_start=391
+  _globals['_USAGEROW']._serialized_end=711
+  _globals['_USAGESERVICE']._serialized_start=1016
+  _globals['_USAGESERVICE']._serialized_end=1106
 # @@protoc_insertion_point(module_scope)

@@ -49,6 +49,28 @@ USAGE_KEY_MODEL: UsageKey.ValueType  # 7
 USAGE_KEY_TOOL: UsageKey.ValueType  # 8
 Global___UsageKey: _TypeAlias = UsageKey  # noqa: Y015
 
+class _UsageMeasure:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _UsageMeasureEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_UsageMeasure.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    USAGE_MEASURE_UNSPECIFIED: _UsageMeasure.ValueType  # 0
+    """The cost, and among equal costs the tokens."""
+    USAGE_MEASURE_TOKENS: _UsageMeasure.ValueType  # 1
+    USAGE_MEASURE_STEPS: _UsageMeasure.ValueType  # 2
+    """Model calls and tool calls together."""
+
+class UsageMeasure(_UsageMeasure, metaclass=_UsageMeasureEnumTypeWrapper):
+    """What rows of usage can be ranked by."""
+
+USAGE_MEASURE_UNSPECIFIED: UsageMeasure.ValueType  # 0
+"""The cost, and among equal costs the tokens."""
+USAGE_MEASURE_TOKENS: UsageMeasure.ValueType  # 1
+USAGE_MEASURE_STEPS: UsageMeasure.ValueType  # 2
+"""Model calls and tool calls together."""
+Global___UsageMeasure: _TypeAlias = UsageMeasure  # noqa: Y015
+
 @_typing.final
 class ListUsageRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
@@ -60,6 +82,8 @@ class ListUsageRequest(_message.Message):
     AGENT_FIELD_NUMBER: _builtins.int
     SESSION_ID_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    TOP_FIELD_NUMBER: _builtins.int
+    MEASURE_FIELD_NUMBER: _builtins.int
     since: _builtins.str
     """The first and the last day to count, as YYYY-MM-DD in UTC. Empty sets no bound."""
     until: _builtins.str
@@ -69,6 +93,9 @@ class ListUsageRequest(_message.Message):
     session_id: _builtins.str
     page_token: _builtins.str
     """The last page's `next_page_token`, or empty for the first page."""
+    top: _builtins.int
+    """If set, only this many rows, 1,000 at most: those with the most of `measure`, largest first."""
+    measure: Global___UsageMeasure.ValueType
     @_builtins.property
     def by(self) -> _containers.RepeatedScalarFieldContainer[Global___UsageKey.ValueType]:
         """There is a row for each combination of these. With none, there is one row."""
@@ -83,10 +110,12 @@ class ListUsageRequest(_message.Message):
         agent: _builtins.str | None = ...,
         session_id: _builtins.str | None = ...,
         page_token: _builtins.str = ...,
+        top: _builtins.int = ...,
+        measure: Global___UsageMeasure.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_agent", b"_agent", "_session_id", b"_session_id", "_user_id", b"_user_id", "agent", b"agent", "session_id", b"session_id", "user_id", b"user_id"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agent", b"_agent", "_session_id", b"_session_id", "_user_id", b"_user_id", "agent", b"agent", "by", b"by", "page_token", b"page_token", "session_id", b"session_id", "since", b"since", "until", b"until", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agent", b"_agent", "_session_id", b"_session_id", "_user_id", b"_user_id", "agent", b"agent", "by", b"by", "measure", b"measure", "page_token", b"page_token", "session_id", b"session_id", "since", b"since", "top", b"top", "until", b"until", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__agent: _TypeAlias = _typing.Literal["agent"]  # noqa: Y015
     _WhichOneofArgType__agent: _TypeAlias = _typing.Literal["_agent", b"_agent"]  # noqa: Y015
@@ -113,7 +142,7 @@ class ListUsageResponse(_message.Message):
     """Empty on the last page."""
     @_builtins.property
     def rows(self) -> _containers.RepeatedCompositeFieldContainer[Global___UsageRow]:
-        """In the order of their keys."""
+        """In the order of their keys, unless `top` is set."""
 
     def __init__(
         self,

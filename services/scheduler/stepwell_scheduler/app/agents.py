@@ -38,7 +38,10 @@ class Agents:
         """An operator decides when a version can go, and so is shown the runs of every tenant."""
         is_operator, members = caller.has(Role.OPERATOR), (await self._membership.refresh()).members
         wanted = MeasureVersionsRequest(tenant="" if is_operator else caller.tenant, filter=request)
-        response = pb.ListVersionsResponse(versions=(await self._peers.cluster.MeasureVersions(wanted)).versions)
+        measured = await self._peers.cluster.MeasureVersions(wanted)
+        response = pb.ListVersionsResponse(versions=measured.versions)
+        if measured.since_us:
+            response.since_time.FromMicroseconds(measured.since_us)
         for version in response.versions:
             names = [one.name for one in members if one.agents.get(version.agent) == version.version]
             version.scheduler_count = len(names)

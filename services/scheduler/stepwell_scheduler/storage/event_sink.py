@@ -1,6 +1,7 @@
 """Adds what a run's watchers see to its commits."""
 
 import contextlib
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -15,6 +16,7 @@ from stepwell_scheduler.storage.checkpoints import CheckpointWriter
 _EVENT_SECONDS = 0.03
 ACTIVITY_SECONDS = 0.25
 _BUFFERED_EVENTS = 5000
+_SHOWN_OPEN_STEPS = 50
 
 
 class EventSink:
@@ -34,6 +36,7 @@ class EventSink:
         self._committer = checkpoints.committer
         self._buffered = buffered
         self._activities: Counter[run_pb2.RunActivity.ValueType] = Counter()
+        self._open_steps: dict[str, bytes] = {}
 
     def token(self, step: Step, text: str, *, first: bool) -> None:
         with self._committer as draft:
@@ -83,6 +86,22 @@ class EventSink:
             self._note_progress(draft)
         self.send_within(ACTIVITY_SECONDS)
 
+    def open_step(self, step: Step, activity: run_pb2.RunActivity.ValueType) -> None:
+        """Show that a call is under way, until `close_step`."""
+        with self._committer as draft:
+            self._open_steps[step.id] = step.SerializeToString()
+            self._activities[activity] += 1
+            self._note_tool(draft, step)
+            self._note_progress(draft)
+        self.send_within(ACTIVITY_SECONDS)
+
+    def close_step(self, step: Step, activity: run_pb2.RunActivity.ValueType) -> None:
+        with self._committer as draft:
+            self._open_steps.pop(step.id, None)
+            self._activities[activity] -= 1
+            self._note_progress(draft)
+        self.send_within(ACTIVITY_SECONDS)
+
     @contextlib.contextmanager
     def doing(self, activity: run_pb2.RunActivity.ValueType) -> Iterator[None]:
         self.activity(activity, +1)
@@ -96,9 +115,7 @@ class EventSink:
         self._add(
             draft, run_pb2.EVENT_KIND_STEP, step.namespace, node=step.node, step_id=step.id, data_json=summary_json
         )
-        if step.kind != STEP_KIND_MODEL and step.name not in self._tools:
-            self._tools.add(step.name)
-            draft.tools.append(step.name)
+        self._note_tool(draft, step)
         self._usage.steps += step.usage.steps
         self._usage.input_tokens += step.usage.input_tokens
         self._usage.output_tokens += step.usage.output_tokens
@@ -114,7 +131,13 @@ class EventSink:
         elif not self._buffered:
             self._committer.flush_within(seconds)
 
+    def _note_tool(self, draft: CommitRequest, step: Step) -> None:
+        if step.kind != STEP_KIND_MODEL and step.name not in self._tools:
+            self._tools.add(step.name)
+            draft.tools.append(step.name)
+
     def _note_progress(self, draft: CommitRequest) -> None:
+        draft.open_steps[:] = itertools.islice(self._open_steps.values(), _SHOWN_OPEN_STEPS)
         draft.usage.CopyFrom(self._usage)
         under_way = (activity for activity, count in self._activities.items() if count)
         draft.activity = max(under_way, default=run_pb2.RUN_ACTIVITY_UNSPECIFIED)

@@ -84,6 +84,8 @@ class TraceSink:
             "replayed": step.replayed,
             "error": f"{step.error.type}: {step.error.message[:200]}" if step.error.type else None,
         }
+        if step.verdict:
+            summary["verdict"] = step.verdict
         summary_json = plain.to_json(summary).decode()
         record = TraceRecord(input_ref=input_ref, output_ref=b"" if output is NOTHING else self.keep(output))
         if step.error.type:

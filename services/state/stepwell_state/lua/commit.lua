@@ -63,6 +63,7 @@ for _, tool in ipairs(args.tools or {}) do
   run.tools[tool] = true
 end
 run.usage, run.activity = args.usage or run.usage, args.activity or run.activity
+if args.activity then run.open = args.open end
 if args.spent then
   local root, more = root_of(run), plus(args.spent, run.spent, -1)
   run.spent, session.spent = args.spent, plus(session.spent, more)

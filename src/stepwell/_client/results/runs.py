@@ -143,6 +143,8 @@ class Run:
         version_changes: The times that it went on under another version of its agent, oldest first.
         steer_run_ids: The steers that have yet to join its conversation. Each waits as a queued run.
         next_run_id: The run that answers the steers which it ended too soon to take.
+        child_tokens: For a run with no parent, the tokens of all the runs below it, which `usage` leaves out.
+        child_usd: Their cost in US dollars.
     """
 
     id: str
@@ -175,6 +177,8 @@ class Run:
     version_changes: list[VersionChange]
     steer_run_ids: list[str]
     next_run_id: str
+    child_tokens: int
+    child_usd: float
 
 
 @dataclass(frozen=True, slots=True)

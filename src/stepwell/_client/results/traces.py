@@ -41,6 +41,7 @@ class Step:
         call_id: A tool call's id in the journal.
         parent_step_id: The step inside which this one ran, such as the tool that called a model.
         try_number: 1 at first. Each further try at the same call is a step of its own.
+        verdict: Why a tool call has no result of its own: "rejected", "expired" or "settled". Otherwise it is empty.
     """
 
     id: str
@@ -63,6 +64,7 @@ class Step:
     try_number: int
     reasoning: str
     content: Content | None
+    verdict: str
 
 
 @dataclass(frozen=True, slots=True)

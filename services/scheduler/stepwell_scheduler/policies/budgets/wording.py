@@ -1,5 +1,8 @@
 """Budgets, put into words."""
 
+import math
+import shlex
+
 from stepwell._wire.names import name_of
 from stepwell.v1 import budget_pb2 as pb
 from stepwell.v1.reservation_pb2 import Cost
@@ -28,8 +31,23 @@ def shortfall_of(budget: pb.Budget, need: Cost, reply_tokens: int) -> str:
     return (
         f"{balance_of(budget)}{held if budget.reserved_tokens else ''}, and the next model call needs "
         f"{_amount(budget, need.tokens, need.usd)}, counting {reply_tokens:,} tokens of reply; "
-        f"raise the limit with `stepwell budgets set {scope_of(budget)}`"
+        f"raise the limit with `{_command_that_makes_room(budget, need)}`"
     )
+
+
+def _command_that_makes_room(budget: pb.Budget, need: Cost) -> str:
+    """Each limit that is short becomes twice what the call needs it to be."""
+    limits = []
+    if (
+        budget.HasField("tokens")
+        and (tokens := budget.spent_tokens + budget.reserved_tokens + need.tokens) > budget.tokens
+    ):
+        limits += ["--tokens", str(2 * tokens)]
+    if budget.HasField("usd") and (usd := budget.spent_usd + budget.reserved_usd + need.usd) >= budget.usd:
+        limits += ["--usd", f"{max(math.ceil(200 * usd), 1) / 100:.2f}"]
+    owner = [] if budget.scope == pb.BUDGET_SCOPE_TENANT else [budget.id]
+    words = [*limits, "--", *owner] if budget.id.startswith("-") else [*owner, *limits]
+    return shlex.join(["stepwell", "budgets", "set", scope_of(budget), *words])
 
 
 def _amount(budget: pb.Budget, tokens: int, usd: float) -> str:

@@ -18,6 +18,7 @@ _APPROVALS = {
     tool_pb2.APPROVAL_STATE_REJECTED: "{who} rejected {tool}",
     tool_pb2.APPROVAL_STATE_EXPIRED: "nobody decided on {tool} in time",
 }
+_REFUSALS = {tool_pb2.APPROVAL_STATE_REJECTED: "rejected", tool_pb2.APPROVAL_STATE_EXPIRED: "expired"}
 
 
 def note_verdict(call: ToolCall, response: pb.BeginCallResponse, request: pb.BeginCallRequest) -> None:
@@ -30,6 +31,7 @@ def note_verdict(call: ToolCall, response: pb.BeginCallResponse, request: pb.Beg
     elif response.cached:
         call.decide("journal", f"{tool} was not called: the cache had its result")
     elif response.outcome.WhichOneof("value") in ("settled_result", "settled_error") and not call.decided:
+        call.step.verdict = "settled"
         took = "took" if response.outcome.HasField("settled_result") else "did not take"
         call.decide("journal", f"a person has said that {tool} {took} effect")
 
@@ -37,6 +39,7 @@ def note_verdict(call: ToolCall, response: pb.BeginCallResponse, request: pb.Beg
 def note_approval(call: ToolCall, approval: tool_pb2.Approval) -> None:
     if words := _APPROVALS.get(approval.state):
         call.decided = approval.state != tool_pb2.APPROVAL_STATE_APPROVED
+        call.step.verdict = _REFUSALS.get(approval.state, "")
         message = words.format(who=approval.decided_by or "a person", tool=call.step.name)
         message += ", with edited arguments" * approval.HasField("edited_arguments_json")
         comment = approval.comment and f": {call.run.trace.quote(approval.comment)}"

@@ -42,7 +42,8 @@ class StepTracer(Policy):
             self.note_shown(call, step.id)
         given, input_ref, output, began = call.input, call.input_ref(), NOTHING, True
         call.working_since = time.time_ns()
-        run.events.activity(activity, +1)
+        step.start_time.FromNanoseconds(call.since)
+        run.events.open_step(step, activity)
         try:
             result = await next()
             output = call.output(result)
@@ -62,7 +63,7 @@ class StepTracer(Policy):
             step.error.CopyFrom(plain.to_error(error, with_traceback=isinstance(error, Exception)))
             raise
         finally:
-            run.events.activity(activity, -1)
+            run.events.close_step(step, activity)
             if began:
                 step.usage.steps = int(call.counts and not call.refunded)
                 call.stamp()

@@ -32,7 +32,7 @@ local function set_state(run, state, reason)
   if IS_LISTED[run.state] then call("ZREM", key(KEY.RUNS, run.tenant, run.state), run.id) end
   if IS_LISTED[state] then call("ZADD", key(KEY.RUNS, run.tenant, state), run.created, run.id) end
   if run.restored and reason == RunReason.REQUESTED then reason = RunReason.RESTORED end
-  run.state, run.reason, run.activity, run.updated = state, reason, nil, now_us()
+  run.state, run.reason, run.activity, run.open, run.updated = state, reason, nil, nil, now_us()
   local phase = struct.pack(PHASE, state, reason or RunReason.UNSPECIFIED, run.attempt, run.updated)
   local phases = (run.phases or "") .. phase
   local first_kept = math.max(PHASE_SIZE, #phases - KEPT_PHASES * PHASE_SIZE) + 1

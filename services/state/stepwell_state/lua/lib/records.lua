@@ -35,6 +35,7 @@
 --   trace, span             the trace that it has joined, and the span that started it
 --   phases                  its first phase and its latest, each packed as PHASE
 --   tools                   the set of the tools that it has called
+--   open                    the calls that are under way, as in CommitRequest
 --   fingerprint             of the request that made it
 --   delayed                 its IfBusy, while it has yet to join its session's queue
 --   stop                    the StopKind that it has yet to obey
