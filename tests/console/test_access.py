@@ -6,7 +6,7 @@ from stepwell_observer.console.cookies import CREDENTIAL
 from tests.console.actions import answer, paused
 from tests.console.web_client import field, listed_runs, words
 
-PAGES = ["/", "/sessions", "/inbox", "/tools", "/usage", "/ring"]
+PAGES = ["/", "/runs", "/sessions", "/inbox", "/tools", "/usage", "/ring"]
 
 
 def test_a_visitor_signs_in_and_out(deployment, tenant, page):
@@ -47,7 +47,8 @@ def test_without_a_credential_nothing_is_shown_or_done(tenant):
 def test_a_visitor_has_its_own_tenant_user_and_role(deployment, tenant):
     handle = paused(tenant.chat(), "pay", cents=1)
     for outsider in (tenant.visit(deployment.api_key), tenant.visit(tenant.new_key("caller", "ann"))):
-        assert listed_runs(outsider.get("/")) == []
+        assert listed_runs(outsider.get("/")) == listed_runs(outsider.get("/runs")) == []
+        assert "No run or session has this id" in words(outsider.get(f"/find?id={handle.id[:8]}"), 404)
         assert "Nothing is here" in words(outsider.get(f"/runs/{handle.id}"), 404)
 
     caller = tenant.visit(tenant.new_key("caller"))
@@ -57,6 +58,18 @@ def test_a_visitor_has_its_own_tenant_user_and_role(deployment, tenant):
     assert answer(tenant.visit(tenant.new_key("approver", "bea")), verdict="approve").status_code == 200
     assert handle.wait(60).state == "SUCCEEDED"
     assert "bea approved pay" in words(caller.get(f"/runs/{handle.id}"))
+
+
+def test_each_page_says_who_is_signed_in_and_signing_out_can_be_repeated(tenant):
+    web = tenant.visit(key := tenant.new_key("approver", "bea"))
+    assert f"User bea Role approver Tenant {tenant.name} Key {key.split('_')[1]}" in words(web.get("/nowhere"), 404)
+    assert "User ann Role end user" in words(tenant.visit(tenant.new_key("caller", "ann")).get("/"))
+
+    form = {"token": field(web.get("/"), "token")}
+    assert "Max-Age=0" in web.post("/logout", data=form).headers["set-cookie"]
+    web.cookies.delete(CREDENTIAL)
+    again = web.post("/logout", data=form)
+    assert (again.status_code, again.headers["location"], "set-cookie" in again.headers) == (303, "/login", False)
 
 
 def test_a_post_needs_the_token_of_its_own_page(tenant):

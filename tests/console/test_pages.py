@@ -20,11 +20,36 @@ def test_text_stays_text_and_every_page_fits_a_narrow_window(tenant, page):
     page.set_viewport_size({"width": 360, "height": 700})
 
     session = link(tenant.web.get("/sessions"), "<bdi>")
-    for path in ["/", "/sessions", session, f"/runs/{handle.id}", "/inbox", "/usage?by=user", f"/find?id=x{MARKUP}"]:
+    for path in [
+        "/",
+        "/runs",
+        "/sessions",
+        session,
+        f"/runs/{handle.id}",
+        "/inbox",
+        "/usage?by=user",
+        f"/find?id=x{MARKUP}",
+    ]:
         page.goto(path)
         assert MARKUP.removesuffix("&amp;") in page.locator("main").text_content(), path
         assert page.locator("main img, main script").count() == 0, path
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path
+
+
+def test_a_phone_shows_the_counts_and_reaches_every_section(tenant, page):
+    run = tenant.chat().run("desk", say("Hello."))
+    page.set_viewport_size({"width": 360, "height": 700})
+    for path, cell in [("/runs", "td[data-label=Tokens]"), (f"/runs/{run.id}", ".row.run .tokens")]:
+        page.goto(path)
+        expect(page.locator(cell)).to_have_text(str(run.usage.total_tokens))
+        page.locator(cell).scroll_into_view_if_needed()
+        expect(page.locator(cell)).to_be_in_viewport(ratio=0.9)
+
+    page.get_by_text("More", exact=True).click()
+    links = page.get_by_label("Sections").get_by_role("link").all()
+    assert len(links) == 13
+    for one in links:
+        expect(one).to_be_in_viewport(ratio=1)
 
 
 def test_the_theme_follows_the_system_until_one_is_chosen(page):
@@ -58,10 +83,12 @@ def test_a_bad_address_gets_a_page_that_names_the_mistake(tenant):
         (f"/runs/{run.id}/step?id=7", 404, "has no step '7'"),
         (f"/runs/{run.id}?page=x", 400, "write a whole number"),
         ("/session?id=gone", 404, "may have been deleted"),
-        ("/?state=done", 400, "choose from: queued"),
-        ("/?since=today", 400, "write a time as"),
-        ("/?page=x", 400, "token"),
-        ("/usage?days=1", 400, "choose from: 7, 30, 90"),
+        ("/runs?state=done", 400, "choose from: queued"),
+        ("/runs?since=today", 400, "write a time as"),
+        ("/runs?page=x", 400, "token"),
+        ("/usage?days=0", 400, "such as 1 for today"),
+        ("/usage?since=May", 400, "write a day as"),
+        ("/runs?stalled=1", 400, "a queued or a running run"),
     ]:
         response = tenant.web.get(path)
         assert cause in words(response, status), path

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.actions import refresh
+from tests.console.actions import paused, refresh
 from tests.console.web_client import link, listed_runs, words
 from tests.support.probing import say
 from tests.support.waiting import until
@@ -51,7 +51,7 @@ def test_an_engineer_follows_a_wrong_answer_to_its_step(tenant, page):
 
 
 def test_the_list_and_a_run_keep_up_and_say_when_they_cannot(tenant, page):
-    page.goto("/")
+    page.goto("/runs")
     expect(page.get_by_text("No runs yet")).to_be_visible()
     chat = tenant.chat()
     chat.hold("hold")
@@ -70,30 +70,38 @@ def test_the_list_and_a_run_keep_up_and_say_when_they_cannot(tenant, page):
     page.keyboard.press("Enter")
     expect(page.locator("#state")).to_contain_text("Running")
     page.wait_for_load_state()
+    until(
+        lambda: (
+            "under way" in tenant.web.get(f"/runs/{handle.id}").text and listed_runs(tenant.web.get("/runs?tool=hold"))
+        )
+    )
+    refresh(page)
+    expect(page.locator("#rows .row.open")).to_have_text(re.compile(r"hold\s*under way"))
     chat.release("hold")
     chat.finish(handle)
     refresh(page)
     expect(page.locator("#state")).to_contain_text("Succeeded")
     expect(page.locator("#rows a.row bdi")).to_have_text(["scripted", "hold", "scripted"])
+    expect(page.locator("#rows .row.open")).to_have_count(0)
 
 
 def test_runs_are_searched_and_paged(tenant):
     def search(**filters):
-        return listed_runs(tenant.web.get("/", params=filters))
+        return listed_runs(tenant.web.get("/runs", params=filters))
 
     chat = tenant.chat()
     echoed, failed = chat.run("clerk", say([["echo", {"text": "a"}]], "b"), user="ann"), chat.submit("desk", say())
     assert failed.wait(60).state == "FAILED"
     waiting = [tenant.chat().submit("thinker", say(), delay=3600).id for _ in range(50)]
 
-    newest = tenant.web.get("/")
+    newest = tenant.web.get("/runs")
     older = tenant.web.get(link(newest, "Older"))
     assert listed_runs(newest) == waiting[::-1]
     assert (listed_runs(older), link(older, "Older")) == ([failed.id, echoed.id], None)
-    assert search(agent="clerk") == search(user="ann") == search(tool="echo") == [echoed.id]
+    assert search(agent="clerk") == search(user="ann") == search(user="ann ") == search(tool="echo") == [echoed.id]
     assert search(state="FAILED") == search(reason="error", session=chat.id) == [failed.id]
     assert search(session=chat.id, since=failed.get().create_time.isoformat()) == [failed.id]
-    assert "No run matches" in words(tenant.web.get("/?until=2001-01-01T00:00"))
+    assert "No run matches" in words(tenant.web.get("/runs?until=2001-01-01T00:00"))
     assert "IndexError" in words(tenant.web.get(f"/runs/{failed.id}"))
 
 
@@ -118,3 +126,53 @@ def test_a_crash_shows_in_the_waterfall(deployment, tenant):
     trace = tenant.web.get(f"/runs/{handle.id}")
     assert re.findall(r'class="phase (\w+)"', trace.text)[-3:] == ["running", "crashed", "running"]
     assert "After 1 crash" in words(trace)
+    assert "under way" not in words(trace)
+
+
+def test_a_text_is_found_however_it_was_copied(tenant):
+    said = 'She said "don\'t wait" in C:\\temp\nat noon'
+    run = tenant.chat().run("desk", say([["echo", {"text": said}]], "Over."))
+
+    def found(text):
+        return re.search(r"Found in (\d+)|$", words(tenant.web.get(f"/runs/{run.id}", params={"find": text})))[1]
+
+    # The model's call, and the tool.
+    for text in (
+        'said "don',
+        "at noon ",
+        '"at noon"',
+        "said \u201cdon\u2019t",
+        "C:\\temp at",
+        '"text": "She said \\"don',
+    ):
+        assert found(text) == "2", text
+    assert found('said "do wait') is None
+    assert "Found in" not in words(tenant.web.get(f"/runs/{run.id}?find=+"))
+
+
+def test_a_total_of_tokens_counts_the_children(tenant):
+    grandchild = [["delegate", {"replies": ["Deep."]}]]
+    run = tenant.chat().run("desk", say([["delegate", {"replies": [grandchild, "Soon."]}]], "Over."))
+    family = list(tenant.client.runs())
+    total = f"{sum(one.usage.total_tokens for one in family):,}"
+
+    assert len(family) == 3
+    assert f"{run.usage.total_tokens + run.child_tokens:,}" == total
+    assert run.usage.usd + run.child_usd == pytest.approx(sum(one.usage.usd for one in family))
+    assert f" {total} " in words(tenant.web.get("/runs", params={"session": run.session}))
+    page = tenant.web.get(f"/runs/{run.id}")
+    assert f"Tokens, with children {total} " in words(page)
+    assert re.search(r'class="figure tokens">([\d,]+)', page.text)[1] == total
+
+
+def test_a_rejected_call_says_so_in_words_for_a_person(tenant):
+    handle = paused(tenant.chat(), "pay", cents=1)
+    handle.reject(handle.calls()[0].id, comment="Too much.")
+    assert handle.wait(60).state == "SUCCEEDED"
+    [step] = [step for step in handle.trace().steps if step.name == "pay"]
+
+    page = words(tenant.web.get(f"/runs/{handle.id}", params={"step": step.id}))
+    assert step.verdict == "rejected"
+    assert "pay rejected" in page
+    assert "replayed" not in page
+    assert "a person rejected this call: Too much. What the model was told" in page

@@ -30,6 +30,7 @@ from stepwell._cli import (
     versions,
     webhooks,
 )
+from stepwell._cli.short_ids import join_checkpoint_numbers
 from stepwell._cli.terminal import note, one_line
 from stepwell.errors import StepwellError
 
@@ -87,7 +88,7 @@ def _root(
 def execute(words: list[str]) -> int:
     """Run a command, and return its exit status."""
     try:
-        return app(words or ["--help"], prog_name="stepwell", standalone_mode=False) or 0
+        return app(join_checkpoint_numbers(words) or ["--help"], prog_name="stepwell", standalone_mode=False) or 0
     except typer.TyperException as error:
         where = context.command_path if (context := getattr(error, "ctx", None)) else "stepwell"
         return _fail(f"{error.format_message().removesuffix('.')}; see `{where} --help`", error.exit_code)

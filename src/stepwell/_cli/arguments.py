@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from stepwell._cli.short_ids import whole_run_id
 from stepwell._wire import user_json
 from stepwell.errors import InputTooLarge, InvalidArgument
 
@@ -19,7 +20,9 @@ AgentName = Annotated[str, typer.Argument(metavar="AGENT", help="The agent's nam
 Message = Annotated[str | None, typer.Argument(metavar="[TEXT]", help="The user's message.")]
 Input = Annotated[str | None, typer.Option(metavar=JSON_SOURCE, help="The graph's input, in place of TEXT.")]
 Priority = Annotated[int, typer.Option(metavar="N", help="From -100 to 100; higher goes first.")]
-RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
+RunId = Annotated[
+    str, typer.Argument(metavar="RUN", help="The run's id, or its first 8 characters.", callback=whole_run_id)
+]
 CallId = Annotated[str, typer.Argument(metavar="CALL", help="The call's id.")]
 SessionId = Annotated[str, typer.Argument(metavar="SESSION", help="The session's id.")]
 TIME_HELP = "Such as 2h for two hours ago, or 2030-05-17T09:30."

@@ -29,6 +29,11 @@ def tokens_of(usage: Usage) -> str:
     return f"{about}{count(usage.total_tokens, 'token')} ({usage.input_tokens:,} in, {usage.output_tokens:,} out)"
 
 
+def tokens_of_run(run: Run) -> str:
+    total = run.usage.total_tokens + run.child_tokens
+    return tokens_of(run.usage) + (f", {total:,} with its children" if run.child_tokens else "")
+
+
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else as_json(value)
 

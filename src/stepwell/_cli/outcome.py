@@ -7,7 +7,7 @@ from typing import NoReturn
 import typer
 
 from stepwell import Run, RunHandle, RunReason, RunState, ToolCall, ToolCallState, ToolEffect
-from stepwell._cli.formatting import as_text, count, last_reply, tokens_of, version_of
+from stepwell._cli.formatting import as_text, count, last_reply, tokens_of_run, version_of
 from stepwell._cli.terminal import as_json, command, note, one_line, show, show_json
 from stepwell._cli.transcript import Transcript
 
@@ -88,7 +88,7 @@ def exit_as(run: Run) -> NoReturn:
 def advise(handle: RunHandle, run: Run) -> str:
     match run.state, run.reason:
         case RunState.SUCCEEDED, _:
-            return f"[run {run.id}, session {run.session}: {count(run.usage.steps, 'step')}, {tokens_of(run.usage)}]"
+            return f"[run {run.id}, session {run.session}: {count(run.usage.steps, 'step')}, {tokens_of_run(run)}]"
         case RunState.CANCELLED, _:
             return f"error: run {run.id} was cancelled"
         case RunState.PAUSED, RunReason.OUTCOME_UNKNOWN | RunReason.APPROVAL:

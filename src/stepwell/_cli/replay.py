@@ -12,6 +12,7 @@ import typer
 from stepwell import Client, Content, Step, StepKind, Trace
 from stepwell._cli.arguments import TIME_HELP, AsJson, ConfigFile, UsageError, read_duration, read_time
 from stepwell._cli.formatting import as_text, count, describe_message, excerpt, state_of
+from stepwell._cli.short_ids import whole_run_id
 from stepwell._cli.terminal import note, one_line, show, show_json
 from stepwell.errors import InvalidArgument
 
@@ -86,6 +87,7 @@ def _replay_one(
     if not Path(run).is_file():
         if Path(run).suffix or Path(run).name != run:
             raise InvalidArgument(f"there is no file {run}; give a run's id, or a file that --save wrote")
+        run = whole_run_id(run)
         with Client() as client:
             if not (save or against_current):
                 trace = client.run(run).trace()
@@ -160,5 +162,7 @@ def _outcome(step: Step) -> str:
     subject = "" if step.kind is StepKind.MODEL else f"{step.name} {as_text(step.input or '')}".strip() + " "
     if step.error:
         return f"{subject}fails: {step.error.type}: {step.error.message}"
-    verb = "is replayed" if step.replayed else "replies" if step.kind is StepKind.MODEL else "returns"
+    verb = "replies" if step.kind is StepKind.MODEL else "returns"
+    if step.replayed:
+        verb = f"is {step.verdict or 'replayed'}"
     return subject + verb + ("" if step.output is None else f": {describe_message(step.output, with_role=False)}")

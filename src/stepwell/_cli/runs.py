@@ -22,8 +22,9 @@ from stepwell._cli.arguments import (
     read_json,
     read_time,
 )
-from stepwell._cli.formatting import last_reply, state_of, tokens_of, version_of
+from stepwell._cli.formatting import last_reply, state_of, tokens_of, tokens_of_run, version_of
 from stepwell._cli.outcome import advise, conclude, exit_as, follow
+from stepwell._cli.short_ids import whole_run_id
 from stepwell._cli.terminal import as_json, note, show, show_json, show_list, show_table
 from stepwell._client.connection import RECONNECT_SECONDS
 from stepwell.errors import InvalidArgument, RunNotFound, Unavailable
@@ -66,7 +67,7 @@ def list_runs(
                 "AGENT": lambda run: run.agent,
                 "STATE": state_of,
                 "STEPS": lambda run: run.usage.steps,
-                "TOKENS": lambda run: run.usage.total_tokens,
+                "TOKENS": lambda run: run.usage.total_tokens + run.child_tokens,
                 "CREATED": lambda run: run.create_time,
                 "SESSION": lambda run: run.session,
             },
@@ -99,7 +100,7 @@ def show_run(id: RunId, json: AsJson = False) -> None:
             "segment": run.segment,
             "attempt": run.attempt,
             "steps": str(run.usage.steps),
-            "usage": tokens_of(run.usage),
+            "usage": tokens_of_run(run),
             "created": run.create_time,
             "updated": run.update_time,
             "starts": run.start_time,
@@ -224,11 +225,12 @@ def cancel(
     """End runs, by their ids or their states. What each has done so far is kept, unless it is rolled back."""
     if bool(ids) == bool(state):
         raise UsageError("give either the runs' ids or --state")
+    ids = list(map(whole_run_id, ids or ()))
     with Client() as client:
-        if ids and len(ids) == 1 and session is None:
+        if len(ids) == 1 and session is None:
             _cancel_one(client.run(ids[0]), rollback, json)
         else:
-            cancelled = client.cancel_runs(ids or (), states=state or (), session=session, rollback=rollback)
+            cancelled = client.cancel_runs(ids, states=state or (), session=session, rollback=rollback)
             show(as_json(cancelled) if json else "\n".join(cancelled) or "No runs.")
 
 

@@ -20,6 +20,7 @@ from stepwell._cli.arguments import (
     read_json,
     read_time,
 )
+from stepwell._cli.short_ids import checkpoint_id
 from stepwell._cli.terminal import as_json, note, show, show_json, show_list, show_table
 from stepwell.errors import InvalidArgument, WritesNotAcknowledged
 
@@ -27,7 +28,9 @@ app = typer.Typer(cls=ListsByDefault, help="List, read and edit sessions. With n
 
 _PAIR = "NAME=TEXT|NAME:=JSON"
 
-AtCheckpoint = Annotated[str | None, typer.Option(metavar="ID", help="A checkpoint.", show_default="the latest")]
+AtCheckpoint = Annotated[
+    str | None, typer.Option(metavar="ID|N", help="A checkpoint, by its id or its number.", show_default="the latest")
+]
 Strategy = Annotated[
     str, typer.Option(metavar="delete|keep_latest", help="Whether the TTL deletes the session, or prunes it.")
 ]
@@ -197,7 +200,8 @@ def _show_session(session: Session, json: bool) -> None:
 def state(id: SessionId, checkpoint: AtCheckpoint = None, json: AsJson = False) -> None:
     """Print the graph's values. With --json, also its checkpoint, next nodes and later writes."""
     with Client() as client:
-        found = client.session(id).state(checkpoint)
+        session = client.session(id)
+        found = session.state(checkpoint_id(session, checkpoint))
     show_json(found if json else found.values)
     if not json:
         note(f"[{_position(found)}]")
@@ -237,20 +241,22 @@ def edit(
     update = read_json("the update", values)
     with Client() as client, _suggesting_acknowledge_flag():
         session = client.session(id)
-        now = session.update_state(update, as_node=as_node, checkpoint=checkpoint, acknowledge=acknowledge or ())
+        target = checkpoint_id(session, checkpoint)
+        now = session.update_state(update, as_node=as_node, checkpoint=target, acknowledge=acknowledge or ())
     show(as_json(now, indent=2) if json else f"Now at {_position(now)}.")
 
 
 @app.command()
 def rollback(
     id: SessionId,
-    checkpoint: Annotated[str, typer.Argument(metavar="CHECKPOINT", help="An id from `sessions history`.")],
+    checkpoint: Annotated[str, typer.Argument(metavar="CHECKPOINT", help="An id or a step from `sessions history`.")],
     acknowledge: Acknowledge = None,
     json: AsJson = False,
 ) -> None:
     """Go back to a checkpoint's state and attributes. The history stays."""
     with Client() as client, _suggesting_acknowledge_flag():
-        now = client.session(id).rollback(checkpoint, acknowledge=acknowledge or ())
+        session = client.session(id)
+        now = session.rollback(checkpoint_id(session, checkpoint), acknowledge=acknowledge or ())
     show(as_json(now, indent=2) if json else f"Now at {_position(now)}.")
 
 
@@ -264,7 +270,8 @@ def fork(
 ) -> None:
     """Start a new session from this one's history, and print its id."""
     with Client() as client, _suggesting_acknowledge_flag():
-        forked = client.session(id).fork(checkpoint, session=new, acknowledge=acknowledge or ())
+        session = client.session(id)
+        forked = session.fork(checkpoint_id(session, checkpoint), session=new, acknowledge=acknowledge or ())
         show(as_json(forked.get(), indent=2) if json else forked.id)
 
 

@@ -8,7 +8,7 @@ import typer
 
 from stepwell import Client, Content, Step, StepKind, Trace
 from stepwell._cli.arguments import AsJson, RunId
-from stepwell._cli.formatting import as_text, count, describe_message, excerpt, state_of, tokens_of
+from stepwell._cli.formatting import as_text, count, describe_message, excerpt, state_of, tokens_of, tokens_of_run
 from stepwell._cli.terminal import note, one_line, show, show_json
 from stepwell._wire.names import node_path
 
@@ -36,7 +36,7 @@ def trace(
 
 def _show_trace(trace: Trace, full: bool) -> None:
     run = trace.run
-    show(f"Run {run.id} of {run.agent}: {state_of(run)}, {count(run.usage.steps, 'step')}, {tokens_of(run.usage)}")
+    show(f"Run {run.id} of {run.agent}: {state_of(run)}, {count(run.usage.steps, 'step')}, {tokens_of_run(run)}")
     numbers = {step.id: number for number, step in enumerate(trace.steps, 1)}
     decisions = defaultdict(list)
     for decision in trace.decisions:
@@ -69,7 +69,7 @@ def _heading(step: Step, parent: int | None) -> str:
         tokens_of(step.usage) if step.usage.total_tokens else "",
         f"segment {step.segment}" if step.segment > 1 else "",
         f"attempt {step.attempt}" if step.attempt > 1 else "",
-        ("replayed" if step.kind is StepKind.MODEL else "replayed from the journal") if step.replayed else "",
+        step.verdict or ("replayed" if step.kind is StepKind.MODEL else "replayed from the journal") * step.replayed,
     ]
     return ", ".join(filter(None, facts))
 

@@ -25,7 +25,7 @@ class Transcript:
                 self._advance()
                 if event.data["kind"] == "tool":
                     how = "failed" if event.data.get("error") else "replayed" if event.data.get("replayed") else ""
-                    self.remark(f"tool {event.data['name']} {how}")
+                    self.remark(f"tool {event.data['name']} {event.data.get('verdict', how)}")
             case EventKind.CUSTOM:
                 self.remark(as_text(event.data))
             case EventKind.NOTICE:

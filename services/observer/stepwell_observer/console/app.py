@@ -18,6 +18,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from stepwell._serving.host import Host
 from stepwell.errors import StepwellError, Unauthenticated
 from stepwell_observer.console import inbox, login, ring, sessions, tools
+from stepwell_observer.console.commands import use_deployment
 from stepwell_observer.console.rendering import render, status_of
 from stepwell_observer.console.urls import below_prefix
 from stepwell_observer.console.visitor import current_visitor, forget_visitor, identify
@@ -87,6 +88,7 @@ def make_app(host: Host) -> ASGIApp:
             await send(message)
 
         forget_visitor()
+        use_deployment(host.settings)
         with below_prefix(scope, host.settings.http.console_prefix) as inner:
             await app(inner, receive, add)
 

@@ -2,14 +2,18 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 
 from stepwell._wire.paging import pages
 from stepwell.errors import RunNotFound
 from stepwell.v1.trace_pb2 import CONTENT_FULL, STEP_KIND_TOOL, GetTraceRequest, GetTraceResponse, Step
-from stepwell_observer.console import messages
+from stepwell_observer.console import json_text, messages
 from stepwell_observer.console.api import ApiClient
 
+_STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
+_SPACE_AT_PUNCTUATION = re.compile(r" ?([][{},:]) ?")
+_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 _MAX_RUNS = 60
 _MAX_SEARCHED_BYTES = 64 * 2**20
 
@@ -35,15 +39,32 @@ async def search(api: ApiClient, run_ids: Iterable[str], text: str) -> tuple[set
     A model's input is left out, since it repeats all that came before, and the point is to find where a fact began.
     """
     found: set[str] = set()
-    size, whole, text = 0, True, text.casefold()
+    # Quotes around the text may be its own, or only mark a phrase.
+    size, whole, wanted = 0, True, _fold(text).strip("\"' ") or _fold(text)
     for run_id in run_ids:
         async for page in pages(api.traces.GetTrace, GetTraceRequest(run_id=run_id)):
             if size > _MAX_SEARCHED_BYTES:
                 return found, False
-            found.update(step.id for step in page.steps if any(text in one.casefold() for one in _texts(step)))
+            found.update(step.id for step in page.steps if _holds(step, wanted))
             whole &= all(step.content == CONTENT_FULL for step in page.steps)
             size += page.ByteSize()
     return found, whole
+
+
+def _holds(step: Step, wanted: str) -> bool:
+    return any(wanted in _fold(form) for text in _texts(step) for form in _forms(text))
+
+
+def _fold(text: str) -> str:
+    """Drop what a reader does not tell apart: case, the curl of a quote, and the white space of a layout."""
+    return _SPACE_AT_PUNCTUATION.sub(r"\1", " ".join(text.casefold().translate(_STRAIGHT_QUOTES).split()))
+
+
+def _forms(text: str) -> Iterator[str]:
+    """Yield a text and, if it is JSON, that with its escapes read."""
+    yield text
+    if "\\" in text and json_text.is_structured(text):
+        yield _JSON_STRING.sub(lambda string: f'"{json_text.unquoted(string[0])}"', text)
 
 
 def _texts(step: Step) -> list[str]:

@@ -39,6 +39,14 @@ def elapsed(run: run_pb2.Run) -> float:
     return (seconds(run.update_time) if run.state in FINAL else time.time()) - seconds(run.create_time)
 
 
+def tokens(run: run_pb2.Run) -> int:
+    return run.usage.total_tokens + run.child_tokens
+
+
+def usd(run: run_pb2.Run) -> float:
+    return run.usage.usd + run.child_usd
+
+
 def duration(seconds: float) -> str:
     if seconds < 0.0095:
         return f"{seconds * 1000:.1f} ms" if seconds > 0 else "0 ms"

@@ -8,8 +8,9 @@ from grpc import StatusCode
 from starlette.requests import Request
 from starlette.responses import Response
 
+from stepwell._tools.advice import without_advice
 from stepwell.errors import InvalidArgument, StepwellError
-from stepwell_observer.console import cookies, formatting, json_text
+from stepwell_observer.console import commands, cookies, formatting, json_text
 from stepwell_observer.console.urls import here, url
 from stepwell_observer.console.visitor import current_visitor, may
 
@@ -65,13 +66,23 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals |= {"url": url, "may": may, "visitor": _CurrentVisitor(), "word": formatting.word}
+_templates.globals |= {
+    "url": url,
+    "command": commands.command,
+    "may": may,
+    "visitor": _CurrentVisitor(),
+    "word": formatting.word,
+}
 _templates.globals["unique"] = secrets.token_urlsafe
 _templates.filters |= {
     "as_json": json_text.highlight,
     "indented": json_text.indent,
     "is_json": json_text.is_structured,
     "unquoted": json_text.unquoted,
+    "explained": commands.explain,
+    "has_advice": lambda text: without_advice(text) != text.removeprefix("Error: "),
+    "tokens": formatting.tokens,
+    "usd": formatting.usd,
     "count": formatting.count,
     "dollars": formatting.dollars,
     "duration": formatting.duration,

@@ -1,18 +1,17 @@
-"""The list of runs, and the box that finds a run or a session by its id."""
+"""The list of runs."""
 
-import contextlib
+from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from starlette.requests import Request
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import Response
 
 from stepwell._wire.names import numbers_of
-from stepwell.errors import InvalidArgument, RunNotFound, SessionNotFound
+from stepwell.errors import InvalidArgument
 from stepwell.v1.run_pb2 import Run, RunReason, RunState
-from stepwell.v1.scheduler_pb2 import GetRunRequest, ListRunsRequest
-from stepwell.v1.session_pb2 import GetSessionRequest
+from stepwell.v1.scheduler_pb2 import ListRunsRequest
 from stepwell_observer.console.api import ApiClient
-from stepwell_observer.console.rendering import render, url
+from stepwell_observer.console.rendering import render
 
 _PAGE_SIZE = 50
 _MAX_READS = 10
@@ -29,7 +28,11 @@ _CHOICES = {"state": numbers_of(RunState.DESCRIPTOR), "reason": numbers_of(RunRe
 
 async def show_list(request: Request) -> Response:
     try:
-        runs, older = await read_page(ApiClient(request), _search(request))
+        api, query = ApiClient(request), request.query_params
+        runs, older = await read_page(api, search_of(query))
+        # An id may end in a space, but one that was pasted more often has gained it.
+        if not (runs or older) and (trimmed := {name: text.strip() for name, text in query.items()}) != dict(query):
+            runs, older = await read_page(api, search_of(trimmed))
     except InvalidArgument as error:
         return render(request, "runs.html", 400, choices=_CHOICES, problem=str(error))
     return render(request, "runs.html", runs=runs, older=older, choices=_CHOICES)
@@ -51,22 +54,8 @@ async def read_page(api: ApiClient, search: ListRunsRequest) -> tuple[list[Run],
     return runs, page.next_page_token
 
 
-async def find(request: Request) -> Response:
-    api, text = ApiClient(request), request.query_params.get("id", "")
-    if not text:
-        return RedirectResponse(url("/"), 303)
-    with contextlib.suppress(RunNotFound):
-        found = await api.runs.GetRun(GetRunRequest(run_id=text))
-        return RedirectResponse(url(f"/runs/{found.run.id}"), 303)
-    for id in dict.fromkeys([text, text.strip() or text]):
-        with contextlib.suppress(SessionNotFound):
-            await api.sessions.GetSession(GetSessionRequest(session_id=id))
-            return RedirectResponse(url("/session", id=id), 303)
-    return render(request, "not_found.html", 404, text=text)
-
-
-def _search(request: Request) -> ListRunsRequest:
-    query, search = request.query_params, ListRunsRequest(page_size=_PAGE_SIZE)
+def search_of(query: Mapping[str, str]) -> ListRunsRequest:
+    search = ListRunsRequest(page_size=_PAGE_SIZE, stalled=bool(query.get("stalled")))
     for name, field in _TEXT_FILTERS.items():
         setattr(search, field, query.get(name, ""))
     for name, choices in _CHOICES.items():
@@ -84,4 +73,4 @@ def _search(request: Request) -> ListRunsRequest:
     return search
 
 
-ROUTES = {"GET /": show_list, "GET /runs": show_list, "GET /find": find}
+ROUTES = {"GET /runs": show_list}

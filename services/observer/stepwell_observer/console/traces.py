@@ -8,12 +8,14 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from stepwell._wire.short_ids import start_of_id
 from stepwell.v1.scheduler_pb2 import GetRunRequest
 from stepwell.v1.trace_pb2 import STEP_KIND_MODEL, GetTraceRequest, GetTraceResponse
 from stepwell_observer.console import messages
 from stepwell_observer.console.api import ApiClient, if_allowed
 from stepwell_observer.console.family import read_family, search
 from stepwell_observer.console.formatting import FINAL
+from stepwell_observer.console.lookup import find_text
 from stepwell_observer.console.rendering import number_in, render
 from stepwell_observer.console.waterfall import Row, Waterfall
 
@@ -23,6 +25,8 @@ _LATEST_MESSAGES = 20
 
 async def show_run(request: Request) -> Response:
     api, query = ApiClient(request), request.query_params
+    if start_of_id(request.path_params["run"]):
+        return await find_text(request, request.path_params["run"])
     traced = await if_allowed(read_family(api, request.path_params["run"]))
     current = (await api.runs.GetRun(GetRunRequest(run_id=request.path_params["run"]))).run
     family = traced or {current.id: GetTraceResponse(run=current)}
@@ -30,8 +34,9 @@ async def show_run(request: Request) -> Response:
     rows, run = waterfall.rows, waterfall.rows[0].run
     said, rest = messages.split_state(messages.parse(current.output_json or "null"))
 
-    found, searched_all = await search(api, family, query["find"]) if traced and query.get("find") else (set(), True)
-    steps = [row for row in rows if row.step]
+    text = query.get("find", "").strip()
+    found, searched_all = await search(api, family, text) if traced and text else (set(), True)
+    steps = [row for row in rows if row.step and not row.is_open]
     chosen = _choose(steps, query.get("step", ""), found)
     pages = -(-len(rows) // _PAGE_ROWS)
     page = min(max(number_in(request, "page", 1 + (rows.index(chosen) if chosen else 0) // _PAGE_ROWS), 1), pages)
@@ -48,7 +53,8 @@ async def show_run(request: Request) -> Response:
         run=run,
         traced=bool(traced),
         final=run.state in FINAL,
-        usages=[trace.run.usage for trace in family.values()],
+        root=rows[0],
+        is_estimated=any(trace.run.usage.estimated for trace in family.values()),
         exchange=messages.last_exchange(said),
         rest=rest,
         spent=spent,

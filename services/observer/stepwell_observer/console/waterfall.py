@@ -33,6 +33,11 @@ class Row:
     step: Step | None = None
     decision: Decision | None = None
     stretches: list[Stretch] = field(default_factory=list)
+    is_open: bool = False
+    """The step is under way, and its duration is that so far."""
+    tokens: int = 0
+    usd: float = 0
+    """For a run, what it and the runs below it have spent."""
 
     @property
     def id(self) -> str:
@@ -56,13 +61,16 @@ class Waterfall:
 
     def _run_rows(self, trace: GetTraceResponse, depth: int) -> Iterator[Row]:
         run = trace.run
-        yield Row(run, depth, seconds(run.create_time), stretches=_stretches(trace))
-        known = {step.id for step in trace.steps}
+        tokens, usd = self._spent(run)
+        yield Row(run, depth, seconds(run.create_time), stretches=_stretches(trace), tokens=tokens, usd=usd)
+        ended = {step.id for step in trace.steps}
+        steps = [*trace.steps, *(_as_of_now(step) for step in trace.open_steps if step.id not in ended)]
+        known = {step.id for step in steps}
         # By the id of the step that holds them. What a missing step holds goes directly under the run.
         inside: defaultdict[str, list[Row]] = defaultdict(list)
-        for step in trace.steps:
+        for step in steps:
             holder = step.parent_step_id if step.parent_step_id in known else ""
-            inside[holder].append(Row(run, 0, seconds(step.start_time), step=step))
+            inside[holder].append(Row(run, 0, seconds(step.start_time), step=step, is_open=step.id not in ended))
         children = [id for id in run.child_run_ids if id in self._family]
         for decision in trace.decisions:
             # The child's own row says as much.
@@ -72,6 +80,12 @@ class Waterfall:
         for child in (self._family[id].run for id in children):
             inside[""].append(Row(child, 0, seconds(child.create_time)))
         yield from self._rows_inside("", inside, depth + 1)
+
+    def _spent(self, run: Run) -> tuple[int, float]:
+        """A run with no parent knows what all below it have spent, even those that are not drawn."""
+        below = [self._spent(self._family[id].run) for id in run.child_run_ids if id in self._family]
+        tokens = max(run.child_tokens, sum(tokens for tokens, _ in below))
+        return run.usage.total_tokens + tokens, run.usage.usd + max(run.child_usd, sum(usd for _, usd in below))
 
     def _rows_inside(self, holder: str, inside: dict[str, list[Row]], depth: int) -> Iterator[Row]:
         for row in sorted(inside.pop(holder, ()), key=lambda row: row.start):
@@ -83,6 +97,11 @@ class Waterfall:
                 yield row
             else:
                 yield from self._run_rows(self._family[row.run.id], depth)
+
+
+def _as_of_now(step: Step) -> Step:
+    step.duration.FromNanoseconds(max(time.time_ns() - step.start_time.ToNanoseconds(), 0))
+    return step
 
 
 def _stretches(trace: GetTraceResponse) -> list[Stretch]:

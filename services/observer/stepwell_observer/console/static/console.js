@@ -58,10 +58,23 @@ function tellTimes() {
   }
 }
 
+// On a phone a table has no head, and each cell says what it is.
+function labelCells() {
+  for (const table of document.querySelectorAll("table:has(th.wide)")) {
+    const labels = [...table.querySelectorAll("thead th")].map((head) => head.textContent.trim());
+    table.classList.add("stacked");
+    for (const cell of table.querySelectorAll("td:is(.wide, .figure):not([colspan], [data-label])")) {
+      cell.dataset.label = cell.querySelector("time") && !cell.matches(".wide") ? "" : labels[cell.cellIndex];
+    }
+  }
+}
+
 // First, since it must note the page as the server sent it.
 keepFresh();
 openStepsInPlace();
 decideInPlace();
+labelCells();
+document.addEventListener("refreshed", labelCells);
 tellTimes();
 setInterval(tellTimes, 1000);
 document.addEventListener("refreshed", tellTimes);
