@@ -30,7 +30,16 @@ from stepwell._client.results.sessions import (
     Ttl,
     TtlStrategy,
 )
-from stepwell._client.results.tools import Approval, ApprovalState, Tool, ToolCall, ToolCallState, ToolEffect, ToolReply
+from stepwell._client.results.tools import (
+    Approval,
+    ApprovalState,
+    Settlement,
+    Tool,
+    ToolCall,
+    ToolCallState,
+    ToolEffect,
+    ToolReply,
+)
 from stepwell._client.results.traces import Content, Decision, Phase, Step, StepKind, Trace
 from stepwell._client.results.users import Erasure
 from stepwell._client.results.versions import AgentVersion, VersionChange, VersionState
@@ -83,6 +92,7 @@ __all__ = [
     "SessionHandle",
     "SessionStatus",
     "SessionStorage",
+    "Settlement",
     "Step",
     "StepKind",
     "StepwellError",

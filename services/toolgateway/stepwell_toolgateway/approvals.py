@@ -67,7 +67,10 @@ class Approvals:
         if request.HasField("arguments_json"):
             if not request.approve:
                 raise InvalidArgument("a rejected call does not run, so it takes no arguments")
-            record.edited_arguments_json = _checked_edit(call.tool, request.arguments_json, schema)
+            edit = _checked_edit(call.tool, request.arguments_json, schema)
+            # Front ends send the arguments back whether or not the person has touched them.
+            if _canonical(call.arguments_json) not in (_canonical(edit), _canonical(request.arguments_json)):
+                record.edited_arguments_json = edit
         reason = f"Not run: a person rejected this call{f': {comment}' if comment else '.'} Do not repeat it."
         decision = _decision(record, None if request.approve else reason, request.arguments_json)
         taken, call, _ = await self._script(run, call_id, decision=decision)
@@ -133,6 +136,11 @@ class Approvals:
         if not reply:
             raise CallNotFound(f"run {run.run_id} has no tool call {call_id!r}; `stepwell runs calls` lists them")
         return bool(reply[0]), read_entry(*reply[1]).call, reply[2].decode()
+
+
+def _canonical(arguments_json: str) -> str:
+    """Return text to compare, since Python takes 1, 1.0 and true for the same."""
+    return json.dumps(json.loads(arguments_json), sort_keys=True)
 
 
 def void_decision() -> dict[str, Any]:

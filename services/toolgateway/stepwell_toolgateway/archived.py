@@ -31,7 +31,8 @@ async def _read_calls(args: Args, copy: Copy) -> Any:
             if not only or id.decode() in only:
                 times = record[b"created"], record.get(b"started", 0)
                 stored = fields.get(b"a:" + id, b""), fields.get(b"o:" + id, b"") if only else b""
-                rows.append((fields[b"d:" + id], _state_of(record, fence), record[b"effect"], *times, *stored))
+                entry = fields[b"d:" + id] + fields.get(b"v:" + id, b"")
+                rows.append((entry, _state_of(record, fence), record[b"effect"], *times, *stored))
     return rows
 
 

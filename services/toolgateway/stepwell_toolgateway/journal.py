@@ -90,8 +90,11 @@ class Journal:
             response.outcome.ParseFromString(rest[0])
             await self._add_nodes(lease, response.outcome)
         elif rest:
-            approved = read_entry(*rest[0]).call
-            response.arguments_json = approved.approval.edited_arguments_json or approved.arguments_json
+            call = read_entry(*rest[0]).call
+            if call.approval.state == tool_pb2.APPROVAL_STATE_APPROVED:
+                response.arguments_json = call.approval.edited_arguments_json or call.arguments_json
+            if call.settlement.verdict == "run_again":
+                response.settlement.CopyFrom(call.settlement)
         return response
 
     async def take(self, begun: pb.BeginCallRequest, taker: str) -> bool:
@@ -136,10 +139,13 @@ class Journal:
         state: ToolCallState.ValueType,
         outcome: pb.CallOutcome | None,
         started_ms: int | None,
+        settlement: tool_pb2.Settlement,
     ) -> ToolCall:
-        """Record a person's verdict on an unknown or held call."""
-        stored = outcome.SerializeToString() if outcome else None
-        verdict = hashlib.blake2b(stored or b"", digest_size=16).digest()
+        """Record a person's verdict on an unknown or held call. If two give the same verdict, the first is named."""
+        verdict = hashlib.blake2b(outcome.SerializeToString() if outcome else b"", digest_size=16).digest()
+        stored = None
+        if outcome:
+            stored = outcome.SerializeToString() + pb.CallOutcome(settled_by=settlement.settled_by).SerializeToString()
         reply = await self._router.in_run(
             "settle_call",
             run,
@@ -148,6 +154,7 @@ class Journal:
             outcome=stored,
             digest=verdict,
             started=started_ms,
+            settlement=pb.JournalEntry(call=ToolCall(settlement=settlement)).SerializeToString(),
         )
         word, *row = reply or [b"not_found"]
         if word == b"not_found":

@@ -279,6 +279,7 @@ def calls(id: RunId, json: AsJson = False) -> None:
                 "EFFECT": lambda call: str(call.effect).lower(),
                 "STATE": lambda call: call.state,
                 "VERSION": version_of,
+                "SETTLED BY": lambda call: call.settlement and (call.settlement.settled_by or "a person"),
                 "ARGUMENTS": lambda call: as_json(call.arguments),
             },
             empty="No tool calls.",
@@ -293,6 +294,7 @@ def settle(
     result: Annotated[str | None, typer.Option(metavar="TEXT", help="It took effect; tell the model this.")] = None,
     error: Annotated[str | None, typer.Option(metavar="TEXT", help="It did not; tell the model this.")] = None,
     run_again: Annotated[bool, typer.Option("--run-again", help="It did not take effect; run it.")] = False,
+    user: Annotated[str | None, typer.Option(metavar="ID", help="Who settles it, unless the credential says.")] = None,
     detach: Detach = False,
     json: AsJson = False,
 ) -> None:
@@ -305,7 +307,7 @@ def settle(
         # A call from outside a run has a journal, and no run.
         with contextlib.suppress(RunNotFound):
             paused = handle.get()
-        settled = handle.settle(call, result=result, error=error, run_again=run_again)
+        settled = handle.settle(call, result=result, error=error, run_again=run_again, user=user)
         if paused:
             follow(handle, json=json, detach=detach, segment=paused.segment + 1)
         show(as_json(settled, indent=2) if json else "Settled. The call continues when its caller repeats it.")

@@ -189,16 +189,23 @@ class AsyncRunHandle:
         return [decode(ToolCall, call) for call in reply.calls]
 
     async def settle(
-        self, call_id: str, *, result: str | None = None, error: str | None = None, run_again: bool = False
+        self,
+        call_id: str,
+        *,
+        result: str | None = None,
+        error: str | None = None,
+        run_again: bool = False,
+        user: str | None = None,
     ) -> ToolCall:
         """Say what became of a call whose outcome is unknown. The run continues once no such call is left.
 
         It took effect, and the model gets `result`; or it did not, and the model gets `error`, or it is `run_again`.
+        `user` is recorded as the one who settled it, unless the credential names a user.
         """
         if (result is not None) + (error is not None) + run_again != 1:
             raise InvalidArgument("settle a call with exactly one verdict: a result, an error, or run again")
         verdict: dict[str, Any] = {"result": result, "error": error, "run_again": run_again or None}
-        request = tool_pb2.SettleToolCallRequest(run_id=self.id, call_id=call_id, **verdict)
+        request = tool_pb2.SettleToolCallRequest(run_id=self.id, call_id=call_id, user_id=user, **verdict)
         if run_again:
             # The request may be sent twice, and its second copy must not settle the try that the first one starts.
             listed = await self._connection.call(

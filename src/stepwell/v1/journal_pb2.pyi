@@ -75,6 +75,7 @@ class CallOutcome(_message.Message):
     FAILURE_FIELD_NUMBER: _builtins.int
     ROOT_FIELD_NUMBER: _builtins.int
     NODES_FIELD_NUMBER: _builtins.int
+    SETTLED_BY_FIELD_NUMBER: _builtins.int
     result: _builtins.bytes
     """What the tool returned or raised, opaque to the gateway."""
     exception: _builtins.bytes
@@ -83,6 +84,8 @@ class CallOutcome(_message.Message):
     settled_error: _builtins.str
     root: _builtins.bytes
     """A large result is a tree of nodes, which the journal stores once for the session. These are its root and its nodes."""
+    settled_by: _builtins.str
+    """Who gave the settled result or error."""
     @_builtins.property
     def failure(self) -> Global___CallFailure:
         """How a hosted tool failed."""
@@ -99,10 +102,11 @@ class CallOutcome(_message.Message):
         failure: Global___CallFailure | None = ...,
         root: _builtins.bytes = ...,
         nodes: _abc.Iterable[_checkpoint_pb2.Blob] | None = ...,
+        settled_by: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["exception", b"exception", "failure", b"failure", "result", b"result", "settled_error", b"settled_error", "settled_result", b"settled_result", "value", b"value"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["exception", b"exception", "failure", b"failure", "nodes", b"nodes", "result", b"result", "root", b"root", "settled_error", b"settled_error", "settled_result", b"settled_result", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["exception", b"exception", "failure", b"failure", "nodes", b"nodes", "result", b"result", "root", b"root", "settled_by", b"settled_by", "settled_error", b"settled_error", "settled_result", b"settled_result", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_value: _TypeAlias = _typing.Literal["result", "exception", "settled_result", "settled_error", "failure"]  # noqa: Y015
     _WhichOneofArgType_value: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
@@ -274,6 +278,7 @@ class BeginCallResponse(_message.Message):
     PERMIT_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     CACHED_FIELD_NUMBER: _builtins.int
+    SETTLEMENT_FIELD_NUMBER: _builtins.int
     verdict: Global___CallVerdict.ValueType
     arguments_json: _builtins.str
     """With RUN: the arguments as they were approved, if they were."""
@@ -287,6 +292,10 @@ class BeginCallResponse(_message.Message):
     def outcome(self) -> Global___CallOutcome:
         """With REPLAY."""
 
+    @_builtins.property
+    def settlement(self) -> _tool_pb2.Settlement:
+        """With RUN: the verdict of the person who has asked for this try."""
+
     def __init__(
         self,
         *,
@@ -296,10 +305,11 @@ class BeginCallResponse(_message.Message):
         permit: _builtins.str = ...,
         message: _builtins.str = ...,
         cached: _builtins.bool = ...,
+        settlement: _tool_pb2.Settlement | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_arguments_json", b"_arguments_json", "arguments_json", b"arguments_json", "outcome", b"outcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_arguments_json", b"_arguments_json", "arguments_json", b"arguments_json", "outcome", b"outcome", "settlement", b"settlement"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_arguments_json", b"_arguments_json", "arguments_json", b"arguments_json", "cached", b"cached", "message", b"message", "outcome", b"outcome", "permit", b"permit", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_arguments_json", b"_arguments_json", "arguments_json", b"arguments_json", "cached", b"cached", "message", b"message", "outcome", b"outcome", "permit", b"permit", "settlement", b"settlement", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__arguments_json: _TypeAlias = _typing.Literal["arguments_json"]  # noqa: Y015
     _WhichOneofArgType__arguments_json: _TypeAlias = _typing.Literal["_arguments_json", b"_arguments_json"]  # noqa: Y015

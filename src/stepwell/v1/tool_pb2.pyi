@@ -149,6 +149,7 @@ class ToolCall(_message.Message):
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     APPROVAL_FIELD_NUMBER: _builtins.int
     START_TIME_FIELD_NUMBER: _builtins.int
+    SETTLEMENT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Also the idempotency key that the tool was given."""
     run_id: _builtins.str
@@ -167,6 +168,10 @@ class ToolCall(_message.Message):
     def start_time(self) -> _timestamp_pb2.Timestamp:
         """When its latest try began. Absent if it has not run."""
 
+    @_builtins.property
+    def settlement(self) -> Global___Settlement:
+        """The last verdict that a person gave on it, if its outcome was unknown or it was held."""
+
     def __init__(
         self,
         *,
@@ -179,14 +184,45 @@ class ToolCall(_message.Message):
         create_time: _timestamp_pb2.Timestamp | None = ...,
         approval: Global___Approval | None = ...,
         start_time: _timestamp_pb2.Timestamp | None = ...,
+        settlement: Global___Settlement | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "create_time", b"create_time", "start_time", b"start_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "create_time", b"create_time", "settlement", b"settlement", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "arguments_json", b"arguments_json", "create_time", b"create_time", "effect", b"effect", "id", b"id", "run_id", b"run_id", "start_time", b"start_time", "state", b"state", "tool", b"tool"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "arguments_json", b"arguments_json", "create_time", b"create_time", "effect", b"effect", "id", b"id", "run_id", b"run_id", "settlement", b"settlement", "start_time", b"start_time", "state", b"state", "tool", b"tool"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ToolCall: _TypeAlias = ToolCall  # noqa: Y015
+
+@_typing.final
+class Settlement(_message.Message):
+    """A person's word on what became of a call."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VERDICT_FIELD_NUMBER: _builtins.int
+    SETTLED_BY_FIELD_NUMBER: _builtins.int
+    SETTLE_TIME_FIELD_NUMBER: _builtins.int
+    verdict: _builtins.str
+    """"result", "error" or "run_again", as the verdict of SettleToolCallRequest."""
+    settled_by: _builtins.str
+    """Empty if neither the credential nor the request named a user."""
+    @_builtins.property
+    def settle_time(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        verdict: _builtins.str = ...,
+        settled_by: _builtins.str = ...,
+        settle_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["settle_time", b"settle_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["settle_time", b"settle_time", "settled_by", b"settled_by", "verdict", b"verdict"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Settlement: _TypeAlias = Settlement  # noqa: Y015
 
 @_typing.final
 class Approval(_message.Message):
@@ -214,7 +250,7 @@ class Approval(_message.Message):
     decided_by: _builtins.str
     comment: _builtins.str
     edited_arguments_json: _builtins.str
-    """The arguments that the approver put in place of the model's."""
+    """The arguments that the approver put in place of the model's. Absent if they are the same."""
     may_repeat: _builtins.bool
     """It was asked for only because the session went back past an earlier call of the tool, which this one may repeat."""
     asked_version: _builtins.str
@@ -764,6 +800,7 @@ class SettleToolCallRequest(_message.Message):
     ERROR_FIELD_NUMBER: _builtins.int
     RUN_AGAIN_FIELD_NUMBER: _builtins.int
     START_TIME_FIELD_NUMBER: _builtins.int
+    USER_ID_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     call_id: _builtins.str
     result: _builtins.str
@@ -772,6 +809,8 @@ class SettleToolCallRequest(_message.Message):
     """It did not take effect, and must not run. The model gets this text as the tool's error."""
     run_again: _builtins.bool
     """It did not take effect: run it, with the same idempotency key."""
+    user_id: _builtins.str
+    """Who settles it, unless the credential says."""
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp:
         """The call's `start_time`. With it, the verdict is about that try alone, so a repeat cannot settle a later one."""
@@ -785,10 +824,11 @@ class SettleToolCallRequest(_message.Message):
         error: _builtins.str = ...,
         run_again: _builtins.bool = ...,
         start_time: _timestamp_pb2.Timestamp | None = ...,
+        user_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "result", b"result", "run_again", b"run_again", "start_time", b"start_time", "verdict", b"verdict"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_id", b"call_id", "error", b"error", "result", b"result", "run_again", b"run_again", "run_id", b"run_id", "start_time", b"start_time", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_id", b"call_id", "error", b"error", "result", b"result", "run_again", b"run_again", "run_id", b"run_id", "start_time", b"start_time", "user_id", b"user_id", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_verdict: _TypeAlias = _typing.Literal["result", "error", "run_again"]  # noqa: Y015
     _WhichOneofArgType_verdict: _TypeAlias = _typing.Literal["verdict", b"verdict"]  # noqa: Y015

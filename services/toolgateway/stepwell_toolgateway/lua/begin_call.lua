@@ -1,6 +1,6 @@
 -- Record the intent to run a call, or say why it must not run.
 -- Uses: fence, calls, outbox, approvals
--- Replies: {run, approved call?} | {replay, outcome} | {unknown} | {diverged} | {approval} | {wait} | {lease_lost}
+-- Replies: {run, approved or settled call?} | {replay, outcome} | {unknown} | {diverged} | {approval} | {wait} | {lease_lost}
 --   | {ready} (with `peek`: the call would run, and its intent is not recorded)
 local run, id, calls = args.run, args.id, calls_key(args.run)
 
@@ -17,7 +17,7 @@ local function reply(...)
 end
 
 local function run_reply()
-  return {"run", record.approval == ApprovalState.APPROVED and describe(run, id, record, fence) or nil}
+  return {"run", (record.approval == ApprovalState.APPROVED or record.settled) and describe(run, id, record, fence) or nil}
 end
 
 local function supersede()

@@ -77,6 +77,15 @@ class Approval:
 
 
 @dataclass(frozen=True, slots=True)
+class Settlement:
+    """Records who said what became of a call. Its `verdict` is "result", "error" or "run_again"."""
+
+    verdict: str
+    settled_by: str
+    settle_time: datetime
+
+
+@dataclass(frozen=True, slots=True)
 class ToolCall:
     """Describes one call of a tool, as the journal records it. Its `id` is also the tool's idempotency key."""
 
@@ -88,6 +97,7 @@ class ToolCall:
     state: ToolCallState | None
     create_time: datetime
     approval: Approval | None
+    settlement: Settlement | None = None
 
 
 @dataclass(frozen=True, slots=True)

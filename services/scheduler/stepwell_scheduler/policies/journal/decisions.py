@@ -31,7 +31,10 @@ def note_verdict(call: ToolCall, response: pb.BeginCallResponse, request: pb.Beg
         call.decide("journal", f"{tool} was not called: the cache had its result")
     elif response.outcome.WhichOneof("value") in ("settled_result", "settled_error") and not call.decided:
         took = "took" if response.outcome.HasField("settled_result") else "did not take"
-        call.decide("journal", f"a person has said that {tool} {took} effect")
+        call.decide("journal", f"{response.outcome.settled_by or 'a person'} has said that {tool} {took} effect")
+    elif response.HasField("settlement"):
+        who = response.settlement.settled_by or "a person"
+        call.decide("journal", f"{who} has said that {tool} did not take effect, and is to run")
 
 
 def note_approval(call: ToolCall, approval: tool_pb2.Approval) -> None:

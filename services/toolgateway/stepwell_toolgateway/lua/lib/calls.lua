@@ -5,6 +5,7 @@
 --   o:<id>     the CallOutcome, while the call is finished or failed
 --   f:<id>     the whole of a result that was cut
 --   a:<id>     the Approval that was asked for, with its decision appended, which protobuf merges
+--   v:<id>     a JournalEntry with only the last Settlement, which is appended to d:<id> when that is read
 --   s:<id>     the schema that edited arguments must fit, while the call awaits approval
 --   c:<id>     the call's record, in msgpack:
 --     state, effect, task, order, created
@@ -59,7 +60,8 @@ local function any_open(run, fence)
 end
 
 local function describe(run, id, record, fence)
-  local entry, approval = unpack(call("HMGET", calls_key(run), "d:" .. id, "a:" .. id))
+  local entry, approval, settlement = unpack(call("HMGET", calls_key(run), "d:" .. id, "a:" .. id, "v:" .. id))
+  if settlement then entry = entry .. settlement end
   return {entry, state_of(record, fence), record.effect, record.created, record.started or 0, approval or ""}
 end
 
