@@ -34,6 +34,7 @@ __all__ = [
     "RequestIdReused",
     "RunNotFound",
     "SessionBusy",
+    "SessionChanged",
     "SessionExists",
     "SessionNotFound",
     "StepwellError",
@@ -186,6 +187,12 @@ class SessionBusy(StepwellError):
     """The session has an active run, or is being deleted."""
 
     reason, code = "SESSION_BUSY", StatusCode.FAILED_PRECONDITION
+
+
+class SessionChanged(StepwellError):
+    """The session's latest checkpoint is no longer the one that an edit or a rollback named."""
+
+    reason, code = "SESSION_CHANGED", StatusCode.FAILED_PRECONDITION
 
 
 class WrongRunState(StepwellError):

@@ -930,12 +930,15 @@ class UpdateStateRequest(_message.Message):
     AS_NODE_FIELD_NUMBER: _builtins.int
     CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
     ACKNOWLEDGED_CALL_IDS_FIELD_NUMBER: _builtins.int
+    LATEST_CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     values_json: _builtins.str
     as_node: _builtins.str
     """The node that the update counts as coming from. LangGraph infers it, if empty."""
     checkpoint_id: _builtins.str
     """The checkpoint to build on; the latest, if empty."""
+    latest_checkpoint_id: _builtins.str
+    """If set, the call fails with SESSION_CHANGED unless this is still the session's latest checkpoint."""
     @_builtins.property
     def acknowledged_call_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -946,10 +949,11 @@ class UpdateStateRequest(_message.Message):
         as_node: _builtins.str = ...,
         checkpoint_id: _builtins.str = ...,
         acknowledged_call_ids: _abc.Iterable[_builtins.str] | None = ...,
+        latest_checkpoint_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledged_call_ids", b"acknowledged_call_ids", "as_node", b"as_node", "checkpoint_id", b"checkpoint_id", "session_id", b"session_id", "values_json", b"values_json"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledged_call_ids", b"acknowledged_call_ids", "as_node", b"as_node", "checkpoint_id", b"checkpoint_id", "latest_checkpoint_id", b"latest_checkpoint_id", "session_id", b"session_id", "values_json", b"values_json"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -982,8 +986,11 @@ class RollBackSessionRequest(_message.Message):
     SESSION_ID_FIELD_NUMBER: _builtins.int
     CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
     ACKNOWLEDGED_CALL_IDS_FIELD_NUMBER: _builtins.int
+    LATEST_CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     checkpoint_id: _builtins.str
+    latest_checkpoint_id: _builtins.str
+    """If set, the call fails with SESSION_CHANGED unless this is still the session's latest checkpoint."""
     @_builtins.property
     def acknowledged_call_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -992,10 +999,11 @@ class RollBackSessionRequest(_message.Message):
         session_id: _builtins.str = ...,
         checkpoint_id: _builtins.str = ...,
         acknowledged_call_ids: _abc.Iterable[_builtins.str] | None = ...,
+        latest_checkpoint_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledged_call_ids", b"acknowledged_call_ids", "checkpoint_id", b"checkpoint_id", "session_id", b"session_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledged_call_ids", b"acknowledged_call_ids", "checkpoint_id", b"checkpoint_id", "latest_checkpoint_id", b"latest_checkpoint_id", "session_id", b"session_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

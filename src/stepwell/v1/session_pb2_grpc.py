@@ -164,8 +164,9 @@ class SessionServiceServicer(object):
 
     def UpdateState(self, request, context):
         """Applies an update through the graph's reducers, as a new checkpoint. A paused run continues from it when resumed.
-        Repeating it applies the update again. Fails with SESSION_NOT_FOUND, CHECKPOINT_NOT_FOUND, UNKNOWN_AGENT,
-        WRITES_NOT_ACKNOWLEDGED, or SESSION_BUSY while a run is queued or running.
+        Repeating it applies the update again, unless it has a `latest_checkpoint_id`. Fails with SESSION_NOT_FOUND,
+        CHECKPOINT_NOT_FOUND, UNKNOWN_AGENT, WRITES_NOT_ACKNOWLEDGED, SESSION_CHANGED, or SESSION_BUSY while a run is queued
+        or running.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

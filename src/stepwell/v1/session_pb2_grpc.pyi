@@ -62,8 +62,9 @@ class SessionServiceStub:
     """
     UpdateState: _grpc.UnaryUnaryMultiCallable[_session_pb2.UpdateStateRequest, _session_pb2.UpdateStateResponse]
     """Applies an update through the graph's reducers, as a new checkpoint. A paused run continues from it when resumed.
-    Repeating it applies the update again. Fails with SESSION_NOT_FOUND, CHECKPOINT_NOT_FOUND, UNKNOWN_AGENT,
-    WRITES_NOT_ACKNOWLEDGED, or SESSION_BUSY while a run is queued or running.
+    Repeating it applies the update again, unless it has a `latest_checkpoint_id`. Fails with SESSION_NOT_FOUND,
+    CHECKPOINT_NOT_FOUND, UNKNOWN_AGENT, WRITES_NOT_ACKNOWLEDGED, SESSION_CHANGED, or SESSION_BUSY while a run is queued
+    or running.
     """
     RollBackSession: _grpc.UnaryUnaryMultiCallable[_session_pb2.RollBackSessionRequest, _session_pb2.RollBackSessionResponse]
     """Makes an earlier checkpoint's state and attributes the current ones, as a new checkpoint; the history stays.
@@ -123,8 +124,9 @@ class SessionServiceAsyncStub(SessionServiceStub):
     """
     UpdateState: _aio.UnaryUnaryMultiCallable[_session_pb2.UpdateStateRequest, _session_pb2.UpdateStateResponse]  # type: ignore[assignment]
     """Applies an update through the graph's reducers, as a new checkpoint. A paused run continues from it when resumed.
-    Repeating it applies the update again. Fails with SESSION_NOT_FOUND, CHECKPOINT_NOT_FOUND, UNKNOWN_AGENT,
-    WRITES_NOT_ACKNOWLEDGED, or SESSION_BUSY while a run is queued or running.
+    Repeating it applies the update again, unless it has a `latest_checkpoint_id`. Fails with SESSION_NOT_FOUND,
+    CHECKPOINT_NOT_FOUND, UNKNOWN_AGENT, WRITES_NOT_ACKNOWLEDGED, SESSION_CHANGED, or SESSION_BUSY while a run is queued
+    or running.
     """
     RollBackSession: _aio.UnaryUnaryMultiCallable[_session_pb2.RollBackSessionRequest, _session_pb2.RollBackSessionResponse]  # type: ignore[assignment]
     """Makes an earlier checkpoint's state and attributes the current ones, as a new checkpoint; the history stays.
@@ -223,8 +225,9 @@ class SessionServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_session_pb2.UpdateStateResponse, _abc.Awaitable[_session_pb2.UpdateStateResponse]]:
         """Applies an update through the graph's reducers, as a new checkpoint. A paused run continues from it when resumed.
-        Repeating it applies the update again. Fails with SESSION_NOT_FOUND, CHECKPOINT_NOT_FOUND, UNKNOWN_AGENT,
-        WRITES_NOT_ACKNOWLEDGED, or SESSION_BUSY while a run is queued or running.
+        Repeating it applies the update again, unless it has a `latest_checkpoint_id`. Fails with SESSION_NOT_FOUND,
+        CHECKPOINT_NOT_FOUND, UNKNOWN_AGENT, WRITES_NOT_ACKNOWLEDGED, SESSION_CHANGED, or SESSION_BUSY while a run is queued
+        or running.
         """
 
     @_abc_1.abstractmethod

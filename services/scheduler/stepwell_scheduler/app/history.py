@@ -19,6 +19,7 @@ from stepwell.errors import (
     CheckpointNotFound,
     InvalidArgument,
     SessionBusy,
+    SessionChanged,
     StepwellError,
 )
 from stepwell.v1 import run_pb2
@@ -139,6 +140,7 @@ class SessionHistory:
         base = (await self._find(request.checkpoint_id)).id if request.checkpoint_id else ""
         values = await self.guard.screen_update(self.session.agent, self.session.id, values, base)
         checkpoints = await self._open(self.session.id, await self._paused_run())
+        await self._check_latest(request.latest_checkpoint_id)
         if request.checkpoint_id or await checkpoints.get(ROOT):
             self._saver.writes = await self.check_rewind(request.checkpoint_id, request.acknowledged_call_ids)
         else:
@@ -159,6 +161,7 @@ class SessionHistory:
             raise InvalidArgument("name the checkpoint to roll back to, as the session's history lists it")
         await self._check_own_conversation()
         checkpoints = await self._open(self.session.id, "")
+        await self._check_latest(request.latest_checkpoint_id)
         record = await self._find(request.checkpoint_id)
         writes = await self.check_rewind(record.id, request.acknowledged_call_ids)
         restored = dict.fromkeys(self.session.attributes, pb.Attribute()) | await attributes.as_of(checkpoints, record)
@@ -207,6 +210,11 @@ class SessionHistory:
         if read_header(target).metadata.get("graph_id", self.session.agent) != self.session.agent:
             grants.require("switch_agents", "go back to another agent's checkpoint")
         return Rewind(await self.checkpoints(), target, self._peers)
+
+    async def _check_latest(self, expected: str) -> None:
+        """Call this under the session's lease, so that no other write can come between it and the caller's."""
+        if expected and (await self._find("")).id != expected:
+            raise SessionChanged(f"session {self.session.id!r} has changed since it was read, so nothing was done")
 
     async def _check_own_conversation(self) -> None:
         if self.session.agent:

@@ -109,7 +109,7 @@ def _stop(reservation: Reservation, refusal: pb.ReserveResponse) -> NoReturn:
         )
         fail(call, RUN_REASON_BUDGET, RunError(type="UnpricedModel", message=message))
     message = shortfall_of(budget, reservation.estimate, reservation.estimate.tokens - reservation.request.tokens)
-    error = RunError(type="BudgetExceeded", message=message)
+    error = RunError(type="BudgetExceeded", message=message, budget_scope=scope_of(budget), budget_id=budget.id)
     if budget.on_limit != ON_LIMIT_PAUSE:
         fail(call, RUN_REASON_BUDGET, error)
     shortfall = Shortfall(scope=budget.scope, id=budget.id, need=reservation.estimate)
