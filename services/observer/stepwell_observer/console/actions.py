@@ -9,27 +9,42 @@ submission's `request_id`, or names the version that the visitor saw.
 
 import asyncio
 import functools
+import uuid
 import weakref
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict, dataclass, field
+from datetime import timedelta
 from typing import Any
 
 from cachetools import TTLCache
+from google.protobuf.descriptor import EnumDescriptor
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 
+from stepwell._config.units import parse_duration
 from stepwell._wire.ids import digest
+from stepwell._wire.names import numbers_of
 from stepwell.errors import InvalidArgument, StepwellError, Unauthenticated, Unavailable
+from stepwell_observer.console import json_text
 from stepwell_observer.console.api import ApiClient
 from stepwell_observer.console.cookies import credential_of, read_form
 from stepwell_observer.console.formatting import sentence
-from stepwell_observer.console.rendering import render, status_of
+from stepwell_observer.console.rendering import here, render, status_of
 from stepwell_observer.console.visitor import identify
 
 _UNSURE = "It may or may not have been done. It is safe to press the same button again."
 _SIGNED_OUT = "You are signed out. Sign in in another tab, and press the button again."
 _OWN_FIELDS = ("token", "once", "fixed")
+# Over every limit of the API, which refuses it, and within what a timedelta holds.
+_LONGEST_SECONDS = 1000 * 365 * 86400
+
+
+def choice(name: str, text: str, enum: EnumDescriptor) -> Any:
+    """Return the enum's value for one of its words, or its unspecified value for none."""
+    if text and text not in numbers_of(enum):
+        raise InvalidArgument(f"{name} is {text[:80]!r}; choose from: {', '.join(numbers_of(enum))}")
+    return numbers_of(enum).get(text, 0)
 
 
 @dataclass(frozen=True)
@@ -42,6 +57,11 @@ class Submission:
     request_id: str
     """It is the same for each repeat of this form with these fields, on any observer."""
 
+    @property
+    def new_id(self) -> str:
+        """This is a UUID for what the form makes, by which a repeat finds that it has been made."""
+        return str(uuid.UUID(self.request_id, version=4))
+
     def __getitem__(self, name: str) -> str:
         return self.fields.get(name, "")
 
@@ -50,6 +70,23 @@ class Submission:
         if not (text.isascii() and text.isdigit() and len(text) < 19):
             raise InvalidArgument(f"{name} is {self[name][:80]!r}; write a whole number")
         return int(text)
+
+    def query(self, name: str) -> str:
+        """Return a part of the form's address. An id goes there, since a browser rewrites a field's line breaks."""
+        return self.request.query_params.get(name, "")
+
+    def json(self, name: str) -> str:
+        """Return a field's JSON text, if it says exactly what it seems to. The API checks the rest."""
+        return json_text.check_exact(self[name].strip())
+
+    def duration(self, name: str) -> timedelta:
+        try:
+            return timedelta(seconds=min(parse_duration(self[name]), _LONGEST_SECONDS))
+        except ValueError as error:
+            raise InvalidArgument(str(error)[:300]) from None
+
+    def choice(self, name: str, enum: EnumDescriptor) -> Any:
+        return choice(name, self[name], enum)
 
 
 @dataclass(frozen=True)
@@ -89,13 +126,13 @@ def action(handler: Handler) -> Callable[[Request], Awaitable[Response]]:
             await identify(request)
             done = await _run_once(handler, request, fields)
         except (StepwellError, HTTPException) as error:
-            status, problem = _explain(error)
             if scripted:
+                status, problem = explain(error)
                 return JSONResponse({"problem": problem}, status)
             # A forged form must not come back with a valid token.
             if not fields:
                 raise
-            return render(request, "action_failed.html", status, problem=problem, **_split(fields))
+            return offer_again(request, fields, error)
         return JSONResponse(asdict(done)) if scripted else RedirectResponse(done.location, 303)
 
     return endpoint
@@ -104,7 +141,7 @@ def action(handler: Handler) -> Callable[[Request], Awaitable[Response]]:
 async def _run_once(handler: Handler, request: Request, fields: dict[str, str]) -> Done:
     """Run a handler, unless this observer has done so for the same form. A repeat waits for the first to end."""
     given = sorted(f"{name}={value}" for name, value in fields.items() if name != "token")
-    request_id = digest("console", request.scope["path"], *given).hex()
+    request_id = digest("console", here(request), *given).hex()
     key = digest(credential_of(request), request_id).hex()
     async with _turns.setdefault(key, asyncio.Lock()):
         if (done := _outcomes.get(key)) is None:
@@ -115,7 +152,8 @@ async def _run_once(handler: Handler, request: Request, fields: dict[str, str]) 
         return done
 
 
-def _explain(error: StepwellError | HTTPException) -> tuple[int, str]:
+def explain(error: StepwellError | HTTPException) -> tuple[int, str]:
+    """Return a failure's HTTP status, and what to tell the visitor."""
     match error:
         case HTTPException():
             return error.status_code, sentence(error.detail)
@@ -126,10 +164,10 @@ def _explain(error: StepwellError | HTTPException) -> tuple[int, str]:
     return status_of(error), sentence(str(error))
 
 
-def _split(fields: dict[str, str]) -> dict[str, dict[str, str]]:
-    """Tell the fields that the page had fixed from those that the visitor typed."""
+def offer_again(request: Request, fields: dict[str, str], error: StepwellError | HTTPException) -> Response:
+    """Return a page that explains a failure, and has the form again with all that the visitor typed."""
+    status, problem = explain(error)
     fixed = {*fields.get("fixed", "").split(), *_OWN_FIELDS}
-    return {
-        "hidden": {name: value for name, value in fields.items() if name in fixed and name != "token"},
-        "typed": {name: value for name, value in fields.items() if name not in fixed},
-    }
+    hidden = {name: value for name, value in fields.items() if name in fixed and name != "token"}
+    typed = {name: value for name, value in fields.items() if name not in fixed}
+    return render(request, "action_failed.html", status, problem=problem, hidden=hidden, typed=typed)

@@ -1,24 +1,32 @@
 """The tool calls that wait for a person: approvals, and unknown outcomes."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from cachetools import TTLCache
 from starlette.requests import Request
 from starlette.responses import Response
 
 from stepwell._wire.ids import digest
-from stepwell.errors import CallNotFound, CallNotOpen, InvalidArgument, PermissionDenied, RunNotFound
+from stepwell.errors import CallNotFound, CallNotOpen, InvalidArgument, RunNotFound, StepwellError
 from stepwell.v1 import tool_pb2 as pb
 from stepwell.v1.run_pb2 import RUN_REASON_OUTCOME_UNKNOWN, RUN_STATE_PAUSED, Run
 from stepwell.v1.scheduler_pb2 import ListRunsRequest
-from stepwell_observer.console import json_text
+from stepwell.v1.session_pb2 import GetStateRequest
+from stepwell_observer.console import json_text, messages
+from stepwell_observer.console.actions import explain, offer_again
 from stepwell_observer.console.api import ApiClient
-from stepwell_observer.console.cookies import read_form
-from stepwell_observer.console.rendering import render, status_of
+from stepwell_observer.console.cookies import credential_of, read_form
+from stepwell_observer.console.rendering import render
+from stepwell_observer.console.run_actions import read_run
 from stepwell_observer.console.runs import read_page
+from stepwell_observer.console.visitor import current_visitor, identify
 
 _PAGE_SIZE = 25
+_LONGEST_QUESTION = 2000
+# The inbox asks for its cards every few seconds, and a call's question never changes.
+_questions: TTLCache[bytes, str] = TTLCache(maxsize=2048, ttl=300)
 _UNSETTLED = (pb.TOOL_CALL_STATE_UNKNOWN, pb.TOOL_CALL_STATE_HELD)
 
 
@@ -28,6 +36,8 @@ class Card:
 
     call: pb.ToolCall
     run: Run | None = None
+    question: str = ""
+    """This is what the customer said last."""
 
     @property
     def is_open(self) -> bool:
@@ -53,12 +63,41 @@ class Card:
 
 
 async def show(request: Request) -> Response:
-    return render(request, "inbox.html", **await _read(request))
+    found = await _read(request)
+    found["waiting"] = await asyncio.gather(*(with_question(request, card) for card in found["waiting"]))
+    return render(request, "inbox.html", **found)
+
+
+async def with_question(request: Request, card: Card) -> Card:
+    """Add the message that led to a call. A card can be decided without it, so a failure to read it is passed over."""
+    if card.call.approval.state and not card.call.approval.agent:
+        return card
+    key = digest(credential_of(request), card.version)
+    if (question := _questions.get(key)) is None:
+        try:
+            question = _questions[key] = await _read_question(ApiClient(request), card.call.run_id)
+        except StepwellError:
+            return card
+    return replace(card, question=question)
+
+
+async def _read_question(api: ApiClient, run_id: str) -> str:
+    run = await read_run(api, run_id)
+    # A child's own user is its parent's model.
+    while run.parent_run_id:
+        run = await read_run(api, run.parent_run_id)
+    said, _ = messages.split_state(messages.parse(run.output_json))
+    if not said:
+        state = (await api.sessions.GetState(GetStateRequest(session_id=run.session_id))).state
+        said, _ = messages.split_state(messages.parse(state.values_json))
+    text = next((one.text for one in messages.last_exchange(said) if one.role == "user"), "")
+    return text if len(text) <= _LONGEST_QUESTION else f"{text[:_LONGEST_QUESTION]}…"
 
 
 async def answer(request: Request) -> Response:
     api, form, card = ApiClient(request), await read_form(request), None
     try:
+        await identify(request)
         card = await _find(api, form.get("run", ""), form.get("call", ""))
         # For a call that is closed, the gateway tells a repeat of its decision from another decision.
         if card.is_open and form.get("version") != card.version:
@@ -66,9 +105,22 @@ async def answer(request: Request) -> Response:
             raise CallNotOpen("this call has changed since it was shown, so nothing was decided; use its new card")
         verdict = _verdict(card, form)
         act = _decide if verdict in ("approve", "edit", "reject") else _settle
-        return render(request, "answer.html", card=Card(await act(api, card.call, verdict, form)), verdict=verdict)
-    except (InvalidArgument, PermissionDenied, CallNotOpen, CallNotFound, RunNotFound) as error:
-        return render(request, "answer.html", status_of(error), card=card, typed=form, problem=str(error))
+        call = await act(api, card.call, verdict, form)
+    except StepwellError as error:
+        if card is None and not isinstance(error, CallNotFound | RunNotFound):
+            return offer_again(request, form | {"fixed": "run call version"}, error)
+        status, problem = explain(error)
+        card = card and await with_question(request, card)
+        return render(request, "answer.html", status, card=card, typed=form, problem=problem)
+    if verdict == "edit" and not call.approval.HasField("edited_arguments_json"):
+        verdict = "approve"
+    return render(request, "answer.html", card=Card(call), verdict=verdict)
+
+
+def _decider() -> str:
+    """Return the name to record for the visitor. A key with no user is known by its id."""
+    visitor = current_visitor()
+    return visitor.user or (visitor.key_id and f"key {visitor.key_id}")
 
 
 async def _find(api: ApiClient, run_id: str, call_id: str) -> Card:
@@ -91,7 +143,11 @@ def _verdict(card: Card, form: dict[str, str]) -> str:
 
 async def _decide(api: ApiClient, call: pb.ToolCall, verdict: str, form: dict[str, str]) -> pb.ToolCall:
     decision = pb.DecideApprovalRequest(
-        run_id=call.run_id, call_id=call.id, approve=verdict != "reject", comment=form.get("comment", "")
+        run_id=call.run_id,
+        call_id=call.id,
+        approve=verdict != "reject",
+        comment=form.get("comment", ""),
+        user_id=_decider(),
     )
     if verdict == "edit":
         decision.arguments_json = json_text.check_exact(form["arguments"])
@@ -99,7 +155,9 @@ async def _decide(api: ApiClient, call: pb.ToolCall, verdict: str, form: dict[st
 
 
 async def _settle(api: ApiClient, call: pb.ToolCall, verdict: str, form: dict[str, str]) -> pb.ToolCall:
-    settlement = pb.SettleToolCallRequest(run_id=call.run_id, call_id=call.id, start_time=call.start_time)
+    settlement = pb.SettleToolCallRequest(
+        run_id=call.run_id, call_id=call.id, start_time=call.start_time, user_id=_decider()
+    )
     match verdict:
         case "result" | "error":
             if not (text := form.get("text", "")).strip():
@@ -144,3 +202,6 @@ async def _unsettled(api: ApiClient, run_id: str) -> list[pb.ToolCall]:
     except RunNotFound:
         return []
     return [call for call in calls if call.state in _UNSETTLED]
+
+
+ROUTES = {"GET /inbox": show, "POST /inbox": answer}

@@ -46,6 +46,11 @@ def is_message(value: Any) -> bool:
     return isinstance(value, dict) and "content" in value and ("type" in value or "role" in value)
 
 
+def id_of(value: Any) -> str:
+    """Return the id by which an update replaces a message, if it has one."""
+    return value["id"] if is_message(value) and isinstance(value.get("id"), str) else ""
+
+
 def split_state(values: Any) -> tuple[list[Any], str]:
     """Return a graph's messages, and the rest of its state as JSON, if there is any."""
     match values:

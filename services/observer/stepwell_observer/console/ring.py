@@ -24,3 +24,6 @@ def _spoke(partition: int) -> str:
     angle = math.tau * partition / PARTITIONS
     x, y = math.sin(angle), -math.cos(angle)
     return f"M{_INNER * x:.2f} {_INNER * y:.2f}L{_OUTER * x:.2f} {_OUTER * y:.2f}"
+
+
+ROUTES = {"GET /ring": show}

@@ -1,18 +1,32 @@
-"""What a person can do to one run: answer, pause, cancel, retry and delete it."""
+"""What a person can do to one run: answer, pause, cancel, retry and delete it, and read its journal."""
 
 import json
+import re
 
 from starlette.requests import Request
 from starlette.responses import Response
 
 from stepwell.errors import InvalidArgument, RunNotFound
 from stepwell.v1 import scheduler_pb2 as pb
-from stepwell.v1.run_pb2 import RUN_STATE_CANCELLED, Run
+from stepwell.v1.run_pb2 import (
+    RUN_STATE_CANCELLED,
+    RUN_STATE_PAUSED,
+    RUN_STATE_QUEUED,
+    RUN_STATE_RUNNING,
+    Run,
+    RunState,
+)
+from stepwell.v1.tool_pb2 import GetToolResultRequest, ListToolCallsRequest
 from stepwell_observer.console import json_text
-from stepwell_observer.console.actions import Done, Stale, Submission, action
+from stepwell_observer.console.actions import Done, Stale, Submission, action, choice
 from stepwell_observer.console.api import ApiClient
-from stepwell_observer.console.formatting import word
-from stepwell_observer.console.rendering import render, url
+from stepwell_observer.console.formatting import count, word
+from stepwell_observer.console.rendering import number_in, render, url
+from stepwell_observer.console.runs import read_page
+
+_UNFINISHED = (RUN_STATE_QUEUED, RUN_STATE_RUNNING, RUN_STATE_PAUSED)
+_MOST_CANCELLED = 200
+_PAGE_CALLS = 50
 
 
 async def read_run(api: ApiClient, run_id: str) -> Run:
@@ -77,6 +91,55 @@ async def delete(form: Submission) -> Done:
     return Done("The run is deleted.", url("/runs"), leaves=True)
 
 
+async def ask_about_all(request: Request) -> Response:
+    query = request.query_params
+    search = pb.ListRunsRequest(session_id=query.get("session", ""), page_size=_MOST_CANCELLED)
+    search.user_id, search.agent = query.get("user", ""), query.get("agent", "")
+    chosen = choice("state", query.get("state", "").lower(), RunState.DESCRIPTOR)
+    runs: list[Run] = []
+    for state in _UNFINISHED:
+        if chosen in (0, state) and len(runs) < _MOST_CANCELLED:
+            wanted = pb.ListRunsRequest()
+            wanted.CopyFrom(search)
+            wanted.state = state
+            runs += (await read_page(ApiClient(request), wanted))[0]
+    tops = [run for run in runs[:_MOST_CANCELLED] if not run.parent_run_id]
+    return render(request, "cancel_runs.html", runs=tops, more=len(runs) >= _MOST_CANCELLED)
+
+
+@action
+async def cancel_all(form: Submission) -> Done:
+    # By their ids, so that no run is cancelled that came after the question.
+    wanted = pb.CancelRunsRequest(run_ids=form["runs"].split(), rollback=bool(form["rollback"]))
+    cancelled = (await form.api.runs.CancelRuns(wanted)).run_ids
+    return Done(f"Cancelled {count(len(cancelled), 'run')}.", url("/runs", session=form.query("session")))
+
+
+async def show_calls(request: Request) -> Response:
+    run_id = request.path_params["run"]
+    calls = (await ApiClient(request).tools.ListToolCalls(ListToolCallsRequest(run_id=run_id))).calls
+    start = number_in(request, "start", 0)
+    following = start + _PAGE_CALLS if start + _PAGE_CALLS < len(calls) else 0
+    return render(request, "calls.html", run_id=run_id, calls=calls[start : start + _PAGE_CALLS], following=following)
+
+
+async def export_result(request: Request) -> Response:
+    wanted = GetToolResultRequest(run_id=request.path_params["run"], call_id=request.path_params["call"])
+    return Response((await ApiClient(request).tools.GetToolResult(wanted)).text, media_type="text/plain")
+
+
+async def export_recording(request: Request) -> Response:
+    wanted = pb.GetRecordingRequest(run_id=request.path_params["run"])
+    recording = (await ApiClient(request).runs.GetRecording(wanted)).recording
+    return Response(recording, media_type="application/octet-stream", headers=download(f"{wanted.run_id}.recording"))
+
+
+def download(name: str) -> dict[str, str]:
+    """Return the header that makes a browser save a response, under as much of this name as is safe in one."""
+    safe = re.sub(r"[^A-Za-z0-9.-]+", "_", name)[-100:]
+    return {"Content-Disposition": f'attachment; filename="{safe}"'}
+
+
 def _run_id(form: Submission) -> str:
     return str(form.request.path_params["run"])
 
@@ -99,6 +162,11 @@ def _done(message: str, run: Run) -> Done:
 
 ROUTES = {
     **{f"GET /runs/{{run}}/{verb}": ask for verb in ("resume", "cancel", "delete")},
+    "GET /runs/{run}/calls": show_calls,
+    "GET /runs/{run}/calls/{call}/result": export_result,
+    "GET /runs/{run}/recording": export_recording,
+    "GET /cancel": ask_about_all,
+    "POST /cancel": cancel_all,
     "POST /runs/{run}/resume": resume,
     "POST /runs/{run}/pause": pause,
     "POST /runs/{run}/retry": retry,

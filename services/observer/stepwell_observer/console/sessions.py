@@ -1,16 +1,20 @@
 """The list of sessions, and one session's transcript, runs and checkpoints."""
 
 import asyncio
+import json
 
 from starlette.requests import Request
 from starlette.responses import Response
 
-from stepwell.errors import UnknownAgent
+from stepwell.errors import InvalidArgument, UnknownAgent
 from stepwell.v1 import session_pb2 as pb
+from stepwell.v1.run_pb2 import RUN_STATE_FAILED, Run
 from stepwell.v1.scheduler_pb2 import ListRunsRequest
 from stepwell_observer.console import messages
+from stepwell_observer.console.actions import choice
 from stepwell_observer.console.api import ApiClient
 from stepwell_observer.console.rendering import number_in, render
+from stepwell_observer.console.run_actions import read_run
 from stepwell_observer.console.runs import read_page
 
 _PAGE_MESSAGES = 60
@@ -19,9 +23,29 @@ _LATEST_RUNS = 8
 
 
 async def show_list(request: Request) -> Response:
-    token = request.query_params.get("page", "")
-    page = await ApiClient(request).sessions.ListSessions(pb.ListSessionsRequest(page_token=token))
+    try:
+        page = await ApiClient(request).sessions.ListSessions(_search(request))
+    except InvalidArgument as error:
+        return render(request, "sessions.html", 400, problem=str(error))
     return render(request, "sessions.html", sessions=page.sessions, older=page.next_page_token)
+
+
+def _search(request: Request) -> pb.ListSessionsRequest:
+    query = request.query_params
+    search = pb.ListSessionsRequest(
+        page_token=query.get("page", ""),
+        agent=query.get("agent", ""),
+        user_id=query.get("user", ""),
+        tool=query.get("tool", ""),
+        status=choice("status", query.get("status", ""), pb.SessionStatus.DESCRIPTOR),
+    )
+    if attribute := query.get("attribute", "").strip():
+        name, equals, value = attribute.partition("=")
+        if not equals:
+            raise InvalidArgument("write the attribute as plan=gold for text, or as order:=7 for JSON")
+        value = value if name.endswith(":") else json.dumps(value)
+        search.attributes_json = f"{{{json.dumps(name.removesuffix(':'))}: {value}}}"
+    return search
 
 
 async def show_session(request: Request) -> Response:
@@ -35,7 +59,7 @@ async def show_session(request: Request) -> Response:
         read_page(api, ListRunsRequest(session_id=session.id, page_size=_LATEST_RUNS)),
     )
     try:
-        state, problem = await _read_state(request), ""
+        state, problem = await read_state(request), ""
     except UnknownAgent as error:
         state, problem = pb.GraphState(values_json="{}"), str(error)
     said, rest = messages.split_state(messages.parse(state.values_json))
@@ -47,7 +71,8 @@ async def show_session(request: Request) -> Response:
         session=session,
         state=state,
         problem=problem,
-        transcript=[messages.read(message) for message in said[start:end]],
+        transcript=[(messages.read(message), messages.id_of(message)) for message in said[start:end]],
+        current=await _current_run(api, session, runs),
         start=start,
         end=end,
         total=len(said),
@@ -59,11 +84,23 @@ async def show_session(request: Request) -> Response:
     )
 
 
+async def _current_run(api: ApiClient, session: pb.Session, runs: list[Run]) -> Run | None:
+    """Return the run that holds the session, or else its latest if that has failed."""
+    if not session.active_run_id:
+        return runs[0] if runs and runs[0].state == RUN_STATE_FAILED else None
+    listed = next((run for run in runs if run.id == session.active_run_id), None)
+    return listed or await read_run(api, session.active_run_id)
+
+
 async def export_state(request: Request) -> Response:
-    return Response((await _read_state(request)).values_json, media_type="application/json")
+    return Response((await read_state(request)).values_json, media_type="application/json")
 
 
-async def _read_state(request: Request) -> pb.GraphState:
+async def read_state(request: Request) -> pb.GraphState:
     query = request.query_params
     wanted = pb.GetStateRequest(session_id=query.get("id", ""), checkpoint_id=query.get("checkpoint", ""))
     return (await ApiClient(request).sessions.GetState(wanted)).state
+
+
+# A session's id goes in the query, since browsers rewrite a path that holds "." or "..".
+ROUTES = {"GET /sessions": show_list, "GET /session": show_session, "GET /session.json": export_state}

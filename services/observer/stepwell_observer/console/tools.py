@@ -16,3 +16,6 @@ async def show(request: Request) -> Response:
         api.tools.ListTools(ListToolsRequest()), if_allowed(api.tools.ListToolLimits(ListToolLimitsRequest()))
     )
     return render(request, "tools.html", tools=hosted.tools, limits=limits)
+
+
+ROUTES = {"GET /tools": show}

@@ -2,9 +2,12 @@
 
 import { fetchPage } from "./live.js";
 
+const WORDS = "[name=comment], [name=text]";
+
 export function decideInPlace() {
   const inbox = document.getElementById("inbox");
   if (!inbox) return;
+  for (const words of inbox.querySelectorAll(WORDS)) words.value ||= sessionStorage.getItem(words.form.id) ?? "";
   inbox.addEventListener("input", ({ target }) => target.name === "arguments" && showEdit(target));
   inbox.addEventListener("toggle", ({ target }) => showEdit(target.querySelector("textarea")), { capture: true });
   inbox.addEventListener("click", ({ target }) => target.matches(".discard") && discardEdit(target.form));
@@ -36,10 +39,13 @@ async function send(card, button) {
   const body = new URLSearchParams(new FormData(card, button));
   const controls = card.querySelector("fieldset");
   controls.disabled = true;
-  const notice = await answerTo(card.action, body);
+  const notice = await answerTo(card.getAttribute("action"), body);
   const decided = notice.matches(".good");
   card.toggleAttribute("data-decided", decided);
   controls.disabled = decided;
+  // After a failure, the visitor may well load the page again.
+  if (decided) sessionStorage.removeItem(card.id);
+  else sessionStorage.setItem(card.id, card.querySelector(WORDS)?.value ?? "");
   card.querySelector(".answer").replaceChildren(notice);
   // Not a button, or a key that is held down would press it.
   notice.tabIndex = -1;
@@ -52,7 +58,7 @@ async function answerTo(url, body) {
   let cause = "The console did not answer.";
   try {
     const { response, page } = await fetchPage(url, { method: "POST", body });
-    const notice = page.querySelector(".answer .notice");
+    const notice = page.querySelector(".answer .notice, #question > .notice");
     if (notice) return notice;
     if (response.status === 401) return problem("You are signed out. Sign in in another tab, and reload this one.");
     cause = page.getElementById("cause")?.textContent ?? cause;
