@@ -1,0 +1,1 @@
+"""The playground, where a visitor tries an agent."""
