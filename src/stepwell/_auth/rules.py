@@ -142,6 +142,7 @@ RULES: dict[str, dict[str, Rule]] = {
     "AssistantService": {
         "CreateAssistant": Rule(Role.CALLER, (_own_user,)),
         **dict.fromkeys(("GetAssistant", "ListAssistants", "ListAssistantVersions"), _SERVICER_CONFINES),
+        "GetAssistantGraph": _SERVICER_CONFINES,
         **dict.fromkeys(("UpdateAssistant", "SetAssistantVersion", "DeleteAssistant"), _SERVICER_CONFINES),
     },
     "CronService": dict.fromkeys(

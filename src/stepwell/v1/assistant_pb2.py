@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bstepwell/v1/assistant.proto\x12\x0bstepwell.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9f\x02\n\tAssistant\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x04 \x01(\t\x12\x13\n\x0b\x63onfig_json\x18\x05 \x01(\t\x12\x14\n\x0c\x63ontext_json\x18\x06 \x01(\t\x12\x15\n\rmetadata_json\x18\x07 \x01(\t\x12\x0f\n\x07version\x18\x08 \x01(\x05\x12\x0f\n\x07user_id\x18\t \x01(\t\x12/\n\x0b\x63reate_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0bupdate_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06system\x18\x0c \x01(\x08\"\xf9\x01\n\x0f\x41ssistantChange\x12\x12\n\x05\x61gent\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x11\n\x04name\x18\x02 \x01(\tH\x01\x88\x01\x01\x12\x18\n\x0b\x64\x65scription\x18\x03 \x01(\tH\x02\x88\x01\x01\x12\x18\n\x0b\x63onfig_json\x18\x04 \x01(\tH\x03\x88\x01\x01\x12\x19\n\x0c\x63ontext_json\x18\x05 \x01(\tH\x04\x88\x01\x01\x12\x1a\n\rmetadata_json\x18\x06 \x01(\tH\x05\x88\x01\x01\x42\x08\n\x06_agentB\x07\n\x05_nameB\x0e\n\x0c_descriptionB\x0e\n\x0c_config_jsonB\x0f\n\r_context_jsonB\x10\n\x0e_metadata_json\"\x82\x01\n\x16\x43reateAssistantRequest\x12.\n\x08settings\x18\x01 \x01(\x0b\x32\x1c.stepwell.v1.AssistantChange\x12\x14\n\x0c\x61ssistant_id\x18\x02 \x01(\t\x12\x0f\n\x07user_id\x18\x03 \x01(\t\x12\x11\n\tmay_exist\x18\x04 \x01(\x08\"D\n\x17\x43reateAssistantResponse\x12)\n\tassistant\x18\x01 \x01(\x0b\x32\x16.stepwell.v1.Assistant\"+\n\x13GetAssistantRequest\x12\x14\n\x0c\x61ssistant_id\x18\x01 \x01(\t\"A\n\x14GetAssistantResponse\x12)\n\tassistant\x18\x01 \x01(\x0b\x32\x16.stepwell.v1.Assistant\"\xd2\x01\n\x15ListAssistantsRequest\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x15\n\rmetadata_json\x18\x03 \x01(\t\x12\x0f\n\x07user_id\x18\x04 \x01(\t\x12*\n\x05order\x18\x05 \x01(\x0e\x32\x1b.stepwell.v1.AssistantOrder\x12\x12\n\ndescending\x18\x06 \x01(\x08\x12\x11\n\tpage_size\x18\x07 \x01(\x05\x12\x12\n\npage_token\x18\x08 \x01(\t\x12\r\n\x05\x63ount\x18\t \x01(\x08\"l\n\x16ListAssistantsResponse\x12*\n\nassistants\x18\x01 \x03(\x0b\x32\x16.stepwell.v1.Assistant\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\x03\"\\\n\x16UpdateAssistantRequest\x12\x14\n\x0c\x61ssistant_id\x18\x01 \x01(\t\x12,\n\x06\x63hange\x18\x02 \x01(\x0b\x32\x1c.stepwell.v1.AssistantChange\"D\n\x17UpdateAssistantResponse\x12)\n\tassistant\x18\x01 \x01(\x0b\x32\x16.stepwell.v1.Assistant\"r\n\x1cListAssistantVersionsRequest\x12\x14\n\x0c\x61ssistant_id\x18\x01 \x01(\t\x12\x15\n\rmetadata_json\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\"b\n\x1dListAssistantVersionsResponse\x12(\n\x08versions\x18\x01 \x03(\x0b\x32\x16.stepwell.v1.Assistant\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"C\n\x1aSetAssistantVersionRequest\x12\x14\n\x0c\x61ssistant_id\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x05\"H\n\x1bSetAssistantVersionResponse\x12)\n\tassistant\x18\x01 \x01(\x0b\x32\x16.stepwell.v1.Assistant\"G\n\x16\x44\x65leteAssistantRequest\x12\x14\n\x0c\x61ssistant_id\x18\x01 \x01(\t\x12\x17\n\x0f\x64\x65lete_sessions\x18\x02 \x01(\x08\"\x19\n\x17\x44\x65leteAssistantResponse*\xa6\x01\n\x0e\x41ssistantOrder\x12\x1f\n\x1b\x41SSISTANT_ORDER_UNSPECIFIED\x10\x00\x12\x16\n\x12\x41SSISTANT_ORDER_ID\x10\x01\x12\x19\n\x15\x41SSISTANT_ORDER_AGENT\x10\x02\x12\x1f\n\x1b\x41SSISTANT_ORDER_CREATE_TIME\x10\x03\x12\x1f\n\x1b\x41SSISTANT_ORDER_UPDATE_TIME\x10\x04\x32\xb6\x05\n\x10\x41ssistantService\x12\\\n\x0f\x43reateAssistant\x12#.stepwell.v1.CreateAssistantRequest\x1a$.stepwell.v1.CreateAssistantResponse\x12S\n\x0cGetAssistant\x12 .stepwell.v1.GetAssistantRequest\x1a!.stepwell.v1.GetAssistantResponse\x12Y\n\x0eListAssistants\x12\".stepwell.v1.ListAssistantsRequest\x1a#.stepwell.v1.ListAssistantsResponse\x12\\\n\x0fUpdateAssistant\x12#.stepwell.v1.UpdateAssistantRequest\x1a$.stepwell.v1.UpdateAssistantResponse\x12n\n\x15ListAssistantVersions\x12).stepwell.v1.ListAssistantVersionsRequest\x1a*.stepwell.v1.ListAssistantVersionsResponse\x12h\n\x13SetAssistantVersion\x12\'.stepwell.v1.SetAssistantVersionRequest\x1a(.stepwell.v1.SetAssistantVersionResponse\x12\\\n\x0f\x44\x65leteAssistant\x12#.stepwell.v1.DeleteAssistantRequest\x1a$.stepwell.v1.DeleteAssistantResponseBI\n\x0f\x64\x65v.stepwell.v1B\x0e\x41ssistantProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bstepwell/v1/assistant.proto\x12\x0bstepwell.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9f\x02\n\tAssistant\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x04 \x01(\t\x12\x13\n\x0b\x63onfig_json\x18\x05 \x01(\t\x12\x14\n\x0c\x63ontext_json\x18\x06 \x01(\t\x12\x15\n\rmetadata_json\x18\x07 \x01(\t\x12\x0f\n\x07version\x18\x08 \x01(\x05\x12\x0f\n\x07user_id\x18\t \x01(\t\x12/\n\x0b\x63reate_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0bupdate_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06system\x18\x0c \x01(\x08\"\xf9\x01\n\x0f\x41ssistantChange\x12\x12\n\x05\x61gent\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x11\n\x04name\x18\x02 \x01(\tH\x01\x88\x01\x01\x12\x18\n\x0b\x64\x65scription\x18\x03 \x01(\tH\x02\x88\x01\x01\x12\x18\n\x0b\x63onfig_json\x18\x04 \x01(\tH\x03\x88\x01\x01\x12\x19\n\x0c\x63ontext_json\x18\x05 \x01(\tH\x04\x88\x01\x01\x12\x1a\n\rmetadata_json\x18\x06 \x01(\tH\x05\x88\x01\x01\x42\x08\n\x06_agentB\x07\n\x05_nameB\x0e\n\x0c_descriptionB\x0e\n\x0c_config_jsonB\x0f\n\r_context_jsonB\x10\n\x0e_metadata_json\"\x82\x01\n\x16\x43reateAssistantRequest\x12.\n\x08settings\x18\x01 \x01(\x0b\x32\x1c.stepwell.v1.AssistantChange\x12\x14\n\x0c\x61ssistant_id\x18\x02 \x01(\t\x12\x0f\n\x07user_id\x18\x03 \x01(\t\x12\x11\n\tmay_exist\x18\x04 \x01(\x08\"D\n\x17\x43reateAssistantResponse\x12)\n\tassistant\x18\x01 \x01(\x0b\x32\x16.stepwell.v1.Assistant\"+\n\x13GetAssistantRequest\x12\x14\n\x0c\x61ssistant_id\x18\x01 \x01(\t\"A\n\x14GetAssistantResponse\x12)\n\tassistant\x18\x01 \x01(\x0b\x32\x16.stepwell.v1.Assistant\"0\n\x18GetAssistantGraphRequest\x12\x14\n\x0c\x61ssistant_id\x18\x01 \x01(\t\"\xc3\x01\n\x19GetAssistantGraphResponse\x12\x16\n\x0etakes_messages\x18\x01 \x01(\x08\x12\x11\n\tmay_steer\x18\x02 \x01(\x08\x12\x19\n\x11input_schema_json\x18\x03 \x01(\t\x12 \n\x13\x63ontext_schema_json\x18\x04 \x01(\tH\x00\x88\x01\x01\x12&\n\x05shape\x18\x05 \x01(\x0b\x32\x17.stepwell.v1.GraphShapeB\x16\n\x14_context_schema_json\"Z\n\nGraphShape\x12%\n\x05nodes\x18\x01 \x03(\x0b\x32\x16.stepwell.v1.GraphNode\x12%\n\x05\x65\x64ges\x18\x02 \x03(\x0b\x32\x16.stepwell.v1.GraphEdge\"D\n\tGraphNode\x12\x0c\n\x04name\x18\x01 \x01(\t\x12)\n\x08subgraph\x18\x02 \x01(\x0b\x32\x17.stepwell.v1.GraphShape\"O\n\tGraphEdge\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\x0e\n\x06target\x18\x02 \x01(\t\x12\x13\n\x0b\x63onditional\x18\x03 \x01(\x08\x12\r\n\x05label\x18\x04 \x01(\t\"\xd2\x01\n\x15ListAssistantsRequest\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x15\n\rmetadata_json\x18\x03 \x01(\t\x12\x0f\n\x07user_id\x18\x04 \x01(\t\x12*\n\x05order\x18\x05 \x01(\x0e\x32\x1b.stepwell.v1.AssistantOrder\x12\x12\n\ndescending\x18\x06 \x01(\x08\x12\x11\n\tpage_size\x18\x07 \x01(\x05\x12\x12\n\npage_token\x18\x08 \x01(\t\x12\r\n\x05\x63ount\x18\t \x01(\x08\"l\n\x16ListAssistantsResponse\x12*\n\nassistants\x18\x01 \x03(\x0b\x32\x16.stepwell.v1.Assistant\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\x03\"\\\n\x16UpdateAssistantRequest\x12\x14\n\x0c\x61ssistant_id\x18\x01 \x01(\t\x12,\n\x06\x63hange\x18\x02 \x01(\x0b\x32\x1c.stepwell.v1.AssistantChange\"D\n\x17UpdateAssistantResponse\x12)\n\tassistant\x18\x01 \x01(\x0b\x32\x16.stepwell.v1.Assistant\"r\n\x1cListAssistantVersionsRequest\x12\x14\n\x0c\x61ssistant_id\x18\x01 \x01(\t\x12\x15\n\rmetadata_json\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\"b\n\x1dListAssistantVersionsResponse\x12(\n\x08versions\x18\x01 \x03(\x0b\x32\x16.stepwell.v1.Assistant\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"C\n\x1aSetAssistantVersionRequest\x12\x14\n\x0c\x61ssistant_id\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x05\"H\n\x1bSetAssistantVersionResponse\x12)\n\tassistant\x18\x01 \x01(\x0b\x32\x16.stepwell.v1.Assistant\"G\n\x16\x44\x65leteAssistantRequest\x12\x14\n\x0c\x61ssistant_id\x18\x01 \x01(\t\x12\x17\n\x0f\x64\x65lete_sessions\x18\x02 \x01(\x08\"\x19\n\x17\x44\x65leteAssistantResponse*\xa6\x01\n\x0e\x41ssistantOrder\x12\x1f\n\x1b\x41SSISTANT_ORDER_UNSPECIFIED\x10\x00\x12\x16\n\x12\x41SSISTANT_ORDER_ID\x10\x01\x12\x19\n\x15\x41SSISTANT_ORDER_AGENT\x10\x02\x12\x1f\n\x1b\x41SSISTANT_ORDER_CREATE_TIME\x10\x03\x12\x1f\n\x1b\x41SSISTANT_ORDER_UPDATE_TIME\x10\x04\x32\x9a\x06\n\x10\x41ssistantService\x12\\\n\x0f\x43reateAssistant\x12#.stepwell.v1.CreateAssistantRequest\x1a$.stepwell.v1.CreateAssistantResponse\x12S\n\x0cGetAssistant\x12 .stepwell.v1.GetAssistantRequest\x1a!.stepwell.v1.GetAssistantResponse\x12\x62\n\x11GetAssistantGraph\x12%.stepwell.v1.GetAssistantGraphRequest\x1a&.stepwell.v1.GetAssistantGraphResponse\x12Y\n\x0eListAssistants\x12\".stepwell.v1.ListAssistantsRequest\x1a#.stepwell.v1.ListAssistantsResponse\x12\\\n\x0fUpdateAssistant\x12#.stepwell.v1.UpdateAssistantRequest\x1a$.stepwell.v1.UpdateAssistantResponse\x12n\n\x15ListAssistantVersions\x12).stepwell.v1.ListAssistantVersionsRequest\x1a*.stepwell.v1.ListAssistantVersionsResponse\x12h\n\x13SetAssistantVersion\x12\'.stepwell.v1.SetAssistantVersionRequest\x1a(.stepwell.v1.SetAssistantVersionResponse\x12\\\n\x0f\x44\x65leteAssistant\x12#.stepwell.v1.DeleteAssistantRequest\x1a$.stepwell.v1.DeleteAssistantResponseBI\n\x0f\x64\x65v.stepwell.v1B\x0e\x41ssistantProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,8 +33,8 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'stepwell.v1.assistant_pb2',
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\017dev.stepwell.v1B\016AssistantProtoP\001Z\026stepwell/v1;stepwellv1\252\002\013Stepwell.V1'
-  _globals['_ASSISTANTORDER']._serialized_start=1881
-  _globals['_ASSISTANTORDER']._serialized_end=2047
+  _globals['_ASSISTANTORDER']._serialized_start=2372
+  _globals['_ASSISTANTORDER']._serialized_end=2538
   _globals['_ASSISTANT']._serialized_start=78
   _globals['_ASSISTANT']._serialized_end=365
   _globals['_ASSISTANTCHANGE']._serialized_start=368
@@ -47,26 +47,36 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETASSISTANTREQUEST']._serialized_end=865
   _globals['_GETASSISTANTRESPONSE']._serialized_start=867
   _globals['_GETASSISTANTRESPONSE']._serialized_end=932
-  _globals['_LISTASSISTANTSREQUEST']._serialized_start=935
-  _globals['_LISTASSISTANTSREQUEST']._serialized_end=1145
-  _globals['_LISTASSISTANTSRESPONSE']._serialized_start=1147
-  _globals['_LISTASSISTANTSRESPONSE']._serialized_end=1255
-  _globals['_UPDATEASSISTANTREQUEST']._serialized_start=1257
-  _globals['_UPDATEASSISTANTREQUEST']._serialized_end=1349
-  _globals['_UPDATEASSISTANTRESPONSE']._serialized_start=1351
-  _globals['_UPDATEASSISTANTRESPONSE']._serialized_end=1419
-  _globals['_LISTASSISTANTVERSIONSREQUEST']._serialized_start=1421
-  _globals['_LISTASSISTANTVERSIONSREQUEST']._serialized_end=1535
-  _globals['_LISTASSISTANTVERSIONSRESPONSE']._serialized_start=1537
-  _globals['_LISTASSISTANTVERSIONSRESPONSE']._serialized_end=1635
-  _globals['_SETASSISTANTVERSIONREQUEST']._serialized_start=1637
-  _globals['_SETASSISTANTVERSIONREQUEST']._serialized_end=1704
-  _globals['_SETASSISTANTVERSIONRESPONSE']._serialized_start=1706
-  _globals['_SETASSISTANTVERSIONRESPONSE']._serialized_end=1778
-  _globals['_DELETEASSISTANTREQUEST']._serialized_start=1780
-  _globals['_DELETEASSISTANTREQUEST']._serialized_end=1851
-  _globals['_DELETEASSISTANTRESPONSE']._serialized_start=1853
-  _globals['_DELETEASSISTANTRESPONSE']._serialized_end=1878
-  _globals['_ASSISTANTSERVICE']._serialized_start=2050
-  _globals['_ASSISTANTSERVICE']._serialized_end=2744
+  _globals['_GETASSISTANTGRAPHREQUEST']._serialized_start=934
+  _globals['_GETASSISTANTGRAPHREQUEST']._serialized_end=982
+  _globals['_GETASSISTANTGRAPHRESPONSE']._serialized_start=985
+  _globals['_GETASSISTANTGRAPHRESPONSE']._serialized_end=1180
+  _globals['_GRAPHSHAPE']._serialized_start=1182
+  _globals['_GRAPHSHAPE']._serialized_end=1272
+  _globals['_GRAPHNODE']._serialized_start=1274
+  _globals['_GRAPHNODE']._serialized_end=1342
+  _globals['_GRAPHEDGE']._serialized_start=1344
+  _globals['_GRAPHEDGE']._serialized_end=1423
+  _globals['_LISTASSISTANTSREQUEST']._serialized_start=1426
+  _globals['_LISTASSISTANTSREQUEST']._serialized_end=1636
+  _globals['_LISTASSISTANTSRESPONSE']._serialized_start=1638
+  _globals['_LISTASSISTANTSRESPONSE']._serialized_end=1746
+  _globals['_UPDATEASSISTANTREQUEST']._serialized_start=1748
+  _globals['_UPDATEASSISTANTREQUEST']._serialized_end=1840
+  _globals['_UPDATEASSISTANTRESPONSE']._serialized_start=1842
+  _globals['_UPDATEASSISTANTRESPONSE']._serialized_end=1910
+  _globals['_LISTASSISTANTVERSIONSREQUEST']._serialized_start=1912
+  _globals['_LISTASSISTANTVERSIONSREQUEST']._serialized_end=2026
+  _globals['_LISTASSISTANTVERSIONSRESPONSE']._serialized_start=2028
+  _globals['_LISTASSISTANTVERSIONSRESPONSE']._serialized_end=2126
+  _globals['_SETASSISTANTVERSIONREQUEST']._serialized_start=2128
+  _globals['_SETASSISTANTVERSIONREQUEST']._serialized_end=2195
+  _globals['_SETASSISTANTVERSIONRESPONSE']._serialized_start=2197
+  _globals['_SETASSISTANTVERSIONRESPONSE']._serialized_end=2269
+  _globals['_DELETEASSISTANTREQUEST']._serialized_start=2271
+  _globals['_DELETEASSISTANTREQUEST']._serialized_end=2342
+  _globals['_DELETEASSISTANTRESPONSE']._serialized_start=2344
+  _globals['_DELETEASSISTANTRESPONSE']._serialized_end=2369
+  _globals['_ASSISTANTSERVICE']._serialized_start=2541
+  _globals['_ASSISTANTSERVICE']._serialized_end=3335
 # @@protoc_insertion_point(module_scope)

@@ -268,6 +268,150 @@ class GetAssistantResponse(_message.Message):
 Global___GetAssistantResponse: _TypeAlias = GetAssistantResponse  # noqa: Y015
 
 @_typing.final
+class GetAssistantGraphRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ASSISTANT_ID_FIELD_NUMBER: _builtins.int
+    assistant_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        assistant_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assistant_id", b"assistant_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetAssistantGraphRequest: _TypeAlias = GetAssistantGraphRequest  # noqa: Y015
+
+@_typing.final
+class GetAssistantGraphResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TAKES_MESSAGES_FIELD_NUMBER: _builtins.int
+    MAY_STEER_FIELD_NUMBER: _builtins.int
+    INPUT_SCHEMA_JSON_FIELD_NUMBER: _builtins.int
+    CONTEXT_SCHEMA_JSON_FIELD_NUMBER: _builtins.int
+    SHAPE_FIELD_NUMBER: _builtins.int
+    takes_messages: _builtins.bool
+    """Its input has `messages`."""
+    may_steer: _builtins.bool
+    """It takes messages, and the caller may send them with IF_BUSY_STEER."""
+    input_schema_json: _builtins.str
+    """The JSON Schema of its input, without `messages`."""
+    context_schema_json: _builtins.str
+    """The JSON Schema of its context, or "{}" if it declares none. Absent if the caller may set no context."""
+    @_builtins.property
+    def shape(self) -> Global___GraphShape:
+        """Absent if the caller may not see it, or if the graph cannot be built or drawn outside a run."""
+
+    def __init__(
+        self,
+        *,
+        takes_messages: _builtins.bool = ...,
+        may_steer: _builtins.bool = ...,
+        input_schema_json: _builtins.str = ...,
+        context_schema_json: _builtins.str | None = ...,
+        shape: Global___GraphShape | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_context_schema_json", b"_context_schema_json", "context_schema_json", b"context_schema_json", "shape", b"shape"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_context_schema_json", b"_context_schema_json", "context_schema_json", b"context_schema_json", "input_schema_json", b"input_schema_json", "may_steer", b"may_steer", "shape", b"shape", "takes_messages", b"takes_messages"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__context_schema_json: _TypeAlias = _typing.Literal["context_schema_json"]  # noqa: Y015
+    _WhichOneofArgType__context_schema_json: _TypeAlias = _typing.Literal["_context_schema_json", b"_context_schema_json"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__context_schema_json) -> _WhichOneofReturnType__context_schema_json | None: ...
+
+Global___GetAssistantGraphResponse: _TypeAlias = GetAssistantGraphResponse  # noqa: Y015
+
+@_typing.final
+class GraphShape(_message.Message):
+    """A graph's nodes and edges, as LangGraph draws them. It begins at "__start__" and ends at "__end__"."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODES_FIELD_NUMBER: _builtins.int
+    EDGES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___GraphNode]: ...
+    @_builtins.property
+    def edges(self) -> _containers.RepeatedCompositeFieldContainer[Global___GraphEdge]: ...
+    def __init__(
+        self,
+        *,
+        nodes: _abc.Iterable[Global___GraphNode] | None = ...,
+        edges: _abc.Iterable[Global___GraphEdge] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["edges", b"edges", "nodes", b"nodes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GraphShape: _TypeAlias = GraphShape  # noqa: Y015
+
+@_typing.final
+class GraphNode(_message.Message):
+    """One node of a graph."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    SUBGRAPH_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    @_builtins.property
+    def subgraph(self) -> Global___GraphShape:
+        """The graph that it runs, if LangGraph can tell, down to four levels below the root."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        subgraph: Global___GraphShape | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["subgraph", b"subgraph"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "subgraph", b"subgraph"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GraphNode: _TypeAlias = GraphNode  # noqa: Y015
+
+@_typing.final
+class GraphEdge(_message.Message):
+    """A way from one node to another."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SOURCE_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
+    CONDITIONAL_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
+    source: _builtins.str
+    target: _builtins.str
+    conditional: _builtins.bool
+    """The graph decides as it runs whether to go this way."""
+    label: _builtins.str
+    """What the condition returns for this way, unless that is the target's name."""
+    def __init__(
+        self,
+        *,
+        source: _builtins.str = ...,
+        target: _builtins.str = ...,
+        conditional: _builtins.bool = ...,
+        label: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conditional", b"conditional", "label", b"label", "source", b"source", "target", b"target"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GraphEdge: _TypeAlias = GraphEdge  # noqa: Y015
+
+@_typing.final
 class ListAssistantsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

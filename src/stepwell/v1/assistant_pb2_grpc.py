@@ -52,6 +52,11 @@ class AssistantServiceStub(object):
                 request_serializer=stepwell_dot_v1_dot_assistant__pb2.GetAssistantRequest.SerializeToString,
                 response_deserializer=stepwell_dot_v1_dot_assistant__pb2.GetAssistantResponse.FromString,
                 _registered_method=True)
+        self.GetAssistantGraph = channel.unary_unary(
+                '/stepwell.v1.AssistantService/GetAssistantGraph',
+                request_serializer=stepwell_dot_v1_dot_assistant__pb2.GetAssistantGraphRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_assistant__pb2.GetAssistantGraphResponse.FromString,
+                _registered_method=True)
         self.ListAssistants = channel.unary_unary(
                 '/stepwell.v1.AssistantService/ListAssistants',
                 request_serializer=stepwell_dot_v1_dot_assistant__pb2.ListAssistantsRequest.SerializeToString,
@@ -100,6 +105,15 @@ class AssistantServiceServicer(object):
 
     def GetAssistant(self, request, context):
         """Reads an assistant's current version. No effect. Fails with ASSISTANT_NOT_FOUND or UNKNOWN_AGENT.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetAssistantGraph(self, request, context):
+        """Describes the graph that an assistant runs: what it takes, and its nodes and edges. No effect. An end user is told
+        only of the keys that it may set. Without `end_users.read_graphs` it gets their names and types alone, and no shape.
+        Fails with ASSISTANT_NOT_FOUND or UNKNOWN_AGENT.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -154,6 +168,11 @@ def add_AssistantServiceServicer_to_server(servicer, server):
                     servicer.GetAssistant,
                     request_deserializer=stepwell_dot_v1_dot_assistant__pb2.GetAssistantRequest.FromString,
                     response_serializer=stepwell_dot_v1_dot_assistant__pb2.GetAssistantResponse.SerializeToString,
+            ),
+            'GetAssistantGraph': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetAssistantGraph,
+                    request_deserializer=stepwell_dot_v1_dot_assistant__pb2.GetAssistantGraphRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_assistant__pb2.GetAssistantGraphResponse.SerializeToString,
             ),
             'ListAssistants': grpc.unary_unary_rpc_method_handler(
                     servicer.ListAssistants,
@@ -243,6 +262,33 @@ class AssistantService(object):
             '/stepwell.v1.AssistantService/GetAssistant',
             stepwell_dot_v1_dot_assistant__pb2.GetAssistantRequest.SerializeToString,
             stepwell_dot_v1_dot_assistant__pb2.GetAssistantResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetAssistantGraph(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.AssistantService/GetAssistantGraph',
+            stepwell_dot_v1_dot_assistant__pb2.GetAssistantGraphRequest.SerializeToString,
+            stepwell_dot_v1_dot_assistant__pb2.GetAssistantGraphResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -47,6 +47,11 @@ class AssistantServiceStub:
     """
     GetAssistant: _grpc.UnaryUnaryMultiCallable[_assistant_pb2.GetAssistantRequest, _assistant_pb2.GetAssistantResponse]
     """Reads an assistant's current version. No effect. Fails with ASSISTANT_NOT_FOUND or UNKNOWN_AGENT."""
+    GetAssistantGraph: _grpc.UnaryUnaryMultiCallable[_assistant_pb2.GetAssistantGraphRequest, _assistant_pb2.GetAssistantGraphResponse]
+    """Describes the graph that an assistant runs: what it takes, and its nodes and edges. No effect. An end user is told
+    only of the keys that it may set. Without `end_users.read_graphs` it gets their names and types alone, and no shape.
+    Fails with ASSISTANT_NOT_FOUND or UNKNOWN_AGENT.
+    """
     ListAssistants: _grpc.UnaryUnaryMultiCallable[_assistant_pb2.ListAssistantsRequest, _assistant_pb2.ListAssistantsResponse]
     """Lists or counts the assistants that match every filter given. No effect. Fails with UNKNOWN_AGENT."""
     UpdateAssistant: _grpc.UnaryUnaryMultiCallable[_assistant_pb2.UpdateAssistantRequest, _assistant_pb2.UpdateAssistantResponse]
@@ -81,6 +86,11 @@ class AssistantServiceAsyncStub(AssistantServiceStub):
     """
     GetAssistant: _aio.UnaryUnaryMultiCallable[_assistant_pb2.GetAssistantRequest, _assistant_pb2.GetAssistantResponse]  # type: ignore[assignment]
     """Reads an assistant's current version. No effect. Fails with ASSISTANT_NOT_FOUND or UNKNOWN_AGENT."""
+    GetAssistantGraph: _aio.UnaryUnaryMultiCallable[_assistant_pb2.GetAssistantGraphRequest, _assistant_pb2.GetAssistantGraphResponse]  # type: ignore[assignment]
+    """Describes the graph that an assistant runs: what it takes, and its nodes and edges. No effect. An end user is told
+    only of the keys that it may set. Without `end_users.read_graphs` it gets their names and types alone, and no shape.
+    Fails with ASSISTANT_NOT_FOUND or UNKNOWN_AGENT.
+    """
     ListAssistants: _aio.UnaryUnaryMultiCallable[_assistant_pb2.ListAssistantsRequest, _assistant_pb2.ListAssistantsResponse]  # type: ignore[assignment]
     """Lists or counts the assistants that match every filter given. No effect. Fails with UNKNOWN_AGENT."""
     UpdateAssistant: _aio.UnaryUnaryMultiCallable[_assistant_pb2.UpdateAssistantRequest, _assistant_pb2.UpdateAssistantResponse]  # type: ignore[assignment]
@@ -124,6 +134,17 @@ class AssistantServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_assistant_pb2.GetAssistantResponse, _abc.Awaitable[_assistant_pb2.GetAssistantResponse]]:
         """Reads an assistant's current version. No effect. Fails with ASSISTANT_NOT_FOUND or UNKNOWN_AGENT."""
+
+    @_abc_1.abstractmethod
+    def GetAssistantGraph(
+        self,
+        request: _assistant_pb2.GetAssistantGraphRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_assistant_pb2.GetAssistantGraphResponse, _abc.Awaitable[_assistant_pb2.GetAssistantGraphResponse]]:
+        """Describes the graph that an assistant runs: what it takes, and its nodes and edges. No effect. An end user is told
+        only of the keys that it may set. Without `end_users.read_graphs` it gets their names and types alone, and no shape.
+        Fails with ASSISTANT_NOT_FOUND or UNKNOWN_AGENT.
+        """
 
     @_abc_1.abstractmethod
     def ListAssistants(

@@ -181,6 +181,10 @@ class _EventKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EventKind.V
     """
     EVENT_KIND_DETAIL: _EventKind.ValueType  # 9
     """Only in a run that came by HTTP: what that API needs to rebuild its stream. Its data is opaque."""
+    EVENT_KIND_NODE: _EventKind.ValueType  # 68
+    """Only in a run that was submitted with `node_events`: a node has started, or started again after a pause or a crash.
+    Its UPDATE says that it has ended.
+    """
 
 class EventKind(_EventKind, metaclass=_EventKindEnumTypeWrapper):
     """What an event reports. More kinds may be added. Skip those that you do not know."""
@@ -210,6 +214,10 @@ Data: {"source": "budget" | "child" | "guardrail" | "loop" | "memory" | "retry" 
 """
 EVENT_KIND_DETAIL: EventKind.ValueType  # 9
 """Only in a run that came by HTTP: what that API needs to rebuild its stream. Its data is opaque."""
+EVENT_KIND_NODE: EventKind.ValueType  # 68
+"""Only in a run that was submitted with `node_events`: a node has started, or started again after a pause or a crash.
+Its UPDATE says that it has ended.
+"""
 Global___EventKind: _TypeAlias = EventKind  # noqa: Y015
 
 @_typing.final
@@ -521,7 +529,7 @@ class Event(_message.Message):
     attempt: _builtins.int
     kind: Global___EventKind.ValueType
     node: _builtins.str
-    """TOKEN, STEP and UPDATE: the graph's node."""
+    """TOKEN, STEP, UPDATE and NODE: the graph's node."""
     text: _builtins.str
     """TOKEN: the next piece of a model's reply, or all of it in a run that does not stream. Pieces that arrive close
     together are joined.

@@ -92,6 +92,7 @@ class RunSpec(_message.Message):
     ASSISTANT_FIELD_NUMBER: _builtins.int
     DURABILITY_FIELD_NUMBER: _builtins.int
     STEERS_FIELD_NUMBER: _builtins.int
+    NODE_EVENTS_FIELD_NUMBER: _builtins.int
     input_json: _builtins.str
     context_json: _builtins.str
     config_json: _builtins.str
@@ -104,6 +105,8 @@ class RunSpec(_message.Message):
     durability: _scheduler_pb2.Durability.ValueType
     steers: _builtins.bool
     """It was submitted with IF_BUSY_STEER, so its input holds only new messages."""
+    node_events: _builtins.bool
+    """Watchers want an event as each node starts."""
     @_builtins.property
     def lineage(self) -> Global___Lineage:
         """Set for a child run."""
@@ -135,10 +138,11 @@ class RunSpec(_message.Message):
         assistant: _assistant_pb2.Assistant | None = ...,
         durability: _scheduler_pb2.Durability.ValueType = ...,
         steers: _builtins.bool = ...,
+        node_events: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_config_json", b"_config_json", "_context_json", b"_context_json", "assistant", b"assistant", "config_json", b"config_json", "context_json", b"context_json", "lineage", b"lineage", "submitter", b"submitter", "turn", b"turn"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_config_json", b"_config_json", "_context_json", b"_context_json", "assistant", b"assistant", "config_json", b"config_json", "context_json", b"context_json", "durability", b"durability", "input_json", b"input_json", "lineage", b"lineage", "role", b"role", "sealed_secrets", b"sealed_secrets", "steers", b"steers", "stream", b"stream", "submitter", b"submitter", "turn", b"turn"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_config_json", b"_config_json", "_context_json", b"_context_json", "assistant", b"assistant", "config_json", b"config_json", "context_json", b"context_json", "durability", b"durability", "input_json", b"input_json", "lineage", b"lineage", "node_events", b"node_events", "role", b"role", "sealed_secrets", b"sealed_secrets", "steers", b"steers", "stream", b"stream", "submitter", b"submitter", "turn", b"turn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__config_json: _TypeAlias = _typing.Literal["config_json"]  # noqa: Y015
     _WhichOneofArgType__config_json: _TypeAlias = _typing.Literal["_config_json", b"_config_json"]  # noqa: Y015

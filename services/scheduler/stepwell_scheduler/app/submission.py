@@ -38,6 +38,7 @@ def as_accept_request(
     if request.if_busy not in IfBusy.values():
         raise InvalidArgument(f"if_busy is {request.if_busy}; choose from: enqueue, reject, interrupt, rollback, steer")
     spec = RunSpec(input_json=_checked("the input", request.input_json), role=caller.tool_role, stream=request.stream)
+    spec.node_events = request.node_events
     if request.if_busy == IF_BUSY_STEER:
         if request.delay.ToNanoseconds():
             raise InvalidArgument("a steer is for the run that is under way now, so it cannot have a delay")

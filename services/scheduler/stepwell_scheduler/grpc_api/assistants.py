@@ -3,6 +3,7 @@
 from stepwell._auth.principal import Principal
 from stepwell.v1 import assistant_pb2 as pb
 from stepwell_scheduler.app.assistant_uses import delete_assistant
+from stepwell_scheduler.app.conversation.graph_description import describe_graph
 from stepwell_scheduler.app.dependencies import ApiDependencies
 
 
@@ -20,6 +21,11 @@ class AssistantServicer:
 
     async def GetAssistant(self, request: pb.GetAssistantRequest, caller: Principal) -> pb.GetAssistantResponse:
         return pb.GetAssistantResponse(assistant=await self._assistants.get(request, caller))
+
+    async def GetAssistantGraph(
+        self, request: pb.GetAssistantGraphRequest, caller: Principal
+    ) -> pb.GetAssistantGraphResponse:
+        return await describe_graph(request, caller, self._api)
 
     async def ListAssistants(self, request: pb.ListAssistantsRequest, caller: Principal) -> pb.ListAssistantsResponse:
         return await self._assistants.search(request, caller)

@@ -195,6 +195,8 @@ class Driver:
         modes: set[Any] = {"updates", "custom", "values"} if run.records_details else {"updates", "custom"}
         if run.records_details and not isinstance(keys, str) and set(keys) != set(graph.stream_channels_list):
             run.events.event(run_pb2.EVENT_KIND_DETAIL, (), {"output_keys": list(keys)})
+        if self._claim.spec.node_events:
+            modes.add("tasks")
         parts, handlers = None, [messages_handler(run)]
         if asked := self._claim.spec.turn.modes:
             details.note_claim(run.events)
@@ -246,6 +248,9 @@ class Driver:
             run.events.event(run_pb2.EVENT_KIND_CUSTOM, namespace, data)
         elif mode == "debug" and parts:
             record_step(parts, namespace, data)
+        elif mode == "tasks":
+            if "triggers" in data and not run.stop.is_sealed:
+                run.events.node_started(namespace, data["name"])
         elif mode == "values":
             asking = isinstance(data, dict) and INTERRUPT in data
             if not (asking or run.stop.is_sealed) and (self._claim.spec.turn.subgraphs or not namespace):

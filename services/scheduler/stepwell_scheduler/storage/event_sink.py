@@ -63,6 +63,11 @@ class EventSink:
             self._add(draft, kind, namespace, data_json=text, step_id=step_id)
         self.send_within()
 
+    def node_started(self, namespace: Sequence[str], node: str) -> None:
+        with self._committer as draft:
+            self._add(draft, run_pb2.EVENT_KIND_NODE, namespace, node=node)
+        self.send_within()
+
     def reset(self, namespace: Sequence[str], step_ids: Sequence[str]) -> None:
         """Tell watchers to discard the text that these steps have streamed."""
         self.event(run_pb2.EVENT_KIND_RESET, namespace, {"step_ids": step_ids})

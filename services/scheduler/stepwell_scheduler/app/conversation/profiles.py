@@ -93,7 +93,7 @@ async def _profile(client: ClientCall, assistant: Assistant, grants: EndUserSett
     spec = RunSpec(submitter=identity_of(client.caller), assistant=None if assistant.system else assistant)
 
     async def read(graph: Graph) -> tuple[bool, Schema]:
-        return MESSAGES in (input_keys(graph) or ()), _input_schema(graph, grants)
+        return is_chat_graph(graph), input_schema(graph, grants)
 
     try:
         is_chat, schema = await graphs.use("assistants.read", graphs.saver(client.caller.tenant), run, spec, read)
@@ -107,7 +107,12 @@ async def _profile(client: ClientCall, assistant: Assistant, grants: EndUserSett
     return Profile(name, assistant.description or agent.settings.description or "", agent.version, is_chat, schema)
 
 
-def _input_schema(graph: Graph, grants: EndUserSettings) -> Schema:
+def is_chat_graph(graph: Graph) -> bool:
+    return MESSAGES in (input_keys(graph) or ())
+
+
+def input_schema(graph: Graph, grants: EndUserSettings) -> Schema:
+    """Describe the keys of the input that the caller may write, but for `messages`."""
     keys = input_keys(graph)
     try:
         schema = graph.get_input_jsonschema()
@@ -126,6 +131,25 @@ def _input_schema(graph: Graph, grants: EndUserSettings) -> Schema:
         state = (builder := getattr(graph, "builder", None)) and builder.state_schema
         is_state = builder and builder.input_schema is state and hasattr(state, "__required_keys__")
         schema["required"] = [key for key in schema.get("required", ()) if key in schema["properties"] and not is_state]
+    return _shown(schema, definitions, grants)
+
+
+def context_schema(graph: Graph, grants: EndUserSettings) -> Schema:
+    """Describe the keys of the context that the caller may set."""
+    try:
+        schema = graph.get_context_jsonschema() or {}
+    except Exception:
+        return {}
+    definitions = schema.pop("$defs", {})
+    schema = _resolved(schema, definitions)
+    if "properties" in schema:
+        known = schema["properties"]
+        schema["properties"] = {key: one for key, one in known.items() if grants.allows("set_context", key)}
+        schema["required"] = [key for key in schema.get("required", ()) if key in schema["properties"]]
+    return _shown(schema, definitions, grants)
+
+
+def _shown(schema: Schema, definitions: dict[str, Schema], grants: EndUserSettings) -> Schema:
     if not grants.read_graphs:
         return _outline(schema, definitions)
     used = _definitions_used(schema, definitions, {})
