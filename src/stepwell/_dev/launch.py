@@ -5,6 +5,7 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from stepwell._config import Settings
 from stepwell._dev.child import Child
@@ -116,6 +117,7 @@ def _banner(settings: Settings, port: int, places: dict[str, str], options: Opti
 Stepwell is ready at {HOST}:{port}
   agents   {", ".join(settings.agents)}
   console  {places["console"]}
+  try it   {places["console"]}/playground?agent={quote(next(iter(settings.agents)), safe="")}
   http     {places["http"]}
   data     {_describe_data(options)}
 

@@ -10,10 +10,11 @@ from starlette.responses import Response
 
 from stepwell.errors import InvalidArgument, StepwellError
 from stepwell_observer.console import cookies, formatting, json_text
+from stepwell_observer.console.markdown import render_markdown
 from stepwell_observer.console.urls import here, url
 from stepwell_observer.console.visitor import current_visitor, may
 
-__all__ = ["here", "number_in", "render", "status_of", "url"]
+__all__ = ["here", "macros_of", "number_in", "render", "status_of", "url"]
 
 _STATUSES = {
     StatusCode.INVALID_ARGUMENT: 400,
@@ -51,6 +52,11 @@ def render(request: Request, template: str, status: int = 200, /, **values: Any)
     return response
 
 
+def macros_of(request: Request, template: str) -> Any:
+    """Return a template's macros, to render parts of a page that `render` has already sent."""
+    return _templates.get_template(template).make_module({"token": cookies.form_token(request, Response())})
+
+
 class _CurrentVisitor:
     """Stands for each request's visitor among the globals, which are all that an imported macro sees."""
 
@@ -76,6 +82,7 @@ _templates.filters |= {
     "dollars": formatting.dollars,
     "duration": formatting.duration,
     "elapsed": formatting.elapsed,
+    "markdown": render_markdown,
     "moment": formatting.moment,
     "number": "{:,}".format,
     "path": formatting.path,

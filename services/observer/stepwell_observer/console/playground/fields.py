@@ -32,7 +32,7 @@ class Field:
 
     def read(self, text: str) -> Any:
         if self.kind == "text":
-            return text.replace("\r\n", "\n")
+            return text
         if self.kind == "json":
             return user_json.parse(f"the field {self.key!r}", text)
         value = messages.parse(text)
@@ -60,7 +60,7 @@ class SchemaForm:
         if self._is_scalar:
             self.fields = [self._field(name, schema, True)]
 
-    def read(self, form: Mapping[str, str]) -> str | None:
+    def read(self, form: Mapping[str, str], *, is_partial: bool = False) -> str | None:
         """Return the value as JSON, or None if nothing was filled in. The fields go over the raw JSON's keys."""
         given = {one.key: one.read(form[one.name]) for one in self.fields if form.get(one.name, "").strip()}
         if raw := form.get(self.name, "").strip():
@@ -70,7 +70,7 @@ class SchemaForm:
             if self._is_scalar or not isinstance(value, dict):
                 raise InvalidArgument(f"the {self.name} is given twice; empty either its fields or its JSON")
             return json.dumps(value | given)
-        if missing := [one.key for one in self.fields if one.required and one.key not in given]:
+        if missing := [one.key for one in self.fields if one.required and one.key not in given and not is_partial]:
             raise InvalidArgument(f"the {self.name} needs {', '.join(map(repr, missing))}; fill that in")
         return json.dumps(given[self.name] if self._is_scalar else given) if given else None
 

@@ -65,6 +65,12 @@ class Layout:
     width: float
     height: float
 
+    @property
+    def signature(self) -> str:
+        """This differs between two drawings that look different."""
+        inner = [(box.name, box.inner and box.inner.signature) for box in self.boxes]
+        return repr((inner, [(line.path, line.edge.conditional, line.edge.label) for line in self.lines]))
+
 
 def lay_out(shape: GraphShape, *, is_root: bool = True) -> Layout:
     boxes = {node.name: _box(node, is_root) for node in shape.nodes}
@@ -211,7 +217,9 @@ def _route(lines: list[Line], heights: list[float]) -> None:
         if line.edge.source == line.edge.target:
             (x, y), turn = points[0], middle[0]
             low = turn.y + (0 if turn.text else turn.height / 2) + 4
-            line.path = f"M{x - 5:.1f},{y:.1f}C{turn.x - 22:.1f},{low:.1f} {turn.x + 22:.1f},{low:.1f} {x + 5:.1f},{y:.1f}"
+            line.path = (
+                f"M{x - 5:.1f},{y:.1f}C{turn.x - 22:.1f},{low:.1f} {turn.x + 22:.1f},{low:.1f} {x + 5:.1f},{y:.1f}"
+            )
             continue
         bottom = middle.pop()
         for box in middle:

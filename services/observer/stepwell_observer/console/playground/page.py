@@ -1,0 +1,111 @@
+"""The playground's page, and the form that starts or steers a run."""
+
+import asyncio
+import contextlib
+import json
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from stepwell._wire import user_json
+from stepwell.errors import InvalidArgument, SessionNotFound, UnknownAgent
+from stepwell.v1 import scheduler_pb2 as pb
+from stepwell.v1.assistant_pb2 import Assistant, GetAssistantGraphResponse, GetAssistantRequest, ListAssistantsRequest
+from stepwell.v1.session_pb2 import GetSessionRequest, Session
+from stepwell_observer.console.actions import Done, Submission, action
+from stepwell_observer.console.api import ApiClient, if_allowed
+from stepwell_observer.console.playground import stream
+from stepwell_observer.console.playground.fields import SchemaForm
+from stepwell_observer.console.playground.layout import lay_out
+from stepwell_observer.console.playground.progress import Progress
+from stepwell_observer.console.playground.scene import Scene, latest_run_id, read_graph, read_scene
+from stepwell_observer.console.rendering import render, url
+
+_LISTED_ASSISTANTS = 200
+
+
+async def show(request: Request) -> Response:
+    api, query = ApiClient(request), request.query_params
+    session, scene = Session(id=query.get("session", "")), Scene()
+    named = query.get("assistant") or query.get("agent")
+    # With an agent, a session that does not exist yet is one to start.
+    with contextlib.suppress(*[SessionNotFound] * bool(named)):
+        if session.id:
+            session = (await api.sessions.GetSession(GetSessionRequest(session_id=session.id))).session
+            scene = await read_scene(api, session.id, await latest_run_id(api, session))
+    ring, listed = await asyncio.gather(
+        api.runs.GetRing(pb.GetRingRequest()),
+        if_allowed(api.assistants.ListAssistants(ListAssistantsRequest(page_size=_LISTED_ASSISTANTS))),
+    )
+    agents = sorted({agent for member in ring.members for agent in member.agents})
+    assistants = {one.id: one for one in (listed.assistants if listed else ()) if not one.system}
+    name = named or scene.run.assistant_id or scene.run.agent or session.agent or next(iter(agents), "")
+    if not name:
+        raise UnknownAgent("no agent is served that you may run")
+    reading = api.assistants.GetAssistant(GetAssistantRequest(assistant_id=name))
+    found = await (if_allowed(reading) if name in agents else reading)
+    chosen = found.assistant if found else Assistant(agent=name, name=name, system=True)
+    if not chosen.system:
+        assistants[chosen.id] = chosen
+    graph = await read_graph(api, name)
+    return render(
+        request,
+        "playground/page.html",
+        agents=agents,
+        assistants=assistants.values(),
+        chosen=chosen,
+        target={"agent": chosen.agent} if chosen.system else {"assistant": chosen.id},
+        session=session,
+        run=scene.run,
+        graph=graph,
+        input=SchemaForm("input", graph.input_schema_json),
+        context=_context_form(graph, chosen),
+        regions=scene.regions(Progress(graph.shape), lay_out(graph.shape)),
+    )
+
+
+@action
+async def send(form: Submission) -> Done:
+    graph, steers = await read_graph(form.api, name := form["assistant"] or form["agent"]), bool(form["steer"])
+    wanted = pb.SubmitRunRequest(
+        agent=form["agent"],
+        assistant_id=form["assistant"],
+        session_id=form["session"],
+        user_id=form["user"].strip(),
+        request_id=form.request_id,
+        input_json=_input(form, graph, steers),
+        config_json=form["config"].strip() or None,
+        if_busy=pb.IF_BUSY_STEER if steers else pb.IF_BUSY_ENQUEUE,
+        stream=True,
+        node_events=True,
+    )
+    # What an assistant sets need not be filled in, and may be kept from the visitor.
+    context = SchemaForm("context", graph.context_schema_json or "{}")
+    if (given := context.read(form.fields, is_partial=name != form["agent"])) is not None:
+        wanted.context_json = given
+    run = (await form.api.runs.SubmitRun(wanted)).run
+    location = url("/playground", agent=form["agent"], assistant=form["assistant"], session=run.session_id)
+    return Done("It is sent.", location, data={"session": run.session_id})
+
+
+def _context_form(graph: GetAssistantGraphResponse, assistant: Assistant) -> SchemaForm | None:
+    if not graph.HasField("context_schema_json"):
+        return None
+    return SchemaForm("context", graph.context_schema_json, json.loads(assistant.context_json or "{}"))
+
+
+def _input(form: Submission, graph: GetAssistantGraphResponse, steers: bool) -> str:
+    """A steer takes only a message."""
+    fields = SchemaForm("input", graph.input_schema_json)
+    given = None if steers else fields.read(form.fields)
+    if not form["message"].strip():
+        if given is None and (graph.takes_messages or not fields.is_object):
+            raise InvalidArgument("write a message" if graph.takes_messages else "write the input as JSON")
+        return given or "{}"
+    others = user_json.parse_object("the input", given or "{}")
+    if "messages" in others:
+        raise InvalidArgument("the input's JSON has messages too; empty either that or the message")
+    return json.dumps(others | {"messages": [{"role": "user", "content": form["message"]}]})
+
+
+ROUTES = {"GET /playground": show, "POST /playground": send, "GET /playground/events": stream.follow}

@@ -1,0 +1,197 @@
+// The playground: it sends the form in place, and keeps the page's regions as the server's stream describes them.
+
+const desk = document.getElementById("desk");
+const form = desk.querySelector(".composer");
+const log = document.getElementById("log");
+const sent = document.getElementById("sent");
+const message = document.getElementById("message");
+const field = (name) => form.elements.namedItem(name);
+const RETRY_MS = 1500;
+
+let source, timer;
+let cursor = "";
+
+function follow({ afresh = false } = {}) {
+  source?.close();
+  clearTimeout(timer);
+  // A browser has few connections to one server, so a tab that is out of view holds none.
+  if (document.hidden || !field("session").value) return;
+  if (afresh && !cursor.includes("/")) cursor = "";
+  const own = new EventSource(`${desk.dataset.events}?${new URLSearchParams({ session: field("session").value, after: cursor })}`);
+  let cause = "";
+  const again = (ms) => {
+    own.close();
+    timer = setTimeout(follow, ms);
+  };
+  own.addEventListener("frame", (event) => {
+    cursor = event.lastEventId;
+    warn((cause = ""));
+    show(JSON.parse(event.data));
+  });
+  own.addEventListener("rest", (event) => {
+    cursor = event.lastEventId;
+    warn("");
+    again(JSON.parse(event.data).seconds * 1000);
+  });
+  own.addEventListener("trouble", (event) => warn((cause = JSON.parse(event.data))));
+  own.addEventListener("error", () => {
+    const refused = own.readyState === EventSource.CLOSED;
+    warn(cause || (refused ? "No scheduler answers, or you are signed out." : "Cannot reach the console."));
+    again(RETRY_MS);
+  });
+  source = own;
+}
+
+function warn(cause) {
+  const banner = document.getElementById("stale");
+  banner.hidden = !cause;
+  banner.textContent = cause && `This page may be out of date, and is trying again. ${cause}`;
+}
+
+function show({ regions, state = "", steers }) {
+  const focused = document.activeElement;
+  const atEnd = [log, document.getElementById("steps")].filter((box) => box.scrollHeight - box.scrollTop - box.clientHeight < 40);
+  for (const [id, items] of Object.entries(regions)) {
+    const region = document.getElementById(id);
+    if (region) patch(region, items);
+  }
+  if (state !== desk.dataset.state) announce(state);
+  desk.dataset.state = state;
+  const isOver = !["queued", "running", "paused"].includes(state);
+  if (isOver && !steers) sent.replaceChildren();
+  offerNextStep();
+  for (const box of atEnd) box.scrollTop = box.scrollHeight;
+  if (regions.drawing) showRunningNode();
+  if (!focused.isConnected) (message ?? log).focus({ preventScroll: true });
+  document.dispatchEvent(new Event("refreshed"));
+}
+
+/** An item that is still there keeps its element, and so whatever is typed, opened or selected in it. */
+function patch(region, items) {
+  const old = new Map([...region.children].map((node) => [node.dataset.key, node]));
+  const wanted = items.map(([key, markup]) => old.get(key) ?? make(key, markup));
+  const staying = new Set(wanted);
+  const restWasOpen = region.querySelector(".rest")?.open;
+  for (const node of old.values()) if (!staying.has(node)) node.remove();
+  let next = region.firstElementChild;
+  for (const node of wanted) {
+    if (node === next) next = next.nextElementSibling;
+    else region.insertBefore(node, next);
+  }
+  if (restWasOpen) region.querySelector(".rest")?.setAttribute("open", "");
+}
+
+function make(key, markup) {
+  const node = Object.assign(document.createElement("div"), { innerHTML: markup });
+  node.dataset.key = key;
+  // The oldest message that waits has joined the conversation, perhaps as a guardrail rewrote it.
+  if (node.querySelector(".message.user")) sent.firstElementChild?.remove();
+  return node;
+}
+
+/** A screen reader is told when the run changes state, and is then read its answer. It is not read each token. */
+function announce(state) {
+  const answer = state === "succeeded" && [...log.querySelectorAll(".assistant .markdown")].at(-1)?.textContent;
+  document.getElementById("news").textContent = state && `The run is ${state.replace("succeeded", "done")}. ${answer || ""}`;
+}
+
+function showRunningNode() {
+  const drawing = document.getElementById("drawing");
+  const node = drawing?.querySelector(".running:not(.subgraph) > rect")?.getBoundingClientRect();
+  const box = drawing?.getBoundingClientRect();
+  if (node && (node.top < box.top || node.bottom > box.bottom)) drawing.scrollTop += node.top - box.top - box.height / 2;
+}
+
+/** While a run is open, a message steers it. Where it cannot, it starts a run that waits its turn. */
+function offerNextStep() {
+  const isOpen = ["queued", "running", "paused"].includes(desk.dataset.state);
+  const steers = isOpen && "steers" in desk.dataset;
+  field("steer").value = steers ? "yes" : "";
+  document.getElementById("send").textContent = steers ? "Steer" : isOpen ? "Queue" : message ? "Send" : "Run";
+  if (!message) return;
+  document.getElementById("input").disabled = steers;
+  message.dataset.idle ??= message.placeholder;
+  const hint = desk.dataset.state === "paused" ? "Answer above. A message here waits for that" : steers && "Add to what the agent is working on";
+  message.placeholder = hint || message.dataset.idle;
+}
+
+// What was filled in outlasts a reload, and a new session with the same agent, but not the tab.
+const memory = `playground ${field("assistant")?.value ?? field("agent").value}`;
+const settings = [...form.querySelectorAll(".settings [name], #message")];
+
+function remember() {
+  const filled = settings.filter((control) => control.value !== (control.defaultValue ?? ""));
+  sessionStorage.setItem(memory, JSON.stringify(Object.fromEntries(filled.map(({ name, value }) => [name, value]))));
+  for (const fold of form.querySelectorAll(".folds > details")) {
+    fold.toggleAttribute("data-filled", settings.some((control) => control.value && fold.contains(control)));
+  }
+}
+
+function recall() {
+  const kept = JSON.parse(sessionStorage.getItem(memory) ?? "{}");
+  for (const control of settings) {
+    if (!control.value && control.name in kept) control.value = kept[control.name];
+    if (control.value) control.closest(".raw")?.setAttribute("open", "");
+  }
+  remember();
+}
+
+let sending = "";
+
+function onSent({ location, data }) {
+  field("session").value = data.session;
+  history.replaceState(null, "", location);
+  if (sending.trim()) {
+    // More may have been typed while it was on its way.
+    if (message.value.startsWith(sending)) message.value = message.value.slice(sending.length);
+    const isShown = [...log.querySelectorAll("#said .user .text")].slice(usersBefore).some((one) => one.textContent === sending);
+    if (!isShown) sent.append(waiting(sending));
+    remember();
+  }
+  log.scrollTop = log.scrollHeight;
+}
+
+function waiting(text) {
+  const node = Object.assign(document.createElement("article"), { className: "message user" });
+  node.append(
+    Object.assign(document.createElement("header"), { textContent: "user" }),
+    Object.assign(document.createElement("div"), { className: "text", dir: "auto", textContent: text }),
+  );
+  return node;
+}
+
+let usersBefore = 0;
+
+form.addEventListener("submit", () => {
+  if (form.ariaBusy) return;
+  sending = message?.value ?? "";
+  usersBefore = log.querySelectorAll("#said .user").length;
+});
+form.addEventListener("input", remember);
+
+message?.addEventListener("keydown", (event) => {
+  const isPlain = !(event.shiftKey || event.ctrlKey || event.metaKey || event.altKey || event.isComposing);
+  // A phone's keyboard has no other way to break a line.
+  if (event.key !== "Enter" || !isPlain || matchMedia("(pointer: coarse)").matches) return;
+  event.preventDefault();
+  if (!event.repeat && message.value.trim()) form.requestSubmit();
+});
+
+document.addEventListener("acted", (event) => {
+  if (event.detail.leaves) return;
+  event.preventDefault();
+  if (event.target === form) onSent(event.detail);
+  follow({ afresh: true });
+});
+
+// A card of the inbox marks itself once it is decided.
+new MutationObserver(() => follow({ afresh: true })).observe(document.getElementById("inbox"), {
+  subtree: true,
+  attributeFilter: ["data-decided"],
+});
+document.addEventListener("visibilitychange", () => follow());
+
+recall();
+offerNextStep();
+log.scrollTop = log.scrollHeight;
+follow();
