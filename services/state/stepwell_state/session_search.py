@@ -3,7 +3,20 @@
 from collections.abc import Collection
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, FromClause, and_, exists, false, func, or_, select, true
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    FromClause,
+    LargeBinary,
+    and_,
+    exists,
+    false,
+    func,
+    literal,
+    or_,
+    select,
+    true,
+)
 
 from stepwell._archive.archive import Archive
 from stepwell._archive.keys import SessionName
@@ -131,6 +144,9 @@ def _column_filters(request: pb.FindSessionsRequest) -> list[ColumnElement[bool]
         raise InvalidArgument(f"a search can name {_MAX_IDS:,} sessions at most")
     if wanted.session_ids:
         where.append(columns.key.in_([SessionName(request.tenant, id).key for id in wanted.session_ids]))
+    if start := check_id("id_prefix", wanted.id_prefix):
+        # No UTF-8 text holds this byte.
+        where += [columns.id >= start, columns.id < literal(start.encode() + b"\xff", LargeBinary)]
     if prefix := request.without_prefix:
         where.append(func.substr(columns.id, 1, len(prefix.encode()), type_=columns.id.type) != prefix)
     return where

@@ -659,6 +659,7 @@ class ListSessionsRequest(_message.Message):
     ASCENDING_FIELD_NUMBER: _builtins.int
     COUNT_FIELD_NUMBER: _builtins.int
     EXTRACT_FIELD_NUMBER: _builtins.int
+    ID_PREFIX_FIELD_NUMBER: _builtins.int
     page_size: _builtins.int
     """50 if unset, and 500 at most."""
     page_token: _builtins.str
@@ -682,6 +683,8 @@ class ListSessionsRequest(_message.Message):
     """The lowest comes first. By default the highest does."""
     count: _builtins.bool
     """Count the sessions, and list none."""
+    id_prefix: _builtins.str
+    """Only sessions whose id begins with this. SESSION_ORDER_ID is the quickest order for it."""
     @_builtins.property
     def since_time(self) -> _timestamp_pb2.Timestamp:
         """Only those that were created at or after `since_time`, and before `until_time`."""
@@ -714,10 +717,11 @@ class ListSessionsRequest(_message.Message):
         ascending: _builtins.bool = ...,
         count: _builtins.bool = ...,
         extract: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        id_prefix: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["since_time", b"since_time", "until_time", b"until_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "ascending", b"ascending", "attributes_json", b"attributes_json", "count", b"count", "extract", b"extract", "order", b"order", "page_size", b"page_size", "page_token", b"page_token", "session_ids", b"session_ids", "since_time", b"since_time", "status", b"status", "tool", b"tool", "until_time", b"until_time", "user_id", b"user_id", "values_json", b"values_json"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "ascending", b"ascending", "attributes_json", b"attributes_json", "count", b"count", "extract", b"extract", "id_prefix", b"id_prefix", "order", b"order", "page_size", b"page_size", "page_token", b"page_token", "session_ids", b"session_ids", "since_time", b"since_time", "status", b"status", "tool", b"tool", "until_time", b"until_time", "user_id", b"user_id", "values_json", b"values_json"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
