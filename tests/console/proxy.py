@@ -1,6 +1,9 @@
 """nginx on loopback, which ends TLS and serves the console below a path."""
 
 import contextlib
+import getpass
+import grp
+import os
 import shutil
 import socket
 import subprocess
@@ -11,6 +14,7 @@ from tests.support.redis import free_port
 from tests.support.waiting import until
 
 _CONFIG = """
+user {user};
 daemon off;
 master_process off;
 pid nginx.pid;
@@ -36,8 +40,10 @@ def proxying(folder, location):
     program = shutil.which("nginx") or shutil.which("nginx", path=Path(__file__).parents[2] / ".tools/nginx/bin")
     assert program, "PATH has no nginx; scripts/install.sh nginx installs it"
     identity, port = Authority(folder).identity("proxy"), free_port()
+    # Under root it would otherwise want a group named "nobody", which Debian lacks.
+    user = f"{getpass.getuser()} {grp.getgrgid(os.getgid()).gr_name}"
     config = folder / "nginx.conf"
-    config.write_text(_CONFIG.format(port=port, cert=identity.cert, key=identity.key, location=location))
+    config.write_text(_CONFIG.format(user=user, port=port, cert=identity.cert, key=identity.key, location=location))
     with subprocess.Popen([program, "-p", folder, "-c", config, "-e", "stderr"]) as process:
 
         def is_listening():

@@ -72,6 +72,11 @@ def test_each_page_says_who_is_signed_in_and_signing_out_can_be_repeated(tenant)
     assert (again.status_code, again.headers["location"], "set-cookie" in again.headers) == (303, "/login", False)
 
 
+def test_a_proxy_can_name_the_prefix_but_no_other_site(tenant):
+    for prefix, location in [("/ops/", "/ops/"), ("//example.invalid", "/"), ('/a"b', "/")]:
+        assert tenant.web.get("/find", headers={"X-Forwarded-Prefix": prefix}).headers["location"] == location
+
+
 def test_a_post_needs_the_token_of_its_own_page(tenant):
     handle = paused(tenant.chat(), "pay", cents=1)
     anothers = field(tenant.visit(tenant.key).get("/inbox"), "token")

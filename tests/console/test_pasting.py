@@ -4,6 +4,7 @@ import html
 import os
 import re
 import shlex
+import uuid
 from unittest import mock
 
 import pytest
@@ -60,8 +61,9 @@ def test_an_error_cannot_pass_other_commands_off_as_a_suggestion():
 
 
 def test_a_short_id_finds_its_run(tenant, cli):
-    handle = paused(tenant.chat(), "pay", cents=1)
+    handle = paused(chat := tenant.chat(str(uuid.uuid4())), "pay", cents=1)
     short = handle.id[:8]
+    assert tenant.web.get(f"/find?id={chat.id[:21]}…").headers["location"] == f"/session?id={chat.id}"
 
     for text in (short, f" {short.upper()} ", f'"{handle.id}"', handle.id[:13]):
         assert tenant.web.get("/find", params={"id": text}).headers["location"] == f"/runs/{handle.id}"

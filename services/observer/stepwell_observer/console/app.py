@@ -17,7 +17,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stepwell._serving.host import Host
 from stepwell.errors import StepwellError, Unauthenticated
-from stepwell_observer.console import inbox, login, ring, sessions, tools
+from stepwell_observer.console import login
 from stepwell_observer.console.commands import use_deployment
 from stepwell_observer.console.rendering import render, status_of
 from stepwell_observer.console.urls import below_prefix
@@ -39,12 +39,6 @@ Handler = Callable[[Request], Awaitable[Response]]
 def _gather_routes() -> dict[str, Handler]:
     """Return the `ROUTES` of every module of this package, each of which maps "METHOD /path" to a handler."""
     routes: dict[str, Handler] = {}
-    if not hasattr(sessions, "ROUTES"):
-        routes |= {"GET /sessions": sessions.show_list, "GET /session": sessions.show_session}
-        routes |= {"GET /session.json": sessions.export_state}
-    if not hasattr(inbox, "ROUTES"):
-        routes |= {"GET /inbox": inbox.show, "POST /inbox": inbox.answer}
-    routes |= {"GET /tools": tools.show, "GET /ring": ring.show}
     for module in pkgutil.walk_packages([str(Path(__file__).parent)], f"{__package__}."):
         routes |= getattr(importlib.import_module(module.name), "ROUTES", {})
     return routes

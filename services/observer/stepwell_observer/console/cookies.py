@@ -24,6 +24,8 @@ def credential_of(request: Request) -> str:
 
 def keep_credential(request: Request, response: Response, credential: str) -> None:
     response.set_cookie(CREDENTIAL, credential, samesite="strict", **_attributes(request))
+    # Behind a proxy that adds no header, the Origin of this POST is the first sign of HTTPS.
+    response.set_cookie(_NONCE, request.cookies[_NONCE], samesite="lax", **_attributes(request))
 
 
 def drop_credential(request: Request, response: Response) -> None:

@@ -9,8 +9,15 @@ from starlette.responses import RedirectResponse, Response
 from stepwell._wire import short_ids
 from stepwell._wire.paging import MAX_PAGE_SIZE, pages
 from stepwell.errors import InvalidArgument, RunNotFound, SessionNotFound
+from stepwell.v1.run_pb2 import Run
 from stepwell.v1.scheduler_pb2 import GetRunRequest, ListRunsRequest
-from stepwell.v1.session_pb2 import Checkpoint, GetSessionRequest, ListHistoryRequest
+from stepwell.v1.session_pb2 import (
+    SESSION_ORDER_ID,
+    Checkpoint,
+    GetSessionRequest,
+    ListHistoryRequest,
+    ListSessionsRequest,
+)
 from stepwell_observer.console.api import ApiClient
 from stepwell_observer.console.rendering import render
 from stepwell_observer.console.runs import read_page
@@ -33,10 +40,14 @@ async def find_text(request: Request, text: str) -> Response:
         found = await api.runs.GetRun(GetRunRequest(run_id=bare))
         return RedirectResponse(url(f"/runs/{found.run.id}"), 303)
 
-    runs, sessions = [], [id for id in dict.fromkeys([text, text.strip(), bare]) if await _is_session(api, id)][:1]
+    runs: list[Run] = []
+    sessions = [id for id in dict.fromkeys([text, text.strip(), bare]) if await _is_session(api, id)][:1]
     if start := short_ids.start_of_id(bare):
         search = ListRunsRequest(short_id=start[: short_ids.SHORT_ID_LENGTH], page_size=MAX_PAGE_SIZE)
         runs = [run for run in (await read_page(api, search))[0] if run.id.startswith(start)]
+        # A list clips a session's id, which is often a UUID too.
+        wanted = ListSessionsRequest(id_prefix=start, order=SESSION_ORDER_ID, ascending=True)
+        sessions = sessions or [one.id for one in (await api.sessions.ListSessions(wanted)).sessions]
     session, name = request.query_params.get("session", ""), bare
     if not sessions and (both := _SESSION_AND_CHECKPOINT.fullmatch(bare)) and await _is_session(api, both[1]):
         session, name = both.groups()

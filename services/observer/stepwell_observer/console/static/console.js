@@ -60,9 +60,9 @@ function tellTimes() {
 
 // On a phone a table has no head, and each cell says what it is.
 function labelCells() {
-  for (const table of document.querySelectorAll("table:has(th.wide)")) {
+  for (const table of document.querySelectorAll(".scroll > table:has(th.wide, th.figure):not(.stacked)")) {
     const labels = [...table.querySelectorAll("thead th")].map((head) => head.textContent.trim());
-    table.classList.add("stacked");
+    table.classList.add("folded");
     for (const cell of table.querySelectorAll("td:is(.wide, .figure):not([colspan], [data-label])")) {
       cell.dataset.label = cell.querySelector("time") && !cell.matches(".wide") ? "" : labels[cell.cellIndex];
     }
