@@ -3,8 +3,11 @@
 import re
 from datetime import UTC, datetime, timedelta
 
+import grpc
 from playwright.sync_api import expect
 
+from stepwell.v1.scheduler_pb2 import ListVersionsRequest
+from stepwell.v1.scheduler_pb2_grpc import SchedulerServiceStub
 from stepwell_observer.console import overview
 from stepwell_state import index_rows
 from tests.console.actions import paused, refresh
@@ -72,3 +75,21 @@ def test_usage_is_shown_for_today_and_for_any_range_with_the_largest_first(tenan
     assert f"others: {runs['u1'].usage.total_tokens + runs['u2'].usage.total_tokens:,} " in usage(by="user")
     assert f"Tokens {total:,} " in usage(since="9999-12-31", until="0001-01-01")
     assert "No usage in these 3 days" in usage(since=day - timedelta(4), until=day - timedelta(2))
+
+
+def test_the_figures_of_versions_can_be_kept_to_the_latest_runs(deployment, tenant):
+    key = tenant.new_key("admin")
+    runs = [tenant.chat().run("thinker", say()) for _ in range(3)]
+
+    def measure(max_runs):
+        with grpc.insecure_channel(deployment.address) as channel:
+            request, metadata = (
+                ListVersionsRequest(agent="thinker", max_runs=max_runs),
+                [("authorization", f"Bearer {key}")],
+            )
+            return SchedulerServiceStub(channel).ListVersions(request, metadata=metadata)
+
+    whole, cut = measure(3), measure(2)
+    assert (whole.versions[0].succeeded_runs, whole.HasField("since_time")) == (3, False)
+    assert cut.versions[0].succeeded_runs == 2
+    assert runs[0].create_time < cut.since_time.ToDatetime(UTC) <= runs[1].create_time
