@@ -37,8 +37,10 @@ async def find_runs(archive: Archive, indexer: Indexer, request: FindRunsRequest
     source: FromClause = RUNS
     order: list[ColumnElement[Any]] = [RUNS.c.created_us, RUNS.c.key]
     if check_id("the tool", wanted.tool):
-        source = RUNS.join(RUN_TOOLS, (RUN_TOOLS.c.run == RUNS.c.key) & (RUN_TOOLS.c.created_us == RUNS.c.created_us))
-        if len(where) == 1 and not session.id:
+        # With a second equality, PostgreSQL would expect one match in all, and so join both tables whole and sort.
+        same_time = RUN_TOOLS.c.created_us.between(RUNS.c.created_us, RUNS.c.created_us)
+        source = RUNS.join(RUN_TOOLS, (RUN_TOOLS.c.run == RUNS.c.key) & same_time)
+        if not (session.id or wanted.user_id):
             order = [RUN_TOOLS.c.created_us, RUN_TOOLS.c.run]
         where.append(RUN_TOOLS.c.term == tool_term(tenant, wanted.tool))
     where += keyset.time_bounds(order[0], wanted)
