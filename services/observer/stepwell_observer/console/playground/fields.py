@@ -12,7 +12,7 @@ from stepwell_observer.console import messages
 Kind = Literal["text", "integer", "number", "choice", "json"]
 
 _KINDS: dict[str, Kind] = {"string": "text", "integer": "integer", "number": "number"}
-_EXAMPLES = {"array": "[…]", "object": "{…}"}
+_EXAMPLES = {"array": "[…]", "object": "{…}", "integer": "A whole number", "number": "A number"}
 _MAX_REFERENCES = 8
 
 
@@ -26,7 +26,8 @@ class Field:
     kind: Kind
     required: bool
     description: str
-    placeholder: str
+    default: str
+    example: str
     choices: dict[str, str]
     """The text of each choice, by its JSON."""
 
@@ -85,7 +86,8 @@ class SchemaForm:
             kind="choice" if choices else _KINDS.get(kind, "json"),
             required=required,
             description=str(schema.get("description", "")),
-            placeholder=self._example(schema) if default is None else _shown(default),
+            default="" if default is None else _shown(default),
+            example=self._example(schema),
             choices={json.dumps(choice): _shown(choice) for choice in choices},
         )
 

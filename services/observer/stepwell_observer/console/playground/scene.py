@@ -70,16 +70,27 @@ class Scene:
             if run.id
             else [],
             "drawing": [_item("drawing", (layout.signature, marks), layout, path, run)] if layout.boxes else [],
-            "steps": [
-                _item("entry", (run.id, entry.kind, entry.event.sequence, entry.data is None), entry, run)
-                for entry in progress.entries
-            ]
-            + [_item("child", (one.id, one.state), one) for one in self.children],
+            "steps": list(self._steps(progress)),
         }
+
+    def _steps(self, progress: Progress) -> Iterator[Item]:
+        children = {one.id: _item("child", (one.id, one.state), one) for one in self.children}
+        for entry in progress.entries:
+            # A child takes the place of the notice that it has started.
+            if entry.kind == "notice" and (id := next((id for id in children if id in entry.data["message"]), None)):
+                yield children.pop(id)
+            else:
+                yield _item("entry", (self.run.id, entry.kind, entry.event.sequence, not entry.data), entry, self.run)
+        yield from children.values()
 
     def _said(self, progress: Progress) -> Iterator[Item]:
         if self.earlier:
             yield _item("earlier", self.earlier, self.earlier, self.run.session_id)
+        if self.rest and not self.transcript:
+            values = messages.parse(self.rest)
+            for key, value in values.items() if isinstance(values, dict) else [("output", values)]:
+                text = value if isinstance(value, str) else messages.dump(value)
+                yield _item("value", (key, value), key, text, isinstance(value, str))
         for message in self.transcript:
             yield _item("message", message, message)
         is_open = self.run.state in UNDER_WAY
@@ -88,8 +99,8 @@ class Scene:
                 yield _item("draft", (draft.message, draft.place, is_open), draft, self.run)
             else:
                 yield _item("message", draft.message, draft.message)
-        if self.rest:
-            yield _item("state", self.rest, self.rest, bool(self.transcript))
+        if self.rest and self.transcript:
+            yield _item("rest", self.rest, self.rest)
 
 
 def _item(macro: str, identity: object, *arguments: Any) -> Item:

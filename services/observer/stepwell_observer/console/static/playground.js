@@ -50,7 +50,7 @@ function warn(cause) {
 
 function show({ regions, state = "", steers }) {
   const focused = document.activeElement;
-  const atEnd = [log, document.getElementById("steps")].filter((box) => box.scrollHeight - box.scrollTop - box.clientHeight < 40);
+  const atEnd = [log, document.getElementById("steps")].filter((box) => isAtEnd(box));
   for (const [id, items] of Object.entries(regions)) {
     const region = document.getElementById(id);
     if (region) patch(region, items);
@@ -64,6 +64,10 @@ function show({ regions, state = "", steers }) {
   if (regions.drawing) showRunningNode();
   if (!focused.isConnected) (message ?? log).focus({ preventScroll: true });
   document.dispatchEvent(new Event("refreshed"));
+}
+
+function isAtEnd(box, height = box.clientHeight) {
+  return box.scrollHeight - box.scrollTop - height < 40;
 }
 
 /** An item that is still there keeps its element, and so whatever is typed, opened or selected in it. */
@@ -137,6 +141,7 @@ function recall() {
 }
 
 let sending = "";
+let usersBefore = 0;
 
 function onSent({ location, data }) {
   field("session").value = data.session;
@@ -160,14 +165,21 @@ function waiting(text) {
   return node;
 }
 
-let usersBefore = 0;
-
 form.addEventListener("submit", () => {
   if (form.ariaBusy) return;
   sending = message?.value ?? "";
   usersBefore = log.querySelectorAll("#said .user").length;
 });
 form.addEventListener("input", remember);
+
+// A default, such as a prompt, can be edited. Left as it was, it is not sent, so that an edit of the code takes effect.
+for (const control of form.querySelectorAll("[data-default]")) {
+  control.addEventListener("focus", () => (control.value ||= control.placeholder));
+  control.addEventListener("blur", () => {
+    if (control.value === control.placeholder) control.value = "";
+    remember();
+  });
+}
 
 message?.addEventListener("keydown", (event) => {
   const isPlain = !(event.shiftKey || event.ctrlKey || event.metaKey || event.altKey || event.isComposing);
@@ -190,6 +202,13 @@ new MutationObserver(() => follow({ afresh: true })).observe(document.getElement
   attributeFilter: ["data-decided"],
 });
 document.addEventListener("visibilitychange", () => follow());
+
+// The form grows into the transcript's room, and must not cover its last lines.
+let logHeight = 0;
+new ResizeObserver(() => {
+  if (isAtEnd(log, logHeight)) log.scrollTop = log.scrollHeight;
+  logHeight = log.clientHeight;
+}).observe(log);
 
 recall();
 offerNextStep();
