@@ -22,8 +22,9 @@ from stepwell._cli.arguments import (
     read_json,
     read_time,
 )
-from stepwell._cli.formatting import last_reply, state_of, tokens_of, version_of
+from stepwell._cli.formatting import last_reply, state_of, tokens_of, tokens_of_run, version_of
 from stepwell._cli.outcome import advise, conclude, exit_as, follow
+from stepwell._cli.short_ids import whole_run_id
 from stepwell._cli.terminal import as_json, note, show, show_json, show_list, show_table
 from stepwell._client.connection import RECONNECT_SECONDS
 from stepwell.errors import InvalidArgument, RunNotFound, Unavailable
@@ -66,7 +67,7 @@ def list_runs(
                 "AGENT": lambda run: run.agent,
                 "STATE": state_of,
                 "STEPS": lambda run: run.usage.steps,
-                "TOKENS": lambda run: run.usage.total_tokens,
+                "TOKENS": lambda run: run.usage.total_tokens + run.child_tokens,
                 "CREATED": lambda run: run.create_time,
                 "SESSION": lambda run: run.session,
             },
@@ -99,7 +100,7 @@ def show_run(id: RunId, json: AsJson = False) -> None:
             "segment": run.segment,
             "attempt": run.attempt,
             "steps": str(run.usage.steps),
-            "usage": tokens_of(run.usage),
+            "usage": tokens_of_run(run),
             "created": run.create_time,
             "updated": run.update_time,
             "starts": run.start_time,
@@ -224,11 +225,12 @@ def cancel(
     """End runs, by their ids or their states. What each has done so far is kept, unless it is rolled back."""
     if bool(ids) == bool(state):
         raise UsageError("give either the runs' ids or --state")
+    ids = list(map(whole_run_id, ids or ()))
     with Client() as client:
-        if ids and len(ids) == 1 and session is None:
+        if len(ids) == 1 and session is None:
             _cancel_one(client.run(ids[0]), rollback, json)
         else:
-            cancelled = client.cancel_runs(ids or (), states=state or (), session=session, rollback=rollback)
+            cancelled = client.cancel_runs(ids, states=state or (), session=session, rollback=rollback)
             show(as_json(cancelled) if json else "\n".join(cancelled) or "No runs.")
 
 
@@ -279,6 +281,7 @@ def calls(id: RunId, json: AsJson = False) -> None:
                 "EFFECT": lambda call: str(call.effect).lower(),
                 "STATE": lambda call: call.state,
                 "VERSION": version_of,
+                "SETTLED BY": lambda call: call.settlement and (call.settlement.settled_by or "a person"),
                 "ARGUMENTS": lambda call: as_json(call.arguments),
             },
             empty="No tool calls.",
@@ -293,6 +296,7 @@ def settle(
     result: Annotated[str | None, typer.Option(metavar="TEXT", help="It took effect; tell the model this.")] = None,
     error: Annotated[str | None, typer.Option(metavar="TEXT", help="It did not; tell the model this.")] = None,
     run_again: Annotated[bool, typer.Option("--run-again", help="It did not take effect; run it.")] = False,
+    user: Annotated[str | None, typer.Option(metavar="ID", help="Who settles it, unless the credential says.")] = None,
     detach: Detach = False,
     json: AsJson = False,
 ) -> None:
@@ -305,7 +309,7 @@ def settle(
         # A call from outside a run has a journal, and no run.
         with contextlib.suppress(RunNotFound):
             paused = handle.get()
-        settled = handle.settle(call, result=result, error=error, run_again=run_again)
+        settled = handle.settle(call, result=result, error=error, run_again=run_again, user=user)
         if paused:
             follow(handle, json=json, detach=detach, segment=paused.segment + 1)
         show(as_json(settled, indent=2) if json else "Settled. The call continues when its caller repeats it.")
