@@ -2,7 +2,7 @@
 
 from stepwell._client.blocking import Client, RunHandle, SessionHandle
 from stepwell._client.client import AsyncClient
-from stepwell._client.results.assistants import Assistant
+from stepwell._client.results.assistants import Assistant, AssistantGraph, GraphEdge, GraphNode, GraphShape
 from stepwell._client.results.budgets import Budget, BudgetPeriod, BudgetScope, OnLimit, UsageRow
 from stepwell._client.results.crons import Cron, CronTick, IfBusy, TickOutcome
 from stepwell._client.results.items import IndexFailure, IndexProgress, Item
@@ -55,6 +55,7 @@ __all__ = [
     "Approval",
     "ApprovalState",
     "Assistant",
+    "AssistantGraph",
     "AsyncClient",
     "AsyncRunHandle",
     "AsyncSessionHandle",
@@ -71,6 +72,9 @@ __all__ = [
     "Erasure",
     "Event",
     "EventKind",
+    "GraphEdge",
+    "GraphNode",
+    "GraphShape",
     "GraphState",
     "IfBusy",
     "IndexFailure",

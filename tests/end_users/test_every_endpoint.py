@@ -33,7 +33,7 @@ def decide(decision, names):
 RPC_DECISIONS = (
     decide(READS, "GetRun, ListRuns, WaitRun, WatchRun, GetRing, GetSession, ListSessions, GetState, ListHistory")
     | decide(READS, "ExportSession, ListTools, ListToolCalls, ListApprovals, ListUsage, GetBudget, ListBudgets")
-    | decide(READS, "GetAssistant, ListAssistants, ListAssistantVersions, GetCaller")
+    | decide(READS, "GetAssistant, GetAssistantGraph, ListAssistants, ListAssistantVersions, GetCaller")
     | decide(CHANGES, "CreateAssistant, UpdateAssistant, SetAssistantVersion, DeleteAssistant")
     | decide(CHANGES, "SubmitRun, ResumeRun, CancelRun, PauseRun, RetryRun")
     | decide(CHANGES, "SubmitRuns, CancelRuns, DeleteRun")

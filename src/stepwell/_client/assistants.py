@@ -7,7 +7,7 @@ from typing import Any
 from stepwell._client.connection import Connection
 from stepwell._client.decoding import decode
 from stepwell._client.encoding import to_enum, to_json
-from stepwell._client.results.assistants import Assistant
+from stepwell._client.results.assistants import Assistant, AssistantGraph
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import assistant_pb2 as pb
 
@@ -55,6 +55,11 @@ class AssistantMethods:
         """Return an assistant's current version. An agent's name gives its system assistant."""
         reply = await self._connection.call(pb.GetAssistantRequest(assistant_id=id), pb.GetAssistantResponse)
         return decode(Assistant, reply.assistant)
+
+    async def assistant_graph(self, id: str) -> AssistantGraph:
+        """Return what the graph of an assistant or an agent takes, and its nodes and edges."""
+        request = pb.GetAssistantGraphRequest(assistant_id=id)
+        return decode(AssistantGraph, await self._connection.call(request, pb.GetAssistantGraphResponse))
 
     async def assistants(
         self,

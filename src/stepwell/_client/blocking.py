@@ -189,6 +189,7 @@ class Client(_SyncWrapper[AsyncClient]):
     count_sessions = _call(AsyncClient.count_sessions)
     create_assistant = _call(AsyncClient.create_assistant)
     assistant = _call(AsyncClient.assistant)
+    assistant_graph = _call(AsyncClient.assistant_graph)
     assistants = _iterate(AsyncClient.assistants)
     count_assistants = _call(AsyncClient.count_assistants)
     update_assistant = _call(AsyncClient.update_assistant)

@@ -79,6 +79,7 @@ class AsyncClient(
         secrets: Mapping[str, str] | None = None,
         webhook: str | None = None,
         stream: bool = False,
+        node_events: bool = False,
         durability: str | None = None,
     ) -> AsyncRunHandle:
         """Queue a run of an agent, and return its handle at once. Use the handle's `wait` or `events` for the result.
@@ -99,6 +100,7 @@ class AsyncClient(
             secrets: Credentials for the run's tools. They reach no checkpoint, trace or log.
             webhook: A URL to tell each time that the run pauses or ends, on a host that the operator has allowed.
             stream: Have the models stream, so that `events()` gives each reply as it is written, and not whole.
+            node_events: Have `events()` give a NODE event as each node starts.
             durability: When the run's state is stored, in place of its agent's `commit`: "sync", "async" or "exit".
         """
         request = submit_request(
@@ -116,6 +118,7 @@ class AsyncClient(
             secrets=secrets,
             webhook=webhook,
             stream=stream,
+            node_events=node_events,
             durability=durability,
         )
         run = (await self._connection.call(request, scheduler_pb2.SubmitRunResponse)).run

@@ -27,6 +27,7 @@ def submit_request(
     secrets: Mapping[str, str] | None = None,
     webhook: str | None = None,
     stream: bool = False,
+    node_events: bool = False,
     durability: str | None = None,
 ) -> scheduler_pb2.SubmitRunRequest:
     """`AsyncClient.submit` describes the arguments."""
@@ -37,6 +38,7 @@ def submit_request(
         assistant_id=as_uuid(agent) or "",
         input_json=to_json("input", input),
         stream=stream,
+        node_events=node_events,
         session_id=session or "",
         user_id=user or "",
         priority=check_priority(priority),

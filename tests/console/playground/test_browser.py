@@ -24,7 +24,7 @@ pytestmark = pytest.mark.slow
 
 
 def test_a_conversation_streams_outlasts_a_reload_and_goes_on(tenant, page):
-    page.goto("/playground")
+    page.goto("/playground?agent=chat")
     expect(page.get_by_text("Says what it is told to.")).to_be_visible()
     dictate(page, "Hello.")
     expect_state(page, "Succeeded")
@@ -107,6 +107,14 @@ def test_a_question_and_approvals_are_answered_in_place(tenant, page):
     expect(page.locator("#inbox form, #asks form")).to_have_count(0)
 
 
+def test_the_question_of_langchains_middleware_takes_one_click(tenant, page):
+    visit(page, chat := tenant.chat(), "careful")
+    dictate(page, [["hold", {}]], "Done.")
+    button(page, "Approve").click()
+    expect_answers(page, "Done.")
+    assert len(chat.notes("hold")) == 1
+
+
 def test_a_run_is_steered_paused_and_stopped(tenant, page):
     (chat := tenant.chat()).hold("hold", "word")
     visit(page, chat)
@@ -124,7 +132,8 @@ def test_a_run_is_steered_paused_and_stopped(tenant, page):
     expect_answers(page, "Steered, and")
     button(page, "Stop").click()
     expect_state(page, "Cancelled")
-    assert [run.state for run in tenant.client.runs()][-1] == "CANCELLED"
+    expect_answers(page, "Steered, and")
+    assert {run.state for run in tenant.client.runs()} == {"CANCELLED"}
 
 
 def test_a_stopped_answer_is_marked_and_the_session_goes_on(tenant, page):
@@ -249,7 +258,8 @@ def test_what_a_lesser_role_is_not_offered_is_refused_too(deployment, tenant, pa
     assert re.match("403 .*not 'bob'", refusal(ann, user="bob"))
     assert re.match("403 .*not the console's own", refusal(ann, token=""))
     assert re.match("40[34] ", refusal(bob, session=chat.id))
-    for verb in ("cancel", "pause", "resume", "retry"):
+    assert re.match("404 ", refusal(bob, "/playground/stop", run=run.id))
+    for verb in ("pause", "resume", "retry"):
         assert re.match("404 ", refusal(bob, f"/runs/{run.id}/{verb}", segment="1"))
     assert bob.get(f"/playground?session={chat.id}").status_code == 404
     assert "cents" in ann.get(f"/playground/events?session={chat.id}").text

@@ -71,6 +71,7 @@ class EventKind(NamedEnum):
         GAP: Some events have expired, and are left out.
         NOTICE: A policy has acted, and `data` has its "source" and a "message".
         DETAIL: The HTTP API keeps this for itself.
+        NODE: The graph's `node` has started, in a run that was submitted with `node_events`.
     """
 
     STATE = auto()
@@ -82,6 +83,7 @@ class EventKind(NamedEnum):
     GAP = auto()
     NOTICE = auto()
     DETAIL = auto()
+    NODE = auto()
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal, TypedDict
 
 from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.tools import tool
 from langgraph.func import entrypoint
 from langgraph.graph import END, START, StateGraph
@@ -52,6 +53,7 @@ async def pay(cents: int) -> str:
 
 
 chat = create_agent(GatedModel(dictated), [hold, ask, pay])
+careful = create_agent(GatedModel(dictated), [hold], middleware=[HumanInTheLoopMiddleware({"hold": True})])
 stutter = create_agent(GatedModel(lambda _: "A false start oops" if note("tries") == 1 else "A fresh try later ends."))
 
 

@@ -20,6 +20,7 @@ from stepwell_observer.console.playground.layout import lay_out
 from stepwell_observer.console.playground.progress import Progress
 from stepwell_observer.console.playground.scene import Scene, latest_run_id, read_graph, read_scene
 from stepwell_observer.console.rendering import render, url
+from stepwell_observer.console.run_actions import read_run
 
 _LISTED_ASSISTANTS = 200
 
@@ -88,6 +89,14 @@ async def send(form: Submission) -> Done:
     return Done("It is sent.", location, data={"session": run.session_id})
 
 
+@action
+async def stop(form: Submission) -> Done:
+    """The messages that wait to steer the run go with it, or they would start another."""
+    run = await read_run(form.api, form["run"])
+    await form.api.runs.CancelRuns(pb.CancelRunsRequest(run_ids=[*run.steer_run_ids, run.id]))
+    return Done("The run is being stopped.", url("/playground", session=run.session_id))
+
+
 def _context_form(graph: GetAssistantGraphResponse, assistant: Assistant) -> SchemaForm | None:
     if not graph.HasField("context_schema_json"):
         return None
@@ -108,4 +117,9 @@ def _input(form: Submission, graph: GetAssistantGraphResponse, steers: bool) -> 
     return json.dumps(others | {"messages": [{"role": "user", "content": form["message"]}]})
 
 
-ROUTES = {"GET /playground": show, "POST /playground": send, "GET /playground/events": stream.follow}
+ROUTES = {
+    "GET /playground": show,
+    "GET /playground/events": stream.follow,
+    "POST /playground": send,
+    "POST /playground/stop": stop,
+}

@@ -27,6 +27,7 @@ UNDER_WAY = (run_pb2.RUN_STATE_QUEUED, run_pb2.RUN_STATE_RUNNING)
 
 _FOR_A_PERSON = (run_pb2.RUN_REASON_APPROVAL, run_pb2.RUN_REASON_OUTCOME_UNKNOWN)
 _LATEST_MESSAGES = 100
+_LATEST_RUNS = 20
 _MOST_CHILDREN = 100
 
 
@@ -57,14 +58,15 @@ class Scene:
         run, path = self.run, progress.path
         stop = (run.id, run.segment, run.state, run.reason)
         is_open = run.state in UNDER_WAY
-        usage = [one.usage for one in (run, *self.children)]
+        steps = sum(one.usage.steps for one in (run, *self.children))
+        usage = (steps, run.usage.total_tokens + run.child_tokens, run.usage.usd + run.child_usd)
         marks = (sorted(path.ended.items()), sorted(path.edges), sorted(path.open), run.state)
         return {
             "said": list(_distinct(self._said(progress))),
             "inbox": [_item("card", card.version, card) for card in self.cards],
-            "asks": [_item("stop", (stop, run.interrupts), run)] if run.id and not is_open else [],
+            "asks": [_item("stop", (stop, run.interrupts), run, _ready_replies(run))] if run.id and not is_open else [],
             "status": [
-                _item("status", (stop, run.activity, run.blocked_by_run_id, run.steer_run_ids, usage), run, usage),
+                _item("status", (stop, run.activity, run.blocked_by_run_id, run.steer_run_ids, usage), run, *usage),
                 *([_item("controls", (run.id, run.segment), run)] if is_open else []),
             ]
             if run.id
@@ -103,6 +105,23 @@ class Scene:
             yield _item("rest", self.rest, self.rest)
 
 
+def _ready_replies(run: Run) -> dict[str, dict[str, str]]:
+    """Return the form's fields for each decision that answers all of a HumanInTheLoopMiddleware's questions."""
+    replies: dict[str, dict[str, str]] = {"approve": {}, "reject": {}}
+    calls = 0
+    for interrupt in run.interrupts:
+        match messages.parse(interrupt.value_json):
+            case {"action_requests": list(actions), "review_configs": list(configs)}:
+                calls += len(actions)
+                allowed = [one.get("allowed_decisions", ()) if isinstance(one, dict) else () for one in configs]
+                replies = {kind: fields for kind, fields in replies.items() if all(kind in one for one in allowed)}
+                for kind, fields in replies.items():
+                    fields[f"answer:{interrupt.id}"] = messages.dump({"decisions": [{"type": kind}] * len(actions)})
+            case _:
+                return {}
+    return {kind.capitalize() + " all" * (calls > 1): fields for kind, fields in replies.items() if calls}
+
+
 def _item(macro: str, identity: object, *arguments: Any) -> Item:
     return Item(digest(macro, ascii(identity)).hex(), macro, arguments)
 
@@ -129,8 +148,9 @@ async def latest_run_id(api: ApiClient, session: Session) -> str:
     """The session's `last_run_id` would miss a run that failed before it wrote anything."""
     if session.active_run_id:
         return session.active_run_id
-    runs, _ = await read_page(api, ListRunsRequest(session_id=session.id, page_size=1))
-    return runs[0].id if runs else ""
+    runs, _ = await read_page(api, ListRunsRequest(session_id=session.id, page_size=_LATEST_RUNS))
+    # The newest may be a steer that was withdrawn before the run that it waited for had ended.
+    return max(reversed(runs), key=lambda run: run.update_time.ToMilliseconds(), default=Run()).id
 
 
 async def read_scene(api: ApiClient, session_id: str, run_id: str) -> Scene:

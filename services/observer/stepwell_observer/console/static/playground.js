@@ -10,12 +10,14 @@ const RETRY_MS = 1500;
 
 let source, timer;
 let cursor = "";
+let actedAt = -Infinity;
 
 function follow({ afresh = false } = {}) {
   source?.close();
   clearTimeout(timer);
   // A browser has few connections to one server, so a tab that is out of view holds none.
   if (document.hidden || !field("session").value) return;
+  if (afresh) actedAt = performance.now();
   if (afresh && !cursor.includes("/")) cursor = "";
   const own = new EventSource(`${desk.dataset.events}?${new URLSearchParams({ session: field("session").value, after: cursor })}`);
   let cause = "";
@@ -31,7 +33,8 @@ function follow({ afresh = false } = {}) {
   own.addEventListener("rest", (event) => {
     cursor = event.lastEventId;
     warn("");
-    again(JSON.parse(event.data).seconds * 1000);
+    // A decision takes a moment to wake its run, so the page asks often at first.
+    again(Math.min(JSON.parse(event.data).seconds * 1000, 50 + (performance.now() - actedAt) / 2));
   });
   own.addEventListener("trouble", (event) => warn((cause = JSON.parse(event.data))));
   own.addEventListener("error", () => {
@@ -196,6 +199,10 @@ document.addEventListener("acted", (event) => {
   follow({ afresh: true });
 });
 
+// The next card can take a decided one's place between the two clicks of a pair.
+document.getElementById("inbox").addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("button")) event.preventDefault();
+});
 // A card of the inbox marks itself once it is decided.
 new MutationObserver(() => follow({ afresh: true })).observe(document.getElementById("inbox"), {
   subtree: true,
