@@ -24,6 +24,13 @@ def test_an_agent_describes_its_input_its_context_and_its_shape(tenant):
         tenant.client.assistant_graph("nobody")
 
 
+def test_a_class_that_pydantic_refuses_is_described_key_by_key(tenant):
+    graph = tenant.client.assistant_graph("plain")
+
+    assert graph.input_schema["properties"]["topic"]["type"] == "string"
+    assert graph.context_schema["properties"] == {"limit": {"type": "integer"}, "lock": {}}
+
+
 def test_an_end_user_is_told_only_the_names_and_types_of_what_it_may_set(deployment, tenant):
     bobs = tenant.client.create_assistant("essay", user="bob")
     with Client(deployment.address, tenant.new_key("caller", "ann")) as ann:

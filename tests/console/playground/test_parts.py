@@ -151,10 +151,11 @@ def test_a_form_gives_only_what_was_filled_in_with_its_type_and_every_digit():
         "input": '{"size": 1, "b": 2}',
     }
 
-    assert [one.kind for one in form.fields] == ["choice", "integer", "number", "json", "json", "json"]
+    assert [one.kind for one in form.fields] == ["choice", "integer", "number", "any", "any", "any"]
     assert form.fields[1].default == "4"
     assert json.loads(form.read(typed)) == {"size": 2, "b": 2, "count": 12345678901234567891}
     assert form.read({"input.count": " "}) is None
+    assert json.loads(form.read({"input.either": "7", "input.anything": "a b"})) == {"either": 7, "anything": "a b"}
 
 
 @pytest.mark.parametrize(("key", "text"), [("count", "1.5"), ("count", "true"), ("share", "NaN"), ("share", "1e999")])

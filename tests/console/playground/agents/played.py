@@ -1,5 +1,6 @@
 """Agents to try in the playground: chats, a graph with no messages, and a function."""
 
+import asyncio
 import operator
 from dataclasses import dataclass
 from typing import Annotated, Literal, TypedDict
@@ -108,6 +109,14 @@ essay = (
     .add_conditional_edges("review", judge, {"again": "write", "good": END, "refused": "apologise"})
     .compile()
 )
+
+
+class Connected(TypedDict):
+    limit: int
+    lock: asyncio.Lock
+
+
+plain = StateGraph(Review, context_schema=Connected).add_node(check).add_edge(START, "check").compile()
 
 
 @entrypoint()

@@ -1,5 +1,6 @@
 """Turns a JSON Schema into the fields of a form, and what was typed in them into JSON."""
 
+import contextlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,10 +10,10 @@ from stepwell._wire import user_json
 from stepwell.errors import InvalidArgument
 from stepwell_observer.console import messages
 
-Kind = Literal["text", "integer", "number", "choice", "json"]
+Kind = Literal["text", "integer", "number", "choice", "json", "any"]
 
 _KINDS: dict[str, Kind] = {"string": "text", "integer": "integer", "number": "number"}
-_EXAMPLES = {"array": "[…]", "object": "{…}", "integer": "A whole number", "number": "A number"}
+_EXAMPLES = {"array": "[…]", "object": "{…}", "integer": "A whole number", "number": "A number", "string": ""}
 _MAX_REFERENCES = 8
 
 
@@ -34,7 +35,11 @@ class Field:
     def read(self, text: str) -> Any:
         if self.kind == "text":
             return text
-        if self.kind == "json":
+        if self.kind == "any" and not text.lstrip().startswith(("{", "[", '"')):
+            with contextlib.suppress(InvalidArgument):
+                return user_json.parse(self.key, text)
+            return text
+        if self.kind in ("json", "any"):
             return user_json.parse(f"the field {self.key!r}", text)
         value = messages.parse(text)
         if self.kind == "choice" and text not in self.choices:
@@ -83,7 +88,7 @@ class SchemaForm:
         return Field(
             name=f"{self.name}.{key}",
             key=key,
-            kind="choice" if choices else _KINDS.get(kind, "json"),
+            kind="choice" if choices else _KINDS.get(kind, "json" if kind in ("array", "object") else "any"),
             required=required,
             description=str(schema.get("description", "")),
             default="" if default is None else _shown(default),
@@ -108,7 +113,7 @@ class SchemaForm:
     def _example(self, schema: dict[str, Any]) -> str:
         if keys := schema.get("properties"):
             return "{" + ", ".join(f"{messages.dump(key)}: …" for key in keys) + "}"
-        return _EXAMPLES.get(str(schema.get("type")), "")
+        return _EXAMPLES.get(str(schema.get("type")), "Text, or JSON")
 
 
 def _shown(value: Any) -> str:

@@ -18,7 +18,7 @@ START, END = "__start__", "__end__"
 
 _CHARACTER, _LABEL_CHARACTER, _LONGEST_NAME = 7.3, 6.1, 30
 _NODE_HEIGHT, _DOT, _TITLE, _PADDING = 30, 10, 24, 10
-_GAP, _LAYER_GAP, _PORT_GAP = 16, 15, 18
+_GAP, _LAYER_GAP = 16, 17
 _SWEEPS = 6
 
 Point = tuple[float, float]
@@ -101,6 +101,7 @@ def _box(node: GraphNode, is_root: bool) -> Box:
 def _shortened(name: str) -> str:
     """Both ends are kept, since the names of middleware differ at either."""
     half = _LONGEST_NAME // 2
+    name = name.replace("Middleware", "") if len(name) > _LONGEST_NAME else name
     return name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"
 
 
@@ -233,10 +234,9 @@ def _route(lines: list[Line], heights: list[float]) -> None:
 def _port(box: Box, towards: Box, neighbours: list[Box]) -> float:
     """Each edge has its own place on a box's side, so that arrows stay apart."""
     index = sorted(neighbours, key=lambda one: one.x).index(towards)
-    room = max(box.width - 24, 0)
-    if box.inner:
-        return min(max(towards.x, box.x - room / 2), box.x + room / 2)
-    return box.x + (index - (len(neighbours) - 1) / 2) * min(_PORT_GAP, room / max(len(neighbours) - 1, 1))
+    room, others = max(box.width - 24, 0), len(neighbours) - 1
+    gap = min(_GAP, room / max(others, 1))
+    return min(max(towards.x, box.x - room / 2 + index * gap), box.x + room / 2 - (others - index) * gap)
 
 
 def _curve(start: Point, end: Point) -> str:

@@ -1,5 +1,7 @@
 // The playground: it sends the form in place, and keeps the page's regions as the server's stream describes them.
 
+import { toast } from "./actions.js";
+
 const desk = document.getElementById("desk");
 const form = desk.querySelector(".composer");
 const log = document.getElementById("log");
@@ -118,7 +120,7 @@ function offerNextStep() {
   if (!message) return;
   document.getElementById("input").disabled = steers;
   message.dataset.idle ??= message.placeholder;
-  const hint = desk.dataset.state === "paused" ? "Answer above. A message here waits for that" : steers && "Add to what the agent is working on";
+  const hint = desk.dataset.state === "paused" ? "The run is paused. A message here waits until it goes on" : steers && "Add to what the agent is working on";
   message.placeholder = hint || message.dataset.idle;
 }
 
@@ -149,6 +151,7 @@ let usersBefore = 0;
 function onSent({ location, data }) {
   field("session").value = data.session;
   history.replaceState(null, "", location);
+  if (document.getElementById("send").textContent === "Queue") toast("It starts once the open run has ended.");
   if (sending.trim()) {
     // More may have been typed while it was on its way.
     if (message.value.startsWith(sending)) message.value = message.value.slice(sending.length);
@@ -196,6 +199,8 @@ document.addEventListener("acted", (event) => {
   if (event.detail.leaves) return;
   event.preventDefault();
   if (event.target === form) onSent(event.detail);
+  // Nothing else on the page would show that a pause has been asked for.
+  else if (event.target.getAttribute("action").endsWith("/pause")) toast(event.detail.message);
   follow({ afresh: true });
 });
 

@@ -2,9 +2,10 @@
 
 import contextlib
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_type_hints
 
 import structlog
+from pydantic import TypeAdapter
 
 from stepwell._auth.principal import Role
 from stepwell._auth.rules import Rule
@@ -117,7 +118,8 @@ def input_schema(graph: Graph, grants: EndUserSettings) -> Schema:
     try:
         schema = graph.get_input_jsonschema()
     except Exception:
-        schema = {} if keys is None else {"type": "object", "properties": {key: {} for key in keys}}
+        declared = getattr(getattr(graph, "builder", None), "input_schema", None)
+        schema = {} if keys is None else _key_by_key(dict.fromkeys(keys, Any) | _hints(declared))
     definitions = schema.pop("$defs", {})
     schema = _resolved(schema, definitions)
     if keys is not None:
@@ -139,7 +141,7 @@ def context_schema(graph: Graph, grants: EndUserSettings) -> Schema:
     try:
         schema = graph.get_context_jsonschema() or {}
     except Exception:
-        return {}
+        schema = _key_by_key(_hints(graph.context_schema))
     definitions = schema.pop("$defs", {})
     schema = _resolved(schema, definitions)
     if "properties" in schema:
@@ -147,6 +149,25 @@ def context_schema(graph: Graph, grants: EndUserSettings) -> Schema:
         schema["properties"] = {key: one for key, one in known.items() if grants.allows("set_context", key)}
         schema["required"] = [key for key in schema.get("required", ()) if key in schema["properties"]]
     return _shown(schema, definitions, grants)
+
+
+def _hints(declared: Any) -> dict[str, Any]:
+    try:
+        return get_type_hints(declared)
+    except Exception:
+        return {}
+
+
+def _key_by_key(hints: dict[str, Any]) -> Schema:
+    """Pydantic refuses a whole class for one key that it cannot describe, and before Python 3.12 any that is a
+    `typing.TypedDict`.
+    """
+    schema: Schema = {"type": "object", "properties": {key: {} for key in hints}, "$defs": {}}
+    for key, hint in hints.items():
+        with contextlib.suppress(Exception):
+            schema["properties"][key] = described = TypeAdapter(hint).json_schema() if key != MESSAGES else {}
+            schema["$defs"] |= described.pop("$defs", {})
+    return schema
 
 
 def _shown(schema: Schema, definitions: dict[str, Schema], grants: EndUserSettings) -> Schema:
