@@ -1,12 +1,11 @@
 """The assistants, each one's versions, and the forms that make, change and delete one."""
 
 import asyncio
-import contextlib
 
 from starlette.requests import Request
 from starlette.responses import Response
 
-from stepwell.errors import AssistantNotFound, InvalidArgument, UnknownAgent
+from stepwell.errors import InvalidArgument, UnknownAgent
 from stepwell.v1 import assistant_pb2 as pb
 from stepwell_observer.console import json_text
 from stepwell_observer.console.actions import Done, Stale, Submission, action
@@ -90,12 +89,10 @@ async def set_version(form: Submission) -> Done:
 @action
 async def delete(form: Submission) -> Done:
     id = form.request.path_params["assistant"]
-    with contextlib.suppress(AssistantNotFound):
-        await form.api.assistants.DeleteAssistant(
-            pb.DeleteAssistantRequest(assistant_id=id, delete_sessions=bool(form["sessions"]))
-        )
-        return Done("The assistant is deleted.", url("/assistants"), leaves=True)
-    return Done("There is no such assistant any more.", url("/assistants"), leaves=True)
+    await form.api.assistants.DeleteAssistant(
+        pb.DeleteAssistantRequest(assistant_id=id, delete_sessions=bool(form["sessions"]))
+    )
+    return Done("The assistant is deleted.", url("/assistants"), leaves=True)
 
 
 async def _read(request: Request) -> pb.Assistant:

@@ -1,6 +1,5 @@
 """The crons, and the forms that make, change, stop and delete one."""
 
-import contextlib
 from datetime import UTC, datetime
 
 from google.protobuf.field_mask_pb2 import FieldMask
@@ -8,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from stepwell._wire.ids import digest
-from stepwell.errors import CronNotFound, InvalidArgument, UnknownAgent
+from stepwell.errors import InvalidArgument, UnknownAgent
 from stepwell.v1 import cron_pb2 as pb
 from stepwell.v1.scheduler_pb2 import IfBusy
 from stepwell_observer.console import json_text, messages
@@ -90,10 +89,8 @@ async def switch(form: Submission) -> Done:
 
 @action
 async def delete(form: Submission) -> Done:
-    with contextlib.suppress(CronNotFound):
-        await form.api.crons.DeleteCron(pb.DeleteCronRequest(cron_id=form.request.path_params["cron"]))
-        return Done("The cron is deleted.", url("/crons"), leaves=True)
-    return Done("There is no such cron any more.", url("/crons"), leaves=True)
+    await form.api.crons.DeleteCron(pb.DeleteCronRequest(cron_id=form.request.path_params["cron"]))
+    return Done("The cron is deleted.", url("/crons"), leaves=True)
 
 
 async def _read(request: Request) -> pb.Cron:

@@ -4,9 +4,10 @@ import json
 import re
 
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 
-from stepwell.errors import InvalidArgument, RunNotFound
+from stepwell._wire.ids import parse_run_id
+from stepwell.errors import CallNotFound, InvalidArgument
 from stepwell.v1 import scheduler_pb2 as pb
 from stepwell.v1.run_pb2 import (
     RUN_STATE_CANCELLED,
@@ -17,6 +18,7 @@ from stepwell.v1.run_pb2 import (
     RunState,
 )
 from stepwell.v1.tool_pb2 import GetToolResultRequest, ListToolCallsRequest
+from stepwell.v1.trace_pb2 import GetTraceRequest
 from stepwell_observer.console import json_text
 from stepwell_observer.console.actions import Done, Stale, Submission, action, choice
 from stepwell_observer.console.api import ApiClient
@@ -84,10 +86,7 @@ async def cancel(form: Submission) -> Done:
 
 @action
 async def delete(form: Submission) -> Done:
-    try:
-        await form.api.runs.DeleteRun(pb.DeleteRunRequest(run_id=_run_id(form)))
-    except RunNotFound:
-        return Done("There is no such run any more.", url("/runs"), leaves=True)
+    await form.api.runs.DeleteRun(pb.DeleteRunRequest(run_id=_run_id(form)))
     return Done("The run is deleted.", url("/runs"), leaves=True)
 
 
@@ -123,9 +122,16 @@ async def show_calls(request: Request) -> Response:
     return render(request, "calls.html", run_id=run_id, calls=calls[start : start + _PAGE_CALLS], following=following)
 
 
-async def export_result(request: Request) -> Response:
-    wanted = GetToolResultRequest(run_id=request.path_params["run"], call_id=request.path_params["call"])
-    return Response((await ApiClient(request).tools.GetToolResult(wanted)).text, media_type="text/plain")
+async def show_result(request: Request) -> Response:
+    """Give the whole of a result of which the model got an excerpt. Any other is in its step of the trace."""
+    api, run_id, call_id = ApiClient(request), request.path_params["run"], request.path_params["call"]
+    try:
+        whole = await api.tools.GetToolResult(GetToolResultRequest(run_id=run_id, call_id=call_id))
+    except CallNotFound:
+        steps = (await api.traces.GetTrace(GetTraceRequest(run_id=run_id, without_content=True))).steps
+        step = next((step.id for step in reversed(steps) if step.call_id == call_id), None)
+        return RedirectResponse(url(f"/runs/{parse_run_id(run_id)}", step=step), 303)
+    return Response(whole.text, media_type="text/plain")
 
 
 async def export_recording(request: Request) -> Response:
@@ -163,7 +169,7 @@ def _done(message: str, run: Run) -> Done:
 ROUTES = {
     **{f"GET /runs/{{run}}/{verb}": ask for verb in ("resume", "cancel", "delete")},
     "GET /runs/{run}/calls": show_calls,
-    "GET /runs/{run}/calls/{call}/result": export_result,
+    "GET /runs/{run}/calls/{call}/result": show_result,
     "GET /runs/{run}/recording": export_recording,
     "GET /cancel": ask_about_all,
     "POST /cancel": cancel_all,

@@ -1,12 +1,11 @@
 """What a person can do to one session: edit, roll back, fork, export, prune and delete it, and change its settings."""
 
-import contextlib
 from collections.abc import AsyncIterator
 
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
-from stepwell.errors import InvalidArgument, SessionChanged, SessionExists, SessionNotFound, WritesNotAcknowledged
+from stepwell.errors import InvalidArgument, SessionChanged, SessionExists, WritesNotAcknowledged
 from stepwell.v1 import session_pb2 as pb
 from stepwell_observer.console import json_text, messages
 from stepwell_observer.console.actions import Done, Stale, Submission, action
@@ -149,11 +148,10 @@ async def prune(form: Submission) -> Done:
 
 @action
 async def delete(form: Submission) -> Done:
-    with contextlib.suppress(SessionNotFound):
-        session = await _read_session(form.request)
-        if session.create_time.ToJsonString() != form["created"]:
-            raise Stale("the session that this form was for is gone, and a new one has its id; nothing was deleted")
-        await form.api.sessions.DeleteSession(pb.DeleteSessionRequest(session_id=session.id))
+    session = await _read_session(form.request)
+    if session.create_time.ToJsonString() != form["created"]:
+        raise Stale("the session that this form was for is gone, and a new one has its id; nothing was deleted")
+    await form.api.sessions.DeleteSession(pb.DeleteSessionRequest(session_id=session.id))
     return Done("The session is deleted.", url("/sessions"), leaves=True)
 
 

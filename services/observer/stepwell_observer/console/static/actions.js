@@ -91,7 +91,7 @@ async function open(link) {
   dialog.addEventListener("close", () => dialog.remove());
   document.body.append(dialog);
   dialog.showModal();
-  dialog.querySelector("[autofocus], textarea, select, input:not([type=hidden])")?.focus();
+  (dialog.querySelector("[autofocus]") ?? dialog.querySelector("textarea, select, input:not([type=hidden])"))?.focus();
 }
 
 function notice(text, tone) {
