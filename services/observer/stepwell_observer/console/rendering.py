@@ -8,12 +8,14 @@ from grpc import StatusCode
 from starlette.requests import Request
 from starlette.responses import Response
 
+from stepwell._tools.advice import without_advice
 from stepwell.errors import InvalidArgument, StepwellError
-from stepwell_observer.console import cookies, formatting, json_text
+from stepwell_observer.console import commands, cookies, formatting, json_text
+from stepwell_observer.console.markdown import render_markdown
 from stepwell_observer.console.urls import here, url
 from stepwell_observer.console.visitor import current_visitor, may
 
-__all__ = ["here", "number_in", "render", "status_of", "url"]
+__all__ = ["here", "macros_of", "number_in", "render", "status_of", "url"]
 
 _STATUSES = {
     StatusCode.INVALID_ARGUMENT: 400,
@@ -51,6 +53,11 @@ def render(request: Request, template: str, status: int = 200, /, **values: Any)
     return response
 
 
+def macros_of(request: Request, template: str) -> Any:
+    """Return a template's macros, to render parts of a page that `render` has already sent."""
+    return _templates.get_template(template).make_module({"token": cookies.form_token(request, Response())})
+
+
 class _CurrentVisitor:
     """Stands for each request's visitor among the globals, which are all that an imported macro sees."""
 
@@ -65,17 +72,28 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals |= {"url": url, "may": may, "visitor": _CurrentVisitor(), "word": formatting.word}
+_templates.globals |= {
+    "url": url,
+    "command": commands.command,
+    "may": may,
+    "visitor": _CurrentVisitor(),
+    "word": formatting.word,
+}
 _templates.globals["unique"] = secrets.token_urlsafe
 _templates.filters |= {
     "as_json": json_text.highlight,
     "indented": json_text.indent,
     "is_json": json_text.is_structured,
     "unquoted": json_text.unquoted,
+    "explained": commands.explain,
+    "has_advice": lambda text: without_advice(text) != text.removeprefix("Error: "),
+    "tokens": formatting.tokens,
+    "usd": formatting.usd,
     "count": formatting.count,
     "dollars": formatting.dollars,
     "duration": formatting.duration,
     "elapsed": formatting.elapsed,
+    "markdown": render_markdown,
     "moment": formatting.moment,
     "number": "{:,}".format,
     "path": formatting.path,
