@@ -63,6 +63,10 @@ class Sender:
         expect(self._page.get_by_role("dialog")).to_be_visible()
         return self._page.get_by_role("dialog")
 
+    def manage(self, name):
+        self._page.get_by_text("Manage", exact=True).click()
+        return self.open(name)
+
     def _scope(self):
         return self._page.locator("dialog" if self._page.get_by_role("dialog").count() else "main")
 
@@ -202,7 +206,7 @@ def test_an_edit_is_applied_once_and_never_to_a_state_that_was_not_shown(tenant,
     expect(update).to_have_value('{"mended": true, "notes": ["mine"]}')
 
     page.keyboard.press("Escape")
-    send.open("Edit the state").get_by_label("Update, as JSON").fill('{"mended": true, "notes": ["mine"]}')
+    expect(send.open("Edit the state")).to_contain_text("theirs")
     page.get_by_label("As node").fill("__start__")
     send.press("Apply the update", unchanged=lambda: chat.session.state().values)
     assert send.repeat().status_code == 409
@@ -261,28 +265,30 @@ def test_a_session_is_made_labelled_exported_pruned_and_deleted(tenant, page, se
     chat.run("slow", {"notes": []}, user="ann")
     read = chat.session.get
 
-    send.open("Attributes").get_by_label("Name").fill("plan")
+    send.manage("Attributes").get_by_label("Name").fill("plan")
     page.get_by_label("Value", exact=True).fill("gold")
     send.press("Set the attribute", unchanged=read)
     assert chat.id in words(tenant.web.get("/sessions?attribute=plan%3Dgold"))
-    send.open("Attributes")
+    send.manage("Attributes")
     send.press("Remove", unchanged=read)
     assert "No session matches" in words(tenant.web.get("/sessions?attribute=plan%3Dgold"))
 
-    send.open("Time to live").get_by_label("Duration").fill("30d")
+    send.manage("Time to live").get_by_label("Duration").fill("30d")
     send.press("Set the time to live", unchanged=read)
     expect(page.locator("#summary")).to_contain_text("To be deleted")
 
+    page.get_by_text("Manage", exact=True).click()
     with page.expect_download() as saved:
         page.get_by_role("link", name="Export").click()
     assert json.loads(saved.value.path().read_text())["session"]["id"] == chat.id
     assert tenant.visit(tenant.new_key("caller", "eve")).get(f"/session/export?id={chat.id}").status_code == 404
 
-    expect(send.open("Prune")).to_contain_text("notes")
+    page.keyboard.press("Escape")
+    expect(send.manage("Prune")).to_contain_text("notes")
     send.press("Prune the session", unchanged=read)
     assert len(list(chat.session.history())) == 1
 
-    send.open("Delete the session")
+    send.manage("Delete the session")
     before = read()
     send.press("Delete the session", unchanged=read)
     with pytest.raises(SessionNotFound):

@@ -8,6 +8,7 @@ import { fetchPage } from "./live.js";
 
 const UNSURE = "The console did not answer. It may or may not have been done. It is safe to press the same button again.";
 const CONTROLS = "[data-action] button, [data-dialog], dialog a";
+const drafts = new Map();
 
 document.addEventListener("submit", (event) => {
   if (event.defaultPrevented || !event.target.matches("[data-action]")) return;
@@ -88,10 +89,27 @@ async function open(link) {
   const dialog = Object.assign(document.createElement("dialog"), { className: "asking" });
   dialog.setAttribute("aria-labelledby", "question-title");
   dialog.append(question);
-  dialog.addEventListener("close", () => dialog.remove());
+  restoreDraft(link.href, dialog);
+  dialog.addEventListener("close", () => {
+    dialog.remove();
+    // The link may be in a menu that has closed, or have been replaced by a refresh.
+    const opener = link.isConnected ? link : [...document.links].find(({ href }) => href === link.href);
+    (opener?.closest(".menu")?.querySelector("summary") ?? opener)?.focus();
+  });
   document.body.append(dialog);
   dialog.showModal();
   (dialog.querySelector("[autofocus]") ?? dialog.querySelector("textarea, select, input:not([type=hidden])"))?.focus();
+}
+
+/** What was typed in a dialog is there again when it reopens, unless the server now has another value for that field. */
+function restoreDraft(href, dialog) {
+  const fields = [...dialog.querySelectorAll("textarea, input:not([type])")];
+  for (const field of fields) {
+    const before = drafts.get(href)?.find(({ name }) => name === field.name);
+    if (before?.defaultValue === field.defaultValue) field.value = before.value;
+  }
+  drafts.set(href, fields);
+  dialog.addEventListener("acted", () => drafts.delete(href));
 }
 
 function notice(text, tone) {
