@@ -6,7 +6,7 @@ from tests.support.probing import deploy
 
 
 @pytest.fixture(scope="module")
-def deployment(tmp_path_factory, deployment_class):
+def deployment(tmp_path_factory):
     config = Path(__file__).parent / "agents/stepwell.toml"
-    with deploy(tmp_path_factory.mktemp("probes"), config, auth=True, using=deployment_class) as running:
+    with deploy(tmp_path_factory.mktemp("probes"), config, auth=True) as running:
         yield running

@@ -92,8 +92,10 @@ def test_bad_input_is_refused_with_its_cause_and_starts_nothing(tenant):
 
 
 def test_a_session_that_has_not_changed_is_not_sent_again(tenant):
-    def follow(after=""):
-        lines = tenant.web.get("/playground/events", params={"session": chat.id, "after": after}).text.splitlines()
+    def follow(after="", has=""):
+        lines = tenant.web.get(
+            "/playground/events", params={"session": chat.id, "after": after, "has": has}
+        ).text.splitlines()
         events, ids, data = ([one[len(name) :] for one in lines if one.startswith(name)] for name in names)
         return events, ids[-1], json.loads(data[0])
 
@@ -105,4 +107,7 @@ def test_a_session_that_has_not_changed_is_not_sent_again(tenant):
     assert 'taken" d=' in frame["regions"]["drawing"][0][1]
     assert follow(cursor)[0] == ["rest"]
     chat.session.update_state({"messages": [["ai", "Edited."]]})
-    assert "Edited." in str(follow(cursor)[2])
+    keys = [key for key, _ in frame["regions"]["said"]]
+    *kept, (_, added) = follow(cursor, " ".join(keys))[2]["regions"]["said"]
+    assert kept == [[key] for key in keys]
+    assert "Edited." in added

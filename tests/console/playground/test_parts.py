@@ -179,6 +179,19 @@ def test_markdown_makes_no_element_of_its_own_choosing(text):
     assert set(re.findall(r"<(\w+)", render_markdown(text))) <= {"div", "p", "pre", "code"}
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "![" * 15_000,
+        "|a" * 3000 + "\n" + "|-" * 3000 + "\n" + "a\n" * 8000,
+        f"[a]: http://{'x' * 15_000}\n\n" + "[a] " * 900,
+    ],
+    ids=["brackets", "table", "references"],
+)
+def test_intricate_markdown_stays_about_as_long_as_its_text(text):
+    assert len(text) - 10 < len(render_markdown(text)) < 4 * len(text)
+
+
 def test_markdown_loads_no_image_and_sets_no_style():
     html = render_markdown('**a** ![<i>](https://example.com/a"b.png)\n\n|n|\n|-:|\n|1|')
 

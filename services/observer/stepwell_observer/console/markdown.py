@@ -9,7 +9,7 @@ from markdown_it.token import Token
 from markupsafe import Markup, escape
 
 # Some texts take the parser far longer than their length suggests, and it runs on the observer's loop.
-_LONGEST = 30_000
+_LONGEST, _MOST_BRACKETS, _MOST_CELLS = 30_000, 1_000, 10_000
 _SCHEMES = ("http://", "https://", "mailto:")
 _LINK = {"target": "_blank", "rel": "noopener noreferrer nofollow"}
 
@@ -17,11 +17,23 @@ _LINK = {"target": "_blank", "rel": "noopener noreferrer nofollow"}
 def render_markdown(text: str) -> Markup:
     """Raw HTML is escaped, an image becomes a link, and a link leads only to a web page or a mailbox.
 
-    What follows the first 30,000 characters is shown as it was written.
+    From the line at which a text grows too long or too intricate, it is shown as it was written.
     """
-    cut = len(text) if len(text) <= _LONGEST else text.rfind("\n", 0, _LONGEST) + 1
+    cut = _affordable_length(text)
     rest = Markup('<p class="verbatim">{}</p>').format(text[cut:]) if cut < len(text) else ""
     return Markup('<div class="markdown" dir="auto">{}{}</div>').format(Markup(_parser.render(text[:cut])), rest)
+
+
+def _affordable_length(text: str) -> int:
+    length = brackets = cells = columns = 0
+    for line in text[: _LONGEST + 1].splitlines(keepends=True):
+        # Each row of a table is filled up to the width of its head.
+        columns = max(columns, line.count("|")) if line.strip(" \r\n") else 0
+        brackets, cells = brackets + line.count("["), cells + columns
+        if length + len(line) > _LONGEST or brackets > _MOST_BRACKETS or cells > _MOST_CELLS:
+            break
+        length += len(line)
+    return length
 
 
 class _Parser(MarkdownIt):
@@ -54,3 +66,5 @@ class _Renderer(RendererHTML):
 
 
 _parser = _Parser("js-default", {"html": False, "breaks": True, "maxNesting": 20}, renderer_cls=_Renderer)
+# One long definition could be repeated a thousand times.
+_parser.disable("reference")

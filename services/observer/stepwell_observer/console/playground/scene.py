@@ -5,6 +5,7 @@ import contextlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from stepwell._wire.ids import digest
@@ -86,23 +87,30 @@ class Scene:
         yield from children.values()
 
     def _said(self, progress: Progress) -> Iterator[Item]:
-        if self.earlier:
-            yield _item("earlier", self.earlier, self.earlier, self.run.session_id)
-        if self.rest and not self.transcript:
-            values = messages.parse(self.rest)
-            for key, value in values.items() if isinstance(values, dict) else [("output", values)]:
-                text = value if isinstance(value, str) else messages.dump(value)
-                yield _item("value", (key, value), key, text, isinstance(value, str))
-        for message in self.transcript:
-            yield _item("message", message, message)
+        yield from self._stored
         is_open = self.run.state in UNDER_WAY
         for draft in progress.drafts(self.transcript):
             if draft.is_streamed or len(draft.place) > 1:
                 yield _item("draft", (draft.message, draft.place, is_open), draft, self.run)
             else:
                 yield _item("message", draft.message, draft.message)
-        if self.rest and self.transcript:
-            yield _item("rest", self.rest, self.rest)
+        yield from self._folded_rest
+
+    @cached_property
+    def _stored(self) -> list[Item]:
+        """The messages, or else the state's keys. One scene serves for many frames."""
+        if self.transcript or not self.rest:
+            earlier = [_item("earlier", self.earlier, self.earlier, self.run.session_id)] if self.earlier else []
+            return earlier + [_item("message", message, message) for message in self.transcript]
+        values = messages.parse(self.rest)
+        return [
+            _item("value", (key, one), key, one if isinstance(one, str) else messages.dump(one), isinstance(one, str))
+            for key, one in (values.items() if isinstance(values, dict) else [("output", values)])
+        ]
+
+    @cached_property
+    def _folded_rest(self) -> list[Item]:
+        return [_item("rest", self.rest, self.rest)] if self.rest and self.transcript else []
 
 
 def _ready_replies(run: Run) -> dict[str, dict[str, str]]:
@@ -123,7 +131,7 @@ def _ready_replies(run: Run) -> dict[str, dict[str, str]]:
 
 
 def _item(macro: str, identity: object, *arguments: Any) -> Item:
-    return Item(digest(macro, ascii(identity)).hex(), macro, arguments)
+    return Item(digest(macro, ascii(identity)).hex()[:12], macro, arguments)
 
 
 def _distinct(items: Iterator[Item]) -> Iterator[Item]:

@@ -6,7 +6,8 @@
 | `trouble` | Why the page may be out of date |
 | `rest` | The run has stopped, and this ends the stream. It says when to ask again |
 
-An event's id is a cursor, which the page gives as `after` when it asks again.
+An event's id is a cursor, which the page gives as `after` when it asks again. In `has` it lists the keys of
+its transcript, which need not be rendered again.
 """
 
 import asyncio
@@ -144,12 +145,13 @@ class _Painter:
         self._macros = macros_of(request, "playground/items.html")
         self._layout = layout
         self._sent: dict[str, list[str]] = {}
+        self._had = {"said": request.query_params.get("has", "").split()}
 
     def paint(self, scene: Scene, progress: Progress) -> dict[str, Any]:
         regions = {}
         for name, items in scene.regions(progress, self._layout).items():
             if (keys := [item.key for item in items]) != self._sent.get(name):
-                sent, self._sent[name] = set(self._sent.get(name, ())), keys
+                sent, self._sent[name] = set(self._sent.get(name, self._had.get(name, ()))), keys
                 regions[name] = [[item.key] if item.key in sent else [item.key, self._render(item)] for item in items]
         return {"regions": regions, "state": word(scene.run, "state"), "steers": len(scene.run.steer_run_ids)}
 

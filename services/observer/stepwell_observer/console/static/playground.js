@@ -21,7 +21,9 @@ function follow({ afresh = false } = {}) {
   if (document.hidden || !field("session").value) return;
   if (afresh) actedAt = performance.now();
   if (afresh && !cursor.includes("/")) cursor = "";
-  const own = new EventSource(`${desk.dataset.events}?${new URLSearchParams({ session: field("session").value, after: cursor })}`);
+  const has = [...document.getElementById("said").children].slice(-150).map((node) => node.dataset.key).join(" ");
+  const query = new URLSearchParams({ session: field("session").value, after: cursor, has });
+  const own = new EventSource(`${desk.dataset.events}?${query}`);
   let cause = "";
   const again = (ms) => {
     own.close();
