@@ -10,10 +10,10 @@ from tests.console.playground.visits import (
     button,
     dictate,
     expect_answers,
+    expect_edges,
     expect_nodes,
     expect_state,
     sign_in,
-    taken,
     visit,
     write,
 )
@@ -51,7 +51,7 @@ def test_a_conversation_streams_outlasts_a_reload_and_goes_on(tenant, page):
     expect(page.locator("#steps a")).to_have_text(["scripted", "hold", "scripted"])
     usage = next(tenant.client.runs()).usage
     expect(page.locator("#usage")).to_have_text(f"3 steps · {usage.total_tokens} tokens · ${usage.usd:.4f}")
-    assert taken(page) == {"__start__ model", "model tools", "tools model", "model __end__"}
+    expect_edges(page, ".edge.taken", "__start__ model", "model tools", "tools model", "model __end__")
 
     chat.run("chat", say("From elsewhere."))
     expect_answers(page, "Hello.", "It comes slowly now.", "From elsewhere.")
@@ -128,6 +128,7 @@ def test_a_run_is_steered_paused_and_stopped(tenant, page):
     with page.expect_response("**/pause"):
         button(page, "Pause").click()
     chat.release("hold")
+    expect_nodes(page, "paused", "model")
     button(page, "Resume").click()
     expect_answers(page, "Steered, and")
     button(page, "Stop").click()
@@ -170,14 +171,11 @@ def test_a_graph_without_messages_takes_a_form_and_shows_its_path(tenant, page):
     button(page, "Run").click()
 
     expect_nodes(page, "running", "review", "review/check")
-    assert taken(page) == {"__start__ write", "write review", "review/__start__ check"}
+    expect_edges(page, ".edge.taken", "__start__ write", "write review", "review/__start__ check")
     expect(button(page, "Queue")).to_be_visible()
     chat.release("check")
     expect_state(page, "Succeeded")
-    assert {edge.get_attribute("data-edge") for edge in page.locator(".edge:not(.taken)").all()} == {
-        "review apologise",
-        "apologise __end__",
-    }
+    expect_edges(page, ".edge:not(.taken)", "review apologise", "apologise __end__")
     expect(page.locator('[data-node="write"] .times')).to_have_text("2")
     expect(page.get_by_role("article", name="verdict")).to_contain_text("fine")
     given = {"topic": "wells", "rounds": 2, "formal": True, "sources": ["a book"]}

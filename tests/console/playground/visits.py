@@ -43,5 +43,7 @@ def expect_nodes(page, mark, *names):
         expect(page.locator(f'.node.{mark}[data-node="{name}"]')).to_have_count(1)
 
 
-def taken(page):
-    return {edge.get_attribute("data-edge") for edge in page.locator(".edge.taken").all()}
+def expect_edges(page, selector, *names):
+    expect(page.locator(selector)).to_have_count(len(names))
+    for name in names:
+        expect(page.locator(f'{selector}[data-edge="{name}"]')).to_have_count(1)

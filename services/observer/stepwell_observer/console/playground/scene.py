@@ -26,6 +26,7 @@ from stepwell_observer.console.runs import read_page
 
 UNDER_WAY = (run_pb2.RUN_STATE_QUEUED, run_pb2.RUN_STATE_RUNNING)
 
+_CONTINUABLE = (run_pb2.RUN_STATE_PAUSED, run_pb2.RUN_STATE_FAILED)
 _FOR_A_PERSON = (run_pb2.RUN_REASON_APPROVAL, run_pb2.RUN_REASON_OUTCOME_UNKNOWN)
 _LATEST_MESSAGES = 100
 _LATEST_RUNS = 20
@@ -53,6 +54,7 @@ class Scene:
     children: list[Run] = field(default_factory=list)
     """The runs below it, at any depth."""
     cards: list[Card] = field(default_factory=list)
+    next_nodes: list[str] = field(default_factory=list)
 
     def regions(self, progress: Progress, layout: Layout) -> dict[str, list[Item]]:
         """Return the items of each of the page's live elements, by its id."""
@@ -61,7 +63,9 @@ class Scene:
         is_open = run.state in UNDER_WAY
         steps = sum(one.usage.steps for one in (run, *self.children))
         usage = (steps, run.usage.total_tokens + run.child_tokens, run.usage.usd + run.child_usd)
-        marks = (sorted(path.ended.items()), sorted(path.edges), sorted(path.open), run.state)
+        # A run that has paused between two nodes, or that did not tell of their starts, is at those that are next.
+        at = path.open or {(node,) for node in self.next_nodes if run.state in _CONTINUABLE}
+        marks = (sorted(path.ended.items()), sorted(path.edges), sorted(at), run.state)
         return {
             "said": list(_distinct(self._said(progress))),
             "inbox": [_item("card", card.version, card) for card in self.cards],
@@ -72,7 +76,7 @@ class Scene:
             ]
             if run.id
             else [],
-            "drawing": [_item("drawing", (layout.signature, marks), layout, path, run)] if layout.boxes else [],
+            "drawing": [_item("drawing", (layout.signature, marks), layout, path, at, run)] if layout.boxes else [],
             "steps": list(self._steps(progress)),
         }
 
@@ -167,6 +171,7 @@ async def read_scene(api: ApiClient, session_id: str, run_id: str) -> Scene:
     said, rest = messages.split_state(messages.parse(state.values_json))
     latest = said[-_LATEST_MESSAGES:]
     scene = Scene(run, list(map(messages.read, latest)), len(said) - len(latest), rest, await _children(api, run))
+    scene.next_nodes += state.next_nodes
     if run.state == run_pb2.RUN_STATE_PAUSED and run.reason in _FOR_A_PERSON:
         calls = (await api.tools.ListToolCalls(ListToolCallsRequest(run_id=run.id))).calls
         scene.cards = [card for card in map(Card, calls) if card.is_open]
