@@ -11,6 +11,7 @@ from stepwell_observer.console.rendering import number_in, render
 
 _PAGE_SIZE = 100
 _MOST_DAYS = 365
+_MEASURED_RUNS = 1000
 
 
 async def served_agents(api: ApiClient) -> list[str]:
@@ -21,9 +22,18 @@ async def show(request: Request) -> Response:
     days, start = min(number_in(request, "days", 1), _MOST_DAYS), number_in(request, "start", 0)
     wanted = ListVersionsRequest(agent=request.query_params.get("agent", ""))
     wanted.since_time.FromDatetime(datetime.now(UTC) - timedelta(days=days))
-    versions = (await ApiClient(request).runs.ListVersions(wanted)).versions
-    end = start + _PAGE_SIZE
-    return render(request, "versions.html", versions=versions[start:end], days=days, following=versions[end:] and end)
+    # A period that was chosen is measured whole, however long that takes.
+    wanted.max_runs = 0 if "days" in request.query_params else _MEASURED_RUNS
+    found, end = await ApiClient(request).runs.ListVersions(wanted), start + _PAGE_SIZE
+    versions, since = found.versions, found.since_time if found.HasField("since_time") else None
+    return render(
+        request,
+        "versions.html",
+        versions=versions[start:end],
+        days=not since and days,
+        since=since,
+        following=versions[end:] and end,
+    )
 
 
 ROUTES = {"GET /versions": show}
