@@ -210,8 +210,13 @@ def test_an_edit_is_applied_once_and_never_to_a_state_that_was_not_shown(tenant,
     page.get_by_label("As node").fill("__start__")
     send.press("Apply the update", unchanged=lambda: chat.session.state().values)
     assert send.repeat().status_code == 409
-    send.press("Retry", unchanged=lambda: handle.get().segment)
-    assert chat.finish(handle).output["notes"] == ["theirs", "mine", "whole"]
+    expect(page.get_by_role("button", name="Retry")).to_have_count(0)
+
+    send.open("Run from here")
+    send.press("Start the run", unchanged=lambda: list(tenant.client.runs()))
+    send.repeat()
+    [new] = [run for run in tenant.client.runs() if run.id != handle.id]
+    assert chat.finish(tenant.client.run(new.id)).output["notes"] == ["theirs", "mine", "whole"]
 
 
 def test_a_message_is_edited_in_its_place(tenant, page, send):

@@ -7,6 +7,7 @@ from starlette.responses import Response, StreamingResponse
 
 from stepwell.errors import InvalidArgument, SessionChanged, SessionExists, WritesNotAcknowledged
 from stepwell.v1 import session_pb2 as pb
+from stepwell.v1.scheduler_pb2 import IF_BUSY_REJECT, SubmitRunRequest
 from stepwell_observer.console import json_text, messages
 from stepwell_observer.console.actions import Done, Stale, Submission, action
 from stepwell_observer.console.api import ApiClient, if_allowed
@@ -19,13 +20,11 @@ _UNREAD = "the session has changed since this form was opened, so nothing was do
 
 
 async def ask_about_state(request: Request) -> Response:
-    """Ask for an edit, a rollback or a fork, each of which starts from a checkpoint."""
+    """Ask for an edit, a rollback, a fork or a run, each of which starts from a checkpoint."""
     api, query = ApiClient(request), request.query_params
     session = await _read_session(request)
     # Before the state, so that a change in between makes the form stale, and not wrongly fresh.
-    newest = (await api.sessions.ListHistory(pb.ListHistoryRequest(session_id=session.id, page_size=1))).checkpoints
-    if not newest:
-        raise InvalidArgument("this session has had no run, so it has no state yet")
+    latest = await _newest(api, session.id)
     state = await read_state(request)
     values = messages.parse(state.values_json)
     said, rest = messages.split_state(values)
@@ -36,7 +35,7 @@ async def ask_about_state(request: Request) -> Response:
         verb=_verb(request),
         session=session,
         state=state,
-        latest=newest[0].id,
+        latest=latest,
         said=len(said),
         rest=rest,
         keys=list(values) if isinstance(values, dict) else [],
@@ -108,6 +107,25 @@ async def fork(form: Submission) -> Done:
 
 
 @action
+async def run_on(form: Submission) -> Done:
+    session = await _read_session(form.request)
+    if await _newest(form.api, session.id) != _latest(form):
+        raise Stale(_UNREAD)
+    wanted = SubmitRunRequest(
+        agent=session.agent,
+        assistant_id=session.assistant_id,
+        session_id=session.id,
+        user_id=session.user_id,
+        input_json="null",
+        context_json=form.json("context") or None,
+        if_busy=IF_BUSY_REJECT,
+        request_id=form.request_id,
+    )
+    await form.api.runs.SubmitRun(wanted)
+    return _done("The run has started.", session.id)
+
+
+@action
 async def create(form: Submission) -> Done:
     wanted = pb.StartSessionRequest(session_id=form["name"].strip() or form.new_id, user_id=form["user"].strip())
     try:
@@ -174,6 +192,13 @@ async def _read_session(request: Request) -> pb.Session:
     return (await ApiClient(request).sessions.GetSession(wanted)).session
 
 
+async def _newest(api: ApiClient, session_id: str) -> str:
+    history = await api.sessions.ListHistory(pb.ListHistoryRequest(session_id=session_id, page_size=1))
+    if not history.checkpoints:
+        raise InvalidArgument("this session has had no run, so it has no state yet")
+    return str(history.checkpoints[0].id)
+
+
 def _verb(request: Request) -> str:
     return str(request.scope["path"].rpartition("/")[2])
 
@@ -193,7 +218,7 @@ def _done(message: str, session_id: str, leaves: bool = False) -> Done:
 
 
 ROUTES = {
-    **{f"GET /session/{verb}": ask_about_state for verb in ("edit", "rollback", "fork")},
+    **{f"GET /session/{verb}": ask_about_state for verb in ("edit", "rollback", "fork", "continue")},
     **{f"GET /session/{verb}": ask_about_session for verb in ("attributes", "ttl", "prune", "delete")},
     "GET /session/export": export,
     "GET /sessions/new": ask_for_new,
@@ -201,6 +226,7 @@ ROUTES = {
     "POST /session/edit": edit,
     "POST /session/rollback": roll_back,
     "POST /session/fork": fork,
+    "POST /session/continue": run_on,
     "POST /session/attributes": set_attribute,
     "POST /session/ttl": set_ttl,
     "POST /session/prune": prune,

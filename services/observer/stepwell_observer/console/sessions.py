@@ -13,6 +13,7 @@ from stepwell.v1.scheduler_pb2 import ListRunsRequest
 from stepwell_observer.console import messages
 from stepwell_observer.console.actions import choice
 from stepwell_observer.console.api import ApiClient
+from stepwell_observer.console.formatting import seconds
 from stepwell_observer.console.rendering import number_in, render
 from stepwell_observer.console.run_actions import read_run
 from stepwell_observer.console.runs import read_page
@@ -72,7 +73,7 @@ async def show_session(request: Request) -> Response:
         state=state,
         problem=problem,
         transcript=[(messages.read(message), messages.id_of(message)) for message in said[start:end]],
-        current=await _current_run(api, session, runs),
+        current=await _current_run(api, session, runs, state.checkpoint),
         start=start,
         end=end,
         total=len(said),
@@ -84,10 +85,12 @@ async def show_session(request: Request) -> Response:
     )
 
 
-async def _current_run(api: ApiClient, session: pb.Session, runs: list[Run]) -> Run | None:
-    """Return the run that holds the session, or else its latest if that has failed."""
+async def _current_run(api: ApiClient, session: pb.Session, runs: list[Run], shown: pb.Checkpoint) -> Run | None:
+    """Return the run that holds the session, or else its latest if that has failed and no edit has followed it."""
     if not session.active_run_id:
-        return runs[0] if runs and runs[0].state == RUN_STATE_FAILED else None
+        failed = runs[0] if runs and runs[0].state == RUN_STATE_FAILED else None
+        is_edited = failed and not shown.run_id and seconds(shown.create_time) > seconds(failed.update_time)
+        return None if is_edited else failed
     listed = next((run for run in runs if run.id == session.active_run_id), None)
     return listed or await read_run(api, session.active_run_id)
 
