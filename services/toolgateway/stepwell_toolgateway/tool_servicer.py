@@ -117,7 +117,7 @@ class ToolServicer:
         run = RunRef(tenant=caller.tenant, run_id=parse_run_id(request.run_id))
         call_id = _call_id(request.call_id)
         by = check_id("the user", caller.user or request.user_id)
-        settlement = tool_pb2.Settlement(verdict=request.WhichOneof("verdict"), settled_by=by)
+        settlement = tool_pb2.Settlement(verdict=request.WhichOneof("verdict") or "", settled_by=by)
         settlement.settle_time.GetCurrentTime()
         verdict = *_verdict(request), request.start_time.ToMilliseconds() or None, settlement
         call = await self._in_run_or_descendant(run, lambda owner: self._journal.settle(owner, call_id, *verdict))

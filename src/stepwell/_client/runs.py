@@ -205,7 +205,7 @@ class AsyncRunHandle:
         if (result is not None) + (error is not None) + run_again != 1:
             raise InvalidArgument("settle a call with exactly one verdict: a result, an error, or run again")
         verdict: dict[str, Any] = {"result": result, "error": error, "run_again": run_again or None}
-        request = tool_pb2.SettleToolCallRequest(run_id=self.id, call_id=call_id, user_id=user, **verdict)
+        request = tool_pb2.SettleToolCallRequest(run_id=self.id, call_id=call_id, user_id=user or "", **verdict)
         if run_again:
             # The request may be sent twice, and its second copy must not settle the try that the first one starts.
             listed = await self._connection.call(
