@@ -74,6 +74,17 @@ def test_without_scripts_a_function_is_run_from_its_one_field(tenant):
     assert "QUIET" in words(tenant.web.get(sent.headers["location"]))
 
 
+def test_a_session_whose_assistant_is_gone_opens_with_its_agent(tenant):
+    assistant = tenant.client.create_assistant("chat")
+    (chat := tenant.chat()).run(assistant.id, say("Still here."))
+    tenant.client.delete_assistant(assistant.id)
+
+    page = tenant.web.get(f"/playground?session={chat.id}")
+
+    assert "Still here." in words(page)
+    assert field(page, "agent") == "chat"
+
+
 def test_bad_input_is_refused_with_its_cause_and_starts_nothing(tenant):
     for agent, fields, cause in [
         ("chat", {"message": " "}, "Write a message"),

@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from stepwell._wire import user_json
-from stepwell.errors import InvalidArgument, SessionNotFound, UnknownAgent
+from stepwell.errors import AssistantNotFound, InvalidArgument, PermissionDenied, SessionNotFound, UnknownAgent
 from stepwell.v1 import scheduler_pb2 as pb
 from stepwell.v1.assistant_pb2 import Assistant, GetAssistantGraphResponse, GetAssistantRequest, ListAssistantsRequest
 from stepwell.v1.session_pb2 import GetSessionRequest, Session
@@ -40,15 +40,16 @@ async def show(request: Request) -> Response:
     )
     agents = sorted({agent for member in ring.members for agent in member.agents})
     assistants = {one.id: one for one in (listed.assistants if listed else ()) if not one.system}
-    name = named or scene.run.assistant_id or scene.run.agent or session.agent or next(iter(agents), "")
-    if not name:
-        raise UnknownAgent("no agent is served that you may run")
-    reading = api.assistants.GetAssistant(GetAssistantRequest(assistant_id=name))
-    found = await (if_allowed(reading) if name in agents else reading)
-    chosen = found.assistant if found else Assistant(agent=name, name=name, system=True)
+    if named:
+        chosen = await _read_assistant(api, named, agents)
+    else:
+        chosen = await _read_assistant(api, scene.run.agent or session.agent or min(agents, default=""), agents)
+        # A session outlives its assistant.
+        with contextlib.suppress(AssistantNotFound, PermissionDenied):
+            chosen = await _read_assistant(api, scene.run.assistant_id, agents) if scene.run.assistant_id else chosen
     if not chosen.system:
         assistants[chosen.id] = chosen
-    graph = await read_graph(api, name)
+    graph = await read_graph(api, chosen.agent if chosen.system else chosen.id)
     return render(
         request,
         "playground/page.html",
@@ -95,6 +96,18 @@ async def stop(form: Submission) -> Done:
     run = await read_run(form.api, form["run"])
     await form.api.runs.CancelRuns(pb.CancelRunsRequest(run_ids=[*run.steer_run_ids, run.id]))
     return Done("The run is being stopped.", url("/playground", session=run.session_id))
+
+
+async def _read_assistant(api: ApiClient, name: str, agents: list[str]) -> Assistant:
+    if not name:
+        raise UnknownAgent("no agent is served that you may run")
+    try:
+        return (await api.assistants.GetAssistant(GetAssistantRequest(assistant_id=name))).assistant
+    except (AssistantNotFound, PermissionDenied):
+        # A handler that confines users to their own assistants hides the agents too, which they can still run.
+        if name not in agents:
+            raise
+        return Assistant(agent=name, name=name, system=True)
 
 
 def _context_form(graph: GetAssistantGraphResponse, assistant: Assistant) -> SchemaForm | None:

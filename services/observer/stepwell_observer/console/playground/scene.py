@@ -23,6 +23,7 @@ from stepwell_observer.console.playground.layout import Layout
 from stepwell_observer.console.playground.progress import Progress
 from stepwell_observer.console.run_actions import read_run
 from stepwell_observer.console.runs import read_page
+from stepwell_observer.console.visitor import current_visitor
 
 UNDER_WAY = (run_pb2.RUN_STATE_QUEUED, run_pb2.RUN_STATE_RUNNING)
 
@@ -153,7 +154,13 @@ async def read_graph(api: ApiClient, *names: str) -> GetAssistantGraphResponse:
     for name in filter(None, names):
         with contextlib.suppress(AssistantNotFound, PermissionDenied):
             return await api.assistants.GetAssistantGraph(GetAssistantGraphRequest(assistant_id=name))
-    return GetAssistantGraphResponse(takes_messages=True, input_schema_json='{"type": "object"}')
+    grants = current_visitor().grants
+    return GetAssistantGraphResponse(
+        takes_messages=True,
+        may_steer="steer" in grants,
+        input_schema_json='{"type": "object"}',
+        context_schema_json="{}" if "set_context" in grants else None,
+    )
 
 
 async def latest_run_id(api: ApiClient, session: Session) -> str:
