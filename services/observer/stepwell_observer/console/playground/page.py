@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from stepwell._wire import user_json
-from stepwell.errors import InvalidArgument, SessionNotFound, UnknownAgent
+from stepwell.errors import AssistantNotFound, InvalidArgument, PermissionDenied, SessionNotFound, UnknownAgent
 from stepwell.v1 import scheduler_pb2 as pb
 from stepwell.v1.assistant_pb2 import Assistant, GetAssistantGraphResponse, GetAssistantRequest, ListAssistantsRequest
 from stepwell.v1.session_pb2 import GetSessionRequest, Session
@@ -20,6 +20,7 @@ from stepwell_observer.console.playground.layout import lay_out
 from stepwell_observer.console.playground.progress import Progress
 from stepwell_observer.console.playground.scene import Scene, latest_run_id, read_graph, read_scene
 from stepwell_observer.console.rendering import render, url
+from stepwell_observer.console.run_actions import read_run
 
 _LISTED_ASSISTANTS = 200
 
@@ -39,15 +40,16 @@ async def show(request: Request) -> Response:
     )
     agents = sorted({agent for member in ring.members for agent in member.agents})
     assistants = {one.id: one for one in (listed.assistants if listed else ()) if not one.system}
-    name = named or scene.run.assistant_id or scene.run.agent or session.agent or next(iter(agents), "")
-    if not name:
-        raise UnknownAgent("no agent is served that you may run")
-    reading = api.assistants.GetAssistant(GetAssistantRequest(assistant_id=name))
-    found = await (if_allowed(reading) if name in agents else reading)
-    chosen = found.assistant if found else Assistant(agent=name, name=name, system=True)
+    if named:
+        chosen = await _read_assistant(api, named, agents)
+    else:
+        chosen = await _read_assistant(api, scene.run.agent or session.agent or min(agents, default=""), agents)
+        # A session outlives its assistant.
+        with contextlib.suppress(AssistantNotFound, PermissionDenied):
+            chosen = await _read_assistant(api, scene.run.assistant_id, agents) if scene.run.assistant_id else chosen
     if not chosen.system:
         assistants[chosen.id] = chosen
-    graph = await read_graph(api, name)
+    graph = await read_graph(api, chosen.agent if chosen.system else chosen.id)
     return render(
         request,
         "playground/page.html",
@@ -88,6 +90,26 @@ async def send(form: Submission) -> Done:
     return Done("It is sent.", location, data={"session": run.session_id})
 
 
+@action
+async def stop(form: Submission) -> Done:
+    """The messages that wait to steer the run go with it, or they would start another."""
+    run = await read_run(form.api, form["run"])
+    await form.api.runs.CancelRuns(pb.CancelRunsRequest(run_ids=[*run.steer_run_ids, run.id]))
+    return Done("The run is being stopped.", url("/playground", session=run.session_id))
+
+
+async def _read_assistant(api: ApiClient, name: str, agents: list[str]) -> Assistant:
+    if not name:
+        raise UnknownAgent("no agent is served that you may run")
+    try:
+        return (await api.assistants.GetAssistant(GetAssistantRequest(assistant_id=name))).assistant
+    except (AssistantNotFound, PermissionDenied):
+        # A handler that confines users to their own assistants hides the agents too, which they can still run.
+        if name not in agents:
+            raise
+        return Assistant(agent=name, name=name, system=True)
+
+
 def _context_form(graph: GetAssistantGraphResponse, assistant: Assistant) -> SchemaForm | None:
     if not graph.HasField("context_schema_json"):
         return None
@@ -108,4 +130,9 @@ def _input(form: Submission, graph: GetAssistantGraphResponse, steers: bool) -> 
     return json.dumps(others | {"messages": [{"role": "user", "content": form["message"]}]})
 
 
-ROUTES = {"GET /playground": show, "POST /playground": send, "GET /playground/events": stream.follow}
+ROUTES = {
+    "GET /playground": show,
+    "GET /playground/events": stream.follow,
+    "POST /playground": send,
+    "POST /playground/stop": stop,
+}

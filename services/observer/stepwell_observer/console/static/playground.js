@@ -1,5 +1,7 @@
 // The playground: it sends the form in place, and keeps the page's regions as the server's stream describes them.
 
+import { toast } from "./actions.js";
+
 const desk = document.getElementById("desk");
 const form = desk.querySelector(".composer");
 const log = document.getElementById("log");
@@ -10,14 +12,18 @@ const RETRY_MS = 1500;
 
 let source, timer;
 let cursor = "";
+let actedAt = -Infinity;
 
 function follow({ afresh = false } = {}) {
   source?.close();
   clearTimeout(timer);
   // A browser has few connections to one server, so a tab that is out of view holds none.
   if (document.hidden || !field("session").value) return;
+  if (afresh) actedAt = performance.now();
   if (afresh && !cursor.includes("/")) cursor = "";
-  const own = new EventSource(`${desk.dataset.events}?${new URLSearchParams({ session: field("session").value, after: cursor })}`);
+  const has = [...document.getElementById("said").children].slice(-150).map((node) => node.dataset.key).join(" ");
+  const query = new URLSearchParams({ session: field("session").value, after: cursor, has });
+  const own = new EventSource(`${desk.dataset.events}?${query}`);
   let cause = "";
   const again = (ms) => {
     own.close();
@@ -31,7 +37,8 @@ function follow({ afresh = false } = {}) {
   own.addEventListener("rest", (event) => {
     cursor = event.lastEventId;
     warn("");
-    again(JSON.parse(event.data).seconds * 1000);
+    // A decision takes a moment to wake its run, so the page asks often at first.
+    again(Math.min(JSON.parse(event.data).seconds * 1000, 50 + (performance.now() - actedAt) / 2));
   });
   own.addEventListener("trouble", (event) => warn((cause = JSON.parse(event.data))));
   own.addEventListener("error", () => {
@@ -50,7 +57,7 @@ function warn(cause) {
 
 function show({ regions, state = "", steers }) {
   const focused = document.activeElement;
-  const atEnd = [log, document.getElementById("steps")].filter((box) => box.scrollHeight - box.scrollTop - box.clientHeight < 40);
+  const atEnd = [log, document.getElementById("steps")].filter((box) => isAtEnd(box));
   for (const [id, items] of Object.entries(regions)) {
     const region = document.getElementById(id);
     if (region) patch(region, items);
@@ -64,6 +71,10 @@ function show({ regions, state = "", steers }) {
   if (regions.drawing) showRunningNode();
   if (!focused.isConnected) (message ?? log).focus({ preventScroll: true });
   document.dispatchEvent(new Event("refreshed"));
+}
+
+function isAtEnd(box, height = box.clientHeight) {
+  return box.scrollHeight - box.scrollTop - height < 40;
 }
 
 /** An item that is still there keeps its element, and so whatever is typed, opened or selected in it. */
@@ -111,7 +122,7 @@ function offerNextStep() {
   if (!message) return;
   document.getElementById("input").disabled = steers;
   message.dataset.idle ??= message.placeholder;
-  const hint = desk.dataset.state === "paused" ? "Answer above. A message here waits for that" : steers && "Add to what the agent is working on";
+  const hint = desk.dataset.state === "paused" ? "The run is paused. A message here waits until it goes on" : steers && "Add to what the agent is working on";
   message.placeholder = hint || message.dataset.idle;
 }
 
@@ -137,10 +148,12 @@ function recall() {
 }
 
 let sending = "";
+let usersBefore = 0;
 
 function onSent({ location, data }) {
   field("session").value = data.session;
   history.replaceState(null, "", location);
+  if (document.getElementById("send").textContent === "Queue") toast("It starts once the open run has ended.");
   if (sending.trim()) {
     // More may have been typed while it was on its way.
     if (message.value.startsWith(sending)) message.value = message.value.slice(sending.length);
@@ -160,14 +173,21 @@ function waiting(text) {
   return node;
 }
 
-let usersBefore = 0;
-
 form.addEventListener("submit", () => {
   if (form.ariaBusy) return;
   sending = message?.value ?? "";
   usersBefore = log.querySelectorAll("#said .user").length;
 });
 form.addEventListener("input", remember);
+
+// A default, such as a prompt, can be edited. Left as it was, it is not sent, so that an edit of the code takes effect.
+for (const control of form.querySelectorAll("[data-default]")) {
+  control.addEventListener("focus", () => (control.value ||= control.placeholder));
+  control.addEventListener("blur", () => {
+    if (control.value === control.placeholder) control.value = "";
+    remember();
+  });
+}
 
 message?.addEventListener("keydown", (event) => {
   const isPlain = !(event.shiftKey || event.ctrlKey || event.metaKey || event.altKey || event.isComposing);
@@ -181,15 +201,28 @@ document.addEventListener("acted", (event) => {
   if (event.detail.leaves) return;
   event.preventDefault();
   if (event.target === form) onSent(event.detail);
+  // Nothing else on the page would show that a pause has been asked for.
+  else if (event.target.getAttribute("action").endsWith("/pause")) toast(event.detail.message);
   follow({ afresh: true });
 });
 
+// The next card can take a decided one's place between the two clicks of a pair.
+document.getElementById("inbox").addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("button")) event.preventDefault();
+});
 // A card of the inbox marks itself once it is decided.
 new MutationObserver(() => follow({ afresh: true })).observe(document.getElementById("inbox"), {
   subtree: true,
   attributeFilter: ["data-decided"],
 });
 document.addEventListener("visibilitychange", () => follow());
+
+// The form grows into the transcript's room, and must not cover its last lines.
+let logHeight = 0;
+new ResizeObserver(() => {
+  if (isAtEnd(log, logHeight)) log.scrollTop = log.scrollHeight;
+  logHeight = log.clientHeight;
+}).observe(log);
 
 recall();
 offerNextStep();
