@@ -92,7 +92,7 @@ def _top_query(
         raise InvalidArgument(f"top is {request.top}; it must be from 1 to {_MAX_TOP:,}, and goes with no page_token")
     keys = [table.c[name] for name in by]
     sums = {name: table.c[name] if is_summed else func.sum(table.c[name]) for name in COUNTERS}
-    orders = {
+    orders: dict[int, list[Any]] = {
         pb.USAGE_MEASURE_UNSPECIFIED: [sums["nanos"], sums["total_tokens"]],
         pb.USAGE_MEASURE_TOKENS: [sums["total_tokens"]],
         pb.USAGE_MEASURE_STEPS: [sums["model_calls"] + sums["tool_calls"]],

@@ -36,7 +36,7 @@ _HEADERS = {
 Handler = Callable[[Request], Awaitable[Response]]
 
 
-def _gather_routes() -> dict[str, Handler]:
+def gather_routes() -> dict[str, Handler]:
     """Return the `ROUTES` of every module of this package, each of which maps "METHOD /path" to a handler."""
     routes: dict[str, Handler] = {}
     for module in pkgutil.walk_packages([str(Path(__file__).parent)], f"{__package__}."):
@@ -59,7 +59,7 @@ def _for_visitor(route: str, handler: Handler) -> Handler:
 def make_app(host: Host) -> ASGIApp:
     pages = [
         Route(route.split()[1], _for_visitor(route, handler), methods=route.split()[:1])
-        for route, handler in _gather_routes().items()
+        for route, handler in gather_routes().items()
     ]
     app = Starlette(
         routes=[*pages, Mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))],
