@@ -34,17 +34,10 @@ def upgrade() -> None:
         Column("pack", LargeBinary, nullable=False),
     )
     _create_rollup("stepwell_observer_day_usage", primary_key=("tenant", "day", "id"))
-    _create_rollup("stepwell_observer_agent_usage", primary_key=("tenant", "day", "id"), has_users=False)
-    _create_rollup("stepwell_observer_user_usage", primary_key=("tenant", "day", "id"))
-    op.create_index(
-        "stepwell_observer_user_usage_by_cost",
-        "stepwell_observer_user_usage",
-        ["tenant", "day", "nanos", "total_tokens"],
-    )
     _create_rollup("stepwell_observer_session_usage", "session", "run", primary_key=("tenant", "session", "id"))
 
 
-def _create_rollup(name: str, *keys: str, primary_key: tuple[str, ...], has_users: bool = True) -> None:
+def _create_rollup(name: str, *keys: str, primary_key: tuple[str, ...]) -> None:
     counters = (
         *("model_calls", "tool_calls", "input_tokens", "cached_tokens", "output_tokens", "total_tokens"),
         *("estimated_calls", "unpriced_calls", "nanos"),
@@ -52,7 +45,7 @@ def _create_rollup(name: str, *keys: str, primary_key: tuple[str, ...], has_user
     op.create_table(
         name,
         Column("id", LargeBinary, nullable=False),
-        Column("user_key", LargeBinary, nullable=False, index=has_users),
+        Column("user_key", LargeBinary, nullable=False, index=True),
         Column("day", Integer, nullable=False, index=True),
         *(Column(key, LargeBinary, nullable=False) for key in ("tenant", *keys, "user", "agent", "model", "tool")),
         *(Column(counter, BigInteger, nullable=False) for counter in counters),

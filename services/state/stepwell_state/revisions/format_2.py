@@ -126,8 +126,6 @@ def upgrade() -> None:
         sa.Column("version", sa.LargeBinary(), nullable=True),
         sa.Column("usd", sa.Double(), nullable=True),
         sa.Column("running_us", sa.BigInteger(), nullable=True),
-        sa.Column("short_id", sa.BigInteger(), nullable=True),
-        sa.Column("stalled_us", sa.BigInteger(), nullable=True),
         sa.Column("view", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("key"),
     )
@@ -141,14 +139,6 @@ def upgrade() -> None:
         sqlite_where=sa.text("reason IS NOT NULL"),
     )
     op.create_index("stepwell_state_runs_by_session", "stepwell_state_runs", ["session", "created_us"])
-    op.create_index("stepwell_state_runs_by_short_id", "stepwell_state_runs", ["tenant", "short_id", "created_us"])
-    op.create_index(
-        "stepwell_state_runs_by_stall",
-        "stepwell_state_runs",
-        ["tenant", "state", "stalled_us"],
-        postgresql_where=sa.text("stalled_us IS NOT NULL"),
-        sqlite_where=sa.text("stalled_us IS NOT NULL"),
-    )
     op.create_index("stepwell_state_runs_by_state", "stepwell_state_runs", ["tenant", "state", "created_us"])
     op.create_index(
         "stepwell_state_runs_by_user",
