@@ -37,6 +37,8 @@ FOR_APPROVERS = {"DecideApproval", "SettleToolCall"}
 FOR_ADMINS = {"ListToolLimits", "RegisterTool", "UnregisterTool", "SetBudget", "ResetBreaker"}
 FOR_ADMINS |= {"GetRecording", "CreateKey", "ListKeys", "RevokeKey", "ListWebhooks", "RetryWebhook"}
 FOR_ADMINS |= {"ExportUser", "EraseUser", "IndexItems", "ListUnfinishedRuns", "ReadStoredData", "ListVersions"}
+ONLY_NARROW = {"request_id", "new_session_id", "step_id", "short_id", "latest_checkpoint_id"}
+"""The ids that a request needs no value for, since they lead to nothing that its other fields do not."""
 FOR_OPERATORS = {"ImportThread", "ImportItems"}
 
 
@@ -63,9 +65,11 @@ class Rpc(NamedTuple):
     def requests(self, values):
         """Its request with the values that it has fields for; for a budget, one for each scope."""
         make, fields = GetMessageClass(self.method.input_type), self.method.input_type.fields_by_name
-        ids = {name for name in fields if name.endswith("_id")} - {"request_id", "new_session_id", "step_id"}
+        ids = {name for name in fields if name.endswith("_id")} - ONLY_NARROW
         assert not values or ids <= values.keys(), f"give this walk a value for each of {ids}, to try {self}"
         given = {name: value for name, value in values.items() if name in fields}
+        if "short_id" in fields and values:
+            return [make(**given), make(short_id=values["run_id"][:8])]
         if "agent" in given and "assistant_id" in given:
             return [make(**given | {"assistant_id": ""}), make(**given)]
         if "by" in fields:
@@ -214,6 +218,7 @@ def test_each_role_opens_its_own_rpcs(rpcs, stepwell, tenant, role, closed):
 def test_the_walk_does_see_what_a_caller_may_see(rpcs, anns):
     reads = [rpc for rpc in rpcs if rpc.public and rpc.method.name.startswith(("Get", "List", "Wa", "Export"))]
     nothing_of_a_user = {"GetRing", "ListVersions", "ListTools", "ListToolLimits", "GetSessionStorage"}
+    nothing_of_a_user.add("GetAssistantGraph")
     # These need a namespace. tests/store tries them as another user and as another tenant.
     nothing_of_a_user |= {"GetItem", "ListItemNamespaces"}
 

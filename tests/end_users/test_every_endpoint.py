@@ -13,7 +13,7 @@ import pytest
 from stepwell._auth.dialer import Dialer
 from stepwell._auth.rules import RULES
 from stepwell.v1 import usage_pb2
-from stepwell_observer.console.app import ROUTES as PAGES
+from stepwell_observer.console.app import gather_routes
 from stepwell_observer.console.cookies import CREDENTIAL
 from stepwell_scheduler.http_api.route_table import ROUTES
 from tests.access.test_every_rpc import SERVICES, Rpc
@@ -82,10 +82,23 @@ ROUTE_DECISIONS = (
     | decide(READS, "POST /mcp, POST /a2a/{assistant}")
     | decide(CHANGES, "GET /mcp, DELETE /mcp")
 )
+PAGES = gather_routes()
+DEPENDS = "holds none of the insides, whether or not it is open for a given thing"
 PAGE_DECISIONS = (
     decide(READS, "GET /, GET /find, GET /runs/{run}, GET /sessions, GET /session, GET /session.json")
     | decide(READS, "GET /inbox, GET /tools, GET /usage, GET /ring, GET /login")
-    | decide(CHANGES, "POST /login, POST /logout")
+    | decide(READS, "GET /runs, GET /assistants, GET /crons, GET /budgets, GET /playground/events")
+    | decide(DEPENDS, "GET /playground, GET /versions, GET /cancel, GET /budgets/change, GET /sessions/new")
+    | decide(DEPENDS, "GET /runs/{run}/resume, GET /runs/{run}/cancel, GET /runs/{run}/delete, GET /runs/{run}/budget")
+    | decide(DEPENDS, "GET /runs/{run}/calls, GET /runs/{run}/calls/{call}/result, GET /runs/{run}/recording")
+    | decide(DEPENDS, "GET /session/edit, GET /session/rollback, GET /session/fork, GET /session/continue")
+    | decide(DEPENDS, "GET /session/attributes, GET /session/ttl, GET /session/prune, GET /session/delete")
+    | decide(DEPENDS, "GET /session/export, GET /assistants/new, GET /assistants/{assistant}")
+    | decide(DEPENDS, "GET /assistants/{assistant}/edit, GET /assistants/{assistant}/delete")
+    | decide(DEPENDS, "GET /crons/new, GET /crons/{cron}, GET /crons/{cron}/edit, GET /crons/{cron}/delete")
+    | decide(DEPENDS, "GET /store, GET /store/new, GET /store/item, GET /store/delete, GET /store/index")
+    # Each of these acts through the RPCs above, with the visitor's credential.
+    | dict.fromkeys((page for page in PAGES if page.startswith("POST ")), CHANGES)
     | decide(REFUSED, "GET /runs/{run}/step, GET /runs/{run}/step.json, POST /inbox")
 )
 MODES = ["values", "updates", "messages", "messages-tuple", "custom"]
@@ -176,11 +189,12 @@ class Visitor(Caller):
                 method, path = page.split()
                 for thing in self.things:
                     query = {"id": thing.step if "/step" in path else thing.thread, "run": thing.run, "find": "x"}
+                    query["session"], ids = thing.thread, thing._asdict() | {"cron": self.cron}
                     form = None
                     if method == "POST":
                         token = re.search('name="token" value="([^"]*)"', web.get("/").text)[1]
                         form = {"token": token, "run": thing.run, "call": thing.call, "verdict": "approve"}
-                    answer = web.request(method, path.format(run=thing.run), params=query, data=form)
+                    answer = web.request(method, path.format(**ids), params=query, data=form)
                     yield page, answer.status_code, answer.text
 
 
@@ -218,6 +232,12 @@ def test_what_is_closed_is_refused(visitor, walk, refusal):
 
     # The inbox first looks for the call, which an end user cannot see.
     assert others == ({("POST /inbox", 404)} if walk is Visitor.pages else set())
+
+
+def test_no_form_of_the_console_holds_the_insides(visitor):
+    answers = nonempty(list(visitor.pages(DEPENDS)))
+
+    assert {(name, status) for name, status, text in answers if status >= 500 or insides(text)} == set()
 
 
 def test_the_walk_finds_every_inside_once_the_settings_open_them(opened):

@@ -9,7 +9,7 @@ import pytest
 from stepwell._auth.dialer import Dialer
 from stepwell._auth.principal import Role
 from stepwell._auth.rules import RULES
-from stepwell_observer.console.app import ROUTES as PAGES
+from stepwell_observer.console.app import gather_routes
 from stepwell_observer.console.cookies import CREDENTIAL
 from stepwell_scheduler.http_api.route_table import ROUTES, options_of
 from tests.access.test_every_rpc import SERVICES, Rpc
@@ -67,8 +67,8 @@ class Walker(Visitor):
     def pages(self, ids):
         cookies = {CREDENTIAL: self.credential}
         with httpx.Client(base_url=self.deployment.console, cookies=cookies, timeout=60, follow_redirects=True) as web:
-            for page in (one for one in PAGES if one.startswith("GET") and one != "GET /login"):
-                query = {"id": ids["thread"], "run": ids["run"], "find": "wire"}
+            for page in (one for one in gather_routes() if one.startswith("GET") and one != "GET /login"):
+                query = {"id": ids["thread"], "run": ids["run"], "find": "wire", "session": ids["thread"]}
                 answer = web.get(page.split()[1].format(**ids), params=query)
                 yield page, answer.status_code, answer.text
 
