@@ -20,7 +20,7 @@ test: redis postgresql bytecode
 	$(PYTEST) -m "not slow" $(ARGS)
 
 test-slow: redis postgresql bytecode
-	@scripts/install.sh cc chat chromium clients prometheus valkey
+	@scripts/install.sh cc chat chromium clients nginx prometheus valkey
 	@scripts/install_peers.sh langgraph_dev
 	$(PYTEST) -m slow $(ARGS)
 

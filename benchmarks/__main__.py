@@ -13,7 +13,7 @@ from benchmarks.workloads import WORKLOADS
 
 RESULTS = Path(__file__).with_name("results")
 _LARGEST_SCALE = 10
-_ONCE = ("scale", "search", "soak", "retention")
+_ONCE = ("scale", "search", "console", "soak", "retention")
 
 
 def main():

@@ -3,7 +3,7 @@
 import sys
 from collections import defaultdict
 
-from benchmarks import archive, reloading, scale, search, soak, streaming, workloads
+from benchmarks import archive, console, reloading, scale, search, soak, streaming, workloads
 from benchmarks.driver import measure_apart
 from benchmarks.systems import SYSTEMS
 
@@ -79,6 +79,11 @@ class Sitting:
         """First pages of lists and searches, with 20,000 sessions and with 200,000."""
         for label, sample in self._measure("stepwell", search.measure, size=self._of(20_000, 100)).items():
             self.samples["search"][label].append(sample)
+
+    def console(self):
+        """The console's pages, with 2,000 sessions and with 200,000."""
+        for label, sample in self._measure("stepwell", console.measure, size=self._of(2000, 20)).items():
+            self.samples["console"][label].append(sample)
 
     def soak(self):
         """Ten minutes at 70% of the peak, in which sessions move to SQL and nothing is deleted."""

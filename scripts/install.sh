@@ -1,6 +1,6 @@
 #!/bin/sh
 # Install the programs that tests and benchmarks need, each unless it is there already. Run it once .venv exists.
-# Arguments: any of redis, postgresql, pgvector, valkey, prometheus, chromium, cc, mcp, langgraph_sdk, chat,
+# Arguments: any of redis, postgresql, pgvector, valkey, prometheus, chromium, nginx, cc, mcp, langgraph_sdk, chat,
 # clients, kubernetes, and for install_peers.sh, python.
 set -eu
 cd "$(dirname "$0")/.."
@@ -94,6 +94,8 @@ install_chromium() {
     has_apt || refuse "the console's tests need chromium or google-chrome on PATH"
     from_apt chromium fonts-dejavu-core
 }
+
+install_nginx() { has nginx || [ -x .tools/nginx/bin/nginx ] || from_conda nginx nginx; }
 
 install_cc() { has cc || from_apt gcc libc6-dev; }
 
