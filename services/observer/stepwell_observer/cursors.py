@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from sqlalchemy import Connection, bindparam, select, update
+from sqlalchemy import Connection, bindparam, select
 
+from stepwell._sql.columns import put_rows
 from stepwell._wire.ids import PARTITIONS
 from stepwell_observer.tables import CURSORS
 
@@ -16,7 +17,6 @@ _LOCK = (
     .order_by(CURSORS.c.partition)
     .with_for_update()
 )
-_MOVE = update(CURSORS).where(CURSORS.c.partition == bindparam("moved"))
 
 
 class Cursors(NamedTuple):
@@ -39,5 +39,4 @@ def lock_partitions(connection: Connection, partitions: Iterable[int]) -> dict[i
 
 
 def move_cursors(connection: Connection, cursors: Mapping[int, Cursors]) -> None:
-    if cursors:
-        connection.execute(_MOVE, [{"moved": partition, **one._asdict()} for partition, one in cursors.items()])
+    put_rows(connection, CURSORS, [{"partition": partition, **one._asdict()} for partition, one in cursors.items()])

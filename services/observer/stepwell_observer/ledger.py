@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, Table, delete, select
 
 from stepwell._archive.keys import SessionName
-from stepwell._sql.columns import batches, insert_into
+from stepwell._sql.columns import batches, sum_rows
 from stepwell._wire.budgets import to_nanos
 from stepwell._wire.ids import digest
 from stepwell.v1.feed_pb2 import FeedEntry
@@ -44,12 +44,8 @@ class Rollup:
         self.sums[keys] = list(map(operator.add, sums, amounts)) if sums else amounts
 
     def write(self, connection: Connection) -> None:
-        if self.sums:
-            table, insert = self._table, insert_into(connection, self._table)
-            added = {name: table.c[name] + insert.excluded[name] for name in COUNTERS}
-            # Replicas share the rows of a day. They lock them in the same order, and so cannot deadlock.
-            rows = [to_row(keys, self.sums[keys]) for keys in sorted(self.sums)]
-            connection.execute(insert.on_conflict_do_update(index_elements=table.primary_key, set_=added), rows)
+        # Replicas share the rows of a day. They lock them in the same order, and so cannot deadlock.
+        sum_rows(connection, self._table, [to_row(keys, self.sums[keys]) for keys in sorted(self.sums)], COUNTERS)
 
 
 class LedgerUpdate:

@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Column, Integer, LargeBinary, MetaData, PrimaryKeyConstraint, Table
 
-from stepwell._sql.columns import Compressed, Utf8
+from stepwell._sql.columns import SMALL_ROWS, Compressed, Utf8
 
 METADATA = MetaData()
 
@@ -17,6 +17,7 @@ CURSORS = Table(
     Column("partition", Integer, primary_key=True, autoincrement=False),
     Column("stored", LargeBinary, nullable=False),
     Column("counted", LargeBinary, nullable=False),
+    info={SMALL_ROWS: True},
 )
 """For each partition, the cursors of the last feed entry that is in the traces, and of the last in the ledger. They
 differ only after a migration. Every partition has its row from the start, since the row is also its lock."""
@@ -59,6 +60,7 @@ def _rollup(name: str, *keys: str, primary_key: tuple[str, ...]) -> Table:
         *(Column(key, Utf8, nullable=False) for key in ("tenant", *keys, "user", "agent", "model", "tool")),
         *(Column(counter, BigInteger, nullable=False) for counter in COUNTERS),
         PrimaryKeyConstraint(*primary_key),
+        info={SMALL_ROWS: True},
     )
 
 

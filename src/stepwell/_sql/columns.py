@@ -64,11 +64,6 @@ class Compressed(TypeDecorator[bytes]):
         return None if value is None else zstandard.decompress(value)
 
 
-def insert_into(connection: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
-    """Return an INSERT that can take an ON CONFLICT clause."""
-    return _INSERTS[connection.dialect.name](table)
-
-
 def add_rows(connection: Connection, table: Table, rows: list[dict[str, Any]]) -> None:
     """Insert the rows whose primary keys are new."""
     if rows:
@@ -81,25 +76,32 @@ def put_rows(connection: Connection, table: Table, rows: list[dict[str, Any]], *
         _insert(connection, table, rows, tuple(sorted(rows[0].keys() - {*keep, *table.primary_key.columns.keys()})))
 
 
-def _insert(connection: Connection, table: Table, rows: list[dict[str, Any]], changed: tuple[str, ...]) -> None:
+def sum_rows(connection: Connection, table: Table, rows: list[dict[str, Any]], counters: tuple[str, ...]) -> None:
+    """Insert rows in order, each with a key of its own, or add their counters to the rows with the same keys."""
+    if rows:
+        _insert(connection, table, rows, counters, adds=True)
+
+
+def _insert(
+    connection: Connection, table: Table, rows: list[dict[str, Any]], changed: tuple[str, ...], *, adds: bool = False
+) -> None:
     # For small rows, an array for each column costs PostgreSQL and its driver a third of what a statement for each
     # row does. For large ones it costs more, since an array is sent as text.
     names = tuple(rows[0]) if connection.dialect.name == "postgresql" and table.info.get(SMALL_ROWS) else ()
     arrays = {f"each_{name}": [row[name] for row in rows] for name in names}
-    connection.execute(_upsert(connection.dialect.name, table, changed, names), arrays or rows)
+    connection.execute(_upsert(connection.dialect.name, table, changed, names, adds), arrays or rows)
 
 
 @functools.cache
-def _upsert(dialect: str, table: Table, changed: tuple[str, ...], arrays: tuple[str, ...]) -> Executable:
+def _upsert(dialect: str, table: Table, changed: tuple[str, ...], arrays: tuple[str, ...], adds: bool) -> Executable:
     insert = _INSERTS[dialect](table)
     if arrays:
         columns = (func.unnest(bindparam(f"each_{name}", type_=ARRAY(table.c[name].type))) for name in arrays)
         insert = insert.from_select(arrays, select(*columns))
     if not changed:
         return insert.on_conflict_do_nothing()
-    return insert.on_conflict_do_update(
-        index_elements=table.primary_key, set_={name: insert.excluded[name] for name in changed}
-    )
+    values = {name: table.c[name] + insert.excluded[name] if adds else insert.excluded[name] for name in changed}
+    return insert.on_conflict_do_update(index_elements=table.primary_key, set_=values)
 
 
 def batches(items: Iterable[T], size: int = 500) -> Iterator[list[T]]:

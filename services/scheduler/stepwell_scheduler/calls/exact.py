@@ -13,6 +13,7 @@ from collections import Counter, OrderedDict, defaultdict, deque
 from datetime import datetime
 from typing import Any
 
+import orjson
 from langchain_core.messages import BaseMessage
 from langchain_core.messages.base import TextAccessor
 from langgraph.types import Send
@@ -21,6 +22,7 @@ from pydantic import BaseModel
 from stepwell_scheduler.storage.values import pack, unpack
 
 _KIND = "__stepwell__"
+_SCALAR_TYPES = frozenset({str, int, float, bool, bytes, type(None)})
 _COLLECTIONS: dict[str, Any] = {kind.__name__: kind for kind in (tuple, set, frozenset)}
 _MAPPINGS: dict[str, Any] = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
 _RESPONSES = {"httpx:Response", "httpx2:Response"}
@@ -90,7 +92,7 @@ def _encode(value: Any) -> Any:
         return [_encode(item) for item in value]
     if kind is dict and _has_plain_keys(value):
         return {key: _encode(item) for key, item in value.items()}
-    if isinstance(value, BaseMessage) and _is_ordinary(value):
+    if isinstance(value, BaseMessage) and is_ordinary(value):
         return value
     if kind is TextAccessor:
         return _encode(str(value))
@@ -140,14 +142,30 @@ def _has_plain_keys(value: dict[Any, Any]) -> bool:
     return _KIND not in value and all(type(key) is str and _is_scalar(key) for key in value)
 
 
-def _is_ordinary(message: BaseMessage) -> bool:
-    return type(message).__module__.startswith("langchain_core.") and _is_data([vars(message), message.model_extra])
+def is_ordinary(message: BaseMessage) -> bool:
+    """Say whether the serialiser gives the message back as it is."""
+    if not type(message).__module__.startswith("langchain_core."):
+        return False
+    try:
+        # It refuses a key that is no string, a lone surrogate, an integer of over 64 bits, and a cycle.
+        orjson.dumps(fields := [vars(message), message.__pydantic_extra__], _skip_bytes)
+    except TypeError:
+        return False
+    return _has_plain_types(fields)
 
 
-def _is_data(value: Any) -> bool:
-    if type(value) is dict:
-        return _has_plain_keys(value) and all(map(_is_data, value.values()))
-    return all(map(_is_data, value)) if type(value) is list else _is_scalar(value)
+def _skip_bytes(value: object) -> None:
+    if type(value) is not bytes:
+        raise TypeError
+
+
+def _has_plain_types(value: Any) -> bool:
+    if (kind := type(value)) not in (dict, list):
+        return False
+    for item in value.values() if kind is dict else value:
+        if type(item) not in _SCALAR_TYPES and not _has_plain_types(item):
+            return False
+    return True
 
 
 def _state_of(value: Any) -> Any:

@@ -56,7 +56,7 @@ def continues_on_server(model: Any, options: Mapping[str, Any]) -> bool:
 
 def output_cap(model: Any, options: Mapping[str, Any]) -> int | None:
     """Give the most tokens that a reply may have, if the call or the model says."""
-    caps = (source.get(name) for source in (options, vars(model)) for name in _OUTPUT_CAPS)
+    caps = filter(None, (*map(options.get, _OUTPUT_CAPS), *map(vars(model).get, _OUTPUT_CAPS)))
     return next((cap for cap in caps if isinstance(cap, int) and cap > 0), None)
 
 
@@ -65,7 +65,7 @@ def stop_reasons(reply: BaseMessage) -> set[str]:
     # Gemini answers a prompt that it blocks with no candidate, and so with no finish reason.
     if isinstance(feedback := metadata.get("prompt_feedback"), dict) and feedback.get("block_reason"):
         return {"content_filter"}
-    return {str(metadata[key]).lower() for key in _STOP_KEYS if metadata.get(key)}
+    return {str(reason).lower() for reason in filter(None, map(metadata.get, _STOP_KEYS))}
 
 
 def finish_reason(reply: BaseMessage) -> str:

@@ -18,7 +18,9 @@ def new_id(node: int | None = None, clock_seq: int | None = None) -> uuid.UUID:
     global _highest_time
     with _lock:
         made = uuid6(node, clock_seq)
-        _highest_time = time = max(made.time, _highest_time + 1)
+        _highest_time = time = max(made_time := made.time, _highest_time + 1)
+    if time == made_time:
+        return made
     # A version 6 id holds the time's first 48 bits, the version, the time's last 12 bits, and 64 other bits.
     return UUID(int=(time >> 12) << 80 | (time & 0xFFF) << 64 | made.int % 2**64, version=6)
 

@@ -1,8 +1,10 @@
 """Remembers what has been worked out about a message, for as long as the message stays as it was."""
 
+import operator
 import weakref
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 import orjson
 from langchain_core.messages import BaseMessage
@@ -12,21 +14,25 @@ from stepwell_scheduler import plain
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 _OVERHEAD_BYTES = 4000
 """A message object and its copy, without their text."""
+_STATE_OF = operator.attrgetter("__dict__", "__pydantic_extra__")
+_COPY_OF = operator.attrgetter("copy")
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Shadow:
-    """A copy of one message's fields, with its ref and its JSON, which hold for as long as the two agree."""
+    """A copy of one message's fields, with its serialised forms, which hold for as long as the two agree."""
 
     message: weakref.ref[BaseMessage]
     """Weak, or a graph that copies its conversation at each step would keep every copy."""
-    fields: object
-    extras: object
+    copy: tuple[dict[str, Any], dict[str, Any] | None] | None
+    """Its declared fields and its extra ones, or None if they hold more than plain data."""
     weight: int = 0
     """Its part of `Shadows.size`."""
     ref: bytes = b""
     size: int = 0
     """Of its stored form."""
+    payload: bytes = b""
+    """Its stored form, from when a model's reply is kept for replay until the tree holds it."""
     json: bytes = b""
     trace_ref: bytes = b""
     prompt_hash: str = ""
@@ -34,7 +40,7 @@ class Shadow:
 
     def fits(self, message: BaseMessage) -> bool:
         """Compare the fields, since identity would miss a message that a node edited in place."""
-        return message.__dict__ == self.fields and message.__pydantic_extra__ == self.extras
+        return bool(_STATE_OF(message) == self.copy)
 
     def unchanged(self) -> BaseMessage | None:
         """Give the message, if it still exists and is as it was."""
@@ -55,25 +61,28 @@ class Shadows:
             return shadow
         self._forget(identity)
         try:
-            fields, extras = _copy(message.__dict__), _copy(message.__pydantic_extra__)
+            copy = _copy(message.__dict__), _copy(message.__pydantic_extra__)
         except (TypeError, RecursionError):
-            return Shadow(weakref.ref(message), None, None)
-        shadow = Shadow(weakref.ref(message, lambda _: self._forget(identity)), fields, extras)
+            return Shadow(weakref.ref(message), None)
+        shadow = Shadow(weakref.ref(message, lambda _: self._forget(identity)), copy)
         self._by_identity[identity] = shadow
         self._weigh(shadow, _OVERHEAD_BYTES + len(message.content))
         return shadow
 
     def of_all(self, value: object) -> list[Shadow] | None:
-        """Give a list's shadows, or None unless all are messages. It makes few calls, as each step passes over all."""
-        if type(value) is not list:
+        """Give a list's shadows, or None unless all are messages.
+
+        Each step passes over the whole conversation, so no Python runs for a message that is known and unchanged.
+        """
+        if type(value) is not list or (value and not is_message(value[0])):
             return None
-        known, shadows = self._by_identity.get, []
-        for item in value:
-            if (shadow := known(id(item))) is None or not shadow.fits(item):
-                if BaseMessage not in type(item).__mro__:
-                    return None
-                shadow = self.of(item)
-            shadows.append(shadow)
+        shadows: list[Any] = list(map(self._by_identity.get, map(id, value)))
+        known = shadows.index(None) if None in shadows else len(shadows)
+        if not all_fit(value[:known], shadows):
+            known = 0
+        if not all(map(is_message, rest := value[known:])):
+            return None
+        shadows[known:] = map(self.of, rest)
         return shadows
 
     def json_of(self, shadow: Shadow) -> bytes:
@@ -105,18 +114,25 @@ class Shadows:
         )
 
     def _simplify(self, value: object) -> Any:
-        return (
-            orjson.Fragment(self.json_of(self.of(value))) if isinstance(value, BaseMessage) else plain.simplify(value)
-        )
+        return orjson.Fragment(self.json_of(self.of(value))) if is_message(value) else plain.simplify(value)
+
+
+def all_fit(messages: Iterable[BaseMessage], shadows: Iterable[Shadow]) -> bool:
+    return all(map(operator.eq, map(_STATE_OF, messages), map(_COPY_OF, shadows)))
+
+
+def is_message(value: object) -> TypeGuard[BaseMessage]:
+    """`isinstance` is slow with pydantic's metaclass."""
+    return BaseMessage in type(value).__mro__
 
 
 def _copy(value: Any) -> Any:
     """Raises TypeError for an object whose changes a comparison might not show."""
     kind = type(value)
     if kind is dict:
-        return {key: item if type(item) in _SCALARS else _copy(item) for key, item in value.items()}
+        return {key: item if type(item) in _SCALARS else _copy(item) for key, item in value.items()} if value else {}
     if kind is list:
-        return [_copy(item) for item in value]
+        return list(map(_copy, value))
     if kind in _SCALARS:
         return value
     raise TypeError(kind)

@@ -15,6 +15,7 @@ from stepwell.v1.trace_pb2 import CONTENT_OFF, STEP_KIND_MODEL, Content, Decisio
 from stepwell_scheduler import plain
 from stepwell_scheduler.storage.checkpoints import CheckpointWriter
 from stepwell_scheduler.storage.event_sink import ACTIVITY_SECONDS, EventSink
+from stepwell_scheduler.storage.shadows import Shadow, is_message
 
 NOTHING: Any = object()
 """Stands for the output of a call that did not return."""
@@ -105,13 +106,12 @@ class TraceSink:
         """Store a value as it is now. Returns its ref, or nothing if content is not traced."""
         if self.content == CONTENT_OFF:
             return b""
+        if is_message(value):
+            return self._put_message(self._shadows.of(value))
         if (messages := self._shadows.of_all(value)) is None:
-            json = self._shadows.to_json(value)
-            return self._put_json(_ref_of(json), json)
-        for shadow in [one for one in messages if not one.trace_ref]:
-            shadow.trace_ref = _ref_of(self._shadows.json_of(shadow))
-        refs = [self._sent.get(one.trace_ref) or self._put_json(one.trace_ref, one.json) for one in messages]
-        return blobs.put_list(refs, self._put)
+            return self._put_json(self._shadows.to_json(value))[1]
+        sent = self._sent.get
+        return blobs.put_list([sent(one.trace_ref) or self._put_message(one) for one in messages], self._put)
 
     def keep_bytes(self, payload: bytes) -> bytes:
         """Store a payload with no redaction, and return its ref."""
@@ -129,20 +129,32 @@ class TraceSink:
 
     def _put(self, node: bytes) -> bytes:
         if (ref := blobs.ref_of(node)) not in self._sent:
-            with self._committer:
-                if not self._committer.closed:
-                    self._committer.trace.blobs.add(ref=ref, node=node)
-                    self._sent[ref] = ref
+            self._send(ref, node)
         return ref
 
-    def _put_json(self, name: bytes, json: bytes) -> bytes:
-        """`name` is the ref that the leaf has before it is redacted, or cut into pieces."""
+    def _send(self, ref: bytes, node: bytes) -> None:
+        with self._committer:
+            if not self._committer.closed:
+                self._committer.trace.blobs.add(ref=ref, node=node)
+                self._sent[ref] = ref
+
+    def _put_message(self, shadow: Shadow) -> bytes:
+        if not (ref := self._sent.get(shadow.trace_ref)):
+            shadow.trace_ref, ref = self._put_json(self._shadows.json_of(shadow))
+        return ref
+
+    def _put_json(self, json: bytes) -> tuple[bytes, bytes]:
+        """Give the ref that the leaf has before it is redacted or cut into pieces, and the ref that it is stored by."""
+        name = blobs.ref_of(node := blobs.make_node(b"j" + json))
         if known := self._sent.get(name):
-            return known
+            return name, known
+        if not self._redactor and len(json) < _WHOLE_UP_TO:
+            self._send(name, node)
+            return name, name
         ref = self.keep_bytes(b"j" + (self._redactor.json(json) if self._redactor else json))
         if ref in self._sent:
             self._sent[name] = ref
-        return ref
+        return name, ref
 
 
 def _content_bucket(retention: float | None) -> int:
@@ -151,7 +163,3 @@ def _content_bucket(retention: float | None) -> int:
         return 0
     width = retention / _BUCKETS_A_RETENTION
     return math.ceil(math.ceil(time.time() / width) * width + retention)
-
-
-def _ref_of(json: bytes) -> bytes:
-    return blobs.ref_of(blobs.make_node(b"j" + json))

@@ -11,8 +11,10 @@ The first byte of a node's payload says what it is. Stored sessions depend on th
     p  a Send: a leaf payload of the Send without its argument, which is the child
 """
 
+import itertools
+import operator
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import msgpack
@@ -22,7 +24,7 @@ from langgraph.types import Send
 
 from stepwell._wire import blobs
 from stepwell.errors import InputTooLarge
-from stepwell_scheduler.storage.shadows import Shadow, Shadows
+from stepwell_scheduler.storage.shadows import Shadow, Shadows, all_fit, is_message
 
 SERDE = JsonPlusSerializer()
 
@@ -36,6 +38,8 @@ _MAX_DEPTH = 3
 _LARGE_BYTES = 2**16
 _NODE_OVERHEAD_BYTES = 150
 _LONG_LIST = 32
+_MSGPACK = b"vmsgpack:"
+_REF_OF, _SIZE_OF = operator.attrgetter("ref"), operator.attrgetter("size")
 
 
 def pack(value: object) -> bytes:
@@ -43,9 +47,20 @@ def pack(value: object) -> bytes:
     return b"v%b:%b" % (encoding.encode(), data)
 
 
+def join_packed(payloads: Sequence[bytes]) -> bytes:
+    """Give what `pack` would for a list, from what it gave for its items, which must be in msgpack."""
+    header = msgpack.Packer().pack_array_header(len(payloads))
+    return b"".join([_MSGPACK, header, *(payload.removeprefix(_MSGPACK) for payload in payloads)])
+
+
 def unpack(payload: bytes) -> Any:
     encoding, _, data = payload[1:].partition(b":")
     return SERDE.loads_typed((encoding.decode(), data))
+
+
+_NONE_NODE = blobs.make_node(pack(None))
+"""Each edge that a graph follows is a write of None."""
+_NONE_REF = blobs.ref_of(_NONE_NODE)
 
 
 class Snapshot(NamedTuple):
@@ -96,7 +111,7 @@ class ValueTree:
 
     def encode_all(self, values: Iterable[Any], beside: Iterable[bytes] = ()) -> list[bytes]:
         """The limit holds for these together with the values that have the refs `beside`."""
-        encoding = _Encoding(self, sum(self._large.get(ref, 0) for ref in beside))
+        encoding = _Encoding(self, sum(self._large.get(ref, 0) for ref in beside) if self._large else 0)
         refs = []
         for value in values:
             before = encoding.size
@@ -107,7 +122,7 @@ class ValueTree:
             self._add(ref, node)
         for message, shadow, ref in encoding.messages:
             self._remember(message, shadow, ref)
-        if (shadows := encoding.conversation[1]) and all(shadow.ref in self._messages for shadow in shadows):
+        if (shadows := encoding.conversation[1]) and all(map(self._messages.__contains__, map(_REF_OF, shadows))):
             self._conversation = encoding.conversation
         return refs
 
@@ -115,8 +130,10 @@ class ValueTree:
         """Raises KeyError if a node has not been read."""
         if (kept := self._messages.get(ref)) and (message := kept[1].unchanged()):
             return message
-        if ref == self._conversation[0] and all(messages := list(map(Shadow.unchanged, self._conversation[1]))):
-            return messages
+        if ref == self._conversation[0]:
+            messages: list[Any] = [shadow.message() for shadow in self._conversation[1]]
+            if all(messages) and all_fit(messages, self._conversation[1]):
+                return messages
         node = self.nodes[ref]
         payload = blobs.payload_of(node)
         if payload == blobs.LIST:
@@ -147,7 +164,7 @@ class ValueTree:
             self.learn(ref, node)
 
     def _remember(self, message: BaseMessage, shadow: Shadow, ref: bytes) -> None:
-        shadow.ref = ref
+        shadow.ref, shadow.payload = ref, b""
         # Equal messages with no id must come back as separate objects, since each is about to get an id of its own.
         if message.id:
             self._messages[ref] = message, shadow
@@ -176,10 +193,16 @@ class _Encoding:
         self._values = values
 
     def encode(self, value: Any, depth: int = 0) -> bytes:
+        if value is None:
+            if _NONE_REF not in self._values.nodes:
+                self.nodes[_NONE_REF] = _NONE_NODE
+            return _NONE_REF
         kind, shadows = type(value), self._values.shadows
         if kind is list and (messages := shadows.of_all(items := value[:])):
-            self._count(sum([shadow.size for shadow in messages if shadow.ref]))
-            refs = [one.ref or self._encode_message(item, one) for item, one in zip(items, messages, strict=True)]
+            refs = list(map(_REF_OF, messages))
+            self._count(sum(map(_SIZE_OF, itertools.compress(messages, refs))))
+            if not all(refs):
+                refs = [one.ref or self._encode_message(item, one) for item, one in zip(items, messages, strict=True)]
             ref = blobs.put_list(refs, self._put)
             if len(messages) >= _LONG_LIST:
                 self.conversation = ref, messages
@@ -194,7 +217,7 @@ class _Encoding:
         if kind is Send:
             envelope = pack(Send(value.node, None, timeout=value.timeout))
             return self._put(blobs.make_node(b"p" + envelope, [self.encode(value.arg, depth)]))
-        if isinstance(value, BaseMessage):
+        if is_message(value):
             if not (shadow := shadows.of(value)).ref:
                 return self._encode_message(value, shadow)
             self._count(shadow.size)
@@ -208,7 +231,7 @@ class _Encoding:
         return cut[name]
 
     def _encode_message(self, message: BaseMessage, shadow: Shadow) -> bytes:
-        shadow.size = len(payload := pack(message))
+        shadow.size = len(payload := shadow.payload or pack(message))
         self._count(shadow.size)
         self.messages.append((message, shadow, ref := blobs.put_leaf(payload, self._put, _MESSAGE_WHOLE_UP_TO)))
         return ref
@@ -229,7 +252,7 @@ class _Encoding:
 
 def _is_worth_splitting(value: dict[Any, Any]) -> bool:
     """Say whether each value should have a node, as those of a state or an update should, which are channels'."""
-    has_conversation = (type(item) is list and item and isinstance(item[0], BaseMessage) for item in value.values())
+    has_conversation = (type(item) is list and item and is_message(item[0]) for item in value.values())
     return (
         (len(value) <= _MAX_KEYS or (len(value) <= _MAX_CHANNELS and any(has_conversation)))
         and all(type(key) is str and len(key) < _SMALL_TEXT for key in value)

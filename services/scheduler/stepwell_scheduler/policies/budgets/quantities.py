@@ -42,21 +42,23 @@ def items_of(served: Served) -> Iterator[Item]:
 
 def item_of(reply: BaseMessage) -> Item:
     usage = getattr(reply, "usage_metadata", None) or {}
-    given = _whole_numbers(usage) + _whole_numbers(usage.get("input_token_details") or {})
+    given = _whole_numbers(usage)
+    counts = Counter(input_tokens=given["input_tokens"], output_tokens=given["output_tokens"])
 
     def detail(name: str) -> int:
         return given[name] + sum(given[f"{tier}_{name}"] for tier in _TIERS)
 
-    for_an_hour = given["ephemeral_1h_input_tokens"]
-    counts = Counter(
-        input_tokens=given["input_tokens"],
-        output_tokens=given["output_tokens"],
-        cache_read_tokens=detail("cache_read"),
-        cache_write_tokens=max(detail("cache_creation"), given["ephemeral_5m_input_tokens"] + for_an_hour),
-        cache_write_1h_tokens=for_an_hour,
-        input_audio_tokens=given["audio"],
-        output_audio_tokens=_whole_numbers(usage.get("output_token_details") or {})["audio"],
-    )
+    if details := usage.get("input_token_details"):
+        given += _whole_numbers(details)
+        for_an_hour = given["ephemeral_1h_input_tokens"]
+        counts.update(
+            cache_read_tokens=detail("cache_read"),
+            cache_write_tokens=max(detail("cache_creation"), given["ephemeral_5m_input_tokens"] + for_an_hour),
+            cache_write_1h_tokens=for_an_hour,
+            input_audio_tokens=given["audio"],
+        )
+    if details := usage.get("output_token_details"):
+        counts["output_audio_tokens"] = _whole_numbers(details)["audio"]
     metadata = reply.response_metadata
     tier = next((tier for tier in _TIERS if tier in given), metadata.get("service_tier"))
     terms = {"service_tier": tier} if isinstance(tier, str) else {}

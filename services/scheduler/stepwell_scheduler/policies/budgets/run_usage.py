@@ -70,10 +70,10 @@ class RunUsage:
         family: ShareLimitsResponse | None,
     ) -> list[Budget]:
         """Give the budgets that have passed their warning level with this charge, or since an earlier reading."""
-        before, after = self._balances(charge.before, terms, earlier), self._balances(charge.after, terms, family)
-        return [
-            now for then, now in zip(before, after, strict=True) if _is_past_warning(now) and not _is_past_warning(then)
-        ]
+        if not any(map(_is_past_warning, after := self._balances(charge.after, terms, family))):
+            return []
+        pairs = zip(self._balances(charge.before, terms, earlier), after, strict=True)
+        return [now for then, now in pairs if _is_past_warning(now) and not _is_past_warning(then)]
 
     def _balances(self, spent: Amount, terms: BudgetTerms, family: ShareLimitsResponse | None) -> list[Budget]:
         """Give the run's and the session's budgets, where they have a limit, if this claim has spent that much."""

@@ -41,8 +41,10 @@ async def resume_idle_clocks(call: Call, next: Next) -> Any:
         return await next()
 
 
-def idle_clocks_paused() -> contextlib.ExitStack:
+def idle_clocks_paused() -> contextlib.AbstractContextManager[object]:
     """Give the context for a wait for Stepwell that is part of no call."""
+    if not CLOCKS.get():
+        return contextlib.nullcontext()
     stack, parent = contextlib.ExitStack(), CURRENT_CALL.get()
     for clock in CLOCKS.get():
         stack.enter_context(clock.waiting(stack, [parent, *parent.enclosing()] if parent else []))

@@ -12,7 +12,8 @@ from stepwell_scheduler import plain
 from stepwell_scheduler.calls import exact, outcomes
 from stepwell_scheduler.calls.identity import BATCH_PLACES
 from stepwell_scheduler.calls.model_call import ModelCall
-from stepwell_scheduler.storage.values import pack, unpack
+from stepwell_scheduler.storage.shadows import Shadow, Shadows
+from stepwell_scheduler.storage.values import join_packed, pack, unpack
 
 _UNSENT_FIELDS = frozenset({"id", "artifact", "response_metadata", "usage_metadata"})
 """These are no part of a prompt, and a message that its node makes anew gets a new id."""
@@ -23,20 +24,20 @@ _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 def request_of(call: ModelCall) -> str:
     """Give a text that is equal for equal requests, in any process. A message is hashed once in its life."""
-    shadows, parts = call.run.checkpoints.cache.values.shadows.of_all(call.input), []
-    for message, shadow in zip(call.input, shadows, strict=True) if shadows else ():
-        if not shadow.prompt_hash:
-            fields = {name: value for name, value in message if name not in _UNSENT_FIELDS}
-            shadow.prompt_hash = digest(_MADE_UP_ID.sub("", _to_json(fields))).hex()
-        parts.append(shadow.prompt_hash)
-    asked = "".join(parts) if shadows else call.input
+    asked = call.input
+    if shadows := call.run.checkpoints.cache.values.shadows.of_all(asked):
+        asked = "".join([shadow.prompt_hash or _hash_prompt(shadow) for shadow in shadows])
     return _to_json([call.site.node, BATCH_PLACES.get(), call.relayed, _settings_of(call), call.options, asked])
 
 
-def to_bytes(replies: list[BaseMessage]) -> bytes | None:
-    """Give None for replies that cannot be stored."""
+def to_bytes(replies: list[BaseMessage], shadows: Shadows) -> bytes | None:
+    """Give None for replies that cannot be stored. The checkpoint of an unchanged reply takes the same bytes."""
     try:
-        return pack(exact.encode(list(replies)))
+        if not all(map(exact.is_ordinary, replies)):
+            return pack(exact.encode(list(replies)))
+        for reply, payload in zip(replies, payloads := list(map(pack, replies)), strict=True):
+            shadows.of(reply).payload = payload
+        return join_packed(payloads)
     except (exact.Unrestorable, TypeError):
         pass
     # A structured output whose class was made inside its node. LangChain's parser makes it again from its fields.
@@ -61,6 +62,15 @@ def from_bytes(data: bytes) -> list[BaseMessage] | Exception:
         return []
     except Exception as error:
         return error
+
+
+def _hash_prompt(shadow: Shadow) -> str:
+    message: Any = shadow.message()
+    fields = vars(message) | (message.__pydantic_extra__ or {})
+    for name in _UNSENT_FIELDS:
+        fields.pop(name, None)
+    shadow.prompt_hash = digest(_MADE_UP_ID.sub("", _to_json(fields))).hex()
+    return shadow.prompt_hash
 
 
 def _settings_of(call: ModelCall) -> Any:

@@ -91,7 +91,7 @@ class ModelReplay(Policy):
 
 
 def _store(call: ModelCall, add: functools.partial[bool]) -> None:
-    if (data := forms.to_bytes(call.replies)) is None:
+    if (data := forms.to_bytes(call.replies, call.run.checkpoints.cache.values.shadows)) is None:
         call.decide("replay", "the reply holds an object that cannot be stored, so it will not be replayed")
     elif not add(data):
         call.decide(
