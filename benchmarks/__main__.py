@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks import chart, report
 from benchmarks.sitting import COMMANDS, Sitting
-from benchmarks.systems import SYSTEMS
+from benchmarks.systems import SYSTEMS, VARIANTS
 from benchmarks.workloads import WORKLOADS
 
 RESULTS = Path(__file__).with_name("results")
@@ -28,6 +28,8 @@ def main():
         for repeat in range(1, repeats + 1):
             print(f"Repeat {repeat} of {repeats}", file=sys.stderr, flush=True)
             COMMANDS[options.command](sitting)
+        if not sitting.samples:
+            sys.exit("error: none of those systems takes any of those workloads")
         report.show(results := report.gather(sitting))
         if options.scale < 1:
             print(f"\nThis was a trial at {options.scale:g} of full size, unlike the published figures.")
@@ -51,7 +53,7 @@ def _read_options():
     )
     parser.add_argument("command", nargs="?", choices=commands, default="compare", metavar="COMMAND")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, help="for compare")
-    parser.add_argument("--systems", nargs="+", choices=SYSTEMS, help="for compare")
+    parser.add_argument("--systems", nargs="+", choices=[*SYSTEMS, *VARIANTS], help="for compare")
     parser.add_argument("--repeats", type=int, help=f"3 by default, and 1 for {', '.join(_ONCE)}")
     parser.add_argument("--sqlite", action="store_true", help="for Stepwell, in place of PostgreSQL")
     parser.add_argument("--baseline", type=Path, metavar="CHECKOUT", help="for archiving: another commit, with a .venv")

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import uvloop
 
+from benchmarks import provider
 from benchmarks.systems import ROOT, SYSTEMS
 
 # No tracing service, analytics or version check, and nothing from the shell that would change a system's defaults.
@@ -24,7 +25,10 @@ _QUIET = {
     "LANGGRAPH_NO_VERSION_CHECK": "true",
     "NO_PROXY": "127.0.0.1,localhost",
 }
-_FOREIGN = ("LANGCHAIN_", "LANGSMITH_", "LANGGRAPH_", "LANGFUSE_", "OTEL_", "PG", "POSTGRES_", "DATABASE_", "REDIS_")
+_FOREIGN = (
+    *("LANGCHAIN_", "LANGSMITH_", "LANGGRAPH_", "LANGFUSE_", "OPENAI_", "OTEL_"),
+    *("PG", "POSTGRES_", "DATABASE_", "REDIS_"),
+)
 
 
 def measure_apart(system, function, options=None, checkout=None, **arguments):
@@ -38,7 +42,9 @@ def measure_apart(system, function, options=None, checkout=None, **arguments):
         sys.exit(f"error: {system} is not installed; run scripts/install_peers.sh")
     job = [system, f"{function.__module__}:{function.__name__}", options or {}, arguments]
     env = {name: value for name, value in os.environ.items() if not name.startswith(_FOREIGN)} | _QUIET
-    with tempfile.NamedTemporaryFile("r") as reply:
+    if SYSTEMS[system].environment:
+        env.pop("PYTHONPATH", None)
+    with tempfile.NamedTemporaryFile("r") as reply, provider.serving() as env[provider.ADDRESS_VARIABLE]:
         command = [python, "-m", __name__, reply.name, json.dumps(job)]
         with subprocess.Popen(command, cwd=checkout or ROOT, env=env) as driver:
             try:

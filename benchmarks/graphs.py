@@ -1,6 +1,7 @@
 """The graphs that every system runs. Nodes and routes are async, since LangGraph sends sync ones to a thread."""
 
 import asyncio
+import os
 import secrets
 import time
 from typing import Annotated, TypedDict
@@ -8,10 +9,12 @@ from typing import Annotated, TypedDict
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import tool
+from langchain_openai import ChatOpenAI
 from langgraph.channels.delta import DeltaChannel
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.graph.message import _messages_delta_reducer
 
+from benchmarks.provider import ADDRESS_VARIABLE
 from stepwell.testing import ScriptedChatModel, tool_call
 
 ROUNDS = 5
@@ -70,6 +73,10 @@ guarded = create_agent(ScriptedChatModel([*(tool_call("fetch", page=n) for n in 
 long = StateGraph(MessagesState).add_node(answer).add_edge(START, "answer").compile()
 long_delta = _with_deltas()
 long_delta_sparse = _with_deltas(snapshot_frequency=1000)
+
+# Without a provider the URL has no host, so nothing can be sent. LangChain asks for usage by itself only at OpenAI's.
+_provider = os.environ.get(ADDRESS_VARIABLE, "http:///")
+real = create_agent(ChatOpenAI(model="gpt-4o-mini", base_url=_provider, api_key="unused", stream_usage=True), [fetch])
 
 
 def _words(messages):

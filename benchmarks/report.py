@@ -12,10 +12,12 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks import targets
 from benchmarks.figures import growth, spread, summarise
 from benchmarks.systems import ROOT
 
 _COLUMNS = {
+    "cpu_ms_a_run": "CPU ms/run",
     "cpu_ms_a_step": "CPU ms/step",
     "runs_a_second": "runs/s",
     "p50_ms": "p50 ms",
@@ -57,6 +59,9 @@ def show(results):
         _table([name, *map(number, sizes[2::3]), f"{growth(sizes):.2f}"] for name, sizes in series.items())
     print("\nDurability")
     _table([name, about["durability"]] for name, about in results["systems"].items())
+    if reached := list(targets.reached(results["figures"])):
+        print("\nTargets")
+        _table(_verdict(target, value) for target, value in reached)
 
 
 def save(results, path):
@@ -69,6 +74,11 @@ def save(results, path):
 
 def number(value):
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def _verdict(target, value):
+    bound, is_met = ("least", value >= target.goal) if target.is_floor else ("most", value <= target.goal)
+    return [target.title, f"{value:.2f}", f"at {bound} {target.goal:g}", "met" if is_met else "missed"]
 
 
 def _heading(figure):

@@ -3,9 +3,12 @@
 import sys
 from collections import defaultdict
 
-from benchmarks import archive, reloading, scale, search, soak, streaming, workloads
+from benchmarks import archive, idle, reloading, scale, search, soak, streaming, workloads
 from benchmarks.driver import measure_apart
-from benchmarks.systems import SYSTEMS
+from benchmarks.systems import REAL, SCRIPTED, SYSTEMS, VARIANTS
+
+# Never reached, but each model call is reserved and settled in it. Runs with no user share one.
+_USER_BUDGET = {"budgets__user__tokens": 10**12, "budgets__user__per": "day"}
 
 
 class Sitting:
@@ -17,11 +20,27 @@ class Sitting:
         self.memory_over_time = {}
 
     def compare(self):
-        """Every workload on every system, and the chart. About 12 minutes."""
-        for system in self.options.systems or SYSTEMS:
-            # One round of 500 would take Aegra longer than the rest of the repeat.
-            usual = [name for name in workloads.WORKLOADS if (system, name) != ("aegra", "slow-500")]
-            self._workloads(system, system, self.options.workloads or usual)
+        """The real-client, lean and guarded workloads on every system, and the chart. About 15 minutes."""
+        for label in self.options.systems or [*SYSTEMS, *VARIANTS]:
+            names, system, options = self.options.workloads or [*REAL, *SCRIPTED], label, {}
+            if variant := VARIANTS.get(label):
+                names = [name for name in names if name in variant.workloads]
+                system, options = variant.system, variant.options
+            if system == "stepwell":
+                self._workloads(system, label, [name for name in names if name in REAL], options | _USER_BUDGET)
+                names = [name for name in names if name not in REAL]
+            self._workloads(system, label, names, options)
+
+    def slow(self):
+        """500 runs at once, with 200 ms for each reply. One round would take Aegra minutes, so it is left out."""
+        for system in SYSTEMS:
+            if system != "aegra":
+                self._workloads(system, system, ["slow-500"])
+
+    def idle(self):
+        """The share of a core that an idle deployment uses, with 200 sessions stored."""
+        sample = self._measure("stepwell", idle.measure, sessions=self._of(200), seconds=self._of(30))
+        self.samples["idle"]["stepwell"].append(sample)
 
     def long(self):
         """One session of 500 turns, on Stepwell and on Postgres."""
@@ -112,7 +131,9 @@ class Sitting:
             self._workloads("postgres", f"{mode}, {size}", ["lean-64", "slow-500"], settings)
 
     def _workloads(self, system, label, names, settings=None):
-        taken = self._measure(system, workloads.each_workload, settings, names=names, scale=self.options.scale)
+        if not names:
+            return
+        taken = self._measure(system, workloads.each_workload, settings, label, names=names, scale=self.options.scale)
         for name, sample in taken.items():
             self.samples[name][label].append(sample)
 
@@ -125,12 +146,13 @@ class Sitting:
         sample = {"size": size, "cpu_ms_a_step": few, "cpu_ms_at_ten_times": many, "cpu_ratio": many / few}
         self.samples[function.__name__]["stepwell"].append(sample)
 
-    def _measure(self, system, function, settings=None, **arguments):
+    def _measure(self, system, function, settings=None, label=None, **arguments):
         if system == "stepwell" and self.options.sqlite:
             settings = {**(settings or {}), "sqlite": True}
         given = (f"{name}={value}" for name, value in (settings or {}).items())
         print(f"  {system}", *given, file=sys.stderr, flush=True)
-        self.systems[system], result = measure_apart(system, function, settings, **arguments)
+        about, result = measure_apart(system, function, settings, **arguments)
+        self.systems[label if label in VARIANTS else system] = about
         return result
 
     def _of(self, full, least=1):

@@ -5,25 +5,19 @@ import time
 from statistics import median
 
 from benchmarks import graphs, meter
-from benchmarks.systems.stepwell import succeeded
 from benchmarks.workloads import asking, cpu_ms_since
 
 _WARM_UP_STREAMS = 5
 
 
 async def measure(system, trials, streams, tokens):
-    async def watched(words):
-        run = await system.client.submit("streaming", asking(str(words)), stream=True)
-        async for event in run.events():
-            if event.kind == "TOKEN":
-                yield event.text
-        if event.state != "SUCCEEDED":
-            succeeded(await run.get())
+    def watched(words):
+        return system.watch("streaming", None, asking(str(words)), 0)
 
     pairs = [(await _read(_straight, 2), await _read(watched, 2)) for _ in range(_WARM_UP_STREAMS + trials)]
     straight, through = zip(*pairs[_WARM_UP_STREAMS:], strict=True)
     straight_ms, through_ms = (median(waited for waited, _ in taken) for taken in (straight, through))
-    model_cpu, _ = await _many(system, _straight, streams, tokens)
+    model_cpu, straight_rate = await _many(system, _straight, streams, tokens)
     cpu, rate = await _many(system, watched, streams, tokens)
     return {
         "first_token_straight_ms": straight_ms,
@@ -32,6 +26,7 @@ async def measure(system, trials, streams, tokens):
         "cpu_ms_a_token": cpu,
         "straight_cpu_ms_a_token": model_cpu["client"],
         "tokens_a_second": rate,
+        "straight_tokens_a_second": straight_rate,
     }
 
 

@@ -1,6 +1,7 @@
 """The systems to compare. To add one, write a module with a `start()` that gives a `System`, and list it here."""
 
 import sys
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -28,6 +29,24 @@ SYSTEMS = {
 }
 
 
+class Variant(NamedTuple):
+    """Another way to run a system, on some of the workloads."""
+
+    system: str
+    title: str
+    workloads: tuple[str, ...]
+    options: dict[str, object]
+
+
+REAL = ("real-watched", "real-unwatched")
+SCRIPTED = ("lean-1", "guarded-1", "lean-64", "guarded-64")
+VARIANTS = {
+    "stepwell-http": Variant("stepwell", "Stepwell, over HTTP", REAL, {"http": True}),
+    "stepwell-superstep": Variant("stepwell", "Stepwell, superstep", SCRIPTED, {"commit": "superstep"}),
+    "postgres-sync": Variant("postgres", "LangGraph + Postgres, sync", SCRIPTED, {"durability": "sync"}),
+}
+
+
 class System(Protocol):
     servers: dict[str, int]
     """The pid of each server, by name. Every other process below the driver counts as the client."""
@@ -39,6 +58,9 @@ class System(Protocol):
 
     async def run(self, agent: str, session: str, input: dict, caller: int) -> list[object]:
         """Run a graph of `graphs.py` to its end, and return the session's messages."""
+
+    def watch(self, agent: str, session: str, input: dict, caller: int) -> AsyncIterator[str]:
+        """Run it likewise, and give the model's text as it comes."""
 
     async def stored_bytes(self) -> int:
         """The size of its stores. Only the long session asks."""

@@ -20,6 +20,7 @@ class Aegra:
         self.prepare = server.connect
         # Its wait looks every 2 s, which would hide a lone run's time and lower its rate under load.
         self.run = server.stream
+        self.watch = server.watch
 
 
 @contextlib.asynccontextmanager

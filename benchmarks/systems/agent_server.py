@@ -1,4 +1,4 @@
-"""What `langgraph dev` and Aegra share: a config file that names the graphs, and LangGraph's HTTP API."""
+"""A client of LangGraph's HTTP API, and the project that `langgraph dev` and Aegra serve."""
 
 import contextlib
 import json
@@ -16,7 +16,7 @@ _GRAPHS = """\
 import gc
 
 from benchmarks.driver import tune_collector
-from benchmarks.graphs import guarded, lean, slow
+from benchmarks.graphs import guarded, lean, real, slow
 
 tune_collector()
 gc.freeze()
@@ -26,8 +26,8 @@ gc.freeze()
 class AgentServer:
     """Plain HTTP, with a client for each caller: the SDK, or one shared pool, would cost the peer more CPU."""
 
-    def __init__(self):
-        self.port = free_port()
+    def __init__(self, port=None):
+        self.port = port or free_port()
         self._clients = []
 
     @contextlib.asynccontextmanager
@@ -57,11 +57,25 @@ class AgentServer:
         last = events.rpartition(b"event: values")[2].partition(b"data: ")[2]
         return orjson.loads(last.splitlines()[0])["messages"]
 
+    async def watch(self, agent, session, input, caller):
+        body, event = _body(agent, input, stream_mode=["messages-tuple"]), None
+        async with self._clients[caller].stream("POST", f"/threads/{session}/runs/stream", json=body) as response:
+            async for line in response.raise_for_status().aiter_lines():
+                field, _, value = line.partition(": ")
+                if field == "event":
+                    event = value
+                elif field == "data" and event == "error":
+                    raise RuntimeError(f"a run of {agent} failed: {value}")
+                elif field == "data" and event == "messages":
+                    message, _ = orjson.loads(value)
+                    if "tool_call_id" not in message:
+                        yield message["content"]
+
     async def delete(self, session):
         (await self._clients[0].delete(f"/threads/{session}")).raise_for_status()
 
     async def _start(self, how, agent, session, input, caller, **options):
-        body = {"assistant_id": agent, "input": input, "if_not_exists": "create", **options}
+        body = _body(agent, input, **options)
         return (
             (await self._clients[caller].post(f"/threads/{session}/runs/{how}", json=body)).raise_for_status().content
         )
@@ -71,7 +85,11 @@ class AgentServer:
             return (await self._clients[0].get(path, timeout=10)).is_success
 
 
+def _body(agent, input, **options):
+    return {"assistant_id": agent, "input": input, "if_not_exists": "create", **options}
+
+
 def _write_project(folder, config):
     (folder / "served.py").write_text(_GRAPHS)
-    graphs = {name: f"./served.py:{name}" for name in ("lean", "guarded", "slow")}
+    graphs = {name: f"./served.py:{name}" for name in ("lean", "guarded", "slow", "real")}
     (folder / "langgraph.json").write_text(json.dumps({"dependencies": ["."], "graphs": graphs, **config}))

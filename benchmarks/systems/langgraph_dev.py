@@ -26,6 +26,10 @@ class LangGraphDev:
         self._sessions.append(session)
         return await self._server.wait(agent, session, input, caller)
 
+    def watch(self, agent, session, input, caller):
+        self._sessions.append(session)
+        return self._server.watch(agent, session, input, caller)
+
 
 @contextlib.asynccontextmanager
 async def start():

@@ -11,13 +11,25 @@ from benchmarks import graphs
 class Library:
     """LangGraph called directly. Callers share out the savers."""
 
+    saving = "async"
+    """LangGraph's `durability`."""
+
     def use(self, savers):
         self._savers = savers
         self._graph = functools.cache(lambda agent, saver: getattr(graphs, agent).copy({"checkpointer": saver}))
 
     async def run(self, agent, session, input, caller):
-        graph = self._graph(agent, self._savers[caller % len(self._savers)])
-        return (await graph.ainvoke(input, {"configurable": {"thread_id": session}}, durability="sync"))["messages"]
+        graph, config = self._place(agent, session, caller)
+        return (await graph.ainvoke(input, config, durability=self.saving))["messages"]
+
+    async def watch(self, agent, session, input, caller):
+        graph, config = self._place(agent, session, caller)
+        async for message, _ in graph.astream(input, config, durability=self.saving, stream_mode="messages"):
+            if message.type != "tool":
+                yield message.content
+
+    def _place(self, agent, session, caller):
+        return self._graph(agent, self._savers[caller % len(self._savers)]), {"configurable": {"thread_id": session}}
 
 
 class InMemory(Library):

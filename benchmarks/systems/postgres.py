@@ -11,9 +11,10 @@ from benchmarks.systems.memory import Library
 
 
 class Postgres(Library):
-    def __init__(self, database, resources, connections, mode):
+    def __init__(self, database, resources, connections, mode, durability):
         self.servers = {"postgres": database.pid}
-        self.durability = f'durability="sync", {database.durability}'
+        self.saving = durability
+        self.durability = f'durability="{durability}", {database.durability}'
         self.versions = {"postgresql": database.version, "saver": version("langgraph-checkpoint-postgres")}
         self._database, self._resources, self._connections, self._mode = database, resources, connections, mode
 
@@ -37,7 +38,7 @@ class Postgres(Library):
 
 
 @contextlib.asynccontextmanager
-async def start(connections=64, mode="plain"):
+async def start(connections=64, mode="plain", durability="async"):
     """With "plain" or "pipeline" each connection has a saver; with "pool" each caller has one."""
     async with start_database() as database, contextlib.AsyncExitStack() as resources:
-        yield Postgres(database, resources, connections, mode)
+        yield Postgres(database, resources, connections, mode, durability)

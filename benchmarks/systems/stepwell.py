@@ -6,15 +6,18 @@ import os
 import signal
 from collections import Counter
 from importlib.metadata import version
+from urllib.parse import urlsplit
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 from redis.asyncio import Redis
 
 from benchmarks.systems import ROOT
+from benchmarks.systems.agent_server import AgentServer
 from benchmarks.systems.database import start_database
 from stepwell import AsyncClient
 from stepwell._archive.keys import ArchiveKey
+from stepwell._config.settings import AgentSettings
 from stepwell._wire.ids import PARTITIONS
 from stepwell.testing import Deployment
 
@@ -23,11 +26,9 @@ _POLL_SECONDS = 0.5
 
 
 class Stepwell:
-    def __init__(self, deployment, client, redis, database, syncs, redis_version):
+    def __init__(self, deployment, client, redis, database, commit, syncs, redis_version):
         """`database` is None with SQLite."""
-        self.durability = (
-            f"a commit each superstep, appendfsync {syncs}; {database.durability if database else 'SQLite'}"
-        )
+        self.durability = f'commit = "{commit}", appendfsync {syncs}; {database.durability if database else "SQLite"}'
         self.versions = {"stepwell": version("stepwell"), "redis": redis_version}
         if database:
             self.versions["postgresql"] = database.version
@@ -43,8 +44,17 @@ class Stepwell:
         pass
 
     async def run(self, agent, session, input, caller):
-        run = await self.client.submit(agent, input, session=session, stream=True)
+        # The scripted models stream although nobody watches, so that their workloads pay for storing tokens.
+        run = await self.client.submit(agent, input, session=session, stream=agent != "real")
         return succeeded(await run.wait(timeout=300))["messages"]
+
+    async def watch(self, agent, session, input, caller):
+        run = await self.client.submit(agent, input, session=session, stream=True)
+        async for event in run.events():
+            if event.kind == "TOKEN":
+                yield event.text
+        if event.state != "SUCCEEDED":
+            succeeded(await run.get())
 
     async def stored_bytes(self):
         return await self.redis_bytes() + await self.disk_bytes()
@@ -104,8 +114,9 @@ def succeeded(run):
 
 
 @contextlib.asynccontextmanager
-async def start(sqlite=False, **settings):
-    """A setting is named as in the environment, without STEPWELL_."""
+async def start(sqlite=False, http=False, commit=None, **settings):
+    """A setting is named as in the environment, without STEPWELL_. With `http`, runs go through the HTTP API."""
+    settings |= {f"agents__{agent}__commit": commit for agent in ("lean", "guarded") if commit}
     env = {f"STEPWELL_{name.upper()}": str(value) for name, value in settings.items()}
     async with contextlib.nullcontext() if sqlite else start_database() as database:
         with Deployment(
@@ -113,6 +124,11 @@ async def start(sqlite=False, **settings):
         ) as deployment:
             async with AsyncClient(deployment.address) as client, Redis.from_url(deployment.redis_url) as redis:
                 syncs = (await redis.config_get("appendfsync"))["appendfsync"]
-                yield Stepwell(
-                    deployment, client, redis, database, syncs, (await redis.info("server"))["redis_version"]
-                )
+                about = commit or AgentSettings.model_fields["commit"].default, syncs
+                redis_version = (await redis.info("server"))["redis_version"]
+                system = Stepwell(deployment, client, redis, database, *about, redis_version)
+                if http:
+                    api = AgentServer(urlsplit(deployment.http).port)
+                    system.prepare, system.run, system.watch = api.connect, api.wait, api.watch
+                yield system
+                await system.prepare(0)

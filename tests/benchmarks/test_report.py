@@ -40,6 +40,14 @@ def test_the_report_gives_each_median_with_its_spread(results, capsys):
     assert ["stepwell", "4", "(50%)", "100", "(50%)"] in rows
 
 
+def test_the_report_gives_the_targets_that_the_sitting_bears_on(results, capsys):
+    report.show(results)
+
+    verdicts = [line.split()[-5:] for line in capsys.readouterr().out.partition("Targets\n")[2].splitlines()]
+
+    assert verdicts == [["1.33", "at", "most", "0.65", "missed"], ["2.00", "at", "least", "1.5", "met"]]
+
+
 def test_the_chart_draws_the_saved_medians_to_scale(results, tmp_path):
     report.save(results, saved := tmp_path / "compare.json")
 

@@ -1,0 +1,16 @@
+"""What a deployment uses while nobody calls it."""
+
+import asyncio
+import time
+
+from benchmarks import meter, workloads
+
+
+async def measure(system, sessions, seconds):
+    guarded = workloads.WORKLOADS["guarded-64"]
+    await workloads.drive(system, guarded, guarded.at_once, runs=sessions)
+    await system.wait_for_observer()
+    before, start = await meter.settled_cpu_seconds(system.servers), time.perf_counter()
+    await asyncio.sleep(seconds)
+    after, seconds = meter.cpu_seconds(system.servers), time.perf_counter() - start
+    return {"percent_of_a_core": {name: 100 * (after[name] - before[name]) / seconds for name in system.servers}}
