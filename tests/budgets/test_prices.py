@@ -1,15 +1,18 @@
 """Finding a model's price by its name, and reading what an odd server reports."""
 
 import contextvars
+from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import pytest
+from genai_prices.data_snapshot import get_snapshot
+from genai_prices.types import Usage
 from langchain_openai import OpenAIEmbeddings
 
 from stepwell._config.budgets import PriceSettings
 from stepwell.v1.trace_pb2 import Step
 from stepwell_scheduler.calls.call import CURRENT_CALL, Call
-from stepwell_scheduler.policies.budgets.prices import Prices
+from stepwell_scheduler.policies.budgets.prices import Prices, _cost
 from stepwell_scheduler.policies.budgets.quantities import items_of
 from stepwell_scheduler.policies.budgets.receipts import Receipt, collecting, current_receipt
 from tests.budgets.spending import list_prices
@@ -93,3 +96,11 @@ def test_a_try_that_was_left_behind_adds_nothing_to_the_next():
             assert left_behind.run(current_receipt) is None
 
     contextvars.Context().run(two_tries, object.__new__(Call))
+
+
+def test_plain_text_costs_what_the_library_says_at_every_listed_price():
+    counts, now = {"input_tokens": 1234, "output_tokens": 567}, datetime.now(UTC)
+    listed = {repr(one := model.get_prices(now)): one for seller in get_snapshot().providers for model in seller.models}
+    assert len(listed) > 100
+    for price in listed.values():
+        assert _cost(price, counts, 1.0) == float(price.calc_price(Usage(**counts))["total_price"]), price

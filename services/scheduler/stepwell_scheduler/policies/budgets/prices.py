@@ -154,6 +154,11 @@ def _configured(settings: PriceSettings) -> Price:
 
 def _cost(price: ModelPrice, counts: Mapping[str, int], factor: float) -> float:
     given = {name: count for name, count in counts.items() if count}
+    # Each estimate is of plain text, and genai-prices takes longer over a sum than a step takes to be stored.
+    if given.keys() <= {"input_tokens", "output_tokens"} and TieredPrices not in map(type, vars(price).values()):
+        request, read, written = _text_rates(tuple(vars(price).items()))
+        tokens = read * given.get("input_tokens", 0) + written * given.get("output_tokens", 0)
+        return float(request + tokens) + float(tokens) * (factor - 1)
     if "cache_read_tokens" in given:
         # A provider leaves out a kind of input of which its cache held none, and genai-prices must be told that.
         for kind in ("audio", "image", "video"):
@@ -164,3 +169,10 @@ def _cost(price: ModelPrice, counts: Mapping[str, int], factor: float) -> float:
     except ValueError:  # The kinds of token do not add up, so all are taken as text.
         cost = price.calc_price(Usage(**{name: counts.get(name, 0) for name in (*_TOTALS, *_SEARCHES)}))
     return float(cost["total_price"]) + float(cost["input_price"] + cost["output_price"]) * (factor - 1)
+
+
+@functools.lru_cache(_REMEMBERED)
+def _text_rates(rates: tuple[tuple[str, Any], ...]) -> tuple[Decimal, Decimal, Decimal]:
+    """Give what a price with no tiers asks for a request, for a token of input and for one of output."""
+    cost = ModelPrice(**dict(rates)).calc_price(Usage(input_tokens=1, output_tokens=1))
+    return cost["total_price"] - cost["input_price"] - cost["output_price"], cost["input_price"], cost["output_price"]
