@@ -1,4 +1,5 @@
 import contextlib
+import warnings
 from pathlib import Path
 
 import httpx
@@ -9,6 +10,12 @@ from tests.support.deployments import InProcessDeployment
 
 PATIENCE_SECONDS = 30
 """A request that takes longer has hung."""
+
+
+@pytest.fixture(autouse=True)
+def _services_use_random():
+    """Hypothesis takes the jitter of the services' thread for a strategy's own doing."""
+    warnings.filterwarnings("ignore", "Do not use the `random` module inside strategies")
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ from typing import get_args, get_origin
 from unittest import mock
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
@@ -108,12 +108,17 @@ def load(tmp_path_factory):
 
 @examples(150)
 @given(st.sampled_from(PATHS), VALUES)
+@example(("http", "cors", "allow_origin_regex"), "a{9999999999999999999999}")
+@example(("http", "cors", "allow_origin_regex"), "(" * 2000)
+@example(("agents",), {"a\nb": 1})
+@example(("a",) * 3000, 1)
 def test_any_value_of_any_setting_is_taken_or_refused_in_a_line(load, path, value):
     load(with_setting(path, value))
 
 
 @examples(100)
 @given(st.sampled_from(PATHS), st.lists(_KEYS, max_size=1), VALUES)
+@example(("agents",), [], "[" * 2000)
 def test_any_variable_is_taken_or_refused_in_a_line(load, path, deeper, value):
     name = "__".join([*path, *deeper]).upper()
 
@@ -124,6 +129,10 @@ def test_any_variable_is_taken_or_refused_in_a_line(load, path, deeper, value):
 @given(misshapen(LANGGRAPH, JSON | VALUES))
 def test_a_langgraph_json_of_any_shape_is_taken_or_refused_in_a_line(load, values):
     load(json.dumps(values), "langgraph.json")
+
+
+def test_a_langgraph_json_that_only_just_parses_is_refused_for_its_depth(load):
+    assert "nested too deeply" in load('{"http": ' + '{"a": ' * 600 + "1" + "}" * 601, "langgraph.json")
 
 
 @pytest.mark.parametrize("name", FILES)

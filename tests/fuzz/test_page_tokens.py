@@ -10,7 +10,7 @@ import msgpack
 import pytest
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message_factory import GetMessageClass
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from stepwell import errors
@@ -46,11 +46,21 @@ CALLERS = {
 
 
 class Listing(NamedTuple):
+    """One caller's request, with all the rows that it shows and the tokens that it issues."""
+
     caller: str
     request: object
     rows: list
-    """All that it shows this caller."""
     tokens: list
+
+    def __repr__(self):
+        return f"{self.caller}'s {self.request.DESCRIPTOR.name}({str(self.request).strip()})"
+
+
+def one_of(listings):
+    """Each RPC is as likely as any other, however many orders it has."""
+    kinds = dict.fromkeys(type(one.request) for one in listings)
+    return st.one_of([st.sampled_from([one for one in listings if type(one.request) is kind]) for kind in kinds])
 
 
 def changed(request, **fields):
@@ -143,7 +153,7 @@ def pages(call, caller, request):
 @examples(25)
 @given(st.data(), st.integers(1, 4))
 def test_pages_of_any_size_show_everything_once_and_in_order(call, listings, data, size):
-    caller, request, rows, _ = data.draw(st.sampled_from([one for one in listings if one.tokens]))
+    caller, request, rows, _ = data.draw(one_of([one for one in listings if one.tokens]))
 
     assert [row for page in pages(call, caller, changed(request, page_size=size)) for row in rows_of(page)] == rows
 
@@ -176,7 +186,7 @@ _RARE_TOKENS = ["0", "1", "1700000000000000-7", "0" * 16, _encoded(b'["2026-01-0
 @examples(200)
 @given(st.data())
 def test_a_forged_token_is_refused_or_shows_only_what_the_caller_may_see(call, listings, data):
-    caller, request, rows, _ = data.draw(st.sampled_from(listings))
+    caller, request, rows, _ = data.draw(one_of(listings))
     anyones = [token for one in listings if type(one.request) is type(request) for token in one.tokens]
     # By its place, since the tokens differ each time and an example must not.
     token = (anyones or _RARE_TOKENS)[data.draw(st.integers(0, 99)) % len(anyones or _RARE_TOKENS)]
@@ -232,6 +242,25 @@ def test_runs_are_found_by_any_facets_together(call, listings, data):
     assert call("admin", changed(request, count=True)).count == len(expected)
 
 
+_SEARCHES = st.sampled_from([scheduler_pb2.ListRunsRequest, session_pb2.ListSessionsRequest])
+_YEARS_1_TO_9999 = range(-62_135_596_800, 253_402_300_800)
+_FAR_FROM_NOW = st.integers(-(2**63), 10**9) | st.integers(10**10, 2**63 - 1)
+
+
+@examples(15)
+@given(_SEARCHES, st.sampled_from(["since_time", "until_time"]), _FAR_FROM_NOW)
+@example(scheduler_pb2.ListRunsRequest, "since_time", 1_700_000_000_000).via("milliseconds in place of seconds")
+@example(session_pb2.ListSessionsRequest, "until_time", 0)
+def test_any_time_bounds_a_search_or_is_refused_by_its_name(call, listings, kind, field, seconds):
+    request = kind(count=True, **{field: {"seconds": seconds}})
+
+    if seconds in _YEARS_1_TO_9999:
+        assert call("admin", request).count == (9 if (seconds <= 10**9) == (field == "since_time") else 0)
+    else:
+        with pytest.raises(errors.InvalidArgument, match=f"{field} has {seconds} seconds"):
+            call("admin", request)
+
+
 _INTEGERS = {
     FieldDescriptor.CPPTYPE_INT32: (-(2**31), 2**31 - 1),
     FieldDescriptor.CPPTYPE_ENUM: (-(2**31), 2**31 - 1),
@@ -260,7 +289,7 @@ def values_of(field):
 @given(st.data())
 def test_a_listing_with_any_value_in_any_field_is_answered_or_refused_as_the_callers_mistake(call, listings, data):
     everything = [*listings, Listing("admin", item_pb2.IndexItemsRequest(), [], [])]
-    caller, request, _, _ = data.draw(st.sampled_from(everything))
+    caller, request, _, _ = data.draw(one_of(everything))
     fields = request.DESCRIPTOR.fields_by_name
     names = data.draw(st.lists(st.sampled_from(list(fields)), min_size=1, max_size=2))
 

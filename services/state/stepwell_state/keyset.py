@@ -2,9 +2,10 @@
 
 import base64
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import msgpack
+from google.protobuf.timestamp_pb2 import Timestamp
 from sqlalchemy import ColumnElement, Row, Select, literal, tuple_
 
 from stepwell._wire.paging import bad_page_token, page_size
@@ -40,10 +41,20 @@ def cut_page(rows: Sequence[Row[Any]], request: ListRequest) -> tuple[Sequence[R
 
 
 def time_bounds(created_us: ColumnElement[int], request: ListRequest) -> list[ColumnElement[bool]]:
-    since, until = request.since_time.ToMicroseconds(), request.until_time.ToMicroseconds()
-    if request.HasField("until_time") and since >= until:
+    since, until = _microseconds(request, "since_time"), _microseconds(request, "until_time")
+    if since is not None and until is not None and since >= until:
         raise InvalidArgument("since_time must be before until_time; swap them")
-    return [*([created_us >= since] if since else []), *([created_us < until] if until else [])]
+    return [*([] if since is None else [created_us >= since]), *([] if until is None else [created_us < until])]
+
+
+def _microseconds(request: ListRequest, field: Literal["since_time", "until_time"]) -> int | None:
+    time: Timestamp = getattr(request, field)
+    try:
+        return time.ToMicroseconds() if request.HasField(field) else None
+    except ValueError:
+        raise InvalidArgument(
+            f"{field} has {time.seconds} seconds and {time.nanos} nanos; give a time between the years 1 and 9999"
+        ) from None
 
 
 def _parse(token: str, order: Sequence[ColumnElement[Any]]) -> list[Any]:

@@ -41,7 +41,10 @@ def find_config(folder: Path) -> Path | None:
 def load_settings(path: Path | None = None) -> Settings:
     """Read the given file, else the one in the current folder, else the environment alone."""
     path = path or find_config(Path.cwd())
-    values = _read(path) if path else {}
+    try:
+        values = _read(path) if path else {}
+    except RecursionError:
+        raise ConfigError(f"{path} is nested too deeply; flatten it") from None
     try:
         return Settings(**values)
     except ValidationError as error:
@@ -49,6 +52,8 @@ def load_settings(path: Path | None = None) -> Settings:
         raise ConfigError(f"{source}: {_explain(error)}") from None
     except SettingsError as error:
         raise ConfigError(f"the environment: {error}; a table or a list in a STEPWELL_ variable is JSON") from None
+    except RecursionError:
+        raise ConfigError("the environment: a STEPWELL_ variable is nested too deeply; flatten it") from None
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -161,15 +166,16 @@ def _explain(error: ValidationError, root: type[BaseModel] = Settings) -> str:
     location = [str(part) for part in problem["loc"]]
     if location == ["env", "str"]:
         return "env: it should be the path of a .env file, or a table of strings"
+    key = ".".join(part if part.isprintable() else repr(part) for part in location)
     if problem["type"] in ("model_type", "dict_type"):
-        return f"{'.'.join(location)}: it should be a table, not {problem['input']!r:.80}"
+        return f"{key}: it should be a table, not {problem['input']!r:.80}"
     if problem["type"] == "extra_forbidden":
         return _unknown_key(location, _section_at(root, location[:-1]).model_fields)
     if problem["type"] == "missing":
-        return f"{'.'.join(location)} is missing; add it"
+        return f"{key} is missing; add it"
     if problem["type"] == "value_error":
-        return f"{'.'.join(location)}: {problem['ctx']['error']}"
-    return f"{'.'.join(location)}: {problem['msg'].replace('Input should', 'it should')}, not {problem['input']!r:.80}"
+        return f"{key}: {problem['ctx']['error']}"
+    return f"{key}: {problem['msg'].replace('Input should', 'it should')}, not {problem['input']!r:.80}"
 
 
 def _section_at(root: type[BaseModel], location: list[str]) -> type[BaseModel]:

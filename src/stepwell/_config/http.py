@@ -28,7 +28,7 @@ def _check_origin_or_any(origin: str) -> str:
 def _check_regex(pattern: str) -> str:
     try:
         re.compile(pattern)
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"{pattern!r:.80} is not a regular expression: {error}") from None
     return pattern
 
