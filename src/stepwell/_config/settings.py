@@ -45,7 +45,7 @@ class AgentSettings(AgentSource):
     max_depth: PositiveInt = 4
     max_children: PositiveInt = 32
     model_priority: Priority = 0
-    commit: Annotated[Literal["superstep", "buffered"], AnyCase] = "superstep"
+    commit: Annotated[Literal["async", "superstep", "buffered"], AnyCase] = "async"
     timeout: Duration | None = None
     overdue_after: Duration = 300.0
     stall_timeout: Duration = 3600.0

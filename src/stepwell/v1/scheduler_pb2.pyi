@@ -33,7 +33,7 @@ class _DurabilityEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Durability
     DURABILITY_SYNC: _Durability.ValueType  # 1
     """After each superstep, before the next begins."""
     DURABILITY_ASYNC: _Durability.ValueType  # 2
-    """The same as SYNC."""
+    """While the graph goes on. Quick supersteps are stored together."""
     DURABILITY_EXIT: _Durability.ValueType  # 3
     """The graph does not wait for a superstep to be stored, and the thread's history over HTTP shows only the checkpoint
     at which each segment stopped. Watchers get events as they happen.
@@ -47,7 +47,7 @@ DURABILITY_UNSPECIFIED: Durability.ValueType  # 0
 DURABILITY_SYNC: Durability.ValueType  # 1
 """After each superstep, before the next begins."""
 DURABILITY_ASYNC: Durability.ValueType  # 2
-"""The same as SYNC."""
+"""While the graph goes on. Quick supersteps are stored together."""
 DURABILITY_EXIT: Durability.ValueType  # 3
 """The graph does not wait for a superstep to be stored, and the thread's history over HTTP shows only the checkpoint
 at which each segment stopped. Watchers get events as they happen.

@@ -7,7 +7,7 @@ from pydantic import SecretStr
 
 from stepwell._config import AgentSettings
 from stepwell.v1.run_state_pb2 import Claim
-from stepwell.v1.scheduler_pb2 import DURABILITY_EXIT
+from stepwell.v1.scheduler_pb2 import DURABILITY_SYNC
 from stepwell_scheduler.context.secrets import Secrets
 from stepwell_scheduler.context.stop_signal import StopSignal
 from stepwell_scheduler.storage.checkpoints import CheckpointWriter
@@ -74,7 +74,9 @@ class RunContext:
         return self.claim.spec.stream and self.records_details
 
     @property
-    def is_buffered(self) -> bool:
-        """Whether its graph goes on without waiting for each superstep's commit."""
+    def commit_mode(self) -> str:
+        """Its agent's `commit`, or the one that its own `durability` stands for."""
         asked = self.claim.spec.durability
-        return asked == DURABILITY_EXIT if asked else self.agent.settings.commit == "buffered"
+        mode = ("superstep" if asked == DURABILITY_SYNC else "async") if asked else self.agent.settings.commit
+        # If the run itself caused the crash, the next one must find it at the node that does so, and still a suspect.
+        return "superstep" if mode == "async" and self.claim.crashes else mode

@@ -214,7 +214,7 @@ class Driver:
             config | {"callbacks": handlers} | self._root_id(),
             context=context,
             stream_mode="values",
-            # Under any other, a tool can start with nothing stored.
+            # Under any other, a tool could start before the saver had its checkpoint. The saver decides what waits.
             durability="sync",
             control=_RootControl(run.stop),
         ):

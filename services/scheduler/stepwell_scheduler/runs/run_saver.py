@@ -32,6 +32,7 @@ from stepwell_scheduler.runs.open_calls import OpenCalls
 from stepwell_scheduler.runs.steering.inbox import RunInbox
 from stepwell_scheduler.storage import attributes
 from stepwell_scheduler.storage.checkpoints import CheckpointReader
+from stepwell_scheduler.storage.committer import GATHER_SECONDS
 from stepwell_scheduler.storage.durability import BASE_KEY, base_of
 from stepwell_scheduler.storage.forgotten import sign_forgotten
 from stepwell_scheduler.storage.records import (
@@ -45,8 +46,6 @@ from stepwell_scheduler.storage.records import (
     outlives_its_task,
 )
 from stepwell_scheduler.storage.releases import failure, handed_back
-
-_WRITES_SECONDS = 0.05
 
 
 class RunSaver(Saver, RunCheckpointer):
@@ -82,7 +81,7 @@ class RunSaver(Saver, RunCheckpointer):
         self._inbox = inbox
         self._approved_calls = journal.approved
         self._attributes = session_attributes
-        self._buffered = run.is_buffered
+        self._mode = run.commit_mode
         self._shows_only_stops = run.claim.spec.durability == DURABILITY_EXIT
         self._segment = {
             "run_id": shown_run_id(run.claim.run.run, run.claim.spec),
@@ -116,8 +115,8 @@ class RunSaver(Saver, RunCheckpointer):
             # Waiting here for the superstep's commit would deadlock a DeltaChannel, whose `put` waits for this.
             if any(write.index < 0 for write in part.writes):
                 self._committer.flush()
-            elif not self._buffered:
-                self._committer.flush_within(_WRITES_SECONDS)
+            elif self._mode != "buffered":
+                self._committer.flush_within(GATHER_SECONDS)
             return
         part.run_id = self._committer.lease.run_id
         if part.namespace == ROOT:
@@ -136,23 +135,38 @@ class RunSaver(Saver, RunCheckpointer):
         if part.namespace == ROOT and self.forgotten is not None:
             self.forgotten = None
             checkpoints.mark_cleaned_up()
-        crossed, self._namespace = part.namespace != self._namespace, part.namespace
-        if self._buffered and not crossed:
-            await self._inbox.screen()
-            return
-        if (source == "input" or (part.namespace == ROOT and self._is_last())) and not self._buffered:
-            # No node runs before the next commit: that of the first superstep, or of the run's release.
-            self._committer.flush_within(_WRITES_SECONDS)
-        else:
-            await checkpoints.bridge.wait_for_batch()
-            try:
-                await wait(self._committer.flush())
-            except Exception as error:
-                # A tool around this graph would take an ordinary error for its own outcome, and record it.
-                raise Stopped("the run can no longer commit") from error
+        await self._commit_checkpoint(part.namespace, source)
         await self._inbox.screen()
         if self._stop.is_draining and part.namespace != ROOT and source != "input":
             await self._stop_subgraph()
+
+    async def _commit_checkpoint(self, namespace: str, source: str) -> None:
+        """See that the checkpoint which has just been staged gets stored, and wait for that if the graph must."""
+        committer, bridge = self._committer, self._checkpoints.bridge
+        crossed, self._namespace = namespace != self._namespace, namespace
+        if self._mode == "buffered":
+            if crossed:
+                await self._await_commit()
+        elif source == "input" or (namespace == ROOT and self._is_last()):
+            # No node runs before the first superstep's checkpoint, or the run's release, which this can ride with.
+            committer.flush_within(GATHER_SECONDS)
+        elif self._mode == "superstep" or not committer.run_ahead():
+            await self._await_commit()
+        else:
+            committer.flush_within(GATHER_SECONDS)
+            if committer.has_gathered and not bridge.is_busy:
+                # A superstep can be slow because the loop is busy, which this wait finds out. Then the timer sends it.
+                await bridge.wait_for_batch()
+                if not bridge.is_busy:
+                    committer.flush()
+
+    async def _await_commit(self) -> None:
+        await self._checkpoints.bridge.wait_for_batch()
+        try:
+            await wait(self._committer.flush())
+        except Exception as error:
+            # A tool around this graph would take an ordinary error for its own outcome, and record it.
+            raise Stopped("the run can no longer commit") from error
 
     def encode(
         self, checkpoints: CheckpointReader, values: Iterable[Any], beside: Iterable[bytes] = ()

@@ -27,6 +27,10 @@ _TICK_SECONDS = 0.025
 _BUSY_SECONDS = 0.2
 _SLOW_SECONDS = 2.0
 _BLOB_BYTES = 4 * 2**20
+GATHER_SECONDS = 0.05
+"""How long checkpoints and writes that nothing waits for are gathered, so that quick supersteps share a commit."""
+_MAX_AHEAD_SECONDS = 0.5
+_MAX_AHEAD_CHECKPOINTS = 32
 
 
 class CommitListener(Protocol):
@@ -108,7 +112,10 @@ class Committer:
         self._drafted = shared_future()
         self._sent = shared_future()
         self._sent.set_result(None)
-        self._replies_sent = self._sent
+        self._replies_sent = self._news = self._sent
+        self._checkpoints_sent_at = time.monotonic()
+        self._ahead: deque[tuple[Future[None], float]] = deque()
+        """For each checkpoint that the graph has gone on from, the commit that holds it, and when it was staged."""
 
     def __enter__(self) -> CommitRequest:
         self._lock.acquire()
@@ -126,6 +133,26 @@ class Committer:
         """Whether a commit has been on its way for long, as in an outage."""
         return self._sending and time.monotonic() > self._sent_at + _SLOW_SECONDS
 
+    @property
+    def has_gathered(self) -> bool:
+        """Whether supersteps have lately been so slow that a checkpoint would wait in vain for the next."""
+        return time.monotonic() > self._checkpoints_sent_at + GATHER_SECONDS
+
+    def run_ahead(self) -> bool:
+        """Say whether the graph may go on from the checkpoint that it has just staged, before that has landed.
+
+        It may not get far, or it would run away from an outage or a lost lease, or outgrow what one commit can hold.
+        Nor may it pass a steer that state is known to have.
+        """
+        now, ahead = time.monotonic(), self._ahead
+        with self._lock:
+            while ahead and ahead[0][0].done():
+                ahead.popleft()
+            ahead.append((self._drafted if self._dirty else self._sent, now))
+            is_near = len(ahead) <= _MAX_AHEAD_CHECKPOINTS and now < ahead[0][1] + _MAX_AHEAD_SECONDS
+        is_small = sum(len(node) for _, node in self._unsent.copy()) < _BLOB_BYTES
+        return is_near and is_small and self._news.done() and not self.closed
+
     def flush(self) -> Future[None]:
         """Send the draft. The future is done once all that was added so far has landed."""
         with self._lock:
@@ -142,7 +169,7 @@ class Committer:
         """Commit even if nothing has been added, for what the reply tells."""
         with self._lock:
             self._dirty |= not self.closed
-        self.flush()
+        self._news = self.flush()
 
     def flush_within(self, seconds: float) -> None:
         if not self.closed:
@@ -196,6 +223,8 @@ class Committer:
             request, self.draft = self.draft, CommitRequest()
             self._sent, self._drafted = self._drafted, shared_future()
             self._dirty = self._wanted = False
+            if request.checkpoints:
+                self._checkpoints_sent_at = time.monotonic()
             if self.replies:
                 request.replies.extend(reply for some in self.replies.values() for reply in some)
                 self.replies, self._replies_sent = {}, self._sent

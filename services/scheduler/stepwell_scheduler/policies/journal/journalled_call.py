@@ -188,7 +188,7 @@ class JournalledCall:
         """Give the verdict, or None if the run has stopped or the caller has left the queue."""
         run = self._call.run
         # The call's id rests on its task's, which a crash would change unless the checkpoint has landed.
-        if self._call.effect != "read" or not run.is_buffered:
+        if self._call.effect != "read" or run.commit_mode == "superstep" or self._begin.input_schema_json:
             with contextlib.suppress(Exception):
                 await run.checkpoints.flush()
         if self._call.effect == "write":
