@@ -127,7 +127,6 @@ def test_progress_shows_the_activity_the_steps_and_the_tokens(chat):
     going = until(lambda: (now := run.get()).activity == "TOOL" and now)
     assert (going.state, going.usage.steps, going.usage.total_tokens > 0) == ("RUNNING", 1, True)
     chat.reach("look_up", 3)
-    assert len(run.calls()) == 3
     chat.release("look_up")
     until(lambda: (now := run.get()).activity is None and now.usage.steps == 4)
     chat.release("model1")

@@ -33,11 +33,11 @@ class Caller:
         self._visit = uuid.uuid4().hex
         self._tokens = {}
 
-    async def successor(self):
+    async def successor(self, **fields):
         lease = Lease()
         lease.CopyFrom(self.lease)
         lease.epoch += 1
-        await self._journal.RaiseFence(pb.RaiseFenceRequest(lease=lease))
+        await self._journal.RaiseFence(pb.RaiseFenceRequest(lease=lease, **fields))
         return Caller(self._channel, lease)
 
     async def begin(self, call="a", effect="write", task="task", token=None, **fields):

@@ -30,6 +30,22 @@ async def test_only_a_write_is_not_run_again_once_it_is_cut_off(caller, by):
     assert {effect: await caller.begin(effect, effect) for effect in CUT_OFF} == CUT_OFF
 
 
+@pytest.mark.parametrize(
+    ("stored", "void"), [(None, ""), ("", "ab"), ("1f0a", "ab"), ("1f0b", "b"), ("1f0c", ""), ("1f0d", "")]
+)
+async def test_an_intent_is_void_only_if_its_checkpoint_was_never_stored(caller, stored, void):
+    for call, checkpoint in {"a": "1f0b", "b": "1f0c", "c": ""}.items():
+        assert await caller.begin(call, task=call, unstored_checkpoint_id=checkpoint) == "RUN"
+    successor = await caller.successor(stored_checkpoint_id=stored)
+
+    assert await successor.states() == {call: "SUSPENDED" if call in void else "UNKNOWN" for call in "abc"}
+
+
+async def test_nobody_is_asked_about_a_call_whose_checkpoint_is_not_stored(caller):
+    assert await caller.begin(needs_approval=True, unstored_checkpoint_id="1f0b") == "WAIT"
+    assert await caller.states() == {}
+
+
 async def test_a_suspended_call_is_entered_again(caller):
     await caller.begin()
     await caller.finish(state="SUSPENDED")

@@ -68,6 +68,9 @@ class CallAdmission:
         if request.supersede or request.HasField("repeated_outcome"):
             return await self.journal.begin(request)
         asks = policy.approval or request.needs_approval or request.may_repeat
+        # The caller's config may be older than this one, and know of neither.
+        if request.unstored_checkpoint_id and (asks or policy.needs_permit):
+            return pb.BeginCallResponse(verdict=pb.CALL_VERDICT_WAIT)
         approval = _approval(policy, request) if asks else None
         if not (policy.needs_permit or policy.cache):
             return await self.journal.begin(request, approval)

@@ -77,6 +77,7 @@ class Journal:
             replaces_a_write=request.replaces_a_write,
             busy_ms=request.busy_ms,
             peek=peek,
+            unstored=request.unstored_checkpoint_id or None,
             supersede=_SUPERSEDED if request.supersede else None,
             repeated=request.repeated_outcome.SerializeToString() or None,
             approval=approval and approval.SerializeToString(),
@@ -160,8 +161,12 @@ class Journal:
             )
         return call
 
-    async def raise_fence(self, lease: Lease) -> None:
-        await self._router.in_session("raise_fence", lease, epoch=lease.epoch)
+    async def raise_fence(self, request: pb.RaiseFenceRequest) -> None:
+        lease = request.lease
+        stored = request.stored_checkpoint_id if request.HasField("stored_checkpoint_id") else None
+        await self._router.in_session(
+            "raise_fence", lease, epoch=lease.epoch, run=escape(lease.run_id) or None, stored=stored
+        )
 
     async def read(self, session: SessionRef, run_id: str, call_ids: Sequence[str]) -> list[pb.JournalEntry]:
         only = dict.fromkeys(call_ids, True) or None

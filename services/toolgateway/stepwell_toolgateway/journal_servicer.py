@@ -38,7 +38,8 @@ class JournalServicer:
         check_id("call.id", request.call.id, required=True)
         check_id("token", request.token, required=True)
         response = await self._admission.begin(request)
-        _CALLS_BY_VERDICT[response.verdict].inc()
+        has_run = request.HasField("repeated_outcome") and not request.origin.repeats_call_id
+        _CALLS_BY_VERDICT[pb.CALL_VERDICT_RUN if has_run else response.verdict].inc()
         return response
 
     async def FinishCall(self, request: pb.FinishCallRequest, caller: Principal) -> pb.FinishCallResponse:
@@ -60,7 +61,7 @@ class JournalServicer:
         return pb.ReadCatalogResponse(tools=[tool.spec for tool in tools.values()], policies_json=policies)
 
     async def RaiseFence(self, request: pb.RaiseFenceRequest, caller: Principal) -> pb.RaiseFenceResponse:
-        await self._journal.raise_fence(request.lease)
+        await self._journal.raise_fence(request)
         return pb.RaiseFenceResponse()
 
     async def ReadJournal(self, request: pb.ReadJournalRequest, caller: Principal) -> pb.ReadJournalResponse:

@@ -189,6 +189,7 @@ class BeginCallRequest(_message.Message):
     REPEATED_OUTCOME_FIELD_NUMBER: _builtins.int
     MAY_REPEAT_FIELD_NUMBER: _builtins.int
     REPLACES_A_WRITE_FIELD_NUMBER: _builtins.int
+    UNSTORED_CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
     token: _builtins.str
     """Unique to this try."""
     visit: _builtins.str
@@ -219,6 +220,10 @@ class BeginCallRequest(_message.Message):
     """Ask for approval, since the graph has forgotten a call of this tool."""
     replaces_a_write: _builtins.bool
     """Within this visit, a try that failed made another write, so a new one is DIVERGED."""
+    unstored_checkpoint_id: _builtins.str
+    """The root checkpoint that is on its way to state. The caller starts the tool only once that is stored too, so the
+    intent is void if it never is. A call that needs an approval or a permit is told to WAIT, and to ask without this.
+    """
     @_builtins.property
     def lease(self) -> _checkpoint_pb2.Lease: ...
     @_builtins.property
@@ -231,7 +236,9 @@ class BeginCallRequest(_message.Message):
     def caller(self) -> Global___CallerIdentity: ...
     @_builtins.property
     def repeated_outcome(self) -> Global___CallOutcome:
-        """With `origin.repeats_call_id`: record a new call as finished with this outcome. The verdict is then REPLAY."""
+        """Record a new call as finished with this outcome. The verdict is then REPLAY. The outcome is that of
+        `origin.repeats_call_id`, or the call's own if it is a read that ran without asking.
+        """
 
     def __init__(
         self,
@@ -255,10 +262,11 @@ class BeginCallRequest(_message.Message):
         repeated_outcome: Global___CallOutcome | None = ...,
         may_repeat: _builtins.bool = ...,
         replaces_a_write: _builtins.bool = ...,
+        unstored_checkpoint_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "caller", b"caller", "lease", b"lease", "origin", b"origin", "repeated_outcome", b"repeated_outcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["busy_ms", b"busy_ms", "cache_scope", b"cache_scope", "call", b"call", "caller", b"caller", "failures_seen", b"failures_seen", "hold", b"hold", "hosted", b"hosted", "input_schema_json", b"input_schema_json", "lease", b"lease", "may_repeat", b"may_repeat", "needs_approval", b"needs_approval", "origin", b"origin", "priority", b"priority", "repeated_outcome", b"repeated_outcome", "replaces_a_write", b"replaces_a_write", "retries", b"retries", "supersede", b"supersede", "token", b"token", "visit", b"visit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["busy_ms", b"busy_ms", "cache_scope", b"cache_scope", "call", b"call", "caller", b"caller", "failures_seen", b"failures_seen", "hold", b"hold", "hosted", b"hosted", "input_schema_json", b"input_schema_json", "lease", b"lease", "may_repeat", b"may_repeat", "needs_approval", b"needs_approval", "origin", b"origin", "priority", b"priority", "repeated_outcome", b"repeated_outcome", "replaces_a_write", b"replaces_a_write", "retries", b"retries", "supersede", b"supersede", "token", b"token", "unstored_checkpoint_id", b"unstored_checkpoint_id", "visit", b"visit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -621,18 +629,26 @@ class RaiseFenceRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     LEASE_FIELD_NUMBER: _builtins.int
+    STORED_CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
+    stored_checkpoint_id: _builtins.str
+    """The last root checkpoint that the lease's run has stored, or "" if it has none. The calls that earlier epochs began
+    ahead of a later one never ran, and become SUSPENDED.
+    """
     @_builtins.property
     def lease(self) -> _checkpoint_pb2.Lease: ...
     def __init__(
         self,
         *,
         lease: _checkpoint_pb2.Lease | None = ...,
+        stored_checkpoint_id: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_stored_checkpoint_id", b"_stored_checkpoint_id", "lease", b"lease", "stored_checkpoint_id", b"stored_checkpoint_id"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_stored_checkpoint_id", b"_stored_checkpoint_id", "lease", b"lease", "stored_checkpoint_id", b"stored_checkpoint_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__stored_checkpoint_id: _TypeAlias = _typing.Literal["stored_checkpoint_id"]  # noqa: Y015
+    _WhichOneofArgType__stored_checkpoint_id: _TypeAlias = _typing.Literal["_stored_checkpoint_id", b"_stored_checkpoint_id"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__stored_checkpoint_id) -> _WhichOneofReturnType__stored_checkpoint_id | None: ...
 
 Global___RaiseFenceRequest: _TypeAlias = RaiseFenceRequest  # noqa: Y015
 

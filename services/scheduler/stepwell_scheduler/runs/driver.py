@@ -96,10 +96,10 @@ class Driver:
         self._peers = services.peers
         self._services = services
         self._guardrails = services.shared(Guardrails)
-        self._journal = services.per_run(RunJournal).of(run)
+        self.journal = services.per_run(RunJournal).of(run)
         self._attributes = attributes.SessionAttributes(run.claim.attributes, run.checkpoints)
         self._open_calls = OpenCalls(run, services)
-        self._saver = RunSaver(run, self._attributes, self._open_calls, self._journal, self._inbox)
+        self._saver = RunSaver(run, self._attributes, self._open_calls, self.journal, self._inbox)
 
     async def run(self) -> Release:
         """A release to QUEUED means that the graph was asked to stop at a checkpoint, and did."""
@@ -176,7 +176,7 @@ class Driver:
                 return input
         else:
             await check_compatible(self._agent, graph, checkpoints, claim.run, claim.previous_version)
-            self._journal.approved.update(await recovery.approved_calls(run, self._peers))
+            self.journal.approved.update(await recovery.approved_calls(run, self._peers))
         await recovery.restore_replies(run, self._peers)
         answers = await self._guardrails.guard_input(run, await recovery.continuation(claim, checkpoints))
         exchanges.record_answers(run, answers)
@@ -185,7 +185,9 @@ class Driver:
         return answers
 
     async def _fence_earlier_holders(self) -> None:
-        await self._peers.journal.RaiseFence(RaiseFenceRequest(lease=self._claim.lease))
+        await self._peers.journal.RaiseFence(
+            RaiseFenceRequest(lease=self._claim.lease, stored_checkpoint_id=self._claim.run.checkpoint_id)
+        )
 
     async def _recall_journal(self) -> None:
         await self._peers.journal.RecallJournal(RecallJournalRequest(session=self._run.checkpoints.session))

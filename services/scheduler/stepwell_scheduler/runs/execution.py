@@ -82,6 +82,9 @@ class Execution:
         elif kind == pb.STOP_KIND_STEER:
             self.committer.ask_for_news()
         elif kind in _STOPS:
+            if self._ordered is None:
+                # A gateway that is down must not hold the release up. The reports go on without the run.
+                asyncio.get_running_loop().call_later(_CANCEL_GRACE_SECONDS, self.committer.lift_holds)
             self._order(Stop(_STOPS[kind], _CANCEL_GRACE_SECONDS))
 
     def hand_back(self, *, now: bool = False) -> None:
@@ -116,6 +119,9 @@ class Execution:
         if not writes_ended:
             await self._fence_own_calls()
         return await self._release(stop.release) and clean
+
+    def committing(self) -> None:
+        self._driver.journal.reports.send_reads()
 
     def committed(self, request: pb.CommitRequest, response: pb.CommitResponse) -> None:
         if not self.progressed.is_set() and any(one.header and one.namespace == ROOT for one in request.checkpoints):

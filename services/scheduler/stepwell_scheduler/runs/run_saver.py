@@ -79,7 +79,7 @@ class RunSaver(Saver, RunCheckpointer):
         self._stop = run.stop
         self._open_calls = open_calls
         self._inbox = inbox
-        self._approved_calls = journal.approved
+        self._journal = journal
         self._attributes = session_attributes
         self._mode = run.commit_mode
         self._shows_only_stops = run.claim.spec.durability == DURABILITY_EXIT
@@ -132,6 +132,8 @@ class RunSaver(Saver, RunCheckpointer):
         # An entrypoint can start before its input is stored.
         if part.namespace == ROOT and source != "input":
             self._drop_replies(None)
+        elif part.namespace != ROOT:
+            self._journal.with_subgraphs.update(one.step.call_id for one in running_calls())
         if part.namespace == ROOT and self.forgotten is not None:
             self.forgotten = None
             checkpoints.mark_cleaned_up()
@@ -184,6 +186,8 @@ class RunSaver(Saver, RunCheckpointer):
             self._checkpoints.annotate(OUTPUT, output)
 
     def _drop_replies(self, task_ids: Set[str] | None) -> None:
+        """Forget what only a task that starts again could use."""
+        self._journal.reports.drop_reads(task_ids)
         if unasked := self._checkpoints.replies.finish(task_ids):
             self._events.reset((), unasked)
 
@@ -233,7 +237,7 @@ class RunSaver(Saver, RunCheckpointer):
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
         has_finished = task_id != compat.NULL_TASK_ID and any(channel not in CONTROL_CHANNELS for channel, _ in writes)
-        if has_finished and (stop := approvals.passed_over(self._approved_calls, task_id)):
+        if has_finished and (stop := approvals.passed_over(self._journal.approved, task_id)):
             self._refuse(stop)
         # A node that was cancelled or timed out can still be running on its thread.
         if not self._stop.is_sealed and any(

@@ -1,6 +1,7 @@
 """Reads and writes one session's checkpoints."""
 
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any
 
 from stepwell._wire import blobs
@@ -129,11 +130,18 @@ class CheckpointWriter(CheckpointReader):
         super().__init__(pb.SessionRef(tenant=lease.tenant, session_id=lease.session_id), peers, timer.bridge, cache)
         self.committer = Committer(lease, peers, timer, cache.values.unsent, listener)
         self.replies = StoredReplies(self.committer)
+        self._newest: tuple[str, Future[None]] | None = None
+        """The last root checkpoint that was staged here, and the commit that holds it."""
 
     @property
     def latest_id(self) -> str:
         """The id of the root graph's newest checkpoint, or "" if there is none."""
         return self.cache.latest.get(ROOT, "")
+
+    @property
+    def has_advanced(self) -> bool:
+        """Whether a root checkpoint has been staged here, so that no earlier holder has run its tasks."""
+        return self._newest is not None
 
     def stage(
         self,
@@ -165,6 +173,17 @@ class CheckpointWriter(CheckpointReader):
                 known.MergeFrom(part)
             if part.header:
                 cache.latest[part.namespace] = max(part.id, cache.latest.get(part.namespace, ""))
+                if part.namespace == ROOT:
+                    self._newest = part.id, self.committer.draft_landed
+
+    def send(self) -> tuple[Future[None], str]:
+        """Send the checkpoints and writes that are staged. The future is done once all have landed.
+
+        It comes with the id of a root checkpoint that is yet to land, and does so in the same commit, if there is one.
+        A later holder can tell from that id alone whether they did.
+        """
+        landed, newest = self.committer.flush_checkpoints(), self._newest
+        return landed, newest[0] if newest and newest[1] is landed and not landed.done() else ""
 
     def annotate(self, channel: str, value: object) -> None:
         """Add a write to one of Stepwell's own channels to the newest root checkpoint, if there is one."""

@@ -34,7 +34,9 @@ _MAX_AHEAD_CHECKPOINTS = 32
 
 
 class CommitListener(Protocol):
-    """Hears how each commit ends, on the service loop."""
+    """Hears how each commit begins and ends, on the service loop."""
+
+    def committing(self) -> None: ...
 
     def committed(self, request: CommitRequest, response: CommitResponse) -> None: ...
 
@@ -113,6 +115,9 @@ class Committer:
         self._sent = shared_future()
         self._sent.set_result(None)
         self._replies_sent = self._news = self._sent
+        self._holds: deque[Future[None]] = deque()
+        self._holding: asyncio.Future[None] | None = None
+        self._heeds_holds = True
         self._checkpoints_sent_at = time.monotonic()
         self._ahead: deque[tuple[Future[None], float]] = deque()
         """For each checkpoint that the graph has gone on from, the commit that holds it, and when it was staged."""
@@ -132,6 +137,11 @@ class Committer:
     def is_slow(self) -> bool:
         """Whether a commit has been on its way for long, as in an outage."""
         return self._sending and time.monotonic() > self._sent_at + _SLOW_SECONDS
+
+    @property
+    def draft_landed(self) -> Future[None]:
+        """The future of the commit that the draft will be. It holds only inside `with committer:`."""
+        return self._drafted
 
     @property
     def has_gathered(self) -> bool:
@@ -164,6 +174,16 @@ class Committer:
         if idle:
             self._timer.bridge.spawn(self._send())
         return landed
+
+    def hold_for(self, first: Future[None]) -> None:
+        """Send nothing that is added from now on until this is done."""
+        self._holds.append(first)
+
+    def lift_holds(self) -> None:
+        """Let commits go without waiting, from now on. Only the service loop calls this."""
+        self._heeds_holds = False
+        if self._holding is not None:
+            self._holding.cancel()
 
     def ask_for_news(self) -> None:
         """Commit even if nothing has been added, for what the reply tells."""
@@ -198,6 +218,7 @@ class Committer:
     async def _send(self) -> None:
         while request := self._take():
             try:
+                await self._await_holds()
                 await self._commit(request)
             except InputTooLarge as error:
                 await self._give_up(error)
@@ -234,6 +255,15 @@ class Committer:
                     content_bucket=self.trace.content_bucket, trace_id=self.trace.trace_id, span_id=self.trace.span_id
                 )
         return request
+
+    async def _await_holds(self) -> None:
+        if listener := self._listener():
+            listener.committing()
+        self._sent_at = time.monotonic()
+        for _ in range(len(self._holds)):
+            if not (first := self._holds.popleft()).done() and self._heeds_holds:
+                self._holding = asyncio.wrap_future(first)
+                await asyncio.wait([self._holding])
 
     async def _commit(self, request: CommitRequest) -> None:
         """Blobs beyond a few megabytes go ahead in commits of their own, so that none holds Redis up for long."""

@@ -43,7 +43,7 @@ local function start()
     return reply("ready")
   end
   changes.state, changes.token, changes.epoch, changes.started = ToolCallState.RUNNING, args.token, args.epoch, now_ms()
-  changes.delegates = false
+  changes.delegates, changes.unstored = false, args.unstored or false
   reply()
   return run_reply()
 end

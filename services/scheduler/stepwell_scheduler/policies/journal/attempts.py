@@ -17,6 +17,7 @@ from langgraph.types import Command
 
 from stepwell._tools import failures, permits, results
 from stepwell._tools.secrets import scrub
+from stepwell.errors import LeaseLost
 from stepwell.tools import ToolError
 from stepwell.v1 import journal_pb2 as pb
 from stepwell.v1 import tool_pb2
@@ -43,6 +44,10 @@ class Attempt:
 
     def __init__(self, call: ToolCall, journal: RunJournal, begun: pb.BeginCallRequest) -> None:
         self.permit = ""
+        self.is_unannounced = False
+        """It is a read that runs with no intent in the journal."""
+        self.report: concurrent.futures.Future[None] | None = None
+        """It is done once the journal has the outcome."""
         self._call = call
         self._journal = journal
         self._gateway = journal.gateway
@@ -208,19 +213,42 @@ class Attempt:
         await self._gateway.peers.journal.RenewPermit(pb.RenewPermitRequest(permit=permit))
 
     async def _finish(self, state: tool_pb2.ToolCallState.ValueType, **fields: Any) -> None:
-        # If the end of a read is lost in a crash, the read simply runs again.
-        if self._call.effect == "read" and state == tool_pb2.TOOL_CALL_STATE_FINISHED and not self.permit:
-            self._bridge.detach(self._report(state=state, **fields))
+        call, id, reports = self._call, self._begun.call.id, self._journal.reports
+        if id in self._journal.with_subgraphs:
+            # A replay of this call starts no subgraph, so what they remember must be stored before it can be replayed.
+            with contextlib.suppress(Exception):
+                await call.run.checkpoints.flush()
+        task_id = call.site.durable_task_id
+        is_plain = state == tool_pb2.TOOL_CALL_STATE_FINISHED and fields["full_result"] is None and not self.permit
+        if self.is_unannounced and is_plain and task_id:
+            if fields["outcome"] is not None:
+                self._begun.repeated_outcome.CopyFrom(fields["outcome"])
+                reports.keep_read(task_id, self._begun)
+            return
+        goes_on, report = is_plain and self._may_go_on(), self._report(state=state, **fields)
+        self.report = reports.send(task_id, id, report, is_read=goes_on and call.effect == "read")
+        if goes_on:
+            # A checkpoint that was stored first would, after a crash, lie beyond a call that stays unknown for ever.
+            call.run.checkpoints.committer.hold_for(self.report)
         else:
-            await wait(self._bridge.detach(self._report_in_time(state=state, **fields)))
+            await wait(self.report)
 
-    async def _report_in_time(self, **fields: Any) -> None:
-        """The report goes on through an outage, but the run does not wait for it for ever."""
-        report = self._bridge.tasks.spawn(self._report(**fields))
-        await asyncio.wait([report], timeout=self._gateway.timeout)
+    def _may_go_on(self) -> bool:
+        """Say whether the graph may have the result before the journal does. A crash between leaves it unknown."""
+        call = self._call
+        if call.effect == "read":
+            return True
+        # A tool around this one could be recorded first, and its replay would leave this one unknown for ever.
+        return call.run.commit_mode != "superstep" and not any(outer.step.call_id for outer in call.ancestors())
 
     async def _report(self, **fields: Any) -> None:
         begun = self._begun
+        if self.is_unannounced:
+            # A read that has no outcome runs again, whether the journal knows of it or not.
+            if fields.get("outcome") is None:
+                return
+            with contextlib.suppress(LeaseLost):
+                await self._gateway.peers.journal.BeginCall(begun)
         request = pb.FinishCallRequest(
             lease=begun.lease, call_id=begun.call.id, token=begun.token, permit=self.permit, **fields
         )

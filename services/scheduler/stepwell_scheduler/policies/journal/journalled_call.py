@@ -6,6 +6,7 @@ import secrets
 import threading
 import time
 from collections.abc import Sequence
+from concurrent.futures import Future
 from typing import Any, NoReturn
 
 from stepwell._tools import failures
@@ -73,7 +74,7 @@ class JournalledCall:
         if call.policy.cache:
             # A tool with injected arguments reads its own session's state.
             self._begin.cache_scope = digest_secrets(run.secrets) + lease.session_id.encode() * bool(call.injected)
-        self._attempt = Attempt(call, journal, self._begin)
+        self.attempt = Attempt(call, journal, self._begin)
 
     def vacate(self) -> None:
         """The occurrence advances only on success, so a retry is the same call, with the same idempotency key."""
@@ -93,6 +94,11 @@ class JournalledCall:
 
     async def perform(self, next: Next) -> Any:
         call = self._call
+        if self._needs_no_verdict():
+            refuse_if_stopped(call)
+            self._journal.reports.read_ids.add(self._id)
+            self.attempt.is_unannounced, call.working_since = True, time.time_ns()
+            return await self._run(next, pb.BeginCallResponse())
         guard = self._journal.repeats
         guarded = call.effect != "read" and await guard.covers(call)
         if (call.policy.approval or call.needs_approval or guarded) and call.run.claim.run.checkpoint_id:
@@ -129,6 +135,16 @@ class JournalledCall:
                 await self._let_neighbours_ask()
                 self._pause(run_pb2.RUN_REASON_APPROVAL)
         return self._pause(run_pb2.RUN_REASON_OUTCOME_UNKNOWN)
+
+    def _needs_no_verdict(self) -> bool:
+        """Say whether this is a read that the gateway could only tell to run: it has no limit, and is new."""
+        call, policy = self._call, self._call.policy
+        if call.effect != "read" or call.hosted or call.needs_approval:
+            return False
+        if policy.is_guarded or policy.needs_permit or policy.cache:
+            return False
+        is_new_task = call.site.durable_task_id is not None and call.run.checkpoints.has_advanced
+        return is_new_task and self._id not in self._journal.reports.read_ids
 
     def _replaces_a_write(self) -> bool:
         """Say whether an earlier try of a chain or a middleware called this tool in a way that this try has not."""
@@ -180,25 +196,29 @@ class JournalledCall:
                 raise Refused
         except BaseException:
             leaving.set()
-            asking.add_done_callback(lambda _: self._attempt.withdraw())
+            asking.add_done_callback(lambda _: self.attempt.withdraw())
             raise
         return response
 
     async def _record_intent(self, leaving: threading.Event) -> pb.BeginCallResponse | None:
         """Give the verdict, or None if the run has stopped or the caller has left the queue."""
-        run = self._call.run
-        # The call's id rests on its task's, which a crash would change unless the checkpoint has landed.
-        if self._call.effect != "read" or run.commit_mode == "superstep" or self._begin.input_schema_json:
-            with contextlib.suppress(Exception):
-                await run.checkpoints.flush()
-        if self._call.effect == "write":
-            await self._journal.quarantine.admit_write(run.stop, self._call, leaving)
+        call, run = self._call, self._call.run
+        await self._journal.reports.flush(call.site.durable_task_id, self._id)
+        committer, landed = run.checkpoints.committer, self._send_checkpoints()
+        if not self._begin.unstored_checkpoint_id:
+            await _has_landed(landed)
+        if call.effect == "write":
+            await self._journal.quarantine.admit_write(run.stop, call, leaving)
         try:
-            while not (run.checkpoints.committer.closed or leaving.is_set() or run.stop.is_sealed):
-                response = await self._gateway.ask(self._call, self._begin_call())
-                self._attempt.permit = response.permit
+            while not (committer.closed or leaving.is_set() or run.stop.is_sealed):
+                response = await self._gateway.ask(call, self._begin_call())
+                self.attempt.permit = response.permit
+                if not await _has_landed(landed):
+                    break
+                self._begin.unstored_checkpoint_id = ""
                 if response.verdict != pb.CALL_VERDICT_WAIT:
-                    return None if response.permit and run.stop.is_set else response
+                    # The commit's reply may have brought a cancel.
+                    return None if run.stop.is_set and (response.permit or committer.last_response.stop) else response
                 if run.stop.is_set:
                     break
         except LeaseLost:
@@ -206,6 +226,21 @@ class JournalledCall:
         except Refused:
             pass
         return None
+
+    def _send_checkpoints(self) -> Future[None] | None:
+        """The call's id rests on its task's, which a crash would change unless the checkpoint has landed.
+
+        The tool waits for that. Its intent need not, if it names the checkpoint: should that never land, the next
+        holder's fence makes the intent void. An intent that does more than let the tool run has no such way back.
+        """
+        call, begin, policy = self._call, self._begin, self._call.policy
+        asks = policy.approval or begin.needs_approval or begin.may_repeat
+        if call.effect == "read" and not (asks or begin.supersede):
+            return None
+        landed, unstored = call.run.checkpoints.send()
+        does_more = asks or policy.needs_permit or begin.supersede or begin.replaces_a_write
+        begin.unstored_checkpoint_id = "" if does_more or begin.HasField("repeated_outcome") else unstored
+        return landed
 
     async def _begin_call(self) -> pb.BeginCallResponse:
         return await self._gateway.peers.journal.BeginCall(self._begin)
@@ -220,13 +255,11 @@ class JournalledCall:
         self._take_approved(response)
         call.idempotency_key = idempotency_key(self._begin)
         call.only_delegates = False
-        call.on_delegation = (
-            self._attempt.note_delegation if call.effect == "write" and not call.policy.effect else None
-        )
+        call.on_delegation = self.attempt.note_delegation if call.effect == "write" and not call.policy.effect else None
         try:
             if call.hosted:
-                return self._restore(await resume_idle_clocks(call, self._attempt.execute))
-            return await self._attempt.run(next)
+                return self._restore(await resume_idle_clocks(call, self.attempt.execute))
+            return await self.attempt.run(next)
         except CutOff as cut:
             if call.effect != "write":
                 raise cut.error from None
@@ -261,3 +294,12 @@ class JournalledCall:
         if call.step.replayed and not call.refunded and (message := outcomes.message_in(value)):
             message.id = None  # From the cache: under another call's id, it would replace that call's result.
         return value
+
+
+async def _has_landed(commit: Future[None] | None) -> bool:
+    """Wait for a commit, if there is one. Its failure stops the run by another way."""
+    with contextlib.suppress(Exception):
+        if commit is not None:
+            await wait(commit)
+        return True
+    return False

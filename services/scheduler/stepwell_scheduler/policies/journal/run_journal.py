@@ -1,6 +1,7 @@
 """What the journal's policy keeps for one run."""
 
 from collections import Counter, defaultdict
+from concurrent.futures import Future
 
 from stepwell.v1.journal_pb2 import JournalEntry
 from stepwell_scheduler.calls.identity import CallKeys
@@ -9,6 +10,7 @@ from stepwell_scheduler.context.run_context import RunContext
 from stepwell_scheduler.policies.journal.gateway import Gateway
 from stepwell_scheduler.policies.journal.quarantine import Quarantine
 from stepwell_scheduler.policies.journal.repeats import RepeatGuard
+from stepwell_scheduler.policies.journal.reports import Reports
 from stepwell_scheduler.policies.policy import Services
 from stepwell_scheduler.policies.slots.pools import Slots
 
@@ -22,6 +24,9 @@ class RunJournal:
         self.slots = services.shared(Slots)
         self.keys = CallKeys()
         self.repeats = RepeatGuard(run, self.gateway)
+        self.reports = Reports(run.checkpoints.committer, self.gateway)
+        self.with_subgraphs: set[str] = set()
+        """The calls inside which a subgraph has staged a checkpoint."""
         self.failures: Counter[str] = Counter()
         """How often the graph has seen each tool call fail."""
         self.approved: dict[str, JournalEntry] = {}
@@ -29,7 +34,10 @@ class RunJournal:
         self.asked_for: defaultdict[str, dict[str, str]] = defaultdict(dict)
         """For each visit, the calls needing approval that it has asked for, with the ids that their arguments give."""
 
-    def end_write(self, call: ToolCall) -> None:
-        """Nothing need wait for this call any more."""
+    def end_write(self, call: ToolCall, report: Future[None] | None = None) -> None:
+        """Nothing need wait for this call any more, except that a suspect waits for a `report` that is on its way."""
         call.run.stop.write_ended(call)
-        self.quarantine.end_write(call)
+        if report is None:
+            self.quarantine.end_write(call)
+        else:
+            report.add_done_callback(lambda _: self.quarantine.end_write(call))

@@ -56,7 +56,10 @@ class ChildStarter:
 
     async def _await_end(self, call: Call, request: StartChildRequest) -> AgentResult:
         stop = self._run.stop
-        forgotten = await self._services.per_run(RunJournal).of(self._run).repeats.forgotten()
+        journal = self._services.per_run(RunJournal).of(self._run)
+        # The child's id rests on its input, and that may rest on what the task's tools have returned.
+        await journal.reports.flush(call.site.durable_task_id)
+        forgotten = await journal.repeats.forgotten()
         request.spec.lineage.forgotten_calls.update({one.id: one.tool for one in forgotten if one.fresh})
         # For good: the steps that such a tool goes on to make take slots of their own.
         for outer in call.enclosing():

@@ -9,6 +9,7 @@
 --   c:<id>     the call's record, in msgpack:
 --     state, effect, task, order, created
 --     token, epoch, started   of the last try that was told to run. A person's verdict removes the token.
+--     unstored         the checkpoint without which that try does not start, if it had yet to be stored
 --     taken, taker     the token of the last try that a gateway set out to run, and the id of that execution
 --     visit, retries   of the last request for it. A visit is one pass through a task.
 --     settled          a digest of the last verdict that a person gave

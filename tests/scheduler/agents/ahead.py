@@ -1,0 +1,68 @@
+"""Graphs that get ahead of their commits, and of the journal."""
+
+from typing import TypedDict
+
+from langchain_core.tools import tool
+from langgraph.graph import END, START, StateGraph
+from langgraph.types import interrupt
+from probe import agate, note
+
+LAPS = 100
+
+
+class State(TypedDict, total=False):
+    value: int
+
+
+@tool
+async def pay(amount: int) -> int:
+    """Make a payment."""
+    await agate("pay")
+    return amount
+
+
+@tool
+async def quote() -> int:
+    """Give a price, which is higher each time."""
+    return note("quotes")
+
+
+async def before(state):
+    await agate("before")
+    return {"value": 0}
+
+
+async def after(state):
+    await agate("after")
+
+
+async def lap(state):
+    note("laps")
+    return {"value": state["value"] + 1}
+
+
+async def _paying(state):
+    return {"value": await pay.ainvoke({"amount": 5})}
+
+
+async def _quoting(state):
+    return {"value": await quote.ainvoke({})}
+
+
+async def _asking(state):
+    price = await quote.ainvoke({})
+    interrupt(f"Is {price} too much?")
+    return {"value": price}
+
+
+async def _paying_the_quote(state):
+    return {"value": await pay.ainvoke({"amount": await quote.ainvoke({})})}
+
+
+def _around(work):
+    return StateGraph(State).add_sequence([before, ("work", work), after]).add_edge(START, "before")
+
+
+paying, quoting, asking, paying_the_quote = map(_around, (_paying, _quoting, _asking, _paying_the_quote))
+laps = StateGraph(State).add_sequence([before, lap]).add_edge(START, "before")
+laps.add_conditional_edges("lap", lambda state: END if state["value"] == LAPS else "lap")
