@@ -28,6 +28,7 @@ from stepwell.v1.scheduler_pb2 import IF_BUSY_STEER
 from stepwell_state import child_runs, records
 from stepwell_state.accounts import BudgetAccounts
 from stepwell_state.commits import commit_arguments
+from stepwell_state.events import append_events
 from stepwell_state.indexer import Indexer
 from stepwell_state.partitions import RUN_ID, PartitionRouter, no_session, refuse_if_busy
 from stepwell_state.queue_limit import QueueLimiter
@@ -127,6 +128,9 @@ class RunStateServicer:
             budgets=self._accounts.limits.terms(records.unpack(limits), lease) if limits else None,
             steers=records.to_steers(steers) if steers else None,
         )
+
+    async def AppendEvents(self, request: pb.AppendEventsRequest, caller: Principal) -> pb.AppendEventsResponse:
+        return await append_events(self._partitions.database, request)
 
     async def ReadRun(self, request: pb.ReadRunRequest, caller: Principal) -> pb.ReadRunResponse:
         ref = request.run

@@ -50,6 +50,11 @@ class RunStateServiceStub(object):
                 request_serializer=stepwell_dot_v1_dot_run__state__pb2.CommitRequest.SerializeToString,
                 response_deserializer=stepwell_dot_v1_dot_run__state__pb2.CommitResponse.FromString,
                 _registered_method=True)
+        self.AppendEvents = channel.unary_unary(
+                '/stepwell.v1.RunStateService/AppendEvents',
+                request_serializer=stepwell_dot_v1_dot_run__state__pb2.AppendEventsRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_run__state__pb2.AppendEventsResponse.FromString,
+                _registered_method=True)
         self.ReadRun = channel.unary_unary(
                 '/stepwell.v1.RunStateService/ReadRun',
                 request_serializer=stepwell_dot_v1_dot_run__state__pb2.ReadRunRequest.SerializeToString,
@@ -111,6 +116,14 @@ class RunStateServiceServicer(object):
     def Commit(self, request, context):
         """Stores checkpoints, events, usage and trace records, and perhaps releases the run, all or nothing. Safe to repeat
         with the same number. Fails with LEASE_LOST.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AppendEvents(self, request, context):
+        """Stores commits that hold only events, of many runs, each atomically. Safe to repeat, also by way of Commit, which
+        is how to send one that this has not stored.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -188,6 +201,11 @@ def add_RunStateServiceServicer_to_server(servicer, server):
                     servicer.Commit,
                     request_deserializer=stepwell_dot_v1_dot_run__state__pb2.CommitRequest.FromString,
                     response_serializer=stepwell_dot_v1_dot_run__state__pb2.CommitResponse.SerializeToString,
+            ),
+            'AppendEvents': grpc.unary_unary_rpc_method_handler(
+                    servicer.AppendEvents,
+                    request_deserializer=stepwell_dot_v1_dot_run__state__pb2.AppendEventsRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_run__state__pb2.AppendEventsResponse.SerializeToString,
             ),
             'ReadRun': grpc.unary_unary_rpc_method_handler(
                     servicer.ReadRun,
@@ -307,6 +325,33 @@ class RunStateService(object):
             '/stepwell.v1.RunStateService/Commit',
             stepwell_dot_v1_dot_run__state__pb2.CommitRequest.SerializeToString,
             stepwell_dot_v1_dot_run__state__pb2.CommitResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AppendEvents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.RunStateService/AppendEvents',
+            stepwell_dot_v1_dot_run__state__pb2.AppendEventsRequest.SerializeToString,
+            stepwell_dot_v1_dot_run__state__pb2.AppendEventsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -46,6 +46,10 @@ class RunStateServiceStub:
     """Stores checkpoints, events, usage and trace records, and perhaps releases the run, all or nothing. Safe to repeat
     with the same number. Fails with LEASE_LOST.
     """
+    AppendEvents: _grpc.UnaryUnaryMultiCallable[_run_state_pb2.AppendEventsRequest, _run_state_pb2.AppendEventsResponse]
+    """Stores commits that hold only events, of many runs, each atomically. Safe to repeat, also by way of Commit, which
+    is how to send one that this has not stored.
+    """
     ReadRun: _grpc.UnaryUnaryMultiCallable[_run_state_pb2.ReadRunRequest, _run_state_pb2.ReadRunResponse]
     """Reads a run, and its events if asked. It alone takes a segment's id for the run's. No effect but to register a
     follower. Fails with RUN_NOT_FOUND.
@@ -90,6 +94,10 @@ class RunStateServiceAsyncStub(RunStateServiceStub):
     Commit: _aio.UnaryUnaryMultiCallable[_run_state_pb2.CommitRequest, _run_state_pb2.CommitResponse]  # type: ignore[assignment]
     """Stores checkpoints, events, usage and trace records, and perhaps releases the run, all or nothing. Safe to repeat
     with the same number. Fails with LEASE_LOST.
+    """
+    AppendEvents: _aio.UnaryUnaryMultiCallable[_run_state_pb2.AppendEventsRequest, _run_state_pb2.AppendEventsResponse]  # type: ignore[assignment]
+    """Stores commits that hold only events, of many runs, each atomically. Safe to repeat, also by way of Commit, which
+    is how to send one that this has not stored.
     """
     ReadRun: _aio.UnaryUnaryMultiCallable[_run_state_pb2.ReadRunRequest, _run_state_pb2.ReadRunResponse]  # type: ignore[assignment]
     """Reads a run, and its events if asked. It alone takes a segment's id for the run's. No effect but to register a
@@ -150,6 +158,16 @@ class RunStateServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_run_state_pb2.CommitResponse, _abc.Awaitable[_run_state_pb2.CommitResponse]]:
         """Stores checkpoints, events, usage and trace records, and perhaps releases the run, all or nothing. Safe to repeat
         with the same number. Fails with LEASE_LOST.
+        """
+
+    @_abc_1.abstractmethod
+    def AppendEvents(
+        self,
+        request: _run_state_pb2.AppendEventsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_run_state_pb2.AppendEventsResponse, _abc.Awaitable[_run_state_pb2.AppendEventsResponse]]:
+        """Stores commits that hold only events, of many runs, each atomically. Safe to repeat, also by way of Commit, which
+        is how to send one that this has not stored.
         """
 
     @_abc_1.abstractmethod

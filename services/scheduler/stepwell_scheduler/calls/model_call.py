@@ -21,6 +21,8 @@ class ModelCall(Call, ABC):
     verbatim = False
     """The request goes out as the graph has written it. A link that would change its input, its options or its model
     must let such a call pass."""
+    joins_text = False
+    """Only watchers get the reply's pieces, so adjacent ones may be joined before the model reads them."""
 
     def __init__(
         self, run: RunContext, site: CallSite, model: Any, messages: list[BaseMessage], options: dict[str, Any]

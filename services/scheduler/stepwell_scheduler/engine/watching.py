@@ -9,10 +9,11 @@ import json
 from typing import Any
 from uuid import UUID
 
-from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
+from langchain_core.callbacks import AsyncCallbackHandler, BaseCallbackHandler, BaseCallbackManager
 from langchain_core.messages import AIMessageChunk, BaseMessage
 from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.outputs import ChatGenerationChunk
+from langchain_core.tracers import LangChainTracer
 from langchain_core.utils.utils import LC_ID_PREFIX
 
 from stepwell_scheduler.calls.call import CURRENT_CALL, SHARED_WORKER
@@ -21,6 +22,8 @@ from stepwell_scheduler.calls.providers import has_tool_calls
 from stepwell_scheduler.context.run_context import RunContext
 from stepwell_scheduler.engine import compat
 from stepwell_scheduler.storage import details
+
+_IGNORING_TOKENS = (BaseCallbackHandler.on_llm_new_token, AsyncCallbackHandler.on_llm_new_token)
 
 
 def messages_handler(run: RunContext) -> BaseCallbackHandler:
@@ -92,6 +95,7 @@ class ReplyTap(BaseCallbackHandler):
         self._handler = _handler_among(manager.handlers)
         if self._call.run.agent.settings.models.stream is False:
             manager.handlers = [_Quiet(one) if isinstance(one, _Handler) else one for one in manager.handlers]
+        self._call.joins_text = not (self._call.relayed or any(map(_reads_tokens, manager.handlers)))
         manager.add_handler(self, inherit=False)
         return manager
 
@@ -160,6 +164,13 @@ class ReplyTap(BaseCallbackHandler):
 def _handler_among(handlers: list[BaseCallbackHandler]) -> _Handler | None:
     found = (one.handler if isinstance(one, _Quiet) else one for one in handlers)
     return next((one for one in found if isinstance(one, _Handler)), None)
+
+
+def _reads_tokens(handler: BaseCallbackHandler) -> bool:
+    """Say whether a handler of the graph's own could count a reply's pieces, or act on one."""
+    if isinstance(handler, _Handler | LangChainTracer) or handler.ignore_llm:
+        return False
+    return getattr(handler.on_llm_new_token, "__func__", None) not in _IGNORING_TOKENS
 
 
 def _calls_of(reply: Any, held: Any) -> AIMessageChunk:

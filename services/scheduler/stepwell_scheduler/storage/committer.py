@@ -22,11 +22,13 @@ from stepwell_scheduler.concurrency.blocking import shared_future
 from stepwell_scheduler.concurrency.bridge import Bridge
 from stepwell_scheduler.peers import Peers
 from stepwell_scheduler.storage.releases import failure
+from stepwell_scheduler.storage.token_path import TokenPath
 
 _TICK_SECONDS = 0.025
 _BUSY_SECONDS = 0.2
 _SLOW_SECONDS = 2.0
 _BLOB_BYTES = 4 * 2**20
+_TOKEN_BYTES = 2**14
 
 
 class CommitListener(Protocol):
@@ -42,6 +44,7 @@ class CommitTimer:
 
     def __init__(self, bridge: Bridge) -> None:
         self.bridge = bridge
+        self.tokens = TokenPath(bridge)
         self.due: dict[Committer, float] = {}
         self._ticking = self._used = False
 
@@ -98,7 +101,8 @@ class Committer:
         """The steers that the claim and the commits' replies have told of, oldest first."""
         # Weak, since the listener owns this, and a cycle would keep an ended run's conversation in memory.
         self._listener = weakref.ref(listener) if listener else lambda: None
-        self._peers = peers
+        self.peers = peers
+        self.token_path = timer.tokens
         self._timer = timer
         self._unsent = unsent
         self._lock = threading.Lock()
@@ -168,10 +172,42 @@ class Committer:
             self.closed = True
         return self.flush()
 
-    async def _send(self) -> None:
-        while request := self._take():
+    @property
+    def is_sending(self) -> bool:
+        return self._sending and not self.closed
+
+    def take_events(self) -> CommitRequest | None:
+        """Give the token path the next commit, if that holds only events and can go now. Or else, flush it."""
+        with self._lock:
+            request, holds_more = self.draft, self._unsent or self.replies or self.trace.records
+            is_light = request.events and len(request.ListFields()) == 1 and request.ByteSize() < _TOKEN_BYTES
+            if is_light and not (holds_more or self._sending or self.closed):
+                self._timer.due.pop(self, None)
+                self.draft, self._sent, self._drafted = CommitRequest(), self._drafted, shared_future()
+                self._dirty, self._sending = False, True
+                request.number, self._sent_at = self._number + 1, time.monotonic()
+                request.lease.CopyFrom(self.lease)
+                return request
+        self.flush()
+        return None
+
+    def settle_events(self, request: CommitRequest, first_sequence: int) -> None:
+        """With no sequence the commit may or may not have landed, so it is sent again just as it is."""
+        if not first_sequence:
+            return self._timer.bridge.spawn(self._send(again=request))
+        self._number += 1
+        if listener := self._listener():
+            listener.committed(request, CommitResponse(first_sequence=first_sequence))
+        self._sent.set_result(None)
+        with self._lock:
+            self._sending = is_wanted = self._wanted
+        return self._timer.bridge.spawn(self._send()) if is_wanted else None
+
+    async def _send(self, again: CommitRequest | None = None) -> None:
+        while request := again or self._take():
             try:
-                await self._commit(request)
+                await (self._land(request) if again else self._commit(request))
+                again = None
             except InputTooLarge as error:
                 await self._give_up(error)
                 return self._fail(error)
@@ -224,7 +260,7 @@ class Committer:
         request.lease.CopyFrom(self.lease)
         if self.steers:
             request.last_steer = self.steers[-1].number
-        self.last_response = await self._peers.runs.Commit(request)
+        self.last_response = await self.peers.runs.Commit(request)
         self.steers += self.last_response.steers
         self._number += 1
 

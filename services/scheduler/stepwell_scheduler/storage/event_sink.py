@@ -1,6 +1,7 @@
 """Adds what a run's watchers see to its commits."""
 
 import contextlib
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,7 +11,9 @@ from stepwell.v1 import run_pb2
 from stepwell.v1.run_state_pb2 import CommitRequest, StoredEvent
 from stepwell.v1.trace_pb2 import STEP_KIND_MODEL, Step
 from stepwell_scheduler import plain
+from stepwell_scheduler.concurrency.beat import beat_after
 from stepwell_scheduler.storage.checkpoints import CheckpointWriter
+from stepwell_scheduler.storage.token_path import GATHER_SECONDS
 
 _EVENT_SECONDS = 0.03
 ACTIVITY_SECONDS = 0.25
@@ -33,6 +36,8 @@ class EventSink:
         self._checkpoints = checkpoints
         self._committer = checkpoints.committer
         self._buffered = buffered
+        self._streamed_at = 0.0
+        """When text was last sent, or is next to be."""
         self._activities: Counter[run_pb2.RunActivity.ValueType] = Counter()
 
     def token(self, step: Step, text: str, *, first: bool) -> None:
@@ -41,7 +46,11 @@ class EventSink:
             if last is None or last.kind != run_pb2.EVENT_KIND_TOKEN or last.step_id != step.id:
                 last = self._add(draft, run_pb2.EVENT_KIND_TOKEN, step.namespace, node=step.node, step_id=step.id).event
             last.text += plain.to_text(text)
-        self.send_within(0 if first else _EVENT_SECONDS)
+        if first:
+            self._streamed_at = time.monotonic()
+            self.send_within(0)
+        else:
+            self._stream()
 
     def update(self, namespace: Sequence[str], node: str, data: object) -> None:
         """Record what a node returned. The event refers to blobs that the node's writes hold anyway."""
@@ -61,7 +70,10 @@ class EventSink:
         text = plain.to_json(data).decode()
         with self._committer as draft:
             self._add(draft, kind, namespace, data_json=text, step_id=step_id)
-        self.send_within()
+        if step_id and kind == run_pb2.EVENT_KIND_DETAIL:
+            self._stream(not_before=time.monotonic() + _EVENT_SECONDS)
+        else:
+            self.send_within()
 
     def reset(self, namespace: Sequence[str], step_ids: Sequence[str]) -> None:
         """Tell watchers to discard the text that these steps have streamed."""
@@ -113,6 +125,15 @@ class EventSink:
             self._committer.flush()
         elif not self._buffered:
             self._committer.flush_within(seconds)
+
+    def _stream(self, not_before: float = 0) -> None:
+        """Send a reply's pieces once in each beat: at its start if some are waiting then, or else as they come."""
+        path = self._committer.token_path
+        if self._buffered:
+            self.send_within()
+        elif self._committer not in path.due:
+            self._streamed_at = max(time.monotonic(), beat_after(self._streamed_at), not_before) + GATHER_SECONDS
+            path.send_at(self._committer, self._streamed_at)
 
     def _note_progress(self, draft: CommitRequest) -> None:
         draft.usage.CopyFrom(self._usage)

@@ -81,6 +81,12 @@ def recognise(request: Any) -> ModelRequest | Unread | None:
     return None
 
 
+def format_of(request: Any) -> Format | None:
+    """Tell a model's request by its path alone."""
+    path = request.url.path
+    return next((format for pattern, format in _PATHS if pattern.search(path)), None)
+
+
 def recognise_socket(handshake: Any) -> Unread | None:
     """Read the request with which the package websockets opens a connection."""
     match = _SOCKETS.search(handshake.path.partition("?")[0])

@@ -9,6 +9,26 @@ _BLANK_LINE = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 _LAST = (Piece.END, Piece.ERROR)
 
 
+class EventSplitter:
+    """Cuts a stream, in whatever pieces the network gives, into whole events."""
+
+    def __init__(self) -> None:
+        self._rest = bytearray()
+
+    def split(self, chunk: bytes | None) -> list[bytes]:
+        """None is the stream's end."""
+        rest, start, events = self._rest, 0, []
+        if chunk is None:
+            return [bytes(rest)] if rest else []
+        searched = max(len(rest) - 3, 0)
+        rest += chunk
+        for blank in _BLANK_LINE.finditer(rest, searched):
+            events.append(bytes(rest[start : blank.end()]))
+            start = blank.end()
+        self._rest = rest[start:] if start else rest
+        return events
+
+
 class StreamReader:
     """Takes one try's stream in whatever pieces the network gives, and keeps each event's bytes as they came."""
 
@@ -24,7 +44,7 @@ class StreamReader:
         self._awaits_verdict = call.withheld
         # Once the SDK has had any of a stream, it is too late for another try.
         self._awaits_text = may_retry
-        self._rest = bytearray()
+        self._splitter = EventSplitter()
 
     @property
     def is_holding(self) -> bool:
@@ -34,7 +54,7 @@ class StreamReader:
         """Give the events that need not wait. None is the stream's end."""
         call, free = self._call, 0
         self.is_over = chunk is None
-        for event in self._split(chunk):
+        for event in self._splitter.split(chunk):
             piece = self._read(_data_of(event))
             if not (self._hides_usage and piece is Piece.USAGE):
                 self.held.append(event)
@@ -62,18 +82,6 @@ class StreamReader:
         except MISSHAPEN:
             piece, self.is_readable = Piece.CALL, False
         return piece
-
-    def _split(self, chunk: bytes | None) -> list[bytes]:
-        rest, start, events = self._rest, 0, []
-        if chunk is None:
-            return [bytes(rest)] if rest else []
-        searched = max(len(rest) - 3, 0)
-        rest += chunk
-        for blank in _BLANK_LINE.finditer(rest, searched):
-            events.append(bytes(rest[start : blank.end()]))
-            start = blank.end()
-        self._rest = rest[start:] if start else rest
-        return events
 
 
 def _data_of(event: bytes) -> bytes:

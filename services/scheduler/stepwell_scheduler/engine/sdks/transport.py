@@ -4,7 +4,7 @@ import contextlib
 import functools
 import importlib
 import inspect
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Iterator
 from typing import Any
 
 from stepwell_scheduler.calls.call import CURRENT_CALL
@@ -14,9 +14,10 @@ from stepwell_scheduler.concurrency.blocking import run_blocking
 from stepwell_scheduler.concurrency.lockstep import aiterate, iterate
 from stepwell_scheduler.engine import compat
 from stepwell_scheduler.engine.active_run import ACTIVE_RUN, ON_STRAY_CALL, current_run
-from stepwell_scheduler.engine.sdks.endpoints import ModelRequest, Unread, recognise, recognise_socket
+from stepwell_scheduler.engine.sdks.endpoints import ModelRequest, Unread, format_of, recognise, recognise_socket
 from stepwell_scheduler.engine.sdks.exchange import Exchange, Sender
 from stepwell_scheduler.engine.sdks.formats.format import MISSHAPEN, loads
+from stepwell_scheduler.engine.sdks.joined_body import join_text
 from stepwell_scheduler.engine.sdks.unread import check_unread
 
 SEND = "_send_handling_auth"
@@ -71,12 +72,20 @@ def _wrap_send(http: Any, original: compat.Function) -> compat.Function:
     def wrapper(client: Any, request: Any, *args: Any, **options: Any) -> Any:
         if isinstance(outer := CURRENT_CALL.get(), ModelCall):
             outer.request_sent = request
+            if outer.joins_text and (format := format_of(request)):
+                join = functools.partial(join_text, http, format=format, awaited=awaited)
+                response = original(client, request, *args, **options)
+                return _then(response, join) if awaited else join(response)
         if request.method != "POST" or not may_join():
             return original(client, request, *args, **options)
         work = send(request, Sender(http, lambda one: original(client, one, *args, **options), awaited))
         return work if awaited else run_blocking(work)
 
     return wrapper
+
+
+async def _then(response: Awaitable[Any], change: compat.Function) -> Any:
+    return change(await response)
 
 
 def _wrap_handshake(original: compat.Function) -> compat.Function:

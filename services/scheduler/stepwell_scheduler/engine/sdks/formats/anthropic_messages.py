@@ -12,11 +12,13 @@ from stepwell_scheduler.engine.sdks.formats.format import (
     Format,
     Json,
     Piece,
+    TextDelta,
     arguments_in,
     counts,
     counts_of,
     dumps,
     event,
+    has_only,
     pairs,
     present,
     prompt,
@@ -33,6 +35,12 @@ class Messages(Format):
     provider = "anthropic"
     conversation = ("system", "messages")
     error_event = "event: error\ndata: {}\n\n"
+
+    def text_delta(self, event: Json) -> TextDelta | None:
+        if event["type"] != "content_block_delta" or (delta := event["delta"])["type"] != "text_delta":
+            return None
+        is_plain = has_only(event, {"type", "index", "delta"}) and has_only(delta, {"type", "text"})
+        return TextDelta(delta, "text", event["index"]) if is_plain else None
 
     def messages(self, item: Any) -> list[BaseMessage]:
         role, content = item["role"], item["content"]

@@ -3,7 +3,7 @@
 import enum
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 import orjson
@@ -83,6 +83,24 @@ class Piece(enum.Enum):
     ERROR = enum.auto()
 
 
+class TextDelta(NamedTuple):
+    """Where the text is in an event that adds nothing else to a reply."""
+
+    holder: Json
+    key: str
+    place: object
+    """All else that the event says. Adjacent events for which this is equal can be joined."""
+
+    @property
+    def text(self) -> Any:
+        return self.holder[self.key]
+
+
+def has_only(fields: Json, names: Set[str]) -> bool:
+    """Say whether every other field is empty."""
+    return all(fields[name] in (None, [], {}) for name in fields.keys() - names)
+
+
 class Assembler(ABC):
     """Joins a stream's events into the body that the same reply has when it is not streamed."""
 
@@ -126,6 +144,10 @@ class Format(ABC):
 
     def asking_for_usage(self, request: Json) -> Json | None:
         """Give a request whose stream reports its usage, if this one's would not."""
+        return None
+
+    def text_delta(self, event: Json) -> TextDelta | None:
+        """Give None for an event with any field that is not known to be safe to join."""
         return None
 
     def unguardable(self, body: Json) -> tuple[Stage, str] | None:

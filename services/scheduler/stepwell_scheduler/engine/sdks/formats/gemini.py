@@ -13,14 +13,18 @@ from stepwell_scheduler.engine.sdks.formats.format import (
     Format,
     Json,
     Piece,
+    TextDelta,
     counts,
     counts_of,
     dumps,
     event,
+    has_only,
     pairs,
     present,
     prompt,
 )
+
+_PLAIN = {"candidates", "usageMetadata", "modelVersion", "responseId", "createTime"}
 
 
 class GenerateContent(Format):
@@ -28,6 +32,15 @@ class GenerateContent(Format):
 
     provider = "google_genai"
     conversation = ("systemInstruction", "contents")
+
+    def text_delta(self, event: Json) -> TextDelta | None:
+        """Each event's usage is the total so far."""
+        (candidate,) = event["candidates"]
+        (part,) = (content := candidate["content"])["parts"]
+        if has_only(event, _PLAIN) and has_only(candidate, {"index", "content"}) and has_only(part, {"text"}):
+            head = event.get("responseId"), event.get("modelVersion"), "usageMetadata" in event
+            return TextDelta(part, "text", (head, candidate.get("index"), content.get("role")))
+        return None
 
     def options(self, request: Json) -> Json:
         config = given if isinstance(given := request.get("generationConfig"), dict) else {}

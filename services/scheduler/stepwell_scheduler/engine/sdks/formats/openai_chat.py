@@ -13,9 +13,11 @@ from stepwell_scheduler.engine.sdks.formats.format import (
     Format,
     Json,
     Piece,
+    TextDelta,
     arguments_in,
     counts_of,
     event,
+    has_only,
     pairs,
     present,
     prompt,
@@ -25,6 +27,7 @@ from stepwell_scheduler.engine.sdks.formats.openai_usage import usage_in
 _THOUGHTS = ("reasoning_content", "reasoning")
 _LABELS = frozenset({"id", "role", "type", "format", "finish_reason", "native_finish_reason"})
 """Some servers repeat these in every chunk."""
+_PLAIN = {"id", "object", "created", "model", "service_tier", "system_fingerprint", "obfuscation", "choices"}
 
 
 class ChatCompletions(Format):
@@ -32,6 +35,14 @@ class ChatCompletions(Format):
 
     provider = "openai"
     conversation = ("messages",)
+
+    def text_delta(self, event: Json) -> TextDelta | None:
+        (choice,) = event["choices"]
+        delta = choice["delta"]
+        if has_only(event, _PLAIN) and has_only(choice, {"index", "delta"}) and has_only(delta, {"role", "content"}):
+            head = event.get("id"), event.get("model"), event.get("service_tier"), event.get("system_fingerprint")
+            return TextDelta(delta, "content", (head, choice.get("index"), delta.get("role")))
+        return None
 
     def asking_for_usage(self, request: Json) -> Json | None:
         options = request.get("stream_options") or {}

@@ -13,10 +13,12 @@ from stepwell_scheduler.engine.sdks.formats.format import (
     Format,
     Json,
     Piece,
+    TextDelta,
     arguments_in,
     counts_of,
     dumps,
     event,
+    has_only,
     pairs,
     prompt,
 )
@@ -32,6 +34,7 @@ _ACTIONS = ("computer_call", "shell_call", "local_shell_call", "apply_patch_call
 _EMPTY: dict[str, Json] = {"message": {"content": []}, "reasoning": {"summary": []}}
 _ECHOED = ("instructions", "tools")
 _ENDS = ("completed", "incomplete")
+_PLAIN = {"type", "item_id", "output_index", "content_index", "delta", "sequence_number", "obfuscation"}
 
 
 class Responses(Format):
@@ -39,6 +42,11 @@ class Responses(Format):
 
     provider = "openai"
     conversation = ("instructions", "input")
+
+    def text_delta(self, event: Json) -> TextDelta | None:
+        if event["type"] == "response.output_text.delta" and has_only(event, _PLAIN):
+            return TextDelta(event, "delta", (event["item_id"], event["output_index"], event["content_index"]))
+        return None
 
     def unguardable(self, body: Json) -> tuple[Stage, str] | None:
         return next((("arguments", f"a {one['type']}") for one in body["output"] if one["type"] in _ACTIONS), None)
