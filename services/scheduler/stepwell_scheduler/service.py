@@ -74,7 +74,7 @@ async def setup(host: Host) -> None:
     )
     held, timer = HeldRuns(f"{me.name}/{uuid.uuid4().hex[:8]}"), CommitTimer(bridge)
     idle_sessions = IdleSessions(limits.cache_size)
-    membership = Membership(me, settings, peers, held)
+    membership = Membership(me, settings, peers, held, tasks)
     router = Router(membership, host.dialer, settings.scheduler_address)
     graphs = Graphs(agents, services, peers, timer, router)
     reader = RunReader(held, peers, graphs, router, host.closing)
@@ -114,13 +114,13 @@ async def setup(host: Host) -> None:
         # Before any run is claimed, since a graph may need what the lifespan makes.
         await host.resources.enter_async_context(project.lifespan(bridge))
     if settings.webhooks.secret or settings.webhooks.url:
-        tasks.repeat(Sender(api, Outbox(peers, reader, membership)).send_due, 0)
+        tasks.repeat(membership.activity.paced(Sender(api, Outbox(peers, reader, membership)).send_due), 0)
 
     async def end_long_calls() -> None:
         await host.closing.wait()
         held.followers.wake_all()
 
-    watchdog = Watchdog(limits.block_timeout, bridge, host.stop_requested.set)
+    watchdog = Watchdog(limits.block_timeout, bridge, held, host.stop_requested.set)
     watchdog.start()
     host.resources.callback(watchdog.close)
     tasks.repeat(stalls.StallWatcher(held, services).check, stalls.CHECK_SECONDS)
@@ -129,7 +129,8 @@ async def setup(host: Host) -> None:
     membership.start()
     host.resources.push_async_callback(membership.stop)
     watcher = WorkWatcher(membership, admission, held, idle_sessions, peers, tasks)
-    for one_pass in (watcher.listen, watcher.sweep, watcher.follow_ring, admission.admit_when_room_frees):
+    tasks.repeat(membership.activity.paced(watcher.sweep), 0)
+    for one_pass in (watcher.listen, watcher.follow_ring, admission.admit_when_room_frees):
         tasks.repeat(one_pass, 0)
     tasks.repeat(CronTicker(api, tasks).take_due, 0)
     tasks.spawn(end_long_calls())

@@ -11,7 +11,9 @@ _TIMERS = 100
 
 
 async def measure_backlog(database: Database, feed_bound: int) -> list[Metric]:
-    replies = await database.script_across("measure_backlog", dict.fromkeys(range(PARTITIONS), 0), timers=_TIMERS)
+    replies = await database.script_across(
+        "measure_backlog", dict.fromkeys(range(PARTITIONS), 0), timers=_TIMERS, quiet=True
+    )
     runs, run_ages, entries, entry_ages, dropped, changes = zip(*replies.values(), strict=True)
     return [
         GaugeMetricFamily("stepwell_queue_depth", "Runs that could start now, and have no scheduler.", sum(runs)),

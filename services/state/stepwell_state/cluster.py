@@ -9,6 +9,7 @@ from urllib.parse import unquote
 from prometheus_client import Counter
 
 from stepwell._auth.principal import Principal
+from stepwell._concurrency.activity import soonest_ms
 from stepwell._config import Settings
 from stepwell._redis.database import escape
 from stepwell._wire.ids import PARTITIONS, check_id, partition_of
@@ -48,17 +49,21 @@ class ClusterServicer:
         response.versions.extend(view.versions)
         return response
 
+    async def Revoke(self, request: pb.RevokeRequest, caller: Principal) -> pb.RevokeResponse:
+        check_id("holder", request.holder, required=True)
+        return pb.RevokeResponse(revoked=await ring.revoke(self._database, request))
+
     async def Sweep(self, request: pb.SweepRequest, caller: Principal) -> pb.SweepResponse:
         cursors = dict(request.cursors)
         if not all(0 <= partition < PARTITIONS for partition in cursors):
             raise InvalidArgument(f"partitions are numbered from 0 to {PARTITIONS - 1}")
-        work = await self._database.script_across("find_work", cursors)
-        response = pb.SweepResponse(cursors=cursors)
-        await asyncio.gather(*(self._sweep(at, request.spare_leases, response) for at in cursors if work[at]))
+        waits = await self._database.script_across("find_work", cursors, quiet=True)
+        response = pb.SweepResponse(cursors=cursors, wait_ms=soonest_ms(waits.values()))
+        await asyncio.gather(*(self._sweep(at, request.spare_leases, response) for at in cursors if waits[at] == 0))
         return response
 
     def Subscribe(self, request: pb.SubscribeRequest, caller: Principal) -> AsyncIterator[pb.SubscribeResponse]:
-        return self._hints.stream(check_id("holder", request.holder, required=True))
+        return self._hints.stream(check_id("holder", request.holder, required=True), request.is_member)
 
     async def MeasureVersions(
         self, request: pb.MeasureVersionsRequest, caller: Principal

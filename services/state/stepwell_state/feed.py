@@ -3,6 +3,7 @@
 import asyncio
 import random
 import re
+import time
 from urllib.parse import unquote
 
 from stepwell._auth.principal import Principal
@@ -16,8 +17,10 @@ from stepwell_state import records
 _LEASE_MS = 5000
 _PARTITION_BYTES = 128 * 2**10
 _RESPONSE_BYTES = 8 * 2**20
-# A reader that waits polls the feed. To wake it would cost every commit a message.
+# A reader that waits polls the feed while there is activity. To wake it would cost every commit a message.
 _POLLS, _POLL_SECONDS = 5, 0.2
+_IDLE_SECONDS = 8.0
+"""This is less than the timeout of the call."""
 
 
 class FeedServicer:
@@ -30,9 +33,13 @@ class FeedServicer:
     async def ReadFeed(self, request: pb.ReadFeedRequest, caller: Principal) -> pb.ReadFeedResponse:
         reader = check_id("reader", request.reader, required=True)
         keep_from = {partition: _next_id(cursor) for partition, cursor in request.acknowledged.items()}
+        asked = time.monotonic()
         response = await self._read(reader, keep_from)
+        if not response.entries and not self._closing.is_set():
+            await self._database.activity.rest(asked, asked + _IDLE_SECONDS)
         for _ in range(_POLLS - 1):
-            if response.entries or await wait_for(self._closing, _POLL_SECONDS):
+            is_late = time.monotonic() >= asked + _IDLE_SECONDS - _POLL_SECONDS
+            if response.entries or is_late or await wait_for(self._closing, _POLL_SECONDS):
                 break
             response = await self._read(reader, {})
         return response
@@ -40,7 +47,7 @@ class FeedServicer:
     async def _read(self, reader: str, keep_from: dict[int, str]) -> pb.ReadFeedResponse:
         each = {partition: keep_from.get(partition, False) for partition in range(PARTITIONS)}
         replies = await self._database.script_across(
-            "read_feed", each, reader=reader, lease_ms=_LEASE_MS, size=_PARTITION_BYTES
+            "read_feed", each, reader=reader, lease_ms=_LEASE_MS, size=_PARTITION_BYTES, quiet=True
         )
         pages = [(partition, reply) for partition, reply in replies.items() if reply]
         # When not all fit, it must not always be the same partitions that wait.

@@ -55,7 +55,7 @@ class Indexer:
                 shared.difference_update(await self._write_round(behind) if behind else ())
 
     async def _count_changes(self, partitions: Iterable[int]) -> dict[int, int]:
-        counts = await self._redis.script_across("find_changes", dict.fromkeys(partitions, 0))
+        counts = await self._redis.script_across("find_changes", dict.fromkeys(partitions, 0), quiet=True)
         return {at: count for at, count in counts.items() if count}
 
     async def _write_round(self, behind: Mapping[int, int]) -> list[int]:

@@ -1,6 +1,7 @@
 """Deletes what has passed its time."""
 
 import asyncio
+import math
 import time
 
 import structlog
@@ -32,12 +33,14 @@ class Retention:
         self._partitions = partitions
         self._archive = partitions.archive
         self._idle_us = max(1, round(settings.idle * 10**6)) if settings.idle else None
+        self._shortest = min(filter(None, (settings.events, settings.idle)), default=math.inf)
 
-    async def sweep(self) -> None:
+    async def sweep(self) -> float:
+        """Give the seconds for which the next pass can wait: a small part of the time for which anything is kept."""
         await self._expire_all(await find_due(self._archive.sql, SESSIONS.c.discard_us, _FOUND_AT_ONCE))
         if self._idle_us is not None:
             await self._expire_all(await find_due(self._archive.sql, SESSIONS.c.idle_us, _FOUND_AT_ONCE, self._idle_us))
-        await self._archive.copies.delete_expired()
+        return 0 if await self._archive.copies.delete_expired() else self._shortest / 10
 
     async def sweep_ttls(self, limit: int) -> None:
         """Those whose TTL keeps the latest state are left to the schedulers, which can read a checkpoint."""

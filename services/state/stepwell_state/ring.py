@@ -3,10 +3,15 @@
 import itertools
 from typing import Any, NamedTuple
 
+import structlog
+
 from stepwell._redis.database import Database, as_dict
-from stepwell._wire.ids import digest
+from stepwell._wire.ids import PARTITIONS, digest
 from stepwell.v1 import scheduler_pb2 as pb
-from stepwell.v1.cluster_pb2 import HeartbeatRequest
+from stepwell.v1.cluster_pb2 import HeartbeatRequest, RevokeRequest
+from stepwell_state.hints import send_hint
+
+log = structlog.get_logger()
 
 
 class RingView(NamedTuple):
@@ -25,6 +30,15 @@ async def read_ring(database: Database) -> RingView:
     return await announce(database, HeartbeatRequest())
 
 
+async def revoke(database: Database, request: RevokeRequest) -> bool:
+    """Take a scheduler out of the ring and end its leases, unless it has been heard from. Say whether it was dead."""
+    args = {"name": request.name, "suspected": request.holder, "silent_ms": request.silent_ms}
+    _, dead = await database.script("announce", "ring", **args)
+    if dead:
+        await _revoke_leases(database, dead)
+    return bool(dead)
+
+
 async def announce(database: Database, request: HeartbeatRequest) -> RingView:
     member = request.member
     flags = {"draining": member.draining, "kept": member.kept, "restarting": request.restarting}
@@ -32,12 +46,25 @@ async def announce(database: Database, request: HeartbeatRequest) -> RingView:
     entry = {
         "member": member.SerializeToString(),
         "routing": digest(member.address, request.deploy_id, *flags.values(), *agents),
+        "holder": request.holder,
+        "address": member.address,
         "agents": dict(member.agents),
         "deploy_id": request.deploy_id,
         "wait_ms": request.restart_wait_ms,
         **flags,
     }
-    return _view(await database.script("announce", "ring", name=member.name, entry=entry, lease_ms=request.lease_ms))
+    times = {"lease_ms": request.lease_ms, "silent_ms": request.uptime_ms}
+    entries, dead = await database.script("announce", "ring", name=member.name, entry=entry, quiet=True, **times)
+    if dead:
+        await _revoke_leases(database, dead)
+    return _view(entries)
+
+
+async def _revoke_leases(database: Database, holder: bytes) -> None:
+    counts = await database.script_across("revoke_leases", dict.fromkeys(range(PARTITIONS), 0), holder=holder)
+    log.warning("a scheduler has died", holder=holder.decode(), runs=sum(counts.values()))
+    # The sweeps that its lapse began may have come before this.
+    await send_hint(database, "ring")
 
 
 def _view(entries: list[Any]) -> RingView:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from urllib.parse import unquote
 
 from stepwell._auth.principal import Principal
+from stepwell._concurrency.activity import soonest_ms
 from stepwell._redis.database import as_dict, escape
 from stepwell._wire.ids import PARTITIONS, partition_of_run
 from stepwell._wire.paging import bad_page_token, page_size
@@ -58,8 +59,9 @@ class WebhookServicer:
         # In any order, so that no partition's backlog starves another's.
         partitions = random.sample(list(request.partitions), len(request.partitions))
         room, takes = request.count, []
-        for at, due in (await self._database.script_across("find_webhooks", dict.fromkeys(partitions, 0))).items():
-            if count := min(due, room):
+        found = await self._database.script_across("find_webhooks", dict.fromkeys(partitions, 0), quiet=True)
+        for at, due in found.items():
+            if isinstance(due, list) and (count := min(due[0], room)):
                 room -= count
                 takes.append(self._database.script("take_webhooks", at, count=count, lease_ms=request.lease_ms))
         return outbox_pb2.TakeWebhooksResponse(
@@ -67,7 +69,8 @@ class WebhookServicer:
                 outbox_pb2.TakenWebhook(tenant=unquote(tenant), webhook=records.to_webhook(packed))
                 for taken in await asyncio.gather(*takes)
                 for tenant, packed in taken
-            ]
+            ],
+            wait_ms=0 if takes else soonest_ms(found.values()),
         )
 
     async def ReportWebhook(

@@ -7,6 +7,7 @@ import json
 import re
 from typing import TYPE_CHECKING, Any
 
+from stepwell._concurrency.activity import soonest_ms
 from stepwell._redis.database import escape
 from stepwell._tools.arguments import schema_of
 from stepwell._wire import user_json
@@ -77,12 +78,14 @@ class Approvals:
             raise CallNotOpen(f"the call {call_id} of {call.tool!r} {was}")
         return call
 
-    async def expire(self) -> None:
+    async def expire(self) -> float:
+        """Refuse the calls whose time is up, and give the seconds until the next one's is."""
         decision = _decision(
             pb.Approval(state=pb.APPROVAL_STATE_EXPIRED), "Not run: nobody approved this call in time."
         )
-        counts = await self._database.script_across("expire_approvals", _EVERYWHERE, decision=decision)
-        await asyncio.gather(*(self._outbox.deliver_now(partition) for partition, count in counts.items() if count))
+        waits = await self._database.script_across("expire_approvals", _EVERYWHERE, decision=decision, quiet=True)
+        await asyncio.gather(*(self._outbox.deliver_now(partition) for partition, wait in waits.items() if wait == 0))
+        return soonest_ms(waits.values()) / 1000
 
     async def _index_entries(self, tenant: str, after: str, count: int) -> list[str]:
         found = await self._database.script_across(

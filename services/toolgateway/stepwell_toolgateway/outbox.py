@@ -36,8 +36,10 @@ class Outbox:
         if not await self._try(partition):
             self._tasks.spawn(self._retry(partition))
 
-    async def sweep(self) -> None:
-        await asyncio.gather(*map(self._deliver_all, range(PARTITIONS)))
+    async def sweep(self) -> float | None:
+        """Give 0 while a message is left, since it is due at the next sweep."""
+        found = await self._database.script_across("find_messages", dict.fromkeys(range(PARTITIONS), 0), quiet=True)
+        return None if all(await asyncio.gather(*(self._deliver_all(at) for at in found if found[at]))) else 0
 
     async def _retry(self, partition: int) -> None:
         for pause in itertools.islice(backoffs(first=0.05, longest=0.8), _QUICK_RETRIES):

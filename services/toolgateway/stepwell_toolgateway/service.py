@@ -43,10 +43,11 @@ async def setup(host: Host) -> None:
         tool_pb2.DESCRIPTOR, "ToolService", ToolServicer(admission, executor, approvals, runs, host.settings.end_users)
     )
     read_at_each_scrape(host, lambda: measure_limiters(admission))
-    host.tasks.repeat(outbox.sweep, SWEEP_SECONDS)
-    host.tasks.repeat(approvals.expire, EXPIRY_SECONDS)
+    paced = database.activity.paced
+    host.tasks.repeat(paced(outbox.sweep), SWEEP_SECONDS)
+    host.tasks.repeat(paced(approvals.expire), EXPIRY_SECONDS)
     journals = mover.Mover(archive, hot, router.delays_of)
-    host.tasks.repeat(lambda: journals.sweep(void=void_decision()), mover.PAUSE_SECONDS)
+    host.tasks.repeat(paced(lambda: journals.sweep(void=void_decision())), mover.PAUSE_SECONDS)
 
     async def drain() -> None:
         # Under load, a gateway that took new calls would never be idle, and would cut off the last of them.

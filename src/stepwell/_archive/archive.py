@@ -56,7 +56,7 @@ class Archive:
             ) from None
         with contextlib.suppress(Unavailable):
             await self.check(())
-        tasks.repeat(self._check_if_restarted, _WATCH_SECONDS)
+        tasks.repeat(self.redis.activity.paced(self._check_if_restarted), _WATCH_SECONDS)
 
     async def check(self, partitions: Iterable[int]) -> None:
         """Rebuild these partitions' directories if they disagree with SQL."""
@@ -126,7 +126,7 @@ class Archive:
             await self._load(name, await self.copies.open(name, version))
 
     async def _check_if_restarted(self) -> None:
-        if (server := await self.redis.script("note_server", FORMAT_TAG)) is not None:
+        if (server := await self.redis.script("note_server", FORMAT_TAG, quiet=True)) is not None:
             await self.check(range(PARTITIONS))
             await self.redis.script("note_server", FORMAT_TAG, checked=server)
 

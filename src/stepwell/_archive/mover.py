@@ -11,6 +11,7 @@ from prometheus_client import Counter
 from stepwell._archive.archive import Archive
 from stepwell._archive.copies import CopyWriter
 from stepwell._archive.keys import SessionName
+from stepwell._concurrency.activity import soonest_ms
 from stepwell._sql.columns import batches
 from stepwell._wire.ids import PARTITIONS
 
@@ -38,19 +39,21 @@ class Mover:
         self._hot_ms = round(1000 * hot)
         self._screen = screen
 
-    async def sweep(self, **args: Any) -> None:
-        """Move the sessions that are due. `args` are for the service's `prepare_copy`."""
+    async def sweep(self, **args: Any) -> float:
+        """Move the sessions that are due, and give the seconds until more are. `args` are for `prepare_copy`."""
         more = True
         while more:
             everywhere = dict.fromkeys(range(PARTITIONS), 0)
             found = await self._redis.script_across(
-                "find_idle", everywhere, hot_ms=self._hot_ms, count=_FOUND_IN_A_PARTITION
+                "find_idle", everywhere, hot_ms=self._hot_ms, count=_FOUND_IN_A_PARTITION, quiet=True
             )
+            due = [names for names in found.values() if isinstance(names, list)]
             # So that replicas seldom want the same ones.
-            due = [names for names in random.sample(list(found.values()), PARTITIONS) if names]
+            random.shuffle(due)
             names = (SessionName.parse(name) for some in due for name in some)
             moved = sum([await self._move(batch, args) for batch in batches(names, _BATCH_SIZE)])
             more = moved > 0 and any(len(some) == _FOUND_IN_A_PARTITION for some in due)
+        return 0 if due else soonest_ms(found.values()) / 1000
 
     async def _move(self, names: list[SessionName], args: dict[str, Any]) -> int:
         writers = []

@@ -15,14 +15,15 @@ import structlog
 from prometheus_client import Histogram
 from redis import exceptions
 
+from stepwell._concurrency.activity import Activity
 from stepwell._concurrency.batch_queue import BatchQueue
 from stepwell._concurrency.tasks import Tasks
 from stepwell._config import Settings
+from stepwell._redis import sharding
 from stepwell._redis.connection import FAILURES, Command, RedisConnection, is_outage, open_connection
 from stepwell._redis.keys import FORMAT_TAG, FormatKey
 from stepwell._redis.scripts import load_scripts
 from stepwell._redis.server_settings import RedisSettings
-from stepwell._redis.sharding import ShardDetector
 from stepwell._redis.url import RedisUrl
 from stepwell.errors import ConfigError, Unavailable
 
@@ -58,12 +59,17 @@ class Database:
     """Runs one service's commands and scripts, on keys that are all under `stepwell:<service>:{<tag>}:`.
 
     A script gets the prefix as its one key, and its named arguments as the table `args`; `scripts.py` says how its
-    source is assembled. Every script is safe to repeat, since a lost reply looks like a lost request.
+    source is assembled. Every script is safe to repeat, since a lost reply looks like a lost request. One
+    that an idle deployment runs too is given `quiet=True`.
     """
 
     def __init__(self, host: DatabaseOwner, connection: RedisConnection, service: str, *keys: type[StrEnum]) -> None:
         self.stage: bytes | None = None
         """What `FormatKey.STAGE` held at the start."""
+        self.activity = Activity()
+        """Is stirred by every script that is not `quiet`, since any of those may leave work for a loop."""
+        self.used = asyncio.Event()
+        """Is set by the same scripts, for a service that passes this on to its other replicas."""
         self._connection = connection
         self._service = service
         self._format_key = self.key(FORMAT_TAG, FormatKey.VERSION)
@@ -92,11 +98,11 @@ class Database:
             host.tasks.spawn(database._send_batches())
         await database._check_format()
         if not connection.is_sharded:
-            shards = ShardDetector(connection, database.command, database._format_key)
+            shards = sharding.ShardDetector(connection, database.command, database._format_key)
             await shards.check(host.settings.redis_replicas or 0)
             if connection.is_sharded:
                 database._settings.stop_following_replicas("Redis is sharded behind one endpoint")
-            host.tasks.spawn(shards.watch())
+            host.tasks.repeat(database.activity.paced(shards.look_again), sharding.WATCH_SECONDS)
         return database
 
     @property
@@ -172,12 +178,17 @@ class Database:
                 await asyncio.sleep(0.2)
 
     async def _evaluate(self, queue: BatchQueue[_PendingCommand], name: str, prefix: str, args: dict[str, Any]) -> Any:
+        quiet = args.pop("quiet", False)
         # Redis's msgpack has strings only, and they hold any bytes.
         tail = (1, prefix, msgpack.packb(args, use_bin_type=False))
         try:
             return await _enqueue(queue, ("EVALSHA", self._hashes[name], *tail))
         except exceptions.NoScriptError:
             return await _enqueue(queue, ("EVAL", self._sources[name], *tail))
+        finally:
+            if not quiet:
+                self.activity.stir()
+                self.used.set()
 
     async def _send_batches(self) -> None:
         """Send the queued commands as pipelines.

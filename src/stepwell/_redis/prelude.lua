@@ -54,6 +54,12 @@ local function now_ms()
   return math.floor(now_us() / 1000)
 end
 
+-- The milliseconds until the lowest score of a sorted set of times, which is 0 once it is due, or nil with no member.
+local function due_in(name, now)
+  local first = call("ZRANGE", name, 0, 0, "WITHSCORES")[2]
+  return first and math.max(math.ceil(first - (now or now_ms)()), 0)
+end
+
 local function read_hash(name)
   local flat, hash = call("HGETALL", name), {}
   for i = 1, #flat, 2 do hash[flat[i]] = flat[i + 1] end

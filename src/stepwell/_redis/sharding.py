@@ -54,16 +54,15 @@ class ShardDetector:
                 "write; unset redis_replicas, or give the database the OSS cluster policy"
             )
 
-    async def watch(self) -> None:
-        """Keep checking until shards appear. A managed database can gain shards while it serves."""
-        while not self._connection.is_sharded:
-            await asyncio.sleep(WATCH_SECONDS)
-            with contextlib.suppress(Unavailable):
-                self._connection.is_sharded = await self._has_shards()
-        log.warning(
-            "Redis is sharded behind one endpoint, so each partition gets a call of its own",
-            redis=self._connection.url.location,
-        )
+    async def look_again(self) -> None:
+        """A managed database can gain shards while it serves."""
+        with contextlib.suppress(Unavailable):
+            if not self._connection.is_sharded and await self._has_shards():
+                self._connection.is_sharded = True
+                log.warning(
+                    "Redis is sharded behind one endpoint, so each partition gets a call of its own",
+                    redis=self._connection.url.location,
+                )
 
     async def _has_shards(self) -> bool:
         stem = self._key.partition("{")[0]

@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator, Iterator
 import uvicorn
 from starlette.types import ASGIApp
 
+from stepwell._concurrency.tasks import wait_for
 from stepwell._wire.tls import Tls
 
 _CLOSING_SECONDS = 2
@@ -24,7 +25,16 @@ logging.getLogger("uvicorn.error").addFilter(lambda record: "without completing 
 
 
 class HttpServer(uvicorn.Server):
-    """Runs uvicorn without its signal handlers."""
+    """Runs uvicorn without its signal handlers, and without its ten looks a second at whether it should stop."""
+
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.stop_requested = asyncio.Event()
+
+    async def main_loop(self) -> None:
+        # Tick 0 renews the Date header.
+        while not await self.on_tick(0) and not await wait_for(self.stop_requested, 1):
+            pass
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
@@ -72,5 +82,5 @@ async def serving_http(
     try:
         yield server
     finally:
-        server.should_exit = True
+        server.stop_requested.set()
         await serving

@@ -27,7 +27,7 @@ from stepwell.v1 import run_state_pb2 as stepwell_dot_v1_dot_run__state__pb2
 from stepwell.v1 import scheduler_pb2 as stepwell_dot_v1_dot_scheduler__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19stepwell/v1/cluster.proto\x12\x0bstepwell.v1\x1a\x1cstepwell/v1/checkpoint.proto\x1a\x1bstepwell/v1/run_state.proto\x1a\x1bstepwell/v1/scheduler.proto\"\xb1\x01\n\x10HeartbeatRequest\x12\'\n\x06member\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.RingMember\x12\x10\n\x08lease_ms\x18\x02 \x01(\x05\x12\"\n\x06leases\x18\x03 \x03(\x0b\x32\x12.stepwell.v1.Lease\x12\x11\n\tdeploy_id\x18\x04 \x01(\t\x12\x17\n\x0frestart_wait_ms\x18\x05 \x01(\x03\x12\x12\n\nrestarting\x18\x06 \x01(\x08\"\xb3\x01\n\x11HeartbeatResponse\x12(\n\x07members\x18\x01 \x03(\x0b\x32\x17.stepwell.v1.RingMember\x12 \n\x04lost\x18\x02 \x03(\x0b\x32\x12.stepwell.v1.Lease\x12%\n\x05stops\x18\x03 \x03(\x0b\x32\x16.stepwell.v1.StopOrder\x12+\n\x08versions\x18\x04 \x03(\x0b\x32\x19.stepwell.v1.AgentVersion\"Z\n\x16MeasureVersionsRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x30\n\x06\x66ilter\x18\x02 \x01(\x0b\x32 .stepwell.v1.ListVersionsRequest\"F\n\x17MeasureVersionsResponse\x12+\n\x08versions\x18\x01 \x03(\x0b\x32\x19.stepwell.v1.AgentVersion\"R\n\tStopOrder\x12 \n\x03run\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.RunRef\x12#\n\x04stop\x18\x02 \x01(\x0e\x32\x15.stepwell.v1.StopKind\"\xa5\x01\n\x06Ticket\x12 \n\x03run\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.RunRef\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x0f\n\x07user_id\x18\x03 \x01(\t\x12\x10\n\x08priority\x18\x04 \x01(\x05\x12\x0f\n\x07\x63rashes\x18\x05 \x01(\x05\x12\x10\n\x08ready_us\x18\x06 \x01(\x03\x12\r\n\x05\x63hild\x18\x07 \x01(\x08\x12\x15\n\ragent_version\x18\x08 \x01(\t\"\x8d\x01\n\x0cSweepRequest\x12\x37\n\x07\x63ursors\x18\x01 \x03(\x0b\x32&.stepwell.v1.SweepRequest.CursorsEntry\x12\x14\n\x0cspare_leases\x18\x02 \x01(\x08\x1a.\n\x0c\x43ursorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\x05\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\xfd\x01\n\rSweepResponse\x12$\n\x07tickets\x18\x01 \x03(\x0b\x32\x13.stepwell.v1.Ticket\x12\x38\n\x07\x63ursors\x18\x02 \x03(\x0b\x32\'.stepwell.v1.SweepResponse.CursorsEntry\x12#\n\x07revoked\x18\x03 \x03(\x0b\x32\x12.stepwell.v1.Lease\x12)\n\x08\x64\x65leting\x18\x04 \x03(\x0b\x32\x17.stepwell.v1.SessionRef\x12\x0c\n\x04more\x18\x05 \x01(\x08\x1a.\n\x0c\x43ursorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\x05\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\"\n\x10SubscribeRequest\x12\x0e\n\x06holder\x18\x01 \x01(\t\"\x9c\x01\n\x11SubscribeResponse\x12$\n\x07tickets\x18\x01 \x03(\x0b\x32\x13.stepwell.v1.Ticket\x12$\n\x07\x63hanged\x18\x02 \x03(\x0b\x32\x13.stepwell.v1.RunRef\x12%\n\x05stops\x18\x03 \x03(\x0b\x32\x16.stepwell.v1.StopOrder\x12\x14\n\x0cring_changed\x18\x04 \x01(\x08\x32\xc8\x02\n\x0e\x43lusterService\x12J\n\tHeartbeat\x12\x1d.stepwell.v1.HeartbeatRequest\x1a\x1e.stepwell.v1.HeartbeatResponse\x12>\n\x05Sweep\x12\x19.stepwell.v1.SweepRequest\x1a\x1a.stepwell.v1.SweepResponse\x12L\n\tSubscribe\x12\x1d.stepwell.v1.SubscribeRequest\x1a\x1e.stepwell.v1.SubscribeResponse0\x01\x12\\\n\x0fMeasureVersions\x12#.stepwell.v1.MeasureVersionsRequest\x1a$.stepwell.v1.MeasureVersionsResponseBG\n\x0f\x64\x65v.stepwell.v1B\x0c\x43lusterProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19stepwell/v1/cluster.proto\x12\x0bstepwell.v1\x1a\x1cstepwell/v1/checkpoint.proto\x1a\x1bstepwell/v1/run_state.proto\x1a\x1bstepwell/v1/scheduler.proto\"\xd4\x01\n\x10HeartbeatRequest\x12\'\n\x06member\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.RingMember\x12\x10\n\x08lease_ms\x18\x02 \x01(\x05\x12\"\n\x06leases\x18\x03 \x03(\x0b\x32\x12.stepwell.v1.Lease\x12\x11\n\tdeploy_id\x18\x04 \x01(\t\x12\x17\n\x0frestart_wait_ms\x18\x05 \x01(\x03\x12\x12\n\nrestarting\x18\x06 \x01(\x08\x12\x0e\n\x06holder\x18P \x01(\t\x12\x11\n\tuptime_ms\x18Q \x01(\x03\"@\n\rRevokeRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06holder\x18\x02 \x01(\t\x12\x11\n\tsilent_ms\x18\x03 \x01(\x03\"!\n\x0eRevokeResponse\x12\x0f\n\x07revoked\x18\x01 \x01(\x08\"\xb3\x01\n\x11HeartbeatResponse\x12(\n\x07members\x18\x01 \x03(\x0b\x32\x17.stepwell.v1.RingMember\x12 \n\x04lost\x18\x02 \x03(\x0b\x32\x12.stepwell.v1.Lease\x12%\n\x05stops\x18\x03 \x03(\x0b\x32\x16.stepwell.v1.StopOrder\x12+\n\x08versions\x18\x04 \x03(\x0b\x32\x19.stepwell.v1.AgentVersion\"Z\n\x16MeasureVersionsRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x30\n\x06\x66ilter\x18\x02 \x01(\x0b\x32 .stepwell.v1.ListVersionsRequest\"F\n\x17MeasureVersionsResponse\x12+\n\x08versions\x18\x01 \x03(\x0b\x32\x19.stepwell.v1.AgentVersion\"R\n\tStopOrder\x12 \n\x03run\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.RunRef\x12#\n\x04stop\x18\x02 \x01(\x0e\x32\x15.stepwell.v1.StopKind\"\xa5\x01\n\x06Ticket\x12 \n\x03run\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.RunRef\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x0f\n\x07user_id\x18\x03 \x01(\t\x12\x10\n\x08priority\x18\x04 \x01(\x05\x12\x0f\n\x07\x63rashes\x18\x05 \x01(\x05\x12\x10\n\x08ready_us\x18\x06 \x01(\x03\x12\r\n\x05\x63hild\x18\x07 \x01(\x08\x12\x15\n\ragent_version\x18\x08 \x01(\t\"\x8d\x01\n\x0cSweepRequest\x12\x37\n\x07\x63ursors\x18\x01 \x03(\x0b\x32&.stepwell.v1.SweepRequest.CursorsEntry\x12\x14\n\x0cspare_leases\x18\x02 \x01(\x08\x1a.\n\x0c\x43ursorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\x05\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\x8e\x02\n\rSweepResponse\x12$\n\x07tickets\x18\x01 \x03(\x0b\x32\x13.stepwell.v1.Ticket\x12\x38\n\x07\x63ursors\x18\x02 \x03(\x0b\x32\'.stepwell.v1.SweepResponse.CursorsEntry\x12#\n\x07revoked\x18\x03 \x03(\x0b\x32\x12.stepwell.v1.Lease\x12)\n\x08\x64\x65leting\x18\x04 \x03(\x0b\x32\x17.stepwell.v1.SessionRef\x12\x0c\n\x04more\x18\x05 \x01(\x08\x12\x0f\n\x07wait_ms\x18P \x01(\x05\x1a.\n\x0c\x43ursorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\x05\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"5\n\x10SubscribeRequest\x12\x0e\n\x06holder\x18\x01 \x01(\t\x12\x11\n\tis_member\x18P \x01(\x08\"\xc2\x01\n\x11SubscribeResponse\x12$\n\x07tickets\x18\x01 \x03(\x0b\x32\x13.stepwell.v1.Ticket\x12$\n\x07\x63hanged\x18\x02 \x03(\x0b\x32\x13.stepwell.v1.RunRef\x12%\n\x05stops\x18\x03 \x03(\x0b\x32\x16.stepwell.v1.StopOrder\x12\x14\n\x0cring_changed\x18\x04 \x01(\x08\x12\x0e\n\x06\x61\x63tive\x18P \x01(\x08\x12\x14\n\x0c\x64isconnected\x18Q \x03(\t2\x8b\x03\n\x0e\x43lusterService\x12J\n\tHeartbeat\x12\x1d.stepwell.v1.HeartbeatRequest\x1a\x1e.stepwell.v1.HeartbeatResponse\x12\x41\n\x06Revoke\x12\x1a.stepwell.v1.RevokeRequest\x1a\x1b.stepwell.v1.RevokeResponse\x12>\n\x05Sweep\x12\x19.stepwell.v1.SweepRequest\x1a\x1a.stepwell.v1.SweepResponse\x12L\n\tSubscribe\x12\x1d.stepwell.v1.SubscribeRequest\x1a\x1e.stepwell.v1.SubscribeResponse0\x01\x12\\\n\x0fMeasureVersions\x12#.stepwell.v1.MeasureVersionsRequest\x1a$.stepwell.v1.MeasureVersionsResponseBG\n\x0f\x64\x65v.stepwell.v1B\x0c\x43lusterProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,29 +40,33 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SWEEPRESPONSE_CURSORSENTRY']._loaded_options = None
   _globals['_SWEEPRESPONSE_CURSORSENTRY']._serialized_options = b'8\001'
   _globals['_HEARTBEATREQUEST']._serialized_start=131
-  _globals['_HEARTBEATREQUEST']._serialized_end=308
-  _globals['_HEARTBEATRESPONSE']._serialized_start=311
-  _globals['_HEARTBEATRESPONSE']._serialized_end=490
-  _globals['_MEASUREVERSIONSREQUEST']._serialized_start=492
-  _globals['_MEASUREVERSIONSREQUEST']._serialized_end=582
-  _globals['_MEASUREVERSIONSRESPONSE']._serialized_start=584
-  _globals['_MEASUREVERSIONSRESPONSE']._serialized_end=654
-  _globals['_STOPORDER']._serialized_start=656
-  _globals['_STOPORDER']._serialized_end=738
-  _globals['_TICKET']._serialized_start=741
-  _globals['_TICKET']._serialized_end=906
-  _globals['_SWEEPREQUEST']._serialized_start=909
-  _globals['_SWEEPREQUEST']._serialized_end=1050
-  _globals['_SWEEPREQUEST_CURSORSENTRY']._serialized_start=1004
-  _globals['_SWEEPREQUEST_CURSORSENTRY']._serialized_end=1050
-  _globals['_SWEEPRESPONSE']._serialized_start=1053
-  _globals['_SWEEPRESPONSE']._serialized_end=1306
-  _globals['_SWEEPRESPONSE_CURSORSENTRY']._serialized_start=1004
-  _globals['_SWEEPRESPONSE_CURSORSENTRY']._serialized_end=1050
-  _globals['_SUBSCRIBEREQUEST']._serialized_start=1308
-  _globals['_SUBSCRIBEREQUEST']._serialized_end=1342
-  _globals['_SUBSCRIBERESPONSE']._serialized_start=1345
-  _globals['_SUBSCRIBERESPONSE']._serialized_end=1501
-  _globals['_CLUSTERSERVICE']._serialized_start=1504
-  _globals['_CLUSTERSERVICE']._serialized_end=1832
+  _globals['_HEARTBEATREQUEST']._serialized_end=343
+  _globals['_REVOKEREQUEST']._serialized_start=345
+  _globals['_REVOKEREQUEST']._serialized_end=409
+  _globals['_REVOKERESPONSE']._serialized_start=411
+  _globals['_REVOKERESPONSE']._serialized_end=444
+  _globals['_HEARTBEATRESPONSE']._serialized_start=447
+  _globals['_HEARTBEATRESPONSE']._serialized_end=626
+  _globals['_MEASUREVERSIONSREQUEST']._serialized_start=628
+  _globals['_MEASUREVERSIONSREQUEST']._serialized_end=718
+  _globals['_MEASUREVERSIONSRESPONSE']._serialized_start=720
+  _globals['_MEASUREVERSIONSRESPONSE']._serialized_end=790
+  _globals['_STOPORDER']._serialized_start=792
+  _globals['_STOPORDER']._serialized_end=874
+  _globals['_TICKET']._serialized_start=877
+  _globals['_TICKET']._serialized_end=1042
+  _globals['_SWEEPREQUEST']._serialized_start=1045
+  _globals['_SWEEPREQUEST']._serialized_end=1186
+  _globals['_SWEEPREQUEST_CURSORSENTRY']._serialized_start=1140
+  _globals['_SWEEPREQUEST_CURSORSENTRY']._serialized_end=1186
+  _globals['_SWEEPRESPONSE']._serialized_start=1189
+  _globals['_SWEEPRESPONSE']._serialized_end=1459
+  _globals['_SWEEPRESPONSE_CURSORSENTRY']._serialized_start=1140
+  _globals['_SWEEPRESPONSE_CURSORSENTRY']._serialized_end=1186
+  _globals['_SUBSCRIBEREQUEST']._serialized_start=1461
+  _globals['_SUBSCRIBEREQUEST']._serialized_end=1514
+  _globals['_SUBSCRIBERESPONSE']._serialized_start=1517
+  _globals['_SUBSCRIBERESPONSE']._serialized_end=1711
+  _globals['_CLUSTERSERVICE']._serialized_start=1714
+  _globals['_CLUSTERSERVICE']._serialized_end=2109
 # @@protoc_insertion_point(module_scope)

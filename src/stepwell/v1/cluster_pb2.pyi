@@ -31,6 +31,8 @@ class HeartbeatRequest(_message.Message):
     DEPLOY_ID_FIELD_NUMBER: _builtins.int
     RESTART_WAIT_MS_FIELD_NUMBER: _builtins.int
     RESTARTING_FIELD_NUMBER: _builtins.int
+    HOLDER_FIELD_NUMBER: _builtins.int
+    UPTIME_MS_FIELD_NUMBER: _builtins.int
     lease_ms: _builtins.int
     """How long the membership and the leases last from now. 0 leaves the ring."""
     deploy_id: _builtins.str
@@ -38,6 +40,10 @@ class HeartbeatRequest(_message.Message):
     restart_wait_ms: _builtins.int
     restarting: _builtins.bool
     """It drains or leaves because of a fault, so its versions are waited for as after a crash."""
+    holder: _builtins.str
+    """This process's name on its leases."""
+    uptime_ms: _builtins.int
+    """How long it has had its address. An earlier holder of its name and address that has been silent since is dead."""
     @_builtins.property
     def member(self) -> _scheduler_pb2.RingMember:
         """The scheduler, without its partitions, which each scheduler computes."""
@@ -53,14 +59,62 @@ class HeartbeatRequest(_message.Message):
         deploy_id: _builtins.str = ...,
         restart_wait_ms: _builtins.int = ...,
         restarting: _builtins.bool = ...,
+        holder: _builtins.str = ...,
+        uptime_ms: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["member", b"member"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["deploy_id", b"deploy_id", "lease_ms", b"lease_ms", "leases", b"leases", "member", b"member", "restart_wait_ms", b"restart_wait_ms", "restarting", b"restarting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deploy_id", b"deploy_id", "holder", b"holder", "lease_ms", b"lease_ms", "leases", b"leases", "member", b"member", "restart_wait_ms", b"restart_wait_ms", "restarting", b"restarting", "uptime_ms", b"uptime_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___HeartbeatRequest: _TypeAlias = HeartbeatRequest  # noqa: Y015
+
+@_typing.final
+class RevokeRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    HOLDER_FIELD_NUMBER: _builtins.int
+    SILENT_MS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The scheduler's name in the ring, and that of its process on its leases."""
+    holder: _builtins.str
+    silent_ms: _builtins.int
+    """A heartbeat within this time shows that it is alive."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        holder: _builtins.str = ...,
+        silent_ms: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["holder", b"holder", "name", b"name", "silent_ms", b"silent_ms"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RevokeRequest: _TypeAlias = RevokeRequest  # noqa: Y015
+
+@_typing.final
+class RevokeResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REVOKED_FIELD_NUMBER: _builtins.int
+    revoked: _builtins.bool
+    def __init__(
+        self,
+        *,
+        revoked: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["revoked", b"revoked"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RevokeResponse: _TypeAlias = RevokeResponse  # noqa: Y015
 
 @_typing.final
 class HeartbeatResponse(_message.Message):
@@ -287,8 +341,11 @@ class SweepResponse(_message.Message):
     REVOKED_FIELD_NUMBER: _builtins.int
     DELETING_FIELD_NUMBER: _builtins.int
     MORE_FIELD_NUMBER: _builtins.int
+    WAIT_MS_FIELD_NUMBER: _builtins.int
     more: _builtins.bool
     """A partition has more than this response holds."""
+    wait_ms: _builtins.int
+    """How long the caller may wait before it sweeps again, unless it hears of activity."""
     @_builtins.property
     def tickets(self) -> _containers.RepeatedCompositeFieldContainer[Global___Ticket]: ...
     @_builtins.property
@@ -309,10 +366,11 @@ class SweepResponse(_message.Message):
         revoked: _abc.Iterable[_checkpoint_pb2.Lease] | None = ...,
         deleting: _abc.Iterable[_checkpoint_pb2.SessionRef] | None = ...,
         more: _builtins.bool = ...,
+        wait_ms: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursors", b"cursors", "deleting", b"deleting", "more", b"more", "revoked", b"revoked", "tickets", b"tickets"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursors", b"cursors", "deleting", b"deleting", "more", b"more", "revoked", b"revoked", "tickets", b"tickets", "wait_ms", b"wait_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -323,15 +381,19 @@ class SubscribeRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     HOLDER_FIELD_NUMBER: _builtins.int
+    IS_MEMBER_FIELD_NUMBER: _builtins.int
     holder: _builtins.str
+    is_member: _builtins.bool
+    """The subscriber is a member of the ring. It gets `active` and `disconnected`, and the others hear if it hangs up."""
     def __init__(
         self,
         *,
         holder: _builtins.str = ...,
+        is_member: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["holder", b"holder"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["holder", b"holder", "is_member", b"is_member"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -345,8 +407,12 @@ class SubscribeResponse(_message.Message):
     CHANGED_FIELD_NUMBER: _builtins.int
     STOPS_FIELD_NUMBER: _builtins.int
     RING_CHANGED_FIELD_NUMBER: _builtins.int
+    ACTIVE_FIELD_NUMBER: _builtins.int
+    DISCONNECTED_FIELD_NUMBER: _builtins.int
     ring_changed: _builtins.bool
     """A scheduler has joined, begun to drain, or left."""
+    active: _builtins.bool
+    """Something has happened that may have set a timer or posted a webhook."""
     @_builtins.property
     def tickets(self) -> _containers.RepeatedCompositeFieldContainer[Global___Ticket]: ...
     @_builtins.property
@@ -355,6 +421,10 @@ class SubscribeResponse(_message.Message):
 
     @_builtins.property
     def stops(self) -> _containers.RepeatedCompositeFieldContainer[Global___StopOrder]: ...
+    @_builtins.property
+    def disconnected(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Holders whose streams have ended from their side. Each has died, or is about to subscribe again."""
+
     def __init__(
         self,
         *,
@@ -362,10 +432,12 @@ class SubscribeResponse(_message.Message):
         changed: _abc.Iterable[_run_state_pb2.RunRef] | None = ...,
         stops: _abc.Iterable[Global___StopOrder] | None = ...,
         ring_changed: _builtins.bool = ...,
+        active: _builtins.bool = ...,
+        disconnected: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed", b"changed", "ring_changed", b"ring_changed", "stops", b"stops", "tickets", b"tickets"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "changed", b"changed", "disconnected", b"disconnected", "ring_changed", b"ring_changed", "stops", b"stops", "tickets", b"tickets"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -40,6 +40,11 @@ class ClusterServiceStub(object):
                 request_serializer=stepwell_dot_v1_dot_cluster__pb2.HeartbeatRequest.SerializeToString,
                 response_deserializer=stepwell_dot_v1_dot_cluster__pb2.HeartbeatResponse.FromString,
                 _registered_method=True)
+        self.Revoke = channel.unary_unary(
+                '/stepwell.v1.ClusterService/Revoke',
+                request_serializer=stepwell_dot_v1_dot_cluster__pb2.RevokeRequest.SerializeToString,
+                response_deserializer=stepwell_dot_v1_dot_cluster__pb2.RevokeResponse.FromString,
+                _registered_method=True)
         self.Sweep = channel.unary_unary(
                 '/stepwell.v1.ClusterService/Sweep',
                 request_serializer=stepwell_dot_v1_dot_cluster__pb2.SweepRequest.SerializeToString,
@@ -63,6 +68,13 @@ class ClusterServiceServicer(object):
 
     def Heartbeat(self, request, context):
         """Announces a scheduler and extends its leases. Safe to repeat.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Revoke(self, request, context):
+        """Takes a dead scheduler out of the ring and ends its leases, unless it has been heard from. Safe to repeat.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -98,6 +110,11 @@ def add_ClusterServiceServicer_to_server(servicer, server):
                     servicer.Heartbeat,
                     request_deserializer=stepwell_dot_v1_dot_cluster__pb2.HeartbeatRequest.FromString,
                     response_serializer=stepwell_dot_v1_dot_cluster__pb2.HeartbeatResponse.SerializeToString,
+            ),
+            'Revoke': grpc.unary_unary_rpc_method_handler(
+                    servicer.Revoke,
+                    request_deserializer=stepwell_dot_v1_dot_cluster__pb2.RevokeRequest.FromString,
+                    response_serializer=stepwell_dot_v1_dot_cluster__pb2.RevokeResponse.SerializeToString,
             ),
             'Sweep': grpc.unary_unary_rpc_method_handler(
                     servicer.Sweep,
@@ -143,6 +160,33 @@ class ClusterService(object):
             '/stepwell.v1.ClusterService/Heartbeat',
             stepwell_dot_v1_dot_cluster__pb2.HeartbeatRequest.SerializeToString,
             stepwell_dot_v1_dot_cluster__pb2.HeartbeatResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Revoke(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stepwell.v1.ClusterService/Revoke',
+            stepwell_dot_v1_dot_cluster__pb2.RevokeRequest.SerializeToString,
+            stepwell_dot_v1_dot_cluster__pb2.RevokeResponse.FromString,
             options,
             channel_credentials,
             insecure,

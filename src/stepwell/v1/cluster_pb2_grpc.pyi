@@ -35,6 +35,8 @@ class ClusterServiceStub:
     def __new__(cls, channel: _aio.Channel) -> ClusterServiceAsyncStub: ...
     Heartbeat: _grpc.UnaryUnaryMultiCallable[_cluster_pb2.HeartbeatRequest, _cluster_pb2.HeartbeatResponse]
     """Announces a scheduler and extends its leases. Safe to repeat."""
+    Revoke: _grpc.UnaryUnaryMultiCallable[_cluster_pb2.RevokeRequest, _cluster_pb2.RevokeResponse]
+    """Takes a dead scheduler out of the ring and ends its leases, unless it has been heard from. Safe to repeat."""
     Sweep: _grpc.UnaryUnaryMultiCallable[_cluster_pb2.SweepRequest, _cluster_pb2.SweepResponse]
     """Fires the partitions' due timers (lapsed leases, delayed starts, deadlines, idle sessions), and reads their
     admission queues. Safe to repeat.
@@ -53,6 +55,8 @@ class ClusterServiceAsyncStub(ClusterServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Heartbeat: _aio.UnaryUnaryMultiCallable[_cluster_pb2.HeartbeatRequest, _cluster_pb2.HeartbeatResponse]  # type: ignore[assignment]
     """Announces a scheduler and extends its leases. Safe to repeat."""
+    Revoke: _aio.UnaryUnaryMultiCallable[_cluster_pb2.RevokeRequest, _cluster_pb2.RevokeResponse]  # type: ignore[assignment]
+    """Takes a dead scheduler out of the ring and ends its leases, unless it has been heard from. Safe to repeat."""
     Sweep: _aio.UnaryUnaryMultiCallable[_cluster_pb2.SweepRequest, _cluster_pb2.SweepResponse]  # type: ignore[assignment]
     """Fires the partitions' due timers (lapsed leases, delayed starts, deadlines, idle sessions), and reads their
     admission queues. Safe to repeat.
@@ -74,6 +78,14 @@ class ClusterServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_cluster_pb2.HeartbeatResponse, _abc.Awaitable[_cluster_pb2.HeartbeatResponse]]:
         """Announces a scheduler and extends its leases. Safe to repeat."""
+
+    @_abc_1.abstractmethod
+    def Revoke(
+        self,
+        request: _cluster_pb2.RevokeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_cluster_pb2.RevokeResponse, _abc.Awaitable[_cluster_pb2.RevokeResponse]]:
+        """Takes a dead scheduler out of the ring and ends its leases, unless it has been heard from. Safe to repeat."""
 
     @_abc_1.abstractmethod
     def Sweep(

@@ -34,8 +34,8 @@ class FeedServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> FeedServiceAsyncStub: ...
     ReadFeed: _grpc.UnaryUnaryMultiCallable[_feed_pb2.ReadFeedRequest, _feed_pb2.ReadFeedResponse]
-    """Acknowledges what the caller has stored, then waits up to a second for more. A partition is leased to one reader
-    at a time, for a few seconds. Safe to repeat.
+    """Acknowledges what the caller has stored, then waits for more: up to a second, or eight in an idle deployment. A
+    partition is leased to one reader at a time, for a few seconds. Safe to repeat.
     """
 
 @_typing.type_check_only
@@ -44,8 +44,8 @@ class FeedServiceAsyncStub(FeedServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ReadFeed: _aio.UnaryUnaryMultiCallable[_feed_pb2.ReadFeedRequest, _feed_pb2.ReadFeedResponse]  # type: ignore[assignment]
-    """Acknowledges what the caller has stored, then waits up to a second for more. A partition is leased to one reader
-    at a time, for a few seconds. Safe to repeat.
+    """Acknowledges what the caller has stored, then waits for more: up to a second, or eight in an idle deployment. A
+    partition is leased to one reader at a time, for a few seconds. Safe to repeat.
     """
 
 class FeedServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -57,8 +57,8 @@ class FeedServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _feed_pb2.ReadFeedRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_feed_pb2.ReadFeedResponse, _abc.Awaitable[_feed_pb2.ReadFeedResponse]]:
-        """Acknowledges what the caller has stored, then waits up to a second for more. A partition is leased to one reader
-        at a time, for a few seconds. Safe to repeat.
+        """Acknowledges what the caller has stored, then waits for more: up to a second, or eight in an idle deployment. A
+        partition is leased to one reader at a time, for a few seconds. Safe to repeat.
         """
 
 def add_FeedServiceServicer_to_server(servicer: FeedServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -26,7 +26,7 @@ from stepwell.v1 import run_state_pb2 as stepwell_dot_v1_dot_run__state__pb2
 from stepwell.v1 import webhook_pb2 as stepwell_dot_v1_dot_webhook__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18stepwell/v1/outbox.proto\x12\x0bstepwell.v1\x1a\x1bstepwell/v1/run_state.proto\x1a\x19stepwell/v1/webhook.proto\"J\n\x13TakeWebhooksRequest\x12\x12\n\npartitions\x18\x01 \x03(\x05\x12\r\n\x05\x63ount\x18\x02 \x01(\x05\x12\x10\n\x08lease_ms\x18\x03 \x01(\x03\"E\n\x0cTakenWebhook\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12%\n\x07webhook\x18\x02 \x01(\x0b\x32\x14.stepwell.v1.Webhook\"@\n\x14TakeWebhooksResponse\x12(\n\x05taken\x18\x01 \x03(\x0b\x32\x19.stepwell.v1.TakenWebhook\"a\n\x14ReportWebhookRequest\x12(\n\x05taken\x18\x01 \x01(\x0b\x32\x19.stepwell.v1.TakenWebhook\x12\r\n\x05\x65rror\x18\x02 \x01(\t\x12\x10\n\x08retry_ms\x18\x03 \x01(\x03\"\x17\n\x15ReportWebhookResponse\"M\n\nPushConfig\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0b\n\x03url\x18\x02 \x01(\t\x12\x0e\n\x06scheme\x18\x03 \x01(\t\x12\x16\n\x0esealed_secrets\x18\x04 \x01(\x0c\"p\n\x14SetPushConfigRequest\x12 \n\x03run\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.RunRef\x12\'\n\x06\x63onfig\x18\x02 \x01(\x0b\x32\x17.stepwell.v1.PushConfig\x12\r\n\x05limit\x18\x03 \x01(\x05\"\x17\n\x15SetPushConfigResponse\":\n\x16ListPushConfigsRequest\x12 \n\x03run\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.RunRef\"C\n\x17ListPushConfigsResponse\x12(\n\x07\x63onfigs\x18\x01 \x03(\x0b\x32\x17.stepwell.v1.PushConfig\"N\n\x17\x44\x65letePushConfigRequest\x12 \n\x03run\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.RunRef\x12\x11\n\tconfig_id\x18\x02 \x01(\t\"\x1a\n\x18\x44\x65letePushConfigResponse2\xd3\x03\n\rOutboxService\x12S\n\x0cTakeWebhooks\x12 .stepwell.v1.TakeWebhooksRequest\x1a!.stepwell.v1.TakeWebhooksResponse\x12V\n\rReportWebhook\x12!.stepwell.v1.ReportWebhookRequest\x1a\".stepwell.v1.ReportWebhookResponse\x12V\n\rSetPushConfig\x12!.stepwell.v1.SetPushConfigRequest\x1a\".stepwell.v1.SetPushConfigResponse\x12\\\n\x0fListPushConfigs\x12#.stepwell.v1.ListPushConfigsRequest\x1a$.stepwell.v1.ListPushConfigsResponse\x12_\n\x10\x44\x65letePushConfig\x12$.stepwell.v1.DeletePushConfigRequest\x1a%.stepwell.v1.DeletePushConfigResponseBF\n\x0f\x64\x65v.stepwell.v1B\x0bOutboxProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18stepwell/v1/outbox.proto\x12\x0bstepwell.v1\x1a\x1bstepwell/v1/run_state.proto\x1a\x19stepwell/v1/webhook.proto\"J\n\x13TakeWebhooksRequest\x12\x12\n\npartitions\x18\x01 \x03(\x05\x12\r\n\x05\x63ount\x18\x02 \x01(\x05\x12\x10\n\x08lease_ms\x18\x03 \x01(\x03\"E\n\x0cTakenWebhook\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12%\n\x07webhook\x18\x02 \x01(\x0b\x32\x14.stepwell.v1.Webhook\"Q\n\x14TakeWebhooksResponse\x12(\n\x05taken\x18\x01 \x03(\x0b\x32\x19.stepwell.v1.TakenWebhook\x12\x0f\n\x07wait_ms\x18P \x01(\x05\"a\n\x14ReportWebhookRequest\x12(\n\x05taken\x18\x01 \x01(\x0b\x32\x19.stepwell.v1.TakenWebhook\x12\r\n\x05\x65rror\x18\x02 \x01(\t\x12\x10\n\x08retry_ms\x18\x03 \x01(\x03\"\x17\n\x15ReportWebhookResponse\"M\n\nPushConfig\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0b\n\x03url\x18\x02 \x01(\t\x12\x0e\n\x06scheme\x18\x03 \x01(\t\x12\x16\n\x0esealed_secrets\x18\x04 \x01(\x0c\"p\n\x14SetPushConfigRequest\x12 \n\x03run\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.RunRef\x12\'\n\x06\x63onfig\x18\x02 \x01(\x0b\x32\x17.stepwell.v1.PushConfig\x12\r\n\x05limit\x18\x03 \x01(\x05\"\x17\n\x15SetPushConfigResponse\":\n\x16ListPushConfigsRequest\x12 \n\x03run\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.RunRef\"C\n\x17ListPushConfigsResponse\x12(\n\x07\x63onfigs\x18\x01 \x03(\x0b\x32\x17.stepwell.v1.PushConfig\"N\n\x17\x44\x65letePushConfigRequest\x12 \n\x03run\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.RunRef\x12\x11\n\tconfig_id\x18\x02 \x01(\t\"\x1a\n\x18\x44\x65letePushConfigResponse2\xd3\x03\n\rOutboxService\x12S\n\x0cTakeWebhooks\x12 .stepwell.v1.TakeWebhooksRequest\x1a!.stepwell.v1.TakeWebhooksResponse\x12V\n\rReportWebhook\x12!.stepwell.v1.ReportWebhookRequest\x1a\".stepwell.v1.ReportWebhookResponse\x12V\n\rSetPushConfig\x12!.stepwell.v1.SetPushConfigRequest\x1a\".stepwell.v1.SetPushConfigResponse\x12\\\n\x0fListPushConfigs\x12#.stepwell.v1.ListPushConfigsRequest\x1a$.stepwell.v1.ListPushConfigsResponse\x12_\n\x10\x44\x65letePushConfig\x12$.stepwell.v1.DeletePushConfigRequest\x1a%.stepwell.v1.DeletePushConfigResponseBF\n\x0f\x64\x65v.stepwell.v1B\x0bOutboxProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,25 +39,25 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TAKENWEBHOOK']._serialized_start=173
   _globals['_TAKENWEBHOOK']._serialized_end=242
   _globals['_TAKEWEBHOOKSRESPONSE']._serialized_start=244
-  _globals['_TAKEWEBHOOKSRESPONSE']._serialized_end=308
-  _globals['_REPORTWEBHOOKREQUEST']._serialized_start=310
-  _globals['_REPORTWEBHOOKREQUEST']._serialized_end=407
-  _globals['_REPORTWEBHOOKRESPONSE']._serialized_start=409
-  _globals['_REPORTWEBHOOKRESPONSE']._serialized_end=432
-  _globals['_PUSHCONFIG']._serialized_start=434
-  _globals['_PUSHCONFIG']._serialized_end=511
-  _globals['_SETPUSHCONFIGREQUEST']._serialized_start=513
-  _globals['_SETPUSHCONFIGREQUEST']._serialized_end=625
-  _globals['_SETPUSHCONFIGRESPONSE']._serialized_start=627
-  _globals['_SETPUSHCONFIGRESPONSE']._serialized_end=650
-  _globals['_LISTPUSHCONFIGSREQUEST']._serialized_start=652
-  _globals['_LISTPUSHCONFIGSREQUEST']._serialized_end=710
-  _globals['_LISTPUSHCONFIGSRESPONSE']._serialized_start=712
-  _globals['_LISTPUSHCONFIGSRESPONSE']._serialized_end=779
-  _globals['_DELETEPUSHCONFIGREQUEST']._serialized_start=781
-  _globals['_DELETEPUSHCONFIGREQUEST']._serialized_end=859
-  _globals['_DELETEPUSHCONFIGRESPONSE']._serialized_start=861
-  _globals['_DELETEPUSHCONFIGRESPONSE']._serialized_end=887
-  _globals['_OUTBOXSERVICE']._serialized_start=890
-  _globals['_OUTBOXSERVICE']._serialized_end=1357
+  _globals['_TAKEWEBHOOKSRESPONSE']._serialized_end=325
+  _globals['_REPORTWEBHOOKREQUEST']._serialized_start=327
+  _globals['_REPORTWEBHOOKREQUEST']._serialized_end=424
+  _globals['_REPORTWEBHOOKRESPONSE']._serialized_start=426
+  _globals['_REPORTWEBHOOKRESPONSE']._serialized_end=449
+  _globals['_PUSHCONFIG']._serialized_start=451
+  _globals['_PUSHCONFIG']._serialized_end=528
+  _globals['_SETPUSHCONFIGREQUEST']._serialized_start=530
+  _globals['_SETPUSHCONFIGREQUEST']._serialized_end=642
+  _globals['_SETPUSHCONFIGRESPONSE']._serialized_start=644
+  _globals['_SETPUSHCONFIGRESPONSE']._serialized_end=667
+  _globals['_LISTPUSHCONFIGSREQUEST']._serialized_start=669
+  _globals['_LISTPUSHCONFIGSREQUEST']._serialized_end=727
+  _globals['_LISTPUSHCONFIGSRESPONSE']._serialized_start=729
+  _globals['_LISTPUSHCONFIGSRESPONSE']._serialized_end=796
+  _globals['_DELETEPUSHCONFIGREQUEST']._serialized_start=798
+  _globals['_DELETEPUSHCONFIGREQUEST']._serialized_end=876
+  _globals['_DELETEPUSHCONFIGRESPONSE']._serialized_start=878
+  _globals['_DELETEPUSHCONFIGRESPONSE']._serialized_end=904
+  _globals['_OUTBOXSERVICE']._serialized_start=907
+  _globals['_OUTBOXSERVICE']._serialized_end=1374
 # @@protoc_insertion_point(module_scope)

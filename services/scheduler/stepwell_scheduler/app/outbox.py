@@ -1,10 +1,9 @@
 """The webhooks that are due, for whichever protocol delivers them."""
 
 import math
-from collections.abc import Sequence
 
 from stepwell.errors import RunNotFound
-from stepwell.v1.outbox_pb2 import ReportWebhookRequest, TakenWebhook, TakeWebhooksRequest
+from stepwell.v1.outbox_pb2 import ReportWebhookRequest, TakenWebhook, TakeWebhooksRequest, TakeWebhooksResponse
 from stepwell.v1.run_state_pb2 import ReadRunRequest, ReadRunResponse, RunRef
 from stepwell_scheduler.app.reader import RunReader
 from stepwell_scheduler.cluster.membership import Membership
@@ -19,11 +18,11 @@ class Outbox:
         self._reader = reader
         self._membership = membership
 
-    async def take(self, count: int, lease_seconds: float) -> Sequence[TakenWebhook]:
+    async def take(self, count: int, lease_seconds: float) -> TakeWebhooksResponse:
         """A webhook that is not reported within its lease is due again."""
         partitions = self._membership.ring.partitions(self._membership.me.name)
         request = TakeWebhooksRequest(partitions=partitions, count=count, lease_ms=math.ceil(1000 * lease_seconds))
-        return (await self._peers.outbox.TakeWebhooks(request)).taken
+        return await self._peers.outbox.TakeWebhooks(request)
 
     async def report(self, taken: TakenWebhook, error: str, retry_seconds: float) -> None:
         """A webhook that has failed is tried again after `retry_seconds`, or given up if that is 0."""

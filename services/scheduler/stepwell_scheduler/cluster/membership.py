@@ -11,11 +11,14 @@ import structlog
 from prometheus_client import Counter, Gauge
 
 from stepwell._auth.dialer import Dialer
+from stepwell._concurrency.activity import Activity
+from stepwell._concurrency.tasks import Tasks
 from stepwell._config import Settings
 from stepwell.errors import Unavailable
 from stepwell.v1.cluster_pb2 import HeartbeatRequest, HeartbeatResponse
 from stepwell.v1.cluster_pb2_grpc import ClusterServiceStub
 from stepwell.v1.scheduler_pb2 import RingMember
+from stepwell_scheduler.cluster.failure_detector import FailureDetector
 from stepwell_scheduler.cluster.ring import Ring
 from stepwell_scheduler.peers import Peers
 from stepwell_scheduler.runs.held_runs import HeldRuns
@@ -33,8 +36,11 @@ class Membership:
     They have a thread and a channel of their own, so that neither a busy loop nor a long batch delays them.
     """
 
-    def __init__(self, me: RingMember, settings: Settings, peers: Peers, held: HeldRuns) -> None:
+    def __init__(self, me: RingMember, settings: Settings, peers: Peers, held: HeldRuns, tasks: Tasks) -> None:
         self.me = me
+        self.detector = FailureDetector(peers, tasks)
+        self.activity = Activity()
+        """Is stirred whenever state tells of activity anywhere in the deployment."""
         self.ring = Ring()
         self.interval = min(1.0, settings.scheduler.lease / 6)
         self.ring_changed = asyncio.Event()
@@ -42,6 +48,7 @@ class Membership:
         self.is_restarting = False
         """It stops because of a fault, so its runs should wait for its replacement."""
         self._is_withdrawn = False
+        self._started = time.monotonic()
         self._settings = settings
         self._peers = peers
         self._held = held
@@ -100,6 +107,8 @@ class Membership:
             deploy_id=self._settings.scheduler.deploy_id,
             restart_wait_ms=int(self._settings.scheduler.restart_wait * 1000),
             restarting=self.is_restarting,
+            holder=self._held.holder,
+            uptime_ms=int(1000 * (time.monotonic() - self._started)),
             **lease,
         )
         if self._is_withdrawn:
@@ -121,7 +130,8 @@ class Membership:
                     failed = False
                 except grpc.RpcError:
                     failed = True
-                self._wake.wait(_RETRY_SECONDS if failed else self.interval)
+                # With no lease to renew, a beat only keeps its place in the ring.
+                self._wake.wait(_RETRY_SECONDS if failed else self.interval * (1 if request.leases else 2))
 
     def _take_response(self, response: HeartbeatResponse, sent: float, after_failure: bool) -> None:
         if after_failure or sent - self._heard_at > 3 * self.interval:
@@ -129,6 +139,7 @@ class Membership:
         self._heard_at = sent
         self._heard.set()
         before, self.ring = self.ring, Ring(response.members, response.versions)
+        self.detector.follow(member for member in self.ring.members if member.name != self.me.name)
         self._held.abandon(response.lost)
         self._held.obey(response.stops)
         if not self.ring.divides_like(before):

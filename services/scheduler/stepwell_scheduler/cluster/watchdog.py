@@ -23,12 +23,13 @@ from stepwell_scheduler.context.stop_signal import Stop
 from stepwell_scheduler.engine import model_calls
 from stepwell_scheduler.engine.active_run import ACTIVE_RUN, ActiveRun
 from stepwell_scheduler.engine.instrument.queues import run_of
+from stepwell_scheduler.runs.held_runs import HeldRuns
 from stepwell_scheduler.runs.stacks import frames_of, own_line
 from stepwell_scheduler.storage.releases import failure
 
 log = structlog.get_logger()
 
-_CHECK_SECONDS = 0.5
+_CHECK_SECONDS, _IDLE_CHECK_SECONDS = 0.5, 2.0
 _WARNING_SECONDS = 5.0
 _FROZEN_SECONDS = 60.0
 """Past the timeout, how long C code may keep every thread from running. Other schedulers have the runs by then."""
@@ -38,10 +39,11 @@ _DEBUGGERS = {"pydevd", "debugpy"}
 class Watchdog:
     """Checks from a thread of its own that the graph loop still turns, and stops the scheduler if it does not."""
 
-    def __init__(self, timeout: float, bridge: Bridge, stop_scheduler: Callable[[], None]) -> None:
+    def __init__(self, timeout: float, bridge: Bridge, held: HeldRuns, stop_scheduler: Callable[[], None]) -> None:
         self.has_fired = False
         self._timeout = timeout
         self._bridge = bridge
+        self._held = held
         self._stop_scheduler = stop_scheduler
         self._closed = threading.Event()
 
@@ -63,10 +65,12 @@ class Watchdog:
     def _check_until_closed(self) -> None:
         answered, task, blocked, warned = threading.Event(), None, 0.0, False
         answered.set()
-        while not self._closed.wait(_CHECK_SECONDS) and not sys.modules.keys() & _DEBUGGERS:
+        pause = _CHECK_SECONDS
+        while not self._closed.wait(pause) and not sys.modules.keys() & _DEBUGGERS:
             # This timer needs no GIL. It prints each thread's line, and ends the process.
             faulthandler.dump_traceback_later(self._timeout + _FROZEN_SECONDS, file=sys.__stderr__ or 2, exit=True)
             before, task = task, asyncio.current_task(self._bridge.graph_loop)
+            pause = _IDLE_CHECK_SECONDS if answered.is_set() and not len(self._held) else _CHECK_SECONDS
             if answered.is_set():
                 answered.clear()
                 self._bridge.graph_loop.call_soon_threadsafe(answered.set)

@@ -49,13 +49,22 @@ class WorkWatcher:
         ring, me = self._membership.ring, self._membership.me
         shares = [ring.partitions(me.name), *(ring.partitions(me.name, *served) for served in me.agents.items())]
         self._cursors = {partition: 0 for share in shares for partition in share}
-        self._sweep_now.set()
+        self._hurry()
 
-    async def sweep(self) -> None:
-        await wait_for(self._sweep_now, self._membership.interval)
+    async def sweep(self) -> float | None:
+        """Sweep, pause, and give the seconds until the next timer is due."""
         self._sweep_now.clear()
+        due = await self._sweep()
+        await wait_for(self._sweep_now, self._membership.interval)
+        return due and due - self._membership.interval
+
+    def _hurry(self) -> None:
+        self._sweep_now.set()
+        self._membership.activity.stir()
+
+    async def _sweep(self) -> float | None:
         if not (cursors := self._cursors):
-            return
+            return None
         request = SweepRequest(cursors=cursors, spare_leases=not self._membership.is_steady)
         response = await self._peers.cluster.Sweep(request)
         cursors.update(response.cursors)
@@ -67,21 +76,33 @@ class WorkWatcher:
                 self._deleting.add(key)
                 self._tasks.spawn(self._delete(session))
         if response.more:
-            self._sweep_now.set()
+            self._hurry()
+        return response.wait_ms / 1000
 
     async def listen(self) -> None:
         try:
-            async for hints in self._peers.cluster.Subscribe(SubscribeRequest(holder=self._held.holder)):
+            async for hints in self._peers.cluster.Subscribe(
+                SubscribeRequest(holder=self._held.holder, is_member=True)
+            ):
                 self._take(hints)
         except grpc.RpcError:
+            # No hint comes now, and the others are about to ask whether this scheduler is alive.
+            self._membership.activity.stir()
+            self._membership.beat_now()
             raise Unavailable("cannot reach the state service") from None
 
     def _take(self, hints: SubscribeResponse) -> None:
         if not hints.ByteSize():
             self._held.followers.wake_all()
             self.start_over()
-        if hints.ring_changed or not hints.ByteSize():
+        if hints.ring_changed or not hints.ByteSize() or self._held.holder in hints.disconnected:
             self._membership.beat_now()
+        if hints.ring_changed:
+            self._hurry()
+        if hints.active:
+            self._membership.activity.stir()
+        for holder in hints.disconnected:
+            self._membership.detector.suspect(holder)
         if hints.tickets:
             self._admission.offer(hints.tickets)
         for run in hints.changed:

@@ -40,15 +40,17 @@ class Sender:
         self._client = httpx.AsyncClient(limits=httpx.Limits(max_connections=_AT_ONCE, max_keepalive_connections=20))
         host.resources.push_async_callback(self._client.aclose)
 
-    async def send_due(self) -> None:
+    async def send_due(self) -> float:
+        """Begin to send what is due, pause, and give the seconds until more is."""
         if len(self._sending) == _AT_ONCE:
             await asyncio.wait(self._sending, return_when=asyncio.FIRST_COMPLETED)
         room = _AT_ONCE - len(self._sending)
         due = await self._outbox.take(room, self._settings.timeout + _SPARE_SECONDS)
-        for taken in due:
+        for taken in due.taken:
             self._sending.add(task := self._tasks.spawn(self._deliver(taken)))
             task.add_done_callback(self._sending.discard)
-        await asyncio.sleep(0.02 if due and len(due) == room else _IDLE_SECONDS)
+        await asyncio.sleep(0.02 if len(due.taken) == room else _IDLE_SECONDS)
+        return due.wait_ms / 1000 - _IDLE_SECONDS
 
     async def _deliver(self, taken: TakenWebhook) -> None:
         webhook, settings, pause = taken.webhook, self._settings, 0.0

@@ -1,9 +1,12 @@
 -- Renew or end a scheduler's membership of the ring, and note which members have lapsed. With no name, only the latter.
+-- A member that has been silent for `silent_ms` lapses at once if it is `suspected`, or if another has its address.
 -- Uses: hints
--- Replies: {{RingMember, 1 if it is live or else 0, 1 if it holds its versions or else 0, {agent, time, ...}}, ...}
+-- Replies: {members, the holder that was found dead or nil}, where each member is
+--   {RingMember, 1 if it is live or else 0, 1 if it holds its versions or else 0, {agent, time, ...}}
 --
 -- An entry has, besides the fields of its announcement:
 --   deployed   by agent, when its version was deployed; a kept member has none
+--   heard      when it last announced itself
 --   lost       when it was found to have lapsed, which after an outage of Redis is long after it did
 local members = key(KEY.MEMBERS)
 -- A scheduler that comes back under its name within this time has been restarted, and not deployed.
@@ -53,8 +56,13 @@ for name, packed in pairs(read_hash(members) or {}) do
   end
 end
 
-local entry, before = args.entry, entries[args.name]
-if args.name ~= "" and (args.lease_ms > 0 or before) then
+local entry, before, dead = args.entry, entries[args.name], false
+if before and before.heard and before.heard <= now_ms() - args.silent_ms then
+  local is_replaced = entry and entry.address == before.address and entry.holder ~= before.holder
+  dead = (is_replaced or args.suspected == before.holder) and before.holder
+  if dead and not before.lost then lapse(args.name, before) end
+end
+if entry and args.name ~= "" and (args.lease_ms > 0 or before) then
   if before and not before.lost and before.routing == entry.routing then
     entry.deployed = before.deployed
   else
@@ -63,7 +71,7 @@ if args.name ~= "" and (args.lease_ms > 0 or before) then
       entry.deployed[agent] = deploy_time(agent, version)
     end
   end
-  entry.expires = now_ms() + args.lease_ms
+  entry.heard, entry.expires = now_ms(), now_ms() + args.lease_ms
   if args.lease_ms > 0 then
     store(args.name, entry)
   elseif entry.restarting then
@@ -85,4 +93,4 @@ for _, one in pairs(entries) do
     ring[#ring + 1] = {one.member, one.lost and 0 or 1, holds_its_versions(one) and 1 or 0, times}
   end
 end
-return ring
+return {ring, dead}

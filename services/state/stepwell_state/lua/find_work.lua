@@ -1,6 +1,5 @@
--- Say which partitions are worth a sweep. It writes nothing, so an idle deployment leaves the disk alone.
--- Replies, for each partition: 1 | nil
+-- Say when each partition is worth a sweep. It writes nothing, so an idle deployment leaves the disk alone.
+-- Replies, for each partition: the milliseconds until then, which is 0 for now | nil
 return across(function(cursor)
-  return call("ZCOUNT", key(KEY.READY), cursor + 1, "+inf") > 0
-    or call("ZCOUNT", key(KEY.TIMERS), "-inf", digits(now_ms())) > 0
+  return call("ZCOUNT", key(KEY.READY), cursor + 1, "+inf") > 0 and 0 or due_in(key(KEY.TIMERS))
 end)

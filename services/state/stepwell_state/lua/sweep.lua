@@ -65,17 +65,13 @@ local function has_records(kind, tenant, id)
   return run and session_of(run)
 end
 
-local function up_to(name, score, skip, count)
-  return call("ZRANGE", key(name), "-inf", score, "BYSCORE", "LIMIT", skip, count)
-end
-
 -- One at a time, since firing a timer can clear another.
 local fired, spared = 0, 0
 while fired < args.count do
-  local timer = up_to(KEY.TIMERS, now_ms(), spared, 1)[1]
+  local timer, due = unpack(call("ZRANGE", key(KEY.TIMERS), "-inf", now_ms(), "BYSCORE", "LIMIT", spared, 1, "WITHSCORES"))
   if not timer then break end
   local kind, tenant, id = string.match(timer, "(%S*) (%S*) (%S*)")
-  if kind == "lease" and args.spare_leases then
+  if kind == "lease" and args.spare_leases and tonumber(due) > 0 then
     spared = spared + 1
   else
     call("ZREM", key(KEY.TIMERS), timer)
