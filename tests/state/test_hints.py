@@ -1,7 +1,8 @@
 import grpc
 
+from stepwell.v1.checkpoint_pb2 import ReadSessionRequest
 from stepwell.v1.run_state_pb2 import STOP_KIND_PAUSE
-from tests.state.driver import token_event
+from tests.state.driver import session_ref, token_event
 
 
 async def test_a_ticket_reaches_the_subscribers_of_every_replica(start):
@@ -58,3 +59,15 @@ async def test_a_stream_that_may_have_missed_hints_ends_and_the_next_one_works(s
     async with state.subscribed() as call:
         run_id = await state.queued()
         assert (await call.read()).tickets[0].run.run_id == run_id
+
+
+async def test_a_sessions_follower_alone_hears_of_its_next_change_and_of_no_later_one(state):
+    lease = await state.running("a b:c")
+    await state.checkpoints.ReadSession(ReadSessionRequest(session=session_ref("a b:c"), follower="reader"))
+    async with state.subscribed("reader") as reader, state.subscribed("other") as other:
+        await state.commit(lease)
+        await state.release(lease)
+
+        mine, theirs = await state.hints(reader, other)
+    assert (list(mine.changed_sessions), list(theirs.changed_sessions)) == ([session_ref("a b:c")], [])
+    assert not state.redis.keys("*session-followers*")

@@ -107,6 +107,7 @@ async def setup(host: Host) -> None:
         graphs=graphs,
         router=router,
         peers=peers,
+        held=held,
     )
     serve_grpc(api, state, gateway, observer)
     serve_http(api, bridge, project)
@@ -116,8 +117,8 @@ async def setup(host: Host) -> None:
     if settings.webhooks.secret or settings.webhooks.url:
         tasks.repeat(membership.activity.paced(Sender(api, Outbox(peers, reader, membership)).send_due), 0)
 
-    async def end_long_calls() -> None:
-        await host.closing.wait()
+    async def end_long_calls(ending: asyncio.Event) -> None:
+        await ending.wait()
         held.followers.wake_all()
 
     watchdog = Watchdog(limits.block_timeout, bridge, held, host.stop_requested.set)
@@ -133,7 +134,8 @@ async def setup(host: Host) -> None:
     for one_pass in (watcher.listen, watcher.follow_ring, admission.admit_when_room_frees):
         tasks.repeat(one_pass, 0)
     tasks.repeat(CronTicker(api, tasks).take_due, 0)
-    tasks.spawn(end_long_calls())
+    for ending in (host.retiring, host.closing):
+        tasks.spawn(end_long_calls(ending))
     host.drains.append(functools.partial(drain, limits.grace, membership, admission, held, watchdog))
     host.withdrawals.append(membership.withdraw)
     host.hand_overs.append(lambda seconds: drain(seconds, membership, admission, held, watchdog))

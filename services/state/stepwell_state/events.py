@@ -1,13 +1,15 @@
-"""Stores many runs' streamed events at once."""
+"""Stores many runs' streamed events at once, and registers those who wait for a session's."""
 
 from collections import defaultdict
 
 from stepwell._redis.database import Database, escape
-from stepwell._wire.ids import partition_of
+from stepwell._wire.ids import check_id, partition_of
 from stepwell.errors import InvalidArgument
+from stepwell.v1.checkpoint_pb2 import SessionRef
 from stepwell.v1.run_state_pb2 import AppendEventsRequest, AppendEventsResponse
 
 _FIELDS = ["lease", "number", "events"]
+_FOLLOWING_MS = 30_000
 
 
 async def append_events(database: Database, request: AppendEventsRequest) -> AppendEventsResponse:
@@ -24,3 +26,10 @@ async def append_events(database: Database, request: AppendEventsRequest) -> App
     # A watcher may see these events, so a failover must not take them back.
     replies = await database.script_across("append_events", commits, replicated=True)
     return AppendEventsResponse(first_sequences=[replies[partition].pop(0) for partition in partitions])
+
+
+async def follow_session(database: Database, ref: SessionRef, holder: str) -> None:
+    """Do this before the session is read, so that no change falls between the two."""
+    session_id = check_id("session_id", ref.session_id, required=True)
+    name, partition = f"{escape(ref.tenant)} {escape(session_id)}", partition_of(ref.tenant, session_id)
+    await database.script("follow_session", partition, name=name, follower=holder, ms=_FOLLOWING_MS)

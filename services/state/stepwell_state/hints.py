@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
+from urllib.parse import unquote
 
 from stepwell._concurrency.tasks import Tasks
 from stepwell._redis.database import Database
 from stepwell.errors import Unavailable
+from stepwell.v1.checkpoint_pb2 import SessionRef
 from stepwell.v1.cluster_pb2 import StopOrder, SubscribeResponse
 from stepwell_state import records
 from stepwell_state.keys import Key
@@ -117,6 +119,9 @@ def _decode(message: bytes) -> tuple[bytes | None, SubscribeResponse]:
             return None, SubscribeResponse(tickets=[records.to_ticket(ticket)])
         case [b"changed", holder, tenant, run_id]:
             return holder, SubscribeResponse(changed=[records.to_ref(tenant, run_id)])
+        case [b"session", holder, name]:
+            tenant, session_id = map(unquote, name.split(b" "))
+            return holder, SubscribeResponse(changed_sessions=[SessionRef(tenant=tenant, session_id=session_id)])
         case [b"stop", holder, tenant, run_id, stop]:
             return holder, SubscribeResponse(stops=[StopOrder(run=records.to_ref(tenant, run_id), stop=stop)])
         case [b"ring"]:

@@ -51,6 +51,9 @@ class Key(StrEnum):
     FOLLOWERS = "followers:%s:%s"
     """By tenant and run: a hash from a holder to "events" or "states", until the run ends."""
 
+    SESSION_FOLLOWERS = "session-followers:%s"
+    """By a session's name: a hash whose fields are the holders to tell of its next change. It soon expires."""
+
     REQUESTS = "requests:%s:%s"
     """By tenant and run: the set of the requests that have queued it again."""
 

@@ -15,6 +15,7 @@ from stepwell.v1.run_state_pb2 import CommitRequest
 from stepwell.v1.session_pb2 import SESSION_STATUS_ERROR
 from stepwell_state import index_rows, pruning, records
 from stepwell_state.commits import commit_arguments
+from stepwell_state.events import follow_session
 from stepwell_state.indexer import Indexer
 from stepwell_state.partitions import PartitionRouter, no_session, refuse_if_busy
 from stepwell_state.retention import find_due
@@ -116,6 +117,8 @@ class CheckpointServicer:
 
     async def ReadSession(self, request: pb.ReadSessionRequest, caller: Principal) -> pb.ReadSessionResponse:
         ref, response = request.session, pb.ReadSessionResponse()
+        if request.follower:
+            await follow_session(self._partitions.database, ref, request.follower)
         packed = await self._partitions.on_session("read_session", ref)
         if packed == b"lost":
             # Its row lets people see it, and delete it.

@@ -175,7 +175,7 @@ class CheckpointServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ReadSession(self, request, context):
-        """Reads a session. No effect. Fails with SESSION_NOT_FOUND.
+        """Reads a session. No effect but to register a follower. Fails with SESSION_NOT_FOUND.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -54,7 +54,7 @@ class CheckpointServiceStub:
     FinishPruning: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.FinishPruningRequest, _checkpoint_pb2.FinishPruningResponse]
     """Notes that a KEEP_LATEST TTL has nothing to do until the state changes. Safe to repeat. Fails with LEASE_LOST."""
     ReadSession: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.ReadSessionRequest, _checkpoint_pb2.ReadSessionResponse]
-    """Reads a session. No effect. Fails with SESSION_NOT_FOUND."""
+    """Reads a session. No effect but to register a follower. Fails with SESSION_NOT_FOUND."""
     FindSessions: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.FindSessionsRequest, _checkpoint_pb2.FindSessionsResponse]
     """Lists or counts the sessions that match a search, or may, from the index in SQL. No effect."""
     IndexValues: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.IndexValuesRequest, _checkpoint_pb2.IndexValuesResponse]
@@ -96,7 +96,7 @@ class CheckpointServiceAsyncStub(CheckpointServiceStub):
     FinishPruning: _aio.UnaryUnaryMultiCallable[_checkpoint_pb2.FinishPruningRequest, _checkpoint_pb2.FinishPruningResponse]  # type: ignore[assignment]
     """Notes that a KEEP_LATEST TTL has nothing to do until the state changes. Safe to repeat. Fails with LEASE_LOST."""
     ReadSession: _aio.UnaryUnaryMultiCallable[_checkpoint_pb2.ReadSessionRequest, _checkpoint_pb2.ReadSessionResponse]  # type: ignore[assignment]
-    """Reads a session. No effect. Fails with SESSION_NOT_FOUND."""
+    """Reads a session. No effect but to register a follower. Fails with SESSION_NOT_FOUND."""
     FindSessions: _aio.UnaryUnaryMultiCallable[_checkpoint_pb2.FindSessionsRequest, _checkpoint_pb2.FindSessionsResponse]  # type: ignore[assignment]
     """Lists or counts the sessions that match a search, or may, from the index in SQL. No effect."""
     IndexValues: _aio.UnaryUnaryMultiCallable[_checkpoint_pb2.IndexValuesRequest, _checkpoint_pb2.IndexValuesResponse]  # type: ignore[assignment]
@@ -189,7 +189,7 @@ class CheckpointServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _checkpoint_pb2.ReadSessionRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_checkpoint_pb2.ReadSessionResponse, _abc.Awaitable[_checkpoint_pb2.ReadSessionResponse]]:
-        """Reads a session. No effect. Fails with SESSION_NOT_FOUND."""
+        """Reads a session. No effect but to register a follower. Fails with SESSION_NOT_FOUND."""
 
     @_abc_1.abstractmethod
     def FindSessions(

@@ -407,6 +407,7 @@ class SubscribeResponse(_message.Message):
     CHANGED_FIELD_NUMBER: _builtins.int
     STOPS_FIELD_NUMBER: _builtins.int
     RING_CHANGED_FIELD_NUMBER: _builtins.int
+    CHANGED_SESSIONS_FIELD_NUMBER: _builtins.int
     ACTIVE_FIELD_NUMBER: _builtins.int
     DISCONNECTED_FIELD_NUMBER: _builtins.int
     ring_changed: _builtins.bool
@@ -422,6 +423,10 @@ class SubscribeResponse(_message.Message):
     @_builtins.property
     def stops(self) -> _containers.RepeatedCompositeFieldContainer[Global___StopOrder]: ...
     @_builtins.property
+    def changed_sessions(self) -> _containers.RepeatedCompositeFieldContainer[_checkpoint_pb2.SessionRef]:
+        """Followed sessions that may have changed."""
+
+    @_builtins.property
     def disconnected(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Holders whose streams have ended from their side. Each has died, or is about to subscribe again."""
 
@@ -432,12 +437,13 @@ class SubscribeResponse(_message.Message):
         changed: _abc.Iterable[_run_state_pb2.RunRef] | None = ...,
         stops: _abc.Iterable[Global___StopOrder] | None = ...,
         ring_changed: _builtins.bool = ...,
+        changed_sessions: _abc.Iterable[_checkpoint_pb2.SessionRef] | None = ...,
         active: _builtins.bool = ...,
         disconnected: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "changed", b"changed", "disconnected", b"disconnected", "ring_changed", b"ring_changed", "stops", b"stops", "tickets", b"tickets"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "changed", b"changed", "changed_sessions", b"changed_sessions", "disconnected", b"disconnected", "ring_changed", b"ring_changed", "stops", b"stops", "tickets", b"tickets"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -20,6 +20,7 @@ from stepwell_scheduler.app.thread_access import ThreadAccess
 from stepwell_scheduler.app.users import Users
 from stepwell_scheduler.cluster.routing import Router
 from stepwell_scheduler.peers import Peers
+from stepwell_scheduler.runs.held_runs import HeldRuns
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,5 +45,6 @@ class ApiDependencies:
     graphs: Graphs
     router: Router
     peers: Peers
+    held: HeldRuns
     crons_changed: asyncio.Event = field(default_factory=asyncio.Event)
     """Wakes this scheduler's `CronTicker`."""

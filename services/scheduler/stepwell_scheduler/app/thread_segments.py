@@ -6,7 +6,6 @@ handed to a client.
 
 import asyncio
 import contextlib
-import weakref
 from collections.abc import AsyncIterator
 from typing import Any, NamedTuple, Self
 
@@ -21,11 +20,10 @@ from stepwell_scheduler.app.client_call import ClientCall
 from stepwell_scheduler.app.reader import UNDER_WAY
 from stepwell_scheduler.app.segments import Segment, labels_of, phases_of
 
-_FIRST_POLL_SECONDS, _IDLE_POLL_SECONDS = 0.02, 0.5
+# Hints can be lost, so a follower also looks for itself. State remembers it for longer than this.
+_POLL_SECONDS = 20.0
+_RETRY_SECONDS = 0.5
 _PAGE_SIZE = 20
-
-_FOLLOWERS: weakref.WeakValueDictionary[tuple[int, str, str], asyncio.Event] = weakref.WeakValueDictionary()
-"""By scheduler, tenant and thread, what ends the sleep of its followers. They poll too, so a hint may be lost."""
 
 
 class Position(NamedTuple):
@@ -83,29 +81,32 @@ class ThreadSegments:
                 found = await self._find()
                 self._given = found[-1].position if found else self._given
                 return found
-            await asyncio.sleep(_IDLE_POLL_SECONDS)
+            await asyncio.sleep(_RETRY_SECONDS)
 
     async def changed(self) -> None:
         """Wait until the thread has changed since this last returned, or since it was opened."""
-        seconds, name = _FIRST_POLL_SECONDS, _name(self._client, self._session.id)
-        while True:
-            hint = _FOLLOWERS.setdefault(name, asyncio.Event())
-            with self._in_an_outage():
-                if session := await self._has_changed():
-                    await self._client.renew()
-                    self._session = session
-                    return
-            seconds = _FIRST_POLL_SECONDS if await wait_for(hint, seconds) else min(2 * seconds, _IDLE_POLL_SECONDS)
+        ref = SessionRef(tenant=self._client.caller.tenant, session_id=self._session.id)
+        with self._client.api.held.followers.follow(ref, events=False) as follower:
+            while True:
+                follower.woken.clear()
+                seconds = _RETRY_SECONDS
+                with self._in_an_outage():
+                    if session := await self._has_changed(ref):
+                        await self._client.renew()
+                        self._session = session
+                        return
+                    seconds = _POLL_SECONDS
+                await wait_for(follower.woken, seconds)
 
     def _in_an_outage(self) -> contextlib.suppress:
         if (host := self._client.api.host).closing.is_set() or host.retiring.is_set():
             raise Unavailable("this scheduler is stopping; call again")
         return contextlib.suppress(Unavailable)
 
-    async def _has_changed(self) -> Session | None:
+    async def _has_changed(self, ref: SessionRef) -> Session | None:
         """This asks no handler of the project's, since nothing of what it reads is shown."""
-        ref = SessionRef(tenant=self._client.caller.tenant, session_id=self._session.id)
-        now = (await self._client.api.peers.checkpoints.ReadSession(ReadSessionRequest(session=ref))).session
+        request = ReadSessionRequest(session=ref, follower=self._client.api.held.holder)
+        now = (await self._client.api.peers.checkpoints.ReadSession(request)).session
         if now.create_time != self._session.create_time:
             raise SessionNotFound(f"thread {now.id!r} has been deleted")
         return now if _mark(now) != _mark(self._session) else None
@@ -135,16 +136,6 @@ class ThreadSegments:
             return []
         numbers = set(range(1, found.run.run.segment + 1)) - set(found.run.deleted_segments)
         return list(filter(None, (_started(found, number) for number in sorted(numbers))))
-
-
-def wake_followers(client: ClientCall, session_id: str) -> None:
-    """Tell this scheduler's followers of a thread that a run is about to start in it."""
-    if hint := _FOLLOWERS.pop(_name(client, session_id), None):
-        hint.set()
-
-
-def _name(client: ClientCall, session_id: str) -> tuple[int, str, str]:
-    return id(client.api), client.caller.tenant, session_id
 
 
 def _mark(session: Session) -> tuple[object, ...]:

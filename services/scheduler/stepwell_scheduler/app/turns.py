@@ -28,7 +28,6 @@ from stepwell_scheduler.app.reader import UNDER_WAY
 from stepwell_scheduler.app.runs import Batch, TurnOptions
 from stepwell_scheduler.app.segments import Segment
 from stepwell_scheduler.app.submission import as_accept_request
-from stepwell_scheduler.app.thread_segments import wake_followers
 from stepwell_scheduler.app.threads import Thread, get_thread, new_thread_id
 from stepwell_scheduler.app.turn_access import authorize_turn
 from stepwell_scheduler.app.turn_request import TurnRequest
@@ -49,12 +48,6 @@ async def start_turn(
 
     With `paused`, the turn is refused unless the thread's run is still paused at the end of that segment.
     """
-    segment = await _start(client, turn, batch, paused)
-    wake_followers(client, segment.session_id)
-    return segment
-
-
-async def _start(client: ClientCall, turn: TurnRequest, batch: Batch | None, paused: Segment | None) -> Segment:
     await authorize_turn(client, turn)
     thread = await _thread(client, turn)
     front = thread.front.run

@@ -107,6 +107,8 @@ class WorkWatcher:
             self._admission.offer(hints.tickets)
         for run in hints.changed:
             self._held.followers.wake(run)
+        for session in hints.changed_sessions:
+            self._held.followers.wake(session)
         self._held.obey(hints.stops)
 
     async def _fence(self, request: RaiseFenceRequest) -> None:

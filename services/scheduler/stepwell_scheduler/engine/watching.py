@@ -95,7 +95,9 @@ class ReplyTap(BaseCallbackHandler):
         self._handler = _handler_among(manager.handlers)
         if self._call.run.agent.settings.models.stream is False:
             manager.handlers = [_Quiet(one) if isinstance(one, _Handler) else one for one in manager.handlers]
-        self._call.joins_text = not (self._call.relayed or any(map(_reads_tokens, manager.handlers)))
+        own = getattr(self._call.model, "callbacks", None) or ()
+        handlers = (*manager.handlers, *getattr(own, "handlers", own))
+        self._call.joins_text = not (self._call.relayed or any(map(_reads_tokens, handlers)))
         manager.add_handler(self, inherit=False)
         return manager
 

@@ -1,4 +1,4 @@
-"""The calls on this scheduler that wait for a run to change."""
+"""The calls on this scheduler that wait for a run or a session to change."""
 
 import asyncio
 import contextlib
@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from stepwell.v1.checkpoint_pb2 import SessionRef
 from stepwell.v1.run_pb2 import Run
 from stepwell.v1.run_state_pb2 import RunRef, StoredEvent
 from stepwell_scheduler.storage.checkpoints import CheckpointReader
@@ -35,30 +36,34 @@ class Follower:
 
 
 class Followers:
-    """Keeps each run's followers, and wakes them."""
+    """Keeps each run's and each session's followers, and wakes them."""
 
     def __init__(self) -> None:
-        self._by_run: dict[tuple[str, str], list[Follower]] = {}
+        self._by_key: dict[tuple[str, ...], list[Follower]] = {}
 
     @contextlib.contextmanager
-    def follow(self, run: RunRef, *, events: bool) -> Iterator[Follower]:
-        follower, key = Follower(events), (run.tenant, run.run_id)
-        self._by_run.setdefault(key, []).append(follower)
+    def follow(self, ref: RunRef | SessionRef, *, events: bool) -> Iterator[Follower]:
+        follower, key = Follower(events), _key(ref)
+        self._by_key.setdefault(key, []).append(follower)
         try:
             yield follower
         finally:
-            self._by_run[key].remove(follower)
-            if not self._by_run[key]:
-                del self._by_run[key]
+            self._by_key[key].remove(follower)
+            if not self._by_key[key]:
+                del self._by_key[key]
 
     def of(self, tenant: str, run_id: str) -> Sequence[Follower]:
-        return self._by_run.get((tenant, run_id), ())
+        return self._by_key.get((tenant, run_id), ())
 
-    def wake(self, run: RunRef) -> None:
-        for follower in self.of(run.tenant, run.run_id):
+    def wake(self, ref: RunRef | SessionRef) -> None:
+        for follower in self._by_key.get(_key(ref), ()):
             follower.wake()
 
     def wake_all(self) -> None:
-        for followers in self._by_run.values():
+        for followers in self._by_key.values():
             for follower in followers:
                 follower.wake()
+
+
+def _key(ref: RunRef | SessionRef) -> tuple[str, ...]:
+    return (ref.tenant, ref.run_id) if isinstance(ref, RunRef) else (ref.tenant, "session", ref.session_id)

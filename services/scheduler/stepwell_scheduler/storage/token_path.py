@@ -11,7 +11,7 @@ from stepwell.v1.run_state_pb2 import AppendEventsRequest, CommitRequest
 from stepwell_scheduler.concurrency.bridge import Bridge
 from stepwell_scheduler.peers import Peers
 
-GATHER_SECONDS = 0.008
+GATHER_SECONDS = 0.015
 """How long text waits for that of the other runs, which their providers give on the same beat."""
 _RETRY_SECONDS = 0.02
 _TIMEOUT_SECONDS = 1.0

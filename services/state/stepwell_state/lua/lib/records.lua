@@ -92,6 +92,13 @@ local function note_change(kind, name)
   call("ZADD", key(KEY.CHANGED), 0, kind .. " " .. name)
 end
 
+local function notify_session_followers(name)
+  local followers = key(KEY.SESSION_FOLLOWERS, name)
+  local holders = call("HKEYS", followers)
+  for _, holder in ipairs(holders) do call("PUBLISH", KEY.HINTS, cmsgpack.pack({"session", holder, name})) end
+  if holders[1] then call("DEL", followers) end
+end
+
 local function save()
   local sessions = {}
   for name, record in pairs(fetched) do
@@ -106,6 +113,7 @@ local function save()
   for name in pairs(sessions) do
     note_change("session", name)
     note_write(name)
+    notify_session_followers(name)
   end
 end
 
