@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import threading
 import time
 from pathlib import Path
@@ -19,6 +20,7 @@ from tests.support.provider import HttpError, LocalProvider, Reply
 
 TEXT = "".join(f"w{n}é " for n in range(60))
 CALL = {"name": "look_up", "args": {"order": 7}, "id": "call_1"}
+UUID = re.compile(r"[0-9a-f-]{36}")
 MODELS = ["chat", "responses", "claude", "gemini"]
 both_clients = pytest.mark.parametrize("agent", ["sync", "async"])
 
@@ -80,7 +82,7 @@ def without_ids(value):
     match value:
         case dict():
             named = ("id", "signature", "encrypted_content", "created_at")
-            return {key: without_ids(one) for key, one in value.items() if key not in named}
+            return {UUID.sub("", key): without_ids(one) for key, one in value.items() if key not in named}
         case list():
             return [without_ids(one) for one in value]
     return value
