@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+from datetime import UTC, datetime, timedelta
 
 import httpx
 import pytest
@@ -82,6 +83,17 @@ def test_a_graph_goes_on_while_state_is_down_but_not_far(deployment):
     for chat, run in (*ahead, *waiting):
         assert chat.finish(run).output == {"value": LAPS}
         assert len(list(chat.session.history())) == LAPS + 3
+
+
+def test_a_model_call_after_a_slow_superstep_heeds_a_budget_that_was_set_meanwhile(deployment):
+    chat, run = held_at(deployment, "before", "thinking", "before")
+    # Long enough to count as slow on a busy scheduler too.
+    until(lambda: datetime.now(UTC) > run.get().start_time + timedelta(seconds=1))
+    deployment.client.set_budget("run", run.id, tokens=1)
+    with frozen(deployment, "state"):
+        chat.release("before")
+        chat.reach("thinking")
+    assert (run.wait(60).reason, chat.notes("model")) == ("BUDGET", [])
 
 
 @pytest.mark.slow

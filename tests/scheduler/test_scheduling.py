@@ -99,7 +99,7 @@ def test_a_configured_number_of_session_slots_is_a_hard_cap(tmp_path):
         for agent in ("blocked", "reading", "zipped"):
             Chat(deployment).run(agent, {})
         Chat(deployment).run("agent", say([["summarise", {"text": text}] for text in "abc"], "Done."))
-        assert len(run.calls()) == 2
+        assert len(chat.notes("look_up")) == 2
         chat.release("look_up")
         assert chat.finish(run).usage.steps == 5
 

@@ -7,6 +7,8 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.types import interrupt
 from probe import agate, note
 
+from stepwell.testing import ScriptedChatModel
+
 LAPS = 100
 
 
@@ -59,10 +61,16 @@ async def _paying_the_quote(state):
     return {"value": await pay.ainvoke({"amount": await quote.ainvoke({})})}
 
 
+async def _thinking(state):
+    note("thinking")
+    await ScriptedChatModel(lambda _: str(note("model"))).ainvoke("Go on.")
+
+
 def _around(work):
     return StateGraph(State).add_sequence([before, ("work", work), after]).add_edge(START, "before")
 
 
+thinking = _around(_thinking)
 paying, quoting, asking, paying_the_quote = map(_around, (_paying, _quoting, _asking, _paying_the_quote))
 laps = StateGraph(State).add_sequence([before, lap]).add_edge(START, "before")
 laps.add_conditional_edges("lap", lambda state: END if state["value"] == LAPS else "lap")

@@ -1,6 +1,7 @@
 """The checkpointer of one run."""
 
 import contextlib
+import time
 from asyncio import CancelledError
 from collections.abc import Iterable, Sequence, Set
 from typing import Any
@@ -47,6 +48,9 @@ from stepwell_scheduler.storage.records import (
 )
 from stepwell_scheduler.storage.releases import failure, handed_back
 
+_SLOW_SECONDS = 0.015
+_SLOW_ON_A_BUSY_LOOP_SECONDS = 0.5
+
 
 class RunSaver(Saver, RunCheckpointer):
     """Stores a run's checkpoints, and decides when its graph must wait for them.
@@ -88,6 +92,7 @@ class RunSaver(Saver, RunCheckpointer):
             SEGMENT_KEY: run.claim.run.run.segment,
         }
         self._namespace = ROOT
+        self._checkpoint_at = time.monotonic()
 
     async def checkpoints_of(self, thread_id: str) -> CheckpointReader:
         return self._checkpoints
@@ -144,7 +149,8 @@ class RunSaver(Saver, RunCheckpointer):
 
     async def _commit_checkpoint(self, namespace: str, source: str) -> None:
         """See that the checkpoint which has just been staged gets stored, and wait for that if the graph must."""
-        committer, bridge = self._committer, self._checkpoints.bridge
+        committer, now = self._committer, time.monotonic()
+        began, self._checkpoint_at = self._checkpoint_at, now
         crossed, self._namespace = namespace != self._namespace, namespace
         if self._mode == "buffered":
             if crossed:
@@ -156,11 +162,18 @@ class RunSaver(Saver, RunCheckpointer):
             await self._await_commit()
         else:
             committer.flush_within(GATHER_SECONDS)
-            if committer.has_gathered and not bridge.is_busy:
-                # A superstep can be slow because the loop is busy, which this wait finds out. Then the timer sends it.
-                await bridge.wait_for_batch()
-                if not bridge.is_busy:
-                    committer.flush()
+            # After a slow superstep there is work worth storing at once, and there may be news, such as a new budget.
+            if await self._was_slow(now - began):
+                committer.caught_up = committer.flush()
+
+    async def _was_slow(self, seconds: float) -> bool:
+        """Say whether a superstep took long for a reason of its own, and not because the graph loop is busy."""
+        bridge = self._checkpoints.bridge
+        if seconds < _SLOW_SECONDS or (bridge.is_busy and seconds < _SLOW_ON_A_BUSY_LOOP_SECONDS):
+            return False
+        # This is also what finds out whether the loop is busy.
+        await bridge.wait_for_batch()
+        return not bridge.is_busy or seconds >= _SLOW_ON_A_BUSY_LOOP_SECONDS
 
     async def _await_commit(self) -> None:
         await self._checkpoints.bridge.wait_for_batch()

@@ -119,10 +119,11 @@ class Committer:
         self._sent = shared_future()
         self._sent.set_result(None)
         self._replies_sent = self._news = self._sent
+        self.caught_up = self._sent
+        """Done once state has replied to the commit that followed the last slow superstep."""
         self._holds: deque[Future[None]] = deque()
         self._holding: asyncio.Future[None] | None = None
         self._heeds_holds = True
-        self._checkpoints_sent_at = time.monotonic()
         self._ahead: deque[tuple[Future[None], float]] = deque()
         """For each checkpoint that the graph has gone on from, the commit that holds it, and when it was staged."""
 
@@ -146,11 +147,6 @@ class Committer:
     def draft_landed(self) -> Future[None]:
         """The future of the commit that the draft will be. It holds only inside `with committer:`."""
         return self._drafted
-
-    @property
-    def has_gathered(self) -> bool:
-        """Whether supersteps have lately been so slow that a checkpoint would wait in vain for the next."""
-        return time.monotonic() > self._checkpoints_sent_at + GATHER_SECONDS
 
     def run_ahead(self) -> bool:
         """Say whether the graph may go on from the checkpoint that it has just staged, before that has landed.
@@ -279,8 +275,6 @@ class Committer:
             request, self.draft = self.draft, CommitRequest()
             self._sent, self._drafted = self._drafted, shared_future()
             self._dirty = self._wanted = False
-            if request.checkpoints:
-                self._checkpoints_sent_at = time.monotonic()
             if self.replies:
                 request.replies.extend(reply for some in self.replies.values() for reply in some)
                 self.replies, self._replies_sent = {}, self._sent

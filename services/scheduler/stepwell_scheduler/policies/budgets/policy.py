@@ -1,5 +1,6 @@
 """Lets no model call start until its estimated cost is reserved in every budget."""
 
+import contextlib
 import time
 from typing import Any, NoReturn
 
@@ -47,6 +48,9 @@ class Budgets(Policy):
         return Links(model=self._reserve, internal=self._reserve)
 
     async def _reserve(self, call: ModelCall, next: Next) -> Any:
+        # A commit's reply is what tells of a changed budget. One that fails stops the run.
+        with contextlib.suppress(Exception):
+            await wait(call.run.checkpoints.committer.caught_up)
         account, reservation = self._accounts.of(call.run), Reservation(call)
         call.needs_usage = self._has_budget(call.run.claim.budgets)
         try:
