@@ -3,7 +3,7 @@
 import contextlib
 import os
 import signal
-from datetime import UTC, datetime, timedelta
+import time
 
 import httpx
 import pytest
@@ -87,8 +87,8 @@ def test_a_graph_goes_on_while_state_is_down_but_not_far(deployment):
 
 def test_a_model_call_after_a_slow_superstep_heeds_a_budget_that_was_set_meanwhile(deployment):
     chat, run = held_at(deployment, "before", "thinking", "before")
-    # Long enough to count as slow on a busy scheduler too.
-    until(lambda: datetime.now(UTC) > run.get().start_time + timedelta(seconds=1))
+    # The time is the input here: the superstep lasts long enough to count as slow on a busy scheduler too.
+    time.sleep(0.5)
     deployment.client.set_budget("run", run.id, tokens=1)
     with frozen(deployment, "state"):
         chat.release("before")
