@@ -86,7 +86,7 @@ def test_waiting_for_the_gateway_is_not_idleness(chat):
 
 def test_waiting_for_a_subgraphs_commit_is_not_idleness(chat):
     chat.hold("first")
-    run = start(chat, "commit")
+    run = chat.submit("timed", {"value": "commit"}, durability="sync")
     chat.reach("first")
     with frozen(chat.deployment, "state"):
         chat.release("first")

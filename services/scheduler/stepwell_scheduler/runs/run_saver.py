@@ -1,6 +1,7 @@
 """The checkpointer of one run."""
 
 import contextlib
+import threading
 import time
 from asyncio import CancelledError
 from collections.abc import Iterable, Sequence, Set
@@ -49,7 +50,8 @@ from stepwell_scheduler.storage.records import (
 from stepwell_scheduler.storage.releases import failure, handed_back
 
 _SLOW_SECONDS = 0.015
-_SLOW_ON_A_BUSY_LOOP_SECONDS = 0.5
+_ALWAYS_SLOW_SECONDS = 0.5
+_BUSY_CPU_SECONDS = 0.025
 
 
 class RunSaver(Saver, RunCheckpointer):
@@ -92,7 +94,7 @@ class RunSaver(Saver, RunCheckpointer):
             SEGMENT_KEY: run.claim.run.run.segment,
         }
         self._namespace = ROOT
-        self._checkpoint_at = time.monotonic()
+        self._clocks = time.monotonic(), 0, 0.0
 
     async def checkpoints_of(self, thread_id: str) -> CheckpointReader:
         return self._checkpoints
@@ -149,8 +151,7 @@ class RunSaver(Saver, RunCheckpointer):
 
     async def _commit_checkpoint(self, namespace: str, source: str) -> None:
         """See that the checkpoint which has just been staged gets stored, and wait for that if the graph must."""
-        committer, now = self._committer, time.monotonic()
-        began, self._checkpoint_at = self._checkpoint_at, now
+        committer, (seconds, cpu_seconds) = self._committer, self._time_superstep()
         crossed, self._namespace = namespace != self._namespace, namespace
         if self._mode == "buffered":
             if crossed:
@@ -163,17 +164,17 @@ class RunSaver(Saver, RunCheckpointer):
         else:
             committer.flush_within(GATHER_SECONDS)
             # After a slow superstep there is work worth storing at once, and there may be news, such as a new budget.
-            if await self._was_slow(now - began):
+            # One whose thread was at work for much of its time was slow only for want of the loop.
+            if seconds > min(_SLOW_SECONDS + 2 * cpu_seconds, _ALWAYS_SLOW_SECONDS):
                 committer.caught_up = committer.flush()
+            elif cpu_seconds > _BUSY_CPU_SECONDS:
+                committer.note_busy_loop()
 
-    async def _was_slow(self, seconds: float) -> bool:
-        """Say whether a superstep took long for a reason of its own, and not because the graph loop is busy."""
-        bridge = self._checkpoints.bridge
-        if seconds < _SLOW_SECONDS or (bridge.is_busy and seconds < _SLOW_ON_A_BUSY_LOOP_SECONDS):
-            return False
-        # This is also what finds out whether the loop is busy.
-        await bridge.wait_for_batch()
-        return not bridge.is_busy or seconds >= _SLOW_ON_A_BUSY_LOOP_SECONDS
+    def _time_superstep(self) -> tuple[float, float]:
+        """Give the time since the last checkpoint, and this thread's CPU time since then, or 0 if that is not known."""
+        then, self._clocks = self._clocks, (time.monotonic(), threading.get_ident(), time.thread_time())
+        now = self._clocks
+        return now[0] - then[0], now[2] - then[2] if now[1] == then[1] else 0
 
     async def _await_commit(self) -> None:
         await self._checkpoints.bridge.wait_for_batch()

@@ -52,6 +52,7 @@ class CommitTimer:
         self.bridge = bridge
         self.tokens = TokenPath(bridge)
         self.due: dict[Committer, float] = {}
+        self.busy_until = 0.0
         self._ticking = self._used = False
 
     def set(self, committer: "Committer", delay: float) -> None:
@@ -68,7 +69,7 @@ class CommitTimer:
         now = time.monotonic()
         self._ticking = False
         # On a busy loop the checkpoint that this would ride with is late too, and more commits would make it later.
-        busy = self.bridge.is_busy
+        busy = self.bridge.is_busy or now < self.busy_until
         for committer, due in self.due.copy().items():
             if due <= now - (_BUSY_SECONDS if busy else 0):
                 committer.flush()
@@ -147,6 +148,10 @@ class Committer:
     def draft_landed(self) -> Future[None]:
         """The future of the commit that the draft will be. It holds only inside `with committer:`."""
         return self._drafted
+
+    def note_busy_loop(self) -> None:
+        """A superstep had to share the graph loop with much other work, so all runs' commits gather for longer."""
+        self._timer.busy_until = time.monotonic() + _BUSY_SECONDS
 
     def run_ahead(self) -> bool:
         """Say whether the graph may go on from the checkpoint that it has just staged, before that has landed.
