@@ -58,6 +58,7 @@ def test_a_run_pauses_until_its_limit_is_raised(chat, client, scope):
     chat.hold("between")
     handle = chat.submit("other", {"calls": 3, "made": -1}, user=chat.id)
     chat.reach("between")
+    until(lambda: handle.get().usage.total_tokens == CALL)
     owner = {"run": handle.id, "agent": "other", "tenant": ""}.get(scope, chat.id)
     try:
         spent = client.set_budget(scope, owner, on_limit="pause").spent_tokens

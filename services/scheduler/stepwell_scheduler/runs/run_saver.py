@@ -164,11 +164,20 @@ class RunSaver(Saver, RunCheckpointer):
         else:
             committer.flush_within(GATHER_SECONDS)
             # After a slow superstep there is work worth storing at once, and there may be news, such as a new budget.
-            # One whose thread was at work for much of its time was slow only for want of the loop.
-            if seconds > min(_SLOW_SECONDS + 2 * cpu_seconds, _ALWAYS_SLOW_SECONDS):
+            if await self._was_slow(seconds, cpu_seconds):
                 committer.caught_up = committer.flush()
-            elif cpu_seconds > _BUSY_CPU_SECONDS:
-                committer.note_busy_loop()
+
+    async def _was_slow(self, seconds: float, cpu_seconds: float) -> bool:
+        """Say whether a superstep took long for a reason of its own, and not for want of the graph loop."""
+        has_waited, bridge = seconds > _SLOW_SECONDS + 2 * cpu_seconds, self._checkpoints.bridge
+        if cpu_seconds < _BUSY_CPU_SECONDS:
+            return has_waited
+        if not has_waited:
+            self._committer.note_busy_loop()
+        elif not bridge.is_busy:
+            # A loop that is short of CPU looks as if it waited. This finds out whether it runs out of work.
+            await bridge.wait_for_batch()
+        return seconds > _ALWAYS_SLOW_SECONDS or (has_waited and not bridge.is_busy)
 
     def _time_superstep(self) -> tuple[float, float]:
         """Give the time since the last checkpoint, and this thread's CPU time since then, or 0 if that is not known."""
