@@ -22,15 +22,23 @@ from stepwell_scheduler.concurrency.blocking import shared_future
 from stepwell_scheduler.concurrency.bridge import Bridge
 from stepwell_scheduler.peers import Peers
 from stepwell_scheduler.storage.releases import failure
+from stepwell_scheduler.storage.token_path import TokenPath
 
 _TICK_SECONDS = 0.025
 _BUSY_SECONDS = 0.2
 _SLOW_SECONDS = 2.0
 _BLOB_BYTES = 4 * 2**20
+_TOKEN_BYTES = 2**14
+GATHER_SECONDS = 0.05
+"""How long checkpoints and writes that nothing waits for are gathered, so that quick supersteps share a commit."""
+_MAX_AHEAD_SECONDS = 0.5
+_MAX_AHEAD_CHECKPOINTS = 32
 
 
 class CommitListener(Protocol):
-    """Hears how each commit ends, on the service loop."""
+    """Hears how each commit begins and ends, on the service loop."""
+
+    def committing(self) -> None: ...
 
     def committed(self, request: CommitRequest, response: CommitResponse) -> None: ...
 
@@ -42,7 +50,9 @@ class CommitTimer:
 
     def __init__(self, bridge: Bridge) -> None:
         self.bridge = bridge
+        self.tokens = TokenPath(bridge)
         self.due: dict[Committer, float] = {}
+        self.busy_until = 0.0
         self._ticking = self._used = False
 
     def set(self, committer: "Committer", delay: float) -> None:
@@ -59,7 +69,7 @@ class CommitTimer:
         now = time.monotonic()
         self._ticking = False
         # On a busy loop the checkpoint that this would ride with is late too, and more commits would make it later.
-        busy = self.bridge.is_busy
+        busy = self.bridge.is_busy or now < self.busy_until
         for committer, due in self.due.copy().items():
             if due <= now - (_BUSY_SECONDS if busy else 0):
                 committer.flush()
@@ -98,7 +108,8 @@ class Committer:
         """The steers that the claim and the commits' replies have told of, oldest first."""
         # Weak, since the listener owns this, and a cycle would keep an ended run's conversation in memory.
         self._listener = weakref.ref(listener) if listener else lambda: None
-        self._peers = peers
+        self.peers = peers
+        self.token_path = timer.tokens
         self._timer = timer
         self._unsent = unsent
         self._lock = threading.Lock()
@@ -108,7 +119,14 @@ class Committer:
         self._drafted = shared_future()
         self._sent = shared_future()
         self._sent.set_result(None)
-        self._replies_sent = self._sent
+        self._replies_sent = self._news = self._sent
+        self.caught_up = self._sent
+        """Done once state has replied to the commit that followed the last slow superstep."""
+        self._holds: deque[Future[None]] = deque()
+        self._holding: asyncio.Future[None] | None = None
+        self._heeds_holds = True
+        self._ahead: deque[tuple[Future[None], float]] = deque()
+        """For each checkpoint that the graph has gone on from, the commit that holds it, and when it was staged."""
 
     def __enter__(self) -> CommitRequest:
         self._lock.acquire()
@@ -126,6 +144,30 @@ class Committer:
         """Whether a commit has been on its way for long, as in an outage."""
         return self._sending and time.monotonic() > self._sent_at + _SLOW_SECONDS
 
+    @property
+    def draft_landed(self) -> Future[None]:
+        """The future of the commit that the draft will be. It holds only inside `with committer:`."""
+        return self._drafted
+
+    def note_busy_loop(self) -> None:
+        """A superstep had to share the graph loop with much other work, so all runs' commits gather for longer."""
+        self._timer.busy_until = time.monotonic() + _BUSY_SECONDS
+
+    def run_ahead(self) -> bool:
+        """Say whether the graph may go on from the checkpoint that it has just staged, before that has landed.
+
+        It may not get far, or it would run away from an outage or a lost lease, or outgrow what one commit can hold.
+        Nor may it pass a steer that state is known to have.
+        """
+        now, ahead = time.monotonic(), self._ahead
+        with self._lock:
+            while ahead and ahead[0][0].done():
+                ahead.popleft()
+            ahead.append((self._drafted if self._dirty else self._sent, now))
+            is_near = len(ahead) <= _MAX_AHEAD_CHECKPOINTS and now < ahead[0][1] + _MAX_AHEAD_SECONDS
+        is_small = sum(len(node) for _, node in self._unsent.copy()) < _BLOB_BYTES
+        return is_near and is_small and self._news.done() and not self.closed
+
     def flush(self) -> Future[None]:
         """Send the draft. The future is done once all that was added so far has landed."""
         with self._lock:
@@ -138,11 +180,21 @@ class Committer:
             self._timer.bridge.spawn(self._send())
         return landed
 
+    def hold_for(self, first: Future[None]) -> None:
+        """Send nothing that is added from now on until this is done."""
+        self._holds.append(first)
+
+    def lift_holds(self) -> None:
+        """Let commits go without waiting, from now on. Only the service loop calls this."""
+        self._heeds_holds = False
+        if self._holding is not None:
+            self._holding.cancel()
+
     def ask_for_news(self) -> None:
         """Commit even if nothing has been added, for what the reply tells."""
         with self._lock:
             self._dirty |= not self.closed
-        self.flush()
+        self._news = self.flush()
 
     def flush_within(self, seconds: float) -> None:
         if not self.closed:
@@ -168,10 +220,42 @@ class Committer:
             self.closed = True
         return self.flush()
 
-    async def _send(self) -> None:
-        while request := self._take():
+    @property
+    def is_sending(self) -> bool:
+        return self._sending and not self.closed
+
+    def take_events(self) -> CommitRequest | None:
+        """Give the token path the next commit, if that holds only events and can go now. Or else, flush it."""
+        with self._lock:
+            request, holds_more = self.draft, self._unsent or self.replies or self.trace.records
+            is_light = request.events and len(request.ListFields()) == 1 and request.ByteSize() < _TOKEN_BYTES
+            if is_light and not (holds_more or self._sending or self.closed):
+                self._timer.due.pop(self, None)
+                self.draft, self._sent, self._drafted = CommitRequest(), self._drafted, shared_future()
+                self._dirty, self._sending = False, True
+                request.number, self._sent_at = self._number + 1, time.monotonic()
+                request.lease.CopyFrom(self.lease)
+                return request
+        self.flush()
+        return None
+
+    def settle_events(self, request: CommitRequest, first_sequence: int) -> None:
+        """With no sequence the commit may or may not have landed, so it is sent again just as it is."""
+        if not first_sequence:
+            return self._timer.bridge.spawn(self._send(again=request))
+        self._number += 1
+        if listener := self._listener():
+            listener.committed(request, CommitResponse(first_sequence=first_sequence))
+        self._sent.set_result(None)
+        with self._lock:
+            self._sending = is_wanted = self._wanted
+        return self._timer.bridge.spawn(self._send()) if is_wanted else None
+
+    async def _send(self, again: CommitRequest | None = None) -> None:
+        while request := again or self._take():
             try:
-                await self._commit(request)
+                await (self._land(request) if again else self._commit(request))
+                again = None
             except InputTooLarge as error:
                 await self._give_up(error)
                 return self._fail(error)
@@ -206,8 +290,18 @@ class Committer:
                 )
         return request
 
+    async def _await_holds(self) -> None:
+        if listener := self._listener():
+            listener.committing()
+        self._sent_at = time.monotonic()
+        for _ in range(len(self._holds)):
+            if not (first := self._holds.popleft()).done() and self._heeds_holds:
+                self._holding = asyncio.wrap_future(first)
+                await asyncio.wait([self._holding])
+
     async def _commit(self, request: CommitRequest) -> None:
         """Blobs beyond a few megabytes go ahead in commits of their own, so that none holds Redis up for long."""
+        await self._await_holds()
         size = 0
         for _ in range(len(self._unsent)):
             if size > _BLOB_BYTES:
@@ -224,7 +318,7 @@ class Committer:
         request.lease.CopyFrom(self.lease)
         if self.steers:
             request.last_steer = self.steers[-1].number
-        self.last_response = await self._peers.runs.Commit(request)
+        self.last_response = await self.peers.runs.Commit(request)
         self.steers += self.last_response.steers
         self._number += 1
 
