@@ -29,10 +29,16 @@ _BUSY_SECONDS = 0.2
 _SLOW_SECONDS = 2.0
 _BLOB_BYTES = 4 * 2**20
 _TOKEN_BYTES = 2**14
+GATHER_SECONDS = 0.05
+"""How long checkpoints and writes that nothing waits for are gathered, so that quick supersteps share a commit."""
+_MAX_AHEAD_SECONDS = 0.5
+_MAX_AHEAD_CHECKPOINTS = 32
 
 
 class CommitListener(Protocol):
-    """Hears how each commit ends, on the service loop."""
+    """Hears how each commit begins and ends, on the service loop."""
+
+    def committing(self) -> None: ...
 
     def committed(self, request: CommitRequest, response: CommitResponse) -> None: ...
 
@@ -112,7 +118,13 @@ class Committer:
         self._drafted = shared_future()
         self._sent = shared_future()
         self._sent.set_result(None)
-        self._replies_sent = self._sent
+        self._replies_sent = self._news = self._sent
+        self._holds: deque[Future[None]] = deque()
+        self._holding: asyncio.Future[None] | None = None
+        self._heeds_holds = True
+        self._checkpoints_sent_at = time.monotonic()
+        self._ahead: deque[tuple[Future[None], float]] = deque()
+        """For each checkpoint that the graph has gone on from, the commit that holds it, and when it was staged."""
 
     def __enter__(self) -> CommitRequest:
         self._lock.acquire()
@@ -130,6 +142,31 @@ class Committer:
         """Whether a commit has been on its way for long, as in an outage."""
         return self._sending and time.monotonic() > self._sent_at + _SLOW_SECONDS
 
+    @property
+    def draft_landed(self) -> Future[None]:
+        """The future of the commit that the draft will be. It holds only inside `with committer:`."""
+        return self._drafted
+
+    @property
+    def has_gathered(self) -> bool:
+        """Whether supersteps have lately been so slow that a checkpoint would wait in vain for the next."""
+        return time.monotonic() > self._checkpoints_sent_at + GATHER_SECONDS
+
+    def run_ahead(self) -> bool:
+        """Say whether the graph may go on from the checkpoint that it has just staged, before that has landed.
+
+        It may not get far, or it would run away from an outage or a lost lease, or outgrow what one commit can hold.
+        Nor may it pass a steer that state is known to have.
+        """
+        now, ahead = time.monotonic(), self._ahead
+        with self._lock:
+            while ahead and ahead[0][0].done():
+                ahead.popleft()
+            ahead.append((self._drafted if self._dirty else self._sent, now))
+            is_near = len(ahead) <= _MAX_AHEAD_CHECKPOINTS and now < ahead[0][1] + _MAX_AHEAD_SECONDS
+        is_small = sum(len(node) for _, node in self._unsent.copy()) < _BLOB_BYTES
+        return is_near and is_small and self._news.done() and not self.closed
+
     def flush(self) -> Future[None]:
         """Send the draft. The future is done once all that was added so far has landed."""
         with self._lock:
@@ -142,11 +179,21 @@ class Committer:
             self._timer.bridge.spawn(self._send())
         return landed
 
+    def hold_for(self, first: Future[None]) -> None:
+        """Send nothing that is added from now on until this is done."""
+        self._holds.append(first)
+
+    def lift_holds(self) -> None:
+        """Let commits go without waiting, from now on. Only the service loop calls this."""
+        self._heeds_holds = False
+        if self._holding is not None:
+            self._holding.cancel()
+
     def ask_for_news(self) -> None:
         """Commit even if nothing has been added, for what the reply tells."""
         with self._lock:
             self._dirty |= not self.closed
-        self.flush()
+        self._news = self.flush()
 
     def flush_within(self, seconds: float) -> None:
         if not self.closed:
@@ -179,7 +226,7 @@ class Committer:
     def take_events(self) -> CommitRequest | None:
         """Give the token path the next commit, if that holds only events and can go now. Or else, flush it."""
         with self._lock:
-            request, holds_more = self.draft, self._unsent or self.replies or self.trace.records
+            request, holds_more = self.draft, self._unsent or self.replies or self.trace.records or self._holds
             is_light = request.events and len(request.ListFields()) == 1 and request.ByteSize() < _TOKEN_BYTES
             if is_light and not (holds_more or self._sending or self.closed):
                 self._timer.due.pop(self, None)
@@ -206,8 +253,12 @@ class Committer:
     async def _send(self, again: CommitRequest | None = None) -> None:
         while request := again or self._take():
             try:
-                await (self._land(request) if again else self._commit(request))
-                again = None
+                if again:
+                    again = None
+                    await self._land(request)
+                else:
+                    await self._await_holds()
+                    await self._commit(request)
             except InputTooLarge as error:
                 await self._give_up(error)
                 return self._fail(error)
@@ -232,6 +283,8 @@ class Committer:
             request, self.draft = self.draft, CommitRequest()
             self._sent, self._drafted = self._drafted, shared_future()
             self._dirty = self._wanted = False
+            if request.checkpoints:
+                self._checkpoints_sent_at = time.monotonic()
             if self.replies:
                 request.replies.extend(reply for some in self.replies.values() for reply in some)
                 self.replies, self._replies_sent = {}, self._sent
@@ -241,6 +294,15 @@ class Committer:
                     content_bucket=self.trace.content_bucket, trace_id=self.trace.trace_id, span_id=self.trace.span_id
                 )
         return request
+
+    async def _await_holds(self) -> None:
+        if listener := self._listener():
+            listener.committing()
+        self._sent_at = time.monotonic()
+        for _ in range(len(self._holds)):
+            if not (first := self._holds.popleft()).done() and self._heeds_holds:
+                self._holding = asyncio.wrap_future(first)
+                await asyncio.wait([self._holding])
 
     async def _commit(self, request: CommitRequest) -> None:
         """Blobs beyond a few megabytes go ahead in commits of their own, so that none holds Redis up for long."""
