@@ -29,6 +29,7 @@ UNDER_WAY = (run_pb2.RUN_STATE_QUEUED, run_pb2.RUN_STATE_RUNNING)
 # Hints can be lost, so a follower also looks for itself.
 _POLL_SECONDS = 5.0
 _WATCHER_MEMORY_BYTES = 8 * 2**20
+_RESPONSE_BYTES = 2**16
 
 
 class RunReader:
@@ -61,13 +62,16 @@ class RunReader:
         with self._held.followers.follow(ref, events=True) as follower:
             while True:
                 follower.woken.clear()
-                while follower.inbox:
-                    first, committed, warm = follower.inbox.popleft()
-                    follower.stale |= first > cursor + 1
-                    if not follower.stale and first + len(committed) > cursor + 1:
-                        events = await _as_events(committed[cursor + 1 - first :], cursor + 1, warm)
-                        cursor = events[-1].sequence
+                # Only a page from state can show that the caller's cursor is one of this run's.
+                if checkpoints is not None:
+                    events = await _take_inbox(follower, cursor)
+                    cursor = events[-1].sequence if events else cursor
+                    if (ended := follower.ended) and ended.HasField("output_json") and follower.last == cursor + 1:
+                        yield WatchRunResponse(events=[*events, _state_event(ended, follower.last)], run=ended)
+                        return
+                    if events:
                         yield WatchRunResponse(events=events)
+                        continue
                 if not follower.stale:
                     await self._sleep(follower)
                     continue
@@ -80,7 +84,7 @@ class RunReader:
                     events += await _as_events(page.events, page.events[0].event.sequence, checkpoints)
                 cursor = events[-1].sequence if events else cursor
                 if run.state not in UNDER_WAY and (cursor >= page.run.last_sequence or not page.events):
-                    events += [] if page.events else [_last_state(page.run)]
+                    events += [] if page.events else [_state_event(run, page.run.last_sequence)]
                     yield WatchRunResponse(events=events, run=await self.with_output(ref, page.run, follower))
                     return
                 follower.stale |= cursor < page.run.last_sequence
@@ -156,6 +160,20 @@ class RunReader:
         return await self._graphs.use("threads.read", saver, stored.run, spec, read)
 
 
+async def _take_inbox(follower: Follower, cursor: int) -> list[run_pb2.Event]:
+    """Give events that this scheduler has just stored, as far as they follow on from the cursor."""
+    events, size = list[run_pb2.Event](), 0
+    while follower.inbox and size < _RESPONSE_BYTES:
+        first, committed, warm = follower.inbox.popleft()
+        wanted = cursor + 1 + len(events)
+        if first > wanted:
+            follower.stale = True
+        elif first + len(committed) > wanted:
+            events += (taken := await _as_events(committed[wanted - first :], wanted, warm))
+            size += sum(event.ByteSize() for event in taken) if follower.inbox else 0
+    return events
+
+
 async def _as_events(stored: Sequence[StoredEvent], first: int, checkpoints: CheckpointReader) -> list[run_pb2.Event]:
     values = checkpoints.cache.values
     missing = await checkpoints.load(
@@ -169,10 +187,9 @@ async def _as_events(stored: Sequence[StoredEvent], first: int, checkpoints: Che
     return [one.event for one in stored]
 
 
-def _last_state(stored: StoredRun) -> run_pb2.Event:
-    run = stored.run
+def _state_event(run: run_pb2.Run, sequence: int) -> run_pb2.Event:
     return run_pb2.Event(
-        sequence=stored.last_sequence,
+        sequence=sequence,
         segment=run.segment,
         attempt=run.attempt,
         kind=run_pb2.EVENT_KIND_STATE,

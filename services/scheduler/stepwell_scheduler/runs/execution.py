@@ -133,7 +133,7 @@ class Execution:
                 follower.inbox.append((response.first_sequence, request.events, self.run.checkpoints))
                 follower.wake(stale=False)
             if ended is not None:
-                follower.ended = ended
+                follower.ended, follower.last = ended, response.run.last_sequence
                 follower.wake()
         if response.stop and not request.HasField("release"):
             self.obey(response.stop)

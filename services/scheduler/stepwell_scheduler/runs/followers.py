@@ -29,6 +29,8 @@ class Follower:
     """What this scheduler has just committed: the first sequence, the events, and where their blobs are."""
     ended: Run | None = None
     """The run as this scheduler last released it, with its output if it succeeded."""
+    last: int = 0
+    """The sequence of the event of that release."""
 
     def wake(self, *, stale: bool = True) -> None:
         self.stale |= stale
