@@ -9,6 +9,7 @@ import json
 from typing import Any
 from uuid import UUID
 
+import structlog
 from langchain_core.callbacks import AsyncCallbackHandler, BaseCallbackHandler, BaseCallbackManager
 from langchain_core.messages import AIMessageChunk, BaseMessage
 from langchain_core.messages.tool import tool_call_chunk
@@ -22,6 +23,8 @@ from stepwell_scheduler.calls.providers import has_tool_calls
 from stepwell_scheduler.context.run_context import RunContext
 from stepwell_scheduler.engine import compat
 from stepwell_scheduler.storage import details
+
+log = structlog.get_logger()
 
 _IGNORING_TOKENS = (BaseCallbackHandler.on_llm_new_token, AsyncCallbackHandler.on_llm_new_token)
 
@@ -85,6 +88,8 @@ class ReplyTap(BaseCallbackHandler):
         """The call's namespace and metadata, if it is visible."""
         self._writer: details.ReplyWriter | None = None
         self._held: list[Any] = []
+        self._records_messages = call.run.records_messages
+        self._streams = call.run.claim.spec.stream or call.run.agent.settings.models.stream
 
     def attach(self, callbacks: Any) -> BaseCallbackManager:
         """Give a copy of a call's callbacks, with this one last."""
@@ -125,7 +130,7 @@ class ReplyTap(BaseCallbackHandler):
         call.call_pieces += getattr(message, "tool_call_chunks", ())
         if message is None or self._source is None or call.withheld or call.probing:
             return
-        if run.records_messages:
+        if self._records_messages:
             if message.id is None:
                 # Under `stream_events`, the provider's chunks come before LangChain has named the reply.
                 message = message.model_copy(update={"id": f"{LC_ID_PREFIX}-{run_id}"})
@@ -134,7 +139,7 @@ class ReplyTap(BaseCallbackHandler):
                 message = AIMessageChunk(content=text, id=message.id)
             if text or not self._held:
                 self._write(message).chunk(message, text)
-        if text and (run.claim.spec.stream or run.agent.settings.models.stream):
+        if text and self._streams:
             run.events.token(self._step, text, first=call.streamed <= len(text))
             call.shown = True
 
@@ -161,6 +166,23 @@ class ReplyTap(BaseCallbackHandler):
         self._handler.seen.add(message.id or "")
         self._call.shown = True
         return self._writer
+
+
+def shorten_dispatch(original: compat.Function) -> compat.Function:
+    """Wrap LangChain's async dispatch of a token, which costs as much as the tap, to pass it by if that is alone."""
+
+    async def on_llm_new_token(manager: Any, token: Any, **options: Any) -> None:
+        match manager.handlers:
+            # The tap has taken the call over from the handler.
+            case [_Handler(), ReplyTap() as tap]:
+                try:
+                    tap.on_llm_new_token(token, run_id=manager.run_id, chunk=options.get("chunk"))
+                except Exception as error:
+                    log.warning("a piece of a reply could not be shown", error=repr(error))
+            case _:
+                await original(manager, token, **options)
+
+    return on_llm_new_token
 
 
 def _handler_among(handlers: list[BaseCallbackHandler]) -> _Handler | None:

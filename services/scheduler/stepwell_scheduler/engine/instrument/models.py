@@ -6,6 +6,7 @@ A callback handler could watch a call, but could not make it wait, or stop it.
 import inspect
 from typing import Any
 
+from langchain_core.callbacks import AsyncCallbackManagerForLLMRun
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import LLMResult
@@ -13,7 +14,7 @@ from langchain_core.outputs import LLMResult
 from stepwell_scheduler.calls.call import CURRENT_CALL, INTERNAL_TAG
 from stepwell_scheduler.calls.model_call import ModelCall
 from stepwell_scheduler.concurrency.blocking import run_blocking
-from stepwell_scheduler.engine import compat, model_calls, streams
+from stepwell_scheduler.engine import compat, model_calls, streams, watching
 from stepwell_scheduler.engine.active_run import ActiveRun, current_run
 from stepwell_scheduler.engine.langchain_calls import ChatModelCall
 
@@ -27,6 +28,7 @@ def instrument_models() -> None:
         compat.Hook(BaseChatModel, name).wrap(_wrap_stream)
     for hook in compat.STREAM_MODEL_EVENTS:
         hook.wrap(_wrap_events)
+    compat.Hook(AsyncCallbackManagerForLLMRun, "on_llm_new_token").wrap(watching.shorten_dispatch)
 
 
 def _wrap_generate(original: compat.Function) -> compat.Function:
