@@ -19,15 +19,15 @@ _LESS, _MORE = "less is better", "more is better"
 def _under_load(workload):
     return [
         (workload, "runs_a_second", "Runs a second", _MORE),
-        (workload, "cpu_ms_a_step", "CPU for each step, in ms", _LESS),
+        (workload, "cpu_ms_a_step", "CPU ms a step", _LESS),
     ]
 
 
 # Each section's panels. Those that show the same figure share a scale.
 _SECTIONS = {
     "A real client, 16 at once": [
-        ("real-watched", "cpu_ms_a_run", "CPU for a watched run, in ms", _LESS),
-        ("real-unwatched", "cpu_ms_a_run", "CPU for an unwatched run, in ms", _LESS),
+        ("real-watched", "cpu_ms_a_run", "CPU ms a run, watched", _LESS),
+        ("real-unwatched", "cpu_ms_a_run", "CPU ms a run, unwatched", _LESS),
     ],
     "A plain graph, 64 at once": _under_load("lean-64"),
     "An agent, 64 at once": _under_load("guarded-64"),

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections import Counter
 
 import psutil
@@ -9,10 +10,13 @@ import psutil
 _GLANCE_SECONDS = 0.25
 _MOST_GLANCES = 40
 _BUSY_CORES = 0.15
+_OWN_SECONDS = Counter()
+"""What the readings have cost the client, which grows with the number of processes that a system has."""
 
 
 def cpu_seconds(servers):
     """User and system time. An ended process, such as a backend of PostgreSQL, is in its parent's figures."""
+    start = time.thread_time()
     while True:
         family, seconds = _family(servers), Counter()
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -20,6 +24,8 @@ def cpu_seconds(servers):
                 seconds[name] += sum(process.cpu_times()[:4])
             # One that ended meanwhile would be counted twice, or not at all.
             if family.keys() == _family(servers).keys():
+                _OWN_SECONDS["client"] += time.thread_time() - start
+                seconds.subtract(_OWN_SECONDS)
                 return seconds
 
 
