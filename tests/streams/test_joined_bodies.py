@@ -93,6 +93,12 @@ def test_the_text_is_the_same_wherever_the_network_cuts_the_stream():
         assert "".join(texts(given)) == "".join(sent)
 
 
+def test_events_with_no_blank_line_between_them_are_not_held():
+    joiner, line = DeltaJoiner(CHAT), chat("a")[:-1]
+
+    assert [joiner.join(line), joiner.join(line), joiner.rest()] == [line, line, b""]
+
+
 async def read(pieces, *, awaited, headers=SSE, into):
     async def apieces():
         for piece in pieces:

@@ -250,6 +250,9 @@ class Committer:
             self._sending = is_wanted = self._wanted
         return self._timer.bridge.spawn(self._send()) if is_wanted else None
 
+    def abort(self) -> None:
+        self._fail(ConnectionAbortedError("the scheduler is stopping"))
+
     async def _send(self, again: CommitRequest | None = None) -> None:
         while request := again or self._take():
             try:
@@ -265,7 +268,7 @@ class Committer:
             except Exception as error:
                 return self._fail(error)
             except asyncio.CancelledError:
-                self._fail(ConnectionAbortedError("the scheduler is stopping"))
+                self.abort()
                 raise
             # The reply may carry a stop, which must hold before the graph's thread wakes and starts another node.
             try:

@@ -6,7 +6,6 @@ import threading
 import time
 from typing import Protocol
 
-from stepwell.errors import StepwellError
 from stepwell.v1.run_state_pb2 import AppendEventsRequest, CommitRequest
 from stepwell_scheduler.concurrency.bridge import Bridge
 from stepwell_scheduler.peers import Peers
@@ -29,6 +28,8 @@ class EventWriter(Protocol):
     def take_events(self) -> CommitRequest | None: ...
 
     def settle_events(self, request: CommitRequest, first_sequence: int) -> None: ...
+
+    def abort(self) -> None: ...
 
 
 class TokenPath:
@@ -81,7 +82,11 @@ async def _append(taken: list[tuple[EventWriter, CommitRequest]]) -> None:
     try:
         # One shard's outage must not hold up the runs on the others.
         sequences = list((await runs.AppendEvents(request, timeout=_TIMEOUT_SECONDS)).first_sequences)
-    except StepwellError:
+    except Exception:
         sequences = [0] * len(taken)
+    except asyncio.CancelledError:
+        for writer, _ in taken:
+            writer.abort()
+        raise
     for (writer, commit), first in zip(taken, sequences, strict=True):
         writer.settle_events(commit, first)

@@ -80,6 +80,7 @@ class _AsyncBody:
     def __init__(self, response: Any, source: Any, joiner: DeltaJoiner) -> None:
         self._stream, self._source, self._joiner = response.stream, source, joiner
         self._reader: asyncio.Task[None] | None = None
+        self._is_stopped = False
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         inbox, joiner, is_over = _Inbox(asyncio.Event(), asyncio.Event()), self._joiner, False
@@ -101,16 +102,23 @@ class _AsyncBody:
                 if joined := joiner.join(arrived) + (joiner.rest() if is_over else b""):
                     yield joined
         finally:
-            reader.cancel()
+            self._stop_reader()
         if inbox.error:
             raise inbox.error
 
     async def aclose(self) -> None:
         try:
-            if self._reader and self._reader.cancel():
+            if self._reader and not self._reader.done():
+                self._stop_reader()
                 await asyncio.wait([self._reader])
         finally:
             await self._stream.aclose()
+
+    def _stop_reader(self) -> None:
+        # A second cancellation would cut the client off as it gives its connection back.
+        if self._reader and not self._is_stopped:
+            self._is_stopped = True
+            self._reader.cancel()
 
 
 async def _aread(source: Any, inbox: _Inbox) -> None:

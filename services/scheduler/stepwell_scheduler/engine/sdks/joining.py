@@ -36,6 +36,7 @@ class DeltaJoiner:
         self._format = format
         self._splitter = EventSplitter()
         self._text_began = math.inf
+        self._is_off = False
         self._read_at = 0.0
         self._skips = self._skipped = 0
 
@@ -45,8 +46,14 @@ class DeltaJoiner:
         return max(self._read_at - time.monotonic(), 0)
 
     def join(self, arrived: bytes) -> bytes:
+        if self._is_off:
+            return arrived
         events = [self._as_text(event) or event for event in self._splitter.split(arrived)]
-        if events:
+        if self._splitter.has_whole_line:
+            # This server may put no blank line between events, for a client that needs none.
+            self._is_off, self._read_at = True, 0.0
+            events.append(self.rest())
+        elif events:
             self._plan(len(events), is_in_text=isinstance(events[-1], _Text))
         return b"".join(_joined(events))
 

@@ -15,10 +15,16 @@ class EventSplitter:
     def __init__(self) -> None:
         self._rest = bytearray()
 
+    @property
+    def has_whole_line(self) -> bool:
+        """Whether the event that has yet to end stops at the end of a line."""
+        return self._rest.endswith(b"\n")
+
     def split(self, chunk: bytes | None) -> list[bytes]:
         """None is the stream's end."""
         rest, start, events = self._rest, 0, []
         if chunk is None:
+            self._rest = bytearray()
             return [bytes(rest)] if rest else []
         searched = max(len(rest) - 3, 0)
         rest += chunk
