@@ -119,10 +119,11 @@ class Committer:
         self._sent = shared_future()
         self._sent.set_result(None)
         self._replies_sent = self._news = self._sent
+        self.caught_up = self._sent
+        """Done once state has replied to the commit that followed the last slow superstep."""
         self._holds: deque[Future[None]] = deque()
         self._holding: asyncio.Future[None] | None = None
         self._heeds_holds = True
-        self._checkpoints_sent_at = time.monotonic()
         self._ahead: deque[tuple[Future[None], float]] = deque()
         """For each checkpoint that the graph has gone on from, the commit that holds it, and when it was staged."""
 
@@ -146,11 +147,6 @@ class Committer:
     def draft_landed(self) -> Future[None]:
         """The future of the commit that the draft will be. It holds only inside `with committer:`."""
         return self._drafted
-
-    @property
-    def has_gathered(self) -> bool:
-        """Whether supersteps have lately been so slow that a checkpoint would wait in vain for the next."""
-        return time.monotonic() > self._checkpoints_sent_at + GATHER_SECONDS
 
     def run_ahead(self) -> bool:
         """Say whether the graph may go on from the checkpoint that it has just staged, before that has landed.
@@ -226,7 +222,7 @@ class Committer:
     def take_events(self) -> CommitRequest | None:
         """Give the token path the next commit, if that holds only events and can go now. Or else, flush it."""
         with self._lock:
-            request, holds_more = self.draft, self._unsent or self.replies or self.trace.records or self._holds
+            request, holds_more = self.draft, self._unsent or self.replies or self.trace.records
             is_light = request.events and len(request.ListFields()) == 1 and request.ByteSize() < _TOKEN_BYTES
             if is_light and not (holds_more or self._sending or self.closed):
                 self._timer.due.pop(self, None)
@@ -256,12 +252,8 @@ class Committer:
     async def _send(self, again: CommitRequest | None = None) -> None:
         while request := again or self._take():
             try:
-                if again:
-                    again = None
-                    await self._land(request)
-                else:
-                    await self._await_holds()
-                    await self._commit(request)
+                await (self._land(request) if again else self._commit(request))
+                again = None
             except InputTooLarge as error:
                 await self._give_up(error)
                 return self._fail(error)
@@ -286,8 +278,6 @@ class Committer:
             request, self.draft = self.draft, CommitRequest()
             self._sent, self._drafted = self._drafted, shared_future()
             self._dirty = self._wanted = False
-            if request.checkpoints:
-                self._checkpoints_sent_at = time.monotonic()
             if self.replies:
                 request.replies.extend(reply for some in self.replies.values() for reply in some)
                 self.replies, self._replies_sent = {}, self._sent
@@ -309,6 +299,7 @@ class Committer:
 
     async def _commit(self, request: CommitRequest) -> None:
         """Blobs beyond a few megabytes go ahead in commits of their own, so that none holds Redis up for long."""
+        await self._await_holds()
         size = 0
         for _ in range(len(self._unsent)):
             if size > _BLOB_BYTES:
