@@ -222,7 +222,7 @@ class Committer:
     def take_events(self) -> CommitRequest | None:
         """Give the token path the next commit, if that holds only events and can go now. Or else, flush it."""
         with self._lock:
-            request, holds_more = self.draft, self._unsent or self.replies or self.trace.records
+            request, holds_more = self.draft, self._unsent or self.replies or self.trace.records or self._holds
             is_light = request.events and len(request.ListFields()) == 1 and request.ByteSize() < _TOKEN_BYTES
             if is_light and not (holds_more or self._sending or self.closed):
                 self._timer.due.pop(self, None)
