@@ -227,7 +227,7 @@ class Committer:
     def take_events(self) -> CommitRequest | None:
         """Give the token path the next commit, if that holds only events and can go now. Or else, flush it."""
         with self._lock:
-            request, holds_more = self.draft, self._unsent or self.replies or self.trace.records
+            request, holds_more = self.draft, self._unsent or self.replies or self.trace.records or self._holds
             is_light = request.events and len(request.ListFields()) == 1 and request.ByteSize() < _TOKEN_BYTES
             if is_light and not (holds_more or self._sending or self.closed):
                 self._timer.due.pop(self, None)
@@ -251,6 +251,9 @@ class Committer:
             self._sending = is_wanted = self._wanted
         return self._timer.bridge.spawn(self._send()) if is_wanted else None
 
+    def abort(self) -> None:
+        self._fail(ConnectionAbortedError("the scheduler is stopping"))
+
     async def _send(self, again: CommitRequest | None = None) -> None:
         while request := again or self._take():
             try:
@@ -262,7 +265,7 @@ class Committer:
             except Exception as error:
                 return self._fail(error)
             except asyncio.CancelledError:
-                self._fail(ConnectionAbortedError("the scheduler is stopping"))
+                self.abort()
                 raise
             # The reply may carry a stop, which must hold before the graph's thread wakes and starts another node.
             try:
