@@ -1,6 +1,6 @@
 """Runs seeded traffic while processes and connections fail, and checks the history.
 
-Exits 1 if a promise is broken, or if too few sessions moved between Redis and SQL, or were steered, to tell.
+Exits 1 if a promise is broken, or if too little happened to tell.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import uvloop
 
 from chaos import report
 from chaos.checker import check
-from chaos.coverage import shortfalls
+from chaos.coverage import exercise_shortfalls, shortfalls
 from chaos.history import History, read_history
 from chaos.recovery import measure_recovery
 from chaos.trial import run_trial
@@ -80,7 +80,7 @@ def judge(path: Path) -> int:
     violations = check(records)
     show(report.summary(records))
     show(report.verdict(violations))
-    if lacking := shortfalls(records):
+    if lacking := shortfalls(records) + exercise_shortfalls(records):
         show({"TOO FEW": "".join(f"\n    {one}" for one in lacking)})
     return int(bool(violations or lacking))
 

@@ -18,6 +18,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.runtime import get_runtime
 from langgraph.types import RetryPolicy, interrupt
 
+from chaos.commit_probe import is_stored
 from chaos.ledger import FOLDER_VARIABLE, Ledger
 from chaos.plans import CALL_TOKENS, DRAFT, Plan, draft_of, result_of
 from stepwell.agents import arun_agent
@@ -34,6 +35,9 @@ ledger = Ledger(Path(os.environ[FOLDER_VARIABLE]))
 def note(event: str, name: str, order: str, **facts: object) -> None:
     given = get_config()["configurable"]
     facts |= {"thread": given["thread_id"], "run": given["run_id"], "key": given.get("idempotency_key")}
+    facts["version"] = os.environ["STEPWELL_AGENTS__CLERK__VERSION"]
+    if event == "entered":
+        facts["stored"] = is_stored(order.partition(":")[0], given["thread_id"], given["checkpoint_map"])
     parent: dict[str, str] | None = get_runtime().context
     if parent:
         facts |= {**parent, "child": given["run_id"]}

@@ -6,7 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from chaos.deploy_checks import keeps_its_version
 from chaos.history import Record, Turn, sessions_of
+from chaos.http_checks import whole_http_stream
 from chaos.model_checks import paid_once
 from chaos.plans import CALL_TOKENS, DRAFT, DRAFTERS, NEED_APPROVAL, WRITES, Plan, draft_of, result_of
 from chaos.steering_checks import steered_once
@@ -174,11 +176,19 @@ def _never_stuck(session: list[Turn]) -> Findings:
             yield turn, f"it should have worked, and is {state} ({error})"
 
 
+def _stored_first(session: list[Turn]) -> Findings:
+    for turn in session:
+        for entry in turn.ledger:
+            if entry.get("stored") is False and (entry["tool"] != "model" or turn.plan.durability == "sync"):
+                yield turn, f"{entry['tool']} began {entry['order']} before its checkpoint was stored"
+
+
 def _whole_stream(session: list[Turn]) -> Findings:
     for turn in session:
         if not (turn.ended and turn.watched):
             continue
         events = turn.watched["events"]
+        yield from ((turn, what) for what in whole_http_stream(turn, _streamed(events)))
         if [event.get("sequence") for event in events] != list(range(1, len(events) + 1)):
             yield turn, "its watcher missed an event, or got one twice or out of order"
         elif not events or events[-1].get("state") != turn.ended["state"]:
@@ -259,6 +269,7 @@ _SESSION_PROMISES: dict[str, Callable[[list[Turn]], Findings]] = {
     "NoLostRun": _no_lost_run,
     "OneWriter": _one_writer,
     "NoRepeatedEffect": _no_repeated_effect,
+    "StoredFirst": _stored_first,
     "HardBudget": _hard_budget,
     "PaidOnce": paid_once,
     "NeverStuck": _never_stuck,
@@ -267,5 +278,5 @@ _SESSION_PROMISES: dict[str, Callable[[list[Turn]], Findings]] = {
     "TenantsApart": _tenants_apart,
     "NoCrossedContext": _no_crossed_context,
 }
-_HISTORY_PROMISES = {"SteeredOnce": steered_once, **STORAGE_PROMISES}
+_HISTORY_PROMISES = {"SteeredOnce": steered_once, "KeepsItsVersion": keeps_its_version, **STORAGE_PROMISES}
 PROMISES = (*_SESSION_PROMISES, *_HISTORY_PROMISES)

@@ -1,14 +1,16 @@
 """Which faults happen, and their injection."""
 
 import asyncio
+import itertools
 import random
 import time
 from collections import defaultdict
 from dataclasses import dataclass
 
-from chaos import database
+from chaos import database, redis_group
 from chaos.cluster import Cluster
 from chaos.history import History
+from chaos.plans import version_variables
 from chaos.stores import MOVERS
 from chaos.traffic import Traffic
 
@@ -19,12 +21,16 @@ _OUTAGE_SECONDS = (0.2, 2, 4, 10)
 # A client gives up after 60 s.
 _LONGEST_OUTAGE_SECONDS = 40
 _MOVE_SECONDS = 0.02
+DEPLOY, FAILOVER = "deploy", "failover"
+ROUND = 20
+"""Each round of this many faults has a deploy and a failover among its first six."""
+_RARE = {2: (DEPLOY, "schedulers"), 5: (FAILOVER, redis_group.NAME)}
 
 
 @dataclass(frozen=True)
 class Fault:
     action: str
-    """A method of `Process`, of `DatabaseServer` or of `Link`."""
+    """A deploy, or a method of `Process`, of `RedisGroup`, of `DatabaseServer` or of `Link`."""
     target: str
     seconds: float
     after_runs: int
@@ -45,9 +51,12 @@ def draw_faults(seed: int, count: int, processes: list[str], links: list[str]) -
         to_sql = list(filter(_is_sql, links))
         kinds.append([*((action, [database.NAME]) for action in signals), *((action, to_sql) for action in breaks)])
     decks: list[list[tuple[str, list[str]]]] = [[] for _ in kinds]
-    faults = []
+    faults, turns = [], itertools.cycle(zip(decks, kinds, strict=True))
     for index in range(count):
-        deck, full = decks[index % len(kinds)], kinds[index % len(kinds)]
+        if rare := _RARE.get(index % ROUND):
+            faults.append(Fault(*rare, 0, chance.randint(5, 25)))
+            continue
+        deck, full = next(turns)
         if not deck:
             deck += chance.sample(full, len(full))
         action, targets = deck.pop()
@@ -76,6 +85,19 @@ async def inject(faults: list[Fault], cluster: Cluster, history: History, traffi
     """Faults overlap, but never on one target. Returns once all is mended."""
     room, busy = asyncio.Semaphore(_AT_ONCE), defaultdict(asyncio.Lock)
     targets = cluster.processes | cluster.databases | cluster.links
+    versions = itertools.count(1)
+
+    async def deploy(fault: Fault) -> None:
+        """Replace one scheduler after another, while the other faults go on."""
+        async with busy[fault.target]:
+            history.add("fault", action=fault.action, target=fault.target, seconds=0)
+            number = next(versions)
+            for process in cluster.schedulers:
+                async with busy[process.name]:
+                    await process.replace(version_variables(number))
+            history.add("deployed", version=number)
+            history.add("mended", target=fault.target)
+        room.release()
 
     async def apply(fault: Fault) -> None:
         # Two outages of SQL in a row could outlast a client's patience.
@@ -98,7 +120,7 @@ async def inject(faults: list[Fault], cluster: Cluster, history: History, traffi
         for fault in faults:
             await traffic.runs_end(fault.after_runs)
             await room.acquire()
-            group.create_task(apply(fault))
+            group.create_task(deploy(fault) if fault.action == DEPLOY else apply(fault))
 
 
 async def _aim(fault: Fault, cluster: Cluster) -> str | None:

@@ -6,13 +6,18 @@ Each record has a `type` and a `time`. Those about a run also have its `session`
 |---|---|
 | fault, mended | A fault's start and end |
 | died | A healthy process that ended with no fault |
+| signalled | The `signal` that is about to end the `process` with this `pid` |
+| promoted | The end of a failover of Redis |
+| deployed | The end of a deploy of a `version`'s number |
 | accepted | A `plan`, and the id of its `run` |
 | steered | The `plan` of a steer, and the `run` that it was given to. If it starts a run, it is `accepted` too |
 | joined | The `run` that took a steer, as a repeat of its request said |
 | settled | A `verdict` on the call for an `order`, before it is sent |
 | approved | The approval of the call for an `order`, before it is sent |
 | watched | The `events` that the run's watcher got, over all its `connections` |
-| ended | The run once it was final: `state`, `reason`, `error` and its output's `messages` |
+| ended | The run once it was final: `state`, `reason`, `error`, its output's `messages`, `version`, `version_changes` |
+| resumed | An answer or an approval by HTTP, for a pause with this `reason` |
+| streamed | By HTTP: the `parts` of its `segments` as watched and as `stored`, over some `cuts`; the thread's `messages` |
 | audited | What was read after the session's last run: `state`, `events`, the trace's `steps` and `missing_steps` |
 | exposed | Another `tenant` that could read the run |
 | granted | A limit in `tokens` for the session's budget or its user's, as `scope` says, before it is sent |
@@ -31,6 +36,7 @@ Each record has a `type` and a `time`. Those about a run also have its `session`
 """
 
 import json
+import sys
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -51,7 +57,12 @@ class History:
 
 def read_history(path: Path) -> list[Record]:
     with path.open() as lines:
-        return [json.loads(line) for line in lines]
+        return [json.loads(line, object_pairs_hook=_interned) for line in lines]
+
+
+def _interned(pairs: list[tuple[str, Any]]) -> Record:
+    """Most texts come many times, as each run's record has its whole conversation."""
+    return {sys.intern(name): sys.intern(value) if isinstance(value, str) else value for name, value in pairs}
 
 
 def of_type(records: list[Record], type: str) -> list[Record]:
@@ -68,6 +79,7 @@ class Turn:
     watched: Record | None = None
     audited: Record | None = None
     balance: Record | None = None
+    streamed: Record | None = None
     exposed: Record | None = None
     granted: list[Record] = field(default_factory=list)
     approved: list[Record] = field(default_factory=list)
@@ -102,6 +114,6 @@ def sessions_of(records: list[Record]) -> list[list[Turn]]:
         elif turn := sessions.get(record.get("session"), {}).get(record.get("turn")):
             if record["type"] in ("granted", "approved", "repeated", "settled", "ledger"):
                 getattr(turn, record["type"]).append(record)
-            elif record["type"] in ("ended", "watched", "audited", "balance", "exposed"):
+            elif record["type"] in ("ended", "watched", "audited", "balance", "streamed", "exposed"):
                 setattr(turn, record["type"], record)
     return [[turns[number] for number in sorted(turns)] for turns in sessions.values()]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 FOLDER_VARIABLE = "CHAOS_LEDGER"
+REDIS_VARIABLE = "CHAOS_REDIS_PORTS"
 
 
 class Ledger:

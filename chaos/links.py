@@ -2,38 +2,43 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import cast
 
 from stepwell._dev.ports import HOST
 
 
 class Link:
-    """The way from one process to another. Each fault lasts for a block."""
+    """The way from one process to another, by one port or several. Each fault lasts for a block."""
 
     def __init__(self, port: int, target: str) -> None:
         self.address = f"{HOST}:{port}"
-        self._port = port
-        self._target_port = int(target.rpartition(":")[2])
-        self._refusing = False
-        self._requests, self._replies = asyncio.Event(), asyncio.Event()
-        self._writers: set[asyncio.StreamWriter] = set()
-        self._relays: set[asyncio.Task[None]] = set()
-        self._mend()
+        self.ends: set[_End] = set()
+        self.refuses = self.holds_requests = self.holds_replies = False
+        self._routes: list[tuple[int, str, Mapping[bytes, bytes]]] = [(port, target, {})]
+        self._servers: list[asyncio.Server] = []
+
+    def add_route(self, port: int, target: str, rewrites: Mapping[bytes, bytes] | None = None) -> str:
+        """Give the address of one more way, in whose replies `rewrites` are made."""
+        self._routes.append((port, target, rewrites or {}))
+        return f"{HOST}:{port}"
 
     async def open(self) -> None:
-        self._server = await asyncio.start_server(self._accept, HOST, self._port)
+        for port, target, rewrites in self._routes:
+            accept = self._acceptor(int(target.rpartition(":")[2]), rewrites)
+            self._servers.append(await asyncio.get_running_loop().create_server(accept, HOST, port))
 
     async def close(self) -> None:
-        self._server.close()
+        for server in self._servers:
+            server.close()
+        self.refuses = True
         self._drop_connections()
-        for relay in self._relays:
-            relay.cancel()
-        await asyncio.gather(*self._relays, return_exceptions=True)
+        await asyncio.gather(*(end.dialing for end in self.ends if end.dialing))
 
     @contextlib.asynccontextmanager
     async def cut(self) -> AsyncIterator[None]:
         """Drop every connection, and each new one."""
-        self._refusing = True
+        self.refuses = True
         self._drop_connections()
         yield
         self._mend()
@@ -41,50 +46,95 @@ class Link:
     @contextlib.asynccontextmanager
     async def stall(self) -> AsyncIterator[None]:
         """Hold all bytes back, then deliver them late."""
-        self._requests.clear()
-        self._replies.clear()
+        self.holds_requests = self.holds_replies = True
         yield
         self._mend()
 
     @contextlib.asynccontextmanager
     async def mute(self) -> AsyncIterator[None]:
         """Deliver requests and lose their replies, so that callers repeat what has already taken effect."""
-        self._replies.clear()
+        self.holds_replies = True
         yield
         self._drop_connections()
         self._mend()
 
     def _mend(self) -> None:
-        self._refusing = False
-        self._requests.set()
-        self._replies.set()
+        self.refuses = self.holds_requests = self.holds_replies = False
+        for end in list(self.ends):
+            end.pass_on()
 
     def _drop_connections(self) -> None:
-        for writer in self._writers:
-            writer.transport.abort()
+        for end in list(self.ends):
+            end.drop()
 
-    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        relay = asyncio.create_task(self._relay(reader, writer))
-        self._relays.add(relay)
-        relay.add_done_callback(self._relays.discard)
+    def _acceptor(self, port: int, rewrites: Mapping[bytes, bytes]) -> Callable[[], "_End"]:
+        def accept() -> _End:
+            caller, target = _End(self, {}, port), _End(self, rewrites)
+            caller.other, target.other = target, caller
+            return caller
 
-    async def _relay(self, from_caller: asyncio.StreamReader, to_caller: asyncio.StreamWriter) -> None:
-        with contextlib.suppress(OSError), contextlib.closing(to_caller):
-            from_target, to_target = await asyncio.open_connection(HOST, self._target_port)
-            with contextlib.closing(to_target):
-                if not self._refusing:
-                    await asyncio.gather(
-                        self._pump(from_caller, to_target, self._requests),
-                        self._pump(from_target, to_caller, self._replies),
-                    )
+        return accept
 
-    async def _pump(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, flowing: asyncio.Event) -> None:
-        self._writers.add(writer)
-        with contextlib.suppress(OSError), contextlib.closing(writer):
-            while data := await reader.read(2**16):
-                await flowing.wait()
-                if writer.is_closing():
-                    break
-                writer.write(data)
-                await writer.drain()
-        self._writers.discard(writer)
+
+class _End(asyncio.Protocol):
+    """One of a relayed connection's two sockets. A trial's every byte passes here, so it has no task for reading."""
+
+    other: "_End"
+
+    def __init__(self, link: Link, rewrites: Mapping[bytes, bytes], target_port: int = 0) -> None:
+        """The caller's end has the port to which the other is to connect."""
+        self.dialing: asyncio.Task[None] | None = None
+        self._link = link
+        self._rewrites = rewrites
+        self._target_port = target_port
+        self._transport: asyncio.Transport | None = None
+        self._held: list[bytes] = []
+        self._has_ended = self._is_dropped = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._link.ends.add(self)
+        if self._link.refuses or self.other._is_dropped:
+            self.drop()
+            self.other.drop()
+        elif self._target_port:
+            self.dialing = asyncio.create_task(self._dial())
+        else:
+            self.other.pass_on()
+
+    def data_received(self, data: bytes) -> None:
+        for old, new in self._rewrites.items():
+            data = data.replace(old, new)
+        self._held.append(data)
+        self.pass_on()
+
+    def connection_lost(self, _: Exception | None) -> None:
+        self._has_ended = True
+        self.pass_on()
+
+    def pass_on(self) -> None:
+        """Give the other side what has come, and then its end, unless a fault holds them back."""
+        onward = self.other._transport
+        is_held = self._link.holds_requests if self._target_port else self._link.holds_replies
+        if not self._is_dropped and (not onward or (is_held and self._held)):
+            return
+        if onward and not onward.is_closing():
+            onward.writelines(self._held)
+        self._held = []
+        if self._has_ended:
+            self._link.ends.discard(self)
+            if onward:
+                onward.close()
+
+    def drop(self) -> None:
+        self._is_dropped, self._held = True, []
+        if self._has_ended:
+            self.pass_on()
+        elif self._transport:
+            self._transport.abort()
+
+    async def _dial(self) -> None:
+        try:
+            await asyncio.get_running_loop().create_connection(lambda: self.other, HOST, self._target_port)
+        except OSError:
+            self.drop()

@@ -56,6 +56,10 @@ class Plan:
     """Redis has lost everything since the turn before."""
     steers: bool = False
     """It is sent to the run of the turn before. Its own run, if it comes to one, only replies."""
+    durability: str | None = None
+    """With "sync" its graph waits for each commit. By default its commits run ahead."""
+    http: bool = False
+    """Its user sends it, watches it and answers it through the HTTP API."""
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -95,6 +99,11 @@ class Plan:
         return f"{self.name}/{step} is what I am working on now"
 
 
+def version_variables(number: int) -> dict[str, str]:
+    """Give the settings with which a scheduler serves this version of both agents."""
+    return {f"STEPWELL_AGENTS__{agent}__VERSION": f"v{number}" for agent in ("CLERK", "DEPUTY")}
+
+
 def draft_of(order: str) -> str:
     return f"{order}{DRAFT} is what I propose"
 
@@ -108,7 +117,7 @@ def result_of(tool: str, order: str) -> str:
     return f"{order} {answer_to(f'{order}?')}, {answer_to(f'{order}??')}" if tool == "ask" else f"{order} done"
 
 
-def conversation(session: str, chance: random.Random) -> list[Plan]:
+def conversation(session: str, chance: random.Random, *, http: bool = False) -> list[Plan]:
     """The last turn is never disturbed, so it shows whether the others have left the session fit for use."""
     turns = chance.randint(3, 6)
     plans = []
@@ -129,8 +138,14 @@ def conversation(session: str, chance: random.Random) -> list[Plan]:
         timing = {"queued": chance.random() < 0.55 and not (plans and plans[-1].retried)}
         if turn and not timing["queued"] and chance.random() < 0.8:
             timing |= {"meets": chance.choice(_PLACES), "first": chance.choice(_FIRST_ACTIONS)}
-        plans.append(Plan(session, turn, steps, searched=chance.random() < 0.25, **timing, **disruption))
-    return _with_steers(plans, chance)
+        options = {"searched": chance.random() < 0.25, "durability": chance.choice([None, None, "sync"])}
+        plans.append(Plan(session, turn, steps, **options, **timing, **disruption))
+    return list(map(_by_http, plans)) if http else _with_steers(plans, chance)
+
+
+def _by_http(plan: Plan) -> Plan:
+    """That API has no timeout and no request id, and a queued message of its would cancel a paused run."""
+    return replace(plan, http=True, queued=False, timeout=None, first=plan.first.replace("repeat", "message"))
 
 
 def _with_steers(plans: list[Plan], chance: random.Random) -> list[Plan]:

@@ -30,7 +30,7 @@ async def measure_recovery(
 
 
 async def _lose_a_scheduler(cluster: Cluster, number: signal.Signals, name: str, chance: random.Random) -> list[float]:
-    process = chance.choice([one for one in cluster.processes.values() if one.name.startswith("scheduler")])
+    process = chance.choice(cluster.schedulers)
     pid, runs = await process.ready(), []
     for plan in (Plan(f"{name}-{index}", 0, _STEPS) for index in range(_RUNS)):
         runs.append(

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from chaos.checker import PROMISES, Violation
-from chaos.coverage import moves
+from chaos.coverage import exercises, moves
 from chaos.history import Record, of_type, sessions_of
 from chaos.model_checks import count_repeats, provider_calls
 from chaos.plans import WRITES
@@ -54,6 +54,7 @@ def summary(records: list[Record]) -> dict[str, str]:
         "searches": str(len(of_type(records, "searched"))),
         "deletions": str(len(of_type(records, "deleted"))),
         "outlived Redis": f"{len(reads)} sessions, read in {sum(len(one['parts']) for one in reads)} parts",
+        "exercised": "".join(f"\n    {count} {what}" for what, count in exercises(records).items()),
     }
 
 

@@ -1,5 +1,6 @@
 """The checker's promises about the two stores. Each check yields where a promise is broken, and how."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 
 from chaos.history import Record, of_type, sessions_of
@@ -10,9 +11,10 @@ Findings = Iterator[tuple[str, str]]
 def _live_without_sql(records: list[Record]) -> Findings:
     accepted = {one["run"]: one for one in of_type(records, "accepted")}
     turns = [turn for session in sessions_of(records) for turn in session if turn.succeeded]
+    spans = sorted((accepted[turn.run]["time"], turn.ended["time"]) for turn in turns)
     for outage in of_type(records, "outage"):
         start, end = outage["start"], outage["time"]
-        if not any(start <= accepted[turn.run]["time"] and turn.ended["time"] <= end for turn in turns):
+        if not any(ended <= end for _, ended in spans[bisect_left(spans, (start,)) : bisect_left(spans, (end,))]):
             yield outage["target"], f"no run began and succeeded in an outage of {end - start:.0f} s"
 
 

@@ -7,10 +7,13 @@ from collections.abc import Callable
 from chaos.allowances import Allowance
 from chaos.cluster import Cluster
 from chaos.history import History
+from chaos.http_turns import HttpTurnDriver
 from chaos.plans import TENANTS, Plan, conversation
 from chaos.sessions import SessionUser
 from chaos.stores import Mentions
 from chaos.turns import TurnDriver
+
+_HTTP_EVERY = 5
 
 
 class Traffic:
@@ -37,7 +40,8 @@ class Traffic:
                 number, place = divmod(self._begun, len(TENANTS))
                 self._begun += 1
                 session = f"{TENANTS[place]}:s{number}"
-                held = await self._hold(conversation(session, random.Random(f"{self._seed}/{session}")))
+                chance = random.Random(f"{self._seed}/{session}")
+                held = await self._hold(conversation(session, chance, http=number % _HTTP_EVERY == 1))
                 # In the background, so that an outage of the observer holds no traffic up.
                 self._group.create_task(held.finish())
 
@@ -90,7 +94,8 @@ class Conversation:
                 # It would overtake any run that is still queued.
                 await asyncio.gather(*following[:before_steered])
             chance, previous = random.Random(f"{self._seed}/{plan.name}"), self._turns[-1] if self._turns else None
-            self._turns.append(TurnDriver(plan, chance, self._cluster, self._history, self._allowance, self._user))
+            driver = HttpTurnDriver if plan.http else TurnDriver
+            self._turns.append(driver(plan, chance, self._cluster, self._history, self._allowance, self._user))
             if self.gave_up or not await self._turns[-1].submit(previous):
                 self._turns[-1].gave_up = True
                 on_end()

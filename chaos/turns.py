@@ -4,8 +4,11 @@ import asyncio
 import contextlib
 import dataclasses
 import functools
+import hashlib
 import random
 from collections.abc import AsyncIterator, Sequence
+
+import httpx
 
 from chaos.allowances import Allowance
 from chaos.cluster import Cluster
@@ -83,11 +86,15 @@ class TurnDriver:
                 await self._handle().retry()
                 run = await self._see_through()
             error = run.error and f"{run.error.type}: {run.error.message}"
-            messages = [_message(message) for message in (run.output or {}).get("messages", [])]
-            self._record("ended", state=run.state, reason=run.reason, error=error, messages=messages)
+            messages = [summarise_message(message) for message in (run.output or {}).get("messages", [])]
+            moves = [(one.from_version, one.to_version, one.change_time.timestamp()) for one in run.version_changes]
+            versions = {"version": run.agent_version, "version_changes": moves}
+            self._record("ended", state=run.state, reason=run.reason, error=error, messages=messages, **versions)
             if self._plan.searched:
                 await self.search()
         self._record("watched", events=[_event(event) for event in self._events], connections=self._connections)
+        # The driver lasts to the trial's end.
+        del self._events[:-1]
 
     async def audit(self, *, last: bool) -> None:
         if self._has_joined:
@@ -112,7 +119,11 @@ class TurnDriver:
     async def _send(self) -> str:
         plan, input = self._plan, {"messages": [{"role": "user", "content": self._plan.text}]}
         names = {"session": plan.session_id, "user": plan.session_id, "request_id": plan.request_id}
-        options = {"timeout": plan.timeout, "if_busy": "steer" if plan.steers else "enqueue"}
+        options = {
+            "timeout": plan.timeout,
+            "durability": plan.durability,
+            "if_busy": "steer" if plan.steers else "enqueue",
+        }
         return (await self._user.client.submit("clerk", input, **names, **options, stream=True)).id
 
     async def _joins(self, earlier: Sequence[asyncio.Task[None]]) -> bool:
@@ -145,7 +156,7 @@ class TurnDriver:
                     yield
                 finally:
                     clock.cancel()
-        except (StepwellError, TimeoutError) as error:
+        except (StepwellError, TimeoutError, httpx.HTTPError) as error:
             self.gave_up = True
             self._record("gave_up", error=f"{doing}: {error!r}")
 
@@ -214,10 +225,14 @@ class TurnDriver:
 
 
 def _event(event: Event) -> Record:
-    return {name: value for name, value in dataclasses.asdict(event).items() if value}
+    record = {field.name: value for field in dataclasses.fields(event) if (value := getattr(event, field.name))}
+    if event.kind == "UPDATE":
+        # The checker only compares these, and they would be most of a history.
+        record["data"] = hashlib.sha1(repr(event.data).encode()).hexdigest()[:12]
+    return record
 
 
-def _message(message: Record) -> Record:
+def summarise_message(message: Record) -> Record:
     calls = {call["id"]: call["args"]["order"] for call in message.get("tool_calls", [])}
     return {"role": message["type"], "text": message["content"], "calls": calls, "answers": message.get("tool_call_id")}
 
