@@ -21,6 +21,7 @@ from langgraph.types import RetryPolicy, interrupt
 from chaos.commit_probe import is_stored
 from chaos.ledger import FOLDER_VARIABLE, Ledger
 from chaos.plans import CALL_TOKENS, DRAFT, Plan, draft_of, result_of
+from stepwell._wire.segment_ids import segment_id
 from stepwell.agents import arun_agent
 from stepwell.testing import ScriptedChatModel, tool_call
 from stepwell.tools import ToolError
@@ -183,7 +184,8 @@ async def deputy(job: Job) -> str:
 
 async def hand_over(name: str, order: str) -> str:
     given = get_config()["configurable"]
-    parent = {"thread": given["thread_id"], "run": given["run_id"]}
+    # A child is known by its context too, and each resume by HTTP gives the config another of the run's ids.
+    parent = {"thread": given["thread_id"], "run": segment_id(given["run_id"], 2)}
     result = await arun_agent("deputy", {"tool": name, "order": order}, context=parent)
     return result.error or str(result.output)
 

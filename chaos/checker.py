@@ -13,6 +13,7 @@ from chaos.model_checks import paid_once
 from chaos.plans import CALL_TOKENS, DRAFT, DRAFTERS, NEED_APPROVAL, WRITES, Plan, draft_of, result_of
 from chaos.steering_checks import steered_once
 from chaos.storage_checks import STORAGE_PROMISES
+from stepwell._wire.segment_ids import stem_of
 
 _FINAL = ("SUCCEEDED", "FAILED", "CANCELLED")
 Findings = Iterator[tuple[Turn, str]]
@@ -255,7 +256,7 @@ def _no_crossed_context(session: list[Turn]) -> Findings:
             if text and not text.startswith(f"{plan.name}/"):
                 yield turn, f"its stream or its trace has a text of another run: {text}"
         for entry in turn.ledger:
-            if (entry["thread"], entry["run"]) != (plan.session_id, turn.run):
+            if (entry["thread"], stem_of(entry["run"])) != (plan.session_id, stem_of(turn.run)):
                 yield turn, f"{entry['order']} ran in session {entry['thread']}, in run {entry['run']}"
 
 

@@ -15,9 +15,9 @@ Each record has a `type` and a `time`. Those about a run also have its `session`
 | settled | A `verdict` on the call for an `order`, before it is sent |
 | approved | The approval of the call for an `order`, before it is sent |
 | watched | The `events` that the run's watcher got, over all its `connections` |
-| ended | The run once it was final: `state`, `reason`, `error`, its output's `messages`, `version`, `version_changes` |
+| ended | The run once it was final: `state`, `reason`, `error`, `messages`, `version` and `version_changes` |
 | resumed | An answer or an approval by HTTP, for a pause with this `reason` |
-| streamed | By HTTP: the `parts` of its `segments` as watched and as `stored`, over some `cuts`; the thread's `messages` |
+| streamed | By HTTP: its `segments`' `parts` as watched and as `stored`, the `cuts`, and the thread's `messages` |
 | audited | What was read after the session's last run: `state`, `events`, the trace's `steps` and `missing_steps` |
 | exposed | Another `tenant` that could read the run |
 | granted | A limit in `tokens` for the session's budget or its user's, as `scope` says, before it is sent |

@@ -64,7 +64,7 @@ class HttpTurnDriver(TurnDriver):
                     await asyncio.sleep(5 * _PAUSE_SECONDS)
 
     async def _create(self, http: LangGraphClient, **request: object) -> str:
-        options = {"stream_mode": _MODES, "durability": self._plan.durability}
+        options = {"stream_mode": _MODES, "stream_subgraphs": True, "durability": self._plan.durability}
         return (await http.runs.create(self._plan.session_id, "clerk", **request, **options))["run_id"]
 
     async def _list_runs(self) -> list[Record]:
@@ -79,7 +79,8 @@ class HttpTurnDriver(TurnDriver):
         """Answer questions and approvals by their interrupts' ids, with which a repeat can do no harm."""
         run = await self._handle().get()
         if run.state is not RunState.PAUSED or run.reason not in (RunReason.INTERRUPT, RunReason.APPROVAL):
-            return await super()._attend()
+            await super()._attend()
+            return
         async with _riding_out_faults(), _unless_refused(409):
             state = await self._http.threads.get_state(self._plan.session_id)
             if answers := {one["id"]: answer for one in state["interrupts"] if (answer := self._answer(one["value"]))}:
@@ -161,6 +162,6 @@ async def _unless_refused(status: int) -> AsyncIterator[None]:
 
 def _part(event: str, id: str | None, data: object) -> Record:
     part = {"event": event, "id": id}
-    if event == "messages":
+    if event.partition("|")[0] == "messages":
         part |= {"type": data[0]["type"], "message": data[0]["id"], "text": data[0].get("content", "")}
     return part
