@@ -5,7 +5,7 @@ import copy
 import pytest
 
 from chaos.checker import PROMISES, check
-from chaos.coverage import shortfalls
+from chaos.coverage import exercise_shortfalls, shortfalls
 from chaos.plans import CALL_TOKENS, Plan, draft_of
 
 STEPS = [["charge", "reserve"]]
@@ -62,7 +62,7 @@ class Story:
         ]
         self.accepted = self.add("accepted", plan=plan.text, run=run, time=10 * plan.turn)
         self.ended = self.add("ended", state="SUCCEEDED", reason=None, error=None, messages=self.messages)
-        self.ended["time"] = 10 * plan.turn + 4
+        self.ended.update(time=10 * plan.turn + 4, version="v0", version_changes=[])
         self.watched = self.add("watched", events=events_of(plan))
         self.audited = self.add("audited", state="SUCCEEDED", events=events_of(plan), steps=self.steps, missing_steps=0)
         self.ledger = {
@@ -75,7 +75,27 @@ class Story:
 
     def add(self, type, **fields):
         self.records.append({"type": type, "session": "s", "turn": self.plan.turn, **fields})
+        if type == "ledger":
+            self.records[-1] = {"time": 13, "version": "v0", "pid": 1} | self.records[-1]
         return self.records[-1]
+
+    def change_version(self, signalled):
+        """The second run leaves its version at 12, and that version's scheduler gets a signal."""
+        self.ended.update(version="v1", version_changes=[["v0", "v1", 12]])
+        self.records.append({"type": "signalled", "pid": 1, "time": signalled})
+
+    def call_model_ahead(self, durability):
+        self.add_turn(Plan("s", 2, STEPS, durability=durability))
+        self.add("ledger", event="entered", tool="model", order="s/2/1", thread="s", run="run-2", time=23, stored=False)
+
+    def talk_by_http(self):
+        """Give the segment that the user watched."""
+        self.add_turn(plan := Plan("s", 2, STEPS, http=True))
+        texts = [("a", plan.reply(0)), ("lost", "s/2"), ("lost", None), ("d", plan.reply(1))]
+        parts = [{"type": "AIMessageChunk" if text else "remove", "message": id, "text": text} for id, text in texts]
+        segment = {"run": "run-2", "parts": parts, "stored": parts}
+        self.streamed = self.add("streamed", segments=[segment], cuts=0, messages=self.messages)
+        return segment
 
     def change_event(self, index, **changes):
         for record in (self.watched, self.audited):
@@ -251,6 +271,11 @@ SPOILERS = {
         "abandoned tokens are not reset": lambda story: story.change_event(9, data={"step_ids": []}),
         "a replayed draft is shown again": lambda story: show_a_draft(story, 2),
         "a replayed draft is lost": lambda story: show_a_draft(story, 0),
+        "HTTP misses an event": lambda story: story.talk_by_http().update(stored=[]),
+        "HTTP keeps abandoned tokens": lambda story: story.talk_by_http()["parts"].pop(2),
+        "HTTP misses a segment": lambda story: (story.talk_by_http(), story.change_event(-1, segment=2)),
+        "HTTP shows another state": lambda story: (story.talk_by_http(), story.streamed.update(messages=[])),
+        "HTTP never ends": lambda story: (story.talk_by_http(), story.records.remove(story.streamed)),
         "kept tokens are reset": lambda story: story.change_event(9, data={"step_ids": ["a", "lost"]}),
     },
     "WholeTrace": {
@@ -258,6 +283,15 @@ SPOILERS = {
         "a step is there twice": lambda story: story.steps.append(story.steps[-1]),
         "the observer admits a loss": lambda story: story.audited.update(missing_steps=1),
         "a reply has no step": lambda story: story.steps[0].update(subject=None),
+    },
+    "StoredFirst": {
+        "a write runs ahead": lambda story: story.ledger["charge", "entered"].update(stored=False),
+        "an idempotent call runs ahead": lambda story: story.ledger["reserve", "entered"].update(stored=False),
+        "a sync run's model runs ahead": lambda story: story.call_model_ahead("sync"),
+    },
+    "KeepsItsVersion": {
+        "other code takes a step": lambda story: story.ledger["charge", "applied"].update(version="v1"),
+        "it leaves a version that is served": lambda story: story.change_version(signalled=13),
     },
     "TenantsApart": {"another tenant reads the run": lambda story: story.add("exposed", tenant="west")},
     "NoCrossedContext": {
@@ -306,6 +340,26 @@ def broken(story):
 
 def test_a_sound_history_breaks_no_promise():
     assert check(Story().records) == []
+
+
+@pytest.mark.parametrize(
+    "act", [Story.talk_by_http, lambda story: story.change_version(11.5), lambda story: story.call_model_ahead(None)]
+)
+def test_a_run_may_come_by_http_or_leave_a_version_that_drains_or_call_its_model_ahead_of_a_commit(act):
+    act(story := Story())
+    assert check(story.records) == []
+
+
+def test_a_trial_needs_failovers_deploys_http_users_and_both_kinds_of_commit():
+    story = Story()
+    for turn in range(2, 50):
+        story.add_turn(Plan("s", turn, STEPS))
+    records = [*story.records, *40 * [{"type": "fault"}]]
+    assert len(lacking := exercise_shortfalls(records)) == 11
+    assert set(lacking) - set(exercise_shortfalls([*records, *2 * [{"type": "promoted", "time": 12}]])) == {
+        "0 failovers, where 2 are needed",
+        "0 runs that went through a failover, where 2 are needed",
+    }
 
 
 def test_a_steer_may_join_a_run():

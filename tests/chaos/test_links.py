@@ -64,3 +64,17 @@ async def test_a_muted_link_delivers_a_request_and_loses_its_reply(echo):
         writer.write(b"2")
         assert [await heard.get(), await heard.get()] == [b"1", b"2"]
     assert await reader.read() == b""
+
+
+async def test_another_route_rewrites_its_replies_and_shares_the_links_faults(echo):
+    _, inner, _ = echo
+    link = Link(free_port(), inner.address)
+    link.add_route(port := free_port(), inner.address, {b"far": b"own"})
+    await link.open()
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    writer.write(b"far")
+    assert await reader.read(100) == b"own"
+    async with link.cut():
+        assert await reader.read() == b""
+    writer.close()
+    await link.close()

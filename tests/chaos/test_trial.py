@@ -28,6 +28,7 @@ def test_a_short_trial_keeps_every_promise_and_a_tampered_history_does_not(tmp_p
     assert len(turns) >= 40
     assert all(turn.watched and turn.audited for turn in turns)
     assert sum(record["type"] == "mended" for record in records) == 6
+    assert {"promoted", "deployed", "streamed", "resumed"} <= {record["type"] for record in records}
     assert {"outage", "searched", "remains", "wiped", "steered", "joined"} <= {record["type"] for record in records}
 
     lines = history.read_text().splitlines(keepends=True)
@@ -46,13 +47,13 @@ def test_the_seed_decides_the_conversations_and_the_faults():
 
 
 def test_a_long_trial_gives_every_signal_to_every_service():
-    faults = {(fault.action, fault.target.partition("-")[0]) for fault in draw_faults(7, 36, PROCESSES, LINKS)}
+    faults = {(fault.action, fault.target.partition("-")[0]) for fault in draw_faults(7, 40, PROCESSES, LINKS)}
     services = {name.partition("-")[0] for name in PROCESSES}
     assert faults >= {(action, service) for action in ("kill", "freeze", "terminate") for service in services}
 
 
 def test_postgresql_and_the_links_to_it_get_every_fault():
-    faults = draw_faults(7, 24, [*PROCESSES, "postgresql"], [*LINKS, "state>postgresql"])
+    faults = draw_faults(7, 28, [*PROCESSES, "postgresql"], [*LINKS, "state>postgresql"])
     assert {(fault.action, fault.target) for fault in faults if "postgresql" in fault.target} == {
         *((action, "postgresql") for action in ("kill", "freeze", "terminate")),
         *((action, "state>postgresql") for action in ("cut", "stall", "mute")),
