@@ -16,6 +16,7 @@ from chaos.history import History, Record
 from chaos.plans import TENANTS, Plan, answer_to, result_of
 from chaos.sessions import SessionUser
 from stepwell import AsyncRunHandle, Event, Run, RunReason, RunState, Step, StepwellError, ToolCallState
+from stepwell._concurrency.backoff import backoffs
 from stepwell.errors import CallNotOpen, RunNotFound, WrongRunState
 
 FINAL = (RunState.SUCCEEDED, RunState.FAILED, RunState.CANCELLED)
@@ -188,16 +189,16 @@ class TurnDriver:
     async def _attend(self) -> None:
         """Do what a paused run waits for. Its deadline, a cancel or a tool's late report may get there first."""
         handle = self._handle()
-        run = await handle.get()
+        run, pauses = await handle.get(), backoffs(first=_POLL_SECONDS, longest=1.0)
         if run.state is RunState.PAUSED and run.reason in (RunReason.OUTCOME_UNKNOWN, RunReason.APPROVAL):
             await (self._approve(handle) if run.reason is RunReason.APPROVAL else self._settle(handle, run))
             # The run wakes a moment after the last verdict, and no call waits for a paused run to do that.
             while ((now := await handle.get()).state, now.segment) == (run.state, run.segment):  # noqa: ASYNC110
-                await asyncio.sleep(_POLL_SECONDS)
+                await asyncio.sleep(next(pauses))
         elif run.state is RunState.PAUSED and run.reason is RunReason.BUDGET:
             while ((now := await handle.get()).state, now.segment) == (run.state, run.segment):
                 await self._allowance.make_room()
-                await asyncio.sleep(_POLL_SECONDS)
+                await asyncio.sleep(next(pauses))
         elif run.state is RunState.PAUSED:
             with contextlib.suppress(WrongRunState):
                 await handle.resume(answers={one.id: answer_to(one.value) for one in run.interrupts} or None)
