@@ -26,15 +26,10 @@ class HttpTurnDriver(TurnDriver):
         """A request of this API cannot be repeated."""
 
     async def follow(self, earlier: Sequence[asyncio.Task[None]]) -> None:
-        self._has_ended = asyncio.Event()
-        watching = asyncio.create_task(self._watch_segments())
-        await super().follow(earlier)
-        self._has_ended.set()
-        if self.gave_up:
-            watching.cancel()
-        await asyncio.wait([watching])
-        if not watching.cancelled():
-            watching.result()
+        following = asyncio.create_task(super().follow(earlier))
+        async with self.patiently("watching by HTTP", [following]):
+            await self._watch_segments(following)
+        await following
 
     @property
     def _http(self) -> LangGraphClient:
@@ -94,32 +89,33 @@ class HttpTurnDriver(TurnDriver):
             self._record("approved", order=call["args"]["order"])
         return {"decisions": [{"type": "approve"}] * len(calls)} if calls else None
 
-    async def _watch_segments(self) -> None:
-        async with self.patiently("watching by HTTP"):
-            segments, cuts = [], 0
-            while True:
-                await self._reach_segment(len(segments) + 1)
-                is_over = self._has_ended.is_set()
-                ids = [run["run_id"] for run in await self._list_runs()]
-                if not (unseen := ids[ids.index(self._id) + len(segments) :]) and is_over:
-                    break
-                for id in unseen:
-                    parts, connections = await self._join(id, hang_ups=0.05)
-                    segments.append({"run": id, "parts": parts})
-                    cuts += connections - 1
-            for segment in segments:
-                segment["stored"], _ = await self._join(segment["run"], hang_ups=0)
-            while True:
-                async with _riding_out_faults():
-                    values = (await self._http.threads.get_state(self._plan.session_id))["values"]
-                    break
-            messages = [summarise_message(message) for message in (values or {}).get("messages", [])]
-            self._record("streamed", segments=segments, cuts=cuts, messages=messages)
+    async def _watch_segments(self, following: asyncio.Task[None]) -> None:
+        segments, cuts = [], 0
+        while not self.gave_up:
+            while not following.done() and (self._events[-1].segment if self._events else 1) <= len(segments):
+                await asyncio.wait([following], timeout=_PAUSE_SECONDS / 4)
+            is_over = following.done()
+            ids = [run["run_id"] for run in await self._list_runs()]
+            if self._id not in ids:
+                self._record("searched", query="its thread's runs by HTTP", expected=[self._id], found=[])
+                return
+            if not (unseen := ids[ids.index(self._id) + len(segments) :]) and is_over:
+                await self._audit_segments(segments, cuts)
+                return
+            for id in unseen:
+                parts, connections = await self._join(id, hang_ups=0.05)
+                segments.append({"run": id, "parts": parts})
+                cuts += connections - 1
 
-    async def _reach_segment(self, segment: int) -> None:
-        """Wait until the run has come to a segment, or has ended."""
-        while not self._has_ended.is_set() and (self._events[-1].segment if self._events else 1) < segment:  # noqa: ASYNC110
-            await asyncio.sleep(_PAUSE_SECONDS / 4)
+    async def _audit_segments(self, segments: list[Record], cuts: int) -> None:
+        for segment in segments:
+            segment["stored"], _ = await self._join(segment["run"], hang_ups=0)
+        while True:
+            async with _riding_out_faults():
+                values = (await self._http.threads.get_state(self._plan.session_id))["values"]
+                messages = [summarise_message(message) for message in (values or {}).get("messages", [])]
+                self._record("streamed", segments=segments, cuts=cuts, messages=messages)
+                return
 
     async def _join(self, id: str, hang_ups: float) -> tuple[list[Record], int]:
         """Read a segment's stream to its end, on any scheduler, and give its parts and how many connections it took."""
