@@ -28,7 +28,7 @@ class Books:
         self.channel, self.database = channel, database
         self.collect = Collector(database, self).collect
 
-    async def ReadFeed(self, request):
+    async def ReadFeed(self, request, **_):
         return await FeedServiceStub(self.channel.batched).ReadFeed(ReadFeedRequest(reader="test"))
 
     async def spend(self, session, tokens, tenant="default", day=20_000, model="m"):

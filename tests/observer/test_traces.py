@@ -75,7 +75,7 @@ async def test_entries_that_are_delivered_twice_are_stored_once(
     feed, deliveries = FeedServiceStub(connect(state).batched), []
 
     class LosesAcknowledgements:
-        async def ReadFeed(self, request):
+        async def ReadFeed(self, request, **_):
             if request.acknowledged and len(deliveries) == 1:
                 request.acknowledged.clear()
             if (response := await feed.ReadFeed(request)).entries:

@@ -10,7 +10,9 @@ import structlog
 from google.protobuf.message import DecodeError
 from prometheus_client import Counter
 
+from stepwell._concurrency.activity import SAFETY_SECONDS
 from stepwell._concurrency.tasks import wait_for
+from stepwell._serving.batch_channel import DEFAULT_TIMEOUT_SECONDS
 from stepwell._sql.database import SqlDatabase
 from stepwell.v1.feed_pb2 import FeedEntry, ReadFeedRequest, TraceBatch
 from stepwell_observer.intake import take_in
@@ -49,15 +51,17 @@ class Collector:
 
     async def collect_and_pause(self) -> None:
         self._hurried.clear()
-        await wait_for(self._hurried, _pause_after(await self.collect()))
+        await wait_for(self._hurried, _pause_after(await self.collect(SAFETY_SECONDS)))
 
-    async def collect(self) -> Sequence[FeedEntry]:
+    async def collect(self, idle_wait: float = 0) -> Sequence[FeedEntry]:
         """Store and return the feed's next entries. The next pass acknowledges them, so a failure means redelivery."""
         if self._write_failed:
             # Through an outage of SQL, state must not send the same megabytes several times a second.
             await self._database.read(lambda _: None)
             self._write_failed = False
-        response = await self._feed.ReadFeed(ReadFeedRequest(reader=self._reader, acknowledged=self._stored))
+        idle_wait_ms = round(1000 * idle_wait)
+        request = ReadFeedRequest(reader=self._reader, acknowledged=self._stored, idle_wait_ms=idle_wait_ms)
+        response = await self._feed.ReadFeed(request, timeout=idle_wait + DEFAULT_TIMEOUT_SECONDS)
         self._stored = {}
         entries = list(_parse_batches(response.entries))
         if changes := [(entry, batch) for entry, batch in entries if not entry.HasField("ended")]:

@@ -19,8 +19,6 @@ _PARTITION_BYTES = 128 * 2**10
 _RESPONSE_BYTES = 8 * 2**20
 # A reader that waits polls the feed while there is activity. To wake it would cost every commit a message.
 _POLLS, _POLL_SECONDS = 5, 0.2
-_IDLE_SECONDS = 8.0
-"""This is less than the timeout of the call."""
 
 
 class FeedServicer:
@@ -36,9 +34,9 @@ class FeedServicer:
         asked = time.monotonic()
         response = await self._read(reader, keep_from)
         if not response.entries and not self._closing.is_set():
-            await self._database.activity.rest(asked, asked + _IDLE_SECONDS)
+            await self._database.activity.rest(asked, asked + request.idle_wait_ms / 1000)
         for _ in range(_POLLS - 1):
-            is_late = time.monotonic() >= asked + _IDLE_SECONDS - _POLL_SECONDS
+            is_late = request.idle_wait_ms and time.monotonic() + _POLL_SECONDS >= asked + request.idle_wait_ms / 1000
             if response.entries or is_late or await wait_for(self._closing, _POLL_SECONDS):
                 break
             response = await self._read(reader, {})

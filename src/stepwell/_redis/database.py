@@ -23,7 +23,7 @@ from stepwell._redis import sharding
 from stepwell._redis.connection import FAILURES, Command, RedisConnection, is_outage, open_connection
 from stepwell._redis.keys import FORMAT_TAG, FormatKey
 from stepwell._redis.scripts import load_scripts
-from stepwell._redis.server_settings import RedisSettings
+from stepwell._redis.server_settings import WATCH_SECONDS, RedisSettings
 from stepwell._redis.url import RedisUrl
 from stepwell.errors import ConfigError, Unavailable
 
@@ -93,7 +93,7 @@ class Database:
                 f"cannot use Redis at {url.location} ({url.describe(error)}); start it, or correct STEPWELL_REDIS_URL"
             ) from None
         host.tasks.spawn(connection.follow())
-        host.tasks.spawn(database._settings.watch())
+        host.tasks.repeat(database.activity.paced(database._settings.look_again), WATCH_SECONDS)
         for _ in range(host.settings.redis_pool_size):
             host.tasks.spawn(database._send_batches())
         await database._check_format()

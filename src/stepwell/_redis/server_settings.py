@@ -1,6 +1,5 @@
 """Checks how Redis is set up: at a service's start, and from then on, since that can change while it runs."""
 
-import asyncio
 import contextlib
 from typing import Any
 
@@ -14,7 +13,7 @@ log = structlog.get_logger()
 
 _EVICTING = Gauge("stepwell_redis_evicting", "1 while Redis's maxmemory-policy lets it delete keys.")
 _NO_EVICTION = "noeviction"
-_WATCH_SECONDS = 2.0
+WATCH_SECONDS, _IDLE_SECONDS = 2.0, 6.0
 _MAX_LAG_SECONDS = 3
 
 
@@ -51,11 +50,11 @@ class RedisSettings:
                 )
         self._take(infos)
 
-    async def watch(self) -> None:
-        while True:
-            await asyncio.sleep(_WATCH_SECONDS)
-            with contextlib.suppress(*FAILURES):
-                self._take(await self._connection.infos())
+    async def look_again(self) -> float:
+        """Give the seconds that the next look can wait while nothing is written."""
+        with contextlib.suppress(*FAILURES):
+            self._take(await self._connection.infos())
+        return _IDLE_SECONDS
 
     def stop_following_replicas(self, cause: str) -> None:
         if self.follows_replicas and self.replicas:

@@ -11,7 +11,7 @@ _LAG = Histogram(
     ["loop"],
     buckets=(0.005, 0.025, 0.1, 0.25, 1, 2.5, 10),
 )
-_PERIOD, _IDLE_PERIOD = 0.25, 1.0
+_PERIOD, _IDLE_PERIOD = 0.25, 2.0
 _IDLE_SHARE = 0.01
 """A process that uses less of a core than this is idle, and its probes would be much of its work."""
 

@@ -2,10 +2,13 @@
 
 import ipaddress
 import socket
+import threading
 from collections.abc import Iterable
+from socketserver import ThreadingMixIn
+from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 from wsgiref.types import StartResponse, WSGIEnvironment
 
-from prometheus_client import disable_created_metrics, make_wsgi_app, start_http_server
+from prometheus_client import disable_created_metrics, make_wsgi_app
 
 from stepwell._config import Settings
 from stepwell._serving.origins import host_refusal
@@ -25,12 +28,28 @@ def listen(host: str, port: int, flag: str, settings: Settings) -> socket.socket
         raise ConfigError(f"cannot listen on {host}:{port}: {cause}; stop what uses it, or pass {flag}") from None
 
 
+class _QuietHandler(WSGIRequestHandler):
+    def log_message(self, *_: object, **__: object) -> None:
+        """A scrape is not worth a line."""
+
+
+class _MetricsServer(ThreadingMixIn, WSGIServer):
+    """Serves a WSGI app on a socket that listens already, with a thread for each request."""
+
+    daemon_threads = True
+
+    def __init__(self, listener: socket.socket) -> None:
+        super().__init__(listener.getsockname()[:2], _QuietHandler, bind_and_activate=False)
+        self.socket.close()
+        self.socket = listener
+        self.server_name, self.server_port = listener.getsockname()[:2]
+        self.setup_environ()
+
+
 def serve_metrics(host: str, port: int, settings: Settings) -> int:
     """Serve /metrics from a thread, so that a busy event loop can still be observed. Returns the port."""
     disable_created_metrics()  # type: ignore[no-untyped-call]
-    listen(host, port, "--metrics-port", settings).close()
-    server, _ = start_http_server(port, host)
-    metrics = make_wsgi_app()
+    server, metrics = _MetricsServer(listen(host, port, "--metrics-port", settings)), make_wsgi_app()
 
     def checked(environ: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
         reason = host_refusal(environ.get("HTTP_HOST", ""), settings.http)
@@ -41,8 +60,9 @@ def serve_metrics(host: str, port: int, settings: Settings) -> int:
         return [f"{reason or 'No page may call this port.'}\n".encode()]
 
     # Beyond loopback the port is open to its network, whose scrapers have names of their own for it.
-    if ipaddress.ip_address(server.socket.getsockname()[0]).is_loopback:
-        server.set_app(checked)
+    server.set_app(checked if ipaddress.ip_address(server.socket.getsockname()[0]).is_loopback else metrics)
+    # It ends with the process, so it need not wake to look for a shutdown.
+    threading.Thread(target=server.serve_forever, args=[None], name="metrics", daemon=True).start()
     return int(server.server_port)
 
 

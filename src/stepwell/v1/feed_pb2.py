@@ -28,7 +28,7 @@ from stepwell.v1 import run_state_pb2 as stepwell_dot_v1_dot_run__state__pb2
 from stepwell.v1 import trace_pb2 as stepwell_dot_v1_dot_trace__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16stepwell/v1/feed.proto\x12\x0bstepwell.v1\x1a\x1cstepwell/v1/checkpoint.proto\x1a\x1bstepwell/v1/recording.proto\x1a\x1bstepwell/v1/run_state.proto\x1a\x17stepwell/v1/trace.proto\"\x94\x01\n\nTraceBatch\x12)\n\x07records\x18\x01 \x03(\x0b\x32\x18.stepwell.v1.TraceRecord\x12 \n\x05\x62lobs\x18\x02 \x03(\x0b\x32\x11.stepwell.v1.Blob\x12\x16\n\x0e\x63ontent_bucket\x18\x03 \x01(\x03\x12\x10\n\x08trace_id\x18\x04 \x01(\t\x12\x0f\n\x07span_id\x18\x05 \x01(\t\"\x8e\x02\n\x0bTraceRecord\x12!\n\x04step\x18\x01 \x01(\x0b\x32\x11.stepwell.v1.StepH\x00\x12)\n\x08\x64\x65\x63ision\x18\x04 \x01(\x0b\x32\x15.stepwell.v1.DecisionH\x00\x12)\n\x08\x65xchange\x18\x05 \x01(\x0b\x32\x15.stepwell.v1.ExchangeH\x00\x12\x11\n\tinput_ref\x18\x02 \x01(\x0c\x12\x12\n\noutput_ref\x18\x03 \x01(\x0c\x12\x15\n\rreasoning_ref\x18\x06 \x01(\x0c\x12\x11\n\terror_ref\x18\x07 \x01(\x0c\x12\x16\n\x0e\x63ontent_bucket\x18\x08 \x01(\x03\x12\x13\n\x0b\x63omment_ref\x18\t \x01(\x0c\x42\x08\n\x06record\"\xa7\x02\n\tFeedEntry\x12(\n\x07session\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.SessionRef\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12\r\n\x05trace\x18\x03 \x01(\x0c\x12\x10\n\x08position\x18\x04 \x01(\x05\x12\x0e\n\x06\x65rased\x18\x05 \x01(\x08\x12\r\n\x05\x61gent\x18\x06 \x01(\t\x12\x0f\n\x07user_id\x18\x07 \x01(\t\x12\x0e\n\x06\x63ursor\x18\x08 \x01(\t\x12%\n\x05\x65nded\x18\t \x01(\x0b\x32\x16.stepwell.v1.StoredRun\x12\x13\n\x0b\x65rased_user\x18\n \x01(\x08\x12\x11\n\tpartition\x18\x0b \x01(\x05\x12\x16\n\x0e\x64\x65leted_run_id\x18\x0c \x01(\t\x12\x18\n\x10\x63ollects_content\x18\r \x01(\x08\"\x9c\x01\n\x0fReadFeedRequest\x12\x0e\n\x06reader\x18\x01 \x01(\t\x12\x44\n\x0c\x61\x63knowledged\x18\x02 \x03(\x0b\x32..stepwell.v1.ReadFeedRequest.AcknowledgedEntry\x1a\x33\n\x11\x41\x63knowledgedEntry\x12\x0b\n\x03key\x18\x01 \x01(\x05\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xa8\x01\n\x10ReadFeedResponse\x12\'\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x16.stepwell.v1.FeedEntry\x12;\n\x07\x63ursors\x18\x02 \x03(\x0b\x32*.stepwell.v1.ReadFeedResponse.CursorsEntry\x1a.\n\x0c\x43ursorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\x05\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"8\n\x14ReadExchangesRequest\x12 \n\x03run\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.RunRef\"c\n\x15ReadExchangesResponse\x12(\n\texchanges\x18\x01 \x03(\x0b\x32\x15.stepwell.v1.Exchange\x12 \n\x05\x62lobs\x18\x02 \x03(\x0b\x32\x11.stepwell.v1.Blob\"?\n\x13\x46orgetTracesRequest\x12(\n\x07session\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.SessionRef\"\x16\n\x14\x46orgetTracesResponse\"4\n\x11\x46orgetUserRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x0f\n\x07user_id\x18\x02 \x01(\t\"\x14\n\x12\x46orgetUserResponse2V\n\x0b\x46\x65\x65\x64Service\x12G\n\x08ReadFeed\x12\x1c.stepwell.v1.ReadFeedRequest\x1a\x1d.stepwell.v1.ReadFeedResponse2\x8f\x02\n\x11TraceAdminService\x12S\n\x0c\x46orgetTraces\x12 .stepwell.v1.ForgetTracesRequest\x1a!.stepwell.v1.ForgetTracesResponse\x12M\n\nForgetUser\x12\x1e.stepwell.v1.ForgetUserRequest\x1a\x1f.stepwell.v1.ForgetUserResponse\x12V\n\rReadExchanges\x12!.stepwell.v1.ReadExchangesRequest\x1a\".stepwell.v1.ReadExchangesResponseBD\n\x0f\x64\x65v.stepwell.v1B\tFeedProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16stepwell/v1/feed.proto\x12\x0bstepwell.v1\x1a\x1cstepwell/v1/checkpoint.proto\x1a\x1bstepwell/v1/recording.proto\x1a\x1bstepwell/v1/run_state.proto\x1a\x17stepwell/v1/trace.proto\"\x94\x01\n\nTraceBatch\x12)\n\x07records\x18\x01 \x03(\x0b\x32\x18.stepwell.v1.TraceRecord\x12 \n\x05\x62lobs\x18\x02 \x03(\x0b\x32\x11.stepwell.v1.Blob\x12\x16\n\x0e\x63ontent_bucket\x18\x03 \x01(\x03\x12\x10\n\x08trace_id\x18\x04 \x01(\t\x12\x0f\n\x07span_id\x18\x05 \x01(\t\"\x8e\x02\n\x0bTraceRecord\x12!\n\x04step\x18\x01 \x01(\x0b\x32\x11.stepwell.v1.StepH\x00\x12)\n\x08\x64\x65\x63ision\x18\x04 \x01(\x0b\x32\x15.stepwell.v1.DecisionH\x00\x12)\n\x08\x65xchange\x18\x05 \x01(\x0b\x32\x15.stepwell.v1.ExchangeH\x00\x12\x11\n\tinput_ref\x18\x02 \x01(\x0c\x12\x12\n\noutput_ref\x18\x03 \x01(\x0c\x12\x15\n\rreasoning_ref\x18\x06 \x01(\x0c\x12\x11\n\terror_ref\x18\x07 \x01(\x0c\x12\x16\n\x0e\x63ontent_bucket\x18\x08 \x01(\x03\x12\x13\n\x0b\x63omment_ref\x18\t \x01(\x0c\x42\x08\n\x06record\"\xa7\x02\n\tFeedEntry\x12(\n\x07session\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.SessionRef\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12\r\n\x05trace\x18\x03 \x01(\x0c\x12\x10\n\x08position\x18\x04 \x01(\x05\x12\x0e\n\x06\x65rased\x18\x05 \x01(\x08\x12\r\n\x05\x61gent\x18\x06 \x01(\t\x12\x0f\n\x07user_id\x18\x07 \x01(\t\x12\x0e\n\x06\x63ursor\x18\x08 \x01(\t\x12%\n\x05\x65nded\x18\t \x01(\x0b\x32\x16.stepwell.v1.StoredRun\x12\x13\n\x0b\x65rased_user\x18\n \x01(\x08\x12\x11\n\tpartition\x18\x0b \x01(\x05\x12\x16\n\x0e\x64\x65leted_run_id\x18\x0c \x01(\t\x12\x18\n\x10\x63ollects_content\x18\r \x01(\x08\"\xb2\x01\n\x0fReadFeedRequest\x12\x0e\n\x06reader\x18\x01 \x01(\t\x12\x44\n\x0c\x61\x63knowledged\x18\x02 \x03(\x0b\x32..stepwell.v1.ReadFeedRequest.AcknowledgedEntry\x12\x14\n\x0cidle_wait_ms\x18P \x01(\x05\x1a\x33\n\x11\x41\x63knowledgedEntry\x12\x0b\n\x03key\x18\x01 \x01(\x05\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xa8\x01\n\x10ReadFeedResponse\x12\'\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x16.stepwell.v1.FeedEntry\x12;\n\x07\x63ursors\x18\x02 \x03(\x0b\x32*.stepwell.v1.ReadFeedResponse.CursorsEntry\x1a.\n\x0c\x43ursorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\x05\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"8\n\x14ReadExchangesRequest\x12 \n\x03run\x18\x01 \x01(\x0b\x32\x13.stepwell.v1.RunRef\"c\n\x15ReadExchangesResponse\x12(\n\texchanges\x18\x01 \x03(\x0b\x32\x15.stepwell.v1.Exchange\x12 \n\x05\x62lobs\x18\x02 \x03(\x0b\x32\x11.stepwell.v1.Blob\"?\n\x13\x46orgetTracesRequest\x12(\n\x07session\x18\x01 \x01(\x0b\x32\x17.stepwell.v1.SessionRef\"\x16\n\x14\x46orgetTracesResponse\"4\n\x11\x46orgetUserRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x0f\n\x07user_id\x18\x02 \x01(\t\"\x14\n\x12\x46orgetUserResponse2V\n\x0b\x46\x65\x65\x64Service\x12G\n\x08ReadFeed\x12\x1c.stepwell.v1.ReadFeedRequest\x1a\x1d.stepwell.v1.ReadFeedResponse2\x8f\x02\n\x11TraceAdminService\x12S\n\x0c\x46orgetTraces\x12 .stepwell.v1.ForgetTracesRequest\x1a!.stepwell.v1.ForgetTracesResponse\x12M\n\nForgetUser\x12\x1e.stepwell.v1.ForgetUserRequest\x1a\x1f.stepwell.v1.ForgetUserResponse\x12V\n\rReadExchanges\x12!.stepwell.v1.ReadExchangesRequest\x1a\".stepwell.v1.ReadExchangesResponseBD\n\x0f\x64\x65v.stepwell.v1B\tFeedProtoP\x01Z\x16stepwell/v1;stepwellv1\xaa\x02\x0bStepwell.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -47,27 +47,27 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_FEEDENTRY']._serialized_start=577
   _globals['_FEEDENTRY']._serialized_end=872
   _globals['_READFEEDREQUEST']._serialized_start=875
-  _globals['_READFEEDREQUEST']._serialized_end=1031
-  _globals['_READFEEDREQUEST_ACKNOWLEDGEDENTRY']._serialized_start=980
-  _globals['_READFEEDREQUEST_ACKNOWLEDGEDENTRY']._serialized_end=1031
-  _globals['_READFEEDRESPONSE']._serialized_start=1034
-  _globals['_READFEEDRESPONSE']._serialized_end=1202
-  _globals['_READFEEDRESPONSE_CURSORSENTRY']._serialized_start=1156
-  _globals['_READFEEDRESPONSE_CURSORSENTRY']._serialized_end=1202
-  _globals['_READEXCHANGESREQUEST']._serialized_start=1204
-  _globals['_READEXCHANGESREQUEST']._serialized_end=1260
-  _globals['_READEXCHANGESRESPONSE']._serialized_start=1262
-  _globals['_READEXCHANGESRESPONSE']._serialized_end=1361
-  _globals['_FORGETTRACESREQUEST']._serialized_start=1363
-  _globals['_FORGETTRACESREQUEST']._serialized_end=1426
-  _globals['_FORGETTRACESRESPONSE']._serialized_start=1428
-  _globals['_FORGETTRACESRESPONSE']._serialized_end=1450
-  _globals['_FORGETUSERREQUEST']._serialized_start=1452
-  _globals['_FORGETUSERREQUEST']._serialized_end=1504
-  _globals['_FORGETUSERRESPONSE']._serialized_start=1506
-  _globals['_FORGETUSERRESPONSE']._serialized_end=1526
-  _globals['_FEEDSERVICE']._serialized_start=1528
-  _globals['_FEEDSERVICE']._serialized_end=1614
-  _globals['_TRACEADMINSERVICE']._serialized_start=1617
-  _globals['_TRACEADMINSERVICE']._serialized_end=1888
+  _globals['_READFEEDREQUEST']._serialized_end=1053
+  _globals['_READFEEDREQUEST_ACKNOWLEDGEDENTRY']._serialized_start=1002
+  _globals['_READFEEDREQUEST_ACKNOWLEDGEDENTRY']._serialized_end=1053
+  _globals['_READFEEDRESPONSE']._serialized_start=1056
+  _globals['_READFEEDRESPONSE']._serialized_end=1224
+  _globals['_READFEEDRESPONSE_CURSORSENTRY']._serialized_start=1178
+  _globals['_READFEEDRESPONSE_CURSORSENTRY']._serialized_end=1224
+  _globals['_READEXCHANGESREQUEST']._serialized_start=1226
+  _globals['_READEXCHANGESREQUEST']._serialized_end=1282
+  _globals['_READEXCHANGESRESPONSE']._serialized_start=1284
+  _globals['_READEXCHANGESRESPONSE']._serialized_end=1383
+  _globals['_FORGETTRACESREQUEST']._serialized_start=1385
+  _globals['_FORGETTRACESREQUEST']._serialized_end=1448
+  _globals['_FORGETTRACESRESPONSE']._serialized_start=1450
+  _globals['_FORGETTRACESRESPONSE']._serialized_end=1472
+  _globals['_FORGETUSERREQUEST']._serialized_start=1474
+  _globals['_FORGETUSERREQUEST']._serialized_end=1526
+  _globals['_FORGETUSERRESPONSE']._serialized_start=1528
+  _globals['_FORGETUSERRESPONSE']._serialized_end=1548
+  _globals['_FEEDSERVICE']._serialized_start=1550
+  _globals['_FEEDSERVICE']._serialized_end=1636
+  _globals['_TRACEADMINSERVICE']._serialized_start=1639
+  _globals['_TRACEADMINSERVICE']._serialized_end=1910
 # @@protoc_insertion_point(module_scope)

@@ -208,7 +208,10 @@ class ReadFeedRequest(_message.Message):
 
     READER_FIELD_NUMBER: _builtins.int
     ACKNOWLEDGED_FIELD_NUMBER: _builtins.int
+    IDLE_WAIT_MS_FIELD_NUMBER: _builtins.int
     reader: _builtins.str
+    idle_wait_ms: _builtins.int
+    """How long the call may wait while the deployment is idle."""
     @_builtins.property
     def acknowledged(self) -> _containers.ScalarMap[_builtins.int, _builtins.str]:
         """The cursors of the last response, once its entries are stored."""
@@ -218,10 +221,11 @@ class ReadFeedRequest(_message.Message):
         *,
         reader: _builtins.str = ...,
         acknowledged: _abc.Mapping[_builtins.int, _builtins.str] | None = ...,
+        idle_wait_ms: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledged", b"acknowledged", "reader", b"reader"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledged", b"acknowledged", "idle_wait_ms", b"idle_wait_ms", "reader", b"reader"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

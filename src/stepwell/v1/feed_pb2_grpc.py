@@ -47,7 +47,7 @@ class FeedServiceServicer(object):
     """
 
     def ReadFeed(self, request, context):
-        """Acknowledges what the caller has stored, then waits for more: up to a second, or eight in an idle deployment. A
+        """Acknowledges what the caller has stored, then waits for more: up to a second, or longer in an idle deployment. A
         partition is leased to one reader at a time, for a few seconds. Safe to repeat.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

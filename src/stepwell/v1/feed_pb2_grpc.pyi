@@ -34,7 +34,7 @@ class FeedServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> FeedServiceAsyncStub: ...
     ReadFeed: _grpc.UnaryUnaryMultiCallable[_feed_pb2.ReadFeedRequest, _feed_pb2.ReadFeedResponse]
-    """Acknowledges what the caller has stored, then waits for more: up to a second, or eight in an idle deployment. A
+    """Acknowledges what the caller has stored, then waits for more: up to a second, or longer in an idle deployment. A
     partition is leased to one reader at a time, for a few seconds. Safe to repeat.
     """
 
@@ -44,7 +44,7 @@ class FeedServiceAsyncStub(FeedServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ReadFeed: _aio.UnaryUnaryMultiCallable[_feed_pb2.ReadFeedRequest, _feed_pb2.ReadFeedResponse]  # type: ignore[assignment]
-    """Acknowledges what the caller has stored, then waits for more: up to a second, or eight in an idle deployment. A
+    """Acknowledges what the caller has stored, then waits for more: up to a second, or longer in an idle deployment. A
     partition is leased to one reader at a time, for a few seconds. Safe to repeat.
     """
 
@@ -57,7 +57,7 @@ class FeedServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _feed_pb2.ReadFeedRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_feed_pb2.ReadFeedResponse, _abc.Awaitable[_feed_pb2.ReadFeedResponse]]:
-        """Acknowledges what the caller has stored, then waits for more: up to a second, or eight in an idle deployment. A
+        """Acknowledges what the caller has stored, then waits for more: up to a second, or longer in an idle deployment. A
         partition is leased to one reader at a time, for a few seconds. Safe to repeat.
         """
 
