@@ -22,11 +22,13 @@ from stepwell_scheduler.concurrency.blocking import shared_future
 from stepwell_scheduler.concurrency.bridge import Bridge
 from stepwell_scheduler.peers import Peers
 from stepwell_scheduler.storage.releases import failure
+from stepwell_scheduler.storage.token_path import TokenPath
 
 _TICK_SECONDS = 0.025
 _BUSY_SECONDS = 0.2
 _SLOW_SECONDS = 2.0
 _BLOB_BYTES = 4 * 2**20
+_TOKEN_BYTES = 2**14
 GATHER_SECONDS = 0.05
 """How long checkpoints and writes that nothing waits for are gathered, so that quick supersteps share a commit."""
 _MAX_AHEAD_SECONDS = 0.5
@@ -34,7 +36,9 @@ _MAX_AHEAD_CHECKPOINTS = 32
 
 
 class CommitListener(Protocol):
-    """Hears how each commit ends, on the service loop."""
+    """Hears how each commit begins and ends, on the service loop."""
+
+    def committing(self) -> None: ...
 
     def committed(self, request: CommitRequest, response: CommitResponse) -> None: ...
 
@@ -46,6 +50,7 @@ class CommitTimer:
 
     def __init__(self, bridge: Bridge) -> None:
         self.bridge = bridge
+        self.tokens = TokenPath(bridge)
         self.due: dict[Committer, float] = {}
         self._ticking = self._used = False
 
@@ -102,7 +107,8 @@ class Committer:
         """The steers that the claim and the commits' replies have told of, oldest first."""
         # Weak, since the listener owns this, and a cycle would keep an ended run's conversation in memory.
         self._listener = weakref.ref(listener) if listener else lambda: None
-        self._peers = peers
+        self.peers = peers
+        self.token_path = timer.tokens
         self._timer = timer
         self._unsent = unsent
         self._lock = threading.Lock()
@@ -113,7 +119,11 @@ class Committer:
         self._sent = shared_future()
         self._sent.set_result(None)
         self._replies_sent = self._news = self._sent
-        self._checkpoints_sent_at = time.monotonic()
+        self.caught_up = self._sent
+        """Done once state has replied to the commit that followed the last slow superstep."""
+        self._holds: deque[Future[None]] = deque()
+        self._holding: asyncio.Future[None] | None = None
+        self._heeds_holds = True
         self._ahead: deque[tuple[Future[None], float]] = deque()
         """For each checkpoint that the graph has gone on from, the commit that holds it, and when it was staged."""
 
@@ -134,9 +144,9 @@ class Committer:
         return self._sending and time.monotonic() > self._sent_at + _SLOW_SECONDS
 
     @property
-    def has_gathered(self) -> bool:
-        """Whether supersteps have lately been so slow that a checkpoint would wait in vain for the next."""
-        return time.monotonic() > self._checkpoints_sent_at + GATHER_SECONDS
+    def draft_landed(self) -> Future[None]:
+        """The future of the commit that the draft will be. It holds only inside `with committer:`."""
+        return self._drafted
 
     def run_ahead(self) -> bool:
         """Say whether the graph may go on from the checkpoint that it has just staged, before that has landed.
@@ -164,6 +174,16 @@ class Committer:
         if idle:
             self._timer.bridge.spawn(self._send())
         return landed
+
+    def hold_for(self, first: Future[None]) -> None:
+        """Send nothing that is added from now on until this is done."""
+        self._holds.append(first)
+
+    def lift_holds(self) -> None:
+        """Let commits go without waiting, from now on. Only the service loop calls this."""
+        self._heeds_holds = False
+        if self._holding is not None:
+            self._holding.cancel()
 
     def ask_for_news(self) -> None:
         """Commit even if nothing has been added, for what the reply tells."""
@@ -195,10 +215,42 @@ class Committer:
             self.closed = True
         return self.flush()
 
-    async def _send(self) -> None:
-        while request := self._take():
+    @property
+    def is_sending(self) -> bool:
+        return self._sending and not self.closed
+
+    def take_events(self) -> CommitRequest | None:
+        """Give the token path the next commit, if that holds only events and can go now. Or else, flush it."""
+        with self._lock:
+            request, holds_more = self.draft, self._unsent or self.replies or self.trace.records
+            is_light = request.events and len(request.ListFields()) == 1 and request.ByteSize() < _TOKEN_BYTES
+            if is_light and not (holds_more or self._sending or self.closed):
+                self._timer.due.pop(self, None)
+                self.draft, self._sent, self._drafted = CommitRequest(), self._drafted, shared_future()
+                self._dirty, self._sending = False, True
+                request.number, self._sent_at = self._number + 1, time.monotonic()
+                request.lease.CopyFrom(self.lease)
+                return request
+        self.flush()
+        return None
+
+    def settle_events(self, request: CommitRequest, first_sequence: int) -> None:
+        """With no sequence the commit may or may not have landed, so it is sent again just as it is."""
+        if not first_sequence:
+            return self._timer.bridge.spawn(self._send(again=request))
+        self._number += 1
+        if listener := self._listener():
+            listener.committed(request, CommitResponse(first_sequence=first_sequence))
+        self._sent.set_result(None)
+        with self._lock:
+            self._sending = is_wanted = self._wanted
+        return self._timer.bridge.spawn(self._send()) if is_wanted else None
+
+    async def _send(self, again: CommitRequest | None = None) -> None:
+        while request := again or self._take():
             try:
-                await self._commit(request)
+                await (self._land(request) if again else self._commit(request))
+                again = None
             except InputTooLarge as error:
                 await self._give_up(error)
                 return self._fail(error)
@@ -223,8 +275,6 @@ class Committer:
             request, self.draft = self.draft, CommitRequest()
             self._sent, self._drafted = self._drafted, shared_future()
             self._dirty = self._wanted = False
-            if request.checkpoints:
-                self._checkpoints_sent_at = time.monotonic()
             if self.replies:
                 request.replies.extend(reply for some in self.replies.values() for reply in some)
                 self.replies, self._replies_sent = {}, self._sent
@@ -235,8 +285,18 @@ class Committer:
                 )
         return request
 
+    async def _await_holds(self) -> None:
+        if listener := self._listener():
+            listener.committing()
+        self._sent_at = time.monotonic()
+        for _ in range(len(self._holds)):
+            if not (first := self._holds.popleft()).done() and self._heeds_holds:
+                self._holding = asyncio.wrap_future(first)
+                await asyncio.wait([self._holding])
+
     async def _commit(self, request: CommitRequest) -> None:
         """Blobs beyond a few megabytes go ahead in commits of their own, so that none holds Redis up for long."""
+        await self._await_holds()
         size = 0
         for _ in range(len(self._unsent)):
             if size > _BLOB_BYTES:
@@ -253,7 +313,7 @@ class Committer:
         request.lease.CopyFrom(self.lease)
         if self.steers:
             request.last_steer = self.steers[-1].number
-        self.last_response = await self._peers.runs.Commit(request)
+        self.last_response = await self.peers.runs.Commit(request)
         self.steers += self.last_response.steers
         self._number += 1
 
