@@ -62,7 +62,8 @@ async def announce(database: Database, request: HeartbeatRequest) -> RingView:
 
 async def _revoke_leases(database: Database, holder: bytes) -> None:
     counts = await database.script_across("revoke_leases", dict.fromkeys(range(PARTITIONS), 0), holder=holder)
-    log.warning("a scheduler has died", holder=holder.decode(), runs=sum(counts.values()))
+    if runs := sum(counts.values()):
+        log.warning("revoked the leases of a scheduler that has died", holder=holder.decode(), runs=runs)
     # The sweeps that its lapse began may have come before this.
     await send_hint(database, "ring")
 
