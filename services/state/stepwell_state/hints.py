@@ -18,7 +18,7 @@ _ACTIVITY_SECONDS = 1.0
 """A replica tells of its activity this often at most, so that no commit costs a message."""
 
 
-async def send_hint(database: Database, *hint: str) -> None:
+async def _send_hint(database: Database, *hint: str) -> None:
     await database.script("send_hint", "ring", hint=hint, quiet=True)
 
 
@@ -80,7 +80,7 @@ class HintRelay:
         """Wake the loops of every replica and scheduler, once this replica has run a script."""
         await self._database.used.wait()
         self._database.used.clear()
-        await send_hint(self._database, "active")
+        await _send_hint(self._database, "active")
         await asyncio.sleep(_ACTIVITY_SECONDS)
 
     async def relay(self) -> None:
@@ -105,7 +105,7 @@ class HintRelay:
 
     async def _report_hang_up(self, holder: str) -> None:
         with contextlib.suppress(Unavailable):
-            await send_hint(self._database, "disconnected", holder)
+            await _send_hint(self._database, "disconnected", holder)
 
     def _end_streams(self) -> None:
         for mailbox in self._mailboxes:

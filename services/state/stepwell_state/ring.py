@@ -9,7 +9,6 @@ from stepwell._redis.database import Database, as_dict
 from stepwell._wire.ids import PARTITIONS, digest
 from stepwell.v1 import scheduler_pb2 as pb
 from stepwell.v1.cluster_pb2 import HeartbeatRequest, RevokeRequest
-from stepwell_state.hints import send_hint
 
 log = structlog.get_logger()
 
@@ -65,7 +64,7 @@ async def _revoke_leases(database: Database, holder: bytes) -> None:
     if runs := sum(counts.values()):
         log.warning("revoked the leases of a scheduler that has died", holder=holder.decode(), runs=runs)
     # The sweeps that its lapse began may have come before this.
-    await send_hint(database, "ring")
+    await database.script("send_hint", "ring", hint=["ring"])
 
 
 def _view(entries: list[Any]) -> RingView:

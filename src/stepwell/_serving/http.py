@@ -9,10 +9,12 @@ import time
 from collections.abc import AsyncIterator, Iterator
 
 import uvicorn
-from starlette.types import ASGIApp
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stepwell._concurrency.tasks import wait_for
 from stepwell._wire.tls import Tls
+from stepwell.errors import Unavailable
 
 _CLOSING_SECONDS = 2
 _NOTICE_SECONDS = 0.5
@@ -58,12 +60,34 @@ class HttpServer(uvicorn.Server):
             await asyncio.sleep(_POLL_SECONDS)
 
 
+def _unavailable_when_cut_off(app: ASGIApp) -> ASGIApp:
+    """uvicorn cancels the requests that outlast its stop, and would answer 500, which tells no client to call again."""
+
+    async def answering(scope: Scope, receive: Receive, send: Send) -> None:
+        has_begun = False
+
+        async def note_and_send(message: Message) -> None:
+            nonlocal has_begun
+            has_begun = True
+            await send(message)
+
+        try:
+            await app(scope, receive, note_and_send)
+        except asyncio.CancelledError:
+            if has_begun or scope["type"] != "http":
+                raise
+            body = {"detail": "this server is stopping; call again", "code": Unavailable.reason}
+            await JSONResponse(body, 503)(scope, receive, send)
+
+    return answering
+
+
 @contextlib.asynccontextmanager
 async def serving_http(
     app: ASGIApp, listener: socket.socket, tls: Tls | None, *, mutual: bool, websockets: bool = False
 ) -> AsyncIterator[HttpServer]:
     config = uvicorn.Config(
-        app,
+        _unavailable_when_cut_off(app),
         lifespan="off",
         ws="auto" if websockets else "none",
         log_config=None,
