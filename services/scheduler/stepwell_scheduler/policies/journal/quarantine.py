@@ -16,7 +16,7 @@ from stepwell_scheduler.policies.policy import Services
 
 REPEATED_CRASHES = 2
 _POLL_SECONDS = 0.02
-_SECONDS, _REPEATED_SECONDS = (2.0, 5.0), (30.0, 60.0)
+_SECONDS, _REPEATED_SECONDS = (1.0, 5.0), (30.0, 60.0)
 """How long a suspect waits for writes, and how long they then wait for it."""
 
 
