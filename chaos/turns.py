@@ -4,8 +4,11 @@ import asyncio
 import contextlib
 import dataclasses
 import functools
+import hashlib
 import random
 from collections.abc import AsyncIterator, Sequence
+
+import httpx
 
 from chaos.allowances import Allowance
 from chaos.cluster import Cluster
@@ -13,6 +16,7 @@ from chaos.history import History, Record
 from chaos.plans import TENANTS, Plan, answer_to, result_of
 from chaos.sessions import SessionUser
 from stepwell import AsyncRunHandle, Event, Run, RunReason, RunState, Step, StepwellError, ToolCallState
+from stepwell._concurrency.backoff import backoffs
 from stepwell.errors import CallNotOpen, RunNotFound, WrongRunState
 
 FINAL = (RunState.SUCCEEDED, RunState.FAILED, RunState.CANCELLED)
@@ -83,11 +87,15 @@ class TurnDriver:
                 await self._handle().retry()
                 run = await self._see_through()
             error = run.error and f"{run.error.type}: {run.error.message}"
-            messages = [_message(message) for message in (run.output or {}).get("messages", [])]
-            self._record("ended", state=run.state, reason=run.reason, error=error, messages=messages)
+            messages = [summarise_message(message) for message in (run.output or {}).get("messages", [])]
+            moves = [(one.from_version, one.to_version, one.change_time.timestamp()) for one in run.version_changes]
+            versions = {"version": run.agent_version, "version_changes": moves}
+            self._record("ended", state=run.state, reason=run.reason, error=error, messages=messages, **versions)
             if self._plan.searched:
                 await self.search()
         self._record("watched", events=[_event(event) for event in self._events], connections=self._connections)
+        # The driver lasts to the trial's end.
+        del self._events[:-1]
 
     async def audit(self, *, last: bool) -> None:
         if self._has_joined:
@@ -112,7 +120,11 @@ class TurnDriver:
     async def _send(self) -> str:
         plan, input = self._plan, {"messages": [{"role": "user", "content": self._plan.text}]}
         names = {"session": plan.session_id, "user": plan.session_id, "request_id": plan.request_id}
-        options = {"timeout": plan.timeout, "if_busy": "steer" if plan.steers else "enqueue"}
+        options = {
+            "timeout": plan.timeout,
+            "durability": plan.durability,
+            "if_busy": "steer" if plan.steers else "enqueue",
+        }
         return (await self._user.client.submit("clerk", input, **names, **options, stream=True)).id
 
     async def _joins(self, earlier: Sequence[asyncio.Task[None]]) -> bool:
@@ -145,7 +157,7 @@ class TurnDriver:
                     yield
                 finally:
                     clock.cancel()
-        except (StepwellError, TimeoutError) as error:
+        except (StepwellError, TimeoutError, httpx.HTTPError) as error:
             self.gave_up = True
             self._record("gave_up", error=f"{doing}: {error!r}")
 
@@ -177,16 +189,16 @@ class TurnDriver:
     async def _attend(self) -> None:
         """Do what a paused run waits for. Its deadline, a cancel or a tool's late report may get there first."""
         handle = self._handle()
-        run = await handle.get()
+        run, pauses = await handle.get(), backoffs(first=_POLL_SECONDS, longest=1.0)
         if run.state is RunState.PAUSED and run.reason in (RunReason.OUTCOME_UNKNOWN, RunReason.APPROVAL):
             await (self._approve(handle) if run.reason is RunReason.APPROVAL else self._settle(handle, run))
             # The run wakes a moment after the last verdict, and no call waits for a paused run to do that.
             while ((now := await handle.get()).state, now.segment) == (run.state, run.segment):  # noqa: ASYNC110
-                await asyncio.sleep(_POLL_SECONDS)
+                await asyncio.sleep(next(pauses))
         elif run.state is RunState.PAUSED and run.reason is RunReason.BUDGET:
             while ((now := await handle.get()).state, now.segment) == (run.state, run.segment):
                 await self._allowance.make_room()
-                await asyncio.sleep(_POLL_SECONDS)
+                await asyncio.sleep(next(pauses))
         elif run.state is RunState.PAUSED:
             with contextlib.suppress(WrongRunState):
                 await handle.resume(answers={one.id: answer_to(one.value) for one in run.interrupts} or None)
@@ -214,10 +226,14 @@ class TurnDriver:
 
 
 def _event(event: Event) -> Record:
-    return {name: value for name, value in dataclasses.asdict(event).items() if value}
+    record = {field.name: value for field in dataclasses.fields(event) if (value := getattr(event, field.name))}
+    if event.kind == "UPDATE":
+        # The checker only compares these, and they would be most of a history.
+        record["data"] = hashlib.sha1(repr(event.data).encode()).hexdigest()[:12]
+    return record
 
 
-def _message(message: Record) -> Record:
+def summarise_message(message: Record) -> Record:
     calls = {call["id"]: call["args"]["order"] for call in message.get("tool_calls", [])}
     return {"role": message["type"], "text": message["content"], "calls": calls, "answers": message.get("tool_call_id")}
 

@@ -9,7 +9,6 @@ from stepwell._redis.database import Database, as_dict
 from stepwell._wire.ids import PARTITIONS, digest
 from stepwell.v1 import scheduler_pb2 as pb
 from stepwell.v1.cluster_pb2 import HeartbeatRequest, RevokeRequest
-from stepwell_state.hints import send_hint
 
 log = structlog.get_logger()
 
@@ -62,9 +61,10 @@ async def announce(database: Database, request: HeartbeatRequest) -> RingView:
 
 async def _revoke_leases(database: Database, holder: bytes) -> None:
     counts = await database.script_across("revoke_leases", dict.fromkeys(range(PARTITIONS), 0), holder=holder)
-    log.warning("a scheduler has died", holder=holder.decode(), runs=sum(counts.values()))
+    if runs := sum(counts.values()):
+        log.warning("revoked the leases of a scheduler that has died", holder=holder.decode(), runs=runs)
     # The sweeps that its lapse began may have come before this.
-    await send_hint(database, "ring")
+    await database.script("send_hint", "ring", hint=["ring"])
 
 
 def _view(entries: list[Any]) -> RingView:
