@@ -1,6 +1,8 @@
 """The checkpointer of one run."""
 
 import contextlib
+import threading
+import time
 from asyncio import CancelledError
 from collections.abc import Iterable, Sequence, Set
 from typing import Any
@@ -32,6 +34,7 @@ from stepwell_scheduler.runs.open_calls import OpenCalls
 from stepwell_scheduler.runs.steering.inbox import RunInbox
 from stepwell_scheduler.storage import attributes
 from stepwell_scheduler.storage.checkpoints import CheckpointReader
+from stepwell_scheduler.storage.committer import GATHER_SECONDS
 from stepwell_scheduler.storage.durability import BASE_KEY, base_of
 from stepwell_scheduler.storage.forgotten import sign_forgotten
 from stepwell_scheduler.storage.records import (
@@ -46,7 +49,9 @@ from stepwell_scheduler.storage.records import (
 )
 from stepwell_scheduler.storage.releases import failure, handed_back
 
-_WRITES_SECONDS = 0.05
+_SLOW_SECONDS = 0.015
+_ALWAYS_SLOW_SECONDS = 0.5
+_BUSY_CPU_SECONDS = 0.025
 
 
 class RunSaver(Saver, RunCheckpointer):
@@ -80,15 +85,16 @@ class RunSaver(Saver, RunCheckpointer):
         self._stop = run.stop
         self._open_calls = open_calls
         self._inbox = inbox
-        self._approved_calls = journal.approved
+        self._journal = journal
         self._attributes = session_attributes
-        self._buffered = run.is_buffered
+        self._mode = run.commit_mode
         self._shows_only_stops = run.claim.spec.durability == DURABILITY_EXIT
         self._segment = {
             "run_id": shown_run_id(run.claim.run.run, run.claim.spec),
             SEGMENT_KEY: run.claim.run.run.segment,
         }
         self._namespace = ROOT
+        self._clocks = time.monotonic(), 0, 0.0
 
     async def checkpoints_of(self, thread_id: str) -> CheckpointReader:
         return self._checkpoints
@@ -116,8 +122,8 @@ class RunSaver(Saver, RunCheckpointer):
             # Waiting here for the superstep's commit would deadlock a DeltaChannel, whose `put` waits for this.
             if any(write.index < 0 for write in part.writes):
                 self._committer.flush()
-            elif not self._buffered:
-                self._committer.flush_within(_WRITES_SECONDS)
+            elif self._mode != "buffered":
+                self._committer.flush_within(GATHER_SECONDS)
             return
         part.run_id = self._committer.lease.run_id
         if part.namespace == ROOT:
@@ -133,26 +139,59 @@ class RunSaver(Saver, RunCheckpointer):
         # An entrypoint can start before its input is stored.
         if part.namespace == ROOT and source != "input":
             self._drop_replies(None)
+        elif part.namespace != ROOT:
+            self._journal.with_subgraphs.update(one.step.call_id for one in running_calls())
         if part.namespace == ROOT and self.forgotten is not None:
             self.forgotten = None
             checkpoints.mark_cleaned_up()
-        crossed, self._namespace = part.namespace != self._namespace, part.namespace
-        if self._buffered and not crossed:
-            await self._inbox.screen()
-            return
-        if (source == "input" or (part.namespace == ROOT and self._is_last())) and not self._buffered:
-            # No node runs before the next commit: that of the first superstep, or of the run's release.
-            self._committer.flush_within(_WRITES_SECONDS)
-        else:
-            await checkpoints.bridge.wait_for_batch()
-            try:
-                await wait(self._committer.flush())
-            except Exception as error:
-                # A tool around this graph would take an ordinary error for its own outcome, and record it.
-                raise Stopped("the run can no longer commit") from error
+        await self._commit_checkpoint(part.namespace, source)
         await self._inbox.screen()
         if self._stop.is_draining and part.namespace != ROOT and source != "input":
             await self._stop_subgraph()
+
+    async def _commit_checkpoint(self, namespace: str, source: str) -> None:
+        """See that the checkpoint which has just been staged gets stored, and wait for that if the graph must."""
+        committer, (seconds, cpu_seconds) = self._committer, self._time_superstep()
+        crossed, self._namespace = namespace != self._namespace, namespace
+        if self._mode == "buffered":
+            if crossed:
+                await self._await_commit()
+        elif source == "input" or (namespace == ROOT and self._is_last()):
+            # No node runs before the first superstep's checkpoint, or the run's release, which this can ride with.
+            committer.flush_within(GATHER_SECONDS)
+        elif self._mode == "superstep" or not committer.run_ahead():
+            await self._await_commit()
+        else:
+            committer.flush_within(GATHER_SECONDS)
+            # After a slow superstep there is work worth storing at once, and there may be news, such as a new budget.
+            if await self._was_slow(seconds, cpu_seconds):
+                committer.caught_up = committer.flush()
+
+    async def _was_slow(self, seconds: float, cpu_seconds: float) -> bool:
+        """Say whether a superstep took long for a reason of its own, and not for want of the graph loop."""
+        has_waited, bridge = seconds > _SLOW_SECONDS + 2 * cpu_seconds, self._checkpoints.bridge
+        if cpu_seconds < _BUSY_CPU_SECONDS:
+            return has_waited
+        if not has_waited:
+            self._committer.note_busy_loop()
+        elif not bridge.is_busy:
+            # A loop that is short of CPU looks as if it waited. This finds out whether it runs out of work.
+            await bridge.wait_for_batch()
+        return seconds > _ALWAYS_SLOW_SECONDS or (has_waited and not bridge.is_busy)
+
+    def _time_superstep(self) -> tuple[float, float]:
+        """Give the time since the last checkpoint, and this thread's CPU time since then, or 0 if that is not known."""
+        then, self._clocks = self._clocks, (time.monotonic(), threading.get_ident(), time.thread_time())
+        now = self._clocks
+        return now[0] - then[0], now[2] - then[2] if now[1] == then[1] else 0
+
+    async def _await_commit(self) -> None:
+        await self._checkpoints.bridge.wait_for_batch()
+        try:
+            await wait(self._committer.flush())
+        except Exception as error:
+            # A tool around this graph would take an ordinary error for its own outcome, and record it.
+            raise Stopped("the run can no longer commit") from error
 
     def encode(
         self, checkpoints: CheckpointReader, values: Iterable[Any], beside: Iterable[bytes] = ()
@@ -170,6 +209,8 @@ class RunSaver(Saver, RunCheckpointer):
             self._checkpoints.annotate(OUTPUT, output)
 
     def _drop_replies(self, task_ids: Set[str] | None) -> None:
+        """Forget what only a task that starts again could use."""
+        self._journal.reports.drop_reads(task_ids)
         if unasked := self._checkpoints.replies.finish(task_ids):
             self._events.reset((), unasked)
 
@@ -219,7 +260,7 @@ class RunSaver(Saver, RunCheckpointer):
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
         has_finished = task_id != compat.NULL_TASK_ID and any(channel not in CONTROL_CHANNELS for channel, _ in writes)
-        if has_finished and (stop := approvals.passed_over(self._approved_calls, task_id)):
+        if has_finished and (stop := approvals.passed_over(self._journal.approved, task_id)):
             self._refuse(stop)
         # A node that was cancelled or timed out can still be running on its thread.
         if not self._stop.is_sealed and any(
