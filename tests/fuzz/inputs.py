@@ -1,5 +1,10 @@
 """Strategies that several parsers share."""
 
+import base64
+import contextlib
+import json
+
+import msgpack
 from hypothesis import strategies as st
 
 NUMBERS = st.sampled_from(
@@ -49,6 +54,27 @@ def misshapen(draw, value, others=JSON):
     else:
         copy[key] = draw(misshapen(value[key], others))
     return copy
+
+
+def encoded(data):
+    return base64.urlsafe_b64encode(data).decode()
+
+
+@st.composite
+def forged(draw, token):
+    """The token as it is, with slips in its text or in its bytes, or with a part of its content replaced."""
+    ways = [st.just(token), mutated(token)]
+    with contextlib.suppress(ValueError):
+        ways.append(misshapen(json.loads(token)).map(json.dumps))
+    with contextlib.suppress(ValueError):
+        data = base64.urlsafe_b64decode(token)
+        ways.append(mutated(data, st.binary(max_size=10)).map(encoded))
+        with contextlib.suppress(ValueError):
+            shapes = misshapen(json.loads(data), JSON | st.just("\ud83d"))
+            ways.append(shapes.map(lambda one: encoded(json.dumps(one).encode())))
+        parts = st.integers(-(2**63), 2**64 - 1) | st.binary() | TEXTS | st.none() | st.floats()
+        ways.append(misshapen(msgpack.unpackb(data), parts).map(lambda one: encoded(msgpack.packb(one))))
+    return draw(st.one_of(ways))
 
 
 @st.composite

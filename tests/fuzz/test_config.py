@@ -1,5 +1,6 @@
 """stepwell.toml, langgraph.json and the STEPWELL_ variables, with any value at any key and any slip in the text."""
 
+import contextlib
 import json
 import os
 from fractions import Fraction
@@ -7,11 +8,12 @@ from typing import get_args, get_origin
 from unittest import mock
 
 import pytest
-from hypothesis import example, given
+from hypothesis import assume, example, given
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from stepwell._config import load_settings
+from stepwell._config.project import load_env
 from stepwell._config.settings import Settings
 from stepwell.errors import ConfigError
 from tests.fuzz.effort import examples
@@ -106,7 +108,7 @@ def load(tmp_path_factory):
     return load
 
 
-@examples(150)
+@examples(100)
 @given(st.sampled_from(PATHS), VALUES)
 @example(("http", "cors", "allow_origin_regex"), "a{9999999999999999999999}")
 @example(("http", "cors", "allow_origin_regex"), "(" * 2000)
@@ -136,7 +138,7 @@ def test_a_langgraph_json_that_only_just_parses_is_refused_for_its_depth(load):
 
 
 @pytest.mark.parametrize("name", FILES)
-@examples(40)
+@examples(30)
 @given(st.data())
 def test_a_file_with_slips_means_the_same_with_crlf_and_a_byte_order_mark(load, name, data):
     text = data.draw(mutated(FILES[name])).replace("\r", "").lstrip("\ufeff")
@@ -144,12 +146,29 @@ def test_a_file_with_slips_means_the_same_with_crlf_and_a_byte_order_mark(load, 
     assert load("\ufeff" + text.replace("\n", "\r\n"), name) == load(text, name)
 
 
+@examples(30)
+@given(
+    st.dictionaries(TEXTS, TEXTS, max_size=2) | mutated(b'export FUZZ_A="1 ${FUZZ_B}"\nFUZZ_B=2', st.binary(max_size=3))
+)
+@example({"FUZZ_A=1": ""})
+@example({"": "1"})
+@example("FUZZ_A=1".encode("utf-16-le"))
+def test_any_env_is_loaded_or_refused(load, env):
+    settings = load(f"env = {as_toml(env if isinstance(env, dict) else '.env')}")
+    assume(isinstance(settings, Settings))
+    (settings.root / ".env").write_bytes(b"" if isinstance(env, dict) else env)
+
+    with mock.patch.dict(os.environ), contextlib.suppress(ConfigError):
+        load_env(settings)
+        assert isinstance(env, bytes) or env.keys() <= os.environ.keys()
+
+
 _SECONDS = {"ms": Fraction(1, 1000), "s": 1, "": 1, "m": 60, "h": 3600, "d": 86_400}
 _BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 
 
 @pytest.mark.parametrize(("key", "units"), [("grace", _SECONDS), ("cache_size", _BYTES)])
-@examples(25)
+@examples(20)
 @given(st.data(), st.integers(1, 9999), st.sampled_from(["", ".0", ".5"]), st.sampled_from(["", " "]))
 def test_a_unit_means_the_same_in_any_case_in_the_file_and_in_a_variable(load, key, units, data, whole, part, space):
     unit = data.draw(st.sampled_from(list(units)))

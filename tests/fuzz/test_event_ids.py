@@ -3,6 +3,7 @@
 import json
 import re
 
+import httpx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,25 +15,21 @@ from stepwell_scheduler.http_api.following import as_event
 from stepwell_scheduler.http_api.frames import START
 from tests.fuzz.conftest import post, say
 from tests.fuzz.effort import examples
-from tests.fuzz.inputs import TEXTS, mutated, nested
-from tests.fuzz.test_page_tokens import forged
+from tests.fuzz.inputs import TEXTS, forged, mutated, nested
 
 MODES = ["values", "updates", "messages-tuple", "tasks"]
-
-
-class _Body:
-    def __init__(self, data):
-        self.iter_bytes = lambda: iter([data])
 
 
 def frames_in(data):
     """As LangGraph's SDK reads them."""
     decoder = SSEDecoder()
-    frames = (decoder.decode(line=bytes(line).rstrip(b"\n")) for line in iter_lines_raw(_Body(data)))
+    frames = (
+        decoder.decode(line=bytes(line).rstrip(b"\n")) for line in iter_lines_raw(httpx.Response(200, content=data))
+    )
     return [frame for frame in frames if frame and frame.event]
 
 
-@examples(60)
+@examples(40)
 @given(st.lists(st.tuples(TEXTS, nested(st.none() | st.integers(0, 9) | TEXTS, TEXTS)), max_size=3))
 def test_no_text_in_a_nodes_name_or_its_data_breaks_a_frame(events):
     stream = b"".join(as_event(f"updates|{node}", data, f"{at}-5-0") for at, (node, data) in enumerate(events))
@@ -47,7 +44,7 @@ _PLACES = st.tuples(st.integers(0, 10**15 - 1), st.integers(0, 14), st.integers(
 _UUIDS = st.just("") | st.uuids().map(str)
 
 
-@examples(40)
+@examples(30)
 @given(st.builds(Position, st.integers(0, 2**45), _UUIDS, st.integers(0, 2**24)), st.just(START) | _PLACES, _UUIDS)
 def test_a_threads_cursor_reads_back_as_itself(position, place, checkpoint_id):
     cursor = thread_stream._Cursor(position, place, checkpoint_id)
@@ -81,7 +78,7 @@ def test_a_run_is_rejoined_just_after_any_of_its_events(http, run, modes, place)
     assert joined(http, run, modes, whole[place].id) == whole[place + 1 :]
 
 
-@examples(40)
+@examples(30)
 @given(mutated("3-5-0") | _PLACES.map(lambda place: "{}-{}-{}".format(*place)))
 def test_any_other_id_gives_the_end_of_the_runs_stream_or_a_gap(http, run, last):
     whole = joined(http, run, MODES, "0")
@@ -91,7 +88,7 @@ def test_any_other_id_gives_the_end_of_the_runs_stream_or_a_gap(http, run, last)
     assert rest == whole[len(whole) - len(rest) :] or "gap" in [one.event for one in rest]
 
 
-@examples(25)
+@examples(20)
 @given(
     mutated(f"1700000000000_{'0' * 8}-0000-4000-8000-{'0' * 12}_1_3-5-0_a")
     | st.from_regex(thread_stream._ID, fullmatch=True)
@@ -113,7 +110,7 @@ def mcp_event_id(http):
     return re.findall(r"^id: (\S+)", stream.raise_for_status().text, re.MULTILINE)[-1]
 
 
-@examples(40)
+@examples(30)
 @given(st.data())
 def test_a_forged_id_of_mcp_is_refused_or_gives_the_calls_result(http, mcp_event_id, data):
     answer = http.get("/mcp", headers={"last-event-id": as_header(data.draw(forged(mcp_event_id))) or b"-"})

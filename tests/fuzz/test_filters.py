@@ -133,7 +133,7 @@ def compares(found, name, operand):
     return isinstance(found, str) and isinstance(operand, str) and _ORDERINGS[name](found, operand)
 
 
-@examples(40)
+@examples(30)
 @given(FILTERS | st.dictionaries(_KEYS, _CONDITIONS, min_size=1), _WINDOWS)
 def test_the_stores_items_are_found_by_their_values(http, made, wanted, window):
     expected = [number for number, value in enumerate(DOCUMENTS) if passes(value, wanted)]

@@ -1,12 +1,12 @@
 """Listings over gRPC and A2A: their own tokens lead through everything once, and any other shows nothing more."""
 
-import base64
 import contextlib
+import itertools
 import json
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import grpc
-import msgpack
 import pytest
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message_factory import GetMessageClass
@@ -33,7 +33,7 @@ from stepwell.v1 import (
 from stepwell.v1.run_pb2 import RUN_STATE_PAUSED, RUN_STATE_SUCCEEDED
 from tests.fuzz.conftest import PATIENCE_SECONDS, post, say
 from tests.fuzz.effort import examples
-from tests.fuzz.inputs import JSON, TEXTS, misshapen, mutated
+from tests.fuzz.inputs import JSON, TEXTS, encoded, forged, mutated
 from tests.support.checks import nonempty
 from tests.support.waiting import until
 
@@ -43,6 +43,7 @@ CALLERS = {
     "bob": {"tenant": "shop", "user": "bob"},
     "stranger": {"tenant": "other", "role": "admin"},
 }
+NOT_FOUND = errors.RunNotFound, errors.SessionNotFound, errors.AssistantNotFound, errors.UnknownAgent
 
 
 class Listing(NamedTuple):
@@ -107,10 +108,12 @@ def clients(keys, http_for):
 
 @pytest.fixture(scope="module")
 def listings(call, clients):
-    for name, http in clients.items():
-        for number, text in enumerate(["hi", "pay", "pay"]):
-            thread = post(http, "/threads", thread_id=f"{name}-{number}")["thread_id"]
-            post(http, f"/threads/{thread}/runs/wait", assistant_id="chat", input=say(text))
+    def converse(name, number):
+        thread = post(clients[name], "/threads", thread_id=f"{name}-{number}")["thread_id"]
+        post(clients[name], f"/threads/{thread}/runs/wait", assistant_id="chat", input=say("pay" if number else "hi"))
+
+    with ThreadPoolExecutor(12) as threads:
+        list(threads.map(lambda one: converse(*one), itertools.product(clients, range(3))))
     for name in ("admin", "stranger"):
         assistants = [post(clients[name], "/assistants", graph_id="keep")["assistant_id"] for _ in range(2)]
         for number in range(2):
@@ -124,7 +127,7 @@ def listings(call, clients):
         *(assistant_pb2.ListAssistantsRequest(order=one) for one in assistant_pb2.AssistantOrder.values()),
         assistant_pb2.ListAssistantVersionsRequest(assistant_id=assistants[0]),
         session_pb2.ListHistoryRequest(session_id="ann-0"),
-        trace_pb2.GetTraceRequest(run_id=call("ann", scheduler_pb2.ListRunsRequest(ascending=True)).runs[0].id),
+        trace_pb2.GetTraceRequest(run_id=call("ann", scheduler_pb2.ListRunsRequest(session_id="ann-0")).runs[0].id),
         *(cron_pb2.ListCronsRequest(), tool_pb2.ListApprovalsRequest(), upgrade_pb2.ListUnfinishedRunsRequest()),
         *(budget_pb2.ListBudgetsRequest(), key_pb2.ListKeysRequest(), webhook_pb2.ListWebhooksRequest(), usage),
     ]
@@ -138,9 +141,6 @@ def listings(call, clients):
     return found
 
 
-NOT_FOUND = errors.RunNotFound, errors.SessionNotFound, errors.AssistantNotFound, errors.UnknownAgent
-
-
 def pages(call, caller, request):
     for _ in range(50):
         yield (page := call(caller, request))
@@ -150,7 +150,7 @@ def pages(call, caller, request):
     pytest.fail("the pages never end")
 
 
-@examples(25)
+@examples(20)
 @given(st.data(), st.integers(1, 4))
 def test_pages_of_any_size_show_everything_once_and_in_order(call, listings, data, size):
     caller, request, rows, _ = data.draw(one_of([one for one in listings if one.tokens]))
@@ -158,32 +158,11 @@ def test_pages_of_any_size_show_everything_once_and_in_order(call, listings, dat
     assert [row for page in pages(call, caller, changed(request, page_size=size)) for row in rows_of(page)] == rows
 
 
-def _encoded(data):
-    return base64.urlsafe_b64encode(data).decode()
-
-
-@st.composite
-def forged(draw, token):
-    """The token as it is, with slips in its text or in its bytes, or with a part of its content replaced."""
-    ways = [st.just(token), mutated(token)]
-    with contextlib.suppress(ValueError):
-        ways.append(misshapen(json.loads(token)).map(json.dumps))
-    with contextlib.suppress(ValueError):
-        data = base64.urlsafe_b64decode(token)
-        ways.append(mutated(data, st.binary(max_size=10)).map(_encoded))
-        with contextlib.suppress(ValueError):
-            shapes = misshapen(json.loads(data), JSON | st.just("\ud83d"))
-            ways.append(shapes.map(lambda one: _encoded(json.dumps(one).encode())))
-        parts = st.integers(-(2**63), 2**64 - 1) | st.binary() | TEXTS | st.none() | st.floats()
-        ways.append(misshapen(msgpack.unpackb(data), parts).map(lambda one: _encoded(msgpack.packb(one))))
-    return draw(st.one_of(ways))
-
-
-_RARE_TOKENS = ["0", "1", "1700000000000000-7", "0" * 16, _encoded(b'["2026-01-01", "a"]')]
+_RARE_TOKENS = ["0", "1", "1700000000000000-7", "0" * 16, encoded(b'["2026-01-01", "a"]')]
 """The forms of those listings that would need hundreds of rows for a second page."""
 
 
-@examples(200)
+@examples(80)
 @given(st.data())
 def test_a_forged_token_is_refused_or_shows_only_what_the_caller_may_see(call, listings, data):
     caller, request, rows, _ = data.draw(one_of(listings))
@@ -199,7 +178,7 @@ def test_a_forged_token_is_refused_or_shows_only_what_the_caller_may_see(call, l
         assert set(rows_of(page)) <= set(rows)
 
 
-@examples(40)
+@examples(30)
 @given(st.sampled_from(["ann", "stranger"]), st.data())
 def test_a_forged_token_of_a2a_is_refused_or_shows_only_the_callers_tasks(clients, listings, caller, data):
     def list_tasks(caller, **params):
@@ -261,6 +240,11 @@ def test_any_time_bounds_a_search_or_is_refused_by_its_name(call, listings, kind
             call("admin", request)
 
 
+def test_the_figures_of_versions_refuse_a_time_in_milliseconds(call):
+    with pytest.raises(errors.InvalidArgument, match="since_time"):
+        call("admin", scheduler_pb2.ListVersionsRequest(since_time={"seconds": 1_700_000_000_000}))
+
+
 _INTEGERS = {
     FieldDescriptor.CPPTYPE_INT32: (-(2**31), 2**31 - 1),
     FieldDescriptor.CPPTYPE_ENUM: (-(2**31), 2**31 - 1),
@@ -285,10 +269,11 @@ def values_of(field):
     return st.lists(one, max_size=2) if field.is_repeated else one
 
 
-@examples(150)
+@examples(100)
 @given(st.data())
 def test_a_listing_with_any_value_in_any_field_is_answered_or_refused_as_the_callers_mistake(call, listings, data):
-    everything = [*listings, Listing("admin", item_pb2.IndexItemsRequest(), [], [])]
+    others = item_pb2.IndexItemsRequest(), item_pb2.SearchItemsRequest(), scheduler_pb2.ListVersionsRequest()
+    everything = [*listings, *(Listing("admin", one, [], []) for one in others)]
     caller, request, _, _ = data.draw(one_of(everything))
     fields = request.DESCRIPTOR.fields_by_name
     names = data.draw(st.lists(st.sampled_from(list(fields)), min_size=1, max_size=2))

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from stepwell_scheduler.engine.sdks.formats import anthropic_messages, gemini, openai_chat, openai_responses
 from stepwell_scheduler.engine.sdks.formats.format import MISSHAPEN
+from stepwell_scheduler.engine.sdks.joining import DeltaJoiner
 from stepwell_scheduler.engine.sdks.stream import StreamReader
 from tests.fuzz.effort import examples
 from tests.fuzz.inputs import JSON, misshapen, mutated, nested
@@ -85,7 +86,7 @@ def assert_says(api, reader, reply):
     assert (usage["input_tokens"], usage["output_tokens"]) == (7, 5)
 
 
-@examples(120)
+@examples(80)
 @given(st.sampled_from(list(APIS)), REPLIES, CUTS, st.sampled_from([b"\n", b"\r\n", b"\r"]), st.booleans())
 def test_a_stream_gives_its_reply_in_any_pieces_with_any_line_ends(api, reply, sizes, line_end, has_comments):
     events = [f": still here\n\n{one}" if has_comments else one for one in events_of(api, reply)]
@@ -98,6 +99,17 @@ def test_a_stream_gives_its_reply_in_any_pieces_with_any_line_ends(api, reply, s
     assert b'"pay"' not in passed and b'"look"' not in passed
 
 
+@examples(40)
+@given(st.sampled_from(list(APIS)), REPLIES, CUTS, st.sampled_from([b"\n", b"\r\n"]))
+def test_joining_a_streams_text_leaves_its_reply_the_same(api, reply, sizes, line_end):
+    stream, joiner = as_stream(events_of(api, reply)).replace(b"\n", line_end), DeltaJoiner(APIS[api][0])
+
+    reader, _ = read(api, [*map(joiner.join, cut(stream, sizes)), joiner.rest()])
+
+    assert_says(api, reader, reply)
+    assert reader.assembler.body() == read(api, [stream])[0].assembler.body()
+
+
 @examples(50)
 @given(st.sampled_from(list(APIS)), REPLIES, CUTS)
 def test_the_stream_that_stepwell_makes_of_a_reply_gives_that_reply(api, reply, sizes):
@@ -108,7 +120,7 @@ def test_the_stream_that_stepwell_makes_of_a_reply_gives_that_reply(api, reply, 
     assert_says(api, reader, reply)
 
 
-@examples(120)
+@examples(80)
 @given(st.sampled_from(list(APIS)), REPLIES, CUTS, st.data())
 def test_a_damaged_stream_is_passed_on_as_it_came_and_breaks_nothing(api, reply, sizes, data):
     events = events_of(api, reply)

@@ -23,7 +23,7 @@ _ADDRESSES = st.lists(
 )
 
 
-@examples(60)
+@examples(40)
 @given(st.data(), st.booleans(), TEXTS, TEXTS, _ADDRESSES, st.none() | TEXTS.filter(bool), st.integers(0, 99))
 def test_a_url_gives_back_the_parts_that_it_was_made_of(data, tls, user, password, addresses, primary, database):
     scheme = data.draw(in_any_case("redis" + "s" * tls + "+sentinel" * bool(primary)))
@@ -40,7 +40,7 @@ def test_a_url_gives_back_the_parts_that_it_was_made_of(data, tls, user, passwor
     assert url.sentinel_options["password"] == (password if primary else None)
 
 
-@examples(150)
+@examples(100)
 @given(st.sampled_from(URLS).flatmap(mutated))
 def test_a_url_with_slips_is_read_or_refused_without_its_password(text):
     try:

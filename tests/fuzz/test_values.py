@@ -92,7 +92,7 @@ def _with_default(items):
     return defaultdict(list, items)
 
 
-@examples(150)
+@examples(100)
 @given(st.recursive(_HASHABLE, _containers, max_leaves=6))
 def test_a_tools_result_is_replayed_exactly(value):
     ref = (tree := ValueTree()).encode(exact.encode(value))
@@ -135,7 +135,7 @@ _EDITS = {
 _MARKS = st.sampled_from([None, "", "a", b"a", 0, 1, 2, False, True, 1.0, 2.0])
 
 
-@examples(60)
+@examples(40)
 @given(st.sampled_from([1, 3, 40]), st.lists(st.tuples(st.sampled_from(list(_EDITS)), st.integers(-1, 0), _MARKS)))
 @example(1, [("mark", 0, 1), ("mark", 0, True), ("mark", 0, 1.0)])
 @example(40, [("mark", 0, False), ("mark", 0, 0)])

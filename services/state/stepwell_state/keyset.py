@@ -2,9 +2,10 @@
 
 import base64
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import msgpack
+from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 from sqlalchemy import ColumnElement, Row, Select, literal, tuple_
 
@@ -41,13 +42,14 @@ def cut_page(rows: Sequence[Row[Any]], request: ListRequest) -> tuple[Sequence[R
 
 
 def time_bounds(created_us: ColumnElement[int], request: ListRequest) -> list[ColumnElement[bool]]:
-    since, until = _microseconds(request, "since_time"), _microseconds(request, "until_time")
+    since, until = microseconds_in(request, "since_time"), microseconds_in(request, "until_time")
     if since is not None and until is not None and since >= until:
         raise InvalidArgument("since_time must be before until_time; swap them")
     return [*([] if since is None else [created_us >= since]), *([] if until is None else [created_us < until])]
 
 
-def _microseconds(request: ListRequest, field: Literal["since_time", "until_time"]) -> int | None:
+def microseconds_in(request: Message, field: str) -> int | None:
+    """Read a time that a caller may have given. The wire lets any two integers through."""
     time: Timestamp = getattr(request, field)
     try:
         return time.ToMicroseconds() if request.HasField(field) else None

@@ -11,6 +11,7 @@ from stepwell._wire.ids import check_id
 from stepwell.v1 import run_pb2
 from stepwell.v1 import scheduler_pb2 as pb
 from stepwell.v1.cluster_pb2 import MeasureVersionsRequest, MeasureVersionsResponse
+from stepwell_state.keyset import microseconds_in
 from stepwell_state.tables import RUNS
 
 _DEFAULT_SECONDS = 86_400
@@ -22,9 +23,8 @@ async def measure_versions(
     sql: SqlDatabase, served: Iterable[pb.AgentVersion], request: MeasureVersionsRequest
 ) -> MeasureVersionsResponse:
     agent = check_id("the agent", request.filter.agent)
-    since_us = int(1e6 * (time.time() - _DEFAULT_SECONDS))
-    if request.filter.HasField("since_time"):
-        since_us = request.filter.since_time.ToMicroseconds()
+    if (since_us := microseconds_in(request.filter, "since_time")) is None:
+        since_us = int(1e6 * (time.time() - _DEFAULT_SECONDS))
     # A deleted parent or child keeps a row with no tenant.
     where = [RUNS.c.version.is_not(None), RUNS.c.tenant == request.tenant if request.tenant else RUNS.c.tenant != ""]
     found = {(one.agent, one.version): one for one in served if agent in ("", one.agent)}

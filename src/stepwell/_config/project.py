@@ -46,7 +46,12 @@ def load_env(settings: Settings) -> None:
     Call this before LangGraph is imported, which is when it reads its variables. It is safe to repeat.
     """
     before = set(os.environ)
-    _add_variables(settings)
+    try:
+        _add_variables(settings)
+    except (ValueError, OSError) as error:
+        raise ConfigError(
+            f"env: cannot load it: {error}; a variable needs a name with no =, and a file must be readable UTF-8 text"
+        ) from None
     for name in drop_secrets(os.environ.keys() - before):
         _warn_once("the config's `env` is read too late for this variable; export it instead", variable=name)
 
