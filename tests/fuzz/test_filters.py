@@ -5,7 +5,7 @@ import operator
 import random
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tests.fuzz.conftest import post
@@ -141,6 +141,18 @@ def test_the_stores_items_are_found_by_their_values(http, made, wanted, window):
     found = post(http, "/store/items/search", namespace_prefix=["notes"], filter=wanted, **window)["items"]
 
     assert [int(one["key"]) for one in found] == expected[window["offset"] :][: window["limit"]]
+
+
+@examples(5)
+@given(st.sampled_from([(key, value) for one in DOCUMENTS for key, value in one.items() if value in _SCALARS]))
+@example(("b", 1))
+def test_each_of_the_stores_operators_decides_at_a_value_that_an_item_has(http, made, field):
+    for name in ("$eq", "$ne", *_ORDERINGS):
+        wanted = {field[0]: {name: field[1]}}
+
+        found = post(http, "/store/items/search", filter=wanted, limit=100)["items"]
+
+        assert [one["value"] for one in found] == [value for value in DOCUMENTS if passes(value, wanted)]
 
 
 _PAGE = {"limit": 2, "offset": 1, "sort_by": "created_at", "sort_order": "asc", "select": ["metadata"]}
