@@ -5,7 +5,7 @@ import itertools
 import json
 from types import SimpleNamespace
 
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from stepwell_scheduler.engine.sdks.formats import anthropic_messages, gemini, openai_chat, openai_responses
@@ -108,6 +108,17 @@ def test_joining_a_streams_text_leaves_its_reply_the_same(api, reply, sizes, lin
 
     assert_says(api, reader, reply)
     assert reader.assembler.body() == read(api, [stream])[0].assembler.body()
+
+
+@examples(30)
+@given(st.sampled_from(list(APIS)), REPLIES, CUTS, st.lists(st.sampled_from(["\n", "\r\n"]), min_size=1), st.booleans())
+@example("gemini", Reply("a b", tokens=Tokens(7, 5)), [1], ["\n"], True)
+@example("chat", Reply("a b", tokens=Tokens(7, 5)), [1], ["\n", "\r\n"], False)
+def test_mixed_line_ends_and_a_byte_order_mark_change_nothing(api, reply, sizes, line_ends, has_mark):
+    lines = as_stream(events_of(api, reply)).decode().split("\n")[:-1]
+    stream = "\ufeff" * has_mark + "".join(line + end for line, end in zip(lines, itertools.cycle(line_ends)))
+
+    assert_says(api, read(api, cut(stream.encode(), sizes))[0], reply)
 
 
 @examples(50)

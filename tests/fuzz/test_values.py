@@ -7,7 +7,7 @@ from datetime import UTC, timedelta, timezone
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.types import Send
@@ -132,11 +132,13 @@ _EDITS = {
     "mark": lambda messages, at, value: messages[at].additional_kwargs.update(mark=value),
     "collect": lambda messages, at, value: messages[at].response_metadata.setdefault("seen", []).append(value),
 }
-_MARKS = st.sampled_from([None, "", "a", b"a", 0, 1, 2])
+_MARKS = st.sampled_from([None, "", "a", b"a", 0, 1, 2, False, True, 1.0, 2.0])
 
 
 @examples(40)
 @given(st.sampled_from([1, 3, 40]), st.lists(st.tuples(st.sampled_from(list(_EDITS)), st.integers(-1, 0), _MARKS)))
+@example(1, [("mark", 0, 1), ("mark", 0, True), ("mark", 0, 1.0)])
+@example(40, [("mark", 0, False), ("mark", 0, 0)])
 def test_each_checkpoint_keeps_a_conversation_as_it_was_though_nodes_edit_it_in_place(length, edits):
     tree, messages = ValueTree(), [AIMessage(f"reply {number}", id=str(number)) for number in range(length)]
     history = {}

@@ -11,7 +11,10 @@ from langchain_core.messages import BaseMessage
 
 from stepwell_scheduler import plain
 
-_SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
+_TEXTS = frozenset({str, bytes, type(None)})
+_NUMBERS = frozenset({int, float, bool})
+_COUNTS = frozenset({"usage_metadata", "token_usage", "usage"})
+"""A provider's counts of tokens, which are most of a conversation's numbers, and are only ever integers."""
 _OVERHEAD_BYTES = 4000
 """A message object and its copy, without their text."""
 _STATE_OF = operator.attrgetter("__dict__", "__pydantic_extra__")
@@ -126,13 +129,32 @@ def is_message(value: object) -> TypeGuard[BaseMessage]:
     return BaseMessage in type(value).__mro__
 
 
-def _copy(value: Any) -> Any:
+class _Number:
+    """Equals only a number of the same type, since `1 == True == 1.0` would hide a change from one to another."""
+
+    __slots__ = ("_value",)
+
+    def __init__(self, value: float) -> None:
+        self._value = value
+
+    def __eq__(self, other: object) -> bool:
+        return other is self._value or (type(other) is type(self._value) and other == self._value)
+
+
+def _copy(value: Any, is_count: bool = False) -> Any:
     """Raises TypeError for an object whose changes a comparison might not show."""
     kind = type(value)
     if kind is dict:
-        return {key: item if type(item) in _SCALARS else _copy(item) for key, item in value.items()} if value else {}
+        if not value:
+            return {}
+        return {
+            key: item if type(item) in _TEXTS else _copy(item, is_count or key in _COUNTS)
+            for key, item in value.items()
+        }
     if kind is list:
         return list(map(_copy, value))
-    if kind in _SCALARS:
+    if kind in _TEXTS or (is_count and kind is int):
         return value
+    if kind in _NUMBERS:
+        return _Number(value)
     raise TypeError(kind)

@@ -1,11 +1,12 @@
 """Reads a provider's stream of server-sent events, and decides which of them its SDK may have yet."""
 
+import codecs
 import re
 
 from stepwell_scheduler.engine.sdks.call import SdkCall
 from stepwell_scheduler.engine.sdks.formats.format import MISSHAPEN, Json, Piece, dumps, loads
 
-_BLANK_LINE = re.compile(rb"\r\n\r\n|\n\n|\r\r")
+_BLANK_LINE = re.compile(rb"\n\r?\n|\r\r")
 _LAST = (Piece.END, Piece.ERROR)
 
 
@@ -91,6 +92,7 @@ class StreamReader:
 
 
 def _data_of(event: bytes) -> bytes:
+    event = event.removeprefix(codecs.BOM_UTF8)
     # Gemini sends an error as bare JSON.
     if event.lstrip().startswith(b"{"):
         return event
