@@ -175,3 +175,38 @@ def test_a_child_asks_before_it_repeats_a_write_that_a_rollback_has_undone(chat)
 
     assert (again.wait(30).reason, len(chat.notes("jottings"))) == ("APPROVAL", 1)
     again.cancel()
+
+
+@pytest.mark.parametrize(
+    ("verdict", "output", "error", "children"),
+    [
+        ({"run_again": True}, "note 2", None, 2),
+        ({"result": '{"note": 1}'}, {"note": 1}, None, 1),
+        ({"error": "not again"}, None, "not again", 1),
+    ],
+)
+def test_a_task_that_runs_again_and_asks_for_another_child_is_held(chat, verdict, output, error, children):
+    parent = chat.submit("fickle", {})
+    assert parent.wait(60).reason == "INTERRUPT"
+    parent.resume("yes")
+    paused = parent.wait(60)
+    assert (paused.reason, len(parent.children()), len(chat.notes("jottings"))) == ("OUTCOME_UNKNOWN", 1, 1)
+    (held,) = (call for call in parent.calls() if call.state == "HELD")
+    assert (paused.unknown_call_ids, held.arguments["input"]) == ([held.id], {"jot": 2})
+    # The verdict holds although the task words the job a third way.
+    parent.settle(held.id, **verdict)
+    result = chat.finish(parent).output
+    assert (result["output"], result["error"], len(parent.children())) == (output, error, children)
+
+
+def test_a_chain_that_is_retried_and_asks_for_another_child_is_held(chat):
+    parent = chat.submit("fickle_chain", {})
+    assert (parent.wait(60).reason, len(chat.notes("jottings"))) == ("OUTCOME_UNKNOWN", 1)
+
+
+def test_a_new_child_beside_the_earlier_one_is_not_held(chat):
+    parent = chat.submit("hasty", {})
+    parent.wait(60)
+    parent.resume("yes")
+    chat.finish(parent)
+    assert (len(parent.children()), len(chat.notes("jottings"))) == (2, 1)

@@ -30,7 +30,13 @@ async def start_child(partitions: PartitionRouter, request: pb.StartChildRequest
         span=request.parent_span_id or None,
         origin=request.parent_checkpoint_id or None,
         max_children=request.max_children,
+        task=request.task_id,
+        visit=request.visit,
+        replaces=request.replaces_a_child,
+        may_diverge=request.may_diverge,
     )
+    if verdict == b"diverged":
+        return pb.StartChildResponse(diverged=True, task_children=found[0])
     if verdict == b"deleted":
         raise RunNotFound(f"the child run {run.id} has been deleted")
     if verdict == b"too_many":

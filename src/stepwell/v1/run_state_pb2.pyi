@@ -1525,11 +1525,24 @@ class StartChildRequest(_message.Message):
     MAX_CHILDREN_FIELD_NUMBER: _builtins.int
     PARENT_SPAN_ID_FIELD_NUMBER: _builtins.int
     PARENT_CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    VISIT_FIELD_NUMBER: _builtins.int
+    REPLACES_A_CHILD_FIELD_NUMBER: _builtins.int
+    MAY_DIVERGE_FIELD_NUMBER: _builtins.int
     timeout_ms: _builtins.int
     max_children: _builtins.int
     parent_span_id: _builtins.str
     parent_checkpoint_id: _builtins.str
     """For a child, the root checkpoint of its parent's session from which it was started."""
+    task_id: _builtins.str
+    """The task that asks, and this pass through it. A new child is not started while another pass has one that this pass
+    has not asked for.
+    """
+    visit: _builtins.str
+    replaces_a_child: _builtins.bool
+    """Nor is it if this is set: an earlier try within this pass had a child that this try has not asked for."""
+    may_diverge: _builtins.bool
+    """A person has let it start all the same."""
     @_builtins.property
     def lease(self) -> _checkpoint_pb2.Lease: ...
     @_builtins.property
@@ -1548,10 +1561,14 @@ class StartChildRequest(_message.Message):
         max_children: _builtins.int = ...,
         parent_span_id: _builtins.str = ...,
         parent_checkpoint_id: _builtins.str = ...,
+        task_id: _builtins.str = ...,
+        visit: _builtins.str = ...,
+        replaces_a_child: _builtins.bool = ...,
+        may_diverge: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "run", b"run", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "max_children", b"max_children", "parent_checkpoint_id", b"parent_checkpoint_id", "parent_span_id", b"parent_span_id", "run", b"run", "spec", b"spec", "timeout_ms", b"timeout_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "max_children", b"max_children", "may_diverge", b"may_diverge", "parent_checkpoint_id", b"parent_checkpoint_id", "parent_span_id", b"parent_span_id", "replaces_a_child", b"replaces_a_child", "run", b"run", "spec", b"spec", "task_id", b"task_id", "timeout_ms", b"timeout_ms", "visit", b"visit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1564,10 +1581,16 @@ class StartChildResponse(_message.Message):
     RUN_FIELD_NUMBER: _builtins.int
     STARTED_FIELD_NUMBER: _builtins.int
     STOP_FIELD_NUMBER: _builtins.int
+    DIVERGED_FIELD_NUMBER: _builtins.int
+    TASK_CHILDREN_FIELD_NUMBER: _builtins.int
     started: _builtins.bool
     """This request stored it."""
     stop: Global___StopKind.ValueType
     """The stop that the parent has yet to obey."""
+    diverged: _builtins.bool
+    """It was not started, since it may stand in for another child. There is no `run`."""
+    task_children: _builtins.int
+    """With `diverged`, how many children the task has."""
     @_builtins.property
     def run(self) -> _run_pb2.Run: ...
     def __init__(
@@ -1576,10 +1599,12 @@ class StartChildResponse(_message.Message):
         run: _run_pb2.Run | None = ...,
         started: _builtins.bool = ...,
         stop: Global___StopKind.ValueType = ...,
+        diverged: _builtins.bool = ...,
+        task_children: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["run", b"run", "started", b"started", "stop", b"stop"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["diverged", b"diverged", "run", b"run", "started", b"started", "stop", b"stop", "task_children", b"task_children"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

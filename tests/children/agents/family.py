@@ -6,7 +6,7 @@ import json
 
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables import RunnableConfig, RunnableLambda
 from langchain_core.tools import tool
 from langgraph.config import get_config
 from langgraph.func import entrypoint, task
@@ -91,6 +91,31 @@ async def boss(jobs):
 @entrypoint()
 def sync_boss(job):
     return run_agent("worker", job, context=root()).output
+
+
+@entrypoint()
+async def fickle(_):
+    """Words its child's job anew each time that it starts."""
+    result = await start({"jot": note("wordings")})
+    interrupt("Go on?")
+    return result
+
+
+@entrypoint()
+async def fickle_chain(_):
+    async def delegate_and_fail(_):
+        await start({"jot": note("wordings")})
+        raise ValueError("try again")
+
+    await RunnableLambda(delegate_and_fail).with_retry(wait_exponential_jitter=False).ainvoke({})
+
+
+@entrypoint()
+async def hasty(_):
+    """Starts one child, or after its question, a new one just before that."""
+    jobs = [{"new": 1}, {"jot": 1}] if note("wordings") > 1 else [{"jot": 1}]
+    await asyncio.gather(*map(start, jobs))
+    interrupt("Go on?")
 
 
 @task

@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 
 from stepwell.v1 import tool_pb2
 from stepwell.v1.run_pb2 import RUN_REASON_ERROR, RunError
+from stepwell_scheduler.calls.call import Call
 from stepwell_scheduler.calls.stopping import refuse
-from stepwell_scheduler.calls.tool_call import Effect, ToolCall
+from stepwell_scheduler.calls.tool_call import Effect
 from stepwell_scheduler.context.stop_signal import Stop
 from stepwell_scheduler.policies.policy import Services
 from stepwell_scheduler.storage.releases import failure
@@ -30,11 +31,11 @@ class Gateway:
         self.timeout = services.settings.scheduler.gateway_patience
         self._address = services.settings.toolgateway_address
 
-    async def ask(self, call: ToolCall, request: Coroutine[Any, Any, T]) -> T:
+    async def ask(self, call: Call, request: Coroutine[Any, Any, T]) -> T:
         """Await a request to the gateway, from anywhere. The request itself runs on the service loop."""
         return await self.bridge.call(self._in_time(call, request))
 
-    async def _in_time(self, call: ToolCall, request: Coroutine[Any, Any, T]) -> T:
+    async def _in_time(self, call: Call, request: Coroutine[Any, Any, T]) -> T:
         try:
             async with asyncio.timeout(self.timeout):
                 return await request

@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
 import itertools
 import json
 import math
@@ -16,16 +17,18 @@ from stepwell.v1.run_state_pb2 import RunSpec, StartChildRequest
 from stepwell_scheduler import plain
 from stepwell_scheduler.calls import tries
 from stepwell_scheduler.calls.call import Call, ChildCall
-from stepwell_scheduler.calls.identity import CallKeys
+from stepwell_scheduler.calls.identity import CallKey, CallKeys
 from stepwell_scheduler.calls.stopping import Refused, refuse_if_stopped
 from stepwell_scheduler.concurrency.blocking import run_blocking, wait
 from stepwell_scheduler.context.secrets import seal
 from stepwell_scheduler.engine.active_run import ActiveRun, current_config
 from stepwell_scheduler.engine.langchain_calls import note_delegation
 from stepwell_scheduler.policies.budgets.family import lineage_of
+from stepwell_scheduler.policies.journal.gateway import Gateway
 from stepwell_scheduler.policies.journal.run_journal import RunJournal
 from stepwell_scheduler.policies.policy import Services
 from stepwell_scheduler.policies.slots.pools import Slots
+from stepwell_scheduler.runs.children.divergence import Diverged, HeldChildren
 from stepwell_scheduler.runs.children.waiting import ChildRunServices, ChildWaits
 
 
@@ -38,6 +41,7 @@ class ChildStarter:
         self._services = services
         self._keys = CallKeys()
         self._waits = ChildWaits(active.context, services, children)
+        self._held = HeldChildren(services.shared(Gateway))
 
     def run(self, agent: str, input: Any, key: str | None, context: Any) -> AgentResult:
         if asyncio._get_running_loop() is not None:
@@ -49,13 +53,12 @@ class ChildStarter:
         if not isinstance(agent, str) or not isinstance(key, str | None):
             raise InvalidArgument("a child's agent and key must be strings")
         call = ChildCall(self._run, self._active.call_site(current_config()), plain.to_text(agent), input)
-        request = self._request(call, key, context)
+        request, identity = self._request(call, key, context)
         note_delegation()
-        result: AgentResult = await self._active.chains.child.run(call, lambda: self._await_end(call, request))
+        result: AgentResult = await self._active.chains.child.run(call, lambda: self._start(call, request, identity))
         return result
 
-    async def _await_end(self, call: Call, request: StartChildRequest) -> AgentResult:
-        stop = self._run.stop
+    async def _start(self, call: Call, request: StartChildRequest, key: CallKey) -> AgentResult:
         journal = self._services.per_run(RunJournal).of(self._run)
         # The child's id rests on its input, and that may rest on what the task's tools have returned.
         await journal.reports.flush(call.site.durable_task_id)
@@ -64,6 +67,20 @@ class ChildStarter:
         # For good: the steps that such a tool goes on to make take slots of their own.
         for outer in call.enclosing():
             self._services.shared(Slots).free(outer)
+        with contextlib.suppress(Diverged):
+            return await self._await_end(call, request, key)
+        await self._held.let_neighbours_ask()
+        try:
+            return await self._await_end(call, request, key)
+        except Diverged as diverged:
+            if settled := await self._held.verdict(call, request, diverged.task_children):
+                return settled
+        request.may_diverge = True
+        return await self._await_end(call, request, key)
+
+    async def _await_end(self, call: Call, request: StartChildRequest, key: CallKey) -> AgentResult:
+        refuse_if_stopped(call)
+        stop, request.replaces_a_child = self._run.stop, tries.has_spare(key.work.count)
         following = self._active.bridge.start(self._waits.follow(call, request))
         stop.when_set.add_done_callback(lambda _: following.cancel())
         try:
@@ -78,7 +95,7 @@ class ChildStarter:
         refuse_if_stopped(call)
         return result
 
-    def _request(self, call: Call, key: str | None, context: Any) -> StartChildRequest:
+    def _request(self, call: Call, key: str | None, context: Any) -> tuple[StartChildRequest, CallKey]:
         parent, agent, settings, lineage = self._run, call.step.name, self._services.settings, lineage_of(self._run)
         if lineage.depth >= lineage.max_depth:
             raise ChildLimitReached(
@@ -91,11 +108,12 @@ class ChildStarter:
             spec.submitter.CopyFrom(parent.claim.spec.submitter)
         if context is not None:
             spec.context_json = _checked("the context", context)
-        session = self._session_for(call, [call.input, context] if key is None else key)
+        identity = self._identify(call, [call.input, context] if key is None else key)
+        session = self._session_for(identity)
         run = run_pb2.Run(id=ids.derive_run_id(parent.tenant, session, "child"), agent=agent, session_id=session)
         spec.sealed_secrets = seal(parent.secrets, run.id, settings.secrets_key)
         timeout = settings.agents[agent].timeout if agent in settings.agents else None
-        return StartChildRequest(
+        request = StartChildRequest(
             lease=parent.claim.lease,
             run=run,
             spec=spec,
@@ -103,13 +121,19 @@ class ChildStarter:
             parent_span_id=call.parent.step.id if call.parent else parent.trace.span_id,
             parent_checkpoint_id=parent.checkpoints.latest_id,
             max_children=parent.agent.settings.max_children,
+            task_id=identity.task,
+            visit=identity.visit,
         )
+        return request, identity
 
-    def _session_for(self, call: Call, request: object) -> str:
-        """As with a journalled call, the id is the same whenever the task runs again."""
+    def _identify(self, call: Call, request: object) -> CallKey:
         key = self._keys.draw(call, plain.to_json(request, sort=True).decode())
         tries.record(key.work)
         tries.note_effects(call.site.configurable)
+        return key
+
+    def _session_for(self, key: CallKey) -> str:
+        """As with a journalled call, the id is the same whenever the task runs again."""
         seed = ids.digest(self._run.id, key.task, key.fingerprint, key.occurrence)
         # In its parent's partition, where one script can change both. One id in 256 falls there.
         home = ids.partition_of_run(self._run.id)

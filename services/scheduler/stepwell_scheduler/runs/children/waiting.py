@@ -16,6 +16,7 @@ from stepwell_scheduler.context.stop_signal import LEASE_LOST, Stop
 from stepwell_scheduler.policies.budgets.family import FamilyShare
 from stepwell_scheduler.policies.policy import Services
 from stepwell_scheduler.policies.steps.policy import RunSteps
+from stepwell_scheduler.runs.children.divergence import Diverged
 from stepwell_scheduler.runs.followers import Follower
 from stepwell_scheduler.runs.held_runs import HeldRuns
 from stepwell_scheduler.storage.releases import handed_back
@@ -97,6 +98,8 @@ class ChildWaits:
             response = await self._services.peers.runs.StartChild(request)
         except ChildLimitReached as error:
             raise ChildLimitReached(f"{error}; raise agents.{self._run.agent.name}.max_children") from None
+        if response.diverged:
+            raise Diverged(response.task_children)
         if response.started:
             call.notice("child", f"started {request.run.agent} as run {request.run.id}")
         if response.stop and (execution := self._held.execution_of(self._run)):

@@ -53,6 +53,7 @@
 --   parent, root, children  the ids of the runs above and below it, which are all in its partition
 --   origin                  the checkpoint from which its parent started it
 --   parent_retries          its parent's `retries` when it was last started
+--   visits                  by task and child, the last pass through that task which asked for that child
 --   awaits                  it is paused because its children are
 --   delegated               for a root, what the runs below it have spent
 --   shares                  for a root, by run: {epoch, number, steps, spent, reserved}, as in ShareLimitsRequest
