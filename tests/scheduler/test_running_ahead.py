@@ -144,3 +144,25 @@ def test_a_read_is_replayed_when_its_node_starts_again(chat):
     assert run.wait(60).interrupts[0].value == "Is 1 too much?"
     run.resume("no")
     assert (chat.finish(run).output, states(run)) == ({"value": 1}, ["FINISHED"])
+
+
+@pytest.mark.slow
+def test_a_read_is_journalled_before_a_write_that_it_has_chosen_in_another_task(deployment):
+    chat, run = held_at(deployment, "before", "choosing", "choosing")
+    chat.release("before")
+    assert run.wait(90).reason == "OUTCOME_UNKNOWN"
+    assert (len(chat.notes("quotes")), len(chat.notes("payments"))) == (1, 1)
+
+
+@pytest.mark.slow
+def test_no_question_is_asked_about_a_read_that_the_journal_lacks(deployment):
+    chat, run = held_at(deployment, "before", "asking", "before")
+    with frozen(deployment, "toolgateway"):
+        chat.release("before")
+        chat.reach("quotes")
+        # The time is the input here: the length of the outage.
+        time.sleep(2)
+        crash_with(deployment, "toolgateway")
+    question = run.wait(60).interrupts[0].value
+    run.resume("no")
+    assert question == f"Is {chat.finish(run).output['value']} too much?"

@@ -1,8 +1,11 @@
 """Graphs that get ahead of their commits, and of the journal."""
 
+import os
+import signal
 from typing import TypedDict
 
 from langchain_core.tools import tool
+from langgraph.func import entrypoint, task
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import interrupt
 from probe import agate, note
@@ -27,6 +30,31 @@ async def pay(amount: int) -> int:
 async def quote() -> int:
     """Give a price, which is higher each time."""
     return note("quotes")
+
+
+@tool
+async def pay_and_crash(amount: int) -> int:
+    """Make a payment. The first one kills the scheduler."""
+    if note("payments") == 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return amount
+
+
+@task
+async def pay_in_full(price):
+    return await pay_and_crash.ainvoke({"amount": price})
+
+
+@task
+async def pay_in_part(price):
+    return await pay_and_crash.ainvoke({"amount": price // 2})
+
+
+@entrypoint()
+async def choosing(_):
+    await agate("before")
+    price = await quote.ainvoke({})
+    return await (pay_in_full if price == 1 else pay_in_part)(price)
 
 
 async def before(state):

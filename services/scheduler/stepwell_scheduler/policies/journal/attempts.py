@@ -226,7 +226,7 @@ class Attempt:
                 reports.keep_read(task_id, self._begun)
             return
         goes_on, report = is_plain and self._may_go_on(), self._report(state=state, **fields)
-        self.report = reports.send(task_id, id, report, is_read=goes_on and call.effect == "read")
+        self.report = reports.send(report, read_by=task_id if goes_on and call.effect == "read" else None)
         if goes_on:
             # A checkpoint that was stored first would, after a crash, lie beyond a call that stays unknown for ever.
             call.run.checkpoints.committer.hold_for(self.report)

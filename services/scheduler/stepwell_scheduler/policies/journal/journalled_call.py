@@ -203,7 +203,7 @@ class JournalledCall:
     async def _record_intent(self, leaving: threading.Event) -> pb.BeginCallResponse | None:
         """Give the verdict, or None if the run has stopped or the caller has left the queue."""
         call, run = self._call, self._call.run
-        await self._journal.reports.flush(call.site.durable_task_id, self._id)
+        await self._journal.reports.flush()
         committer, landed = run.checkpoints.committer, self._send_checkpoints()
         if not self._begin.unstored_checkpoint_id:
             await _has_landed(landed)

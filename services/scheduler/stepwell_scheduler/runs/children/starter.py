@@ -60,8 +60,8 @@ class ChildStarter:
 
     async def _start(self, call: Call, request: StartChildRequest, key: CallKey) -> AgentResult:
         journal = self._services.per_run(RunJournal).of(self._run)
-        # The child's id rests on its input, and that may rest on what the task's tools have returned.
-        await journal.reports.flush(call.site.durable_task_id)
+        # The child's id rests on its input, and that may rest on what tools have returned.
+        await journal.reports.flush()
         forgotten = await journal.repeats.forgotten()
         request.spec.lineage.forgotten_calls.update({one.id: one.tool for one in forgotten if one.fresh})
         # For good: the steps that such a tool goes on to make take slots of their own.
