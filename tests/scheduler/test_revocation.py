@@ -3,6 +3,8 @@
 import contextlib
 import dataclasses
 import signal
+import socket
+import time
 from unittest import mock
 
 import pytest
@@ -12,13 +14,14 @@ from chaos.links import Link
 from stepwell import Client
 from stepwell._dev.ports import Ports
 from stepwell._dev.services import Place, Replica, service_program
+from stepwell._wire.names import RETIRE_SIGNAL
 from tests.support.deployments import ForkedDeployment
 from tests.support.probing import Chat, deploy
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.slow
 
-SPARED = "still has its port"
+SPARED, HEARD = "still has its port", "has been heard from"
 
 
 class LinkedDeployment(ForkedDeployment):
@@ -70,6 +73,12 @@ def held(pair):
     return chat, run
 
 
+def is_listening(address):
+    host, port = address.split(":")
+    with socket.socket() as probe:
+        return probe.connect_ex((host, int(port))) == 0
+
+
 def assert_undisturbed(pair, chat, run):
     assert len(pair.client.ring().members) == 2
     chat.release("two")
@@ -94,6 +103,25 @@ def test_a_proxy_that_recycles_the_connections_of_a_scheduler_that_cannot_run_ca
     finally:
         pair.kill("scheduler", 1, signal.SIGCONT)
     assert_undisturbed(pair, *held)
+
+
+def test_a_scheduler_that_drains_with_its_port_closed_is_not_taken_for_dead(pair, held):
+    (chat, run), retired = held, pair.kill("scheduler", 1, RETIRE_SIGNAL)
+    until(lambda: not is_listening(pair.addresses[1]))
+    for _ in range(3):
+        heard = pair.log().count(HEARD)
+        with pair.cut():
+            pass
+        # The judge is late, as on a busy machine, so the beat that follows a reconnection is old by then.
+        time.sleep(0.3)
+        pair.kill("scheduler", 0, signal.SIGSTOP)
+        time.sleep(0.6)
+        pair.kill("scheduler", 0, signal.SIGCONT)
+        until(lambda heard=heard: pair.log().count(HEARD) > heard or run.get().attempt > 1)
+        assert run.get().attempt == 1
+    chat.release("two")
+    assert (chat.finish(run).attempt, len(chat.notes("two"))) == (1, 1)
+    until(lambda: pair.processes("scheduler")[1]["pid"] != retired and is_listening(pair.addresses[1]), timeout=60)
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])

@@ -62,14 +62,17 @@ class FailureDetector:
             self._reached.add(address)
 
     async def _investigate(self, name: str, holder: str, address: str) -> None:
+        hung_up = time.monotonic()
         await asyncio.sleep(_RECONNECT_SECONDS)
         if await asyncio.to_thread(_answers, address) is not False:
             log.info("a scheduler that hung up on state still has its port", holder=holder)
             return
-        silent_ms = round(1000 * (_RECONNECT_SECONDS - _IN_FLIGHT_SECONDS))
+        silent_ms = round(1000 * (time.monotonic() - hung_up - _IN_FLIGHT_SECONDS))
         with contextlib.suppress(Unavailable):
             # Repeated through an outage of state, this would judge by a silence that the outage caused.
-            await self._peers.cluster.Revoke(RevokeRequest(name=name, holder=holder, silent_ms=silent_ms), timeout=1)
+            request = RevokeRequest(name=name, holder=holder, silent_ms=silent_ms)
+            if not (await self._peers.cluster.Revoke(request, timeout=1)).revoked:
+                log.info("a scheduler that hung up on state has been heard from, or has left", holder=holder)
 
 
 def _answers(address: str) -> bool | None:

@@ -28,6 +28,7 @@ log = structlog.get_logger()
 _PARTITIONS = Gauge("stepwell_ring_partitions", "Partitions that this scheduler owns.")
 _CHANGES = Counter("stepwell_ring_changes", "Times that this scheduler has seen the ring divided anew.")
 _RETRY_SECONDS = 0.1
+_SUSPECTED_SECONDS = 2.0
 
 
 class Membership:
@@ -56,7 +57,7 @@ class Membership:
         self._wake = threading.Event()
         self._leaving = False
         self._heard = asyncio.Event()
-        self._heard_at = self._steady_since = 0.0
+        self._heard_at = self._steady_since = self._suspected_until = 0.0
         self._thread = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
 
     @property
@@ -70,6 +71,11 @@ class Membership:
 
     def beat_now(self) -> None:
         self._wake.set()
+
+    def prove_alive(self) -> None:
+        """Beat often for a while. One beat just after a hang-up could be the last of a scheduler that has died."""
+        self._suspected_until = time.monotonic() + _SUSPECTED_SECONDS
+        self.beat_now()
 
     async def refresh(self) -> Ring:
         """Give the ring, as of a heartbeat that has yet to be answered. One that has left gives the last it knew."""
@@ -130,8 +136,9 @@ class Membership:
                     failed = False
                 except grpc.RpcError:
                     failed = True
+                is_urgent = failed or sent < self._suspected_until
                 # With no lease to renew, a beat only keeps its place in the ring.
-                self._wake.wait(_RETRY_SECONDS if failed else self.interval * (1 if request.leases else 2))
+                self._wake.wait(_RETRY_SECONDS if is_urgent else self.interval * (1 if request.leases else 2))
 
     def _take_response(self, response: HeartbeatResponse, sent: float, after_failure: bool) -> None:
         if after_failure or sent - self._heard_at > 3 * self.interval:

@@ -88,15 +88,17 @@ class WorkWatcher:
         except grpc.RpcError:
             # No hint comes now, and the others are about to ask whether this scheduler is alive.
             self._membership.activity.stir()
-            self._membership.beat_now()
+            self._membership.prove_alive()
             raise Unavailable("cannot reach the state service") from None
 
     def _take(self, hints: SubscribeResponse) -> None:
         if not hints.ByteSize():
             self._held.followers.wake_all()
             self.start_over()
-        if hints.ring_changed or not hints.ByteSize() or self._held.holder in hints.disconnected:
+        if hints.ring_changed or not hints.ByteSize():
             self._membership.beat_now()
+        if self._held.holder in hints.disconnected:
+            self._membership.prove_alive()
         if hints.ring_changed:
             self._hurry()
         if hints.active:
