@@ -94,7 +94,7 @@ async def setup(host: Host) -> None:
         authorizer=authorizer,
         thread_access=threads,
         sign_in=sign_in,
-        runs=Runs(settings, peers, admission, router, graphs, reader, threads, assistants),
+        runs=Runs(settings, peers, admission, router, graphs, reader, threads, assistants, held),
         sessions=sessions,
         users=Users(peers, sessions, observer, settings.store),
         approvals=Approvals(gateway, peers, graphs, router, threads),

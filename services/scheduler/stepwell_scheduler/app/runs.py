@@ -16,6 +16,7 @@ from stepwell.v1 import run_state_pb2 as state
 from stepwell.v1 import scheduler_pb2 as pb
 from stepwell.v1.assistant_pb2 import Assistant
 from stepwell.v1.checkpoint_pb2 import ReadSessionRequest, SessionRef
+from stepwell.v1.cluster_pb2 import StopOrder
 from stepwell.v1.run_pb2 import Run
 from stepwell_scheduler.app.assistants.operations import Assistants
 from stepwell_scheduler.app.end_users.guard import EndUserGuard
@@ -30,6 +31,7 @@ from stepwell_scheduler.cluster.admission import Admission
 from stepwell_scheduler.cluster.routing import Router
 from stepwell_scheduler.engine.upgrades import check_compatible
 from stepwell_scheduler.peers import Peers
+from stepwell_scheduler.runs.held_runs import HeldRuns
 from stepwell_scheduler.runs.recovery import check_continuable
 from stepwell_scheduler.runs.steering.inputs import check_steer
 from stepwell_scheduler.storage.records import ROOT
@@ -62,7 +64,9 @@ class Runs:
         reader: RunReader,
         threads: ThreadAccess,
         assistants: Assistants,
+        held: HeldRuns,
     ) -> None:
+        self._held = held
         self._threads = threads
         self._settings = settings
         self._peers = peers
@@ -197,6 +201,8 @@ class Runs:
         run = (await self._runs.StopRun(stop)).run
         if run.state not in (*UNDER_WAY, run_pb2.RUN_STATE_PAUSED):
             raise WrongRunState(f"run {run.id} has ended, so it cannot be paused")
+        # A graph that runs ahead could pass its next checkpoint between this reply and the hint.
+        self._held.obey([StopOrder(run=stop.run, stop=stop.stop)])
         return run
 
     async def recording(self, request: pb.GetRecordingRequest, caller: Principal) -> pb.GetRecordingResponse:

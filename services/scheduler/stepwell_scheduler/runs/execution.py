@@ -84,7 +84,7 @@ class Execution:
         elif kind in _STOPS:
             if self._ordered is None:
                 # A gateway that is down must not hold the release up. The reports go on without the run.
-                asyncio.get_running_loop().call_later(_CANCEL_GRACE_SECONDS, self.committer.lift_holds)
+                asyncio.get_running_loop().call_later(_CANCEL_GRACE_SECONDS, self.committer.holds.lift)
             self._order(Stop(_STOPS[kind], _CANCEL_GRACE_SECONDS))
 
     def hand_back(self, *, now: bool = False) -> None:

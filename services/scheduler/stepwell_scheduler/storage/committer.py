@@ -21,6 +21,7 @@ from stepwell_scheduler import plain
 from stepwell_scheduler.concurrency.blocking import shared_future
 from stepwell_scheduler.concurrency.bridge import Bridge
 from stepwell_scheduler.peers import Peers
+from stepwell_scheduler.storage.commit_holds import CommitHolds
 from stepwell_scheduler.storage.releases import failure
 from stepwell_scheduler.storage.token_path import TokenPath
 
@@ -122,9 +123,7 @@ class Committer:
         self._replies_sent = self._news = self._sent
         self.caught_up = self._sent
         """Done once state has replied to the commit that followed the last slow superstep."""
-        self._holds: deque[Future[None]] = deque()
-        self._holding: asyncio.Future[None] | None = None
-        self._heeds_holds = True
+        self.holds = CommitHolds()
         self._ahead: deque[tuple[Future[None], float]] = deque()
         """For each checkpoint that the graph has gone on from, the commit that holds it, and when it was staged."""
 
@@ -180,16 +179,6 @@ class Committer:
             self._timer.bridge.spawn(self._send())
         return landed
 
-    def hold_for(self, first: Future[None]) -> None:
-        """Send nothing that is added from now on until this is done."""
-        self._holds.append(first)
-
-    def lift_holds(self) -> None:
-        """Let commits go without waiting, from now on. Only the service loop calls this."""
-        self._heeds_holds = False
-        if self._holding is not None:
-            self._holding.cancel()
-
     def ask_for_news(self) -> None:
         """Commit even if nothing has been added, for what the reply tells."""
         with self._lock:
@@ -227,7 +216,7 @@ class Committer:
     def take_events(self) -> CommitRequest | None:
         """Give the token path the next commit, if that holds only events and can go now. Or else, flush it."""
         with self._lock:
-            request, holds_more = self.draft, self._unsent or self.replies or self.trace.records or self._holds
+            request, holds_more = self.draft, self._unsent or self.replies or self.trace.records or self.holds
             is_light = request.events and len(request.ListFields()) == 1 and request.ByteSize() < _TOKEN_BYTES
             if is_light and not (holds_more or self._sending or self.closed):
                 self._timer.due.pop(self, None)
@@ -293,18 +282,12 @@ class Committer:
                 )
         return request
 
-    async def _await_holds(self) -> None:
+    async def _commit(self, request: CommitRequest) -> None:
+        """Blobs beyond a few megabytes go ahead in commits of their own, so that none holds Redis up for long."""
         if listener := self._listener():
             listener.committing()
         self._sent_at = time.monotonic()
-        for _ in range(len(self._holds)):
-            if not (first := self._holds.popleft()).done() and self._heeds_holds:
-                self._holding = asyncio.wrap_future(first)
-                await asyncio.wait([self._holding])
-
-    async def _commit(self, request: CommitRequest) -> None:
-        """Blobs beyond a few megabytes go ahead in commits of their own, so that none holds Redis up for long."""
-        await self._await_holds()
+        await self.holds.wait()
         size = 0
         for _ in range(len(self._unsent)):
             if size > _BLOB_BYTES:

@@ -229,7 +229,7 @@ class Attempt:
         self.report = reports.send(report, read_by=task_id if goes_on and call.effect == "read" else None)
         if goes_on:
             # A checkpoint that was stored first would, after a crash, lie beyond a call that stays unknown for ever.
-            call.run.checkpoints.committer.hold_for(self.report)
+            call.run.checkpoints.committer.holds.add(self.report)
         else:
             await wait(self.report)
 

@@ -61,7 +61,7 @@ class Reports:
             reads, self._reads = self._reads, {}
             for task_id, some in reads.items():
                 for read in some:
-                    self._committer.hold_for(self.send(self._record(read), read_by=task_id))
+                    self._committer.holds.add(self.send(self._record(read), read_by=task_id))
 
     async def flush(self) -> None:
         """Wait until the journal has every outcome so far. A call may rest on another task's, as in a `@task`."""
