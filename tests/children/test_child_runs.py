@@ -204,9 +204,10 @@ def test_a_chain_that_is_retried_and_asks_for_another_child_is_held(chat):
     assert (parent.wait(60).reason, len(chat.notes("jottings"))) == ("OUTCOME_UNKNOWN", 1)
 
 
-def test_a_new_child_beside_the_earlier_one_is_not_held(chat):
-    parent = chat.submit("hasty", {})
+@pytest.mark.parametrize(("agent", "writes"), [("hasty", 1), ("keyed", 2)])
+def test_a_new_child_beside_the_earlier_one_or_with_a_key_is_not_held(chat, agent, writes):
+    parent = chat.submit(agent, {})
     parent.wait(60)
     parent.resume("yes")
     chat.finish(parent)
-    assert (len(parent.children()), len(chat.notes("jottings"))) == (2, 1)
+    assert (len(parent.children()), len(chat.notes("jottings"))) == (2, writes)

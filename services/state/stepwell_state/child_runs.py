@@ -30,7 +30,7 @@ async def start_child(partitions: PartitionRouter, request: pb.StartChildRequest
         span=request.parent_span_id or None,
         origin=request.parent_checkpoint_id or None,
         max_children=request.max_children,
-        task=request.task_id,
+        task=request.task_id or None,
         visit=request.visit,
         replaces=request.replaces_a_child,
         may_diverge=request.may_diverge,

@@ -1536,7 +1536,7 @@ class StartChildRequest(_message.Message):
     """For a child, the root checkpoint of its parent's session from which it was started."""
     task_id: _builtins.str
     """The task that asks, and this pass through it. A new child is not started while another pass has one that this pass
-    has not asked for.
+    has not asked for. A child with a key has neither, and is always started.
     """
     visit: _builtins.str
     replaces_a_child: _builtins.bool

@@ -118,6 +118,13 @@ async def hasty(_):
     interrupt("Go on?")
 
 
+@entrypoint()
+async def keyed(_):
+    """Names another child each time that it starts."""
+    await arun_agent("worker", {"jot": 1}, key=str(note("wordings")), context=root())
+    interrupt("Go on?")
+
+
 @task
 async def stage(name):
     return (await start({"gate": name}))["run_id"]

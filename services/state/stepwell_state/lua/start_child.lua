@@ -6,9 +6,10 @@ local tenant = args.tenant
 if not is_held(fetch(KEY.SESSION, tenant, args.session), args.epoch, args.run) then return false end
 local parent, child = fetch(KEY.RUN, tenant, args.run), fetch(KEY.RUN, tenant, args.child)
 local verdict = child and "found" or "started"
-local visits = parent.visits and parent.visits[args.task] or {}
+local visits = args.task and parent.visits and parent.visits[args.task] or {}
 
 local function note_visit()
+  if not args.task then return end
   parent.visits = parent.visits or {}
   parent.visits[args.task], visits[args.child] = visits, args.visit
 end
@@ -24,7 +25,7 @@ if not child then
   end
   local diverged, count = args.replaces, 0
   for _, visit in pairs(visits) do diverged, count = diverged or visit ~= args.visit, count + 1 end
-  if diverged and not args.may_diverge then return {"diverged", count} end
+  if diverged and args.task and not args.may_diverge then return {"diverged", count} end
   if #parent.children >= args.max_children then return {"too_many"} end
   local place = elsewhere(tenant .. " " .. args.child_session)
   if place then return place end

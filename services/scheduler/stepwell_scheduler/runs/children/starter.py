@@ -121,9 +121,10 @@ class ChildStarter:
             parent_span_id=call.parent.step.id if call.parent else parent.trace.span_id,
             parent_checkpoint_id=parent.checkpoints.latest_id,
             max_children=parent.agent.settings.max_children,
-            task_id=identity.task,
-            visit=identity.visit,
         )
+        # A key is the caller's own word on which children are the same.
+        if key is None:
+            request.task_id, request.visit = identity.task or parent.id, identity.visit
         return request, identity
 
     def _identify(self, call: Call, request: object) -> CallKey:
