@@ -118,6 +118,9 @@ class RunReader:
             return run
         if follower and follower.ended and follower.ended.HasField("output_json"):
             return follower.ended
+        if follower and (output := self._held.followers.outputs.pop((ref.tenant, ref.run_id), None)):
+            run.output_json = output
+            return run
         is_local = run.agent in self._graphs.agents
         if not is_local or self._router.is_pinned_elsewhere(run.agent, run.agent_version):
             # While the run's own version cannot be reached, this one's graph reads what it can.

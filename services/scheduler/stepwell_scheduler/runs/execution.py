@@ -33,6 +33,8 @@ log = structlog.get_logger()
 _RELEASES = Counter("stepwell_runs_released", "Runs that this scheduler has let go of.", ["agent", "state", "reason"])
 _CANCEL_GRACE_SECONDS = 2.0
 _KEPT_CHECKPOINTS = 3
+_SMALL_BYTES = 2**18
+"""The output of such a session costs little to make, even if nobody comes for it."""
 _STOPS = {
     pb.STOP_KIND_CANCEL: pb.Release(state=run_pb2.RUN_STATE_CANCELLED),
     # State gives these their errors, as it does when a run has no holder.
@@ -127,7 +129,11 @@ class Execution:
         if not self.progressed.is_set() and any(one.header and one.namespace == ROOT for one in request.checkpoints):
             self.progressed.set()
         followers = self._followers.of(self.lease.tenant, self.lease.run_id)
-        ended = self._with_output(response.run.run) if followers and request.HasField("release") else None
+        ended = None
+        if request.HasField("release") and (followers or self.run.checkpoints.cache.values.size < _SMALL_BYTES):
+            ended = self._with_output(response.run.run)
+            if not followers and ended.HasField("output_json"):
+                self._followers.outputs[self.lease.tenant, self.lease.run_id] = ended.output_json
         for follower in followers:
             if follower.wants_events and request.events:
                 follower.inbox.append((response.first_sequence, request.events, self.run.checkpoints))

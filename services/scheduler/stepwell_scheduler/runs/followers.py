@@ -6,6 +6,8 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from cachetools import TTLCache
+
 from stepwell.v1.checkpoint_pb2 import SessionRef
 from stepwell.v1.run_pb2 import Run
 from stepwell.v1.run_state_pb2 import RunRef, StoredEvent
@@ -13,6 +15,7 @@ from stepwell_scheduler.storage.checkpoints import CheckpointReader
 
 # A watcher that falls further behind reads from state.
 _INBOX_COMMITS = 64
+_OUTPUT_CHARACTERS, _OUTPUT_SECONDS = 8 * 2**20, 2.0
 
 
 @dataclass(eq=False, slots=True)
@@ -42,6 +45,8 @@ class Followers:
 
     def __init__(self) -> None:
         self._by_key: dict[tuple[str, ...], list[Follower]] = {}
+        self.outputs: TTLCache[tuple[str, str], str] = TTLCache(_OUTPUT_CHARACTERS, _OUTPUT_SECONDS, getsizeof=len)
+        """By tenant and id, the outputs of runs that have just succeeded before their callers began to wait."""
 
     @contextlib.contextmanager
     def follow(self, ref: RunRef | SessionRef, *, events: bool) -> Iterator[Follower]:
