@@ -3,7 +3,7 @@ import redis
 
 from stepwell.errors import RunNotFound
 from tests.support.probing import say
-from tests.support.waiting import eventually
+from tests.support.waiting import until
 
 
 def test_a_live_watcher_and_a_late_one_see_the_same_events(chat):
@@ -47,7 +47,7 @@ def test_expired_events_are_announced_as_a_gap(chat, deployment, cursor):
 
 def test_a_wait_that_comes_just_after_the_end_gets_what_is_stored(chat):
     kept, deleted = (chat.submit("steps", {}) for _ in range(2))
-    eventually(lambda: kept.get().state == deleted.get().state == "SUCCEEDED")
+    until(lambda: kept.get().state == deleted.get().state == "SUCCEEDED")
     deleted.delete()
     assert kept.wait() == kept.get()
     with pytest.raises(RunNotFound):
