@@ -2,7 +2,9 @@ import json
 
 import grpc
 import pytest
+import redis
 
+from stepwell._wire.ids import partition_of_run
 from stepwell.v1 import tool_pb2 as pb
 from tests.support.probing import results, say
 from tests.support.waiting import until
@@ -67,6 +69,17 @@ def test_an_approval_expires(chat):
     run = chat.submit("agent", say([["pay_soon", {"order": 1}]], "Done."))
     until(lambda: run.get().state == "SUCCEEDED")
     assert (results(run.get()), chat.notes("payments")) == (["Not run: nobody approved this call in time."], [])
+
+
+def test_an_approval_that_comes_too_late_is_refused_before_any_sweep(chat, tools, deployment):
+    run = paused(chat, 1)
+    (call,) = pending(tools, run.id).values()
+    with redis.Redis.from_url(deployment.redis_url) as client:
+        client.zadd(f"stepwell:toolgateway:{{{partition_of_run(run.id)}}}:expiries", {f"default:{run.id}:{call.id}": 1})
+    with pytest.raises(grpc.RpcError, match="expired already"):
+        decide(tools, call)
+    until(lambda: run.get().state == "SUCCEEDED")
+    assert chat.notes("payments") == []
 
 
 def test_a_cancel_voids_its_approvals(chat, tools):

@@ -75,7 +75,7 @@ class Approvals:
                 record.edited_arguments_json = edit
         reason = f"Not run: a person rejected this call{f': {comment}' if comment else '.'} {advice.DO_NOT_REPEAT}"
         decision = _decision(record, None if request.approve else reason, request.arguments_json)
-        taken, call, _ = await self._script(run, call_id, decision=decision)
+        taken, call, _ = await self._script(run, call_id, decision=decision, too_late=_expired())
         if not taken:
             word = name_of(pb.ApprovalState.DESCRIPTOR, call.approval.state).lower()
             was = f"is {word} already" if call.approval.state else "does not await approval"
@@ -84,10 +84,7 @@ class Approvals:
 
     async def expire(self) -> float:
         """Refuse the calls whose time is up, and give the seconds until the next one's is."""
-        decision = _decision(
-            pb.Approval(state=pb.APPROVAL_STATE_EXPIRED), "Not run: nobody approved this call in time."
-        )
-        waits = await self._database.script_across("expire_approvals", _EVERYWHERE, decision=decision, quiet=True)
+        waits = await self._database.script_across("expire_approvals", _EVERYWHERE, decision=_expired(), quiet=True)
         await asyncio.gather(*(self._outbox.deliver_now(partition) for partition, wait in waits.items() if wait == 0))
         return soonest_ms(waits.values()) / 1000
 
@@ -150,6 +147,10 @@ def _canonical(arguments_json: str) -> str:
 def void_decision() -> dict[str, Any]:
     """Return the decision on a call whose run has ended."""
     return _decision(pb.Approval(state=pb.APPROVAL_STATE_VOID), None)
+
+
+def _expired() -> dict[str, Any]:
+    return _decision(pb.Approval(state=pb.APPROVAL_STATE_EXPIRED), "Not run: nobody approved this call in time.")
 
 
 def _decision(record: pb.Approval, refusal: str | None, edit: str = "") -> dict[str, Any]:

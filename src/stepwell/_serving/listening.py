@@ -29,6 +29,8 @@ def listen(host: str, port: int, flag: str, settings: Settings) -> socket.socket
 
 
 class _QuietHandler(WSGIRequestHandler):
+    """Answers a request for the metrics, and logs nothing."""
+
     def log_message(self, *_: object, **__: object) -> None:
         """A scrape is not worth a line."""
 
