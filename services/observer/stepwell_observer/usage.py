@@ -56,7 +56,10 @@ def _page_query(request: pb.ListUsageRequest, tenant: str, by: list[str]) -> "Se
     session = check_id("the session", request.session_id, required=True) if request.HasField("session_id") else None
     columns = (table := _coarsest_table(request, by)).c
     keys = [columns[name] for name in by]
-    conditions = [columns.tenant == tenant, columns.day == first if first == last else columns.day.between(first, last)]
+    conditions = [columns.day == first if first == last else columns.day.between(first, last)]
+    # A user's key covers the tenant. Given the tenant too, SQLite would read every user's rows of those days.
+    if session or not request.HasField("user_id"):
+        conditions.append(columns.tenant == tenant)
     if session:
         conditions.append(columns.session == session)
     if request.HasField("user_id"):
