@@ -3,12 +3,9 @@
 import re
 from datetime import UTC, datetime, timedelta
 
-import grpc
 from playwright.sync_api import expect
 
-from stepwell.v1.scheduler_pb2 import ListVersionsRequest
-from stepwell.v1.scheduler_pb2_grpc import SchedulerServiceStub
-from stepwell_observer.console import overview
+from stepwell_observer.console import overview, versions
 from stepwell_state import index_rows
 from tests.console.actions import paused, refresh
 from tests.console.web_client import link, listed_runs, words
@@ -77,19 +74,16 @@ def test_usage_is_shown_for_today_and_for_any_range_with_the_largest_first(tenan
     assert "No usage in these 3 days" in usage(since=day - timedelta(4), until=day - timedelta(2))
 
 
-def test_the_figures_of_versions_can_be_kept_to_the_latest_runs(deployment, tenant):
-    key = tenant.new_key("admin")
+def test_the_figures_of_versions_are_of_the_latest_runs_in_any_period(tenant, monkeypatch):
+    admin = tenant.visit(tenant.new_key("admin"))
     runs = [tenant.chat().run("thinker", say()) for _ in range(3)]
 
-    def measure(max_runs):
-        with grpc.insecure_channel(deployment.address) as channel:
-            request, metadata = (
-                ListVersionsRequest(agent="thinker", max_runs=max_runs),
-                [("authorization", f"Bearer {key}")],
-            )
-            return SchedulerServiceStub(channel).ListVersions(request, metadata=metadata)
+    def measure(most):
+        monkeypatch.setattr(versions, "_MEASURED_RUNS", most)
+        return admin.get("/versions?agent=thinker&days=30")
 
     whole, cut = measure(3), measure(2)
-    assert (whole.versions[0].succeeded_runs, whole.HasField("since_time")) == (3, False)
-    assert cut.versions[0].succeeded_runs == 2
-    assert runs[0].create_time < cut.since_time.ToDatetime(UTC) <= runs[1].create_time
+    assert ("Current 0 3 " in words(whole), "latest runs" in words(whole)) == (True, False)
+    assert re.search("latest runs.* stepwell versions --since 30d --agent thinker .*Current 0 2 ", words(cut))
+    since = datetime.fromisoformat(re.search('accepted since <time datetime="([^"]*)', cut.text)[1])
+    assert runs[0].create_time - timedelta(milliseconds=1) < since <= runs[1].create_time

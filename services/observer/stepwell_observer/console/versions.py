@@ -20,17 +20,15 @@ async def served_agents(api: ApiClient) -> list[str]:
 
 async def show(request: Request) -> Response:
     days, start = min(number_in(request, "days", 1), _MOST_DAYS), number_in(request, "start", 0)
-    wanted = ListVersionsRequest(agent=request.query_params.get("agent", ""))
+    wanted = ListVersionsRequest(agent=request.query_params.get("agent", ""), max_runs=_MEASURED_RUNS)
     wanted.since_time.FromDatetime(datetime.now(UTC) - timedelta(days=days))
-    # A period that was chosen is measured whole, however long that takes.
-    wanted.max_runs = 0 if "days" in request.query_params else _MEASURED_RUNS
     found, end = await ApiClient(request).runs.ListVersions(wanted), start + _PAGE_SIZE
     versions, since = found.versions, found.since_time if found.HasField("since_time") else None
     return render(
         request,
         "versions.html",
         versions=versions[start:end],
-        days=not since and days,
+        days=days,
         since=since,
         following=versions[end:] and end,
     )
