@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from stepwell._cli.short_ids import whole_run_id
+from stepwell._cli.short_ids import whole_run_id, whole_session_id
 from stepwell._wire import user_json
 from stepwell.errors import InputTooLarge, InvalidArgument
 
@@ -24,7 +24,12 @@ RunId = Annotated[
     str, typer.Argument(metavar="RUN", help="The run's id, or its first 8 characters.", callback=whole_run_id)
 ]
 CallId = Annotated[str, typer.Argument(metavar="CALL", help="The call's id.")]
-SessionId = Annotated[str, typer.Argument(metavar="SESSION", help="The session's id.")]
+SessionId = Annotated[
+    str,
+    typer.Argument(
+        metavar="SESSION", help="The session's id, or the start that the console shows.", callback=whole_session_id
+    ),
+]
 TIME_HELP = "Such as 2h for two hours ago, or 2030-05-17T09:30."
 OnlyCount = Annotated[bool, typer.Option("--count", help="Print only how many there are.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
@@ -53,6 +58,10 @@ class ListsByDefault(TyperGroup):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         names_no_command = not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names)
         return super().parse_args(ctx, ["list", *args] if names_no_command else args)
+
+
+def session_option(help: str) -> Any:
+    return typer.Option(metavar="ID", help=help, callback=whole_session_id)
 
 
 def read_input(text: str | None, input: str | None) -> Any:

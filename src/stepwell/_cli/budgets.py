@@ -7,7 +7,7 @@ import typer
 
 from stepwell import Budget, BudgetScope, Client
 from stepwell._cli.arguments import AsJson, ListsByDefault, UsageError
-from stepwell._cli.short_ids import whole_run_id
+from stepwell._cli.short_ids import whole_run_id, whole_session_id
 from stepwell._cli.terminal import show_json, show_list
 from stepwell.errors import UnknownAgent
 
@@ -79,6 +79,8 @@ def _owner(scope: str, id: str | None) -> str:
     """Return the budget's id. A forgotten id must not be taken for that of the anonymous user, or for all users."""
     if id is None and scope.upper() == BudgetScope.USER:
         raise UsageError('name the user, or give "" for the runs that have none')
+    if scope.upper() == BudgetScope.SESSION:
+        return whole_session_id(id) or ""
     return whole_run_id(id) if id and scope.upper() == BudgetScope.RUN else id or ""
 
 

@@ -18,6 +18,7 @@ from stepwell._cli.arguments import (
     OnlyCount,
     read_input,
     read_json,
+    session_option,
 )
 from stepwell._cli.terminal import note, show, show_json, show_list
 from stepwell.errors import InvalidArgument
@@ -53,7 +54,7 @@ def create_cron(
     schedule: Annotated[str, typer.Argument(metavar="SCHEDULE", help=_SCHEDULE_HELP)],
     text: Message = None,
     input: Input = None,
-    session: Annotated[str | None, typer.Option(metavar="ID", help="The conversation that each run continues.")] = None,
+    session: Annotated[str | None, session_option("The conversation that each run continues.")] = None,
     keep_sessions: Annotated[bool, typer.Option("--keep-sessions", help="Keep each run's own session.")] = False,
     user: Annotated[str | None, typer.Option(metavar="ID", help="Whose runs they are.")] = None,
     timezone: Zone = None,
@@ -83,7 +84,7 @@ def create_cron(
 @app.command("list")
 def list_crons(
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's.")] = None,
-    session: Annotated[str | None, typer.Option(metavar="ID", help="Only this session's.")] = None,
+    session: Annotated[str | None, session_option("Only this session's.")] = None,
     user: Annotated[str | None, typer.Option(metavar="ID", help="Only this user's.")] = None,
     disabled: Annotated[bool, typer.Option("--disabled", help="Only those that are disabled or have stopped.")] = False,
     metadata: Metadata = None,

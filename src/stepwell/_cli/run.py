@@ -21,6 +21,7 @@ from stepwell._cli.arguments import (
     read_input,
     read_json,
     read_secrets,
+    session_option,
 )
 from stepwell._cli.outcome import follow
 
@@ -29,7 +30,7 @@ def run(
     agent: AgentName,
     text: Message = None,
     input: Input = None,
-    session: Annotated[str | None, typer.Option(metavar="ID", help="The conversation to start or continue.")] = None,
+    session: Annotated[str | None, session_option("The conversation to start or continue.")] = None,
     user: Annotated[str | None, typer.Option(metavar="ID", help="Whose run it is, for fair shares.")] = None,
     priority: Priority = 0,
     if_busy: Annotated[

@@ -21,6 +21,7 @@ from stepwell._cli.arguments import (
     read_duration,
     read_json,
     read_time,
+    session_option,
 )
 from stepwell._cli.formatting import last_reply, state_of, tokens_of, tokens_of_run, version_of
 from stepwell._cli.outcome import advise, conclude, exit_as, follow
@@ -36,7 +37,7 @@ _STOP_SECONDS = 5.0
 
 @app.command("list")
 def list_runs(
-    session: Annotated[str | None, typer.Option(metavar="ID", help="Only this session's runs.")] = None,
+    session: Annotated[str | None, session_option("Only this session's runs.")] = None,
     state: Annotated[str | None, typer.Option("--state", metavar="STATE", help="Only runs in this state.")] = None,
     reason: Annotated[
         str | None, typer.Option("--reason", metavar="REASON", help="Only runs paused or failed for this reason.")
@@ -216,7 +217,7 @@ def cancel(
         list[str] | None,
         typer.Option("--state", metavar="STATE", help="In place of ids: queued, running or paused. Repeatable."),
     ] = None,
-    session: Annotated[str | None, typer.Option(metavar="ID", help="Only this session's runs.")] = None,
+    session: Annotated[str | None, session_option("Only this session's runs.")] = None,
     rollback: Annotated[
         bool, typer.Option("--rollback", help="Put the session back as it was before the run, and delete the run.")
     ] = False,

@@ -94,7 +94,7 @@ def _extracted(name: str, session: Session) -> str:
 
 @app.command()
 def create(
-    id: SessionId,
+    id: Annotated[str, typer.Argument(metavar="SESSION", help="The session's id.")],
     pairs: Annotated[list[str] | None, typer.Argument(metavar=f"[{_PAIR}]...", help="Its attributes.")] = None,
     user: Annotated[str | None, typer.Option(metavar="ID", help="Its owner.")] = None,
     ttl: Annotated[str | None, typer.Option(metavar="DURATION", help="Its time to live, such as 30d.")] = None,

@@ -1,10 +1,12 @@
-"""Lets a command take a run's id or a checkpoint in the short form that the console shows."""
+"""Lets a command take an id or a checkpoint in the short form that the console shows."""
 
+import contextlib
 import itertools
 from typing import overload
 
 from stepwell import Client, SessionHandle
 from stepwell._wire import short_ids
+from stepwell.errors import SessionNotFound
 
 _MAX_NAMESAKES = 1000
 
@@ -16,6 +18,18 @@ def whole_run_id(text: str) -> str:
     with Client() as client:
         runs = itertools.islice(client.runs(short_id=start[: short_ids.SHORT_ID_LENGTH]), _MAX_NAMESAKES)
         return short_ids.only_run(start, [run.id for run in runs])
+
+
+def whole_session_id(text: str | None) -> str | None:
+    """Look up the start of a UUID, as a page clips it. Eight digits alone could well be a new session's own name."""
+    if not text or len(start := short_ids.start_of_id(text)) <= short_ids.SHORT_ID_LENGTH:
+        return text
+    with Client() as client:
+        # The id of an existing session is never taken for the start of another.
+        with contextlib.suppress(SessionNotFound):
+            return client.session(text).get().id
+        sessions = itertools.islice(client.sessions(id_prefix=start, order="id", ascending=True), _MAX_NAMESAKES)
+        return short_ids.only_session(text, [session.id for session in sessions])
 
 
 @overload

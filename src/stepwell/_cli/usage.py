@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from stepwell import Client, UsageRow
-from stepwell._cli.arguments import AsJson, UsageError, read_day
+from stepwell._cli.arguments import AsJson, UsageError, read_day, session_option
 from stepwell._cli.formatting import count
 from stepwell._cli.terminal import escape_controls, note, show, show_json, show_table
 
@@ -37,7 +37,7 @@ def usage(
     until: Annotated[str | None, typer.Option(metavar="TIME", help=f"The last day to count. {_TIME}")] = None,
     user: Annotated[str | None, typer.Option(metavar="ID", help="Only this user.")] = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent.")] = None,
-    session: Annotated[str | None, typer.Option(metavar="ID", help="Only this session.")] = None,
+    session: Annotated[str | None, session_option("Only this session.")] = None,
     json: AsJson = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print the result as CSV.")] = False,
 ) -> None:

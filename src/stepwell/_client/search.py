@@ -86,6 +86,7 @@ class SearchMethods:
         values: Mapping[str, Any] | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
+        id_prefix: str | None = None,
         order: str | None = None,
         ascending: bool = False,
         extract: Mapping[str, str] | None = None,
@@ -101,6 +102,7 @@ class SearchMethods:
             values: Only those whose latest state contains these.
             since: Only those created at or after this time. A naive time is local.
             until: Only those created before this time.
+            id_prefix: Only those whose id begins with this.
             order: Sort by "update_time", "id" or "status", and not by the time of creation.
             ascending: Yield the lowest first.
             extract: Paths by name, such as "values.messages[-1].content" or "attributes.topic", for `extracted`.
@@ -114,6 +116,7 @@ class SearchMethods:
             values=values,
             since=since,
             until=until,
+            id_prefix=id_prefix,
         )
         request.order, request.ascending = to_enum("order", session_pb2.SessionOrder, order or None), ascending
         request.extract.update(extract or {})
@@ -152,9 +155,11 @@ def _session_search(
     status: str | None = None,
     attributes: Mapping[str, Any] | None = None,
     values: Mapping[str, Any] | None = None,
+    id_prefix: str | None = None,
     **shared: Any,
 ) -> session_pb2.ListSessionsRequest:
     return session_pb2.ListSessionsRequest(
+        id_prefix=id_prefix,
         status=to_enum("status", session_pb2.SessionStatus, status or None),
         attributes_json="" if attributes is None else to_json("attributes", attributes),
         values_json="" if values is None else to_json("values", values),

@@ -1,14 +1,15 @@
-"""Reads the short forms in which the console shows a run's id and a checkpoint, wherever a person pastes one."""
+"""Reads the short forms in which the console shows ids and checkpoints, wherever a person pastes one."""
 
 import re
 from collections.abc import Iterable
 
-from stepwell.errors import CheckpointNotFound, InvalidArgument, RunNotFound
+from stepwell.errors import CheckpointNotFound, InvalidArgument, RunNotFound, SessionNotFound
 
 SHORT_ID_LENGTH = 8
 _LISTED = 5
 _SHORT_ID = re.compile(r"[0-9a-f]{8}")
 _START_OF_AN_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f-]{0,26})?")
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _CHECKPOINT_NUMBER = re.compile(r"(?:checkpoint\s*)?(?:no\.?\s*|#)?(-1|[0-9]{1,7})")
 
 
@@ -31,6 +32,16 @@ def only_run(start: str, ids: Iterable[str]) -> str:
     if found[1:]:
         raise InvalidArgument(f"the ids of several runs begin with {start}; give a whole one: {_list(found)}")
     return found[0]
+
+
+def only_session(text: str, ids: list[str]) -> str:
+    """Return the one UUID among the ids that begin as the text does, or else the text, as a new session's name."""
+    found = [id for id in ids if _UUID.fullmatch(id)]
+    if found[1:]:
+        raise InvalidArgument(f"the ids of several sessions begin with {text}; give a whole one: {_list(found)}")
+    if not found and text.endswith("…"):
+        raise SessionNotFound(f"no session's id begins with {start_of_id(text)}")
+    return found[0] if found else text
 
 
 def checkpoint_number(text: str) -> int | None:
