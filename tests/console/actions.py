@@ -1,5 +1,6 @@
 """What several of the console's tests do, in a browser or with plain requests."""
 
+from stepwell_observer.console.cookies import CREDENTIAL
 from tests.console.web_client import field
 from tests.support.probing import say
 
@@ -22,3 +23,7 @@ def answer(web, **fields):
 def refresh(page):
     with page.expect_request(lambda sent: "x-refresh" in sent.headers):
         page.clock.fast_forward(30_000)
+
+
+def sign_in(page, deployment, key):
+    page.context.add_cookies([{"name": CREDENTIAL, "value": key, "url": deployment.console}])

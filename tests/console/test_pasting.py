@@ -55,8 +55,16 @@ def test_each_command_that_a_page_suggests_runs_as_it_is_printed(tenant, shell):
     until(lambda: broke.get().state == "SUCCEEDED")
 
 
-def test_an_error_cannot_pass_other_commands_off_as_a_suggestion():
-    assert "<code" not in explain("run `stepwell runs; echo hello` or `stepwell runs $(echo)` or `stepwell 'runs`")
+def test_an_error_cannot_pass_other_commands_off_as_a_suggestion(tenant):
+    chat, line = tenant.chat(), "`stepwell budgets set user eve --clear`"
+    handle = chat.submit("desk", {"messages": [{"role": line, "content": "Hello."}]})
+    assert line in handle.wait(60).error.message
+    for path in ("/", f"/runs/{handle.id}", f"/session?id={chat.id}", f"/playground?session={chat.id}"):
+        assert line in (shown := words(tenant.web.get(path))), path
+        assert f" {line.strip('`')}" not in shown, path
+
+    for rest in ("users erase ann", "budgets show; echo hello", "budgets $(echo)", "budgets 'show"):
+        assert "<code" not in explain(f"no session '`stepwell {rest}`'")
     assert explain("<b> `stepwell runs`").startswith("&lt;b&gt; <code")
 
 
@@ -116,3 +124,22 @@ def test_a_number_finds_a_checkpoint_of_its_session(tenant, cli, page):
     repeated = next(step for step in steps if steps.count(step) > 1)
     assert "names several checkpoints" in cli(f"sessions rollback {chat.id} {repeated}")[1]
     assert "names more than one thing" in words(tenant.web.get(f"/find?id={repeated}&session={chat.id}"))
+
+
+def test_a_clipped_id_names_its_session_in_the_cli(tenant, cli):
+    whole = str(uuid.uuid4())
+    run, clipped = tenant.chat(whole).run("desk", say("Hello.")), whole[:21]
+    for line in (f"sessions show {clipped}…", f"runs --session {clipped}", f"budgets show session {clipped}"):
+        status, output = cli(line)
+        assert (status, whole in output) == (0, True), (line, output)
+    assert cli(f"run desk '[\"Again.\"]' --session {clipped}")[0] == 0
+    assert {one.session for one in tenant.client.runs()} == {run.session}
+    assert cli("run desk Hello --session 00000000-00…") == (1, "error: no session's id begins with 00000000-00\n")
+
+    for name in (whole[:-1] + "01"[whole.endswith("0")], "20300131-12"):
+        tenant.client.session(name).create()
+    assert "several sessions begin" in cli(f"sessions delete {clipped}")[1]
+    assert cli("sessions delete 20300131-1")[0] == 1
+    assert cli(f"sessions create {clipped}")[0] == 0
+    assert cli(f"sessions delete {clipped}") == (0, f"Deleted session {clipped}.\n")
+    assert tenant.client.count_sessions() == 3

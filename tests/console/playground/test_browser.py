@@ -6,6 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.console.actions import sign_in
 from tests.console.playground.visits import (
     button,
     dictate,
@@ -13,7 +14,6 @@ from tests.console.playground.visits import (
     expect_edges,
     expect_nodes,
     expect_state,
-    sign_in,
     visit,
     write,
 )

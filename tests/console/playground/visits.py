@@ -4,15 +4,9 @@ import json
 
 from playwright.sync_api import expect
 
-from stepwell_observer.console.cookies import CREDENTIAL
-
 
 def visit(page, chat, agent="chat"):
     page.goto(f"/playground?agent={agent}&session={chat.id}")
-
-
-def sign_in(page, deployment, key):
-    page.context.add_cookies([{"name": CREDENTIAL, "value": key, "url": deployment.console}])
 
 
 def write(page, text):

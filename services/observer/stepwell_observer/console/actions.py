@@ -30,7 +30,8 @@ from stepwell_observer.console import json_text
 from stepwell_observer.console.api import ApiClient
 from stepwell_observer.console.cookies import credential_of, read_form
 from stepwell_observer.console.formatting import sentence
-from stepwell_observer.console.rendering import here, render, status_of
+from stepwell_observer.console.rendering import render, status_of
+from stepwell_observer.console.urls import here
 from stepwell_observer.console.visitor import identify
 
 _UNSURE = "It may or may not have been done. It is safe to press the same button again."

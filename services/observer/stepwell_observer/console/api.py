@@ -12,17 +12,13 @@ from stepwell.errors import PermissionDenied, Unavailable
 from stepwell.v1.assistant_pb2_grpc import AssistantServiceStub
 from stepwell.v1.budget_pb2_grpc import BudgetServiceStub
 from stepwell.v1.cron_pb2_grpc import CronServiceStub
-from stepwell.v1.importing_pb2_grpc import ImportServiceStub
 from stepwell.v1.item_pb2_grpc import ItemServiceStub
 from stepwell.v1.key_pb2_grpc import KeyServiceStub
 from stepwell.v1.scheduler_pb2_grpc import SchedulerServiceStub
 from stepwell.v1.session_pb2_grpc import SessionServiceStub
 from stepwell.v1.tool_pb2_grpc import ToolServiceStub
 from stepwell.v1.trace_pb2_grpc import TraceServiceStub
-from stepwell.v1.upgrade_pb2_grpc import UpgradeServiceStub
 from stepwell.v1.usage_pb2_grpc import UsageServiceStub
-from stepwell.v1.user_pb2_grpc import UserServiceStub
-from stepwell.v1.webhook_pb2_grpc import WebhookServiceStub
 from stepwell_observer.console.cookies import credential_of
 
 T = TypeVar("T")
@@ -47,10 +43,6 @@ class ApiClient:
         self.crons = CronServiceStub(channel)
         self.items = ItemServiceStub(channel)
         self.keys = KeyServiceStub(channel)
-        self.users = UserServiceStub(channel)
-        self.webhooks = WebhookServiceStub(channel)
-        self.upgrades = UpgradeServiceStub(channel)
-        self.imports = ImportServiceStub(channel)
 
 
 async def if_allowed(call: Awaitable[T]) -> T | None:

@@ -10,7 +10,8 @@ from stepwell.v1 import assistant_pb2 as pb
 from stepwell_observer.console import json_text
 from stepwell_observer.console.actions import Done, Stale, Submission, action
 from stepwell_observer.console.api import ApiClient
-from stepwell_observer.console.rendering import render, status_of, url
+from stepwell_observer.console.rendering import render, status_of
+from stepwell_observer.console.urls import url
 from stepwell_observer.console.versions import served_agents
 
 _PAGE_VERSIONS = 20

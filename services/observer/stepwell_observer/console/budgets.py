@@ -13,8 +13,9 @@ from stepwell.v1 import budget_pb2 as pb
 from stepwell.v1.run_pb2 import RUN_REASON_BUDGET, RUN_STATE_FAILED, Run
 from stepwell_observer.console.actions import Done, Stale, Submission, action, choice
 from stepwell_observer.console.api import ApiClient
-from stepwell_observer.console.rendering import render, status_of, url
+from stepwell_observer.console.rendering import render, status_of
 from stepwell_observer.console.run_actions import read_run, retry_segment
+from stepwell_observer.console.urls import url
 from stepwell_observer.console.versions import served_agents
 
 

@@ -11,7 +11,9 @@ from stepwell._client.address import DEFAULT_ADDRESS, TLS_PREFIX
 from stepwell._config import Settings
 from stepwell._tools.advice import without_advice
 
-_QUOTED = re.compile(r"`(stepwell [^`\n]+)`")
+# An error can quote anyone's text, so these are only the commands that Stepwell's own errors suggest.
+_QUOTED = re.compile(r"`(stepwell (?:runs|crons|keys|webhooks|(?:runs calls|budgets) [^`\n]+))`")
+_OWN_ERRORS = ("BudgetExceeded", "CostBreakerOpen")
 _environment: ContextVar[str] = ContextVar("environment", default="")
 
 
@@ -32,8 +34,13 @@ def explain(message: str) -> Markup:
     return Markup().join(_quoted_command(one) if at % 2 else one for at, one in enumerate(pieces))
 
 
+def explain_error(message: str, type: str = "") -> str:
+    """Do the same for the error of a graph or a tool, in which only a budget's command is Stepwell's own."""
+    return explain(message) if type in _OWN_ERRORS else without_advice(message)
+
+
 def _quoted_command(line: str) -> str:
-    """An error can quote anyone's text, so what a shell would take for more than one command stays prose."""
+    """What a shell would take for more than one command stays prose."""
     with contextlib.suppress(ValueError):
         if shlex.join(words := shlex.split(line)) == line:
             return command(*words[1:])

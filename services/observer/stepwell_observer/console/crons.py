@@ -14,7 +14,8 @@ from stepwell_observer.console import json_text, messages
 from stepwell_observer.console.actions import Done, Stale, Submission, action
 from stepwell_observer.console.api import ApiClient
 from stepwell_observer.console.formatting import moment, word
-from stepwell_observer.console.rendering import render, status_of, url
+from stepwell_observer.console.rendering import render, status_of
+from stepwell_observer.console.urls import url
 from stepwell_observer.console.versions import served_agents
 
 _TEXTS = ("schedule", "timezone", "webhook_url")

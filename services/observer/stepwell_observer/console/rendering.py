@@ -15,8 +15,6 @@ from stepwell_observer.console.markdown import render_markdown
 from stepwell_observer.console.urls import here, url
 from stepwell_observer.console.visitor import current_visitor, may
 
-__all__ = ["here", "macros_of", "number_in", "render", "status_of", "url"]
-
 _STATUSES = {
     StatusCode.INVALID_ARGUMENT: 400,
     StatusCode.PERMISSION_DENIED: 403,
@@ -74,18 +72,19 @@ _templates = jinja2.Environment(
 )
 _templates.globals |= {
     "url": url,
+    "unique": secrets.token_urlsafe,
     "command": commands.command,
     "may": may,
     "visitor": _CurrentVisitor(),
     "word": formatting.word,
 }
-_templates.globals["unique"] = secrets.token_urlsafe
 _templates.filters |= {
     "as_json": json_text.highlight,
     "indented": json_text.indent,
     "is_json": json_text.is_structured,
     "unquoted": json_text.unquoted,
     "explained": commands.explain,
+    "explained_error": commands.explain_error,
     "has_advice": lambda text: without_advice(text) != text.removeprefix("Error: "),
     "tokens": formatting.tokens,
     "usd": formatting.usd,

@@ -23,8 +23,9 @@ from stepwell_observer.console import json_text
 from stepwell_observer.console.actions import Done, Stale, Submission, action, choice
 from stepwell_observer.console.api import ApiClient
 from stepwell_observer.console.formatting import count, word
-from stepwell_observer.console.rendering import number_in, render, url
+from stepwell_observer.console.rendering import number_in, render
 from stepwell_observer.console.runs import read_page
+from stepwell_observer.console.urls import url
 
 _UNFINISHED = (RUN_STATE_QUEUED, RUN_STATE_RUNNING, RUN_STATE_PAUSED)
 _MOST_CANCELLED = 200

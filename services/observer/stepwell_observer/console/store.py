@@ -16,7 +16,8 @@ from stepwell_observer.console import json_text, messages
 from stepwell_observer.console.actions import Done, Stale, Submission, action
 from stepwell_observer.console.api import ApiClient, if_allowed
 from stepwell_observer.console.formatting import count
-from stepwell_observer.console.rendering import number_in, render, status_of, url
+from stepwell_observer.console.rendering import number_in, render, status_of
+from stepwell_observer.console.urls import url
 
 _PAGE_SIZE = 25
 _INDEXING_SECONDS = 10

@@ -19,8 +19,10 @@ from stepwell_observer.console.playground.fields import SchemaForm
 from stepwell_observer.console.playground.layout import lay_out
 from stepwell_observer.console.playground.progress import Progress
 from stepwell_observer.console.playground.scene import Scene, latest_run_id, read_graph, read_scene
-from stepwell_observer.console.rendering import render, url
+from stepwell_observer.console.rendering import render
 from stepwell_observer.console.run_actions import read_run
+from stepwell_observer.console.urls import url
+from stepwell_observer.console.versions import served_agents
 
 _LISTED_ASSISTANTS = 200
 
@@ -34,11 +36,10 @@ async def show(request: Request) -> Response:
         if session.id:
             session = (await api.sessions.GetSession(GetSessionRequest(session_id=session.id))).session
             scene = await read_scene(api, session.id, await latest_run_id(api, session))
-    ring, listed = await asyncio.gather(
-        api.runs.GetRing(pb.GetRingRequest()),
+    agents, listed = await asyncio.gather(
+        served_agents(api),
         if_allowed(api.assistants.ListAssistants(ListAssistantsRequest(page_size=_LISTED_ASSISTANTS))),
     )
-    agents = sorted({agent for member in ring.members for agent in member.agents})
     assistants = {one.id: one for one in (listed.assistants if listed else ()) if not one.system}
     if named:
         chosen = await _read_assistant(api, named, agents)

@@ -16,7 +16,7 @@ from stepwell.v1.run_pb2 import Run
 from stepwell.v1.scheduler_pb2 import ListRunsRequest
 from stepwell.v1.session_pb2 import GetStateRequest, Session
 from stepwell.v1.tool_pb2 import ListToolCallsRequest
-from stepwell_observer.console import messages
+from stepwell_observer.console import formatting, messages
 from stepwell_observer.console.api import ApiClient
 from stepwell_observer.console.inbox import Card
 from stepwell_observer.console.playground.layout import Layout
@@ -63,7 +63,7 @@ class Scene:
         stop = (run.id, run.segment, run.state, run.reason)
         is_open = run.state in UNDER_WAY
         steps = sum(one.usage.steps for one in (run, *self.children))
-        usage = (steps, run.usage.total_tokens + run.child_tokens, run.usage.usd + run.child_usd)
+        usage = (steps, formatting.tokens(run), formatting.usd(run))
         # A run that has paused between two nodes, or that did not tell of their starts, is at those that are next.
         at = path.open or {(node,) for node in self.next_nodes if run.state in _CONTINUABLE}
         marks = (sorted(path.ended.items()), sorted(path.edges), sorted(at), run.state)

@@ -82,6 +82,11 @@ function patch(region, fresh) {
     sent.set(kept, key);
     return kept;
   });
+  arrange(region, wanted);
+}
+
+/** Makes these the region's children, and moves none that is in its place, which would lose its focus. */
+export function arrange(region, wanted) {
   const staying = new Set(wanted);
   for (const node of [...region.children]) if (!staying.has(node)) node.remove();
   let next = region.firstElementChild;

@@ -1,6 +1,7 @@
 // The playground: it sends the form in place, and keeps the page's regions as the server's stream describes them.
 
 import { toast } from "./actions.js";
+import { arrange } from "./live.js";
 
 const desk = document.getElementById("desk");
 const form = desk.querySelector(".composer");
@@ -81,14 +82,8 @@ function isAtEnd(box, height = box.clientHeight) {
 function patch(region, items) {
   const old = new Map([...region.children].map((node) => [node.dataset.key, node]));
   const wanted = items.map(([key, markup]) => old.get(key) ?? make(key, markup));
-  const staying = new Set(wanted);
   const restWasOpen = region.querySelector(".rest")?.open;
-  for (const node of old.values()) if (!staying.has(node)) node.remove();
-  let next = region.firstElementChild;
-  for (const node of wanted) {
-    if (node === next) next = next.nextElementSibling;
-    else region.insertBefore(node, next);
-  }
+  arrange(region, wanted);
   if (restWasOpen) region.querySelector(".rest")?.setAttribute("open", "");
 }
 
