@@ -65,13 +65,16 @@ class Rpc(NamedTuple):
     def requests(self, values):
         """Its request with the values that it has fields for; for a budget, one for each scope."""
         make, fields = GetMessageClass(self.method.input_type), self.method.input_type.fields_by_name
-        ids = {name for name in fields if name.endswith("_id")} - ONLY_NARROW
+        ids = {name for name in fields if name.endswith("_id")} - ONLY_NARROW - {"settings_run_id"}
         assert not values or ids <= values.keys(), f"give this walk a value for each of {ids}, to try {self}"
         given = {name: value for name, value in values.items() if name in fields}
         if "short_id" in fields and values:
             return [make(**given), make(short_id=values["run_id"][:8])]
         if "agent" in given and "assistant_id" in given:
-            return [make(**given | {"assistant_id": ""}), make(**given)]
+            made = [make(**given | {"assistant_id": ""}), make(**given)]
+            if "settings_run_id" in fields:
+                made.append(make(agent=given["agent"], input_json="{}", settings_run_id=values["run_id"]))
+            return made
         if "by" in fields:
             return [make(**given), make(**given, by=usage_pb2.UsageKey.values()[1:])]
         if "scope" in fields and values:

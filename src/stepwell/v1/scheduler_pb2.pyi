@@ -167,6 +167,7 @@ class SubmitRunRequest(_message.Message):
     ASSISTANT_ID_FIELD_NUMBER: _builtins.int
     DURABILITY_FIELD_NUMBER: _builtins.int
     NODE_EVENTS_FIELD_NUMBER: _builtins.int
+    SETTINGS_RUN_ID_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     """It may be left out if there is an `assistant_id`."""
     input_json: _builtins.str
@@ -196,6 +197,10 @@ class SubmitRunRequest(_message.Message):
     durability: Global___Durability.ValueType
     node_events: _builtins.bool
     """Give watchers a NODE event as each node starts."""
+    settings_run_id: _builtins.str
+    """An earlier run of the same agent. Its context and its config stand in for whichever of the two this request
+    leaves out. Its secrets do not. An end user may not set this.
+    """
     @_builtins.property
     def timeout(self) -> _duration_pb2.Duration:
         """How long after its start the run fails with TIMEOUT. Time in the queue and paused counts."""
@@ -228,10 +233,11 @@ class SubmitRunRequest(_message.Message):
         assistant_id: _builtins.str = ...,
         durability: Global___Durability.ValueType = ...,
         node_events: _builtins.bool = ...,
+        settings_run_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_config_json", b"_config_json", "_context_json", b"_context_json", "config_json", b"config_json", "context_json", b"context_json", "delay", b"delay", "timeout", b"timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_config_json", b"_config_json", "_context_json", b"_context_json", "agent", b"agent", "assistant_id", b"assistant_id", "config_json", b"config_json", "context_json", b"context_json", "delay", b"delay", "durability", b"durability", "if_busy", b"if_busy", "input_json", b"input_json", "node_events", b"node_events", "priority", b"priority", "request_id", b"request_id", "secrets", b"secrets", "session_id", b"session_id", "stream", b"stream", "timeout", b"timeout", "user_id", b"user_id", "webhook_url", b"webhook_url"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_config_json", b"_config_json", "_context_json", b"_context_json", "agent", b"agent", "assistant_id", b"assistant_id", "config_json", b"config_json", "context_json", b"context_json", "delay", b"delay", "durability", b"durability", "if_busy", b"if_busy", "input_json", b"input_json", "node_events", b"node_events", "priority", b"priority", "request_id", b"request_id", "secrets", b"secrets", "session_id", b"session_id", "settings_run_id", b"settings_run_id", "stream", b"stream", "timeout", b"timeout", "user_id", b"user_id", "webhook_url", b"webhook_url"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__config_json: _TypeAlias = _typing.Literal["config_json"]  # noqa: Y015
     _WhichOneofArgType__config_json: _TypeAlias = _typing.Literal["_config_json", b"_config_json"]  # noqa: Y015

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from stepwell._auth.principal import Principal
 from stepwell._config import Settings
 from stepwell._wire import ids, user_json
-from stepwell.errors import InvalidArgument, UnknownAgent, WrongRunState
+from stepwell.errors import InvalidArgument, PermissionDenied, UnknownAgent, WrongRunState
 from stepwell.v1 import run_pb2
 from stepwell.v1 import run_state_pb2 as state
 from stepwell.v1 import scheduler_pb2 as pb
@@ -96,6 +96,8 @@ class Runs:
             raise InvalidArgument(f"durability is {request.durability}; choose from: sync, async, exit")
         guard = self._guard(caller)
         assistant = (turn and turn.assistant) or await self._assistants.named_by(request, caller)
+        if request.settings_run_id:
+            await self._copy_settings(request, assistant.agent, caller)
         if assistant.agent not in self._graphs.agents:
             await self._router.require(assistant.agent)
             return functools.partial(self._submit_elsewhere, assistant.agent, request, caller)
@@ -114,6 +116,20 @@ class Runs:
             # A steer throws no work away, so it waits for a paused run to be resumed.
             accept.supersedes = not accept.spec.steers
         return functools.partial(self._admission.accept, accept)
+
+    async def _copy_settings(self, request: pb.SubmitRunRequest, agent: str, caller: Principal) -> None:
+        # A backend may have given the earlier run what its user must not have for another.
+        if caller.end_user:
+            raise PermissionDenied("an end user cannot take the context and the config of an earlier run")
+        earlier = await self._runs.ReadRun(
+            state.ReadRunRequest(run=_ref(request.settings_run_id, caller), with_spec=True)
+        )
+        if earlier.run.run.agent != agent:
+            raise InvalidArgument(f"run {earlier.run.run.id} is not of {agent!r}; name a run of that agent")
+        if earlier.spec.HasField("context_json") and not request.HasField("context_json"):
+            request.context_json = earlier.spec.context_json
+        if earlier.spec.HasField("config_json") and not request.HasField("config_json"):
+            request.config_json = earlier.spec.config_json
 
     async def _submit_elsewhere(self, agent: str, request: pb.SubmitRunRequest, caller: Principal) -> Run:
         return (await self._router.forward(agent, request, pb.SubmitRunResponse, caller)).run
