@@ -10,8 +10,7 @@ from playwright.sync_api import expect
 
 from stepwell.errors import CostBreakerOpen, RunNotFound, SessionNotFound
 from stepwell_observer.console import actions
-from stepwell_observer.console.cookies import CREDENTIAL
-from tests.console.actions import paused, refresh
+from tests.console.actions import paused, refresh, sign_in
 from tests.console.web_client import field, link, words
 from tests.support.probing import deploy, results, say
 from tests.support.waiting import until
@@ -86,10 +85,6 @@ def show(page, chat):
     page.goto(f"/session?id={chat.id}")
 
 
-def sign_in(page, deployment, key):
-    page.context.add_cookies([{"name": CREDENTIAL, "value": key, "url": deployment.console}])
-
-
 def test_an_answer_reaches_its_own_question_only(tenant, page, send):
     chat = tenant.chat()
     handle = stopped(chat, "form", "PAUSED")
@@ -134,7 +129,8 @@ def test_an_idle_session_shows_a_new_run_and_keeps_what_is_typed(tenant, page):
 def test_a_run_is_paused_and_resumed(tenant, page, send):
     chat = tenant.chat()
     chat.hold("first")
-    handle = chat.submit("slow", {"notes": []})
+    # Otherwise the graph could end before the pause had reached it.
+    handle = chat.submit("slow", {"notes": []}, durability="sync")
     chat.reach("first")
     show(page, chat)
     send.press("Pause", unchanged=lambda: handle.get().state)
@@ -217,6 +213,25 @@ def test_an_edit_is_applied_once_and_never_to_a_state_that_was_not_shown(tenant,
     send.repeat()
     [new] = [run for run in tenant.client.runs() if run.id != handle.id]
     assert chat.finish(tenant.client.run(new.id)).output["notes"] == ["theirs", "mine", "whole"]
+
+
+@pytest.mark.parametrize("way", ["fork", "rollback"])
+def test_a_run_from_a_checkpoint_has_the_settings_of_the_run_that_wrote_it(tenant, way):
+    chat, ann = tenant.chat(), tenant.visit(tenant.new_key("caller", "ann"))
+    for tone, model in (("warm", "small"), ("dry", "large")):
+        chat.run("greeter", {}, user="ann", context={"tone": tone}, config={"configurable": {"model": model}})
+    [midway] = [one.id for one in chat.session.history() if one.step == 1]
+    session = chat.session.fork(midway) if way == "fork" else chat.session
+    if way == "rollback":
+        session.rollback(midway)
+    shown = tenant.web.get(path := f"/session/continue?id={session.id}")
+    form = {name: field(shown, name) for name in ("token", "once", "latest", "earlier")}
+
+    assert 'name="earlier"' not in (hers := ann.get(path)).text
+    assert "an end user cannot take" in ann.post(path, data=form | {"token": field(hers, "token")}).text.lower()
+    assert tenant.web.post(path, data=form).status_code == 303
+    run = tenant.client.run(next(tenant.client.runs(session=session.id)).id)
+    assert chat.finish(run).output["notes"] == ["second", "warm", "small"]
 
 
 def test_a_message_is_edited_in_its_place(tenant, page, send):

@@ -41,6 +41,10 @@ def second(state):
     return {"notes": ["second"]}
 
 
+def greet(state, config, runtime):
+    return {"notes": [runtime.context["tone"], config["configurable"]["model"]]}
+
+
 def embed(texts):
     return [[1.0 + text.count("tea"), 1.0 + text.count("cat")] for text in texts]
 
@@ -52,3 +56,4 @@ def chain(*nodes):
 form = chain(name, age).add_node(city).add_edge("name", "city").compile()
 fragile = chain(crack).compile()
 slow = chain(first, second).compile()
+greeter = chain(second, greet).compile()

@@ -5,18 +5,25 @@ from collections.abc import AsyncIterator
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
-from stepwell.errors import InvalidArgument, SessionChanged, SessionExists, WritesNotAcknowledged
+from stepwell._wire.paging import MAX_PAGE_SIZE, pages
+from stepwell.errors import InvalidArgument, RunNotFound, SessionChanged, SessionExists, WritesNotAcknowledged
 from stepwell.v1 import session_pb2 as pb
+from stepwell.v1.run_pb2 import Run
 from stepwell.v1.scheduler_pb2 import IF_BUSY_REJECT, SubmitRunRequest
 from stepwell_observer.console import json_text, messages
 from stepwell_observer.console.actions import Done, Stale, Submission, action
 from stepwell_observer.console.api import ApiClient, if_allowed
 from stepwell_observer.console.formatting import count
-from stepwell_observer.console.rendering import render, url
-from stepwell_observer.console.run_actions import download
+from stepwell_observer.console.rendering import render
+from stepwell_observer.console.run_actions import download, read_run
 from stepwell_observer.console.sessions import read_state
+from stepwell_observer.console.urls import url
+from stepwell_observer.console.visitor import current_visitor
 
-_UNREAD = "the session has changed since this form was opened, so nothing was done; open it again to see the new state"
+_UNREAD = (
+    "the session has changed since this form was opened, so this press did nothing. An earlier one that got no answer "
+    "may be that change; open the form again to see the new state"
+)
 
 
 async def ask_about_state(request: Request) -> Response:
@@ -36,6 +43,7 @@ async def ask_about_state(request: Request) -> Response:
         session=session,
         state=state,
         latest=latest,
+        earlier=await _earlier_run(api, session, state) if _verb(request) == "continue" else None,
         said=len(said),
         rest=rest,
         keys=list(values) if isinstance(values, dict) else [],
@@ -111,11 +119,13 @@ async def run_on(form: Submission) -> Done:
     session = await _read_session(form.request)
     if await _newest(form.api, session.id) != _latest(form):
         raise Stale(_UNREAD)
+    earlier = await read_run(form.api, form["earlier"]) if form["earlier"] else Run()
     wanted = SubmitRunRequest(
         agent=session.agent,
-        assistant_id=session.assistant_id,
+        assistant_id=earlier.assistant_id if earlier.id else session.assistant_id,
         session_id=session.id,
-        user_id=session.user_id,
+        user_id=earlier.user_id or session.user_id,
+        settings_run_id=earlier.id,
         input_json="null",
         context_json=form.json("context") or None,
         if_busy=IF_BUSY_REJECT,
@@ -197,6 +207,26 @@ async def _newest(api: ApiClient, session_id: str) -> str:
     if not history.checkpoints:
         raise InvalidArgument("this session has had no run, so it has no state yet")
     return str(history.checkpoints[0].id)
+
+
+async def _earlier_run(api: ApiClient, session: pb.Session, state: pb.GraphState) -> Run | None:
+    """Return the run that wrote this checkpoint or its nearest ancestor, if a new run can take its settings."""
+    # A checkpoint that holds a run's input descends from those of the run before.
+    if current_visitor().is_end_user or ("__start__" in state.next_nodes and not state.checkpoint.run_id):
+        return None
+    checkpoint_id = state.checkpoint.id
+    history = pages(api.sessions.ListHistory, pb.ListHistoryRequest(session_id=session.id, page_size=MAX_PAGE_SIZE))
+    async for page in history:
+        for checkpoint in page.checkpoints:
+            if checkpoint.id == checkpoint_id and checkpoint.run_id:
+                try:
+                    run = await read_run(api, checkpoint.run_id)
+                except RunNotFound:
+                    return None
+                return run if run.agent == session.agent else None
+            if checkpoint.id == checkpoint_id:
+                checkpoint_id = checkpoint.parent_id
+    return None
 
 
 def _verb(request: Request) -> str:
