@@ -18,8 +18,10 @@ from langgraph.graph import START, StateGraph
 from langgraph.runtime import get_runtime
 from langgraph.types import RetryPolicy, interrupt
 
+from chaos.commit_probe import is_stored
 from chaos.ledger import FOLDER_VARIABLE, Ledger
 from chaos.plans import CALL_TOKENS, DRAFT, Plan, draft_of, result_of
+from stepwell._wire.segment_ids import segment_id
 from stepwell.agents import arun_agent
 from stepwell.testing import ScriptedChatModel, tool_call
 from stepwell.tools import ToolError
@@ -34,6 +36,9 @@ ledger = Ledger(Path(os.environ[FOLDER_VARIABLE]))
 def note(event: str, name: str, order: str, **facts: object) -> None:
     given = get_config()["configurable"]
     facts |= {"thread": given["thread_id"], "run": given["run_id"], "key": given.get("idempotency_key")}
+    facts["version"] = os.environ["STEPWELL_AGENTS__CLERK__VERSION"]
+    if event == "entered":
+        facts["stored"] = is_stored(order.partition(":")[0], given["thread_id"], given["checkpoint_map"])
     parent: dict[str, str] | None = get_runtime().context
     if parent:
         facts |= {**parent, "child": given["run_id"]}
@@ -179,7 +184,8 @@ async def deputy(job: Job) -> str:
 
 async def hand_over(name: str, order: str) -> str:
     given = get_config()["configurable"]
-    parent = {"thread": given["thread_id"], "run": given["run_id"]}
+    # A child is known by its context too, and each resume by HTTP gives the config another of the run's ids.
+    parent = {"thread": given["thread_id"], "run": segment_id(given["run_id"], 2)}
     result = await arun_agent("deputy", {"tool": name, "order": order}, context=parent)
     return result.error or str(result.output)
 

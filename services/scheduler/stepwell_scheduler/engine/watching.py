@@ -9,10 +9,12 @@ import json
 from typing import Any
 from uuid import UUID
 
-from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
+import structlog
+from langchain_core.callbacks import AsyncCallbackHandler, BaseCallbackHandler, BaseCallbackManager
 from langchain_core.messages import AIMessageChunk, BaseMessage
 from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.outputs import ChatGenerationChunk
+from langchain_core.tracers import LangChainTracer
 from langchain_core.utils.utils import LC_ID_PREFIX
 
 from stepwell_scheduler.calls.call import CURRENT_CALL, SHARED_WORKER
@@ -21,6 +23,10 @@ from stepwell_scheduler.calls.providers import has_tool_calls
 from stepwell_scheduler.context.run_context import RunContext
 from stepwell_scheduler.engine import compat
 from stepwell_scheduler.storage import details
+
+log = structlog.get_logger()
+
+_IGNORING_TOKENS = (BaseCallbackHandler.on_llm_new_token, AsyncCallbackHandler.on_llm_new_token)
 
 
 def messages_handler(run: RunContext) -> BaseCallbackHandler:
@@ -82,6 +88,8 @@ class ReplyTap(BaseCallbackHandler):
         """The call's namespace and metadata, if it is visible."""
         self._writer: details.ReplyWriter | None = None
         self._held: list[Any] = []
+        self._records_messages = call.run.records_messages
+        self._streams = call.run.claim.spec.stream or call.run.agent.settings.models.stream
 
     def attach(self, callbacks: Any) -> BaseCallbackManager:
         """Give a copy of a call's callbacks, with this one last."""
@@ -92,6 +100,9 @@ class ReplyTap(BaseCallbackHandler):
         self._handler = _handler_among(manager.handlers)
         if self._call.run.agent.settings.models.stream is False:
             manager.handlers = [_Quiet(one) if isinstance(one, _Handler) else one for one in manager.handlers]
+        own = getattr(self._call.model, "callbacks", None) or ()
+        handlers = (*manager.handlers, *getattr(own, "handlers", own))
+        self._call.joins_text = not (self._call.relayed or any(map(_reads_tokens, handlers)))
         manager.add_handler(self, inherit=False)
         return manager
 
@@ -119,7 +130,7 @@ class ReplyTap(BaseCallbackHandler):
         call.call_pieces += getattr(message, "tool_call_chunks", ())
         if message is None or self._source is None or call.withheld or call.probing:
             return
-        if run.records_messages:
+        if self._records_messages:
             if message.id is None:
                 # Under `stream_events`, the provider's chunks come before LangChain has named the reply.
                 message = message.model_copy(update={"id": f"{LC_ID_PREFIX}-{run_id}"})
@@ -128,7 +139,7 @@ class ReplyTap(BaseCallbackHandler):
                 message = AIMessageChunk(content=text, id=message.id)
             if text or not self._held:
                 self._write(message).chunk(message, text)
-        if text and (run.claim.spec.stream or run.agent.settings.models.stream):
+        if text and self._streams:
             run.events.token(self._step, text, first=call.streamed <= len(text))
             call.shown = True
 
@@ -157,9 +168,33 @@ class ReplyTap(BaseCallbackHandler):
         return self._writer
 
 
+def shorten_dispatch(original: compat.Function) -> compat.Function:
+    """Wrap LangChain's async dispatch of a token, which costs as much as the tap, to pass it by if that is alone."""
+
+    async def on_llm_new_token(manager: Any, token: Any, **options: Any) -> None:
+        match manager.handlers:
+            # The tap has taken the call over from the handler.
+            case [_Handler(), ReplyTap() as tap]:
+                try:
+                    tap.on_llm_new_token(token, run_id=manager.run_id, chunk=options.get("chunk"))
+                except Exception as error:
+                    log.warning("a piece of a reply could not be shown", error=repr(error))
+            case _:
+                await original(manager, token, **options)
+
+    return on_llm_new_token
+
+
 def _handler_among(handlers: list[BaseCallbackHandler]) -> _Handler | None:
     found = (one.handler if isinstance(one, _Quiet) else one for one in handlers)
     return next((one for one in found if isinstance(one, _Handler)), None)
+
+
+def _reads_tokens(handler: BaseCallbackHandler) -> bool:
+    """Say whether a handler of the graph's own could count a reply's pieces, or act on one."""
+    if isinstance(handler, _Handler | LangChainTracer) or handler.ignore_llm:
+        return False
+    return getattr(handler.on_llm_new_token, "__func__", None) not in _IGNORING_TOKENS
 
 
 def _calls_of(reply: Any, held: Any) -> AIMessageChunk:
