@@ -198,8 +198,8 @@ class SubmitRunRequest(_message.Message):
     node_events: _builtins.bool
     """Give watchers a NODE event as each node starts."""
     settings_run_id: _builtins.str
-    """An earlier run of the same agent. Its context and its config stand in for whichever of the two this request
-    leaves out. Its secrets do not. An end user may not set this.
+    """A failed run of the same agent. Its context and its config stand in for whichever of the two this request leaves
+    out. Its secrets do not. A run that has succeeded or been cancelled keeps neither. An end user may not set this.
     """
     @_builtins.property
     def timeout(self) -> _duration_pb2.Duration:

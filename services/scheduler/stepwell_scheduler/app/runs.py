@@ -126,6 +126,8 @@ class Runs:
         )
         if earlier.run.run.agent != agent:
             raise InvalidArgument(f"run {earlier.run.run.id} is not of {agent!r}; name a run of that agent")
+        if earlier.run.run.state != run_pb2.RUN_STATE_FAILED:
+            raise WrongRunState(f"run {earlier.run.run.id} has not failed; give the context and the config themselves")
         if earlier.spec.HasField("context_json") and not request.HasField("context_json"):
             request.context_json = earlier.spec.context_json
         if earlier.spec.HasField("config_json") and not request.HasField("config_json"):
