@@ -215,23 +215,33 @@ def test_an_edit_is_applied_once_and_never_to_a_state_that_was_not_shown(tenant,
     assert chat.finish(tenant.client.run(new.id)).output["notes"] == ["theirs", "mine", "whole"]
 
 
-@pytest.mark.parametrize("way", ["fork", "rollback"])
-def test_a_run_from_a_checkpoint_has_the_settings_of_the_run_that_wrote_it(tenant, way):
+@pytest.mark.parametrize("forks", [False, True])
+def test_a_run_from_a_mended_state_has_the_settings_of_the_run_that_failed(tenant, forks):
     chat, ann = tenant.chat(), tenant.visit(tenant.new_key("caller", "ann"))
-    for tone, model in (("warm", "small"), ("dry", "large")):
-        chat.run("greeter", {}, user="ann", context={"tone": tone}, config={"configurable": {"model": model}})
-    [midway] = [one.id for one in chat.session.history() if one.step == 1]
-    session = chat.session.fork(midway) if way == "fork" else chat.session
-    if way == "rollback":
-        session.rollback(midway)
-    shown = tenant.web.get(path := f"/session/continue?id={session.id}")
-    form = {name: field(shown, name) for name in ("token", "once", "latest", "earlier")}
+    settings = {"context": {"tone": "warm"}, "config": {"configurable": {"model": "small"}}}
+    stopped(chat, "greeter", "FAILED", user="ann", **settings)
+    session = chat.session.fork() if forks else chat.session
+    session.update_state({"mended": True}, as_node="second")
+    path = f"/session/continue?id={session.id}"
 
-    assert 'name="earlier"' not in (hers := ann.get(path)).text
-    assert "an end user cannot take" in ann.post(path, data=form | {"token": field(hers, "token")}).text.lower()
-    assert tenant.web.post(path, data=form).status_code == 303
-    run = tenant.client.run(next(tenant.client.runs(session=session.id)).id)
-    assert chat.finish(run).output["notes"] == ["second", "warm", "small"]
+    def form(web, *names):
+        shown = web.get(path)
+        assert ('name="earlier"' in shown.text) == ("earlier" in names)
+        return {name: field(shown, name) for name in ("token", "once", "latest", *names)}
+
+    def run_on(fields):
+        assert tenant.web.post(path, data=fields).status_code == 303
+        return chat.finish(tenant.client.run(next(tenant.client.runs(session=session.id)).id))
+
+    fields = form(tenant.web, "earlier")
+    assert "An end user cannot take" in words(ann.post(path, data=fields | form(ann)), 403)
+    assert (run := run_on(fields)).output["notes"] == ["second", "warm", "small"]
+
+    # A run that succeeds keeps no settings, so they are asked for.
+    session.update_state({}, as_node="second")
+    assert "has not failed" in words(tenant.web.post(path, data=form(tenant.web) | {"earlier": run.id}), 409)
+    given = {"context": '{"tone": "dry"}', "config": '{"configurable": {"model": "large"}}'}
+    assert run_on(form(tenant.web) | given).output["notes"][3:] == ["dry", "large"]
 
 
 def test_a_message_is_edited_in_its_place(tenant, page, send):

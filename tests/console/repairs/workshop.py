@@ -42,6 +42,7 @@ def second(state):
 
 
 def greet(state, config, runtime):
+    crack(state)
     return {"notes": [runtime.context["tone"], config["configurable"]["model"]]}
 
 

@@ -8,7 +8,7 @@ from starlette.responses import Response, StreamingResponse
 from stepwell._wire.paging import MAX_PAGE_SIZE, pages
 from stepwell.errors import InvalidArgument, RunNotFound, SessionChanged, SessionExists, WritesNotAcknowledged
 from stepwell.v1 import session_pb2 as pb
-from stepwell.v1.run_pb2 import Run
+from stepwell.v1.run_pb2 import RUN_STATE_FAILED, Run
 from stepwell.v1.scheduler_pb2 import IF_BUSY_REJECT, SubmitRunRequest
 from stepwell_observer.console import json_text, messages
 from stepwell_observer.console.actions import Done, Stale, Submission, action
@@ -128,6 +128,7 @@ async def run_on(form: Submission) -> Done:
         settings_run_id=earlier.id,
         input_json="null",
         context_json=form.json("context") or None,
+        config_json=form.json("config") or None,
         if_busy=IF_BUSY_REJECT,
         request_id=form.request_id,
     )
@@ -210,7 +211,7 @@ async def _newest(api: ApiClient, session_id: str) -> str:
 
 
 async def _earlier_run(api: ApiClient, session: pb.Session, state: pb.GraphState) -> Run | None:
-    """Return the run that wrote this checkpoint or its nearest ancestor, if a new run can take its settings."""
+    """Return the run that wrote this checkpoint or its nearest ancestor, if it failed and so kept its settings."""
     # A checkpoint that holds a run's input descends from those of the run before.
     if current_visitor().is_end_user or ("__start__" in state.next_nodes and not state.checkpoint.run_id):
         return None
@@ -223,7 +224,7 @@ async def _earlier_run(api: ApiClient, session: pb.Session, state: pb.GraphState
                     run = await read_run(api, checkpoint.run_id)
                 except RunNotFound:
                     return None
-                return run if run.agent == session.agent else None
+                return run if (run.state, run.agent) == (RUN_STATE_FAILED, session.agent) else None
             if checkpoint.id == checkpoint_id:
                 checkpoint_id = checkpoint.parent_id
     return None
