@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 
 from stepwell_observer.console.cookies import CREDENTIAL
 from tests.console.actions import answer, paused
-from tests.console.web_client import field, listed_runs, words
+from tests.console.web_client import field, link, listed_runs, words
 
 PAGES = ["/", "/runs", "/sessions", "/inbox", "/tools", "/usage", "/ring"]
 
@@ -100,3 +100,9 @@ def test_signing_in_leads_only_to_the_console_and_is_secure_behind_https(tenant)
     assert "Secure" in sign_in("/", headers={"X-Forwarded-Proto": "https"}).headers["set-cookie"]
     for malformed in ("two words", "clé", "k" * 5000):
         assert "paste it again" in words(sign_in("/", malformed), 401)
+
+
+def test_an_end_user_is_offered_only_the_usage_that_it_may_list(tenant):
+    for web, offered in ((tenant.web, 4), (tenant.visit(tenant.new_key("caller", "ann")), 2)):
+        links = filter(None, (link(web.get("/usage"), f"{by}<") for by in ("Agent", "Model", "User", "Tool")))
+        assert [web.get(one).status_code for one in links] == [200] * offered

@@ -17,6 +17,7 @@ from stepwell_observer.console import formatting
 from stepwell_observer.console.api import ApiClient
 from stepwell_observer.console.chart import Chart
 from stepwell_observer.console.rendering import number_in, render
+from stepwell_observer.console.visitor import current_visitor
 
 _PERIODS = {"1": "Today", "7": "7 days", "30": "30 days", "90": "90 days"}
 _KEYS = {"agent": pb.USAGE_KEY_AGENT, "model": pb.USAGE_KEY_MODEL, "user": pb.USAGE_KEY_USER, "tool": pb.USAGE_KEY_TOOL}
@@ -64,7 +65,7 @@ async def show(request: Request) -> Response:
     return render(
         request,
         "usage.html",
-        options={"measure": _MEASURES, "by": _KEYS},
+        options={"measure": _MEASURES, "by": _KEYS if "read_traces" in current_visitor().grants else ("agent", "user")},
         chosen={"measure": measure, "by": by},
         periods=_PERIODS,
         period=str((last - first).days + 1) if last == _today() else "",
