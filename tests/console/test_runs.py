@@ -10,8 +10,6 @@ from tests.console.web_client import link, listed_runs, words
 from tests.support.probing import say
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.processes("it kills the scheduler")
-
 
 def test_an_engineer_follows_a_wrong_answer_to_its_step(tenant, page):
     child = {"replies": [[["consult", {}]], "Soon."]}
@@ -111,22 +109,6 @@ def test_a_search_of_redacted_steps_does_not_claim_that_none_had_the_text(tenant
 
     assert "Not found. The search was partial" in page
     assert "Write to [REDACTED_EMAIL]." in page
-
-
-def test_a_crash_shows_in_the_waterfall(deployment, tenant):
-    chat = tenant.chat()
-    chat.hold("hold")
-    handle = chat.submit("desk", say([["hold", {}]], "Over."))
-    chat.reach("hold")
-    deployment.restart("scheduler")
-    chat.release("hold")
-    chat.finish(handle)
-
-    until(lambda: tenant.web.get("/").status_code == 200)
-    trace = tenant.web.get(f"/runs/{handle.id}")
-    assert re.findall(r'class="phase (\w+)"', trace.text)[-3:] == ["running", "crashed", "running"]
-    assert "After 1 crash" in words(trace)
-    assert "under way" not in words(trace)
 
 
 def test_a_text_is_found_however_it_was_copied(tenant):

@@ -117,7 +117,7 @@ def test_the_question_of_langchains_middleware_takes_one_click(tenant, page):
 
 def test_a_run_is_steered_paused_and_stopped(tenant, page):
     (chat := tenant.chat()).hold("hold", "word")
-    visit(page, chat)
+    visit(page, chat, "stepwise")
     dictate(page, [["hold", {}]], "Never said.")
     expect_nodes(page, "running", "tools")
     expect(button(page, "Steer")).to_be_visible()

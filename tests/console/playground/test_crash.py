@@ -1,20 +1,23 @@
-"""The playground's stream outlasts the scheduler that it reads from."""
+"""The playground's stream outlasts the scheduler that it reads from, and the waterfall shows the crash."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
 
+from tests.console.web_client import words
 from tests.support.deployments import ForkedDeployment
 from tests.support.probing import deploy, say
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture
-def deployment(tmp_path):
+@pytest.fixture(scope="module")
+def deployment(tmp_path_factory):
     config, env = Path(__file__).parent / "agents/stepwell.toml", {"STEPWELL_SCHEDULER__LEASE": "2s"}
-    with deploy(tmp_path, config, env, auth=True, using=ForkedDeployment) as running:
+    with deploy(tmp_path_factory.mktemp("probes"), config, env, auth=True, using=ForkedDeployment) as running:
         yield running
 
 
@@ -40,3 +43,18 @@ def test_one_stream_goes_on_through_a_crash_and_shows_no_text_twice(tenant):
 
     assert "<p>Begun slowly ended.</p>" in later[-1]
     assert all(one.count("<p>Begun") <= 1 for one in later)
+
+
+def test_a_crash_shows_in_the_waterfall(tenant):
+    chat = tenant.chat()
+    chat.hold("hold")
+    handle = chat.submit("chat", say([["hold", {}]], "Over."))
+    chat.reach("hold")
+    chat.crash_at("hold")
+    chat.finish(handle)
+
+    until(lambda: tenant.web.get("/").status_code == 200)
+    trace = tenant.web.get(f"/runs/{handle.id}")
+    assert re.findall(r'class="phase (\w+)"', trace.text)[-3:] == ["running", "crashed", "running"]
+    assert "After 1 crash" in words(trace)
+    assert "under way" not in words(trace)
