@@ -1,5 +1,6 @@
 """Each action of the console: in a browser, sent twice, forged, and sent by someone who may not."""
 
+import functools
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -30,6 +31,7 @@ class Sender:
     def __init__(self, page, tenant):
         self._page, self._tenant = page, tenant
         self._end_user = tenant.visit(tenant.new_key("caller", "eve"))
+        self._token_of = functools.cache(lambda web: field(web.get("/login"), "token"))
 
     def press(self, name, *, within=None, unchanged, lesser=None):
         """`unchanged` reads what the action changes. `lesser` may not do it, and is by default another end user."""
@@ -55,7 +57,7 @@ class Sender:
 
     def post(self, path, fields, web=None, token=None):
         web = web or self._tenant.web
-        return web.post(path, data=fields | {"token": token or field(web.get("/login"), "token")}, headers=SCRIPTED)
+        return web.post(path, data=fields | {"token": token or self._token_of(web)}, headers=SCRIPTED)
 
     def open(self, name, within=None):
         (within or self._page.locator("main")).get_by_role("link", name=name, exact=True).click()

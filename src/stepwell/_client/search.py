@@ -159,7 +159,7 @@ def _session_search(
     **shared: Any,
 ) -> session_pb2.ListSessionsRequest:
     return session_pb2.ListSessionsRequest(
-        id_prefix=id_prefix,
+        id_prefix=id_prefix or "",
         status=to_enum("status", session_pb2.SessionStatus, status or None),
         attributes_json="" if attributes is None else to_json("attributes", attributes),
         values_json="" if values is None else to_json("values", values),

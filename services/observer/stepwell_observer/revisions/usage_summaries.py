@@ -1,5 +1,7 @@
 """Makes the two summaries of the usage by day, and fills them from it."""
 
+from typing import Any
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -36,7 +38,7 @@ def _create_summary(name: str, kept: tuple[str, ...]) -> None:
     keys = [days[key] for key in ("tenant", "day", *kept)]
     sums = (sa.cast(sa.func.sum(days[counter]), sa.BigInteger).label(counter) for counter in _COUNTERS)
     for found in batches(op.get_bind().execute(sa.select(*keys, *sums).group_by(*keys)).all()):
-        rows = [dict.fromkeys(_NAMES, b"") | row._asdict() for row in found]
+        rows: list[dict[str, Any]] = [dict.fromkeys(_NAMES, b"") | row._asdict() for row in found]
         for row in rows:
             tenant, names = row["tenant"].decode(), [row[key].decode() for key in _NAMES]
             row["id"], row["user_key"] = digest(tenant, row["day"], *names, "", ""), digest(tenant, names[0])
