@@ -1,5 +1,6 @@
 """Each action of the console: in a browser, sent twice, forged, and sent by someone who may not."""
 
+import functools
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -10,8 +11,7 @@ from playwright.sync_api import expect
 
 from stepwell.errors import CostBreakerOpen, RunNotFound, SessionNotFound
 from stepwell_observer.console import actions
-from stepwell_observer.console.cookies import CREDENTIAL
-from tests.console.actions import paused, refresh
+from tests.console.actions import paused, refresh, sign_in
 from tests.console.web_client import field, link, words
 from tests.support.probing import deploy, results, say
 from tests.support.waiting import until
@@ -31,6 +31,7 @@ class Sender:
     def __init__(self, page, tenant):
         self._page, self._tenant = page, tenant
         self._end_user = tenant.visit(tenant.new_key("caller", "eve"))
+        self._token_of = functools.cache(lambda web: field(web.get("/login"), "token"))
 
     def press(self, name, *, within=None, unchanged, lesser=None):
         """`unchanged` reads what the action changes. `lesser` may not do it, and is by default another end user."""
@@ -56,7 +57,7 @@ class Sender:
 
     def post(self, path, fields, web=None, token=None):
         web = web or self._tenant.web
-        return web.post(path, data=fields | {"token": token or field(web.get("/login"), "token")}, headers=SCRIPTED)
+        return web.post(path, data=fields | {"token": token or self._token_of(web)}, headers=SCRIPTED)
 
     def open(self, name, within=None):
         (within or self._page.locator("main")).get_by_role("link", name=name, exact=True).click()
@@ -84,10 +85,6 @@ def stopped(chat, agent, state, input=None, **options):
 
 def show(page, chat):
     page.goto(f"/session?id={chat.id}")
-
-
-def sign_in(page, deployment, key):
-    page.context.add_cookies([{"name": CREDENTIAL, "value": key, "url": deployment.console}])
 
 
 def test_an_answer_reaches_its_own_question_only(tenant, page, send):
@@ -134,7 +131,8 @@ def test_an_idle_session_shows_a_new_run_and_keeps_what_is_typed(tenant, page):
 def test_a_run_is_paused_and_resumed(tenant, page, send):
     chat = tenant.chat()
     chat.hold("first")
-    handle = chat.submit("slow", {"notes": []})
+    # Otherwise the graph could end before the pause had reached it.
+    handle = chat.submit("slow", {"notes": []}, durability="sync")
     chat.reach("first")
     show(page, chat)
     send.press("Pause", unchanged=lambda: handle.get().state)
@@ -217,6 +215,35 @@ def test_an_edit_is_applied_once_and_never_to_a_state_that_was_not_shown(tenant,
     send.repeat()
     [new] = [run for run in tenant.client.runs() if run.id != handle.id]
     assert chat.finish(tenant.client.run(new.id)).output["notes"] == ["theirs", "mine", "whole"]
+
+
+@pytest.mark.parametrize("forks", [False, True])
+def test_a_run_from_a_mended_state_has_the_settings_of_the_run_that_failed(tenant, forks):
+    chat, ann = tenant.chat(), tenant.visit(tenant.new_key("caller", "ann"))
+    settings = {"context": {"tone": "warm"}, "config": {"configurable": {"model": "small"}}}
+    stopped(chat, "greeter", "FAILED", user="ann", **settings)
+    session = chat.session.fork() if forks else chat.session
+    session.update_state({"mended": True}, as_node="second")
+    path = f"/session/continue?id={session.id}"
+
+    def form(web, *names):
+        shown = web.get(path)
+        assert ('name="earlier"' in shown.text) == ("earlier" in names)
+        return {name: field(shown, name) for name in ("token", "once", "latest", *names)}
+
+    def run_on(fields):
+        assert tenant.web.post(path, data=fields).status_code == 303
+        return chat.finish(tenant.client.run(next(tenant.client.runs(session=session.id)).id))
+
+    fields = form(tenant.web, "earlier")
+    assert "An end user cannot take" in words(ann.post(path, data=fields | form(ann)), 403)
+    assert (run := run_on(fields)).output["notes"] == ["second", "warm", "small"]
+
+    # A run that succeeds keeps no settings, so they are asked for.
+    session.update_state({}, as_node="second")
+    assert "has not failed" in words(tenant.web.post(path, data=form(tenant.web) | {"earlier": run.id}), 409)
+    given = {"context": '{"tone": "dry"}', "config": '{"configurable": {"model": "large"}}'}
+    assert run_on(form(tenant.web) | given).output["notes"][3:] == ["dry", "large"]
 
 
 def test_a_message_is_edited_in_its_place(tenant, page, send):

@@ -6,6 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.console.actions import sign_in
 from tests.console.playground.visits import (
     button,
     dictate,
@@ -13,7 +14,6 @@ from tests.console.playground.visits import (
     expect_edges,
     expect_nodes,
     expect_state,
-    sign_in,
     visit,
     write,
 )
@@ -117,7 +117,7 @@ def test_the_question_of_langchains_middleware_takes_one_click(tenant, page):
 
 def test_a_run_is_steered_paused_and_stopped(tenant, page):
     (chat := tenant.chat()).hold("hold", "word")
-    visit(page, chat)
+    visit(page, chat, "stepwise")
     dictate(page, [["hold", {}]], "Never said.")
     expect_nodes(page, "running", "tools")
     expect(button(page, "Steer")).to_be_visible()
