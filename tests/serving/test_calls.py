@@ -42,6 +42,9 @@ class Servicer:
         await self.proceed.wait()
         return pb.HeartbeatResponse(members=[request.member])
 
+    async def Revoke(self, request, caller):
+        return pb.RevokeResponse()
+
     async def Subscribe(self, request, caller):
         try:
             yield pb.SubscribeResponse(ring_changed=True)
