@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+from unittest import mock
 
 from stepwell._archive.archive import Archive
 from stepwell._archive.keys import ArchiveKey
@@ -28,7 +29,12 @@ class HandMover:
     async def move_out(self):
         await self.indexer.catch_up()
         # Whatever the score: a session that has just moved in, or that a dead mover has leased, is due too.
-        await Mover(self.archive, hot=-3600).sweep()
+        mover = Mover(self.archive, hot=-3600)
+        with mock.patch.object(self.archive, "check", wraps=self.archive.check) as check:
+            await mover.sweep()
+        # A pass leaves out the partitions that the service's own indexer writes while it begins.
+        if check.called:
+            await mover.sweep()
 
     @contextlib.contextmanager
     def after_step(self, number, act):
