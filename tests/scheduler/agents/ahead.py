@@ -22,7 +22,7 @@ class State(TypedDict, total=False):
 @tool
 async def pay(amount: int) -> int:
     """Make a payment."""
-    await agate("pay")
+    await agate("pay", catch_up=False)
     return amount
 
 
@@ -52,18 +52,18 @@ async def pay_in_part(price):
 
 @entrypoint()
 async def choosing(_):
-    await agate("before")
+    await agate("before", catch_up=False)
     price = await quote.ainvoke({})
     return await (pay_in_full if price == 1 else pay_in_part)(price)
 
 
 async def before(state):
-    await agate("before")
+    await agate("before", catch_up=False)
     return {"value": 0}
 
 
 async def after(state):
-    await agate("after")
+    await agate("after", catch_up=False)
 
 
 async def lap(state):
