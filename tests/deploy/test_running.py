@@ -53,6 +53,8 @@ def test_the_dev_overlay_completes_a_run_and_its_policies_admit_just_the_calls_t
         with Client(local.dns.target("stepwell:50051"), key) as client:
             complete_a_run(client)
             (member,) = client.ring().members
+            # The run's one tool is a read, for which a scheduler does not call the gateway.
+            client.tools()
         # The console asks a scheduler, and a gateway asks state about a key that it is shown.
         with httpx.Client(base_url=f"http://{local.containers['observer'].address}:8124", trust_env=False) as browser:
             token = re.search(r'name="token" value="([^"]+)"', browser.get("/login").text)[1]
