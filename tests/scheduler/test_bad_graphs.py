@@ -35,7 +35,9 @@ async def block(state):
     time.sleep(3600)
 
 async def crash(state):
-    await asyncio.sleep(0.3)
+    # The first crash comes before any checkpoint has been stored.
+    if pathlib.Path("crashed").exists():
+        await asyncio.sleep(0.3)
     pathlib.Path("crashed").touch()
     os._exit(1)
 

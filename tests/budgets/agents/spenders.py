@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from langgraph.graph import START, StateGraph
-from probe import agate, note
+from probe import agate, is_held, note
 
 from stepwell.testing import ScriptedChatModel
 
@@ -44,7 +44,11 @@ async def spend(order):
 
 
 async def pace(order):
+    was_held = is_held("between")
     await agate("between")
+    if was_held:
+        # Only a quicker superstep can get ahead of a new budget.
+        await asyncio.sleep(0.5)
     return {}
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import time
 from collections.abc import Callable, Iterable
 
 import structlog
@@ -21,7 +22,7 @@ from stepwell_scheduler.policies.policy import Services
 from stepwell_scheduler.runs.driver import Driver
 from stepwell_scheduler.runs.followers import Followers
 from stepwell_scheduler.storage import details
-from stepwell_scheduler.storage.committer import CommitListener
+from stepwell_scheduler.storage.committer import MAX_AHEAD_SECONDS, CommitListener
 from stepwell_scheduler.storage.journal import read_journal
 from stepwell_scheduler.storage.pruning import prune
 from stepwell_scheduler.storage.records import ROOT
@@ -71,7 +72,8 @@ class Execution:
         self.lease = self.run.claim.lease
         self.committer = self.run.checkpoints.committer
         self.progressed = asyncio.Event()
-        """Set at the first root checkpoint, at a wait for a child, or at the end."""
+        """Set at the first root checkpoint that no crash can have lost before, at a wait for a child, or at the end."""
+        self._repeating_until = 0.0
         self._followers = followers
         self._peers = services.peers
         self._size_cap = services.settings.retention.session_size
@@ -103,6 +105,9 @@ class Execution:
     async def execute(self) -> bool:
         """Run the graph and release the run. Returns whether the session's cache is fit for its next run."""
         signal = self.run.stop
+        # Before a first crash the graph ran ahead, so its first checkpoints may only lead back to the same node.
+        if self.run.claim.crashes == 1:
+            self._repeating_until = time.monotonic() + MAX_AHEAD_SECONDS
         graph = self.active.bridge.in_graphs(self._driver.run())
         try:
             await asyncio.wait([graph, asyncio.wrap_future(signal.when_set)], return_when=asyncio.FIRST_COMPLETED)
@@ -126,7 +131,8 @@ class Execution:
         self._driver.journal.reports.send_reads()
 
     def committed(self, request: pb.CommitRequest, response: pb.CommitResponse) -> None:
-        if not self.progressed.is_set() and any(one.header and one.namespace == ROOT for one in request.checkpoints):
+        is_new = not self.progressed.is_set() and time.monotonic() >= self._repeating_until
+        if is_new and any(one.header and one.namespace == ROOT for one in request.checkpoints):
             self.progressed.set()
         followers = self._followers.of(self.lease.tenant, self.lease.run_id)
         ended = None

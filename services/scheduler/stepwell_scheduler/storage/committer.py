@@ -32,7 +32,7 @@ _BLOB_BYTES = 4 * 2**20
 _TOKEN_BYTES = 2**14
 GATHER_SECONDS = 0.05
 """How long checkpoints and writes that nothing waits for are gathered, so that quick supersteps share a commit."""
-_MAX_AHEAD_SECONDS = 0.5
+MAX_AHEAD_SECONDS = 0.5
 _MAX_AHEAD_CHECKPOINTS = 32
 
 
@@ -163,7 +163,7 @@ class Committer:
             while ahead and ahead[0][0].done():
                 ahead.popleft()
             ahead.append((self._drafted if self._dirty else self._sent, now))
-            is_near = len(ahead) <= _MAX_AHEAD_CHECKPOINTS and now < ahead[0][1] + _MAX_AHEAD_SECONDS
+            is_near = len(ahead) <= _MAX_AHEAD_CHECKPOINTS and now < ahead[0][1] + MAX_AHEAD_SECONDS
         is_small = sum(len(node) for _, node in self._unsent.copy()) < _BLOB_BYTES
         return is_near and is_small and self._news.done() and not self.closed
 

@@ -1,7 +1,7 @@
 """Keeps a run that may have crashed its scheduler apart from other runs' writes, which a new crash would cut off.
 
-A run is a suspect from a crash until its next checkpoint. It starts once the writes under way have ended, and new ones
-wait for it. Every wait is bounded, and is short after a first crash, which nearly always has another cause.
+A run is a suspect from a crash until it reaches a new checkpoint. It starts once the writes under way have ended, and
+new ones wait for it. Every wait is bounded, and is short after a first crash, which nearly always has another cause.
 """
 
 import asyncio
