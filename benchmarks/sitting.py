@@ -20,7 +20,7 @@ class Sitting:
         self.memory_over_time = {}
 
     def compare(self):
-        """The real-client, lean and guarded workloads on every system, and the chart. About 15 minutes."""
+        """The real-client, lean and guarded workloads on every system, and the chart. About 17 minutes."""
         for label in self.options.systems or [*SYSTEMS, *VARIANTS]:
             names, system, options = self.options.workloads or [*REAL, *SCRIPTED], label, {}
             if variant := VARIANTS.get(label):

@@ -100,9 +100,12 @@ def _no_repeated_effect(session: list[Turn]) -> Findings:
             events = Counter(entry["event"] for entry in entries[order])
             verdicts = Counter(one["verdict"] for one in turn.settled if one["order"] == order)
             keys = {entry["key"] for entry in entries[order]}
-            if tool in WRITES and events["entered"] > 1 + verdicts["run_again"]:
+            # A retry of the run makes its failed calls again, and a person has said that this one had no effect.
+            is_retried = bool(turn.plan.retried and verdicts["error"]) and events["applied"] <= 1
+            if tool in WRITES and events["entered"] > 1 + verdicts["run_again"] + is_retried:
                 yield turn, f"the write {order} ran {events['entered']} times"
-            if len({entry.get("child") for entry in entries[order]}) > 1:
+            # Each resume by HTTP gives the config another of the same run's ids.
+            if len({stem_of(entry.get("child") or "") for entry in entries[order]}) > 1:
                 yield turn, f"{order} was given to more than one child run"
             approvals = [one["time"] for one in turn.approved if one["order"] == order]
             if tool in NEED_APPROVAL and any(one["time"] < min(approvals, default=math.inf) for one in entries[order]):
