@@ -14,7 +14,7 @@ from stepwell.v1.trace_pb2 import STEP_KIND_MODEL, Step
 from stepwell_scheduler import plain
 from stepwell_scheduler.concurrency.beat import beat_after
 from stepwell_scheduler.storage.checkpoints import CheckpointWriter
-from stepwell_scheduler.storage.token_path import GATHER_SECONDS
+from stepwell_scheduler.storage.token_path import JOIN_SECONDS
 
 _EVENT_SECONDS = 0.03
 ACTIVITY_SECONDS = 0.25
@@ -159,7 +159,7 @@ class EventSink:
         if self._buffered:
             self.send_within()
         elif self._committer not in path.due:
-            self._streamed_at = max(time.monotonic(), beat_after(self._streamed_at), not_before) + GATHER_SECONDS
+            self._streamed_at = max(time.monotonic(), beat_after(self._streamed_at), not_before) + JOIN_SECONDS
             path.send_at(self._committer, self._streamed_at)
 
     def _note_progress(self, draft: CommitRequest) -> None:

@@ -75,7 +75,7 @@ class Shadows:
     def of_all(self, value: object) -> list[Shadow] | None:
         """Give a list's shadows, or None unless all are messages.
 
-        Each step passes over the whole conversation, so no Python runs for a message that is known and unchanged.
+        Each step passes over the whole conversation, so the known messages are compared in one native pass.
         """
         if type(value) is not list or (value and not is_message(value[0])):
             return None

@@ -10,7 +10,7 @@ from stepwell.v1.run_state_pb2 import AppendEventsRequest, CommitRequest
 from stepwell_scheduler.concurrency.bridge import Bridge
 from stepwell_scheduler.peers import Peers
 
-GATHER_SECONDS = 0.015
+JOIN_SECONDS = 0.015
 """How long text waits for that of the other runs, which their providers give on the same beat."""
 _RETRY_SECONDS = 0.02
 _TIMEOUT_SECONDS = 1.0
@@ -63,7 +63,7 @@ class TokenPath:
     def _send_due(self) -> None:
         now = time.monotonic()
         with self._lock:
-            writers = [writer for writer, due in self.due.items() if due <= now + GATHER_SECONDS]
+            writers = [writer for writer, due in self.due.items() if due <= now + JOIN_SECONDS]
             for writer in writers:
                 if writer.is_sending:
                     self.due[writer] = now + _RETRY_SECONDS
