@@ -20,7 +20,8 @@ def local_provider():
 def provider(local_provider):
     local_provider.answer("Hello there")
     local_provider.rules.clear()
-    return local_provider
+    yield local_provider
+    local_provider.keeps_alive = False
 
 
 @pytest.fixture(scope="session")

@@ -22,7 +22,7 @@ from websockets.sync.client import connect
 from websockets.sync.server import serve
 
 from stepwell_scheduler.engine.sdks import google
-from tests.sdks.clients import APIS, KEY, MODELS, MODES, steady
+from tests.sdks.clients import APIS, KEY, MODELS, MODES, Clients, steady
 from tests.sdks.outcomes import REPLY, assert_billed, every_format, failure, notices, output, whole_and_streamed
 from tests.support.provider import HttpError, Reply, Tokens
 
@@ -51,6 +51,16 @@ def test_a_call_gets_the_same_reply_as_alone_and_is_traced_and_charged_as_billed
     assert [one["type"] for one in step.input] == ["system", "human"]
     assert [(one["name"], one["args"]) for one in step.output["tool_calls"]] == [("mail", {"to": "the team, héllo"})]
     assert step.output["additional_kwargs"] == {}
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_streamed_calls_in_a_row_share_one_connection(provider, start, api):
+    provider.keeps_alive, own = True, Clients(provider)
+
+    for _ in range(3):
+        output(start(own.asking(api, "async stream")))
+
+    assert len(provider.connections) == 1
 
 
 @whole_and_streamed

@@ -58,7 +58,7 @@ def provider(server, deployment):
     server.answer(TEXT)
     yield server
     vars(server).pop("before", None)
-    server.at_once = False
+    server.at_once = server.keeps_alive = False
 
 
 @pytest.fixture
@@ -100,6 +100,16 @@ def test_the_final_message_is_that_of_langchain_alone(submit, provider, given, a
     assert "".join(tokens(handle)) == TEXT
     assert without_ids(handle.wait().output["reply"]) == without_ids(alone["reply"])
     assert 0 < sum(b"\\u00e9" in line or "é".encode() in line for line in b"".join(given).splitlines()) < 10
+
+
+@pytest.mark.parametrize("reader", ["", "stream"])
+@pytest.mark.parametrize("model", MODELS)
+def test_streamed_calls_in_a_row_share_one_connection(submit, provider, model, reader):
+    provider.keeps_alive = True
+
+    states = [submit("async", model=model, reader=reader).wait().state for _ in range(3)]
+
+    assert (states, len(provider.connections)) == (3 * ["SUCCEEDED"], 1)
 
 
 @both_clients

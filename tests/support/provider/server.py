@@ -33,6 +33,8 @@ class LocalProvider:
         """A request with more input tokens than this is refused, in its provider's words."""
         self.file_tokens = file_tokens
         """What each attached document or image counts as."""
+        self.keeps_alive = False
+        """It speaks HTTP/1.1, as real providers do. A client whose connection is kept must stay on one event loop."""
         self.deployments = {}
         """The model behind each Azure deployment or alias. Any other is named for its model."""
         self.prices = dict(LIST_PRICES)
@@ -52,6 +54,8 @@ class LocalProvider:
         self.refusals = []
         """Why each request that broke a rule, or overflowed the window, got a 400."""
         self.bill = []
+        self.connections = set()
+        """The address of each connection that has brought a request."""
 
     def answer(self, *replies):
         """Forget what has happened, and give these replies in turn. The last one repeats."""
@@ -180,6 +184,9 @@ class _Listener(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         provider, path = self.server.provider, unquote(urlsplit(self.path).path)
+        provider.connections.add(self.client_address)
+        self.close_connection = not provider.keeps_alive
+        self.protocol_version = "HTTP/1.0" if self.close_connection else "HTTP/1.1"
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         routes = ((api, found) for api in provider.formats if (found := re.fullmatch(api.path, path)))
         api, route = next(routes, (None, None))
@@ -199,16 +206,23 @@ class _Handler(BaseHTTPRequestHandler):
             return
         self._begin(200, {"Content-Type": "text/event-stream"})
         for event in response:
-            self.wfile.write(f"{event}\n\n".encode())
+            self._write(f"{event}\n\n".encode())
+        self._write(b"")
 
     def _send(self, status, body, headers=None):
         self._begin(status, {"Content-Type": "application/json"} | (headers or {}))
-        self.wfile.write(json.dumps(body).encode())
+        self._write(json.dumps(body).encode())
+        self._write(b"")
+
+    def _write(self, data):
+        self.wfile.write(data if self.close_connection else b"%x\r\n%b\r\n" % (len(data), data))
 
     def _begin(self, status, headers):
         self.send_response(status)
         for name, value in headers.items():
             self.send_header(name, value)
+        if not self.close_connection:
+            self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
 
     def log_message(self, *_):

@@ -69,24 +69,31 @@ class _Inbox:
         self.wanted.clear()
         self.filled.clear()
         is_over, count, self.size = self.is_over, len(self.pieces), 0
+        if is_over:
+            self.filled.set()
         taken = b"".join(self.pieces[:count])
         del self.pieces[:count]
         return taken, is_over
 
 
 class _AsyncBody:
-    """It is read by an async client."""
+    """It is read by an async client.
+
+    A second iteration goes on from the first. OpenAI's SDK makes one, to reach the end and keep its connection.
+    """
 
     def __init__(self, response: Any, source: Any, joiner: DeltaJoiner) -> None:
         self._stream, self._source, self._joiner = response.stream, source, joiner
+        self._inbox = _Inbox(asyncio.Event(), asyncio.Event())
         self._reader: asyncio.Task[None] | None = None
         self._is_stopped = False
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        inbox, joiner, is_over = _Inbox(asyncio.Event(), asyncio.Event()), self._joiner, False
-        self._reader = reader = asyncio.create_task(_aread(self._source, inbox))
-        _READERS.add(reader)
-        reader.add_done_callback(_READERS.discard)
+        inbox, joiner, is_over = self._inbox, self._joiner, self._is_stopped
+        if self._reader is None:
+            self._reader = asyncio.create_task(_aread(self._source, inbox))
+            _READERS.add(self._reader)
+            self._reader.add_done_callback(_READERS.discard)
         try:
             while not is_over:
                 if (pause := joiner.pause) and not inbox.is_over:
@@ -142,7 +149,8 @@ class _SyncBody:
 
     def __iter__(self) -> Iterator[bytes]:
         inbox, joiner, is_over = self._inbox, self._joiner, False
-        self._reader.start()
+        if self._reader.ident is None:
+            self._reader.start()
         try:
             while not is_over:
                 if (pause := joiner.pause) and not inbox.is_over:
