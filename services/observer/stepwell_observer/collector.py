@@ -28,7 +28,7 @@ _STORED = Counter("stepwell_trace_steps_stored", "Records added to traces. A red
 _PAUSE_SECONDS, _BUSY_PAUSE_SECONDS = 0.15, 0.7
 """No run waits for the observer, so it lets entries gather. A pass costs by the row, and a row holds all that one run
 has done since the last. Even the longer pause is less than GetTrace waits for a record that another replica stores."""
-_BUSY_ENTRIES = 16
+_BUSY_ENTRIES = 6
 _BACKLOG_BYTES, _PARTITION_BACKLOG_BYTES = 4 * 2**20, 96 * 2**10
 """These are near the most that one read of the feed gives, so more may be waiting."""
 

@@ -16,7 +16,7 @@ from stepwell_state.index_rows import Change, write_changes
 
 PAUSE_SECONDS = 1.0
 
-_BUSY_CHANGES, _BUSY_PAUSE_SECONDS = 64, 2.0
+_BUSY_CHANGES, _BUSY_PAUSE_SECONDS = 16, 2.0
 # One script reads a round's changes, and Redis serves nobody else meanwhile.
 _ROUND_CHANGES = 500
 _ROUND_BYTES = 4 * 2**20

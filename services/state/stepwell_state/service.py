@@ -64,7 +64,7 @@ async def setup(host: Host) -> None:
     await migrate(database, lambda: migrate_from_format_1(archive, index))
     paced = database.activity.paced
     host.tasks.repeat(paced(index.sweep), indexer.PAUSE_SECONDS)
-    host.tasks.repeat(paced(mover.Mover(archive, settings.retention.hot).sweep), mover.PAUSE_SECONDS)
+    host.tasks.repeat(paced(mover.Mover(archive, settings.retention.hot).sweep_if_due), mover.PAUSE_SECONDS)
     expiry = retention.Retention(partitions, settings.retention)
     host.tasks.repeat(paced(expiry.sweep), retention.PAUSE_SECONDS)
     host.tasks.repeat(lambda: expiry.sweep_ttls(ttl.sweep_limit), 60 * ttl.sweep_interval_minutes)

@@ -47,7 +47,7 @@ async def setup(host: Host) -> None:
     host.tasks.repeat(paced(outbox.sweep), SWEEP_SECONDS)
     host.tasks.repeat(paced(approvals.expire), EXPIRY_SECONDS)
     journals = mover.Mover(archive, hot, router.delays_of)
-    host.tasks.repeat(paced(lambda: journals.sweep(void=void_decision())), mover.PAUSE_SECONDS)
+    host.tasks.repeat(paced(lambda: journals.sweep_if_due(void=void_decision())), mover.PAUSE_SECONDS)
 
     async def drain() -> None:
         # Under load, a gateway that took new calls would never be idle, and would cut off the last of them.

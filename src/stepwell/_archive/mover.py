@@ -1,6 +1,7 @@
 """Moves idle sessions out of Redis: it copies each, and Redis frees it only if it has not changed meanwhile."""
 
 import random
+import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
@@ -38,6 +39,15 @@ class Mover:
         self._redis = archive.redis
         self._hot_ms = round(1000 * hot)
         self._screen = screen
+        self._quiet_until = 0.0
+
+    async def sweep_if_due(self, **args: Any) -> float:
+        """Sweep only if that could find something: without memory pressure, no session is due for `hot` seconds."""
+        if (left := self._quiet_until - time.monotonic()) > 0 and not self._redis.has_memory_limit:
+            return left
+        began, seconds = time.monotonic(), await self.sweep(**args)
+        self._quiet_until = began + min(seconds, self._hot_ms / 1000)
+        return seconds
 
     async def sweep(self, **args: Any) -> float:
         """Move the sessions that are due, and give the seconds until more are. `args` are for `prepare_copy`."""

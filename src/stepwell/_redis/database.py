@@ -110,6 +110,10 @@ class Database:
         """Whether the service had run before on this Redis, in the present format."""
         return self.stage == b"ready"
 
+    @property
+    def has_memory_limit(self) -> bool:
+        return self._settings.has_memory_limit
+
     def prefix(self, tag: int | str) -> str:
         return f"stepwell:{self._service}:{{{tag}}}:"
 

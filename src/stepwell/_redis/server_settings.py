@@ -26,6 +26,7 @@ class RedisSettings:
         a live one.
         """
         self.follows_replicas = replicas is None
+        self.has_memory_limit = True
         self._connection = connection
         self._evicting = False
 
@@ -63,6 +64,7 @@ class RedisSettings:
             self.replicas, self.follows_replicas = 0, False
 
     def _take(self, infos: list[dict[str, Any]]) -> None:
+        self.has_memory_limit = any(info.get("maxmemory") for info in infos)
         if self.follows_replicas:
             self.replicas = int(all(map(_has_live_replica, infos)))
         if (policies := set(map(_policy, infos)) - {_NO_EVICTION}) and not self._evicting:

@@ -7,7 +7,6 @@ from collections.abc import AsyncGenerator, Sequence
 import structlog
 
 from stepwell._auth.principal import Principal, Role
-from stepwell._concurrency.tasks import wait_for
 from stepwell.errors import CheckpointNotFound, Unavailable, UnknownAgent
 from stepwell.v1 import run_pb2
 from stepwell.v1.run_state_pb2 import ReadRunRequest, ReadRunResponse, RunRef, RunSpec, StoredEvent, StoredRun
@@ -107,8 +106,12 @@ class RunReader:
         return page, [gap] if foreign or before > cursor else []
 
     async def _sleep(self, follower: Follower) -> None:
-        if not self._closing.is_set() and not await wait_for(follower.woken, _POLL_SECONDS):
-            follower.stale = True
+        if not self._closing.is_set():
+            timer = asyncio.get_running_loop().call_later(_POLL_SECONDS, follower.wake)
+            try:
+                await follower.woken.wait()
+            finally:
+                timer.cancel()
         if self._closing.is_set() and not (follower.ended and follower.ended.state not in UNDER_WAY):
             raise Unavailable("this scheduler is stopping; call again")
 
@@ -179,9 +182,8 @@ async def _take_inbox(follower: Follower, cursor: int) -> list[run_pb2.Event]:
 
 async def _as_events(stored: Sequence[StoredEvent], first: int, checkpoints: CheckpointReader) -> list[run_pb2.Event]:
     values = checkpoints.cache.values
-    missing = await checkpoints.load(
-        [one.data_ref for one in stored if one.data_ref and one.data_ref not in values.nodes]
-    )
+    unknown = [one.data_ref for one in stored if one.data_ref and one.data_ref not in values.nodes]
+    missing = await checkpoints.load(unknown) if unknown else ()
     for sequence, one in enumerate(stored, first):
         one.event.sequence = sequence
         if one.data_ref and one.data_ref not in missing and not one.event.HasField("data_json"):

@@ -5,6 +5,7 @@ The checkpoint writer, the event sink and the trace sink fill the same commit, s
 
 import asyncio
 import contextlib
+import operator
 import threading
 import time
 import weakref
@@ -34,6 +35,7 @@ GATHER_SECONDS = 0.05
 """How long checkpoints and writes that nothing waits for are gathered, so that quick supersteps share a commit."""
 MAX_AHEAD_SECONDS = 0.5
 _MAX_AHEAD_CHECKPOINTS = 32
+_NODE_OF = operator.itemgetter(1)
 
 
 class CommitListener(Protocol):
@@ -164,7 +166,7 @@ class Committer:
                 ahead.popleft()
             ahead.append((self._drafted if self._dirty else self._sent, now))
             is_near = len(ahead) <= _MAX_AHEAD_CHECKPOINTS and now < ahead[0][1] + MAX_AHEAD_SECONDS
-        is_small = sum(len(node) for _, node in self._unsent.copy()) < _BLOB_BYTES
+        is_small = sum(map(len, map(_NODE_OF, self._unsent.copy()))) < _BLOB_BYTES
         return is_near and is_small and self._news.done() and not self.closed
 
     def flush(self) -> Future[None]:
