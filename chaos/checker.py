@@ -101,7 +101,7 @@ def _no_repeated_effect(session: list[Turn]) -> Findings:
             verdicts = Counter(one["verdict"] for one in turn.settled if one["order"] == order)
             keys = {entry["key"] for entry in entries[order]}
             # A retry of the run makes its failed calls again, and a person has said that this one had no effect.
-            is_retried = bool(turn.plan.retried and verdicts["error"]) and events["applied"] <= 1
+            is_retried = _is_made_by_a_retry(turn, order, entries[order]) and events["applied"] <= 1
             if tool in WRITES and events["entered"] > 1 + verdicts["run_again"] + is_retried:
                 yield turn, f"the write {order} ran {events['entered']} times"
             # Each resume by HTTP gives the config another of the same run's ids.
@@ -118,6 +118,19 @@ def _no_repeated_effect(session: list[Turn]) -> Findings:
             denied = any(text.startswith("Not run") for text in said[order]) and not verdicts["run_again"]
             if tool in WRITES and denied and events["applied"]:
                 yield turn, f"the model was told that {order} did not run, and it took effect"
+
+
+def _is_made_by_a_retry(turn: Turn, order: str, entries: list[Record]) -> bool:
+    """Say whether a write was settled as an error, its run was then retried, and the write began after that."""
+    if not turn.retried:
+        return False
+    at, errors = (
+        turn.retried["time"],
+        (one for one in turn.settled if (one["order"], one["verdict"]) == (order, "error")),
+    )
+    return any(one["time"] < at for one in errors) and any(
+        one["time"] > at for one in entries if one["event"] == "entered"
+    )
 
 
 def _results(session: list[Turn]) -> defaultdict[str, set[str]]:

@@ -14,6 +14,7 @@ Each record has a `type` and a `time`. Those about a run also have its `session`
 | joined | The `run` that took a steer, as a repeat of its request said |
 | settled | A `verdict` on the call for an `order`, before it is sent |
 | approved | The approval of the call for an `order`, before it is sent |
+| retried | A retry of the failed run, before it is sent |
 | watched | The `events` that the run's watcher got, over all its `connections` |
 | ended | The run once it was final: `state`, `reason`, `error`, `messages`, `version` and `version_changes` |
 | resumed | An answer or an approval by HTTP, for a pause with this `reason` |
@@ -81,6 +82,7 @@ class Turn:
     balance: Record | None = None
     streamed: Record | None = None
     exposed: Record | None = None
+    retried: Record | None = None
     granted: list[Record] = field(default_factory=list)
     approved: list[Record] = field(default_factory=list)
     repeated: list[Record] = field(default_factory=list)
@@ -114,6 +116,6 @@ def sessions_of(records: list[Record]) -> list[list[Turn]]:
         elif turn := sessions.get(record.get("session"), {}).get(record.get("turn")):
             if record["type"] in ("granted", "approved", "repeated", "settled", "ledger"):
                 getattr(turn, record["type"]).append(record)
-            elif record["type"] in ("ended", "watched", "audited", "balance", "streamed", "exposed"):
+            elif record["type"] in ("ended", "watched", "audited", "balance", "streamed", "exposed", "retried"):
                 setattr(turn, record["type"], record)
     return [[turns[number] for number in sorted(turns)] for turns in sessions.values()]

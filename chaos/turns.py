@@ -84,6 +84,7 @@ class TurnDriver:
             run = await self._see_through()
             if self._plan.retried and run.reason is RunReason.ERROR:
                 await self._user.idle(self._plan.retried, "retry")
+                self._record("retried")
                 await self._handle().retry()
                 run = await self._see_through()
             error = run.error and f"{run.error.type}: {run.error.message}"

@@ -1,12 +1,14 @@
 """A sound history passes, and each way of spoiling it is caught under the right promise's name."""
 
 import copy
+import uuid
 
 import pytest
 
 from chaos.checker import PROMISES, check
 from chaos.coverage import exercise_shortfalls, shortfalls
 from chaos.plans import CALL_TOKENS, Plan, draft_of
+from stepwell._wire.segment_ids import segment_id
 
 STEPS = [["charge", "reserve"]]
 PARTS = {"session s": "a1", "the journal of run-0": "b2"}
@@ -141,7 +143,13 @@ class Story:
         return message("human", text)
 
     def settle(self, verdict):
-        self.add("settled", order="s/1/0.0", verdict=verdict)
+        self.add("settled", order="s/1/0.0", verdict=verdict, time=11.5)
+
+    def write_again(self, verdict="error", retried=12, at=13):
+        self.settle(verdict)
+        if retried:
+            self.add("retried", time=retried)
+        self.repeat("charge", time=at)
 
     def outage(self, start, end):
         """The two runs last from 0 to 4, and from 10 to 14."""
@@ -230,6 +238,9 @@ SPOILERS = {
     "NoRepeatedEffect": {
         "a write runs twice": lambda story: story.repeat("charge"),
         "a settled write runs again": lambda story: (story.settle("result"), story.repeat("charge")),
+        "a write settled as an error runs again with no retry": lambda story: story.write_again(retried=None),
+        "a write runs again before the retry": lambda story: story.write_again(at=11.8),
+        "a retry repeats a write that had a result": lambda story: story.write_again("result"),
         "a write runs more than was asked": repeat_a_write_more_than_was_asked,
         "a repeated request makes a new run": lambda story: story.add("repeated", run="another"),
         "a key changes": lambda story: story.repeat("reserve", key="new"),
@@ -360,6 +371,18 @@ def test_a_trial_needs_failovers_deploys_http_users_and_both_kinds_of_commit():
         "0 failovers, where 2 are needed",
         "0 runs that went through a failover, where 2 are needed",
     }
+
+
+def test_a_retry_may_make_a_write_again_that_was_settled_as_an_error():
+    (story := Story()).write_again()
+    assert check(story.records) == []
+
+
+def test_a_child_may_be_named_by_the_id_of_a_later_segment():
+    story, child = Story(), str(uuid.uuid4())
+    story.ledger["reserve", "entered"]["child"] = story.ledger["reserve", "applied"]["child"] = child
+    story.repeat("reserve", child=segment_id(child, 2))
+    assert check(story.records) == []
 
 
 def test_a_steer_may_join_a_run():
