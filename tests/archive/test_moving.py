@@ -1,8 +1,11 @@
 """An idle session leaves Redis, and no caller can tell."""
 
+from unittest import mock
+
 import pytest
 
 from stepwell._archive import copy_store
+from stepwell._archive.mover import Mover
 from stepwell.errors import RequestIdReused, RunNotFound, SessionNotFound
 from stepwell_state import archived
 from tests.archive.sessions import conversation, everything, start_child, turn
@@ -157,6 +160,17 @@ async def test_memory_pressure_moves_sessions_at_once_even_from_a_full_redis(sta
         state.redis.config_set("maxmemory", 0)
 
     assert await state.place("busy") == "BUSY"
+
+
+@pytest.mark.parametrize(("hot", "scans"), [(600, 1), (0, 3)])
+async def test_redis_is_not_scanned_again_before_a_session_can_be_due(state, mover, hot, scans):
+    sweeper, redis = Mover(mover.archive, hot), mover.archive.redis
+
+    with mock.patch.object(redis, "script_across", wraps=redis.script_across) as across:
+        for _ in range(3):
+            await sweeper.sweep_if_due()
+
+    assert [call.args[0] for call in across.call_args_list].count("find_idle") == scans
 
 
 async def test_retention_deletes_an_archived_session(start, mover, database_url):

@@ -74,7 +74,7 @@ class Database:
         self._service = service
         self._format_key = self.key(FORMAT_TAG, FormatKey.VERSION)
         self._tasks = host.tasks
-        self._settings = RedisSettings(connection, host.settings.redis_replicas)
+        self._settings = RedisSettings(connection, host.settings.redis_replicas, self.activity)
         self._commands: BatchQueue[_PendingCommand] = BatchQueue()
         self._replicated: dict[str | None, BatchQueue[_PendingCommand]] = {}
         self._sources = load_scripts(FormatKey, *keys)

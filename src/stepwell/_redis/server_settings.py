@@ -6,6 +6,7 @@ from typing import Any
 import structlog
 from prometheus_client import Gauge
 
+from stepwell._concurrency.activity import Activity
 from stepwell._redis.connection import FAILURES, RedisConnection
 from stepwell.errors import ConfigError
 
@@ -18,15 +19,16 @@ _MAX_LAG_SECONDS = 3
 
 
 class RedisSettings:
-    """Watches Redis's eviction policy and its replicas."""
+    """Watches Redis's eviction policy, its memory limit and its replicas."""
 
-    def __init__(self, connection: RedisConnection, replicas: int | None) -> None:
+    def __init__(self, connection: RedisConnection, replicas: int | None, activity: Activity) -> None:
         self.replicas = replicas or 0
         """How many replicas must confirm a write that matters. Unless it is configured, it is 1 while each primary has
         a live one.
         """
         self.follows_replicas = replicas is None
-        self.has_memory_limit = True
+        self.has_memory_limit = False
+        self._activity = activity
         self._connection = connection
         self._evicting = False
 
@@ -64,7 +66,10 @@ class RedisSettings:
             self.replicas, self.follows_replicas = 0, False
 
     def _take(self, infos: list[dict[str, Any]]) -> None:
-        self.has_memory_limit = any(info.get("maxmemory") for info in infos)
+        had_limit, self.has_memory_limit = self.has_memory_limit, any(info.get("maxmemory") for info in infos)
+        if self.has_memory_limit and not had_limit:
+            # Sessions may have to move out at once.
+            self._activity.stir()
         if self.follows_replicas:
             self.replicas = int(all(map(_has_live_replica, infos)))
         if (policies := set(map(_policy, infos)) - {_NO_EVICTION}) and not self._evicting:
