@@ -1,7 +1,9 @@
+import contextlib
 from pathlib import Path
 
 import pytest
 
+from stepwell import Client
 from tests.cli.conftest import cli  # noqa: F401
 from tests.http.conftest import gate, grpc, key, sdk, sdk_for, tenant, thread  # noqa: F401
 from tests.support.checks import nonempty
@@ -20,3 +22,21 @@ def stepwell(deployment_class):
 def outbox(tmp_path):
     (path := tmp_path / "outbox").touch()
     return path
+
+
+@pytest.fixture
+def user(stepwell, tenant, sdk_for):  # noqa: F811
+    """Gives an end user's two clients."""
+    with contextlib.ExitStack() as stack:
+
+        def make(name):
+            key = stepwell.key(tenant=tenant, user=name)
+            return sdk_for(key), stack.enter_context(Client(stepwell.address, key))
+
+        yield make
+
+
+@pytest.fixture
+def runs(cli, key, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("STEPWELL_API_KEY", key)
+    return lambda *words: cli("runs", *words)
