@@ -72,4 +72,4 @@ def test_each_name_that_the_scheduler_takes_from_compat_has_a_contract_test():
     used = used_in(*SOURCES)
 
     assert len(used) > 40
-    assert used - used_in(Path(__file__).with_name("test_compat.py")) == set()
+    assert used - used_in(*Path(__file__).with_name("compat").glob("test_*.py")) == set()
