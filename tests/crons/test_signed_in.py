@@ -10,7 +10,7 @@ import pytest
 from langgraph_sdk.errors import ConflictError
 
 from stepwell.errors import AssistantNotFound, CronNotFound
-from tests.crons.ticking import CONFIG, LEAP_DAY, Ticks
+from tests.crons.ticking import CONFIG, LEAP_DAY
 from tests.project_auth.conftest import Visitor
 from tests.support.deployments import InProcessDeployment
 
@@ -21,11 +21,6 @@ DAY_US = 86_400 * 10**6
 def stepwell():
     with InProcessDeployment(CONFIG.with_name("signed_in.toml"), auth=True) as deployment:
         yield deployment
-
-
-@pytest.fixture(scope="module")
-def ticks(stepwell):
-    return Ticks(stepwell)
 
 
 @pytest.fixture

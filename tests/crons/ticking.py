@@ -13,6 +13,7 @@ from tests.support.waiting import until
 
 CONFIG = Path(__file__).with_name("project") / "stepwell.toml"
 LEAP_DAY = "0 0 29 2 *"
+JWT = {"issuer": "https://login.example.com/", "audience": "stepwell", "secret": "s" * 32}
 
 
 class Ticks:
@@ -44,3 +45,8 @@ class Ticks:
     def next(self, client, id):
         self.run(self.due(id))
         return client.cron(id).last_tick
+
+
+def seen(client, tick):
+    assert tick.outcome == "STARTED", tick
+    return client.run(tick.run_id).wait(30).output["seen"]
