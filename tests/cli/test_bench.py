@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.client.talking import refusing_address
+from tests.support.ports import refusing_address
 from tests.support.waiting import until
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.client.talking import NO_RUN, paying, refusing_address, running, saying
+from tests.client.talking import NO_RUN, paying, running, saying
+from tests.support.ports import refusing_address
 
 STEPWELL = [sys.executable, "-m", "stepwell"]
 

@@ -1,7 +1,5 @@
 """What the tests of the SDK and the CLI share. Their `stepwell` fixtures serve `project/`."""
 
-import contextlib
-import socket
 from pathlib import Path
 
 from tests.support.waiting import until
@@ -28,10 +26,3 @@ def paying(client, gate):
     run = client.submit("chat", saying(f"pay {gate}"))
     until(run.calls)
     return run
-
-
-@contextlib.contextmanager
-def refusing_address():
-    with socket.socket() as reserved:
-        reserved.bind(("127.0.0.1", 0))
-        yield f"127.0.0.1:{reserved.getsockname()[1]}"

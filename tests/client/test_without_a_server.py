@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from stepwell import AsyncClient, Client, errors
-from tests.client.talking import refusing_address
+from tests.support.ports import refusing_address
 
 
 @pytest.fixture

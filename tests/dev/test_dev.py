@@ -11,8 +11,9 @@ from stepwell import Client
 from stepwell._dev.data_dir import SOURCES
 from stepwell.errors import ConfigError
 from stepwell.testing import Deployment
-from tests.client.talking import CONFIG, refusing_address, saying, texts
+from tests.client.talking import CONFIG, saying, texts
 from tests.dev.commands import DEV, STEPWELL, is_alive, refusal
+from tests.support.ports import refusing_address
 from tests.support.waiting import until
 
 AGENT = '[agents.broken]\ngraph = "agent.py:graph"\n'

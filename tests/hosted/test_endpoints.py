@@ -9,7 +9,8 @@ from stepwell._config import load_settings
 from stepwell._wire.user_json import MAX_BYTES
 from stepwell.errors import ConfigError
 from tests.hosted.calling import kind_of
-from tests.hosted.web import Site, refusing_address
+from tests.hosted.web import Site
+from tests.support.ports import refusing_address
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ from stepwell import Client
 from stepwell._dev.services import STEPWELL
 from stepwell.errors import Unavailable
 from tests.hosted.calling import PROJECT, has_ended
-from tests.hosted.web import refusing_address
 from tests.support.checks import nonempty
+from tests.support.ports import refusing_address
 from tests.support.redis import free_port
 from tests.support.sql import sqlite_in
 from tests.support.waiting import until

@@ -1,7 +1,6 @@
 """A web server on loopback that records its requests."""
 
 import contextlib
-import socket
 import threading
 from dataclasses import dataclass
 from email.message import Message
@@ -49,10 +48,3 @@ class Site(ThreadingHTTPServer):
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
-
-
-@contextlib.contextmanager
-def refusing_address():
-    with socket.socket() as reserved:
-        reserved.bind(("127.0.0.1", 0))
-        yield f"127.0.0.1:{reserved.getsockname()[1]}"

@@ -8,7 +8,8 @@ import pytest
 from stepwell.v1 import journal_pb2 as pb
 from stepwell.v1 import tool_pb2
 from stepwell.v1.journal_pb2_grpc import JournalServiceStub
-from tests.hosted.web import Site, refusing_address
+from tests.hosted.web import Site
+from tests.support.ports import refusing_address
 from tests.toolgateway.callers import Caller, lease_for
 
 
