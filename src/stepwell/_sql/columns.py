@@ -8,11 +8,9 @@ from typing import Any, TypeVar
 import zstandard
 from sqlalchemy import (
     ARRAY,
-    BigInteger,
     Connection,
     Dialect,
     Executable,
-    Integer,
     LargeBinary,
     Table,
     TypeDecorator,
@@ -24,8 +22,6 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 T = TypeVar("T")
 
-SERIAL = BigInteger().with_variant(Integer, "sqlite")
-"""The type of a primary key that the database counts up by itself."""
 SMALL_ROWS = "small_rows"
 """The key in a table's `info` that says that its rows are of a few dozen bytes."""
 _INSERTS: dict[str, Callable[[Table], postgresql.Insert | sqlite.Insert]] = {
