@@ -18,7 +18,7 @@ from starlette.types import Receive, Scope, Send
 from stepwell._wire.ids import digest
 from stepwell.errors import ConfigError, InputTooLarge, InvalidArgument, StepwellError
 from stepwell_scheduler.a2a_api import require_sdk
-from stepwell_scheduler.http_api.following import HEARTBEAT_SECONDS
+from stepwell_scheduler.http_api.following import HEARTBEAT_SECONDS, wait_for_hang_up
 from stepwell_scheduler.http_api.raw_body import RawBody
 from stepwell_scheduler.http_api.request import HttpRequest, refusal
 
@@ -110,11 +110,7 @@ class _UnlessHungUp(Response):
         self._answer = asyncio.create_task(answer)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def hear_hang_up() -> None:
-            while (await receive())["type"] != "http.disconnect":
-                pass
-
-        tasks = self._answer, asyncio.create_task(hear_hang_up())
+        tasks = self._answer, asyncio.create_task(wait_for_hang_up(receive))
         try:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             if self._answer.done():

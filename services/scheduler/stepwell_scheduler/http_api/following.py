@@ -22,6 +22,11 @@ def url_of(segment: Segment) -> str:
     return f"/threads/{quote(segment.session_id, safe='')}/runs/{segment.id}"
 
 
+async def wait_for_hang_up(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+
+
 class _Following(Response):
     """A response that sends its pieces as they come, and heartbeats meanwhile.
 
@@ -59,12 +64,8 @@ class _Following(Response):
                 await write(self.failure({"error": type(error).__name__, "message": str(error)}))
             await write(b"", more=False)
 
-        async def hear_hang_up() -> None:
-            while (await receive())["type"] != "http.disconnect":
-                pass
-
         await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
-        tasks = writing, _ = asyncio.create_task(write_all()), asyncio.create_task(hear_hang_up())
+        tasks = writing, _ = asyncio.create_task(write_all()), asyncio.create_task(wait_for_hang_up(receive))
         try:
             while not (await asyncio.wait(tasks, timeout=HEARTBEAT_SECONDS, return_when=asyncio.FIRST_COMPLETED))[0]:
                 await write(self.heartbeat)
