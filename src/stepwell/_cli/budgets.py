@@ -8,7 +8,7 @@ import typer
 from stepwell import Budget, BudgetScope, Client
 from stepwell._cli.arguments import AsJson, ListsByDefault, UsageError
 from stepwell._cli.short_ids import whole_run_id, whole_session_id
-from stepwell._cli.terminal import show_json, show_list
+from stepwell._cli.terminal import show_item, show_list
 from stepwell.errors import UnknownAgent
 
 app = typer.Typer(cls=ListsByDefault, help="Read and change budgets. With no command, lists them.")
@@ -40,7 +40,7 @@ def list_budgets(json: AsJson = False) -> None:
 def show_budget(scope: Scope, id: Owner = None, json: AsJson = False) -> None:
     """Show one budget, and what has been spent of it."""
     with Client() as client:
-        _show(client.budget(scope, _owner(scope, id)), json)
+        show_item(client.budget(scope, _owner(scope, id)), _COLUMNS, json=json)
 
 
 @app.command("set")
@@ -60,7 +60,8 @@ def set_budget(
         # The budget of an agent that has been removed can still be cleared.
         if not (clear and (tokens, usd, per, on_limit) == (None,) * 4):
             _check_agent(client, scope, owner)
-        _show(client.set_budget(scope, owner, tokens=tokens, usd=usd, per=per, on_limit=on_limit, clear=clear), json)
+        budget = client.set_budget(scope, owner, tokens=tokens, usd=usd, per=per, on_limit=on_limit, clear=clear)
+    show_item(budget, _COLUMNS, json=json)
 
 
 @app.command("reset-breaker")
@@ -72,7 +73,7 @@ def reset_breaker(
     """Close the cost breaker of a user or an agent. What has been spent still counts."""
     with Client() as client:
         _check_agent(client, scope, id)
-        _show(client.reset_breaker(scope, id), json)
+        show_item(client.reset_breaker(scope, id), _COLUMNS, json=json)
 
 
 def _owner(scope: str, id: str | None) -> str:
@@ -93,13 +94,6 @@ def _check_agent(client: Client, scope: str, name: str) -> None:
         return
     if name not in (served := {agent for member in client.ring().members for agent in member.agents}):
         raise UnknownAgent(f"no agent {name!r:.80}; this deployment serves: {', '.join(sorted(served)) or 'none'}")
-
-
-def _show(budget: Budget, json: bool) -> None:
-    if json:
-        show_json(budget)
-    else:
-        show_list([budget], _COLUMNS, empty="", json=False)
 
 
 def _format_spending(spent: float, reserved: float, limit: float | None, form: str) -> str:

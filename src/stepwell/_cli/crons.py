@@ -20,7 +20,7 @@ from stepwell._cli.arguments import (
     read_json,
     session_option,
 )
-from stepwell._cli.terminal import note, show, show_json, show_list
+from stepwell._cli.terminal import note, show, show_item, show_json, show_list
 from stepwell.errors import InvalidArgument
 
 app = typer.Typer(cls=ListsByDefault, help="Run agents on a schedule. With no command, lists the crons.")
@@ -157,10 +157,7 @@ def delete_cron(id: CronId) -> None:
 def _change(id: str, json: bool, **changes: Any) -> None:
     with Client() as client:
         cron = client.update_cron(id, **changes)
-    if json:
-        show_json(cron)
-    else:
-        show_list([cron], _COLUMNS, empty="", json=False)
+    show_item(cron, _COLUMNS, json=json)
 
 
 def _read(

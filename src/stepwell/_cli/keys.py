@@ -8,7 +8,7 @@ import typer
 
 from stepwell import ApiKey, Client
 from stepwell._cli.arguments import AsJson, ListsByDefault, read_duration
-from stepwell._cli.terminal import note, show, show_json, show_list
+from stepwell._cli.terminal import note, show, show_item, show_json, show_list
 
 app = typer.Typer(cls=ListsByDefault, help="Make, list and revoke API keys. With no command, lists them.")
 
@@ -69,7 +69,4 @@ def revoke_key(id: Annotated[str, typer.Argument(metavar="KEY", help="The key's 
     """End a key, everywhere within 5 seconds."""
     with Client() as client:
         key = client.revoke_key(id)
-    if json:
-        show_json(key)
-    else:
-        show_list([key], _COLUMNS, empty="", json=False)
+    show_item(key, _COLUMNS, json=json)

@@ -94,3 +94,11 @@ def show_list(
         note(empty)
     if len(found) > len(shown):
         note(f"These are the {first} {limit}; --limit 0 lists all.")
+
+
+def show_item(item: T, columns: dict[str, Callable[[T], object]], *, json: bool) -> None:
+    """Print one item as its row of a list, or as a JSON object."""
+    if json:
+        show_json(item)
+    else:
+        show_list([item], columns, empty="", json=False)
