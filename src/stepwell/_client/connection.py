@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 import logging
 import math
 import re
@@ -90,6 +91,15 @@ class Connection:
     def pages(self, request: Any, reply: type[Reply]) -> AsyncGenerator[Reply, None]:
         call: Callable[[Any], Awaitable[Any]] = functools.partial(self.call, reply=reply)
         return pages(call, request)
+
+    async def download(self, request: Message, reply: type[Any]) -> dict[str, Any]:
+        """Read a JSON document from the `json` of a stream's replies. A stream that is cut off starts again."""
+
+        async def attempt() -> list[str]:
+            return [piece.json async for piece in self.stream(request, reply)]
+
+        document: dict[str, Any] = json.loads("".join(await self.repeat(attempt)))
+        return document
 
     async def repeat(self, attempt: Callable[[], Awaitable[T]], deadline: float = math.inf) -> T:
         """Repeat an attempt until Stepwell is available, or RECONNECT_SECONDS or the caller's deadline has passed."""

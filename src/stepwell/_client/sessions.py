@@ -1,6 +1,5 @@
 """Reading and editing one session."""
 
-import json
 from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -147,12 +146,7 @@ class AsyncSessionHandle:
         steps.
         """
         request = session_pb2.ExportSessionRequest(session_id=self.id)
-
-        async def download() -> list[str]:
-            return [piece.json async for piece in self._connection.stream(request, session_pb2.ExportSessionResponse)]
-
-        document: dict[str, Any] = json.loads("".join(await self._connection.repeat(download)))
-        return document
+        return await self._connection.download(request, session_pb2.ExportSessionResponse)
 
     async def storage(self) -> SessionStorage:
         """Return how many bytes the session's checkpoints take, and for what."""

@@ -1,6 +1,5 @@
 """The client's calls about all of one user's data."""
 
-import json
 from typing import Any
 
 from stepwell._client.connection import Connection
@@ -20,12 +19,7 @@ class UserMethods:
         `shared` adds the sessions of others in which it has had a run, and any namespace that has its id as a label.
         """
         request = user_pb2.ExportUserRequest(user_id=user, shared=shared)
-
-        async def download() -> list[str]:
-            return [piece.json async for piece in self._connection.stream(request, user_pb2.ExportUserResponse)]
-
-        document: dict[str, Any] = json.loads("".join(await self._connection.repeat(download)))
-        return document
+        return await self._connection.download(request, user_pb2.ExportUserResponse)
 
     async def erase_user(self, user: str, *, shared: bool = False) -> Erasure:
         """Cancel a user's runs, and delete all that `export_user` gives. This cannot be undone.
