@@ -4,6 +4,7 @@ from typing import Any
 
 from stepwell import Phase, Run, ToolCall, Usage
 from stepwell._cli.terminal import as_json, one_line
+from stepwell._messages import is_message, text_of
 
 _EXCERPT = 200
 
@@ -38,29 +39,15 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else as_json(value)
 
 
-def is_message(value: Any) -> bool:
-    return isinstance(value, dict) and "content" in value and ("type" in value or "role" in value)
-
-
 def role_of(message: dict[str, Any]) -> str:
     return str(message.get("role") or message.get("type"))
-
-
-def text_of(message: dict[str, Any]) -> str:
-    """Return a message's text. Content is a string, or a list of strings and blocks, of which only some are text."""
-    content = message["content"]
-    blocks = content if isinstance(content, list) else [content]
-    texts = (
-        block.get("text") if isinstance(block, dict) and block.get("type") == "text" else block for block in blocks
-    )
-    return "".join(text for text in texts if isinstance(text, str))
 
 
 def last_reply(output: Any) -> str:
     """Return the text of the message that ends a graph's output, unless that is the user's own."""
     match output:
         case {"messages": [*_, last]} if is_message(last) and role_of(last) not in ("human", "user"):
-            return text_of(last)
+            return text_of(last["content"])
     return ""
 
 
@@ -68,7 +55,7 @@ def describe_message(value: Any, with_role: bool = True) -> str:
     if not is_message(value):
         return as_text(value)
     calls = (f"calls {call.get('name')} {as_json(call.get('args'))}" for call in value.get("tool_calls") or ())
-    said = "; ".join(filter(None, [text_of(value), *calls])) or as_text(value["content"])
+    said = "; ".join(filter(None, [text_of(value["content"]), *calls])) or as_text(value["content"])
     return f"{role_of(value)}: {said}" if with_role else said
 
 

@@ -4,6 +4,8 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from stepwell._messages import is_message
+
 _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
 
 
@@ -40,10 +42,6 @@ def parse(text: str) -> Any:
 
 def dump(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
-
-
-def is_message(value: Any) -> bool:
-    return isinstance(value, dict) and "content" in value and ("type" in value or "role" in value)
 
 
 def id_of(value: Any) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 from a2a.types import a2a_pb2 as a2a
 
+from stepwell._messages import text_of
 from stepwell._wire.names import name_of
 from stepwell.errors import InvalidArgument
 from stepwell.v1 import run_pb2
@@ -13,7 +14,7 @@ from stepwell_scheduler.a2a_api.parts import data_part, reply_parts
 from stepwell_scheduler.a2a_api.sizes import convert
 from stepwell_scheduler.app.client_call import ClientCall
 from stepwell_scheduler.app.conversation.questions import questions_of
-from stepwell_scheduler.app.conversation.replies import failure_of, reply_of, text_of
+from stepwell_scheduler.app.conversation.replies import failure_of, reply_of
 from stepwell_scheduler.app.end_users.keys import MESSAGES
 from stepwell_scheduler.app.segments import labels_of
 

@@ -3,6 +3,7 @@
 import json
 from typing import Any, NamedTuple
 
+from stepwell._messages import text_of
 from stepwell.v1 import run_pb2
 from stepwell.v1.run_pb2 import Run
 from stepwell_scheduler.app.end_users.keys import MESSAGES
@@ -39,13 +40,6 @@ def reply_of(run: Run) -> Reply:
     blocks = (one for content in contents if isinstance(content, list) for one in content)
     text = "\n".join(filter(None, map(text_of, contents)))
     return Reply(text, data, [one for one in blocks if _kind_of(one) not in (None, "text")])
-
-
-def text_of(content: Any) -> str:
-    """Give the text of a message's content, without its reasoning or its tool calls."""
-    blocks = content if isinstance(content, list) else [content]
-    texts = (one.get("text") if _kind_of(one) == "text" else one for one in blocks)
-    return "".join(text for text in texts if isinstance(text, str))
 
 
 def failure_of(run: Run) -> str:

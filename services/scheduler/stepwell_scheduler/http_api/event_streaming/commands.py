@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import Field, StrictInt
 from starlette.responses import Response
 
+from stepwell._messages import is_message
 from stepwell._wire.ids import digest
 from stepwell.errors import InvalidArgument, SessionNotFound, StepwellError
 from stepwell.v1.run_pb2 import RUN_REASON_INTERRUPT
@@ -136,4 +137,4 @@ async def _graph_has_asked(request: HttpRequest) -> bool:
 def _messages_in(input: Any) -> list[dict[str, Any]]:
     parts = input.values() if isinstance(input, dict) else ()
     items = (item for part in parts for item in (part if isinstance(part, list) else [part]))
-    return [item for item in items if isinstance(item, dict) and "content" in item and item.keys() & {"type", "role"}]
+    return [item for item in items if is_message(item)]
