@@ -10,3 +10,8 @@ def test_a_syntax_error_is_placed_in_its_own_file_and_not_in_the_one_that_import
 
     with pytest.raises(ConfigError, match=r"SyntaxError at broken_prompts\.py:3: "):
         import_place("agent 'shop'", "importing_graph.py:graph", tmp_path)
+
+
+def test_a_nul_character_in_a_files_name_is_shown(tmp_path):
+    with pytest.raises(ConfigError, match=r"not 'a\\x00\.py:graph'"):
+        import_place("agent 'shop'", "a\0.py:graph", tmp_path)

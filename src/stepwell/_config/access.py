@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr, model_validator
 
 from stepwell._config.hosted import Url
-from stepwell._config.section import AnyCase, Section
+from stepwell._config.section import AnyCase, NoNul, Section
 from stepwell._config.tools import Rate, parse_rate
 
 _MIN_SECRET_LENGTH = 32
@@ -121,9 +121,9 @@ class AuthSettings(Section):
 class TlsSettings(Section):
     """Holds `[tls]`: the files with which services listen, and call each other."""
 
-    cert: Path | None = None
-    key: Path | None = None
-    ca: Path | None = None
+    cert: Annotated[Path | None, NoNul] = None
+    key: Annotated[Path | None, NoNul] = None
+    ca: Annotated[Path | None, NoNul] = None
     mutual: bool = False
 
     @model_validator(mode="after")

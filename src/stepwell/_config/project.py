@@ -73,7 +73,7 @@ def import_place(owner: str, name: str, root: Path) -> tuple[ModuleType, str]:
     `owner` says whose setting is wrong.
     """
     place, _, attribute = name.replace("\\", "/").rpartition(":")
-    if not place or not attribute.isidentifier():
+    if not place or "\0" in place or not attribute.isidentifier():
         raise ConfigError(f'{owner}: write "file.py:name" or "module:name", not {name!r}')
     path = (root / place).resolve() if place.endswith(".py") or "/" in place else None
     if path and not path.is_file():

@@ -3,10 +3,18 @@
 from collections.abc import Callable
 from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 from stepwell._wire.priorities import MAX_PRIORITY
 
+
+def _refuse_nul(path: object) -> object:
+    if "\0" in str(path):
+        raise ValueError("a path cannot hold a NUL character; delete it")
+    return path
+
+
+NoNul = AfterValidator(_refuse_nul)
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 Priority = Annotated[int, Field(ge=-MAX_PRIORITY, le=MAX_PRIORITY)]
 

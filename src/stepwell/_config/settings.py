@@ -17,7 +17,7 @@ from stepwell._config.hosted import McpSettings, ProviderSettings
 from stepwell._config.http import HttpSettings
 from stepwell._config.kinds import AgentSource, check_workers
 from stepwell._config.memory import MemorySettings
-from stepwell._config.section import AnyCase, Priority, Section
+from stepwell._config.section import AnyCase, NoNul, Priority, Section
 from stepwell._config.store import StoreSettings
 from stepwell._config.tools import ToolSettings, check_fallbacks
 from stepwell._config.traces import TraceContent, TraceSettings
@@ -122,9 +122,9 @@ class Settings(BaseSettings):
     a2a: A2aSettings = A2aSettings()
     crons: CronSettings = CronSettings()
 
-    root: Path = Field(default_factory=Path.cwd)
-    import_paths: list[str] = ["."]
-    dependencies: list[str] = []
+    root: Annotated[Path, NoNul] = Field(default_factory=Path.cwd)
+    import_paths: list[Annotated[str, NoNul]] = ["."]
+    dependencies: list[Annotated[str, NoNul]] = []
     env: str | dict[str, str] | None = None
 
     database_url: SecretStr | None = None
