@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.actions import answer, form_of, paused, refresh
+from tests.console.actions import answer, form_of, paused, refresh, sign_in
 from tests.console.web_client import words
 from tests.support.probing import results, say
 from tests.support.waiting import until
@@ -49,7 +49,7 @@ def test_the_inbox_approves_edits_and_rejects(tenant, page):
     edited.get_by_label("Arguments").fill('{\n"cents": 150\n}')
     page.context.set_offline(True)
     edited.get_by_role("button", name="Approve").click()
-    expect(edited.get_by_role("alert")).to_contain_text("may or may not be recorded")
+    expect(edited.get_by_role("alert")).to_contain_text("may or may not have been done")
     page.context.set_offline(False)
     edited.get_by_role("button", name="Approve").click()
     expect(edited.get_by_role("status")).to_contain_text('Approved as edited: pay {"cents": 150}')
@@ -222,3 +222,12 @@ def test_a_call_that_another_has_decided_says_so(tenant):
     answer(tenant.web, verdict="reject")
 
     assert "is rejected already" in words(tenant.web.post("/inbox", data=form), 409)
+
+
+def test_markup_in_a_decided_call_is_shown_as_text(deployment, tenant, page):
+    paused(tenant.chat(), "pay", cents=1, to="<i>bo</i>")
+    sign_in(page, deployment, tenant.new_key("approver", "<b>bea</b>"))
+    page.goto("/inbox")
+    page.get_by_role("button", name="Reject").click()
+
+    expect(page.get_by_role("status")).to_contain_text('"to": "<i>bo</i>"} by <b>bea</b>')

@@ -1,7 +1,8 @@
 """The one way in which the console takes a POST that changes something.
 
 A handler is given a checked `Submission`, and returns `Done` or raises one of the catalogue's errors. A browser with
-scripts gets either as JSON, and `actions.js` shows it in place. Any other gets a redirect, or its form again.
+scripts gets either as JSON, and `actions.js` shows it in place. Any other gets a redirect, or its form again,
+unless the action has pages of its own.
 
 Several observers may serve one visitor, so a handler must be safe to repeat by itself. It gives the API the
 submission's `request_id`, or names the version that the visitor saw.
@@ -115,7 +116,24 @@ _turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictio
 _outcomes: TTLCache[str, Done] = TTLCache(maxsize=4096, ttl=600)
 
 
-def action(handler: Handler) -> Callable[[Request], Awaitable[Response]]:
+class Pages:
+    """Answers an action for a browser without scripts."""
+
+    def done(self, request: Request, done: Done) -> Response:
+        return RedirectResponse(done.location, 303)
+
+    async def failed(self, request: Request, fields: dict[str, str], status: int, problem: str) -> Response:
+        """Return a page that explains a failure, and has the form again with all that the visitor typed."""
+        fixed = {*fields.get("fixed", "").split(), *_OWN_FIELDS}
+        hidden = {name: value for name, value in fields.items() if name in fixed and name != "token"}
+        typed = {name: value for name, value in fields.items() if name not in fixed}
+        return render(request, "action_failed.html", status, problem=problem, hidden=hidden, typed=typed)
+
+
+_USUAL_PAGES = Pages()
+
+
+def action(handler: Handler, pages: Pages = _USUAL_PAGES) -> Callable[[Request], Awaitable[Response]]:
     """Make a handler into the endpoint of a POST."""
 
     @functools.wraps(handler)
@@ -127,14 +145,14 @@ def action(handler: Handler) -> Callable[[Request], Awaitable[Response]]:
             await identify(request)
             done = await _run_once(handler, request, fields)
         except (StepwellError, HTTPException) as error:
+            status, problem = _explain(error)
             if scripted:
-                status, problem = explain(error)
                 return JSONResponse({"problem": problem}, status)
             # A forged form must not come back with a valid token.
             if not fields:
                 raise
-            return offer_again(request, fields, error)
-        return JSONResponse(asdict(done)) if scripted else RedirectResponse(done.location, 303)
+            return await pages.failed(request, fields, status, problem)
+        return JSONResponse(asdict(done)) if scripted else pages.done(request, done)
 
     return endpoint
 
@@ -153,7 +171,7 @@ async def _run_once(handler: Handler, request: Request, fields: dict[str, str]) 
         return done
 
 
-def explain(error: StepwellError | HTTPException) -> tuple[int, str]:
+def _explain(error: StepwellError | HTTPException) -> tuple[int, str]:
     """Return a failure's HTTP status, and what to tell the visitor."""
     match error:
         case HTTPException():
@@ -163,12 +181,3 @@ def explain(error: StepwellError | HTTPException) -> tuple[int, str]:
         case Unavailable():
             return 503, f"{sentence(str(error))} {_UNSURE}"
     return status_of(error), sentence(str(error))
-
-
-def offer_again(request: Request, fields: dict[str, str], error: StepwellError | HTTPException) -> Response:
-    """Return a page that explains a failure, and has the form again with all that the visitor typed."""
-    status, problem = explain(error)
-    fixed = {*fields.get("fixed", "").split(), *_OWN_FIELDS}
-    hidden = {name: value for name, value in fields.items() if name in fixed and name != "token"}
-    typed = {name: value for name, value in fields.items() if name not in fixed}
-    return render(request, "action_failed.html", status, problem=problem, hidden=hidden, typed=typed)

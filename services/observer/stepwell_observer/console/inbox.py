@@ -15,19 +15,28 @@ from stepwell.v1.run_pb2 import RUN_REASON_OUTCOME_UNKNOWN, RUN_STATE_PAUSED, Ru
 from stepwell.v1.scheduler_pb2 import ListRunsRequest
 from stepwell.v1.session_pb2 import GetStateRequest
 from stepwell_observer.console import json_text, messages
-from stepwell_observer.console.actions import explain, offer_again
+from stepwell_observer.console.actions import Done, Pages, Submission, action
 from stepwell_observer.console.api import ApiClient
-from stepwell_observer.console.cookies import credential_of, read_form
-from stepwell_observer.console.rendering import render
+from stepwell_observer.console.cookies import credential_of
+from stepwell_observer.console.rendering import macros_of, render
 from stepwell_observer.console.run_actions import read_run
 from stepwell_observer.console.runs import read_page
-from stepwell_observer.console.visitor import current_visitor, identify
+from stepwell_observer.console.urls import here
+from stepwell_observer.console.visitor import current_visitor
 
 _PAGE_SIZE = 25
 _LONGEST_QUESTION = 2000
 # The inbox asks for its cards every few seconds, and a call's question never changes.
 _questions: TTLCache[bytes, str] = TTLCache(maxsize=2048, ttl=300)
 _UNSETTLED = (pb.TOOL_CALL_STATE_UNKNOWN, pb.TOOL_CALL_STATE_HELD)
+_OUTCOMES = {
+    "approve": "Approved",
+    "edit": "Approved as edited",
+    "reject": "Rejected",
+    "result": "Recorded as done",
+    "error": "Recorded as not done",
+    "run_again": "Will run",
+}
 
 
 @dataclass(frozen=True)
@@ -94,27 +103,40 @@ async def _read_question(api: ApiClient, run_id: str) -> str:
     return text if len(text) <= _LONGEST_QUESTION else f"{text[:_LONGEST_QUESTION]}…"
 
 
-async def answer(request: Request) -> Response:
-    api, form, card = ApiClient(request), await read_form(request), None
-    try:
-        await identify(request)
-        card = await _find(api, form.get("run", ""), form.get("call", ""))
-        # For a call that is closed, the gateway tells a repeat of its decision from another decision.
-        if card.is_open and form.get("version") != card.version:
-            form = {}
-            raise CallNotOpen("this call has changed since it was shown, so nothing was decided; use its new card")
-        verdict = _verdict(card, form)
-        act = _decide if verdict in ("approve", "edit", "reject") else _settle
-        call = await act(api, card.call, verdict, form)
-    except StepwellError as error:
-        if card is None and not isinstance(error, CallNotFound | RunNotFound):
-            return offer_again(request, form | {"fixed": "run call version"}, error)
-        status, problem = explain(error)
-        card = card and await with_question(request, card)
-        return render(request, "answer.html", status, card=card, typed=form, problem=problem)
+async def answer(form: Submission) -> Done:
+    card = await _find(form.api, form.fields)
+    # For a call that is closed, the gateway tells a repeat of its decision from another decision.
+    if card.is_open and form["version"] != card.version:
+        raise CallNotOpen("this call has changed since it was shown, so nothing was decided; use its new card")
+    verdict = _verdict(card, form.fields)
+    is_approval = verdict in ("approve", "edit", "reject")
+    call = await (_decide if is_approval else _settle)(form.api, card.call, verdict, form.fields)
     if verdict == "edit" and not call.approval.HasField("edited_arguments_json"):
         verdict = "approve"
-    return render(request, "answer.html", card=Card(call), verdict=verdict)
+    by = call.approval.decided_by if is_approval else call.settlement.settled_by
+    notice = macros_of(form.request, "card.html").decided(Card(call), _OUTCOMES[verdict], by)
+    return Done(_OUTCOMES[verdict], here(form.request), data={"notice": notice})
+
+
+class _CardPages(Pages):
+    """Answers with one card only, so that a second click has no other to land on."""
+
+    def done(self, request: Request, done: Done) -> Response:
+        return render(request, "answer.html", notice=done.data["notice"])
+
+    async def failed(self, request: Request, fields: dict[str, str], status: int, problem: str) -> Response:
+        # A card has buttons only for a visitor who has been identified.
+        if current_visitor().role:
+            try:
+                card = await with_question(request, await _find(ApiClient(request), fields))
+            except (CallNotFound, RunNotFound):
+                return render(request, "answer.html", status, problem=problem)
+            except StepwellError:
+                pass
+            else:
+                typed = fields if fields.get("version") == card.version else {}
+                return render(request, "answer.html", status, card=card, typed=typed, problem=problem)
+        return await super().failed(request, fields | {"fixed": "run call version"}, status, problem)
 
 
 def _decider() -> str:
@@ -123,9 +145,9 @@ def _decider() -> str:
     return visitor.user or (visitor.key_id and f"key {visitor.key_id}")
 
 
-async def _find(api: ApiClient, run_id: str, call_id: str) -> Card:
-    for call in (await api.tools.ListToolCalls(pb.ListToolCallsRequest(run_id=run_id))).calls:
-        if call.id == call_id:
+async def _find(api: ApiClient, form: dict[str, str]) -> Card:
+    for call in (await api.tools.ListToolCalls(pb.ListToolCallsRequest(run_id=form.get("run", "")))).calls:
+        if call.id == form.get("call"):
             return Card(call)
     raise CallNotFound("this call is not yours to see, or no longer exists; its session may have been deleted")
 
@@ -204,4 +226,4 @@ async def _unsettled(api: ApiClient, run_id: str) -> list[pb.ToolCall]:
     return [call for call in calls if call.state in _UNSETTLED]
 
 
-ROUTES = {"GET /inbox": show, "POST /inbox": answer}
+ROUTES = {"GET /inbox": show, "POST /inbox": action(answer, _CardPages())}

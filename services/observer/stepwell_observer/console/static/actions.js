@@ -67,7 +67,7 @@ export async function send(form, button) {
   form.ariaBusy = null;
 }
 
-async function post(url, body) {
+export async function post(url, body) {
   try {
     const response = await fetch(url, { method: "POST", body, headers: { Accept: "application/json" } });
     const reply = await response.json();
@@ -112,7 +112,7 @@ function restoreDraft(href, dialog) {
   dialog.addEventListener("acted", () => drafts.delete(href));
 }
 
-function notice(text, tone) {
+export function notice(text, tone) {
   const role = tone === "bad" ? "alert" : "status";
   return Object.assign(document.createElement("p"), { className: `notice ${tone}`, role, textContent: text });
 }

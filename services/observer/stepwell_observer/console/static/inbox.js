@@ -1,6 +1,6 @@
 // The inbox's cards: what a card shows is what it sends, and it stays in its place once it is decided.
 
-import { fetchPage } from "./live.js";
+import { notice, post } from "./actions.js";
 
 const WORDS = "[name=comment], [name=text]";
 
@@ -39,36 +39,19 @@ async function send(card, button) {
   const body = new URLSearchParams(new FormData(card, button));
   const controls = card.querySelector("fieldset");
   controls.disabled = true;
-  const notice = await answerTo(card.getAttribute("action"), body);
-  const decided = notice.matches(".good");
+  const reply = await post(card.getAttribute("action"), body);
+  const decided = !reply.problem;
   card.toggleAttribute("data-decided", decided);
   controls.disabled = decided;
   // After a failure, the visitor may well load the page again.
   if (decided) sessionStorage.removeItem(card.id);
   else sessionStorage.setItem(card.id, card.querySelector(WORDS)?.value ?? "");
-  card.querySelector(".answer").replaceChildren(notice);
+  const answer = card.querySelector(".answer");
+  if (decided) answer.innerHTML = reply.data.notice;
+  else answer.replaceChildren(notice(reply.problem, "bad"));
   // Not a button, or a key that is held down would press it.
-  notice.tabIndex = -1;
+  answer.firstElementChild.tabIndex = -1;
   if (document.activeElement === document.body || card.contains(document.activeElement)) {
-    notice.focus({ preventScroll: true });
+    answer.firstElementChild.focus({ preventScroll: true });
   }
-}
-
-async function answerTo(url, body) {
-  let cause = "The console did not answer.";
-  try {
-    const { response, page } = await fetchPage(url, { method: "POST", body });
-    const notice = page.querySelector(".answer .notice, #question > .notice");
-    if (notice) return notice;
-    if (response.status === 401) return problem("You are signed out. Sign in in another tab, and reload this one.");
-    cause = page.getElementById("cause")?.textContent ?? cause;
-    if (response.status < 500) return problem(cause);
-  } catch {
-    // The request may have arrived all the same.
-  }
-  return problem(`${cause} Your decision may or may not be recorded. It is safe to press the same button again.`);
-}
-
-function problem(text) {
-  return Object.assign(document.createElement("p"), { className: "notice bad", role: "alert", textContent: text });
 }
