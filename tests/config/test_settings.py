@@ -132,6 +132,7 @@ def test_prose_comments_and_escapes_may_hold_any_character(load):
         (r'import_paths = [".", "a\u0000"]', "import_paths.1: a path cannot hold a NUL character"),
         (r'dependencies = ["a\u0000"]', "dependencies.0: a path cannot hold a NUL character"),
         (r'tls.ca = "a\u0000"', "tls.ca: a path cannot hold a NUL character"),
+        (r'agents.a.graph = "a\u0000.py:graph"', "agents.a.graph: a path cannot hold a NUL character"),
         ("env = 5", "env: it should be"),
         ('scheduler.lease = "soon"', "scheduler.lease: 'soon' is not a duration"),
         ("scheduler.lease = 0", "greater than 0"),

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from stepwell._config.section import AnyCase, Section
+from stepwell._config.section import AnyCase, NoNul, Section
 
 MAX_PLAN_STEPS = 16
 MAX_REPLANS = 3
@@ -37,7 +37,7 @@ class Route(Section):
 class AgentSource(Section):
     """Holds the keys of an [agents.NAME] table that say what the agent is. The rest say how it is run."""
 
-    graph: str | None = None
+    graph: Annotated[str | None, NoNul] = None
     kind: Annotated[Literal["react", "orchestrator", "pipeline"], AnyCase] | None = None
     description: str | None = None
 
