@@ -14,6 +14,7 @@ import httpx
 
 from benchmarks import search
 from benchmarks.systems import stepwell
+from stepwell._archive.copies import pack
 from stepwell._archive.keys import SessionName
 from stepwell._sql.columns import batches
 from stepwell._sql.engines import begin_writing, make_engine
@@ -94,7 +95,7 @@ def _copy_the_run(database_url, count):
         for number in numbers:
             view = _copy(original, number, count)
             record, name = view[b"record"], SessionName(DEFAULT_TENANT, view[b"id"])
-            changes.append(Change(0, b"run", name.in_redis.encode(), records.pack(view)))
+            changes.append(Change(0, b"run", name.in_redis.encode(), pack(view)))
             keys = DEFAULT_TENANT, record[b"created"] // (86_400 * 10**6), record[b"user"], record[b"agent"]
             tokens = 500 + number % 997
             usage.add(UsageKeys(*keys, "scripted", ""), (2, 0, tokens, 0, 100, tokens + 100, 0, 0, 3000 * tokens))

@@ -14,6 +14,7 @@ from statistics import median
 
 from benchmarks.systems import stepwell
 from benchmarks.workloads import timed_run
+from stepwell._archive.copies import pack
 from stepwell._archive.keys import SessionName
 from stepwell._sql.columns import batches
 from stepwell._sql.engines import begin_writing, make_engine
@@ -112,7 +113,7 @@ def _copy(original, number, age_seconds):
     created = original.created_us - age_seconds * 10**6
     view[b"record"][b"created"] = created
     view[b"front"][b"updated"] = random.randint(created, original.created_us)
-    return _session_row(name, Change(original.generation, b"session", name.in_redis.encode(), records.pack(view)), None)
+    return _session_row(name, Change(original.generation, b"session", name.in_redis.encode(), pack(view)), None)
 
 
 async def _time(system, request, expected):

@@ -2,7 +2,7 @@
 name: stepwell
 
 x-service: &service
-  image: ${STEPWELL_IMAGE:-stepwell:0.1.0}
+  image: ${STEPWELL_IMAGE:-stepwell:0.2.0}
   restart: unless-stopped
   read_only: true
   tmpfs: ["/tmp:exec"]

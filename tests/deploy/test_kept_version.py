@@ -19,7 +19,7 @@ def test_kept_schedulers_join_a_deployment_out_of_clients_reach_and_leave_it_as_
         return {(one["kind"], one["metadata"]["name"]) for one in found if one["kind"] != "Pod"}
 
     before, own = names(), cluster.folder / "deploy/k8s/overlays/kept/kustomization.yaml"
-    own.write_text(own.read_text().replace("../production", "../mine").replace("stepwell:0.1.0", "my-agents:old"))
+    own.write_text(own.read_text().replace("../production", "../mine").replace("stepwell:0.2.0", "my-agents:old"))
     cluster.follow(snippet("docs/guides/versions.md", "kubectl apply"))
     try:
         both = read(cluster, "stepwell", 6)

@@ -1,16 +1,14 @@
-import socket
-
 import pytest
 
+from tests.support.ports import refusing_address
 from tests.toolgateway.callers import Caller, lease_for
 
 
 @pytest.fixture
 def absent_state():
     """An address that refuses connections, since the journal must answer without the state service."""
-    with socket.socket() as reserved:
-        reserved.bind(("127.0.0.1", 0))
-        yield f"127.0.0.1:{reserved.getsockname()[1]}"
+    with refusing_address() as address:
+        yield address
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from stepwell._auth.access import Access
 from stepwell._auth.principal import Principal, Role
 from stepwell._redis.database import Database, escape
 from stepwell._wire.api_keys import KEY_ID, hash_of, id_of, new_key
-from stepwell._wire.ids import check_id
+from stepwell._wire.ids import check_id, check_tenant
 from stepwell._wire.names import name_of
 from stepwell._wire.paging import MAX_PAGE_SIZE, bad_page_token
 from stepwell.errors import InvalidArgument, KeyNotFound, PermissionDenied
@@ -116,9 +116,7 @@ def _tenant(named: str, caller: Principal) -> str:
         return caller.tenant
     if not caller.has(Role.OPERATOR):
         raise PermissionDenied("only an operator can manage another tenant's keys; leave the tenant out")
-    if named != named.strip() or not named.isprintable():
-        raise InvalidArgument(f"the tenant {named!r:.80} has a space at one end, or a control character; remove it")
-    return check_id("the tenant", named)
+    return check_tenant(named)
 
 
 def _manages(caller: Principal, key: pb.ApiKey) -> bool:

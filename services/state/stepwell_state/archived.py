@@ -6,7 +6,7 @@ Each function takes its script's arguments. An archived session's runs are all f
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-from stepwell._archive.copies import Copy
+from stepwell._archive.copies import Copy, pack
 from stepwell._archive.copy_store import CACHE_BYTES
 from stepwell._wire import blobs
 from stepwell_state import records
@@ -36,7 +36,7 @@ async def _read_session(args: Args, copy: Copy) -> Any:
         "attributes": _flat(await copy.hash(_of_session(Key.ATTRIBUTES, args))),
     }
     front = _record(copy, Key.RUN, args, session.get(b"last_run"))
-    return records.pack(view | ({"front": front} if front else {}))
+    return pack(view | ({"front": front} if front else {}))
 
 
 async def _list_checkpoints(args: Args, copy: Copy) -> Any:
@@ -77,7 +77,7 @@ async def _describe_run(args: Args, copy: Copy) -> Any:
     if not (run := _record(copy, Key.RUN, args, args["run"])):
         return None
     details = await copy.hash(Key.DETAILS % (args["tenant"], args["run"]), [b"outcome"])
-    return records.pack({b"id": args["run"], b"record": run, **details})
+    return pack({b"id": args["run"], b"record": run, **details})
 
 
 async def _read_run(args: Args, copy: Copy) -> Any:
@@ -106,7 +106,7 @@ async def _read_budget(args: Args, copy: Copy) -> Any:
     elif record := _record(copy, Key.RUN, args, args["run"]):
         record = _record(copy, Key.RUN, args, record.get(b"root")) or record
     fields = (b"override", b"spent", b"delegated")
-    return record and [b"found", records.pack({name: record[name] for name in fields if name in record}), []]
+    return record and [b"found", pack({name: record[name] for name in fields if name in record}), []]
 
 
 READERS: dict[str, Callable[[Args, Copy], Awaitable[Any]]] = {

@@ -42,12 +42,6 @@ def unpack(packed: bytes) -> Any:
     return msgpack.unpackb(packed, raw=True)
 
 
-def pack(view: object) -> bytes:
-    """Pack a value as a script would."""
-    packed: bytes = msgpack.packb(view, use_bin_type=False)
-    return packed
-
-
 def to_run(packed: bytes, *, with_phases: bool = False) -> StoredRun:
     stored, view = StoredRun(), unpack(packed)
     _fill_run(stored, view)

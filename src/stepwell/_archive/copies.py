@@ -32,8 +32,8 @@ class CopyMissing(Exception):
     """SQL lacks a page of a copy, or has a damaged one. A later copy may have replaced it since its marker was read."""
 
 
-def _pack(value: object) -> bytes:
-    # Redis's msgpack has strings only, and they hold any bytes.
+def pack(value: object) -> bytes:
+    """Pack a value as a script would. Redis's msgpack has strings only, and they hold any bytes."""
     packed: bytes = msgpack.packb(value, use_bin_type=False)
     return packed
 
@@ -86,7 +86,7 @@ class CopyWriter:
             length = one.length if one.kind == b"list" else len(set().union(*one.pages.values()))
             pages = one.pages if one.kind == b"hash" and len(one.pages) > 1 else dict.fromkeys(one.pages, ())
             layouts[name] = one.kind, one.expiry_ms, length, pages
-        self.unsaved.append(Page(HEAD, None, _pack([self.members, self._size, self.records, layouts])))
+        self.unsaved.append(Page(HEAD, None, pack([self.members, self._size, self.records, layouts])))
 
     def _add_page(self, fragments: list[Fragment]) -> None:
         if not fragments:
@@ -98,7 +98,7 @@ class CopyWriter:
             fields = () if kind == b"list" else values if kind == b"set" else values[::2]
             layout.pages.setdefault(self._count, []).extend(fields)
         expiry_ms = max(self._layouts[one[0]].expiry_ms for one in fragments)
-        self.unsaved.append(Page(self._count, expiry_ms or None, data := _pack(fragments)))
+        self.unsaved.append(Page(self._count, expiry_ms or None, data := pack(fragments)))
         self._size += len(data)
 
 

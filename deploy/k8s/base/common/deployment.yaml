@@ -37,7 +37,7 @@ spec:
           matchLabelKeys: [pod-template-hash]
       containers:
         - name: stepwell
-          image: stepwell:0.1.0
+          image: stepwell:0.2.0
           envFrom:
             - configMapRef: {name: stepwell}
             - secretRef: {name: stepwell-env, optional: true}

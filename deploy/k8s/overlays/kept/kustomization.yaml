@@ -14,7 +14,7 @@ resources:
 patches:
   - target: {kind: Deployment, name: stepwell-scheduler}
     patch: |
-      - {op: replace, path: /spec/template/spec/containers/0/image, value: "stepwell:0.1.0"}
+      - {op: replace, path: /spec/template/spec/containers/0/image, value: "stepwell:0.2.0"}
       - {op: add, path: /spec/template/spec/containers/0/env/-, value: {name: STEPWELL_SCHEDULER__KEPT, value: "true"}}
   - path: scheduler.yaml
     target: {kind: Deployment, name: stepwell-scheduler}

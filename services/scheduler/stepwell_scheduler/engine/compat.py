@@ -1,7 +1,7 @@
 """Every private name of LangGraph and LangChain that Stepwell uses. The layers below the engine cannot import
 this, so `storage/records.py` spells the channels that are stored, and `policies/loops` imports one text.
 
-Each has a test in `tests/engine/test_compat.py` that says what we rely on. Those tests are what must pass before the
+Each has a test in `tests/engine/compat` that says what we rely on. Those tests are what must pass before the
 upper bounds in `pyproject.toml` move.
 """
 

@@ -76,6 +76,8 @@ class Fingerprints:
         return value
 
     def _place(self, place: str, *, may_be_module: bool) -> list[Path]:
+        if "\0" in place:
+            return []  # Its import says what is wrong.
         if place.endswith(".py") or (may_be_module and "/" in place):
             if not (path := (self._settings.root / place).resolve()).is_file():
                 return []

@@ -158,7 +158,7 @@ class ReplyTap(BaseCallbackHandler):
         elif call.step.replayed and self._handler:
             self._handler.seen.add(reply.id or "")
         elif self._held:
-            self._write(reply).chunk(_calls_of(reply, AIMessageChunk(content="") + self._held), "")
+            self._write(reply).chunk(last_chunk(reply, "", AIMessageChunk(content="") + self._held), "")
 
     def _write(self, message: BaseMessage) -> details.ReplyWriter:
         assert self._handler and self._source
@@ -197,17 +197,20 @@ def _reads_tokens(handler: BaseCallbackHandler) -> bool:
     return getattr(handler.on_llm_new_token, "__func__", None) not in _IGNORING_TOKENS
 
 
-def _calls_of(reply: Any, held: Any) -> AIMessageChunk:
-    """One last chunk in place of those that were held, with the calls as the guardrails have left them."""
+def last_chunk(reply: Any, content: Any, ending: Any) -> AIMessageChunk:
+    """Give one chunk in place of those that were held back, with the calls as the guardrails have left them.
+
+    `ending` is the message whose metadata and usage it takes.
+    """
     calls = [
         tool_call_chunk(name=call["name"], args=json.dumps(call["args"]), id=call["id"], index=index)
-        for index, call in enumerate(reply.tool_calls)
+        for index, call in enumerate(getattr(reply, "tool_calls", ()))
     ]
     return AIMessageChunk(
-        content="",
+        content=content,
         id=reply.id,
         tool_call_chunks=calls,
-        response_metadata=held.response_metadata,
-        usage_metadata=held.usage_metadata,
+        response_metadata=ending.response_metadata,
+        usage_metadata=getattr(ending, "usage_metadata", None),
         chunk_position="last",
     )

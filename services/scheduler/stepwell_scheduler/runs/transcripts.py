@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from langchain_core.messages import AIMessage, ToolMessage, convert_to_messages, convert_to_openai_messages
 from pydantic import BaseModel
 
+from stepwell_scheduler.engine.sdks.formats.format import arguments_in
+
 _SDKS = ("openai.", "anthropic.", "google.genai.")
 _RESULT_KEY = re.compile(r'"(tool_call_id|tool_use_id|call_id)"')
 _GEMINI_RESULT_KEY = re.compile(r'"function(_r|R)esponse"')
@@ -42,7 +44,7 @@ def unanswered(messages: object, input_json: str) -> Unanswered | None:
                 answered.update(str(block.get("tool_use_id")) for block in results)
             # A reply of the Responses API is several items.
             case {"type": "function_call", "call_id": str(id), "name": str(name), "arguments": str(arguments)}:
-                calls, write = [{"id": id, "name": name, "args": _parsed(arguments)}, *calls], _as_responses
+                calls, write = [{"id": id, "name": name, "args": arguments_in(arguments)}, *calls], _as_responses
             case {"type": "reasoning"} | {"type": "message", "role": "assistant", "status": _}:
                 pass
             case {"role": "model", "parts": [*parts]} if not _GEMINI_RESULT_KEY.search(input_json):
@@ -113,10 +115,3 @@ def _dicts(items: Any) -> list[dict[str, Any]]:
 
 def _of_type(kind: str, content: Any) -> list[dict[str, Any]]:
     return [] if isinstance(content, str) else [one for one in _dicts(content) if one.get("type") == kind]
-
-
-def _parsed(arguments: str) -> Any:
-    try:
-        return json.loads(arguments)
-    except (ValueError, RecursionError):
-        return arguments

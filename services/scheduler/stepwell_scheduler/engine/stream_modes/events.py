@@ -5,7 +5,6 @@ such a call is therefore recorded once the chain has returned.
 """
 
 import contextlib
-import json
 from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +12,6 @@ from uuid import UUID, uuid4
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessageChunk, BaseMessage
-from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, GenerationChunk, LLMResult
 from langgraph.constants import TAG_HIDDEN, TAG_NOSTREAM
 
@@ -25,6 +23,7 @@ from stepwell_scheduler.calls.tool_call import ToolCall
 from stepwell_scheduler.engine.active_run import current_config
 from stepwell_scheduler.engine.stream_modes import tools
 from stepwell_scheduler.engine.stream_modes.parts import PartWriter
+from stepwell_scheduler.engine.watching import last_chunk
 from stepwell_scheduler.storage.outlines import Outline, as_error
 
 
@@ -66,7 +65,8 @@ class EventsRecorder(BaseCallbackHandler):
                 self._start_unseen(call, "chat_model", type(call.model).__name__, {"messages": [call.input]})
             if call.replies and (span := self._calls[call]):
                 if (whole := call.withheld or not call.ran) or span.holds_calls:
-                    self._stream_reply(span, _as_chunk(call.replies[0], with_content=whole))
+                    reply = call.replies[0]
+                    self._stream_reply(span, last_chunk(reply, reply.content if whole else "", reply))
                 if span.call:
                     self._end(span, "end", output=call.replies[0])
             return result
@@ -255,19 +255,3 @@ class EventsRecorder(BaseCallbackHandler):
 
 def _name_in(serialized: dict[str, Any]) -> str:
     return str(serialized.get("name") or serialized.get("id", ["Unnamed"])[-1])
-
-
-def _as_chunk(reply: Any, *, with_content: bool) -> AIMessageChunk:
-    """Give one chunk in place of those that were held back, with the reply as the guardrails have left it."""
-    calls = [
-        tool_call_chunk(name=call["name"], args=json.dumps(call["args"]), id=call["id"], index=index)
-        for index, call in enumerate(getattr(reply, "tool_calls", ()))
-    ]
-    return AIMessageChunk(
-        content=reply.content if with_content else "",
-        id=reply.id,
-        tool_call_chunks=calls,
-        response_metadata=reply.response_metadata,
-        usage_metadata=getattr(reply, "usage_metadata", None),
-        chunk_position="last",
-    )
