@@ -1,12 +1,15 @@
 """Steady traffic before, during and after a stretch in which the observer is frozen."""
 
+import argparse
 import asyncio
 import signal
 import time
+from pathlib import Path
 from statistics import median, quantiles
 
 from benchmarks.graphs import ROUNDS
 from stepwell import AsyncClient
+from stepwell.testing import Deployment
 
 _RUNS_A_SECOND = 5
 
@@ -40,3 +43,11 @@ async def _traffic(client, seconds):
         return run, time.perf_counter() - start
 
     return await asyncio.gather(*(one(number / _RUNS_A_SECOND) for number in range(round(seconds * _RUNS_A_SECOND))))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m benchmarks.observer_outage", description=__doc__)
+    parser.add_argument("--seconds", type=float, default=60, help="how long the outage lasts")
+    seconds = parser.parse_args().seconds
+    with Deployment(Path(__file__).with_name("stepwell.toml")) as deployment:
+        asyncio.run(measure(deployment, seconds))

@@ -1,1 +1,0 @@
-"""What the observer costs a run when it is down, and how fast it answers when it holds many."""
