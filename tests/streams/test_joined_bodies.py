@@ -4,18 +4,23 @@ import asyncio
 import json
 import random
 import socket
+import ssl
 import threading
+import time
 import zlib
 
 import httpx
+import httpx2
 import pytest
 
+from stepwell_scheduler.engine.sdks import joining
 from stepwell_scheduler.engine.sdks.formats.anthropic_messages import Messages
 from stepwell_scheduler.engine.sdks.formats.gemini import GenerateContent
 from stepwell_scheduler.engine.sdks.formats.openai_chat import ChatCompletions
 from stepwell_scheduler.engine.sdks.formats.openai_responses import Responses
 from stepwell_scheduler.engine.sdks.joined_body import join_text
 from stepwell_scheduler.engine.sdks.joining import DeltaJoiner
+from tests.access.certificates import Authority
 
 CHAT = ChatCompletions()
 SSE = {"content-type": "text/event-stream"}
@@ -165,3 +170,62 @@ async def test_closing_a_stalled_stream_hangs_up_and_ends_its_reader(awaited):
             first = await asyncio.to_thread(read_one)
 
         assert (first, await served) == (chat("a"), b"")
+
+
+async def test_text_that_comes_at_every_turn_of_a_busy_loop_is_passed_on_as_it_comes():
+    sent, given = 0, []
+
+    async def pieces():
+        nonlocal sent
+        while sent < 500 and len(given) < 3:
+            sent += 1
+            yield chat("a")
+            await asyncio.sleep(0)
+            time.sleep(0.006)  # noqa: ASYNC251
+
+    response = join_text(httpx, httpx.Response(200, headers=SSE, content=pieces()), CHAT, awaited=True)
+    async for piece in response.aiter_bytes():
+        given += texts(piece)
+
+    assert "".join(given) == sent * "a"
+    assert len(given[0]) <= 2
+    assert max(map(len, given)) < 10
+
+
+def test_a_sync_client_does_not_pause_while_it_is_behind_a_provider_that_speaks_tls(tmp_path, monkeypatch):
+    """TLS gives one record for each read, where a plain socket gives all that has arrived."""
+    tls, all_sent = Authority(tmp_path).identity("provider"), threading.Event()
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tls.cert, tls.key)
+    monkeypatch.setattr(joining, "_UNPACED_SECONDS", -1)
+    monkeypatch.setattr(joining, "beat_after", lambda now: now + 20)
+    # Hundreds of these reads outlast a round of gathering on any machine.
+    receive = ssl.SSLSocket.recv
+    monkeypatch.setattr(ssl.SSLSocket, "recv", lambda *args: time.sleep(0.0001) or receive(*args))
+
+    def serve():
+        with context.wrap_socket(listener.accept()[0], server_side=True) as connection:
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+            connection.recv(65536)
+            connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n")
+            for data in [*200 * [chat("a")], chat("", finish_reason="stop")]:
+                connection.sendall(data)
+        all_sent.set()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        url, trust = f"https://127.0.0.1:{listener.getsockname()[1]}", ssl.create_default_context(cafile=tls.ca)
+        with httpx.Client(verify=trust, trust_env=False) as client, client.stream("GET", url) as response:
+            assert all_sent.wait(30)
+            began, given = time.monotonic(), join_text(httpx, response, CHAT, awaited=False).read()
+
+    assert "".join(texts(given)) == 200 * "a"
+    assert time.monotonic() - began < 20
+
+
+def test_a_joined_response_knows_how_long_it_took():
+    transport = httpx2.MockTransport(lambda _: httpx2.Response(200, headers=SSE, content=iter([chat("a")])))
+    with httpx2.Client(transport=transport) as client, client.stream("GET", "http://127.0.0.1") as response:
+        join_text(httpx2, response, CHAT, awaited=False).read()
+
+    assert response.elapsed.total_seconds() > 0

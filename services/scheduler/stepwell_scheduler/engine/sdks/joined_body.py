@@ -1,7 +1,8 @@
 """The body of a streamed response, read a beat at a time and with its text joined.
 
 A client's stream cannot say whether its next read would wait, and no text may be held during one that does. So a task
-or a thread reads it, only while it is asked to, and the SDK gets what that has read once it gets no further.
+or a thread reads it, only while it is asked to, and the SDK gets what that has read once it gets no further, or
+after a few milliseconds.
 """
 
 import asyncio
@@ -20,6 +21,8 @@ _MAX_BYTES = 2**18
 _IDLE_TURNS = 4
 """A read of bytes that have arrived takes fewer turns of the event loop than this."""
 _IDLE_SECONDS = 0.001
+_GATHER_SECONDS = 0.005
+"""A fast provider never leaves a reader idle, nor does any provider on a busy loop."""
 _READERS: set[asyncio.Task[None]] = set()
 """The loop holds tasks weakly. One that the collector took with a dropped stream would be logged as an error."""
 
@@ -76,14 +79,27 @@ class _Inbox:
         return taken, is_over
 
 
-class _AsyncBody:
+class _Body:
+    """Takes the place of a response's own stream."""
+
+    def __init__(self, response: Any, joiner: DeltaJoiner) -> None:
+        self._stream, self._joiner = response.stream, joiner
+
+    @property
+    def elapsed(self) -> Any:
+        """A response of httpx2 reads this from its stream."""
+        return getattr(self._stream, "elapsed", None)
+
+
+class _AsyncBody(_Body):
     """It is read by an async client.
 
     A second iteration goes on from the first. OpenAI's SDK makes one, to reach the end and keep its connection.
     """
 
     def __init__(self, response: Any, source: Any, joiner: DeltaJoiner) -> None:
-        self._stream, self._source, self._joiner = response.stream, source, joiner
+        super().__init__(response, joiner)
+        self._source = source
         self._inbox = _Inbox(asyncio.Event(), asyncio.Event())
         self._reader: asyncio.Task[None] | None = None
         self._is_stopped = False
@@ -100,11 +116,7 @@ class _AsyncBody:
                     await asyncio.sleep(pause)
                 inbox.wanted.set()
                 await inbox.filled.wait()
-                idle = 0
-                while idle < _IDLE_TURNS and not inbox.is_over:
-                    size = inbox.size
-                    await asyncio.sleep(0)
-                    idle = idle + 1 if inbox.size == size else 1
+                await _gather(inbox, least_turns=_IDLE_TURNS if pause else 0)
                 arrived, is_over = inbox.take()
                 if joined := joiner.join(arrived) + (joiner.rest() if is_over else b""):
                     yield joined
@@ -128,6 +140,15 @@ class _AsyncBody:
             self._reader.cancel()
 
 
+async def _gather(inbox: _Inbox, least_turns: int) -> None:
+    """Let the reader read on. After a pause it needs some turns, however slow, to read what the socket has gathered."""
+    turns, idle, deadline = 0, 0, time.monotonic() + _GATHER_SECONDS
+    while idle < _IDLE_TURNS and not inbox.is_over and (turns < least_turns or time.monotonic() < deadline):
+        size = inbox.size
+        await asyncio.sleep(0)
+        turns, idle = turns + 1, idle + 1 if inbox.size == size else 1
+
+
 async def _aread(source: Any, inbox: _Inbox) -> None:
     try:
         async for piece in source:
@@ -139,28 +160,31 @@ async def _aread(source: Any, inbox: _Inbox) -> None:
         inbox.end()
 
 
-class _SyncBody:
+class _SyncBody(_Body):
     """It is read by a sync client."""
 
     def __init__(self, response: Any, source: Any, joiner: DeltaJoiner) -> None:
+        super().__init__(response, joiner)
+        self._network = response.extensions.get("network_stream")
         self._inbox = _Inbox(threading.Event(), threading.Event())
         self._reader = _ReaderThread(response, source, self._inbox)
-        self._joiner = joiner
 
     def __iter__(self) -> Iterator[bytes]:
-        inbox, joiner, is_over = self._inbox, self._joiner, False
+        inbox, joiner, is_over, is_behind = self._inbox, self._joiner, False, False
         if self._reader.ident is None:
             self._reader.start()
         try:
             while not is_over:
-                if (pause := joiner.pause) and not inbox.is_over:
+                if (pause := joiner.pause) and not (inbox.is_over or is_behind):
                     time.sleep(pause)
                 inbox.wanted.set()
                 inbox.filled.wait()
-                size, deadline = -1, time.monotonic() + 5 * _IDLE_SECONDS
+                size, deadline = -1, time.monotonic() + _GATHER_SECONDS
                 while inbox.size != size and not inbox.is_over and time.monotonic() < deadline:
                     size = inbox.size
                     time.sleep(_IDLE_SECONDS)
+                # TLS gives one event for each read, so the time may not have been enough for a beat's worth.
+                is_behind = self._network is not None and self._network.get_extra_info("is_readable")
                 arrived, is_over = inbox.take()
                 if joined := joiner.join(arrived) + (joiner.rest() if is_over else b""):
                     yield joined
