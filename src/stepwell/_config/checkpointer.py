@@ -34,7 +34,7 @@ class TtlSettings(Section):
     default_ttl: Minutes | None = None
     strategy: Strategy = "delete"
     sweep_interval_minutes: Minutes = 0.5
-    sweep_limit: Annotated[int, Field(gt=0, le=100_000)] = 1000
+    sweep_limit: Annotated[int, Field(gt=0, le=100_000)] = 5000
 
     @model_validator(mode="before")
     @classmethod
