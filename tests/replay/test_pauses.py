@@ -101,8 +101,9 @@ def test_calls_in_an_entrypoint_and_its_task_are_replayed(chat):
     assert replays(run) == [False, False, True, True]
 
 
-def test_the_text_of_a_model_inside_a_replayed_tool_stands(chat):
-    answer(chat, run := start(chat, "summarise", "ask"))
+@pytest.mark.parametrize("tool", ["summarise", "salvage"])
+def test_the_text_of_a_model_inside_a_replayed_tool_stands(chat, tool):
+    answer(chat, run := start(chat, tool, "ask"))
 
     assert (replays(run), standing(run)) == ([False], ["Hi draft 1."])
 

@@ -92,6 +92,22 @@ def delegate(text: str) -> str:
     return reviewer.invoke({"messages": [("user", text)]})["messages"][-1].text
 
 
+def draft_and_fail(state):
+    raise ValueError(model.invoke(state["messages"]).text)
+
+
+failing = StateGraph(MessagesState).add_node(draft_and_fail).add_edge(START, "draft_and_fail").compile()
+
+
+@tool
+def salvage(text: str) -> str:
+    """Ends with its subgraph's node unfinished, as does a tool whose subgraph's last commit is lost."""
+    try:
+        return failing.invoke({"messages": [("user", text)]})
+    except ValueError as error:
+        return str(error)
+
+
 def joined(chunks):
     return functools.reduce(operator.add, chunks)
 
@@ -290,6 +306,7 @@ ACTS = {
     "send": lambda text: send.invoke({"text": text}),
     "look_up": lambda text: look_up.invoke({"text": text}),
     "summarise": lambda _: summarise.invoke({"text": "Hi"}),
+    "salvage": lambda _: salvage.invoke({"text": "Hi"}),
     "delegate": lambda _: delegate.invoke({"text": "Hi"}),
     "subgraph": lambda _: reviewer.invoke({"messages": [("user", "Hi")]}),
     "failing_subgraph": lambda _: stumbler.invoke({"messages": []}),

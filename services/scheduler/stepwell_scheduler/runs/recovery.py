@@ -19,7 +19,7 @@ from stepwell_scheduler.engine.saver import address
 from stepwell_scheduler.engine.upgrades import subgraph_at
 from stepwell_scheduler.peers import Peers
 from stepwell_scheduler.policies.journal.approvals import still_to_run
-from stepwell_scheduler.storage.checkpoints import CheckpointReader
+from stepwell_scheduler.storage.checkpoints import CheckpointReader, CheckpointWriter
 from stepwell_scheduler.storage.journal import read_journal
 from stepwell_scheduler.storage.records import CONTROL_CHANNELS, RESUME, ROOT, read_header, writes_of
 
@@ -116,10 +116,10 @@ async def restore_replies(run: RunContext, peers: Peers) -> None:
         run.events.reset((), retracted)
 
 
-async def abandoned_steps(claim: Claim, checkpoints: CheckpointReader, peers: Peers) -> dict[str, bool]:
+async def abandoned_steps(claim: Claim, checkpoints: CheckpointWriter, peers: Peers) -> dict[str, bool]:
     """Give the steps that have shown watchers some of a reply, in tasks that are about to run again.
 
-    Each comes with whether it was recorded for the `messages` mode.
+    Each comes with whether it was recorded for the `messages` mode. The stored replies learn of those in subgraphs.
     """
     streamed: dict[str, set[str]] = {}
     detailed: set[str] = set()
@@ -127,7 +127,9 @@ async def abandoned_steps(claim: Claim, checkpoints: CheckpointReader, peers: Pe
     while request.after_sequence < claim.run.last_sequence and (page := (await peers.runs.ReadRun(request)).events):
         for event in (stored.event for stored in page):
             if event.kind in (run_pb2.EVENT_KIND_TOKEN, run_pb2.EVENT_KIND_DETAIL) and event.step_id:
-                outer = (part.partition(":")[2] for part in event.namespace)
+                outer = [part.partition(":")[2] for part in event.namespace]
+                for task_id in outer:
+                    checkpoints.replies.nested_steps.setdefault(task_of_step(task_id), set()).add(event.step_id)
                 streamed[event.step_id] = {task_of_step(id) for id in (event.step_id, *outer)}
                 if event.kind == run_pb2.EVENT_KIND_DETAIL:
                     detailed.add(event.step_id)

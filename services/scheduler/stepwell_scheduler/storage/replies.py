@@ -82,6 +82,9 @@ class StoredReplies:
         self._lock = threading.Lock()
         self._tasks: defaultdict[str, defaultdict[str, _Scope]] = defaultdict(lambda: defaultdict(_Scope))
         self._size = 0
+        self.nested_steps: dict[str, set[str]] = {}
+        """By the start of a task's id, the steps of its subgraphs whose text watchers have from earlier claims."""
+        self._standing: set[str] = set()
 
     def load(self, stored: Iterable[bytes], shown: Container[str]) -> set[str]:
         """Take in what earlier claims stored, and give those of the `shown` steps whose replies are among that."""
@@ -160,6 +163,11 @@ class StoredReplies:
             steps, found.unasked = sorted(found.unasked), set()
         return steps
 
+    def let_stand(self, task: str) -> None:
+        """A tool of this task is replayed, so its subgraph does not run, and the text that that has shown stands."""
+        with self._lock:
+            self._standing.update(self.nested_steps.get(task, ()))
+
     def interrupt(self, task_id: str) -> None:
         """The task has asked a question. If this claim starts it again, that is no retry."""
         with self._lock:
@@ -175,7 +183,7 @@ class StoredReplies:
         """
         with self._lock:
             ids = list(self._tasks) if task_ids is None else [id for id in task_ids if id in self._tasks]
-            unasked = sorted(step for scope in self._scopes(ids) for step in scope.unasked)
+            unasked = sorted(step for scope in self._scopes(ids) for step in scope.unasked - self._standing)
             for id in ids:
                 del self._tasks[id]
                 # A node that ends soon after its model call need not send the reply at all.

@@ -8,7 +8,7 @@ from langchain_core.messages import BaseMessage
 from langgraph.errors import GraphBubbleUp
 
 from stepwell._wire.ids import digest
-from stepwell_scheduler.calls.call import Call
+from stepwell_scheduler.calls.call import Call, task_of_step
 from stepwell_scheduler.calls.chain import Next
 from stepwell_scheduler.calls.identity import CallKeys, TaskRun
 from stepwell_scheduler.calls.model_call import ModelCall
@@ -110,7 +110,9 @@ async def _around_tool(call: ToolCall, next: Next) -> Any:
     result = await (_after_replies(call, next) if call.hosted or call.effect not in ("read", "local") else next())
     if call.step.replayed:
         # The tool's own model calls are not asked for again, and their text stands.
-        call.run.checkpoints.replies.take_unasked(call.site.durable_task_id or "", call.step.call_id)
+        replies, task_id = call.run.checkpoints.replies, call.site.durable_task_id or ""
+        replies.take_unasked(task_id, call.step.call_id)
+        replies.let_stand(task_of_step(task_id))
     return result
 
 
