@@ -56,7 +56,9 @@ def _page_query(request: pb.ListUsageRequest, tenant: str, by: list[str]) -> "Se
     session = check_id("the session", request.session_id, required=True) if request.HasField("session_id") else None
     columns = (table := _coarsest_table(request, by)).c
     keys = [columns[name] for name in by]
-    conditions = [columns.day == first if first == last else columns.day.between(first, last)]
+    # Given one day and one user, SQLite would read whichever of their indexes was made last.
+    is_one_day = first == last and not request.HasField("user_id")
+    conditions = [columns.day == first if is_one_day else columns.day.between(first, last)]
     # A user's key covers the tenant. Given the tenant too, SQLite would read every user's rows of those days.
     if session or not request.HasField("user_id"):
         conditions.append(columns.tenant == tenant)
