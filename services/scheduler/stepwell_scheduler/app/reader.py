@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, Sequence
 import structlog
 
 from stepwell._auth.principal import Principal, Role
+from stepwell._concurrency.tasks import wait_for
 from stepwell.errors import CheckpointNotFound, Unavailable, UnknownAgent
 from stepwell.v1 import run_pb2
 from stepwell.v1.run_state_pb2 import ReadRunRequest, ReadRunResponse, RunRef, RunSpec, StoredEvent, StoredRun
@@ -106,12 +107,8 @@ class RunReader:
         return page, [gap] if foreign or before > cursor else []
 
     async def _sleep(self, follower: Follower) -> None:
-        if not self._closing.is_set():
-            timer = asyncio.get_running_loop().call_later(_POLL_SECONDS, follower.wake)
-            try:
-                await follower.woken.wait()
-            finally:
-                timer.cancel()
+        if not self._closing.is_set() and not await wait_for(follower.woken, _POLL_SECONDS):
+            follower.stale = True
         if self._closing.is_set() and not (follower.ended and follower.ended.state not in UNDER_WAY):
             raise Unavailable("this scheduler is stopping; call again")
 
