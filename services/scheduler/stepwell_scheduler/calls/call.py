@@ -61,6 +61,8 @@ class Call:
         """The pools in which it holds a slot, or None while it has not been given its turn."""
         self.ran = False
         """It has reached the model or the tool."""
+        self.has_inner_work = False
+        """A subgraph or a model has run inside it, and its replay would run neither."""
         self.detached = False
         """It belongs to no run, so it is made as if Stepwell were not there."""
         self.refunded = False

@@ -140,7 +140,8 @@ class RunSaver(Saver, RunCheckpointer):
         if part.namespace == ROOT and source != "input":
             self._drop_replies(None)
         elif part.namespace != ROOT:
-            self._journal.with_subgraphs.update(one.step.call_id for one in running_calls())
+            for call in running_calls():
+                call.has_inner_work = True
         if part.namespace == ROOT and self.forgotten is not None:
             self.forgotten = None
             checkpoints.mark_cleaned_up()

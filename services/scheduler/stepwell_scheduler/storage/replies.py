@@ -6,7 +6,7 @@ for good. It drops them at each root checkpoint and at the run's end, so no retr
 
 import threading
 from collections import defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -82,12 +82,18 @@ class StoredReplies:
         self._lock = threading.Lock()
         self._tasks: defaultdict[str, defaultdict[str, _Scope]] = defaultdict(lambda: defaultdict(_Scope))
         self._size = 0
-        self.nested_steps: dict[str, set[str]] = {}
+        self._nested_steps: dict[str, set[str]] = {}
         """By the start of a task's id, the steps of its subgraphs whose text watchers have from earlier claims."""
         self._standing: set[str] = set()
 
-    def load(self, stored: Iterable[bytes], shown: Container[str]) -> set[str]:
-        """Take in what earlier claims stored, and give those of the `shown` steps whose replies are among that."""
+    def load(self, stored: Iterable[bytes], shown: Mapping[str, Iterable[str]]) -> set[str]:
+        """Take in what earlier claims stored, and give those of the `shown` steps whose replies are among that.
+
+        Each shown step comes with the tasks around its own.
+        """
+        for step_id, outer_tasks in shown.items():
+            for task in outer_tasks:
+                self._nested_steps.setdefault(task, set()).add(step_id)
         for packed in stored:
             self._size += len(packed)
             reply = Reply(*msgpack.unpackb(packed))
@@ -166,7 +172,7 @@ class StoredReplies:
     def let_stand(self, task: str) -> None:
         """A tool of this task is replayed, so its subgraph does not run, and the text that that has shown stands."""
         with self._lock:
-            self._standing.update(self.nested_steps.get(task, ()))
+            self._standing.update(self._nested_steps.get(task, ()))
 
     def interrupt(self, task_id: str) -> None:
         """The task has asked a question. If this claim starts it again, that is no retry."""

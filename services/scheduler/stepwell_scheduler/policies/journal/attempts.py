@@ -213,11 +213,11 @@ class Attempt:
         await self._gateway.peers.journal.RenewPermit(pb.RenewPermitRequest(permit=permit))
 
     async def _finish(self, state: tool_pb2.ToolCallState.ValueType, **fields: Any) -> None:
-        call, id, reports = self._call, self._begun.call.id, self._journal.reports
-        if id in self._journal.with_subgraphs:
-            # A replay of this call starts no subgraph, so what they remember must be stored before it can be replayed.
+        call, reports = self._call, self._journal.reports
+        if call.has_inner_work:
+            # A subgraph's checkpoints and a model's text must be stored before the call can be replayed without them.
             with contextlib.suppress(Exception):
-                await call.run.checkpoints.flush()
+                await wait(call.run.checkpoints.committer.flush())
         task_id = call.site.durable_task_id
         is_plain = state == tool_pb2.TOOL_CALL_STATE_FINISHED and fields["full_result"] is None and not self.permit
         if self.is_unannounced and is_plain and task_id:

@@ -25,8 +25,6 @@ class RunJournal:
         self.keys = CallKeys()
         self.repeats = RepeatGuard(run, self.gateway)
         self.reports = Reports(run.checkpoints.committer, self.gateway)
-        self.with_subgraphs: set[str] = set()
-        """The calls inside which a subgraph has staged a checkpoint."""
         self.failures: Counter[str] = Counter()
         """How often the graph has seen each tool call fail."""
         self.approved: dict[str, JournalEntry] = {}

@@ -47,7 +47,12 @@ class ModelReplay(Policy):
         self._tracer = StepTracer(agent, services)
 
     def links(self) -> Links:
-        return Links(model=self._replay, internal=self._replay_embedding, tool=_around_tool, child=_after_replies)
+        return Links(model=self._replay_model, internal=self._replay_embedding, tool=_around_tool, child=_after_replies)
+
+    async def _replay_model(self, call: ModelCall, next: Next) -> Any:
+        for outer in call.ancestors():
+            outer.has_inner_work = True
+        return await self._replay(call, next)
 
     async def _replay_embedding(self, call: ModelCall, next: Next) -> Any:
         return await (self._replay(call, next) if call.verbatim and call.is_replayable else next())
