@@ -1,10 +1,12 @@
 """Which faults happen, and their injection."""
 
 import asyncio
+import contextlib
 import itertools
 import random
 import time
 from collections import defaultdict
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from chaos import database, redis_group
@@ -20,6 +22,7 @@ _AT_ONCE = 3
 _OUTAGE_SECONDS = (0.2, 2, 4, 10)
 # A client gives up after 60 s.
 _LONGEST_OUTAGE_SECONDS = 40
+_LONGEST_RESPITE_SECONDS = 10
 _MOVE_SECONDS = 0.02
 DEPLOY, FAILOVER = "deploy", "failover"
 ROUND = 20
@@ -81,11 +84,29 @@ def _by_services(links: list[str]) -> list[list[str]]:
     return list(groups.values())
 
 
+class SqlOutages:
+    """Keeps the outages of SQL apart, since several with no gap would outlast a client's patience."""
+
+    def __init__(self) -> None:
+        self._lock = asyncio.Lock()
+        self._next_start = 0.0
+
+    @contextlib.asynccontextmanager
+    async def take_turn(self) -> AsyncIterator[None]:
+        """Wait until SQL has been up for as long as it was last down, or for the longest respite."""
+        async with self._lock:
+            await asyncio.sleep(self._next_start - time.monotonic())
+            start = time.monotonic()
+            yield
+            end = time.monotonic()
+            self._next_start = end + min(end - start, _LONGEST_RESPITE_SECONDS)
+
+
 async def inject(faults: list[Fault], cluster: Cluster, history: History, traffic: Traffic) -> None:
     """Faults overlap, but never on one target. Returns once all is mended."""
     room, busy = asyncio.Semaphore(_AT_ONCE), defaultdict(asyncio.Lock)
     targets = cluster.processes | cluster.databases | cluster.links
-    versions = itertools.count(1)
+    versions, sql_outages = itertools.count(1), SqlOutages()
 
     async def deploy(fault: Fault) -> None:
         """Replace one scheduler after another, while the other faults go on."""
@@ -100,8 +121,7 @@ async def inject(faults: list[Fault], cluster: Cluster, history: History, traffi
         room.release()
 
     async def apply(fault: Fault) -> None:
-        # Two outages of SQL in a row could outlast a client's patience.
-        async with busy[database.NAME if _is_sql(fault.target) else fault.target]:
+        async with sql_outages.take_turn() if _is_sql(fault.target) else busy[fault.target]:
             move = await _aim(fault, cluster)
             history.add("fault", action=fault.action, target=fault.target, seconds=fault.seconds)
             async with getattr(targets[fault.target], fault.action)():

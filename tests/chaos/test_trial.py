@@ -1,11 +1,13 @@
+import asyncio
 import random
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
-from chaos.faults import draw_faults
+from chaos.faults import SqlOutages, draw_faults
 from chaos.history import read_history, sessions_of
 from chaos.plans import conversation
 
@@ -73,3 +75,15 @@ def test_bad_arguments_get_one_clear_error(arguments, complaint):
     done = chaos(*arguments)
     assert done.returncode == 2
     assert complaint in done.stderr.splitlines()[-1]
+
+
+async def test_an_outage_of_sql_waits_for_as_long_as_the_one_before_it_lasted():
+    outages, starts = SqlOutages(), []
+
+    async def outage():
+        async with outages.take_turn():
+            starts.append(time.monotonic())
+            await asyncio.sleep(0.05)
+
+    await asyncio.gather(outage(), outage())
+    assert starts[1] - starts[0] > 0.09
