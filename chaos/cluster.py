@@ -23,8 +23,9 @@ from stepwell import AsyncClient
 from stepwell._dev.child import Program
 from stepwell._dev.group import owned_process_group
 from stepwell._dev.ports import HOST, Ports
-from stepwell._dev.services import Stores, service_programs
+from stepwell._dev.services import Stores
 from tests.support.postgresql import PostgreSql
+from tests.support.programs import service_programs
 
 _CONFIG = Path(__file__).with_name("stepwell.toml")
 _CALLS = {

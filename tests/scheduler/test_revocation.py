@@ -14,7 +14,7 @@ from chaos.links import Link
 from stepwell import Client
 from stepwell._dev.ports import Ports
 from stepwell._dev.services import Place, Replica, service_program
-from stepwell._wire.names import RETIRE_SIGNAL
+from stepwell._wire.lifecycle import RETIRE_SIGNAL
 from tests.support.deployments import ForkedDeployment
 from tests.support.probing import Chat, deploy
 from tests.support.waiting import until

@@ -23,10 +23,11 @@ from stepwell import Client
 from stepwell._config import load_settings
 from stepwell._dev.group import owned_process_group
 from stepwell._dev.ports import HOST, Ports
-from stepwell._dev.services import STEPWELL, Stores, service_programs
+from stepwell._dev.services import STEPWELL, Stores
 from stepwell._serving.host import Host
 from tests.support.fork_server import fork_server
 from tests.support.isolation import logging_to, project_imports_undone, scheduler_globals_undone
+from tests.support.programs import service_programs
 from tests.support.redis import redis_server
 from tests.support.sql import sqlite_in
 from tests.support.waiting import until

@@ -101,6 +101,10 @@ def test_a_file_that_is_hard_to_parse_counts_and_does_not_stop_the_start(version
     assert version({"lazy.py": text}) != version()
 
 
+def test_a_name_that_no_file_can_have_is_left_for_its_import_to_refuse(version):
+    assert version({"stepwell.toml": CONFIG.replace("checks.py", r"checks\u0000.py")}) != version()
+
+
 def test_a_version_that_is_set_is_used_as_it_is(version, monkeypatch):
     monkeypatch.setenv("STEPWELL_AGENTS__SHOP__VERSION", "1234567")
 

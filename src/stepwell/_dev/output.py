@@ -4,7 +4,7 @@ import contextlib
 import sys
 import threading
 
-from stepwell._wire.names import MIGRATION_EVENT
+from stepwell._wire.lifecycle import MIGRATION_EVENT
 
 
 class Output:

@@ -95,15 +95,6 @@ def service_program(
     )
 
 
-def service_programs(
-    config: Path, stores: Stores, schedulers: list[tuple[int, int]], api_url: str, console_port: int, ports: Ports
-) -> list[Program]:
-    """Return the programs of a deployment that is never reloaded, in the order of `plan_replicas`."""
-    replicas = plan_replicas(schedulers, console_port, ports)
-    env = shared_variables({one.service: one.place.address for one in reversed(replicas)}, stores, api_url)
-    return [service_program(replica, config, env, ports.pick()) for replica in replicas]
-
-
 def _is_serving(address: str) -> bool:
     with grpc.insecure_channel(address, channel_options()) as channel:
         try:

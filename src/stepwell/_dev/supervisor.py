@@ -9,7 +9,7 @@ from stepwell._dev.child import Child, Program
 from stepwell._dev.data_dir import MANIFEST
 from stepwell._dev.forking import ForkServer
 from stepwell._dev.output import Output
-from stepwell._wire.names import RETIRE_SIGNAL
+from stepwell._wire.lifecycle import RETIRE_SIGNAL
 
 _TICK = 0.05
 _SLOW_START = 45.0

@@ -17,7 +17,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from stepwell._wire.names import SERVING_EVENT
+from stepwell._wire.lifecycle import SERVING_EVENT
 
 Signature = tuple[int | str, ...]
 """Differs after any edit. It is empty for a path that does not exist."""

@@ -10,7 +10,7 @@ import structlog
 
 from stepwell._redis.database import FORMAT_VERSION, Database
 from stepwell._redis.keys import FORMAT_TAG
-from stepwell._wire.names import MIGRATION_EVENT
+from stepwell._wire.lifecycle import MIGRATION_EVENT
 from stepwell.errors import ConfigError, Unavailable
 
 log = structlog.get_logger()

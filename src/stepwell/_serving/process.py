@@ -17,7 +17,7 @@ from stepwell._serving.host import Host
 from stepwell._serving.listening import serve_metrics
 from stepwell._serving.logs import configure_logs
 from stepwell._serving.telemetry import export_rpc_spans
-from stepwell._wire.names import RETIRE_SIGNAL, SERVING_EVENT
+from stepwell._wire.lifecycle import RETIRE_SIGNAL, SERVING_EVENT
 
 log = structlog.get_logger()
 

@@ -1,7 +1,6 @@
 """How the protos' enums, a run's state and a step's node are written for people."""
 
 import functools
-import signal
 from collections.abc import Iterable, Mapping
 
 from google.protobuf.descriptor import EnumDescriptor
@@ -35,11 +34,3 @@ def state_name(state: RunState.ValueType, reason: RunReason.ValueType) -> str:
 def node_path(namespace: Iterable[str], node: str) -> str:
     """Format a node's path, such as "research/tools". A namespace's parts are "node:task id"."""
     return "/".join([*(part.partition(":")[0] for part in namespace), node])
-
-
-MIGRATION_EVENT = "migrating stored data"
-"""What a service logs of a migration's progress, and `stepwell dev` watches for."""
-SERVING_EVENT = "stepwell.serving"
-"""The audit event that a service raises once it has loaded the project."""
-RETIRE_SIGNAL = signal.SIGUSR2
-"""How `stepwell dev` tells a service that another process has taken its place."""

@@ -98,10 +98,7 @@ class TextDelta(NamedTuple):
 
 def has_only(fields: Json, names: Set[str]) -> bool:
     """Say whether every other field is empty."""
-    for name, value in fields.items():
-        if value is not None and name not in names and value not in ([], {}):
-            return False
-    return True
+    return all(fields[name] in (None, [], {}) for name in fields.keys() - names)
 
 
 class Assembler(ABC):
