@@ -282,7 +282,7 @@ def test_an_incident_shows_its_divergence_and_becomes_a_test(shop, client, tmp_p
     until(lambda: not run.trace().missing_steps)
     (tmp_path / "tests").mkdir()
     shop.run(f"stepwell replay {run.id} --save {tmp_path}/tests/order-7.recording")
-    regression = snippet("docs/guides/traces.md", "import replay").execute()[
+    regression = snippet("docs/guides/trying-changes.md", "import replay").execute()[
         "test_the_refund_of_order_7_no_longer_crashes"
     ]
 
@@ -294,7 +294,7 @@ def test_an_incident_shows_its_divergence_and_becomes_a_test(shop, client, tmp_p
     with Terminal(tmp_path) as today, today.inside():
         edit("refunder_tenth.py", '"amount": amount', '"amount": amount // 10')
         (diverged,) = today.run("stepwell replay tests/order-7.recording --against-current", statuses=(1,))
-        assert diverged.out == snippet("docs/guides/traces.md", "Diverged after")
+        assert diverged.out == snippet("docs/guides/trying-changes.md", "Diverged after")
 
         edit("refunder_unfixed.py", "", "")
         with pytest.raises(AssertionError):

@@ -78,7 +78,9 @@ def check(deployment, runs, tmp_path):
         if "retired" in changes:
             (tmp_path / "stepwell.toml").write_text((SHOP / "stepwell.toml").read_text().replace("retired =", "# "))
         env = os.environ | {"CHANGES": changes, "STEPWELL_API_KEY": key}
-        command = snippet("docs/guides/traces.md", "check --against").local({"stepwell.internal:50051": "ADDRESS"})
+        command = snippet("docs/guides/trying-changes.md", "check --against").local(
+            {"stepwell.internal:50051": "ADDRESS"}
+        )
         command = [word.replace("ADDRESS", deployment.address) for word in command.split()]
         done = subprocess.run([sys.executable, "-m", *command, *words], cwd=tmp_path, env=env, capture_output=True)
         assert done.stdout, done.stderr.decode()
@@ -136,7 +138,7 @@ def test_a_run_that_could_not_be_checked_is_no_pass(check, runs):
 def test_an_admin_checks_its_own_tenant(check, runs, deployment):
     status, out = check("node", key=deployment.key(tenant="zeta", role="admin"))
 
-    shown = snippet("docs/guides/traces.md", "Runs that cannot be continued")
+    shown = snippet("docs/guides/trying-changes.md", "Runs that cannot be continued")
     assert (status, out[-len(shown) :].replace(runs["other tenant"], shown.splitlines()[2].split()[0])) == (1, shown)
 
 

@@ -66,12 +66,12 @@ def test_the_newest_runs_of_the_same_code_pass(replay, deployment, chats):
 
 
 def test_the_runs_that_one_change_affects_are_one_group(replay, chats):
-    status, out, err = replay("prompt", *shlex.split(snippet("docs/guides/traces.md", "--junit"))[2:])
+    status, out, err = replay("prompt", *shlex.split(snippet("docs/guides/trying-changes.md", "--junit"))[2:])
 
     def without_ids(text):
         return re.sub(r"[\da-f-]{36}", "ID", text)
 
-    assert without_ids(out) == without_ids(snippet("docs/guides/traces.md", "Different, 3 runs"))
+    assert without_ids(out) == without_ids(snippet("docs/guides/trying-changes.md", "Different, 3 runs"))
     assert (status, err.splitlines()[0], totals("replay.xml")) == (1, "Replaying 3 runs.", ["3", "3", "0"])
 
 
