@@ -134,6 +134,29 @@ def test_a_cancel_does_not_wait_for_the_gateway(deployment):
     until(lambda: states(run) == ["FINISHED"])
 
 
+def test_a_sync_tools_timeout_leaves_out_the_wait_for_the_journal(deployment):
+    chat, run = held_at(deployment, "pay", "paying_in_time", None)
+    with frozen(deployment, "toolgateway"):
+        chat.release("pay")
+        # The time is the input here: the outage outlasts the timeout.
+        time.sleep(3.2)
+    assert (chat.finish(run).output, states(run)) == ({"value": 5}, ["FINISHED"])
+
+
+def test_a_result_is_journalled_if_its_caller_leaves_while_the_tools_text_is_being_stored(deployment):
+    chat, run = held_at(deployment, "file", "giving_up", None)
+    with frozen(deployment, "state"):
+        chat.release("file")
+        chat.reach("cancelled")
+    chat.finish(run)
+    assert chat.notes("cancelled")[0]
+    until(lambda: states(run) == ["FINISHED"])
+
+
+def test_a_sync_call_can_wait_for_a_commit_that_was_to_leave_with_a_batch(chat):
+    assert chat.run("blocking_a_batch", {}).output == {"value": 1}
+
+
 def test_a_read_needs_no_gateway(deployment):
     with frozen(deployment, "toolgateway"):
         assert Chat(deployment).run("quoting", {}).output == {"value": 1}

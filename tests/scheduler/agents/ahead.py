@@ -1,16 +1,20 @@
 """Graphs that get ahead of their commits, and of the journal."""
 
+import asyncio
 import os
 import signal
 from typing import TypedDict
 
 from langchain_core.tools import tool
+from langgraph.config import get_stream_writer
 from langgraph.func import entrypoint, task
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import interrupt
-from probe import agate, note
+from probe import agate, gate, note
 
 from stepwell.testing import ScriptedChatModel
+from stepwell_scheduler.concurrency.blocking import run_blocking, wait
+from stepwell_scheduler.engine.active_run import ACTIVE_RUN
 
 LAPS = 100
 
@@ -37,6 +41,13 @@ async def pay_and_crash(amount: int) -> int:
     """Make a payment. The first one kills the scheduler."""
     if note("payments") == 1:
         os.kill(os.getpid(), signal.SIGKILL)
+    return amount
+
+
+@tool
+def pay_in_time(amount: int) -> int:
+    """Make a payment, with a timeout."""
+    gate("pay")
     return amount
 
 
@@ -94,11 +105,47 @@ async def _thinking(state):
     await ScriptedChatModel(lambda _: str(note("model"))).ainvoke("Go on.")
 
 
+def _paying_in_time(state):
+    return {"value": pay_in_time.invoke({"amount": 5})}
+
+
+async def _giving_up(state):
+    returning = asyncio.Event()
+
+    @tool
+    async def file_a_draft() -> None:
+        """Call a model, and leave something to commit."""
+        await _thinking(state)
+        await agate("file")
+        get_stream_writer()("filed")
+        returning.set()
+
+    filing = asyncio.create_task(file_a_draft.ainvoke({}))
+    await returning.wait()
+    await asyncio.wait([filing], timeout=1)
+    note("cancelled", filing.cancel())
+
+
+async def _blocking_a_batch(state):
+    """Asks for a commit that is to leave with its batch, and then waits for it as a sync call does."""
+    checkpoints = ACTIVE_RUN.get().context.checkpoints
+
+    async def flush():
+        return checkpoints.committer.flush().result(10)
+
+    await wait(checkpoints.committer.flush())
+    await checkpoints.bridge.wait_for_batch()
+    checkpoints.committer.ask_for_news()
+    run_blocking(flush())
+    return {"value": 1}
+
+
 def _around(work):
     return StateGraph(State).add_sequence([before, ("work", work), after]).add_edge(START, "before")
 
 
-thinking = _around(_thinking)
+thinking, giving_up, blocking_a_batch = map(_around, (_thinking, _giving_up, _blocking_a_batch))
+paying_in_time = _around(_paying_in_time)
 paying, quoting, asking, paying_the_quote = map(_around, (_paying, _quoting, _asking, _paying_the_quote))
 laps = StateGraph(State).add_sequence([before, lap]).add_edge(START, "before")
 laps.add_conditional_edges("lap", lambda state: END if state["value"] == LAPS else "lap")

@@ -86,7 +86,11 @@ class Bridge:
         """Start a task on the service loop. Those of one batch wake it once, or it would send each by itself."""
         self._unstarted.append(work)
         if not (self._in_batch and asyncio._get_running_loop() is self.graph_loop and not is_blocking()):
-            self.service_loop.call_soon_threadsafe(self._start_tasks)
+            self.send_batch()
+
+    def send_batch(self) -> None:
+        """Start the tasks that have been spawned. A caller that is about to block the graph loop may need them."""
+        self.service_loop.call_soon_threadsafe(self._start_tasks)
 
     def in_thread(self, function: Callable[..., T], *args: Any) -> Future[T]:
         """Start blocking work on a worker, in a copy of the caller's context."""
@@ -152,7 +156,7 @@ class Bridge:
 
     def _end_batch(self) -> None:
         self._in_batch = False
-        self.service_loop.call_soon_threadsafe(self._start_tasks)
+        self.send_batch()
 
     def _start_tasks(self) -> None:
         while self._unstarted:

@@ -25,7 +25,7 @@ from stepwell_scheduler.calls import outcomes
 from stepwell_scheduler.calls.chain import Next
 from stepwell_scheduler.calls.exact import Unrestorable
 from stepwell_scheduler.calls.tool_call import ToolCall
-from stepwell_scheduler.concurrency.blocking import is_blocking, run_blocking, wait
+from stepwell_scheduler.concurrency.blocking import is_blocking, run_blocking, shared_future, wait
 from stepwell_scheduler.policies.journal.run_journal import RunJournal
 from stepwell_scheduler.storage.records import RESUME
 
@@ -69,8 +69,17 @@ class Attempt:
             return await (self._outlast_caller(work) if self._call.effect == "write" else work)
         if timeout is None:
             return await self._run(next, None)
-        thread = self._bridge.in_thread(run_blocking, self._run(next, None))
-        if concurrent.futures.wait([thread], timeout).done:
+        returned = shared_future()
+
+        async def run_tool() -> Any:
+            """Only this is timed, and not the wait for the journal that follows it."""
+            try:
+                return await next()
+            finally:
+                returned.set_result(None)
+
+        thread = self._bridge.in_thread(run_blocking, self._run(run_tool, None))
+        if concurrent.futures.wait([thread, returned], timeout, concurrent.futures.FIRST_COMPLETED).done:
             return thread.result()
         # A thread cannot be cancelled. It keeps its permit, and its late end settles an unknown outcome.
         self._bridge.abandon(thread)
@@ -216,8 +225,12 @@ class Attempt:
         call, reports = self._call, self._journal.reports
         if call.has_inner_work:
             # A subgraph's checkpoints and a model's text must be stored before the call can be replayed without them.
-            with contextlib.suppress(Exception):
-                await wait(call.run.checkpoints.committer.flush())
+            try:
+                with contextlib.suppress(Exception):
+                    await wait(call.run.checkpoints.committer.flush())
+            except asyncio.CancelledError:
+                self._bridge.detach(self._report(state=state, **fields))
+                raise
         task_id = call.site.durable_task_id
         is_plain = state == tool_pb2.TOOL_CALL_STATE_FINISHED and fields["full_result"] is None and not self.permit
         if self.is_unannounced and is_plain and task_id:
