@@ -98,7 +98,11 @@ class TextDelta(NamedTuple):
 
 def has_only(fields: Json, names: Set[str]) -> bool:
     """Say whether every other field is empty."""
-    return all(fields[name] in (None, [], {}) for name in fields.keys() - names)
+    # This runs up to three times for each token, and `all` over a generator takes over twice as long.
+    for name, value in fields.items():
+        if value is not None and name not in names and value not in ([], {}):
+            return False
+    return True
 
 
 class Assembler(ABC):
