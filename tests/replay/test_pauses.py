@@ -101,11 +101,17 @@ def test_calls_in_an_entrypoint_and_its_task_are_replayed(chat):
     assert replays(run) == [False, False, True, True]
 
 
-@pytest.mark.parametrize("tool", ["summarise", "salvage"])
+@pytest.mark.parametrize("tool", ["summarise", "salvage", "pass_on", "object_to"])
 def test_the_text_of_a_model_inside_a_replayed_tool_stands(chat, tool):
     answer(chat, run := start(chat, tool, "ask"))
 
     assert (replays(run), standing(run)) == ([False], ["Hi draft 1."])
+
+
+def test_a_replayed_tool_does_not_keep_the_abandoned_text_of_a_subgraph_beside_it(chat):
+    answer(chat, run := start(chat, "send", "forgetful_subgraph"))
+
+    assert (tokens(run), standing(run)) == ("Once draft 1.", [])
 
 
 def test_a_replay_is_what_the_guardrails_let_through(chat):

@@ -1,6 +1,7 @@
 """Graphs whose models never say the same thing twice. The node does the acts that its input lists, in order."""
 
 import asyncio
+import contextlib
 import functools
 import operator
 import secrets
@@ -76,6 +77,31 @@ def summarise(text: str) -> str:
     return model.invoke(text).text
 
 
+@tool
+def pass_on(text: str) -> str:
+    """Calls a tool that calls a model."""
+    return summarise.invoke({"text": text})
+
+
+@tool
+def object_to(text: str) -> str:
+    """Calls a model, and fails."""
+    raise ValueError(model.invoke(text).text)
+
+
+def be_objected_to(_):
+    with contextlib.suppress(ValueError):
+        object_to.invoke({"text": "Hi"})
+
+
+def draft_once_and_ask(state):
+    ACTS["once"]("")
+    interrupt("Go on?")
+
+
+forgetful = StateGraph(MessagesState).add_node(draft_once_and_ask).add_edge(START, "draft_once_and_ask").compile()
+
+
 def ask_about_a_draft(state):
     note("got", (reply := model.invoke(state["messages"])).model_dump())
     interrupt(reply.text)
@@ -101,7 +127,7 @@ failing = StateGraph(MessagesState).add_node(draft_and_fail).add_edge(START, "dr
 
 @tool
 def salvage(text: str) -> str:
-    """Ends with its subgraph's node unfinished, as does a tool whose subgraph's last commit is lost."""
+    """Ends with its subgraph's node unfinished."""
     try:
         return failing.invoke({"messages": [("user", text)]})
     except ValueError as error:
@@ -306,6 +332,9 @@ ACTS = {
     "send": lambda text: send.invoke({"text": text}),
     "look_up": lambda text: look_up.invoke({"text": text}),
     "summarise": lambda _: summarise.invoke({"text": "Hi"}),
+    "pass_on": lambda _: pass_on.invoke({"text": "Hi"}),
+    "object_to": be_objected_to,
+    "forgetful_subgraph": lambda _: forgetful.invoke({"messages": []}),
     "salvage": lambda _: salvage.invoke({"text": "Hi"}),
     "delegate": lambda _: delegate.invoke({"text": "Hi"}),
     "subgraph": lambda _: reviewer.invoke({"messages": [("user", "Hi")]}),

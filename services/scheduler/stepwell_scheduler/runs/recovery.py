@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from langgraph.graph import START
 from langgraph.types import Command
@@ -105,41 +105,38 @@ async def is_at_unreported_breakpoint(graph: Graph, checkpoints: CheckpointReade
     return False
 
 
-class ShownStep(NamedTuple):
-    """A step of which watchers have had some text."""
-
-    outer_tasks: frozenset[str]
-    """The tasks around its own, if that is a subgraph's."""
-    has_details: bool
-    """It was recorded for the `messages` mode."""
-
-
 async def restore_replies(run: RunContext, peers: Peers) -> None:
     """Make the stored replies ready for the tasks that run again, and retract the rest of what those had shown."""
     checkpoints = run.checkpoints
     shown = await checkpoints.bridge.call(abandoned_steps(run.claim, checkpoints, peers))
     # A client that asks for the `messages` mode only now has had nothing of an earlier segment's text.
-    whole = {id: step.outer_tasks for id, step in shown.items() if step.has_details or not run.records_messages}
+    whole = {step_id for step_id, has_details in shown.items() if has_details or not run.records_messages}
     kept = checkpoints.replies.load(run.claim.replies, whole)
     if retracted := [step_id for step_id in shown if step_id not in kept]:
         run.events.reset((), retracted)
 
 
-async def abandoned_steps(claim: Claim, checkpoints: CheckpointReader, peers: Peers) -> dict[str, ShownStep]:
-    """Give, by id, the steps that have shown watchers some of a reply, in tasks that are about to run again."""
-    shown: dict[str, ShownStep] = {}
+async def abandoned_steps(claim: Claim, checkpoints: CheckpointReader, peers: Peers) -> dict[str, bool]:
+    """Give the steps that have shown watchers some of a reply, in tasks that are about to run again.
+
+    Each comes with whether it was recorded for the `messages` mode.
+    """
+    streamed: dict[str, set[str]] = {}
+    detailed: set[str] = set()
     request = ReadRunRequest(run=RunRef(tenant=claim.lease.tenant, run_id=claim.lease.run_id), after_sequence=0)
     while request.after_sequence < claim.run.last_sequence and (page := (await peers.runs.ReadRun(request)).events):
         for event in (stored.event for stored in page):
             if event.kind in (run_pb2.EVENT_KIND_TOKEN, run_pb2.EVENT_KIND_DETAIL) and event.step_id:
-                outer = frozenset(task_of_step(part.partition(":")[2]) for part in event.namespace)
-                had_details = event.step_id in shown and shown[event.step_id].has_details
-                shown[event.step_id] = ShownStep(outer, had_details or event.kind == run_pb2.EVENT_KIND_DETAIL)
+                outer = (part.partition(":")[2] for part in event.namespace)
+                streamed[event.step_id] = {task_of_step(id) for id in (event.step_id, *outer)}
+                if event.kind == run_pb2.EVENT_KIND_DETAIL:
+                    detailed.add(event.step_id)
             elif event.kind == run_pb2.EVENT_KIND_RESET:
                 for step_id in json.loads(event.data_json)["step_ids"]:
-                    shown.pop(step_id, None)
+                    streamed.pop(step_id, None)
+                    detailed.discard(step_id)
         request.after_sequence = page[-1].event.sequence
-    if not shown:
+    if not streamed:
         return {}
     finished = {
         task_of_step(write.task_id)
@@ -147,4 +144,4 @@ async def abandoned_steps(claim: Claim, checkpoints: CheckpointReader, peers: Pe
         for write in record.writes
         if write.channel not in CONTROL_CHANNELS
     }
-    return {id: step for id, step in shown.items() if finished.isdisjoint({task_of_step(id), *step.outer_tasks})}
+    return {step_id: step_id in detailed for step_id, tasks in streamed.items() if not tasks & finished}

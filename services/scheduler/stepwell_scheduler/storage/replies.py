@@ -6,7 +6,7 @@ for good. It drops them at each root checkpoint and at the run's end, so no retr
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -35,6 +35,8 @@ class Reply(NamedTuple):
     asker: bytes = b""
     """A digest of the request and of the strand that made it."""
     occurrence: int = 0
+    tool_calls: Sequence[str] = ()
+    """The ids of the journalled calls inside which it was made."""
 
 
 class Place(NamedTuple):
@@ -46,9 +48,12 @@ class Place(NamedTuple):
     key: bytes
     asker: bytes
     occurrence: int
+    tool_calls: Sequence[str]
 
     def reply(self, try_number: int, step_id: str, data: bytes) -> Reply:
-        return Reply(self.key, self.task_id, self.scope, try_number, step_id, data, self.asker, self.occurrence)
+        return Reply(
+            self.key, self.task_id, self.scope, try_number, step_id, data, self.asker, self.occurrence, self.tool_calls
+        )
 
 
 @dataclass(slots=True)
@@ -82,24 +87,17 @@ class StoredReplies:
         self._lock = threading.Lock()
         self._tasks: defaultdict[str, defaultdict[str, _Scope]] = defaultdict(lambda: defaultdict(_Scope))
         self._size = 0
-        self._nested_steps: dict[str, set[str]] = {}
-        """By the start of a task's id, the steps of its subgraphs whose text watchers have from earlier claims."""
-        self._standing: set[str] = set()
+        self._inside: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
+        """By a tool call's id, the tasks and scopes inside it that have replies."""
 
-    def load(self, stored: Iterable[bytes], shown: Mapping[str, Iterable[str]]) -> set[str]:
-        """Take in what earlier claims stored, and give those of the `shown` steps whose replies are among that.
-
-        Each shown step comes with the tasks around its own.
-        """
-        for step_id, outer_tasks in shown.items():
-            for task in outer_tasks:
-                self._nested_steps.setdefault(task, set()).add(step_id)
+    def load(self, stored: Iterable[bytes], shown: Container[str]) -> set[str]:
+        """Take in what earlier claims stored, and give those of the `shown` steps whose replies are among that."""
         for packed in stored:
             self._size += len(packed)
             reply = Reply(*msgpack.unpackb(packed))
             if reply.try_number > (scopes := self._tasks[reply.task_id])[reply.scope].try_number:
                 scopes[reply.scope] = _Scope(reply.try_number)
-            scopes[reply.scope].put(reply)
+            self._put(reply)
         for scope in self._scopes(self._tasks):
             scope.unasked = {reply.step_id for reply in scope.replies.values() if reply.step_id in shown}
         return {id for scope in self._scopes(self._tasks) for id in scope.unasked}
@@ -150,7 +148,7 @@ class StoredReplies:
                 return False
             self._size = size
             for reply in added:
-                found.put(reply)
+                self._put(reply)
             with self._committer:
                 self._committer.replies.setdefault(place.task_id, []).extend(packed)
         return True
@@ -169,10 +167,12 @@ class StoredReplies:
             steps, found.unasked = sorted(found.unasked), set()
         return steps
 
-    def let_stand(self, task: str) -> None:
-        """A tool of this task is replayed, so its subgraph does not run, and the text that that has shown stands."""
+    def let_stand(self, call_id: str) -> None:
+        """This tool call is replayed, so no model call inside it is asked for again, and their text stands."""
         with self._lock:
-            self._standing.update(self._nested_steps.get(task, ()))
+            for task_id, scope in self._inside.get(call_id, ()):
+                if found := self._scope(task_id, scope):
+                    found.unasked.clear()
 
     def interrupt(self, task_id: str) -> None:
         """The task has asked a question. If this claim starts it again, that is no retry."""
@@ -189,7 +189,7 @@ class StoredReplies:
         """
         with self._lock:
             ids = list(self._tasks) if task_ids is None else [id for id in task_ids if id in self._tasks]
-            unasked = sorted(step for scope in self._scopes(ids) for step in scope.unasked - self._standing)
+            unasked = sorted(step for scope in self._scopes(ids) for step in scope.unasked)
             for id in ids:
                 del self._tasks[id]
                 # A node that ends soon after its model call need not send the reply at all.
@@ -197,7 +197,13 @@ class StoredReplies:
                     self._size -= sum(map(len, self._committer.replies.pop(id, ())))
             if task_ids is None:
                 self._size = 0
+                self._inside.clear()
         return unasked
+
+    def _put(self, reply: Reply) -> None:
+        self._tasks[reply.task_id][reply.scope].put(reply)
+        for call_id in reply.tool_calls:
+            self._inside[call_id].add((reply.task_id, reply.scope))
 
     def _scope(self, task_id: str, scope: str) -> _Scope | None:
         return self._tasks[task_id].get(scope) if task_id in self._tasks else None

@@ -8,7 +8,7 @@ from langchain_core.messages import BaseMessage
 from langgraph.errors import GraphBubbleUp
 
 from stepwell._wire.ids import digest
-from stepwell_scheduler.calls.call import Call, task_of_step
+from stepwell_scheduler.calls.call import Call
 from stepwell_scheduler.calls.chain import Next
 from stepwell_scheduler.calls.identity import CallKeys, TaskRun
 from stepwell_scheduler.calls.model_call import ModelCall
@@ -70,7 +70,8 @@ class ModelReplay(Policy):
         # A strand only chooses among equal calls, so a call that has moved to another one is still replayed.
         asker = digest(request, repr(strand and strand.path))[:8]
         key = keys.draw(call, request, replies.occurrences(task_id, scope, asker))
-        place = Place(task_id, scope, visit, digest(key.fingerprint, key.occurrence), asker, key.occurrence)
+        tool_calls = [outer.step.call_id for outer in call.ancestors() if outer.step.call_id]
+        place = Place(task_id, scope, visit, digest(key.fingerprint, key.occurrence), asker, key.occurrence, tool_calls)
         if (stored := replies.find(place)) and (outcome := forms.from_bytes(stored.data)):
             call.shown = replies.take(stored)
             call.step.replayed = call.refunded = True
@@ -112,13 +113,11 @@ async def _repeat(call: ModelCall, outcome: list[BaseMessage] | Exception) -> No
 
 
 async def _around_tool(call: ToolCall, next: Next) -> Any:
-    result = await (_after_replies(call, next) if call.hosted or call.effect not in ("read", "local") else next())
-    if call.step.replayed:
-        # The tool's own model calls are not asked for again, and their text stands.
-        replies, task_id = call.run.checkpoints.replies, call.site.durable_task_id or ""
-        replies.take_unasked(task_id, call.step.call_id)
-        replies.let_stand(task_of_step(task_id))
-    return result
+    try:
+        return await (_after_replies(call, next) if call.hosted or call.effect not in ("read", "local") else next())
+    finally:
+        if call.step.replayed:
+            call.run.checkpoints.replies.let_stand(call.step.call_id)
 
 
 async def _after_replies(call: Call, next: Next) -> Any:
