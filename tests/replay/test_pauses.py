@@ -108,6 +108,12 @@ def test_the_text_of_a_model_inside_a_replayed_tool_stands(chat, tool):
     assert (replays(run), standing(run)) == ([False], ["Hi draft 1."])
 
 
+def test_a_tool_that_is_tried_again_after_its_failure_was_replayed_gets_a_new_answer(chat):
+    answer(chat, run := start(chat, "object_to", "ask", "object_to"))
+
+    assert (replays(run), standing(run)) == ([False, False], ["Hi draft 2."])
+
+
 def test_a_replayed_tool_does_not_keep_the_abandoned_text_of_a_subgraph_beside_it(chat):
     answer(chat, run := start(chat, "send", "forgetful_subgraph"))
 

@@ -121,6 +121,7 @@ async def _giving_up(state):
         returning.set()
 
     filing = asyncio.create_task(file_a_draft.ainvoke({}))
+    filing.add_done_callback(lambda _: returning.set())
     await returning.wait()
     await asyncio.wait([filing], timeout=1)
     note("cancelled", filing.cancel())

@@ -89,7 +89,7 @@ class Bridge:
             self.send_batch()
 
     def send_batch(self) -> None:
-        """Start the tasks that have been spawned. A caller that is about to block the graph loop may need them."""
+        """Start the tasks that have been spawned. A sync caller may need them while it holds the graph loop up."""
         self.service_loop.call_soon_threadsafe(self._start_tasks)
 
     def in_thread(self, function: Callable[..., T], *args: Any) -> Future[T]:

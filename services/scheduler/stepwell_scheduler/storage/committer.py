@@ -19,7 +19,7 @@ from stepwell.v1.feed_pb2 import TraceBatch
 from stepwell.v1.run_pb2 import RUN_REASON_ERROR
 from stepwell.v1.run_state_pb2 import CommitRequest, CommitResponse, Release, Steer
 from stepwell_scheduler import plain
-from stepwell_scheduler.concurrency.blocking import blocks_a_loop, shared_future
+from stepwell_scheduler.concurrency.blocking import is_blocking, shared_future
 from stepwell_scheduler.concurrency.bridge import Bridge
 from stepwell_scheduler.peers import Peers
 from stepwell_scheduler.storage.commit_holds import CommitHolds
@@ -179,7 +179,7 @@ class Committer:
             idle, self._sending, landed = not self._sending, True, self._drafted
         if idle:
             self._timer.bridge.spawn(self._send())
-        elif blocks_a_loop():
+        elif is_blocking():
             self._timer.bridge.send_batch()
         return landed
 

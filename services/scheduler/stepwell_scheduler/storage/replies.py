@@ -16,6 +16,7 @@ from stepwell_scheduler.storage.committer import Committer
 
 MAX_REPLY_BYTES = 32 * 2**20
 """What one superstep's replies may take, since a claim carries them all."""
+_REPLAYED = "replayed"
 
 
 class Reply(NamedTuple):
@@ -168,11 +169,14 @@ class StoredReplies:
         return steps
 
     def let_stand(self, call_id: str) -> None:
-        """This tool call is replayed, so no model call inside it is asked for again, and their text stands."""
+        """This tool call is replayed, so no model call inside it is asked for again, and their text stands.
+
+        The replay counts as a visit. If it was of a failure and the tool then runs, that is a retry.
+        """
         with self._lock:
             for task_id, scope in self._inside.get(call_id, ()):
                 if found := self._scope(task_id, scope):
-                    found.unasked.clear()
+                    found.unasked, found.visit = set(), _REPLAYED
 
     def interrupt(self, task_id: str) -> None:
         """The task has asked a question. If this claim starts it again, that is no retry."""

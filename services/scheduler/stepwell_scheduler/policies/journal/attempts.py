@@ -225,11 +225,12 @@ class Attempt:
         call, reports = self._call, self._journal.reports
         if call.has_inner_work:
             # A subgraph's checkpoints and a model's text must be stored before the call can be replayed without them.
+            stored = call.run.checkpoints.committer.flush()
             try:
                 with contextlib.suppress(Exception):
-                    await wait(call.run.checkpoints.committer.flush())
+                    await wait(stored)
             except asyncio.CancelledError:
-                self._bridge.detach(self._report(state=state, **fields))
+                stored.add_done_callback(lambda _: self._bridge.detach(self._report(state=state, **fields)))
                 raise
         task_id = call.site.durable_task_id
         is_plain = state == tool_pb2.TOOL_CALL_STATE_FINISHED and fields["full_result"] is None and not self.permit
