@@ -87,7 +87,7 @@ class Launcher:
                     "trying a run that may crash its scheduler", run=run.id, agent=run.agent.name, crashes=crashes
                 )
             if crashes:
-                await self._quarantine.admit_suspect(run.stop, crashes, execution.progressed)
+                await self._quarantine.admit_suspect(run, execution.progressed)
             if await execution.execute():
                 self._idle_sessions.keep(execution.lease, run.checkpoints.cache)
                 execution.active.break_cycles()

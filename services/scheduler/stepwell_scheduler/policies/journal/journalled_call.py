@@ -207,8 +207,8 @@ class JournalledCall:
         committer, landed = run.checkpoints.committer, self._send_checkpoints()
         if not self._begin.unstored_checkpoint_id:
             await _has_landed(landed)
-        if call.effect == "write":
-            await self._journal.quarantine.admit_write(run.stop, call, leaving)
+        if call.effect == "write" and not self._begin.supersede:
+            await self._journal.quarantine.admit_write(call, leaving)
         try:
             while not (committer.closed or leaving.is_set() or run.stop.is_sealed):
                 response = await self._gateway.ask(call, self._begin_call())

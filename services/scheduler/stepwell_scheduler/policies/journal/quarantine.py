@@ -1,7 +1,8 @@
 """Keeps a run that may have crashed its scheduler apart from other runs' writes, which a new crash would cut off.
 
 A run is a suspect from a crash until it reaches a new checkpoint. It starts once the writes under way have ended, and
-new ones wait for it. Every wait is bounded, and is short after a first crash, which nearly always has another cause.
+new ones wait for it, unless those under way need them in order to end. Every wait is bounded, and is short after a
+first crash, which nearly always has another cause.
 """
 
 import asyncio
@@ -11,6 +12,8 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 
+from stepwell_scheduler.calls.call import Call
+from stepwell_scheduler.context.run_context import RunContext
 from stepwell_scheduler.context.stop_signal import StopSignal
 from stepwell_scheduler.policies.policy import Services
 
@@ -27,43 +30,65 @@ class Quarantine:
     """
 
     def __init__(self, services: Services) -> None:
+        self.child_calls: set[Call] = set()
+        """The calls that wait for a child run."""
         self._suspects: dict[StopSignal, tuple[float, asyncio.Event]] = {}
         """Each with the time at which writes stop waiting for it, and the event that clears it sooner."""
+        self._unstarted: set[StopSignal] = set()
         self._waiting: Counter[StopSignal] = Counter()
-        self._writes: dict[object, StopSignal] = {}
+        self._writes: dict[Call, StopSignal] = {}
         self._reviewed_at = 0.0
 
-    async def admit_suspect(self, stop: StopSignal, crashes: int, cleared: asyncio.Event) -> None:
-        before, after = _REPEATED_SECONDS if crashes >= REPEATED_CRASHES else _SECONDS
-        if crashes >= REPEATED_CRASHES:
+    async def admit_suspect(self, run: RunContext, cleared: asyncio.Event) -> None:
+        stop, is_repeated = run.stop, run.claim.crashes >= REPEATED_CRASHES
+        before, after = _REPEATED_SECONDS if is_repeated else _SECONDS
+        if is_repeated:
             # Such suspects come one after another, so the writes that waited for the last one get their turn.
             await _until(lambda: not self._waiting, _SECONDS[1])
         self._suspects[stop] = time.monotonic() + before + after, cleared
-        await _until(lambda: not self._writes or stop.is_set, before)
+        self._unstarted.add(stop)
+        await _until(lambda: self._may_start(run) or stop.is_set, before)
+        self._unstarted.discard(stop)
         self._suspects[stop] = time.monotonic() + after, cleared
 
-    async def admit_write(self, stop: StopSignal, call: object, leaving: threading.Event) -> None:
+    async def admit_write(self, call: Call, leaving: threading.Event) -> None:
+        stop = call.run.stop
         if self._suspects:
             with self._queued(stop):
-                await _until(lambda: self._may_write(stop) or stop.is_set or leaving.is_set())
+                await _until(lambda: self._may_write(call) or stop.is_set or leaving.is_set())
         if not leaving.is_set():
             self._writes[call] = stop
 
-    def end_write(self, call: object) -> None:
+    def end_write(self, call: Call) -> None:
         self._writes.pop(call, None)
 
     def forget(self, stop: StopSignal) -> None:
         """The run has been let go of."""
         self._suspects.pop(stop, None)
+        self._unstarted.discard(stop)
         for call in [call for call, owner in self._writes.copy().items() if owner is stop]:
             self.end_write(call)
 
-    def _may_write(self, stop: StopSignal) -> bool:
-        """A suspect may make its own write while all the others wait to make theirs."""
+    def _may_start(self, suspect: RunContext) -> bool:
+        """A write that waits for a child may be waiting for this very run."""
+        return self._writes.copy().keys() <= (self._writes_with_children() if _is_child(suspect) else set())
+
+    def _may_write(self, call: Call) -> bool:
+        """While no suspect is at work, one may make its own write, and any run one that another write needs."""
         if (now := time.monotonic()) > self._reviewed_at + _POLL_SECONDS / 2:
             self._reviewed_at = now
             self._suspects = {one: it for one, it in self._suspects.items() if it[0] > now and not it[1].is_set()}
-        return self._suspects.keys() <= self._waiting.keys() if stop in self._suspects else not self._suspects
+        if self._suspects.keys() - self._unstarted - self._waiting.keys():
+            return False
+        return not self._suspects or call.run.stop in self._suspects or self._is_needed(call)
+
+    def _is_needed(self, call: Call) -> bool:
+        """Any child's write may be, since a family is spread over schedulers, each of which may have a suspect."""
+        is_nested = any(outer in self._writes for outer in call.ancestors())
+        return is_nested or (_is_child(call.run) and bool(self._writes_with_children()))
+
+    def _writes_with_children(self) -> set[Call]:
+        return {outer for call in self.child_calls for outer in call.ancestors() if outer in self._writes}
 
     @contextlib.contextmanager
     def _queued(self, stop: StopSignal) -> Iterator[None]:
@@ -74,6 +99,10 @@ class Quarantine:
             self._waiting[stop] -= 1
             if not self._waiting[stop]:
                 del self._waiting[stop]
+
+
+def _is_child(run: RunContext) -> bool:
+    return bool(run.claim.run.run.parent_run_id)
 
 
 async def _until(holds: Callable[[], bool], seconds: float = float("inf")) -> None:

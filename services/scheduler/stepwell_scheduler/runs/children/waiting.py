@@ -14,6 +14,7 @@ from stepwell_scheduler.calls.tool_call import ToolCall
 from stepwell_scheduler.context.run_context import RunContext
 from stepwell_scheduler.context.stop_signal import LEASE_LOST, Stop
 from stepwell_scheduler.policies.budgets.family import FamilyShare
+from stepwell_scheduler.policies.journal.quarantine import Quarantine
 from stepwell_scheduler.policies.policy import Services
 from stepwell_scheduler.policies.steps.policy import RunSteps
 from stepwell_scheduler.runs.children.divergence import Diverged
@@ -49,6 +50,7 @@ class ChildWaits:
         self._services = services
         self._scheduler = children
         self._held = children.held
+        self._quarantine = services.shared(Quarantine)
         self._children: dict[Call, pb.StoredRun] = {}
         self._changes = 0
         self._reviewing = False
@@ -72,6 +74,7 @@ class ChildWaits:
     def _waiting(self, call: Call) -> Iterator[None]:
         self._note(call, pb.StoredRun())
         self._held.note_waiting(self._run, True)
+        self._quarantine.child_calls.add(call)
         self._run.events.activity(run_pb2.RUN_ACTIVITY_CHILD, +1)
         try:
             yield
@@ -79,6 +82,7 @@ class ChildWaits:
             self._run.stop.set(LEASE_LOST)
         finally:
             del self._children[call]
+            self._quarantine.child_calls.discard(call)
             self._review_soon()
             self._held.note_waiting(self._run, bool(self._children))
             self._run.events.activity(run_pb2.RUN_ACTIVITY_CHILD, -1)
