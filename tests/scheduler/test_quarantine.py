@@ -17,13 +17,15 @@ from langgraph.prebuilt import ToolNode
 from stepwell.agents import arun_agent
 from stepwell.tools import ToolError
 
+LEDGER = pathlib.Path(__file__).with_name("ledger")
+
 def note(text):
-    with (pathlib.Path(__file__).parent / "ledger").open("a") as ledger:
+    with LEDGER.open("a") as ledger:
         ledger.write(text + "\\n")
 
 async def wait_to_go():
     note("began")
-    while not (pathlib.Path(__file__).parent / "go").exists():
+    while not LEDGER.with_name("go").exists():
         await asyncio.sleep(0.02)
 
 @tool
@@ -53,6 +55,16 @@ async def orderer(job):
 async def payer(job):
     return await pay.ainvoke(job)
 
+@entrypoint()
+async def leaver(job):
+    ordering = asyncio.create_task(order.ainvoke({"through": "tool"}))
+    while not LEDGER.read_text():
+        await asyncio.sleep(0.02)
+    ordering.cancel()
+    await asyncio.wait([ordering])
+    note("left")
+    await asyncio.sleep(3600)
+
 def ask(state):
     return {"messages": AIMessage("", tool_calls=[{"id": "1", "name": "broken", "args": {"name": "fallback"}}])}
 
@@ -67,6 +79,7 @@ CONFIG = """
 orderer = { graph = "shop.py:orderer" }
 payer = { graph = "shop.py:payer" }
 suspect = { graph = "shop.py:payer" }
+leaver = { graph = "shop.py:leaver" }
 substituter = { graph = "shop.py:substituter" }
 [tools]
 order.effect = "write"
@@ -103,15 +116,32 @@ def start(client, agent, **job):
     return run
 
 
+def assert_is_held(run):
+    with pytest.raises(TimeoutError):
+        run.wait(0.5)
+
+
 @pytest.mark.parametrize("through", ["tool", "payer"])
 def test_a_write_that_another_needs_goes_ahead_of_a_suspect_and_others_do_not(client, ledger, tmp_path, through):
     outer = start(client, "orderer", through=through)
     until(ledger)
     suspect, other = start(client, "suspect", name="suspect"), start(client, "payer", name="other")
+    assert_is_held(other)
     (tmp_path / "go").touch()
 
     assert [run.wait(15).state for run in (outer, suspect, other)] == ["SUCCEEDED"] * 3
-    assert ledger() == ["began", "inner", "ended", "suspect", "other"]
+    assert ledger()[:3] == ["began", "inner", "ended"]
+    assert sorted(ledger()[3:]) == ["other", "suspect"]
+
+
+def test_a_suspect_waits_for_a_write_that_outlasts_its_caller(client, ledger, tmp_path):
+    start(client, "leaver")
+    until(lambda: "left" in ledger())
+    assert_is_held(suspect := start(client, "suspect", name="suspect"))
+    (tmp_path / "go").touch()
+
+    assert suspect.wait(15).state == "SUCCEEDED"
+    assert ledger() == ["began", "left", "inner", "ended", "suspect"]
 
 
 def test_a_suspect_does_not_wait_for_the_write_that_started_it(client, ledger, tmp_path):

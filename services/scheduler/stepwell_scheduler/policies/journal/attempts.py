@@ -48,6 +48,8 @@ class Attempt:
         """It is a read that runs with no intent in the journal."""
         self.report: concurrent.futures.Future[None] | None = None
         """It is done once the journal has the outcome."""
+        self.outlasting: asyncio.Task[Any] | None = None
+        """The write, if it goes on after its caller was cancelled."""
         self._call = call
         self._journal = journal
         self._gateway = journal.gateway
@@ -105,6 +107,7 @@ class Attempt:
             if self._call.only_delegates:
                 task.cancel()
                 raise
+            self.outlasting = task
             stop.write_began(task)
             task.add_done_callback(stop.write_ended)
             stop.when_cancelled.add_done_callback(

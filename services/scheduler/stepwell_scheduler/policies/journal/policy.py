@@ -35,7 +35,7 @@ class Journal(Policy):
             entry.vacate()
             raise
         finally:
-            journal.end_write(call, entry.attempt.report)
+            journal.end_write(call, entry.attempt.outlasting or entry.attempt.report)
         if call.effect != "read" and not (call.ran and getattr(result, "status", None) == "error"):
             entry.keep_for_retries()
         return result

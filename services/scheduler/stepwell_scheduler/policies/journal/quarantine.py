@@ -56,8 +56,10 @@ class Quarantine:
         if self._suspects:
             with self._queued(stop):
                 await _until(lambda: self._may_write(call) or stop.is_set or leaving.is_set())
-        if not leaving.is_set():
-            self._writes[call] = stop
+        self._writes[call] = stop
+        # Its caller may have ended it already, from another thread.
+        if leaving.is_set():
+            self.end_write(call)
 
     def end_write(self, call: Call) -> None:
         self._writes.pop(call, None)
@@ -70,25 +72,27 @@ class Quarantine:
             self.end_write(call)
 
     def _may_start(self, suspect: RunContext) -> bool:
-        """A write that waits for a child may be waiting for this very run."""
-        return self._writes.copy().keys() <= (self._writes_with_children() if _is_child(suspect) else set())
+        """A write of its parent's may be waiting for this very run."""
+        parents = {call for call in self._writes_with_children() if call.run.id == _parent_id(suspect)}
+        return self._writes.copy().keys() <= parents
 
     def _may_write(self, call: Call) -> bool:
-        """While no suspect is at work, one may make its own write, and any run one that another write needs."""
+        """A suspect may write while all the others wait to write, and a needed write may while none is at work."""
         if (now := time.monotonic()) > self._reviewed_at + _POLL_SECONDS / 2:
             self._reviewed_at = now
             self._suspects = {one: it for one, it in self._suspects.items() if it[0] > now and not it[1].is_set()}
-        if self._suspects.keys() - self._unstarted - self._waiting.keys():
+        if not all(one in self._unstarted or one in self._waiting for one in self._suspects):
             return False
-        return not self._suspects or call.run.stop in self._suspects or self._is_needed(call)
+        is_its_turn = not self._unstarted if call.run.stop in self._suspects else not self._suspects
+        return is_its_turn or self._is_needed(call)
 
     def _is_needed(self, call: Call) -> bool:
         """Any child's write may be, since a family is spread over schedulers, each of which may have a suspect."""
         is_nested = any(outer in self._writes for outer in call.ancestors())
-        return is_nested or (_is_child(call.run) and bool(self._writes_with_children()))
+        return is_nested or (bool(_parent_id(call.run)) and any(self._writes_with_children()))
 
-    def _writes_with_children(self) -> set[Call]:
-        return {outer for call in self.child_calls for outer in call.ancestors() if outer in self._writes}
+    def _writes_with_children(self) -> Iterator[Call]:
+        return (outer for call in self.child_calls for outer in call.ancestors() if outer in self._writes)
 
     @contextlib.contextmanager
     def _queued(self, stop: StopSignal) -> Iterator[None]:
@@ -101,8 +105,8 @@ class Quarantine:
                 del self._waiting[stop]
 
 
-def _is_child(run: RunContext) -> bool:
-    return bool(run.claim.run.run.parent_run_id)
+def _parent_id(run: RunContext) -> str:
+    return run.claim.run.run.parent_run_id
 
 
 async def _until(holds: Callable[[], bool], seconds: float = float("inf")) -> None:
