@@ -91,7 +91,7 @@ _gate = asyncio.Event()
 
 
 class _GatedModel(ScriptedChatModel):
-    """As slow as a measurement needs: no call is answered until one says "go"."""
+    """As slow as a measurement needs: no streamed call is answered until one says "go"."""
 
     async def _astream(self, messages, *args, **options):
         if messages[-1].text == "go":

@@ -17,7 +17,7 @@ async def waiting(system, runs, hold_seconds):
     handles = await _hold(system, runs)
     await asyncio.sleep(hold_seconds)
     full = meter.memory_mb(system.servers)
-    await system.client.submit("gated", asking("go"))
+    await system.client.submit("gated", asking("go"), stream=True)
     for handle in handles:
         succeeded(await handle.wait(_PATIENCE_SECONDS))
     # State counts a renewal that came too late, and the scheduler a run that it had to take again.
@@ -71,6 +71,6 @@ async def _submit(system, agent, runs):
 
     async def submit():
         async with room:
-            return await system.client.submit(agent, asking(noise(200)))
+            return await system.client.submit(agent, asking(noise(200)), stream=True)
 
     return await asyncio.gather(*(submit() for _ in range(runs)))
