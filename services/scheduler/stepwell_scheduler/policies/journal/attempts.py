@@ -48,8 +48,8 @@ class Attempt:
         """It is a read that runs with no intent in the journal."""
         self.report: concurrent.futures.Future[None] | None = None
         """It is done once the journal has the outcome."""
-        self.outlasting: asyncio.Task[Any] | None = None
-        """The write, if it goes on after its caller was cancelled."""
+        self.outlasting: concurrent.futures.Future[None] | None = None
+        """For a write that goes on after its caller was cancelled, it is done once that has ended and reported."""
         self._call = call
         self._journal = journal
         self._gateway = journal.gateway
@@ -107,13 +107,20 @@ class Attempt:
             if self._call.only_delegates:
                 task.cancel()
                 raise
-            self.outlasting = task
+            self.outlasting = ended = shared_future()
+            task.add_done_callback(lambda _: self._set_once_reported(ended))
             stop.write_began(task)
             task.add_done_callback(stop.write_ended)
             stop.when_cancelled.add_done_callback(
                 lambda _: task.done() or task.get_loop().call_soon_threadsafe(task.cancel)
             )
             raise
+
+    def _set_once_reported(self, ended: concurrent.futures.Future[None]) -> None:
+        if self.report is None:
+            ended.set_result(None)
+        else:
+            self.report.add_done_callback(lambda _: ended.set_result(None))
 
     async def _run(self, next: Next, timeout: float | None) -> Any:
         writes = self._capture_writes()

@@ -1,9 +1,7 @@
 """What the journal's policy keeps for one run."""
 
-import asyncio
 from collections import Counter, defaultdict
 from concurrent.futures import Future
-from typing import Any
 
 from stepwell.v1.journal_pb2 import JournalEntry
 from stepwell_scheduler.calls.identity import CallKeys
@@ -34,7 +32,7 @@ class RunJournal:
         self.asked_for: defaultdict[str, dict[str, str]] = defaultdict(dict)
         """For each visit, the calls needing approval that it has asked for, with the ids that their arguments give."""
 
-    def end_write(self, call: ToolCall, rest: Future[None] | asyncio.Task[Any] | None = None) -> None:
+    def end_write(self, call: ToolCall, rest: Future[None] | None = None) -> None:
         """The caller has left this call. A suspect still waits for the `rest`: its report, or a tool that goes on."""
         call.run.stop.write_ended(call)
         if rest is None:
