@@ -36,7 +36,7 @@ class Quarantine:
         """Each with the time at which writes stop waiting for it, and the event that clears it sooner."""
         self._unstarted: set[StopSignal] = set()
         self._waiting: Counter[StopSignal] = Counter()
-        self._writes: dict[Call, StopSignal] = {}
+        self._writes: set[Call] = set()
         self._reviewed_at = 0.0
 
     async def admit_suspect(self, run: RunContext, cleared: asyncio.Event) -> None:
@@ -56,25 +56,26 @@ class Quarantine:
         if self._suspects:
             with self._queued(stop):
                 await _until(lambda: self._may_write(call) or stop.is_set or leaving.is_set())
-        self._writes[call] = stop
+        self._writes.add(call)
         # Its caller may have ended it already, from another thread.
         if leaving.is_set():
             self.end_write(call)
 
     def end_write(self, call: Call) -> None:
-        self._writes.pop(call, None)
+        self._writes.discard(call)
 
     def forget(self, stop: StopSignal) -> None:
         """The run has been let go of."""
         self._suspects.pop(stop, None)
         self._unstarted.discard(stop)
-        for call in [call for call, owner in self._writes.copy().items() if owner is stop]:
-            self.end_write(call)
+        for call in self._writes.copy():
+            if call.run.stop is stop:
+                self.end_write(call)
 
     def _may_start(self, suspect: RunContext) -> bool:
         """A write of its parent's may be waiting for this very run."""
         parents = {call for call in self._writes_with_children() if call.run.id == _parent_id(suspect)}
-        return self._writes.copy().keys() <= parents
+        return self._writes.copy() <= parents
 
     def _may_write(self, call: Call) -> bool:
         """A suspect may write while all the others wait to write, and a needed write may while none is at work."""
